@@ -1,0 +1,132 @@
+//! `info`: how the profile was made, and what is in it.
+
+use super::report::Amount;
+use super::tally::Tally;
+use super::{EventTotal, Omitted, Report, Selection};
+use crate::profile::{ModuleId, StackEnd};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+#[derive(Debug, Serialize)]
+pub struct Info {
+    pub command: Vec<String>,
+    pub pid: Option<u32>,
+    pub events: Vec<Event>,
+    pub lost: u64,
+    pub wall_seconds: f64,
+    pub user_seconds: f64,
+    pub unsampled_system_seconds: f64,
+    pub stack_size: u32,
+    /// In samples.
+    pub stacks: Stacks,
+    pub threads: Vec<Thread>,
+    pub modules: Vec<Module>,
+    pub omitted_threads: Omitted,
+    pub omitted_modules: Omitted,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Event {
+    #[serde(flatten)]
+    pub total: EventTotal,
+    pub period: Option<u64>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Stacks {
+    pub complete: u64,
+    pub truncated: u64,
+    pub broken: u64,
+    pub reasons: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: String,
+    #[serde(flatten)]
+    pub amount: Amount,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Module {
+    pub path: String,
+    pub build_id: Option<String>,
+    pub debug_info: bool,
+    pub debug_file: Option<String>,
+    pub symbol_table: bool,
+    pub problem: Option<String>,
+    #[serde(rename = "self")]
+    pub self_cost: u64,
+}
+
+pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
+    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let about = &recording.about;
+    let mut stacks = Stacks::default();
+    let mut module_costs = Tally::<ModuleId>::default();
+    for weighted in &selection.stacks {
+        *match weighted.end {
+            StackEnd::Complete => &mut stacks.complete,
+            StackEnd::Truncated(_) => &mut stacks.truncated,
+            StackEnd::Broken(_) => &mut stacks.broken,
+        } += weighted.amount.samples;
+        if let Some(reason) = weighted.end.reason() {
+            *stacks.reasons.entry(reason).or_default() += weighted.amount.samples;
+        }
+        module_costs.add(recording.locations[recording.stacks[weighted.stack].location].module, weighted);
+    }
+
+    let threads = recording
+        .threads
+        .iter()
+        .zip(selection.by_thread.iter().copied())
+        .filter(|(_, amount)| amount.samples > 0);
+    let mut threads: Vec<_> = threads
+        .map(|(thread, amount)| Thread {
+            pid: thread.pid,
+            tid: thread.tid,
+            name: thread.name.clone(),
+            amount,
+        })
+        .collect();
+    threads.sort_by_key(|thread| Reverse(thread.amount.total));
+    let modules =
+        recording.modules.iter_enumerated().zip(&program.modules).map(|((id, module), findings)| Module {
+            path: module.path.clone(),
+            build_id: module.build_id.clone(),
+            debug_info: findings.debug_file.is_some(),
+            debug_file: findings.debug_file.clone(),
+            symbol_table: findings.symbol_table,
+            problem: module.unreadable.clone().or(findings.problem.clone()),
+            self_cost: module_costs.get(&id),
+        });
+    let mut modules: Vec<_> = modules.collect();
+    modules.sort_by_key(|module| Reverse(module.self_cost));
+
+    let usage = about.usage();
+    let seconds = |nanoseconds| std::time::Duration::from_nanos(nanoseconds).as_secs_f64();
+    let events = selection
+        .events
+        .iter()
+        .zip(&about.events)
+        .map(|(total, kind)| Event { total: total.clone(), period: kind.period });
+    let info = Info {
+        command: about.command.clone(),
+        pid: about.pid,
+        events: events.collect(),
+        lost: about.losses.samples,
+        wall_seconds: seconds(usage.wall_nanoseconds),
+        user_seconds: seconds(usage.user_nanoseconds),
+        unsampled_system_seconds: seconds(usage.system_nanoseconds),
+        stack_size: about.stack_size,
+        stacks,
+        omitted_threads: Omitted::cut(&mut threads, limit, |thread| thread.amount.total),
+        omitted_modules: Omitted::cut(&mut modules, limit, |module| module.self_cost),
+        threads,
+        modules,
+    };
+    Report::new(selection, info)
+}

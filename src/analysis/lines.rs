@@ -1,0 +1,105 @@
+//! `lines`: each sample goes to the innermost line of own code in its stack.
+
+use super::ownership::Owner;
+use super::tally::Tally;
+use super::{Omitted, Position, Report, Selection, find};
+use crate::profile::{FileId, FunctionId, Program, SourceLine};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::cmp::Reverse;
+
+#[derive(Debug, Serialize)]
+pub struct Lines {
+    pub lines: Vec<Line>,
+    pub omitted: Omitted,
+    /// The cost of samples with no own code in their stack.
+    pub outside_own_code: u64,
+    /// What counts as own code, where nothing does by default.
+    pub assumed_own: Option<String>,
+    /// The way to name the first line's function to `annotate`.
+    #[serde(skip)]
+    pub hottest_function: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Line {
+    #[serde(flatten)]
+    pub at: Position,
+    pub function: String,
+    pub cost: u64,
+    pub text: Option<String>,
+    /// The own line in another function that most of this cost comes through.
+    pub caller: Option<Box<Line>>,
+}
+
+type Key = (FunctionId, SourceLine);
+
+pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
+    let (profile, ownership) = (selection.profile, &selection.ownership);
+    let program = &profile.program;
+    let (mut costs, mut calls, mut outside_own_code) =
+        (Tally::<Key>::default(), Tally::<(Key, Key)>::default(), 0);
+    for weighted in &selection.stacks {
+        match ownership.owner(profile, weighted) {
+            Owner::Line(frame, depth) => {
+                costs.add((frame.function, frame.at), weighted);
+                let mut above = profile.frames(weighted.stack).skip(depth);
+                if let Some(caller) =
+                    above.find(|above| above.function != frame.function && ownership.is_own(program, above))
+                {
+                    calls.add(((frame.function, frame.at), (caller.function, caller.at)), weighted);
+                }
+            }
+            Owner::Symbol(frame) => costs.add((frame.function, frame.at), weighted),
+            Owner::Nobody => outside_own_code += weighted.amount.total,
+        }
+    }
+    let mut callers = FxHashMap::<Key, (u64, Key)>::default();
+    for (&(callee, caller), cost) in calls.iter() {
+        let heaviest = callers.entry(callee).or_insert((cost, caller));
+        *heaviest = (cost, caller).max(*heaviest);
+    }
+
+    let mut rows: Vec<(Key, u64)> = costs.iter().map(|(key, cost)| (*key, cost)).collect();
+    rows.sort_by_key(|&((function, at), cost)| {
+        (Reverse(cost), program.path(at.file), at.line, &program.functions[function].name)
+    });
+    let omitted = Omitted::cut(&mut rows, limit, |(_, cost)| *cost);
+    let hottest = rows.first().filter(|((_, at), _)| at.file.is_some());
+    let hottest_function = hottest.map(|((function, _), _)| find::way_to_name(profile, *function));
+
+    let mut texts = Texts { program, files: FxHashMap::default() };
+    let lines = rows.into_iter().map(|(key, cost)| {
+        let caller = callers.get(&key).map(|(cost, caller)| Box::new(texts.row(*caller, *cost)));
+        Line { caller, ..texts.row(key, cost) }
+    });
+    let assumed_own = ownership.assumed.clone();
+    Report::new(
+        selection,
+        Lines { lines: lines.collect(), omitted, outside_own_code, assumed_own, hottest_function },
+    )
+}
+
+struct Texts<'p> {
+    program: &'p Program,
+    files: FxHashMap<FileId, Vec<&'p str>>,
+}
+
+impl Texts<'_> {
+    fn row(&mut self, (function, at): Key, cost: u64) -> Line {
+        let text = at.file.zip(at.line).and_then(|(file, line)| {
+            let lines = self
+                .files
+                .entry(file)
+                .or_insert_with(|| self.program.files[file].lines().into_iter().flatten().collect());
+            lines.get(line.get() as usize - 1).map(|text| (*text).to_owned())
+        });
+        Line {
+            at: Position::of(self.program, at),
+            function: self.program.functions[function].name.clone(),
+            cost,
+            text,
+            caller: None,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Which lines make up a function: those with code in any of its instances, sampled or not, and
+//! the lines between them.
+
+use crate::profile::{FileId, FunctionId, Program, SourceLine};
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+
+/// In a file other than the function's own, lines further apart than this are separate pieces of
+/// text, such as two macros.
+const WIDEST_GAP: u32 = 8;
+
+/// In order: the function's own file, then any others, then code with no line. `costly` lines are
+/// always among them.
+pub fn lines_of(
+    program: &Program,
+    function: FunctionId,
+    costly: &BTreeSet<SourceLine>,
+) -> Vec<(SourceLine, Option<String>)> {
+    let declared = program.functions[function].declared;
+    let mut files = BTreeMap::<FileId, BTreeSet<u32>>::new();
+    for at in with_code(program, function).chain([declared]).chain(costly.iter().copied()) {
+        // gcc now and then gives an instance a line of a function that was inlined next to it.
+        let is_stray = at.file == declared.file && at.line < declared.line && !costly.contains(&at);
+        if let Some((file, line)) = at.file.zip(at.line).filter(|_| !is_stray) {
+            files.entry(file).or_default().insert(line.get());
+        }
+    }
+    let mut files = Vec::from_iter(files);
+    files.retain(|(file, _)| Some(*file) == declared.file || costly.iter().any(|at| at.file == Some(*file)));
+    files.sort_by_key(|(file, _)| (Some(*file) != declared.file, &program.files[*file].path));
+
+    let mut listing = Vec::new();
+    for (file, mut numbers) in files {
+        let text: Vec<&str> = program.files[file].lines().into_iter().flatten().collect();
+        let start = declared.line.map(u32::from).filter(|_| Some(file) == declared.file);
+        fill(&mut numbers, &text, start);
+        listing.extend(numbers.into_iter().map(|number| {
+            let text = text.get(number as usize - 1).map(|text| (*text).to_owned());
+            (SourceLine { file: Some(file), line: NonZeroU32::new(number) }, text)
+        }));
+    }
+    listing.extend(costly.iter().filter(|at| at.line.is_none() || at.file.is_none()).map(|at| (*at, None)));
+    listing
+}
+
+fn with_code(program: &Program, function: FunctionId) -> impl Iterator<Item = SourceLine> {
+    program.symbols.iter().flat_map(move |symbol| {
+        let own = symbol.pieces.iter().flat_map(|piece| &piece.spans).map(|span| (span.instance, span.at));
+        let calls = symbol
+            .instances
+            .iter()
+            .filter_map(|instance| instance.inlined_at)
+            .map(|site| (site.caller, site.at));
+        own.chain(calls)
+            .filter(move |(instance, _)| program.function_of(&symbol.instances[*instance]) == function)
+            .map(|(_, at)| at)
+    })
+}
+
+/// Adds the lines that have text and no code. `start` is the declaration, if it is in this file.
+fn fill(numbers: &mut BTreeSet<u32>, text: &[&str], start: Option<u32>) {
+    let known = Vec::from_iter(numbers.iter().copied().filter(|number| *number as usize <= text.len()));
+    for pair in known.windows(2) {
+        if start.is_some_and(|start| pair[0] >= start) || pair[1] - pair[0] <= WIDEST_GAP {
+            numbers.extend(pair[0]..pair[1]);
+        }
+    }
+    // The braces that close an inlined function have no code.
+    let indent = |number: u32| text.get(number as usize - 1).map(|line| line.len() - line.trim_start().len());
+    let Some((start, &last)) = start.zip(known.last()) else { return };
+    for number in last..text.len() as u32 {
+        let is_open = indent(number) > indent(start);
+        if !is_open || !text[number as usize].trim_start().starts_with(['}', ')']) {
+            break;
+        }
+        numbers.insert(number + 1);
+    }
+}

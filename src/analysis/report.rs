@@ -1,0 +1,73 @@
+//! What every report has in common. Field names here and in the reports are those of the JSON.
+
+use super::{Selection, trust};
+use crate::profile::{Program, SourceLine, Unit};
+use serde::Serialize;
+
+#[derive(Debug, Serialize)]
+pub struct Report<Body> {
+    pub event: EventTotal,
+    /// What the filters kept.
+    pub selected: Amount,
+    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+impl<Body> Report<Body> {
+    pub(super) fn new(selection: &Selection, body: Body) -> Self {
+        Self {
+            event: selection.event().clone(),
+            selected: selection.amount(),
+            warnings: trust::warnings(selection),
+            body,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct EventTotal {
+    pub name: String,
+    pub unit: Unit,
+    pub samples: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Amount {
+    pub samples: u64,
+    pub total: u64,
+}
+
+impl Amount {
+    pub(super) fn add(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.total += other.total;
+    }
+}
+
+/// The rows that a limit left out, and the cost that is theirs alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Omitted {
+    pub rows: usize,
+    pub cost: u64,
+}
+
+impl Omitted {
+    pub(super) fn cut<Row>(rows: &mut Vec<Row>, limit: Option<usize>, cost: impl Fn(&Row) -> u64) -> Self {
+        let rest = rows.split_off(limit.unwrap_or(usize::MAX).min(rows.len()));
+        Self { rows: rest.len(), cost: rest.iter().map(cost).sum() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Position {
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+impl Position {
+    pub(super) fn of(program: &Program, at: SourceLine) -> Self {
+        Self { file: program.path(at.file).map(str::to_owned), line: at.line.map(u32::from) }
+    }
+}

@@ -1,0 +1,208 @@
+//! `top`: self and total cost by function, inlined ones included, or by a coarser or finer grouping.
+
+use super::tally::Tally;
+use super::{Omitted, Position, Report, Selection};
+use crate::names;
+use crate::profile::{
+    FileId, Frame, FunctionId, InstanceId, InstantiationId, ModuleId, Profile, Program, SourceLine, SymbolId,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+use std::cmp::Reverse;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum By {
+    /// What the programmer wrote, inlined or not
+    #[default]
+    Function,
+    /// What can be called, with all that is inlined into it
+    Symbol,
+    /// A generic function with its arguments filled in
+    Instantiation,
+    /// The source file
+    File,
+    /// The executable or library
+    Module,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Sort {
+    #[default]
+    #[value(name = "self")]
+    SelfCost,
+    Total,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub by: By,
+    pub sort: Sort,
+    pub full_names: bool,
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Top {
+    pub by: By,
+    pub functions: Vec<Row>,
+    pub omitted: Omitted,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Row {
+    pub name: String,
+    #[serde(flatten)]
+    pub at: Position,
+    #[serde(rename = "self")]
+    pub self_cost: u64,
+    pub total: u64,
+    /// The part of `total` in which it ran inlined.
+    pub inlined_total: u64,
+    pub own: bool,
+    pub module: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Key {
+    Function(FunctionId),
+    Symbol(SymbolId),
+    Instantiation(InstantiationId),
+    File(FileId),
+    /// Also stands for the unknown files of a module.
+    Module(ModuleId),
+}
+
+pub fn top(selection: &Selection, options: Options) -> Report<Top> {
+    let profile = selection.profile;
+    let mut full_names = FullNames::new(&profile.program);
+    let [mut selves, mut totals, mut inlined] = <[Tally<Key>; 3]>::default();
+    let mut seen = FxHashMap::<Key, (ModuleId, bool)>::default();
+    let mut instantiations = FxHashMap::<FunctionId, FxHashSet<InstantiationId>>::default();
+    for weighted in &selection.stacks {
+        // A symbol is judged by its outermost frame, and is innermost if that is the first of them.
+        let frames =
+            profile.frames(weighted.stack).filter(|frame| options.by != By::Symbol || !frame.inlined);
+        for (depth, frame) in frames.enumerate() {
+            let key = key_of(&frame, options.by, &mut full_names);
+            totals.add(key, weighted);
+            if depth == 0 {
+                selves.add(key, weighted);
+            }
+            if frame.inlined && matches!(options.by, By::Function | By::Instantiation) {
+                inlined.add(key, weighted);
+            }
+            if options.full_names {
+                instantiations.entry(frame.function).or_default().insert(frame.instantiation);
+            }
+            let (_, own) = seen.entry(key).or_insert((frame.module, false));
+            *own = *own || selection.ownership.is_own(&profile.program, &frame);
+        }
+    }
+
+    let mut keys: Vec<(Key, u64)> = totals.iter().map(|(key, total)| (*key, total)).collect();
+    keys.sort_by_cached_key(|&(key, total)| {
+        let costs =
+            if options.sort == Sort::Total { (total, selves.get(&key)) } else { (selves.get(&key), total) };
+        (Reverse(costs), key)
+    });
+    let omitted = Omitted::cut(&mut keys, options.limit, |(key, _)| selves.get(key));
+    let functions = keys.into_iter().map(|(key, total)| {
+        let (mut name, at) = describe(profile, key, options, &mut full_names);
+        if let Key::Function(function) = key
+            && let Some(instantiations) = instantiations.get(&function)
+        {
+            name = full_names.of_all(instantiations).unwrap_or(name + "<…>");
+        }
+        let (module, own) = seen[&key];
+        let module = profile.recording.modules[module].path.clone();
+        let at = Position::of(&profile.program, at);
+        Row { name, at, self_cost: selves.get(&key), total, inlined_total: inlined.get(&key), own, module }
+    });
+    Report::new(selection, Top { by: options.by, functions: functions.collect(), omitted })
+}
+
+fn key_of(frame: &Frame, by: By, full_names: &mut FullNames) -> Key {
+    match by {
+        By::Function => Key::Function(frame.function),
+        By::Symbol => Key::Symbol(frame.symbol),
+        By::Instantiation => Key::Instantiation(full_names.first_like(frame.instantiation)),
+        By::File => frame.at.file.map_or(Key::Module(frame.module), Key::File),
+        By::Module => Key::Module(frame.module),
+    }
+}
+
+fn describe(
+    profile: &Profile,
+    key: Key,
+    options: Options,
+    full_names: &mut FullNames,
+) -> (String, SourceLine) {
+    let program = &profile.program;
+    let declared = |instantiation: InstantiationId| {
+        program.functions[program.instantiations[instantiation].function].declared
+    };
+    match key {
+        Key::Function(function) => {
+            (program.functions[function].name.clone(), program.functions[function].declared)
+        }
+        Key::Instantiation(instantiation) => (full_names.of(instantiation), declared(instantiation)),
+        Key::Symbol(symbol) => {
+            let symbol = &program.symbols[symbol];
+            let root = &symbol.instances[InstanceId(0)];
+            let name = match options.full_names {
+                true => full_names.of(root.instantiation),
+                false => program.functions[program.function_of(root)].name.clone(),
+            };
+            (
+                name + symbol.linkage_name.as_deref().map_or("", names::clone_suffix),
+                declared(root.instantiation),
+            )
+        }
+        Key::File(file) => (program.files[file].path.clone(), SourceLine { file: Some(file), line: None }),
+        Key::Module(module) => {
+            let module = &profile.recording.modules[module];
+            let name = if options.by == By::File {
+                format!("[no file, in {}]", module.file_name())
+            } else {
+                module.path.clone()
+            };
+            (name, SourceLine::default())
+        }
+    }
+}
+
+/// Two crates or units can each compile the same instantiation, under linkage names that differ in a hash.
+struct FullNames<'p> {
+    program: &'p Program,
+    by_name: FxHashMap<(FunctionId, String), InstantiationId>,
+    firsts: FxHashMap<InstantiationId, InstantiationId>,
+}
+
+impl<'p> FullNames<'p> {
+    fn new(program: &'p Program) -> Self {
+        Self { program, by_name: FxHashMap::default(), firsts: FxHashMap::default() }
+    }
+
+    fn of(&self, instantiation: InstantiationId) -> String {
+        let row = &self.program.instantiations[instantiation];
+        names::full(&self.program.functions[row.function].name, row.linkage_name.as_deref(), &row.arguments)
+    }
+
+    fn first_like(&mut self, instantiation: InstantiationId) -> InstantiationId {
+        if let Some(first) = self.firsts.get(&instantiation) {
+            return *first;
+        }
+        let key = (self.program.instantiations[instantiation].function, self.of(instantiation));
+        let first = *self.by_name.entry(key).or_insert(instantiation);
+        self.firsts.insert(instantiation, first);
+        first
+    }
+
+    /// The full name of these instantiations, if they have the same one.
+    fn of_all(&mut self, instantiations: &FxHashSet<InstantiationId>) -> Option<String> {
+        let distinct: FxHashSet<_> =
+            instantiations.iter().map(|instantiation| self.first_like(*instantiation)).collect();
+        distinct.iter().next().filter(|_| distinct.len() == 1).map(|only| self.of(*only))
+    }
+}

@@ -1,0 +1,283 @@
+//! All that limits trust in a report, in words, each with what would mend it.
+
+use super::Selection;
+use super::ownership::{Owner, is_installed};
+use super::tally::Tally;
+use crate::names::Name;
+use crate::profile::{
+    Breakage, Compiler, InstanceId, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit,
+};
+use crate::units::{count, duration, percent};
+use std::collections::BTreeMap;
+
+/// With fewer, a share is uncertain by ten points.
+const FEW_SAMPLES: u64 = 100;
+/// The kernel's accounts go in ticks of up to 10 ms, and starting a program takes a few.
+const NEGLIGIBLE_NANOSECONDS: u64 = 50_000_000;
+const FILES_NAMED: usize = 3;
+
+pub fn warnings(selection: &Selection) -> Vec<String> {
+    let mut warnings = selection.profile.recording.about.notes.clone();
+    warnings.extend(scarcity(selection));
+    warnings.extend(losses(selection));
+    warnings.extend(unseen_time(selection));
+    warnings.extend(incomplete_stacks(selection));
+    warnings.extend(modules(selection));
+    warnings.extend(folded_functions(selection));
+    warnings.extend(changed_source(selection));
+    warnings
+}
+
+/// Whether `cost` is at least this percentage of what was selected.
+fn reaches(cost: u64, percentage: u64, whole: u64) -> bool {
+    cost > 0 && u128::from(cost) * 100 >= u128::from(whole) * u128::from(percentage)
+}
+
+fn scarcity(selection: &Selection) -> Option<String> {
+    let (event, selected) = (selection.event(), selection.amount().samples);
+    let usage = selection.profile.recording.about.usage();
+    let advice = match event.unit {
+        Unit::Nanoseconds => "Give the program more work, or sample more often with -F.",
+        Unit::Occurrences => "Give the program more work, or sample more often with -c.",
+    };
+    match (event.samples, selected) {
+        (0, _) if event.unit == Unit::Occurrences => {
+            Some(format!("No samples of {} were taken. {advice}", event.name))
+        }
+        (0, _) if usage.user_nanoseconds >= NEGLIGIBLE_NANOSECONDS => {
+            Some("No samples were taken.".to_owned())
+        }
+        (0, _) => Some(format!(
+            "No samples: the run was too short, with {} on the CPU. {advice}",
+            duration(usage.user_nanoseconds + usage.system_nanoseconds)
+        )),
+        (_, 0) => Some("The filters leave no samples.".to_owned()),
+        (..FEW_SAMPLES, _) => Some(format!(
+            "The run was too short for more than rough shares: {}. {advice}",
+            count(selected, "sample")
+        )),
+        (_, ..FEW_SAMPLES) => {
+            Some(format!("The filters leave only {}, so the shares are rough.", count(selected, "sample")))
+        }
+        _ => None,
+    }
+}
+
+fn losses(selection: &Selection) -> Vec<String> {
+    let recording = &selection.profile.recording;
+    let losses = recording.about.losses;
+    let taken = losses.samples.saturating_add(recording.samples.len() as u64);
+    let mut warnings = Vec::new();
+    if reaches(losses.samples.saturating_mul(10), 1, taken) {
+        warnings.push(format!(
+            "{} of the samples ({}) were lost because a buffer was full, so costs are too low. \
+             Lower -F or --stack-size, or raise `ulimit -l`.",
+            percent(losses.samples, taken),
+            losses.samples
+        ));
+    }
+    if losses.bookkeeping > 0 {
+        let records = count(losses.bookkeeping, "record");
+        warnings.push(format!(
+            "The kernel dropped {records} of mappings and threads, so some names may be missing or wrong."
+        ));
+    }
+    if losses.throttles > 0 {
+        let times = count(losses.throttles, "time");
+        warnings.push(format!("The kernel paused sampling {times} because the rate was too high, so costs are too low. Lower -F."));
+    }
+    warnings
+}
+
+/// A clock samples only the time that a thread runs outside the kernel.
+fn unseen_time(selection: &Selection) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let (event, about) = (selection.event(), &selection.profile.recording.about);
+    let usage = about.usage();
+    let (wall, system) = (usage.wall_nanoseconds, usage.system_nanoseconds);
+    let cpu = usage.user_nanoseconds.max(event.total).saturating_add(system);
+    if event.unit != Unit::Nanoseconds {
+        return warnings;
+    }
+    if wall / 2 > cpu && wall - cpu > 4 * NEGLIGIBLE_NANOSECONDS {
+        warnings.push(format!(
+            "The program ran for {} and was on the CPU for {}. Time spent waiting is not in the profile.",
+            duration(wall),
+            duration(cpu)
+        ));
+    }
+    if system >= NEGLIGIBLE_NANOSECONDS && reaches(system, 10, cpu) {
+        warnings.push(format!(
+            "{} of system time, {} of the CPU time, was not sampled. Lines that make system calls or touch \
+             new memory cost more than they show.",
+            duration(system),
+            percent(system, cpu)
+        ));
+    }
+    // The split between user and system time is itself an estimate, from the timer's ticks.
+    let unexplained = usage.user_nanoseconds.saturating_sub(event.total);
+    if about.losses.samples == 0 && unexplained >= 2 * NEGLIGIBLE_NANOSECONDS && reaches(unexplained, 20, cpu)
+    {
+        warnings.push(format!(
+            "The samples cover {} of {} of user time. They miss processes and threads that are shorter than \
+             the time between two samples, and programs that raise their privileges.",
+            duration(event.total),
+            duration(usage.user_nanoseconds)
+        ));
+    }
+    warnings
+}
+
+fn incomplete_stacks(selection: &Selection) -> Vec<String> {
+    let recording = &selection.profile.recording;
+    let mut ends = BTreeMap::<StackEnd, BTreeMap<ModuleId, u64>>::new();
+    for weighted in selection.stacks.iter().filter(|weighted| weighted.end != StackEnd::Complete) {
+        if let Some(outermost) = recording.locations_of(weighted.stack).last() {
+            *ends
+                .entry(weighted.end)
+                .or_default()
+                .entry(recording.locations[outermost].module)
+                .or_default() += weighted.amount.total;
+        }
+    }
+    let whole = selection.amount().total;
+    let warning = |(end, modules): (StackEnd, BTreeMap<ModuleId, u64>)| {
+        let cost = Some(modules.values().sum()).filter(|cost| reaches(*cost, 1, whole))?;
+        let module = &recording.modules[*modules.iter().max_by_key(|(_, cost)| **cost)?.0];
+        let (kind, place) = match end {
+            StackEnd::Truncated(_) => ("truncated", String::new()),
+            _ => ("broken", format!(", mostly in {}", module.file_name())),
+        };
+        let advice = match end {
+            StackEnd::Truncated(Truncation::CopyLimit) if recording.about.stack_size < 63 << 10 => {
+                " Raise --stack-size."
+            }
+            StackEnd::Broken(Breakage::NoUnwindTable) if module.stamp.is_some() => {
+                " Build it with -fasynchronous-unwind-tables."
+            }
+            _ => "",
+        };
+        Some(format!(
+            "{} of the cost has {kind} stacks ({}{place}), so the totals of their callers are too low.{advice}",
+            percent(cost, whole),
+            end.reason()?
+        ))
+    };
+    ends.into_iter().filter_map(warning).collect()
+}
+
+fn modules(selection: &Selection) -> Vec<String> {
+    let (profile, ownership) = (selection.profile, &selection.ownership);
+    let [mut totals, mut without_lines] = <[Tally<ModuleId>; 2]>::default();
+    for weighted in &selection.stacks {
+        for location in profile.recording.locations_of(weighted.stack) {
+            totals.add(profile.recording.locations[location].module, weighted);
+        }
+        let innermost = profile.frames(weighted.stack).next().filter(|frame| frame.at.file.is_none());
+        let owner =
+            if let Owner::Symbol(frame) = ownership.owner(profile, weighted) { Some(frame) } else { None };
+        innermost.iter().chain(&owner).for_each(|frame| without_lines.add(frame.module, weighted));
+    }
+    let whole = selection.amount().total;
+    let warning = |(id, module): (ModuleId, &crate::profile::Module)| {
+        let (name, findings) = (module.file_name(), &profile.program.modules[id]);
+        let problem = module
+            .unreadable
+            .as_ref()
+            .map(|reason| format!("it could not be read: {reason}"))
+            .or(findings.problem.clone());
+        if let Some(problem) = problem {
+            return reaches(totals.get(&id), 1, whole)
+                .then(|| format!("Names in {name} are missing, because {problem}."));
+        }
+        let (cost, is_own) = (without_lines.get(&id), !is_installed(module));
+        if module.stamp.is_none() || !reaches(cost, if is_own { 5 } else { 20 }, whole) {
+            return None;
+        }
+        let lack = match (&findings.debug_file, findings.symbol_table) {
+            (Some(_), _) => format!(
+                "{} of the cost is in parts of {name} that have no debug information, and is shown by symbol",
+                percent(cost, whole)
+            ),
+            (None, true) => format!(
+                "{name} has no debug information, so it is shown by symbol, without lines or inlined calls"
+            ),
+            (None, false) => format!(
+                "{name} is stripped and has no debug information, so it is shown by address or exported symbol"
+            ),
+        };
+        Some(format!(
+            "{lack}. {}",
+            if is_own { how_to_build(findings.compiler) } else { "Install its debug symbols package." }
+        ))
+    };
+    profile.recording.modules.iter_enumerated().filter_map(warning).collect()
+}
+
+fn how_to_build(compiler: Option<Compiler>) -> &'static str {
+    match compiler {
+        Some(Compiler::Rustc) => {
+            "Use `callsite cargo`, or set `debug = true` and `strip = false` in the Cargo profile (for rustc alone, -g)."
+        }
+        Some(Compiler::Clang) => {
+            "Add -g to clang's flags, and do not strip the binary. Keep the optimisation as it is."
+        }
+        Some(Compiler::Gcc) => {
+            "Add -g to gcc's flags, and do not strip the binary. Keep the optimisation as it is."
+        }
+        Some(Compiler::Go) => "Build it without -s and -w in -ldflags.",
+        None => "Build it with -g (for Cargo, `debug = true`), and do not strip it.",
+    }
+}
+
+/// A linker or compiler can keep one copy of several functions that have the same code.
+fn folded_functions(selection: &Selection) -> Vec<String> {
+    let (profile, program) = (selection.profile, &selection.profile.program);
+    let mut totals = Tally::<SymbolId>::default();
+    for weighted in &selection.stacks {
+        for location in profile.recording.locations_of(weighted.stack) {
+            let symbol = program.places[location].symbol;
+            let is_own = |frame| {
+                !program.symbols[symbol].aliases.is_empty() && selection.ownership.is_own(program, &frame)
+            };
+            if program.chain(location).last().is_some_and(is_own) {
+                totals.add(symbol, weighted);
+            }
+        }
+    }
+    let whole = selection.amount().total;
+    let mut costly: Vec<_> =
+        totals.iter().filter(|(_, cost)| reaches(*cost, 1, whole)).map(|(symbol, _)| *symbol).collect();
+    costly.sort_unstable();
+    let warning = |symbol: SymbolId| {
+        let symbol = &program.symbols[symbol];
+        let shown = &program.functions[program.function_of(&symbol.instances[InstanceId(0)])].name;
+        let names = symbol.linkage_name.iter().chain(&symbol.aliases).map(|name| Name::of_symbol(name).short);
+        let mut others: Vec<String> = names.filter(|name| name != shown).collect();
+        others.dedup();
+        let listed = list(others.iter().map(String::as_str))?;
+        Some(format!("{shown} shares its machine code with {listed}, and shows the cost of all of them."))
+    };
+    costly.into_iter().filter_map(warning).collect()
+}
+
+fn changed_source(selection: &Selection) -> Option<String> {
+    let files = selection.profile.program.files.iter_enumerated();
+    let changed = files.filter(|(id, file)| {
+        matches!(file.source, Source::Text { newer_than_binary: true, .. })
+            && selection.ownership.has_file(*id)
+    });
+    let names = list(changed.map(|(_, file)| file.path.rsplit('/').next().unwrap_or_default()))?;
+    Some(format!(
+        "Source changed after the build ({names}), so its text may not match the line numbers. Rebuild and record again."
+    ))
+}
+
+fn list<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let names: Vec<&str> = names.collect();
+    match names.len() {
+        0 => None,
+        1..=FILES_NAMED => Some(names.join(", ")),
+        all => Some(format!("{} and {} more", names[..FILES_NAMED].join(", "), all - FILES_NAMED)),
+    }
+}

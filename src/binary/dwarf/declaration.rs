@@ -1,0 +1,150 @@
+//! What a function is called and where it is declared. The parts can be spread over a concrete
+//! entry, its abstract origin and a declaration in a class, each in a unit of its own.
+
+use super::DieRef;
+use super::instances::file_number;
+use super::units::{Unit, Units};
+use crate::names::{self, Name};
+use gimli::UnitOffset;
+use std::num::NonZeroU32;
+
+/// Real chains of references and of scopes are far shorter. A damaged file may have a loop.
+const MOST_REFERENCES: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Declaration {
+    pub name: Name,
+    pub linkage_name: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<NonZeroU32>,
+}
+
+#[derive(Default)]
+struct Attributes {
+    name: Option<String>,
+    linkage_name: Option<String>,
+    file: Option<String>,
+    line: Option<u64>,
+    /// The last entry of the chain, which is the one inside the function's namespaces and classes.
+    home: Option<DieRef>,
+}
+
+/// An entry that can have functions inside it.
+pub struct Scope {
+    entries: std::ops::Range<usize>,
+    tag: gimli::DwTag,
+    parent: Option<usize>,
+}
+
+impl Units<'_> {
+    pub fn declaration(&self, origin: DieRef) -> Declaration {
+        let found = self.attributes(origin);
+        Declaration {
+            name: self.name(&found, MOST_REFERENCES),
+            line: found.line.and_then(|line| NonZeroU32::new(line as u32)),
+            linkage_name: found.linkage_name,
+            file: found.file,
+        }
+    }
+
+    fn attributes(&self, origin: DieRef) -> Attributes {
+        let mut found = Attributes::default();
+        let mut next = Some(origin);
+        for _ in 0..MOST_REFERENCES {
+            let Some((unit, offset)) = next.and_then(|reference| self.holding(reference)) else { break };
+            let Some(entry) = self.check(unit.entries.entry(offset)) else { break };
+            let either = |first, second| entry.attr_value(first).or_else(|| entry.attr_value(second));
+            found.name = found.name.or_else(|| unit.text(entry.attr_value(gimli::DW_AT_name)?));
+            found.linkage_name = found
+                .linkage_name
+                .or_else(|| unit.text(either(gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name)?));
+            found.file = found.file.or_else(|| {
+                let number = entry.attr_value(gimli::DW_AT_decl_file).and_then(file_number)?;
+                unit.file_names().get(number as usize)?.clone()
+            });
+            found.line = found.line.or_else(|| entry.attr(gimli::DW_AT_decl_line)?.udata_value());
+            found.home = next;
+            next = either(gimli::DW_AT_abstract_origin, gimli::DW_AT_specification)
+                .and_then(|value| unit.follow(value));
+        }
+        found
+    }
+
+    fn name(&self, found: &Attributes, budget: usize) -> Name {
+        let scopes = || found.home.map(|home| self.scope_names(home, budget)).unwrap_or_default();
+        Name::of_declaration(found.name.as_deref(), found.linkage_name.as_deref(), scopes)
+    }
+
+    /// Outermost first. gcc gives no linkage name to a C++ function that is private to its unit.
+    fn scope_names(&self, function: DieRef, budget: usize) -> Vec<String> {
+        use gimli::{
+            DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99, DW_LANG_Go, DW_LANG_Rust,
+        };
+        let mut names = Vec::new();
+        let Some((unit, offset)) = self.holding(function).filter(|_| budget > 0) else { return names };
+        let needs_none =
+            [DW_LANG_C, DW_LANG_C89, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17, DW_LANG_Go, DW_LANG_Rust];
+        if unit.parsed.language.is_some_and(|language| needs_none.contains(&language)) {
+            return names;
+        }
+        let scopes = unit.scopes();
+        let last_before = scopes.partition_point(|scope| scope.entries.start < offset.0).checked_sub(1);
+        let outwards =
+            std::iter::successors(last_before, |index| scopes[*index].parent).map(|index| &scopes[index]);
+        for scope in outwards.filter(|scope| scope.entries.contains(&offset.0)) {
+            let found = self.attributes(unit.reference_to(UnitOffset(scope.entries.start)));
+            match (scope.tag, &found.name) {
+                (gimli::DW_TAG_subprogram, _) => {
+                    names.push(self.name(&found, budget - 1).short);
+                    break;
+                }
+                (gimli::DW_TAG_namespace, None) => {}
+                (_, Some(name)) if !name.starts_with(['<', '.']) => {
+                    names.push(names::split_arguments(name).0.to_owned())
+                }
+                _ => names.push("{lambda}".to_owned()),
+            }
+        }
+        names.reverse();
+        names
+    }
+}
+
+impl<'u> Unit<'u, '_> {
+    fn scopes(&self) -> &'u [Scope] {
+        self.parsed.scopes.get_or_init(|| {
+            let mut scopes = Vec::new();
+            self.all.check(self.scan_scopes(&mut scopes));
+            scopes
+        })
+    }
+
+    fn scan_scopes(&self, scopes: &mut Vec<Scope>) -> gimli::Result<()> {
+        use gimli::{
+            DW_TAG_class_type, DW_TAG_namespace, DW_TAG_structure_type, DW_TAG_subprogram, DW_TAG_union_type,
+        };
+        let tags = [
+            DW_TAG_namespace,
+            DW_TAG_class_type,
+            DW_TAG_structure_type,
+            DW_TAG_union_type,
+            DW_TAG_subprogram,
+        ];
+        let mut raw = self.entries.entries_raw(None)?;
+        let mut open: Vec<(isize, usize)> = Vec::new();
+        while !raw.is_empty() {
+            let (offset, depth) = (raw.next_offset().0, raw.next_depth());
+            while let Some((_, closed)) = open.pop_if(|(opened_at, _)| *opened_at >= depth) {
+                scopes[closed].entries.end = offset;
+            }
+            let Some(abbreviation) = raw.read_abbreviation()? else { continue };
+            raw.skip_attributes(abbreviation.attributes())?;
+            if abbreviation.has_children() && tags.contains(&abbreviation.tag()) {
+                let parent = open.last().map(|(_, index)| *index);
+                open.push((depth, scopes.len()));
+                scopes.push(Scope { entries: offset..usize::MAX, tag: abbreviation.tag(), parent });
+            }
+        }
+        Ok(())
+    }
+}

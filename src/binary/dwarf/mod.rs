@@ -1,0 +1,125 @@
+//! DWARF debug information. Only the units that hold a sampled address, or a name that one needs,
+//! are ever read.
+
+mod declaration;
+mod instances;
+mod lines;
+mod units;
+
+pub use declaration::Declaration;
+pub use instances::Body;
+pub use lines::FileNames;
+
+use super::elf::{Contents, Elf};
+use anyhow::Result;
+use gimli::{LittleEndian, SectionId};
+use std::{ops::Range, sync::Arc};
+use units::Units;
+
+pub type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
+
+/// An entry of the debug information, or of its supplement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DieRef {
+    in_supplement: bool,
+    offset: usize,
+}
+
+/// Locations of variables, which are often the largest part, are not among them.
+const NEEDED: [SectionId; 10] = {
+    use SectionId::*;
+    [
+        DebugInfo,
+        DebugLine,
+        DebugStr,
+        DebugAbbrev,
+        DebugAddr,
+        DebugAranges,
+        DebugLineStr,
+        DebugRanges,
+        DebugRngLists,
+        DebugStrOffsets,
+    ]
+};
+
+struct Sections(Vec<Contents>);
+
+impl Sections {
+    /// This runs inside a `OnceLock`, where a pool that steals work could come back for the same lock.
+    fn read(file: &Arc<Elf>) -> Result<Self> {
+        let read =
+            |ids: &[SectionId]| ids.iter().map(|id| file.contents(id.name())).collect::<Result<Vec<_>>>();
+        let (largest, rest) = NEEDED.split_at(1);
+        std::thread::scope(|scope| {
+            let rest = scope.spawn(|| read(rest));
+            let mut sections = read(largest)?;
+            sections.extend(rest.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            Ok(Self(sections))
+        })
+    }
+
+    fn dwarf(&self) -> gimli::Result<gimli::Dwarf<Reader<'_>>> {
+        let contents =
+            |id| NEEDED.iter().zip(&self.0).find(|(needed, _)| **needed == id).map(|(_, found)| &**found);
+        gimli::Dwarf::load(|id| Ok(Reader::new(contents(id).unwrap_or_default(), LittleEndian)))
+    }
+}
+
+self_cell::self_cell!(
+    pub struct DebugInfo {
+        owner: (Sections, Option<Sections>),
+        #[not_covariant]
+        dependent: Units,
+    }
+);
+
+impl DebugInfo {
+    pub fn read(file: &Arc<Elf>, supplement: Result<Option<Arc<Elf>>, String>) -> Result<Self> {
+        let shared = supplement.iter().flatten().next().map(Sections::read).transpose()?;
+        // A debug file's code sections have no contents, and so no kind, but they do have addresses.
+        let is_code = |section: &&super::elf::Section| section.is_code || section.name == ".text";
+        let first_code = file.sections().iter().filter(is_code).map(|section| section.addresses.start).min();
+        Self::try_new((Sections::read(file)?, shared), |(own, shared)| {
+            let mut dwarf = own.dwarf()?;
+            dwarf.sup = shared.as_ref().map(Sections::dwarf).transpose()?.map(Arc::new);
+            let units = Units::new(dwarf, first_code.unwrap_or(0).max(1));
+            if let Err(name) = &supplement {
+                units.note(format!("part of its debug information is in {name}, which was not found"));
+            }
+            Ok(units)
+        })
+    }
+
+    pub fn prepare(&self, addresses: impl Iterator<Item = u64>) {
+        self.with_dependent(|_, units| units.prepare(addresses));
+    }
+
+    pub fn subprogram_at(&self, address: u64) -> Option<DieRef> {
+        self.with_dependent(|_, units| units.at(address)?.subprogram_at(address))
+    }
+
+    pub fn body_of(&self, subprogram: DieRef) -> Body {
+        self.with_dependent(|_, units| units.holding(subprogram).map(|(unit, offset)| unit.body_of(offset)))
+            .unwrap_or_default()
+    }
+
+    /// For code that has lines and no entry: assembly, or a function built with line tables only.
+    pub fn body_in(&self, range: Range<u64>) -> Body {
+        self.with_dependent(|_, units| match units.at(range.start) {
+            Some(unit) => unit.with_lines(Body::bare(range)),
+            None => Body::bare(range),
+        })
+    }
+
+    pub fn declaration(&self, origin: DieRef) -> Declaration {
+        self.with_dependent(|_, units| units.declaration(origin))
+    }
+
+    pub fn crate_root(&self) -> Option<String> {
+        self.with_dependent(|_, units| units.crate_root())
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.with_dependent(|_, units| units.problem.get().cloned())
+    }
+}

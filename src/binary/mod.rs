@@ -1,0 +1,157 @@
+//! One executable or library: its unwind tables, symbols and debug information, each read when it
+//! is first needed. Every plain `u64` address in this folder is an ELF address.
+
+mod cfi;
+mod debug_file;
+mod describe;
+mod dwarf;
+mod elf;
+mod plt;
+mod ranges;
+mod rule;
+mod symbols;
+
+pub use describe::{Description, Extent};
+pub use dwarf::{Declaration, DieRef};
+pub use elf::{Elf, stamp};
+pub use rule::{Cfa, Rule, Saved, Step};
+
+use crate::address::ElfAddress;
+use crate::arch;
+use crate::profile::{Breakage, Findings, StackEnd};
+use cfi::{TableKind, UnwindTable};
+use dwarf::DebugInfo;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use symbols::SymbolTable;
+
+/// Code that is the first of its thread, and has no unwind rule to say so.
+const THREAD_STARTS: [&str; 6] =
+    ["_start", "__clone", "runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.clone"];
+/// An entry point with no unwind table and no symbol is taken to be at most this long.
+const LONGEST_ENTRY_STUB: u64 = 64;
+
+pub struct Binary {
+    elf: Arc<Elf>,
+    debug_dirs: Arc<[PathBuf]>,
+    debug_file: OnceLock<debug_file::Search>,
+    eh_frame: OnceLock<Option<UnwindTable>>,
+    debug_frame: OnceLock<Option<UnwindTable>>,
+    symbols: OnceLock<SymbolTable>,
+    debug_info: OnceLock<Option<anyhow::Result<DebugInfo>>>,
+}
+
+impl Binary {
+    pub fn new(elf: Arc<Elf>, debug_dirs: Arc<[PathBuf]>) -> Self {
+        let (debug_file, eh_frame, debug_frame, symbols, debug_info) = Default::default();
+        Self { elf, debug_dirs, debug_file, eh_frame, debug_frame, symbols, debug_info }
+    }
+
+    pub fn elf(&self) -> &Elf {
+        &self.elf
+    }
+
+    fn debug_search(&self) -> &debug_file::Search {
+        self.debug_file.get_or_init(|| debug_file::find(&self.elf, &self.debug_dirs))
+    }
+
+    /// The binary, then its separate debug file.
+    fn files(&self) -> impl Iterator<Item = &Arc<Elf>> {
+        std::iter::once(&self.elf).chain(std::iter::once_with(|| self.debug_search().file.as_ref()).flatten())
+    }
+
+    fn symbols(&self) -> &SymbolTable {
+        self.symbols
+            .get_or_init(|| SymbolTable::read(&self.elf, self.files().find(|file| file.has(".symtab"))))
+    }
+
+    fn debug_info(&self) -> Option<&DebugInfo> {
+        let read = || {
+            let file = self.debug_search().file.as_ref()?;
+            Some(DebugInfo::read(file, debug_file::supplement(file, &self.debug_dirs)))
+        };
+        self.debug_info.get_or_init(read).as_ref()?.as_ref().ok()
+    }
+
+    /// `.eh_frame`, then `.debug_frame`, which is read only if the first does not do.
+    fn unwind_tables(&self) -> impl Iterator<Item = &UnwindTable> {
+        [TableKind::EhFrame, TableKind::DebugFrame].into_iter().filter_map(|kind| match kind {
+            TableKind::EhFrame => self.eh_frame.get_or_init(|| UnwindTable::read(&self.elf, kind)).as_ref(),
+            TableKind::DebugFrame => self
+                .debug_frame
+                .get_or_init(|| self.files().find_map(|file| UnwindTable::read(file, kind)))
+                .as_ref(),
+        })
+    }
+
+    /// How to leave the frame whose next instruction is at `address`.
+    pub fn rule_at(&self, ElfAddress(address): ElfAddress) -> Rule {
+        let in_table = self.unwind_tables().find_map(|table| table.rule_at(address));
+        match in_table.or_else(|| plt::rule_at(&self.elf, address)) {
+            Some(rule) => rule,
+            None if arch::is_signal_trampoline(self.elf.code_from(address)) => Rule::signal_return(),
+            None if self.is_entry_stub(address) || self.is_thread_start(address) => {
+                Rule::End(StackEnd::Complete)
+            }
+            None => Rule::End(StackEnd::Broken(Breakage::NoUnwindTable)),
+        }
+    }
+
+    /// The frame that returns to `address`: where it stands, and how to leave it. An address that
+    /// nothing could return to ends the stack, since to go on would invent a caller.
+    pub fn frame_returning_to(
+        &self,
+        ElfAddress(address): ElfAddress,
+    ) -> Result<(ElfAddress, Rule), StackEnd> {
+        // The call may be the last instruction of its line, its inlined instance or its function.
+        let call = address.saturating_sub(1);
+        let code = self.elf.code_from(address);
+        if arch::is_signal_trampoline(code) {
+            Ok((ElfAddress(address), Rule::signal_return()))
+        } else if arch::is_coroutine_start(code) && !self.follows_call(address) {
+            Ok((ElfAddress(address), Rule::End(StackEnd::Complete)))
+        } else if self.elf.is_go() && self.is_thread_start(call) {
+            Ok((ElfAddress(call), Rule::End(StackEnd::Complete)))
+        } else {
+            match self.rule_at(ElfAddress(call)) {
+                rule if self.follows_call(address) || rule.is_signal_frame() => Ok((ElfAddress(call), rule)),
+                _ => Err(StackEnd::Broken(Breakage::FalseReturnAddress)),
+            }
+        }
+    }
+
+    fn follows_call(&self, address: u64) -> bool {
+        arch::ends_in_call(self.elf.code_before(address, arch::LONGEST_CALL))
+    }
+
+    /// The dynamic linker's entry point has no rule, and in a stripped file no name either.
+    fn is_entry_stub(&self, address: u64) -> bool {
+        let entry = self.elf.entry();
+        let next_function = self.unwind_tables().filter_map(|table| table.next_start(entry)).min();
+        let end = next_function.filter(|next| next - entry <= LONGEST_ENTRY_STUB);
+        self.elf.can_be_started() && end.is_some_and(|end| (entry..end).contains(&address))
+    }
+
+    fn is_thread_start(&self, address: u64) -> bool {
+        self.symbol_around(address)
+            .is_some_and(|(symbol, _)| THREAD_STARTS.contains(&symbol.name().trim_end_matches(".abi0")))
+    }
+
+    /// What is known of the binary by now. Damage shows only in the parts that were read.
+    pub fn findings(&self) -> Findings {
+        let debug_info = self.debug_info();
+        let unreadable = self.debug_info.get().and_then(|read| read.as_ref()?.as_ref().err());
+        Findings {
+            debug_file: debug_info
+                .and(self.debug_search().file.as_ref())
+                .map(|file| file.path().display().to_string()),
+            symbol_table: self.files().any(|file| file.has(".symtab")),
+            compiler: self.elf.compiler(),
+            crate_root: debug_info.and_then(DebugInfo::crate_root),
+            problem: unreadable
+                .map(|error| format!("its debug information cannot be read: {error:#}"))
+                .or_else(|| debug_info?.problem())
+                .or_else(|| self.debug_search().rejected.clone()),
+        }
+    }
+}

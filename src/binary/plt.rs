@@ -1,0 +1,41 @@
+//! The stubs through which a binary calls other libraries. They have no symbols, and from lld and
+//! mold no unwind table, so both are worked out from their code.
+
+use super::Rule;
+use super::elf::{Elf, Section};
+use crate::arch::{self, PLT_ENTRY};
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use std::ops::Range;
+
+fn section_at(elf: &Elf, address: u64) -> Option<&Section> {
+    elf.code_section_at(address).filter(|section| section.name.starts_with(".plt") || section.name == ".iplt")
+}
+
+/// The stub around `address`. A table of bare jumps has them at half the usual distance.
+pub fn stub_at(elf: &Elf, address: u64) -> Option<Range<u64>> {
+    let table = &section_at(elf, address)?.addresses;
+    let half = table.start..table.start + PLT_ENTRY / 2;
+    let is_bare = arch::plt_slot(elf.code(&half), 0).is_some()
+        && arch::bytes_pushed(elf.code(&(table.start..table.end.min(table.start + PLT_ENTRY)))) == 0;
+    let size = if is_bare { PLT_ENTRY / 2 } else { PLT_ENTRY };
+    let start = address - (address - table.start) % size;
+    Some(start..table.end.min(start + size))
+}
+
+pub fn rule_at(elf: &Elf, address: u64) -> Option<Rule> {
+    let (stub, table) = (stub_at(elf, address)?, &section_at(elf, address)?.addresses);
+    let pushed = |range: Range<u64>| arch::bytes_pushed(elf.code(&range));
+    // A lazy table starts with a header, which a stub jumps to with what it has pushed.
+    let is_header = stub.start == table.start && pushed(stub.clone()) > 0;
+    let inherited = if is_header { pushed(table.end.saturating_sub(PLT_ENTRY)..table.end) } else { 0 };
+    Some(Rule::after_pushing(inherited + pushed(stub.start..address)))
+}
+
+/// The symbol that a stub leads to.
+pub fn target(elf: &Elf, stub: &Range<u64>) -> Option<String> {
+    let slot = arch::plt_slot(elf.code(stub), stub.start)?;
+    let file = elf.object()?;
+    let (_, relocation) = file.dynamic_relocations()?.find(|(address, _)| *address == slot)?;
+    let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+    Some(file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.to_owned())
+}

@@ -1,0 +1,58 @@
+//! How to get from one frame to its caller. A rule owns all that it needs, so it can be cached by
+//! address and followed without the binary.
+
+use crate::arch::{self, Register};
+use crate::profile::StackEnd;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Rule {
+    Step(Step),
+    /// There is no caller, or no way to find it.
+    End(StackEnd),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub cfa: Cfa,
+    /// The caller's registers that differ, the instruction pointer among them.
+    pub saved: Box<[(Register, Saved)]>,
+    /// The caller made no call: a signal stopped it at an instruction.
+    pub signal: bool,
+}
+
+/// The canonical frame address: the stack pointer just before the call.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cfa {
+    Offset(Register, i64),
+    Expression(Box<[u8]>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Saved {
+    /// In memory, at this offset from the CFA.
+    At(i64),
+    /// The CFA plus this offset.
+    Is(i64),
+    In(Register),
+    AtExpression(Box<[u8]>),
+    IsExpression(Box<[u8]>),
+    Lost,
+}
+
+impl Rule {
+    /// For code that has pushed so many bytes since it was called, and done nothing else.
+    pub fn after_pushing(bytes: i64) -> Self {
+        let saved = [(arch::INSTRUCTION_POINTER, Saved::At(-arch::WORD))].into();
+        Self::Step(Step { cfa: Cfa::Offset(arch::STACK_POINTER, bytes + arch::WORD), saved, signal: false })
+    }
+
+    /// For a signal trampoline. The kernel fixes this layout, and only glibc describes it in a table.
+    pub fn signal_return() -> Self {
+        let saved = arch::signal_context().map(|(register, offset)| (register, Saved::At(offset))).collect();
+        Self::Step(Step { cfa: Cfa::Offset(arch::STACK_POINTER, 0), saved, signal: true })
+    }
+
+    pub fn is_signal_frame(&self) -> bool {
+        matches!(self, Self::Step(Step { signal: true, .. }))
+    }
+}

@@ -1,0 +1,154 @@
+//! Building one target of a Cargo project as it is released, but with debug information.
+
+use super::cargo_profile;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package, TargetKind};
+use std::ffi::OsString;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+#[derive(Debug, Default)]
+pub struct Request {
+    pub manifest_path: Option<PathBuf>,
+    pub package: Option<String>,
+    pub profile: Option<String>,
+    /// The project's one binary, if `None`.
+    pub target: Option<(TargetKind, String)>,
+    /// For `cargo build`, as they are.
+    pub flags: Vec<String>,
+}
+
+/// Builds the target, and returns the command that runs it as Cargo would.
+pub fn build(request: &Request) -> Result<Command> {
+    let metadata = metadata(request)?;
+    let (kind, name) = request.target.clone().map_or_else(|| default_binary(&metadata, request), Ok)?;
+    let profile =
+        request.profile.as_deref().unwrap_or(if kind == TargetKind::Bench { "bench" } else { "release" });
+    // Apart from the ordinary build, whose binaries this one would otherwise replace.
+    let target_dir = metadata.target_directory.join("callsite");
+
+    let mut cargo = Command::new(cargo_program());
+    cargo.args([
+        "build",
+        "--message-format=json-render-diagnostics",
+        "--profile",
+        profile,
+        "--target-dir",
+        target_dir.as_str(),
+    ]);
+    cargo.args([format!("--{kind}"), name.clone()]).args(&request.flags);
+    cargo.args(request.package.iter().flat_map(|package| ["--package", package]));
+    cargo.args(request.manifest_path.iter().flat_map(|path| [Path::new("--manifest-path"), path]));
+    let manifest = std::fs::read_to_string(metadata.workspace_root.join("Cargo.toml"))?;
+    for setting in cargo_profile::with_debug_information(profile, &manifest) {
+        cargo.arg("--config").arg(setting);
+    }
+
+    let mut child = cargo.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot run cargo")?;
+    let (mut built, mut libraries) = (Vec::<Artifact>::new(), Vec::<PathBuf>::new());
+    for message in child.stdout.take().into_iter().flat_map(|out| Message::parse_stream(BufReader::new(out)))
+    {
+        match message? {
+            Message::CompilerArtifact(artifact)
+                if artifact.target.name == name && artifact.target.is_kind(kind.clone()) =>
+            {
+                built.extend(artifact.executable.is_some().then_some(artifact));
+            }
+            Message::BuildScriptExecuted(script) => {
+                let paths = script.linked_paths.iter().filter_map(|path| path.as_str().rsplit('=').next());
+                libraries
+                    .extend(paths.filter(|path| path.starts_with(target_dir.as_str())).map(PathBuf::from));
+            }
+            _ => {}
+        }
+    }
+    ensure!(child.wait()?.success(), "the build failed, so nothing was recorded");
+    match &built[..] {
+        [artifact] => command(
+            artifact,
+            &kind,
+            metadata.packages.iter().find(|package| package.id == artifact.package_id),
+            libraries,
+        ),
+        [] => bail!("the {kind} `{name}` is not a program that can be run"),
+        _ => bail!("several packages have a {kind} `{name}`. Pick one with -p"),
+    }
+}
+
+fn cargo_program() -> OsString {
+    std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
+}
+
+fn metadata(request: &Request) -> Result<Metadata> {
+    let mut command = MetadataCommand::new();
+    command.cargo_path(cargo_program()).no_deps();
+    if let Some(path) = &request.manifest_path {
+        command.manifest_path(path);
+    }
+    command.exec().map_err(|error| match error {
+        cargo_metadata::Error::CargoMetadata { stderr } => anyhow!(
+            "Cargo cannot read the project: {}\nRun this in a Cargo project, or name one with --manifest-path",
+            stderr.trim().trim_start_matches("error: ")
+        ),
+        cargo_metadata::Error::Io(error) => anyhow!("cannot run cargo ({error}). Install Rust, or use `callsite record`"),
+        error => error.into(),
+    })
+}
+
+/// The one that `cargo run` would pick.
+fn default_binary(metadata: &Metadata, request: &Request) -> Result<(TargetKind, String)> {
+    let packages: Vec<&Package> = match &request.package {
+        Some(spec) => {
+            let name = spec.split('@').next().unwrap_or(spec);
+            let package = metadata.workspace_packages().into_iter().find(|package| package.name == name);
+            vec![package.with_context(|| format!("the workspace has no package `{name}`"))?]
+        }
+        None if metadata.workspace_default_members.is_available() => metadata.workspace_default_packages(),
+        None => metadata.workspace_packages(),
+    };
+    let targets = || packages.iter().flat_map(|package| &package.targets);
+    let defaults: Vec<&String> = packages.iter().filter_map(|package| package.default_run.as_ref()).collect();
+    let binaries: Vec<&String> =
+        targets().filter(|target| target.is_bin()).map(|target| &target.name).collect();
+    if let ([name], _) | (_, [name]) = (&defaults[..], &binaries[..]) {
+        return Ok((TargetKind::Bin, (*name).clone()));
+    }
+    let kinds = [TargetKind::Bin, TargetKind::Example, TargetKind::Bench, TargetKind::Test];
+    let of_kind = |kind: TargetKind| {
+        targets().filter_map(move |target| {
+            target.is_kind(kind.clone()).then(|| format!("\n  --{kind} {}", target.name))
+        })
+    };
+    match String::from_iter(kinds.into_iter().flat_map(of_kind)) {
+        choices if choices.is_empty() => {
+            bail!("the project has no binary, example, benchmark or test to run")
+        }
+        choices => bail!("the project has {} binaries. Pick what to run:{choices}", binaries.len()),
+    }
+}
+
+fn command(
+    artifact: &Artifact,
+    kind: &TargetKind,
+    package: Option<&Package>,
+    mut libraries: Vec<PathBuf>,
+) -> Result<Command> {
+    let executable = artifact.executable.as_ref().context("Cargo built no program")?;
+    let folder = artifact.manifest_path.parent().unwrap_or(&artifact.manifest_path);
+    let mut command = Command::new(executable);
+    if matches!(kind, TargetKind::Test | TargetKind::Bench) {
+        command.current_dir(folder).args((*kind == TargetKind::Bench).then_some("--bench"));
+    }
+    command.env("CARGO_MANIFEST_DIR", folder).env("CARGO_MANIFEST_PATH", &artifact.manifest_path);
+    if let Some(package) = package {
+        command
+            .env("CARGO_PKG_NAME", package.name.as_str())
+            .env("CARGO_PKG_VERSION", package.version.to_string());
+    }
+    if !libraries.is_empty() {
+        libraries.extend(std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths));
+        command.env("LD_LIBRARY_PATH", std::env::join_paths(libraries)?);
+    }
+    Ok(command)
+}

@@ -1,0 +1,4 @@
+//! Driving compilers.
+
+pub mod cargo;
+mod cargo_profile;

@@ -1,0 +1,93 @@
+//! What a source of samples tells the rest of the pipeline. Nothing here is particular to perf
+//! events. Events arrive in the order in which they happened.
+
+use crate::address::{FileOffset, ProcessAddress};
+use crate::arch::Registers;
+use crate::profile::{EventId, Losses, Usage};
+use std::{ops::Range, path::PathBuf};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Task {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Event {
+    Sample(Box<Sample>),
+    /// Code was mapped, in place of whatever was at those addresses.
+    Map(Mapping),
+    /// A new thread, or a new process if the two differ in `pid`.
+    Fork {
+        parent: Task,
+        child: Task,
+    },
+    /// The process has a new program, and the next mapping is its executable.
+    Exec {
+        pid: u32,
+        name: String,
+    },
+    Name {
+        task: Task,
+        name: String,
+    },
+    Exit(Task),
+    /// All the losses so far.
+    Losses(Losses),
+    /// The time that the run has taken so far.
+    Usage(Usage),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Sample {
+    pub task: Task,
+    /// Nanoseconds since the start of the run.
+    pub time: u64,
+    pub event: EventId,
+    pub weight: u64,
+    pub address: ProcessAddress,
+    pub registers: Option<Registers>,
+    /// The memory from the stack pointer upwards.
+    pub stack: Vec<u8>,
+    /// Whether `stack` ends because no more was asked for.
+    pub stack_at_limit: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mapping {
+    pub pid: u32,
+    pub range: Range<ProcessAddress>,
+    pub offset: FileOffset,
+    pub backing: Backing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Backing {
+    File {
+        path: PathBuf,
+        identity: Identity,
+    },
+    Vdso,
+    /// Code made at run time.
+    Anonymous,
+}
+
+/// Tells the file that was mapped from another that has since taken its path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Identity {
+    BuildId(Vec<u8>),
+    Inode(u64),
+}
+
+impl Backing {
+    /// From the name that the kernel gives a mapping.
+    pub fn named(name: &[u8], identity: Identity) -> Self {
+        use std::os::unix::ffi::OsStrExt;
+        match name.strip_suffix(b" (deleted)").unwrap_or(name) {
+            b"[vdso]" => Self::Vdso,
+            b"//anon" | b"/dev/zero" | b"/anon_hugepage" => Self::Anonymous,
+            path @ [b'/', ..] => Self::File { path: std::ffi::OsStr::from_bytes(path).into(), identity },
+            _ => Self::Anonymous,
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Getting events out of a running program: starting it or attaching to it, sampling it, and
+//! knowing when to stop.
+
+mod event;
+pub mod perf;
+mod processes;
+mod queue;
+mod settings;
+mod signals;
+mod target;
+mod watch;
+
+pub use event::*;
+pub use queue::{Receiver, Sender, queue};
+pub use settings::{LARGEST_STACK, Rate, Settings};
+pub use signals::Signals;
+pub use target::{Running, Target};
+pub use watch::{Ending, conclude, watch};

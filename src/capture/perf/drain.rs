@@ -1,0 +1,130 @@
+//! The thread that empties the rings. It only copies and orders, so that it needs almost no CPU
+//! and the scheduler favours it on a busy machine.
+
+use super::decode::{Decoder, Record};
+use super::order::Sorter;
+use super::ring::Ring;
+use crate::capture::{Event, Sender};
+use crate::profile::{EventId, Losses};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::eventfd::EventFd;
+use rustc_hash::FxHashMap;
+use std::os::fd::AsFd;
+
+/// The longest that a record waits in a ring that is far from full.
+const TIMEOUT_MILLISECONDS: u8 = 50;
+
+pub struct Drain {
+    /// One for each CPU, then any that hold only bookkeeping.
+    rings: Vec<Ring>,
+    sample_rings: usize,
+    decoder: Decoder,
+    sorter: Sorter<(Origin, Event)>,
+    /// For each thread, the open event that it is heard through on each CPU. A thread that starts
+    /// while callsite attaches can inherit an event and be given another, and would count twice.
+    sources: FxHashMap<u32, FxHashMap<(usize, EventId), u64>>,
+    losses: Losses,
+    reported: Losses,
+}
+
+struct Origin {
+    ring: usize,
+    source: u64,
+}
+
+impl Drain {
+    pub fn new(mut rings: Vec<Ring>, bookkeeping: Vec<Ring>, decoder: Decoder) -> Self {
+        let sample_rings = rings.len();
+        rings.extend(bookkeeping);
+        let (losses, reported) = Default::default();
+        Self {
+            rings,
+            sample_rings,
+            decoder,
+            sorter: Sorter::new(),
+            sources: FxHashMap::default(),
+            losses,
+            reported,
+        }
+    }
+
+    /// Sends events until `stop` is signalled and the rings are empty.
+    pub fn run(mut self, stop: &EventFd, events: &Sender) -> Losses {
+        ask_for_short_slices();
+        loop {
+            let mut descriptors: Vec<_> = std::iter::once(stop.as_fd())
+                .chain(self.rings.iter().map(Ring::as_fd))
+                .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+                .collect();
+            // An interrupted wait only makes this pass an early one.
+            let _ = poll(&mut descriptors, TIMEOUT_MILLISECONDS);
+            let stopping = descriptors[0].any() == Some(true);
+
+            // The second pass settles the first, so that a binary is opened before it can be deleted.
+            self.pass();
+            self.pass();
+            if stopping {
+                self.sorter.begin_pass();
+            }
+            self.release(events);
+            if stopping {
+                return self.losses;
+            }
+            events.wait_for_room();
+        }
+    }
+
+    fn pass(&mut self) {
+        self.sorter.begin_pass();
+        for (index, ring) in self.rings.iter_mut().enumerate() {
+            ring.read(|record| match self.decoder.decode(record) {
+                Some(Record::Event { time, source, event }) => {
+                    self.sorter.push(time, (Origin { ring: index, source }, event));
+                }
+                Some(Record::Lost(count)) if index < self.sample_rings => self.losses.samples += count,
+                Some(Record::Lost(count)) => self.losses.bookkeeping += count,
+                Some(Record::Throttle) => self.losses.throttles += 1,
+                None => {}
+            });
+        }
+    }
+
+    fn release(&mut self, events: &Sender) {
+        let is_new = |(origin, event): &(Origin, Event)| match event {
+            Event::Sample(sample) => {
+                let sources = self.sources.entry(sample.task.tid).or_default();
+                *sources.entry((origin.ring, sample.event)).or_insert(origin.source) == origin.source
+            }
+            Event::Exit(task) => {
+                self.sources.remove(&task.tid);
+                true
+            }
+            _ => true,
+        };
+        let mut batch: Vec<Event> =
+            self.sorter.take_settled().filter(is_new).map(|(_, event)| event).collect();
+        if std::mem::replace(&mut self.reported, self.losses) != self.losses {
+            batch.push(Event::Losses(self.losses));
+        }
+        if !batch.is_empty() {
+            events.send(batch);
+        }
+    }
+}
+
+/// From Linux 6.12, any thread may ask for a short time slice, and then runs as soon as it wakes.
+/// Older kernels ignore the request.
+fn ask_for_short_slices() {
+    const KEEP_POLICY: u64 = 0x08;
+    // SAFETY: getpriority takes no memory, and sched_setattr reads a structure that states its size.
+    unsafe {
+        let attributes = libc::sched_attr {
+            size: size_of::<libc::sched_attr>() as u32,
+            sched_flags: KEEP_POLICY,
+            sched_nice: libc::getpriority(libc::PRIO_PROCESS, 0),
+            sched_runtime: 500_000,
+            ..std::mem::zeroed()
+        };
+        libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
+    }
+}

@@ -1,0 +1,55 @@
+//! The queue between a sampler and the unwinder. It is bounded by the bytes of stack in it, so a
+//! stalled reader makes the kernel drop and count samples instead of filling the memory.
+
+use super::Event;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+const CAPACITY: usize = 256 << 20;
+
+#[derive(Clone)]
+pub struct Sender {
+    batches: mpsc::Sender<Vec<Event>>,
+    bytes: Arc<AtomicUsize>,
+}
+
+pub struct Receiver {
+    batches: mpsc::Receiver<Vec<Event>>,
+    bytes: Arc<AtomicUsize>,
+}
+
+pub fn queue() -> (Sender, Receiver) {
+    let (sender, receiver) = mpsc::channel();
+    let bytes = Arc::new(AtomicUsize::new(0));
+    (Sender { batches: sender, bytes: bytes.clone() }, Receiver { batches: receiver, bytes })
+}
+
+fn size(batch: &[Event]) -> usize {
+    batch.iter().map(|event| if let Event::Sample(sample) = event { sample.stack.len() } else { 0 }).sum()
+}
+
+impl Sender {
+    pub fn send(&self, batch: Vec<Event>) {
+        self.bytes.fetch_add(size(&batch), Relaxed);
+        // Only a panic takes the receiver away early, and joining its thread reports that.
+        let _ = self.batches.send(batch);
+    }
+
+    pub fn wait_for_room(&self) {
+        // An empty batch finds out whether anyone is still reading.
+        while self.bytes.load(Relaxed) > CAPACITY && self.batches.send(Vec::new()).is_ok() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Iterator for Receiver {
+    type Item = Vec<Event>;
+
+    fn next(&mut self) -> Option<Vec<Event>> {
+        let batch = self.batches.recv().ok()?;
+        self.bytes.fetch_sub(size(&batch), Relaxed);
+        Some(batch)
+    }
+}

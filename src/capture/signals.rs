@@ -1,0 +1,53 @@
+//! The signals that end a recording. They are blocked and read from a descriptor, so no handler is
+//! installed, and the program inherits every disposition as it would from the shell.
+
+use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use std::{os::fd::AsFd, time::Duration};
+
+pub struct Signals {
+    descriptor: SignalFd,
+    pub(super) original_mask: SigSet,
+}
+
+/// A signal that asks callsite to stop.
+#[derive(Clone, Copy, Debug)]
+pub struct Interrupt {
+    pub signal: Signal,
+    /// The terminal signals its whole foreground group, so the program has had this one too.
+    pub from_terminal: bool,
+}
+
+impl Signals {
+    /// Must come before the first thread is started, since threads inherit the mask.
+    pub fn block() -> Result<Self> {
+        use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+        let mut signals = SigSet::from_iter([SIGINT, SIGTERM, SIGQUIT, SIGCHLD, SIGXFSZ]);
+        // Under nohup, a hang-up is not meant to end anything.
+        if procfs::process::Process::myself()?.status()?.sigign >> (SIGHUP as u32 - 1) & 1 == 0 {
+            signals.add(SIGHUP);
+        }
+        // SAFETY: the default disposition runs no code. An ignored SIGCHLD would lose the exit status.
+        unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
+        let original_mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let descriptor = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        Ok(Self { descriptor, original_mask })
+    }
+
+    /// Sleeps until a signal comes, a child changes state or the time is up.
+    pub(super) fn wait(&self, timeout: Duration) -> Option<Interrupt> {
+        let timeout = PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
+        poll(&mut [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)], timeout).ok()?;
+        let info = self.descriptor.read_signal().ok()??;
+        match Signal::try_from(info.ssi_signo as i32).ok()? {
+            // A file that is too large shows as a failed write.
+            Signal::SIGCHLD | Signal::SIGXFSZ => None,
+            signal => Some(Interrupt {
+                signal,
+                from_terminal: info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP,
+            }),
+        }
+    }
+}

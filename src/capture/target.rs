@@ -1,0 +1,146 @@
+//! The program that is recorded: a command to start, or a process that already runs.
+
+use super::{Signals, processes};
+use crate::profile::Usage;
+use anyhow::{Context, Result, anyhow};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use procfs::process::{Process, Stat};
+use std::io::ErrorKind;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+pub enum Target {
+    Command(Command),
+    Process(Box<Stat>),
+}
+
+impl Target {
+    /// The process with this ID, or with a thread of this ID.
+    pub fn process(id: u32) -> Result<Self> {
+        let find = || Process::new(Process::new(id as i32)?.status()?.tgid)?.stat();
+        let stat = find().ok().filter(processes::is_alive);
+        Ok(Self::Process(Box::new(stat.with_context(|| format!("there is no running process {id}"))?)))
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        match self {
+            Self::Command(_) => None,
+            Self::Process(stat) => Some(stat.pid as u32),
+        }
+    }
+
+    pub fn command_line(&self) -> Vec<String> {
+        match self {
+            Self::Command(command) => std::iter::once(command.get_program())
+                .chain(command.get_args())
+                .map(|word| word.to_string_lossy().into_owned())
+                .collect(),
+            Self::Process(stat) => {
+                let words = Process::new(stat.pid).and_then(|process| process.cmdline());
+                words.unwrap_or_else(|_| vec![stat.comm.clone()])
+            }
+        }
+    }
+
+    pub fn start(self, signals: &Signals) -> Result<Running> {
+        let started = Instant::now();
+        let (pid, cpu_before, kind) = match self {
+            Self::Command(mut command) => {
+                let mask = signals.original_mask;
+                // SAFETY: setting the signal mask is safe between fork and exec.
+                unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
+                let before = reaped_cpu_time();
+                let child = command.spawn().map_err(|error| cannot_start(&command, error))?;
+                (child.id(), before, Kind::Child { child, status: None })
+            }
+            Self::Process(stat) => {
+                let pid = stat.pid as u32;
+                (pid, processes::cpu_time(&processes::family(pid)), Kind::Attached(stat))
+            }
+        };
+        Ok(Running { pid, kind, started, cpu_before, usage: Usage::default() })
+    }
+}
+
+fn cannot_start(command: &Command, error: std::io::Error) -> anyhow::Error {
+    let path = std::path::Path::new(command.get_program());
+    let name = path.display();
+    let is_bare = !name.to_string().contains('/');
+    match error.kind() {
+        ErrorKind::NotFound if is_bare && path.is_file() => {
+            anyhow!("cannot run {name}: it is not on the PATH. For the one in this folder, write ./{name}")
+        }
+        ErrorKind::NotFound if is_bare => anyhow!("cannot run {name}: command not found on the PATH"),
+        ErrorKind::NotFound if path.is_file() => {
+            anyhow!("cannot run {name}: the interpreter that it names was not found. Check its #! line")
+        }
+        ErrorKind::NotFound => anyhow!("cannot run {name}: file not found"),
+        ErrorKind::PermissionDenied if path.is_dir() => anyhow!("cannot run {name}: it is a folder"),
+        ErrorKind::PermissionDenied => {
+            anyhow!(
+                "cannot run {name}: permission denied. If it is a program, `chmod +x` makes it executable"
+            )
+        }
+        _ => anyhow!("cannot run {name}: {error}"),
+    }
+}
+
+/// Nanoseconds of user and system time of all the children that callsite has waited for.
+fn reaped_cpu_time() -> (u64, u64) {
+    getrusage(UsageWho::RUSAGE_CHILDREN).map_or((0, 0), |usage| {
+        (usage.user_time().num_nanoseconds() as u64, usage.system_time().num_nanoseconds() as u64)
+    })
+}
+
+pub struct Running {
+    pub(super) pid: u32,
+    kind: Kind,
+    started: Instant,
+    cpu_before: (u64, u64),
+    usage: Usage,
+}
+
+enum Kind {
+    Child { child: Child, status: Option<u8> },
+    Attached(Box<Stat>),
+}
+
+impl Running {
+    pub(super) fn is_child(&self) -> bool {
+        matches!(self.kind, Kind::Child { .. })
+    }
+
+    pub(super) fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Its exit status as a shell gives it, once it has exited. That of an attached process is 0.
+    pub(super) fn exit_status(&mut self) -> Option<u8> {
+        match &mut self.kind {
+            Kind::Attached(stat) => (!processes::is_alive(stat)).then_some(0),
+            Kind::Child { child, status } => {
+                let exit = child.try_wait().ok()??;
+                *status = exit.code().or(exit.signal().map(|signal| 128 + signal)).map(|code| code as u8);
+                *status
+            }
+        }
+    }
+
+    pub(super) fn usage(&mut self) -> Usage {
+        let since = |(user, system): (u64, u64)| {
+            (user.saturating_sub(self.cpu_before.0), system.saturating_sub(self.cpu_before.1))
+        };
+        self.usage.wall_nanoseconds = self.elapsed().as_nanos() as u64;
+        let (user, system) = match self.kind {
+            Kind::Child { status: Some(_), .. } => since(reaped_cpu_time()),
+            Kind::Child { .. } => processes::cpu_time(&processes::family(self.pid)),
+            Kind::Attached(_) => since(processes::cpu_time(&processes::family(self.pid))),
+        };
+        // A process that has gone takes its accounts with it, so the last reading stands.
+        self.usage.user_nanoseconds = self.usage.user_nanoseconds.max(user);
+        self.usage.system_nanoseconds = self.usage.system_nanoseconds.max(system);
+        self.usage
+    }
+}

@@ -1,0 +1,146 @@
+//! The arguments of every command that reads a profile.
+
+use super::output;
+use crate::analysis::{Corrections, Query, Selection};
+use crate::formats::json;
+use crate::profile::file::{self, Contents};
+use crate::symbolise;
+use crate::terminal::Page;
+use anyhow::{Context, Result, ensure};
+use regex::Regex;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub const DEFAULT_PROFILE: &str = "profile.callsite";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Profile and filters")]
+pub struct Input {
+    /// The profile to read
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
+    pub input: PathBuf,
+    /// The event to report [default: the first that was recorded]
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+    /// Keep only the threads with this name or ID
+    #[arg(long, value_name = "NAME|ID")]
+    thread: Vec<String>,
+    /// Keep only this part of the run, in seconds. Either end may be left out
+    #[arg(long, value_name = "FROM..TO", value_parser = time_range)]
+    time: Option<Range<u64>>,
+    /// Keep only the samples with a matching function in their stack
+    #[arg(long, value_name = "REGEX")]
+    focus: Vec<Regex>,
+    /// Drop the samples with a matching function in their stack
+    #[arg(long, value_name = "REGEX")]
+    ignore: Vec<Regex>,
+    #[command(flatten)]
+    own_code: OwnCode,
+}
+
+impl Input {
+    pub fn select(self, report: impl FnOnce(&Selection) -> Result<()>) -> Result<()> {
+        let profile = match file::read(&self.input)? {
+            Contents::Finished(profile) => *profile,
+            Contents::Log(recording) => symbolise::from_local_binaries(*recording),
+        };
+        let Self { event, thread: threads, time, focus, ignore, own_code, .. } = self;
+        report(&Selection::new(
+            &profile,
+            &Query { event, threads, time, focus, ignore, corrections: own_code.corrections() },
+        )?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct OwnCode {
+    /// Count the source or binaries at this path as your own code
+    #[arg(long, value_name = "PATH")]
+    own: Vec<PathBuf>,
+    /// Count the source or binaries at this path as library code
+    #[arg(long, value_name = "PATH")]
+    library: Vec<PathBuf>,
+}
+
+impl OwnCode {
+    /// A path that exists here means that very place, by either of its names.
+    pub fn corrections(&self) -> Corrections {
+        let spellings = |path: &PathBuf| match (path.canonicalize(), std::path::absolute(path)) {
+            (Ok(real), Ok(absolute)) => vec![real, path_clean::clean(absolute)],
+            _ => vec![path_clean::clean(path)],
+        };
+        Corrections {
+            own: self.own.iter().flat_map(spellings).collect(),
+            library: self.library.iter().flat_map(spellings).collect(),
+        }
+    }
+
+    pub fn flags(&self) -> impl Iterator<Item = String> {
+        let paths = self
+            .own
+            .iter()
+            .map(|path| ("--own", path))
+            .chain(self.library.iter().map(|path| ("--library", path)));
+        paths.flat_map(|(flag, path)| [flag.to_owned(), path.display().to_string()])
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Presentation {
+    /// Print JSON, with every row unless --limit is given
+    #[arg(long)]
+    pub json: bool,
+    /// Show only the N costliest rows
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+}
+
+impl Presentation {
+    /// `rows` is how many the text shows unless the user says.
+    pub fn limit_or(&self, rows: usize) -> Option<usize> {
+        self.limit.or((!self.json).then_some(rows))
+    }
+
+    pub fn show<R: serde::Serialize>(&self, report: &R, draw: impl FnOnce(&mut Page, &R)) -> Result<()> {
+        if self.json {
+            output::data(|out| json::write(report, out))
+        } else {
+            output::page(|page| draw(page, report))
+        }
+    }
+}
+
+/// `1.5`, `1.5s` or `1500ms`.
+pub fn seconds(text: &str) -> Result<Duration> {
+    let text = text.trim();
+    let (number, scale) = text
+        .strip_suffix("ms")
+        .map_or((text.strip_suffix('s').unwrap_or(text), 1.0), |number| (number, 1e-3));
+    let seconds =
+        number.trim().parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * scale).ok());
+    seconds.with_context(|| format!("`{text}` is not a number of seconds, such as 2.5"))
+}
+
+fn time_range(text: &str) -> Result<Range<u64>> {
+    let (from, to) = text.split_once("..").context("write it as FROM..TO, such as 1.5..4, 2.. or ..500ms")?;
+    let end = |text: &str, open| {
+        if text.trim().is_empty() {
+            Ok(open)
+        } else {
+            seconds(text).map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX))
+        }
+    };
+    let range = end(from, 0)?..end(to, u64::MAX)?;
+    ensure!(!range.is_empty(), "the range ends before it starts");
+    Ok(range)
+}
+
+#[test]
+fn a_time_range_may_be_open_and_have_units() {
+    assert_eq!(time_range("1.5..4").unwrap(), 1_500_000_000..4_000_000_000);
+    assert_eq!(time_range("..500ms").unwrap(), 0..500_000_000);
+    assert_eq!(time_range("2s..").unwrap(), 2_000_000_000..u64::MAX);
+    assert!(["3..1", "5", "a..b", "-1..2", "nan.."].iter().all(|text| time_range(text).is_err()));
+}

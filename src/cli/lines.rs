@@ -1,0 +1,23 @@
+//! `callsite lines`.
+
+use super::input::{Input, Presentation};
+use crate::{analysis, terminal};
+
+/// Show the hottest lines of your own code, with the cost of all that they call in libraries
+#[derive(clap::Args)]
+#[command(after_help = "Example: callsite lines --thread worker --limit 5")]
+pub struct Args {
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<()> {
+        let limit = self.presentation.limit_or(20);
+        self.input.select(|selection| {
+            self.presentation.show(&analysis::lines::lines(selection, limit), terminal::lines)
+        })
+    }
+}

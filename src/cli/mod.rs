@@ -1,0 +1,55 @@
+//! Arguments and exit statuses, with a file for each command.
+
+mod annotate;
+mod cargo;
+mod export;
+mod info;
+mod input;
+mod lines;
+mod output;
+mod record;
+mod top;
+mod tree;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+/// Profile the optimised binary that you ship, and see the cost on the lines that caused it
+#[derive(Parser)]
+#[command(name = "callsite", version, max_term_width = 110)]
+#[command(
+    after_help = "Start with `callsite record -- ./program`, or with `callsite cargo` in a Rust project."
+)]
+enum Command {
+    Record(record::Args),
+    Cargo(cargo::Args),
+    Lines(lines::Args),
+    Top(top::Args),
+    Tree(tree::Args),
+    Annotate(annotate::Args),
+    Info(info::Args),
+    Export(export::Args),
+}
+
+pub fn run() -> ExitCode {
+    let succeeded = |()| ExitCode::SUCCESS;
+    let result = match Command::parse() {
+        Command::Record(args) => args.run(),
+        Command::Cargo(args) => args.run(),
+        Command::Lines(args) => args.run().map(succeeded),
+        Command::Top(args) => args.run().map(succeeded),
+        Command::Tree(args) => args.run().map(succeeded),
+        Command::Annotate(args) => args.run().map(succeeded),
+        Command::Info(args) => args.run().map(succeeded),
+        Command::Export(args) => args.run().map(succeeded),
+    };
+    result.unwrap_or_else(|error| {
+        output::error(&error);
+        ExitCode::FAILURE
+    })
+}
+
+#[test]
+fn the_arguments_are_consistent() {
+    <Command as clap::CommandFactory>::command().debug_assert();
+}

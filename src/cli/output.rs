@@ -1,0 +1,57 @@
+//! Writing to standard output, standard error and files. A reader that has left is no error.
+
+use crate::terminal::{ERROR, Page, harmless};
+use anyhow::{Context, Result};
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+pub fn data(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    buffered(io::stdout().lock(), write).context("cannot write the output")
+}
+
+pub fn page(draw: impl FnOnce(&mut Page)) -> Result<()> {
+    let mut page = Page::for_stream(&io::stdout());
+    draw(&mut page);
+    data(|out| out.write_all(page.into_text().as_bytes()))
+}
+
+/// A failure leaves the file that was there as it was.
+pub fn file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let replace = || {
+        if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+            return buffered(File::create(path)?, write);
+        }
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let mut builder = tempfile::Builder::new();
+        let new = builder
+            .prefix(".callsite-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(path.parent().unwrap_or(&path));
+        let new = new.map_err(|error| error.kind())?;
+        buffered(new.as_file(), write)?;
+        new.persist(&path).map(drop).map_err(|failed| failed.error)
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// There is nowhere to report that standard error cannot be written.
+pub fn message(draw: impl FnOnce(&mut Page)) {
+    let mut page = Page::for_stream(&io::stderr());
+    draw(&mut page);
+    let _ = io::stderr().write_all(page.into_text().as_bytes());
+}
+
+pub fn error(error: &anyhow::Error) {
+    let lines: Vec<String> = format!("{error:#}").lines().map(harmless).collect();
+    let _ = writeln!(anstream::stderr(), "{ERROR}error:{ERROR:#} {}", lines.join("\n"));
+}

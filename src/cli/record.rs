@@ -1,0 +1,122 @@
+//! `callsite record`, and the options and the closing summary that `callsite cargo` shares with it.
+
+use super::input::{DEFAULT_PROFILE, OwnCode, seconds};
+use super::output;
+use crate::analysis::{Query, Selection, lines::lines};
+use crate::capture::{self, LARGEST_STACK, Rate, Settings, Signals, Target};
+use crate::profile::Profile;
+use crate::recorder::{self, Outcome};
+use crate::terminal::{self, StatusLine};
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+const LINES_IN_SUMMARY: usize = 8;
+
+/// Record a command or a running process, and show its hottest lines
+#[derive(clap::Args)]
+#[command(after_help = "Example: callsite record -- ./program input.txt")]
+#[command(
+    override_usage = "callsite record [OPTIONS] -- <COMMAND>...\n       callsite record [OPTIONS] --pid <PID>"
+)]
+pub struct Args {
+    /// Attach to this process, its threads and its children, and leave them running afterwards
+    #[arg(long, conflicts_with = "command", value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
+    pid: Option<u32>,
+    /// The program to run, and its arguments
+    #[arg(required_unless_present = "pid", trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    recording: Recording,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let target = match self.pid {
+            Some(pid) => Target::process(pid)?,
+            None => {
+                let (program, arguments) =
+                    self.command.split_first().context("there is no command to record")?;
+                let mut command = Command::new(program);
+                command.args(arguments);
+                Target::Command(command)
+            }
+        };
+        self.recording.run(target)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording")]
+pub struct Recording {
+    /// The profile to write. The one before it is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
+    output: PathBuf,
+    /// An event to sample: cpu-clock (the default), task-clock, page-faults, minor-faults or major-faults
+    #[arg(short, long, value_delimiter = ',')]
+    event: Vec<String>,
+    /// Samples for each second that a thread runs [default: 999]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
+    frequency: Option<u64>,
+    /// Sample once in so many occurrences, or nanoseconds for a clock
+    #[arg(short = 'c', long, conflicts_with = "frequency", value_parser = value_parser!(u64).range(1..1 << 62))]
+    period: Option<u64>,
+    /// Stop after this long. A command is then terminated
+    #[arg(long, value_name = "SECONDS", value_parser = duration)]
+    duration: Option<Duration>,
+    /// The most stack to copy for a sample [default: 65528, the kernel's limit]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(8..=i64::from(LARGEST_STACK) + 8))]
+    stack_size: Option<u32>,
+    /// Look for debug files under DIR/.build-id, before /usr/lib/debug
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+    /// Leave source code out of the profile
+    #[arg(long)]
+    no_source: bool,
+    #[command(flatten)]
+    own_code: OwnCode,
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    Some(seconds(text)?).filter(|time| !time.is_zero()).context("it must be more than 0")
+}
+
+impl Recording {
+    pub fn run(self, target: Target) -> Result<ExitCode> {
+        for dir in &self.debug_dir {
+            ensure!(dir.is_dir(), "--debug-dir {} is not a folder", dir.display());
+        }
+        let rate = self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period));
+        let options = recorder::Options {
+            settings: Settings { events: self.event.clone(), rate, stack_size: self.stack_size },
+            output: self.output.clone(),
+            duration: self.duration,
+            debug_dirs: self.debug_dir.clone(),
+            keep_source: !self.no_source,
+        };
+        let signals = Signals::block()?;
+        let mut status_line = StatusLine::default();
+        let Outcome { profile, running, ending } =
+            recorder::record(target, options, &signals, move |progress| status_line.show(progress))?;
+        let status = capture::conclude(running, ending, &signals, || {
+            output::message(|page| {
+                page.note("The recording has ended. Waiting for the program to exit; Ctrl-C kills it.")
+            });
+        });
+        self.summarise(&profile?)?;
+        Ok(status.into())
+    }
+
+    fn summarise(&self, profile: &Profile) -> Result<()> {
+        let query = Query { corrections: self.own_code.corrections(), ..Query::default() };
+        let report = lines(&Selection::new(profile, &query)?, Some(LINES_IN_SUMMARY));
+        let saved = self.output.display().to_string();
+        let flags = if saved == DEFAULT_PROFILE { Vec::new() } else { vec!["-i".to_owned(), saved.clone()] };
+        let flags = Vec::from_iter(flags.into_iter().chain(self.own_code.flags()));
+        output::message(|page| terminal::summary(page, &report, &saved, &flags));
+        Ok(())
+    }
+}

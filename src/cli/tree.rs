@@ -1,0 +1,47 @@
+//! `callsite tree`.
+
+use super::input::{Input, Presentation};
+use super::output;
+use crate::analysis::tree::{Options, tree};
+use crate::formats::json;
+use crate::terminal;
+
+/// Show the call tree, with inlined calls marked
+#[derive(clap::Args)]
+#[command(after_help = "Example: callsite tree --own-only --focus parse")]
+pub struct Args {
+    /// Start from the sampled functions, and go up to their callers
+    #[arg(long)]
+    callers: bool,
+    /// Fold library frames into the own code that called them
+    #[arg(long)]
+    own_only: bool,
+    /// Leave out the nodes under this share [default: 1, or 0 with --json or --limit]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    min_share: Option<f64>,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    input: Input,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("it must be a number from 0 to 100")
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<()> {
+        let Presentation { json, limit } = self.presentation;
+        let min_share = self.min_share.unwrap_or(if json || limit.is_some() { 0.0 } else { 1.0 });
+        let options = Options { callers: self.callers, own_only: self.own_only, limit, min_share };
+        self.input.select(|selection| {
+            let report = tree(selection, options);
+            if json {
+                output::data(|out| json::write_tree(&report, out))
+            } else {
+                output::page(|page| terminal::tree(page, &report))
+            }
+        })
+    }
+}

@@ -1,0 +1,21 @@
+//! callsite, a sampling profiler that sees through inlining. `docs/architecture.md` is the map.
+
+mod address;
+mod analysis;
+mod arch;
+mod binary;
+mod builds;
+mod capture;
+mod cli;
+mod formats;
+mod names;
+mod profile;
+mod recorder;
+mod symbolise;
+mod terminal;
+mod trace;
+mod units;
+
+fn main() -> std::process::ExitCode {
+    cli::run()
+}

@@ -1,0 +1,223 @@
+//! Names of functions: from what compilers write to what a person reads. A short name has its
+//! scopes, and no parameters, generic arguments, hash or clone suffix.
+
+mod cpp;
+mod rust;
+
+pub const PLT_SUFFIX: &str = "@plt";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Name {
+    pub short: String,
+    /// Generic arguments, where the linkage name does not hold them.
+    pub arguments: String,
+    /// With the place of a declaration, this tells functions apart and joins instantiations.
+    pub at_its_place: String,
+    /// Does the same as far as a name alone can.
+    pub anywhere: String,
+    /// The name to use if instantiations differ in `short`, as they do when Rust's v0 mangling
+    /// fills in the `T` of an `impl<T> Trait for T`.
+    pub general: Option<String>,
+}
+
+impl Name {
+    pub fn plain(name: &str) -> Self {
+        Self {
+            short: name.to_owned(),
+            at_its_place: name.to_owned(),
+            anywhere: name.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_symbol(symbol: &str) -> Self {
+        if let Some(target) = symbol.strip_suffix(PLT_SUFFIX) {
+            let target = Self::of_symbol(target);
+            return Self {
+                anywhere: target.anywhere + PLT_SUFFIX,
+                ..Self::plain(&(target.short + PLT_SUFFIX))
+            };
+        }
+        let symbol = without_clone_suffix(symbol);
+        rust::name(symbol, None).or_else(|| cpp::name(symbol)).unwrap_or_else(|| Self::plain(symbol))
+    }
+
+    /// From the debug information. `scopes` is asked only if the linkage name does not give them.
+    pub fn of_declaration(
+        declared: Option<&str>,
+        linkage: Option<&str>,
+        scopes: impl FnOnce() -> Vec<String>,
+    ) -> Self {
+        let linkage = linkage.map(without_clone_suffix);
+        let Some(declared) = declared else { return linkage.map(Self::of_symbol).unwrap_or_default() };
+        let (base, arguments) = split_arguments(declared);
+        if let Some(name) = linkage.and_then(|linkage| rust::name(linkage, Some((base, arguments)))) {
+            return name;
+        }
+        let name = linkage.and_then(cpp::name).unwrap_or_else(|| {
+            let mut path = scopes();
+            path.push(base.to_owned());
+            Self { arguments: arguments.to_owned(), ..Self::plain(&path.join("::")) }
+        });
+        // One macro can declare a function of one name in several classes, so the scopes count. But a
+        // lambda's number and the type of a conversion can differ from one instantiation to the next.
+        let is_operator = base.starts_with("operator");
+        Self {
+            at_its_place: if is_operator && (name.short.contains('{') || base.contains(' ')) {
+                "operator".into()
+            } else {
+                name.short.clone()
+            },
+            ..name
+        }
+    }
+
+    /// Whether the symbol table's idea of a static function applies. rustc lists instantiations
+    /// under whichever unit it put them in.
+    pub fn can_be_static(symbol: &str) -> bool {
+        rust::full(symbol).is_none()
+    }
+}
+
+/// With parameters and generic arguments, as far as they are known.
+pub fn full(short: &str, linkage: Option<&str>, arguments: &str) -> String {
+    let demangled = linkage.and_then(|linkage| {
+        let (linkage, suffix) =
+            linkage.strip_suffix(PLT_SUFFIX).map_or((linkage, ""), |target| (target, PLT_SUFFIX));
+        let linkage = without_clone_suffix(linkage);
+        Some(rust::full(linkage).or_else(|| cpp::full(linkage))? + suffix)
+    });
+    demangled.unwrap_or_else(|| short.to_owned()) + arguments
+}
+
+/// Takes off what a compiler adds to name a piece or a special copy of a function.
+pub fn without_clone_suffix(mut symbol: &str) -> &str {
+    const WORDS: [&str; 14] = [
+        "cold",
+        "constprop",
+        "isra",
+        "part",
+        "lto_priv",
+        "localalias",
+        "clone",
+        "llvm",
+        "specialized",
+        "__uniq",
+        "__part",
+        "eh",
+        "warm",
+        "argprom",
+    ];
+    while let Some((rest, suffix)) = symbol.rsplit_once('.').filter(|(rest, _)| !rest.is_empty()) {
+        let is_number = !suffix.is_empty() && suffix.bytes().all(|byte| byte.is_ascii_digit());
+        if !(is_number || WORDS.contains(&suffix) || rest.ends_with(".llvm")) {
+            break;
+        }
+        symbol = rest;
+    }
+    symbol
+}
+
+/// What tells a piece or a special copy from its function. LTO's suffixes tell nothing.
+pub fn clone_suffix(symbol: &str) -> &str {
+    let suffix = &symbol[without_clone_suffix(symbol).len()..];
+    [".llvm.", ".lto_priv.", ".__uniq."]
+        .iter()
+        .fold(suffix, |suffix, noise| suffix.split(noise).next().unwrap_or_default())
+}
+
+/// Parts a declared name from the generic arguments at its end: `get<Vec<u8>>`, `operator<<<char>`.
+pub fn split_arguments(name: &str) -> (&str, &str) {
+    let (mut angles, mut brackets) = (0, 0);
+    for (index, byte) in name.bytes().enumerate().rev().take_while(|_| name.ends_with('>')) {
+        match byte {
+            b')' => brackets += 1,
+            b'(' => brackets -= 1,
+            b'>' if brackets == 0 && !name[..index].ends_with('-') => angles += 1,
+            b'<' if brackets == 0 => angles -= 1,
+            _ => {}
+        }
+        if angles == 0 {
+            let base = name[..index].trim_end();
+            let is_arguments = byte == b'<' && !base.is_empty() && base != "operator";
+            return if is_arguments { (base, &name[index..]) } else { (name, "") };
+        }
+    }
+    (name, "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn short(symbol: &str) -> String {
+        Name::of_symbol(symbol).short
+    }
+
+    #[test]
+    fn pieces_and_clones_have_the_name_of_their_function() {
+        for symbol in
+            ["parse", "parse.cold", "parse.constprop.0.isra.0", "parse.part.1.cold", "parse.llvm.123456"]
+        {
+            assert_eq!(short(symbol), "parse");
+        }
+        assert_eq!(short("_ZN7records4rank17h0123456789abcdefE.llvm.8A3F"), "records::rank");
+        assert_eq!(short("_ZN2ns5parseEi.cold"), "ns::parse");
+        assert_eq!(short("main.work"), "main.work");
+        assert_eq!(short("_ZN2ns5parseEi@plt"), "ns::parse@plt");
+    }
+
+    #[test]
+    fn both_rust_manglings_give_one_short_name() {
+        let legacy = "_ZN81_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..index..Index$LT$I$GT$$GT$5index17h5b82761378d1d2b4E";
+        assert_eq!(short(legacy), "alloc::vec::Vec::index");
+        assert_eq!(
+            short("_ZN4core3ptr9const_ptr33_$LT$impl$u20$$BP$const$u20$T$GT$3add17h0cf1553f8a8d7e0eE"),
+            "ptr::add"
+        );
+        let v0 =
+            "_RINvNtCsgEmfK2I1SDS_4core3ptr13drop_in_placeNtNtNtNtCsjrHSEGnQ3l9_3std2os2fd5owned7OwnedFdEBO_";
+        assert_eq!(short(v0), "core::ptr::drop_in_place");
+        assert_eq!(
+            short("_ZN4core3ptr42drop_in_place$LT$alloc..string..String$GT$17h0123456789abcdefE"),
+            short(v0)
+        );
+        assert_eq!(full("", Some(v0), ""), "core::ptr::drop_in_place::<std::os::fd::owned::OwnedFd>");
+    }
+
+    #[test]
+    fn cpp_names_lose_parameters_and_template_arguments() {
+        assert_eq!(short("_ZNSt6vectorIiSaIiEE9push_backERKi"), "std::vector::push_back");
+        assert_eq!(short("_ZL7descendILi200EEmml"), "descend");
+        assert_eq!(short("_ZZN2ns3runEiENKUliE_clEi"), "ns::run::{lambda#1}::operator()");
+        assert_eq!(short("_ZN12_GLOBAL__N_14stepEv"), "step");
+        assert_eq!(short("_ZNK3BoxltERKS_"), "Box::operator<");
+        assert_eq!(short("_Z4nameB5cxx11v"), "name");
+        assert_eq!(full("", Some("_ZN2ns5parseEi"), ""), "ns::parse(int)");
+    }
+
+    #[test]
+    fn by_name_alone_overloads_differ_and_instantiations_do_not() {
+        let anywhere = |symbol| Name::of_symbol(symbol).anywhere;
+        assert_ne!(anywhere("_Z4stepi"), anywhere("_Z4stepd"));
+        assert_eq!(anywhere("_Z4stepIiEvT_"), anywhere("_Z4stepIdEvT_"));
+    }
+
+    #[test]
+    fn a_very_deep_template_is_still_named() {
+        let symbol = format!("_Z3useI{}i{}Evv", "3BoxI".repeat(100), "E".repeat(100));
+        assert_eq!(short(&symbol), "use");
+        let beyond_the_limit = format!("_Z3useI{}i{}Evv", "3BoxI".repeat(5000), "E".repeat(5000));
+        assert_eq!(short(&beyond_the_limit), beyond_the_limit);
+    }
+
+    #[test]
+    fn operators_keep_their_angle_brackets() {
+        for name in ["operator<", "operator>", "operator->", "operator>>", "operator<=>", "plain"] {
+            assert_eq!(split_arguments(name), (name, ""));
+        }
+        assert_eq!(split_arguments("operator<<<char>"), ("operator<<", "<char>"));
+        assert_eq!(split_arguments("operator< <int>"), ("operator<", "<int>"));
+        assert_eq!(split_arguments("call<fn(u8) -> Vec<u8>, (1 > 2)>").0, "call");
+    }
+}

@@ -1,0 +1,45 @@
+//! The profile file: a header, then chunks. `docs/file-format.md` describes it.
+
+mod chunk;
+mod output;
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use output::Output;
+pub use read::{Contents, read};
+
+const MAGIC: &[u8; 8] = b"CALLSITE";
+const VERSION: u16 = 1;
+
+/// The last field of the header.
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Log = 0,
+    Finished = 1,
+}
+
+fn header(state: State) -> Vec<u8> {
+    [MAGIC.as_slice(), &VERSION.to_le_bytes(), &(state as u16).to_le_bytes()].concat()
+}
+
+/// Small tables are JSON, and can gain fields. Large ones are postcard, whose rows are fixed: what a
+/// later version adds to them goes in a chunk with a new tag.
+mod tag {
+    use super::chunk::Tag;
+
+    pub const ABOUT: Tag = *b"abou";
+    pub const THREADS: Tag = *b"thre";
+    pub const MODULES: Tag = *b"modu";
+    pub const FINDINGS: Tag = *b"find";
+    pub const LOCATIONS: Tag = *b"LOCA";
+    pub const STACKS: Tag = *b"STAC";
+    pub const SAMPLES: Tag = *b"SAMP";
+    pub const PLACES: Tag = *b"PLAC";
+    pub const SYMBOLS: Tag = *b"SYMB";
+    pub const INSTANTIATIONS: Tag = *b"INST";
+    pub const FUNCTIONS: Tag = *b"FUNC";
+    pub const FILES: Tag = *b"FILE";
+    pub const END: Tag = *b"END.";
+}

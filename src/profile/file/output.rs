@@ -1,0 +1,125 @@
+//! The file that a recording goes to: first a log that only grows, then the finished profile.
+
+use super::{State, header, write};
+use crate::profile::{Profile, Recording};
+use anyhow::{Context, Result, bail, ensure};
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use tempfile::{NamedTempFile, TempPath};
+
+pub struct Output {
+    path: PathBuf,
+    /// Locked, so that a second recording does not take the name.
+    log: File,
+    written: Option<write::Written>,
+}
+
+/// What `Output::create` moved aside. Dropping this lets go of the profile before the last.
+pub struct Displaced {
+    path: PathBuf,
+    had_previous: bool,
+    older: Option<TempPath>,
+}
+
+impl Output {
+    /// Starts a log at `path`, and keeps the file that was there as `path.old`.
+    pub fn create(path: &Path, recording: &Recording) -> Result<(Self, Displaced)> {
+        Self::try_create(path, recording).map_err(|error| {
+            anyhow::anyhow!("cannot write {}: {error:#}. Choose another file with -o", path.display())
+        })
+    }
+
+    fn try_create(path: &Path, recording: &Recording) -> Result<(Self, Displaced)> {
+        // Through a symbolic link, it is the target that is replaced.
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let had_previous = path.exists();
+        if had_previous {
+            ensure!(path.is_file(), "it is not a regular file");
+            if let Ok(Err(TryLockError::WouldBlock)) = File::open(&path).map(|file| file.try_lock_shared()) {
+                bail!("another recording is writing to it");
+            }
+            ensure!(!old(&path).is_dir(), "{} is a folder", old(&path).display());
+        }
+        let mut written = write::Written::default();
+        let log = beside(&path, &[header(State::Log), written.advance(recording)?].concat())?;
+        // Some network file systems have no locks, and recording there still works.
+        let _ = log.as_file().try_lock();
+
+        let mut displaced = Displaced { path: path.clone(), had_previous: false, older: None };
+        let log =
+            displaced.make_room(had_previous).and_then(|()| Ok(log.persist(&path).map_err(|e| e.error)?));
+        match log {
+            Ok(log) => Ok((Self { path, log, written: Some(written) }, displaced)),
+            Err(error) => {
+                displaced.put_back();
+                Err(error)
+            }
+        }
+    }
+
+    /// Adds what is new in `recording` to the log. After a failed write the log stays as it is, and
+    /// `finish` finds out whether there is room again.
+    pub fn append(&mut self, recording: &Recording) {
+        let Some(written) = &mut self.written else { return };
+        if written.advance(recording).and_then(|chunks| Ok(self.log.write_all(&chunks)?)).is_err() {
+            self.written = None;
+        }
+    }
+
+    /// Replaces the log, in one step.
+    pub fn finish(self, profile: &Profile) -> Result<()> {
+        let replace = || anyhow::Ok(beside(&self.path, &write::finished(profile)?)?.persist(&self.path)?);
+        replace().map(drop).with_context(|| {
+            format!("cannot finish {}, which still opens as an unfinished recording", self.path.display())
+        })
+    }
+}
+
+impl Displaced {
+    fn make_room(&mut self, has_previous: bool) -> Result<()> {
+        if has_previous {
+            if old(&self.path).exists() {
+                let older = beside(&self.path, &[])?.into_temp_path();
+                fs::rename(old(&self.path), &older)?;
+                self.older = Some(older);
+            }
+            fs::rename(&self.path, old(&self.path))?;
+            self.had_previous = true;
+        }
+        Ok(())
+    }
+
+    /// Leaves the folder as it was, for a program that never started.
+    pub fn undo(self) {
+        let _ = fs::remove_file(&self.path);
+        self.put_back();
+    }
+
+    fn put_back(self) {
+        // These reverse renames that have just worked, and the caller is reporting a failure already.
+        if self.had_previous {
+            let _ = fs::rename(old(&self.path), &self.path);
+        }
+        if let Some(older) = self.older {
+            let _ = older.persist(old(&self.path));
+        }
+    }
+}
+
+fn old(path: &Path) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(".old");
+    name.into()
+}
+
+/// A new file in the folder of `path`, which only its owner can read.
+fn beside(path: &Path, contents: &[u8]) -> Result<NamedTempFile> {
+    let folder = path.parent().unwrap_or(path);
+    // Without the temporary name, which would mean nothing to the user.
+    let plain = |error: std::io::Error| anyhow::anyhow!("{}", error.kind());
+    ensure!(folder.is_dir(), "there is no folder {}", folder.display());
+    let mut file = tempfile::Builder::new().prefix(".callsite-").tempfile_in(folder).map_err(plain)?;
+    file.write_all(contents).map_err(plain)?;
+    Ok(file)
+}

@@ -1,0 +1,98 @@
+//! Chunks to tables.
+
+use super::{MAGIC, State, VERSION, chunk::Chunk, tag};
+use crate::profile::{Profile, Recording, Samples};
+use anyhow::{Context, Result, bail, ensure};
+use std::{fs::File, io::Read, path::Path};
+
+#[derive(Debug, PartialEq)]
+pub enum Contents {
+    Finished(Box<Profile>),
+    /// A recording that was cut off, or is still going. It has no names yet.
+    Log(Box<Recording>),
+}
+
+pub fn read(path: &Path) -> Result<Contents> {
+    let name = path.display();
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            bail!(
+                "there is no {name}. Record one with `callsite record -- COMMAND`, or name a profile with -i"
+            )
+        }
+        file => file.with_context(|| format!("cannot open {name}"))?,
+    };
+    // The start comes first, so that a large file of another kind is refused at once.
+    let mut bytes = Vec::new();
+    (&mut file)
+        .take(MAGIC.len() as u64)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(
+        bytes == MAGIC,
+        "{name} is not a callsite profile{}. `callsite record -- COMMAND` makes one",
+        if bytes.is_empty() { ": it is empty" } else { "" }
+    );
+    file.read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+    parse(&bytes).with_context(|| format!("cannot use the profile {name}"))
+}
+
+pub(super) fn parse(bytes: &[u8]) -> Result<Contents> {
+    let Some([v0, v1, s0, s1, chunks @ ..]) = bytes.strip_prefix(MAGIC) else { bail!("it is cut short") };
+    let version = u16::from_le_bytes([*v0, *v1]);
+    ensure!(
+        version <= VERSION,
+        "it has format version {version}, and this callsite reads up to {VERSION}. Install a newer callsite"
+    );
+    let is_log = u16::from_le_bytes([*s0, *s1]) == State::Log as u16;
+    if is_log { parse_log(chunks) } else { parse_finished(chunks) }.context("it is damaged")
+}
+
+fn parse_log(mut bytes: &[u8]) -> Result<Contents> {
+    let mut profile = Profile::default();
+    // The last chunk of a log may be half written.
+    while let Ok(chunk) = Chunk::take(&mut bytes) {
+        absorb(&mut profile, &chunk)?;
+    }
+    profile.recording.validate()?;
+    Ok(Contents::Log(Box::new(profile.recording)))
+}
+
+fn parse_finished(mut bytes: &[u8]) -> Result<Contents> {
+    let mut profile = Profile::default();
+    loop {
+        match Chunk::take(&mut bytes)? {
+            Chunk { tag: tag::END, .. } => break,
+            chunk => absorb(&mut profile, &chunk)?,
+        }
+    }
+    profile.recording.validate()?;
+    profile.program.validate(&profile.recording)?;
+    Ok(Contents::Finished(Box::new(profile)))
+}
+
+fn absorb(Profile { recording, program }: &mut Profile, chunk: &Chunk) -> Result<()> {
+    match chunk.tag {
+        tag::ABOUT => recording.about = chunk.decode()?,
+        tag::THREADS => recording.threads.append(&mut chunk.decode()?),
+        tag::MODULES => recording.modules.append(&mut chunk.decode()?),
+        tag::LOCATIONS => recording.locations.append(&mut chunk.decode()?),
+        tag::STACKS => recording.stacks.append(&mut chunk.decode()?),
+        tag::SAMPLES => {
+            let samples: Samples = chunk.decode()?;
+            ensure!(samples.columns_agree(), "the columns of its samples differ in length");
+            match recording.samples.len() {
+                0 => recording.samples = samples,
+                _ => recording.samples.extend(samples.iter()),
+            }
+        }
+        tag::FINDINGS => program.modules = chunk.decode()?,
+        tag::PLACES => program.places = chunk.decode()?,
+        tag::SYMBOLS => program.symbols = chunk.decode()?,
+        tag::INSTANTIATIONS => program.instantiations = chunk.decode()?,
+        tag::FUNCTIONS => program.functions = chunk.decode()?,
+        tag::FILES => program.files = chunk.decode()?,
+        _ => {} // a later version's addition
+    }
+    Ok(())
+}

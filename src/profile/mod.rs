@@ -1,0 +1,45 @@
+//! The model that every source of samples fills and every analysis reads: interned tables with
+//! typed indexes, and the file that holds them.
+
+#[cfg(test)]
+pub mod drawn;
+pub mod file;
+mod frames;
+mod program;
+mod recording;
+mod validate;
+
+pub use frames::Frame;
+pub use program::*;
+pub use recording::*;
+
+pub type Table<Id, Row> = typed_index_collections::TiVec<Id, Row>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub recording: Recording,
+    pub program: Program,
+}
+
+macro_rules! indexes {
+    ($($name:ident),*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub struct $name(pub u32);
+
+        impl From<usize> for $name {
+            fn from(index: usize) -> Self {
+                Self(index as u32)
+            }
+        }
+
+        impl From<$name> for usize {
+            fn from(id: $name) -> Self {
+                id.0 as usize
+            }
+        }
+    )*};
+}
+
+indexes!(EventId, RunId, ThreadId, ModuleId, LocationId, StackId);
+indexes!(SymbolId, InstanceId, InstantiationId, FunctionId, FileId);

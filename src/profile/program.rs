@@ -1,0 +1,156 @@
+//! What the recorded addresses mean: symbols, their instances, functions and source. With these
+//! tables a profile needs no binary.
+
+use super::{FileId, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, SymbolId, Table};
+use serde::{Deserialize, Serialize};
+use std::num::NonZeroU32;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program {
+    /// One for each module of the recording.
+    pub modules: Table<ModuleId, Findings>,
+    /// One for each location of the recording.
+    pub places: Table<LocationId, Place>,
+    pub symbols: Table<SymbolId, Symbol>,
+    pub instantiations: Table<InstantiationId, Instantiation>,
+    pub functions: Table<FunctionId, Function>,
+    pub files: Table<FileId, SourceFile>,
+}
+
+/// What was found out about a module.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Findings {
+    /// The file that its debug information came from, which may be the module itself.
+    pub debug_file: Option<String>,
+    pub symbol_table: bool,
+    pub compiler: Option<Compiler>,
+    /// For a Rust executable, the folder that its own crate was compiled in.
+    pub crate_root: Option<String>,
+    /// What kept its names from being read in full.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Compiler {
+    Rustc,
+    Clang,
+    Gcc,
+    Go,
+}
+
+/// A line of source. DWARF's line 0, for code that belongs to no one line, is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SourceLine {
+    pub file: Option<FileId>,
+    pub line: Option<NonZeroU32>,
+}
+
+/// The start of a location's chain.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub symbol: SymbolId,
+    pub instance: InstanceId,
+    pub at: SourceLine,
+}
+
+/// Machine code that can be called. Code outside every symbol has one stand-in for each module,
+/// with no pieces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Symbol {
+    pub module: ModuleId,
+    /// As the symbol table spells it.
+    pub linkage_name: Option<String>,
+    /// Other symbols at its address: second names, or functions with identical code.
+    pub aliases: Vec<String>,
+    /// The piece with the entry point, then any that the compiler moved away as cold.
+    pub pieces: Vec<Piece>,
+    /// The first stands alone, and the others are inlined into it.
+    pub instances: Table<InstanceId, Instance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Piece {
+    pub address: u64,
+    pub code: Vec<u8>,
+    /// These cover the piece from its start, with no gaps.
+    pub spans: Vec<Span>,
+}
+
+/// A run of instructions with the same chain.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    pub bytes: u64,
+    pub instance: InstanceId,
+    pub at: SourceLine,
+    pub discriminator: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Instance {
+    pub instantiation: InstantiationId,
+    pub inlined_at: Option<CallSite>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallSite {
+    /// Always an earlier instance of the same symbol.
+    pub caller: InstanceId,
+    pub at: SourceLine,
+    pub discriminator: u32,
+}
+
+/// A function with its generic arguments, if it has any, filled in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Instantiation {
+    pub function: FunctionId,
+    pub linkage_name: Option<String>,
+    /// Such as `<u8>`. Empty where the linkage name holds them.
+    pub arguments: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    /// With its scopes, and without parameters or generic arguments.
+    pub name: String,
+    pub declared: SourceLine,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceFile {
+    pub path: String,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Source {
+    /// No sample is on any of its lines.
+    NotSampled,
+    /// The user asked for a profile without source.
+    Withheld,
+    Unreadable(String),
+    Text {
+        text: String,
+        newer_than_binary: bool,
+    },
+}
+
+impl SourceFile {
+    pub fn lines(&self) -> Option<std::str::Lines<'_>> {
+        match &self.source {
+            Source::Text { text, .. } => Some(text.lines()),
+            _ => None,
+        }
+    }
+}
+
+impl Program {
+    pub fn path(&self, file: Option<FileId>) -> Option<&str> {
+        file.map(|file| self.files[file].path.as_str())
+    }
+
+    pub fn function_of(&self, instance: &Instance) -> FunctionId {
+        self.instantiations[instance.instantiation].function
+    }
+}

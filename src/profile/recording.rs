@@ -1,0 +1,255 @@
+//! What was observed: samples and their stacks, as addresses in modules. These tables only grow,
+//! so a log can hold them piece by piece.
+
+use super::{EventId, LocationId, ModuleId, RunId, StackId, Table, ThreadId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recording {
+    pub about: About,
+    pub threads: Table<ThreadId, Thread>,
+    pub modules: Table<ModuleId, Module>,
+    pub locations: Table<LocationId, Location>,
+    pub stacks: Table<StackId, Stack>,
+    pub samples: Samples,
+}
+
+/// How the recording was made, and how it went.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct About {
+    pub command: Vec<String>,
+    /// The process that was attached to, if the command was already running.
+    pub pid: Option<u32>,
+    pub events: Table<EventId, EventKind>,
+    pub runs: Table<RunId, Usage>,
+    /// The most bytes of stack that a sample copied.
+    pub stack_size: u32,
+    pub losses: Losses,
+    /// Whether the user asked to leave source out.
+    pub source_withheld: bool,
+    /// Limits on trust that only the recorder could know of.
+    pub notes: Vec<String>,
+}
+
+impl About {
+    /// Of all runs together.
+    pub fn usage(&self) -> Usage {
+        let sum = |field: fn(&Usage) -> u64| self.runs.iter().map(field).fold(0, u64::saturating_add);
+        Usage {
+            wall_nanoseconds: sum(|run| run.wall_nanoseconds),
+            user_nanoseconds: sum(|run| run.user_nanoseconds),
+            system_nanoseconds: sum(|run| run.system_nanoseconds),
+        }
+    }
+}
+
+/// An event that was sampled, such as `cpu-clock`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EventKind {
+    pub name: String,
+    pub unit: Unit,
+    /// The cost between two samples, where that is fixed.
+    pub period: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Nanoseconds,
+    Occurrences,
+}
+
+/// The time that one run took, by the kernel's own accounts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub wall_nanoseconds: u64,
+    pub user_nanoseconds: u64,
+    pub system_nanoseconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Losses {
+    pub samples: u64,
+    /// Records of mappings, threads and processes.
+    pub bookkeeping: u64,
+    /// How often the kernel paused sampling because it took too much of the CPU.
+    pub throttles: u64,
+}
+
+/// A thread under one name. After `exec` or a change of name it gets a new row.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: String,
+}
+
+/// A file of code, or a region such as `[vdso]`, that is on some stack.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Module {
+    pub path: String,
+    /// In hexadecimal.
+    pub build_id: Option<String>,
+    /// Tells the file from a later one at its path, where there is no build ID.
+    pub stamp: Option<Stamp>,
+    /// Whether a process ran it as its executable.
+    pub executable: bool,
+    /// Why the file could not be read. Its locations are then file offsets.
+    pub unreadable: Option<String>,
+}
+
+impl Module {
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    pub size: u64,
+    pub modified_nanoseconds: i64,
+}
+
+/// An instruction on some stack. For a caller, the address is the last byte of its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Location {
+    pub module: ModuleId,
+    pub address: u64,
+}
+
+/// A node of the tree of all stacks: a location, and the stack that called it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stack {
+    pub location: LocationId,
+    pub caller: Caller,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Caller {
+    /// Always an earlier row.
+    Stack(StackId),
+    None(StackEnd),
+}
+
+/// Why a stack has no further caller. The file stores variants by position: add at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum StackEnd {
+    Complete,
+    Truncated(Truncation),
+    Broken(Breakage),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Truncation {
+    CopyLimit,
+    UntouchedPage,
+    OtherStack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Breakage {
+    NoUnwindTable,
+    NoBinary,
+    UnmappedCode,
+    FalseReturnAddress,
+    UnusableRule,
+    NoRegisters,
+}
+
+impl StackEnd {
+    pub fn reason(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Complete => return None,
+            Self::Truncated(Truncation::CopyLimit) => "the stack is deeper than the copy",
+            Self::Truncated(Truncation::UntouchedPage) => "the copy ended at an untouched page",
+            Self::Truncated(Truncation::OtherStack) => "the callers are on another stack",
+            Self::Broken(Breakage::NoUnwindTable) => "no unwind table",
+            Self::Broken(Breakage::NoBinary) => "the binary could not be read",
+            Self::Broken(Breakage::UnmappedCode) => "code in no known mapping",
+            Self::Broken(Breakage::FalseReturnAddress) => "the unwind table led to no call",
+            Self::Broken(Breakage::UnusableRule) => "an unwind rule could not be followed",
+            Self::Broken(Breakage::NoRegisters) => "no 64-bit registers",
+        })
+    }
+
+    /// The name that stands in for the missing callers.
+    pub fn label(self) -> Option<String> {
+        let kind = if matches!(self, Self::Truncated(_)) { "truncated" } else { "broken" };
+        self.reason().map(|reason| format!("[{kind}: {reason}]"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    pub stack: StackId,
+    /// Nanoseconds since the start of its run.
+    pub time: u64,
+    pub thread: ThreadId,
+    pub event: EventId,
+    pub weight: u64,
+    pub run: RunId,
+}
+
+/// All samples, a column for each field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
+    stack: Vec<StackId>,
+    /// Each is the wrapping difference from the one before, which is small.
+    time_step: Vec<i64>,
+    thread: Vec<ThreadId>,
+    event: Vec<EventId>,
+    weight: Vec<u64>,
+    run: Vec<RunId>,
+    last_time: u64,
+}
+
+impl Samples {
+    pub fn len(&self) -> usize {
+        self.stack.len()
+    }
+
+    pub fn push(&mut self, sample: Sample) {
+        self.stack.push(sample.stack);
+        self.time_step.push(sample.time.wrapping_sub(self.last_time) as i64);
+        self.thread.push(sample.thread);
+        self.event.push(sample.event);
+        self.weight.push(sample.weight);
+        self.run.push(sample.run);
+        self.last_time = sample.time;
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Sample> {
+        self.iter_from(0)
+    }
+
+    /// The samples from index `start` on.
+    pub fn iter_from(&self, start: usize) -> impl Iterator<Item = Sample> {
+        let back = |time: u64, step: &i64| time.wrapping_sub(*step as u64);
+        let mut time = self.time_step[start..].iter().fold(self.last_time, back);
+        (start..self.len()).map(move |index| {
+            time = time.wrapping_add(self.time_step[index] as u64);
+            Sample {
+                stack: self.stack[index],
+                time,
+                thread: self.thread[index],
+                event: self.event[index],
+                weight: self.weight[index],
+                run: self.run[index],
+            }
+        })
+    }
+
+    pub(super) fn columns_agree(&self) -> bool {
+        [self.time_step.len(), self.thread.len(), self.event.len(), self.weight.len(), self.run.len()]
+            == [self.len(); 5]
+    }
+}
+
+impl Extend<Sample> for Samples {
+    fn extend<I: IntoIterator<Item = Sample>>(&mut self, samples: I) {
+        samples.into_iter().for_each(|sample| self.push(sample));
+    }
+}

@@ -1,0 +1,74 @@
+//! The checks that let the rest of the program index a profile's tables freely, whoever wrote the
+//! file: every index is in range, no chain of callers loops, and no cost overflows.
+
+use super::{Caller, InstanceId, Program, Recording, SourceLine, Symbol, Table};
+use anyhow::{Result, ensure};
+
+fn has<Id: Into<usize>, Row>(table: &Table<Id, Row>, id: Id) -> bool {
+    id.into() < table.len()
+}
+
+impl Recording {
+    pub(super) fn validate(&self) -> Result<()> {
+        ensure!(!self.about.events.is_empty(), "it names no event");
+        ensure!(self.locations.iter().all(|at| has(&self.modules, at.module)), "a location has no module");
+        for (id, stack) in self.stacks.iter_enumerated() {
+            ensure!(has(&self.locations, stack.location), "a stack has no location");
+            ensure!(!matches!(stack.caller, Caller::Stack(caller) if caller >= id), "a stack calls itself");
+        }
+        let mut total = Some(0_u64);
+        for sample in self.samples.iter() {
+            ensure!(
+                has(&self.stacks, sample.stack)
+                    && has(&self.threads, sample.thread)
+                    && has(&self.about.events, sample.event)
+                    && has(&self.about.runs, sample.run),
+                "a sample refers to something that is not there"
+            );
+            total = total.and_then(|total| total.checked_add(sample.weight));
+        }
+        ensure!(total.is_some(), "its costs overflow");
+        Ok(())
+    }
+}
+
+impl Program {
+    pub(super) fn validate(&self, recording: &Recording) -> Result<()> {
+        ensure!(
+            self.modules.len() == recording.modules.len() && self.places.len() == recording.locations.len(),
+            "its names do not fit its addresses"
+        );
+        ensure!(self.functions.iter().all(|row| self.has_line(row.declared)), "a function has no file");
+        ensure!(
+            self.instantiations.iter().all(|row| has(&self.functions, row.function)),
+            "an instantiation has no function"
+        );
+        ensure!(self.symbols.iter().all(|symbol| self.is_sound(symbol)), "a symbol is inconsistent");
+        for place in &self.places {
+            let instances = self.symbols.get(place.symbol).map(|symbol| &symbol.instances);
+            ensure!(
+                instances.is_some_and(|instances| has(instances, place.instance)) && self.has_line(place.at),
+                "an address has no instance"
+            );
+        }
+        Ok(())
+    }
+
+    fn has_line(&self, at: SourceLine) -> bool {
+        at.file.is_none_or(|file| has(&self.files, file))
+    }
+
+    fn is_sound(&self, symbol: &Symbol) -> bool {
+        let mut spans = symbol.pieces.iter().flat_map(|piece| &piece.spans);
+        has(&self.modules, symbol.module)
+            && !symbol.instances.is_empty()
+            && spans.all(|span| has(&symbol.instances, span.instance) && self.has_line(span.at))
+            && symbol.instances.iter_enumerated().all(|(id, instance)| {
+                has(&self.instantiations, instance.instantiation)
+                    && match instance.inlined_at {
+                        Some(site) => site.caller < id && self.has_line(site.at),
+                        None => id == InstanceId(0),
+                    }
+            })
+    }
+}

@@ -1,0 +1,132 @@
+//! One recording from start to finish. It joins the stages, each on its own thread: the sampler,
+//! the tracer with its log, and the symboliser. The calling thread watches the program.
+
+use crate::capture::perf::Sampler;
+use crate::capture::{self, Ending, Receiver, Running, Settings, Signals, Target};
+use crate::profile::file::Output;
+use crate::profile::{About, ModuleId, Profile, Recording};
+use crate::symbolise::{Batch, Symboliser};
+use crate::trace::Tracer;
+use anyhow::Result;
+use std::path::PathBuf;
+use std::sync::{Mutex, mpsc};
+use std::thread::{self, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+const LOG_INTERVAL: Duration = Duration::from_millis(250);
+const NAMING_INTERVAL: Duration = Duration::from_millis(40);
+
+pub struct Options {
+    pub settings: Settings,
+    pub output: PathBuf,
+    pub duration: Option<Duration>,
+    pub debug_dirs: Vec<PathBuf>,
+    pub keep_source: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub elapsed: Duration,
+    pub samples: usize,
+    pub lost: u64,
+}
+
+/// A recording that has stopped. Its program may still be running, even if the profile failed.
+pub struct Outcome {
+    pub profile: Result<Profile>,
+    pub running: Running,
+    pub ending: Ending,
+}
+
+/// An error means that the program was never started.
+pub fn record(
+    target: Target,
+    options: Options,
+    signals: &Signals,
+    mut progress: impl FnMut(Progress),
+) -> Result<Outcome> {
+    let (sampler, about) = Sampler::open(&options.settings, target.pid())?;
+    let about = About {
+        command: target.command_line(),
+        pid: target.pid(),
+        source_withheld: !options.keep_source,
+        ..about
+    };
+    let tracer = Tracer::new(about, options.debug_dirs.into());
+    let (output, displaced) = Output::create(&options.output, tracer.recording())?;
+    let (events, queued) = capture::queue();
+    let started = sampler.start(events.clone()).and_then(|sampling| Ok((sampling, target.start(signals)?)));
+    let (sampling, mut running) = match started {
+        Ok(started) => started,
+        Err(error) => {
+            displaced.undo();
+            return Err(error);
+        }
+    };
+    drop(displaced);
+
+    let counts = Mutex::new(Progress::default());
+    let (batches, unnamed) = mpsc::channel();
+    thread::scope(|scope| {
+        let tracing = scope.spawn(|| trace(tracer, queued, output, batches, &counts));
+        let naming = scope.spawn(move || {
+            let mut symboliser = Symboliser::new(options.keep_source);
+            while let Ok(first) = unnamed.recv() {
+                symboliser.add(unnamed.try_iter().fold(first, Batch::followed_by));
+            }
+            symboliser.finish()
+        });
+        let ending = capture::watch(&mut running, signals, options.duration, &events, |elapsed| {
+            progress(Progress { elapsed, ..counts.lock().map(|counts| *counts).unwrap_or_default() });
+        });
+        sampling.stop();
+        drop(events);
+        let ((recording, output), program) = (joined(tracing), joined(naming));
+        let profile = Profile { recording, program };
+        Ok(Outcome { profile: output.finish(&profile).map(|()| profile), running, ending })
+    })
+}
+
+fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn trace(
+    mut tracer: Tracer,
+    queued: Receiver,
+    mut output: Output,
+    batches: mpsc::Sender<Batch>,
+    counts: &Mutex<Progress>,
+) -> (Recording, Output) {
+    let (mut modules, mut locations) = (0, 0);
+    let mut hand_over = |tracer: &Tracer| {
+        let recording = tracer.recording();
+        let new_modules = (modules..recording.modules.len()).map(ModuleId::from);
+        let batch = Batch {
+            modules: new_modules.map(|id| (recording.modules[id].clone(), tracer.binary(id))).collect(),
+            locations: recording.locations.raw[locations..].to_vec(),
+        };
+        (modules, locations) = (recording.modules.len(), recording.locations.len());
+        // Only a panic ends the symboliser early, and joining it reports that.
+        let _ = batches.send(batch);
+    };
+    let (mut logged, mut named) = (Instant::now(), Instant::now());
+    for events in queued {
+        events.into_iter().for_each(|event| tracer.take(event));
+        let recording = tracer.recording();
+        if let Ok(mut counts) = counts.lock() {
+            (counts.samples, counts.lost) = (recording.samples.len(), recording.about.losses.samples);
+        }
+        if named.elapsed() >= NAMING_INTERVAL {
+            hand_over(&tracer);
+            named = Instant::now();
+        }
+        if logged.elapsed() >= LOG_INTERVAL {
+            output.append(recording);
+            logged = Instant::now();
+        }
+    }
+    hand_over(&tracer);
+    output.append(tracer.recording());
+    (tracer.into_recording(), output)
+}

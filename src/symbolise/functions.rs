@@ -1,0 +1,93 @@
+//! Interning files, functions and instantiations. This decides what counts as one function.
+
+use crate::names::Name;
+use crate::profile::{
+    FileId, Function, FunctionId, Instantiation, InstantiationId, ModuleId, Program, Source, SourceFile,
+    SourceLine,
+};
+use rustc_hash::FxHashMap;
+use std::path::{Path, PathBuf};
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    /// The same in every unit and module that it was compiled into.
+    Declared(String, SourceLine),
+    /// With no declaration to go by, a name holds within its module, or within its file if it is static.
+    Named(String, ModuleId, Option<String>),
+}
+
+/// Where a function comes from, as far as that is known.
+pub struct Home {
+    pub module: ModuleId,
+    pub declared: SourceLine,
+    pub local_to: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Functions {
+    spellings: FxHashMap<(ModuleId, String), FileId>,
+    files: FxHashMap<PathBuf, FileId>,
+    /// With whether its name is still open to change.
+    functions: FxHashMap<Identity, (FunctionId, bool)>,
+    instantiations: FxHashMap<Instantiation, InstantiationId>,
+}
+
+impl Functions {
+    /// `binary` is the path of the module that names the file.
+    pub fn file(&mut self, program: &mut Program, module: ModuleId, binary: &Path, path: &str) -> FileId {
+        *self.spellings.entry((module, path.to_owned())).or_insert_with(|| {
+            let path = absolute(Path::new(path), binary);
+            // One header can be reached as `src/../include/a.h` and as `include/a.h`.
+            *self.files.entry(path_clean::clean(&path)).or_insert_with(|| {
+                program.files.push_and_get_key(SourceFile {
+                    path: path.display().to_string(),
+                    source: Source::NotSampled,
+                })
+            })
+        })
+    }
+
+    pub fn instantiation(
+        &mut self,
+        program: &mut Program,
+        name: Name,
+        linkage_name: Option<String>,
+        home: Home,
+    ) -> InstantiationId {
+        let identity = match home.declared {
+            SourceLine { file: Some(_), line: Some(_) } => {
+                Identity::Declared(name.at_its_place, home.declared)
+            }
+            SourceLine { file: Some(_), line: None } => Identity::Declared(name.anywhere, home.declared),
+            SourceLine { file: None, .. } => Identity::Named(name.anywhere, home.module, home.local_to),
+        };
+        let (function, is_open) = self.functions.entry(identity).or_insert_with(|| {
+            (
+                program
+                    .functions
+                    .push_and_get_key(Function { name: name.short.clone(), declared: home.declared }),
+                true,
+            )
+        });
+        // A name as it was written is final. One with types filled in must fit every instantiation.
+        let shown = &mut program.functions[*function].name;
+        match name.general {
+            None if std::mem::take(is_open) => *shown = name.short,
+            Some(general) if *is_open && *shown != name.short => *shown = general,
+            _ => {}
+        }
+        let instantiation = Instantiation { function: *function, linkage_name, arguments: name.arguments };
+        *self
+            .instantiations
+            .entry(instantiation)
+            .or_insert_with_key(|row| program.instantiations.push_and_get_key(row.clone()))
+    }
+}
+
+/// A build that hides its folder leaves relative paths. They start from a folder above the binary,
+/// unless it was built elsewhere.
+fn absolute(path: &Path, binary: &Path) -> PathBuf {
+    let path = path.strip_prefix("/proc/self/cwd").unwrap_or(path);
+    let folders = binary.ancestors().skip(1).filter(|folder| path.is_relative() && folder.parent().is_some());
+    folders.map(|folder| folder.join(path)).find(|found| found.is_file()).unwrap_or_else(|| path.to_owned())
+}

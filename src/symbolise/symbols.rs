@@ -1,0 +1,178 @@
+//! Turning what a binary says of a symbol into rows of the program's tables.
+
+use super::Symboliser;
+use super::functions::Home;
+use crate::binary::{Declaration, Description, DieRef, Extent};
+use crate::names::Name;
+use crate::profile::{
+    FileId, Instance, InstanceId, InstantiationId, ModuleId, Place, SourceLine, Symbol, SymbolId,
+};
+use rustc_hash::FxHashMap;
+use std::path::Path;
+
+impl Symboliser {
+    fn file(&mut self, module: ModuleId, path: &str) -> FileId {
+        self.functions.file(&mut self.program, module, Path::new(&self.modules[module].module.path), path)
+    }
+
+    pub(super) fn add_symbol(
+        &mut self,
+        module: ModuleId,
+        extent: &Extent,
+        mut symbol: Description,
+        declarations: &FxHashMap<DieRef, Declaration>,
+    ) -> SymbolId {
+        self.renumber_files(module, &mut symbol);
+        if symbol.instances.is_empty() {
+            symbol.instances.push((None, None));
+        }
+        let own_files = own_files(&symbol);
+        let mut instances = Vec::with_capacity(symbol.instances.len());
+        for (&(origin, inlined_at), own_file) in symbol.instances.iter().zip(own_files) {
+            let known = origin.and_then(|origin| self.modules[module].origins.get(&origin).copied());
+            let instantiation = known.unwrap_or_else(|| {
+                let mut declaration =
+                    origin.and_then(|origin| declarations.get(&origin)).cloned().unwrap_or_default();
+                let mut local_to = None;
+                if inlined_at.is_none() {
+                    local_to = self.name_by_symbol(module, extent, &symbol, &mut declaration);
+                }
+                let instantiation = self.add_declaration(module, declaration, own_file, local_to);
+                self.modules[module].origins.extend(origin.zip(Some(instantiation)));
+                instantiation
+            });
+            instances.push(Instance { instantiation, inlined_at });
+        }
+        let Description { linkage_name, aliases, pieces, .. } = symbol;
+        self.program.symbols.push_and_get_key(Symbol {
+            module,
+            linkage_name,
+            aliases,
+            pieces,
+            instances: instances.into(),
+        })
+    }
+
+    /// From the numbers of one unit to those of the profile.
+    fn renumber_files(&mut self, module: ModuleId, symbol: &mut Description) {
+        let mut numbers = FxHashMap::<FileId, Option<FileId>>::default();
+        let spans = symbol.pieces.iter_mut().flat_map(|piece| &mut piece.spans).map(|span| &mut span.at);
+        let calls =
+            symbol.instances.iter_mut().filter_map(|(_, site)| site.as_mut()).map(|site| &mut site.at);
+        for at in spans.chain(calls) {
+            let path = |number: FileId| symbol.files.get(usize::from(number))?.as_deref();
+            at.file = at.file.and_then(|number| {
+                *numbers.entry(number).or_insert_with(|| path(number).map(|path| self.file(module, path)))
+            });
+            at.line = at.line.filter(|_| at.file.is_some());
+        }
+    }
+
+    /// Fills in from the symbol table what the debug information leaves out about a symbol's own
+    /// function. Returns the file that it is private to.
+    fn name_by_symbol(
+        &self,
+        module: ModuleId,
+        extent: &Extent,
+        symbol: &Description,
+        declaration: &mut Declaration,
+    ) -> Option<String> {
+        let is_undeclared = declaration.name.short.is_empty();
+        let Some(listed) = &symbol.linkage_name else {
+            if is_undeclared {
+                let module = self.modules[module].module.file_name().trim_matches(['[', ']']);
+                let entry = symbol.pieces.first().map_or(0, |piece| piece.address);
+                let is_stub = matches!(extent, Extent::Stub(_));
+                declaration.name = Name::plain(&if is_stub {
+                    format!("[{module} plt]")
+                } else {
+                    format!("[{module}+{entry:#x}]")
+                });
+            }
+            return None;
+        };
+        let is_mangled = listed.starts_with("_Z") || listed.starts_with("_R");
+        if is_undeclared || is_mangled && declaration.line.is_none() {
+            declaration.name = Name::of_symbol(listed);
+        }
+        if declaration.linkage_name.is_none() && (is_undeclared || is_mangled) {
+            declaration.linkage_name = Some(listed.clone());
+            declaration.name.arguments.clear();
+        }
+        symbol.local_to.clone().filter(|_| Name::can_be_static(listed))
+    }
+
+    fn add_declaration(
+        &mut self,
+        module: ModuleId,
+        declaration: Declaration,
+        own_file: Option<FileId>,
+        local_to: Option<String>,
+    ) -> InstantiationId {
+        let Declaration { mut name, linkage_name, file, line } = declaration;
+        if name.short.is_empty() {
+            name = Name::plain("[unnamed]");
+        }
+        let declared = match file {
+            Some(path) => SourceLine { file: Some(self.file(module, &path)), line },
+            None => SourceLine { file: own_file, line: None },
+        };
+        self.functions.instantiation(
+            &mut self.program,
+            name,
+            linkage_name,
+            Home { module, declared, local_to },
+        )
+    }
+
+    pub(super) fn place(&mut self, module: ModuleId, extent: Option<Extent>, address: u64) -> Place {
+        let symbol = match self.modules[module].symbols.get(&extent) {
+            Some(symbol) => *symbol,
+            None => self.add_stand_in(module),
+        };
+        let mut place = Place { symbol, instance: InstanceId(0), at: SourceLine::default() };
+        for piece in &self.program.symbols[symbol].pieces {
+            let mut end = piece.address;
+            let holding = piece.spans.iter().take_while(|_| piece.address <= address).find(|span| {
+                end += span.bytes;
+                address < end
+            });
+            if let Some(span) = holding {
+                (place.instance, place.at) = (span.instance, span.at);
+            }
+        }
+        place
+    }
+
+    fn add_stand_in(&mut self, module: ModuleId) -> SymbolId {
+        let name = format!("[{}]", self.modules[module].module.file_name().trim_matches(['[', ']']));
+        let declaration = Declaration { name: Name::plain(&name), ..Declaration::default() };
+        let instances = vec![Instance {
+            instantiation: self.add_declaration(module, declaration, None, None),
+            inlined_at: None,
+        }];
+        let symbol = Symbol {
+            module,
+            linkage_name: None,
+            aliases: Vec::new(),
+            pieces: Vec::new(),
+            instances: instances.into(),
+        };
+        let symbol = self.program.symbols.push_and_get_key(symbol);
+        self.modules[module].symbols.insert(None, symbol);
+        symbol
+    }
+}
+
+/// For each instance, the file of its first line. With line tables alone, that is all there is to
+/// say where a function was declared.
+fn own_files(symbol: &Description) -> Vec<Option<FileId>> {
+    let spans = symbol.pieces.iter().flat_map(|piece| &piece.spans).map(|span| (span.instance, span.at));
+    let calls = symbol.instances.iter().filter_map(|(_, site)| site.map(|site| (site.caller, site.at)));
+    let mut files = vec![None; symbol.instances.len()];
+    for (instance, at) in spans.chain(calls).filter(|(_, at)| at.line.is_some()) {
+        let file = &mut files[usize::from(instance)];
+        *file = file.or(at.file);
+    }
+    files
+}

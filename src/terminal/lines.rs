@@ -1,0 +1,110 @@
+//! The hottest own lines, as a report and as the summary of a recording.
+
+use super::page::{self, Page};
+use super::table::{Column, Table};
+use super::text::{BOLD, DIM, PLAIN, Text, untabbed};
+use crate::analysis::Report;
+use crate::analysis::lines::{Line, Lines};
+use crate::units;
+
+/// With less room than this beside a line, its source goes under it.
+const ROOM_FOR_SOURCE: usize = 56;
+
+pub fn lines(page: &mut Page, report: &Report<Lines>) {
+    body(page, report, "--limit");
+    page.warnings(&report.warnings);
+}
+
+/// `flags` are those that a report needs to see the same profile in the same way.
+pub fn summary(page: &mut Page, report: &Report<Lines>, saved: &str, flags: &[String]) {
+    page.begin_apart();
+    if report.event.samples > 0 {
+        body(page, report, "`callsite lines`");
+    }
+    page.warnings(&report.warnings);
+    page.blank();
+    page.paragraph(Text::plain(format!("Saved {saved}.")));
+    let command = match &report.body.hottest_function {
+        Some(function) => vec!["callsite", "annotate", function],
+        None => vec!["callsite", "tree"],
+    };
+    if let Ok(command) = shlex::try_join(command.into_iter().chain(flags.iter().map(String::as_str)))
+        && report.event.samples > 0
+    {
+        page.uncut(Text::plain("Next: ").and(BOLD, command));
+    }
+}
+
+fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
+    let (event, lines) = (&report.event, &report.body.lines);
+    let by_symbol = !lines.is_empty() && lines.iter().all(|line| line.at.file.is_none());
+    page.heading(if by_symbol { "Hottest symbols" } else { "Hottest own lines" }, report);
+    if !lines.is_empty() {
+        rows(page, report, by_symbol);
+        page.blank();
+    }
+    if let Some(Line { caller: Some(caller), cost, function, .. }) = lines.first()
+        && caller.cost > cost / 2
+    {
+        let how_much = if caller.cost == *cost { "is" } else { "is mostly" };
+        let reached = Text::plain(format!("The first line, in {function}, {how_much} reached from "));
+        page.paragraph(
+            reached.then(page.position(&caller.at)).and(PLAIN, format!(" in {}", caller.function)),
+        );
+        if caller.text.is_some() {
+            page.line(Text::plain("    ").then(source(caller)));
+        }
+        page.blank();
+    }
+    page.omitted(report.body.omitted, if by_symbol { "symbol" } else { "line" }, event, for_more);
+    if report.body.outside_own_code > 0 {
+        let outside = page::amount(report.body.outside_own_code, event);
+        page.note(format!("{outside} has no own code in its stack. `callsite top` shows all code."));
+    }
+    page.assumed_own(report.body.assumed_own.as_deref());
+}
+
+fn source(line: &Line) -> Text {
+    match (&line.text, &line.at.file, line.at.line) {
+        (Some(text), ..) => Text::plain(untabbed(text).trim_start()),
+        (None, Some(_), None) => Text::new(DIM, "(code that the compiler gave no line)"),
+        _ => Text::default(),
+    }
+}
+
+fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
+    let (event, lines) = (&report.event, &report.body.lines);
+    let table = |with_source: bool| {
+        let mut columns = vec![Column::Number("share"), Column::Number("cost")];
+        columns.extend((!by_symbol).then_some(Column::KeepEnd("line")));
+        columns.push(Column::KeepEnd("function"));
+        columns.extend(with_source.then_some(Column::KeepStart("source")));
+        let mut table = Table::new(columns);
+        for line in lines {
+            let mut cells =
+                vec![page::share(line.cost, event), Text::plain(units::cost(line.cost, event.unit))];
+            cells.extend((!by_symbol).then(|| page.position(&line.at)));
+            cells.push(Text::new(BOLD, &line.function));
+            cells.extend(with_source.then(|| source(line)));
+            table.row(cells);
+        }
+        table
+    };
+    let bare = table(false);
+    let widest = lines.iter().map(|line| source(line).width()).max().unwrap_or(0);
+    if widest == 0 {
+        page.table(bare);
+    } else if bare.start_of(4).saturating_add(widest.min(ROOM_FOR_SOURCE)) <= page.width {
+        // Only the source gives way.
+        table(true).lines(usize::MAX).into_iter().for_each(|line| page.line(line));
+    } else {
+        let indent = " ".repeat(bare.start_of(1) + 2);
+        let sources = std::iter::once(Text::default()).chain(lines.iter().map(source));
+        for (row, source) in bare.lines(page.width).into_iter().zip(sources) {
+            page.line(row);
+            if source.width() > 0 {
+                page.line(Text::plain(&indent).then(source));
+            }
+        }
+    }
+}

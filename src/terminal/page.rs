@@ -1,0 +1,140 @@
+//! The text of one report, with the parts that all reports share.
+
+use super::paths;
+use super::table::Table;
+use super::text::{BOLD, DIM, PATH, PLAIN, Text, WARNING};
+use crate::analysis::{EventTotal, Omitted, Position, Report};
+use crate::units;
+use anstyle::AnsiColor;
+use std::fmt::Write;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+pub struct Page {
+    text: String,
+    /// `usize::MAX` where there is no terminal to fit.
+    pub(super) width: usize,
+    pub(super) coloured: bool,
+    pub(super) here: PathBuf,
+}
+
+impl Page {
+    pub fn for_stream(stream: &(impl AsFd + anstream::stream::RawStream)) -> Self {
+        let measured = terminal_size::terminal_size_of(stream).map(|(width, _)| usize::from(width.0));
+        let stated = || std::env::var("COLUMNS").ok()?.parse().ok().filter(|columns| *columns > 0);
+        Self {
+            text: String::new(),
+            width: measured.or_else(stated).unwrap_or(usize::MAX),
+            coloured: anstream::AutoStream::choice(stream) != anstream::ColorChoice::Never,
+            here: std::env::current_dir().unwrap_or_default(),
+        }
+    }
+
+    pub fn cut_nothing(&mut self) {
+        self.width = usize::MAX;
+    }
+
+    pub fn into_text(self) -> String {
+        if self.coloured { self.text } else { anstream::adapter::strip_str(&self.text).to_string() }
+    }
+
+    pub(super) fn line(&mut self, line: Text) {
+        self.uncut(line.head(self.width));
+    }
+
+    /// For a command, which must be whole to be of use.
+    pub(super) fn uncut(&mut self, line: Text) {
+        let _ = writeln!(self.text, "{line}");
+    }
+
+    /// Sets what follows apart from a program's own output.
+    pub(super) fn begin_apart(&mut self) {
+        self.text.push('\n');
+    }
+
+    /// At most one, however often it is asked for.
+    pub(super) fn blank(&mut self) {
+        if self.text.len() > 1 && !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    pub(super) fn paragraph(&mut self, text: Text) {
+        text.wrapped(self.width).into_iter().for_each(|line| self.line(line));
+    }
+
+    pub fn note(&mut self, text: impl AsRef<str>) {
+        self.paragraph(Text::new(DIM, text));
+    }
+
+    pub(super) fn table(&mut self, table: Table) {
+        table.lines(self.width).into_iter().for_each(|line| self.line(line));
+    }
+
+    pub(super) fn position(&self, at: &Position) -> Text {
+        Text::new(PATH, paths::position(at, &self.here))
+    }
+
+    pub(super) fn heading<Body>(&mut self, title: &str, Report { event, selected, .. }: &Report<Body>) {
+        let all = format!(
+            "{} of {} in {}",
+            units::cost(event.total, event.unit),
+            event.name,
+            units::count(event.samples, "sample")
+        );
+        let mut heading = Text::new(BOLD, title).and(PLAIN, format!(": {all}"));
+        if selected.samples != event.samples {
+            heading = heading.and(
+                PLAIN,
+                format!(". The filters keep {}, and shares are of the whole", amount(selected.total, event)),
+            );
+        }
+        self.paragraph(heading);
+        self.blank();
+    }
+
+    pub(super) fn omitted(&mut self, omitted: Omitted, noun: &str, event: &EventTotal, flag: &str) {
+        if omitted.rows > 0 {
+            let rows = units::count(omitted.rows as u64, &format!("more {noun}"));
+            self.note(format!("{rows} with {}. {flag} shows more.", amount(omitted.cost, event)));
+        }
+    }
+
+    pub(super) fn assumed_own(&mut self, assumed: Option<&str>) {
+        if let Some(assumed) = assumed {
+            self.note(format!(
+                "No code counts as your own, so {assumed} is taken as own code. --own PATH adds more."
+            ));
+        }
+    }
+
+    pub fn warnings(&mut self, warnings: &[String]) {
+        if !warnings.is_empty() {
+            self.blank();
+        }
+        for warning in warnings {
+            self.paragraph(Text::new(WARNING, "warning: ").and(PLAIN, warning));
+        }
+    }
+}
+
+/// `120 ms (4.0%)`.
+pub fn amount(cost: u64, event: &EventTotal) -> String {
+    format!("{} ({})", units::cost(cost, event.unit), units::percent(cost, event.total))
+}
+
+/// A share of the event, in a colour for its heat. Nothing is left blank.
+pub fn share(cost: u64, event: &EventTotal) -> Text {
+    let style = match cost as f64 * 100.0 / event.total.max(1) as f64 {
+        _ if cost == 0 => return Text::default(),
+        20.0.. => AnsiColor::Red.on_default().bold(),
+        5.0.. => AnsiColor::Yellow.on_default(),
+        1.0.. => PLAIN,
+        _ => DIM,
+    };
+    Text::new(style, units::percent(cost, event.total))
+}
+
+pub fn cost(cost: u64, event: &EventTotal) -> Text {
+    Text::plain(if cost == 0 { String::new() } else { units::cost(cost, event.unit) })
+}

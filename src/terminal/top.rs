@@ -1,0 +1,54 @@
+//! The table of functions, symbols, instantiations, files or modules.
+
+use super::page::{self, Page};
+use super::paths;
+use super::table::{Column, Table};
+use super::text::{BOLD, DIM, PLAIN, Text};
+use crate::analysis::Report;
+use crate::analysis::top::{By, Row, Top};
+
+pub fn top(page: &mut Page, report: &Report<Top>) {
+    let (event, by) = (&report.event, report.body.by);
+    let (title, noun) = match by {
+        By::Function => ("Functions", "function"),
+        By::Symbol => ("Symbols", "symbol"),
+        By::Instantiation => ("Instantiations", "instantiation"),
+        By::File => ("Files", "file"),
+        By::Module => ("Modules", "module"),
+    };
+    page.heading(title, report);
+    let is_path = matches!(by, By::File | By::Module);
+    let mut columns =
+        vec![Column::Number("self"), Column::Number(""), Column::Number("total"), Column::Number("")];
+    columns.push(if by == By::Instantiation { Column::KeepStart(noun) } else { Column::KeepEnd(noun) });
+    columns.extend((!is_path).then_some(Column::KeepEnd("declared")));
+    let mut table = Table::new(columns);
+    for row in &report.body.functions {
+        let name = if is_path { paths::short(&row.name, &page.here) } else { row.name.clone() };
+        let name = Text::new(if row.own { BOLD } else { PLAIN }, name).and(DIM, inlining(row));
+        let place = match row.at.file {
+            Some(_) => page.position(&row.at),
+            None => Text::new(DIM, row.module.rsplit('/').next().unwrap_or_default()),
+        };
+        let [self_cost, total] =
+            [row.self_cost, row.total].map(|cost| [page::share(cost, event), page::cost(cost, event)]);
+        table.row(Vec::from_iter(self_cost.into_iter().chain(total).chain([name, place])));
+    }
+    if !report.body.functions.is_empty() {
+        page.table(table);
+        page.blank();
+    }
+    if report.body.functions.iter().any(|row| row.inlined_total > 0) {
+        page.note("[i] ran inlined, [i~] partly inlined.");
+    }
+    page.omitted(report.body.omitted, noun, event, "--limit");
+    page.warnings(&report.warnings);
+}
+
+fn inlining(row: &Row) -> &'static str {
+    match row.inlined_total {
+        0 => "",
+        inlined if inlined == row.total => " [i]",
+        _ => " [i~]",
+    }
+}

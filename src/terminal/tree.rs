@@ -1,0 +1,91 @@
+//! The call tree. Optimised code makes it deep and narrow, so it is indented only where it branches.
+
+use super::page::{self, Page};
+use super::table::{Column, Table};
+use super::text::{BOLD, DIM, PLAIN, Text};
+use crate::analysis::Report;
+use crate::analysis::tree::{Node, Tree};
+
+/// The least that a name keeps of the width.
+const ROOM_FOR_NAME: usize = 32;
+/// The two columns of shares.
+const ROOM_FOR_SHARES: usize = 16;
+
+/// Where a node stands among its parent's children.
+#[derive(Clone, Copy, PartialEq)]
+enum Rank {
+    Only,
+    Earlier,
+    Last,
+}
+
+pub fn tree(page: &mut Page, report: &Report<Tree>) {
+    let (event, nodes) = (&report.event, &report.body.nodes);
+    page.heading(if report.body.callers { "Callers" } else { "Call tree" }, report);
+    let ranks = ranks(nodes);
+    let mut table =
+        Table::new([Column::Number("total"), Column::Number("self"), Column::KeepStart("function")]);
+    // For each depth, the margin that the nodes below it get.
+    let mut margins: Vec<String> = Vec::new();
+    let mut index = 0;
+    while let Some(node) = nodes.get(index) {
+        margins.truncate(node.depth);
+        let margin = margins.last().cloned().unwrap_or_default();
+        let (branch, below) = match ranks[index] {
+            Rank::Only => ("", ""),
+            Rank::Earlier => ("├─ ", "│  "),
+            Rank::Last => ("└─ ", "   "),
+        };
+        let repeats = repeats(&nodes[index..], &ranks[index..]);
+        margins.resize(node.depth + repeats, format!("{margin}{below}"));
+        index += repeats;
+
+        let room = page.width.saturating_sub(ROOM_FOR_SHARES);
+        let margin = Text::new(DIM, margin + branch).tail(room.saturating_sub(ROOM_FOR_NAME));
+        let name = Text::new(if node.own { BOLD } else { PLAIN }, &node.name)
+            .and(DIM, if node.inlined { " [inlined]" } else { "" })
+            .and(PLAIN, if repeats > 1 { format!(" ×{repeats}") } else { String::new() })
+            .tail(room - margin.width());
+        table.row([
+            page::share(node.total, event),
+            page::share(nodes[index - 1].self_cost, event),
+            margin.then(name),
+        ]);
+    }
+    if !nodes.is_empty() {
+        page.table(table);
+        page.blank();
+        let relation = if report.body.callers { "calls" } else { "is called by" };
+        page.note(format!("A row with no branch mark {relation} the row above it."));
+    }
+    page.omitted(report.body.omitted, "node", event, "A lower --min-share or a higher --limit");
+    page.assumed_own(report.body.assumed_own.as_deref());
+    page.warnings(&report.warnings);
+}
+
+fn ranks(nodes: &[Node]) -> Vec<Rank> {
+    let mut ranks = vec![Rank::Only; nodes.len()];
+    // For each depth, the latest node under the present parent.
+    let mut latest: Vec<usize> = Vec::new();
+    for (index, node) in nodes.iter().enumerate() {
+        if let Some(&sibling) = latest.get(node.depth) {
+            (ranks[sibling], ranks[index]) = (Rank::Earlier, Rank::Last);
+        }
+        latest.truncate(node.depth);
+        latest.push(index);
+    }
+    ranks
+}
+
+/// How many nodes from the first on are one function calling itself, with no cost leaving on the way.
+fn repeats(nodes: &[Node], ranks: &[Rank]) -> usize {
+    let continues = |(pair, rank): &(&[Node], &Rank)| {
+        let (above, below) = (&pair[0], &pair[1]);
+        **rank == Rank::Only
+            && below.depth == above.depth + 1
+            && above.self_cost == 0
+            && (&below.name, &below.declared, below.inlined, below.total)
+                == (&above.name, &above.declared, above.inlined, above.total)
+    };
+    1 + nodes.windows(2).zip(&ranks[1..]).take_while(continues).count()
+}

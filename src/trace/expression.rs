@@ -1,0 +1,38 @@
+//! The DWARF expressions of unwind rules, as in PLT stubs and in frames that realign the stack.
+
+use super::unwind::{StackCopy, UNUSABLE};
+use crate::arch::{self, Registers};
+use crate::profile::StackEnd;
+use gimli::{Encoding, EndianSlice, Evaluation, EvaluationResult, Format, LittleEndian, Location, Value};
+
+const MOST_STEPS: u32 = 256;
+
+pub fn evaluate(
+    code: &[u8],
+    cfa: Option<u64>,
+    registers: &Registers,
+    stack: &StackCopy,
+) -> Result<u64, StackEnd> {
+    let encoding = Encoding { address_size: arch::WORD as u8, format: Format::Dwarf32, version: 4 };
+    let mut evaluation = Evaluation::new(EndianSlice::new(code, LittleEndian), encoding);
+    evaluation.set_max_iterations(MOST_STEPS);
+    if let Some(cfa) = cfa {
+        evaluation.set_initial_value(cfa);
+    }
+    let mut state = evaluation.evaluate();
+    loop {
+        state = match state.map_err(|_| UNUSABLE)? {
+            EvaluationResult::Complete => break,
+            EvaluationResult::RequiresRegister { register, .. } => {
+                evaluation.resume_with_register(Value::Generic(registers.get(register.0).ok_or(UNUSABLE)?))
+            }
+            EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => evaluation
+                .resume_with_memory(Value::Generic(stack.word(address)? & u64::MAX >> (64 - 8 * size))),
+            _ => return Err(UNUSABLE),
+        };
+    }
+    match evaluation.as_result().first().map(|piece| piece.location) {
+        Some(Location::Address { address }) => Ok(address),
+        _ => Err(UNUSABLE),
+    }
+}

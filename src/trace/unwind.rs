@@ -1,0 +1,221 @@
+//! Unwinding one stack by its rules. This does no I/O and guesses nothing: where a rule or the
+//! copied stack gives out, the stack ends with the reason.
+
+use super::expression::evaluate;
+use crate::address::ProcessAddress;
+use crate::arch::{self, INSTRUCTION_POINTER, Registers, STACK_POINTER};
+use crate::binary::{Cfa, Rule, Saved, Step};
+use crate::capture::Sample;
+use crate::profile::{Breakage, LocationId, StackEnd, Truncation};
+
+pub const UNUSABLE: StackEnd = StackEnd::Broken(Breakage::UnusableRule);
+/// No thread's stack is so large that an address this far beyond the copy could be part of it.
+const FARTHEST: u64 = 1 << 30;
+
+/// Where a frame stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Counter {
+    /// The instruction that was sampled, or that a signal interrupted.
+    Instruction(ProcessAddress),
+    /// The one after a call.
+    ReturnAddress(ProcessAddress),
+}
+
+pub trait Code {
+    /// The frame's location and the rule for leaving it. Only a return address can be refused.
+    fn frame(&mut self, counter: Counter) -> Result<(LocationId, &Rule), StackEnd>;
+}
+
+pub struct StackCopy<'a> {
+    start: u64,
+    bytes: &'a [u8],
+    at_limit: bool,
+}
+
+impl StackCopy<'_> {
+    pub fn word(&self, address: u64) -> Result<u64, StackEnd> {
+        let offset = address.wrapping_sub(self.start);
+        let word = self.bytes.get(offset as usize..).and_then(<[u8]>::first_chunk);
+        word.map(|word| u64::from_ne_bytes(*word)).ok_or(StackEnd::Truncated(match self.at_limit {
+            _ if offset > FARTHEST => Truncation::OtherStack,
+            true => Truncation::CopyLimit,
+            false => Truncation::UntouchedPage,
+        }))
+    }
+}
+
+/// Adds the sample's locations to `locations`, innermost first, and says how the stack ends.
+pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<LocationId>) -> StackEnd {
+    let mut registers = sample.registers.unwrap_or_default();
+    let start = registers.get(STACK_POINTER);
+    let stack =
+        StackCopy { start: start.unwrap_or(0), bytes: &sample.stack, at_limit: sample.stack_at_limit };
+    let mut counter = Counter::Instruction(sample.address);
+    // Each frame takes a word of the copy, so only a forged signal context could go on for longer.
+    for _ in 0..sample.stack.len() / arch::WORD as usize + 4 {
+        let (location, rule) = match code.frame(counter) {
+            Ok(frame) => frame,
+            Err(end) => return end,
+        };
+        locations.push(location);
+        let step = match rule {
+            _ if start.is_none() => return StackEnd::Broken(Breakage::NoRegisters),
+            Rule::Step(step) => step,
+            Rule::End(end) => return *end,
+        };
+        registers = match leave(step, &registers, &stack, matches!(counter, Counter::Instruction(_))) {
+            Ok(caller) => caller,
+            Err(end) => return end,
+        };
+        counter = match registers.get(INSTRUCTION_POINTER).map(ProcessAddress) {
+            Some(address) if step.signal => Counter::Instruction(address),
+            Some(address) => Counter::ReturnAddress(address),
+            None => return UNUSABLE,
+        };
+    }
+    UNUSABLE
+}
+
+/// The caller's registers. `was_stopped` tells that the frame is not in a call.
+fn leave(
+    step: &Step,
+    registers: &Registers,
+    stack: &StackCopy,
+    was_stopped: bool,
+) -> Result<Registers, StackEnd> {
+    let pointer = registers.get(STACK_POINTER).ok_or(UNUSABLE)?;
+    let cfa = match &step.cfa {
+        Cfa::Offset(register, offset) => {
+            registers.get(*register).ok_or(UNUSABLE)?.wrapping_add_signed(*offset)
+        }
+        Cfa::Expression(code) => evaluate(code, None, registers, stack)?,
+    };
+    // A caller's frame lies above its callee's, unless the code is switching stacks.
+    if !step.signal && (cfa < pointer || cfa == pointer && !was_stopped) {
+        return Err(UNUSABLE);
+    }
+    let mut caller = registers.preserved_across_calls();
+    caller.set(STACK_POINTER, Some(cfa));
+    for (register, saved) in &step.saved {
+        let load = |address: u64| match stack.word(address) {
+            // In an epilogue, tables go on naming a slot that has been popped into its register.
+            Err(_) if was_stopped && *register != INSTRUCTION_POINTER && address < pointer => {
+                registers.get(*register).ok_or(UNUSABLE)
+            }
+            word => word,
+        };
+        let value = match saved {
+            Saved::At(offset) => load(cfa.wrapping_add_signed(*offset)),
+            Saved::Is(offset) => Ok(cfa.wrapping_add_signed(*offset)),
+            Saved::In(other) => registers.get(*other).ok_or(UNUSABLE),
+            Saved::AtExpression(code) => evaluate(code, Some(cfa), registers, stack).and_then(load),
+            Saved::IsExpression(code) => evaluate(code, Some(cfa), registers, stack),
+            Saved::Lost => Err(UNUSABLE),
+        };
+        // Any other register that is lost matters only if a later rule needs it.
+        let is_vital = [INSTRUCTION_POINTER, STACK_POINTER].contains(register);
+        caller.set(*register, if is_vital { Some(value?) } else { value.ok() });
+    }
+    Ok(caller)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::Task;
+    use crate::profile::EventId;
+
+    const START: u64 = 0x7000;
+    const FRAME_POINTER: u16 = 6;
+
+    /// A rule for each address, which is also its location.
+    struct Rules(Vec<(Counter, Rule)>);
+
+    impl Code for Rules {
+        fn frame(&mut self, counter: Counter) -> Result<(LocationId, &Rule), StackEnd> {
+            let (Counter::Instruction(address) | Counter::ReturnAddress(address)) = counter;
+            let (_, rule) = self
+                .0
+                .iter()
+                .find(|(at, _)| *at == counter)
+                .ok_or(StackEnd::Broken(Breakage::UnmappedCode))?;
+            Ok((LocationId(address.0 as u32), rule))
+        }
+    }
+
+    fn at(address: u64) -> Counter {
+        Counter::Instruction(ProcessAddress(address))
+    }
+
+    fn after(address: u64) -> Counter {
+        Counter::ReturnAddress(ProcessAddress(address))
+    }
+
+    fn step(cfa: Cfa, saved: &[(u16, Saved)]) -> Rule {
+        let saved = saved.iter().cloned().chain([(INSTRUCTION_POINTER, Saved::At(-8))]).collect();
+        Rule::Step(Step { cfa, saved, signal: false })
+    }
+
+    fn unwound(words: &[u64], stack_at_limit: bool, rules: Vec<(Counter, Rule)>) -> (Vec<u32>, StackEnd) {
+        let mut registers = Registers::default();
+        registers.set(STACK_POINTER, Some(START));
+        registers.set(FRAME_POINTER, Some(START + 16));
+        let sample = Sample {
+            task: Task { pid: 1, tid: 1 },
+            time: 0,
+            event: EventId(0),
+            weight: 1,
+            address: ProcessAddress(1),
+            registers: Some(registers),
+            stack: words.iter().flat_map(|word| word.to_ne_bytes()).collect(),
+            stack_at_limit,
+        };
+        let mut locations = Vec::new();
+        let end = unwind(&sample, &mut Rules(rules), &mut locations);
+        (locations.into_iter().map(|location| location.0).collect(), end)
+    }
+
+    const ROOT: Rule = Rule::End(StackEnd::Complete);
+
+    #[test]
+    fn a_copy_that_runs_out_says_why() {
+        let rules =
+            || vec![(at(1), Rule::after_pushing(0)), (after(2), Rule::after_pushing(8)), (after(3), ROOT)];
+        assert_eq!(unwound(&[2, 0, 3], true, rules()), (vec![1, 2, 3], StackEnd::Complete));
+        assert_eq!(unwound(&[2, 0], true, rules()), (vec![1, 2], StackEnd::Truncated(Truncation::CopyLimit)));
+        assert_eq!(
+            unwound(&[2, 0], false, rules()),
+            (vec![1, 2], StackEnd::Truncated(Truncation::UntouchedPage))
+        );
+    }
+
+    #[test]
+    fn a_frame_pointer_that_was_just_popped_is_taken_from_its_register() {
+        let epilogue = step(Cfa::Offset(STACK_POINTER, 8), &[(FRAME_POINTER, Saved::At(-16))]);
+        let rules =
+            vec![(at(1), epilogue), (after(2), step(Cfa::Offset(FRAME_POINTER, 16), &[])), (after(3), ROOT)];
+        assert_eq!(unwound(&[2, 0, 0, 3], true, rules), (vec![1, 2, 3], StackEnd::Complete));
+    }
+
+    #[test]
+    fn a_signal_leads_to_the_interrupted_instruction_itself() {
+        let mut words = vec![0; 24];
+        (words[0], words[1 + 20], words[1 + 21]) = (2, START + 23 * 8, 3);
+        let rules = vec![(at(1), Rule::after_pushing(0)), (after(2), Rule::signal_return()), (at(3), ROOT)];
+        assert_eq!(unwound(&words, true, rules), (vec![1, 2, 3], StackEnd::Complete));
+    }
+
+    #[test]
+    fn a_realigned_frame_is_left_through_memory() {
+        let load_from_frame_pointer = Cfa::Expression([0x76, 0x78, 0x06].into()); // breg6 -8, deref
+        let rules = vec![(at(1), step(load_from_frame_pointer, &[])), (after(2), ROOT)];
+        assert_eq!(unwound(&[0, START + 32, 0, 2], true, rules), (vec![1, 2], StackEnd::Complete));
+    }
+
+    #[test]
+    fn a_rule_that_makes_no_progress_breaks_the_stack() {
+        let rules =
+            vec![(at(1), Rule::after_pushing(0)), (after(2), step(Cfa::Offset(STACK_POINTER, 0), &[]))];
+        assert_eq!(unwound(&[2, 2, 2], true, rules), (vec![1, 2], UNUSABLE));
+    }
+}

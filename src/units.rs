@@ -1,0 +1,59 @@
+//! Numbers as people read them.
+
+use crate::profile::Unit;
+
+pub fn duration(nanoseconds: u64) -> String {
+    let milliseconds = nanoseconds as f64 / 1e6;
+    match milliseconds {
+        ..0.9995 if nanoseconds > 0 => format!("{:.0} µs", milliseconds * 1e3),
+        ..999.5 => format!("{milliseconds:.0} ms"),
+        ..99_995.0 => format!("{:.2} s", milliseconds / 1e3),
+        _ => format!("{:.0} s", milliseconds / 1e3),
+    }
+}
+
+pub fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// `1 sample`, `2,000 samples`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn cost(cost: u64, unit: Unit) -> String {
+    match unit {
+        Unit::Nanoseconds => duration(cost),
+        Unit::Occurrences => grouped(cost),
+    }
+}
+
+/// Only nothing is 0.0%, and only the whole is 100.0%.
+pub fn percent(part: u64, whole: u64) -> String {
+    match part as f64 * 100.0 / whole.max(1) as f64 {
+        ..0.05 if part > 0 => "<0.1%".to_owned(),
+        99.95.. if part < whole => ">99.9%".to_owned(),
+        share => format!("{share:.1}%"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_never_changes_the_meaning() {
+        assert_eq!(
+            [0, 250_000, 999_900, 999_600_000, 600_000_000_000].map(duration),
+            ["0 ms", "250 µs", "1 ms", "1.00 s", "600 s"]
+        );
+        assert_eq!(
+            [0, 1, 5_000, 9_999, 10_000].map(|part| percent(part, 10_000)),
+            ["0.0%", "<0.1%", "50.0%", ">99.9%", "100.0%"]
+        );
+        assert_eq!(count(1_002_003, "sample"), "1,002,003 samples");
+    }
+}
