@@ -1,1 +1,253 @@
+use super::top::By;
+use super::*;
+use crate::profile::drawn::{any_drawing, draw};
+use crate::profile::{ModuleId, Profile, RunId, Unit, Usage};
+use proptest::prelude::*;
+use regex::Regex;
 
+fn all(profile: &Profile) -> Selection<'_> {
+    Selection::new(profile, &Query::default()).unwrap()
+}
+
+fn top_rows(selection: &Selection, by: By) -> Vec<String> {
+    let rows = top::top(selection, top::Options { by, ..Default::default() }).body.functions;
+    rows.iter().map(|row| format!("{} {} {}", row.name, row.self_cost, row.total)).collect()
+}
+
+fn line_rows(selection: &Selection) -> Vec<String> {
+    let rows = lines::lines(selection, None).body.lines;
+    rows.iter().map(|row| format!("{}:{} {}", row.function, row.at.line.unwrap_or(0), row.cost)).collect()
+}
+
+fn tree_rows(drawing: &str, options: tree::Options) -> Vec<String> {
+    let nodes = tree::tree(&all(&draw(drawing)), options).body.nodes;
+    let row = |node: &tree::Node| {
+        format!(
+            "{}{}{} {}/{}",
+            "-".repeat(node.depth),
+            node.name,
+            if node.inlined { "*" } else { "" },
+            node.self_cost,
+            node.total
+        )
+    };
+    nodes.iter().map(row).collect()
+}
+
+/// Each line with its self, inlined, calls and total cost.
+fn annotated(drawing: &str, function: &str, propagate: bool) -> Vec<(Option<u32>, [u64; 4])> {
+    let report =
+        annotate::annotate(&all(&draw(drawing)), function, annotate::Options { propagate, limit: None })
+            .unwrap();
+    let row = |annotate::Line { at, costs, .. }: &annotate::Line| {
+        (at.line, [costs.self_cost, costs.inlined, costs.calls, costs.total])
+    };
+    report.body.lines.iter().map(row).collect()
+}
+
+const MIXED: &str = "
+    main:3;parse:10 5
+    main:3;parse:10;[inlined]next@/usr/include/next.h:7 30
+    main:3;parse:10;[inlined]next@/usr/include/next.h:8;copy@/usr/include/copy.h:1 12
+    main:3;parse:0 2
+    main:4;[inlined]parse:11 7
+";
+
+#[test]
+fn library_cost_goes_to_the_own_line_that_caused_it() {
+    assert_eq!(line_rows(&all(&draw(MIXED))), ["parse:10 47", "parse:11 7", "parse:0 2"]);
+}
+
+#[test]
+fn a_line_has_four_costs_over_all_instances_and_line_0_has_its_own_row() {
+    assert_eq!(
+        annotated(MIXED, "parse", true),
+        [(Some(10), [5, 30, 12, 47]), (Some(11), [7, 0, 0, 7]), (None, [2, 0, 0, 2])]
+    );
+}
+
+#[test]
+fn without_propagation_only_inlined_cost_goes() {
+    assert_eq!(annotated(MIXED, "parse", false)[0], (Some(10), [5, 0, 12, 17]));
+}
+
+#[test]
+fn an_inlined_function_is_a_row_but_no_symbol() {
+    let profile = draw(MIXED);
+    assert_eq!(
+        top_rows(&all(&profile), By::Function),
+        ["next 30 42", "parse 14 56", "copy 12 12", "main 0 56"]
+    );
+    assert_eq!(top_rows(&all(&profile), By::Symbol), ["parse 37 49", "copy 12 12", "main 7 56"]);
+    assert_eq!(top_rows(&all(&profile), By::Module), ["/app/program 56 56"]);
+}
+
+#[test]
+fn instantiations_are_one_function_until_they_are_parted() {
+    let profile = draw("sum<u8>:1 3 \n sum<u16>:1 4");
+    assert_eq!(top_rows(&all(&profile), By::Function), ["sum 7 7"]);
+    assert_eq!(top_rows(&all(&profile), By::Instantiation), ["sum<u16> 4 4", "sum<u8> 3 3"]);
+}
+
+#[test]
+fn recursion_counts_once() {
+    let drawing = "walk:5;[inlined]walk:5;walk:5;[inlined]walk:5 10";
+    assert_eq!(top_rows(&all(&draw(drawing)), By::Function), ["walk 10 10"]);
+    assert_eq!(annotated(drawing, "walk", true), [(Some(5), [10, 10, 10, 10])]);
+}
+
+#[test]
+fn the_tree_marks_inlining_and_gives_a_cut_stack_no_false_root() {
+    let drawing = "main:1;[inlined]a:2;b:3 6 \n main:1 3 \n ...;b:3 1";
+    let cut = "[truncated: the stack is deeper than the copy] 0/1";
+    assert_eq!(tree_rows(drawing, Default::default()), ["main 3/9", "-a* 0/6", "--b 6/6", cut, "-b 1/1"]);
+    let callers = tree_rows(drawing, tree::Options { callers: true, ..Default::default() });
+    assert_eq!(callers, ["b 7/7", "-a* 0/6", "--main 0/6", &format!("-{cut}"), "main 3/3"]);
+}
+
+#[test]
+fn own_only_folds_library_frames_into_their_caller() {
+    let drawing = "main:1;sort@/usr/include/s.h:1;[inlined]key:9 6 \n main:1;sort@/usr/include/s.h:2 3 \n idle@/usr/include/i.h:1 1";
+    let rows = tree_rows(drawing, tree::Options { own_only: true, ..Default::default() });
+    assert_eq!(rows, ["main 3/9", "-key* 6/6", "[library code] 1/1"]);
+}
+
+#[test]
+fn a_limit_says_what_it_left_out() {
+    let profile = draw(MIXED);
+    assert_eq!(lines::lines(&all(&profile), Some(1)).body.omitted, Omitted { rows: 2, cost: 9 });
+    let tree = tree::tree(&all(&profile), tree::Options { limit: Some(2), ..Default::default() }).body;
+    assert_eq!((tree.nodes.len(), tree.omitted), (2, Omitted { rows: 3, cost: 42 + 7 }));
+}
+
+#[test]
+fn filters_narrow_the_rows_and_leave_the_event_whole() {
+    let profile = draw(
+        "main:1;a:2 1 at=0.5 \n main:1;[inlined]b:3 2 at=1.5 \n work:7;a:2 4 at=2.5 thread=a-very-long-nam",
+    );
+    let selected = |query: Query| {
+        let report = lines::lines(&Selection::new(&profile, &query).unwrap(), None);
+        assert_eq!(report.event.total, 7);
+        report.selected.total
+    };
+    let pattern = |text| vec![Regex::new(text).unwrap()];
+    assert_eq!(selected(Query { focus: pattern("^b$"), ..Query::default() }), 2);
+    assert_eq!(selected(Query { focus: pattern("main"), ignore: pattern("^b$"), ..Query::default() }), 1);
+    assert_eq!(selected(Query { time: Some(1_000_000_000..u64::MAX), ..Query::default() }), 6);
+    assert_eq!(selected(Query { threads: vec!["a-very-long-name-indeed".into()], ..Query::default() }), 4);
+    assert_eq!(selected(Query { threads: vec!["4".into()], ..Query::default() }), 3);
+    assert!(Selection::new(&profile, &Query { threads: vec!["nobody".into()], ..Query::default() }).is_err());
+    assert!(Selection::new(&profile, &Query { event: Some("cycles".into()), ..Query::default() }).is_err());
+}
+
+#[test]
+fn own_code_leaves_out_toolchains_caches_and_vendored_folders() {
+    for (path, is_own) in [
+        ("/app/src/a.c", true),
+        ("/usr/src/app/a.c", true),
+        ("/app/src/vendor_list.c", true),
+        ("/app/third_party/z/a.c", false),
+        ("/app/src/../vendor/a.c", false),
+        ("/bin/../lib/gcc/x86_64-linux-gnu/12/../../../../include/c++/12/bits/a.h", false),
+        ("/opt/llvm/lib/clang/22/include/xmmintrin.h", false),
+        ("/rustc/59807616/library/core/src/a.rs", false),
+        ("/cache/registry/src/index-1949cf8c6b5b557f/a-1.0/src/lib.rs", false),
+    ] {
+        let expected = if is_own { "leaf:2 1" } else { "main:1 1" };
+        assert_eq!(line_rows(&all(&draw(&format!("main:1;leaf@{path}:2 1")))), [expected], "{path}");
+    }
+}
+
+#[test]
+fn the_longest_correction_decides() {
+    let profile = draw("main:1;a@/app/vendor/a/a.c:2;b@/app/vendor/b/b.c:3 1");
+    let owner = |own: &[&str], library: &[&str]| {
+        let corrections = Corrections {
+            own: own.iter().map(Into::into).collect(),
+            library: library.iter().map(Into::into).collect(),
+        };
+        line_rows(&Selection::new(&profile, &Query { corrections, ..Query::default() }).unwrap())
+    };
+    assert_eq!(owner(&["/app/vendor"], &[]), ["b:3 1"]);
+    assert_eq!(owner(&["/app/vendor"], &["vendor/b"]), ["a:2 1"]);
+    assert_eq!(owner(&["/app/vend"], &[]), ["main:1 1"]);
+}
+
+#[test]
+fn a_program_from_a_registry_has_its_own_crate_taken() {
+    let cache = "/home/u/.cargo/registry/src/index";
+    let mut profile = draw(&format!("main@{cache}/tool-1.0/main.rs:4;find@{cache}/regex-1.0/lib.rs:9 5"));
+    profile.program.modules[ModuleId(0)].crate_root = Some(format!("{cache}/tool-1.0"));
+    assert_eq!(line_rows(&all(&profile)), ["main:4 5"]);
+    assert_eq!(lines::lines(&all(&profile), None).body.assumed_own.unwrap(), "the crate tool-1.0");
+}
+
+#[test]
+fn code_without_debug_information_is_shown_by_symbol_unless_an_own_line_called_it() {
+    assert_eq!(
+        line_rows(&all(&draw("_start;main;work 5 \n _start;main:3;helper 2"))),
+        ["work:0 5", "main:3 2"]
+    );
+}
+
+#[test]
+fn a_function_is_found_by_its_end_and_every_choice_can_be_typed_back() {
+    let profile =
+        draw("rank:1;a::rank:2;a::step@/app/x.c:3;a::step@/app/y.c:4;b::step:5;frank:6;a::only:7 1");
+    let found =
+        |wanted: &str| find::function(&profile, wanted).map(|id| profile.program.functions[id].name.clone());
+    assert_eq!(
+        [found("rank").unwrap(), found("a::rank").unwrap(), found("only").unwrap()],
+        ["rank", "a::rank", "a::only"]
+    );
+    let choices = found("step").unwrap_err().to_string();
+    assert!(choices.contains("fits 3 functions") && choices.contains("a::step@y.c"), "{choices}");
+    assert!(found("onyl").unwrap_err().to_string().contains("nearest: a::only."));
+    for id in profile.program.functions.keys() {
+        assert_eq!(find::function(&profile, &find::way_to_name(&profile, id)).unwrap(), id);
+    }
+}
+
+#[test]
+fn time_that_was_not_sampled_is_named() {
+    let mut profile = draw("main:1 400000000");
+    profile.recording.about.events.raw[0].unit = Unit::Nanoseconds;
+    let mut said = |wall_nanoseconds, user_nanoseconds, system_nanoseconds| {
+        profile.recording.about.runs[RunId(0)] =
+            Usage { wall_nanoseconds, user_nanoseconds, system_nanoseconds };
+        info::info(&all(&profile), None).warnings[1..].join("\n")
+    };
+    assert_eq!(said(410_000_000, 400_000_000, 0), "");
+    assert!(said(10_000_000_000, 400_000_000, 0).contains("ran for 10.00 s and was on the CPU for 400 ms"));
+    assert!(said(800_000_000, 400_000_000, 400_000_000).contains("400 ms of system time, 50.0%"));
+    assert!(said(900_000_000, 900_000_000, 0).contains("cover 400 ms of 900 ms"));
+}
+
+proptest! {
+    #[test]
+    fn every_report_accounts_for_the_whole_cost_and_no_more(drawing in any_drawing()) {
+        let profile = draw(&drawing);
+        let selection = all(&profile);
+        let whole: u64 = profile.recording.samples.iter().map(|sample| sample.weight).sum();
+
+        let own = lines::lines(&selection, None).body;
+        prop_assert_eq!(own.lines.iter().map(|line| line.cost).sum::<u64>() + own.outside_own_code, whole);
+        prop_assert_eq!(stacks::named(&selection).body.values().sum::<u64>(), whole);
+        for by in [By::Function, By::Symbol, By::Instantiation, By::File, By::Module] {
+            let rows = top::top(&selection, top::Options { by, ..Default::default() }).body.functions;
+            prop_assert_eq!(rows.iter().map(|row| row.self_cost).sum::<u64>(), whole);
+            prop_assert!(rows.iter().all(|row| row.self_cost <= row.total && row.total <= whole));
+        }
+        for (callers, own_only) in [(false, false), (false, true), (true, false), (true, true)] {
+            let nodes = tree::tree(&selection, tree::Options { callers, own_only, ..Default::default() }).body.nodes;
+            prop_assert_eq!(nodes.iter().map(|node| node.self_cost).sum::<u64>(), whole);
+            prop_assert_eq!(nodes.iter().filter(|node| node.depth == 0).map(|node| node.total).sum::<u64>(), whole);
+        }
+        for row in top::top(&selection, Default::default()).body.functions {
+            let annotation = annotate::annotate(&selection, &row.name, annotate::Options { propagate: true, limit: None }).unwrap().body;
+            prop_assert_eq!(annotation.lines.iter().map(|line| line.costs.self_cost).sum::<u64>(), row.self_cost);
+            prop_assert_eq!(annotation.function.costs.total, row.total);
+            prop_assert!(annotation.lines.iter().all(|line| line.costs.total <= row.total));
+        }
+    }
+}

@@ -55,7 +55,7 @@ pub struct Sample {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
-    pub pid: u32,
+    pub task: Task,
     pub range: Range<ProcessAddress>,
     pub offset: FileOffset,
     pub backing: Backing,

@@ -74,19 +74,18 @@ fn mappings(task: Task) -> Option<Vec<Mapping>> {
     let executable = std::fs::read_link(format!("/proc/{}/exe", task.tid)).ok()?;
     let mut lines: Vec<&[u8]> = maps.split(|byte| *byte == b'\n').collect();
     lines.sort_by_key(|line| !line.ends_with(executable.as_os_str().as_bytes()));
-    Some(lines.into_iter().filter_map(|line| parse_mapping(task.pid, line)).collect())
+    Some(lines.into_iter().filter_map(|line| parse_mapping(task, line)).collect())
 }
 
 /// `procfs` refuses a whole file for one path that is not UTF-8, and such paths are legal.
-fn parse_mapping(pid: u32, line: &[u8]) -> Option<Mapping> {
+fn parse_mapping(task: Task, line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut field = || std::str::from_utf8(fields.next()?).ok();
     let (range, permissions, offset, _device, inode) = (field()?, field()?, field()?, field()?, field()?);
     let hexadecimal = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = range.split_once('-').filter(|_| permissions.contains('x'))?;
     let name = fields.next().unwrap_or_default().trim_ascii_start();
-    Some(Mapping {
-        pid,
+    Some(Mapping { task,
         range: ProcessAddress(hexadecimal(start)?)..ProcessAddress(hexadecimal(end)?),
         offset: FileOffset(hexadecimal(offset)?),
         backing: Backing::named(name, Identity::Inode(inode.parse().ok()?)),
@@ -99,16 +98,16 @@ mod tests {
 
     #[test]
     fn a_deleted_path_with_spaces_is_read_whole() {
-        let mapping =
-            parse_mapping(1, b"1000-3000 r-xp 00002000 fe:00 77      /a b/lib.so (deleted)").unwrap();
+        let task = Task { pid: 1, tid: 1 };
+let mapping = parse_mapping(task, b"1000-3000 r-xp 00002000 fe:00 77      /a b/lib.so (deleted)").unwrap();
         assert_eq!(
             mapping.backing,
             Backing::File { path: "/a b/lib.so".into(), identity: Identity::Inode(77) }
         );
         assert_eq!((mapping.range.end, mapping.offset), (ProcessAddress(0x3000), FileOffset(0x2000)));
-        assert_eq!(parse_mapping(1, b"1000-3000 rw-p 00002000 fe:00 77      /data"), None);
+        assert_eq!(parse_mapping(task, b"1000-3000 rw-p 00002000 fe:00 77      /data"), None);
         assert_eq!(
-            parse_mapping(1, b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().backing,
+            parse_mapping(task, b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().backing,
             Backing::Anonymous
         );
     }

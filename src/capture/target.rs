@@ -39,7 +39,7 @@ impl Target {
                 .collect(),
             Self::Process(stat) => {
                 let words = Process::new(stat.pid).and_then(|process| process.cmdline());
-                words.unwrap_or_else(|_| vec![stat.comm.clone()])
+                words.ok().filter(|words| !words.is_empty()).unwrap_or_else(|| vec![stat.comm.clone()])
             }
         }
     }

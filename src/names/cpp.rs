@@ -64,7 +64,7 @@ pub fn full(symbol: &str) -> Option<String> {
 
 pub fn name(symbol: &str) -> Option<Name> {
     static NOISE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\(anonymous namespace\)::|\[abi:[^\]]*\]| (const|volatile)(?-u:\b)| &&?")
+        Regex::new(r" ?< ?>|\(anonymous namespace\)::|\[abi:[^\]]*\]| (const|volatile)(?-u:\b)| &&?")
             .expect("a valid pattern")
     });
     let written = demangle(symbol, DemangleOptions::new().no_params(), false)?;

@@ -1,1 +1,108 @@
+//! Profiles drawn as text, for tests. Each line is a stack from its root down, then its cost:
+//!
+//! ```text
+//! main:3;parse:10;[inlined]next@/usr/include/next.h:7 30 thread=worker at=2.5
+//! ```
+//!
+//! A frame is `NAME[@FILE]:LINE`, with the file `/app/main.c` unless it says otherwise, or a bare
+//! name where there is no debug information. A stack that starts with `...` is truncated.
 
+use super::*;
+use std::num::NonZeroU32;
+
+pub fn draw(text: &str) -> Profile {
+    let mut profile = Profile::default();
+    let about = &mut profile.recording.about;
+    about.events.push(EventKind { name: "page-faults".into(), unit: Unit::Occurrences, period: None });
+    about.runs.push(Usage::default());
+    profile.recording.modules.push(Module {
+        path: "/app/program".into(),
+        executable: true,
+        ..Module::default()
+    });
+    profile.program.modules.push(Findings::default());
+    text.lines().filter(|line| !line.trim().is_empty()).for_each(|line| add_sample(&mut profile, line));
+    profile
+}
+
+fn intern<Id: From<usize>, Row: PartialEq>(table: &mut Table<Id, Row>, row: Row) -> Id {
+    table.position(|known| *known == row).unwrap_or_else(|| table.push_and_get_key(row))
+}
+
+fn add_sample(profile: &mut Profile, line: &str) {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let option = |name| words.iter().find_map(|word| word.strip_prefix(name));
+    let (end, frames) = match words[0].strip_prefix("...;") {
+        Some(frames) => (StackEnd::Truncated(Truncation::CopyLimit), frames),
+        None => (StackEnd::Complete, words[0]),
+    };
+    let mut caller = Caller::None(end);
+    for chain in Vec::from_iter(frames.split(';')).chunk_by(|_, next| next.starts_with("[inlined]")) {
+        let place = add_chain(&mut profile.program, chain);
+        let location = intern(&mut profile.program.places, place);
+        intern(
+            &mut profile.recording.locations,
+            Location { module: ModuleId(0), address: location.0.into() },
+        );
+        caller = Caller::Stack(intern(&mut profile.recording.stacks, Stack { location, caller }));
+    }
+    let Caller::Stack(stack) = caller else { unreachable!() };
+    let name = option("thread=").unwrap_or("main");
+    let thread =
+        intern(&mut profile.recording.threads, Thread { pid: 1, tid: name.len() as u32, name: name.into() });
+    let time = (option("at=").unwrap_or("0").parse::<f64>().unwrap() * 1e9) as u64;
+    let weight = words[1].parse().unwrap();
+    profile.recording.samples.push(Sample { stack, time, thread, event: EventId(0), weight, run: RunId(0) });
+}
+
+fn add_chain(program: &mut Program, chain: &[&str]) -> Place {
+    let mut place = None::<Place>;
+    for frame in chain {
+        let (instantiation, at) = add_frame(program, frame.trim_start_matches("[inlined]"));
+        let inlined_at =
+            place.map(|caller| CallSite { caller: caller.instance, at: caller.at, discriminator: 0 });
+        let instance = Instance { instantiation, inlined_at };
+        let known = || program.symbols.position(|symbol| symbol.instances[InstanceId(0)] == instance);
+        let symbol = place.map(|caller| caller.symbol).or_else(known).unwrap_or_else(|| {
+            let (linkage_name, aliases, pieces, instances) = Default::default();
+            program.symbols.push_and_get_key(Symbol {
+                module: ModuleId(0),
+                linkage_name,
+                aliases,
+                pieces,
+                instances,
+            })
+        });
+        place =
+            Some(Place { symbol, instance: intern(&mut program.symbols[symbol].instances, instance), at });
+    }
+    place.unwrap()
+}
+
+fn add_frame(program: &mut Program, frame: &str) -> (InstantiationId, SourceLine) {
+    let with_line = frame.rsplit_once(':').and_then(|(rest, line)| Some((rest, Some(line.parse().ok()?))));
+    let (rest, line) = with_line.unwrap_or((frame, None));
+    let (name, path) = rest.split_once('@').unwrap_or((rest, "/app/main.c"));
+    let file =
+        line.map(|_| intern(&mut program.files, SourceFile { path: path.into(), source: Source::Withheld }));
+    let (name, arguments) = crate::names::split_arguments(name);
+    let function = intern(
+        &mut program.functions,
+        Function { name: name.into(), declared: SourceLine { file, line: None } },
+    );
+    let instantiation = Instantiation { function, linkage_name: None, arguments: arguments.into() };
+    (
+        intern(&mut program.instantiations, instantiation),
+        SourceLine { file, line: line.and_then(NonZeroU32::new) },
+    )
+}
+
+/// Drawings of a few functions that call and inline one another at random.
+pub fn any_drawing() -> impl proptest::strategy::Strategy<Value = String> {
+    use proptest::prelude::*;
+    let frame = "(a|b|c<1>|c<2>|d@/usr/include/d\\.h):[0-3]";
+    let stack = proptest::string::string_regex(&format!(
+        r"(\.\.\.;)?{frame}(;(\[inlined\])?{frame}){{0,6}} [1-9][0-9]{{0,3}} at=[0-9]"
+    ));
+    prop::collection::vec(stack.unwrap(), 1..12).prop_map(|stacks| stacks.join("\n"))
+}

@@ -78,6 +78,16 @@ pub struct Piece {
     pub spans: Vec<Span>,
 }
 
+impl Piece {
+    /// Each span with its addresses.
+    pub fn ranges(&self) -> impl Iterator<Item = (std::ops::Range<u64>, &Span)> {
+        self.spans.iter().scan(self.address, |start, span| {
+            let end = start.saturating_add(span.bytes);
+            Some((std::mem::replace(start, end)..end, span))
+        })
+    }
+}
+
 /// A run of instructions with the same chain.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Span {

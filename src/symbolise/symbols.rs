@@ -130,18 +130,13 @@ impl Symboliser {
             Some(symbol) => *symbol,
             None => self.add_stand_in(module),
         };
-        let mut place = Place { symbol, instance: InstanceId(0), at: SourceLine::default() };
-        for piece in &self.program.symbols[symbol].pieces {
-            let mut end = piece.address;
-            let holding = piece.spans.iter().take_while(|_| piece.address <= address).find(|span| {
-                end += span.bytes;
-                address < end
-            });
-            if let Some(span) = holding {
-                (place.instance, place.at) = (span.instance, span.at);
-            }
+        let pieces = &self.program.symbols[symbol].pieces;
+        let ends = self.span_ends.entry(symbol).or_insert_with(|| pieces.iter().map(|piece| piece.ranges().map(|(range, _)| range.end).collect()).collect());
+        let mut candidates = pieces.iter().zip(ends).filter(|(piece, _)| piece.address <= address);
+        match candidates.find_map(|(piece, ends)| piece.spans.get(ends.partition_point(|end| *end <= address))) {
+            Some(span) => Place { symbol, instance: span.instance, at: span.at },
+            None => Place { symbol, instance: InstanceId(0), at: SourceLine::default() },
         }
-        place
     }
 
     fn add_stand_in(&mut self, module: ModuleId) -> SymbolId {

@@ -3,7 +3,8 @@
 use super::page::{self, Page};
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::analysis::Report;
+use crate::analysis::{Omitted, Report};
+use crate::units;
 use crate::analysis::tree::{Node, Tree};
 
 /// The least that a name keeps of the width.
@@ -58,7 +59,10 @@ pub fn tree(page: &mut Page, report: &Report<Tree>) {
         let relation = if report.body.callers { "calls" } else { "is called by" };
         page.note(format!("A row with no branch mark {relation} the row above it."));
     }
-    page.omitted(report.body.omitted, "node", event, "A lower --min-share or a higher --limit");
+    if let Omitted { rows: rows @ 1.., cost } = report.body.omitted {
+        let (nodes, cost) = (units::count(rows as u64, "smaller node"), page::amount(cost, event));
+        page.note(format!("Not listed: {nodes} with {cost}. --min-share and --limit show more."));
+    }
     page.assumed_own(report.body.assumed_own.as_deref());
     page.warnings(&report.warnings);
 }

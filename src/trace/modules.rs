@@ -129,7 +129,7 @@ impl Modules {
 
 /// The very file that was mapped, by any way that still leads to it.
 fn open(mapping: &Mapping, path: &Path, identity: &Identity) -> Result<Elf> {
-    let process = PathBuf::from(format!("/proc/{}", mapping.pid));
+    
     let is_it = |elf: &Elf| match identity {
         Identity::BuildId(id) => elf.build_id() == Some(id),
         // Overlay and btrfs mounts report another device to `stat` than to the kernel's records.
@@ -141,12 +141,16 @@ fn open(mapping: &Mapping, path: &Path, identity: &Identity) -> Result<Elf> {
             anyhow!("the file at its path has another build ID")
         }
         Ok(_) => anyhow!("another file has taken its path"),
-        Err(error) => error,
-    };
-    let other_ways = [
-        process.join("root").join(path.strip_prefix("/").unwrap_or(path)),
-        process.join("exe"),
-        process.join(format!("map_files/{:x}-{:x}", mapping.range.start.0, mapping.range.end.0)),
-    ];
-    other_ways.iter().filter_map(|way| Elf::open(way, path).ok()).find(is_it).ok_or(fault)
+        Err(_) if !path.exists() => anyhow!("it had been deleted"),
+ Err(error) => error, };
+    // Either the thread that mapped it or the main one may have left.
+    let other_ways = [mapping.task.tid, mapping.task.pid].map(|id| {
+        let process = PathBuf::from(format!("/proc/{id}"));
+        [
+            process.join("root").join(path.strip_prefix("/").unwrap_or(path)),
+            process.join("exe"),
+            process.join(format!("map_files/{:x}-{:x}", mapping.range.start.0, mapping.range.end.0)),
+        ]
+    });
+    other_ways.iter().flatten().filter_map(|way| Elf::open(way, path).ok()).find(is_it).ok_or(fault)
 }

@@ -57,7 +57,7 @@ impl Tracer {
         match event {
             Event::Sample(sample) => self.sample(&sample),
             Event::Map(mapping) => {
-                let process = self.processes.get(mapping.pid);
+                let process = self.processes.get(mapping.task.pid);
                 // The stack, if it is executable, is mapped before the program.
                 let is_file = matches!(mapping.backing, capture::Backing::File { .. });
                 let image =

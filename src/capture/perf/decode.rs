@@ -134,8 +134,7 @@ fn mapping(mut fields: Fields, flags: u32) -> Option<Mapping> {
         _ => Identity::BuildId(identity[4..].get(..usize::from(identity[0]))?.to_vec()),
     };
     let _protection_and_flags = fields.u64()?;
-    Some(Mapping {
-        pid: task.pid,
+    Some(Mapping { task,
         range: ProcessAddress(start)..ProcessAddress(start.checked_add(length)?),
         offset: FileOffset(offset),
         backing: Backing::named(fields.name(), identity),

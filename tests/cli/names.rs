@@ -1,0 +1,79 @@
+//! What counts as one function, and what it is called.
+
+use crate::support::{Lab, function, rows, share, warnings};
+use serde_json::Value;
+
+fn count(top: &Value, name: &str) -> usize {
+    rows(top, "functions").iter().filter(|row| row["name"] == name).count()
+}
+
+#[test]
+fn overloads_and_static_functions_stay_apart_and_copies_come_together() {
+    for (build, has_lines) in [("g++ -g", true), ("clang++-22 -g", true), ("g++", false)] {
+        let lab = Lab::new();
+        lab.sh(&format!("{build} -O2 identity.cpp identity_other.cpp -o identity"));
+        lab.run("record -- ./identity");
+        let top = lab.json("top");
+        assert_eq!(
+            ["shapes::area", "helper", "shapes::scale", "split"].map(|name| count(&top, name)),
+            [2, 2, 1, 1],
+            "{build}: {top:#}"
+        );
+        for two_copies in ["shapes::scale", "split"] {
+            assert!(share(&top, &function(&top, two_copies)["total"]) > 15.0, "{build}: {top:#}");
+        }
+        assert_eq!(count(&top, "shapes::Hidden::work"), usize::from(has_lines), "{build}: {top:#}");
+        let parted = lab.json("top --by instantiation");
+        assert_eq!(
+            ["shapes::scale<int>(int)", "shapes::scale<double>(double)"].map(|name| count(&parted, name)),
+            [1, 1],
+            "{parted:#}"
+        );
+        assert_eq!(count(&lab.json("top --full-names"), "shapes::area(double)"), 1);
+
+        let refused = lab.attempt("annotate area");
+        let choices: Vec<&str> = refused.stderr.lines().skip(1).collect();
+        assert_eq!((refused.status, choices.len()), (Some(1), 2), "{refused:?}");
+        for choice in choices {
+            assert_eq!(lab.json(&format!("annotate {choice}"))["function"]["name"], "shapes::area");
+        }
+    }
+}
+
+#[test]
+fn both_rust_manglings_give_the_same_functions() {
+    for flags in ["", "-C symbol-mangling-version=v0", "-C lto -C dwarf-version=5"] {
+        let lab = Lab::new();
+        lab.sh(&format!("rustc --edition 2024 -O -g {flags} generic.rs"));
+        lab.run("record -F 4000 -- ./generic");
+        let top = lab.json("top");
+        assert_eq!(
+            ["generic::churn", "generic::Point::fmt"].map(|name| count(&top, name)),
+            [1, 2],
+            "{flags}: {top:#}"
+        );
+        let parted = lab.run("top --by instantiation --limit 1000").stdout.replace("::<", "<");
+        assert!(parted.contains("generic::churn<u8>") && parted.contains("generic::churn<u32>"), "{parted}");
+    }
+}
+
+#[test]
+fn folded_functions_are_named_in_a_warning() {
+    let lab = Lab::new();
+    lab.sh("clang-22 -O2 -g -ffunction-sections -fuse-ld=lld -Wl,--icf=all twins.c -o twins");
+    lab.run("record -- ./twins");
+    assert!(warnings(&lab.json("top")).contains("castor shares its machine code with pollux"));
+}
+
+#[test]
+fn the_gaps_of_a_stripped_binary_go_to_no_symbol() {
+    let lab = Lab::new();
+    lab.write("exported.c", "void exported(void) {}");
+    lab.sh("gcc -O2 -fno-reorder-functions -rdynamic -s exported.c two_parts.c -o program");
+    assert!(lab.run("record -- ./program").stderr.contains("program is stripped"));
+    let top = lab.json("top");
+    let hottest = &rows(&top, "functions")[0];
+    assert!(hottest["name"].as_str().unwrap().starts_with("[program+0x") && hottest["file"].is_null());
+    assert!((share(&top, &hottest["total"]) - 75.0).abs() < 12.0);
+    assert_eq!((count(&top, "exported"), count(&top, "main")), (0, 1));
+}

@@ -1,0 +1,248 @@
+//! A folder to build and record in, and ways to read the reports.
+
+use serde::Deserialize;
+use serde_json::Value;
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+pub const CALLSITE: &str = env!("CARGO_BIN_EXE_callsite");
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+pub struct Lab {
+    folder: tempfile::TempDir,
+    _turn: File,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        Self::with_turn(File::lock_shared)
+    }
+
+    /// With no other test running, for one that needs the user's whole allowance of locked memory.
+    pub fn alone() -> Self {
+        Self::with_turn(File::lock)
+    }
+
+    fn with_turn(lock: fn(&File) -> std::io::Result<()>) -> Self {
+        let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
+        lock(&turn).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        let lab = Self { folder, _turn: turn };
+        lab.sh(&format!("cp -R '{ROOT}'/workloads/*.* '{ROOT}'/tests/programs/* . && chmod -R a+rX ."));
+        lab
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().canonicalize().unwrap().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path("")).stdin(Stdio::null()).env("CALLSITE", CALLSITE);
+        for name in [
+            "COLUMNS",
+            "NO_COLOR",
+            "CLICOLOR",
+            "CLICOLOR_FORCE",
+            "CARGO_TARGET_DIR",
+            "RUSTFLAGS",
+            "DEBUGINFOD_URLS",
+        ] {
+            command.env_remove(name);
+        }
+        command
+    }
+
+    pub fn sh(&self, script: &str) -> String {
+        succeeded(self.command("bash").args(["-ec", script]).output().unwrap()).stdout
+    }
+
+    pub fn callsite(&self, arguments: &str) -> Command {
+        let mut command = self.command(CALLSITE);
+        command.args(shlex::split(arguments).unwrap());
+        command
+    }
+
+    /// As `nobody` where the tests run as root, since root is exempt from the kernel's limits.
+    pub fn as_ordinary_user(&self, script: &str) -> Said {
+        self.sh("cp \"$CALLSITE\" callsite-copy && chmod a+rx callsite-copy");
+        let mut command = self.command("bash");
+        command.args(["-ec", script]).env("CALLSITE", self.path("callsite-copy"));
+        if is_root() {
+            command.uid(65534).gid(65534);
+        }
+        command.output().unwrap().into()
+    }
+
+    pub fn attempt(&self, arguments: &str) -> Said {
+        self.callsite(arguments).output().unwrap().into()
+    }
+
+    pub fn run(&self, arguments: &str) -> Said {
+        succeeded(self.callsite(arguments).output().unwrap())
+    }
+
+    pub fn json(&self, arguments: &str) -> Value {
+        parse(&self.run(&format!("{arguments} --json")).stdout)
+    }
+
+    /// Each stack from its root down, with its samples.
+    pub fn stacks(&self) -> Stacks {
+        let folded = self.run("export --format folded").stdout;
+        let stack = |line: &str| {
+            let (names, samples) = line.rsplit_once(' ').unwrap();
+            (names.split(';').map(str::to_owned).collect(), samples.parse().unwrap())
+        };
+        Stacks(folded.lines().map(stack).collect())
+    }
+
+    /// The number of the line that holds `marker`.
+    pub fn line(&self, file: &str, marker: &str) -> u64 {
+        let text = fs::read_to_string(self.path(file)).unwrap();
+        text.lines().position(|line| line.split_whitespace().any(|word| word == marker)).unwrap() as u64 + 1
+    }
+
+    /// Waits until the log of a running recording has this many samples.
+    pub fn wait_for_samples(&self, samples: u64) {
+        wait_until(|| {
+            let info = self.attempt("info --json");
+            info.status == Some(0) && number(&parse(&info.stdout)["event"]["samples"]) >= samples
+        });
+    }
+}
+
+pub fn is_root() -> bool {
+    // SAFETY: geteuid only returns a number.
+    unsafe { libc::geteuid() == 0 }
+}
+
+#[derive(Debug)]
+pub struct Said {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Said {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+#[track_caller]
+pub fn succeeded(output: impl Into<Said>) -> Said {
+    let said = output.into();
+    assert_eq!(said.status, Some(0), "{}\n{}", said.stdout, said.stderr);
+    said
+}
+
+/// A process that ends with the test, whether that passes or not.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.process_group(0).stderr(Stdio::piped()).spawn().unwrap())
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: kill takes no memory.
+        assert_eq!(unsafe { libc::kill(self.0.id() as i32, signal) }, 0);
+    }
+
+    /// As a terminal does for Ctrl-C.
+    pub fn signal_group(&self, signal: i32) {
+        // SAFETY: killpg takes no memory.
+        unsafe { libc::killpg(self.0.id() as i32, signal) };
+    }
+
+    pub fn status(&mut self) -> Option<i32> {
+        wait_until(|| self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.signal_group(libc::SIGKILL);
+        self.0.wait().unwrap();
+    }
+}
+
+#[track_caller]
+pub fn wait_until(mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_done() {
+        assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+pub fn parse(json: &str) -> Value {
+    let mut parser = serde_json::Deserializer::from_str(json);
+    parser.disable_recursion_limit();
+    stacker::grow(256 << 20, || Value::deserialize(&mut parser).unwrap())
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+#[track_caller]
+pub fn rows<'a>(report: &'a Value, field: &str) -> &'a [Value] {
+    report[field].as_array().unwrap()
+}
+
+/// The one row with this name.
+#[track_caller]
+pub fn function<'a>(top: &'a Value, name: &str) -> &'a Value {
+    let named: Vec<_> = rows(top, "functions").iter().filter(|row| row["name"] == name).collect();
+    assert_eq!(named.len(), 1, "{name} in {top:#}");
+    named[0]
+}
+
+/// A cost as a percentage of the report's event.
+#[track_caller]
+pub fn share(report: &Value, cost: &Value) -> f64 {
+    number(cost) as f64 * 100.0 / number(&report["event"]["total"]) as f64
+}
+
+pub fn complete_share(info: &Value) -> f64 {
+    number(&info["stacks"]["complete"]) as f64 * 100.0 / number(&info["event"]["samples"]) as f64
+}
+
+pub fn warnings(report: &Value) -> String {
+    rows(report, "warnings").iter().map(|warning| warning.as_str().unwrap()).collect::<Vec<_>>().join("\n")
+}
+
+#[derive(Debug)]
+pub struct Stacks(pub Vec<(Vec<String>, u64)>);
+
+impl Stacks {
+    pub fn samples(&self, is_counted: impl Fn(&[String]) -> bool) -> u64 {
+        self.0.iter().filter(|(names, _)| is_counted(names)).map(|(_, samples)| samples).sum()
+    }
+
+    /// The samples of the stacks that have these names in this order, with or without others between.
+    pub fn through(&self, wanted: &[&str]) -> u64 {
+        self.samples(|names| {
+            let mut names = names.iter();
+            wanted.iter().all(|wanted| names.any(|name| name == wanted))
+        })
+    }
+
+    pub fn all(&self) -> u64 {
+        self.samples(|_| true)
+    }
+}

@@ -1,0 +1,105 @@
+//! A stack is complete, or marked with the reason. It never has an invented caller.
+
+use crate::support::{Lab, Stacks, complete_share, number, rows, warnings};
+
+fn recorded(build: &str, case: &str) -> (Lab, Stacks) {
+    let lab = Lab::new();
+    lab.sh(&format!("{build} -O2 -g -fno-builtin -falign-functions=1 frames.c -o frames"));
+    lab.run(&format!("record -F 2000 -- ./frames {case}"));
+    let stacks = lab.stacks();
+    (lab, stacks)
+}
+
+/// Every sample in `burn` has these frames right above it.
+#[track_caller]
+fn assert_callers(stacks: &Stacks, callers: &[&str]) {
+    let is_expected = |names: &[String]| {
+        let burn = names.iter().position(|name| name == "burn");
+        burn.is_some_and(|burn| burn >= callers.len() && names[burn - callers.len()..burn] == *callers)
+    };
+    assert!(stacks.through(&["burn"]) > 50, "{stacks:?}");
+    assert_eq!(stacks.samples(is_expected), stacks.through(&["burn"]), "{stacks:?}");
+}
+
+#[test]
+fn a_call_that_never_returns_is_not_given_to_the_next_function() {
+    for build in ["gcc", "clang-22"] {
+        let (lab, stacks) = recorded(build, "never_returns");
+        assert_callers(&stacks, &["main", "never_returns", "burn_and_exit"]);
+        let report = lab.json("annotate never_returns");
+        let calling = rows(&report, "lines").iter().find(|row| number(&row["calls"]) > 0).unwrap();
+        assert_eq!(calling["line"], lab.line("frames.c", "@line:last-call"));
+    }
+}
+
+#[test]
+fn an_interrupted_instruction_is_not_looked_up_one_byte_back() {
+    for build in ["gcc", "gcc -static"] {
+        assert_callers(&recorded(build, "interrupted").1, &["main", "wait_here", "__restore_rt", "on_timer"]);
+    }
+}
+
+#[test]
+fn a_realigned_frame_unwinds() {
+    for build in ["gcc", "clang-22"] {
+        assert_callers(&recorded(build, "realigned").1, &["main", "realigned"]);
+    }
+}
+
+#[test]
+fn prologues_epilogues_and_plt_stubs_unwind_under_every_linker() {
+    for build in [
+        "gcc",
+        "gcc -fno-omit-frame-pointer",
+        "gcc -fcf-protection -Wl,-z,ibtplt",
+        "gcc -fuse-ld=mold",
+        "clang-22 -fuse-ld=lld",
+    ] {
+        let (_, stacks) = recorded(build, "short_calls");
+        let called_from_tiny = stacks.through(&["_start", "main", "short_calls", "tiny"]);
+        assert_eq!(stacks.through(&["tiny"]), called_from_tiny, "{build}: {stacks:?}");
+        assert_eq!(
+            stacks.samples(|names| names[0].starts_with('[') && !names[1].contains("ld-linux")),
+            0,
+            "{build}: {stacks:?}"
+        );
+        assert!(stacks.through(&["main", "tiny", "strlen@plt"]) > 0, "{build}: {stacks:?}");
+    }
+}
+
+#[test]
+fn a_coroutine_is_complete_at_its_start() {
+    let (lab, stacks) = recorded("gcc", "coroutine");
+    assert_callers(&stacks, &["__start_context", "in_coroutine"]);
+    assert!(complete_share(&lab.json("info")) >= 99.0);
+}
+
+#[test]
+fn a_missing_or_wrong_table_breaks_the_stack_and_invents_no_caller() {
+    for (case, root) in [
+        ("without_table", "[broken: no unwind table]"),
+        ("with_wrong_table", "[broken: the unwind table led to no call]"),
+    ] {
+        let (lab, stacks) = recorded("gcc", case);
+        assert_callers(&stacks, &[root, case]);
+        assert_eq!(rows(&lab.json("tree"), "roots")[0]["name"], root);
+        let info = lab.json("info");
+        assert!(
+            number(&info["stacks"]["broken"]) >= stacks.through(&["burn"])
+                && warnings(&info).contains("broken stacks")
+        );
+    }
+}
+
+#[test]
+fn a_copy_that_ends_early_truncates_the_stack_with_the_reason() {
+    let roots = [
+        ("too_deep", "[truncated: the stack is deeper than the copy]"),
+        ("untouched", "[truncated: the copy ended at an untouched page]"),
+    ];
+    for (case, root) in roots {
+        let (lab, stacks) = recorded("gcc -fno-stack-clash-protection", case);
+        assert_callers(&stacks, &[root, "large_frame"]);
+        assert!(number(&lab.json("info")["stacks"]["truncated"]) >= stacks.through(&["burn"]));
+    }
+}

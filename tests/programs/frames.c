@@ -1,0 +1,78 @@
+/* Frames that are hard to leave. The argument picks one. */
+#define _GNU_SOURCE
+#include "spin.h"
+#include <alloca.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/time.h>
+#include <ucontext.h>
+
+NOINLINE void burn(void) { spin(150); sink++; }
+
+/* The call is the last instruction of its function, and the next byte belongs to `bystander`. */
+NOINLINE __attribute__((noreturn)) void burn_and_exit(void) { burn(); exit(0); }
+NOINLINE void never_returns(void) { sink++; burn_and_exit(); }  // @line:last-call
+NOINLINE void bystander(void) { sink--; }
+
+NOINLINE void realigned(int bytes) {
+    volatile char aligned[64] __attribute__((aligned(64))) = {0};
+    volatile char *room = alloca(bytes);
+    room[0] = aligned[1];
+    burn();
+    sink += room[0] + aligned[2];
+}
+
+/* Spends much of its time in prologues, epilogues and a PLT stub. */
+NOINLINE unsigned long tiny(const char *text) { return strlen(text) + sink + strlen(text + 1); }
+NOINLINE void short_calls(const char *text) {
+    for (double end = cpu_milliseconds() + 600; cpu_milliseconds() < end;)
+        for (int i = 0; i < 100000; i++) sink = tiny(text);
+}
+
+/* Its one instruction is its first, so one byte back is another function. */
+static void on_timer(int number) { burn(); exit(number != SIGVTALRM); }
+void wait_here(void);
+__asm__(".text\n.type before,@function\nbefore: .cfi_startproc\nret\n.cfi_endproc\n.size before,.-before\n"
+        ".type wait_here,@function\nwait_here: .cfi_startproc\njmp wait_here\n.cfi_endproc\n.size wait_here,.-wait_here");
+
+/* Both leave the address of `bystander` where a careless unwinder would look for the caller. */
+void without_table(void), with_wrong_table(void);
+#define DECOY "lea bystander+1(%rip),%rax\npush %rax\ncall burn\npop %rax\nret\n"
+__asm__(".text\n.type without_table,@function\nwithout_table:\n" DECOY ".size without_table,.-without_table\n"
+        ".type with_wrong_table,@function\nwith_wrong_table: .cfi_startproc\n" DECOY
+        ".cfi_endproc\n.size with_wrong_table,.-with_wrong_table");
+
+NOINLINE void large_frame(int bytes, int touched) {
+    volatile char *room = alloca(bytes);
+    for (int i = 0; i < touched; i += 1024) room[i] = 1;
+    burn();
+    sink += room[0];
+}
+
+static ucontext_t home, coroutine;
+static void in_coroutine(void) { burn(); sink++; }
+
+int main(int argc, char **argv) {
+    const char *which = argv[argc - 1];
+    if (!strcmp(which, "never_returns")) never_returns();
+    if (!strcmp(which, "realigned")) realigned(argc * 100);
+    if (!strcmp(which, "short_calls")) short_calls(which);
+    if (!strcmp(which, "without_table")) without_table();
+    if (!strcmp(which, "with_wrong_table")) with_wrong_table();
+    if (!strcmp(which, "too_deep")) large_frame(100000, 100000);
+    if (!strcmp(which, "untouched")) large_frame(400000, 1);
+    if (!strcmp(which, "interrupted")) {
+        signal(SIGVTALRM, on_timer);
+        setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value = {0, 20000}}, NULL);
+        wait_here();
+    }
+    if (!strcmp(which, "coroutine")) {
+        getcontext(&coroutine);
+        coroutine.uc_stack = (stack_t){.ss_sp = calloc(1, 1 << 16), .ss_size = 1 << 16};
+        coroutine.uc_link = &home;
+        makecontext(&coroutine, in_coroutine, 0);
+        swapcontext(&home, &coroutine);
+    }
+    return 0;
+}
