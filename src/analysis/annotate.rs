@@ -1,8 +1,8 @@
 //! `annotate`: the four costs of each line of one function, summed over all its instances.
 
 use super::tally::Tally;
-use super::{Omitted, Position, Report, Selection, find, listing};
-use crate::profile::{FunctionId, Source, SourceLine};
+use super::{MissingSource, Omitted, Position, Report, Selection, find, listing};
+use crate::profile::{FunctionId, SourceLine};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -61,12 +61,6 @@ pub struct Callee {
     pub name: String,
     pub inlined: bool,
     pub total: u64,
-}
-
-#[derive(Debug, Serialize)]
-pub struct MissingSource {
-    pub file: String,
-    pub reason: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -134,16 +128,7 @@ pub fn annotate(selection: &Selection, wanted: &str, options: Options) -> Result
     let omitted = Omitted::cut(&mut listed, options.limit, |(_, (at, _))| tallies.costs(Some(*at)).self_cost);
     listed.sort_by_key(|(order, _)| *order);
 
-    let files: BTreeSet<_> = listed.iter().filter_map(|(_, (at, _))| at.file).collect();
-    let missing_source = files.into_iter().map(|file| &program.files[file]).filter_map(|file| {
-        let reason = match &file.source {
-            Source::Text { .. } => return None,
-            Source::NotSampled => "none of its lines was sampled",
-            Source::Withheld => "it was recorded with --no-source",
-            Source::Unreadable(reason) => reason,
-        };
-        Some(MissingSource { file: file.path.clone(), reason: reason.to_owned() })
-    });
+    let missing_source = MissingSource::among(program, listed.iter().map(|(_, (at, _))| *at));
     let lines = listed.into_iter().map(|(_, (at, text))| {
         let mut callees = callees.remove(&at).unwrap_or_default();
         callees.sort_by(|a, b| (b.total, &a.name, a.inlined).cmp(&(a.total, &b.name, b.inlined)));
@@ -155,7 +140,7 @@ pub fn annotate(selection: &Selection, wanted: &str, options: Options) -> Result
         declared: Position::of(program, function.declared),
         costs: tallies.costs(None),
     };
-    let (lines, missing_source) = (lines.collect(), missing_source.collect());
+    let lines = lines.collect();
     Ok(Report::new(
         selection,
         Annotation { function, propagate: options.propagate, lines, omitted, missing_source },

@@ -2,7 +2,7 @@
 
 use super::ownership::Owner;
 use super::tally::Tally;
-use super::{Omitted, Position, Report, Selection, find};
+use super::{MissingSource, Omitted, Position, Report, Selection, find};
 use crate::profile::{FileId, FunctionId, Program, SourceLine};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -12,6 +12,8 @@ use std::cmp::Reverse;
 pub struct Lines {
     pub lines: Vec<Line>,
     pub omitted: Omitted,
+    /// The listed files whose source the profile lacks.
+    pub missing_source: Vec<MissingSource>,
     /// The cost of samples with no own code in their stack.
     pub outside_own_code: u64,
     /// What counts as own code, where nothing does by default.
@@ -68,6 +70,7 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let hottest = rows.first().filter(|((_, at), _)| at.file.is_some());
     let hottest_function = hottest.map(|((function, _), _)| find::way_to_name(profile, *function));
 
+    let missing_source = MissingSource::among(program, rows.iter().map(|((_, at), _)| *at));
     let mut texts = Texts { program, files: FxHashMap::default() };
     let lines = rows.into_iter().map(|(key, cost)| {
         let caller = callers.get(&key).map(|(cost, caller)| Box::new(texts.row(*caller, *cost)));
@@ -76,7 +79,14 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let assumed_own = ownership.assumed.clone();
     Report::new(
         selection,
-        Lines { lines: lines.collect(), omitted, outside_own_code, assumed_own, hottest_function },
+        Lines {
+            lines: lines.collect(),
+            omitted,
+            missing_source,
+            outside_own_code,
+            assumed_own,
+            hottest_function,
+        },
     )
 }
 

@@ -17,5 +17,5 @@ pub mod tree;
 mod trust;
 
 pub use ownership::Corrections;
-pub use report::{EventTotal, Omitted, Position, Report};
+pub use report::{EventTotal, MissingSource, Omitted, Position, Report};
 pub use select::{Query, Selection};

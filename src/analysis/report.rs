@@ -1,8 +1,9 @@
 //! What every report has in common. Field names here and in the reports are those of the JSON.
 
 use super::{Selection, trust};
-use crate::profile::{Program, SourceLine, Unit};
+use crate::profile::{Program, Source, SourceLine, Unit};
 use serde::Serialize;
+use std::collections::BTreeSet;
 
 #[derive(Debug, Serialize)]
 pub struct Report<Body> {
@@ -69,5 +70,27 @@ pub struct Position {
 impl Position {
     pub(super) fn of(program: &Program, at: SourceLine) -> Self {
         Self { file: program.path(at.file).map(str::to_owned), line: at.line.map(u32::from) }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct MissingSource {
+    pub file: String,
+    pub reason: String,
+}
+
+impl MissingSource {
+    pub(super) fn among(program: &Program, lines: impl Iterator<Item = SourceLine>) -> Vec<Self> {
+        let files: BTreeSet<_> = lines.filter_map(|at| at.file).collect();
+        let missing = files.into_iter().map(|file| &program.files[file]).filter_map(|file| {
+            let reason = match &file.source {
+                Source::Text { .. } => return None,
+                Source::NotSampled => "no sample is on its lines",
+                Source::Withheld => "recorded with --no-source",
+                Source::Unreadable(reason) => reason,
+            };
+            Some(Self { file: file.path.clone(), reason: reason.to_owned() })
+        });
+        missing.collect()
     }
 }

@@ -1,7 +1,7 @@
 //! From an address to its symbol, and from a symbol to the chain of each of its instructions.
 
 use super::dwarf::{Body, Declaration, DieRef, FileNames};
-use super::symbols::ElfSymbol;
+use super::symbols::{ElfSymbol, Kind};
 use super::{Binary, plt};
 use crate::address::ElfAddress;
 use crate::names;
@@ -56,7 +56,7 @@ impl Binary {
     /// A symbol without a size ends where the unwind table shows another function.
     pub(super) fn symbol_around(&self, address: u64) -> Option<(&ElfSymbol, Range<u64>)> {
         let (symbol, mut range) = self.symbols().find(address)?;
-        for table in self.unwind_tables().filter(|_| !symbol.is_sized) {
+        for table in self.unwind_tables().filter(|_| symbol.kind != Kind::Sized) {
             let end =
                 table.function_at(range.start).map(|function| function.end).or(table.next_start(range.start));
             range.end = range.end.min(end.unwrap_or(u64::MAX));
@@ -92,6 +92,7 @@ impl Binary {
                 if let Some(best) = symbols.next() {
                     description.linkage_name = Some(best.name().to_owned());
                     description.aliases = symbols
+                        .filter(|alias| alias.kind == best.kind)
                         .map(|alias| alias.name().to_owned())
                         .filter(|name| name != best.name())
                         .collect();

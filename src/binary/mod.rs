@@ -26,8 +26,15 @@ use std::sync::{Arc, OnceLock};
 use symbols::SymbolTable;
 
 /// Code that is the first of its thread, and has no unwind rule to say so.
-const THREAD_STARTS: [&str; 6] =
-    ["_start", "__clone", "runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.clone"];
+const THREAD_STARTS: [&str; 7] = [
+    "_start",
+    "_dl_start_user",
+    "__clone",
+    "runtime.goexit",
+    "runtime.mstart",
+    "runtime.rt0_go",
+    "runtime.clone",
+];
 /// An entry point with no unwind table and no symbol is taken to be at most this long.
 const LONGEST_ENTRY_STUB: u64 = 64;
 

@@ -4,14 +4,23 @@ use super::elf::Elf;
 use super::ranges::RangeIndex;
 use object::elf::{STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
 use object::{Object, ObjectSymbol};
-use std::{ops::Range, sync::Arc};
+use std::{cmp::Reverse, ops::Range, sync::Arc};
 
 #[derive(Clone)]
 pub struct ElfSymbol {
     name: Box<str>,
     /// For a local symbol, the source file that the table lists it under.
     pub local_to: Option<Arc<str>>,
-    pub is_sized: bool,
+    pub kind: Kind,
+}
+
+/// From the most trusted to the least. Hand-written assembly often leaves out sizes and types.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Sized,
+    Unsized,
+    /// It may start a function, or only a loop in one.
+    LocalLabel,
 }
 
 impl ElfSymbol {
@@ -21,7 +30,7 @@ impl ElfSymbol {
 }
 
 pub struct SymbolTable {
-    /// The best name for an address comes first. One without a size reaches to the next symbol.
+    /// The best name for an address comes first. One without a size reaches to the next of its kind or a better.
     symbols: RangeIndex<ElfSymbol>,
 }
 
@@ -33,57 +42,52 @@ impl SymbolTable {
             file.iter().flat_map(|file| if full.is_some() { file.symbols() } else { file.dynamic_symbols() });
         let mut source_file = None;
         let mut symbols = Vec::new();
-        for symbol in listed {
+        for symbol in listed.filter(|symbol| !symbol.is_undefined()) {
             let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
-            let kind = symbol.elf_symbol().st_type();
-            if kind == STT_FILE {
-                source_file = (!name.is_empty()).then(|| Arc::from(&*name));
-            }
-            let is_function = kind == STT_FUNC || kind == STT_GNU_IFUNC;
-            // A bare label is a function only if it is exported, as those of hand-written assembly are.
-            let is_label = kind == STT_NOTYPE && (symbol.size() > 0 || symbol.is_global());
-            // Between two exported symbols lie any number of others, so there only a size can be trusted.
-            let has_extent = symbol.size() > 0 || full.is_some();
-            // mold names the PLT's stubs, which get their names from `plt` whoever linked them.
-            let has_name = !name.is_empty() && !name.contains("$plt") && name != "_PROCEDURE_LINKAGE_TABLE_";
-            if (is_function || is_label) && has_extent && has_name && !symbol.is_undefined() {
-                let rank = (
-                    symbol.size() == 0,
-                    symbol.is_local(),
-                    name.len() - name.trim_start_matches('_').len(),
-                    name.len(),
-                );
-                let name = name.split('@').next().unwrap_or_default().into();
-                let local_to = source_file.clone().filter(|_| symbol.is_local());
-                symbols.push((
-                    symbol.address(),
-                    rank,
-                    symbol.size(),
-                    ElfSymbol { name, local_to, is_sized: symbol.size() > 0 },
-                ));
+            let kind = match symbol.elf_symbol().st_type() {
+                STT_FILE => {
+                    source_file = (!name.is_empty()).then(|| Arc::from(&*name));
+                    continue;
+                }
+                STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE if symbol.size() > 0 => Kind::Sized,
+                // Between two exported symbols lie any number of others, so there only a size counts.
+                _ if full.is_none() => continue,
+                STT_NOTYPE if symbol.is_local() => Kind::LocalLabel,
+                STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE => Kind::Unsized,
+                _ => continue,
+            };
+            let name: Box<str> = name.split('@').next().unwrap_or_default().into();
+            let rank = (kind, symbol.is_local(), name.len() - name.trim_start_matches('_').len(), name.len());
+            let local_to = source_file.clone().filter(|_| symbol.is_local());
+            if !name.is_empty() {
+                symbols.push((symbol.address(), rank, symbol.size(), ElfSymbol { name, local_to, kind }));
             }
         }
         symbols.sort_by_key(|&(address, rank, ..)| (address, rank));
-        let starts: Vec<u64> = symbols.iter().map(|symbol| symbol.0).collect();
-        let end_without_size = |start: u64| {
-            let next =
-                starts.get(starts.partition_point(|other| *other <= start)).copied().unwrap_or(u64::MAX);
-            elf.code_section_at(start).map_or(start, |section| section.addresses.end.min(next))
+        let starts: Vec<(u64, Kind, u64)> =
+            symbols.iter().map(|(start, _, size, symbol)| (*start, symbol.kind, *size)).collect();
+        let end = |start: u64, kind: Kind| {
+            let from_here = &starts[starts.partition_point(|other| other.0 < start)..];
+            let next = from_here
+                .iter()
+                .find(|other| other.0 > start && other.1 <= kind)
+                .map_or(u64::MAX, |next| next.0);
+            match from_here.first() {
+                Some(&(_, Kind::Sized, size)) => start.saturating_add(size),
+                _ => elf.code_section_at(start).map_or(start, |section| section.addresses.end.min(next)),
+            }
         };
         let symbols = symbols.into_iter().map(|(start, _, size, symbol)| {
-            (start..if size > 0 { start.saturating_add(size) } else { end_without_size(start) }, symbol)
+            (start..if size > 0 { start.saturating_add(size) } else { end(start, symbol.kind) }, symbol)
         });
         Self { symbols: symbols.collect() }
     }
 
-    /// A symbol with a size is better than a label inside it.
     pub fn find(&self, address: u64) -> Option<(&ElfSymbol, Range<u64>)> {
-        let sized = self.symbols.holding(address).filter(|(_, symbol)| symbol.is_sized);
-        let nearest = sized.min_by_key(|(range, _)| address - range.start).map(|(range, _)| range.start);
-        let best = nearest.and_then(|start| {
-            self.starting_at(start).into_iter().find(|(range, _)| range.contains(&address))
-        });
-        best.or_else(|| self.symbols.find(address)).map(|(range, symbol)| (symbol, range.clone()))
+        // Of equals this takes the last, which is the one with the best name.
+        let best =
+            self.symbols.holding(address).max_by_key(|(range, symbol)| (Reverse(symbol.kind), range.start));
+        best.map(|(range, symbol)| (symbol, range.clone()))
     }
 
     /// The best name first.

@@ -116,9 +116,10 @@ fn default_binary(metadata: &Metadata, request: &Request) -> Result<(TargetKind,
     }
     let kinds = [TargetKind::Bin, TargetKind::Example, TargetKind::Bench, TargetKind::Test];
     let of_kind = |kind: TargetKind| {
-        targets().filter_map(move |target| {
-            target.is_kind(kind.clone()).then(|| format!("\n  --{kind} {}", target.name))
-        })
+        let flag = format!("\n  --{kind} ");
+        targets()
+            .filter(move |target| target.is_kind(kind.clone()))
+            .map(move |target| format!("{flag}{}", target.name))
     };
     match String::from_iter(kinds.into_iter().flat_map(of_kind)) {
         choices if choices.is_empty() => {

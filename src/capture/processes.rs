@@ -85,7 +85,8 @@ fn parse_mapping(task: Task, line: &[u8]) -> Option<Mapping> {
     let hexadecimal = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = range.split_once('-').filter(|_| permissions.contains('x'))?;
     let name = fields.next().unwrap_or_default().trim_ascii_start();
-    Some(Mapping { task,
+    Some(Mapping {
+        task,
         range: ProcessAddress(hexadecimal(start)?)..ProcessAddress(hexadecimal(end)?),
         offset: FileOffset(hexadecimal(offset)?),
         backing: Backing::named(name, Identity::Inode(inode.parse().ok()?)),
@@ -99,7 +100,8 @@ mod tests {
     #[test]
     fn a_deleted_path_with_spaces_is_read_whole() {
         let task = Task { pid: 1, tid: 1 };
-let mapping = parse_mapping(task, b"1000-3000 r-xp 00002000 fe:00 77      /a b/lib.so (deleted)").unwrap();
+        let mapping =
+            parse_mapping(task, b"1000-3000 r-xp 00002000 fe:00 77      /a b/lib.so (deleted)").unwrap();
         assert_eq!(
             mapping.backing,
             Backing::File { path: "/a b/lib.so".into(), identity: Identity::Inode(77) }

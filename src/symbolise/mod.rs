@@ -37,9 +37,9 @@ pub struct Symboliser {
     program: Program,
     modules: Table<ModuleId, ModuleState>,
     functions: Functions,
-/// For each piece of a symbol, where its spans end.
-span_ends: FxHashMap<SymbolId, Vec<Vec<u64>>>,
-keep_source: bool,
+    /// For each piece of a symbol, where its spans end.
+    span_ends: FxHashMap<SymbolId, Vec<Vec<u64>>>,
+    keep_source: bool,
 }
 
 struct ModuleState {
@@ -65,7 +65,8 @@ impl Symboliser {
         Self {
             program: Program::default(),
             modules: Table::new(),
-            functions: Functions::default(), span_ends: FxHashMap::default(),
+            functions: Functions::default(),
+            span_ends: FxHashMap::default(),
             keep_source,
         }
     }

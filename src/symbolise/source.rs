@@ -35,15 +35,19 @@ impl Symboliser {
 }
 
 fn read(path: &Path, binary: Option<Stamp>) -> Result<Source, String> {
-    const ABSENT: &str = "it is not on the machine that recorded";
+    const ABSENT: &str = "not found when recording";
     let reason = |error: std::io::Error| {
-        if error.kind() == ErrorKind::NotFound { ABSENT.into() } else { error.kind().to_string() }
+        if error.kind() == ErrorKind::NotFound {
+            ABSENT.into()
+        } else {
+            format!("{} when recording", error.kind())
+        }
     };
     // What a relative path names in the current folder is some other file.
     let metadata =
         fs::metadata(Some(path).filter(|path| path.is_absolute()).ok_or(ABSENT)?).map_err(reason)?;
     if !metadata.is_file() || metadata.len() > LARGEST_SOURCE {
-        return Err(format!("it is not a regular file of at most {} MB", LARGEST_SOURCE >> 20));
+        return Err(format!("not a regular file of at most {} MB", LARGEST_SOURCE >> 20));
     }
     let bytes = fs::read(path).map_err(reason)?;
     let changed = stamp(&metadata).modified_nanoseconds.saturating_sub(CLOCK_SLACK_NANOSECONDS);

@@ -131,9 +131,13 @@ impl Symboliser {
             None => self.add_stand_in(module),
         };
         let pieces = &self.program.symbols[symbol].pieces;
-        let ends = self.span_ends.entry(symbol).or_insert_with(|| pieces.iter().map(|piece| piece.ranges().map(|(range, _)| range.end).collect()).collect());
+        let ends = self.span_ends.entry(symbol).or_insert_with(|| {
+            pieces.iter().map(|piece| piece.ranges().map(|(range, _)| range.end).collect()).collect()
+        });
         let mut candidates = pieces.iter().zip(ends).filter(|(piece, _)| piece.address <= address);
-        match candidates.find_map(|(piece, ends)| piece.spans.get(ends.partition_point(|end| *end <= address))) {
+        match candidates
+            .find_map(|(piece, ends)| piece.spans.get(ends.partition_point(|end| *end <= address)))
+        {
             Some(span) => Place { symbol, instance: span.instance, at: span.at },
             None => Place { symbol, instance: InstanceId(0), at: SourceLine::default() },
         }

@@ -72,9 +72,7 @@ pub fn annotate(page: &mut Page, report: &Report<Annotation>, fold: bool) {
         page.note("The cost of inlined code is left out. Without --no-propagate it shows on the lines that call it.");
     }
     page.omitted(report.body.omitted, "line", event, "A higher --limit");
-    for missing in &report.body.missing_source {
-        page.note(format!("No source for {}: {}.", paths::short(&missing.file, &page.here), missing.reason));
-    }
+    page.missing_source(&report.body.missing_source);
     page.warnings(&report.warnings);
 }
 

@@ -39,6 +39,7 @@ fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
     let (event, lines) = (&report.event, &report.body.lines);
     let by_symbol = !lines.is_empty() && lines.iter().all(|line| line.at.file.is_none());
     page.heading(if by_symbol { "Hottest symbols" } else { "Hottest own lines" }, report);
+    let distant = page.move_to_files(lines.iter().filter_map(|line| line.at.file.as_deref()));
     if !lines.is_empty() {
         rows(page, report, by_symbol);
         page.blank();
@@ -56,11 +57,15 @@ fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
         }
         page.blank();
     }
+    if let Some(folder) = distant {
+        page.note(format!("The files are under {folder}."));
+    }
     page.omitted(report.body.omitted, if by_symbol { "symbol" } else { "line" }, event, for_more);
     if report.body.outside_own_code > 0 {
         let outside = page::amount(report.body.outside_own_code, event);
         page.note(format!("{outside} has no own code in its stack. `callsite top` shows all code."));
     }
+    page.missing_source(&report.body.missing_source);
     page.assumed_own(report.body.assumed_own.as_deref());
 }
 

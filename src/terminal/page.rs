@@ -3,9 +3,10 @@
 use super::paths;
 use super::table::Table;
 use super::text::{BOLD, DIM, PATH, PLAIN, Text, WARNING};
-use crate::analysis::{EventTotal, Omitted, Position, Report};
+use crate::analysis::{EventTotal, MissingSource, Omitted, Position, Report};
 use crate::units;
 use anstyle::AnsiColor;
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -71,6 +72,12 @@ impl Page {
         table.lines(self.width).into_iter().for_each(|line| self.line(line));
     }
 
+    /// If these files all lie in one folder far from here, paths are given from there, and it is returned.
+    pub(super) fn move_to_files<'a>(&mut self, files: impl Iterator<Item = &'a str>) -> Option<String> {
+        self.here = paths::distant_folder(files, &self.here)?;
+        Some(self.here.display().to_string())
+    }
+
     pub(super) fn position(&self, at: &Position) -> Text {
         Text::new(PATH, paths::position(at, &self.here))
     }
@@ -97,6 +104,19 @@ impl Page {
         if omitted.rows > 0 {
             let rows = units::count(omitted.rows as u64, &format!("more {noun}"));
             self.note(format!("{rows} with {}. {flag} shows more.", amount(omitted.cost, event)));
+        }
+    }
+
+    pub(super) fn missing_source(&mut self, missing: &[MissingSource]) {
+        let mut by_reason = BTreeMap::<&str, Vec<&str>>::new();
+        missing.iter().for_each(|missing| by_reason.entry(&missing.reason).or_default().push(&missing.file));
+        for (reason, files) in by_reason {
+            let others = if files.len() > 1 {
+                format!(" and {}", units::count(files.len() as u64 - 1, "more file"))
+            } else {
+                String::new()
+            };
+            self.note(format!("No source for {}{others}: {reason}.", paths::short(files[0], &self.here)));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use crate::analysis::Position;
 use regex::Regex;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 /// From `here` if it is below it, and otherwise without the folders that only a toolchain cares about.
@@ -27,4 +27,14 @@ pub fn position(at: &Position, here: &Path) -> String {
         (Some(file), None) => short(file, here),
         (None, _) => String::new(),
     }
+}
+
+/// The folder that holds all these files, if repeating it would crowd a table.
+pub fn distant_folder<'a>(files: impl Iterator<Item = &'a str>, here: &Path) -> Option<PathBuf> {
+    const LONG: usize = 16;
+    let folders =
+        files.map(|file| Path::new(&short(file, here)).parent().map(Path::to_owned).unwrap_or_default());
+    let common = folders
+        .reduce(|a, b| a.iter().zip(&b).take_while(|(a, b)| a == b).map(|(part, _)| part).collect())?;
+    (common.is_absolute() && common.as_os_str().len() > LONG).then_some(common)
 }

@@ -3,9 +3,9 @@
 use super::page::{self, Page};
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
+use crate::analysis::tree::{Node, Tree};
 use crate::analysis::{Omitted, Report};
 use crate::units;
-use crate::analysis::tree::{Node, Tree};
 
 /// The least that a name keeps of the width.
 const ROOM_FOR_NAME: usize = 32;

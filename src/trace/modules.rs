@@ -129,7 +129,6 @@ impl Modules {
 
 /// The very file that was mapped, by any way that still leads to it.
 fn open(mapping: &Mapping, path: &Path, identity: &Identity) -> Result<Elf> {
-    
     let is_it = |elf: &Elf| match identity {
         Identity::BuildId(id) => elf.build_id() == Some(id),
         // Overlay and btrfs mounts report another device to `stat` than to the kernel's records.
@@ -142,7 +141,8 @@ fn open(mapping: &Mapping, path: &Path, identity: &Identity) -> Result<Elf> {
         }
         Ok(_) => anyhow!("another file has taken its path"),
         Err(_) if !path.exists() => anyhow!("it had been deleted"),
- Err(error) => error, };
+        Err(error) => error,
+    };
     // Either the thread that mapped it or the main one may have left.
     let other_ways = [mapping.task.tid, mapping.task.pid].map(|id| {
         let process = PathBuf::from(format!("/proc/{id}"));

@@ -1,6 +1,6 @@
 //! The same answer from every layout of a binary and every form of its debug information.
 
-use crate::oracle::{assert_agreement, compare};
+use crate::oracle::assert_agreement;
 use crate::support::{Lab, complete_share, function, number, rows, share, warnings};
 
 /// `two_parts.c` spends three quarters of its time in `spin`, inlined into `major`.
@@ -59,7 +59,7 @@ fn every_kind_of_dwarf_gives_the_same_chains() {
     ];
     each_build(&builds, |lab| {
         assert_two_parts(lab, "");
-        assert!(compare(lab, &lab.path("profile.callsite")).differences.is_empty());
+        assert_agreement(lab);
     });
 }
 

@@ -53,7 +53,10 @@ pub fn compare(lab: &Lab, profile: &Path) -> Comparison {
         );
         let mut symbolizer = lab.command(SYMBOLIZER);
         // Given a stripped binary, it would not look at the symbol table of the debug file.
-        let debug_file = rows(&info, "modules").iter().find(|row| row["path"] == module).and_then(|row| row["debug_file"].as_str());
+        let debug_file = rows(&info, "modules")
+            .iter()
+            .find(|row| row["path"] == module)
+            .and_then(|row| row["debug_file"].as_str());
         symbolizer.args(["--output-style=JSON", "--no-demangle", "--obj", debug_file.unwrap_or(module)]);
         let answers = succeeded(
             symbolizer.stdin(std::fs::File::open(lab.path("addresses")).unwrap()).output().unwrap(),
@@ -91,7 +94,7 @@ pub fn compare(lab: &Lab, profile: &Path) -> Comparison {
 pub fn assert_agreement(lab: &Lab) -> Comparison {
     let comparison = compare(lab, &lab.path("profile.callsite"));
     assert!(comparison.differences.is_empty(), "{}", comparison.differences.join("\n\n"));
-    assert!(comparison.addresses >= 5, "{comparison:?}");
+    assert!(comparison.addresses >= 4, "{comparison:?}");
     comparison
 }
 

@@ -58,11 +58,7 @@ fn prologues_epilogues_and_plt_stubs_unwind_under_every_linker() {
         let (_, stacks) = recorded(build, "short_calls");
         let called_from_tiny = stacks.through(&["_start", "main", "short_calls", "tiny"]);
         assert_eq!(stacks.through(&["tiny"]), called_from_tiny, "{build}: {stacks:?}");
-        assert_eq!(
-            stacks.samples(|names| names[0].starts_with('[') && !names[1].contains("ld-linux")),
-            0,
-            "{build}: {stacks:?}"
-        );
+        assert_eq!(stacks.samples(|names| names[0].starts_with('[')), 0, "{build}: {stacks:?}");
         assert!(stacks.through(&["main", "tiny", "strlen@plt"]) > 0, "{build}: {stacks:?}");
     }
 }

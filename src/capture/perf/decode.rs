@@ -134,7 +134,8 @@ fn mapping(mut fields: Fields, flags: u32) -> Option<Mapping> {
         _ => Identity::BuildId(identity[4..].get(..usize::from(identity[0]))?.to_vec()),
     };
     let _protection_and_flags = fields.u64()?;
-    Some(Mapping { task,
+    Some(Mapping {
+        task,
         range: ProcessAddress(start)..ProcessAddress(start.checked_add(length)?),
         offset: FileOffset(offset),
         backing: Backing::named(fields.name(), identity),
