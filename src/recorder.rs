@@ -3,8 +3,8 @@
 
 use crate::capture::perf::Sampler;
 use crate::capture::{self, Ending, Receiver, Running, Settings, Signals, Target};
-use crate::profile::file::Output;
-use crate::profile::{About, ModuleId, Profile, Recording};
+use crate::profile::file::{Draft, Output};
+use crate::profile::{About, ModuleId, Profile, Program, Recording};
 use crate::symbolise::{Batch, Symboliser};
 use crate::trace::Tracer;
 use anyhow::Result;
@@ -31,11 +31,24 @@ pub struct Progress {
     pub lost: u64,
 }
 
-/// A recording that has stopped. Its program may still be running, even if the profile failed.
+/// A recording that has stopped. Its program may still be running.
 pub struct Outcome {
-    pub profile: Result<Profile>,
+    pub profile: Profile,
+    pub unsaved: Unsaved,
     pub running: Running,
     pub ending: Ending,
+}
+
+/// Until it is saved, the profile's file is still a log.
+pub struct Unsaved {
+    output: Output,
+    draft: Result<Draft>,
+}
+
+impl Unsaved {
+    pub fn save(self, profile: &Profile) -> Result<()> {
+        self.output.finish(profile, self.draft?)
+    }
 }
 
 /// An error means that the program was never started.
@@ -69,22 +82,36 @@ pub fn record(
     let (batches, unnamed) = mpsc::channel();
     thread::scope(|scope| {
         let tracing = scope.spawn(|| trace(tracer, queued, output, batches, &counts));
-        let naming = scope.spawn(move || {
-            let mut symboliser = Symboliser::new(options.keep_source);
-            while let Ok(first) = unnamed.recv() {
-                symboliser.add(unnamed.try_iter().fold(first, Batch::followed_by));
-            }
-            symboliser.finish()
-        });
+        let naming = scope.spawn(move || name(unnamed, options.keep_source));
         let ending = capture::watch(&mut running, signals, options.duration, &events, |elapsed| {
             progress(Progress { elapsed, ..counts.lock().map(|counts| *counts).unwrap_or_default() });
         });
         sampling.stop();
         drop(events);
-        let ((recording, output), program) = (joined(tracing), joined(naming));
-        let profile = Profile { recording, program };
-        Ok(Outcome { profile: output.finish(&profile).map(|()| profile), running, ending })
+        let ((recording, output), (program, draft)) = (joined(tracing), joined(naming));
+        Ok(Outcome {
+            profile: Profile { recording, program },
+            unsaved: Unsaved { output, draft },
+            running,
+            ending,
+        })
     })
+}
+
+/// Freeing the indexes of large binaries takes longer than all else that follows a program's exit.
+fn leave_to_exit<T>(stage: T) {
+    std::mem::forget(stage);
+}
+
+fn name(unnamed: mpsc::Receiver<Batch>, keep_source: bool) -> (Program, Result<Draft>) {
+    let (mut symboliser, mut draft) = (Symboliser::new(keep_source), Draft::new());
+    while let Ok(first) = unnamed.recv() {
+        symboliser.add(unnamed.try_iter().fold(first, Batch::followed_by));
+        draft = draft.and_then(|mut draft| draft.advance(symboliser.program()).map(|()| draft));
+    }
+    let program = symboliser.take_program();
+    leave_to_exit(symboliser);
+    (program, draft)
 }
 
 fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
@@ -128,5 +155,7 @@ fn trace(
     }
     hand_over(&tracer);
     output.append(tracer.recording());
-    (tracer.into_recording(), output)
+    let recording = tracer.take_recording();
+    leave_to_exit(tracer);
+    (recording, output)
 }

@@ -3,6 +3,7 @@
 pub mod annotate;
 mod find;
 pub mod info;
+mod library_paths;
 pub mod lines;
 mod listing;
 mod ownership;

@@ -1,59 +1,10 @@
 //! Which code is the user's own, judged by the paths of source files and modules.
 
+use super::library_paths::{is_installed, is_library, is_toolchain};
 use super::select::Weighted;
-use crate::profile::{FileId, Frame, Module, ModuleId, Profile, Program, StackEnd, Table};
-use regex::RegexSet;
+use crate::profile::{FileId, Frame, ModuleId, Profile, Program, StackEnd, Table};
+
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-
-fn patterns(list: &[&str]) -> RegexSet {
-    RegexSet::new(list).expect("valid patterns")
-}
-
-/// System headers and standard libraries.
-static TOOLCHAIN: LazyLock<RegexSet> = LazyLock::new(|| {
-    patterns(&[
-        r"^/usr/(local/)?(include|lib|lib32|lib64|share)/",
-        r"^/usr/(local/(go|cuda[^/]*)|src/rustc-[^/]*)/",
-        r"^/(rustc|rust/deps|nix/store|gnu/store|opt/(rh|intel|nvidia|rocm[^/]*))/",
-        r"/(include/c\+\+|lib/(clang|gcc|rustlib)|sysroot|libstdc\+\+-v3|libgcc)/",
-        r"(^|/)sysdeps/",
-        r"^library/(core|alloc|std)/",
-    ])
-});
-
-/// Package caches, and the places where packages are built.
-static PACKAGES: LazyLock<RegexSet> = LazyLock::new(|| {
-    patterns(&[
-        r"/(registry/src|git/checkouts)/[^/]+-[0-9a-f]{16}/",
-        r"/(\.cargo/(registry|git)|pkg/mod|\.conan2?|vcpkg|vcpkg_installed|site-packages|node_modules)/",
-        r"/(conda-bld|feedstock_root|\.linuxbrew)/",
-        r"^/(cargo/registry|usr/src/debug)/",
-    ])
-});
-
-/// Binaries that a package manager installed. Their debug information names folders that are gone.
-static SYSTEM_MODULES: LazyLock<RegexSet> = LazyLock::new(|| {
-    patterns(&[
-        r"^(/usr)?/(lib|lib32|lib64|libexec|bin|sbin)/",
-        r"^/(nix/store|gnu/store|snap)/",
-        r"/site-packages/",
-        r"^\[",
-    ])
-});
-
-const VENDORED: [&str; 10] = [
-    "vendor",
-    "vendored",
-    "third_party",
-    "third-party",
-    "thirdparty",
-    "3rdparty",
-    "external",
-    "extern",
-    "deps",
-    "_deps",
-];
 
 /// `--own` and `--library`. The longest path that fits decides.
 #[derive(Clone, Debug, Default)]
@@ -105,17 +56,14 @@ impl Ownership {
         let paths: Vec<PathBuf> = program.files.iter().map(|file| path_clean::clean(&file.path)).collect();
         let executables = || recording.modules.iter_enumerated().filter(|(_, module)| module.executable);
         let binaries: Vec<&Path> = executables().map(|(_, module)| Path::new(&module.path)).collect();
-        let is_in = |set: &RegexSet, path: &Path| set.is_match(&path.to_string_lossy());
         let verdict = |path: &Path, by_default| Verdict { corrected: corrections.verdict(path), by_default };
 
-        let is_library =
-            |path| is_in(&TOOLCHAIN, path) || is_in(&PACKAGES, path) || is_vendored(path, &binaries);
         let mut ownership = Self {
-            files: paths.iter().map(|path| verdict(path, !is_library(path))).collect(),
+            files: paths.iter().map(|path| verdict(path, !is_library(path, &binaries))).collect(),
             modules: recording
                 .modules
                 .iter()
-                .map(|module| verdict(Path::new(&module.path), !is_installed(module)))
+                .map(|module| verdict(Path::new(&module.path), !is_installed(&module.path)))
                 .collect(),
             assumed: None,
         };
@@ -127,7 +75,7 @@ impl Ownership {
             executables().filter_map(|(id, _)| program.modules[id].crate_root.as_deref()).collect();
         for (verdict, path) in ownership.files.iter_mut().zip(&paths) {
             let in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
-            verdict.by_default = in_crate && !is_in(&TOOLCHAIN, path);
+            verdict.by_default = in_crate && !is_toolchain(path);
         }
         for (verdict, module) in ownership.modules.iter_mut().zip(&recording.modules) {
             verdict.by_default |= module.executable;
@@ -181,18 +129,4 @@ impl Ownership {
         }
         nameless.map_or(Owner::Nobody, Owner::Symbol)
     }
-}
-
-pub fn is_installed(module: &Module) -> bool {
-    SYSTEM_MODULES.is_match(&module.path)
-}
-
-/// A folder that also holds the program, as in `~/external/project/build/program`, does not count.
-fn is_vendored(path: &Path, binaries: &[&Path]) -> bool {
-    path.ancestors().skip(1).any(|folder| {
-        folder
-            .file_name()
-            .is_some_and(|name| VENDORED.iter().any(|vendored| name.eq_ignore_ascii_case(vendored)))
-            && !binaries.iter().any(|binary| binary.starts_with(folder))
-    })
 }

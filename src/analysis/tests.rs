@@ -145,6 +145,7 @@ fn own_code_leaves_out_toolchains_caches_and_vendored_folders() {
     for (path, is_own) in [
         ("/app/src/a.c", true),
         ("/usr/src/app/a.c", true),
+        ("/app/crates/registry/src/store/mod.rs", true),
         ("/app/src/vendor_list.c", true),
         ("/app/third_party/z/a.c", false),
         ("/app/src/../vendor/a.c", false),

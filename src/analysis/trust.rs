@@ -1,7 +1,8 @@
 //! All that limits trust in a report, in words, each with what would mend it.
 
 use super::Selection;
-use super::ownership::{Owner, is_installed};
+use super::library_paths::is_installed;
+use super::ownership::Owner;
 use super::tally::Tally;
 use crate::names::Name;
 use crate::profile::{
@@ -190,7 +191,7 @@ fn modules(selection: &Selection) -> Vec<String> {
             return reaches(totals.get(&id), 1, whole)
                 .then(|| format!("Names in {name} are missing, because {problem}."));
         }
-        let (cost, is_own) = (without_lines.get(&id), !is_installed(module));
+        let (cost, is_own) = (without_lines.get(&id), !is_installed(&module.path));
         if module.stamp.is_none() || !reaches(cost, if is_own { 5 } else { 20 }, whole) {
             return None;
         }

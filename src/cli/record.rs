@@ -2,9 +2,10 @@
 
 use super::input::{DEFAULT_PROFILE, OwnCode, seconds};
 use super::output;
-use crate::analysis::{Query, Selection, lines::lines};
+use crate::analysis::lines::{Lines, lines};
+use crate::analysis::{Query, Report, Selection};
 use crate::capture::{self, LARGEST_STACK, Rate, Settings, Signals, Target};
-use crate::profile::Profile;
+
 use crate::recorder::{self, Outcome};
 use crate::terminal::{self, StatusLine};
 use anyhow::{Context, Result, ensure};
@@ -99,24 +100,27 @@ impl Recording {
         };
         let signals = Signals::block()?;
         let mut status_line = StatusLine::default();
-        let Outcome { profile, running, ending } =
+        let Outcome { profile, unsaved, running, ending } =
             recorder::record(target, options, &signals, move |progress| status_line.show(progress))?;
+        let query = Query { corrections: self.own_code.corrections(), ..Query::default() };
+        let summary =
+            || Selection::new(&profile, &query).map(|selection| lines(&selection, Some(LINES_IN_SUMMARY)));
+        let (saved, summary) = rayon::join(|| unsaved.save(&profile), summary);
         let status = capture::conclude(running, ending, &signals, || {
             output::message(|page| {
                 page.note("The recording has ended. Waiting for the program to exit; Ctrl-C kills it.")
             });
         });
-        self.summarise(&profile?)?;
+        saved?;
+        self.show(&summary?);
+        std::mem::forget(profile); // the user would wait for it to be freed
         Ok(status.into())
     }
 
-    fn summarise(&self, profile: &Profile) -> Result<()> {
-        let query = Query { corrections: self.own_code.corrections(), ..Query::default() };
-        let report = lines(&Selection::new(profile, &query)?, Some(LINES_IN_SUMMARY));
+    fn show(&self, report: &Report<Lines>) {
         let saved = self.output.display().to_string();
         let flags = if saved == DEFAULT_PROFILE { Vec::new() } else { vec!["-i".to_owned(), saved.clone()] };
         let flags = Vec::from_iter(flags.into_iter().chain(self.own_code.flags()));
-        output::message(|page| terminal::summary(page, &report, &saved, &flags));
-        Ok(())
+        output::message(|page| terminal::summary(page, report, &saved, &flags));
     }
 }

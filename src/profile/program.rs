@@ -127,7 +127,7 @@ pub struct Function {
     pub declared: SourceLine,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SourceFile {
     pub path: String,
     pub source: Source,

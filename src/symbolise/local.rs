@@ -27,7 +27,7 @@ pub fn from_local_binaries(mut recording: Recording) -> Profile {
     }
     let mut symboliser = Symboliser::new(!recording.about.source_withheld);
     symboliser.add(batch);
-    let mut program = symboliser.finish();
+    let mut program = symboliser.take_program();
     for (findings, problem) in program.modules.iter_mut().zip(problems) {
         findings.problem = problem.or(findings.problem.take());
     }

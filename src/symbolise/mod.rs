@@ -116,8 +116,13 @@ impl Symboliser {
         }
     }
 
-    pub fn finish(self) -> Program {
-        self.program
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Nothing can be added afterwards.
+    pub fn take_program(&mut self) -> Program {
+        std::mem::take(&mut self.program)
     }
 }
 

@@ -1,23 +1,20 @@
 //! Paths as short as they can be and still be found.
 
 use crate::analysis::Position;
-use regex::Regex;
+
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 /// From `here` if it is below it, and otherwise without the folders that only a toolchain cares about.
 pub fn short(path: &str, here: &Path) -> String {
-    static NOISE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(/rustc/[0-9a-f]+/library/|/rust/deps/|.*/registry/src/[^/]+/|.*/lib/rustlib/src/rust/library/)")
-            .expect("a valid pattern")
-    });
     let path = path_clean::clean(path);
     let full = path.to_string_lossy();
-    match (NOISE.find(&full), path.strip_prefix(here)) {
-        (Some(noise), _) => full[noise.end()..].to_owned(),
-        (None, Ok(below)) if here.parent().is_some() => below.display().to_string(),
-        _ => full.into_owned(),
-    }
+    let standard = full
+        .split_once("/library/")
+        .filter(|(root, _)| root.starts_with("/rustc/") || root.ends_with("/rustlib/src/rust"));
+    let cached = || full.split_once("cargo/registry/src/")?.1.split_once('/');
+    let below_here = || path.strip_prefix(here).ok().filter(|_| here.parent().is_some())?.to_str();
+    let rest = standard.or_else(cached).or_else(|| full.split_once("/rust/deps/")).map(|(_, rest)| rest);
+    rest.or_else(below_here).unwrap_or(&full).to_owned()
 }
 
 /// `FILE:LINE`, or as much as is known.

@@ -45,8 +45,9 @@ impl Tracer {
         &self.recording
     }
 
-    pub fn into_recording(self) -> Recording {
-        self.recording
+    /// No event can be taken afterwards.
+    pub fn take_recording(&mut self) -> Recording {
+        std::mem::take(&mut self.recording)
     }
 
     pub fn binary(&self, module: ModuleId) -> Option<Arc<Binary>> {

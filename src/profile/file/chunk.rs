@@ -1,8 +1,8 @@
-//! One chunk: a tag, a length, a checksum and a compressed value.
+//! One chunk: a tag, a length, a checksum and compressed rows, one after another.
 
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
-use std::io::Read;
+use std::io::{Read, Write};
 
 /// A tag in lower case marks JSON, and any other postcard.
 pub type Tag = [u8; 4];
@@ -22,12 +22,52 @@ fn checksum(tag: Tag, payload: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-pub fn encode(tag: Tag, value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
-    let plain = if is_json(tag) { serde_json::to_vec(value)? } else { postcard::to_stdvec(value)? };
-    ensure!(plain.len() as u64 <= LARGEST, "a table of the profile is larger than 2 GiB");
-    let payload = zstd::bulk::compress(&plain, COMPRESSION_LEVEL)?;
-    let length = u32::try_from(payload.len())?;
-    Ok([&tag[..], &length.to_le_bytes(), &checksum(tag, &payload).to_le_bytes(), &payload].concat())
+/// A chunk that is compressed as its rows come.
+pub struct Encoder {
+    tag: Tag,
+    compressor: zstd::Encoder<'static, Vec<u8>>,
+    size: u64,
+}
+
+impl Encoder {
+    pub fn new(tag: Tag) -> Result<Self> {
+        Ok(Self { tag, compressor: zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?, size: 0 })
+    }
+
+    pub fn add(&mut self, rows: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
+        self.write(&plain(self.tag, rows)?)
+    }
+
+    fn write(&mut self, plain: &[u8]) -> Result<()> {
+        self.size += plain.len() as u64;
+        ensure!(self.size <= LARGEST, "a table of the profile is larger than 2 GiB");
+        Ok(self.compressor.write_all(plain)?)
+    }
+
+    pub fn finish(self) -> Result<Vec<u8>> {
+        let payload = self.compressor.finish()?;
+        let length = u32::try_from(payload.len())?;
+        Ok([&self.tag[..], &length.to_le_bytes(), &checksum(self.tag, &payload).to_le_bytes(), &payload]
+            .concat())
+    }
+}
+
+fn plain(tag: Tag, rows: impl IntoIterator<Item = impl Serialize>) -> Result<Vec<u8>> {
+    rows.into_iter().try_fold(Vec::new(), |mut plain, row| {
+        if !is_json(tag) {
+            return Ok(postcard::to_extend(&row, plain)?);
+        }
+        serde_json::to_writer(&mut plain, &row)?;
+        Ok(plain)
+    })
+}
+
+pub fn encode(tag: Tag, rows: impl IntoIterator<Item = impl Serialize>) -> Result<Vec<u8>> {
+    let (plain, mut encoder) = (plain(tag, rows)?, Encoder::new(tag)?);
+    // Knowing the size, the compressor sets up no more memory than it needs.
+    encoder.compressor.set_pledged_src_size(Some(plain.len() as u64))?;
+    encoder.write(&plain)?;
+    encoder.finish()
 }
 
 pub struct Chunk<'a> {
@@ -49,10 +89,19 @@ impl<'a> Chunk<'a> {
         Ok(Self { tag, payload })
     }
 
-    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+    pub fn rows<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         let mut plain = Vec::new();
         zstd::Decoder::with_buffer(self.payload)?.take(LARGEST + 1).read_to_end(&mut plain)?;
         ensure!(plain.len() as u64 <= LARGEST, "a table is larger than 2 GiB");
-        Ok(if is_json(self.tag) { serde_json::from_slice(&plain)? } else { postcard::from_bytes(&plain)? })
+        if is_json(self.tag) {
+            return Ok(serde_json::Deserializer::from_slice(&plain).into_iter().collect::<Result<_, _>>()?);
+        }
+        let (mut rows, mut rest) = (Vec::new(), plain.as_slice());
+        while !rest.is_empty() {
+            let (row, after) = postcard::take_from_bytes(rest)?;
+            rows.push(row);
+            rest = after;
+        }
+        Ok(rows)
     }
 }

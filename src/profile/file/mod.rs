@@ -9,6 +9,7 @@ mod write;
 
 pub use output::Output;
 pub use read::{Contents, read};
+pub use write::Draft;
 
 const MAGIC: &[u8; 8] = b"CALLSITE";
 const VERSION: u16 = 1;
@@ -41,5 +42,6 @@ mod tag {
     pub const INSTANTIATIONS: Tag = *b"INST";
     pub const FUNCTIONS: Tag = *b"FUNC";
     pub const FILES: Tag = *b"FILE";
+    pub const SOURCES: Tag = *b"SOUR";
     pub const END: Tag = *b"END.";
 }

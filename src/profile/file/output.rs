@@ -68,8 +68,8 @@ impl Output {
     }
 
     /// Replaces the log, in one step.
-    pub fn finish(self, profile: &Profile) -> Result<()> {
-        let replace = || anyhow::Ok(beside(&self.path, &write::finished(profile)?)?.persist(&self.path)?);
+    pub fn finish(self, profile: &Profile, draft: write::Draft) -> Result<()> {
+        let replace = || anyhow::Ok(beside(&self.path, &draft.finish(profile)?)?.persist(&self.path)?);
         replace().map(drop).with_context(|| {
             format!("cannot finish {}, which still opens as an unfinished recording", self.path.display())
         })

@@ -1,7 +1,7 @@
 //! Chunks to tables.
 
 use super::{MAGIC, State, VERSION, chunk::Chunk, tag};
-use crate::profile::{Profile, Recording, Samples};
+use crate::profile::{FileId, Profile, Recording, Samples, Source, SourceFile};
 use anyhow::{Context, Result, bail, ensure};
 use std::{fs::File, io::Read, path::Path};
 
@@ -73,25 +73,33 @@ fn parse_finished(mut bytes: &[u8]) -> Result<Contents> {
 
 fn absorb(Profile { recording, program }: &mut Profile, chunk: &Chunk) -> Result<()> {
     match chunk.tag {
-        tag::ABOUT => recording.about = chunk.decode()?,
-        tag::THREADS => recording.threads.append(&mut chunk.decode()?),
-        tag::MODULES => recording.modules.append(&mut chunk.decode()?),
-        tag::LOCATIONS => recording.locations.append(&mut chunk.decode()?),
-        tag::STACKS => recording.stacks.append(&mut chunk.decode()?),
+        tag::ABOUT => recording.about = chunk.rows()?.pop().unwrap_or_default(),
+        tag::THREADS => recording.threads.raw.append(&mut chunk.rows()?),
+        tag::MODULES => recording.modules.raw.append(&mut chunk.rows()?),
+        tag::LOCATIONS => recording.locations.raw.append(&mut chunk.rows()?),
+        tag::STACKS => recording.stacks.raw.append(&mut chunk.rows()?),
         tag::SAMPLES => {
-            let samples: Samples = chunk.decode()?;
-            ensure!(samples.columns_agree(), "the columns of its samples differ in length");
-            match recording.samples.len() {
-                0 => recording.samples = samples,
-                _ => recording.samples.extend(samples.iter()),
+            for samples in chunk.rows::<Samples>()? {
+                ensure!(samples.columns_agree(), "the columns of its samples differ in length");
+                match recording.samples.len() {
+                    0 => recording.samples = samples,
+                    _ => recording.samples.extend(samples.iter()),
+                }
             }
         }
-        tag::FINDINGS => program.modules = chunk.decode()?,
-        tag::PLACES => program.places = chunk.decode()?,
-        tag::SYMBOLS => program.symbols = chunk.decode()?,
-        tag::INSTANTIATIONS => program.instantiations = chunk.decode()?,
-        tag::FUNCTIONS => program.functions = chunk.decode()?,
-        tag::FILES => program.files = chunk.decode()?,
+        tag::FINDINGS => program.modules.raw.append(&mut chunk.rows()?),
+        tag::PLACES => program.places.raw.append(&mut chunk.rows()?),
+        tag::SYMBOLS => program.symbols.raw.append(&mut chunk.rows()?),
+        tag::INSTANTIATIONS => program.instantiations.raw.append(&mut chunk.rows()?),
+        tag::FUNCTIONS => program.functions.raw.append(&mut chunk.rows()?),
+        tag::FILES => program
+            .files
+            .extend(chunk.rows()?.into_iter().map(|path| SourceFile { path, source: Source::NotSampled })),
+        tag::SOURCES => {
+            for (file, source) in chunk.rows::<(FileId, Source)>()? {
+                program.files.get_mut(file).context("some source has no file")?.source = source;
+            }
+        }
         _ => {} // a later version's addition
     }
     Ok(())

@@ -1,11 +1,15 @@
 use super::read::{Contents, parse};
-use super::write::{Written, finished};
+use super::write::{Draft, Written};
 use super::{State, chunk, header, tag};
 use crate::profile::drawn::{any_drawing, draw};
 use crate::profile::{Caller, InstanceId, Profile, StackId, SymbolId};
 use proptest::prelude::*;
 
 const DRAWING: &str = "main:1;[inlined]step:2 5 at=1 \n main:1;work:7 3 at=0.5 thread=other";
+
+fn finished(profile: &Profile) -> anyhow::Result<Vec<u8>> {
+    Draft::new()?.finish(profile)
+}
 
 fn refusal(bytes: &[u8]) -> String {
     format!("{:#}", parse(bytes).unwrap_err())
@@ -48,8 +52,8 @@ fn a_finished_profile_that_is_cut_or_altered_is_refused() {
 #[test]
 fn a_chunk_from_a_later_version_is_passed_over_and_a_later_format_is_named() {
     let mut bytes = finished(&draw(DRAWING)).unwrap();
-    let end = bytes.len() - chunk::encode(tag::END, &()).unwrap().len();
-    bytes.splice(end..end, chunk::encode(*b"NEW!", &[1, 2, 3]).unwrap());
+    let end = bytes.len() - chunk::encode(tag::END, [0_u8; 0]).unwrap().len();
+    bytes.splice(end..end, chunk::encode(*b"NEW!", [1, 2, 3]).unwrap());
     assert_eq!(parse(&bytes).unwrap(), Contents::Finished(Box::new(draw(DRAWING))));
     bytes[8] += 1;
     assert!(refusal(&bytes).contains("Install a newer callsite"));

@@ -1,9 +1,10 @@
 //! Tables to chunks.
 
-use super::{State, chunk::encode, header, tag};
-use crate::profile::{Profile, Recording, Samples};
+use super::chunk::{Encoder, encode};
+use super::{State, header, tag};
+use crate::profile::{FileId, Profile, Program, Recording, Samples, Source};
 use anyhow::Result;
-use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 /// How many rows of each table a log already holds.
 #[derive(Default)]
@@ -19,37 +20,66 @@ impl Written {
     /// The chunks for the rows that are new. Each refers only to those before it, so the log can
     /// end anywhere.
     pub fn advance(&mut self, recording: &Recording) -> Result<Vec<u8>> {
-        fn new_rows<T: serde::Serialize>(tag: [u8; 4], rows: &[T], written: &mut usize) -> Result<Vec<u8>> {
-            let new = &rows[std::mem::replace(written, rows.len())..];
-            if new.is_empty() { Ok(Vec::new()) } else { encode(tag, new) }
-        }
         let mut samples = Samples::default();
         samples.extend(recording.samples.iter_from(self.samples));
         self.samples = recording.samples.len();
         Ok([
-            encode(tag::ABOUT, &recording.about)?,
-            new_rows(tag::THREADS, &recording.threads.raw, &mut self.threads)?,
-            new_rows(tag::MODULES, &recording.modules.raw, &mut self.modules)?,
-            new_rows(tag::LOCATIONS, &recording.locations.raw, &mut self.locations)?,
-            new_rows(tag::STACKS, &recording.stacks.raw, &mut self.stacks)?,
-            encode(tag::SAMPLES, &samples)?,
+            encode(tag::ABOUT, [&recording.about])?,
+            encode(tag::THREADS, new_rows(&recording.threads.raw, &mut self.threads))?,
+            encode(tag::MODULES, new_rows(&recording.modules.raw, &mut self.modules))?,
+            encode(tag::LOCATIONS, new_rows(&recording.locations.raw, &mut self.locations))?,
+            encode(tag::STACKS, new_rows(&recording.stacks.raw, &mut self.stacks))?,
+            encode(tag::SAMPLES, [samples])?,
         ]
         .concat())
     }
 }
 
-pub fn finished(profile: &Profile) -> Result<Vec<u8>> {
-    let program = &profile.program;
-    let parts: [&(dyn Fn() -> Result<Vec<u8>> + Sync); 9] = [
-        &|| Ok(header(State::Finished)),
-        &|| Written::default().advance(&profile.recording),
-        &|| encode(tag::FINDINGS, &program.modules),
-        &|| encode(tag::PLACES, &program.places),
-        &|| encode(tag::SYMBOLS, &program.symbols),
-        &|| encode(tag::INSTANTIATIONS, &program.instantiations),
-        &|| encode(tag::FUNCTIONS, &program.functions),
-        &|| encode(tag::FILES, &program.files),
-        &|| encode(tag::END, &()),
-    ];
-    Ok(parts.par_iter().with_max_len(1).map(|part| part()).collect::<Result<Vec<_>>>()?.concat())
+/// The bulk of a finished profile, compressed while the program still runs. These rows never change
+/// once they are there.
+pub struct Draft {
+    /// Each with the number of its rows.
+    symbols: (Encoder, usize),
+    instantiations: (Encoder, usize),
+    sources: (Encoder, FxHashSet<FileId>),
+}
+
+impl Draft {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            symbols: (Encoder::new(tag::SYMBOLS)?, 0),
+            instantiations: (Encoder::new(tag::INSTANTIATIONS)?, 0),
+            sources: (Encoder::new(tag::SOURCES)?, FxHashSet::default()),
+        })
+    }
+
+    pub fn advance(&mut self, program: &Program) -> Result<()> {
+        self.symbols.0.add(new_rows(&program.symbols.raw, &mut self.symbols.1))?;
+        self.instantiations.0.add(new_rows(&program.instantiations.raw, &mut self.instantiations.1))?;
+        let (encoder, done) = &mut self.sources;
+        let sources = program.files.iter_enumerated().map(|(id, file)| (id, &file.source));
+        encoder.add(sources.filter(|(id, source)| **source != Source::NotSampled && done.insert(*id)))
+    }
+
+    /// The whole file.
+    pub(super) fn finish(mut self, Profile { recording, program }: &Profile) -> Result<Vec<u8>> {
+        self.advance(program)?;
+        Ok([
+            header(State::Finished),
+            Written::default().advance(recording)?,
+            encode(tag::FINDINGS, &program.modules)?,
+            encode(tag::PLACES, &program.places)?,
+            encode(tag::FUNCTIONS, &program.functions)?,
+            encode(tag::FILES, program.files.iter().map(|file| &file.path))?,
+            self.symbols.0.finish()?,
+            self.instantiations.0.finish()?,
+            self.sources.0.finish()?,
+            encode(tag::END, [0_u8; 0])?,
+        ]
+        .concat())
+    }
+}
+
+fn new_rows<'a, Row>(rows: &'a [Row], written: &mut usize) -> &'a [Row] {
+    &rows[std::mem::replace(written, rows.len())..]
 }
