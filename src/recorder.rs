@@ -114,7 +114,7 @@ fn name(unnamed: mpsc::Receiver<Batch>, keep_source: bool) -> (Program, Result<D
     (program, draft)
 }
 
-fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
+pub fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 

@@ -6,6 +6,7 @@ use crate::analysis::lines::{Lines, lines};
 use crate::analysis::{Query, Report, Selection};
 use crate::capture::{self, LARGEST_STACK, Rate, Settings, Signals, Target};
 
+use crate::profile::Profile;
 use crate::recorder::{self, Outcome};
 use crate::terminal::{self, StatusLine};
 use anyhow::{Context, Result, ensure};
@@ -102,25 +103,33 @@ impl Recording {
         let mut status_line = StatusLine::default();
         let Outcome { profile, unsaved, running, ending } =
             recorder::record(target, options, &signals, move |progress| status_line.show(progress))?;
-        let query = Query { corrections: self.own_code.corrections(), ..Query::default() };
-        let summary =
-            || Selection::new(&profile, &query).map(|selection| lines(&selection, Some(LINES_IN_SUMMARY)));
-        let (saved, summary) = rayon::join(|| unsaved.save(&profile), summary);
-        let status = capture::conclude(running, ending, &signals, || {
-            output::message(|page| {
-                page.note("The recording has ended. Waiting for the program to exit; Ctrl-C kills it.")
+        let (status, saved, report) = std::thread::scope(|scope| {
+            let saving = scope.spawn(|| unsaved.save(&profile));
+            let status = capture::conclude(running, ending, &signals, || {
+                output::message(|page| {
+                    page.note("The recording has ended. Waiting for the program to exit; Ctrl-C kills it.")
+                });
             });
+            let report = self.summarise(&profile);
+            (status, recorder::joined(saving), report)
         });
         saved?;
-        self.show(&summary?);
+        self.say_what_next(&report?);
         std::mem::forget(profile); // the user would wait for it to be freed
         Ok(status.into())
     }
 
-    fn show(&self, report: &Report<Lines>) {
+    fn summarise(&self, profile: &Profile) -> Result<Report<Lines>> {
+        let query = Query { corrections: self.own_code.corrections(), ..Query::default() };
+        let report = lines(&Selection::new(profile, &query)?, Some(LINES_IN_SUMMARY));
+        output::message(|page| terminal::summary(page, &report));
+        Ok(report)
+    }
+
+    fn say_what_next(&self, report: &Report<Lines>) {
         let saved = self.output.display().to_string();
         let flags = if saved == DEFAULT_PROFILE { Vec::new() } else { vec!["-i".to_owned(), saved.clone()] };
         let flags = Vec::from_iter(flags.into_iter().chain(self.own_code.flags()));
-        output::message(|page| terminal::summary(page, report, &saved, &flags));
+        output::message(|page| terminal::next_step(page, report, &saved, &flags));
     }
 }

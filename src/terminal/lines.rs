@@ -15,14 +15,17 @@ pub fn lines(page: &mut Page, report: &Report<Lines>) {
     page.warnings(&report.warnings);
 }
 
-/// `flags` are those that a report needs to see the same profile in the same way.
-pub fn summary(page: &mut Page, report: &Report<Lines>, saved: &str, flags: &[String]) {
+pub fn summary(page: &mut Page, report: &Report<Lines>) {
     page.begin_apart();
     if report.event.samples > 0 {
         body(page, report, "`callsite lines`");
     }
     page.warnings(&report.warnings);
     page.blank();
+}
+
+/// `flags` are those that a report needs to see the same profile in the same way.
+pub fn next_step(page: &mut Page, report: &Report<Lines>, saved: &str, flags: &[String]) {
     page.paragraph(Text::plain(format!("Saved {saved}.")));
     let command = match &report.body.hottest_function {
         Some(function) => vec!["callsite", "annotate", function],

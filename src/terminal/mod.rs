@@ -14,7 +14,7 @@ mod tree;
 
 pub use annotate::annotate;
 pub use info::info;
-pub use lines::{lines, summary};
+pub use lines::{lines, next_step, summary};
 pub use page::Page;
 pub use progress::StatusLine;
 pub use text::{ERROR, harmless};
