@@ -5,10 +5,11 @@ use crate::capture::perf::Sampler;
 use crate::capture::{self, Ending, Receiver, Running, Settings, Signals, Target};
 use crate::profile::file::{Draft, Output};
 use crate::profile::{About, ModuleId, Profile, Program, Recording};
+use crate::remarks::Records;
 use crate::symbolise::{Batch, Symboliser};
 use crate::trace::Tracer;
 use anyhow::Result;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, mpsc};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ pub struct Options {
     pub duration: Option<Duration>,
     pub debug_dirs: Vec<PathBuf>,
     pub keep_source: bool,
+    pub remarks: Records,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -49,6 +51,12 @@ impl Unsaved {
     pub fn save(self, profile: &Profile) -> Result<()> {
         self.output.finish(profile, self.draft?)
     }
+}
+
+/// Whether the kernel and the output would allow a recording.
+pub fn check(settings: &Settings, output: &Path) -> Result<()> {
+    Sampler::open(settings, None)?;
+    Output::check(output)
 }
 
 /// An error means that the program was never started.
@@ -88,7 +96,10 @@ pub fn record(
         });
         sampling.stop();
         drop(events);
-        let ((recording, output), (program, draft)) = (joined(tracing), joined(naming));
+        let ((mut recording, output), (mut program, draft)) = (joined(tracing), joined(naming));
+        let (remarks, notes) = options.remarks.read(&program);
+        program.remarks = remarks;
+        recording.about.notes.extend(notes);
         Ok(Outcome {
             profile: Profile { recording, program },
             unsaved: Unsaved { output, draft },

@@ -1,19 +1,30 @@
-//! `annotate`: the four costs of each line of one function, summed over all its instances.
+//! `annotate`: the four costs of each line of one function, and what else is known of its lines.
 
+use super::assembly::{self, Instruction};
+use super::loops::{self, SourceLoop};
+use super::remarks::{self, Remark};
+use super::scope::{self, Kind, Scope};
 use super::tally::Tally;
-use super::{MissingSource, Omitted, Position, Report, Selection, find, listing};
-use crate::profile::{FunctionId, SourceLine};
-use anyhow::Result;
+use super::{EventTotal, MissingSource, Omitted, Position, Report, Selection, find, listing};
+use crate::arch::Syntax;
+use crate::profile::{FunctionId, Profile, SourceLine};
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub struct Options {
     /// Whether the cost of inlined code shows on the line that calls it.
     pub propagate: bool,
-    /// Keeps this many of the costliest lines.
+    /// Functions or `FILE:LINE`s that an instance must be under.
+    pub scopes: Vec<String>,
+    /// Keeps one line. Its file is the function's own unless the end of another's path is given.
+    pub line: Option<(Option<String>, NonZeroU32)>,
+    pub assembly: Option<Syntax>,
+    /// Keeps this many of the costliest lines, and of the instructions.
     pub limit: Option<usize>,
 }
 
@@ -21,8 +32,17 @@ pub struct Options {
 pub struct Annotation {
     pub function: Summary,
     pub propagate: bool,
+    pub scopes: Vec<String>,
+    /// The call sites of the function, the costliest first.
+    pub instances: Vec<Instance>,
+    /// The profile's events after the reported one. Each `other_costs` is in this order.
+    pub other_events: Vec<EventTotal>,
     pub lines: Vec<Line>,
+    pub loops: Vec<SourceLoop>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<Vec<Instruction>>,
     pub omitted: Omitted,
+    pub omitted_instructions: Omitted,
     /// The listed files whose source the profile lacks.
     pub missing_source: Vec<MissingSource>,
 }
@@ -33,7 +53,7 @@ pub struct Summary {
     #[serde(flatten)]
     pub declared: Position,
     #[serde(flatten)]
-    pub costs: Costs,
+    pub costs: AllCosts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -45,15 +65,27 @@ pub struct Costs {
     pub total: u64,
 }
 
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct AllCosts {
+    #[serde(flatten)]
+    pub reported: Costs,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_costs: Vec<Costs>,
+    /// Of the totals, where both events were counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions_per_cycle: Option<f64>,
+}
+
 #[derive(Debug, Serialize)]
 pub struct Line {
     #[serde(flatten)]
     pub at: Position,
     pub text: Option<String>,
     #[serde(flatten)]
-    pub costs: Costs,
+    pub costs: AllCosts,
     /// The costliest first.
     pub callees: Vec<Callee>,
+    pub remarks: Vec<Remark>,
 }
 
 #[derive(Debug, Serialize)]
@@ -61,88 +93,196 @@ pub struct Callee {
     pub name: String,
     pub inlined: bool,
     pub total: u64,
+    /// With `--line`, the arguments of `annotate` that step into it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub step_in: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
-    SelfCost,
-    Inlined,
-    Calls,
-    Total,
+#[derive(Debug, Serialize)]
+pub struct Instance {
+    pub caller: String,
+    #[serde(flatten)]
+    pub at: Position,
+    pub inlined: bool,
+    pub total: u64,
 }
 
 #[derive(Default)]
 struct Tallies {
-    /// `None` is the whole function.
-    costs: Tally<(Option<SourceLine>, Kind)>,
+    /// No line is the whole function, and no kind the total.
+    costs: Tally<(Option<SourceLine>, Option<Kind>)>,
     callees: Tally<(SourceLine, FunctionId, bool)>,
+    instances: Tally<(FunctionId, SourceLine, bool)>,
 }
 
 impl Tallies {
-    fn of(selection: &Selection, function: FunctionId, propagate: bool) -> Self {
+    fn of(selection: &Selection, scope: &Scope, propagate: bool) -> Self {
         let mut tallies = Self::default();
-        for weighted in &selection.stacks {
-            let mut kind = Kind::SelfCost;
-            let mut callee = None;
-            for frame in selection.profile.frames(weighted.stack) {
-                if frame.function == function && (propagate || kind != Kind::Inlined) {
-                    for line in [Some(frame.at), None] {
-                        tallies.costs.add((line, kind), weighted);
-                        tallies.costs.add((line, Kind::Total), weighted);
-                    }
-                    if let Some((callee, inlined)) = callee {
-                        tallies.callees.add((frame.at, callee, inlined), weighted);
-                    }
-                }
-                // Once a real call has been passed, every frame above is waiting for it.
-                kind = if frame.inlined && kind != Kind::Calls { Kind::Inlined } else { Kind::Calls };
-                callee = Some((frame.function, frame.inlined));
+        scope.each_hit(selection, |hit| {
+            if !propagate && hit.kind == Kind::Inlined {
+                return;
             }
-        }
+            for line in [Some(hit.frame.at), None] {
+                tallies.costs.add((line, Some(hit.kind)), hit.weighted);
+                tallies.costs.add((line, None), hit.weighted);
+            }
+            if let Some(callee) = hit.callee {
+                tallies.callees.add((hit.frame.at, callee.function, callee.inlined), hit.weighted);
+            }
+            if let Some(caller) = hit.callers.first() {
+                tallies.instances.add((caller.function, caller.at, hit.frame.inlined), hit.weighted);
+            }
+        });
         tallies
     }
 
     fn costs(&self, line: Option<SourceLine>) -> Costs {
-        let [self_cost, inlined, calls, total] = [Kind::SelfCost, Kind::Inlined, Kind::Calls, Kind::Total]
-            .map(|kind| self.costs.get(&(line, kind)));
+        let kinds = [Some(Kind::SelfCost), Some(Kind::Inlined), Some(Kind::Calls), None];
+        let [self_cost, inlined, calls, total] = kinds.map(|kind| self.costs.get(&(line, kind)));
         Costs { self_cost, inlined, calls, total }
     }
 }
 
-pub fn annotate(selection: &Selection, wanted: &str, options: Options) -> Result<Report<Annotation>> {
-    let program = &selection.profile.program;
-    let function = find::function(selection.profile, wanted)?;
-    let tallies = Tallies::of(selection, function, options.propagate);
+pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Result<Report<Annotation>> {
+    let (profile, program) = (selection.profile, &selection.profile.program);
+    let scope = Scope::new(selection, wanted, &options.scopes)?;
+    let others = selection.other_events();
+    let selections = Vec::from_iter(std::iter::once(selection).chain(&others));
+    let by_event =
+        Vec::from_iter(selections.iter().map(|selection| Tallies::of(selection, &scope, options.propagate)));
+    let tallies = &by_event[0];
+    let costs = |line: Option<SourceLine>| {
+        let total_of = |name| {
+            Some(
+                by_event[selections.iter().position(|each| each.event().name == name)?].costs(line).total
+                    as f64,
+            )
+        };
+        let instructions_per_cycle = total_of("instructions")
+            .zip(total_of("cycles").filter(|cycles| *cycles > 0.0))
+            .map(|(done, cycles)| done / cycles);
+        AllCosts {
+            reported: tallies.costs(line),
+            other_costs: by_event[1..].iter().map(|other| other.costs(line)).collect(),
+            instructions_per_cycle,
+        }
+    };
 
+    let costly: BTreeSet<SourceLine> =
+        by_event.iter().flat_map(|each| each.costs.iter()).filter_map(|((line, _), _)| *line).collect();
+    let mut listed = listing::lines_of(program, scope.function, &costly);
+    let only = options.line.as_ref().map(|line| pick_line(profile, &listed, line, wanted)).transpose()?;
+    let keeps = |at: SourceLine| only.is_none_or(|only| only == at);
+    listed.retain(|(at, _)| keeps(*at));
+    let omitted = Omitted::keep_costliest(
+        &mut listed,
+        options.limit,
+        |(at, _)| tallies.costs(Some(*at)).total,
+        |(at, _)| tallies.costs(Some(*at)).self_cost,
+    );
+    let missing_source = MissingSource::among(program, listed.iter().map(|(at, _)| *at));
+
+    let mut callees = callees(profile, tallies, only, &options.scopes);
+    let mut remarks = remarks::by_line(program);
+    let lines = listed.into_iter().map(|(at, text)| Line {
+        at: Position::of(program, at),
+        text,
+        costs: costs(Some(at)),
+        callees: callees.remove(&at).unwrap_or_default(),
+        remarks: remarks.remove(&at).unwrap_or_default(),
+    });
+    let mut instructions = options.assembly.map(|syntax| {
+        assembly::instructions(
+            selection,
+            &others,
+            &scope,
+            &assembly::Options { propagate: options.propagate, syntax, keeps: &keeps },
+        )
+    });
+    let cut = |rows: &mut Vec<Instruction>| {
+        Omitted::keep_costliest(rows, options.limit, |row| row.cost.max(row.calls), |row| row.cost)
+    };
+    let function = &program.functions[scope.function];
+    let annotation = Annotation {
+        function: Summary {
+            name: function.name.clone(),
+            declared: Position::of(program, function.declared),
+            costs: costs(None),
+        },
+        propagate: options.propagate,
+        scopes: options.scopes.clone(),
+        instances: instances(profile, tallies),
+        other_events: others.iter().map(|other| other.event().clone()).collect(),
+        lines: lines.collect(),
+        loops: loops::find(selection, Some(&scope)).0,
+        omitted_instructions: instructions.as_mut().map(cut).unwrap_or_default(),
+        instructions,
+        omitted,
+        missing_source,
+    };
+    Ok(Report::new(selection, annotation))
+}
+
+/// The function's own file is first in `listed`.
+fn pick_line(
+    profile: &Profile,
+    listed: &[(SourceLine, Option<String>)],
+    (file, number): &(Option<String>, NonZeroU32),
+    function: &str,
+) -> Result<SourceLine> {
+    let files = file.as_ref().map(|file| scope::files_named(profile, file));
+    let mut lines = listed
+        .iter()
+        .map(|(at, _)| *at)
+        .filter(|at| files.as_ref().is_none_or(|files| at.file.is_some_and(|file| files.contains(&file))));
+    let found = lines.find(|at| at.line == Some(*number));
+    ensure!(
+        found.is_some(),
+        "{function} has no line {number}. Without --line, `callsite annotate` shows those that it has"
+    );
+    Ok(found.unwrap_or_default())
+}
+
+fn callees(
+    profile: &Profile,
+    tallies: &Tallies,
+    stepping_from: Option<SourceLine>,
+    scopes: &[String],
+) -> FxHashMap<SourceLine, Vec<Callee>> {
     let mut callees = FxHashMap::<SourceLine, Vec<Callee>>::default();
     for (&(at, callee, inlined), total) in tallies.callees.iter() {
+        let site =
+            stepping_from.filter(|line| *line == at).and_then(|line| scope::way_to_name_site(profile, line));
+        let step_in = site.map(|site| {
+            let scopes = scopes
+                .iter()
+                .filter(|scope| **scope != site)
+                .chain([&site])
+                .flat_map(|scope| ["--scope".to_owned(), scope.clone()]);
+            std::iter::once(find::way_to_name(profile, callee)).chain(scopes).collect()
+        });
+        let name = profile.program.functions[callee].name.clone();
         callees.entry(at).or_default().push(Callee {
-            name: program.functions[callee].name.clone(),
+            name,
             inlined,
             total,
+            step_in: step_in.unwrap_or_default(),
         });
     }
-    let costly: BTreeSet<SourceLine> = tallies.costs.iter().filter_map(|((line, _), _)| *line).collect();
-    let mut listed = Vec::from_iter(listing::lines_of(program, function, &costly).into_iter().enumerate());
-    listed.sort_by_key(|(_, (at, _))| Reverse(tallies.costs(Some(*at)).total));
-    let omitted = Omitted::cut(&mut listed, options.limit, |(_, (at, _))| tallies.costs(Some(*at)).self_cost);
-    listed.sort_by_key(|(order, _)| *order);
-
-    let missing_source = MissingSource::among(program, listed.iter().map(|(_, (at, _))| *at));
-    let lines = listed.into_iter().map(|(_, (at, text))| {
-        let mut callees = callees.remove(&at).unwrap_or_default();
-        callees.sort_by(|a, b| (b.total, &a.name, a.inlined).cmp(&(a.total, &b.name, b.inlined)));
-        Line { at: Position::of(program, at), text, costs: tallies.costs(Some(at)), callees }
+    callees.values_mut().for_each(|callees| {
+        callees.sort_by_cached_key(|callee| (Reverse(callee.total), callee.name.clone(), callee.inlined))
     });
-    let function = &program.functions[function];
-    let function = Summary {
-        name: function.name.clone(),
-        declared: Position::of(program, function.declared),
-        costs: tallies.costs(None),
+    callees
+}
+
+fn instances(Profile { program, .. }: &Profile, tallies: &Tallies) -> Vec<Instance> {
+    let mut sites = Vec::from_iter(tallies.instances.iter());
+    sites.sort_by_key(|(site, total)| (Reverse(*total), **site));
+    let instance = |(&(caller, at, inlined), total): (&(FunctionId, SourceLine, bool), u64)| Instance {
+        caller: program.functions[caller].name.clone(),
+        at: Position::of(program, at),
+        inlined,
+        total,
     };
-    let lines = lines.collect();
-    Ok(Report::new(
-        selection,
-        Annotation { function, propagate: options.propagate, lines, omitted, missing_source },
-    ))
+    sites.into_iter().map(instance).collect()
 }

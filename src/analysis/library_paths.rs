@@ -76,16 +76,30 @@ fn is_cached(source: &str) -> bool {
 }
 
 /// A folder that also holds the program, as in `~/external/project/build/program`, does not count.
+/// Nor does a Rust module of that name: a vendored crate has a `src` of its own.
 fn is_vendored(source: &Path, executables: &[&Path]) -> bool {
+    let is_module = |folder: &Path| {
+        source.extension().is_some_and(|extension| extension == "rs")
+            && folder.iter().any(|part| part == "src")
+            && source.strip_prefix(folder).is_ok_and(|rest| rest.iter().all(|part| part != "src"))
+    };
     source.ancestors().skip(1).any(|folder| {
         folder
             .file_name()
             .is_some_and(|name| VENDORED.iter().any(|vendored| name.eq_ignore_ascii_case(vendored)))
             && !executables.iter().any(|executable| executable.starts_with(folder))
+            && !is_module(folder)
     })
 }
 
 /// A binary that a package manager put there. Its debug information names folders that are gone.
 pub fn is_installed(module: &str) -> bool {
     INSTALLED.hold(module)
+}
+
+#[test]
+fn a_rust_module_is_not_vendored_by_its_name() {
+    let is_library = |path| is_library(Path::new(path), &[]);
+    assert!(!is_library("/app/src/external/client.rs") && !is_library("/app/src/net/deps/mod.rs"));
+    assert!(is_library("/usr/src/app/vendor/serde/src/lib.rs") && is_library("/app/src/external/zlib.c"));
 }

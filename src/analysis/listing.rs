@@ -18,7 +18,8 @@ pub fn lines_of(
 ) -> Vec<(SourceLine, Option<String>)> {
     let declared = program.functions[function].declared;
     let mut files = BTreeMap::<FileId, BTreeSet<u32>>::new();
-    for at in with_code(program, function).chain([declared]).chain(costly.iter().copied()) {
+    let with_code = program.lines_with_code().filter(|(of, _)| *of == function).map(|(_, at)| at);
+    for at in with_code.chain([declared]).chain(costly.iter().copied()) {
         // gcc now and then gives an instance a line of a function that was inlined next to it.
         let is_stray = at.file == declared.file && at.line < declared.line && !costly.contains(&at);
         if let Some((file, line)) = at.file.zip(at.line).filter(|_| !is_stray) {
@@ -43,18 +44,8 @@ pub fn lines_of(
     listing
 }
 
-fn with_code(program: &Program, function: FunctionId) -> impl Iterator<Item = SourceLine> {
-    program.symbols.iter().flat_map(move |symbol| {
-        let own = symbol.pieces.iter().flat_map(|piece| &piece.spans).map(|span| (span.instance, span.at));
-        let calls = symbol
-            .instances
-            .iter()
-            .filter_map(|instance| instance.inlined_at)
-            .map(|site| (site.caller, site.at));
-        own.chain(calls)
-            .filter(move |(instance, _)| program.function_of(&symbol.instances[*instance]) == function)
-            .map(|(_, at)| at)
-    })
+pub fn text_of(program: &Program, at: SourceLine) -> Option<String> {
+    program.files[at.file?].lines()?.nth(at.line?.get() as usize - 1).map(str::to_owned)
 }
 
 /// Adds the lines that have text and no code. `start` is the declaration, if it is in this file.

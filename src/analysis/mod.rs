@@ -1,13 +1,18 @@
 //! The reports. Each is a pure function of a profile and a query, and no cost is computed anywhere else.
 
 pub mod annotate;
+pub mod assembly;
 mod find;
 pub mod info;
 mod library_paths;
 pub mod lines;
 mod listing;
+mod loop_names;
+pub mod loops;
 mod ownership;
+pub mod remarks;
 mod report;
+mod scope;
 mod select;
 pub mod stacks;
 mod tally;
@@ -17,6 +22,6 @@ pub mod top;
 pub mod tree;
 mod trust;
 
-pub use ownership::Corrections;
+pub use ownership::{Correction, Corrections};
 pub use report::{EventTotal, MissingSource, Omitted, Position, Report};
 pub use select::{Query, Selection};

@@ -8,23 +8,24 @@ use std::path::{Path, PathBuf};
 
 /// `--own` and `--library`. The longest path that fits decides.
 #[derive(Clone, Debug, Default)]
-pub struct Corrections {
-    pub own: Vec<PathBuf>,
-    pub library: Vec<PathBuf>,
+pub struct Corrections(pub Vec<Correction>);
+
+#[derive(Clone, Debug)]
+pub struct Correction {
+    pub is_own: bool,
+    /// The names of one place. A relative one fits wherever its folders occur.
+    pub spellings: Vec<PathBuf>,
 }
 
-impl Corrections {
-    /// A relative path fits wherever its folders occur.
-    fn verdict(&self, path: &Path) -> Option<bool> {
-        let depth = |rule: &PathBuf| {
-            let deepest = path
-                .ancestors()
-                .find(|above| if rule.is_absolute() { above == rule } else { above.ends_with(rule) });
-            deepest.map(|above| above.components().count())
+impl Correction {
+    /// How much of the path it accounts for, if it fits.
+    fn depth(&self, path: &Path) -> Option<usize> {
+        let fits = |above: &&Path| {
+            self.spellings
+                .iter()
+                .any(|rule| if rule.is_absolute() { above == rule } else { above.ends_with(rule) })
         };
-        let longest = |rules: &[PathBuf]| rules.iter().filter_map(depth).max();
-        let (own, library) = (longest(&self.own), longest(&self.library));
-        own.or(library).map(|_| own >= library)
+        path.ancestors().find(fits).map(|above| above.components().count())
     }
 }
 
@@ -39,6 +40,8 @@ pub struct Ownership {
     modules: Table<ModuleId, Verdict>,
     /// What was taken as own code because nothing else is.
     pub assumed: Option<String>,
+    /// The corrections that fit no file and no module.
+    pub idle: Vec<Correction>,
 }
 
 /// Where a sample goes in a report on own code.
@@ -51,41 +54,52 @@ pub enum Owner {
 }
 
 impl Ownership {
-    pub fn new(profile: &Profile, corrections: &Corrections) -> Self {
+    pub fn new(profile: &Profile, Corrections(corrections): &Corrections) -> Self {
         let Profile { recording, program } = profile;
-        let paths: Vec<PathBuf> = program.files.iter().map(|file| path_clean::clean(&file.path)).collect();
+        let files: Vec<PathBuf> = program.files.iter().map(|file| path_clean::clean(&file.path)).collect();
+        let modules: Vec<PathBuf> =
+            recording.modules.iter().map(|module| module.path.clone().into()).collect();
         let executables = || recording.modules.iter_enumerated().filter(|(_, module)| module.executable);
         let binaries: Vec<&Path> = executables().map(|(_, module)| Path::new(&module.path)).collect();
-        let verdict = |path: &Path, by_default| Verdict { corrected: corrections.verdict(path), by_default };
-
+        let verdict = |by_default| Verdict { corrected: None, by_default };
+        let fits_nothing =
+            |rule: &&Correction| files.iter().chain(&modules).all(|path| rule.depth(path).is_none());
         let mut ownership = Self {
-            files: paths.iter().map(|path| verdict(path, !is_library(path, &binaries))).collect(),
-            modules: recording
-                .modules
-                .iter()
-                .map(|module| verdict(Path::new(&module.path), !is_installed(&module.path)))
-                .collect(),
+            files: files.iter().map(|path| verdict(!is_library(path, &binaries))).collect(),
+            modules: recording.modules.iter().map(|module| verdict(!is_installed(&module.path))).collect(),
             assumed: None,
+            idle: corrections.iter().filter(fits_nothing).cloned().collect(),
         };
-        if ownership.own_modules(profile).next().is_some() {
-            return ownership;
-        }
+        let correct = |ownership: &mut Self, with_own: bool| {
+            for (verdict, path) in
+                ownership.files.iter_mut().zip(&files).chain(ownership.modules.iter_mut().zip(&modules))
+            {
+                let rules = corrections.iter().filter(|rule| with_own || !rule.is_own);
+                let longest = rules.filter_map(|rule| Some((rule.depth(path)?, rule.is_own))).max();
+                verdict.corrected = longest.map(|(_, is_own)| is_own);
+            }
+        };
 
-        let roots: Vec<&str> =
-            executables().filter_map(|(id, _)| program.modules[id].crate_root.as_deref()).collect();
-        for (verdict, path) in ownership.files.iter_mut().zip(&paths) {
-            let in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
-            verdict.by_default = in_crate && !is_toolchain(path);
-        }
-        for (verdict, module) in ownership.modules.iter_mut().zip(&recording.modules) {
-            verdict.by_default |= module.executable;
-        }
-        let assumed =
-            ownership.own_modules(profile).next().map(|module| match &program.modules[module].crate_root {
+        // `--own` adds to what is assumed, so it comes last.
+        correct(&mut ownership, false);
+        if ownership.own_modules(profile).next().is_none() {
+            let roots: Vec<&str> =
+                executables().filter_map(|(id, _)| program.modules[id].crate_root.as_deref()).collect();
+            for (verdict, path) in ownership.files.iter_mut().zip(&files) {
+                let in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
+                verdict.by_default = in_crate && !is_toolchain(path);
+            }
+            for (verdict, module) in ownership.modules.iter_mut().zip(&recording.modules) {
+                verdict.by_default |= module.executable;
+            }
+            let first = ownership.own_modules(profile).next();
+            ownership.assumed = first.map(|module| match &program.modules[module].crate_root {
                 Some(root) => format!("the crate {}", root.rsplit('/').next().unwrap_or(root)),
                 None => format!("the source of {}", recording.modules[module].file_name()),
             });
-        Self { assumed, ..ownership }
+        }
+        correct(&mut ownership, true);
+        ownership
     }
 
     fn own_modules<'a>(

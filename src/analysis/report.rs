@@ -55,6 +55,22 @@ pub struct Omitted {
 }
 
 impl Omitted {
+    /// The rows that are kept stay in their order.
+    pub(super) fn keep_costliest<Row, Rank: Ord>(
+        rows: &mut Vec<Row>,
+        limit: Option<usize>,
+        rank: impl Fn(&Row) -> Rank,
+        cost: impl Fn(&Row) -> u64,
+    ) -> Self {
+        let mut numbered = Vec::from_iter(rows.drain(..).enumerate());
+        numbered.sort_by_key(|(_, row)| std::cmp::Reverse(rank(row)));
+        let omitted = Self::cut(&mut numbered, limit, |(_, row)| cost(row));
+        numbered.sort_by_key(|(number, _)| *number);
+        rows.extend(numbered.into_iter().map(|(_, row)| row));
+        omitted
+    }
+
+    /// Keeps the first rows.
     pub(super) fn cut<Row>(rows: &mut Vec<Row>, limit: Option<usize>, cost: impl Fn(&Row) -> u64) -> Self {
         let rest = rows.split_off(limit.unwrap_or(usize::MAX).min(rows.len()));
         Self { rows: rest.len(), cost: rest.iter().map(cost).sum() }

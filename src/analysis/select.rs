@@ -29,6 +29,7 @@ pub struct Selection<'p> {
     pub(super) profile: &'p Profile,
     pub(super) events: Table<EventId, EventTotal>,
     event: EventId,
+    query: Query,
     /// Each stack once.
     pub(super) stacks: Vec<Weighted>,
     pub(super) by_thread: Table<ThreadId, Amount>,
@@ -78,10 +79,21 @@ impl<'p> Selection<'p> {
             profile,
             events,
             event,
+            query: query.clone(),
             stacks,
             by_thread,
             ownership: Ownership::new(profile, &query.corrections),
         })
+    }
+
+    /// The same filters on each of the profile's other events.
+    pub(super) fn other_events(&self) -> Vec<Self> {
+        let others = self.events.iter_enumerated().filter(|(id, _)| *id != self.event);
+        others
+            .flat_map(|(_, event)| {
+                Self::new(self.profile, &Query { event: Some(event.name.clone()), ..self.query.clone() })
+            })
+            .collect()
     }
 
     pub(super) fn event(&self) -> &EventTotal {

@@ -36,12 +36,16 @@ fn tree_rows(drawing: &str, options: tree::Options) -> Vec<String> {
 
 /// Each line with its self, inlined, calls and total cost.
 fn annotated(drawing: &str, function: &str, propagate: bool) -> Vec<(Option<u32>, [u64; 4])> {
-    let report =
-        annotate::annotate(&all(&draw(drawing)), function, annotate::Options { propagate, limit: None })
-            .unwrap();
-    let row = |annotate::Line { at, costs, .. }: &annotate::Line| {
-        (at.line, [costs.self_cost, costs.inlined, costs.calls, costs.total])
-    };
+    let report = annotate::annotate(
+        &all(&draw(drawing)),
+        function,
+        &annotate::Options { propagate, ..Default::default() },
+    )
+    .unwrap();
+    let row =
+        |annotate::Line { at, costs: annotate::AllCosts { reported: costs, .. }, .. }: &annotate::Line| {
+            (at.line, [costs.self_cost, costs.inlined, costs.calls, costs.total])
+        };
     report.body.lines.iter().map(row).collect()
 }
 
@@ -69,6 +73,55 @@ fn a_line_has_four_costs_over_all_instances_and_line_0_has_its_own_row() {
 #[test]
 fn without_propagation_only_inlined_cost_goes() {
     assert_eq!(annotated(MIXED, "parse", false)[0], (Some(10), [5, 0, 12, 17]));
+}
+
+#[test]
+fn a_scope_keeps_the_instances_under_a_caller_or_a_call_site() {
+    let profile = draw("main:1;[inlined]a:5;[inlined]mix:9 30 \n main:2;b:7;mix:9 10 \n main:3;b:7;mix:9 1");
+    let annotation = |scopes: &[&str]| {
+        let options = annotate::Options {
+            propagate: true,
+            scopes: scopes.iter().map(|scope| scope.to_string()).collect(),
+            ..Default::default()
+        };
+        annotate::annotate(&all(&profile), "mix", &options).map(|report| report.body)
+    };
+    let total = |scopes: &[&str]| annotation(scopes).unwrap().function.costs.reported.total;
+    assert_eq!(
+        [total(&[]), total(&["a"]), total(&["b"]), total(&["main.c:2"]), total(&["b", "main.c:3"])],
+        [41, 30, 11, 10, 1]
+    );
+    let instances = annotation(&[]).unwrap().instances;
+    assert_eq!(
+        Vec::from_iter(instances.iter().map(|each| (each.caller.as_str(), each.inlined, each.total))),
+        [("a", true, 30), ("b", false, 11)]
+    );
+    assert!(annotation(&["a", "b"]).is_err() && annotation(&["other.c:1"]).is_err());
+}
+
+#[test]
+fn counted_events_propagate_without_a_stack_and_give_instructions_a_cycle() {
+    use crate::profile::{EventId, EventKind, Sample, Samples};
+    let mut profile =
+        draw("...;main:1;[inlined]step:9 200 \n ...;main:1;[inlined]step:9 500 \n ...;main:2 100");
+    let event = |name: &str| EventKind { name: name.into(), unit: Unit::Occurrences, period: None };
+    profile.recording.about.events = vec![event("cycles"), event("instructions")].into();
+    let mut samples = Samples::default();
+    samples.extend(
+        profile
+            .recording
+            .samples
+            .iter()
+            .map(|sample| Sample { event: EventId((sample.weight == 500).into()), ..sample }),
+    );
+    profile.recording.samples = samples;
+    let options = annotate::Options { propagate: true, ..Default::default() };
+    let lines = annotate::annotate(&all(&profile), "main", &options).unwrap().body.lines;
+    assert_eq!((lines[0].costs.reported.inlined, lines[0].costs.other_costs[0].inlined), (200, 500));
+    assert_eq!(
+        Vec::from_iter(lines.iter().map(|line| line.costs.instructions_per_cycle)),
+        [Some(2.5), Some(0.0)]
+    );
 }
 
 #[test]
@@ -163,10 +216,10 @@ fn own_code_leaves_out_toolchains_caches_and_vendored_folders() {
 fn the_longest_correction_decides() {
     let profile = draw("main:1;a@/app/vendor/a/a.c:2;b@/app/vendor/b/b.c:3 1");
     let owner = |own: &[&str], library: &[&str]| {
-        let corrections = Corrections {
-            own: own.iter().map(Into::into).collect(),
-            library: library.iter().map(Into::into).collect(),
-        };
+        let rules = own.iter().map(|path| (true, path)).chain(library.iter().map(|path| (false, path)));
+        let corrections = Corrections(
+            rules.map(|(is_own, path)| Correction { is_own, spellings: vec![path.into()] }).collect(),
+        );
         line_rows(&Selection::new(&profile, &Query { corrections, ..Query::default() }).unwrap())
     };
     assert_eq!(owner(&["/app/vendor"], &[]), ["b:3 1"]);
@@ -181,6 +234,14 @@ fn a_program_from_a_registry_has_its_own_crate_taken() {
     profile.program.modules[ModuleId(0)].crate_root = Some(format!("{cache}/tool-1.0"));
     assert_eq!(line_rows(&all(&profile)), ["main:4 5"]);
     assert_eq!(lines::lines(&all(&profile), None).body.assumed_own.unwrap(), "the crate tool-1.0");
+
+    let own = |path: &str| Corrections(vec![Correction { is_own: true, spellings: vec![path.into()] }]);
+    let with = |profile, path| {
+        Selection::new(profile, &Query { corrections: own(path), ..Query::default() }).unwrap()
+    };
+    assert_eq!(line_rows(&with(&profile, "regex-1.0")), ["find:9 5"]);
+    assert!(with(&profile, "regex-1.0").ownership.assumed.is_some());
+    assert!(trust::warnings(&with(&profile, "regex-2")).join("").contains("--own regex-2 fits no"));
 }
 
 #[test]
@@ -245,10 +306,10 @@ proptest! {
             prop_assert_eq!(nodes.iter().filter(|node| node.depth == 0).map(|node| node.total).sum::<u64>(), whole);
         }
         for row in top::top(&selection, Default::default()).body.functions {
-            let annotation = annotate::annotate(&selection, &row.name, annotate::Options { propagate: true, limit: None }).unwrap().body;
-            prop_assert_eq!(annotation.lines.iter().map(|line| line.costs.self_cost).sum::<u64>(), row.self_cost);
-            prop_assert_eq!(annotation.function.costs.total, row.total);
-            prop_assert!(annotation.lines.iter().all(|line| line.costs.total <= row.total));
+            let annotation = annotate::annotate(&selection, &row.name, &annotate::Options { propagate: true, ..Default::default() }).unwrap().body;
+            prop_assert_eq!(annotation.lines.iter().map(|line| line.costs.reported.self_cost).sum::<u64>(), row.self_cost);
+            prop_assert_eq!(annotation.function.costs.reported.total, row.total);
+            prop_assert!(annotation.lines.iter().all(|line| line.costs.reported.total <= row.total));
         }
     }
 }

@@ -26,6 +26,13 @@ pub fn warnings(selection: &Selection) -> Vec<String> {
     warnings.extend(modules(selection));
     warnings.extend(folded_functions(selection));
     warnings.extend(changed_source(selection));
+    warnings.extend(selection.ownership.idle.iter().flat_map(|rule| {
+        let flag = if rule.is_own { "--own" } else { "--library" };
+        Some(format!(
+            "{flag} {} fits no source file or binary of the profile.",
+            rule.spellings.last()?.display()
+        ))
+    }));
     warnings
 }
 
@@ -45,7 +52,7 @@ fn scarcity(selection: &Selection) -> Option<String> {
         (0, _) if event.unit == Unit::Occurrences => {
             Some(format!("No samples of {} were taken. {advice}", event.name))
         }
-        (0, _) if usage.user_nanoseconds >= NEGLIGIBLE_NANOSECONDS => {
+        (0, _) if usage.user_nanoseconds.max(usage.system_nanoseconds) >= NEGLIGIBLE_NANOSECONDS => {
             Some("No samples were taken.".to_owned())
         }
         (0, _) => Some(format!(
@@ -54,7 +61,11 @@ fn scarcity(selection: &Selection) -> Option<String> {
         )),
         (_, 0) => Some("The filters leave no samples.".to_owned()),
         (..FEW_SAMPLES, _) => Some(format!(
-            "The run was too short for more than rough shares: {}. {advice}",
+            "{} for more than rough shares: {}. {advice}",
+            match usage.system_nanoseconds > event.total.max(NEGLIGIBLE_NANOSECONDS) {
+                true => "Too little of the run was outside the kernel",
+                false => "The run was too short",
+            },
             count(selected, "sample")
         )),
         (_, ..FEW_SAMPLES) => {

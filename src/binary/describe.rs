@@ -5,7 +5,7 @@ use super::symbols::{ElfSymbol, Kind};
 use super::{Binary, plt};
 use crate::address::ElfAddress;
 use crate::names;
-use crate::profile::{CallSite, InstanceId, Piece, SourceLine, Span};
+use crate::profile::{CallSite, InstanceId, Piece, References, SourceLine, Span};
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -28,6 +28,7 @@ pub struct Description {
     /// The source file of a static function, by the symbol table.
     pub local_to: Option<String>,
     pub pieces: Vec<Piece>,
+    pub references: References,
     /// Where each is declared, if the debug information says, and where it is inlined.
     pub instances: Vec<(Option<DieRef>, Option<CallSite>)>,
     pub files: FileNames,
@@ -81,10 +82,12 @@ impl Binary {
             files: body.files.clone(),
             ..Description::default()
         };
+        description.references = self.references(&description.pieces);
         match (extent, ranges.first()) {
             (Extent::Stub(stub), _) => {
-                description.linkage_name =
-                    plt::target(&self.elf, stub).map(|target| target + names::PLT_SUFFIX);
+                description.linkage_name = plt::slot(&self.elf, stub)
+                    .and_then(|slot| self.target_in(slot))
+                    .map(|target| target.name + names::PLT_SUFFIX);
             }
             (Extent::Subprogram(_) | Extent::Listed(_), Some(entry)) => {
                 let mut symbols =

@@ -220,7 +220,7 @@ impl Elf {
         self.sections.iter().find(|section| section.name == name && section.stored.compressed_size > 0)
     }
 
-    pub(super) fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         self.section(name).is_some()
     }
 

@@ -8,6 +8,7 @@ mod dwarf;
 mod elf;
 mod plt;
 mod ranges;
+mod references;
 mod rule;
 mod symbols;
 
@@ -21,6 +22,8 @@ use crate::arch;
 use crate::profile::{Breakage, Findings, StackEnd};
 use cfi::{TableKind, UnwindTable};
 use dwarf::DebugInfo;
+use references::Relocated;
+use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use symbols::SymbolTable;
@@ -45,13 +48,14 @@ pub struct Binary {
     eh_frame: OnceLock<Option<UnwindTable>>,
     debug_frame: OnceLock<Option<UnwindTable>>,
     symbols: OnceLock<SymbolTable>,
+    relocations: OnceLock<FxHashMap<u64, Relocated>>,
     debug_info: OnceLock<Option<anyhow::Result<DebugInfo>>>,
 }
 
 impl Binary {
     pub fn new(elf: Arc<Elf>, debug_dirs: Arc<[PathBuf]>) -> Self {
-        let (debug_file, eh_frame, debug_frame, symbols, debug_info) = Default::default();
-        Self { elf, debug_dirs, debug_file, eh_frame, debug_frame, symbols, debug_info }
+        let (debug_file, eh_frame, debug_frame, symbols, relocations, debug_info) = Default::default();
+        Self { elf, debug_dirs, debug_file, eh_frame, debug_frame, symbols, relocations, debug_info }
     }
 
     pub fn elf(&self) -> &Elf {
@@ -70,6 +74,10 @@ impl Binary {
     fn symbols(&self) -> &SymbolTable {
         self.symbols
             .get_or_init(|| SymbolTable::read(&self.elf, self.files().find(|file| file.has(".symtab"))))
+    }
+
+    fn relocations(&self) -> &FxHashMap<u64, Relocated> {
+        self.relocations.get_or_init(|| references::read_relocations(&self.elf))
     }
 
     fn debug_info(&self) -> Option<&DebugInfo> {

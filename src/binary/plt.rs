@@ -4,7 +4,7 @@
 use super::Rule;
 use super::elf::{Elf, Section};
 use crate::arch::{self, PLT_ENTRY};
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+
 use std::ops::Range;
 
 fn section_at(elf: &Elf, address: u64) -> Option<&Section> {
@@ -31,11 +31,7 @@ pub fn rule_at(elf: &Elf, address: u64) -> Option<Rule> {
     Some(Rule::after_pushing(inherited + pushed(stub.start..address)))
 }
 
-/// The symbol that a stub leads to.
-pub fn target(elf: &Elf, stub: &Range<u64>) -> Option<String> {
-    let slot = arch::plt_slot(elf.code(stub), stub.start)?;
-    let file = elf.object()?;
-    let (_, relocation) = file.dynamic_relocations()?.find(|(address, _)| *address == slot)?;
-    let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-    Some(file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.to_owned())
+/// The GOT slot that a stub jumps through.
+pub fn slot(elf: &Elf, stub: &Range<u64>) -> Option<u64> {
+    arch::plt_slot(elf.code(stub), stub.start)
 }

@@ -1,10 +1,13 @@
 //! Building one target of a Cargo project as it is released, but with debug information.
 
-use super::cargo_profile;
+use super::{cargo_profile, cargo_wrapper};
+use crate::binary::Elf;
+use crate::remarks::is_rustc_remark;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package, TargetKind};
 use std::ffi::OsString;
-use std::io::BufReader;
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -17,26 +20,36 @@ pub struct Request {
     pub target: Option<(TargetKind, String)>,
     /// For `cargo build`, as they are.
     pub flags: Vec<String>,
+    pub remarks: bool,
 }
 
-/// Builds the target, and returns the command that runs it as Cargo would.
-pub fn build(request: &Request) -> Result<Command> {
+/// Builds the target, and returns the command that runs it as Cargo would, and the file of
+/// remarks if those were asked for.
+pub fn build(request: &Request) -> Result<(Command, Option<PathBuf>)> {
     let metadata = metadata(request)?;
-    let (kind, name) = request.target.clone().map_or_else(|| default_binary(&metadata, request), Ok)?;
+    let mut flags = Vec::from_iter(request.remarks.then_some(cargo_wrapper::REMARKS));
+    let built = build_with(request, &metadata, &flags)?;
+    let program = Path::new(built.0.get_program());
+    if Elf::open(program, program).is_ok_and(|elf| !elf.has(".debug_info")) {
+        flags.push(cargo_wrapper::DEBUG_INFORMATION);
+        return build_with(request, &metadata, &flags);
+    }
+    Ok(built)
+}
+
+fn build_with(
+    request: &Request,
+    metadata: &Metadata,
+    rustc_flags: &[&str],
+) -> Result<(Command, Option<PathBuf>)> {
+    let (kind, name) = request.target.clone().map_or_else(|| default_binary(metadata, request), Ok)?;
     let profile =
         request.profile.as_deref().unwrap_or(if kind == TargetKind::Bench { "bench" } else { "release" });
     // Apart from the ordinary build, whose binaries this one would otherwise replace.
     let target_dir = metadata.target_directory.join("callsite");
 
     let mut cargo = Command::new(cargo_program());
-    cargo.args([
-        "build",
-        "--message-format=json-render-diagnostics",
-        "--profile",
-        profile,
-        "--target-dir",
-        target_dir.as_str(),
-    ]);
+    cargo.args(["build", "--profile", profile, "--target-dir", target_dir.as_str()]);
     cargo.args([format!("--{kind}"), name.clone()]).args(&request.flags);
     cargo.args(request.package.iter().flat_map(|package| ["--package", package]));
     cargo.args(request.manifest_path.iter().flat_map(|path| [Path::new("--manifest-path"), path]));
@@ -44,6 +57,18 @@ pub fn build(request: &Request) -> Result<Command> {
     for setting in cargo_profile::with_debug_information(profile, &manifest) {
         cargo.arg("--config").arg(setting);
     }
+
+    if !rustc_flags.is_empty() {
+        cargo_wrapper::add_flags(&mut cargo, target_dir.as_std_path(), rustc_flags)?;
+    }
+    let path = PathBuf::from(target_dir.join("remarks.txt"));
+    let mut remarks =
+        request.remarks.then(|| File::create(&path).map(|file| (path, BufWriter::new(file)))).transpose()?;
+    // Remarks come among the warnings and errors, which Cargo then leaves to callsite to show.
+    cargo.args([
+        "--message-format",
+        if request.remarks { "json-diagnostic-rendered-ansi" } else { "json-render-diagnostics" },
+    ]);
 
     let mut child = cargo.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot run cargo")?;
     let (mut built, mut libraries) = (Vec::<Artifact>::new(), Vec::<PathBuf>::new());
@@ -60,9 +85,18 @@ pub fn build(request: &Request) -> Result<Command> {
                 libraries
                     .extend(paths.filter(|path| path.starts_with(target_dir.as_str())).map(PathBuf::from));
             }
+            Message::CompilerMessage(said) => match &mut remarks {
+                Some((_, file)) if is_rustc_remark(&said.message.message) => {
+                    writeln!(file, "{}", said.message.message)?
+                }
+                // The others are remarks that have no line.
+                _ if said.message.level == cargo_metadata::diagnostic::DiagnosticLevel::Note => {}
+                _ => write!(anstream::stderr(), "{}", said.message.rendered.unwrap_or_default())?,
+            },
             _ => {}
         }
     }
+    let remarks = remarks.map(|(path, mut file)| file.flush().map(|()| path)).transpose()?;
     ensure!(child.wait()?.success(), "the build failed, so nothing was recorded");
     match &built[..] {
         [artifact] => command(
@@ -70,7 +104,8 @@ pub fn build(request: &Request) -> Result<Command> {
             &kind,
             metadata.packages.iter().find(|package| package.id == artifact.package_id),
             libraries,
-        ),
+        )
+        .map(|command| (command, remarks)),
         [] => bail!("the {kind} `{name}` is not a program that can be run"),
         _ => bail!("several packages have a {kind} `{name}`. Pick one with -p"),
     }
@@ -147,9 +182,16 @@ fn command(
             .env("CARGO_PKG_NAME", package.name.as_str())
             .env("CARGO_PKG_VERSION", package.version.to_string());
     }
-    if !libraries.is_empty() {
-        libraries.extend(std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths));
-        command.env("LD_LIBRARY_PATH", std::env::join_paths(libraries)?);
-    }
+    // Where a `dylib` crate is, and the standard library for one that is linked dynamically.
+    let folders = executable.ancestors().skip(1).take(2).map(|folder| PathBuf::from(folder.join("deps")));
+    libraries.extend(folders.filter(|folder| folder.is_dir()).chain(standard_library_folder()));
+    libraries.extend(std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths));
+    command.env("LD_LIBRARY_PATH", std::env::join_paths(libraries)?);
     Ok(command)
+}
+
+fn standard_library_folder() -> Option<PathBuf> {
+    let rustc = std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
+    let said = Command::new(rustc).args(["--print", "target-libdir"]).output().ok()?;
+    said.status.success().then(|| String::from_utf8_lossy(&said.stdout).trim_end().into())
 }

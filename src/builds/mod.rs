@@ -2,3 +2,4 @@
 
 pub mod cargo;
 mod cargo_profile;
+mod cargo_wrapper;

@@ -32,6 +32,8 @@ pub enum Event {
         name: String,
     },
     Exit(Task),
+    /// Something that limits trust in the recording.
+    Note(String),
     /// All the losses so far.
     Losses(Losses),
     /// The time that the run has taken so far.

@@ -7,15 +7,15 @@ use procfs::process::{Process, Stat};
 use rustc_hash::FxHashMap;
 use std::os::unix::ffi::OsStrExt;
 
-/// The process and its descendants, parents first. callsite itself is left out.
-pub fn family(root: u32) -> Vec<Stat> {
+/// The process and its descendants, parents first. callsite is left out, as are the branches of `except`.
+pub fn family(root: u32, except: &[i32]) -> Vec<Stat> {
     let mut children = FxHashMap::<i32, Vec<Stat>>::default();
     let mut family = Vec::new();
     let everyone = procfs::process::all_processes().into_iter().flatten();
     for stat in everyone.filter_map(|process| process.ok()?.stat().ok()) {
         if stat.pid as u32 == root {
             family.push(stat);
-        } else if stat.pid as u32 != std::process::id() {
+        } else if stat.pid as u32 != std::process::id() && !except.contains(&stat.pid) {
             children.entry(stat.ppid).or_default().push(stat);
         }
     }
@@ -48,13 +48,13 @@ fn threads_of(pid: i32) -> impl Iterator<Item = Task> {
 }
 
 pub fn threads(root: u32) -> Vec<Task> {
-    family(root).iter().flat_map(|stat| threads_of(stat.pid)).collect()
+    family(root, &[]).iter().flat_map(|stat| threads_of(stat.pid)).collect()
 }
 
 /// The events that would have led to the present state of a family.
 pub fn snapshot(root: u32) -> Vec<Event> {
     let mut events = Vec::new();
-    for stat in family(root) {
+    for stat in family(root, &[]) {
         let tasks: Vec<Task> = threads_of(stat.pid).collect();
         events.push(Event::Exec { pid: stat.pid as u32, name: stat.comm });
         events.extend(tasks.iter().find_map(|task| mappings(*task)).into_iter().flatten().map(Event::Map));

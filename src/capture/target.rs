@@ -3,12 +3,15 @@
 use super::{Signals, processes};
 use crate::profile::Usage;
 use anyhow::{Context, Result, anyhow};
+use nix::errno::Errno;
+use nix::sys::prctl::set_child_subreaper;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use procfs::process::{Process, Stat};
 use std::io::ErrorKind;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command};
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 pub enum Target {
@@ -46,21 +49,32 @@ impl Target {
 
     pub fn start(self, signals: &Signals) -> Result<Running> {
         let started = Instant::now();
-        let (pid, cpu_before, kind) = match self {
+        let (cpu_before, kind) = match self {
             Self::Command(mut command) => {
                 let mask = signals.original_mask;
                 // SAFETY: setting the signal mask is safe between fork and exec.
                 unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
+                // A descendant that loses its parent then stays in sight, with its CPU time.
+                set_child_subreaper(true)?;
+                let strangers = descendants(&[]).iter().map(|stat| stat.pid).collect();
                 let before = reaped_cpu_time();
-                let child = command.spawn().map_err(|error| cannot_start(&command, error))?;
-                (child.id(), before, Kind::Child { child, status: None })
+                let pid = command.spawn().map_err(|error| cannot_start(&command, error))?.id();
+                (before, Kind::Child { pid, strangers, status: None })
             }
             Self::Process(stat) => {
-                let pid = stat.pid as u32;
-                (pid, processes::cpu_time(&processes::family(pid)), Kind::Attached(stat))
+                (processes::cpu_time(&processes::family(stat.pid as u32, &[])), Kind::Attached(stat))
             }
         };
-        Ok(Running { pid, kind, started, cpu_before, usage: Usage::default() })
+        Ok(Running { kind, started, cpu_before, usage: Usage::default() })
+    }
+}
+
+/// callsite's own, without the branches of these processes.
+fn descendants(except: &[i32]) -> Vec<Stat> {
+    let any = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    match waitid(Id::All, any) {
+        Err(Errno::ECHILD) => Vec::new(),
+        _ => processes::family(std::process::id(), except).into_iter().skip(1).collect(),
     }
 }
 
@@ -95,7 +109,6 @@ fn reaped_cpu_time() -> (u64, u64) {
 }
 
 pub struct Running {
-    pub(super) pid: u32,
     kind: Kind,
     started: Instant,
     cpu_before: (u64, u64),
@@ -103,7 +116,12 @@ pub struct Running {
 }
 
 enum Kind {
-    Child { child: Child, status: Option<u8> },
+    /// `strangers` are the children that callsite had before, as a shell leaves for `> >(tee log)`.
+    Child {
+        pid: u32,
+        strangers: Vec<i32>,
+        status: Option<u8>,
+    },
     Attached(Box<Stat>),
 }
 
@@ -120,24 +138,35 @@ impl Running {
     pub(super) fn exit_status(&mut self) -> Option<u8> {
         match &mut self.kind {
             Kind::Attached(stat) => (!processes::is_alive(stat)).then_some(0),
-            Kind::Child { child, status } => {
-                let exit = child.try_wait().ok()??;
-                *status = exit.code().or(exit.signal().map(|signal| 128 + signal)).map(|code| code as u8);
+            Kind::Child { pid, status, .. } => {
+                let mut raw = 0;
+                // SAFETY: waitpid writes one integer. nix's would fail on a real-time signal.
+                while let reaped @ 1.. = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) } {
+                    if reaped as u32 == *pid {
+                        let exit = ExitStatus::from_raw(raw);
+                        *status =
+                            exit.code().or(exit.signal().map(|signal| 128 + signal)).map(|code| code as u8);
+                    }
+                }
                 *status
             }
         }
     }
 
+    /// The processes that are being recorded.
+    pub(super) fn family(&self) -> Vec<Stat> {
+        match &self.kind {
+            Kind::Child { strangers, .. } => descendants(strangers),
+            Kind::Attached(stat) => processes::family(stat.pid as u32, &[]),
+        }
+    }
+
     pub(super) fn usage(&mut self) -> Usage {
-        let since = |(user, system): (u64, u64)| {
-            (user.saturating_sub(self.cpu_before.0), system.saturating_sub(self.cpu_before.1))
-        };
         self.usage.wall_nanoseconds = self.elapsed().as_nanos() as u64;
-        let (user, system) = match self.kind {
-            Kind::Child { status: Some(_), .. } => since(reaped_cpu_time()),
-            Kind::Child { .. } => processes::cpu_time(&processes::family(self.pid)),
-            Kind::Attached(_) => since(processes::cpu_time(&processes::family(self.pid))),
-        };
+        let living = processes::cpu_time(&self.family());
+        let reaped = if self.is_child() { reaped_cpu_time() } else { (0, 0) };
+        let user = (living.0 + reaped.0).saturating_sub(self.cpu_before.0);
+        let system = (living.1 + reaped.1).saturating_sub(self.cpu_before.1);
         // A process that has gone takes its accounts with it, so the last reading stands.
         self.usage.user_nanoseconds = self.usage.user_nanoseconds.max(user);
         self.usage.system_nanoseconds = self.usage.system_nanoseconds.max(system);

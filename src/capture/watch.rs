@@ -63,7 +63,7 @@ pub fn conclude(mut running: Running, ending: Ending, signals: &Signals, waiting
         Ending::TimeUp => None,
         Ending::Interrupted(interrupt) => Some(interrupt),
     };
-    let family = processes::family(running.pid);
+    let family = running.family();
     let mut exits_within = |time| wait_for_exit(&mut running, signals, time);
     let status = match interrupt {
         None => {

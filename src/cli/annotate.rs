@@ -2,18 +2,32 @@
 
 use super::input::{Input, Presentation};
 use crate::analysis::annotate::{Options, annotate};
-use crate::terminal;
+use crate::arch::Syntax;
+use crate::terminal::{self, View};
+use std::num::NonZeroU32;
 
-/// Show a function's source with the cost of each line
+/// Show a function's source or assembly with the cost of each line
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite annotate records::rank")]
+#[command(after_help = "Example: callsite annotate mix --scope encode --asm")]
 pub struct Args {
     /// A full name or its end, without parameters or generic arguments. NAME@FILE:LINE picks among several
     function: String,
+    /// Keep only the instances under this function, or under this FILE:LINE
+    #[arg(long, value_name = "CALLER")]
+    scope: Vec<String>,
+    /// Show the instructions, in Intel syntax
+    #[arg(long)]
+    asm: bool,
+    /// Show the instructions, in AT&T syntax
+    #[arg(long)]
+    att: bool,
+    /// Show just this line, with what is inlined or called there. FILE:N is a line of an included file
+    #[arg(long, value_name = "N", value_parser = line)]
+    line: Option<(Option<String>, NonZeroU32)>,
     /// Leave the cost of inlined code off the lines that call it
     #[arg(long)]
     no_propagate: bool,
-    /// Show the cold lines too
+    /// Show the cold lines and instructions too
     #[arg(long)]
     all: bool,
     #[command(flatten)]
@@ -22,13 +36,30 @@ pub struct Args {
     input: Input,
 }
 
+fn line(text: &str) -> Result<(Option<String>, NonZeroU32), &'static str> {
+    let (file, number) =
+        text.rsplit_once(':').map_or((None, text), |(file, number)| (Some(file.to_owned()), number));
+    Ok((file, number.parse().map_err(|_| "it must be a line number, or FILE:NUMBER")?))
+}
+
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
-        let options = Options { propagate: !self.no_propagate, limit: self.presentation.limit };
-        let fold = !self.all && options.limit.is_none();
+        let assembly = (self.asm || self.att).then_some(if self.att { Syntax::Att } else { Syntax::Intel });
+        let options = Options {
+            propagate: !self.no_propagate,
+            scopes: self.scope,
+            line: self.line,
+            assembly,
+            limit: self.presentation.limit,
+        };
+        let view = View {
+            fold: !self.all && options.limit.is_none(),
+            one_line: options.line.is_some(),
+            flags: &self.input.flags(),
+        };
         self.input.select(|selection| {
-            let report = annotate(selection, &self.function, options)?;
-            self.presentation.show(&report, |page, report| terminal::annotate(page, report, fold))
+            let report = annotate(selection, &self.function, &options)?;
+            self.presentation.show(&report, |page, report| terminal::annotate(page, report, &view))
         })
     }
 }

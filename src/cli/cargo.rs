@@ -52,6 +52,9 @@ pub struct Args {
     /// The project's Cargo.toml
     #[arg(long, value_name = "PATH")]
     manifest_path: Option<PathBuf>,
+    /// Keep the compiler's remarks on inlining and vectorising, for `callsite remarks`
+    #[arg(long)]
+    remarks: bool,
     /// Arguments for the program
     #[arg(last = true)]
     args: Vec<OsString>,
@@ -77,7 +80,9 @@ impl Args {
             switches.into_iter().filter(|(_, on)| *on).map(|(flag, _)| flag.to_owned()).collect();
         flags.extend(self.features.iter().map(|features| format!("--features={features}")));
         flags.extend(self.target.map(|target| format!("--target={target}")));
-        let mut command = build(&Request {
+        self.recording.check()?;
+        let (mut command, remarks) = build(&Request {
+            remarks: self.remarks,
             manifest_path: self.manifest_path,
             package: self.package,
             profile: self.profile.or(self.release.then(|| "release".to_owned())),
@@ -85,6 +90,6 @@ impl Args {
             flags,
         })?;
         command.args(self.args);
-        self.recording.run(Target::Command(command))
+        self.recording.run(Target::Command(command), remarks.as_slice())
     }
 }

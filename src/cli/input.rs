@@ -1,7 +1,7 @@
 //! The arguments of every command that reads a profile.
 
 use super::output;
-use crate::analysis::{Corrections, Query, Selection};
+use crate::analysis::{Correction, Corrections, Query, Selection};
 use crate::formats::json;
 use crate::profile::file::{self, Contents};
 use crate::symbolise;
@@ -40,6 +40,34 @@ pub struct Input {
 }
 
 impl Input {
+    /// These arguments again, for a command that is suggested.
+    pub fn flags(&self) -> Vec<String> {
+        let time = self.time.as_ref().map(|time| {
+            [time.start, time.end]
+                .map(|end| if end == u64::MAX { String::new() } else { (end as f64 / 1e9).to_string() })
+                .join("..")
+        });
+        let patterns = |flag, patterns: &[Regex]| {
+            Vec::from_iter(patterns.iter().map(|pattern| (flag, pattern.to_string())))
+        };
+        let pairs = [
+            Vec::from_iter(
+                (self.input != *DEFAULT_PROFILE).then(|| ("-i", self.input.display().to_string())),
+            ),
+            Vec::from_iter(self.event.clone().map(|event| ("--event", event))),
+            Vec::from_iter(self.thread.iter().map(|thread| ("--thread", thread.clone()))),
+            Vec::from_iter(time.map(|time| ("--time", time))),
+            patterns("--focus", &self.focus),
+            patterns("--ignore", &self.ignore),
+        ];
+        pairs
+            .into_iter()
+            .flatten()
+            .flat_map(|(flag, value)| [flag.to_owned(), value])
+            .chain(self.own_code.flags())
+            .collect()
+    }
+
     pub fn select(self, report: impl FnOnce(&Selection) -> Result<()>) -> Result<()> {
         let profile = match file::read(&self.input)? {
             Contents::Finished(profile) => *profile,
@@ -70,10 +98,9 @@ impl OwnCode {
             (Ok(real), Ok(absolute)) => vec![real, path_clean::clean(absolute)],
             _ => vec![path_clean::clean(path)],
         };
-        Corrections {
-            own: self.own.iter().flat_map(spellings).collect(),
-            library: self.library.iter().flat_map(spellings).collect(),
-        }
+        let paths =
+            self.own.iter().map(|path| (true, path)).chain(self.library.iter().map(|path| (false, path)));
+        Corrections(paths.map(|(is_own, path)| Correction { is_own, spellings: spellings(path) }).collect())
     }
 
     pub fn flags(&self) -> impl Iterator<Item = String> {

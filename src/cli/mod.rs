@@ -6,8 +6,10 @@ mod export;
 mod info;
 mod input;
 mod lines;
+mod loops;
 mod output;
 mod record;
+mod remarks;
 mod top;
 mod tree;
 
@@ -27,6 +29,8 @@ enum Command {
     Top(top::Args),
     Tree(tree::Args),
     Annotate(annotate::Args),
+    Loops(loops::Args),
+    Remarks(remarks::Args),
     Info(info::Args),
     Export(export::Args),
 }
@@ -40,6 +44,8 @@ pub fn run() -> ExitCode {
         Command::Top(args) => args.run().map(succeeded),
         Command::Tree(args) => args.run().map(succeeded),
         Command::Annotate(args) => args.run().map(succeeded),
+        Command::Loops(args) => args.run().map(succeeded),
+        Command::Remarks(args) => args.run().map(succeeded),
         Command::Info(args) => args.run().map(succeeded),
         Command::Export(args) => args.run().map(succeeded),
     };

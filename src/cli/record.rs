@@ -4,13 +4,15 @@ use super::input::{DEFAULT_PROFILE, OwnCode, seconds};
 use super::output;
 use crate::analysis::lines::{Lines, lines};
 use crate::analysis::{Query, Report, Selection};
-use crate::capture::{self, LARGEST_STACK, Rate, Settings, Signals, Target};
+use crate::capture::{self, Ending, LARGEST_STACK, Rate, Settings, Signals, Target};
 
 use crate::profile::Profile;
 use crate::recorder::{self, Outcome};
+use crate::remarks::Records;
 use crate::terminal::{self, StatusLine};
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
+use nix::sys::signal::Signal;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -31,6 +33,9 @@ pub struct Args {
     /// The program to run, and its arguments
     #[arg(required_unless_present = "pid", trailing_var_arg = true)]
     command: Vec<OsString>,
+    /// Keep the compiler's remarks on sampled code: LLVM's *.opt.yaml or gcc's -fopt-info, or a folder with them
+    #[arg(long, value_name = "PATH")]
+    remarks: Vec<PathBuf>,
     #[command(flatten)]
     recording: Recording,
 }
@@ -47,7 +52,7 @@ impl Args {
                 Target::Command(command)
             }
         };
-        self.recording.run(target)
+        self.recording.run(target, &self.remarks)
     }
 }
 
@@ -57,7 +62,7 @@ pub struct Recording {
     /// The profile to write. The one before it is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
     output: PathBuf,
-    /// An event to sample: cpu-clock (the default), task-clock, page-faults, minor-faults or major-faults
+    /// An event to sample: cpu-clock (the default), page-faults, cycles, cache-misses, a raw code such as r01c2, and more
     #[arg(short, long, value_delimiter = ',')]
     event: Vec<String>,
     /// Samples for each second that a thread runs [default: 999]
@@ -87,17 +92,27 @@ fn duration(text: &str) -> Result<Duration> {
 }
 
 impl Recording {
-    pub fn run(self, target: Target) -> Result<ExitCode> {
+    fn settings(&self) -> Settings {
+        let rate = self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period));
+        Settings { events: self.event.clone(), rate, stack_size: self.stack_size }
+    }
+
+    /// Finds what would stop the recording, before a long build.
+    pub fn check(&self) -> Result<()> {
+        recorder::check(&self.settings(), &self.output)
+    }
+
+    pub fn run(self, target: Target, remarks: &[PathBuf]) -> Result<ExitCode> {
         for dir in &self.debug_dir {
             ensure!(dir.is_dir(), "--debug-dir {} is not a folder", dir.display());
         }
-        let rate = self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period));
         let options = recorder::Options {
-            settings: Settings { events: self.event.clone(), rate, stack_size: self.stack_size },
+            settings: self.settings(),
             output: self.output.clone(),
             duration: self.duration,
             debug_dirs: self.debug_dir.clone(),
             keep_source: !self.no_source,
+            remarks: Records::find(remarks)?,
         };
         let signals = Signals::block()?;
         let mut status_line = StatusLine::default();
@@ -114,6 +129,11 @@ impl Recording {
             (status, recorder::joined(saving), report)
         });
         saved?;
+        if let Ending::Exited(status @ 1..) = ending {
+            let signal = Signal::try_from(i32::from(status) - 128).map(|signal| format!(" ({signal})"));
+            let text = format!("The program exited with status {status}{}.", signal.unwrap_or_default());
+            output::message(|page| page.note(text));
+        }
         self.say_what_next(&report?);
         std::mem::forget(profile); // the user would wait for it to be freed
         Ok(status.into())

@@ -64,14 +64,30 @@ pub fn full(symbol: &str) -> Option<String> {
 
 pub fn name(symbol: &str) -> Option<Name> {
     static NOISE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r" ?< ?>|\(anonymous namespace\)::|\[abi:[^\]]*\]| (const|volatile)(?-u:\b)| &&?")
+        Regex::new(r" ?< ?>|\(anonymous namespace\)::|\[abi:[^\]]*\]|( const| volatile| &&?)+ ?(?<next>::|$)")
             .expect("a valid pattern")
     });
     let written = demangle(symbol, DemangleOptions::new().no_params(), false)?;
-    let short = without_parameters(&NOISE.replace_all(&written.text, ""));
+    let mut short = without_parameters(&NOISE.replace_all(&written.text, "$next"));
+    // The demangler writes the suffix of a literal operator as if it were a scope.
+    if let Some((scopes, suffix)) =
+        short.strip_suffix("::operator \"\"").and_then(|rest| rest.rsplit_once("operator"))
+    {
+        short = format!("{scopes}operator\"\"{suffix}");
+    }
+    // A thunk adjusts `this` and jumps to its method.
+    if let Some(method) = thunk_target(symbol).and_then(|method| name(&method)) {
+        short = method.short + "::{thunk}";
+    }
     // Parameters tell overloads apart, but in a template they differ for every instantiation.
     let anywhere = if written.saw_arguments { short.clone() } else { symbol.to_owned() };
     Some(Name { anywhere, ..Name::plain(&short) })
+}
+
+fn thunk_target(symbol: &str) -> Option<String> {
+    static THUNK: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^_ZTc?(hn?[0-9]+_|vn?[0-9]+_n?[0-9]+_)+").expect("a valid pattern"));
+    THUNK.find(symbol).map(|prefix| format!("_Z{}", &symbol[prefix.end()..]))
 }
 
 /// Those of lambdas, and of the function around a local name, are written whatever the options.

@@ -15,9 +15,6 @@ pub struct Name {
     pub at_its_place: String,
     /// Does the same as far as a name alone can.
     pub anywhere: String,
-    /// The name to use if instantiations differ in `short`, as they do when Rust's v0 mangling
-    /// fills in the `T` of an `impl<T> Trait for T`.
-    pub general: Option<String>,
 }
 
 impl Name {
@@ -59,17 +56,10 @@ impl Name {
             path.push(base.to_owned());
             Self { arguments: arguments.to_owned(), ..Self::plain(&path.join("::")) }
         });
-        // One macro can declare a function of one name in several classes, so the scopes count. But a
-        // lambda's number and the type of a conversion can differ from one instantiation to the next.
-        let is_operator = base.starts_with("operator");
-        Self {
-            at_its_place: if is_operator && (name.short.contains('{') || base.contains(' ')) {
-                "operator".into()
-            } else {
-                name.short.clone()
-            },
-            ..name
-        }
+        // One macro can declare a function of one name in several classes, so the scopes count. But the
+        // type of a conversion can differ from one instantiation to the next.
+        let is_conversion = base.starts_with("operator ");
+        Self { at_its_place: if is_conversion { "operator".into() } else { name.short.clone() }, ..name }
     }
 
     /// Whether the symbol table's idea of a static function applies. rustc lists instantiations
@@ -92,21 +82,10 @@ pub fn full(short: &str, linkage: Option<&str>, arguments: &str) -> String {
 
 /// Takes off what a compiler adds to name a piece or a special copy of a function.
 pub fn without_clone_suffix(mut symbol: &str) -> &str {
-    const WORDS: [&str; 14] = [
-        "cold",
-        "constprop",
-        "isra",
-        "part",
-        "lto_priv",
-        "localalias",
-        "clone",
-        "llvm",
-        "specialized",
-        "__uniq",
-        "__part",
-        "eh",
-        "warm",
-        "argprom",
+    #[rustfmt::skip]
+    const WORDS: [&str; 15] = [
+        "cold", "constprop", "isra", "part", "lto_priv", "localalias", "clone", "llvm", "specialized", "__uniq",
+        "__part", "eh", "warm", "argprom", "_omp_fn",
     ];
     while let Some((rest, suffix)) = symbol.rsplit_once('.').filter(|(rest, _)| !rest.is_empty()) {
         let is_number = !suffix.is_empty() && suffix.bytes().all(|byte| byte.is_ascii_digit());
@@ -193,6 +172,9 @@ mod tests {
         assert_eq!(short("_ZN12_GLOBAL__N_14stepEv"), "step");
         assert_eq!(short("_ZNK3BoxltERKS_"), "Box::operator<");
         assert_eq!(short("_Z4nameB5cxx11v"), "name");
+        assert_eq!(short("_Zli2_ky"), "operator\"\"_k");
+        assert_eq!(short("_ZNK3BoxcvPKcEv"), "Box::operator char const*");
+        assert_eq!(short("_ZThn8_N3Box4drawEv"), "Box::draw::{thunk}");
         assert_eq!(full("", Some("_ZN2ns5parseEi"), ""), "ns::parse(int)");
     }
 

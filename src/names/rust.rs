@@ -28,23 +28,53 @@ pub fn name(symbol: &str, declared: Option<(&str, &str)>) -> Option<Name> {
     let (base, arguments) = declared.unwrap_or_default();
     let shortened = |prefer_trait| {
         let mut parts = shorten(&path, prefer_trait);
-        // Only the debug information numbers the closures of a legacy name.
-        if let Some(last) = parts.last_mut().filter(|last| *last == "{closure}" && base.starts_with('{')) {
-            base.clone_into(last);
+        // Only the debug information numbers the closures of a legacy name, and only the innermost.
+        let last = parts.pop().unwrap_or_default();
+        parts
+            .iter_mut()
+            .filter(|part| part.starts_with("{closure"))
+            .for_each(|part| *part = "{closure}".into());
+        match base {
+            _ if !last.starts_with("{closure") || !base.starts_with('{') => parts.push(last),
+            // The body of an `async fn` is that function.
+            _ if base.starts_with("{async_fn#") => {}
+            _ => parts.push(base.to_owned()),
         }
         parts.join("::")
     };
-    let short = shortened(false);
+    let short = shortened(is_for_any_type(&path, arguments));
     let lacks_arguments = is_legacy(symbol) && !path.ends_with('>');
     Some(Name {
-        // A macro can write the same method for several types on one line. Those are not generic.
-        at_its_place: if arguments.is_empty() { short.clone() } else { base.to_owned() },
+        at_its_place: short.clone(),
         // The trait tells `Debug::fmt` from `Display::fmt`.
         anywhere: format!("{short} as {}", shortened(true)),
-        general: (!is_legacy(symbol)).then(|| shortened(true)),
         arguments: if lacks_arguments { arguments.to_owned() } else { String::new() },
         short,
     })
+}
+
+/// Whether the type of a method is one of its generic arguments, as in `impl<T> Trait for T` or in a
+/// method that a trait provides. The two spell a type's own arguments differently, so those are only
+/// looked at to tell `Map<Map<I>>` from `Map<I>`.
+fn is_for_any_type(path: &str, arguments: &str) -> bool {
+    fn inside(text: &str) -> &str {
+        text.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')).unwrap_or_default()
+    }
+    let [of_type, _, ..] = split(inside(split(path, "::")[0]), " as ")[..] else { return false };
+    let outline = |of_type: &str| {
+        let of_type = referent(of_type).trim_start_matches("dyn ");
+        let start = of_type.find(['<', '[', '*']).map_or(of_type, |end| &of_type[..=end]);
+        (start.to_owned(), of_type.matches(start).count())
+    };
+    of_type.ends_with('}')
+        || split(inside(arguments), ", ").into_iter().any(|each| outline(each) == outline(of_type))
+}
+
+fn referent(of_type: &str) -> &str {
+    match of_type.strip_prefix("&mut ").or(of_type.strip_prefix('&')) {
+        Some(rest) => referent(rest),
+        None => of_type,
+    }
 }
 
 /// The parts of `text` between the separators that are outside all brackets.
@@ -92,7 +122,7 @@ fn shorten(path: &str, prefer_trait: bool) -> Vec<String> {
 /// What a method is filed under: its type or, where that has no name, its trait.
 fn owner(of_type: &str, of_trait: Option<&str>, prefer_trait: bool) -> String {
     let plain = |path: &str| shorten(path, false).join("::");
-    let referent = of_type.trim_start_matches('&').trim_start_matches("mut ");
+    let referent = referent(of_type);
     let is_path = referent.starts_with(|first: char| first.is_alphabetic() || first == '_')
         && !["fn(", "for<", "unsafe ", "extern "].iter().any(|start| referent.starts_with(start));
     let named = match referent.as_bytes().first() {

@@ -64,13 +64,14 @@ fn add_chain(program: &mut Program, chain: &[&str]) -> Place {
         let instance = Instance { instantiation, inlined_at };
         let known = || program.symbols.position(|symbol| symbol.instances[InstanceId(0)] == instance);
         let symbol = place.map(|caller| caller.symbol).or_else(known).unwrap_or_else(|| {
-            let (linkage_name, aliases, pieces, instances) = Default::default();
+            let (linkage_name, aliases, pieces, instances, references) = Default::default();
             program.symbols.push_and_get_key(Symbol {
                 module: ModuleId(0),
                 linkage_name,
                 aliases,
                 pieces,
                 instances,
+                references,
             })
         });
         place =

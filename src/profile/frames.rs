@@ -1,8 +1,8 @@
 //! Reading a stack as frames, inlined ones included, from the innermost outwards.
 
 use super::{
-    Caller, FunctionId, InstantiationId, LocationId, ModuleId, Profile, Program, Recording, SourceLine,
-    Stack, StackEnd, StackId, SymbolId, Table,
+    Caller, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, Profile, Program, Recording,
+    SourceLine, Stack, StackEnd, StackId, SymbolId, Table,
 };
 use std::iter::successors;
 
@@ -12,6 +12,7 @@ pub struct Frame {
     pub function: FunctionId,
     pub instantiation: InstantiationId,
     pub symbol: SymbolId,
+    pub instance: InstanceId,
     pub module: ModuleId,
     /// The line of `function` that is running.
     pub at: SourceLine,
@@ -22,23 +23,33 @@ pub struct Frame {
 impl Program {
     pub fn chain(&self, location: LocationId) -> impl Iterator<Item = Frame> {
         let place = self.places[location];
-        let symbol = &self.symbols[place.symbol];
-        let outwards = |(instance, _): &(&super::Instance, SourceLine)| {
-            instance.inlined_at.map(|site| (&symbol.instances[site.caller], site.at))
+        self.chain_from(place.symbol, place.instance, place.at)
+    }
+
+    pub fn chain_from(
+        &self,
+        symbol: SymbolId,
+        instance: InstanceId,
+        at: SourceLine,
+    ) -> impl Iterator<Item = Frame> {
+        let super::Symbol { instances, module, .. } = &self.symbols[symbol];
+        let outwards = |(instance, _): &(InstanceId, SourceLine)| {
+            instances[*instance].inlined_at.map(|site| (site.caller, site.at))
         };
-        successors(Some((&symbol.instances[place.instance], place.at)), outwards).map(
-            move |(instance, at)| {
-                let function = self.function_of(instance);
-                Frame {
-                    function,
-                    instantiation: instance.instantiation,
-                    symbol: place.symbol,
-                    module: symbol.module,
-                    at: self.settle(at, function),
-                    inlined: instance.inlined_at.is_some(),
-                }
-            },
-        )
+        successors(Some((instance, at)), outwards).map(move |(instance, at)| {
+            let row = &instances[instance];
+            let function = self.function_of(row);
+            let (at, inlined) = (self.settle(at, function), row.inlined_at.is_some());
+            Frame {
+                function,
+                instantiation: row.instantiation,
+                symbol,
+                instance,
+                module: *module,
+                at,
+                inlined,
+            }
+        })
     }
 
     /// The file beside a line 0 is whichever came before it in the line table, so such code is

@@ -15,6 +15,7 @@ pub struct Program {
     pub instantiations: Table<InstantiationId, Instantiation>,
     pub functions: Table<FunctionId, Function>,
     pub files: Table<FileId, SourceFile>,
+    pub remarks: Vec<Remark>,
 }
 
 /// What was found out about a module.
@@ -68,6 +69,52 @@ pub struct Symbol {
     pub pieces: Vec<Piece>,
     /// The first stands alone, and the others are inlined into it.
     pub instances: Table<InstanceId, Instance>,
+    pub references: References,
+}
+
+/// What a symbol's code refers to outside itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct References {
+    /// In order of address.
+    pub targets: Vec<Target>,
+    pub jump_tables: Vec<JumpTable>,
+}
+
+/// A function that is called or jumped to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    /// Its own, or that of the stub or the GOT slot that leads to it.
+    pub address: u64,
+    /// As the symbol table spells it.
+    pub name: String,
+    pub offset: u64,
+    pub returns: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JumpTable {
+    pub jumps: Vec<u64>,
+    /// None for jumps that are tail calls.
+    pub destinations: Vec<u64>,
+}
+
+/// What a compiler said about a line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Remark {
+    pub at: SourceLine,
+    pub pass: String,
+    pub kind: RemarkKind,
+    pub text: String,
+    pub count: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RemarkKind {
+    Missed,
+    #[default]
+    Analysis,
+    Passed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +126,10 @@ pub struct Piece {
 }
 
 impl Piece {
+    pub fn holds(&self, address: u64) -> bool {
+        address.checked_sub(self.address).is_some_and(|offset| offset < self.code.len() as u64)
+    }
+
     /// Each span with its addresses.
     pub fn ranges(&self) -> impl Iterator<Item = (std::ops::Range<u64>, &Span)> {
         self.spans.iter().scan(self.address, |start, span| {
@@ -158,6 +209,20 @@ impl SourceFile {
 impl Program {
     pub fn path(&self, file: Option<FileId>) -> Option<&str> {
         file.map(|file| self.files[file].path.as_str())
+    }
+
+    /// Every line that has code, sampled or not, with its function. A line may come many times.
+    pub fn lines_with_code(&self) -> impl Iterator<Item = (FunctionId, SourceLine)> {
+        self.symbols.iter().flat_map(move |symbol| {
+            let own =
+                symbol.pieces.iter().flat_map(|piece| &piece.spans).map(|span| (span.instance, span.at));
+            let calls = symbol
+                .instances
+                .iter()
+                .filter_map(|instance| instance.inlined_at)
+                .map(|site| (site.caller, site.at));
+            own.chain(calls).map(move |(instance, at)| (self.function_of(&symbol.instances[instance]), at))
+        })
     }
 
     pub fn function_of(&self, instance: &Instance) -> FunctionId {

@@ -44,6 +44,7 @@ impl Program {
             "an instantiation has no function"
         );
         ensure!(self.symbols.iter().all(|symbol| self.is_sound(symbol)), "a symbol is inconsistent");
+        ensure!(self.remarks.iter().all(|remark| self.has_line(remark.at)), "a remark has no file");
         for place in &self.places {
             let instances = self.symbols.get(place.symbol).map(|symbol| &symbol.instances);
             ensure!(

@@ -27,8 +27,7 @@ pub struct Home {
 pub struct Functions {
     spellings: FxHashMap<(ModuleId, String), FileId>,
     files: FxHashMap<PathBuf, FileId>,
-    /// With whether its name is still open to change.
-    functions: FxHashMap<Identity, (FunctionId, bool)>,
+    functions: FxHashMap<Identity, FunctionId>,
     instantiations: FxHashMap<Instantiation, InstantiationId>,
 }
 
@@ -61,21 +60,9 @@ impl Functions {
             SourceLine { file: Some(_), line: None } => Identity::Declared(name.anywhere, home.declared),
             SourceLine { file: None, .. } => Identity::Named(name.anywhere, home.module, home.local_to),
         };
-        let (function, is_open) = self.functions.entry(identity).or_insert_with(|| {
-            (
-                program
-                    .functions
-                    .push_and_get_key(Function { name: name.short.clone(), declared: home.declared }),
-                true,
-            )
+        let function = self.functions.entry(identity).or_insert_with(|| {
+            program.functions.push_and_get_key(Function { name: name.short, declared: home.declared })
         });
-        // A name as it was written is final. One with types filled in must fit every instantiation.
-        let shown = &mut program.functions[*function].name;
-        match name.general {
-            None if std::mem::take(is_open) => *shown = name.short,
-            Some(general) if *is_open && *shown != name.short => *shown = general,
-            _ => {}
-        }
         let instantiation = Instantiation { function: *function, linkage_name, arguments: name.arguments };
         *self
             .instantiations

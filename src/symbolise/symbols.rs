@@ -43,12 +43,13 @@ impl Symboliser {
             });
             instances.push(Instance { instantiation, inlined_at });
         }
-        let Description { linkage_name, aliases, pieces, .. } = symbol;
+        let Description { linkage_name, aliases, pieces, references, .. } = symbol;
         self.program.symbols.push_and_get_key(Symbol {
             module,
             linkage_name,
             aliases,
             pieces,
+            references,
             instances: instances.into(),
         })
     }
@@ -155,6 +156,7 @@ impl Symboliser {
             linkage_name: None,
             aliases: Vec::new(),
             pieces: Vec::new(),
+            references: Default::default(),
             instances: instances.into(),
         };
         let symbol = self.program.symbols.push_and_get_key(symbol);

@@ -24,10 +24,10 @@ pub fn info(page: &mut Page, report: &Report<Info>) {
 
     if !info.threads.is_empty() {
         let mut table = Table::new([
-            Column::Number("share"),
-            Column::Number("pid"),
-            Column::Number("tid"),
-            Column::KeepStart("thread"),
+            Column::Number("share".into()),
+            Column::Number("pid".into()),
+            Column::Number("tid".into()),
+            Column::KeepStart("thread".into()),
         ]);
         for thread in &info.threads {
             let [pid, tid] = [thread.pid, thread.tid].map(|id| Text::plain(id.to_string()));
@@ -40,10 +40,10 @@ pub fn info(page: &mut Page, report: &Report<Info>) {
 
     if !info.modules.is_empty() {
         let mut table = Table::new([
-            Column::Number("self"),
-            Column::KeepEnd("module"),
-            Column::KeepStart("names from"),
-            Column::KeepStart("build ID"),
+            Column::Number("self".into()),
+            Column::KeepEnd("module".into()),
+            Column::KeepStart("names from".into()),
+            Column::KeepStart("build ID".into()),
         ]);
         for module in &info.modules {
             let path = Text::new(PATH, paths::short(&module.path, &page.here));

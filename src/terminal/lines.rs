@@ -42,7 +42,7 @@ fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
     let (event, lines) = (&report.event, &report.body.lines);
     let by_symbol = !lines.is_empty() && lines.iter().all(|line| line.at.file.is_none());
     page.heading(if by_symbol { "Hottest symbols" } else { "Hottest own lines" }, report);
-    let distant = page.move_to_files(lines.iter().filter_map(|line| line.at.file.as_deref()));
+    page.move_to_files(lines.iter().filter_map(|line| line.at.file.as_deref()));
     if !lines.is_empty() {
         rows(page, report, by_symbol);
         page.blank();
@@ -60,9 +60,7 @@ fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
         }
         page.blank();
     }
-    if let Some(folder) = distant {
-        page.note(format!("The files are under {folder}."));
-    }
+    page.say_where_files_are();
     page.omitted(report.body.omitted, if by_symbol { "symbol" } else { "line" }, event, for_more);
     if report.body.outside_own_code > 0 {
         let outside = page::amount(report.body.outside_own_code, event);
@@ -83,10 +81,10 @@ fn source(line: &Line) -> Text {
 fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
     let (event, lines) = (&report.event, &report.body.lines);
     let table = |with_source: bool| {
-        let mut columns = vec![Column::Number("share"), Column::Number("cost")];
-        columns.extend((!by_symbol).then_some(Column::KeepEnd("line")));
-        columns.push(Column::KeepEnd("function"));
-        columns.extend(with_source.then_some(Column::KeepStart("source")));
+        let mut columns = vec![Column::Number("share".into()), Column::Number("cost".into())];
+        columns.extend((!by_symbol).then_some(Column::KeepEnd("line".into())));
+        columns.push(Column::KeepEnd("function".into()));
+        columns.extend(with_source.then_some(Column::KeepStart("source".into())));
         let mut table = Table::new(columns);
         for line in lines {
             let mut cells =

@@ -1,22 +1,30 @@
 //! Reports as text for a terminal. Nothing here computes a cost.
 
 mod annotate;
+mod arrows;
+mod assembly;
+mod folds;
 mod highlight;
 mod info;
 mod lines;
+mod loops;
 mod page;
 mod paths;
 mod progress;
+mod remarks;
+mod source;
 mod table;
 mod text;
 mod top;
 mod tree;
 
-pub use annotate::annotate;
+pub use annotate::{View, annotate};
 pub use info::info;
 pub use lines::{lines, next_step, summary};
+pub use loops::loops;
 pub use page::Page;
 pub use progress::StatusLine;
+pub use remarks::remarks;
 pub use text::{ERROR, harmless};
 pub use top::top;
 pub use tree::tree;

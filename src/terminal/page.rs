@@ -17,6 +17,7 @@ pub struct Page {
     pub(super) width: usize,
     pub(super) coloured: bool,
     pub(super) here: PathBuf,
+    has_moved: bool,
 }
 
 impl Page {
@@ -27,6 +28,7 @@ impl Page {
             text: String::new(),
             width: measured.or_else(stated).unwrap_or(usize::MAX),
             coloured: anstream::AutoStream::choice(stream) != anstream::ColorChoice::Never,
+            has_moved: false,
             here: std::env::current_dir().unwrap_or_default(),
         }
     }
@@ -72,10 +74,26 @@ impl Page {
         table.lines(self.width).into_iter().for_each(|line| self.line(line));
     }
 
-    /// If these files all lie in one folder far from here, paths are given from there, and it is returned.
-    pub(super) fn move_to_files<'a>(&mut self, files: impl Iterator<Item = &'a str>) -> Option<String> {
-        self.here = paths::distant_folder(files, &self.here)?;
-        Some(self.here.display().to_string())
+    /// If these files all lie in one folder far from here, paths are given from there.
+    pub(super) fn move_to_files<'a>(&mut self, files: impl Iterator<Item = &'a str>) {
+        if let Some(folder) = paths::distant_folder(files, &self.here) {
+            (self.here, self.has_moved) = (folder, true);
+        }
+    }
+
+    pub(super) fn say_where_files_are(&mut self) {
+        if self.has_moved {
+            self.note(format!("The files are under {}.", self.here.display()));
+        }
+    }
+
+    /// The event with the cost that shares are of, which in a scope is that of the scope.
+    pub(super) fn shares_of(&mut self, event: &EventTotal, scope: Option<u64>) -> EventTotal {
+        if let Some(cost) = scope {
+            self.note(format!("Shares are of the {} in this scope.", amount(cost, event)));
+            self.blank();
+        }
+        EventTotal { total: scope.unwrap_or(event.total), ..event.clone() }
     }
 
     pub(super) fn position(&self, at: &Position) -> Text {

@@ -1,17 +1,23 @@
 //! Aligned columns that give way, the widest first, until a row fits the terminal.
 
 use super::text::{DIM, Text};
+use std::borrow::Cow;
 
 const GAP: &str = "  ";
 const NARROWEST: usize = 8;
+/// Room for a file name and a line.
+const NARROW_PATH: usize = 16;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Column {
     /// Aligned to the right, and never cut.
-    Number(&'static str),
+    Number(Cow<'static, str>),
     /// A name or a path, whose end matters most.
-    KeepEnd(&'static str),
-    KeepStart(&'static str),
+    KeepEnd(Cow<'static, str>),
+    KeepStart(Cow<'static, str>),
+    KeepBothEnds(Cow<'static, str>),
+    /// A path that gives up its folders before any other column gives way.
+    Aside(Cow<'static, str>),
 }
 
 pub struct Table {
@@ -22,7 +28,10 @@ pub struct Table {
 impl Table {
     pub fn new(columns: impl Into<Vec<Column>>) -> Self {
         let columns = columns.into();
-        let title = |(Column::Number(title) | Column::KeepEnd(title) | Column::KeepStart(title)): &Column| {
+        let title = |column: &Column| {
+            use Column::*;
+            let (Number(title) | KeepEnd(title) | KeepStart(title) | KeepBothEnds(title) | Aside(title)) =
+                column;
             Text::new(DIM, title)
         };
         Self { rows: vec![columns.iter().map(title).collect()], columns }
@@ -53,8 +62,10 @@ impl Table {
                 .iter_mut()
                 .zip(&self.columns)
                 .filter(|(_, column)| !matches!(column, Column::Number(_)));
-            match flexible.map(|(width, _)| width).max() {
-                Some(widest) if *widest > NARROWEST => *widest -= 1,
+            let goes_first =
+                |width: usize, column: &Column| matches!(column, Column::Aside(_)) && width > NARROW_PATH;
+            match flexible.max_by_key(|(width, column)| (goes_first(**width, column), **width)) {
+                Some((widest, _)) if *widest > NARROWEST => *widest -= 1,
                 _ => break,
             }
         }
@@ -63,7 +74,8 @@ impl Table {
                 let padding = Text::plain(" ".repeat(width.saturating_sub(cell.width())));
                 match column {
                     Column::Number(_) => padding.then(cell),
-                    Column::KeepEnd(_) => cell.tail(width).then(padding),
+                    Column::KeepBothEnds(_) => cell.ends(width).then(padding),
+                    Column::KeepEnd(_) | Column::Aside(_) => cell.tail(width).then(padding),
                     Column::KeepStart(_) => cell.head(width).then(padding),
                 }
             });

@@ -72,6 +72,15 @@ impl Text {
         if self.width() <= width { self } else { self.reversed().head(width).reversed() }
     }
 
+    /// Without its middle, if it is wider than `width`.
+    pub fn ends(self, width: usize) -> Self {
+        if self.width() <= width {
+            self
+        } else {
+            self.clone().first(width / 2).then(self.tail(width - width / 2))
+        }
+    }
+
     fn first(mut self, width: usize) -> Self {
         let mut used = 0;
         for (_, text) in &mut self.0 {

@@ -18,10 +18,18 @@ pub fn top(page: &mut Page, report: &Report<Top>) {
     };
     page.heading(title, report);
     let is_path = matches!(by, By::File | By::Module);
-    let mut columns =
-        vec![Column::Number("self"), Column::Number(""), Column::Number("total"), Column::Number("")];
-    columns.push(if by == By::Instantiation { Column::KeepStart(noun) } else { Column::KeepEnd(noun) });
-    columns.extend((!is_path).then_some(Column::KeepEnd("declared")));
+    let mut columns = vec![
+        Column::Number("self".into()),
+        Column::Number("".into()),
+        Column::Number("total".into()),
+        Column::Number("".into()),
+    ];
+    columns.push(if by == By::Instantiation {
+        Column::KeepBothEnds(noun.into())
+    } else {
+        Column::KeepEnd(noun.into())
+    });
+    columns.extend((!is_path).then_some(Column::Aside("declared".into())));
     let mut table = Table::new(columns);
     for row in &report.body.functions {
         let name = if is_path { paths::short(&row.name, &page.here) } else { row.name.clone() };

@@ -24,8 +24,11 @@ pub fn tree(page: &mut Page, report: &Report<Tree>) {
     let (event, nodes) = (&report.event, &report.body.nodes);
     page.heading(if report.body.callers { "Callers" } else { "Call tree" }, report);
     let ranks = ranks(nodes);
-    let mut table =
-        Table::new([Column::Number("total"), Column::Number("self"), Column::KeepStart("function")]);
+    let mut table = Table::new([
+        Column::Number("total".into()),
+        Column::Number("self".into()),
+        Column::KeepStart("function".into()),
+    ]);
     // For each depth, the margin that the nodes below it get.
     let mut margins: Vec<String> = Vec::new();
     let mut index = 0;

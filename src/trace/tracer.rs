@@ -69,6 +69,7 @@ impl Tracer {
             Event::Exec { pid, name } => self.processes.exec(pid, &name),
             Event::Name { task, name } => self.processes.name(task, &name),
             Event::Exit(task) => self.processes.exit(task),
+            Event::Note(note) => self.recording.about.notes.push(note),
             Event::Losses(losses) => self.recording.about.losses = losses,
             Event::Usage(usage) => self.recording.about.runs[self.run] = usage,
         }

@@ -50,7 +50,9 @@ pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<Locatio
     let start = registers.get(STACK_POINTER);
     let stack =
         StackCopy { start: start.unwrap_or(0), bytes: &sample.stack, at_limit: sample.stack_at_limit };
-    let mut counter = Counter::Instruction(sample.address);
+    // A counter's interrupt can come late, inside the kernel. The registers are always the program's.
+    let mut counter =
+        Counter::Instruction(registers.get(INSTRUCTION_POINTER).map_or(sample.address, ProcessAddress));
     // Each frame takes a word of the copy, so only a forged signal context could go on for longer.
     for _ in 0..sample.stack.len() / arch::WORD as usize + 4 {
         let (location, rule) = match code.frame(counter) {

@@ -58,6 +58,11 @@ fn what_cannot_be_sampled_is_refused_before_the_program_starts() {
         .unwrap();
     assert_refused(forbidden.into(), 1, "a seccomp filter, such as a container's");
     assert_refused(lab.attempt("record -e teleports -- touch ran"), 1, "cpu-clock, task-clock");
+    assert_refused(
+        lab.attempt("record -e cpu-clock -e node-prefetch-misses -e L1-icache-stores -- touch ran"),
+        1,
+        "this machine cannot count",
+    );
     assert_refused(lab.attempt("record -F 9000000 -- touch ran"), 1, "Lower -F");
     assert_refused(lab.attempt("record --pid 2147483647"), 1, "no running process");
     assert!(!lab.path("ran").exists() && !lab.path("profile.callsite").exists());
@@ -94,7 +99,7 @@ fn a_binary_without_debug_information_is_reported_by_symbol_with_its_compilers_f
     for (build, hottest, advice) in [
         ("gcc -O2 two_parts.c", "major", "Add -g to gcc's flags"),
         ("clang-22 -O2 two_parts.c", "major", "Add -g to clang's flags"),
-        ("rustc -O generic.rs", "generic::churn", "`debug = true`"),
+        ("rustc --edition 2024 -O generic.rs", "generic::churn", "`debug = true`"),
     ] {
         let lab = Lab::new();
         lab.sh(&format!("{build} -o program"));

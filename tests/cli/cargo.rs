@@ -87,3 +87,16 @@ fn a_project_that_cannot_be_run_gets_a_message() {
     let said = refusal(&lab, "cargo -p tool");
     assert!(said.contains("cannot find value `broken`") && said.contains("the build failed"));
 }
+
+#[test]
+fn rustflags_that_strip_or_link_dynamically_still_give_lines() {
+    let lab = Lab::new();
+    lab.write("Cargo.toml", "package = { name = 'app', edition = '2024' }");
+    lab.write("src/main.rs", PROGRAM);
+    lab.write(".cargo/config.toml", "build.rustflags = ['-Cstrip=symbols', '-Cprefer-dynamic']");
+    for refused in ["-o nowhere/profile", "-e nothing"] {
+        assert!(lab.attempt(&format!("cargo {refused}")).status == Some(1) && !lab.path("target").exists());
+    }
+    crate::support::succeeded(lab.callsite("cargo").env_remove("LD_LIBRARY_PATH").output().unwrap());
+    assert_eq!(rows(&lab.json("lines"), "lines")[0]["file"], lab.path("src/main.rs").to_str().unwrap());
+}

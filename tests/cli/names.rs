@@ -48,12 +48,33 @@ fn both_rust_manglings_give_the_same_functions() {
         lab.run("record -F 4000 -- ./generic");
         let top = lab.json("top");
         assert_eq!(
-            ["generic::churn", "generic::Point::fmt"].map(|name| count(&top, name)),
-            [1, 2],
+            ["churn", "Point::fmt", "Light::weigh", "Heavy::weigh", "Stir::stir", "fetch"]
+                .map(|name| count(&top, &format!("generic::{name}"))),
+            [1, 2, 1, 1, 1, 1],
             "{flags}: {top:#}"
         );
         let parted = lab.run("top --by instantiation --limit 1000").stdout.replace("::<", "<");
         assert!(parted.contains("generic::churn<u8>") && parted.contains("generic::churn<u32>"), "{parted}");
+    }
+}
+
+#[test]
+fn lambdas_stay_apart_and_a_parallel_region_is_in_its_function() {
+    for compiler in ["g++ -fopenmp", "clang++-22"] {
+        let lab = Lab::new();
+        lab.sh(&format!("{compiler} -O2 -g lambdas.cpp -o lambdas"));
+        lab.run("record -- ./lambdas");
+        let top = lab.json("top");
+        let lambdas = rows(&top, "functions")
+            .iter()
+            .filter(|row| row["name"].as_str().unwrap().ends_with("operator()"));
+        let mut lines = Vec::from_iter(lambdas.map(|row| row["line"].as_u64()));
+        lines.sort_unstable();
+        assert_eq!(lines, [12, 13, 13].map(Some), "{compiler}: {top:#}");
+        let blur = lab.json("annotate blur");
+        let region =
+            rows(&blur, "lines").iter().find(|row| row["line"] == lab.line("lambdas.cpp", "@line:parallel"));
+        assert!(share(&blur, &region.unwrap()["inlined"]) > 15.0, "{compiler}: {blur:#}");
     }
 }
 

@@ -83,3 +83,17 @@ fn an_attached_recording_ends_with_its_process() {
     assert_eq!(recording.status(), Some(0));
     assert!(lab.stacks().through(&["main", "alpha"]) >= 90);
 }
+
+#[test]
+fn a_descendant_that_loses_its_parent_is_still_accounted_for_and_stopped() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g -DNAME=alpha named.c -o program");
+    lab.run("record -- sh -c '( (./program 400; touch done) & ); until test -e done; do sleep 0.1; done'");
+    assert!(lab.json("info")["user_seconds"].as_f64().unwrap() > 0.3);
+
+    lab.sh(
+        r#""$CALLSITE" record --duration 1 -- sh -c '(./program 1e6 >&- 2>&- & echo $! > pid); sleep 20'"#,
+    );
+    let state = format!("/proc/{}/stat", lab.sh("cat pid").trim());
+    wait_until(|| std::fs::read_to_string(&state).ok().is_none_or(|stat| stat.contains(") Z ")));
+}

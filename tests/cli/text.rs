@@ -2,8 +2,19 @@
 
 use crate::support::Lab;
 
-const REPORTS: [&str; 7] =
-    ["lines", "top", "top --by instantiation", "tree", "tree --callers", "annotate spin", "info"];
+const REPORTS: [&str; 11] = [
+    "loops",
+    "remarks",
+    "annotate split --asm",
+    "annotate spin --att",
+    "lines",
+    "top",
+    "top --by instantiation",
+    "tree",
+    "tree --callers",
+    "annotate spin",
+    "info",
+];
 
 fn recorded() -> Lab {
     let lab = Lab::new();

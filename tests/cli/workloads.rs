@@ -1,5 +1,6 @@
 //! The answers in `workloads/README.md`, under gcc and clang.
 
+use crate::assembly::assert_instructions_add_up;
 use crate::oracle::assert_agreement;
 use crate::support::{Lab, ROOT, complete_share, function, number, rows, share};
 use serde_json::Value;
@@ -7,12 +8,20 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
 /// Builds and records a workload with each compiler, and passes on the shares that it printed.
-fn under_both_compilers(name: &str, arguments: &str, check: impl Fn(&Lab, BTreeMap<&str, f64>)) {
-    for compilers in ["CC=gcc CXX=g++", "CC=clang-22 CXX=clang++-22"] {
+fn under_both_compilers(
+    name: &str,
+    levels: &[&str],
+    options: &str,
+    check: impl Fn(&Lab, BTreeMap<&str, f64>),
+) {
+    let both = ["CC=gcc CXX=g++", "CC=clang-22 CXX=clang++-22"].into_iter();
+    for compilers in
+        both.flat_map(|compilers| levels.iter().map(move |level| format!("{compilers} FLAGS='-g {level}'")))
+    {
         println!("{compilers}");
         let lab = Lab::new();
         lab.sh(&format!("{compilers} ./build.sh . {name}"));
-        let printed = lab.run(&format!("record -- ./{name} {arguments}")).stdout;
+        let printed = lab.run(&format!("record {options} -- ./{name}")).stdout;
         let truths = printed.lines().filter_map(|line| line.strip_prefix("truth ")?.split_once(' '));
         let seconds: Vec<(&str, f64)> =
             truths.map(|(part, seconds)| (part, seconds.parse().unwrap())).collect();
@@ -36,12 +45,25 @@ fn assert_near(measured: f64, truth: f64) {
 
 #[test]
 fn phases_have_the_shares_that_they_print() {
-    under_both_compilers("phases", "", |lab, truth| {
+    under_both_compilers("phases", &["-O2", "-O3"], "", |lab, truth| {
         let report = lab.json("annotate simulate");
         for (phase, length) in [("seed", 4), ("divide", 3), ("sweep", 6)] {
             let first = lab.line("phases.c", &format!("@loop:{phase}"));
             assert_near(cost_of_lines(&report, "phases.c", first..first + length, "total"), truth[phase]);
         }
+        let report_of_loops = lab.json("loops simulate");
+        let loops = rows(&report_of_loops, "loops");
+        let expected = [("seed", 1), ("divide", 1), ("sweep", 1), ("sweep-inner", 2)];
+        assert_eq!(loops.len(), expected.len(), "{report_of_loops:#}");
+        for (row, (marker, depth)) in loops.iter().zip(expected) {
+            assert_eq!(
+                [&row["line"], &row["depth"], &row["vector_bits"]].map(number),
+                [lab.line("phases.c", &format!("@loop:{marker}")), depth, 0]
+            );
+            assert_near(share(&report, &row["total"]), truth[marker.trim_end_matches("-inner")]);
+        }
+        assert_eq!(number(&loops[2]["total"]), number(&loops[2]["self"]) + number(&loops[3]["total"]));
+        assert_instructions_add_up(lab, "simulate");
         let bare = lab.json("annotate simulate --no-propagate");
         assert_eq!(cost_of_lines(&bare, "phases.c", .., "inlined"), 0.0);
         assert_eq!(
@@ -54,7 +76,7 @@ fn phases_have_the_shares_that_they_print() {
 
 #[test]
 fn dispatch_parts_its_inlined_bodies_and_keeps_included_text_as_self_cost() {
-    under_both_compilers("dispatch", "", |lab, truth| {
+    under_both_compilers("dispatch", &["-O2", "-O3"], "", |lab, truth| {
         let report = lab.json("annotate dispatch");
         for part in ["encode", "decode"] {
             let line = lab.line("dispatch.c", &format!("@line:{part}"));
@@ -65,6 +87,21 @@ fn dispatch_parts_its_inlined_bodies_and_keeps_included_text_as_self_cost() {
         let [encode, decode] =
             ["encode", "decode"].map(|caller| stacks.through(&["dispatch", caller, "mix"]) as f64);
         assert!((0.65..1.5).contains(&(encode / decode * truth["decode"] / truth["encode"])), "{stacks:?}");
+        let [all, encode, decode] =
+            ["", "--scope encode", &format!("--scope dispatch.c:{}", lab.line("dispatch.c", "@line:decode"))]
+                .map(|scope| number(&lab.json(&format!("annotate mix {scope}"))["function"]["total"]));
+        assert!(
+            all == encode + decode && (2.0..4.5).contains(&(encode as f64 / decode as f64)),
+            "{encode} and {decode} of {all}"
+        );
+        assert_instructions_add_up(lab, "mix --scope decode");
+        assert_instructions_add_up(lab, "dispatch");
+        let report_of_loops = lab.json("loops dispatch");
+        for (part, function) in [("encode", "encode"), ("decode", "decode"), ("tail", "dispatch")] {
+            let row = rows(&report_of_loops, "loops").iter().find(|row| row["function"] == function).unwrap();
+            assert!(row["text"].as_str().unwrap().contains("for (long i"), "{row}");
+            assert_near(share(&report, &row["total"]), truth[part]);
+        }
         // `mix` exists only inlined.
         let mix = lab.json("annotate mix");
         assert!(
@@ -77,7 +114,7 @@ fn dispatch_parts_its_inlined_bodies_and_keeps_included_text_as_self_cost() {
 
 #[test]
 fn eigen_has_its_cost_on_the_marked_lines() {
-    under_both_compilers("eigen", "", |lab, truth| {
+    under_both_compilers("eigen", &["-O2", "-O3"], "-e cpu-clock,page-faults", |lab, truth| {
         let marked = lab.line("eigen.cpp", "@loop:score")..=lab.line("eigen.cpp", "@line:norm");
         let lines = lab.json("lines");
         assert!(rows(&lines, "lines").iter().all(|row| row["file"].as_str().unwrap().ends_with("eigen.cpp")));
@@ -86,12 +123,34 @@ fn eigen_has_its_cost_on_the_marked_lines() {
         assert!(cost_of_lines(&lines, "eigen.cpp", marked.clone(), "cost") > truth["score"] - 3.0);
         assert!(cost_of_lines(&lab.json("annotate score"), "eigen.cpp", marked, "inlined") > 30.0);
         assert!(assert_agreement(lab).longest_chain > 10);
+        let hottest = lab.json("loops --limit 1")["loops"][0].clone();
+        assert_eq!(
+            [&hottest["line"], &hottest["vector_bits"]].map(number),
+            [lab.line("eigen.cpp", "@loop:score"), 128]
+        );
+        assert_instructions_add_up(lab, "score");
+
+        let fault = lab.line("eigen.cpp", "@line:fault");
+        assert!(
+            cost_of_lines(
+                &lab.json("annotate fill --event page-faults"),
+                "eigen.cpp",
+                fault..=fault,
+                "inlined"
+            ) > 80.0
+        );
+        let side_by_side = lab.json(&format!("annotate fill --line {fault}"));
+        assert!(
+            number(&side_by_side["lines"][0]["other_costs"][0]["inlined"]) * 2
+                > number(&side_by_side["other_events"][0]["total"])
+        );
+        assert!(lab.run("annotate fill").stdout.contains("total  page-faults  line"));
     });
 }
 
 #[test]
 fn a_chain_of_201_inlined_calls_is_whole() {
-    under_both_compilers("deep", "", |lab, _| {
+    under_both_compilers("deep", &["-O2"], "", |lab, _| {
         let stacks = lab.stacks();
         let is_whole =
             |names: &[String]| names.iter().skip_while(|name| *name != "entry").skip(1).eq(["descend"; 201]);
@@ -106,7 +165,7 @@ fn a_chain_of_201_inlined_calls_is_whole() {
 
 #[test]
 fn awkward_stacks_are_complete() {
-    under_both_compilers("awkward", "", |lab, _| {
+    under_both_compilers("awkward", &["-O2"], "", |lab, _| {
         assert!(complete_share(&lab.json("info")) >= 99.0);
         let stacks = lab.stacks();
         for case in ["signal", "vdso", "callback", "recursion", "large_frame", "fork"] {

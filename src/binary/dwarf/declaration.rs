@@ -25,6 +25,7 @@ struct Attributes {
     linkage_name: Option<String>,
     file: Option<String>,
     line: Option<u64>,
+    column: Option<u64>,
     /// The last entry of the chain, which is the one inside the function's namespaces and classes.
     home: Option<DieRef>,
 }
@@ -38,9 +39,25 @@ pub struct Scope {
 
 impl Units<'_> {
     pub fn declaration(&self, origin: DieRef) -> Declaration {
-        let found = self.attributes(origin);
+        let mut found = self.attributes(origin);
+        let around = |found: &Attributes| Some(self.attributes(self.scopes_around(found.home?).next()?.0));
+        // gcc moves an OpenMP region into a function of its own, which it declares nowhere.
+        if found.name.as_ref().is_some_and(|name| name.contains("._omp_fn.")) {
+            found = around(&found).unwrap_or(found);
+        }
+        let mut name = self.name(&found, MOST_REFERENCES);
+        // And it gives the place of a lambda only to its type.
+        if found.line.is_none()
+            && found.name.as_ref().is_some_and(|name| name.starts_with("operator()"))
+            && let Some(closure) = around(&found)
+        {
+            (found.file, found.line, found.column) = (closure.file, closure.line, closure.column);
+        }
+        if name.short.contains("{lambda}") {
+            name.at_its_place += &format!(":{}", found.column.unwrap_or(0));
+        }
         Declaration {
-            name: self.name(&found, MOST_REFERENCES),
+            name,
             line: found.line.and_then(|line| NonZeroU32::new(line as u32)),
             linkage_name: found.linkage_name,
             file: found.file,
@@ -63,6 +80,7 @@ impl Units<'_> {
                 unit.file_names().get(number as usize)?.clone()
             });
             found.line = found.line.or_else(|| entry.attr(gimli::DW_AT_decl_line)?.udata_value());
+            found.column = found.column.or_else(|| entry.attr(gimli::DW_AT_decl_column)?.udata_value());
             found.home = next;
             next = either(gimli::DW_AT_abstract_origin, gimli::DW_AT_specification)
                 .and_then(|value| unit.follow(value));
@@ -71,29 +89,39 @@ impl Units<'_> {
     }
 
     fn name(&self, found: &Attributes, budget: usize) -> Name {
-        let scopes = || found.home.map(|home| self.scope_names(home, budget)).unwrap_or_default();
+        let is_call = found.name.as_ref().is_some_and(|name| name.starts_with("operator()"));
+        let unnamed = if is_call { "{lambda}" } else { "{unnamed}" };
+        let scopes = || found.home.map(|home| self.scope_names(home, unnamed, budget)).unwrap_or_default();
         Name::of_declaration(found.name.as_deref(), found.linkage_name.as_deref(), scopes)
     }
 
+    /// Innermost first.
+    fn scopes_around(&self, entry: DieRef) -> impl Iterator<Item = (DieRef, gimli::DwTag)> {
+        self.holding(entry).into_iter().flat_map(|(unit, offset)| {
+            let scopes = unit.scopes();
+            let last_before = scopes.partition_point(|scope| scope.entries.start < offset.0).checked_sub(1);
+            std::iter::successors(last_before, |index| scopes[*index].parent)
+                .map(|index| &scopes[index])
+                .filter(move |scope| scope.entries.contains(&offset.0))
+                .map(move |scope| (unit.reference_to(UnitOffset(scope.entries.start)), scope.tag))
+        })
+    }
+
     /// Outermost first. gcc gives no linkage name to a C++ function that is private to its unit.
-    fn scope_names(&self, function: DieRef, budget: usize) -> Vec<String> {
+    fn scope_names(&self, function: DieRef, unnamed: &str, budget: usize) -> Vec<String> {
         use gimli::{
             DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99, DW_LANG_Go, DW_LANG_Rust,
         };
         let mut names = Vec::new();
-        let Some((unit, offset)) = self.holding(function).filter(|_| budget > 0) else { return names };
+        let Some((unit, _)) = self.holding(function).filter(|_| budget > 0) else { return names };
         let needs_none =
             [DW_LANG_C, DW_LANG_C89, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17, DW_LANG_Go, DW_LANG_Rust];
         if unit.parsed.language.is_some_and(|language| needs_none.contains(&language)) {
             return names;
         }
-        let scopes = unit.scopes();
-        let last_before = scopes.partition_point(|scope| scope.entries.start < offset.0).checked_sub(1);
-        let outwards =
-            std::iter::successors(last_before, |index| scopes[*index].parent).map(|index| &scopes[index]);
-        for scope in outwards.filter(|scope| scope.entries.contains(&offset.0)) {
-            let found = self.attributes(unit.reference_to(UnitOffset(scope.entries.start)));
-            match (scope.tag, &found.name) {
+        for (scope, tag) in self.scopes_around(function) {
+            let found = self.attributes(scope);
+            match (tag, &found.name) {
                 (gimli::DW_TAG_subprogram, _) => {
                     names.push(self.name(&found, budget - 1).short);
                     break;
@@ -102,7 +130,7 @@ impl Units<'_> {
                 (_, Some(name)) if !name.starts_with(['<', '.']) => {
                     names.push(names::split_arguments(name).0.to_owned())
                 }
-                _ => names.push("{lambda}".to_owned()),
+                _ => names.push(unnamed.to_owned()),
             }
         }
         names.reverse();

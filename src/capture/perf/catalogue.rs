@@ -1,41 +1,102 @@
 //! The events that can be sampled, by the names that `perf` gives them.
 
 use crate::profile::Unit;
-use anyhow::{Result, bail};
 use perf_event_open_sys::bindings as sys;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Selector {
-    pub name: &'static str,
+    pub name: String,
     pub unit: Unit,
     pub kind: u32,
     pub config: u64,
 }
 
-const fn software(name: &'static str, unit: Unit, config: u32) -> Selector {
-    Selector { name, unit, kind: sys::PERF_TYPE_SOFTWARE, config: config as u64 }
-}
+pub const DEFAULT: &str = "cpu-clock";
 
-const EVENTS: [Selector; 5] = [
-    software("cpu-clock", Unit::Nanoseconds, sys::PERF_COUNT_SW_CPU_CLOCK),
-    software("task-clock", Unit::Nanoseconds, sys::PERF_COUNT_SW_TASK_CLOCK),
-    software("page-faults", Unit::Occurrences, sys::PERF_COUNT_SW_PAGE_FAULTS),
-    software("minor-faults", Unit::Occurrences, sys::PERF_COUNT_SW_PAGE_FAULTS_MIN),
-    software("major-faults", Unit::Occurrences, sys::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
+/// These happen inside the kernel, where an ordinary user gets no samples.
+pub const KERNEL_ONLY: [&str; 4] = ["context-switches", "cs", "cpu-migrations", "migrations"];
+
+const SOFTWARE: [(&str, u32); 7] = [
+    ("cpu-clock", sys::PERF_COUNT_SW_CPU_CLOCK),
+    ("task-clock", sys::PERF_COUNT_SW_TASK_CLOCK),
+    ("page-faults", sys::PERF_COUNT_SW_PAGE_FAULTS),
+    ("minor-faults", sys::PERF_COUNT_SW_PAGE_FAULTS_MIN),
+    ("major-faults", sys::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
+    ("alignment-faults", sys::PERF_COUNT_SW_ALIGNMENT_FAULTS),
+    ("emulation-faults", sys::PERF_COUNT_SW_EMULATION_FAULTS),
 ];
 
-pub fn select(names: &[String]) -> Result<Vec<Selector>> {
-    let mut selected = Vec::new();
-    for name in names {
-        let Some(event) = EVENTS.iter().find(|event| event.name == name) else {
-            bail!("there is no event `{name}`. The events are {}", EVENTS.map(|event| event.name).join(", "));
-        };
-        if !selected.contains(event) {
-            selected.push(*event);
+/// In the order of their numbers, as are the caches and what is done to them.
+#[rustfmt::skip]
+const HARDWARE: [&str; 10] = [
+    "cycles", "instructions", "cache-references", "cache-misses", "branches", "branch-misses", "bus-cycles",
+    "stalled-cycles-frontend", "stalled-cycles-backend", "ref-cycles",
+];
+const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
+const CACHE_OPERATIONS: [[&str; 2]; 3] =
+    [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
+
+const ALIASES: [(&str, &str); 3] =
+    [("cpu-cycles", "cycles"), ("branch-instructions", "branches"), ("faults", "page-faults")];
+
+/// Every event that has a name, whether this machine has it or not.
+pub fn all() -> Vec<Selector> {
+    let event = |name: String, kind, config| Selector {
+        unit: if name.ends_with("-clock") { Unit::Nanoseconds } else { Unit::Occurrences },
+        name,
+        kind,
+        config,
+    };
+    let mut all = Vec::from_iter(
+        SOFTWARE.map(|(name, config)| event(name.into(), sys::PERF_TYPE_SOFTWARE, config.into())),
+    );
+    all.extend(
+        HARDWARE
+            .into_iter()
+            .zip(0..)
+            .map(|(name, config)| event(name.into(), sys::PERF_TYPE_HARDWARE, config)),
+    );
+    for (cache, cache_number) in CACHES.into_iter().zip(0..) {
+        for (results, operation) in CACHE_OPERATIONS.into_iter().zip(0..) {
+            let config = |result: u64| cache_number | operation << 8 | result << 16;
+            all.extend(results.into_iter().zip(0..).map(|(name, result)| {
+                event(format!("{cache}-{name}"), sys::PERF_TYPE_HW_CACHE, config(result))
+            }));
         }
     }
-    if selected.is_empty() {
-        selected.push(EVENTS[0]);
-    }
-    Ok(selected)
+    all
+}
+
+/// A raw code is `r` and hexadecimal digits. perf's `:u` and `:p` say what callsite does anyway.
+pub fn named(name: &str) -> Option<Selector> {
+    let name = name
+        .rsplit_once(':')
+        .filter(|(_, modifiers)| modifiers.chars().all(|c| "upP".contains(c)))
+        .map_or(name, |(name, _)| name);
+    let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);
+    all().into_iter().find(|event| event.name.eq_ignore_ascii_case(name)).or_else(|| {
+        let config = u64::from_str_radix(name.strip_prefix('r')?.trim_start_matches("0x"), 16).ok()?;
+        Some(Selector { name: name.to_owned(), unit: Unit::Occurrences, kind: sys::PERF_TYPE_RAW, config })
+    })
+}
+
+#[test]
+fn names_give_the_kernels_numbers() {
+    let numbers = |name| named(name).map(|event| (event.kind, event.config));
+    assert_eq!(
+        numbers("cpu-cycles:upp"),
+        Some((sys::PERF_TYPE_HARDWARE, sys::PERF_COUNT_HW_CPU_CYCLES.into()))
+    );
+    assert_eq!(
+        numbers("branch-misses"),
+        Some((sys::PERF_TYPE_HARDWARE, sys::PERF_COUNT_HW_BRANCH_MISSES.into()))
+    );
+    assert_eq!(
+        numbers("ref-cycles"),
+        Some((sys::PERF_TYPE_HARDWARE, sys::PERF_COUNT_HW_REF_CPU_CYCLES.into()))
+    );
+    assert_eq!(numbers("L1-dcache-load-misses"), Some((sys::PERF_TYPE_HW_CACHE, 0x1_00_00)));
+    assert_eq!(numbers("dTLB-stores"), Some((sys::PERF_TYPE_HW_CACHE, 0x0_01_03)));
+    assert_eq!(numbers("r01c2"), Some((sys::PERF_TYPE_RAW, 0x1c2)));
+    assert_eq!((numbers("cycles:k"), numbers("rest")), (None, None));
 }

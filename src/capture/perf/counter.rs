@@ -13,13 +13,15 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 const COMMON_FIELDS: u64 =
     (sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME) as u64;
 
+const LOST: u64 = sys::PERF_FORMAT_LOST as u64;
+
 fn attributes(kind: u32, config: u64) -> perf_event_attr {
     let mut attributes = perf_event_attr {
         type_: kind,
         size: size_of::<perf_event_attr>() as u32,
         config,
         sample_type: COMMON_FIELDS,
-        read_format: sys::PERF_FORMAT_LOST.into(),
+        read_format: (sys::PERF_FORMAT_TOTAL_TIME_RUNNING | sys::PERF_FORMAT_LOST).into(),
         clockid: libc::CLOCK_MONOTONIC,
         ..Default::default()
     };
@@ -57,7 +59,7 @@ pub fn bookkeeping() -> perf_event_attr {
     attributes
 }
 
-pub fn sampling(event: Selector, rate: Rate, stack_size: u32) -> perf_event_attr {
+pub fn sampling(event: &Selector, rate: Rate, stack_size: u32) -> perf_event_attr {
     let mut attributes = attributes(event.kind, event.config);
     attributes.set_inherit(1);
     attributes.sample_type |=
@@ -96,7 +98,7 @@ impl Counter {
                 Ok(descriptor) => return Ok(Self(unsafe { File::from_raw_fd(descriptor) })),
                 Err(error) if error.raw_os_error() != Some(libc::EINVAL) => return Err(error),
                 // The count of lost records came with Linux 6.0, and build IDs with 5.12.
-                Err(_) if attributes.read_format != 0 => attributes.read_format = 0,
+                Err(_) if attributes.read_format & LOST != 0 => attributes.read_format &= !LOST,
                 Err(_) if attributes.build_id() != 0 => attributes.set_build_id(0),
                 Err(error) => return Err(error),
             }
@@ -126,11 +128,20 @@ impl Counter {
         checked(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    fn value(&self, index: usize) -> Option<u64> {
+        let mut values = [0; 24];
+        let length = (&self.0).read(&mut values).ok()?;
+        values[..length].as_chunks().0.get(index).copied().map(u64::from_ne_bytes)
+    }
+
+    /// The time for which it had a counter of the CPU's.
+    pub fn nanoseconds_counting(&self) -> Option<u64> {
+        self.value(1)
+    }
+
     /// How many of its records found the ring full, where the kernel counts that.
     pub fn lost(&self) -> Option<u64> {
-        let mut values = [0; 16];
-        let length = (&self.0).read(&mut values).ok()?;
-        values[..length].get(8..)?.try_into().ok().map(u64::from_ne_bytes)
+        self.value(2)
     }
 }
 

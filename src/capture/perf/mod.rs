@@ -4,6 +4,7 @@ mod catalogue;
 mod counter;
 mod decode;
 mod drain;
+mod machine;
 mod order;
 mod plan;
 mod refusal;

@@ -83,7 +83,12 @@ impl Plan {
 
     /// Gives up what the user left open. The rate goes first: fewer samples only add noise, while a
     /// shorter copy loses callers.
-    pub fn fit(mut self, settings: &Settings, events: &[Selector], ring: usize) -> Self {
+    pub fn fit(mut self, settings: &Settings, events: &[Selector], ring: usize, asked_for: usize) -> Self {
+        let (cause, cure) = if ring < asked_for {
+            ("Locked memory allows", "Raise `ulimit -l`, or choose")
+        } else {
+            ("callsite takes", "Choose")
+        };
         let (ring, needed) = (ring as u64, self.bytes_in(NEEDED_MILLISECONDS, events));
         if needed <= ring {
             return self;
@@ -108,8 +113,7 @@ impl Plan {
             _ => "a busy machine may lose samples at this rate and stack size".to_owned(),
         };
         self.note = Some(format!(
-            "Locked memory allows a buffer of only {} KB for each CPU, so {consequence}. \
-             Raise `ulimit -l`, or choose with -F and --stack-size.",
+            "{cause} a buffer of only {} KB for each CPU, so {consequence}. {cure} with -F and --stack-size.",
             ring / 1024
         ));
         self
@@ -123,8 +127,8 @@ mod tests {
 
     fn fitted(rate: Option<Rate>, stack_size: Option<u32>, ring: usize) -> Plan {
         let settings = Settings { rate, stack_size, ..Settings::default() };
-        let events = catalogue::select(&[]).unwrap();
-        Plan::wanted(&settings, &events, 100_000).unwrap().fit(&settings, &events, ring)
+        let events = [catalogue::named(catalogue::DEFAULT).unwrap()];
+        Plan::wanted(&settings, &events, 100_000).unwrap().fit(&settings, &events, ring, 8 << 20)
     }
 
     #[test]
@@ -140,6 +144,12 @@ mod tests {
         let plan = fitted(None, None, 512 << 10);
         assert_eq!((plan.rate, plan.stack_size), (Rate::Frequency(249), 65_528));
         assert!(plan.note.unwrap().contains("249 Hz"));
+    }
+
+    #[test]
+    fn locked_memory_is_not_blamed_for_the_largest_ring() {
+        let note = fitted(Some(Rate::Frequency(50_000)), None, 8 << 20).note.unwrap();
+        assert!(note.contains("KB of stack") && !note.contains("ulimit"), "{note}");
     }
 
     #[test]

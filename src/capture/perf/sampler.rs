@@ -5,17 +5,18 @@ use super::decode::{Decoder, Layout};
 use super::drain::Drain;
 use super::plan::{Plan, SMALLEST_RING};
 use super::ring::{self, Ring};
-use super::{catalogue, refusal};
+use super::{catalogue::Selector, machine::Machine, refusal};
 use crate::capture::{Event, Rate, Sender, Settings, processes};
 use crate::profile::{About, EventId, EventKind, Table};
 use anyhow::{Context, Result, ensure};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
-use perf_event_open_sys::bindings::perf_event_attr;
+use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, perf_event_attr};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -30,19 +31,27 @@ pub struct Sampler {
     sample_rings: Vec<Ring>,
     /// Apart, so that a flood of samples cannot push out a mapping. Empty if no memory is left for them.
     bookkeeping_rings: Vec<Ring>,
-    attributes: Table<EventId, (perf_event_attr, Option<u64>)>,
+    /// With those for each CPU, and the period if it is fixed.
+    attributes: Table<EventId, (Vec<perf_event_attr>, Option<u64>)>,
     counters: Counters,
     layouts: FxHashMap<u64, Layout>,
     pid: Option<u32>,
 }
 
-#[derive(Default)]
 struct Counters {
-    sampling: Vec<Counter>,
+    /// With the name of each event.
+    sampling: Table<EventId, (String, Vec<Counter>)>,
     bookkeeping: Vec<Counter>,
 }
 
+impl Counters {
+    fn all_sampling(&self) -> impl Iterator<Item = &Counter> {
+        self.sampling.iter().flat_map(|(_, counters)| counters)
+    }
+}
+
 pub struct Sampling {
+    has_hardware_events: bool,
     counters: Counters,
     stop: Arc<EventFd>,
     drain: JoinHandle<crate::profile::Losses>,
@@ -53,24 +62,29 @@ impl Sampler {
     /// Prepares to sample the process `pid` with its descendants or, without one, the program that
     /// this thread starts next. Also says what will be sampled.
     pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, About)> {
-        let events = catalogue::select(&settings.events)?;
+        let machine = Machine::read(Path::new("/sys/devices"))?;
+        let cpus = Vec::from_iter(machine.cpus.iter().map(|(cpu, _)| *cpu));
+        let refused = |error| refusal::explain(error, None);
+        let probe = |attributes, cpu| Counter::open(attributes, 0, cpu).map(drop);
+        // If the kernel refuses every event, that is the news, and not which of them it lacks.
+        probe(counter::bookkeeping(), cpus.first().copied().unwrap_or(0)).map_err(refused)?;
+        let has =
+            |event: &Selector| machine.fit(counter::sampling(event, Rate::Frequency(1), 8), &probe).is_ok();
+        let events = machine.select(&settings.events, has)?;
         let highest =
             refusal::kernel_setting("perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate.max(1) as u64);
         let wanted = Plan::wanted(settings, &events, highest)?;
-        let cpus = online_cpus()?;
-        let refused = |error| refusal::explain(error, None);
 
+        let asked_for = wanted.largest_ring(&events, cpus.len());
         let sample_rings =
-            ring::allocate(&cpus, SMALLEST_RING, wanted.largest_ring(&events, cpus.len()), |size| size / 8)
-                .map_err(refused)?
-                .context(
-                    "no locked memory is left for the kernel's sample buffers. \
+            ring::allocate(&cpus, SMALLEST_RING, asked_for, |size| size / 8).map_err(refused)?.context(
+                "no locked memory is left for the kernel's sample buffers. \
                  Stop your other profilers, or raise `ulimit -l`",
-                )?;
+            )?;
         let (smallest, largest) = BOOKKEEPING_RING;
         let bookkeeping_rings =
             ring::allocate(&cpus, smallest, largest, |_| 1).map_err(refused)?.unwrap_or_default();
-        let plan = wanted.fit(settings, &events, sample_rings.first().map_or(0, Ring::size));
+        let plan = wanted.fit(settings, &events, sample_rings.first().map_or(0, Ring::size), asked_for);
 
         let mut about = About {
             stack_size: plan.stack_size,
@@ -81,10 +95,16 @@ impl Sampler {
         for event in events {
             let rate = plan.rate_of(&event);
             let period = if let Rate::Period(period) = rate { Some(period) } else { None };
-            attributes.push((counter::sampling(event, rate, plan.stack_size), period));
-            about.events.push(EventKind { name: event.name.to_owned(), unit: event.unit, period });
+            attributes.push((
+                machine.fit(counter::sampling(&event, rate, plan.stack_size), &probe).map_err(refused)?,
+                period,
+            ));
+            about.events.push(EventKind { name: event.name, unit: event.unit, period });
         }
-        let (counters, layouts) = Default::default();
+        let names = about.events.iter().map(|event| event.name.clone());
+        let counters =
+            Counters { sampling: names.map(|name| (name, Vec::new())).collect(), bookkeeping: Vec::new() };
+        let layouts = FxHashMap::default();
         let mut sampler = Self { cpus, sample_rings, bookkeeping_rings, attributes, counters, layouts, pid };
         match pid {
             // The child inherits these, and its `exec` switches its copies on. Callsite's stay off.
@@ -104,10 +124,10 @@ impl Sampler {
         for (index, (&cpu, ring)) in self.cpus.iter().zip(&self.sample_rings).enumerate() {
             let bookkeeping_ring = self.bookkeeping_rings.get(index).unwrap_or(ring);
             self.counters.bookkeeping.push(open(counter::bookkeeping(), cpu, bookkeeping_ring)?);
-            for (event, &(attributes, period)) in self.attributes.iter_enumerated() {
-                let counter = open(attributes, cpu, ring)?;
+            for (event, &(ref attributes, period)) in self.attributes.iter_enumerated() {
+                let counter = open(attributes[index], cpu, ring)?;
                 self.layouts.insert(counter.id()?, Layout { event, period });
-                self.counters.sampling.push(counter);
+                self.counters.sampling[event].1.push(counter);
             }
         }
         Ok(())
@@ -134,7 +154,7 @@ impl Sampler {
                 }
             }
         }
-        ensure!(!self.counters.sampling.is_empty(), "process {pid} exited before it could be sampled");
+        ensure!(!self.layouts.is_empty(), "process {pid} exited before it could be sampled");
         Ok((!forbidden.is_empty()).then(|| {
             format!(
                 "{} of the child processes belong to another user, and were not sampled.",
@@ -149,7 +169,7 @@ impl Sampler {
             // Changes are heard of from before the snapshot, so that none falls between the two.
             self.counters.bookkeeping.iter().try_for_each(Counter::enable)?;
             events.send(processes::snapshot(pid));
-            self.counters.sampling.iter().try_for_each(Counter::enable)?;
+            self.counters.all_sampling().try_for_each(Counter::enable)?;
         }
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
         let drain =
@@ -158,7 +178,9 @@ impl Sampler {
             let (stop, events) = (stop.clone(), events.clone());
             move || drain.run(&stop, &events)
         })?;
-        Ok(Sampling { counters: self.counters, stop, drain, events })
+        let has_hardware_events =
+            self.attributes.iter().flat_map(|(each, _)| each).any(|each| each.type_ != PERF_TYPE_SOFTWARE);
+        Ok(Sampling { has_hardware_events, counters: self.counters, stop, drain, events })
     }
 }
 
@@ -167,25 +189,37 @@ impl Sampling {
     pub fn stop(self) {
         let Counters { sampling, bookkeeping } = &self.counters;
         // Neither fails on a descriptor that is open, and a recording is not given up for it.
-        let _ = sampling.iter().chain(bookkeeping).try_for_each(Counter::disable);
+        let _ = self.counters.all_sampling().chain(bookkeeping).try_for_each(Counter::disable);
         let _ = self.stop.write(1);
         let mut losses = self.drain.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         // A ring tells of a loss only with its next record, so the last loss is in the counters alone.
-        let lost = |counters: &[Counter]| counters.iter().map(Counter::lost).sum::<Option<u64>>();
-        if let (Some(samples), Some(bookkeeping)) = (lost(sampling), lost(bookkeeping)) {
+        let lost: Option<u64> = self.counters.all_sampling().map(Counter::lost).sum();
+        if let Some((samples, bookkeeping)) = lost.zip(bookkeeping.iter().map(Counter::lost).sum()) {
             (losses.samples, losses.bookkeeping) = (samples, bookkeeping);
         }
-        self.events.send(vec![Event::Losses(losses)]);
+        // The bookkeeping needs no counter, so it counts for as long as the threads run.
+        let counting = |counters: &[Counter]| counters.iter().filter_map(Counter::nanoseconds_counting).sum();
+        let notes = sampling
+            .iter()
+            .filter(|_| self.has_hardware_events)
+            .filter_map(|(name, counters)| shared_counter(name, counting(counters), counting(bookkeeping)));
+        self.events.send(notes.map(Event::Note).chain([Event::Losses(losses)]).collect());
     }
 }
 
-fn online_cpus() -> Result<Vec<u32>> {
-    const LIST: &str = "/sys/devices/system/cpu/online";
-    let list = std::fs::read_to_string(LIST).with_context(|| format!("cannot read {LIST}"))?;
-    let mut cpus = Vec::new();
-    for range in list.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend(first.parse::<u32>()?..=last.parse()?);
-    }
-    Ok(cpus)
+/// A note for an event that had to take turns with others at the CPU's counters.
+fn shared_counter(name: &str, counting: u64, running: u64) -> Option<String> {
+    (u128::from(counting) * 100 < u128::from(running) * 95).then(|| {
+        format!(
+            "{name} was counted for only {} of the time, because the CPU has too few counters. Its shares hold, \
+             but its costs are too low. Record fewer events at once.",
+            crate::units::percent(counting, running)
+        )
+    })
+}
+
+#[test]
+fn an_event_that_took_turns_is_noted() {
+    assert_eq!(shared_counter("cycles", 999, 1000), None);
+    assert!(shared_counter("cycles", 500, 1000).unwrap().starts_with("cycles was counted for only 50.0%"));
 }

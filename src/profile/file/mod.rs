@@ -43,5 +43,6 @@ mod tag {
     pub const FUNCTIONS: Tag = *b"FUNC";
     pub const FILES: Tag = *b"FILE";
     pub const SOURCES: Tag = *b"SOUR";
+    pub const REMARKS: Tag = *b"rema";
     pub const END: Tag = *b"END.";
 }

@@ -25,22 +25,20 @@ pub struct Displaced {
 impl Output {
     /// Starts a log at `path`, and keeps the file that was there as `path.old`.
     pub fn create(path: &Path, recording: &Recording) -> Result<(Self, Displaced)> {
-        Self::try_create(path, recording).map_err(|error| {
-            anyhow::anyhow!("cannot write {}: {error:#}. Choose another file with -o", path.display())
-        })
+        Self::try_create(path, recording).map_err(|error| unwritable(path, &error))
+    }
+
+    /// Whether `create` would work. It changes nothing.
+    pub fn check(path: &Path) -> Result<()> {
+        replaceable(path)
+            .and_then(|path| beside(&path, &[]))
+            .map(drop)
+            .map_err(|error| unwritable(path, &error))
     }
 
     fn try_create(path: &Path, recording: &Recording) -> Result<(Self, Displaced)> {
-        // Through a symbolic link, it is the target that is replaced.
-        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let path = replaceable(path)?;
         let had_previous = path.exists();
-        if had_previous {
-            ensure!(path.is_file(), "it is not a regular file");
-            if let Ok(Err(TryLockError::WouldBlock)) = File::open(&path).map(|file| file.try_lock_shared()) {
-                bail!("another recording is writing to it");
-            }
-            ensure!(!old(&path).is_dir(), "{} is a folder", old(&path).display());
-        }
         let mut written = write::Written::default();
         let log = beside(&path, &[header(State::Log), written.advance(recording)?].concat())?;
         // Some network file systems have no locks, and recording there still works.
@@ -105,6 +103,23 @@ impl Displaced {
             let _ = older.persist(old(&self.path));
         }
     }
+}
+
+fn unwritable(path: &Path, error: &anyhow::Error) -> anyhow::Error {
+    anyhow::anyhow!("cannot write {}: {error:#}. Choose another file with -o", path.display())
+}
+
+/// Through a symbolic link, it is the target that is replaced.
+fn replaceable(path: &Path) -> Result<PathBuf> {
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    if path.exists() {
+        ensure!(path.is_file(), "it is not a regular file");
+        if let Ok(Err(TryLockError::WouldBlock)) = File::open(&path).map(|file| file.try_lock_shared()) {
+            bail!("another recording is writing to it");
+        }
+        ensure!(!old(&path).is_dir(), "{} is a folder", old(&path).display());
+    }
+    Ok(path)
 }
 
 fn old(path: &Path) -> PathBuf {

@@ -95,6 +95,7 @@ fn absorb(Profile { recording, program }: &mut Profile, chunk: &Chunk) -> Result
         tag::FILES => program
             .files
             .extend(chunk.rows()?.into_iter().map(|path| SourceFile { path, source: Source::NotSampled })),
+        tag::REMARKS => program.remarks.append(&mut chunk.rows()?),
         tag::SOURCES => {
             for (file, source) in chunk.rows::<(FileId, Source)>()? {
                 program.files.get_mut(file).context("some source has no file")?.source = source;

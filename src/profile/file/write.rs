@@ -71,6 +71,7 @@ impl Draft {
             encode(tag::PLACES, &program.places)?,
             encode(tag::FUNCTIONS, &program.functions)?,
             encode(tag::FILES, program.files.iter().map(|file| &file.path))?,
+            encode(tag::REMARKS, &program.remarks)?,
             self.symbols.0.finish()?,
             self.instantiations.0.finish()?,
             self.sources.0.finish()?,

@@ -1,7 +1,13 @@
-//! All that depends on the processor, which is x86-64: its registers, and the few instruction
-//! sequences that unwinding has to recognise.
+//! All that depends on the processor, which is x86-64: its registers, its instructions,
+//! and the few sequences of them that unwinding has to recognise.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+mod instruction;
+mod jump_tables;
+
+pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse, disassemble};
+pub use jump_tables::{ReadOnlyData, jump_tables};
+
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("callsite runs on Linux on x86-64");
@@ -62,7 +68,7 @@ pub const WORD: i64 = 8;
 pub const LONGEST_CALL: usize = 7;
 pub const PLT_ENTRY: u64 = 16;
 
-fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+fn decode(code: &[u8], address: u64) -> impl Iterator<Item = iced_x86::Instruction> {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
 }
 
@@ -100,7 +106,7 @@ pub fn bytes_pushed(code: &[u8]) -> i64 {
 pub fn plt_slot(code: &[u8], address: u64) -> Option<u64> {
     decode(code, address)
         .find(|instruction| instruction.mnemonic() == Mnemonic::Jmp)
-        .filter(Instruction::is_ip_rel_memory_operand)
+        .filter(iced_x86::Instruction::is_ip_rel_memory_operand)
         .map(|jump| jump.ip_rel_memory_address())
 }
 

@@ -1,0 +1,25 @@
+//! `callsite remarks`.
+
+use super::input::{Input, Presentation};
+use crate::{analysis::remarks::remarks, terminal};
+
+/// Show which hot calls were not inlined and which hot loops not vectorised, with the compiler's reasons
+#[derive(clap::Args)]
+#[command(after_help = "Example: callsite cargo --remarks && callsite remarks")]
+pub struct Args {
+    /// Keep only what is in this function, or inlined into it
+    function: Option<String>,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<()> {
+        let limit = self.presentation.limit_or(5);
+        self.input.select(|selection| {
+            self.presentation.show(&remarks(selection, self.function.as_deref(), limit)?, terminal::remarks)
+        })
+    }
+}

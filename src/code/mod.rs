@@ -1,0 +1,64 @@
+//! The machine code of a saved symbol, as instructions, basic blocks and loops.
+
+mod blocks;
+mod loops;
+
+pub use loops::{Loop, Loops};
+
+use crate::arch::{self, Instruction};
+use crate::profile::{InstanceId, SourceLine, Symbol, Target};
+
+pub struct Code<'p> {
+    pub symbol: &'p Symbol,
+    /// In order of address.
+    pub instructions: Vec<Placed<'p>>,
+}
+
+pub struct Placed<'p> {
+    pub instruction: Instruction,
+    pub bytes: &'p [u8],
+    /// Which piece of the symbol it is in. 0 has the entry point.
+    pub piece: usize,
+    pub instance: InstanceId,
+    pub at: SourceLine,
+}
+
+impl<'p> Code<'p> {
+    pub fn of(symbol: &'p Symbol) -> Self {
+        let mut instructions = Vec::new();
+        for (number, piece) in symbol.pieces.iter().enumerate() {
+            // A new line starts an instruction, which brings the decoder back after data in the code.
+            for (range, span) in piece.ranges() {
+                let offset = |address: u64| ((address - piece.address) as usize).min(piece.code.len());
+                let mut bytes = &piece.code[offset(range.start)..offset(range.end)];
+                instructions.extend(arch::disassemble(bytes, range.start).into_iter().map(|instruction| {
+                    Placed {
+                        instruction,
+                        bytes: bytes.split_off(..instruction.length.into()).unwrap_or_default(),
+                        piece: number,
+                        instance: span.instance,
+                        at: span.at,
+                    }
+                }));
+            }
+        }
+        instructions.sort_by_key(|placed| placed.instruction.address);
+        Self { symbol, instructions }
+    }
+
+    /// The instruction that holds this byte.
+    pub fn index_of(&self, address: u64) -> Option<usize> {
+        let index = self
+            .instructions
+            .partition_point(|placed| placed.instruction.address <= address)
+            .checked_sub(1)?;
+        (address < self.instructions[index].instruction.end()).then_some(index)
+    }
+
+    /// The function that an instruction calls, leaves for or loads the address of.
+    pub fn target_of(&self, instruction: &Instruction) -> Option<&'p Target> {
+        let (targets, address) =
+            (&self.symbol.references.targets, instruction.destination().or(instruction.slot())?);
+        targets.binary_search_by_key(&address, |target| target.address).ok().map(|index| &targets[index])
+    }
+}
