@@ -52,7 +52,7 @@ pub struct Options<'a> {
     pub keeps: &'a dyn Fn(SourceLine) -> bool,
 }
 
-pub fn target_name(target: &Target) -> String {
+fn target_name(target: &Target) -> String {
     let offset = if target.offset > 0 { format!("+{:#x}", target.offset) } else { String::new() };
     Name::of_symbol(&target.name).short + names::clone_suffix(&target.name) + &offset
 }

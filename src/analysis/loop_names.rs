@@ -2,11 +2,30 @@
 
 use super::Selection;
 use super::library_paths::is_toolchain;
-use crate::code::{Code, Loop};
+use crate::code::{Code, Loop, Loops};
 use crate::profile::{FileId, Frame, Program, SourceLine, SymbolId};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
 use std::path::Path;
+
+/// A `switch` with this many cases in a loop is the dispatch of an interpreter.
+const MANY_CASES: usize = 32;
+
+#[derive(Clone)]
+pub struct LoopName {
+    /// That of the loop's statement, innermost first.
+    pub chain: Vec<Frame>,
+    /// The frame in it that names the loop.
+    pub naming: usize,
+    /// How many loop statements the source has on that line.
+    pub statements: usize,
+}
+
+impl LoopName {
+    pub fn frame(&self) -> &Frame {
+        &self.chain[self.naming]
+    }
+}
 
 pub struct Namer<'a, 'p> {
     selection: &'a Selection<'p>,
@@ -18,8 +37,33 @@ impl<'a, 'p> Namer<'a, 'p> {
         Self { selection, texts: FxHashMap::default() }
     }
 
-    /// The chain of the loop's statement, innermost first, and the frame in it that names the loop.
-    pub fn name(&mut self, symbol: SymbolId, code: &Code, machine_loop: &Loop) -> (Vec<Frame>, usize) {
+    pub fn names(&mut self, symbol: SymbolId, code: &Code, loops: &Loops) -> Vec<LoopName> {
+        let mut names = Vec::from_iter(loops.loops.iter().map(|each| self.name(symbol, code, each)));
+        // The `goto`s that start an interpreter's dispatch over make loops around it, which nobody wrote.
+        let tables =
+            code.symbol.references.jump_tables.iter().filter(|table| table.destinations.len() >= MANY_CASES);
+        let jumps =
+            tables.flat_map(|table| &table.jumps).filter_map(|jump| loops.innermost[code.index_of(*jump)?]);
+        let mut dispatches = FxHashMap::<usize, usize>::default();
+        jumps.for_each(|number| *dispatches.entry(number).or_default() += 1);
+        if let Some((mut inner, _)) = dispatches.into_iter().max_by_key(|&(number, jumps)| (jumps, number)) {
+            while let Some(outer) = loops.loops[inner].parent
+                && names[outer].statements == 0
+                && names[outer].frame().instance == names[inner].frame().instance
+            {
+                names[outer] = names[inner].clone();
+                inner = outer;
+            }
+        }
+        names
+    }
+
+    fn text(&mut self, file: FileId) -> &[&'p str] {
+        let program = &self.selection.profile.program;
+        self.texts.entry(file).or_insert_with(|| program.files[file].lines().into_iter().flatten().collect())
+    }
+
+    fn name(&mut self, symbol: SymbolId, code: &Code, machine_loop: &Loop) -> LoopName {
         let program = &self.selection.profile.program;
         // Outermost first, so that those of one instance share a start.
         let chain = |index: &usize| {
@@ -65,8 +109,13 @@ impl<'a, 'p> Namer<'a, 'p> {
         if let Some(statement) = self.statement(program, &chain[holder], lines(&controls), &lines(&body)) {
             chain[holder].at = statement;
         }
+        let at = chain[depth].at;
+        let text = at
+            .file
+            .zip(at.line)
+            .and_then(|(file, line)| self.text(file).get(line.get() as usize - 1).copied());
         chain.reverse();
-        (chain, holder - depth)
+        LoopName { chain, naming: holder - depth, statements: text.map_or(0, loop_keywords) }
     }
 
     /// The line of the loop statement that these tests and this body belong to.
@@ -92,11 +141,8 @@ impl<'a, 'p> Namer<'a, 'p> {
             .collect();
         tests.sort_unstable();
         let (first, last) = (*tests.first()?, *tests.last()?);
-        let text = self
-            .texts
-            .entry(file)
-            .or_insert_with(|| program.files[file].lines().into_iter().flatten().collect());
-        let is_loop = |line: &usize| text.get(line - 1).is_some_and(|text| has_loop_keyword(text));
+        let text = self.text(file);
+        let is_loop = |line: &usize| text.get(line - 1).is_some_and(|text| loop_keywords(text) > 0);
 
         // `while (1)` and `loop` have no test of their own, only a `break` somewhere inside.
         let is_one_line =
@@ -110,18 +156,27 @@ impl<'a, 'p> Namer<'a, 'p> {
         let is_whole = |line: &usize| *line == first || text[line - 1].trim_start().starts_with('}');
         let mut keywords = tests.iter().copied().filter(is_loop);
         let line = keywords.clone().find(is_whole).or_else(around).or(keywords.next()).unwrap_or(first);
+        let opens = |above: &usize| {
+            is_loop(above)
+                && text[above - 1].trim_start().starts_with("do")
+                && encloses(text, *above, line - 1)
+        };
+        let ends_do = text.get(line - 1).is_some_and(|text| text.trim_start().starts_with('}'));
+        let line = (start..line).rev().filter(|_| ends_do).find(opens).unwrap_or(line);
         Some(SourceLine { file: Some(file), line: NonZeroU32::new(line as u32) })
     }
 }
 
-fn has_loop_keyword(line: &str) -> bool {
+fn loop_keywords(line: &str) -> usize {
     let code = line.split("//").next().unwrap_or_default().split("/*").next().unwrap_or_default();
     let outside_strings = code.split('"').step_by(2).filter(|_| !code.trim_start().starts_with("* "));
-    let mut words = outside_strings.flat_map(|part| part.split(|c: char| !c.is_alphanumeric() && c != '_'));
-    words.any(|word| {
-        ["for", "while", "loop", "do"].contains(&word)
+    let words = outside_strings.flat_map(|part| part.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    let is_keyword = |word: &&str| {
+        ["for", "while", "loop", "do"].contains(word)
             || ["for_each", "foreach"].iter().any(|name| word.to_lowercase().contains(name))
-    })
+    };
+    let keywords = Vec::from_iter(words.filter(is_keyword));
+    keywords.len() - usize::from(keywords.contains(&"do") && keywords.contains(&"while"))
 }
 
 /// Whether the statement on line `start` goes on to line `end`, by its indentation.
@@ -152,12 +207,12 @@ mod tests {
         assert!(
             ["for (;;) {", "} while (x);", "'outer: loop {", "list_for_each(p, head) {"]
                 .into_iter()
-                .all(has_loop_keyword)
+                .all(|line| loop_keywords(line) == 1)
         );
         assert!(
             !["x++; // for now", "puts(\"wait for it\");", "format(before);"]
                 .into_iter()
-                .any(has_loop_keyword)
+                .any(|line| loop_keywords(line) > 0)
         );
     }
 

@@ -1,13 +1,13 @@
 //! `loops`: the cost of each source loop, with all the copies that the compiler made of it.
 
-use super::assembly::target_name;
-use super::loop_names::Namer;
+use super::loop_names::{LoopName, Namer};
 use super::scope::Scope;
 use super::tally::Tally;
 use super::{Omitted, Position, Report, Selection, listing};
 use crate::arch::Flow;
 use crate::code::{Code, Loops};
-use crate::profile::{Frame, FunctionId, InstanceId, SourceLine, SymbolId};
+use crate::names::Name;
+use crate::profile::{Frame, FunctionId, InstanceId, SourceLine, SymbolId, Target};
 use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -44,9 +44,14 @@ pub struct SourceLoop {
     /// The real calls outside its inner loops, the costliest first.
     pub calls: Vec<Call>,
     pub copies: Vec<MachineLoop>,
-    /// Where its statement and its tests are, through inlined code. A compiler's remark may name any.
+    /// A compiler's remark may name any of these: the lines of its own function, those of the code
+    /// inlined into it, and among both those that make it go round.
     #[serde(skip)]
-    pub(super) lines: BTreeSet<SourceLine>,
+    pub(super) written: BTreeSet<SourceLine>,
+    #[serde(skip)]
+    pub(super) inlined: BTreeSet<SourceLine>,
+    #[serde(skip)]
+    pub(super) tests: BTreeSet<SourceLine>,
     #[serde(skip)]
     pub(super) named_at: SourceLine,
 }
@@ -69,26 +74,30 @@ pub struct MachineLoop {
     pub vector_bits: u32,
 }
 
-/// Loops without a line can only be told apart by where they are.
-type Key = (FunctionId, SourceLine, Option<(SymbolId, usize)>);
+/// Loops without a line are told apart by where they are, and those on one line by their nesting.
+type Key = (FunctionId, SourceLine, (Option<SymbolId>, usize));
 
 /// The loops of one symbol, with a name for each.
 struct Named<'p> {
     code: Code<'p>,
     loops: Loops,
-    /// For each loop, the chain of its statement and the frame in it that names the loop.
-    names: Vec<(Vec<Frame>, usize)>,
+    names: Vec<LoopName>,
 }
 
 impl Named<'_> {
     fn frame(&self, number: usize) -> &Frame {
-        let (chain, naming) = &self.names[number];
-        &chain[*naming]
+        self.names[number].frame()
     }
 
     fn key(&self, number: usize) -> Key {
         let frame = self.frame(number);
-        (frame.function, frame.at, frame.at.line.is_none().then_some((frame.symbol, number)))
+        let around = self.outwards(Some(number)).skip(1).filter(|outer| self.frame(*outer).at == frame.at);
+        let level = around.take(self.names[number].statements.saturating_sub(1)).count();
+        (
+            frame.function,
+            frame.at,
+            if frame.at.line.is_none() { (Some(frame.symbol), number) } else { (None, level) },
+        )
     }
 
     /// The loop and those around it.
@@ -162,7 +171,7 @@ pub(super) fn find(selection: &Selection, scope: Option<&Scope>) -> (Vec<SourceL
     let name = |namer: &mut Namer, symbol: &SymbolId| {
         let code = Code::of(&program.symbols[*symbol]);
         let loops = Loops::of(&code);
-        let names = loops.loops.iter().map(|each| namer.name(*symbol, &code, each)).collect();
+        let names = namer.names(*symbol, &code, &loops);
         (*symbol, Named { code, loops, names })
     };
     let named: BTreeMap<SymbolId, Named> =
@@ -172,7 +181,7 @@ pub(super) fn find(selection: &Selection, scope: Option<&Scope>) -> (Vec<SourceL
     let mut groups = FxHashMap::<Key, Vec<(SymbolId, usize)>>::default();
     let mut outer_loops = FxHashSet::default();
     for (symbol, named) in &named {
-        for (number, (chain, _)) in named.names.iter().enumerate() {
+        for (number, LoopName { chain, .. }) in named.names.iter().enumerate() {
             let is_listed = match &instances {
                 Some(instances) => chain.iter().any(|frame| instances.contains(&(*symbol, frame.instance))),
                 None => costs.totals.get(&named.key(number)) > 0,
@@ -198,6 +207,10 @@ pub(super) fn find(selection: &Selection, scope: Option<&Scope>) -> (Vec<SourceL
     (rows, BTreeSet::from_iter(incomplete).into_iter().collect())
 }
 
+fn target_name(target: &Target) -> String {
+    Name::of_symbol(&target.name).short
+}
+
 fn tally(selection: &Selection, scope: Option<&Scope>, named: &BTreeMap<SymbolId, Named>) -> Costs {
     let (recording, program) = (&selection.profile.recording, &selection.profile.program);
     let mut costs = Costs::default();
@@ -214,7 +227,7 @@ fn tally(selection: &Selection, scope: Option<&Scope>, named: &BTreeMap<SymbolId
                 .and_then(|named| Some((named, named.code.index_of(recording.locations[location].address)?)));
             if let Some((named, index)) = inside {
                 for (level, number) in named.outwards(named.loops.innermost[index]).enumerate() {
-                    let (chain, _) = &named.names[number];
+                    let chain = &named.names[number].chain;
                     let is_in_scope = |scope: &Scope| {
                         let real_callers = frames.as_ref().map_or(&[][..], |frames| &frames[frames_passed..]);
                         let mut own_frames =
@@ -281,7 +294,7 @@ fn row(
         .filter(|((of, _), _)| *of == key)
         .map(|((_, name), cost)| (name.clone(), cost))
         .collect();
-    let mut lines = BTreeSet::new();
+    let (mut tests, mut written, mut inlined) = (BTreeSet::new(), BTreeSet::from([key.1]), BTreeSet::new());
     let (mut machine_loops, mut has_call) = (Vec::new(), false);
     for &(symbol, number) in copies {
         let Named { code, loops, names } = &named[&symbol];
@@ -295,8 +308,12 @@ fn row(
             calls.entry(target_name(target)).or_default();
         }
         has_call |= each.own.iter().any(|index| code.instructions[*index].instruction.flow() == Flow::Call);
-        lines.extend(names[number].0.iter().take(names[number].1 + 1).map(|frame| frame.at));
-        lines.extend(each.controls.iter().chain([&each.header]).map(|index| code.instructions[*index].at));
+        for placed in each.own.iter().map(|index| &code.instructions[*index]) {
+            let is_written = program.function_of(&code.symbol.instances[placed.instance]) == key.0;
+            if is_written { &mut written } else { &mut inlined }.insert(placed.at);
+        }
+        tests.extend(names[number].chain.iter().take(names[number].naming + 1).map(|frame| frame.at));
+        tests.extend(each.controls.iter().chain([&each.header]).map(|index| code.instructions[*index].at));
         machine_loops.push(MachineLoop {
             symbol,
             address: code.instructions[each.header].instruction.address,
@@ -324,7 +341,9 @@ fn row(
         own,
         calls,
         copies: machine_loops,
-        lines,
+        written,
+        inlined,
+        tests,
         named_at: at,
     };
     (path, row)

@@ -5,7 +5,9 @@ use super::loops::{self, SourceLoop};
 use super::scope::Scope;
 use super::tally::Tally;
 use super::{Omitted, Position, Report, Selection};
-use crate::profile::{self, Compiler, Frame, FunctionId, Program, RemarkKind, SourceLine};
+use crate::code::Code;
+use crate::names::{Name, PLT_SUFFIX};
+use crate::profile::{self, Compiler, Frame, FunctionId, LocationId, Program, RemarkKind, SourceLine};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -40,6 +42,8 @@ pub struct Ranked {
     #[serde(flatten)]
     pub remark: Remark,
     pub cost: u64,
+    #[serde(skip)]
+    is_notable: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -53,6 +57,8 @@ pub struct Call {
     pub self_cost: u64,
     pub total: u64,
     pub in_another_module: bool,
+    /// Through a pointer, as a virtual call is.
+    pub indirect: bool,
     pub reasons: Vec<String>,
 }
 
@@ -91,8 +97,16 @@ impl Remark {
     }
 }
 
-/// A call instruction: the line that it is on, the nearest own line, and the callee.
-type Site = (SourceLine, (FunctionId, SourceLine), FunctionId, bool);
+/// A call instruction.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Site {
+    at: SourceLine,
+    /// The nearest own line.
+    named: (FunctionId, SourceLine),
+    callee: String,
+    in_another_module: bool,
+    indirect: bool,
+}
 
 #[derive(Default)]
 struct Costs {
@@ -102,11 +116,24 @@ struct Costs {
 }
 
 fn tally(selection: &Selection, scope: Option<&Scope>) -> Costs {
-    let (program, mut costs) = (&selection.profile.program, Costs::default());
+    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let (mut costs, mut code) = (Costs::default(), FxHashMap::default());
+    // By the name in the code, since what runs may be the end of a chain of tail calls.
+    let mut called_at = |location: LocationId| {
+        let symbol = program.places[location].symbol;
+        let code = code.entry(symbol).or_insert_with(|| Code::of(&program.symbols[symbol]));
+        let instruction =
+            &code.instructions[code.index_of(recording.locations[location].address)?].instruction;
+        let name = code.target_of(instruction).map(|target| Name::of_symbol(&target.name).short);
+        Some((name, instruction.destination().or(instruction.slot()).is_none()))
+    };
+    let mut targets = FxHashMap::default();
     for weighted in &selection.stacks {
         let frames = Vec::from_iter(selection.profile.frames(weighted.stack));
         let chains = Vec::from_iter(frames.split_inclusive(|frame| !frame.inlined));
-        for (depth, chain) in chains.iter().enumerate() {
+        for ((depth, chain), location) in
+            chains.iter().enumerate().zip(recording.locations_of(weighted.stack))
+        {
             // The code of a function includes what is inlined into it.
             let outermost = scope.map_or(Some(chain.len() - 1), |scope| {
                 chain.iter().rposition(|frame| frame.function == scope.function)
@@ -120,22 +147,44 @@ fn tally(selection: &Selection, scope: Option<&Scope>) -> Costs {
             if let Some((named, callee)) =
                 named.zip(chains[..depth].last().and_then(|inner: &&[Frame]| inner.last()))
             {
-                let site =
-                    (chain[0].at, (named.function, named.at), callee.function, callee.module != named.module);
-                costs.callee_totals.add(site, weighted);
-                if depth == 1 {
-                    costs.callee_selves.add(site, weighted);
+                let (target, indirect) = targets
+                    .entry(location)
+                    .or_insert_with(|| called_at(location))
+                    .clone()
+                    .unwrap_or_default();
+                let symbol = &program.symbols[callee.symbol];
+                let mut its_names = symbol.linkage_name.iter().chain(&symbol.aliases);
+                let passed_on =
+                    target.filter(|target| !its_names.any(|name| Name::of_symbol(name).short == *target));
+                let leaves = passed_on.as_ref().is_some_and(|target| target.ends_with(PLT_SUFFIX));
+                let is_callees_own =
+                    depth == 1 && (passed_on.is_none() || leaves || callee.module != named.module);
+                let site = Site {
+                    at: chain[0].at,
+                    named: (named.function, named.at),
+                    callee: passed_on.map_or_else(
+                        || program.functions[callee.function].name.clone(),
+                        |target| target.replace(PLT_SUFFIX, ""),
+                    ),
+                    in_another_module: leaves || callee.module != named.module,
+                    indirect,
+                };
+                if is_callees_own {
+                    costs.callee_selves.add(site.clone(), weighted);
                 }
+                costs.callee_totals.add(site, weighted);
             }
         }
     }
     costs
 }
 
+/// With `notable_only`, the ranked list has just what the compiler did not do in own code.
 pub fn remarks(
     selection: &Selection,
     function: Option<&str>,
     limit: Option<usize>,
+    notable_only: bool,
 ) -> Result<Report<Remarks>> {
     let (recording, program) = (&selection.profile.recording, &selection.profile.program);
     let scope = function.map(|function| Scope::new(selection, function, &[])).transpose()?;
@@ -152,54 +201,79 @@ pub fn remarks(
         let remark = Remark::from(stored);
         let of_loop = loop_costs.get(&stored.at).copied().filter(|_| remark.pass.contains("loop"));
         let cost = of_loop.unwrap_or(0).max(costs.lines.get(&stored.at));
-        (cost > 0 || scope.is_none()).then(|| Ranked { at: Position::of(program, stored.at), remark, cost })
+        let is_notable = remark.kind == RemarkKind::Missed
+            && remark.pass != "regalloc"
+            && !remark.gives_no_reason()
+            && stored.at.file.is_some_and(|file| selection.ownership.has_file(file));
+        (cost > 0 || scope.is_none()).then(|| Ranked {
+            at: Position::of(program, stored.at),
+            remark,
+            cost,
+            is_notable,
+        })
     });
     let mut remarks = Vec::from_iter(ranked);
     remarks.sort_by_key(|ranked| (Reverse(ranked.cost), ranked.remark.kind));
-    let omitted = Omitted::cut(&mut remarks, limit, |_| 0);
+    let all = remarks.len();
+    remarks.retain(|ranked| !notable_only || ranked.is_notable);
+    remarks.truncate(limit.unwrap_or(all));
+    let omitted = Omitted { rows: all - remarks.len(), cost: 0 };
 
     let mut sites = Vec::from_iter(
-        costs.callee_totals.iter().map(|(site, total)| (costs.callee_selves.get(site), total, *site)),
+        costs.callee_totals.iter().map(|(site, total)| (costs.callee_selves.get(site), total, site)),
     );
     sites.sort_by_key(|&(self_cost, total, site)| (Reverse((self_cost, total)), site));
-    let calls = sites.into_iter().take(limit.unwrap_or(usize::MAX)).map(
-        |(self_cost, total, (at, (function, named_at), callee, in_another_module))| {
-            let callee = program.functions[callee].name.clone();
-            let about_it = failures(&at)
-                .filter(|remark| remark.is_about_inlining() && names_callee(&remark.text, &callee));
-            let (function, reasons) = (
-                program.functions[function].name.clone(),
-                about_it.map(|remark| remark.text.clone()).collect(),
-            );
-            Call {
-                function,
-                at: Position::of(program, named_at),
-                callee,
-                self_cost,
-                total,
-                in_another_module,
-                reasons,
-            }
-        },
-    );
+    let calls = sites.into_iter().take(limit.unwrap_or(usize::MAX)).map(|(self_cost, total, site)| {
+        let Site { at, named: (function, named_at), callee, in_another_module, indirect } = site.clone();
+        let about_it = failures(&at).filter(|remark| {
+            remark.kind == RemarkKind::Missed
+                && remark.is_about_inlining()
+                && may_be_about(&remark.text, &callee)
+        });
+        Call {
+            function: program.functions[function].name.clone(),
+            at: Position::of(program, named_at),
+            reasons: about_it.map(|remark| remark.text.clone()).collect(),
+            callee,
+            self_cost,
+            total,
+            in_another_module,
+            indirect,
+        }
+    });
 
+    let on_vectorising =
+        |at: &SourceLine| said.get(at).into_iter().flatten().filter(|remark| remark.is_about_vectorising());
+    let success =
+        |each: &SourceLoop| on_vectorising(&each.named_at).find(|remark| remark.kind == RemarkKind::Passed);
+    // A loop that was not vectorised may still use vectors within one round.
     let is_candidate = |each: &SourceLoop| {
-        each.vector_bits == 0 && !each.has_inner_loops && each.total > 0 && (each.own || scope.is_some())
+        (each.vector_bits == 0
+            || success(each).is_none() && on_vectorising(&each.named_at).any(Remark::gives_no_reason))
+            && !each.has_inner_loops
+            && each.total > 0
+            && (each.own || scope.is_some())
     };
     let mut scalar = Vec::from_iter(loops.iter().filter(|each| is_candidate(each)));
     scalar.sort_by_key(|each| Reverse((each.self_cost, each.total)));
     let scalar = scalar.into_iter().take(limit.unwrap_or(usize::MAX)).map(|each| {
-        let reasons_at =
-            |at: &SourceLine| failures(at).filter(|remark| remark.is_about_vectorising()).collect::<Vec<_>>();
-        let reasons = telling(reasons_at(&each.named_at));
-        let elsewhere = each.lines.iter().filter(|at| reasons.is_empty() && !loop_costs.contains_key(at));
-        ScalarLoop {
-            source_loop: each.clone(),
-            possible_reasons: telling(elsewhere.flat_map(reasons_at).collect()),
-            reasons,
+        // LLVM gives a reason at the statement that causes it, and the verdict at the loop.
+        let is_free = |at: &&SourceLine| **at == each.named_at || !loop_costs.contains_key(at);
+        let reasons_at = |lines: &mut dyn Iterator<Item = &SourceLine>| {
+            let all = lines.filter(is_free).flat_map(on_vectorising);
+            let telling = all.filter(|remark| remark.kind != RemarkKind::Passed && !remark.gives_no_reason());
+            Vec::from_iter(BTreeSet::from_iter(telling.map(|remark| remark.text.clone())))
+        };
+        let mut reasons = reasons_at(&mut each.written.iter());
+        if let Some(success) = success(each) {
+            reasons = vec![format!("the compiler says \"{}\", but most of the work is scalar", success.text)];
         }
+        // Every loop over a range or a slice has the same tests, so the body tells more.
+        let inlined =
+            [reasons_at(&mut each.inlined.difference(&each.tests)), reasons_at(&mut each.tests.iter())];
+        let possible = inlined.into_iter().find(|found| reasons.is_empty() && !found.is_empty());
+        ScalarLoop { source_loop: each.clone(), possible_reasons: possible.unwrap_or_default(), reasons }
     });
-
     let mut executables = recording
         .modules
         .iter_enumerated()
@@ -219,24 +293,15 @@ pub fn remarks(
     ))
 }
 
-/// A line can have several calls. LLVM names the callee first, and gcc after an arrow.
-fn names_callee(text: &str, callee: &str) -> bool {
+/// A line can have several calls. LLVM names the callee first, and gcc after an arrow or not at all.
+fn may_be_about(text: &str, callee: &str) -> bool {
+    if !text.contains("->") && !text.contains(" into ") {
+        return true;
+    }
     let is_name = |c: char| c.is_alphanumeric() || c == '_';
     let part =
         text.split_once("->").map_or_else(|| text.split(" into ").next().unwrap_or(text), |(_, after)| after);
-    let last = callee
-        .trim_end_matches(crate::names::PLT_SUFFIX)
-        .rsplit("::")
-        .find(|part| !part.starts_with('{'))
-        .unwrap_or(callee);
+    let last = callee.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(callee);
     let last = last.split(|c| !is_name(c)).next().unwrap_or(last);
     part.split(|c| !is_name(c)).any(|word| word == last)
-}
-
-/// Without the remarks that only say that it failed, if any says why.
-fn telling(mut remarks: Vec<&Remark>) -> Vec<String> {
-    if !remarks.iter().all(|remark| remark.gives_no_reason()) {
-        remarks.retain(|remark| !remark.gives_no_reason());
-    }
-    BTreeSet::from_iter(remarks.into_iter().map(|remark| remark.text.clone())).into_iter().collect()
 }

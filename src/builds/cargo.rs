@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package, TargetKind};
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{BufReader, BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -70,7 +70,11 @@ fn build_with(
         if request.remarks { "json-diagnostic-rendered-ansi" } else { "json-render-diagnostics" },
     ]);
 
+    if request.remarks {
+        cargo.stderr(Stdio::piped()).arg("--color=always");
+    }
     let mut child = cargo.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot run cargo")?;
+    let printed = child.stderr.take().map(|said| std::thread::spawn(|| remarks_among(said)));
     let (mut built, mut libraries) = (Vec::<Artifact>::new(), Vec::<PathBuf>::new());
     for message in child.stdout.take().into_iter().flat_map(|out| Message::parse_stream(BufReader::new(out)))
     {
@@ -96,7 +100,11 @@ fn build_with(
             _ => {}
         }
     }
-    let remarks = remarks.map(|(path, mut file)| file.flush().map(|()| path)).transpose()?;
+    let printed = printed.and_then(|thread| thread.join().ok()).unwrap_or_default();
+    let finish = |(path, mut file): (PathBuf, BufWriter<File>)| {
+        write!(file, "{printed}").and(file.flush()).map(|()| path)
+    };
+    let remarks = remarks.map(finish).transpose()?;
     ensure!(child.wait()?.success(), "the build failed, so nothing was recorded");
     match &built[..] {
         [artifact] => command(
@@ -109,6 +117,20 @@ fn build_with(
         [] => bail!("the {kind} `{name}` is not a program that can be run"),
         _ => bail!("several packages have a {kind} `{name}`. Pick one with -p"),
     }
+}
+
+/// Keeps the remarks that LLVM printed, and passes the rest on. Its threads can write into each other's lines.
+fn remarks_among(said: impl Read) -> String {
+    let mut remarks = String::new();
+    for line in BufReader::new(said).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        match line.matches("remark: ").count() {
+            1 if line.starts_with("remark: ") => remarks.extend([&line, "\n"]),
+            0 if line.contains('\x1b') || !line.contains("vectoriz") => anstream::eprintln!("{line}"),
+            _ => {}
+        }
+    }
+    remarks
 }
 
 fn cargo_program() -> OsString {

@@ -7,8 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-/// Stable rustc prints LLVM's remarks as notes, and Cargo repeats them for a crate that is fresh.
-pub const REMARKS: &str = "-Cremark=inline -Cremark=loop-vectorize -Cremark=slp-vectorizer";
+/// Stable rustc prints LLVM's remarks as notes, and Cargo repeats them for a crate that is fresh. But
+/// it passes on none from ThinLTO, which vectorises a default release build. LLVM prints those itself.
+pub const REMARKS: &str = "-Cremark=inline -Cremark=loop-vectorize -Cremark=slp-vectorizer \
+    -Cllvm-args=-pass-remarks=loop-vectorize -Cllvm-args=-pass-remarks-missed=loop-vectorize \
+    -Cllvm-args=-pass-remarks-analysis=loop-vectorize";
 /// These come after the user's rustflags, which outrank every profile.
 pub const DEBUG_INFORMATION: &str = "-Cstrip=none -Cdebuginfo=2";
 

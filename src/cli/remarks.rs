@@ -17,9 +17,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
+        let notable_only = !self.presentation.json && self.presentation.limit.is_none();
         let limit = self.presentation.limit_or(5);
         self.input.select(|selection| {
-            self.presentation.show(&remarks(selection, self.function.as_deref(), limit)?, terminal::remarks)
+            self.presentation
+                .show(&remarks(selection, self.function.as_deref(), limit, notable_only)?, terminal::remarks)
         })
     }
 }

@@ -142,7 +142,8 @@ fn vector_bits(code: &Code, own: &[usize]) -> u32 {
     let has_call = instructions().any(|instruction| instruction.flow() == Flow::Call);
     let only_moves = scalar == 0 && !has_call && transfers.len() * 5 >= own.len();
     // A few packed instructions in a long scalar body, such as a conversion from u64, do not make it one.
-    let computes = (arithmetic.len() + transfers.len()) * 16 >= own.len() && arithmetic.len() * 2 > scalar;
+    let computes = (arithmetic.len() + transfers.len()) * if has_call { 4 } else { 16 } >= own.len()
+        && arithmetic.len() * 2 > scalar;
     let widest = |bits: &[u32]| bits.iter().copied().max();
     widest(&arithmetic).filter(|_| computes).or(widest(&transfers).filter(|_| only_moves)).unwrap_or(0)
 }
@@ -212,6 +213,12 @@ mod tests {
             ("00011-".into(), vec![None, None], true)
         );
         assert_eq!(found(code, References::default()), ("---00-".into(), vec![None], false));
+    }
+
+    #[test]
+    fn data_that_is_jumped_over_does_not_swallow_the_code_after_it() {
+        // top: jmp over; .byte 0xe8; over: nop; nop; nop; jne top; ret
+        assert_eq!(found(b"\xeb\x01\xe8\x90\x90\x90\x75\xf8\xc3", References::default()).0, "0-0000-");
     }
 
     #[test]

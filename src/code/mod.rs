@@ -5,7 +5,7 @@ mod loops;
 
 pub use loops::{Loop, Loops};
 
-use crate::arch::{self, Instruction};
+use crate::arch::{self, Flow, Instruction};
 use crate::profile::{InstanceId, SourceLine, Symbol, Target};
 
 pub struct Code<'p> {
@@ -23,6 +23,25 @@ pub struct Placed<'p> {
     pub at: SourceLine,
 }
 
+/// A jump forward into the middle of an instruction shows that it jumps over data.
+fn around_data(mut code: &[u8], mut address: u64) -> Vec<Instruction> {
+    const MOST_ISLANDS: usize = 64;
+    let mut all = Vec::new();
+    for _ in 0..MOST_ISLANDS {
+        let decoded = arch::disassemble(code, address);
+        let cut = decoded.iter().find_map(|each| {
+            let Flow::Jump(to) = each.flow() else { return None };
+            let is_inside = to > each.end() && to.wrapping_sub(address) < code.len() as u64;
+            (is_inside && decoded.binary_search_by_key(&to, |each| each.address).is_err()).then_some(to)
+        });
+        let Some(cut) = cut else { return [all, decoded].concat() };
+        let (before, after) = code.split_at(cut.wrapping_sub(address) as usize);
+        all.extend(arch::disassemble(before, address));
+        (code, address) = (after, cut);
+    }
+    [all, arch::disassemble(code, address)].concat()
+}
+
 impl<'p> Code<'p> {
     pub fn of(symbol: &'p Symbol) -> Self {
         let mut instructions = Vec::new();
@@ -31,14 +50,12 @@ impl<'p> Code<'p> {
             for (range, span) in piece.ranges() {
                 let offset = |address: u64| ((address - piece.address) as usize).min(piece.code.len());
                 let mut bytes = &piece.code[offset(range.start)..offset(range.end)];
-                instructions.extend(arch::disassemble(bytes, range.start).into_iter().map(|instruction| {
-                    Placed {
-                        instruction,
-                        bytes: bytes.split_off(..instruction.length.into()).unwrap_or_default(),
-                        piece: number,
-                        instance: span.instance,
-                        at: span.at,
-                    }
+                instructions.extend(around_data(bytes, range.start).into_iter().map(|instruction| Placed {
+                    instruction,
+                    bytes: bytes.split_off(..instruction.length.into()).unwrap_or_default(),
+                    piece: number,
+                    instance: span.instance,
+                    at: span.at,
                 }));
             }
         }

@@ -49,7 +49,8 @@ impl Records {
         for path in paths {
             let cannot_read = || format!("cannot read the remarks in {}", path.display());
             let is_named_so = |path: &Path| {
-                [".opt.yaml", ".optinfo", ".opt-info"].iter().any(|end| path.to_string_lossy().contains(end))
+                let name = path.file_name().unwrap_or_default().to_string_lossy();
+                [".opt.yaml", ".optinfo", ".opt-info", "remarks.txt"].iter().any(|end| name.contains(end))
             };
             let found = walkdir::WalkDir::new(path)
                 .sort_by_file_name()
@@ -68,9 +69,10 @@ impl Records {
                 );
             }
             ensure!(
-                files.len() > before,
+                // A compiler may have had nothing to say.
+                files.len() > before || path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0),
                 "{} holds no remarks. They come from clang's -fsave-optimization-record (*.opt.yaml), from gcc's \
-                 -fopt-info-all=FILE (in a folder, *.optinfo), or from `callsite cargo --remarks`",
+                 -fopt-info-all=FILE (in a folder, remarks.txt or *.optinfo), or from `callsite cargo --remarks`",
                 path.display()
             );
         }
@@ -86,8 +88,9 @@ impl Records {
         let sampled = Sampled::new(program);
         let mut counts = FxHashMap::<(SourceLine, String, RemarkKind, String), u32>::default();
         for (path, format) in &self.0 {
+            let records = path.canonicalize().unwrap_or_default();
             let mut take = |said: Said| {
-                if let Some(at) = sampled.place(&said) {
+                if let Some(at) = sampled.place(&said, &records) {
                     let count = counts.entry((at, said.pass, said.kind, readable(&said.text))).or_default();
                     *count = count.saturating_add(1);
                 }

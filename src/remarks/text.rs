@@ -15,6 +15,10 @@ static RUSTC: LazyLock<Regex> = LazyLock::new(|| {
     .expect("a valid pattern")
 });
 
+/// `callsite cargo` has LLVM print these for its vectoriser alone.
+static LLVM: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^remark: ([^:]+):([0-9]+):[0-9]+: ([^/]*)$").expect("a valid pattern"));
+
 const LOOP_FAILED: &str = "couldn't vectorize loop";
 
 pub fn is_rustc_remark(message: &str) -> bool {
@@ -22,12 +26,20 @@ pub fn is_rustc_remark(message: &str) -> bool {
 }
 
 pub fn parse(line: &str) -> Option<Said> {
-    let (file, number, pass, kind, text) = match (GCC.captures(line), RUSTC.captures(line)) {
-        (_, Some(rustc)) => rustc.extract().1.into(),
-        (gcc, None) => {
-            let [file, number, kind, text] = gcc?.extract().1;
-            (file, number, gcc_pass(text), kind, text)
-        }
+    let line = line.trim_end();
+    let (file, number, pass, kind, text) = if let Some(rustc) = RUSTC.captures(line) {
+        rustc.extract().1.into()
+    } else if let Some(llvm) = LLVM.captures(line) {
+        let [file, number, text] = llvm.extract().1;
+        let kind = match text {
+            _ if text.starts_with("vectorized") || text.starts_with("interleaved") => "success",
+            _ if text.starts_with("loop not vectorized: ") => "analysis",
+            _ => "missed",
+        };
+        (file, number, "loop-vectorize", kind, text)
+    } else {
+        let [file, number, kind, text] = GCC.captures(line)?.extract().1;
+        (file, number, gcc_pass(text), kind, text)
     };
     let kind = match kind {
         "optimized" | "success" => RemarkKind::Passed,
@@ -60,20 +72,19 @@ fn gcc_pass(text: &str) -> &'static str {
 pub fn read(lines: impl Iterator<Item = io::Result<String>>, mut take: impl FnMut(Said)) -> io::Result<()> {
     let mut failed_loop = None;
     for line in lines {
-        // gcc marks the vectoriser's own progress with stars.
+        // gcc marks the vectoriser's own progress with stars and arrows.
         let Some(mut said) = parse(&line?)
-            .filter(|said| !said.text.starts_with('*') && !said.text.ends_with("loops in function."))
+            .filter(|said| !said.text.starts_with(['*', '-']) && !said.text.ends_with("loops in function."))
         else {
             continue;
         };
         // gcc gives the reason right after the failure, at the statement that caused it.
-        if let Some((file, line)) = failed_loop
-            .take()
-            .filter(|_| said.kind == RemarkKind::Missed && said.text.trim_end() != LOOP_FAILED)
+        if let Some((file, line)) =
+            failed_loop.take().filter(|_| said.kind == RemarkKind::Missed && said.text != LOOP_FAILED)
         {
             (said.file, said.line, said.pass) = (file, line, "loop-vectorize".to_owned());
         }
-        if said.text.trim_end() == LOOP_FAILED {
+        if said.text == LOOP_FAILED {
             failed_loop = Some((said.file.clone(), said.line));
         }
         take(said);

@@ -52,7 +52,7 @@ pub fn listing(
         .partition(|(number, copy)| !fold || *number == 0 || copy.iter().any(is_hot));
     for (_, copy) in shown {
         let visible = if fold { worth_showing(copy, is_hot) } else { vec![true; copy.len()] };
-        let rows = rows(annotation, copy, &visible, &events[0]);
+        let rows = rows(annotation, copy, &visible, &events[0], TEXT_WIDTH.min(page.width / 4));
         let row_of: FxHashMap<u64, usize> = rows
             .iter()
             .enumerate()
@@ -107,6 +107,7 @@ fn rows<'a>(
     copy: &'a [Instruction],
     visible: &[bool],
     event: &EventTotal,
+    text_width: usize,
 ) -> Vec<Row<'a>> {
     let source: std::collections::BTreeMap<&Position, &str> =
         annotation.lines.iter().filter_map(|line| Some((&line.at, line.text.as_deref()?))).collect();
@@ -151,7 +152,7 @@ fn rows<'a>(
             }
             rows.push(Row {
                 instruction: Some(each),
-                text: Text::plain(format!("  {:TEXT_WIDTH$} ", each.text)).and(DIM, inlined_from(each)),
+                text: Text::plain(format!("  {:text_width$} ", each.text)).and(DIM, inlined_from(each)),
             });
         }
     }

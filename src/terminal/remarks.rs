@@ -40,6 +40,9 @@ pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
         reasons(page, &call.reasons, "");
         match call.in_another_module && call.reasons.is_empty() {
             true => indented(page, Text::new(DIM, "it is in another library")),
+            false if call.indirect && call.reasons.is_empty() => {
+                indented(page, Text::new(DIM, "it is called through a pointer"))
+            }
             false => unexplained(page, &call.reasons),
         }
     });
@@ -72,7 +75,7 @@ pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
         body.remarks.iter().for_each(|ranked| {
             table.row([page::share(ranked.cost, event), page.position(&ranked.at), text(&ranked.remark)])
         });
-        section(page, "All remarks, by cost", table, &body.remarks, |_, _| {});
+        section(page, "Remarks, by cost", table, &body.remarks, |_, _| {});
         if body.omitted.rows > 0 {
             page.note(format!(
                 "{}. --limit shows more.",

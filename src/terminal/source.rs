@@ -60,6 +60,7 @@ pub fn listing(
     let columns = Vec::from_iter(
         titles.map(|title| Column::Number(title.to_owned().into())).chain([Column::KeepStart("".into())]),
     );
+    let other_columns: usize = events[1..].iter().map(|event| event.name.len().max(6) + 2).sum();
     let mut listing = Listing { table: Table::new(columns), events, has_ratio };
     listing.add(function, None, Text::new(BOLD, "the whole function"));
 
@@ -118,8 +119,17 @@ pub fn listing(
                     let is_worth_it = is_hot(line) || loop_at(line).is_some();
                     let said =
                         if every_remark || is_worth_it { remarks_on(line, every_remark) } else { Vec::new() };
-                    said.into_iter()
-                        .for_each(|remark| listing.note(margin.clone().and(DIM, "  ↳ ").then(remark)));
+                    let room = page
+                        .width
+                        .saturating_sub(ROOM_FOR_COSTS + other_columns + margin.width() + 4)
+                        .max(20);
+                    for (index, part) in
+                        said.into_iter().flat_map(|remark| remark.wrapped(room).into_iter().enumerate())
+                    {
+                        listing.note(
+                            margin.clone().and(DIM, if index == 0 { "  ↳ " } else { "    " }).then(part),
+                        );
+                    }
                 }
             }
             if !stretch[0].1 {

@@ -27,6 +27,7 @@ fn loops_of_every_shape_are_named_and_their_copies_grouped() {
             ("endless", 0),
             ("calling", 0),
             ("undecodable", 0),
+            ("at_least_once", 0),
         ] {
             assert_eq!(
                 Vec::from_iter(loops(function).iter().map(summary)),
@@ -34,6 +35,11 @@ fn loops_of_every_shape_are_named_and_their_copies_grouped() {
                 "{build}: {function}"
             );
         }
+        assert_eq!(
+            Vec::from_iter(loops("one_line").iter().map(summary)),
+            [1, 2].map(|depth| [line("one_line"), depth, 0]),
+            "{build}"
+        );
         assert!(rows(&loops("unswitched")[0], "copies").len() >= 2);
         assert_eq!(
             Vec::from_iter(loops("switched").iter().map(summary)),

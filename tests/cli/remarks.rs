@@ -41,6 +41,16 @@ fn records_of_gcc_and_clang_explain_hot_calls_and_scalar_loops() {
         );
         assert!(rows(&report, "loops_not_vectorised").iter().all(|each| each["function"] != "vector"));
 
+        assert_eq!(
+            row(&report, "calls_not_inlined", "callee", "passing_on")["line"],
+            lab.line("shapes.c", "@line:tail")
+        );
+        let ordered = row(&report, "loops_not_vectorised", "function", "ordered")["reasons"].to_string();
+        assert!(
+            ordered.contains(if remarks == "build" { "reorder floating-point" } else { "vectorized" }),
+            "{ordered}"
+        );
+
         let all = rows(&report, "remarks");
         assert!(all.is_sorted_by_key(|remark| std::cmp::Reverse(number(&remark["cost"]))));
         let distinct: std::collections::BTreeSet<_> = all
@@ -114,6 +124,33 @@ fn cargo_gets_them_from_stable_rustc_and_keeps_the_users_flags() {
         let report = lab.json("remarks");
         let reason =
             rows(row(&report, "calls_not_inlined", "callee", "it::opaque"), "reasons")[0].as_str().unwrap();
+        assert!(
+            rows(&report, "remarks").iter().any(|remark| remark["pass"] == "loop-vectorize")
+                && !said.contains("vectoriz"),
+            "{said}"
+        );
         assert!(reason.starts_with("'it::opaque' not inlined into 'it::mix'"), "{reason}");
+    }
+}
+
+#[test]
+fn files_of_one_name_keep_their_own_remarks() {
+    let lab = Lab::new();
+    for (name, body) in [("a", "while (*p++ != n) n++;"), ("b", "for (int i = 0; i < n; i++) n += p[n & 7];")]
+    {
+        lab.write(&format!("{name}/util.c"), format!("int {name}(int *p, int n) {{\n{body}\nreturn n; }}\n"));
+        lab.sh(&format!("cd {name}; clang-22 -O2 -g -fsave-optimization-record -c util.c"));
+    }
+    let calls = "for (int i = 0; i < 2000; i++) data[99999] = 100000, a(data, 1), b(data, 100000);";
+    lab.write("main.c", format!("int a(int *, int), b(int *, int), data[100000]; int main() {{ {calls} }}"));
+    lab.sh("gcc -O2 -g main.c a/util.o b/util.o -o program");
+    lab.run("record --remarks . -- ./program");
+    let report = lab.json("remarks");
+    for name in ["a", "b"] {
+        let count = |remark: &&Value| {
+            remark["text"] == "loop not vectorized"
+                && remark["file"].as_str().unwrap().ends_with(&format!("{name}/util.c"))
+        };
+        assert_eq!(rows(&report, "remarks").iter().find(count).unwrap()["count"], 1, "{report:#}");
     }
 }

@@ -86,6 +86,27 @@ NOINLINE void undecodable(int count) {
     }
 }
 
+NOINLINE unsigned long at_least_once(unsigned long state) {
+    do {  // @loop:at_least_once
+        state = state & 1 ? 3 * state + 1 : state / 2;
+        sink++;
+    } while (state != 1);
+    return state;
+}
+
+NOINLINE void one_line(int count) {
+    for (int i = 0; i < count; i++) for (int j = 0; j < count; j++) sink += i ^ j;  // @loop:one_line
+}
+
+NOINLINE double ordered(int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += weights[i];
+    return sum;
+}
+
+NOINLINE unsigned long passing_on(unsigned long state) { return endless(state + 1); }
+
 int main(int argc, char **argv) {
     int count = COUNT - argc;
     for (int i = 0; i < count; i++) program[i] = 1 + i % 6;
@@ -93,5 +114,8 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 8; i++) vector(count, argc), unswitched(count, argc), unswitched(count, argc - 1);
         sink += scalar(count) + endless(sink) + switched(program, sink) + threaded(program, sink) + calling(count, argv[0]);
         undecodable(count);
+        one_line(count / 64);
+        sink += ordered(count) + passing_on(sink);  // @line:tail
+        for (int i = 0; i < 16; i++) at_least_once(count + i);
     }
 }
