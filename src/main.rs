@@ -9,6 +9,7 @@ mod capture;
 mod cli;
 mod code;
 mod formats;
+mod load;
 mod names;
 mod profile;
 mod recorder;

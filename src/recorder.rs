@@ -1,18 +1,19 @@
 //! One recording from start to finish. It joins the stages, each on its own thread: the sampler,
 //! the tracer with its log, and the symboliser. The calling thread watches the program.
 
+use crate::binary::Lookup;
 use crate::capture::perf::Sampler;
 use crate::capture::{self, Ending, Receiver, Running, Settings, Signals, Target};
 use crate::profile::file::{Draft, Output};
 use crate::profile::{About, ModuleId, Profile, Program, Recording};
 use crate::remarks::Records;
-use crate::symbolise::{Batch, Symboliser};
-use crate::trace::Tracer;
+use crate::symbolise::{Batch, SourceSearch, Symboliser};
+use crate::trace::{Provenance, Tracer};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, ScopedJoinHandle};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 const LOG_INTERVAL: Duration = Duration::from_millis(250);
 const NAMING_INTERVAL: Duration = Duration::from_millis(40);
@@ -21,8 +22,8 @@ pub struct Options {
     pub settings: Settings,
     pub output: PathBuf,
     pub duration: Option<Duration>,
-    pub debug_dirs: Vec<PathBuf>,
-    pub keep_source: bool,
+    pub lookup: Arc<Lookup>,
+    pub sources: SourceSearch,
     pub remarks: Records,
 }
 
@@ -70,10 +71,13 @@ pub fn record(
     let about = About {
         command: target.command_line(),
         pid: target.pid(),
-        source_withheld: !options.keep_source,
+        source_withheld: options.sources.is_withheld,
+        started: UNIX_EPOCH.elapsed().ok().map(|time| time.as_nanos() as u64),
         ..about
     };
-    let tracer = Tracer::new(about, options.debug_dirs.into());
+    // A file's time is taken from a coarser clock.
+    let since = if about.pid.is_some() { UNIX_EPOCH } else { SystemTime::now() - Duration::from_millis(50) };
+    let tracer = Tracer::new(about, options.lookup.clone(), Provenance::Live { since });
     let (output, displaced) = Output::create(&options.output, tracer.recording())?;
     let (events, queued) = capture::queue();
     let started = sampler.start(events.clone()).and_then(|sampling| Ok((sampling, target.start(signals)?)));
@@ -90,12 +94,17 @@ pub fn record(
     let (batches, unnamed) = mpsc::channel();
     thread::scope(|scope| {
         let tracing = scope.spawn(|| trace(tracer, queued, output, batches, &counts));
-        let naming = scope.spawn(move || name(unnamed, options.keep_source));
+        let naming = scope.spawn(move || name(unnamed, options.sources));
         let ending = capture::watch(&mut running, signals, options.duration, &events, |elapsed| {
             progress(Progress { elapsed, ..counts.lock().map(|counts| *counts).unwrap_or_default() });
         });
         sampling.stop();
         drop(events);
+        while let Some(servers) = options.lookup.servers.as_ref().filter(|_| !naming.is_finished()) {
+            if signals.wait(Duration::from_millis(2)).is_some() {
+                servers.cancel();
+            }
+        }
         let ((mut recording, output), (mut program, draft)) = (joined(tracing), joined(naming));
         let (remarks, notes) = options.remarks.read(&program);
         program.remarks = remarks;
@@ -114,13 +123,13 @@ fn leave_to_exit<T>(stage: T) {
     std::mem::forget(stage);
 }
 
-fn name(unnamed: mpsc::Receiver<Batch>, keep_source: bool) -> (Program, Result<Draft>) {
-    let (mut symboliser, mut draft) = (Symboliser::new(keep_source), Draft::new());
+fn name(unnamed: mpsc::Receiver<Batch>, sources: SourceSearch) -> (Program, Result<Draft>) {
+    let (mut symboliser, mut draft) = (Symboliser::new(sources), Draft::new());
     while let Ok(first) = unnamed.recv() {
         symboliser.add(unnamed.try_iter().fold(first, Batch::followed_by));
         draft = draft.and_then(|mut draft| draft.advance(symboliser.program()).map(|()| draft));
     }
-    let program = symboliser.take_program();
+    let program = symboliser.finish();
     leave_to_exit(symboliser);
     (program, draft)
 }
@@ -141,7 +150,7 @@ fn trace(
         let recording = tracer.recording();
         let new_modules = (modules..recording.modules.len()).map(ModuleId::from);
         let batch = Batch {
-            modules: new_modules.map(|id| (recording.modules[id].clone(), tracer.binary(id))).collect(),
+            modules: new_modules.map(|id| (recording.modules[id].clone(), tracer.material(id))).collect(),
             locations: recording.locations.raw[locations..].to_vec(),
         };
         (modules, locations) = (recording.modules.len(), recording.locations.len());

@@ -28,6 +28,14 @@ pub fn cost(cost: u64, unit: Unit) -> String {
     match unit {
         Unit::Nanoseconds => duration(cost),
         Unit::Occurrences => grouped(cost),
+        Unit::Bytes => match (cost.max(1).ilog2() / 10).min(4) {
+            0 => format!("{cost} B"),
+            power => format!(
+                "{:.1} {}iB",
+                cost as f64 / 1024_f64.powi(power as i32),
+                ["K", "M", "G", "T"][power as usize - 1]
+            ),
+        },
     }
 }
 

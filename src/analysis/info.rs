@@ -2,14 +2,17 @@
 
 use super::report::Amount;
 use super::tally::Tally;
-use super::{EventTotal, Omitted, Report, Selection};
-use crate::profile::{ModuleId, StackEnd};
+use super::{EventTotal, Omitted, Report, Selection, modules};
+use crate::profile::{Label, ModuleId, StackEnd};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 #[derive(Debug, Serialize)]
 pub struct Info {
+    /// The kind of file that it was read from, unless callsite recorded it.
+    pub format: Option<String>,
+    pub runs: usize,
     pub command: Vec<String>,
     pub pid: Option<u32>,
     pub events: Vec<Event>,
@@ -46,6 +49,7 @@ pub struct Thread {
     pub pid: u32,
     pub tid: u32,
     pub name: String,
+    pub labels: Vec<Label>,
     #[serde(flatten)]
     pub amount: Amount,
 }
@@ -57,7 +61,10 @@ pub struct Module {
     pub debug_info: bool,
     pub debug_file: Option<String>,
     pub symbol_table: bool,
+    /// In words.
+    pub found: String,
     pub problem: Option<String>,
+    pub advice: Option<String>,
     #[serde(rename = "self")]
     pub self_cost: u64,
 }
@@ -89,6 +96,7 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
             pid: thread.pid,
             tid: thread.tid,
             name: thread.name.clone(),
+            labels: thread.labels.clone(),
             amount,
         })
         .collect();
@@ -100,7 +108,9 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
             debug_info: findings.debug_file.is_some(),
             debug_file: findings.debug_file.clone(),
             symbol_table: findings.symbol_table,
-            problem: module.unreadable.clone().or(findings.problem.clone()),
+            found: modules::found(module, findings),
+            problem: modules::problem(module, findings),
+            advice: modules::advice(module, findings),
             self_cost: module_costs.get(&id),
         });
     let mut modules: Vec<_> = modules.collect();
@@ -114,6 +124,8 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         .zip(&about.events)
         .map(|(total, kind)| Event { total: total.clone(), period: kind.period });
     let info = Info {
+        format: about.format.clone(),
+        runs: about.runs.len(),
         command: about.command.clone(),
         pid: about.pid,
         events: events.collect(),

@@ -1,8 +1,8 @@
 //! Naming a machine loop by the source line that a programmer would point at.
 
 use super::Selection;
-use super::library_paths::is_toolchain;
 use crate::code::{Code, Loop, Loops};
+use crate::profile::library_paths::is_toolchain;
 use crate::profile::{FileId, Frame, Program, SourceLine, SymbolId};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;

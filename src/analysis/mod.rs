@@ -4,11 +4,12 @@ pub mod annotate;
 pub mod assembly;
 mod find;
 pub mod info;
-mod library_paths;
+
 pub mod lines;
 mod listing;
 mod loop_names;
 pub mod loops;
+mod modules;
 mod ownership;
 pub mod remarks;
 mod report;
@@ -18,6 +19,7 @@ pub mod stacks;
 mod tally;
 #[cfg(test)]
 mod tests;
+pub mod timeline;
 pub mod top;
 pub mod tree;
 mod trust;

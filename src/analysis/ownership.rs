@@ -1,7 +1,7 @@
 //! Which code is the user's own, judged by the paths of source files and modules.
 
-use super::library_paths::{is_installed, is_library, is_toolchain};
 use super::select::Weighted;
+use crate::profile::library_paths::{is_in_go_root, is_installed, is_library, is_toolchain};
 use crate::profile::{FileId, Frame, ModuleId, Profile, Program, StackEnd, Table};
 
 use std::path::{Path, PathBuf};
@@ -61,11 +61,19 @@ impl Ownership {
             recording.modules.iter().map(|module| module.path.clone().into()).collect();
         let executables = || recording.modules.iter_enumerated().filter(|(_, module)| module.executable);
         let binaries: Vec<&Path> = executables().map(|(_, module)| Path::new(&module.path)).collect();
+        let mut of_runtime =
+            program.functions.iter().filter(|function| function.name.starts_with("runtime."));
+        let go_root = of_runtime
+            .find_map(|function| Some(program.path(function.declared.file)?.rsplit_once("runtime/")?.0));
+        let is_go_library = |path: &Path| go_root.is_some_and(|root| is_in_go_root(path, root));
         let verdict = |by_default| Verdict { corrected: None, by_default };
         let fits_nothing =
             |rule: &&Correction| files.iter().chain(&modules).all(|path| rule.depth(path).is_none());
         let mut ownership = Self {
-            files: files.iter().map(|path| verdict(!is_library(path, &binaries))).collect(),
+            files: files
+                .iter()
+                .map(|path| verdict(!is_library(path, &binaries) && !is_go_library(path)))
+                .collect(),
             modules: recording.modules.iter().map(|module| verdict(!is_installed(&module.path))).collect(),
             assumed: None,
             idle: corrections.iter().filter(fits_nothing).cloned().collect(),
@@ -87,7 +95,7 @@ impl Ownership {
                 executables().filter_map(|(id, _)| program.modules[id].crate_root.as_deref()).collect();
             for (verdict, path) in ownership.files.iter_mut().zip(&files) {
                 let in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
-                verdict.by_default = in_crate && !is_toolchain(path);
+                verdict.by_default = in_crate && !is_toolchain(path) && !is_go_library(path);
             }
             for (verdict, module) in ownership.modules.iter_mut().zip(&recording.modules) {
                 verdict.by_default |= module.executable;

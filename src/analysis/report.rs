@@ -103,6 +103,7 @@ impl MissingSource {
                 Source::Text { .. } => return None,
                 Source::NotSampled => "no sample is on its lines",
                 Source::Withheld => "recorded with --no-source",
+                Source::NotOpened => "the profile has only its path. --source-dir or --source-map finds it",
                 Source::Unreadable(reason) => reason,
             };
             Some(Self { file: file.path.clone(), reason: reason.to_owned() })

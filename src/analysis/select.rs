@@ -2,7 +2,7 @@
 
 use super::ownership::{Corrections, Ownership};
 use super::report::{Amount, EventTotal};
-use crate::profile::{Caller, EventId, FunctionId, Profile, StackEnd, StackId, Table, ThreadId};
+use crate::profile::{Caller, EventId, FunctionId, Profile, Sample, StackEnd, StackId, Table, ThreadId};
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use std::collections::BTreeSet;
@@ -14,10 +14,12 @@ const THREADS_LISTED: usize = 12;
 
 #[derive(Clone, Debug, Default)]
 pub struct Query {
-    /// The profile's first, if `None`.
+    /// If `None`, the profile's default, or else the first that has samples.
     pub event: Option<String>,
     /// Names or IDs. Empty for all.
     pub threads: Vec<String>,
+    /// `KEY=VALUE`, or a key with any value. All must fit.
+    pub labels: Vec<String>,
     /// Nanoseconds from the start.
     pub time: Option<Range<u64>>,
     pub focus: Vec<Regex>,
@@ -28,12 +30,29 @@ pub struct Query {
 pub struct Selection<'p> {
     pub(super) profile: &'p Profile,
     pub(super) events: Table<EventId, EventTotal>,
-    event: EventId,
+    pub(super) event: EventId,
     query: Query,
+    filter: Filter,
     /// Each stack once.
     pub(super) stacks: Vec<Weighted>,
     pub(super) by_thread: Table<ThreadId, Amount>,
     pub(super) ownership: Ownership,
+}
+
+struct Filter {
+    threads: Table<ThreadId, bool>,
+    time: Range<u64>,
+    focused: Option<Table<StackId, bool>>,
+    ignored: Option<Table<StackId, bool>>,
+}
+
+impl Filter {
+    fn keeps(&self, sample: &Sample) -> bool {
+        self.threads[sample.thread]
+            && self.time.contains(&sample.time)
+            && self.focused.as_ref().is_none_or(|focused| focused[sample.stack])
+            && self.ignored.as_ref().is_none_or(|ignored| !ignored[sample.stack])
+    }
 }
 
 pub struct Weighted {
@@ -46,27 +65,27 @@ impl<'p> Selection<'p> {
     pub fn new(profile: &'p Profile, query: &Query) -> Result<Self> {
         let recording = &profile.recording;
         let event = pick_event(profile, query.event.as_deref())?;
-        let threads = pick_threads(profile, &query.threads)?;
-        let time = query.time.clone().unwrap_or(0..u64::MAX);
-
+        ensure!(
+            query.time.is_none() || !recording.about.lacks_times,
+            "the samples of this profile have no times, so --time cannot be used"
+        );
+        let filter = Filter {
+            threads: pick_labels(profile, &query.labels, pick_threads(profile, &query.threads)?)?,
+            time: query.time.clone().unwrap_or(0..u64::MAX),
+            focused: stacks_through(profile, &query.focus),
+            ignored: stacks_through(profile, &query.ignore),
+        };
         let kinds = recording.about.events.iter();
         let mut events: Table<EventId, _> = kinds
             .map(|kind| EventTotal { name: kind.name.clone(), unit: kind.unit, samples: 0, total: 0 })
             .collect();
-        let (focused, ignored) =
-            (stacks_through(profile, &query.focus), stacks_through(profile, &query.ignore));
         let mut amounts: Table<StackId, _> = vec![Amount::default(); recording.stacks.len()].into();
-        let mut by_thread: Table<ThreadId, _> = vec![Amount::default(); threads.len()].into();
+        let mut by_thread: Table<ThreadId, _> = vec![Amount::default(); recording.threads.len()].into();
         for sample in recording.samples.iter() {
-            events[sample.event].samples += 1;
+            events[sample.event].samples += sample.count;
             events[sample.event].total += sample.weight;
-            if sample.event == event
-                && threads[sample.thread]
-                && time.contains(&sample.time)
-                && focused.as_ref().is_none_or(|focused| focused[sample.stack])
-                && ignored.as_ref().is_none_or(|ignored| !ignored[sample.stack])
-            {
-                let amount = Amount { samples: 1, total: sample.weight };
+            if sample.event == event && filter.keeps(&sample) {
+                let amount = Amount { samples: sample.count, total: sample.weight };
                 amounts[sample.stack].add(amount);
                 by_thread[sample.thread].add(amount);
             }
@@ -80,6 +99,7 @@ impl<'p> Selection<'p> {
             events,
             event,
             query: query.clone(),
+            filter,
             stacks,
             by_thread,
             ownership: Ownership::new(profile, &query.corrections),
@@ -96,6 +116,22 @@ impl<'p> Selection<'p> {
             .collect()
     }
 
+    pub(super) fn samples(&self) -> impl Iterator<Item = Sample> {
+        self.profile
+            .recording
+            .samples
+            .iter()
+            .filter(|sample| sample.event == self.event && self.filter.keeps(sample))
+    }
+
+    pub(super) fn names_event(&self) -> bool {
+        self.query.event.is_some()
+    }
+
+    pub fn command(&self) -> String {
+        self.profile.recording.about.command.join(" ")
+    }
+
     pub(super) fn event(&self) -> &EventTotal {
         &self.events[self.event]
     }
@@ -109,8 +145,19 @@ impl<'p> Selection<'p> {
 
 fn pick_event(profile: &Profile, name: Option<&str>) -> Result<EventId> {
     let events = &profile.recording.about.events;
-    let Some(name) = name else { return Ok(EventId(0)) };
-    events.position(|event| event.name == name).with_context(|| {
+    let Some(name) = name else {
+        let mut sampled = profile.recording.samples.iter().map(|sample| sample.event);
+        let first = || {
+            if sampled.any(|event| event == EventId(0)) {
+                None
+            } else {
+                profile.recording.samples.iter().map(|sample| sample.event).min()
+            }
+        };
+        return Ok(profile.recording.about.default_event.or_else(first).unwrap_or_default());
+    };
+    let named = |name| events.position(|event| event.name == name);
+    named(name).or_else(|| named(crate::names::event_name(name))).with_context(|| {
         let names: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
         format!("the profile has no event `{name}`. It has {}", names.join(", "))
     })
@@ -126,6 +173,26 @@ fn pick_threads(profile: &Profile, wanted: &[String]) -> Result<Table<ThreadId, 
             .filter(|(_, thread)| thread.name == kept || name.parse() == Ok(thread.tid));
         let count = fitting.map(|(id, _)| picked[id] = true).count();
         ensure!(count > 0, "no sampled thread has the name or ID `{name}`. {}", thread_names(profile));
+    }
+    Ok(picked)
+}
+
+fn pick_labels(
+    profile: &Profile,
+    wanted: &[String],
+    mut picked: Table<ThreadId, bool>,
+) -> Result<Table<ThreadId, bool>> {
+    let threads = &profile.recording.threads;
+    for text in wanted {
+        let (key, value) = text.split_once('=').map_or((&**text, None), |(key, value)| (key, Some(value)));
+        let labels = |thread| threads[ThreadId::from(thread)].labels.iter().filter(|label| label.key == key);
+        ensure!(
+            (0..threads.len()).any(|thread| labels(thread).next().is_some()),
+            "no sample has the label `{key}`. `callsite info` lists those that there are"
+        );
+        for (thread, is_picked) in picked.iter_mut().enumerate() {
+            *is_picked &= labels(thread).any(|label| value.is_none_or(|value| label.value == value));
+        }
     }
     Ok(picked)
 }

@@ -1,7 +1,7 @@
 //! The distinct stacks, for exports: by the names of their functions, or as the chain of each address.
 
 use super::{Position, Report, Selection};
-use crate::profile::Unit;
+use crate::profile::{EventId, Profile, StackEnd, StackId, ThreadId, Unit};
 use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,10 +20,50 @@ pub fn named<'p>(selection: &Selection<'p>) -> Report<NamedStacks<'p>> {
         names.reverse();
         *stacks.entry(names).or_default() += match selection.event().unit {
             Unit::Nanoseconds => weighted.amount.samples,
-            Unit::Occurrences => weighted.amount.total,
+            Unit::Occurrences | Unit::Bytes => weighted.amount.total,
         };
     }
     Report::new(selection, stacks)
+}
+
+/// The cost of each stack on each thread.
+pub struct Summed<'p> {
+    pub profile: &'p Profile,
+    /// The one that was asked for, or else all.
+    pub events: Vec<EventId>,
+    pub reported: EventId,
+    pub rows: Vec<Sum>,
+}
+
+pub struct Sum {
+    pub stack: StackId,
+    pub end: StackEnd,
+    pub thread: ThreadId,
+    /// Of the reported event.
+    pub samples: u64,
+    /// In the order of `events`.
+    pub costs: Vec<u64>,
+}
+
+pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
+    let (profile, reported) = (selection.profile, selection.event);
+    let others = if selection.names_event() { Vec::new() } else { selection.other_events() };
+    let mut selections = Vec::from_iter(others.iter().chain([selection]));
+    selections.sort_by_key(|each| each.event);
+    let (ends, mut rows) = (profile.recording.stack_ends(), BTreeMap::new());
+    for (column, each) in selections.iter().enumerate() {
+        // The values of a pprof file are of the same samples. Events that were recorded have their own.
+        let apart = if profile.recording.about.pprof.is_some() { 0 } else { column };
+        for crate::profile::Sample { stack, thread, weight, count, event, .. } in each.samples() {
+            let new =
+                || Sum { stack, end: ends[stack], thread, samples: 0, costs: vec![0; selections.len()] };
+            let row = rows.entry((stack, thread, apart)).or_insert_with(new);
+            row.costs[column] += weight;
+            row.samples += if event == reported { count } else { 0 };
+        }
+    }
+    let events = selections.iter().map(|each| each.event).collect();
+    Report::new(selection, Summed { profile, events, reported, rows: rows.into_values().collect() })
 }
 
 #[derive(Serialize)]

@@ -36,6 +36,9 @@ pub struct Node {
     /// Whether the function is inlined into its caller.
     pub inlined: bool,
     pub own: bool,
+    /// Whether it stands for callers that a stack lacks.
+    #[serde(skip)]
+    pub is_missing: bool,
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub total: u64,
@@ -154,5 +157,14 @@ fn node(selection: &Selection, branch: &Branch, depth: usize) -> Node {
         Step::Missing(end) => (end.label().unwrap_or_default(), Position::default(), false),
         Step::Library => ("[library code]".to_owned(), Position::default(), false),
     };
-    Node { depth, name, declared, inlined, own: branch.own, self_cost: branch.self_cost, total: branch.total }
+    Node {
+        depth,
+        name,
+        declared,
+        inlined,
+        is_missing: matches!(branch.step, Step::Missing(_)),
+        own: branch.own,
+        self_cost: branch.self_cost,
+        total: branch.total,
+    }
 }

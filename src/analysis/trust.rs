@@ -1,13 +1,11 @@
 //! All that limits trust in a report, in words, each with what would mend it.
 
-use super::Selection;
-use super::library_paths::is_installed;
 use super::ownership::Owner;
 use super::tally::Tally;
+use super::{Selection, modules};
 use crate::names::Name;
-use crate::profile::{
-    Breakage, Compiler, InstanceId, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit,
-};
+use crate::profile::library_paths::is_installed;
+use crate::profile::{Breakage, InstanceId, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit};
 use crate::units::{count, duration, percent};
 use std::collections::BTreeMap;
 
@@ -44,9 +42,18 @@ fn reaches(cost: u64, percentage: u64, whole: u64) -> bool {
 fn scarcity(selection: &Selection) -> Option<String> {
     let (event, selected) = (selection.event(), selection.amount().samples);
     let usage = selection.profile.recording.about.usage();
+    if selection.profile.recording.about.format.is_some() {
+        return (selected < FEW_SAMPLES).then(|| {
+            format!(
+                "There {} {}, so the shares are rough.",
+                if selected == 1 { "is only" } else { "are only" },
+                count(selected, "sample")
+            )
+        });
+    }
     let advice = match event.unit {
         Unit::Nanoseconds => "Give the program more work, or sample more often with -F.",
-        Unit::Occurrences => "Give the program more work, or sample more often with -c.",
+        _ => "Give the program more work, or sample more often with -c.",
     };
     match (event.samples, selected) {
         (0, _) if event.unit == Unit::Occurrences => {
@@ -83,9 +90,14 @@ fn losses(selection: &Selection) -> Vec<String> {
     if reaches(losses.samples.saturating_mul(10), 1, taken) {
         warnings.push(format!(
             "{} of the samples ({}) were lost because a buffer was full, so costs are too low. \
-             Lower -F or --stack-size, or raise `ulimit -l`.",
+             {}",
             percent(losses.samples, taken),
-            losses.samples
+            losses.samples,
+            if recording.about.format.is_some() {
+                "Give perf a lower -F, or a higher -m."
+            } else {
+                "Lower -F or --stack-size, or raise `ulimit -l`."
+            }
         ));
     }
     if losses.bookkeeping > 0 {
@@ -108,7 +120,7 @@ fn unseen_time(selection: &Selection) -> Vec<String> {
     let usage = about.usage();
     let (wall, system) = (usage.wall_nanoseconds, usage.system_nanoseconds);
     let cpu = usage.user_nanoseconds.max(event.total).saturating_add(system);
-    if event.unit != Unit::Nanoseconds {
+    if event.unit != Unit::Nanoseconds || about.format.is_some() {
         return warnings;
     }
     if wall / 2 > cpu && wall - cpu > 4 * NEGLIGIBLE_NANOSECONDS {
@@ -161,6 +173,11 @@ fn incomplete_stacks(selection: &Selection) -> Vec<String> {
             _ => ("broken", format!(", mostly in {}", module.file_name())),
         };
         let advice = match end {
+            StackEnd::Truncated(_)
+                if recording.about.format.is_some() && recording.about.stack_size < 63 << 10 =>
+            {
+                " `perf record --call-graph dwarf,65528` and `callsite record` get whole ones."
+            }
             StackEnd::Truncated(Truncation::CopyLimit) if recording.about.stack_size < 63 << 10 => {
                 " Raise --stack-size."
             }
@@ -191,16 +208,34 @@ fn modules(selection: &Selection) -> Vec<String> {
         innermost.iter().chain(&owner).for_each(|frame| without_lines.add(frame.module, weighted));
     }
     let whole = selection.amount().total;
-    let warning = |(id, module): (ModuleId, &crate::profile::Module)| {
+    let mut by_problem = BTreeMap::<String, Vec<String>>::new();
+    let warning = |(id, module): (ModuleId, &Module)| {
         let (name, findings) = (module.file_name(), &profile.program.modules[id]);
-        let problem = module
-            .unreadable
-            .as_ref()
-            .map(|reason| format!("it could not be read: {reason}"))
-            .or(findings.problem.clone());
-        if let Some(problem) = problem {
-            return reaches(totals.get(&id), 1, whole)
-                .then(|| format!("Names in {name} are missing, because {problem}."));
+        if module.path == Module::GAP {
+            return reaches(totals.get(&id), 1, whole).then(|| {
+                format!(
+                    "{} of the cost has a {name}: the function under it keeps no frame pointer. \
+                 `perf record --call-graph dwarf` and `callsite record` need none.",
+                    percent(totals.get(&id), whole)
+                )
+            });
+        }
+        if let Some(problem) = modules::problem(module, findings) {
+            by_problem
+                .entry(problem)
+                .or_default()
+                .extend(reaches(totals.get(&id), 1, whole).then(|| name.to_owned()));
+            return None;
+        }
+        if module.path == "[anonymous]"
+            && findings.symbol_file.is_none()
+            && reaches(totals.get(&id), 5, whole)
+        {
+            return Some(format!(
+                "{} of the cost is in code made at run time. {}",
+                percent(totals.get(&id), whole),
+                modules::advice(module, findings)?
+            ));
         }
         let (cost, is_own) = (without_lines.get(&id), !is_installed(&module.path));
         if module.stamp.is_none() || !reaches(cost, if is_own { 5 } else { 20 }, whole) {
@@ -220,26 +255,19 @@ fn modules(selection: &Selection) -> Vec<String> {
         };
         Some(format!(
             "{lack}. {}",
-            if is_own { how_to_build(findings.compiler) } else { "Install its debug symbols package." }
+            if is_own { modules::how_to_build(findings.compiler) } else { modules::HOW_TO_INSTALL }
         ))
     };
-    profile.recording.modules.iter_enumerated().filter_map(warning).collect()
-}
-
-fn how_to_build(compiler: Option<Compiler>) -> &'static str {
-    match compiler {
-        Some(Compiler::Rustc) => {
-            "Use `callsite cargo`, or set `debug = true` and `strip = false` in the Cargo profile (for rustc alone, -g)."
-        }
-        Some(Compiler::Clang) => {
-            "Add -g to clang's flags, and do not strip the binary. Keep the optimisation as it is."
-        }
-        Some(Compiler::Gcc) => {
-            "Add -g to gcc's flags, and do not strip the binary. Keep the optimisation as it is."
-        }
-        Some(Compiler::Go) => "Build it without -s and -w in -ldflags.",
-        None => "Build it with -g (for Cargo, `debug = true`), and do not strip it.",
-    }
+    let mut warnings = Vec::from_iter(profile.recording.modules.iter_enumerated().filter_map(warning));
+    warnings.dedup();
+    warnings.extend(by_problem.into_iter().filter_map(|(problem, names)| {
+        let each = if names.len() > 1 { "for each, " } else { "" };
+        Some(format!(
+            "Names in {} are missing, because {each}{problem}. `callsite info` says what would help.",
+            list(names.iter().map(String::as_str))?
+        ))
+    }));
+    warnings
 }
 
 /// A linker or compiler can keep one copy of several functions that have the same code.
@@ -276,8 +304,7 @@ fn folded_functions(selection: &Selection) -> Vec<String> {
 fn changed_source(selection: &Selection) -> Option<String> {
     let files = selection.profile.program.files.iter_enumerated();
     let changed = files.filter(|(id, file)| {
-        matches!(file.source, Source::Text { newer_than_binary: true, .. })
-            && selection.ownership.has_file(*id)
+        matches!(file.source, Source::Text { has_changed: true, .. }) && selection.ownership.has_file(*id)
     });
     let names = list(changed.map(|(_, file)| file.path.rsplit('/').next().unwrap_or_default()))?;
     Some(format!(

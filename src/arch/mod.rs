@@ -26,9 +26,15 @@ const CALLEE_SAVED: u32 = 1 << 3 | 1 << 6 | 0xf << 12;
 
 /// The registers that a sample asks for, as bits of the kernel's `perf_event_x86_regs`.
 pub const PERF_REGISTER_MASK: u64 = 0x00ff_01ff;
-/// Those registers in the order that the kernel writes them.
-pub const PERF_REGISTERS: [Register; REGISTER_COUNT] =
-    [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
+
+/// The register of one of those bits. The others are flags and segments.
+pub fn perf_register(bit: u32) -> Option<Register> {
+    match bit {
+        0..9 => Some([0, 3, 2, 1, 4, 5, 6, 7, 16][bit as usize]),
+        16..24 => Some(bit as Register - 8),
+        _ => None,
+    }
+}
 
 /// The values of one frame's registers, where they are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

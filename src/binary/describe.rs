@@ -98,6 +98,8 @@ impl Binary {
                         .filter(|alias| alias.kind == best.kind)
                         .map(|alias| alias.name().to_owned())
                         .filter(|name| name != best.name())
+                        .collect::<std::collections::BTreeSet<_>>()
+                        .into_iter()
                         .collect();
                     description.local_to =
                         matches!(extent, Extent::Listed(_)).then(|| self.home_of(best)).flatten();

@@ -2,7 +2,7 @@
 
 use crate::address::{ElfAddress, FileOffset};
 use crate::arch;
-use crate::profile::{Compiler, Stamp};
+use crate::profile::{self, Compiler, Stamp};
 use anyhow::{Context, Result, ensure};
 use memmap2::Mmap;
 use object::elf::{PT_GNU_EH_FRAME, PT_INTERP};
@@ -16,12 +16,19 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// A compressed section may grow this many times, which is beyond what zlib can do, and to this size.
+const LARGEST_EXPANSION: u64 = 2000;
+const LARGEST_SECTION: u64 = 8 << 30;
+
 pub struct Elf {
     bytes: Bytes,
     path: PathBuf,
     metadata: Option<Metadata>,
     build_id: Option<Vec<u8>>,
     entry: u64,
+    has_code: bool,
+    /// For a debug file, what is known of the code, in order of address.
+    known_code: Vec<(u64, Vec<u8>)>,
     segments: Vec<Segment>,
     sections: Vec<Section>,
 }
@@ -100,6 +107,15 @@ impl Elf {
         Self::parse(Bytes::Owned(bytes), "[vdso]".into(), None)
     }
 
+    pub(super) fn from_bytes(bytes: Vec<u8>, path: &Path) -> Result<Self> {
+        Self::parse(Bytes::Owned(bytes), path.to_owned(), None)
+    }
+
+    pub(super) fn with_code(self, mut known_code: Vec<(u64, Vec<u8>)>) -> Self {
+        known_code.sort_unstable();
+        Self { known_code, ..self }
+    }
+
     /// A copy that nothing done to the file can change.
     pub fn copied(&self) -> Result<Self> {
         ensure!(self.is_intact(), "it was overwritten during the recording");
@@ -107,7 +123,12 @@ impl Elf {
     }
 
     fn parse(bytes: Bytes, path: PathBuf, metadata: Option<Metadata>) -> Result<Self> {
-        let file = ElfFile64::<LittleEndian>::parse(&*bytes).context("it is not a 64-bit ELF file")?;
+        let file = ElfFile64::<LittleEndian>::parse(&*bytes).map_err(|error| {
+            match bytes.starts_with(b"\x7fELF\x02\x01") {
+                true => anyhow::anyhow!("it is a damaged ELF file ({error})"),
+                false => anyhow::anyhow!("it is not a 64-bit ELF file"),
+            }
+        })?;
         ensure!(file.architecture() == arch::ARCHITECTURE, "it is for another kind of processor");
         let segments = file.segments().map(|segment| {
             let (offset, size) = segment.file_range();
@@ -122,9 +143,21 @@ impl Elf {
                 stored: section.compressed_file_range().ok()?,
             })
         });
-        let (segments, sections) = (segments.collect(), sections.collect());
+        let (segments, sections): (_, Vec<Section>) = (segments.collect(), sections.collect());
+        let has_code =
+            sections.iter().all(|section| section.name != ".text" || section.stored.compressed_size > 0);
         let (build_id, entry) = (file.build_id().ok().flatten().map(<[u8]>::to_vec), file.entry());
-        Ok(Self { bytes, path, metadata, build_id, entry, segments, sections })
+        Ok(Self {
+            bytes,
+            path,
+            metadata,
+            build_id,
+            entry,
+            has_code,
+            known_code: Vec::new(),
+            segments,
+            sections,
+        })
     }
 
     pub(super) fn object(&self) -> Option<ElfFile64<'_, LittleEndian>> {
@@ -141,6 +174,31 @@ impl Elf {
 
     pub fn build_id(&self) -> Option<&[u8]> {
         self.build_id.as_deref()
+    }
+
+    /// An old `perf.data` file pads a short one with zeros.
+    pub fn has_build_id(&self, id: &[u8]) -> bool {
+        self.build_id()
+            .and_then(|own| id.strip_prefix(own))
+            .is_some_and(|rest| rest.iter().all(|byte| *byte == 0))
+    }
+
+    /// As `.gnu_debuglink` states it.
+    pub(super) fn checksum(&self) -> u32 {
+        crc32fast::hash(&self.bytes)
+    }
+
+    /// A debug file has none.
+    pub fn has_code(&self) -> bool {
+        self.has_code
+    }
+
+    /// Its largest segment of code.
+    pub fn code_segment(&self) -> Option<profile::Segment> {
+        let size = |segment: &Segment| segment.file.end - segment.file.start;
+        let code =
+            self.segments.iter().filter(|segment| segment.executable).max_by_key(|segment| size(segment))?;
+        Some(profile::Segment { address: code.address, offset: code.file.start, size: size(code) })
     }
 
     pub fn inode(&self) -> Option<u64> {
@@ -173,7 +231,12 @@ impl Elf {
             let position = address.checked_sub(segment.address)? as usize;
             (position < bytes.len()).then(|| bytes.split_at(position))
         };
-        self.segments.iter().find_map(split).unwrap_or_default()
+        let known = || {
+            let (start, bytes) =
+                self.known_code[..self.known_code.partition_point(|(start, _)| *start <= address)].last()?;
+            bytes.split_at_checked((address - start) as usize)
+        };
+        if self.has_code { self.segments.iter().find_map(split) } else { known() }.unwrap_or_default()
     }
 
     /// The bytes from `address` to the end of its segment.
@@ -234,6 +297,12 @@ impl Elf {
             return Ok(Contents::Expanded(Vec::new()));
         };
         let data = stored.data(&*self.bytes).with_context(|| format!("{name} lies outside the file"))?;
+        let largest = stored.compressed_size.saturating_mul(LARGEST_EXPANSION).min(LARGEST_SECTION);
+        ensure!(
+            stored.uncompressed_size <= largest,
+            "{name} claims to hold {} bytes, which is over the limit",
+            stored.uncompressed_size
+        );
         Ok(match stored.format {
             CompressionFormat::None => Contents::Stored(
                 self.clone(),
@@ -245,7 +314,7 @@ impl Elf {
         })
     }
 
-    pub(super) fn is_go(&self) -> bool {
+    pub fn is_go(&self) -> bool {
         self.has(".go.buildinfo")
     }
 

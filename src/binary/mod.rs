@@ -3,28 +3,34 @@
 
 mod cfi;
 mod debug_file;
+mod debuginfod;
 mod describe;
 mod dwarf;
 mod elf;
+mod lookup;
 mod plt;
 mod ranges;
 mod references;
 mod rule;
+mod symbol_list;
 mod symbols;
 
+pub use debuginfod::Debuginfod;
 pub use describe::{Description, Extent};
 pub use dwarf::{Declaration, DieRef};
 pub use elf::{Elf, stamp};
+pub use lookup::{Lookup, Root, Surroundings};
 pub use rule::{Cfa, Rule, Saved, Step};
+pub use symbol_list::SymbolList;
 
 use crate::address::ElfAddress;
 use crate::arch;
 use crate::profile::{Breakage, Findings, StackEnd};
 use cfi::{TableKind, UnwindTable};
-use dwarf::DebugInfo;
+use dwarf::{DebugInfo, SplitFiles};
 use references::Relocated;
 use rustc_hash::FxHashMap;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use symbols::SymbolTable;
 
@@ -41,9 +47,16 @@ const THREAD_STARTS: [&str; 7] = [
 /// An entry point with no unwind table and no symbol is taken to be at most this long.
 const LONGEST_ENTRY_STUB: u64 = 64;
 
+/// What the names of a module can come from.
+#[derive(Clone, Default)]
+pub struct Material {
+    pub binary: Option<Arc<Binary>>,
+    pub list: Option<SymbolList>,
+}
+
 pub struct Binary {
     elf: Arc<Elf>,
-    debug_dirs: Arc<[PathBuf]>,
+    around: Surroundings,
     debug_file: OnceLock<debug_file::Search>,
     eh_frame: OnceLock<Option<UnwindTable>>,
     debug_frame: OnceLock<Option<UnwindTable>>,
@@ -53,9 +66,36 @@ pub struct Binary {
 }
 
 impl Binary {
-    pub fn new(elf: Arc<Elf>, debug_dirs: Arc<[PathBuf]>) -> Self {
+    pub fn new(elf: Arc<Elf>, around: Surroundings) -> Self {
         let (debug_file, eh_frame, debug_frame, symbols, relocations, debug_info) = Default::default();
-        Self { elf, debug_dirs, debug_file, eh_frame, debug_frame, symbols, relocations, debug_info }
+        Self { elf, around, debug_file, eh_frame, debug_frame, symbols, relocations, debug_info }
+    }
+
+    /// One that is known only by its debug file, and by the pieces of its code that a profile holds.
+    pub fn described(
+        path: &Path,
+        id: &[u8],
+        code: Vec<(u64, Vec<u8>)>,
+        around: Surroundings,
+    ) -> Result<Self, Option<String>> {
+        let search = debug_file::find_by_build_id(path, id, &around);
+        let Some(file) = &search.file else { return Err(search.rejected) };
+        let elf = Elf::open(file.path(), path).map_err(|error| error.to_string())?.with_code(code);
+        Ok(Self { debug_file: search.into(), ..Self::new(Arc::new(elf), around) })
+    }
+
+    /// For naming. Unwinding cannot wait for a server, so the two do not share what they have read.
+    pub fn online(self: &Arc<Self>) -> Arc<Self> {
+        match self.around.lookup.servers.is_some() && !self.elf.has(".debug_info") {
+            true => {
+                Arc::new(Self::new(self.elf.clone(), Surroundings { is_online: true, ..self.around.clone() }))
+            }
+            false => self.clone(),
+        }
+    }
+
+    pub fn surroundings(&self) -> &Surroundings {
+        &self.around
     }
 
     pub fn elf(&self) -> &Elf {
@@ -63,7 +103,7 @@ impl Binary {
     }
 
     fn debug_search(&self) -> &debug_file::Search {
-        self.debug_file.get_or_init(|| debug_file::find(&self.elf, &self.debug_dirs))
+        self.debug_file.get_or_init(|| debug_file::find(&self.elf, &self.around))
     }
 
     /// The binary, then its separate debug file.
@@ -82,8 +122,10 @@ impl Binary {
 
     fn debug_info(&self) -> Option<&DebugInfo> {
         let read = || {
-            let file = self.debug_search().file.as_ref()?;
-            Some(DebugInfo::read(file, debug_file::supplement(file, &self.debug_dirs)))
+            let file = self.debug_search().file.as_ref().filter(|file| file.has(".debug_info"))?;
+            let split =
+                SplitFiles::new(self.around.clone(), [&self.elf, file].map(|each| each.path().to_owned()));
+            Some(DebugInfo::read(file, debug_file::supplement(file, &self.around), split))
         };
         self.debug_info.get_or_init(read).as_ref()?.as_ref().ok()
     }
@@ -152,21 +194,32 @@ impl Binary {
             .is_some_and(|(symbol, _)| THREAD_STARTS.contains(&symbol.name().trim_end_matches(".abi0")))
     }
 
+    /// Whether a chain of frame pointers that has come this far has come as far as it can: the C
+    /// library's own start-up code keeps none.
+    pub fn is_near_thread_start(&self, ElfAddress(address): ElfAddress) -> bool {
+        let starts = ["main", "start_thread", "__libc_start_main", "__libc_start_call_main"];
+        self.symbol_around(address).is_some_and(|(symbol, _)| starts.contains(&symbol.name()))
+    }
+
     /// What is known of the binary by now. Damage shows only in the parts that were read.
     pub fn findings(&self) -> Findings {
         let debug_info = self.debug_info();
+        let search = self.debug_search();
+        let file = search.file.as_ref().map(|file| file.path().display().to_string());
         let unreadable = self.debug_info.get().and_then(|read| read.as_ref()?.as_ref().err());
         Findings {
-            debug_file: debug_info
-                .and(self.debug_search().file.as_ref())
-                .map(|file| file.path().display().to_string()),
+            debug_file: file.clone().filter(|_| debug_info.is_some()),
+            symbol_file: file.filter(|_| debug_info.is_none() && search.way.is_some()),
+            found_by: search.way.map(str::to_owned),
+            debug_parts: debug_info.map(DebugInfo::parts).unwrap_or_default(),
+            is_named_by_profile: false,
             symbol_table: self.files().any(|file| file.has(".symtab")),
             compiler: self.elf.compiler(),
             crate_root: debug_info.and_then(DebugInfo::crate_root),
             problem: unreadable
                 .map(|error| format!("its debug information cannot be read: {error:#}"))
                 .or_else(|| debug_info?.problem())
-                .or_else(|| self.debug_search().rejected.clone()),
+                .or_else(|| search.rejected.clone()),
         }
     }
 }

@@ -110,7 +110,8 @@ impl Binary {
             Flow::Leave => !instruction.is_padding(),
             flow => flow == Flow::ComputedJump || flow == Flow::Unknown,
         };
-        let returns = range.end - range.start > LONGEST_FAILURE
+        let returns = code.is_empty()
+            || range.end - range.start > LONGEST_FAILURE
             || arch::disassemble(code, range.start).iter().any(can_leave);
         Some(Target { address, name: symbol.name().to_owned(), offset: address - range.start, returns })
     }

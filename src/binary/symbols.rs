@@ -37,9 +37,12 @@ pub struct SymbolTable {
 impl SymbolTable {
     /// `full` is the file with a `.symtab`, if there is one. The exported symbols are in `elf`.
     pub fn read(elf: &Elf, full: Option<&Arc<Elf>>) -> Self {
-        let file = full.map_or(elf, |full| full).object();
-        let listed =
-            file.iter().flat_map(|file| if full.is_some() { file.symbols() } else { file.dynamic_symbols() });
+        let (own, file) = (elf.object(), full.and_then(|full| full.object()));
+        // `.gnu_debugdata` leaves out what is exported.
+        let listed = file
+            .iter()
+            .flat_map(|file| file.symbols())
+            .chain(own.iter().flat_map(|own| own.dynamic_symbols()));
         let mut source_file = None;
         let mut symbols = Vec::new();
         for symbol in listed.filter(|symbol| !symbol.is_undefined()) {

@@ -40,7 +40,7 @@ pub enum Event {
     Usage(Usage),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
     pub task: Task,
     /// Nanoseconds since the start of the run.
@@ -48,12 +48,42 @@ pub struct Sample {
     pub event: EventId,
     pub weight: u64,
     pub address: ProcessAddress,
+    /// The frames inside the kernel, innermost first. They come before those of the program.
+    pub kernel: Vec<ProcessAddress>,
+    pub callers: Callers,
     pub registers: Option<Registers>,
     /// The memory from the stack pointer upwards.
     pub stack: Vec<u8>,
     /// Whether `stack` ends because no more was asked for.
     pub stack_at_limit: bool,
 }
+
+/// What a sample has of the program's own stack.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Callers {
+    /// The registers and the copy, to be unwound.
+    InCopy,
+    /// Where it stands, then the return addresses that frame pointers led to.
+    Returns(Vec<ProcessAddress>),
+    /// Where it stands, then the call instructions.
+    Calls(Vec<ProcessAddress>),
+    /// At most where it stands.
+    Unknown(Option<ProcessAddress>),
+    /// The thread is the kernel's own.
+    None,
+}
+
+impl Sample {
+    /// The bytes that it holds outside itself.
+    pub fn size(&self) -> usize {
+        let chain =
+            if let Callers::Returns(chain) | Callers::Calls(chain) = &self.callers { chain.len() } else { 0 };
+        self.stack.len() + size_of::<ProcessAddress>() * (self.kernel.len() + chain)
+    }
+}
+
+/// The process that the kernel's own mappings are given to.
+pub const KERNEL_PID: u32 = u32::MAX;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
@@ -72,6 +102,12 @@ pub enum Backing {
     Vdso,
     /// Code made at run time.
     Anonymous,
+    /// The kernel itself, whose offsets count from the symbol `anchor`, or one of its modules.
+    Kernel {
+        name: String,
+        anchor: Option<String>,
+        build_id: Option<Vec<u8>>,
+    },
 }
 
 /// Tells the file that was mapped from another that has since taken its path.
@@ -79,6 +115,7 @@ pub enum Backing {
 pub enum Identity {
     BuildId(Vec<u8>),
     Inode(u64),
+    Unknown,
 }
 
 impl Backing {

@@ -26,7 +26,7 @@ pub fn queue() -> (Sender, Receiver) {
 }
 
 fn size(batch: &[Event]) -> usize {
-    batch.iter().map(|event| if let Event::Sample(sample) = event { sample.stack.len() } else { 0 }).sum()
+    batch.iter().map(|event| if let Event::Sample(sample) = event { sample.size() } else { 0 }).sum()
 }
 
 impl Sender {

@@ -37,7 +37,7 @@ impl Signals {
     }
 
     /// Sleeps until a signal comes, a child changes state or the time is up.
-    pub(super) fn wait(&self, timeout: Duration) -> Option<Interrupt> {
+    pub fn wait(&self, timeout: Duration) -> Option<Interrupt> {
         let timeout = PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
         poll(&mut [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)], timeout).ok()?;
         let info = self.descriptor.read_signal().ok()??;

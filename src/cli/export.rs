@@ -2,11 +2,14 @@
 
 use super::input::Input;
 use super::output;
-use crate::analysis::stacks;
-use crate::formats::{folded, json};
+use crate::analysis::{stacks, timeline::timeline, tree};
+use crate::formats::{firefox, folded, json, pprof, svg};
 use anyhow::{Result, ensure};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+
+/// In percent. It is a tenth of a pixel before zooming.
+const NARROWEST_FRAME: f64 = 0.01;
 
 /// Write a profile in a format for other tools
 #[derive(clap::Args)]
@@ -25,6 +28,12 @@ pub struct Args {
 enum Format {
     /// A line for each stack, for flame graph tools
     Folded,
+    /// For go tool pprof, Go's PGO, Pyroscope and Parca
+    Pprof,
+    /// For profiler.firefox.com
+    Firefox,
+    /// A flame graph that stands alone
+    Svg,
     /// JSON with the inline chain of every sampled address
     Chains,
 }
@@ -36,10 +45,30 @@ impl Args {
             .canonicalize()
             .is_ok_and(|output| self.input.input.canonicalize().is_ok_and(|input| input == output));
         ensure!(!is_input, "{} is the profile itself. Choose another file with -o", self.output.display());
+        let is_binary = matches!(self.format, Format::Pprof);
+        ensure!(
+            !(is_binary && self.output == *"-" && io::stdout().is_terminal()),
+            "a pprof file is not text. Name one with -o"
+        );
+        let name = self.input.input.display().to_string();
         self.input.select(|selection| match self.format {
             Format::Folded => {
                 let report = stacks::named(selection);
                 export(&self.output, &report.warnings, |out| folded::write(&report.body, out))
+            }
+            Format::Pprof => {
+                let report = stacks::summed(selection);
+                export(&self.output, &report.warnings, |out| pprof::write(&report.body, out))
+            }
+            Format::Firefox => {
+                let report = timeline(selection);
+                export(&self.output, &report.warnings, |out| firefox::write(&report.body, out))
+            }
+            Format::Svg => {
+                let report =
+                    tree::tree(selection, tree::Options { min_share: NARROWEST_FRAME, ..Default::default() });
+                let title = Some(selection.command()).filter(|command| !command.is_empty()).unwrap_or(name);
+                export(&self.output, &report.warnings, |out| svg::write(&report, &title, out))
             }
             Format::Chains => {
                 let report = stacks::addresses(selection);

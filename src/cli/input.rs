@@ -1,10 +1,10 @@
 //! The arguments of every command that reads a profile.
 
 use super::output;
+use super::search::Search;
 use crate::analysis::{Correction, Corrections, Query, Selection};
 use crate::formats::json;
-use crate::profile::file::{self, Contents};
-use crate::symbolise;
+use crate::load::load;
 use crate::terminal::Page;
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
@@ -17,7 +17,7 @@ pub const DEFAULT_PROFILE: &str = "profile.callsite";
 #[derive(clap::Args)]
 #[command(next_help_heading = "Profile and filters")]
 pub struct Input {
-    /// The profile to read
+    /// The profile to read: callsite's own, perf.data, pprof or folded stacks. - is standard input
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
     pub input: PathBuf,
     /// The event to report [default: the first that was recorded]
@@ -26,6 +26,9 @@ pub struct Input {
     /// Keep only the threads with this name or ID
     #[arg(long, value_name = "NAME|ID")]
     thread: Vec<String>,
+    /// Keep only the samples with this pprof label
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<String>,
     /// Keep only this part of the run, in seconds. Either end may be left out
     #[arg(long, value_name = "FROM..TO", value_parser = time_range)]
     time: Option<Range<u64>>,
@@ -37,6 +40,8 @@ pub struct Input {
     ignore: Vec<Regex>,
     #[command(flatten)]
     own_code: OwnCode,
+    #[command(flatten)]
+    search: Search,
 }
 
 impl Input {
@@ -59,6 +64,8 @@ impl Input {
             Vec::from_iter(time.map(|time| ("--time", time))),
             patterns("--focus", &self.focus),
             patterns("--ignore", &self.ignore),
+            Vec::from_iter(self.label.iter().map(|label| ("--label", label.clone()))),
+            self.search.flags(),
         ];
         pairs
             .into_iter()
@@ -69,14 +76,11 @@ impl Input {
     }
 
     pub fn select(self, report: impl FnOnce(&Selection) -> Result<()>) -> Result<()> {
-        let profile = match file::read(&self.input)? {
-            Contents::Finished(profile) => *profile,
-            Contents::Log(recording) => symbolise::from_local_binaries(*recording),
-        };
-        let Self { event, thread: threads, time, focus, ignore, own_code, .. } = self;
+        let profile = load(&self.input, &self.search.options(false)?)?;
+        let Self { event, thread: threads, label: labels, time, focus, ignore, own_code, .. } = self;
         report(&Selection::new(
             &profile,
-            &Query { event, threads, time, focus, ignore, corrections: own_code.corrections() },
+            &Query { event, threads, labels, time, focus, ignore, corrections: own_code.corrections() },
         )?)
     }
 }

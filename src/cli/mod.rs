@@ -3,6 +3,7 @@
 mod annotate;
 mod cargo;
 mod export;
+mod import;
 mod info;
 mod input;
 mod lines;
@@ -10,6 +11,8 @@ mod loops;
 mod output;
 mod record;
 mod remarks;
+mod search;
+mod summary;
 mod top;
 mod tree;
 
@@ -32,6 +35,7 @@ enum Command {
     Loops(loops::Args),
     Remarks(remarks::Args),
     Info(info::Args),
+    Import(import::Args),
     Export(export::Args),
 }
 
@@ -47,6 +51,7 @@ pub fn run() -> ExitCode {
         Command::Loops(args) => args.run().map(succeeded),
         Command::Remarks(args) => args.run().map(succeeded),
         Command::Info(args) => args.run().map(succeeded),
+        Command::Import(args) => args.run().map(succeeded),
         Command::Export(args) => args.run().map(succeeded),
     };
     result.unwrap_or_else(|error| {

@@ -1,24 +1,21 @@
 //! `callsite record`, and the options and the closing summary that `callsite cargo` shares with it.
 
 use super::input::{DEFAULT_PROFILE, OwnCode, seconds};
-use super::output;
-use crate::analysis::lines::{Lines, lines};
-use crate::analysis::{Query, Report, Selection};
+use super::search::Search;
+use super::{output, summary};
 use crate::capture::{self, Ending, LARGEST_STACK, Rate, Settings, Signals, Target};
 
-use crate::profile::Profile;
+use crate::load;
 use crate::recorder::{self, Outcome};
 use crate::remarks::Records;
-use crate::terminal::{self, StatusLine};
-use anyhow::{Context, Result, ensure};
+use crate::terminal::StatusLine;
+use anyhow::{Context, Result};
 use clap::value_parser;
 use nix::sys::signal::Signal;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
-
-const LINES_IN_SUMMARY: usize = 8;
 
 /// Record a command or a running process, and show its hottest lines
 #[derive(clap::Args)]
@@ -77,12 +74,11 @@ pub struct Recording {
     /// The most stack to copy for a sample [default: 65528, the kernel's limit]
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(8..=i64::from(LARGEST_STACK) + 8))]
     stack_size: Option<u32>,
-    /// Look for debug files under DIR/.build-id, before /usr/lib/debug
-    #[arg(long, value_name = "DIR")]
-    debug_dir: Vec<PathBuf>,
     /// Leave source code out of the profile
     #[arg(long)]
     no_source: bool,
+    #[command(flatten)]
+    search: Search,
     #[command(flatten)]
     own_code: OwnCode,
 }
@@ -99,19 +95,18 @@ impl Recording {
 
     /// Finds what would stop the recording, before a long build.
     pub fn check(&self) -> Result<()> {
+        self.search.options(self.no_source)?;
         recorder::check(&self.settings(), &self.output)
     }
 
     pub fn run(self, target: Target, remarks: &[PathBuf]) -> Result<ExitCode> {
-        for dir in &self.debug_dir {
-            ensure!(dir.is_dir(), "--debug-dir {} is not a folder", dir.display());
-        }
+        let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
         let options = recorder::Options {
             settings: self.settings(),
             output: self.output.clone(),
             duration: self.duration,
-            debug_dirs: self.debug_dir.clone(),
-            keep_source: !self.no_source,
+            lookup,
+            sources,
             remarks: Records::find(remarks)?,
         };
         let signals = Signals::block()?;
@@ -125,7 +120,7 @@ impl Recording {
                     page.note("The recording has ended. Waiting for the program to exit; Ctrl-C kills it.")
                 });
             });
-            let report = self.summarise(&profile);
+            let report = summary::show(&profile, &self.own_code);
             (status, recorder::joined(saving), report)
         });
         saved?;
@@ -134,22 +129,8 @@ impl Recording {
             let text = format!("The program exited with status {status}{}.", signal.unwrap_or_default());
             output::message(|page| page.note(text));
         }
-        self.say_what_next(&report?);
+        summary::say_what_next(&report?, &self.output, &self.own_code);
         std::mem::forget(profile); // the user would wait for it to be freed
         Ok(status.into())
-    }
-
-    fn summarise(&self, profile: &Profile) -> Result<Report<Lines>> {
-        let query = Query { corrections: self.own_code.corrections(), ..Query::default() };
-        let report = lines(&Selection::new(profile, &query)?, Some(LINES_IN_SUMMARY));
-        output::message(|page| terminal::summary(page, &report));
-        Ok(report)
-    }
-
-    fn say_what_next(&self, report: &Report<Lines>) {
-        let saved = self.output.display().to_string();
-        let flags = if saved == DEFAULT_PROFILE { Vec::new() } else { vec!["-i".to_owned(), saved.clone()] };
-        let flags = Vec::from_iter(flags.into_iter().chain(self.own_code.flags()));
-        output::message(|page| terminal::next_step(page, report, &saved, &flags));
     }
 }

@@ -2,7 +2,10 @@
 //! scopes, and no parameters, generic arguments, hash or clone suffix.
 
 mod cpp;
+mod event;
 mod rust;
+
+pub use event::event_name;
 
 pub const PLT_SUFFIX: &str = "@plt";
 

@@ -48,11 +48,21 @@ fn add_sample(profile: &mut Profile, line: &str) {
     }
     let Caller::Stack(stack) = caller else { unreachable!() };
     let name = option("thread=").unwrap_or("main");
-    let thread =
-        intern(&mut profile.recording.threads, Thread { pid: 1, tid: name.len() as u32, name: name.into() });
+    let thread = intern(
+        &mut profile.recording.threads,
+        Thread { pid: 1, tid: name.len() as u32, name: name.into(), labels: Vec::new() },
+    );
     let time = (option("at=").unwrap_or("0").parse::<f64>().unwrap() * 1e9) as u64;
     let weight = words[1].parse().unwrap();
-    profile.recording.samples.push(Sample { stack, time, thread, event: EventId(0), weight, run: RunId(0) });
+    profile.recording.samples.push(Sample {
+        stack,
+        time,
+        thread,
+        event: EventId(0),
+        weight,
+        count: 1,
+        run: RunId(0),
+    });
 }
 
 fn add_chain(program: &mut Program, chain: &[&str]) -> Place {
@@ -91,7 +101,8 @@ fn add_frame(program: &mut Program, frame: &str) -> (InstantiationId, SourceLine
         &mut program.functions,
         Function { name: name.into(), declared: SourceLine { file, line: None } },
     );
-    let instantiation = Instantiation { function, linkage_name: None, arguments: arguments.into() };
+    let instantiation =
+        Instantiation { function, linkage_name: None, arguments: arguments.into(), moved_to: None };
     (
         intern(&mut program.instantiations, instantiation),
         SourceLine { file, line: line.and_then(NonZeroU32::new) },

@@ -1,15 +1,20 @@
 //! The model that every source of samples fills and every analysis reads: interned tables with
 //! typed indexes, and the file that holds them.
 
+mod builder;
 #[cfg(test)]
 pub mod drawn;
 pub mod file;
 mod frames;
+pub mod library_paths;
+mod merge;
 mod program;
 mod recording;
 mod validate;
 
+pub use builder::Builder;
 pub use frames::Frame;
+pub use merge::merge;
 pub use program::*;
 pub use recording::*;
 

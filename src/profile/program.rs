@@ -19,11 +19,19 @@ pub struct Program {
 }
 
 /// What was found out about a module.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Findings {
     /// The file that its debug information came from, which may be the module itself.
     pub debug_file: Option<String>,
+    /// The file that its symbols came from, where that is neither of those.
+    pub symbol_file: Option<String>,
+    /// How the one or the other was found.
+    pub found_by: Option<String>,
+    /// A `dwz` supplement, a package of split units or the first `.dwo` file.
+    pub debug_parts: Vec<String>,
+    /// Whether its names came with the profile.
+    pub is_named_by_profile: bool,
     pub symbol_table: bool,
     pub compiler: Option<Compiler>,
     /// For a Rust executable, the folder that its own crate was compiled in.
@@ -32,7 +40,7 @@ pub struct Findings {
     pub problem: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Compiler {
     Rustc,
@@ -49,7 +57,7 @@ pub struct SourceLine {
 }
 
 /// The start of a location's chain.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub symbol: SymbolId,
     pub instance: InstanceId,
@@ -58,7 +66,7 @@ pub struct Place {
 
 /// Machine code that can be called. Code outside every symbol has one stand-in for each module,
 /// with no pieces.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Symbol {
     pub module: ModuleId,
     /// As the symbol table spells it.
@@ -148,13 +156,13 @@ pub struct Span {
     pub discriminator: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Instance {
     pub instantiation: InstantiationId,
     pub inlined_at: Option<CallSite>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CallSite {
     /// Always an earlier instance of the same symbol.
     pub caller: InstanceId,
@@ -163,15 +171,17 @@ pub struct CallSite {
 }
 
 /// A function with its generic arguments, if it has any, filled in.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Instantiation {
     pub function: FunctionId,
     pub linkage_name: Option<String>,
     /// Such as `<u8>`. Empty where the linkage name holds them.
     pub arguments: String,
+    /// Where a pprof file of several builds starts it on another line than its function.
+    pub moved_to: Option<NonZeroU32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Function {
     /// With its scopes, and without parameters or generic arguments.
     pub name: String,
@@ -190,10 +200,12 @@ pub enum Source {
     NotSampled,
     /// The user asked for a profile without source.
     Withheld,
+    /// The file that named it was not made here, and is not trusted to choose what is read.
+    NotOpened,
     Unreadable(String),
     Text {
         text: String,
-        newer_than_binary: bool,
+        has_changed: bool,
     },
 }
 

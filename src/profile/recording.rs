@@ -30,6 +30,27 @@ pub struct About {
     pub source_withheld: bool,
     /// Limits on trust that only the recorder could know of.
     pub notes: Vec<String>,
+    /// The kind of file that it was read from, unless callsite recorded it.
+    pub format: Option<String>,
+    /// Whether some samples come from a format that has no times.
+    pub lacks_times: bool,
+    /// Nanoseconds since 1970.
+    pub started: Option<u64>,
+    /// The event that reports are of unless the user says, if the file names one.
+    pub default_event: Option<EventId>,
+    pub pprof: Option<PprofExtras>,
+}
+
+/// What a pprof file said that only another pprof file has a place for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PprofExtras {
+    pub period: i64,
+    /// A name and a unit.
+    pub period_type: Option<(String, String)>,
+    pub comments: Vec<String>,
+    /// For each event that is a count of something that callsite has no unit for, its name and that unit.
+    pub units: Vec<(String, String)>,
 }
 
 impl About {
@@ -58,6 +79,7 @@ pub struct EventKind {
 pub enum Unit {
     Nanoseconds,
     Occurrences,
+    Bytes,
 }
 
 /// The time that one run took, by the kernel's own accounts.
@@ -78,16 +100,28 @@ pub struct Losses {
     pub throttles: u64,
 }
 
-/// A thread under one name. After `exec` or a change of name it gets a new row.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// A thread under one name and one set of labels. After `exec` or a change of name it gets a new row.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Thread {
     pub pid: u32,
     pub tid: u32,
     pub name: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Label>,
+}
+
+/// What pprof tags a sample with.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Label {
+    pub key: String,
+    pub value: String,
+    /// Only a number has one, which may be empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
 }
 
 /// A file of code, or a region such as `[vdso]`, that is on some stack.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Module {
     pub path: String,
@@ -97,11 +131,35 @@ pub struct Module {
     pub stamp: Option<Stamp>,
     /// Whether a process ran it as its executable.
     pub executable: bool,
-    /// Why the file could not be read. Its locations are then file offsets.
+    /// Why the file could not be read.
     pub unreadable: Option<String>,
+    /// Whether its locations are those of a process that mapped `code`, as in a pprof file.
+    pub is_mapped: bool,
+    /// Without this, its locations are file offsets.
+    pub code: Option<Segment>,
+}
+
+/// Where part of a file lies among a module's addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Segment {
+    pub address: u64,
+    pub offset: u64,
+    pub size: u64,
 }
 
 impl Module {
+    /// Stands in a chain of frame pointers where it is known to pass over a caller.
+    pub const GAP: &str = "[skipped caller]";
+
+    pub fn offset_of(&self, address: u64) -> u64 {
+        self.code.map_or(address, |code| address.wrapping_sub(code.address).wrapping_add(code.offset))
+    }
+
+    /// Its name without the brackets that a region has.
+    pub fn bare_name(&self) -> &str {
+        self.file_name().trim_matches(['[', ']'])
+    }
+
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
@@ -147,6 +205,8 @@ pub enum Truncation {
     CopyLimit,
     UntouchedPage,
     OtherStack,
+    NotRecorded,
+    ChainEnded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -166,6 +226,8 @@ impl StackEnd {
             Self::Truncated(Truncation::CopyLimit) => "the stack is deeper than the copy",
             Self::Truncated(Truncation::UntouchedPage) => "the copy ended at an untouched page",
             Self::Truncated(Truncation::OtherStack) => "the callers are on another stack",
+            Self::Truncated(Truncation::NotRecorded) => "the callers were not recorded",
+            Self::Truncated(Truncation::ChainEnded) => "the recorded call chain ends early",
             Self::Broken(Breakage::NoUnwindTable) => "no unwind table",
             Self::Broken(Breakage::NoBinary) => "the binary could not be read",
             Self::Broken(Breakage::UnmappedCode) => "code in no known mapping",
@@ -173,6 +235,16 @@ impl StackEnd {
             Self::Broken(Breakage::UnusableRule) => "an unwind rule could not be followed",
             Self::Broken(Breakage::NoRegisters) => "no 64-bit registers",
         })
+    }
+
+    /// The end that `label` gave this name.
+    pub fn labelled(name: &str) -> Option<Self> {
+        use {Breakage::*, Truncation::*};
+        name.strip_prefix('[')?;
+        let truncated = [CopyLimit, UntouchedPage, OtherStack, NotRecorded, ChainEnded].map(Self::Truncated);
+        let broken = [NoUnwindTable, NoBinary, UnmappedCode, FalseReturnAddress, UnusableRule, NoRegisters]
+            .map(Self::Broken);
+        truncated.into_iter().chain(broken).find(|end| end.label().as_deref() == Some(name))
     }
 
     /// The name that stands in for the missing callers.
@@ -190,6 +262,8 @@ pub struct Sample {
     pub thread: ThreadId,
     pub event: EventId,
     pub weight: u64,
+    /// How many samples it stands for. Other tools add up those with one stack.
+    pub count: u64,
     pub run: RunId,
 }
 
@@ -202,6 +276,8 @@ pub struct Samples {
     thread: Vec<ThreadId>,
     event: Vec<EventId>,
     weight: Vec<u64>,
+    /// It may end early, and is 1 from there on.
+    count: Vec<u64>,
     run: Vec<RunId>,
     last_time: u64,
 }
@@ -212,6 +288,10 @@ impl Samples {
     }
 
     pub fn push(&mut self, sample: Sample) {
+        if sample.count != 1 {
+            self.count.resize(self.len(), 1);
+            self.count.push(sample.count);
+        }
         self.stack.push(sample.stack);
         self.time_step.push(sample.time.wrapping_sub(self.last_time) as i64);
         self.thread.push(sample.thread);
@@ -237,6 +317,7 @@ impl Samples {
                 thread: self.thread[index],
                 event: self.event[index],
                 weight: self.weight[index],
+                count: self.count.get(index).copied().unwrap_or(1),
                 run: self.run[index],
             }
         })

@@ -9,7 +9,7 @@ fn has<Id: Into<usize>, Row>(table: &Table<Id, Row>, id: Id) -> bool {
 }
 
 impl Recording {
-    pub(super) fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         ensure!(!self.about.events.is_empty(), "it names no event");
         ensure!(self.locations.iter().all(|at| has(&self.modules, at.module)), "a location has no module");
         for (id, stack) in self.stacks.iter_enumerated() {
@@ -25,9 +25,13 @@ impl Recording {
                     && has(&self.about.runs, sample.run),
                 "a sample refers to something that is not there"
             );
-            total = total.and_then(|total| total.checked_add(sample.weight));
+            total = total.and_then(|total| total.checked_add(sample.weight.max(sample.count)));
         }
-        ensure!(total.is_some(), "its costs overflow");
+        ensure!(total.is_some_and(|total| i64::try_from(total).is_ok()), "its costs overflow");
+        ensure!(
+            self.about.default_event.is_none_or(|event| has(&self.about.events, event)),
+            "its default event is not there"
+        );
         Ok(())
     }
 }

@@ -32,6 +32,11 @@ pub struct Functions {
 }
 
 impl Functions {
+    pub fn knowing(program: &Program) -> Self {
+        let files = program.files.iter_enumerated().map(|(id, file)| (path_clean::clean(&file.path), id));
+        Self { files: files.collect(), ..Self::default() }
+    }
+
     /// `binary` is the path of the module that names the file.
     pub fn file(&mut self, program: &mut Program, module: ModuleId, binary: &Path, path: &str) -> FileId {
         *self.spellings.entry((module, path.to_owned())).or_insert_with(|| {
@@ -63,7 +68,8 @@ impl Functions {
         let function = self.functions.entry(identity).or_insert_with(|| {
             program.functions.push_and_get_key(Function { name: name.short, declared: home.declared })
         });
-        let instantiation = Instantiation { function: *function, linkage_name, arguments: name.arguments };
+        let instantiation =
+            Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
         *self
             .instantiations
             .entry(instantiation)

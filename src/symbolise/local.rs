@@ -1,13 +1,19 @@
-//! Names for a recording that was never finished, from the binaries on this machine that match it.
+//! Names that come after the recording, from the files on this machine that match it.
 
-use super::{Batch, Symboliser};
-use crate::binary::{Binary, Elf};
-use crate::profile::{Module, Profile, Recording};
+use super::{Batch, SourceSearch, Symboliser};
+use crate::address::FileOffset;
+use crate::binary::{Binary, Elf, Lookup, Material, Surroundings};
+use crate::profile::{Location, LocationId, Module, ModuleId, Profile, Program, Recording, SymbolId, merge};
 use anyhow::{Result, ensure};
 use std::path::Path;
 use std::sync::Arc;
 
-pub fn from_local_binaries(mut recording: Recording) -> Profile {
+fn surroundings(lookup: &Arc<Lookup>) -> Surroundings {
+    Surroundings { lookup: lookup.clone(), root: None, is_online: true }
+}
+
+/// For a recording that was never finished.
+pub fn name_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &SourceSearch) -> Profile {
     recording.about.notes.push(
         "The recording was cut off, or is still running. Its last moment is missing, and its names come from the \
          binaries that are here now."
@@ -16,18 +22,20 @@ pub fn from_local_binaries(mut recording: Recording) -> Profile {
     let mut batch = Batch { locations: recording.locations.raw.clone(), ..Batch::default() };
     let mut problems = Vec::new();
     for module in &recording.modules {
-        let elf = open(module);
+        let elf = open(module, lookup).filter(|_| module.unreadable.is_none());
         problems.push(
             elf.as_ref()
                 .and_then(|elf| elf.as_ref().err())
                 .map(|error| format!("it could not be read: {error}")),
         );
-        let binary = elf.and_then(Result::ok).map(|elf| Arc::new(Binary::new(Arc::new(elf), Arc::default())));
-        batch.modules.push((module.clone(), binary));
+        let binary =
+            elf.and_then(Result::ok).map(|elf| Arc::new(Binary::new(Arc::new(elf), surroundings(lookup))));
+        batch.modules.push((module.clone(), Material { binary, list: None }));
     }
-    let mut symboliser = Symboliser::new(!recording.about.source_withheld);
+    let mut symboliser =
+        Symboliser::new(SourceSearch { is_withheld: recording.about.source_withheld, ..sources.clone() });
     symboliser.add(batch);
-    let mut program = symboliser.take_program();
+    let mut program = symboliser.finish();
     for (findings, problem) in program.modules.iter_mut().zip(problems) {
         findings.problem = problem.or(findings.problem.take());
     }
@@ -35,19 +43,121 @@ pub fn from_local_binaries(mut recording: Recording) -> Profile {
 }
 
 /// `None` for a module that had no file to begin with.
-fn open(module: &Module) -> Option<Result<Elf>> {
+fn open(module: &Module, lookup: &Lookup) -> Option<Result<Elf>> {
     let path = Path::new(&module.path);
-    let elf = match &module.unreadable {
-        None if module.path == "[vdso]" => Elf::vdso(),
-        None if path.is_absolute() => Elf::open(path, path),
+    let elf = match module.path.as_str() {
+        "[vdso]" => Elf::vdso(),
+        _ if path.is_absolute() || module.is_mapped => Elf::open(path, path),
         _ => return None,
     };
-    Some(elf.and_then(|elf| {
-        ensure!(
-            elf.build_id().map(hex::encode) == module.build_id,
-            "the file at its path has another build ID"
-        );
-        ensure!(module.build_id.is_some() || elf.stamp() == module.stamp, "the file at its path has changed");
+    let id = module.build_id.as_ref().and_then(|id| hex::decode(id).ok());
+    let checked = elf.and_then(|elf| {
+        match &id {
+            Some(id) => ensure!(elf.has_build_id(id), "the file at its path has another build ID"),
+            None => ensure!(elf.stamp() == module.stamp, "the file at its path has changed"),
+        }
         Ok(elf)
-    }))
+    });
+    Some(checked.or_else(|error| id.and_then(|id| lookup.binary(&id)).ok_or(error)))
+}
+
+/// Names again the modules of a finished profile for which more is found now.
+pub fn improve(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearch) -> Result<Profile> {
+    let Profile { mut recording, mut program } = profile;
+    let mut found = Vec::new();
+    for (id, module) in recording.modules.iter_enumerated() {
+        let known = &program.modules[id];
+        let is_whole = known.debug_file.is_some() && known.problem.is_none() || known.is_named_by_profile;
+        match (!is_whole).then(|| better(id, module, &program, lookup)) {
+            Some(Ok(binary)) => found.push((id, binary)),
+            Some(Err(Some(problem))) => program.modules[id].problem = Some(problem),
+            _ => {}
+        }
+    }
+    if found.is_empty() {
+        return Ok(Profile { recording, program });
+    }
+
+    let old = program.clone();
+    let sources = SourceSearch { is_withheld: recording.about.source_withheld, ..sources.clone() };
+    let mut symboliser = Symboliser::resume(program, &recording.modules, sources);
+    for (id, binary) in found {
+        let (module, elf) = (&mut recording.modules[id], binary.elf());
+        let mut locations =
+            Vec::from_iter(recording.locations.iter_mut_enumerated().filter(|(_, at)| at.module == id));
+        if module.unreadable.is_some() {
+            for (_, at) in &mut locations {
+                at.address =
+                    elf.address_of(FileOffset(module.offset_of(at.address))).map_or(0, |address| address.0);
+            }
+            *module = Module {
+                unreadable: None,
+                is_mapped: false,
+                code: elf.code_segment(),
+                stamp: elf.stamp(),
+                ..module.clone()
+            };
+        }
+        // A debug file has no stubs.
+        let is_stub = |at: &LocationId| {
+            old.symbols[old.places[*at].symbol]
+                .linkage_name
+                .as_ref()
+                .is_some_and(|name| name.ends_with(crate::names::PLT_SUFFIX))
+        };
+        let locations: Vec<(LocationId, Location)> =
+            locations.into_iter().map(|(id, at)| (id, *at)).filter(|(id, _)| !is_stub(id)).collect();
+        symboliser.name_again(id, module, binary, &locations);
+    }
+    let mut program = symboliser.finish();
+    keep_references(&old, &mut program);
+    merge([Ok(Profile { recording, program })])
+}
+
+/// The error is why a file in the right place was not used.
+fn better(
+    id: ModuleId,
+    module: &Module,
+    program: &Program,
+    lookup: &Arc<Lookup>,
+) -> Result<Binary, Option<String>> {
+    let binary = match (
+        open(module, lookup).ok_or(None)?,
+        module.build_id.as_ref().and_then(|id| hex::decode(id).ok()),
+    ) {
+        (Ok(elf), _) => Binary::new(Arc::new(elf), surroundings(lookup)),
+        // A debug file does not tell which address an offset in the binary has.
+        (Err(_), Some(build_id)) if module.unreadable.is_none() => {
+            let pieces =
+                program.symbols.iter().filter(|symbol| symbol.module == id).flat_map(|symbol| &symbol.pieces);
+            let code = pieces.map(|piece| (piece.address, piece.code.clone())).collect();
+            Binary::described(Path::new(&module.path), &build_id, code, surroundings(lookup))?
+        }
+        _ => return Err(None),
+    };
+    let (now, known) = (binary.findings(), &program.modules[id]);
+    let gains_symbols = now.symbol_table && !known.symbol_table && known.debug_file.is_none();
+    if now.debug_file.is_some() || gains_symbols || module.unreadable.is_some() {
+        Ok(binary)
+    } else {
+        Err(now.problem)
+    }
+}
+
+/// Jump tables and the targets of stubs are in the binary's data, which a debug file lacks.
+fn keep_references(old: &Program, program: &mut Program) {
+    let by_entry: rustc_hash::FxHashMap<_, _> = old
+        .symbols
+        .iter()
+        .filter_map(|symbol| Some(((symbol.module, symbol.pieces.first()?.address), &symbol.references)))
+        .collect();
+    for symbol in &mut program.symbols[SymbolId::from(old.symbols.len())..] {
+        let references = &mut symbol.references;
+        for known in symbol.pieces.iter().filter_map(|piece| by_entry.get(&(symbol.module, piece.address))) {
+            references.targets.extend(known.targets.iter().cloned());
+            references.jump_tables.extend(known.jump_tables.iter().cloned());
+        }
+        references.targets.sort_by_key(|target| target.address);
+        references.targets.dedup_by_key(|target| target.address);
+    }
 }

@@ -6,22 +6,25 @@ mod local;
 mod source;
 mod symbols;
 
-pub use local::from_local_binaries;
+pub use local::{improve, name_log};
+pub use source::SourceSearch;
 
 use crate::address::ElfAddress;
-use crate::binary::{Binary, Description, DieRef, Extent};
+use crate::binary::{Binary, Description, DieRef, Extent, Material, SymbolList};
 use crate::profile::{
-    Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId, Table,
+    FileId, Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId,
+    Table,
 };
 use functions::Functions;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::sync::Arc;
+use source::Compiled;
+use std::{path::PathBuf, sync::Arc};
 
 /// The rows that a recording has gained.
 #[derive(Default)]
 pub struct Batch {
-    pub modules: Vec<(Module, Option<Arc<Binary>>)>,
+    pub modules: Vec<(Module, Material)>,
     pub locations: Vec<Location>,
 }
 
@@ -39,13 +42,19 @@ pub struct Symboliser {
     functions: Functions,
     /// For each piece of a symbol, where its spans end.
     span_ends: FxHashMap<SymbolId, Vec<Vec<u64>>>,
-    keep_source: bool,
+    sources: SourceSearch,
+    compiled: FxHashMap<FileId, Compiled>,
+    /// By the hash of their compiler.
+    rust_sources: FxHashMap<String, Option<PathBuf>>,
 }
 
+#[derive(Default)]
 struct ModuleState {
     module: Module,
     /// `None` if there never was one, or once it has been overwritten.
     binary: Option<Arc<Binary>>,
+    /// With the locations that wait for it. A runtime may write it as it exits.
+    list: Option<(SymbolList, Vec<(LocationId, u64)>)>,
     /// Under `None` is the stand-in for code outside every symbol.
     symbols: FxHashMap<Option<Extent>, SymbolId>,
     origins: FxHashMap<DieRef, InstantiationId>,
@@ -61,28 +70,67 @@ struct Reading {
 }
 
 impl Symboliser {
-    pub fn new(keep_source: bool) -> Self {
+    pub fn new(sources: SourceSearch) -> Self {
+        Self::resume(Program::default(), &Table::new(), sources)
+    }
+
+    /// To add to a program that already has these modules.
+    fn resume(program: Program, modules: &Table<ModuleId, Module>, sources: SourceSearch) -> Self {
+        let modules = modules
+            .iter()
+            .map(|module| ModuleState { module: module.clone(), ..ModuleState::default() })
+            .collect();
+        let (span_ends, compiled, rust_sources) = Default::default();
         Self {
-            program: Program::default(),
-            modules: Table::new(),
-            functions: Functions::default(),
-            span_ends: FxHashMap::default(),
-            keep_source,
+            functions: Functions::knowing(&program),
+            program,
+            modules,
+            span_ends,
+            sources,
+            compiled,
+            rust_sources,
         }
     }
 
     pub fn add(&mut self, batch: Batch) {
-        for (module, binary) in batch.modules {
+        for (module, Material { binary, list }) in batch.modules {
             self.program.modules.push(Findings::default());
             self.modules.push(ModuleState {
                 module,
                 binary,
-                symbols: FxHashMap::default(),
-                origins: FxHashMap::default(),
+                list: list.map(|list| (list, Vec::new())),
+                ..ModuleState::default()
             });
         }
+        let (first, places) = (self.program.places.len(), self.resolve(&batch.locations));
+        self.program.places.extend(places);
+        let ids = (first..self.program.places.len()).map(LocationId::from);
+        for (id, location) in ids.clone().zip(batch.locations) {
+            self.modules[location.module]
+                .list
+                .iter_mut()
+                .for_each(|(_, waiting)| waiting.push((id, location.address)));
+        }
+        self.take_source(ids);
+    }
+
+    fn name_again(
+        &mut self,
+        id: ModuleId,
+        module: &Module,
+        binary: Binary,
+        locations: &[(LocationId, Location)],
+    ) {
+        self.modules[id] =
+            ModuleState { module: module.clone(), binary: Some(Arc::new(binary)), ..ModuleState::default() };
+        let places = self.resolve(&Vec::from_iter(locations.iter().map(|(_, location)| *location)));
+        locations.iter().zip(places).for_each(|((id, _), place)| self.program.places[*id] = place);
+        self.take_source(locations.iter().map(|(id, _)| *id));
+    }
+
+    fn resolve(&mut self, locations: &[Location]) -> Vec<Place> {
         let mut addresses = std::collections::BTreeMap::<ModuleId, Vec<ElfAddress>>::new();
-        for location in &batch.locations {
+        for location in locations {
             addresses.entry(location.module).or_default().push(ElfAddress(location.address));
         }
         addresses.keys().for_each(|module| self.drop_if_overwritten(*module));
@@ -105,9 +153,25 @@ impl Symboliser {
                 places.insert(Location { module, address }, self.place(module, extent, address));
             }
         }
-        let first = self.program.places.len();
-        self.program.places.extend(batch.locations.iter().map(|location| places[location]));
-        self.take_source((first..self.program.places.len()).map(LocationId::from));
+        locations.iter().map(|location| places[location]).collect()
+    }
+
+    fn name_from_list(&mut self, module: ModuleId) -> Option<()> {
+        let (list, waiting) = self.modules[module].list.take()?;
+        let symbols = list.read()?;
+        for (id, address) in waiting {
+            let Some((range, name)) = symbols.find(address) else { continue };
+            let extent = Extent::Listed(range.clone());
+            if !self.modules[module].symbols.contains_key(&Some(extent.clone())) {
+                let description = Description { linkage_name: Some(name.clone()), ..Description::default() };
+                let symbol = self.add_symbol(module, &extent, description, &FxHashMap::default());
+                self.modules[module].symbols.insert(Some(extent.clone()), symbol);
+            }
+            self.program.places[id] = self.place(module, Some(extent), address);
+        }
+        self.program.modules[module] =
+            Findings { symbol_file: Some(list.name().to_owned()), symbol_table: true, ..Findings::default() };
+        Some(())
     }
 
     fn drop_if_overwritten(&mut self, module: ModuleId) {
@@ -121,14 +185,26 @@ impl Symboliser {
     }
 
     /// Nothing can be added afterwards.
-    pub fn take_program(&mut self) -> Program {
+    pub fn finish(&mut self) -> Program {
+        for module in self.modules.keys() {
+            self.name_from_list(module);
+        }
+        self.sources
+            .complete(&mut self.program, |file| self.compiled.get(&file).copied().unwrap_or_default());
         std::mem::take(&mut self.program)
     }
 }
 
 impl ModuleState {
     fn read(&self, addresses: &[ElfAddress]) -> Reading {
-        let Some(binary) = &self.binary else { return Reading::default() };
+        let Some(binary) = &self.binary else {
+            // With no file to tell where functions start, each offset stands alone.
+            let offsets = addresses.iter().filter(|_| self.module.unreadable.is_some());
+            let extents = Vec::from_iter(offsets.map(|offset| Some(Extent::Nameless(offset.0..offset.0))));
+            let new_symbols =
+                extents.iter().flatten().map(|extent| (extent.clone(), Description::default())).collect();
+            return Reading { extents, new_symbols, ..Reading::default() };
+        };
         binary.prepare(addresses);
         let extents: Vec<_> = addresses.par_iter().map(|address| binary.extent_of(*address)).collect();
 

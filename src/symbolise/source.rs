@@ -1,16 +1,112 @@
-//! Taking the source of sampled files into the profile.
+//! Taking the source of sampled files into the profile. A path is opened only if the debug
+//! information of a matching binary gave it, or if it lies in a folder that the user named.
 
 use super::Symboliser;
 use crate::binary::stamp;
-use crate::profile::{LocationId, Source, Stamp};
+use crate::profile::library_paths::is_toolchain;
+use crate::profile::{FileId, LocationId, Program, Source, Stamp};
+use md5::{Digest, Md5};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fs;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
 
 /// SQLite's amalgamation, which is about the largest file that anyone compiles, has 9 MB.
 const LARGEST_SOURCE: u64 = 32 << 20;
 /// Unpacking or copying a tree gives its files slightly different times, in any order.
 const CLOCK_SLACK_NANOSECONDS: i64 = 1_000_000_000;
+const ABSENT: &str = "not found when the profile was made. --source-dir or --source-map finds it";
+
+#[derive(Clone, Default)]
+pub struct SourceSearch {
+    pub is_withheld: bool,
+    /// The start of a path, and the folder that stands for it.
+    pub maps: Vec<(PathBuf, PathBuf)>,
+    pub dirs: Vec<PathBuf>,
+}
+
+/// What tells whether a file is still what was compiled.
+#[derive(Clone, Copy, Default)]
+pub struct Compiled {
+    pub md5: Option<[u8; 16]>,
+    pub binary: Option<Stamp>,
+}
+
+/// The file `rest` in `folder`, unless it leads out of there.
+fn inside(folder: &Path, rest: &Path) -> Option<PathBuf> {
+    let path = path_clean::clean(folder.join(rest));
+    (path.starts_with(folder) && path.is_file()).then_some(path)
+}
+
+impl SourceSearch {
+    /// The longest start that fits comes first.
+    fn mapped(&self, path: &str) -> Option<PathBuf> {
+        let path = path_clean::clean(path);
+        let rest = |from: &Path| {
+            if from == "." {
+                Some(&*path).filter(|path| path.is_relative())
+            } else {
+                path.strip_prefix(from).ok()
+            }
+        };
+        let found = self
+            .maps
+            .iter()
+            .filter_map(|(from, to)| Some((from.components().count(), inside(to, rest(from)?)?)));
+        found.min_by_key(|(length, _)| Reverse(*length)).map(|(_, path)| path)
+    }
+
+    /// Gives source to the files that lack it, from the user's folders alone.
+    pub fn complete(&self, program: &mut Program, compiled: impl Fn(FileId) -> Compiled) {
+        let lacks = |source: &Source| !matches!(source, Source::Text { .. } | Source::NotSampled);
+        let lacking =
+            program.files.iter_enumerated().filter(|(_, file)| lacks(&file.source) && !self.is_withheld);
+        let lacking = Vec::from_iter(lacking.map(|(id, file)| (id, file.path.clone())));
+        let mapped = lacking.iter().filter_map(|(id, path)| Some((*id, self.mapped(path)?)));
+        for (id, path) in mapped.chain(self.dirs.iter().flat_map(|dir| in_checkout(dir, &lacking))) {
+            if lacks(&program.files[id].source) {
+                program.files[id].source = read(&path, compiled(id)).unwrap_or_else(Source::Unreadable);
+            }
+        }
+    }
+}
+
+/// Takes `dir` for the one folder of the build that accounts for the most files. To match each by
+/// its end would show the user's `src/lib.rs` for that of every crate.
+fn in_checkout(dir: &Path, files: &[(FileId, String)]) -> Vec<(FileId, PathBuf)> {
+    let mut by_start = BTreeMap::<PathBuf, Vec<(FileId, PathBuf)>>::new();
+    let paths = Vec::from_iter(files.iter().map(|(id, path)| (*id, path_clean::clean(path))));
+    for (id, path) in paths.iter().filter(|(_, path)| !is_toolchain(path)) {
+        for start in path.ancestors().skip(1) {
+            let found = path.strip_prefix(start).ok().and_then(|rest| inside(dir, rest));
+            by_start.entry(start.to_owned()).or_default().extend(found.map(|found| (*id, found)));
+        }
+    }
+    let rank = |(start, found): &(PathBuf, Vec<_>)| {
+        let is_own = !crate::profile::library_paths::is_library(&start.join("file"), &[]);
+        (
+            is_own && !found.is_empty(),
+            found.len(),
+            start.file_name() == dir.file_name(),
+            Reverse(start.components().count()),
+        )
+    };
+    by_start.into_iter().max_by_key(rank).map(|(_, found)| found).unwrap_or_default()
+}
+
+/// Where the source for `/rustc/HASH` is, if rustup has it for that very compiler.
+fn rust_source(hash: &str) -> Option<PathBuf> {
+    let home = std::env::var_os("RUSTUP_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".rustup")))?;
+    fs::read_dir(home.join("toolchains")).ok()?.flatten().find_map(|toolchain| {
+        let rustlib = toolchain.path().join("lib/rustlib");
+        let source = Some(rustlib.join("src/rust")).filter(|source| source.is_dir())?;
+        let manifest = fs::read_to_string(rustlib.join("multirust-channel-manifest.toml")).ok()?;
+        manifest.contains(&format!("git_commit_hash = \"{hash}\"")).then_some(source)
+    })
+}
 
 impl Symboliser {
     pub(super) fn take_source(&mut self, locations: impl Iterator<Item = LocationId>) {
@@ -23,36 +119,57 @@ impl Symboliser {
         }
         wanted.sort_unstable();
         wanted.dedup_by_key(|(file, _)| *file);
-        for (file, module) in wanted {
-            let file = &mut self.program.files[file];
-            file.source = match self.keep_source {
-                true => read(Path::new(&file.path), self.modules[module].module.stamp)
-                    .unwrap_or_else(Source::Unreadable),
-                false => Source::Withheld,
+        for (id, module) in wanted {
+            let (file, state) = (&mut self.program.files[id], &self.modules[module]);
+            let Some(binary) = &state.binary else { continue };
+            let compiled = self.compiled.entry(id).or_default();
+            compiled.binary = state.module.stamp;
+            let standard = file.path.strip_prefix("/rustc/").and_then(|rest| rest.split_once('/')).and_then(
+                |(hash, rest)| {
+                    inside(
+                        self.rust_sources
+                            .entry(hash.to_owned())
+                            .or_insert_with(|| rust_source(hash))
+                            .as_ref()?,
+                        Path::new(rest),
+                    )
+                },
+            );
+            // What a relative path names in the current folder is some other file.
+            let named = binary
+                .surroundings()
+                .ways_to(Path::new(&file.path))
+                .filter(|way| way.is_absolute() && way.exists());
+            let found = self.sources.mapped(&file.path).into_iter().chain(named).chain(standard).next();
+            file.source = match found {
+                _ if self.sources.is_withheld => Source::Withheld,
+                Some(path) => read(&path, *compiled).unwrap_or_else(Source::Unreadable),
+                None => Source::Unreadable(ABSENT.to_owned()),
             };
         }
     }
 }
 
-fn read(path: &Path, binary: Option<Stamp>) -> Result<Source, String> {
-    const ABSENT: &str = "not found when recording";
-    let reason = |error: std::io::Error| {
-        if error.kind() == ErrorKind::NotFound {
-            ABSENT.into()
-        } else {
-            format!("{} when recording", error.kind())
-        }
+fn read(path: &Path, compiled: Compiled) -> Result<Source, String> {
+    let reason = |error: std::io::Error| match error.kind() {
+        ErrorKind::NotFound => ABSENT.to_owned(),
+        kind => kind.to_string(),
     };
-    // What a relative path names in the current folder is some other file.
-    let metadata =
-        fs::metadata(Some(path).filter(|path| path.is_absolute()).ok_or(ABSENT)?).map_err(reason)?;
+    let metadata = fs::metadata(path).map_err(reason)?;
     if !metadata.is_file() || metadata.len() > LARGEST_SOURCE {
         return Err(format!("not a regular file of at most {} MB", LARGEST_SOURCE >> 20));
     }
-    let bytes = fs::read(path).map_err(reason)?;
-    let changed = stamp(&metadata).modified_nanoseconds.saturating_sub(CLOCK_SLACK_NANOSECONDS);
+    // A file of /proc says that it is empty, and may have no end.
+    let mut bytes = Vec::new();
+    fs::File::open(path)
+        .and_then(|file| file.take(metadata.len()).read_to_end(&mut bytes))
+        .map_err(reason)?;
+    let modified = stamp(&metadata).modified_nanoseconds.saturating_sub(CLOCK_SLACK_NANOSECONDS);
     Ok(Source::Text {
         text: String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned(),
-        newer_than_binary: binary.is_some_and(|binary| changed > binary.modified_nanoseconds),
+        has_changed: match compiled.md5 {
+            Some(md5) => Md5::digest(&bytes)[..] != md5,
+            None => compiled.binary.is_some_and(|binary| modified > binary.modified_nanoseconds),
+        },
     })
 }

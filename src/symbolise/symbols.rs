@@ -61,10 +61,14 @@ impl Symboliser {
         let calls =
             symbol.instances.iter_mut().filter_map(|(_, site)| site.as_mut()).map(|site| &mut site.at);
         for at in spans.chain(calls) {
-            let path = |number: FileId| symbol.files.get(usize::from(number))?.as_deref();
-            at.file = at.file.and_then(|number| {
-                *numbers.entry(number).or_insert_with(|| path(number).map(|path| self.file(module, path)))
-            });
+            let mut intern = |number: FileId| {
+                let name = symbol.files.get(usize::from(number))?.as_ref()?;
+                let file = self.file(module, &name.path);
+                let compiled = self.compiled.entry(file).or_default();
+                compiled.md5 = compiled.md5.or(name.md5);
+                Some(file)
+            };
+            at.file = at.file.and_then(|number| *numbers.entry(number).or_insert_with(|| intern(number)));
             at.line = at.line.filter(|_| at.file.is_some());
         }
     }
@@ -81,8 +85,9 @@ impl Symboliser {
         let is_undeclared = declaration.name.short.is_empty();
         let Some(listed) = &symbol.linkage_name else {
             if is_undeclared {
-                let module = self.modules[module].module.file_name().trim_matches(['[', ']']);
-                let entry = symbol.pieces.first().map_or(0, |piece| piece.address);
+                let module = self.modules[module].module.bare_name();
+                let offset = if let Extent::Nameless(range) = extent { range.start } else { 0 };
+                let entry = symbol.pieces.first().map_or(offset, |piece| piece.address);
                 let is_stub = matches!(extent, Extent::Stub(_));
                 declaration.name = Name::plain(&if is_stub {
                     format!("[{module} plt]")
@@ -145,7 +150,7 @@ impl Symboliser {
     }
 
     fn add_stand_in(&mut self, module: ModuleId) -> SymbolId {
-        let name = format!("[{}]", self.modules[module].module.file_name().trim_matches(['[', ']']));
+        let name = format!("[{}]", self.modules[module].module.bare_name());
         let declaration = Declaration { name: Name::plain(&name), ..Declaration::default() };
         let instances = vec![Instance {
             instantiation: self.add_declaration(module, declaration, None, None),

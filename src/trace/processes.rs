@@ -9,8 +9,8 @@ use std::sync::Arc;
 pub struct Process {
     /// Shared with the parent until one of the two maps something.
     pub mappings: Arc<Mappings>,
-    /// Whether its executable is still to be mapped.
-    pub is_new_program: bool,
+    /// Its executable is the first file that it maps.
+    pub has_program: bool,
     /// Their names, by thread ID.
     threads: FxHashMap<u32, Arc<str>>,
 }
@@ -33,14 +33,14 @@ impl Processes {
         let name = self.get(parent.pid).thread_name(parent);
         if child.pid != parent.pid {
             let mappings = self.get(parent.pid).mappings.clone();
-            self.0.insert(child.pid, Process { mappings, ..Process::default() });
+            self.0.insert(child.pid, Process { mappings, has_program: true, ..Process::default() });
         }
         self.get(child.pid).threads.insert(child.tid, name);
     }
 
     /// Whichever thread called `exec` is now the only one, under the ID of the process.
     pub fn exec(&mut self, pid: u32, name: &str) {
-        self.0.insert(pid, Process { is_new_program: true, ..Process::default() });
+        self.0.insert(pid, Process::default());
         self.name(Task { pid, tid: pid }, name);
     }
 

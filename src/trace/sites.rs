@@ -4,8 +4,8 @@
 use super::mappings::Mappings;
 use super::modules::{ImageId, Modules};
 use super::unwind::{Code, Counter};
-use crate::address::{FileOffset, ProcessAddress};
-use crate::binary::Rule;
+use crate::address::{ElfAddress, FileOffset, ProcessAddress};
+use crate::binary::{Binary, Rule};
 use crate::profile::{Breakage, Location, LocationId, Recording, StackEnd};
 use rustc_hash::FxHashMap;
 
@@ -26,6 +26,33 @@ pub struct ProcessCode<'a> {
     pub recording: &'a mut Recording,
 }
 
+impl ProcessCode<'_> {
+    fn binary_at(&self, location: LocationId) -> Option<&Binary> {
+        self.modules.materials[self.recording.locations[location].module].binary.as_deref()
+    }
+
+    pub fn is_go(&self, location: LocationId) -> bool {
+        self.binary_at(location).is_some_and(|binary| binary.elf().is_go())
+    }
+
+    pub fn is_near_thread_start(&self, location: LocationId) -> bool {
+        let address = ElfAddress(self.recording.locations[location].address);
+        self.binary_at(location).is_some_and(|binary| binary.is_near_thread_start(address))
+    }
+
+    /// Stands for callers that are known to be missing.
+    pub fn gap(&mut self) -> LocationId {
+        let image = self.modules.gap();
+        let location =
+            Location { module: self.modules.module_of(image, &mut self.recording.modules), address: 0 };
+        *self
+            .sites
+            .locations
+            .entry(location)
+            .or_insert_with(|| self.recording.locations.push_and_get_key(location))
+    }
+}
+
 impl Code for ProcessCode<'_> {
     fn frame(&mut self, counter: Counter) -> Result<(LocationId, &Rule), StackEnd> {
         let (Counter::Instruction(address) | Counter::ReturnAddress(address)) = counter;
@@ -40,7 +67,7 @@ impl Code for ProcessCode<'_> {
         let Sites { sites, locations } = self.sites;
         let site = sites.entry((image, offset, is_return)).or_insert_with(|| {
             let module = self.modules.module_of(image, &mut self.recording.modules);
-            let binary = self.modules.binaries[module].clone();
+            let binary = self.modules.materials[module].binary.clone();
             let ends = |breakage| Rule::End(StackEnd::Broken(breakage));
             let (address, rule) = match binary
                 .as_ref()

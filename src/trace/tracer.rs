@@ -1,16 +1,20 @@
 //! Takes events in order and grows a recording from them. A sample's stack bytes end here.
 
+use super::chain::follow;
 use super::modules::Modules;
+use super::origins::Provenance;
 use super::processes::Processes;
 use super::sites::{ProcessCode, Sites};
-use super::unwind::unwind;
-use crate::binary::Binary;
-use crate::capture::{self, Event, Task};
+use super::unwind::{Code, Counter, unwind};
+use crate::address::{FileOffset, ProcessAddress};
+use crate::binary::{Lookup, Material};
+use crate::capture::{self, Backing, Callers, Event, KERNEL_PID, Task};
 use crate::profile::{
-    About, Caller, LocationId, ModuleId, Recording, RunId, Sample, Stack, StackId, Thread, ThreadId, Usage,
+    About, Caller, LocationId, ModuleId, Recording, RunId, Sample, Stack, StackEnd, StackId, Thread,
+    ThreadId, Truncation, Usage,
 };
 use rustc_hash::FxHashMap;
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 pub struct Tracer {
     recording: Recording,
@@ -25,7 +29,7 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn new(mut about: About, debug_dirs: Arc<[PathBuf]>) -> Self {
+    pub fn new(mut about: About, lookup: Arc<Lookup>, provenance: Provenance) -> Self {
         let run = about.runs.push_and_get_key(Usage::default());
         let (processes, sites, stacks, threads, locations) = Default::default();
         let recording = Recording { about, ..Recording::default() };
@@ -33,7 +37,7 @@ impl Tracer {
             recording,
             run,
             processes,
-            modules: Modules::new(debug_dirs),
+            modules: Modules::new(lookup, provenance),
             sites,
             stacks,
             threads,
@@ -50,8 +54,10 @@ impl Tracer {
         std::mem::take(&mut self.recording)
     }
 
-    pub fn binary(&self, module: ModuleId) -> Option<Arc<Binary>> {
-        self.modules.binaries[module].clone()
+    /// Where the module's names are to come from.
+    pub fn material(&self, module: ModuleId) -> Material {
+        let Material { binary, list } = &self.modules.materials[module];
+        Material { binary: binary.as_ref().map(|binary| binary.online()), list: list.clone() }
     }
 
     pub fn take(&mut self, event: Event) {
@@ -60,10 +66,14 @@ impl Tracer {
             Event::Map(mapping) => {
                 let process = self.processes.get(mapping.task.pid);
                 // The stack, if it is executable, is mapped before the program.
-                let is_file = matches!(mapping.backing, capture::Backing::File { .. });
-                let image =
-                    self.modules.mapped(&mapping, is_file && std::mem::take(&mut process.is_new_program));
-                Arc::make_mut(&mut process.mappings).map(mapping.range, mapping.offset, image);
+                let is_file = matches!(mapping.backing, Backing::File { .. });
+                let image = self
+                    .modules
+                    .mapped(&mapping, is_file && !std::mem::replace(&mut process.has_program, true));
+                // A runtime lists its code by address.
+                let is_anonymous = mapping.backing == Backing::Anonymous;
+                let offset = if is_anonymous { FileOffset(mapping.range.start.0) } else { mapping.offset };
+                Arc::make_mut(&mut process.mappings).map(mapping.range, offset, image);
             }
             Event::Fork { parent, child } => self.processes.fork(parent, child),
             Event::Exec { pid, name } => self.processes.exec(pid, &name),
@@ -77,10 +87,26 @@ impl Tracer {
 
     fn sample(&mut self, sample: &capture::Sample) {
         let Self { recording, sites, modules, .. } = self;
+        let locations = &mut self.locations;
+        locations.clear();
+        for (depth, &address) in sample.kernel.iter().enumerate() {
+            let mut code =
+                ProcessCode { mappings: &self.processes.get(KERNEL_PID).mappings, sites, modules, recording };
+            let counter = Counter::Instruction(ProcessAddress(address.0.wrapping_sub((depth > 0).into())));
+            locations.extend(code.frame(counter).map(|(location, _)| location));
+        }
         let (task, process) = (sample.task, self.processes.get(sample.task.pid));
-        self.locations.clear();
         let mut code = ProcessCode { mappings: &process.mappings, sites, modules, recording };
-        let mut caller = Caller::None(unwind(sample, &mut code, &mut self.locations));
+        let mut caller = Caller::None(match &sample.callers {
+            Callers::InCopy => unwind(sample, &mut code, locations),
+            Callers::Returns(chain) => follow(chain, false, &mut code, locations),
+            Callers::Calls(chain) => follow(chain, true, &mut code, locations),
+            Callers::Unknown(address) => {
+                follow(address.as_slice(), false, &mut code, locations);
+                StackEnd::Truncated(Truncation::NotRecorded)
+            }
+            Callers::None => StackEnd::Complete,
+        });
         for &location in self.locations.iter().rev() {
             let stack = Stack { location, caller };
             caller = Caller::Stack(
@@ -95,9 +121,10 @@ impl Tracer {
                     pid: task.pid,
                     tid: task.tid,
                     name: name.to_string(),
+                    labels: Vec::new(),
                 })
             });
         let capture::Sample { time, event, weight, .. } = *sample;
-        recording.samples.push(Sample { stack, time, thread, event, weight, run: self.run });
+        recording.samples.push(Sample { stack, time, thread, event, weight, count: 1, run: self.run });
     }
 }

@@ -168,6 +168,8 @@ mod tests {
             event: EventId(0),
             weight: 1,
             address: ProcessAddress(1),
+            kernel: Vec::new(),
+            callers: crate::capture::Callers::InCopy,
             registers: Some(registers),
             stack: words.iter().flat_map(|word| word.to_ne_bytes()).collect(),
             stack_at_limit,

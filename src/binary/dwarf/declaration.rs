@@ -77,7 +77,7 @@ impl Units<'_> {
                 .or_else(|| unit.text(either(gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name)?));
             found.file = found.file.or_else(|| {
                 let number = entry.attr_value(gimli::DW_AT_decl_file).and_then(file_number)?;
-                unit.file_names().get(number as usize)?.clone()
+                Some(unit.file_names().get(number as usize)?.as_ref()?.path.clone())
             });
             found.line = found.line.or_else(|| entry.attr(gimli::DW_AT_decl_line)?.udata_value());
             found.column = found.column.or_else(|| entry.attr(gimli::DW_AT_decl_column)?.udata_value());

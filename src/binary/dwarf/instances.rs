@@ -54,9 +54,6 @@ impl<'u, 'a> Unit<'u, 'a> {
 
     pub fn subprograms(&self) -> &'u RangeIndex<UnitOffset> {
         self.parsed.subprograms.get_or_init(|| {
-            if self.entries.dwo_id.is_some() {
-                self.all.note("its inlined calls are in .dwo files, which callsite does not read".to_owned());
-            }
             let mut found = Vec::new();
             self.all.check(self.scan_subprograms(&mut found));
             found.into_iter().collect()

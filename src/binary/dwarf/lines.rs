@@ -10,7 +10,13 @@ use std::path::{Component, PathBuf};
 use std::{ops::Range, sync::Arc};
 
 /// Paths, by the numbers that one unit uses for them.
-pub type FileNames = Arc<[Option<String>]>;
+pub type FileNames = Arc<[Option<FileName>]>;
+
+pub struct FileName {
+    pub path: String,
+    /// Of the text that was compiled, where the compiler gives it.
+    pub md5: Option<[u8; 16]>,
+}
 
 pub struct LineTable {
     /// Each holds up to the next. The last of a sequence marks its end.
@@ -38,15 +44,20 @@ pub fn source_line(file: Option<u64>, line: Option<u64>) -> SourceLine {
 
 impl<'u, 'a> Unit<'u, 'a> {
     pub fn file_names(&self) -> &'u FileNames {
-        self.parsed.files.get_or_init(|| {
-            let Some(header) = self.entries.line_program.as_ref().map(|program| program.header()) else {
+        let unit = self.with_line_program();
+        unit.parsed.files.get_or_init(|| {
+            let Some(header) = unit.entries.line_program.as_ref().map(|program| program.header()) else {
                 return FileNames::default();
             };
             // Before version 5, files count from 1 and 0 means none.
             let numbered = (0..=header.file_names().len() as u64).map(|number| (number, header.file(number)));
             numbered
                 .map(|(number, file)| {
-                    self.path(header, file.filter(|_| number > 0 || header.version() >= 5)?)
+                    let file = file.filter(|_| number > 0 || header.version() >= 5)?;
+                    Some(FileName {
+                        path: unit.path(header, file)?,
+                        md5: Some(*file.md5()).filter(|md5| *md5 != [0; 16]),
+                    })
                 })
                 .collect()
         })
@@ -71,9 +82,10 @@ impl<'u, 'a> Unit<'u, 'a> {
     }
 
     pub fn line_table(&self) -> &'u LineTable {
-        self.parsed.lines.get_or_init(|| {
+        let unit = self.with_line_program();
+        unit.parsed.lines.get_or_init(|| {
             let (mut rows, mut sequences, mut first) = (Vec::<Row>::new(), Vec::new(), 0);
-            let mut program = self.entries.line_program.clone().map(|program| program.rows());
+            let mut program = unit.entries.line_program.clone().map(|program| program.rows());
             while let Some((_, row)) =
                 program.as_mut().and_then(|program| self.all.check(program.next_row())?)
             {

@@ -4,11 +4,13 @@
 mod declaration;
 mod instances;
 mod lines;
+mod split;
 mod units;
 
 pub use declaration::Declaration;
 pub use instances::Body;
 pub use lines::FileNames;
+pub use split::SplitFiles;
 
 use super::elf::{Contents, Elf};
 use anyhow::Result;
@@ -18,15 +20,23 @@ use units::Units;
 
 pub type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 
-/// An entry of the debug information, or of its supplement.
+/// An entry of the debug information.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DieRef {
-    in_supplement: bool,
+    part: Part,
     offset: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Part {
+    Own,
+    Supplement,
+    /// That of the skeleton unit with this index.
+    Split(usize),
+}
+
 /// Locations of variables, which are often the largest part, are not among them.
-const NEEDED: [SectionId; 10] = {
+const NEEDED: [SectionId; 11] = {
     use SectionId::*;
     [
         DebugInfo,
@@ -39,6 +49,7 @@ const NEEDED: [SectionId; 10] = {
         DebugRanges,
         DebugRngLists,
         DebugStrOffsets,
+        DebugCuIndex,
     ]
 };
 
@@ -58,31 +69,54 @@ impl Sections {
         })
     }
 
-    fn dwarf(&self) -> gimli::Result<gimli::Dwarf<Reader<'_>>> {
-        let contents =
-            |id| NEEDED.iter().zip(&self.0).find(|(needed, _)| **needed == id).map(|(_, found)| &**found);
-        gimli::Dwarf::load(|id| Ok(Reader::new(contents(id).unwrap_or_default(), LittleEndian)))
+    fn read_split(file: &Arc<Elf>) -> Result<Self> {
+        NEEDED
+            .iter()
+            .map(|id| file.contents(id.dwo_name().unwrap_or_default()))
+            .collect::<Result<_>>()
+            .map(Self)
     }
+
+    fn get(&self, id: SectionId) -> Reader<'_> {
+        let found = NEEDED.iter().zip(&self.0).find(|(needed, _)| **needed == id);
+        Reader::new(found.map_or(&[], |(_, contents)| contents), LittleEndian)
+    }
+
+    fn dwarf(&self) -> gimli::Result<gimli::Dwarf<Reader<'_>>> {
+        gimli::Dwarf::load(|id| Ok(self.get(id)))
+    }
+}
+
+pub struct Files {
+    own: Sections,
+    supplement: Option<(String, Sections)>,
+    split: SplitFiles,
 }
 
 self_cell::self_cell!(
     pub struct DebugInfo {
-        owner: (Sections, Option<Sections>),
+        owner: Files,
         #[not_covariant]
         dependent: Units,
     }
 );
 
 impl DebugInfo {
-    pub fn read(file: &Arc<Elf>, supplement: Result<Option<Arc<Elf>>, String>) -> Result<Self> {
-        let shared = supplement.iter().flatten().next().map(Sections::read).transpose()?;
+    pub fn read(
+        file: &Arc<Elf>,
+        supplement: Result<Option<Arc<Elf>>, String>,
+        split: SplitFiles,
+    ) -> Result<Self> {
+        let read = |file: &Arc<Elf>| anyhow::Ok((file.path().display().to_string(), Sections::read(file)?));
+        let shared = supplement.iter().flatten().next().map(read).transpose()?;
         // A debug file's code sections have no contents, and so no kind, but they do have addresses.
         let is_code = |section: &&super::elf::Section| section.is_code || section.name == ".text";
         let first_code = file.sections().iter().filter(is_code).map(|section| section.addresses.start).min();
-        Self::try_new((Sections::read(file)?, shared), |(own, shared)| {
-            let mut dwarf = own.dwarf()?;
-            dwarf.sup = shared.as_ref().map(Sections::dwarf).transpose()?.map(Arc::new);
-            let units = Units::new(dwarf, first_code.unwrap_or(0).max(1));
+        Self::try_new(Files { own: Sections::read(file)?, supplement: shared, split }, |files| {
+            let mut dwarf = files.own.dwarf()?;
+            dwarf.sup =
+                files.supplement.as_ref().map(|(_, shared)| shared.dwarf()).transpose()?.map(Arc::new);
+            let units = Units::new(dwarf, &files.split, first_code.unwrap_or(0).max(1));
             if let Err(name) = &supplement {
                 units.note(format!("part of its debug information is in {name}, which was not found"));
             }
@@ -117,6 +151,16 @@ impl DebugInfo {
 
     pub fn crate_root(&self) -> Option<String> {
         self.with_dependent(|_, units| units.crate_root())
+    }
+
+    /// The other files that it has been read from.
+    pub fn parts(&self) -> Vec<String> {
+        let Files { supplement, split, .. } = self.borrow_owner();
+        supplement
+            .iter()
+            .map(|(path, _)| path.clone())
+            .chain(split.used.get().map(|path| path.display().to_string()))
+            .collect()
     }
 
     pub fn problem(&self) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use super::declaration::Scope;
 use super::lines::{FileNames, LineTable};
-use super::{DieRef, Reader};
+use super::{DieRef, Part, Reader, SplitFiles};
 use crate::binary::ranges::RangeIndex;
 use gimli::{AttributeValue, Dwarf, UnitHeader, UnitOffset, UnitRef, UnitType};
 use rayon::prelude::*;
@@ -15,6 +15,7 @@ pub struct Units<'a> {
     dwarf: Dwarf<Reader<'a>>,
     own: Vec<Slot<'a>>,
     supplement: Vec<Slot<'a>>,
+    split_files: &'a SplitFiles,
     by_aranges: RangeIndex<usize>,
     /// For the units that `.debug_aranges` leaves out, which from clang is all of them.
     by_root_entry: OnceLock<RangeIndex<usize>>,
@@ -27,6 +28,8 @@ pub struct Units<'a> {
 struct Slot<'a> {
     header: UnitHeader<Reader<'a>>,
     parsed: OnceLock<Option<Box<Parsed<'a>>>>,
+    /// The rest of it, if it is a skeleton.
+    split: OnceLock<Option<Box<(Dwarf<Reader<'a>>, Parsed<'a>)>>>,
 }
 
 /// A unit, with its indexes as far as they have been needed.
@@ -44,15 +47,23 @@ pub struct Unit<'u, 'a> {
     pub all: &'u Units<'a>,
     pub entries: UnitRef<'u, Reader<'a>>,
     pub parsed: &'u Parsed<'a>,
-    in_supplement: bool,
+    part: Part,
 }
 
 impl<'a> Units<'a> {
-    pub fn new(dwarf: Dwarf<Reader<'a>>, first_code: u64) -> Self {
+    pub fn new(dwarf: Dwarf<Reader<'a>>, split_files: &'a SplitFiles, first_code: u64) -> Self {
         let (by_root_entry, problem) = Default::default();
         let by_aranges = RangeIndex::from_iter([]);
-        let mut units =
-            Self { dwarf, own: vec![], supplement: vec![], by_aranges, by_root_entry, first_code, problem };
+        let mut units = Self {
+            dwarf,
+            own: vec![],
+            supplement: vec![],
+            split_files,
+            by_aranges,
+            by_root_entry,
+            first_code,
+            problem,
+        };
         units.own = units.list(&units.dwarf);
         units.supplement = units.dwarf.sup().map(|supplement| units.list(supplement)).unwrap_or_default();
         units.by_aranges = units.read_aranges().unwrap_or_default().into_iter().collect();
@@ -75,7 +86,7 @@ impl<'a> Units<'a> {
     fn list(&self, dwarf: &Dwarf<Reader<'a>>) -> Vec<Slot<'a>> {
         let mut headers = dwarf.units();
         std::iter::from_fn(|| self.check(headers.next())?)
-            .map(|header| Slot { header, parsed: OnceLock::new() })
+            .map(|header| Slot { header, parsed: OnceLock::new(), split: OnceLock::new() })
             .collect()
     }
 
@@ -101,7 +112,7 @@ impl<'a> Units<'a> {
             let has_code = matches!(slot.header.type_(), UnitType::Compilation | UnitType::Skeleton(_));
             if !listed[index]
                 && has_code
-                && let Some(unit) = self.open(false, index)
+                && let Some(unit) = self.open(Part::Own, index)
                 && let Some(ranges) = self.check(unit.entries.unit_ranges())
             {
                 found.extend(
@@ -114,22 +125,49 @@ impl<'a> Units<'a> {
         found.into_iter().collect()
     }
 
-    fn open(&self, in_supplement: bool, index: usize) -> Option<Unit<'_, 'a>> {
-        let (dwarf, slots) =
-            if in_supplement { (self.dwarf.sup()?, &self.supplement) } else { (&self.dwarf, &self.own) };
-        let slot = slots.get(index)?;
-        let parse = || {
-            let unit = self.check(dwarf.unit(slot.header))?;
-            let language = match self.check(unit.entry(unit.root_offset()))?.attr_value(gimli::DW_AT_language)
-            {
-                Some(AttributeValue::Language(language)) => Some(language),
-                _ => None,
-            };
-            let (files, lines, subprograms, scopes) = Default::default();
-            Some(Box::new(Parsed { unit, language, files, lines, subprograms, scopes }))
+    fn parsed(&self, unit: gimli::Unit<Reader<'a>>) -> Option<Parsed<'a>> {
+        let language = match self.check(unit.entry(unit.root_offset()))?.attr_value(gimli::DW_AT_language) {
+            Some(AttributeValue::Language(language)) => Some(language),
+            _ => None,
         };
-        let parsed = slot.parsed.get_or_init(parse).as_deref()?;
-        Some(Unit { all: self, entries: parsed.unit.unit_ref(dwarf), parsed, in_supplement })
+        let (files, lines, subprograms, scopes) = Default::default();
+        Some(Parsed { unit, language, files, lines, subprograms, scopes })
+    }
+
+    fn open(&self, part: Part, index: usize) -> Option<Unit<'_, 'a>> {
+        let (dwarf, slots) = if part == Part::Supplement {
+            (self.dwarf.sup()?, &self.supplement)
+        } else {
+            (&self.dwarf, &self.own)
+        };
+        let slot = slots.get(index)?;
+        let parsed = slot
+            .parsed
+            .get_or_init(|| self.parsed(self.check(dwarf.unit(slot.header))?).map(Box::new))
+            .as_deref()?;
+        Some(Unit { all: self, entries: parsed.unit.unit_ref(dwarf), parsed, part })
+    }
+
+    /// For a skeleton, the unit that it stands for, if that is found.
+    fn open_whole(&self, index: usize) -> Option<Unit<'_, 'a>> {
+        let unit = self.open(Part::Own, index)?;
+        let find = || {
+            unit.entries.dwo_id?;
+            let found = self.split_files.find(&self.dwarf, &unit.parsed.unit);
+            let missing = |name| {
+                self.note(format!(
+                    "its inlined calls are in {name}, which was not found or is of another build"
+                ))
+            };
+            let (dwarf, unit) = found.map_err(missing).ok()?;
+            Some(Box::new((dwarf, self.parsed(unit)?)))
+        };
+        Some(self.own[index].split.get_or_init(find).as_deref().map_or(unit, |(dwarf, parsed)| Unit {
+            all: self,
+            entries: parsed.unit.unit_ref(dwarf),
+            parsed,
+            part: Part::Split(index),
+        }))
     }
 
     fn index_at(&self, address: u64) -> Option<usize> {
@@ -138,13 +176,21 @@ impl<'a> Units<'a> {
     }
 
     pub fn at(&self, address: u64) -> Option<Unit<'_, 'a>> {
-        self.open(false, self.index_at(address)?)
+        self.open_whole(self.index_at(address)?)
     }
 
     pub fn holding(&self, entry: DieRef) -> Option<(Unit<'_, 'a>, UnitOffset)> {
-        let slots = if entry.in_supplement { &self.supplement } else { &self.own };
-        let index = slots.partition_point(|slot| slot.header.offset().0 <= entry.offset).checked_sub(1)?;
-        let unit = self.open(entry.in_supplement, index)?;
+        let among = |slots: &[Slot]| {
+            self.open(
+                entry.part,
+                slots.partition_point(|slot| slot.header.offset().0 <= entry.offset).checked_sub(1)?,
+            )
+        };
+        let unit = match entry.part {
+            Part::Own => among(&self.own),
+            Part::Supplement => among(&self.supplement),
+            Part::Split(index) => self.open_whole(index),
+        }?;
         Some((unit, gimli::DebugInfoOffset(entry.offset).to_unit_offset(&unit.entries.header)?))
     }
 
@@ -152,34 +198,40 @@ impl<'a> Units<'a> {
         let mut indexes: Vec<usize> = addresses.filter_map(|address| self.index_at(address)).collect();
         indexes.sort_unstable();
         indexes.dedup();
-        indexes.into_par_iter().filter_map(|index| self.open(false, index)).for_each(|unit| {
+        indexes.into_par_iter().filter_map(|index| self.open_whole(index)).for_each(|unit| {
             rayon::join(|| unit.subprograms(), || unit.line_table());
         });
     }
 
     pub fn crate_root(&self) -> Option<String> {
-        let mut first = (0..UNITS_BEFORE_OWN_CRATE).filter_map(|index| self.open(false, index));
+        let mut first = (0..UNITS_BEFORE_OWN_CRATE).filter_map(|index| self.open_whole(index));
         let unit = first.find(|unit| unit.parsed.language == Some(gimli::DW_LANG_Rust))?;
-        Some(unit.entries.comp_dir?.to_string_lossy().into_owned())
+        Some(unit.with_line_program().entries.comp_dir?.to_string_lossy().into_owned())
     }
 }
 
 impl<'a> Unit<'_, 'a> {
-    pub fn reference_to(&self, offset: UnitOffset) -> DieRef {
-        DieRef {
-            in_supplement: self.in_supplement,
-            offset: self.entries.header.offset().0.saturating_add(offset.0),
+    /// A split unit has the lines and the file names of its skeleton.
+    pub fn with_line_program(self) -> Self {
+        if let Part::Split(index) = self.part {
+            self.all.open(Part::Own, index).unwrap_or(self)
+        } else {
+            self
         }
+    }
+
+    pub fn reference_to(&self, offset: UnitOffset) -> DieRef {
+        DieRef { part: self.part, offset: self.entries.header.offset().0.saturating_add(offset.0) }
     }
 
     /// After LTO a reference may lead into another unit, and after `dwz` into another file.
     pub fn follow(&self, value: AttributeValue<Reader<'a>>) -> Option<DieRef> {
         match value {
             AttributeValue::UnitRef(offset) => Some(self.reference_to(offset)),
-            AttributeValue::DebugInfoRef(offset) => {
-                Some(DieRef { in_supplement: self.in_supplement, offset: offset.0 })
+            AttributeValue::DebugInfoRef(offset) => Some(DieRef { part: self.part, offset: offset.0 }),
+            AttributeValue::DebugInfoRefSup(offset) => {
+                Some(DieRef { part: Part::Supplement, offset: offset.0 })
             }
-            AttributeValue::DebugInfoRefSup(offset) => Some(DieRef { in_supplement: true, offset: offset.0 }),
             _ => None,
         }
     }

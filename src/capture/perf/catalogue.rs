@@ -80,6 +80,23 @@ pub fn named(name: &str) -> Option<Selector> {
     })
 }
 
+/// For a file that does not name its events.
+pub fn name_of(attributes: &sys::perf_event_attr) -> String {
+    let (kind, config) = (attributes.type_, attributes.config);
+    let known =
+        all().into_iter().find(|event| (event.kind, event.config) == (kind, config & u64::from(u32::MAX)));
+    known.map_or_else(
+        || {
+            if kind == sys::PERF_TYPE_RAW {
+                format!("r{config:x}")
+            } else {
+                format!("event-{kind}-{config:#x}")
+            }
+        },
+        |event| event.name,
+    )
+}
+
 #[test]
 fn names_give_the_kernels_numbers() {
     let numbers = |name| named(name).map(|event| (event.kind, event.config));

@@ -1,19 +1,11 @@
 //! The kernel's records, as `perf_event_open(2)` lays them out, to events.
 
+use super::fields::Fields;
+use super::layout::{Layout, Readings};
 use crate::address::{FileOffset, ProcessAddress};
-use crate::arch::{self, Registers};
-use crate::capture::{Backing, Event, Identity, Mapping, Sample, Task};
-use crate::profile::EventId;
+use crate::capture::{Backing, Event, Identity, KERNEL_PID, Mapping, Task};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
-
-/// What is needed to read the samples of one open event.
-#[derive(Clone, Copy, Debug)]
-pub struct Layout {
-    pub event: EventId,
-    /// `None` if each sample states its own.
-    pub period: Option<u64>,
-}
 
 #[derive(Debug, PartialEq)]
 pub enum Record {
@@ -22,69 +14,58 @@ pub enum Record {
         time: u64,
         source: u64,
         event: Event,
+        readings: Readings,
     },
+    /// Records that found the ring full.
     Lost(u64),
+    LostSamples(u64),
     Throttle,
 }
 
 pub struct Decoder {
     pub layouts: FxHashMap<u64, Layout>,
+    /// For a record with no known ID, such as one that perf made up.
+    pub first: Layout,
+    /// Whether there is no other event that a sample could be of.
+    pub is_only: bool,
     /// The start of the run, on the clock of the records.
     pub origin: u64,
-}
-
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn bytes(&mut self, length: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..length)
-    }
-
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.bytes(N)?.try_into().ok()
-    }
-
-    fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_ne_bytes)
-    }
-
-    fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_ne_bytes)
-    }
-
-    fn task(&mut self) -> Option<Task> {
-        Some(Task { pid: self.u32()?, tid: self.u32()? })
-    }
-
-    fn name(&self) -> &'a [u8] {
-        self.0.split(|byte| *byte == 0).next().unwrap_or_default()
-    }
 }
 
 impl Decoder {
     /// `None` for a record that is of no use here.
     pub fn decode(&self, record: &[u8]) -> Option<Record> {
         let mut fields = Fields(record);
-        let kind = fields.u32()?;
-        let flags = u32::from(u16::from_ne_bytes(fields.array()?));
-        fields.bytes(2)?;
+        let (kind, flags, _size) = (fields.u32()?, u32::from(fields.u16()?), fields.u16()?);
+        let source = self.first.source(fields.0, kind == sys::PERF_RECORD_SAMPLE).unwrap_or(0);
+        let layout = self.layouts.get(&source);
         if kind == sys::PERF_RECORD_SAMPLE {
-            return self.sample(fields);
+            let layout = layout.or((self.is_only || source == 0).then_some(&self.first))?;
+            let is_in_kernel = flags & sys::PERF_RECORD_MISC_CPUMODE_MASK != sys::PERF_RECORD_MISC_USER;
+            let (mut sample, readings) = layout.sample(fields, is_in_kernel)?;
+            let time = sample.time;
+            sample.time = time.saturating_sub(self.origin);
+            return Some(Record::Event { time, source, event: Event::Sample(Box::new(sample)), readings });
         }
-        let (_, trailer) = record.split_last_chunk::<16>()?;
-        let mut trailer = Fields(trailer);
-        let (time, source) = (trailer.u64()?, trailer.u64()?);
+        let time = layout.unwrap_or(&self.first).time(fields.0).unwrap_or(0);
         let event = match kind {
             sys::PERF_RECORD_LOST => return fields.u64().and(fields.u64()).map(Record::Lost),
+            sys::PERF_RECORD_LOST_SAMPLES => return fields.u64().map(Record::LostSamples),
             sys::PERF_RECORD_THROTTLE => return Some(Record::Throttle),
-            sys::PERF_RECORD_MMAP2 => Event::Map(mapping(fields, flags)?),
+            sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2
+                if flags & sys::PERF_RECORD_MISC_MMAP_DATA == 0 =>
+            {
+                Event::Map(mapping(fields, flags, kind == sys::PERF_RECORD_MMAP2)?)
+            }
             sys::PERF_RECORD_COMM => {
-                let (task, name) = (fields.task()?, String::from_utf8_lossy(fields.name()).into_owned());
+                let (task, name) = (fields.task()?, fields.text());
                 match flags & sys::PERF_RECORD_MISC_COMM_EXEC {
                     0 => Event::Name { task, name },
                     _ => Event::Exec { pid: task.pid, name },
                 }
             }
+            // perf makes one up for each process that was already there, and then lists its own mappings.
+            sys::PERF_RECORD_FORK if flags & sys::PERF_RECORD_MISC_FORK_EXEC != 0 => return None,
             sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
                 let (pids, tids) = ([fields.u32()?, fields.u32()?], [fields.u32()?, fields.u32()?]);
                 let [child, parent] = [0, 1].map(|index| Task { pid: pids[index], tid: tids[index] });
@@ -92,62 +73,54 @@ impl Decoder {
             }
             _ => return None,
         };
-        Some(Record::Event { time, source, event })
-    }
-
-    fn sample(&self, mut fields: Fields) -> Option<Record> {
-        let source = fields.u64()?;
-        let layout = self.layouts.get(&source)?;
-        let (address, task, time) = (ProcessAddress(fields.u64()?), fields.task()?, fields.u64()?);
-        let weight = layout.period.or_else(|| fields.u64())?;
-
-        let abi = fields.u64()?;
-        let mut registers = Registers::default();
-        if abi != u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
-            for register in arch::PERF_REGISTERS {
-                registers.set(register, Some(fields.u64()?));
-            }
-        }
-        // The record has room for the whole copy, and then says how much of that was filled.
-        let room = fields.u64().and_then(|length| fields.bytes(length as usize))?;
-        let stack = if room.is_empty() { room } else { room.get(..fields.u64()? as usize)? };
-
-        let sample = Sample {
-            task,
-            time: time.saturating_sub(self.origin),
-            event: layout.event,
-            weight,
-            address,
-            registers: (abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_64)).then_some(registers),
-            stack: stack.to_vec(),
-            stack_at_limit: stack.len() == room.len(),
-        };
-        Some(Record::Event { time, source, event: Event::Sample(Box::new(sample)) })
+        Some(Record::Event { time, source, event, readings: Vec::new() })
     }
 }
 
-fn mapping(mut fields: Fields, flags: u32) -> Option<Mapping> {
-    let (task, start, length, offset) = (fields.task()?, fields.u64()?, fields.u64()?, fields.u64()?);
-    let identity: [u8; 24] = fields.array()?;
-    let identity = match flags & sys::PERF_RECORD_MISC_MMAP_BUILD_ID {
-        0 => Identity::Inode(Fields(&identity[8..]).u64()?),
-        _ => Identity::BuildId(identity[4..].get(..usize::from(identity[0]))?.to_vec()),
+fn mapping(mut fields: Fields, flags: u32, has_identity: bool) -> Option<Mapping> {
+    let (task, start, length, mut offset) = (fields.task()?, fields.u64()?, fields.u64()?, fields.u64()?);
+    let mut identity = Identity::Unknown;
+    if has_identity {
+        let bytes: [u8; 32] = fields.array()?;
+        identity = match flags & sys::PERF_RECORD_MISC_MMAP_BUILD_ID {
+            0 => Identity::Inode(Fields(&bytes[8..]).u64()?),
+            _ => Identity::BuildId(bytes[4..24].get(..usize::from(bytes[0]))?.to_vec()),
+        };
+    }
+    let backing = if task.pid == KERNEL_PID {
+        // The kernel is `[kernel.kallsyms]_text`, with the address of that symbol as its offset.
+        let text = fields.text();
+        let (name, anchor) = text.split_at(text.find(']').map_or(text.len(), |end| end + 1));
+        offset = if anchor.is_empty() { 0 } else { start.wrapping_sub(offset) };
+        let build_id = if let Identity::BuildId(id) = identity { Some(id) } else { None };
+        Backing::Kernel {
+            name: name.to_owned(),
+            anchor: (!anchor.is_empty()).then(|| anchor.to_owned()),
+            build_id,
+        }
+    } else {
+        Backing::named(fields.name(), identity)
     };
-    let _protection_and_flags = fields.u64()?;
-    Some(Mapping {
-        task,
-        range: ProcessAddress(start)..ProcessAddress(start.checked_add(length)?),
-        offset: FileOffset(offset),
-        backing: Backing::named(fields.name(), identity),
-    })
+    let range = ProcessAddress(start)..ProcessAddress(start.saturating_add(length));
+    Some(Mapping { task, range, offset: FileOffset(offset), backing })
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::{catalogue, counter};
     use super::*;
+    use crate::arch;
+    use crate::capture::Rate;
+    use crate::profile::EventId;
 
     fn sample_record(period: Option<u64>) -> Vec<u8> {
-        let mut words = vec![u64::from(sys::PERF_RECORD_SAMPLE), 5, 0x1234, 8 << 32 | 7, 1_500];
+        let mut words = vec![
+            u64::from(sys::PERF_RECORD_SAMPLE) | u64::from(sys::PERF_RECORD_MISC_USER) << 32,
+            5,
+            0x1234,
+            8 << 32 | 7,
+            1_500,
+        ];
         words.extend(period);
         words.push(sys::PERF_SAMPLE_REGS_ABI_64.into());
         words.extend(100..117);
@@ -156,7 +129,13 @@ mod tests {
     }
 
     fn decoder(period: Option<u64>) -> Decoder {
-        Decoder { layouts: [(5, Layout { event: EventId(1), period })].into_iter().collect(), origin: 1_000 }
+        let rate = period.map_or(Rate::Frequency(999), Rate::Period);
+        let first = Layout::new(
+            EventId(1),
+            &counter::sampling(&catalogue::named("page-faults").unwrap(), rate, 16),
+            true,
+        );
+        Decoder { layouts: [(5, first)].into_iter().collect(), first, is_only: false, origin: 1_000 }
     }
 
     #[test]

@@ -79,12 +79,13 @@ impl Drain {
         self.sorter.begin_pass();
         for (index, ring) in self.rings.iter_mut().enumerate() {
             ring.read(|record| match self.decoder.decode(record) {
-                Some(Record::Event { time, source, event }) => {
+                Some(Record::Event { time, source, event, .. }) => {
                     self.sorter.push(time, (Origin { ring: index, source }, event));
                 }
                 Some(Record::Lost(count)) if index < self.sample_rings => self.losses.samples += count,
                 Some(Record::Lost(count)) => self.losses.bookkeeping += count,
                 Some(Record::Throttle) => self.losses.throttles += 1,
+                Some(Record::LostSamples(count)) => self.losses.samples += count,
                 None => {}
             });
         }

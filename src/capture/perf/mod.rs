@@ -4,6 +4,8 @@ mod catalogue;
 mod counter;
 mod decode;
 mod drain;
+mod fields;
+mod layout;
 mod machine;
 mod order;
 mod plan;
@@ -11,4 +13,9 @@ mod refusal;
 mod ring;
 mod sampler;
 
+pub use catalogue::name_of;
+pub use decode::{Decoder, Record};
+pub use fields::Fields;
+pub use layout::{Layout, Readings, fixed_period, is_clock};
+pub use order::Sorter;
 pub use sampler::Sampler;

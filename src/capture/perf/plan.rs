@@ -64,7 +64,7 @@ impl Plan {
         let of = |event: &Selector| match (self.rate, event.unit) {
             (Rate::Frequency(frequency), _) => frequency,
             (Rate::Period(period), Unit::Nanoseconds) => SECOND.div_ceil(period),
-            (Rate::Period(_), Unit::Occurrences) => DEFAULT_FREQUENCY, // only the program decides
+            (Rate::Period(_), _) => DEFAULT_FREQUENCY, // only the program decides
         };
         events.iter().map(of).sum::<u64>().max(1)
     }

@@ -1,8 +1,9 @@
 //! Opening the events of a recording, and starting and stopping them.
 
 use super::counter::{self, Counter};
-use super::decode::{Decoder, Layout};
+use super::decode::Decoder;
 use super::drain::Drain;
+use super::layout::Layout;
 use super::plan::{Plan, SMALLEST_RING};
 use super::ring::{self, Ring};
 use super::{catalogue::Selector, machine::Machine, refusal};
@@ -31,8 +32,8 @@ pub struct Sampler {
     sample_rings: Vec<Ring>,
     /// Apart, so that a flood of samples cannot push out a mapping. Empty if no memory is left for them.
     bookkeeping_rings: Vec<Ring>,
-    /// With those for each CPU, and the period if it is fixed.
-    attributes: Table<EventId, (Vec<perf_event_attr>, Option<u64>)>,
+    /// With those for each CPU.
+    attributes: Table<EventId, Vec<perf_event_attr>>,
     counters: Counters,
     layouts: FxHashMap<u64, Layout>,
     pid: Option<u32>,
@@ -95,10 +96,9 @@ impl Sampler {
         for event in events {
             let rate = plan.rate_of(&event);
             let period = if let Rate::Period(period) = rate { Some(period) } else { None };
-            attributes.push((
+            attributes.push(
                 machine.fit(counter::sampling(&event, rate, plan.stack_size), &probe).map_err(refused)?,
-                period,
-            ));
+            );
             about.events.push(EventKind { name: event.name, unit: event.unit, period });
         }
         let names = about.events.iter().map(|event| event.name.clone());
@@ -124,9 +124,9 @@ impl Sampler {
         for (index, (&cpu, ring)) in self.cpus.iter().zip(&self.sample_rings).enumerate() {
             let bookkeeping_ring = self.bookkeeping_rings.get(index).unwrap_or(ring);
             self.counters.bookkeeping.push(open(counter::bookkeeping(), cpu, bookkeeping_ring)?);
-            for (event, &(ref attributes, period)) in self.attributes.iter_enumerated() {
+            for (event, attributes) in self.attributes.iter_enumerated() {
                 let counter = open(attributes[index], cpu, ring)?;
-                self.layouts.insert(counter.id()?, Layout { event, period });
+                self.layouts.insert(counter.id()?, Layout::new(event, &attributes[index], true));
                 self.counters.sampling[event].1.push(counter);
             }
         }
@@ -172,14 +172,22 @@ impl Sampler {
             self.counters.all_sampling().try_for_each(Counter::enable)?;
         }
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
-        let drain =
-            Drain::new(self.sample_rings, self.bookkeeping_rings, Decoder { layouts: self.layouts, origin });
+        let drain = Drain::new(
+            self.sample_rings,
+            self.bookkeeping_rings,
+            Decoder {
+                layouts: self.layouts,
+                first: Layout::new(EventId(0), &counter::bookkeeping(), true),
+                is_only: false,
+                origin,
+            },
+        );
         let drain = std::thread::Builder::new().name("drain".into()).spawn({
             let (stop, events) = (stop.clone(), events.clone());
             move || drain.run(&stop, &events)
         })?;
         let has_hardware_events =
-            self.attributes.iter().flat_map(|(each, _)| each).any(|each| each.type_ != PERF_TYPE_SOFTWARE);
+            self.attributes.iter().flatten().any(|each| each.type_ != PERF_TYPE_SOFTWARE);
         Ok(Sampling { has_hardware_events, counters: self.counters, stop, drain, events })
     }
 }

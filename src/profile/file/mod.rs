@@ -8,10 +8,10 @@ mod tests;
 mod write;
 
 pub use output::Output;
-pub use read::{Contents, read};
+pub use read::{Contents, parse};
 pub use write::Draft;
 
-const MAGIC: &[u8; 8] = b"CALLSITE";
+pub const MAGIC: &[u8; 8] = b"CALLSITE";
 const VERSION: u16 = 1;
 
 /// The last field of the header.

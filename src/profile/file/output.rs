@@ -28,6 +28,19 @@ impl Output {
         Self::try_create(path, recording).map_err(|error| unwritable(path, &error))
     }
 
+    /// Writes a finished profile in one step, and keeps the file that was there as `path.old`.
+    pub fn save(path: &Path, profile: &Profile) -> Result<()> {
+        let save = || {
+            let path = replaceable(path)?;
+            let new = beside(&path, &write::Draft::new()?.finish(profile)?)?;
+            if path.exists() {
+                fs::rename(&path, old(&path))?;
+            }
+            anyhow::Ok(new.persist(&path).map(drop)?)
+        };
+        save().map_err(|error| unwritable(path, &error))
+    }
+
     /// Whether `create` would work. It changes nothing.
     pub fn check(path: &Path) -> Result<()> {
         replaceable(path)

@@ -3,7 +3,6 @@
 use super::{MAGIC, State, VERSION, chunk::Chunk, tag};
 use crate::profile::{FileId, Profile, Recording, Samples, Source, SourceFile};
 use anyhow::{Context, Result, bail, ensure};
-use std::{fs::File, io::Read, path::Path};
 
 #[derive(Debug, PartialEq)]
 pub enum Contents {
@@ -12,32 +11,7 @@ pub enum Contents {
     Log(Box<Recording>),
 }
 
-pub fn read(path: &Path) -> Result<Contents> {
-    let name = path.display();
-    let mut file = match File::open(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-            bail!(
-                "there is no {name}. Record one with `callsite record -- COMMAND`, or name a profile with -i"
-            )
-        }
-        file => file.with_context(|| format!("cannot open {name}"))?,
-    };
-    // The start comes first, so that a large file of another kind is refused at once.
-    let mut bytes = Vec::new();
-    (&mut file)
-        .take(MAGIC.len() as u64)
-        .read_to_end(&mut bytes)
-        .with_context(|| format!("cannot read {name}"))?;
-    ensure!(
-        bytes == MAGIC,
-        "{name} is not a callsite profile{}. `callsite record -- COMMAND` makes one",
-        if bytes.is_empty() { ": it is empty" } else { "" }
-    );
-    file.read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
-    parse(&bytes).with_context(|| format!("cannot use the profile {name}"))
-}
-
-pub(super) fn parse(bytes: &[u8]) -> Result<Contents> {
+pub fn parse(bytes: &[u8]) -> Result<Contents> {
     let Some([v0, v1, s0, s1, chunks @ ..]) = bytes.strip_prefix(MAGIC) else { bail!("it is cut short") };
     let version = u16::from_le_bytes([*v0, *v1]);
     ensure!(

@@ -58,12 +58,16 @@ impl Draft {
         self.instantiations.0.add(new_rows(&program.instantiations.raw, &mut self.instantiations.1))?;
         let (encoder, done) = &mut self.sources;
         let sources = program.files.iter_enumerated().map(|(id, file)| (id, &file.source));
-        encoder.add(sources.filter(|(id, source)| **source != Source::NotSampled && done.insert(*id)))
+        encoder.add(sources.filter(|(id, source)| matches!(source, Source::Text { .. }) && done.insert(*id)))
     }
 
     /// The whole file.
     pub(super) fn finish(mut self, Profile { recording, program }: &Profile) -> Result<Vec<u8>> {
         self.advance(program)?;
+        let sources = program.files.iter_enumerated().map(|(id, file)| (id, &file.source));
+        self.sources
+            .0
+            .add(sources.filter(|(_, source)| !matches!(source, Source::Text { .. } | Source::NotSampled)))?;
         Ok([
             header(State::Finished),
             Written::default().advance(recording)?,

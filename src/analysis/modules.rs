@@ -1,0 +1,71 @@
+//! In words: where a module's names came from, what kept them from it, and what would improve them.
+
+use crate::profile::library_paths::is_installed;
+use crate::profile::{Compiler, Findings, Module};
+
+pub const HOW_TO_INSTALL: &str = "Install its debug symbols package, or set DEBUGINFOD_URLS.";
+
+pub fn problem(module: &Module, findings: &Findings) -> Option<String> {
+    let unreadable = module.unreadable.as_ref().filter(|_| findings.symbol_file.is_none());
+    findings.problem.clone().or(unreadable.cloned())
+}
+
+pub fn found(module: &Module, findings: &Findings) -> String {
+    let by = findings.found_by.as_ref().map(|way| format!(", found by {way}")).unwrap_or_default();
+    let parts = String::from_iter(findings.debug_parts.iter().map(|part| format!(", with {part}")));
+    match (&findings.debug_file, &findings.symbol_file) {
+        (Some(file), _) if *file == module.path => format!("its own debug information{parts}"),
+        (Some(file), _) => format!("debug information in {file}{by}{parts}"),
+        (_, Some(file)) if *file == module.path => format!("symbols only{by}"),
+        (_, Some(file)) => format!("symbols only, in {file}{by}"),
+        _ if findings.is_named_by_profile => "the names that came with the profile".to_owned(),
+        _ if findings.symbol_table => "its own symbols only".to_owned(),
+        _ if module.code.is_some() && module.unreadable.is_none() => "exported symbols only".to_owned(),
+        _ => "no names".to_owned(),
+    }
+}
+
+pub fn advice(module: &Module, findings: &Findings) -> Option<String> {
+    const AGAIN: &str = "`callsite import PROFILE --debug-dir DIR`";
+    let has_problem = problem(module, findings).is_some();
+    Some(match module.path.as_str() {
+        "[anonymous]" if findings.symbol_file.is_none() => {
+            "Have its runtime write /tmp/perf-PID.map, as `node --perf-basic-prof` and `python -X perf` do."
+                .to_owned()
+        }
+        path if path.starts_with('[') || path.ends_with(".ko") || findings.is_named_by_profile => {
+            return None;
+        }
+        _ if module.unreadable.is_some() && module.build_id.is_some() => {
+            format!("Put the binary with this build ID in a folder, and run {AGAIN}.")
+        }
+        _ if module.unreadable.is_some() => {
+            "It has no build ID to be found by. Record again, with the binary in place.".to_owned()
+        }
+        _ if findings.debug_file.is_some() && has_problem => {
+            format!("Put all its debug files, whole, in a folder, and run {AGAIN}.")
+        }
+        _ if findings.debug_file.is_some() => return None,
+        path if is_installed(path) => format!("{HOW_TO_INSTALL} Then run `callsite import PROFILE`."),
+        _ if module.build_id.is_some() => {
+            format!("If it has a debug file, run {AGAIN}. Otherwise: {}", how_to_build(findings.compiler))
+        }
+        _ => how_to_build(findings.compiler).to_owned(),
+    })
+}
+
+pub fn how_to_build(compiler: Option<Compiler>) -> &'static str {
+    match compiler {
+        Some(Compiler::Rustc) => {
+            "Use `callsite cargo`, or set `debug = true` and `strip = false` in the Cargo profile (for rustc alone, -g)."
+        }
+        Some(Compiler::Clang) => {
+            "Add -g to clang's flags, and do not strip the binary. Keep the optimisation as it is."
+        }
+        Some(Compiler::Gcc) => {
+            "Add -g to gcc's flags, and do not strip the binary. Keep the optimisation as it is."
+        }
+        Some(Compiler::Go) => "Build it without -s and -w in -ldflags.",
+        None => "Build it with -g (for Cargo, `debug = true`), and do not strip it.",
+    }
+}

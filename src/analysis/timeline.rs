@@ -1,0 +1,66 @@
+//! The selected samples of each thread, in order of time.
+
+use super::{Report, Selection};
+use crate::profile::{EventKind, Frame, Profile, Sample, Thread, Unit};
+use std::collections::BTreeMap;
+
+pub struct Timeline<'a> {
+    pub profile: &'a Profile,
+    pub event: &'a EventKind,
+    pub tracks: Vec<Track<'a>>,
+    selection: &'a Selection<'a>,
+}
+
+pub struct Track<'a> {
+    pub thread: &'a Thread,
+    pub process_name: &'a str,
+    /// Runs follow one another. Samples that have no times are laid end to end.
+    pub samples: Vec<Sample>,
+}
+
+impl Timeline<'_> {
+    pub fn is_own(&self, frame: &Frame) -> bool {
+        self.selection.ownership.is_own(&self.profile.program, frame)
+    }
+}
+
+pub fn timeline<'a>(selection: &'a Selection<'a>) -> Report<Timeline<'a>> {
+    const SAMPLE_WITHOUT_LENGTH: u64 = 1_000_000;
+    let recording = &selection.profile.recording;
+    let event = &recording.about.events[selection.event];
+    let ends = recording
+        .about
+        .runs
+        .iter()
+        .scan(0_u64, |end, run| Some(std::mem::replace(end, end.saturating_add(run.wall_nanoseconds))));
+    let starts = Vec::from_iter(ends);
+    let mut tracks = BTreeMap::<(u32, u32, &str), Track>::new();
+    let process_names = BTreeMap::from_iter(
+        recording
+            .threads
+            .iter()
+            .filter(|thread| thread.pid == thread.tid)
+            .map(|thread| (thread.pid, &thread.name)),
+    );
+    for mut sample in selection.samples() {
+        let thread = &recording.threads[sample.thread];
+        let process_name = process_names.get(&thread.pid).copied().unwrap_or(&thread.name);
+        let track = tracks.entry((thread.pid, thread.tid, &thread.name)).or_insert(Track {
+            thread,
+            process_name,
+            samples: Vec::new(),
+        });
+        let length =
+            |last: &Sample| if event.unit == Unit::Nanoseconds { last.weight } else { SAMPLE_WITHOUT_LENGTH };
+        sample.time = match recording.about.lacks_times {
+            true => track.samples.last().map_or(0, |last| last.time.saturating_add(length(last))),
+            false => sample.time.saturating_add(starts[usize::from(sample.run)]),
+        };
+        track.samples.push(sample);
+    }
+    tracks.values_mut().for_each(|track| track.samples.sort_by_key(|sample| sample.time));
+    Report::new(
+        selection,
+        Timeline { profile: selection.profile, event, tracks: tracks.into_values().collect(), selection },
+    )
+}

@@ -1,0 +1,89 @@
+//! Names for code that has no binary: what a runtime lists in `/tmp/perf-PID.map`, and the kernel's own.
+
+use super::ranges::RangeIndex;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+const LARGEST_MAP: u64 = 1 << 30;
+
+#[derive(Clone)]
+pub enum SymbolList {
+    /// One that is older than `since`, or belongs to neither `owner` nor root, is that of another
+    /// process with the same ID.
+    PerfMap { way: PathBuf, name: String, since: SystemTime, owner: Option<u32> },
+    /// Addresses count from this symbol.
+    RunningKernel { anchor: String },
+}
+
+pub struct ListedSymbols(RangeIndex<String>);
+
+fn hexadecimal(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+}
+
+impl SymbolList {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::PerfMap { name, .. } => name,
+            Self::RunningKernel { .. } => "/proc/kallsyms",
+        }
+    }
+
+    pub fn read(&self) -> Option<ListedSymbols> {
+        match self {
+            Self::PerfMap { way, since, owner, .. } => {
+                let file =
+                    std::fs::metadata(way).ok().filter(|file| file.is_file() && file.len() <= LARGEST_MAP)?;
+                let is_its_own = file.modified().ok()? >= *since
+                    && owner.is_none_or(|owner| [0, owner].contains(&file.uid()));
+                let bytes = std::fs::read(way).ok().filter(|_| is_its_own)?;
+                Some(perf_map(&String::from_utf8_lossy(&bytes)))
+            }
+            Self::RunningKernel { anchor } => kernel(&std::fs::read_to_string(self.name()).ok()?, anchor),
+        }
+    }
+}
+
+/// `START SIZE NAME`. Memory is used again, and the latest line for a start holds.
+fn perf_map(text: &str) -> ListedSymbols {
+    let symbols = text.lines().rev().filter_map(|line| {
+        let (start, rest) = line.trim().split_once(char::is_whitespace)?;
+        let (size, name) = rest.trim_start().split_once(char::is_whitespace)?;
+        let start = hexadecimal(start)?;
+        Some((start..start.checked_add(hexadecimal(size)?)?, name.trim_start().to_owned()))
+    });
+    ListedSymbols(symbols.collect())
+}
+
+/// `ADDRESS TYPE NAME`. An ordinary user may be shown 0 for every address.
+fn kernel(text: &str, anchor: &str) -> Option<ListedSymbols> {
+    let symbols = text.lines().filter_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
+        [address, _, name] => Some((hexadecimal(address)?, name)),
+        _ => None,
+    });
+    let mut symbols = Vec::from_iter(symbols);
+    symbols.sort_by_key(|(address, _)| *address);
+    let (base, _) = *symbols.iter().find(|(address, name)| *name == anchor && *address != 0)?;
+    let ranges = symbols
+        .windows(2)
+        .filter_map(|pair| Some((pair[0].0.checked_sub(base)?..pair[1].0 - base, pair[0].1.to_owned())));
+    Some(ListedSymbols(ranges.collect()))
+}
+
+impl ListedSymbols {
+    pub fn find(&self, address: u64) -> Option<&(Range<u64>, String)> {
+        self.0.find(address)
+    }
+}
+
+#[test]
+fn lists_give_names_and_leave_gaps() {
+    let name = |list: &ListedSymbols, address| list.find(address).map(|(_, name)| name.clone());
+    let map = perf_map("10 8 old\r\nnonsense\n0x10  0x8 JS:*run app.js:3\r\n20 4");
+    assert_eq!([0x17, 0x18, 0x20].map(|at| name(&map, at)), [Some("JS:*run app.js:3".into()), None, None]);
+    let listed = kernel("100 T _text\n110 t work\n120 T _etext\n500 t other [module]", "_text").unwrap();
+    assert_eq!([0x11, 0x20].map(|at| name(&listed, at)), [Some("work".into()), None]);
+    assert!(kernel("0 T _text\n0 t work", "_text").is_none());
+}

@@ -1,0 +1,47 @@
+//! `callsite import`.
+
+use super::input::{DEFAULT_PROFILE, OwnCode};
+use super::search::Search;
+use super::summary;
+use crate::load::{self, load};
+use crate::profile::file::Output;
+use crate::profile::{Source, merge};
+use anyhow::Result;
+use std::path::PathBuf;
+
+/// Make one profile of perf.data, pprof, folded or callsite files, and find the names that they lack
+#[derive(clap::Args)]
+#[command(after_help = "Example: callsite import perf.data --debug-dir symbols")]
+pub struct Args {
+    /// The files to read, each told by its content. - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The profile to write. The one before it is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
+    output: PathBuf,
+    /// Leave source code out of the profile
+    #[arg(long)]
+    no_source: bool,
+    #[command(flatten)]
+    search: Search,
+    #[command(flatten)]
+    own_code: OwnCode,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        Output::check(&self.output)?;
+        let options = load::Options { looks_again: true, ..self.search.options(self.no_source)? };
+        let mut profile = match &self.files[..] {
+            [only] => load(only, &options)?,
+            several => merge(several.iter().map(|path| load(path, &options)))?,
+        };
+        let sources = profile.program.files.iter_mut().map(|file| &mut file.source);
+        sources
+            .filter(|source| self.no_source && matches!(source, Source::Text { .. }))
+            .for_each(|source| *source = Source::Withheld);
+        Output::save(&self.output, &profile)?;
+        summary::say_what_next(&summary::show(&profile, &self.own_code)?, &self.output, &self.own_code);
+        Ok(())
+    }
+}

@@ -1,0 +1,273 @@
+//! The Firefox Profiler's processed format. The profiler upgrades every earlier version as it loads
+//! it, so this one stays readable.
+
+use crate::analysis::timeline::{Timeline, Track};
+use crate::profile::{
+    Caller, Frame, FunctionId, LocationId, ModuleId, Profile, StackEnd, StackId, SymbolId, Unit,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::{Map, Value, json};
+use std::io::{Result, Write};
+
+const PROCESSED_VERSION: u32 = 48;
+const GECKO_VERSION: u32 = 29;
+const CATEGORIES: [(&str, &str); 3] = [("Other", "grey"), ("Own code", "orange"), ("Libraries", "blue")];
+const LIBRARY_RESOURCE: u32 = 1;
+
+/// Rows, stored by column.
+struct Columns<const N: usize>([&'static str; N], Vec<[Value; N]>);
+
+impl<const N: usize> Columns<N> {
+    fn new(names: [&'static str; N]) -> Self {
+        Self(names, Vec::new())
+    }
+
+    fn push(&mut self, row: [Value; N]) -> usize {
+        self.1.push(row);
+        self.1.len() - 1
+    }
+
+    fn into_json(mut self) -> Value {
+        let mut table = Map::from_iter([("length".to_owned(), self.1.len().into())]);
+        for (index, name) in self.0.into_iter().enumerate() {
+            table.insert(name.to_owned(), self.1.iter_mut().map(|row| row[index].take()).collect());
+        }
+        table.into()
+    }
+}
+
+/// The tables of one thread.
+struct Tables<'a> {
+    timeline: &'a Timeline<'a>,
+    strings: FxHashMap<String, usize>,
+    resources: (Columns<4>, FxHashMap<ModuleId, usize>),
+    symbols: (Columns<4>, FxHashMap<SymbolId, usize>),
+    functions: (Columns<7>, FxHashMap<(FunctionId, Option<crate::profile::FileId>), usize>),
+    frames: (Columns<10>, FxHashMap<LocationId, Vec<(usize, usize)>>),
+    stacks: (Columns<4>, FxHashMap<Caller, Option<usize>>),
+}
+
+pub fn write(timeline: &Timeline, out: &mut dyn Write) -> Result<()> {
+    let recording = &timeline.profile.recording;
+    let libraries = recording.modules.iter().map(|module| {
+        json!({
+            "name": module.file_name(), "path": module.path, "debugName": module.file_name(), "debugPath": module.path,
+            "breakpadId": module.build_id.as_deref().and_then(breakpad_id).unwrap_or_default(),
+            "codeId": module.build_id, "arch": null,
+        })
+    });
+    let period = timeline.event.period.filter(|_| timeline.event.unit == Unit::Nanoseconds);
+    let meta = json!({
+        "version": GECKO_VERSION, "preprocessedProfileVersion": PROCESSED_VERSION,
+        "product": recording.about.command.first().map_or("callsite", |program| program), "importedFrom": "callsite",
+        "arguments": recording.about.command.join(" "),
+        "interval": period.map_or(1.0, milliseconds), "startTime": milliseconds(recording.about.started.unwrap_or(0)),
+        "processType": 0, "stackwalk": 1, "symbolicated": true, "markerSchema": [],
+        "usesOnlyOneStackType": true, "doesNotUseFrameImplementation": true, "sourceCodeIsNotOnSearchfox": true,
+        "categories": CATEGORIES.map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]})),
+    });
+    write!(out, r#"{{"meta":{meta},"libs":{},"threads":["#, Value::from_iter(libraries))?;
+    let mut ids = FxHashSet::default();
+    for (number, track) in timeline.tracks.iter().enumerate() {
+        // A thread has a track for each name that it has had.
+        let id = if ids.insert(track.thread.tid) {
+            track.thread.tid.into()
+        } else {
+            json!(format!("{}.{number}", track.thread.tid))
+        };
+        write!(out, "{}{}", if number > 0 { "," } else { "" }, thread(timeline, track, id))?;
+    }
+    writeln!(out, "]}}")
+}
+
+fn milliseconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e6
+}
+
+/// The first 16 bytes as a little-endian GUID, and an age of 0.
+fn breakpad_id(build_id: &str) -> Option<String> {
+    let mut bytes = hex::decode(build_id).ok()?;
+    bytes.resize(16, 0);
+    [0..4, 4..6, 6..8].into_iter().for_each(|field| bytes[field].reverse());
+    Some(hex::encode_upper(bytes) + "0")
+}
+
+fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
+    let frames = [
+        "address",
+        "inlineDepth",
+        "category",
+        "subcategory",
+        "func",
+        "nativeSymbol",
+        "innerWindowID",
+        "implementation",
+        "line",
+        "column",
+    ];
+    let mut tables = Tables {
+        timeline,
+        strings: FxHashMap::default(),
+        resources: (Columns::new(["lib", "name", "host", "type"]), FxHashMap::default()),
+        symbols: (Columns::new(["libIndex", "address", "name", "functionSize"]), FxHashMap::default()),
+        functions: (
+            Columns::new([
+                "name",
+                "isJS",
+                "relevantForJS",
+                "resource",
+                "fileName",
+                "lineNumber",
+                "columnNumber",
+            ]),
+            FxHashMap::default(),
+        ),
+        frames: (Columns::new(frames), FxHashMap::default()),
+        stacks: (Columns::new(["frame", "prefix", "category", "subcategory"]), FxHashMap::default()),
+    };
+    let (unit, mut samples) = (timeline.event.unit, Columns::new(["stack", "time", "weight"]));
+    for sample in &track.samples {
+        let weight =
+            if unit == Unit::Nanoseconds { milliseconds(sample.weight).into() } else { sample.weight.into() };
+        samples.push([tables.stack(sample.stack).into(), milliseconds(sample.time).into(), weight]);
+    }
+    let mut samples = samples.into_json();
+    samples["weightType"] = match unit {
+        Unit::Nanoseconds => "tracing-ms",
+        Unit::Bytes => "bytes",
+        Unit::Occurrences => "samples",
+    }
+    .into();
+    let mut strings = Vec::from_iter(tables.strings);
+    strings.sort_unstable_by_key(|(_, index)| *index);
+    let name = if track.thread.name.is_empty() { "all" } else { &track.thread.name };
+    json!({
+        "name": name, "processName": track.process_name, "processType": "default",
+        "pid": track.thread.pid.to_string(), "tid": id, "isMainThread": id == track.thread.pid,
+        "processStartupTime": 0, "processShutdownTime": null, "registerTime": 0, "unregisterTime": null, "pausedRanges": [],
+        "samples": samples,
+        "markers": Columns::new(["data", "name", "startTime", "endTime", "phase", "category"]).into_json(),
+        "stackTable": tables.stacks.0.into_json(), "frameTable": tables.frames.0.into_json(),
+        "funcTable": tables.functions.0.into_json(), "resourceTable": tables.resources.0.into_json(),
+        "nativeSymbols": tables.symbols.0.into_json(),
+        "stringArray": Value::from_iter(strings.into_iter().map(|(text, _)| text)),
+    })
+}
+
+impl Tables<'_> {
+    fn text(&mut self, text: &str) -> Value {
+        let next = self.strings.len();
+        (*self.strings.entry(text.to_owned()).or_insert(next)).into()
+    }
+
+    fn function(&mut self, frame: &Frame) -> usize {
+        let Profile { recording, program } = self.timeline.profile;
+        // The format gives a line its file through its function.
+        if let Some(known) = self.functions.1.get(&(frame.function, frame.at.file)) {
+            return *known;
+        }
+        let (function, library) =
+            (&program.functions[frame.function], self.text(recording.modules[frame.module].file_name()));
+        let (resources, known) = &mut self.resources;
+        let resource = *known.entry(frame.module).or_insert_with(|| {
+            resources.push([frame.module.0.into(), library, Value::Null, LIBRARY_RESOURCE.into()])
+        });
+        let (name, file) =
+            (self.text(&function.name), program.path(frame.at.file).map(|path| self.text(path)));
+        let line = function.declared.line.filter(|_| function.declared.file == frame.at.file);
+        let row = self.functions.0.push([
+            name,
+            false.into(),
+            false.into(),
+            resource.into(),
+            file.into(),
+            json!(line),
+            Value::Null,
+        ]);
+        *self.functions.1.entry((frame.function, frame.at.file)).or_insert(row)
+    }
+
+    /// The frames of a location from its symbol inwards, each with its category.
+    fn chain(&mut self, location: LocationId) -> Vec<(usize, usize)> {
+        if let Some(known) = self.frames.1.get(&location) {
+            return known.clone();
+        }
+        let Profile { recording, program } = self.timeline.profile;
+        let (at, chain) = (recording.locations[location], Vec::from_iter(program.chain(location)));
+        // Addresses count from the start of the library.
+        let base = recording.modules[at.module]
+            .code
+            .map_or(0, |code| code.address.saturating_sub(code.offset) & !0xf_ffff);
+        let relative =
+            |address: u64| address.checked_sub(base).and_then(|address| i32::try_from(address).ok());
+        let symbol = chain.last().and_then(|outermost| {
+            let entry = program.symbols[outermost.symbol].pieces.first()?;
+            let row = [
+                at.module.0.into(),
+                relative(entry.address)?.into(),
+                self.text(&program.functions[outermost.function].name),
+                entry.code.len().into(),
+            ];
+            Some(*self.symbols.1.entry(outermost.symbol).or_insert_with(|| self.symbols.0.push(row)))
+        });
+        let frames = Vec::from_iter(chain.iter().rev().enumerate().map(|(depth, frame)| {
+            let (category, function) =
+                (if self.timeline.is_own(frame) { 1 } else { 2 }, self.function(frame));
+            let address = relative(at.address).unwrap_or(-1);
+            let row = [
+                address.into(),
+                depth.into(),
+                category.into(),
+                0.into(),
+                function.into(),
+                symbol.into(),
+                0.into(),
+                Value::Null,
+                json!(frame.at.line),
+                Value::Null,
+            ];
+            (self.frames.0.push(row), category)
+        }));
+        self.frames.1.entry(location).or_insert(frames).clone()
+    }
+
+    fn missing_callers(&mut self, end: StackEnd) -> Option<usize> {
+        let (name, none) = (self.text(&end.label()?), || Value::Null);
+        let function =
+            self.functions.0.push([name, false.into(), false.into(), (-1).into(), none(), none(), none()]);
+        let frame = self.frames.0.push([
+            (-1).into(),
+            0.into(),
+            0.into(),
+            0.into(),
+            function.into(),
+            none(),
+            0.into(),
+            none(),
+            none(),
+            none(),
+        ]);
+        Some(self.stacks.0.push([frame.into(), none(), 0.into(), 0.into()]))
+    }
+
+    fn stack(&mut self, stack: StackId) -> Option<usize> {
+        let stacks = &self.timeline.profile.recording.stacks;
+        let above =
+            |node: &Caller| if let Caller::Stack(id) = node { Some(stacks[*id].caller) } else { None };
+        let new = std::iter::successors(Some(Caller::Stack(stack)), above)
+            .take_while(|node| !self.stacks.1.contains_key(node));
+        for node in Vec::from_iter(new).into_iter().rev() {
+            let row = match node {
+                Caller::None(end) => self.missing_callers(end),
+                Caller::Stack(id) => self.chain(stacks[id].location).into_iter().fold(
+                    self.stacks.1[&stacks[id].caller],
+                    |prefix, (frame, category)| {
+                        Some(self.stacks.0.push([frame.into(), prefix.into(), category.into(), 0.into()]))
+                    },
+                ),
+            };
+            self.stacks.1.insert(node, row);
+        }
+        self.stacks.1[&Caller::Stack(stack)]
+    }
+}

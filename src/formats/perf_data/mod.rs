@@ -1,0 +1,245 @@
+//! Reading `perf.data`, as a file or a pipe, into the events of a live recording. Records are read in
+//! place, no size in the file is trusted, and a file that is cut gives what it has.
+
+mod events;
+mod header;
+mod records;
+
+use crate::binary::Elf;
+use crate::capture::perf::{Decoder, Fields, Layout, Readings, Record, Sorter};
+use crate::capture::{Backing, Event, Identity, Mapping, Sample};
+use crate::profile::{About, Losses, Usage};
+use crate::units::count;
+use anyhow::{Result, bail, ensure};
+use header::Header;
+use perf_event_open_sys::bindings as sys;
+use records::kind;
+use rustc_hash::FxHashMap;
+
+/// What may wait to be put in order, where a file does not mark its rounds.
+const MOST_WAITING_BYTES: usize = 1 << 30;
+
+pub fn is_perf_data(bytes: &[u8]) -> bool {
+    [b"PERFILE2", b"2ELIFREP", b"PERFFILE"].iter().any(|magic| bytes.starts_with(*magic))
+}
+
+pub struct PerfData<'a> {
+    header: Header,
+    records: &'a [u8],
+    decoder: Decoder,
+    pub about: About,
+    /// Whether this machine wrote it.
+    pub is_from_here: bool,
+}
+
+/// From records in the order of the file to events in the order of time.
+struct Reader<'a, Take> {
+    file: &'a PerfData<'a>,
+    take: Take,
+    sorter: Sorter<(Event, Readings)>,
+    waiting_bytes: usize,
+    /// The last value of each counter, by its ID and, if each thread has its own, the thread.
+    counters: FxHashMap<(u64, u32), u64>,
+    /// Of the first sample and of the last.
+    times: Option<(u64, u64)>,
+}
+
+impl<'a> PerfData<'a> {
+    pub fn open(bytes: &'a [u8]) -> Result<Self> {
+        ensure!(
+            bytes.starts_with(b"PERFILE2"),
+            "it is from a big-endian machine or from a perf older than 3.4, and callsite reads neither"
+        );
+        let (mut header, records) = Header::read(bytes)?;
+        ensure!(
+            !header.is_part_of_folder,
+            "it is part of a folder from `perf record --threads`. Record without that option"
+        );
+        // A pipe describes its events before its first sample, and gives a build ID anywhere.
+        let is_pipe = header.events.is_empty();
+        let fault = records::each(
+            if is_pipe { records } else { &[] },
+            |records::Record { kind, flags, mut body, .. }| {
+                match kind {
+                    kind::ATTRIBUTES => {
+                        let size = Fields(body.0.get(4..).unwrap_or_default()).u32().unwrap_or(0);
+                        let attributes = body.bytes(size.into()).unwrap_or_default();
+                        header.add_event(attributes, body.0)?;
+                    }
+                    kind::FEATURE => {
+                        body.u64().and_then(|number| header.add_feature(number, body)).unwrap_or_default()
+                    }
+                    kind::BUILD_ID => header.add_build_id(flags, body).unwrap_or_default(),
+                    _ => {}
+                }
+                Ok(())
+            },
+        );
+
+        let (events, ids) = events::events(&header);
+        if events.is_empty() {
+            fault?;
+            bail!("it names no event");
+        }
+        let is_native = header.architecture.as_deref().is_none_or(|name| name == std::env::consts::ARCH);
+        let layout = |index: usize| {
+            Layout::new(ids[index].unwrap_or_default(), &header.events[index].attributes, is_native)
+        };
+        let layouts = header
+            .events
+            .iter()
+            .enumerate()
+            .flat_map(|(index, event)| event.ids.iter().map(move |id| (*id, index)));
+        let decoder = Decoder {
+            layouts: layouts.map(|(id, index)| (id, layout(index))).collect(),
+            first: layout(0),
+            is_only: ids.len() == 1,
+            origin: 0,
+        };
+        let program = header.command.iter().position(|word| word == "--").map_or(0, |dashes| dashes + 1);
+        let about = About {
+            command: header.command[program..].to_vec(),
+            events,
+            stack_size: header
+                .events
+                .iter()
+                .map(|event| event.attributes.sample_stack_user)
+                .max()
+                .unwrap_or(0),
+            format: Some("perf.data".to_owned()),
+            lacks_times: header
+                .events
+                .iter()
+                .any(|event| event.attributes.sample_type & u64::from(sys::PERF_SAMPLE_TIME) == 0),
+            ..About::default()
+        };
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        let is_from_here = is_native && header.host.as_ref().is_none_or(|name| host == **name);
+        Ok(Self { header, records, decoder, about, is_from_here })
+    }
+
+    /// Passes on every event, and returns when the first sample was taken, in nanoseconds since 1970.
+    pub fn read(&self, take: impl FnMut(Event)) -> Option<u64> {
+        let mut reader = Reader {
+            file: self,
+            take,
+            sorter: Sorter::new(),
+            waiting_bytes: 0,
+            counters: FxHashMap::default(),
+            times: None,
+        };
+        let (mut losses, mut counted_lost, mut unreadable) = (Losses::default(), 0_u64, 0);
+        let fault = records::each(self.records, |record| {
+            match self.decoder.decode(record.whole) {
+                Some(Record::Event { time, event, readings, .. }) => reader.queue(time, event, readings),
+                Some(Record::Lost(count)) => losses.samples = losses.samples.saturating_add(count),
+                Some(Record::LostSamples(count)) => counted_lost = counted_lost.saturating_add(count),
+                Some(Record::Throttle) => losses.throttles += 1,
+                None if record.kind == kind::ROUND => reader.end_round(),
+                None => unreadable += u64::from(record.kind == sys::PERF_RECORD_SAMPLE),
+            }
+            Ok(())
+        });
+        (0..2).for_each(|_| reader.end_round());
+
+        let Reader { mut take, times, .. } = reader;
+        // Since 6.0, perf ends with the counters' own account of the same losses.
+        take(Event::Losses(Losses { samples: losses.samples.max(counted_lost), ..losses }));
+        take(Event::Usage(Usage {
+            wall_nanoseconds: times.map_or(0, |(first, last)| last - first),
+            ..Usage::default()
+        }));
+        let cause = fault
+            .err()
+            .map(|fault| fault.to_string())
+            .or(self.header.is_cut.then(|| "it is cut short, or perf did not finish it".to_owned()));
+        cause.into_iter().for_each(|cause| {
+            take(Event::Note(format!(
+                "The perf.data file is not whole: {cause}. These are the samples up to there."
+            )))
+        });
+        if unreadable > 0 {
+            take(Event::Note(format!(
+                "{} of the perf.data file are damaged, and were passed over.",
+                count(unreadable, "sample")
+            )));
+        }
+        let ((since_1970, on_clock), (first, _)) = self.header.clocks.zip(times)?;
+        since_1970.checked_add(first)?.checked_sub(on_clock)
+    }
+
+    /// Gives a mapping the build ID that the file has for its path.
+    fn identify(&self, mapping: &mut Mapping) {
+        let id_of = |name: &str| self.header.build_ids.get(name).cloned();
+        match &mut mapping.backing {
+            Backing::File { identity: Identity::BuildId(_), .. } | Backing::Anonymous => {}
+            Backing::File { path, identity } => {
+                if let Some(id) = id_of(&path.to_string_lossy()) {
+                    *identity = Identity::BuildId(id);
+                }
+            }
+            Backing::Kernel { name, build_id, .. } => *build_id = build_id.take().or_else(|| id_of(name)),
+            Backing::Vdso => {
+                let is_ours = |id: &Vec<u8>| Elf::vdso().is_ok_and(|ours| ours.has_build_id(id));
+                if !id_of("[vdso]").as_ref().map_or(self.is_from_here, is_ours) {
+                    let identity = id_of("[vdso]").map_or(Identity::Unknown, Identity::BuildId);
+                    mapping.backing = Backing::File { path: "[vdso]".into(), identity };
+                }
+            }
+        }
+    }
+}
+
+impl<Take: FnMut(Event)> Reader<'_, Take> {
+    fn queue(&mut self, time: u64, event: Event, readings: Readings) {
+        if !self.file.decoder.first.is_timed() {
+            return self.pass_on(event, &readings);
+        }
+        self.waiting_bytes += 512 + if let Event::Sample(sample) = &event { sample.size() } else { 0 };
+        self.sorter.push(time, (event, readings));
+        if self.waiting_bytes > MOST_WAITING_BYTES {
+            self.end_round();
+        }
+    }
+
+    fn end_round(&mut self) {
+        let settled = Vec::from_iter(self.sorter.take_settled());
+        settled.into_iter().for_each(|(event, readings)| self.pass_on(event, &readings));
+        self.sorter.begin_pass();
+        self.waiting_bytes = 0;
+    }
+
+    fn pass_on(&mut self, mut event: Event, readings: &Readings) {
+        match &mut event {
+            Event::Map(mapping) => self.file.identify(mapping),
+            // The file may not list every thread, and has samples from the kernel's work after an exit.
+            Event::Exit(_) => return,
+            Event::Sample(sample) => {
+                let (first, last) = self.times.get_or_insert((sample.time, sample.time));
+                *last = sample.time.max(*last);
+                sample.time = sample.time.saturating_sub(*first);
+                if !readings.is_empty() {
+                    return self.pass_on_readings(sample, readings);
+                }
+            }
+            _ => {}
+        }
+        (self.take)(event);
+    }
+
+    /// As perf does: a sample for each counter that has moved, which weighs as much as it has.
+    fn pass_on_readings(&mut self, sample: &Sample, readings: &Readings) {
+        for &(id, value) in readings {
+            let Some(layout) = self.file.decoder.layouts.get(&id) else { continue };
+            let before =
+                self.counters.insert((id, if layout.is_inherited { sample.task.tid } else { 0 }), value);
+            if let weight @ 1.. = value.saturating_sub(before.unwrap_or(0)) {
+                (self.take)(Event::Sample(Box::new(Sample {
+                    event: layout.event,
+                    weight,
+                    ..sample.clone()
+                })));
+            }
+        }
+    }
+}

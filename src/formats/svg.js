@@ -1,0 +1,83 @@
+// Zoom and search in the exported flame graph. Frames come each before those that it calls.
+"use strict";
+
+(() => {
+  const NAMED_FROM_PIXELS = 18;
+
+  /** @param {string} id */
+  const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+  const picture = document.documentElement;
+  const search = /** @type {HTMLInputElement} */ (byId("search"));
+  const summary = byId("details").textContent;
+  const whole = { start: 0, total: Number(picture.dataset.total), y: 0 };
+  const frames = Array.from(byId("frames").children, (element) => ({
+    element,
+    start: Number(element.getAttribute("data-start")),
+    total: Number(element.getAttribute("data-total")),
+    y: Number(element.getAttribute("y")),
+    name: element.querySelector("text")?.textContent ?? "",
+  }));
+  let shown = whole;
+
+  /** @param {typeof whole} to */
+  function zoom(to) {
+    shown = to;
+    for (const { element, start, total, y } of frames) {
+      const left = Math.max(start - to.start, 0) / to.total;
+      const width = Math.min(start + total - to.start, to.total) / to.total - left;
+      element.classList.toggle("hidden", width <= 0);
+      element.classList.toggle("above", y < to.y);
+      element.classList.toggle("narrow", width * innerWidth < NAMED_FROM_PIXELS);
+      element.setAttribute("x", `${left * 100}%`);
+      element.setAttribute("width", `${Math.max(width, 0) * 100}%`);
+    }
+  }
+
+  /**
+   * Text that is no regular expression, such as `operator(`, is looked for as it is.
+   * @param {string} text
+   * @returns {(name: string) => boolean}
+   */
+  function matcher(text) {
+    try {
+      const pattern = new RegExp(text, "i");
+      return (name) => pattern.test(name);
+    } catch {
+      return (name) => name.includes(text);
+    }
+  }
+
+  function highlight() {
+    const matches = matcher(search.value);
+    let [matched, end] = [0, 0];
+    for (const { element, start, total, name } of frames) {
+      // A frame inside one that matched is already counted.
+      if (element.classList.toggle("match", search.value !== "" && matches(name)) && start >= end) {
+        [matched, end] = [matched + total, start + total];
+      }
+    }
+    byId("matched").textContent = search.value && `Matched: ${((matched * 100) / whole.total).toFixed(1)}%`;
+  }
+
+  for (const frame of frames) {
+    frame.element.addEventListener("click", () => zoom(frame));
+    frame.element.addEventListener("mouseenter", () => {
+      byId("details").textContent = frame.element.querySelector("title")?.textContent ?? "";
+    });
+  }
+  byId("frames").addEventListener("mouseleave", () => (byId("details").textContent = summary));
+  byId("reset").addEventListener("click", () => zoom(whole));
+  search.addEventListener("input", highlight);
+  addEventListener("resize", () => zoom(shown));
+  addEventListener("keydown", (event) => {
+    if (event.key === "Escape") {
+      zoom(whole);
+    } else if (event.key === "/" && event.target !== search) {
+      event.preventDefault();
+      search.focus();
+    }
+  });
+  byId("controls").classList.remove("hidden");
+  picture.setAttribute("width", "100%");
+  zoom(whole);
+})();

@@ -1,0 +1,117 @@
+//! A flame graph as one SVG file. It is whole as a picture, and its script adds zoom and search.
+
+use crate::analysis::Report;
+use crate::analysis::tree::{Node, Tree};
+use crate::terminal::harmless;
+use crate::units;
+use std::io::{Result, Write};
+
+const WIDTH: u32 = 1200;
+const ROW: usize = 17;
+const TOP: usize = 78;
+/// A narrower frame has no room for a name, until the script zooms in on it.
+const NAMED_FROM_PERCENT: f64 = 1.5;
+
+const STYLE: &str = "
+text, input, button { font: 12px system-ui, sans-serif; fill: #1b1b1f }
+.title { font-size: 16px; font-weight: 600 }
+.quiet { fill: #5c5f66 }
+#frames svg { cursor: pointer }
+rect { stroke: #fff }
+.own rect { fill: #f6a04d }
+.own.inlined rect { fill: #fdd9ad }
+.library rect { fill: #9db8d9 }
+.library.inlined rect { fill: #d9e4f2 }
+.missing rect { fill: #c9c9c9 }
+.inlined text { font-style: italic }
+#frames .match rect { fill: #e07bf0 }
+#frames .above { opacity: 0.55 }
+#frames svg:hover rect { stroke: #1b1b1f }
+.narrow text, .hidden { display: none }
+";
+
+/// XML has no way to write most control characters.
+fn text(text: &str) -> String {
+    quick_xml::escape::escape(harmless(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")).into_owned()
+}
+
+fn class(node: &Node) -> String {
+    let kind = if node.own {
+        "own"
+    } else if node.is_missing {
+        "missing"
+    } else {
+        "library"
+    };
+    format!("{kind}{}", if node.inlined { " inlined" } else { "" })
+}
+
+pub fn write(report: &Report<Tree>, title: &str, out: &mut dyn Write) -> Result<()> {
+    let (event, nodes, whole) = (&report.event, &report.body.nodes, report.selected.total);
+    let height = TOP + ROW * (nodes.iter().map(|node| node.depth + 1).max().unwrap_or(0) + 1);
+    let summary = format!(
+        "{} of {} in {}",
+        units::cost(whole, event.unit),
+        event.name,
+        units::count(report.selected.samples, "sample")
+    );
+    writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
+    writeln!(
+        out,
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" data-total="{whole}">"#
+    )?;
+    writeln!(out, r##"<style>{STYLE}</style><rect width="100%" height="100%" fill="#fff"/>"##)?;
+    writeln!(out, r#"<text class="title" x="8" y="22">{}</text>"#, text(title))?;
+    writeln!(out, r#"<text class="quiet" id="details" x="8" y="68">{}</text>"#, text(&summary))?;
+    let legend = [
+        ("own", "own code"),
+        ("own inlined", "own, inlined"),
+        ("library", "library"),
+        ("library inlined", "library, inlined"),
+    ];
+    for (index, (class, label)) in legend.into_iter().enumerate() {
+        let x = 8 + index * 104;
+        writeln!(
+            out,
+            r#"<g class="{class}"><rect x="{x}" y="33" width="100" height="{ROW}"/><text x="{}" y="46">{label}</text></g>"#,
+            x + 4
+        )?;
+    }
+    writeln!(
+        out,
+        r#"<foreignObject id="controls" class="hidden" x="432" y="29" width="760" height="28"><div xmlns="http://www.w3.org/1999/xhtml">"#
+    )?;
+    writeln!(
+        out,
+        r#"<input id="search" type="search" size="32" placeholder="Search by regular expression ( / )" aria-label="Search"/>"#
+    )?;
+    writeln!(
+        out,
+        r#"<button id="reset">Reset zoom</button> <output id="matched" style="font: 12px system-ui, sans-serif"/></div></foreignObject><g id="frames">"#
+    )?;
+
+    // For each depth, where the next frame starts.
+    let mut starts = vec![0];
+    for node in nodes {
+        let start = starts[node.depth];
+        starts.truncate(node.depth);
+        starts.extend([start + node.total, start]);
+        let [x, width] = [start, node.total].map(|cost| cost as f64 * 100.0 / whole.max(1) as f64);
+        let (name, narrow) = (text(&node.name), if width < NAMED_FROM_PERCENT { " narrow" } else { "" });
+        let place = node.declared.file.as_ref().map(|file| {
+            format!(", {}:{}", file.rsplit('/').next().unwrap_or(file), node.declared.line.unwrap_or(0))
+        });
+        writeln!(
+            out,
+            r#"<svg class="{}{narrow}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW}" data-start="{start}" data-total="{}"><title>{name}{} ({}, {}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
+            class(node),
+            TOP + ROW * node.depth,
+            node.total,
+            if node.inlined { " [inlined]" } else { "" },
+            units::cost(node.total, event.unit),
+            units::percent(node.total, whole),
+            text(&place.unwrap_or_default()),
+        )?;
+    }
+    writeln!(out, "</g><script><![CDATA[\n{}]]></script></svg>", include_str!("svg.js"))
+}

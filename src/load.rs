@@ -1,0 +1,169 @@
+//! Opening a profile of any format, told by its content.
+
+use crate::binary::Lookup;
+use crate::formats::perf_data::{PerfData, is_perf_data};
+use crate::formats::{folded, pprof};
+use crate::profile::Profile;
+use crate::profile::file::{self, Contents};
+use crate::symbolise::{self, Batch, SourceSearch, Symboliser};
+use crate::trace::{Provenance, Tracer};
+use anyhow::{Context, Result, bail, ensure};
+use memmap2::Mmap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+/// Of what is gzipped, or comes through a pipe and is no `perf.data`. It has to be held in memory.
+const LARGEST_EXPANDED: u64 = 512 << 20;
+const SNIFFED: u64 = 64 << 10;
+const GZIP: &[u8] = b"\x1f\x8b";
+const KINDS: &str = "is not a callsite profile, a perf.data or pprof file, or folded stacks";
+
+pub struct Options {
+    pub lookup: Arc<Lookup>,
+    pub sources: SourceSearch,
+    /// Whether to look for the names that a finished profile lacks.
+    pub looks_again: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Callsite,
+    PerfData,
+    Gzip,
+    Pprof,
+    Folded,
+}
+
+/// The error says what else it is, if that can be told.
+fn format_of(start: &[u8]) -> Result<Format, &'static str> {
+    let start = &start[..start.len().min(SNIFFED as usize)];
+    let (text, ..) = encoding_rs::UTF_8.decode(start);
+    let is_text = !text.contains(|c: char| c.is_ascii_control() && !c.is_ascii_whitespace());
+    // The first field of a pprof file can be any of its fourteen: a number, or bytes with their length.
+    let is_field = |key: &u8| (1..=14).contains(&(key >> 3)) && [0, 2].contains(&(key & 7));
+    match start {
+        [] => Err(": it is empty"),
+        _ if start.starts_with(file::MAGIC) => Ok(Format::Callsite),
+        _ if is_perf_data(start) => Ok(Format::PerfData),
+        _ if start.starts_with(GZIP) => Ok(Format::Gzip),
+        _ if start.starts_with(b"\x7fELF") => Err(": it is a program"),
+        // A line that is longer than what was looked at may still end in a number.
+        _ if is_text
+            && (folded::fits(&text)
+                || start.len() == SNIFFED as usize && text.contains(';') && text.lines().count() <= 3) =>
+        {
+            Ok(Format::Folded)
+        }
+        [first, ..] if !is_text && is_field(first) => Ok(Format::Pprof),
+        _ => Err(""),
+    }
+}
+
+fn read_to_limit(reader: impl Read, bytes: &mut Vec<u8>) -> Result<()> {
+    reader.take(LARGEST_EXPANDED + 1).read_to_end(bytes)?;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_EXPANDED,
+        "it holds more than the limit of {} MB",
+        LARGEST_EXPANDED >> 20
+    );
+    Ok(())
+}
+
+/// `-` is standard input.
+pub fn load(path: &Path, options: &Options) -> Result<Profile> {
+    let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
+    let file = match File::open(if path == "-" { Path::new("/dev/stdin") } else { path }) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            bail!(
+                "there is no {name}. Record one with `callsite record -- COMMAND`, or name a profile with -i"
+            )
+        }
+        file => file.with_context(|| format!("cannot open {name}"))?,
+    };
+    let metadata = file.metadata()?;
+    let written = if metadata.is_file() { metadata.modified()? } else { SystemTime::now() };
+    let mut start = Vec::new();
+    (&file).take(SNIFFED).read_to_end(&mut start).with_context(|| format!("cannot read {name}"))?;
+    let told = |start: &[u8]| {
+        format_of(start).map_err(|rest| {
+            anyhow::anyhow!("{name} {KINDS}{rest}. `callsite record -- COMMAND` makes a profile")
+        })
+    };
+    let mut format = told(&start)?;
+
+    let mut rest: Box<dyn Read> = Box::new(io::Cursor::new(std::mem::take(&mut start)).chain(&file));
+    let is_in_place = metadata.is_file() && format != Format::Gzip;
+    if format == Format::Gzip {
+        rest = Box::new(flate2::read::MultiGzDecoder::new(rest));
+        rest.by_ref()
+            .take(SNIFFED)
+            .read_to_end(&mut start)
+            .with_context(|| format!("{name} is a gzip file that is cut short or damaged"))?;
+        format = told(&start)?;
+    }
+    let mut read = || {
+        if is_in_place || format == Format::PerfData && !metadata.is_file() {
+            let mut copy = None;
+            if !is_in_place {
+                io::copy(&mut start.chain(&mut rest), copy.insert(tempfile::tempfile()?))?;
+            }
+            // SAFETY: a recording only appends to its file, or replaces it with another.
+            return parse(&unsafe { Mmap::map(copy.as_ref().unwrap_or(&file)) }?, format, written, options);
+        }
+        read_to_limit(&mut rest, &mut start).map_err(|error| match error.is::<io::Error>() {
+            true => error.context("it is cut short or damaged"),
+            false => error,
+        })?;
+        parse(&start, format, written, options)
+    };
+    let kind = match format {
+        Format::Callsite | Format::Gzip => "the profile",
+        Format::PerfData => "the perf.data file",
+        Format::Pprof => "the pprof file",
+        Format::Folded => "the folded stacks in",
+    };
+    read().with_context(|| format!("cannot use {kind} {name}"))
+}
+
+fn parse(bytes: &[u8], format: Format, written: SystemTime, options: &Options) -> Result<Profile> {
+    let mut profile = match format {
+        Format::Callsite => match file::parse(bytes)? {
+            Contents::Finished(profile) => *profile,
+            Contents::Log(recording) => {
+                return Ok(symbolise::name_log(*recording, &options.lookup, &options.sources));
+            }
+        },
+        Format::PerfData => return trace(bytes, written, options),
+        Format::Pprof => pprof::read(bytes)?,
+        Format::Folded => folded::read(&encoding_rs::UTF_8.decode(bytes).0)?,
+        Format::Gzip => bail!("it is gzipped twice"),
+    };
+    if format != Format::Callsite {
+        profile.recording.validate()?;
+    }
+    if options.looks_again {
+        profile = symbolise::improve(profile, &options.lookup, &options.sources)?;
+    }
+    options.sources.complete(&mut profile.program, |_| Default::default());
+    Ok(profile)
+}
+
+/// By the steps that follow the sampler in a live recording.
+pub fn trace(bytes: &[u8], written: SystemTime, options: &Options) -> Result<Profile> {
+    let file = PerfData::open(bytes)?;
+    let provenance = Provenance::Saved { written, is_from_here: file.is_from_here };
+    let mut tracer = Tracer::new(file.about.clone(), options.lookup.clone(), provenance);
+    let started = file.read(|event| tracer.take(event));
+    let mut recording = tracer.take_recording();
+    (recording.about.started, recording.about.source_withheld) = (started, options.sources.is_withheld);
+    recording.validate()?;
+
+    let modules =
+        recording.modules.iter_enumerated().map(|(id, module)| (module.clone(), tracer.material(id)));
+    let mut symboliser = Symboliser::new(options.sources.clone());
+    symboliser.add(Batch { modules: modules.collect(), locations: recording.locations.raw.clone() });
+    Ok(Profile { recording, program: symboliser.finish() })
+}

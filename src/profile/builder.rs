@@ -1,0 +1,87 @@
+//! Growing a profile from stacks that already have names, with each row stored once.
+
+use super::*;
+use rustc_hash::FxHashMap;
+use std::hash::Hash;
+
+#[derive(Default)]
+pub struct Builder {
+    pub profile: Profile,
+    threads: FxHashMap<Thread, ThreadId>,
+    modules: FxHashMap<(Module, Findings), ModuleId>,
+    files: FxHashMap<String, FileId>,
+    instantiations: FxHashMap<Instantiation, InstantiationId>,
+    /// Those without code.
+    symbols: FxHashMap<(ModuleId, InstantiationId), SymbolId>,
+    instances: FxHashMap<(SymbolId, Instance), InstanceId>,
+    locations: FxHashMap<(Location, Place), LocationId>,
+    stacks: FxHashMap<Stack, StackId>,
+}
+
+fn intern<Row: Clone + Eq + Hash, Id: Copy + From<usize>>(
+    known: &mut FxHashMap<Row, Id>,
+    table: &mut Table<Id, Row>,
+    row: Row,
+) -> Id {
+    *known.entry(row).or_insert_with_key(|row| table.push_and_get_key(row.clone()))
+}
+
+impl Builder {
+    pub fn thread(&mut self, thread: Thread) -> ThreadId {
+        intern(&mut self.threads, &mut self.profile.recording.threads, thread)
+    }
+
+    pub fn module(&mut self, module: Module, findings: Findings) -> ModuleId {
+        *self.modules.entry((module, findings)).or_insert_with_key(|(module, findings)| {
+            self.profile.program.modules.push(findings.clone());
+            self.profile.recording.modules.push_and_get_key(module.clone())
+        })
+    }
+
+    /// A new one has `source`.
+    pub fn file(&mut self, path: &str, source: Source) -> FileId {
+        let files = &mut self.profile.program.files;
+        *self
+            .files
+            .entry(path.to_owned())
+            .or_insert_with(|| files.push_and_get_key(SourceFile { path: path.to_owned(), source }))
+    }
+
+    pub fn instantiation(&mut self, instantiation: Instantiation) -> InstantiationId {
+        intern(&mut self.instantiations, &mut self.profile.program.instantiations, instantiation)
+    }
+
+    /// The start of a chain that has no code. Its steps are given from the symbol inwards.
+    pub fn place(
+        &mut self,
+        module: ModuleId,
+        outermost: (InstantiationId, SourceLine),
+        inlined: &[(InstantiationId, SourceLine)],
+    ) -> Place {
+        let (symbols, (instantiation, at)) = (&mut self.profile.program.symbols, outermost);
+        let symbol = *self.symbols.entry((module, instantiation)).or_insert_with(|| {
+            let instances = vec![Instance { instantiation, inlined_at: None }].into();
+            symbols.push_and_get_key(Symbol { module, instances, ..Symbol::default() })
+        });
+        inlined.iter().fold(Place { symbol, instance: InstanceId(0), at }, |caller, &(instantiation, at)| {
+            let site = CallSite { caller: caller.instance, at: caller.at, discriminator: 0 };
+            let row = Instance { instantiation, inlined_at: Some(site) };
+            let instance = self
+                .instances
+                .entry((symbol, row))
+                .or_insert_with(|| symbols[symbol].instances.push_and_get_key(row));
+            Place { symbol, instance: *instance, at }
+        })
+    }
+
+    pub fn location(&mut self, location: Location, place: Place) -> LocationId {
+        *self.locations.entry((location, place)).or_insert_with(|| {
+            self.profile.program.places.push(place);
+            self.profile.recording.locations.push_and_get_key(location)
+        })
+    }
+
+    pub fn stack(&mut self, location: LocationId, caller: Caller) -> StackId {
+        intern(&mut self.stacks, &mut self.profile.recording.stacks, Stack { location, caller })
+    }
+}

@@ -1,0 +1,203 @@
+//! Joining profiles into one. Each keeps its runs, and only the rows that a stack needs are taken.
+
+use super::*;
+use anyhow::{Result, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+#[derive(Default)]
+struct Merger {
+    built: Builder,
+    /// Without a declaration a name holds within its module. The number parts those that one
+    /// profile keeps apart although they look the same.
+    functions: FxHashMap<(Function, Option<ModuleId>, usize), FunctionId>,
+    /// Those with code.
+    symbols: FxHashMap<(ModuleId, u64), SymbolId>,
+    files_that_differ: Vec<String>,
+}
+
+/// One profile, and what its rows have become.
+struct Part<'a> {
+    merger: &'a mut Merger,
+    program: &'a Program,
+    modules: Table<ModuleId, ModuleId>,
+    files: Table<FileId, FileId>,
+    functions: FxHashMap<FunctionId, FunctionId>,
+    taken: FxHashSet<FunctionId>,
+}
+
+pub fn merge(profiles: impl IntoIterator<Item = Result<Profile>>) -> Result<Profile> {
+    let mut merger = Merger::default();
+    for profile in profiles {
+        merger.add(&profile?)?;
+    }
+    let mut profile = merger.built.profile;
+    profile.recording.about.notes.extend(merger.files_that_differ.first().map(|path| {
+        format!("The merged profiles have different source for {path}, so their lines do not match. The first is shown.")
+    }));
+    profile.recording.validate()?;
+    Ok(profile)
+}
+
+/// pprof's name for the time on the CPU is `cpu`.
+fn is_same_event(a: &EventKind, b: &EventKind) -> bool {
+    a.name == b.name || [a, b].iter().all(|event| ["cpu", "cpu-clock"].contains(&event.name.as_str()))
+}
+
+/// Returns what each event has become.
+fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> {
+    if all.runs.is_empty() {
+        *all = about.clone();
+        return Ok(about.events.keys().collect());
+    }
+    let mut events = Table::new();
+    for event in &about.events {
+        let id = all.events.position(|known| is_same_event(known, event));
+        let id = id.unwrap_or_else(|| all.events.push_and_get_key(event.clone()));
+        ensure!(all.events[id].unit == event.unit, "the inputs count `{}` in different units", event.name);
+        all.events[id].period.take_if(|period| Some(*period) != event.period);
+        events.push(id);
+    }
+    all.runs.extend(about.runs.iter().copied());
+    let losses = &mut all.losses;
+    losses.samples = losses.samples.saturating_add(about.losses.samples);
+    losses.bookkeeping = losses.bookkeeping.saturating_add(about.losses.bookkeeping);
+    losses.throttles = losses.throttles.saturating_add(about.losses.throttles);
+    let new_notes = Vec::from_iter(about.notes.iter().filter(|note| !all.notes.contains(note)).cloned());
+    all.notes.extend(new_notes);
+    all.stack_size = all.stack_size.max(about.stack_size);
+    all.source_withheld |= about.source_withheld;
+    all.lacks_times |= about.lacks_times;
+    all.started = all.started.into_iter().chain(about.started).min();
+    if all.format != about.format {
+        all.format = Some("several formats".to_owned());
+    }
+    Ok(events)
+}
+
+impl Merger {
+    fn add(&mut self, Profile { recording, program }: &Profile) -> Result<()> {
+        let first_run = self.built.profile.recording.about.runs.len();
+        let events = add_about(&mut self.built.profile.recording.about, &recording.about)?;
+        let threads: Table<ThreadId, _> =
+            recording.threads.iter().map(|thread| self.built.thread(thread.clone())).collect();
+        let modules = recording.modules.iter().zip(&program.modules);
+        let modules =
+            modules.map(|(module, findings)| self.built.module(module.clone(), findings.clone())).collect();
+        let files = program.files.iter().map(|file| self.file(file)).collect();
+        let (functions, taken) = Default::default();
+        let mut part = Part { merger: self, program, modules, files, functions, taken };
+
+        let locations =
+            recording.locations.iter_enumerated().map(|(id, location)| part.location(id, *location));
+        let locations: Table<LocationId, _> = locations.collect();
+        let remarks = Vec::from_iter(
+            program.remarks.iter().map(|remark| Remark { at: part.line(remark.at), ..remark.clone() }),
+        );
+        let mut stacks = Table::<StackId, StackId>::new();
+        for stack in &recording.stacks {
+            let caller = if let Caller::Stack(caller) = stack.caller {
+                Caller::Stack(stacks[caller])
+            } else {
+                stack.caller
+            };
+            stacks.push(self.built.stack(locations[stack.location], caller));
+        }
+        let all = &mut self.built.profile;
+        all.recording.samples.extend(recording.samples.iter().map(|sample| Sample {
+            stack: stacks[sample.stack],
+            thread: threads[sample.thread],
+            event: events[sample.event],
+            run: RunId::from(first_run + usize::from(sample.run)),
+            ..sample
+        }));
+        let key = |remark: &Remark| (remark.at, remark.pass.clone(), remark.kind, remark.text.clone());
+        all.program.remarks.extend(remarks);
+        all.program.remarks.sort_by_cached_key(key);
+        all.program.remarks.dedup_by_key(|remark| key(remark));
+        Ok(())
+    }
+
+    fn file(&mut self, file: &SourceFile) -> FileId {
+        let id = self.built.file(&file.path, Source::NotSampled);
+        match (&mut self.built.profile.program.files[id].source, &file.source) {
+            (Source::Text { text, .. }, Source::Text { text: other, .. }) if text != other => {
+                self.files_that_differ.push(file.path.clone());
+            }
+            (Source::Text { .. }, _) | (_, Source::NotSampled) => {}
+            (known, source) => source.clone_into(known),
+        }
+        id
+    }
+}
+
+impl Part<'_> {
+    fn line(&self, at: SourceLine) -> SourceLine {
+        SourceLine { file: at.file.map(|file| self.files[file]), ..at }
+    }
+
+    fn instantiation(&mut self, id: InstantiationId, module: ModuleId) -> InstantiationId {
+        let row = &self.program.instantiations[id];
+        let function = self.functions.get(&row.function).copied().unwrap_or_else(|| {
+            let Function { name, declared } = &self.program.functions[row.function];
+            let function = Function { name: name.clone(), declared: self.line(*declared) };
+            let Merger { functions, built, .. } = &mut *self.merger;
+            let mut twins = (0..).map(|number| {
+                let key = (function.clone(), declared.file.is_none().then_some(module), number);
+                *functions
+                    .entry(key)
+                    .or_insert_with(|| built.profile.program.functions.push_and_get_key(function.clone()))
+            });
+            twins.find(|twin| self.taken.insert(*twin)).unwrap_or_default()
+        });
+        self.functions.insert(row.function, function);
+        self.merger.built.instantiation(Instantiation { function, ..row.clone() })
+    }
+
+    fn location(&mut self, id: LocationId, location: Location) -> LocationId {
+        let (program, module) = (self.program, self.modules[location.module]);
+        let place = program.places[id];
+        let symbol = &program.symbols[place.symbol];
+        let place = match symbol.pieces.first() {
+            Some(entry) => Place {
+                symbol: self.symbol(symbol, module, entry.address, place.instance),
+                at: self.line(place.at),
+                ..place
+            },
+            None => {
+                let steps = program
+                    .chain(id)
+                    .map(|frame| (self.instantiation(frame.instantiation, module), self.line(frame.at)));
+                let mut steps = Vec::from_iter(steps);
+                steps.reverse();
+                self.merger.built.place(module, steps[0], &steps[1..])
+            }
+        };
+        self.merger.built.location(Location { module, ..location }, place)
+    }
+
+    /// It is one that has `instance`, whatever a damaged file claims about its module.
+    fn symbol(&mut self, symbol: &Symbol, module: ModuleId, entry: u64, instance: InstanceId) -> SymbolId {
+        let symbols = &self.merger.built.profile.program.symbols;
+        if let Some(known) = self
+            .merger
+            .symbols
+            .get(&(module, entry))
+            .filter(|known| symbols[**known].instances.get(instance).is_some())
+        {
+            return *known;
+        }
+        let mut symbol = Symbol { module, ..symbol.clone() };
+        symbol
+            .pieces
+            .iter_mut()
+            .flat_map(|piece| &mut piece.spans)
+            .for_each(|span| span.at = self.line(span.at));
+        for instance in &mut symbol.instances {
+            instance.instantiation = self.instantiation(instance.instantiation, module);
+            instance.inlined_at.iter_mut().for_each(|site| site.at = self.line(site.at));
+        }
+        let id = self.merger.built.profile.program.symbols.push_and_get_key(symbol);
+        self.merger.symbols.insert((module, entry), id);
+        id
+    }
+}

@@ -1,0 +1,52 @@
+//! Following a call chain that the kernel made from frame pointers or from the CPU's branch records.
+//! The kernel checks nothing, so each step is checked here as an unwound one is.
+
+use super::sites::ProcessCode;
+use super::unwind::{Code, Counter};
+use crate::address::ProcessAddress;
+use crate::arch::STACK_POINTER;
+use crate::binary::{Cfa, Rule};
+use crate::profile::{Breakage, LocationId, StackEnd, Truncation};
+
+/// Adds the locations to `locations`, innermost first. `are_calls` tells that the callers are given
+/// by their call instructions, and not by return addresses.
+pub fn follow(
+    chain: &[ProcessAddress],
+    are_calls: bool,
+    code: &mut ProcessCode,
+    locations: &mut Vec<LocationId>,
+) -> StackEnd {
+    let mut end = StackEnd::Truncated(Truncation::ChainEnded);
+    let (mut is_instruction, mut skips_caller) = (true, false);
+    for &address in chain {
+        let counter =
+            if is_instruction { Counter::Instruction(address) } else { Counter::ReturnAddress(address) };
+        let (location, rule) = match code.frame(counter) {
+            Ok((location, rule)) => (location, rule.clone()),
+            Err(fault) => {
+                end = fault;
+                break;
+            }
+        };
+        let is_near_start = |location: &LocationId| code.is_near_thread_start(*location);
+        if skips_caller && !locations.last().is_some_and(is_near_start) {
+            locations.push(code.gap());
+        }
+        locations.push(location);
+        is_instruction = are_calls || rule.is_signal_frame();
+        // A function that has no frame pointer of its own leads to its caller's caller.
+        skips_caller = !is_instruction
+            && matches!(&rule, Rule::Step(step) if matches!(step.cfa, Cfa::Offset(STACK_POINTER, _)))
+            && !code.is_go(location);
+        end = match rule {
+            Rule::End(StackEnd::Complete) => return StackEnd::Complete,
+            Rule::End(unknown @ StackEnd::Broken(Breakage::NoBinary)) => unknown,
+            _ => StackEnd::Truncated(Truncation::ChainEnded),
+        };
+    }
+    if locations.iter().rev().take(3).any(|location| code.is_near_thread_start(*location)) {
+        StackEnd::Complete
+    } else {
+        end
+    }
+}
