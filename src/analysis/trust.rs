@@ -208,7 +208,7 @@ fn modules(selection: &Selection) -> Vec<String> {
         innermost.iter().chain(&owner).for_each(|frame| without_lines.add(frame.module, weighted));
     }
     let whole = selection.amount().total;
-    let mut by_problem = BTreeMap::<String, Vec<String>>::new();
+    let mut by_problem = BTreeMap::<String, Vec<(u64, String)>>::new();
     let warning = |(id, module): (ModuleId, &Module)| {
         let (name, findings) = (module.file_name(), &profile.program.modules[id]);
         if module.path == Module::GAP {
@@ -224,7 +224,7 @@ fn modules(selection: &Selection) -> Vec<String> {
             by_problem
                 .entry(problem)
                 .or_default()
-                .extend(reaches(totals.get(&id), 1, whole).then(|| name.to_owned()));
+                .extend(reaches(totals.get(&id), 1, whole).then(|| (totals.get(&id), name.to_owned())));
             return None;
         }
         if module.path == "[anonymous]"
@@ -260,11 +260,14 @@ fn modules(selection: &Selection) -> Vec<String> {
     };
     let mut warnings = Vec::from_iter(profile.recording.modules.iter_enumerated().filter_map(warning));
     warnings.dedup();
-    warnings.extend(by_problem.into_iter().filter_map(|(problem, names)| {
-        let each = if names.len() > 1 { "for each, " } else { "" };
+    warnings.extend(by_problem.into_iter().filter_map(|(problem, mut modules)| {
+        modules.sort_by_key(|(cost, _)| std::cmp::Reverse(*cost));
+        let ((_, first), others) = modules.split_first()?;
+        let others = list(others.iter().map(|(_, name)| name.as_str()))
+            .map(|names| format!(" The same goes for {names}."));
         Some(format!(
-            "Names in {} are missing, because {each}{problem}. `callsite info` says what would help.",
-            list(names.iter().map(String::as_str))?
+            "Names in {first} are missing, because {problem}.{} `callsite info` says what would help.",
+            others.unwrap_or_default()
         ))
     }));
     warnings

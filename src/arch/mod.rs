@@ -17,6 +17,7 @@ pub const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
 /// A register, by its DWARF number.
 pub type Register = u16;
 
+pub const FRAME_POINTER: Register = 6;
 pub const STACK_POINTER: Register = 7;
 /// The instruction pointer, which unwind tables call the return address.
 pub const INSTRUCTION_POINTER: Register = 16;

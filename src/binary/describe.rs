@@ -1,6 +1,7 @@
 //! From an address to its symbol, and from a symbol to the chain of each of its instructions.
 
-use super::dwarf::{Body, Declaration, DieRef, FileNames};
+use super::body::{Body, Declaration, FileNames, Origin};
+use super::dwarf::DieRef;
 use super::symbols::{ElfSymbol, Kind};
 use super::{Binary, plt};
 use crate::address::ElfAddress;
@@ -30,7 +31,7 @@ pub struct Description {
     pub pieces: Vec<Piece>,
     pub references: References,
     /// Where each is declared, if the debug information says, and where it is inlined.
-    pub instances: Vec<(Option<DieRef>, Option<CallSite>)>,
+    pub instances: Vec<(Option<Origin>, Option<CallSite>)>,
     pub files: FileNames,
 }
 
@@ -39,14 +40,19 @@ impl Binary {
     pub fn prepare(&self, addresses: &[ElfAddress]) {
         let (debug_info, _) = rayon::join(|| self.debug_info(), || self.symbols());
         if let Some(debug_info) = debug_info {
-            debug_info.prepare(addresses.iter().map(|address| address.0));
+            debug_info.prepare(
+                addresses
+                    .iter()
+                    .map(|address| address.0)
+                    .filter(|address| self.go_function(*address).is_none()),
+            );
         }
     }
 
     pub fn extent_of(&self, ElfAddress(address): ElfAddress) -> Option<Extent> {
-        let subprogram =
-            self.debug_info().and_then(|info| info.subprogram_at(address)).map(Extent::Subprogram);
-        subprogram
+        self.go_function(address)
+            .map(|function| Extent::Listed(function.range()))
+            .or_else(|| self.debug_info()?.subprogram_at(address).map(Extent::Subprogram))
             .or_else(|| plt::stub_at(&self.elf, address).map(Extent::Stub))
             .or_else(|| self.symbol_around(address).map(|(_, range)| Extent::Listed(range)))
             .or_else(|| {
@@ -72,7 +78,10 @@ impl Binary {
                 debug_info.map(|info| info.body_of(*subprogram)).unwrap_or_default()
             }
             Extent::Listed(range) | Extent::Stub(range) | Extent::Nameless(range) => {
-                debug_info.map_or_else(|| Body::bare(range.clone()), |info| info.body_in(range.clone()))
+                let in_go = self.go_function(range.start).map(|function| function.body());
+                in_go
+                    .or_else(|| Some(debug_info?.body_in(range.clone())))
+                    .unwrap_or_else(|| Body::bare(range.clone()))
             }
         };
         let ranges = body.instances.first().map(|root| root.ranges.as_slice()).unwrap_or_default();
@@ -121,10 +130,12 @@ impl Binary {
         Piece { address: range.start, code: self.elf.code(range).to_vec(), spans: spans(range, body) }
     }
 
-    pub fn declarations(&self, origins: &[DieRef]) -> Vec<Declaration> {
-        let declaration =
-            |origin: &DieRef| self.debug_info().map(|info| info.declaration(*origin)).unwrap_or_default();
-        origins.par_iter().map(declaration).collect()
+    pub fn declarations(&self, origins: &[Origin]) -> Vec<Declaration> {
+        let declaration = |origin: &Origin| match *origin {
+            Origin::Dwarf(entry) => self.debug_info().map(|info| info.declaration(entry)),
+            Origin::Go(origin) => self.go().map(|table| table.declaration(origin)),
+        };
+        origins.par_iter().map(|origin| declaration(origin).unwrap_or_default()).collect()
     }
 }
 

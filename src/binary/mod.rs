@@ -1,12 +1,14 @@
 //! One executable or library: its unwind tables, symbols and debug information, each read when it
 //! is first needed. Every plain `u64` address in this folder is an ELF address.
 
+mod body;
 mod cfi;
 mod debug_file;
 mod debuginfod;
 mod describe;
 mod dwarf;
 mod elf;
+mod go;
 mod lookup;
 mod plt;
 mod ranges;
@@ -15,9 +17,9 @@ mod rule;
 mod symbol_list;
 mod symbols;
 
+pub use body::{Declaration, Origin};
 pub use debuginfod::Debuginfod;
 pub use describe::{Description, Extent};
-pub use dwarf::{Declaration, DieRef};
 pub use elf::{Elf, stamp};
 pub use lookup::{Lookup, Root, Surroundings};
 pub use rule::{Cfa, Rule, Saved, Step};
@@ -28,6 +30,7 @@ use crate::arch;
 use crate::profile::{Breakage, Findings, StackEnd};
 use cfi::{TableKind, UnwindTable};
 use dwarf::{DebugInfo, SplitFiles};
+use go::{GoFunction, GoTable};
 use references::Relocated;
 use rustc_hash::FxHashMap;
 use std::path::Path;
@@ -60,6 +63,7 @@ pub struct Binary {
     debug_file: OnceLock<debug_file::Search>,
     eh_frame: OnceLock<Option<UnwindTable>>,
     debug_frame: OnceLock<Option<UnwindTable>>,
+    go: OnceLock<Option<GoTable>>,
     symbols: OnceLock<SymbolTable>,
     relocations: OnceLock<FxHashMap<u64, Relocated>>,
     debug_info: OnceLock<Option<anyhow::Result<DebugInfo>>>,
@@ -67,8 +71,8 @@ pub struct Binary {
 
 impl Binary {
     pub fn new(elf: Arc<Elf>, around: Surroundings) -> Self {
-        let (debug_file, eh_frame, debug_frame, symbols, relocations, debug_info) = Default::default();
-        Self { elf, around, debug_file, eh_frame, debug_frame, symbols, relocations, debug_info }
+        let (debug_file, eh_frame, debug_frame, go, symbols, relocations, debug_info) = Default::default();
+        Self { elf, around, debug_file, eh_frame, debug_frame, go, symbols, relocations, debug_info }
     }
 
     /// One that is known only by its debug file, and by the pieces of its code that a profile holds.
@@ -111,9 +115,18 @@ impl Binary {
         std::iter::once(&self.elf).chain(std::iter::once_with(|| self.debug_search().file.as_ref()).flatten())
     }
 
+    fn go(&self) -> Option<&GoTable> {
+        self.go.get_or_init(|| GoTable::read(&self.elf)).as_ref()
+    }
+
+    fn go_function(&self, address: u64) -> Option<GoFunction<'_>> {
+        self.go()?.function_at(address)
+    }
+
     fn symbols(&self) -> &SymbolTable {
-        self.symbols
-            .get_or_init(|| SymbolTable::read(&self.elf, self.files().find(|file| file.has(".symtab"))))
+        self.symbols.get_or_init(|| {
+            SymbolTable::read(&self.elf, self.files().find(|file| file.has(".symtab")), self.go())
+        })
     }
 
     fn relocations(&self) -> &FxHashMap<u64, Relocated> {
@@ -143,8 +156,10 @@ impl Binary {
 
     /// How to leave the frame whose next instruction is at `address`.
     pub fn rule_at(&self, ElfAddress(address): ElfAddress) -> Rule {
-        let in_table = self.unwind_tables().find_map(|table| table.rule_at(address));
-        match in_table.or_else(|| plt::rule_at(&self.elf, address)) {
+        let in_table = || self.unwind_tables().find_map(|table| table.rule_at(address));
+        let in_go = self.go_function(address).and_then(|function| function.rule_at(address));
+        match in_go.or_else(in_table).or_else(|| plt::rule_at(&self.elf, address)) {
+            Some(_) if self.elf.is_go() && self.is_thread_start(address) => Rule::End(StackEnd::Complete),
             Some(rule) => rule,
             None if arch::is_signal_trampoline(self.elf.code_from(address)) => Rule::signal_return(),
             None if self.is_entry_stub(address) || self.is_thread_start(address) => {
@@ -208,12 +223,15 @@ impl Binary {
         let file = search.file.as_ref().map(|file| file.path().display().to_string());
         let unreadable = self.debug_info.get().and_then(|read| read.as_ref()?.as_ref().err());
         Findings {
-            debug_file: file.clone().filter(|_| debug_info.is_some()),
+            debug_file: file
+                .clone()
+                .filter(|_| debug_info.is_some())
+                .or(self.go().map(|_| self.elf.path().display().to_string())),
             symbol_file: file.filter(|_| debug_info.is_none() && search.way.is_some()),
             found_by: search.way.map(str::to_owned),
             debug_parts: debug_info.map(DebugInfo::parts).unwrap_or_default(),
             is_named_by_profile: false,
-            symbol_table: self.files().any(|file| file.has(".symtab")),
+            symbol_table: self.go().is_some() || self.files().any(|file| file.has(".symtab")),
             compiler: self.elf.compiler(),
             crate_root: debug_info.and_then(DebugInfo::crate_root),
             problem: unreadable

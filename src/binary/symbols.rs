@@ -1,6 +1,7 @@
 //! The symbol tables: which names stand for which code.
 
 use super::elf::Elf;
+use super::go::GoTable;
 use super::ranges::RangeIndex;
 use object::elf::{STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
 use object::{Object, ObjectSymbol};
@@ -36,7 +37,7 @@ pub struct SymbolTable {
 
 impl SymbolTable {
     /// `full` is the file with a `.symtab`, if there is one. The exported symbols are in `elf`.
-    pub fn read(elf: &Elf, full: Option<&Arc<Elf>>) -> Self {
+    pub fn read(elf: &Elf, full: Option<&Arc<Elf>>, go: Option<&GoTable>) -> Self {
         let (own, file) = (elf.object(), full.and_then(|full| full.object()));
         // `.gnu_debugdata` leaves out what is exported.
         let listed = file
@@ -65,6 +66,13 @@ impl SymbolTable {
             if !name.is_empty() {
                 symbols.push((symbol.address(), rank, symbol.size(), ElfSymbol { name, local_to, kind }));
             }
+        }
+        for function in go.filter(|_| full.is_none()).into_iter().flat_map(GoTable::functions) {
+            let (range, symbol) = (
+                function.range(),
+                ElfSymbol { name: function.name().into(), local_to: None, kind: Kind::Sized },
+            );
+            symbols.push((range.start, (Kind::Sized, false, 0, 0), range.end - range.start, symbol));
         }
         symbols.sort_by_key(|&(address, rank, ..)| (address, rank));
         let starts: Vec<(u64, Kind, u64)> =

@@ -61,8 +61,8 @@ pub struct Sample {
 /// What a sample has of the program's own stack.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Callers {
-    /// The registers and the copy, to be unwound.
-    InCopy,
+    /// The registers and the copy, to be unwound. With them may come what `Returns` holds.
+    InCopy(Vec<ProcessAddress>),
     /// Where it stands, then the return addresses that frame pointers led to.
     Returns(Vec<ProcessAddress>),
     /// Where it stands, then the call instructions.
@@ -77,7 +77,11 @@ impl Sample {
     /// The bytes that it holds outside itself.
     pub fn size(&self) -> usize {
         let chain =
-            if let Callers::Returns(chain) | Callers::Calls(chain) = &self.callers { chain.len() } else { 0 };
+            if let Callers::InCopy(chain) | Callers::Returns(chain) | Callers::Calls(chain) = &self.callers {
+                chain.len()
+            } else {
+                0
+            };
         self.stack.len() + size_of::<ProcessAddress>() * (self.kernel.len() + chain)
     }
 }

@@ -42,6 +42,10 @@ impl Name {
         rust::name(symbol, None).or_else(|| cpp::name(symbol)).unwrap_or_else(|| Self::plain(symbol))
     }
 
+    pub fn of_go(name: &str) -> Self {
+        Self::plain(&go_generic(name).unwrap_or(name.to_owned()))
+    }
+
     /// From the debug information. `scopes` is asked only if the linkage name does not give them.
     pub fn of_declaration(
         declared: Option<&str>,
@@ -72,9 +76,21 @@ impl Name {
     }
 }
 
+/// `list.(*Of).Push` for Go's `list.(*Of[go.shape.int]).Push`. `None` for any other kind of name.
+pub fn go_generic(name: &str) -> Option<String> {
+    let ((before, _), (_, after)) = name.split_once('[').zip(name.rsplit_once(']'))?;
+    let is_generic = before.contains('.')
+        && !before.contains([':', ' '])
+        && before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
+    is_generic.then(|| [before, after].concat())
+}
+
 /// With parameters and generic arguments, as far as they are known.
 pub fn full(short: &str, linkage: Option<&str>, arguments: &str) -> String {
     let demangled = linkage.and_then(|linkage| {
+        if go_generic(linkage).is_some() {
+            return Some(linkage.to_owned());
+        }
         let (linkage, suffix) =
             linkage.strip_suffix(PLT_SUFFIX).map_or((linkage, ""), |target| (target, PLT_SUFFIX));
         let linkage = without_clone_suffix(linkage);

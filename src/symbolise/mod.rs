@@ -10,7 +10,7 @@ pub use local::{improve, name_log};
 pub use source::SourceSearch;
 
 use crate::address::ElfAddress;
-use crate::binary::{Binary, Description, DieRef, Extent, Material, SymbolList};
+use crate::binary::{Binary, Description, Extent, Material, Origin, SymbolList};
 use crate::profile::{
     FileId, Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId,
     Table,
@@ -57,7 +57,7 @@ struct ModuleState {
     list: Option<(SymbolList, Vec<(LocationId, u64)>)>,
     /// Under `None` is the stand-in for code outside every symbol.
     symbols: FxHashMap<Option<Extent>, SymbolId>,
-    origins: FxHashMap<DieRef, InstantiationId>,
+    origins: FxHashMap<Origin, InstantiationId>,
 }
 
 /// What a batch needed from one binary.
@@ -65,7 +65,7 @@ struct ModuleState {
 struct Reading {
     extents: Vec<Option<Extent>>,
     new_symbols: Vec<(Extent, Description)>,
-    declarations: FxHashMap<DieRef, crate::binary::Declaration>,
+    declarations: FxHashMap<Origin, crate::binary::Declaration>,
     findings: Option<Findings>,
 }
 

@@ -2,7 +2,7 @@
 
 use super::Symboliser;
 use super::functions::Home;
-use crate::binary::{Declaration, Description, DieRef, Extent};
+use crate::binary::{Declaration, Description, Extent, Origin};
 use crate::names::Name;
 use crate::profile::{
     FileId, Instance, InstanceId, InstantiationId, ModuleId, Place, SourceLine, Symbol, SymbolId,
@@ -20,7 +20,7 @@ impl Symboliser {
         module: ModuleId,
         extent: &Extent,
         mut symbol: Description,
-        declarations: &FxHashMap<DieRef, Declaration>,
+        declarations: &FxHashMap<Origin, Declaration>,
     ) -> SymbolId {
         self.renumber_files(module, &mut symbol);
         if symbol.instances.is_empty() {

@@ -4,8 +4,8 @@
 use super::sites::ProcessCode;
 use super::unwind::{Code, Counter};
 use crate::address::ProcessAddress;
-use crate::arch::STACK_POINTER;
-use crate::binary::{Cfa, Rule};
+use crate::arch::{STACK_POINTER, WORD};
+use crate::binary::{Cfa, Rule, Step};
 use crate::profile::{Breakage, LocationId, StackEnd, Truncation};
 
 /// Adds the locations to `locations`, innermost first. `are_calls` tells that the callers are given
@@ -16,8 +16,33 @@ pub fn follow(
     code: &mut ProcessCode,
     locations: &mut Vec<LocationId>,
 ) -> StackEnd {
-    let mut end = StackEnd::Truncated(Truncation::ChainEnded);
-    let (mut is_instruction, mut skips_caller) = (true, false);
+    walk(chain, true, are_calls, code, locations)
+}
+
+/// Goes on above a frame of Go's that has switched stacks. C that it called may have put anything in
+/// the frame pointer, so `returns` counts only if it starts in Go and holds throughout.
+pub fn resume(
+    returns: &[ProcessAddress],
+    code: &mut ProcessCode,
+    locations: &mut Vec<LocationId>,
+) -> StackEnd {
+    let known = locations.len();
+    let end = walk(returns, false, false, code, locations);
+    if !matches!(end, StackEnd::Broken(_)) && locations.get(known).is_some_and(|first| code.is_go(*first)) {
+        return end;
+    }
+    locations.truncate(known);
+    StackEnd::Truncated(Truncation::OtherStack)
+}
+
+fn walk(
+    chain: &[ProcessAddress],
+    mut is_instruction: bool,
+    are_calls: bool,
+    code: &mut ProcessCode,
+    locations: &mut Vec<LocationId>,
+) -> StackEnd {
+    let (mut end, mut skips_caller) = (StackEnd::Truncated(Truncation::ChainEnded), false);
     for &address in chain {
         let counter =
             if is_instruction { Counter::Instruction(address) } else { Counter::ReturnAddress(address) };
@@ -34,10 +59,10 @@ pub fn follow(
         }
         locations.push(location);
         is_instruction = are_calls || rule.is_signal_frame();
-        // A function that has no frame pointer of its own leads to its caller's caller.
-        skips_caller = !is_instruction
-            && matches!(&rule, Rule::Step(step) if matches!(step.cfa, Cfa::Offset(STACK_POINTER, _)))
-            && !code.is_go(location);
+        // A function that has no frame pointer of its own leads to its caller's caller. Go's rules never
+        // mention the one that each of its frames has.
+        let is_frameless = |step: &Step| matches!(step.cfa, Cfa::Offset(STACK_POINTER, size) if size == WORD || !code.is_go(location));
+        skips_caller = !is_instruction && matches!(&rule, Rule::Step(step) if is_frameless(step));
         end = match rule {
             Rule::End(StackEnd::Complete) => return StackEnd::Complete,
             Rule::End(unknown @ StackEnd::Broken(Breakage::NoBinary)) => unknown,

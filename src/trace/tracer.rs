@@ -1,11 +1,11 @@
 //! Takes events in order and grows a recording from them. A sample's stack bytes end here.
 
-use super::chain::follow;
+use super::chain::{follow, resume};
 use super::modules::Modules;
 use super::origins::Provenance;
 use super::processes::Processes;
 use super::sites::{ProcessCode, Sites};
-use super::unwind::{Code, Counter, unwind};
+use super::unwind::{Code, Counter, Unwound, unwind};
 use crate::address::{FileOffset, ProcessAddress};
 use crate::binary::{Lookup, Material};
 use crate::capture::{self, Backing, Callers, Event, KERNEL_PID, Task};
@@ -98,7 +98,12 @@ impl Tracer {
         let (task, process) = (sample.task, self.processes.get(sample.task.pid));
         let mut code = ProcessCode { mappings: &process.mappings, sites, modules, recording };
         let mut caller = Caller::None(match &sample.callers {
-            Callers::InCopy => unwind(sample, &mut code, locations),
+            Callers::InCopy(chain) => match unwind(sample, &mut code, locations) {
+                Unwound::To(end) => end,
+                Unwound::ToSwitch { frame_pointers } => {
+                    resume(chain.get(frame_pointers + 1..).unwrap_or_default(), &mut code, locations)
+                }
+            },
             Callers::Returns(chain) => follow(chain, false, &mut code, locations),
             Callers::Calls(chain) => follow(chain, true, &mut code, locations),
             Callers::Unknown(address) => {

@@ -44,8 +44,16 @@ impl StackCopy<'_> {
     }
 }
 
+pub enum Unwound {
+    To(StackEnd),
+    /// The last frame has switched stacks. So many of the sample's frame pointers lie before its own.
+    ToSwitch {
+        frame_pointers: usize,
+    },
+}
+
 /// Adds the sample's locations to `locations`, innermost first, and says how the stack ends.
-pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<LocationId>) -> StackEnd {
+pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<LocationId>) -> Unwound {
     let mut registers = sample.registers.unwrap_or_default();
     let start = registers.get(STACK_POINTER);
     let stack =
@@ -57,25 +65,37 @@ pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<Locatio
     for _ in 0..sample.stack.len() / arch::WORD as usize + 4 {
         let (location, rule) = match code.frame(counter) {
             Ok(frame) => frame,
-            Err(end) => return end,
+            Err(end) => return Unwound::To(end),
         };
         locations.push(location);
         let step = match rule {
-            _ if start.is_none() => return StackEnd::Broken(Breakage::NoRegisters),
+            _ if start.is_none() => return Unwound::To(StackEnd::Broken(Breakage::NoRegisters)),
             Rule::Step(step) => step,
-            Rule::End(end) => return *end,
+            Rule::End(StackEnd::Truncated(Truncation::OtherStack)) => {
+                let unwound = stack.start..registers.get(STACK_POINTER).unwrap_or(0);
+                let first = sample.registers.and_then(|registers| registers.get(arch::FRAME_POINTER));
+                let links =
+                    std::iter::successors(first, |link| stack.word(*link).ok().filter(|next| next != link));
+                return Unwound::ToSwitch {
+                    frame_pointers: links
+                        .take(locations.len())
+                        .take_while(|link| unwound.contains(link))
+                        .count(),
+                };
+            }
+            Rule::End(end) => return Unwound::To(*end),
         };
         registers = match leave(step, &registers, &stack, matches!(counter, Counter::Instruction(_))) {
             Ok(caller) => caller,
-            Err(end) => return end,
+            Err(end) => return Unwound::To(end),
         };
         counter = match registers.get(INSTRUCTION_POINTER).map(ProcessAddress) {
             Some(address) if step.signal => Counter::Instruction(address),
             Some(address) => Counter::ReturnAddress(address),
-            None => return UNUSABLE,
+            None => break,
         };
     }
-    UNUSABLE
+    Unwound::To(UNUSABLE)
 }
 
 /// The caller's registers. `was_stopped` tells that the frame is not in a call.
@@ -124,11 +144,11 @@ fn leave(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arch::FRAME_POINTER;
     use crate::capture::Task;
     use crate::profile::EventId;
 
     const START: u64 = 0x7000;
-    const FRAME_POINTER: u16 = 6;
 
     /// A rule for each address, which is also its location.
     struct Rules(Vec<(Counter, Rule)>);
@@ -169,13 +189,15 @@ mod tests {
             weight: 1,
             address: ProcessAddress(1),
             kernel: Vec::new(),
-            callers: crate::capture::Callers::InCopy,
+            callers: crate::capture::Callers::InCopy(Vec::new()),
             registers: Some(registers),
             stack: words.iter().flat_map(|word| word.to_ne_bytes()).collect(),
             stack_at_limit,
         };
         let mut locations = Vec::new();
-        let end = unwind(&sample, &mut Rules(rules), &mut locations);
+        let Unwound::To(end) = unwind(&sample, &mut Rules(rules), &mut locations) else {
+            panic!("no rule switches")
+        };
         (locations.into_iter().map(|location| location.0).collect(), end)
     }
 

@@ -59,7 +59,9 @@ fn prologues_epilogues_and_plt_stubs_unwind_under_every_linker() {
         let called_from_tiny = stacks.through(&["_start", "main", "short_calls", "tiny"]);
         assert_eq!(stacks.through(&["tiny"]), called_from_tiny, "{build}: {stacks:?}");
         assert_eq!(stacks.samples(|names| names[0].starts_with('[')), 0, "{build}: {stacks:?}");
-        assert!(stacks.through(&["main", "tiny", "strlen@plt"]) > 0, "{build}: {stacks:?}");
+        let (_, stacks) = recorded(build, "stuck_in_stub");
+        let from_caller = stacks.through(&["_start", "main", "stuck_in_stub", "getppid@plt"]);
+        assert!(from_caller > 20 && from_caller == stacks.through(&["getppid@plt"]), "{build}: {stacks:?}");
     }
 }
 

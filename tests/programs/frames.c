@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <ucontext.h>
 
@@ -36,6 +37,19 @@ void wait_here(void);
 __asm__(".text\n.type before,@function\nbefore: .cfi_startproc\nret\n.cfi_endproc\n.size before,.-before\n"
         ".type wait_here,@function\nwait_here: .cfi_startproc\njmp wait_here\n.cfi_endproc\n.size wait_here,.-wait_here");
 
+/* Where a timer lands depends on the processor, so this stub is made to jump to itself until the time is up. */
+NOINLINE void stuck_in_stub(void) {
+    unsigned char *stub, *jump;
+    __asm__("lea getppid@PLT(%%rip),%0" : "=r"(stub));
+    for (jump = stub; jump[0] != 0xff || jump[1] != 0x25;) jump++;
+    unsigned char *slot = jump + 6 + *(int *)(jump + 2);
+    mprotect(slot - (unsigned long)slot % 4096, 4096, PROT_READ | PROT_WRITE);
+    memcpy(slot, &stub, sizeof stub);
+    signal(SIGVTALRM, on_timer);
+    setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value = {0, 100000}}, NULL);
+    sink = ((int (*)(void))stub)();
+}
+
 /* Both leave the address of `bystander` where a careless unwinder would look for the caller. */
 void without_table(void), with_wrong_table(void);
 #define DECOY "lea bystander+1(%rip),%rax\npush %rax\ncall burn\npop %rax\nret\n"
@@ -58,6 +72,7 @@ int main(int argc, char **argv) {
     if (!strcmp(which, "never_returns")) never_returns();
     if (!strcmp(which, "realigned")) realigned(argc * 100);
     if (!strcmp(which, "short_calls")) short_calls(which);
+    if (!strcmp(which, "stuck_in_stub")) stuck_in_stub();
     if (!strcmp(which, "without_table")) without_table();
     if (!strcmp(which, "with_wrong_table")) with_wrong_table();
     if (!strcmp(which, "too_deep")) large_frame(100000, 100000);

@@ -4,20 +4,13 @@
 use super::DieRef;
 use super::instances::file_number;
 use super::units::{Unit, Units};
+use crate::binary::body::Declaration;
 use crate::names::{self, Name};
 use gimli::UnitOffset;
 use std::num::NonZeroU32;
 
 /// Real chains of references and of scopes are far shorter. A damaged file may have a loop.
 const MOST_REFERENCES: usize = 16;
-
-#[derive(Clone, Debug, Default)]
-pub struct Declaration {
-    pub name: Name,
-    pub linkage_name: Option<String>,
-    pub file: Option<String>,
-    pub line: Option<NonZeroU32>,
-}
 
 #[derive(Default)]
 struct Attributes {

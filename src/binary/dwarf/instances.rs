@@ -1,38 +1,15 @@
 //! A unit's functions by address, and the tree of instances inlined into each.
 
-use super::lines::{FileNames, LineRange, source_line};
+use super::lines::source_line;
 use super::units::Unit;
 use super::{DieRef, Reader};
+use crate::binary::body::{Body, BodyInstance, Origin};
 use crate::binary::ranges::RangeIndex;
 use crate::profile::{CallSite, InstanceId};
 use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset};
 use std::ops::Range;
 
 type Entry<'a> = DebuggingInformationEntry<Reader<'a>>;
-
-/// What the debug information says about the code of one symbol.
-#[derive(Default)]
-pub struct Body {
-    /// The symbol's own function first, and each before those inlined into it.
-    pub instances: Vec<BodyInstance>,
-    pub lines: Vec<LineRange>,
-    pub files: FileNames,
-}
-
-pub struct BodyInstance {
-    pub origin: Option<DieRef>,
-    pub inlined_at: Option<CallSite>,
-    pub ranges: Vec<Range<u64>>,
-}
-
-impl Body {
-    pub fn bare(range: Range<u64>) -> Self {
-        Self {
-            instances: vec![BodyInstance { origin: None, inlined_at: None, ranges: vec![range] }],
-            ..Self::default()
-        }
-    }
-}
 
 pub fn file_number(value: AttributeValue<Reader>) -> Option<u64> {
     if let AttributeValue::FileIndex(number) = value { Some(number) } else { None }
@@ -100,7 +77,7 @@ impl<'u, 'a> Unit<'u, 'a> {
         let mut raw = self.entries.entries_raw(Some(subprogram))?;
         let mut entry = Entry::null();
         raw.read_entry(&mut entry)?;
-        let origin = Some(self.reference_to(subprogram));
+        let origin = Some(Origin::Dwarf(self.reference_to(subprogram)));
         instances.push(BodyInstance { origin, inlined_at: None, ranges: self.ranges_of(&entry)? });
 
         // The instances around the next entry, with their depths. A nested function is a symbol of
@@ -129,7 +106,10 @@ impl<'u, 'a> Unit<'u, 'a> {
         let number = |name| entry.attr(name).and_then(|attribute| attribute.udata_value());
         let file = entry.attr_value(gimli::DW_AT_call_file).and_then(file_number);
         Ok(BodyInstance {
-            origin: entry.attr_value(gimli::DW_AT_abstract_origin).and_then(|origin| self.follow(origin)),
+            origin: entry
+                .attr_value(gimli::DW_AT_abstract_origin)
+                .and_then(|origin| self.follow(origin))
+                .map(Origin::Dwarf),
             inlined_at: Some(CallSite {
                 caller,
                 at: source_line(file, number(gimli::DW_AT_call_line)),

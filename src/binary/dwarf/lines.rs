@@ -2,21 +2,13 @@
 
 use super::Reader;
 use super::units::Unit;
+use crate::binary::body::{FileName, FileNames, LineRange};
 use crate::binary::ranges::RangeIndex;
 use crate::profile::{FileId, SourceLine};
 use gimli::{FileEntry, LineProgramHeader};
 use std::num::NonZeroU32;
+use std::ops::Range;
 use std::path::{Component, PathBuf};
-use std::{ops::Range, sync::Arc};
-
-/// Paths, by the numbers that one unit uses for them.
-pub type FileNames = Arc<[Option<FileName>]>;
-
-pub struct FileName {
-    pub path: String,
-    /// Of the text that was compiled, where the compiler gives it.
-    pub md5: Option<[u8; 16]>,
-}
 
 pub struct LineTable {
     /// Each holds up to the next. The last of a sequence marks its end.
@@ -29,12 +21,6 @@ struct Row {
     file: u32,
     line: u32,
     discriminator: u32,
-}
-
-pub struct LineRange {
-    pub range: Range<u64>,
-    pub at: SourceLine,
-    pub discriminator: u32,
 }
 
 pub fn source_line(file: Option<u64>, line: Option<u64>) -> SourceLine {

@@ -7,11 +7,9 @@ mod lines;
 mod split;
 mod units;
 
-pub use declaration::Declaration;
-pub use instances::Body;
-pub use lines::FileNames;
 pub use split::SplitFiles;
 
+use super::body::{Body, Declaration};
 use super::elf::{Contents, Elf};
 use anyhow::Result;
 use gimli::{LittleEndian, SectionId};

@@ -1,8 +1,9 @@
 //! The list of compilation units, and finding the one for an address or a reference.
 
 use super::declaration::Scope;
-use super::lines::{FileNames, LineTable};
+use super::lines::LineTable;
 use super::{DieRef, Part, Reader, SplitFiles};
+use crate::binary::body::FileNames;
 use crate::binary::ranges::RangeIndex;
 use gimli::{AttributeValue, Dwarf, UnitHeader, UnitOffset, UnitRef, UnitType};
 use rayon::prelude::*;

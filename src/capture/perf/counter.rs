@@ -64,6 +64,9 @@ pub fn sampling(event: &Selector, rate: Rate, stack_size: u32) -> perf_event_att
     attributes.set_inherit(1);
     attributes.sample_type |=
         (sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER) as u64;
+    // Where Go has switched stacks, only frame pointers lead back to the goroutine's.
+    attributes.sample_type |= sys::PERF_SAMPLE_CALLCHAIN as u64;
+    attributes.set_exclude_callchain_kernel(1);
     attributes.sample_regs_user = arch::PERF_REGISTER_MASK;
     attributes.sample_stack_user = stack_size;
     match rate {

@@ -122,7 +122,7 @@ mod tests {
             1_500,
         ];
         words.extend(period);
-        words.push(sys::PERF_SAMPLE_REGS_ABI_64.into());
+        words.extend([0, sys::PERF_SAMPLE_REGS_ABI_64.into()]);
         words.extend(100..117);
         words.extend([16, 0xaa, 0xbb, 8]);
         words.iter().flat_map(|word| word.to_ne_bytes()).collect()

@@ -140,7 +140,7 @@ impl Layout {
         let stack = if room.is_empty() { room } else { room.get(..usize::try_from(fields.u64()?).ok()?)? };
 
         let is_copy = self.has(sys::PERF_SAMPLE_STACK_USER)
-            && (registers.is_some() || !is_in_kernel && user.is_empty());
+            && (registers.is_some() || !is_in_kernel && (self.is_native || user.is_empty()));
         // A counter's interrupt can come late, inside the kernel, although it counted only the program.
         if is_copy && self.excludes_kernel {
             kernel.clear();
@@ -151,7 +151,7 @@ impl Layout {
             user.splice(..user.len().min(1), [address]);
         }
         let callers = match user[..] {
-            _ if is_copy => Callers::InCopy,
+            _ if is_copy => Callers::InCopy(user),
             [innermost, ..] if !calls.is_empty() => Callers::Calls([vec![innermost], calls].concat()),
             // A thread of the kernel's own has no other part.
             [] if kernel.len() > 1 && (self.is_native || !self.has(sys::PERF_SAMPLE_STACK_USER)) => {

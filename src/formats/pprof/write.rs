@@ -3,6 +3,7 @@
 use super::{ID_LABELS, SAMPLES, THREAD_LABEL, messages as pb};
 use crate::analysis::stacks::Summed;
 use crate::formats::NO_MODULE;
+use crate::names::go_generic;
 use crate::profile::{EventId, Frame, LocationId, ModuleId, Profile, StackEnd, Table, Thread, Unit};
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -175,7 +176,14 @@ impl<'p> Writer<'p> {
             (&program.functions[frame.function], &program.instantiations[frame.instantiation]);
         let number = |line: Option<std::num::NonZeroU32>| line.map_or(0, |line| line.get().into());
         let key = [
-            self.text(&function.name),
+            // Go's compiler knows an instantiation by its full name.
+            self.text(
+                instantiation
+                    .linkage_name
+                    .as_deref()
+                    .filter(|name| go_generic(name).is_some_and(|short| short == function.name))
+                    .unwrap_or(&function.name),
+            ),
             self.text(instantiation.linkage_name.as_deref().unwrap_or_default()),
             self.text(program.path(frame.at.file).unwrap_or_default()),
             number(instantiation.moved_to.or(function.declared.line)),
