@@ -286,6 +286,7 @@ fn time_that_was_not_sampled_is_named() {
 }
 
 proptest! {
+    #![proptest_config(crate::profile::drawn::seeded())]
     #[test]
     fn every_report_accounts_for_the_whole_cost_and_no_more(drawing in any_drawing()) {
         let profile = draw(&drawing);

@@ -106,7 +106,8 @@ pub enum Backing {
     Vdso,
     /// Code made at run time.
     Anonymous,
-    /// The kernel itself, whose offsets count from the symbol `anchor`, or one of its modules.
+    /// The kernel or one of its modules. For the kernel that is running, `anchor` is the symbol that
+    /// its offsets count from.
     Kernel {
         name: String,
         anchor: Option<String>,

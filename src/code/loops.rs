@@ -233,6 +233,7 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::profile::drawn::seeded())]
         #[test]
         fn any_bytes_give_loops_that_nest(code in prop::collection::vec(prop_oneof![any::<u8>(), Just(0x75), 0xe0..=0xff_u8], 0..200)) {
             let symbol = symbol(&code, References::default());

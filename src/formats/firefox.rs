@@ -57,7 +57,7 @@ pub fn write(timeline: &Timeline, out: &mut dyn Write) -> Result<()> {
         })
     });
     let period = timeline.event.period.filter(|_| timeline.event.unit == Unit::Nanoseconds);
-    let meta = json!({
+    let mut meta = json!({
         "version": GECKO_VERSION, "preprocessedProfileVersion": PROCESSED_VERSION,
         "product": recording.about.command.first().map_or("callsite", |program| program), "importedFrom": "callsite",
         "arguments": recording.about.command.join(" "),
@@ -66,6 +66,9 @@ pub fn write(timeline: &Timeline, out: &mut dyn Write) -> Result<()> {
         "usesOnlyOneStackType": true, "doesNotUseFrameImplementation": true, "sourceCodeIsNotOnSearchfox": true,
         "categories": CATEGORIES.map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]})),
     });
+    if timeline.event.unit == Unit::Nanoseconds {
+        meta["sampleUnits"] = json!({"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"});
+    }
     write!(out, r#"{{"meta":{meta},"libs":{},"threads":["#, Value::from_iter(libraries))?;
     let mut ids = FxHashSet::default();
     for (number, track) in timeline.tracks.iter().enumerate() {
@@ -132,6 +135,9 @@ fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
         samples.push([tables.stack(sample.stack).into(), milliseconds(sample.time).into(), weight]);
     }
     let mut samples = samples.into_json();
+    if unit == Unit::Nanoseconds {
+        samples["threadCPUDelta"] = track.samples.iter().map(|sample| sample.weight / 1000).collect();
+    }
     samples["weightType"] = match unit {
         Unit::Nanoseconds => "tracing-ms",
         Unit::Bytes => "bytes",

@@ -1,1 +1,117 @@
+use super::{firefox, folded, pprof, svg};
+use crate::analysis::{Query, Selection, stacks, timeline::timeline, top, tree};
+use crate::profile::drawn::{any_drawing, draw, seeded};
+use crate::profile::{Profile, merge};
+use proptest::prelude::*;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::io::Read;
 
+fn written(
+    profile: &Profile,
+    write: impl FnOnce(&Selection, &mut Vec<u8>) -> std::io::Result<()>,
+) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write(&Selection::new(profile, &Query::default()).unwrap(), &mut bytes).unwrap();
+    bytes
+}
+
+fn as_folded(profile: &Profile) -> String {
+    String::from_utf8(written(profile, |selection, out| folded::write(&stacks::named(selection).body, out)))
+        .unwrap()
+}
+
+fn as_pprof(profile: &Profile) -> Vec<u8> {
+    let (gzipped, mut bytes) =
+        (written(profile, |selection, out| pprof::write(&stacks::summed(selection).body, out)), Vec::new());
+    flate2::read::GzDecoder::new(&*gzipped).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+/// Every stack with the name, line and inlining of its frames, and its cost in the reported event.
+fn picture(profile: &Profile) -> BTreeMap<String, u64> {
+    let (program, ends) = (&profile.program, profile.recording.stack_ends());
+    let event = profile.recording.about.default_event.unwrap_or_default();
+    let mut costs = BTreeMap::new();
+    for sample in profile.recording.samples.iter().filter(|sample| sample.event == event) {
+        let frames = profile.frames(sample.stack).map(|frame| {
+            format!(
+                "{} {:?} {:?} {};",
+                program.functions[frame.function].name,
+                program.path(frame.at.file),
+                frame.at.line,
+                frame.inlined
+            )
+        });
+        *costs.entry(format!("{} {:?}", String::from_iter(frames), ends[sample.stack])).or_default() +=
+            sample.weight;
+    }
+    costs
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn folded_stacks_read_back_as_they_were_written(drawing in any_drawing()) {
+        let text = as_folded(&draw(&drawing));
+        prop_assert_eq!(as_folded(&folded::read(&text).unwrap()), text);
+    }
+
+    #[test]
+    fn pprof_keeps_every_frame_line_and_cost(drawing in any_drawing()) {
+        let profile = draw(&drawing);
+        let again = pprof::read(&as_pprof(&profile)).unwrap();
+        prop_assert_eq!(picture(&again), picture(&profile));
+        prop_assert_eq!(picture(&pprof::read(&as_pprof(&again)).unwrap()), picture(&profile));
+    }
+
+    #[test]
+    fn a_merge_is_the_sum_of_its_parts(first in any_drawing(), second in any_drawing()) {
+        let merged = merge([&first, &second].map(|drawing| Ok(draw(drawing)))).unwrap();
+        prop_assert_eq!(picture(&merged), picture(&draw(&format!("{first}\n{second}"))));
+    }
+
+    #[test]
+    fn an_altered_pprof_file_is_refused_or_can_be_reported(drawing in any_drawing(), changes: Vec<(prop::sample::Index, u8)>) {
+        let mut bytes = as_pprof(&draw(&drawing));
+        changes.iter().take(3).for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+        if let Some(profile) = pprof::read(&bytes).ok().filter(|profile| profile.recording.validate().is_ok()) {
+            let report = top::top(&Selection::new(&profile, &Query::default()).unwrap(), top::Options::default());
+            prop_assert_eq!(report.body.functions.iter().map(|row| row.self_cost).sum::<u64>(), report.event.total);
+        }
+    }
+
+    #[test]
+    fn the_firefox_tables_hold_the_same_stacks(drawing in any_drawing()) {
+        let profile = draw(&drawing);
+        let file: Value = serde_json::from_slice(&written(&profile, |selection, out| firefox::write(&timeline(selection).body, out))).unwrap();
+        let (thread, index) = (&file["threads"][0], |value: &Value| value.as_u64().map(|index| index as usize));
+        let mut text = String::new();
+        for (sample, stack) in thread["samples"]["stack"].as_array().unwrap().iter().enumerate() {
+            let nodes = std::iter::successors(index(stack), |node| index(&thread["stackTable"]["prefix"][*node]));
+            let mut frames = Vec::from_iter(nodes.map(|node| {
+                let frame = index(&thread["stackTable"]["frame"][node]).unwrap();
+                let column = |name: &str| index(&thread["frameTable"][name][frame]);
+                let string = |name: &str| index(&thread["funcTable"][name][column("func").unwrap()]).and_then(|at| thread["stringArray"][at].as_str());
+                let inlined = if column("inlineDepth") > Some(0) { "[inlined]" } else { "" };
+                string("fileName").map_or("...".to_owned(), |file| format!("{inlined}{}@{file}:{}", string("name").unwrap(), column("line").unwrap_or(0)))
+            }));
+            frames.reverse();
+            text += &format!("{} {}\n", frames.join(";"), thread["samples"]["weight"][sample]);
+        }
+        prop_assert_eq!(picture(&draw(&text)), picture(&profile));
+    }
+
+    #[test]
+    fn any_name_stays_text_in_a_flame_graph(name in "[<>&\"'\\]\u{0}\u{1b}\u{ffff}a ]{1,12}") {
+        let profile = folded::read(&format!("main;x{name}x 1\n")).unwrap();
+        let bytes = written(&profile, |selection, out| svg::write(&tree::tree(selection, tree::Options::default()), &name, out));
+        let text = String::from_utf8(bytes).unwrap();
+        prop_assert!(!text.contains(|c: char| c == '\u{ffff}' || c.is_control() && c != '\n'), "{}", text);
+        let mut reader = quick_xml::Reader::from_str(&text);
+        let events = std::iter::from_fn(|| Some(reader.read_event().unwrap()).filter(|event| *event != quick_xml::events::Event::Eof));
+        let is_frame = |event: &quick_xml::events::Event| matches!(event, quick_xml::events::Event::Start(tag) if tag.try_get_attribute("data-start").unwrap().is_some());
+        prop_assert_eq!(events.filter(is_frame).count(), 2);
+    }
+}

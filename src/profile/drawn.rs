@@ -118,3 +118,10 @@ pub fn any_drawing() -> impl proptest::strategy::Strategy<Value = String> {
     ));
     prop::collection::vec(stack.unwrap(), 1..12).prop_map(|stacks| stacks.join("\n"))
 }
+
+/// The same cases on every run, unless `PROPTEST_RNG_SEED` says otherwise.
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let config = Config { failure_persistence: None, ..Config::default() };
+    if config.rng_seed == RngSeed::Random { Config { rng_seed: RngSeed::Fixed(1), ..config } } else { config }
+}

@@ -57,6 +57,17 @@ fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> 
         all.events[id].period.take_if(|period| Some(*period) != event.period);
         events.push(id);
     }
+    let reported = all.default_event.unwrap_or_default();
+    if !events.raw.contains(&reported) {
+        let [first, other] = [&all.events[reported], &about.events[about.default_event.unwrap_or_default()]]
+            .map(|event| &event.name);
+        let note = format!(
+            "An input has no `{first}`, and is left out of reports on it. `--event {other}` shows that input."
+        );
+        if !all.notes.contains(&note) {
+            all.notes.push(note);
+        }
+    }
     all.runs.extend(about.runs.iter().copied());
     let losses = &mut all.losses;
     losses.samples = losses.samples.saturating_add(about.losses.samples);

@@ -4,7 +4,7 @@
 use super::sites::ProcessCode;
 use super::unwind::{Code, Counter};
 use crate::address::ProcessAddress;
-use crate::arch::{STACK_POINTER, WORD};
+use crate::arch::{FRAME_POINTER, STACK_POINTER, WORD};
 use crate::binary::{Cfa, Rule, Step};
 use crate::profile::{Breakage, LocationId, StackEnd, Truncation};
 
@@ -61,7 +61,11 @@ fn walk(
         is_instruction = are_calls || rule.is_signal_frame();
         // A function that has no frame pointer of its own leads to its caller's caller. Go's rules never
         // mention the one that each of its frames has.
-        let is_frameless = |step: &Step| matches!(step.cfa, Cfa::Offset(STACK_POINTER, size) if size == WORD || !code.is_go(location));
+        let is_frameless = |step: &Step| match &step.cfa {
+            Cfa::Offset(STACK_POINTER, size) if code.is_go(location) => *size == WORD,
+            Cfa::Offset(register, _) => *register != FRAME_POINTER,
+            Cfa::Expression(code) => code.first() != Some(&(gimli::DW_OP_breg0.0 + FRAME_POINTER as u8)),
+        };
         skips_caller = !is_instruction && matches!(&rule, Rule::Step(step) if is_frameless(step));
         end = match rule {
             Rule::End(StackEnd::Complete) => return StackEnd::Complete,

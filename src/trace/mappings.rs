@@ -54,6 +54,7 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
+        #![proptest_config(crate::profile::drawn::seeded())]
         #[test]
         fn each_address_belongs_to_the_last_mapping_over_it(maps in prop::collection::vec((0..40_u64, 0..12_u64), 0..12)) {
             let mut mappings = Mappings::default();

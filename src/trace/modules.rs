@@ -76,8 +76,8 @@ impl Modules {
                     origins.perf_map(mapping.task.pid),
                 )
             }),
-            Backing::Kernel { name, anchor, build_id } => self.listed(Key::Region(name.clone()), |origins| {
-                let list = anchor.as_ref().and_then(|anchor| origins.kernel(build_id.as_deref(), anchor));
+            Backing::Kernel { name, anchor, build_id } => self.listed(Key::Region(name.clone()), |_| {
+                let list = anchor.clone().map(|anchor| SymbolList::RunningKernel { anchor });
                 let unreadable = Some("it is part of a kernel whose symbols are out of reach".to_owned());
                 (
                     Module {

@@ -113,12 +113,4 @@ impl Origins {
         let way = self.surroundings(Task { pid, tid: pid }).ways_to(Path::new(&name)).next()?;
         Some(SymbolList::PerfMap { way, name, since, owner })
     }
-
-    pub fn kernel(&self, build_id: Option<&[u8]>, anchor: &str) -> Option<SymbolList> {
-        let (notes, id) = (std::fs::read("/sys/kernel/notes").ok()?, build_id.filter(|id| !id.is_empty())?);
-        notes
-            .windows(id.len())
-            .any(|window| window == id)
-            .then(|| SymbolList::RunningKernel { anchor: anchor.to_owned() })
-    }
 }

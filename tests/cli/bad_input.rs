@@ -1,15 +1,6 @@
 //! Each mistake gets one clear message, and loses nothing.
 
-use crate::support::{Lab, Said, function, is_root, rows, share};
-
-#[track_caller]
-fn assert_refused(said: Said, status: i32, message: &str) {
-    assert!(
-        said.status == Some(status) && said.stderr.contains(message) && said.stdout.is_empty(),
-        "{said:?}"
-    );
-    assert_eq!(said.stderr.matches("error:").count(), 1, "{said:?}");
-}
+use crate::support::{Lab, Said, assert_refused, function, is_root, rows, share};
 
 #[test]
 fn a_command_that_cannot_run_leaves_both_earlier_profiles() {

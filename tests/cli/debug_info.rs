@@ -3,10 +3,15 @@
 use crate::oracle::assert_agreement;
 use crate::support::{Lab, complete_share, function, number, rows, share, warnings};
 
-/// `two_parts.c` spends three quarters of its time in `spin`, inlined into `major`.
 #[track_caller]
 fn assert_two_parts(lab: &Lab, options: &str) {
     lab.run(&format!("record {options} -- ./program 60"));
+    assert_profile_of_two_parts(lab);
+}
+
+/// `two_parts.c` spends three quarters of its time in `spin`, inlined into `major`.
+#[track_caller]
+pub fn assert_profile_of_two_parts(lab: &Lab) {
     let (top, lines) = (lab.json("top"), lab.json("lines"));
     assert!((share(&top, &function(&top, "major")["total"]) - 75.0).abs() < 12.0, "{top:#}");
     assert!(share(&top, &function(&top, "spin")["inlined_total"]) > 90.0, "{top:#}");
@@ -75,7 +80,7 @@ fn discarded_code_at_address_0_takes_no_samples() {
     }
 }
 
-const SPLIT_OFF: &str = r#"
+pub const SPLIT_OFF: &str = r#"
     id=$(readelf -n program | awk '/Build ID/ { print $3 }')
     mkdir -p debug/.build-id/${id:0:2}
     objcopy --only-keep-debug --compress-debug-sections=zlib program debug/.build-id/${id:0:2}/${id:2}.debug

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -49,6 +50,12 @@ impl Lab {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).stdin(Stdio::null()).env("CALLSITE", CALLSITE);
+        let tools = format!("{ROOT}/target/tools/bin:{}", std::env::var("PATH").unwrap());
+        command
+            .env("PATH", tools)
+            .env("GOTOOLCHAIN", "local")
+            .env("CGO_ENABLED", "0")
+            .env("GOFLAGS", "-buildvcs=false");
         for name in [
             "COLUMNS",
             "NO_COLOR",
@@ -119,6 +126,25 @@ impl Lab {
             info.status == Some(0) && number(&parse(&info.stdout)["event"]["samples"]) >= samples
         });
     }
+}
+
+/// Other projects' files, which are kept beside the checkout. CI must have them.
+pub fn public(name: &str) -> Option<PathBuf> {
+    let path = Path::new(ROOT).join("../shared/public").join(name);
+    if !path.exists() {
+        assert!(std::env::var_os("CI").is_none(), "{} is missing", path.display());
+        writeln!(std::io::stderr(), "skipped: there is no {}", path.display()).unwrap();
+    }
+    path.canonicalize().ok()
+}
+
+#[track_caller]
+pub fn assert_refused(said: Said, status: i32, message: &str) {
+    assert!(
+        said.status == Some(status) && said.stderr.contains(message) && said.stdout.is_empty(),
+        "{said:?}"
+    );
+    assert_eq!(said.stderr.matches("error:").count(), 1, "{said:?}");
 }
 
 pub fn is_root() -> bool {
@@ -216,6 +242,13 @@ pub fn function<'a>(top: &'a Value, name: &str) -> &'a Value {
 #[track_caller]
 pub fn share(report: &Value, cost: &Value) -> f64 {
     number(cost) as f64 * 100.0 / number(&report["event"]["total"]) as f64
+}
+
+/// The module whose path ends so.
+#[track_caller]
+pub fn module<'a>(info: &'a Value, end: &str) -> &'a Value {
+    let found = rows(info, "modules").iter().find(|module| module["path"].as_str().unwrap().ends_with(end));
+    found.unwrap_or_else(|| panic!("{end} in {info:#}"))
 }
 
 pub fn complete_share(info: &Value) -> f64 {

@@ -34,7 +34,7 @@ enum Part {
 }
 
 /// Locations of variables, which are often the largest part, are not among them.
-const NEEDED: [SectionId; 11] = {
+const NEEDED: [SectionId; 10] = {
     use SectionId::*;
     [
         DebugInfo,
@@ -47,8 +47,12 @@ const NEEDED: [SectionId; 11] = {
         DebugRanges,
         DebugRngLists,
         DebugStrOffsets,
-        DebugCuIndex,
     ]
+};
+
+const ALSO_IN_PACKAGES: [SectionId; 5] = {
+    use SectionId::*;
+    [DebugCuIndex, DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro]
 };
 
 struct Sections(Vec<Contents>);
@@ -67,16 +71,14 @@ impl Sections {
         })
     }
 
+    /// A package's index must find each of its sections, needed or not.
     fn read_split(file: &Arc<Elf>) -> Result<Self> {
-        NEEDED
-            .iter()
-            .map(|id| file.contents(id.dwo_name().unwrap_or_default()))
-            .collect::<Result<_>>()
-            .map(Self)
+        let ids = NEEDED.iter().chain(&ALSO_IN_PACKAGES);
+        ids.map(|id| file.contents(id.dwo_name().unwrap_or_default())).collect::<Result<_>>().map(Self)
     }
 
     fn get(&self, id: SectionId) -> Reader<'_> {
-        let found = NEEDED.iter().zip(&self.0).find(|(needed, _)| **needed == id);
+        let found = NEEDED.iter().chain(&ALSO_IN_PACKAGES).zip(&self.0).find(|(needed, _)| **needed == id);
         Reader::new(found.map_or(&[], |(_, contents)| contents), LittleEndian)
     }
 

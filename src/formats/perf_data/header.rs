@@ -13,6 +13,7 @@ const MOST_EVENTS: usize = 10_000;
 mod feature {
     pub const BUILD_IDS: u64 = 2;
     pub const HOST: u64 = 3;
+    pub const RELEASE: u64 = 4;
     pub const ARCHITECTURE: u64 = 6;
     pub const COMMAND: u64 = 11;
     pub const EVENTS: u64 = 12;
@@ -32,6 +33,8 @@ pub struct Header {
     pub names: Vec<String>,
     pub build_ids: FxHashMap<String, Vec<u8>>,
     pub host: Option<String>,
+    /// Of the kernel.
+    pub release: Option<String>,
     pub architecture: Option<String>,
     pub command: Vec<String>,
     /// One moment, since 1970 and on the clock of the records.
@@ -128,6 +131,7 @@ impl Header {
                 }
             }
             feature::HOST => self.host = string(&mut fields),
+            feature::RELEASE => self.release = string(&mut fields),
             feature::ARCHITECTURE => self.architecture = string(&mut fields),
             feature::COMMAND => {
                 self.command = (0..fields.u32()?).map_while(|_| string(&mut fields)).collect()

@@ -30,6 +30,8 @@ pub struct PerfData<'a> {
     pub about: About,
     /// Whether this machine wrote it.
     pub is_from_here: bool,
+    /// By its release. A pipe and a compressed file have no build IDs to tell.
+    has_our_kernel: bool,
 }
 
 /// From records in the order of the file to events in the order of time.
@@ -113,9 +115,11 @@ impl<'a> PerfData<'a> {
                 .any(|event| event.attributes.sample_type & u64::from(sys::PERF_SAMPLE_TIME) == 0),
             ..About::default()
         };
-        let host = nix::unistd::gethostname().unwrap_or_default();
-        let is_from_here = is_native && header.host.as_ref().is_none_or(|name| host == **name);
-        Ok(Self { header, records, decoder, about, is_from_here })
+        let machine = nix::sys::utsname::uname()?;
+        let is_from_here = is_native && header.host.as_ref().is_none_or(|name| machine.nodename() == &**name);
+        let has_our_kernel =
+            is_from_here && header.release.as_ref().is_some_and(|release| machine.release() == &**release);
+        Ok(Self { header, records, decoder, about, is_from_here, has_our_kernel })
     }
 
     /// Passes on every event, and returns when the first sample was taken, in nanoseconds since 1970.
@@ -178,10 +182,16 @@ impl<'a> PerfData<'a> {
                     *identity = Identity::BuildId(id);
                 }
             }
-            Backing::Kernel { name, build_id, .. } => *build_id = build_id.take().or_else(|| id_of(name)),
+            Backing::Kernel { name, anchor, build_id } => {
+                *build_id = build_id.take().or_else(|| id_of(name));
+                let notes = || std::fs::read("/sys/kernel/notes").unwrap_or_default();
+                let is_running =
+                    |id: &Vec<u8>| !id.is_empty() && notes().windows(id.len()).any(|window| window == id);
+                anchor.take_if(|_| !build_id.as_ref().map_or(self.has_our_kernel, is_running));
+            }
             Backing::Vdso => {
                 let is_ours = |id: &Vec<u8>| Elf::vdso().is_ok_and(|ours| ours.has_build_id(id));
-                if !id_of("[vdso]").as_ref().map_or(self.is_from_here, is_ours) {
+                if !id_of("[vdso]").as_ref().map_or(self.has_our_kernel, is_ours) {
                     let identity = id_of("[vdso]").map_or(Identity::Unknown, Identity::BuildId);
                     mapping.backing = Backing::File { path: "[vdso]".into(), identity };
                 }

@@ -16,6 +16,7 @@ fn refusal(bytes: &[u8]) -> String {
 }
 
 proptest! {
+    #![proptest_config(crate::profile::drawn::seeded())]
     #[test]
     fn a_profile_reads_back_as_it_was_written(drawing in any_drawing()) {
         let profile = draw(&drawing);

@@ -1,0 +1,120 @@
+//! Fetching debug files from elfutils' own server, and from ones that misbehave.
+
+use crate::debug_info::assert_profile_of_two_parts;
+use crate::support::{Background, Lab, Said, module, succeeded, wait_until, warnings};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+pub struct Server {
+    pub url: String,
+    _process: Background,
+}
+
+impl Server {
+    /// `debuginfod` takes no address to listen on, so it is made to bind to loopback.
+    pub fn start(lab: &Lab, folder: &str) -> Self {
+        lab.sh("gcc -shared -fPIC loopback.c -o loopback.so");
+        let mut command = lab.command("sh");
+        command.args([
+            "-c",
+            &format!(
+                "LD_PRELOAD=./loopback.so exec debuginfod -d :memory: -p 1 -t 0 -g 0 -F {folder} >log 2>&1"
+            ),
+        ]);
+        let process = Background::start(&mut command);
+        let port = || std::fs::read_to_string(lab.path("port")).ok()?.strip_suffix('\n')?.parse::<u16>().ok();
+        wait_until(|| port().is_some());
+        let address = format!("127.0.0.1:{}", port().unwrap());
+        let files = std::fs::read_dir(lab.path(folder)).unwrap().count();
+        wait_until(|| {
+            let mut metrics = String::new();
+            let Ok(mut stream) = TcpStream::connect(&address) else { return false };
+            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+            stream.read_to_string(&mut metrics).unwrap();
+            metrics.lines().any(|line| line == format!("found_debuginfo_total{{source=\"files\"}} {files}"))
+                && metrics.lines().any(|line| line == "thread_busy{role=\"scan\"} 0")
+        });
+        Self { url: format!("http://{address}"), _process: process }
+    }
+}
+
+impl Lab {
+    pub fn run_with(&self, servers: &str, arguments: &str) -> Said {
+        let mut command = self.callsite(arguments);
+        command
+            .env("DEBUGINFOD_URLS", servers)
+            .env("XDG_CACHE_HOME", self.path("cache"))
+            .env("HOME", self.path(""));
+        succeeded(command.env("NO_PROXY", "127.0.0.1").env_remove("DEBUGINFOD_CACHE_PATH").output().unwrap())
+    }
+}
+
+fn stripped() -> Lab {
+    let lab = Lab::new();
+    lab.sh("mkdir served; gcc -O2 -g two_parts.c -o served/program; strip served/program -o program");
+    lab
+}
+
+/// Gives every request this answer, and then says nothing more.
+fn mock(answer: Vec<u8>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.read(&mut [0; 4096]).and_then(|_| stream.write_all(&answer));
+            std::mem::forget(stream);
+        }
+    });
+    url
+}
+
+#[test]
+fn a_download_goes_into_the_standard_cache_and_is_used_from_there() {
+    let lab = stripped();
+    let server = Server::start(&lab, "served");
+    let url = server.url.clone();
+    let without_it = mock(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n".to_vec());
+    let said = lab.run_with(&format!("{without_it} {url}/"), "record -- ./program 60").stderr;
+    assert!(said.contains("Downloaded the debuginfo of program from 127.0.0.1"), "{said}");
+    assert_profile_of_two_parts(&lab);
+    let id = module(&lab.json("info"), "/program")["build_id"].as_str().unwrap().to_owned();
+    lab.sh(&format!("cmp served/program cache/debuginfod_client/{id}/debuginfo"));
+    drop(server);
+    assert!(!lab.run_with(&without_it, "record -- ./program 60").stderr.contains("Download"));
+    assert_profile_of_two_parts(&lab);
+}
+
+#[test]
+fn a_binary_that_is_gone_is_fetched_to_unwind_a_perf_data_file() {
+    let lab = stripped();
+    lab.sh("perf record -N -o perf.data -e cpu-clock:u --call-graph dwarf ./program 60; rm program");
+    let server = Server::start(&lab, "served");
+    lab.run_with(&server.url, "import perf.data");
+    assert_profile_of_two_parts(&lab);
+}
+
+#[test]
+fn a_server_that_stalls_or_sends_the_wrong_file_costs_only_the_names() {
+    let lab = stripped();
+    lab.sh("gcc -O1 -g two_parts.c -o other");
+    let other = std::fs::read(lab.path("other")).unwrap();
+    let header = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", other.len());
+    for (answer, limit, cause) in [
+        (Vec::new(), 1, "it sent nothing for 1 s"),
+        ([header.as_bytes(), &other[..100]].concat(), 1, "it sent nothing for 1 s"),
+        ([header.as_bytes(), &other].concat(), 100, "another build ID"),
+        (b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n".to_vec(), 100, "503"),
+    ] {
+        let settings = format!(
+            "NO_PROXY=127.0.0.1 DEBUGINFOD_CACHE_PATH=cache DEBUGINFOD_TIMEOUT={limit} DEBUGINFOD_URLS={}",
+            mock(answer)
+        );
+        lab.sh(&format!("{settings} $CALLSITE record -- ./program"));
+        let info = lab.json("info");
+        assert!(
+            warnings(&info).contains(cause) && module(&info, "/program")["debug_info"] == false,
+            "{info:#}"
+        );
+        assert_eq!(lab.sh("find cache -type f -size +0"), "");
+    }
+}
