@@ -128,8 +128,11 @@ impl<'p> Selection<'p> {
         self.query.event.is_some()
     }
 
-    pub fn command(&self) -> String {
-        self.profile.recording.about.command.join(" ")
+    /// With the program's folders left out.
+    pub fn command(&self) -> Option<String> {
+        let (program, arguments) = self.profile.recording.about.command.split_first()?;
+        let words = program.rsplit('/').take(1).chain(arguments.iter().map(String::as_str));
+        Some(Vec::from_iter(words).join(" "))
     }
 
     pub(super) fn event(&self) -> &EventTotal {

@@ -67,7 +67,7 @@ impl Args {
             Format::Svg => {
                 let report =
                     tree::tree(selection, tree::Options { min_share: NARROWEST_FRAME, ..Default::default() });
-                let title = Some(selection.command()).filter(|command| !command.is_empty()).unwrap_or(name);
+                let title = selection.command().unwrap_or(name);
                 export(&self.output, &report.warnings, |out| svg::write(&report, &title, out))
             }
             Format::Chains => {

@@ -29,7 +29,7 @@ fn split_line(line: &str) -> Option<(&str, u64)> {
 
 /// The lines that are neither blank nor a comment, with their numbers.
 fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with("# "))
+    (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with("# "))
 }
 
 /// Whether the text starts as folded stacks do.

@@ -2,7 +2,7 @@
 "use strict";
 
 (() => {
-  const NAMED_FROM_PIXELS = 18;
+  const [NAMED_FROM_PIXELS, CHARACTER_WIDTH] = [18, 6.5];
 
   /** @param {string} id */
   const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -22,12 +22,13 @@
   /** @param {typeof whole} to */
   function zoom(to) {
     shown = to;
-    for (const { element, start, total, y } of frames) {
+    for (const { element, start, total, y, name } of frames) {
       const left = Math.max(start - to.start, 0) / to.total;
       const width = Math.min(start + total - to.start, to.total) / to.total - left;
       element.classList.toggle("hidden", width <= 0);
       element.classList.toggle("above", y < to.y);
       element.classList.toggle("narrow", width * innerWidth < NAMED_FROM_PIXELS);
+      element.classList.toggle("tight", width * innerWidth < name.length * CHARACTER_WIDTH);
       element.setAttribute("x", `${left * 100}%`);
       element.setAttribute("width", `${Math.max(width, 0) * 100}%`);
     }

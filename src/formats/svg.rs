@@ -12,6 +12,9 @@ const TOP: usize = 78;
 /// A narrower frame has no room for a name, until the script zooms in on it.
 const NAMED_FROM_PERCENT: f64 = 1.5;
 
+/// A name that does not fit shows its end, which says more than its scopes.
+const CHARACTER_WIDTH: f64 = 6.5;
+
 const STYLE: &str = "
 text, input, button { font: 12px system-ui, sans-serif; fill: #1b1b1f }
 .title { font-size: 16px; font-weight: 600 }
@@ -27,6 +30,7 @@ rect { stroke: #fff }
 #frames .match rect { fill: #e07bf0 }
 #frames .above { opacity: 0.55 }
 #frames svg:hover rect { stroke: #1b1b1f }
+.tight text { text-anchor: end; transform: translateX(calc(100% - 6px)) }
 .narrow text, .hidden { display: none }
 ";
 
@@ -97,7 +101,8 @@ pub fn write(report: &Report<Tree>, title: &str, out: &mut dyn Write) -> Result<
         starts.truncate(node.depth);
         starts.extend([start + node.total, start]);
         let [x, width] = [start, node.total].map(|cost| cost as f64 * 100.0 / whole.max(1) as f64);
-        let (name, narrow) = (text(&node.name), if width < NAMED_FROM_PERCENT { " narrow" } else { "" });
+        let is_tight = node.name.len() as f64 * CHARACTER_WIDTH > width * f64::from(WIDTH) / 100.0;
+let (name, narrow) = (text(&node.name), if width < NAMED_FROM_PERCENT { " narrow" } else if is_tight { " tight" } else { "" });
         let place = node.declared.file.as_ref().map(|file| {
             format!(", {}:{}", file.rsplit('/').next().unwrap_or(file), node.declared.line.unwrap_or(0))
         });

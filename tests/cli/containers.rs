@@ -1,14 +1,13 @@
 //! Code whose names are not at the path that the kernel gives: in another mount namespace, or made at run time.
 
 use crate::debug_info::assert_profile_of_two_parts;
-use crate::support::{Lab, function, module, share};
+use crate::support::{Lab, function, module, share, skip};
 
 /// Runs `script` with a folder `inside` and a `/tmp` of its own. The outside has other files at those paths.
 fn record_in_container(lab: &Lab, script: &str) -> bool {
     if !lab.command("unshare").args(["-Urmpf", "true"]).status().unwrap().success() {
-        assert!(std::env::var_os("CI").is_none(), "CI must allow namespaces");
-        eprintln!("skipped: this user may make no namespace");
-        return false;
+        skip("this user may make no namespace");
+return false;
     }
     lab.write(
         "enter",

@@ -11,6 +11,7 @@ fn folded_stacks_read_the_same_however_they_were_saved() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
         format!("\n\n{}", clean.replace('\n', " \n \t\n")).into_bytes(),
         clean.replace(" 30", "\t20\nmain;operator new(unsigned long)   10.0").trim_end().into(),
+        clean.replace('\n', "\r").into_bytes(),
         utf16,
     ];
     for bytes in saved {

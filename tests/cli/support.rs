@@ -128,12 +128,18 @@ impl Lab {
     }
 }
 
-/// Other projects' files, which are kept beside the checkout. CI must have them.
+/// Says so past the test runner's capture. CI may skip nothing.
+pub fn skip(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{reason}");
+    std::io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
+}
+
+/// Other projects' files, which are kept beside the checkout.
 pub fn public(name: &str) -> Option<PathBuf> {
     let path = Path::new(ROOT).join("../shared/public").join(name);
     if !path.exists() {
-        assert!(std::env::var_os("CI").is_none(), "{} is missing", path.display());
-        writeln!(std::io::stderr(), "skipped: there is no {}", path.display()).unwrap();
+        
+        skip(&format!("there is no {}", path.display()));
     }
     path.canonicalize().ok()
 }

@@ -30,8 +30,10 @@ struct Slot<'a> {
     header: UnitHeader<Reader<'a>>,
     parsed: OnceLock<Option<Box<Parsed<'a>>>>,
     /// The rest of it, if it is a skeleton.
-    split: OnceLock<Option<Box<(Dwarf<Reader<'a>>, Parsed<'a>)>>>,
+    split: OnceLock<Option<Box<Split<'a>>>>,
 }
+
+type Split<'a> = (Dwarf<Reader<'a>>, Parsed<'a>);
 
 /// A unit, with its indexes as far as they have been needed.
 pub struct Parsed<'a> {
