@@ -136,7 +136,7 @@ fn parse(bytes: &[u8], format: Format, written: SystemTime, options: &Options) -
                 return Ok(symbolise::name_log(*recording, &options.lookup, &options.sources));
             }
         },
-        Format::PerfData => return trace(bytes, written, options),
+        Format::PerfData => trace(bytes, written, options)?,
         Format::Pprof => pprof::read(bytes)?,
         Format::Folded => folded::read(&encoding_rs::UTF_8.decode(bytes).0)?,
         Format::Gzip => bail!("it is gzipped twice"),
@@ -144,15 +144,22 @@ fn parse(bytes: &[u8], format: Format, written: SystemTime, options: &Options) -
     if format != Format::Callsite {
         profile.recording.validate()?;
     }
-    if options.looks_again {
+    // Unwinding looked only for binaries.
+    let lacks_binary = format == Format::PerfData
+        && profile
+            .recording
+            .modules
+            .iter()
+            .any(|module| module.unreadable.is_some() && module.path.starts_with('/'));
+    if lacks_binary || options.looks_again && format != Format::PerfData {
         profile = symbolise::improve(profile, &options.lookup, &options.sources)?;
     }
-    options.sources.complete(&mut profile.program, |_| Default::default());
+    options.sources.complete(&mut profile.program);
     Ok(profile)
 }
 
 /// By the steps that follow the sampler in a live recording.
-pub fn trace(bytes: &[u8], written: SystemTime, options: &Options) -> Result<Profile> {
+fn trace(bytes: &[u8], written: SystemTime, options: &Options) -> Result<Profile> {
     let file = PerfData::open(bytes)?;
     let provenance = Provenance::Saved { written, is_from_here: file.is_from_here };
     let mut tracer = Tracer::new(file.about.clone(), options.lookup.clone(), provenance);

@@ -9,6 +9,7 @@ mod capture;
 mod cli;
 mod code;
 mod formats;
+mod highlight;
 mod load;
 mod names;
 mod profile;
@@ -18,6 +19,7 @@ mod symbolise;
 mod terminal;
 mod trace;
 mod units;
+mod web;
 
 fn main() -> std::process::ExitCode {
     cli::run()

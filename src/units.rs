@@ -39,6 +39,12 @@ pub fn cost(cost: u64, unit: Unit) -> String {
     }
 }
 
+/// `1.20 s of cpu-clock in 1,200 samples`.
+pub fn amount(total: u64, unit: Unit, event: &str, samples: u64) -> String {
+    let measured = (event != "samples").then(|| format!("{} of {event} in ", cost(total, unit)));
+    measured.unwrap_or_default() + &count(samples, "sample")
+}
+
 /// Only nothing is 0.0%, and only the whole is 100.0%.
 pub fn percent(part: u64, whole: u64) -> String {
     match part as f64 * 100.0 / whole.max(1) as f64 {

@@ -57,6 +57,7 @@ pub struct Summary {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Costs {
     #[serde(rename = "self")]
     pub self_cost: u64,
@@ -108,15 +109,15 @@ pub struct Instance {
 }
 
 #[derive(Default)]
-struct Tallies {
+pub(super) struct Tallies {
     /// No line is the whole function, and no kind the total.
     costs: Tally<(Option<SourceLine>, Option<Kind>)>,
-    callees: Tally<(SourceLine, FunctionId, bool)>,
-    instances: Tally<(FunctionId, SourceLine, bool)>,
+    pub callees: Tally<(SourceLine, FunctionId, bool)>,
+    pub instances: Tally<(FunctionId, SourceLine, bool)>,
 }
 
 impl Tallies {
-    fn of(selection: &Selection, scope: &Scope, propagate: bool) -> Self {
+    pub fn of(selection: &Selection, scope: &Scope, propagate: bool) -> Self {
         let mut tallies = Self::default();
         scope.each_hit(selection, |hit| {
             if !propagate && hit.kind == Kind::Inlined {
@@ -136,7 +137,11 @@ impl Tallies {
         tallies
     }
 
-    fn costs(&self, line: Option<SourceLine>) -> Costs {
+    pub fn costly_lines(&self) -> impl Iterator<Item = SourceLine> {
+        self.costs.iter().filter_map(|((line, _), _)| *line)
+    }
+
+    pub fn costs(&self, line: Option<SourceLine>) -> Costs {
         let kinds = [Some(Kind::SelfCost), Some(Kind::Inlined), Some(Kind::Calls), None];
         let [self_cost, inlined, calls, total] = kinds.map(|kind| self.costs.get(&(line, kind)));
         Costs { self_cost, inlined, calls, total }
@@ -168,9 +173,9 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
         }
     };
 
-    let costly: BTreeSet<SourceLine> =
-        by_event.iter().flat_map(|each| each.costs.iter()).filter_map(|((line, _), _)| *line).collect();
-    let mut listed = listing::lines_of(program, scope.function, &costly);
+    let costly: BTreeSet<SourceLine> = by_event.iter().flat_map(Tallies::costly_lines).collect();
+    let with_code = program.lines_with_code().filter(|(of, _)| *of == scope.function).map(|(_, at)| at);
+    let mut listed = listing::lines_of(program, scope.function, with_code, &costly);
     let only = options.line.as_ref().map(|line| pick_line(profile, &listed, line, wanted)).transpose()?;
     let keeps = |at: SourceLine| only.is_none_or(|only| only == at);
     listed.retain(|(at, _)| keeps(*at));
@@ -214,7 +219,7 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
         instances: instances(profile, tallies),
         other_events: others.iter().map(|other| other.event().clone()).collect(),
         lines: lines.collect(),
-        loops: loops::find(selection, Some(&scope)).0,
+        loops: loops::find(selection, Some(&scope), &loops::Decoded::new(program)).0,
         omitted_instructions: instructions.as_mut().map(cut).unwrap_or_default(),
         instructions,
         omitted,

@@ -4,9 +4,9 @@ use super::scope::{Kind, Scope};
 use super::tally::Tally;
 use super::{Position, Selection};
 use crate::arch::{Flow, Printer, Syntax};
-use crate::code::Code;
+use crate::code::{Code, Placed};
 use crate::names::{self, Name};
-use crate::profile::{Frame, InstanceId, LocationId, Program, SourceLine, SymbolId, Target};
+use crate::profile::{Frame, InstanceId, LocationId, Program, SourceLine, Symbol, SymbolId, Target};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -57,11 +57,34 @@ fn target_name(target: &Target) -> String {
     Name::of_symbol(&target.name).short + names::clone_suffix(&target.name) + &offset
 }
 
+pub(super) fn symbol_name(program: &Program, symbol: &Symbol) -> String {
+    let root = &program.functions[program.function_of(&symbol.instances[InstanceId(0)])].name;
+    root.clone() + symbol.linkage_name.as_deref().map_or("", names::clone_suffix)
+}
+
+/// Also where it jumps to, within its symbol.
+pub(super) fn text(
+    code: &Code,
+    Placed { instruction, bytes, .. }: &Placed,
+    printer: &mut Printer,
+) -> (String, Option<u64>) {
+    let jumps_to = instruction
+        .destination()
+        .filter(|to| instruction.flow() != Flow::Call && code.index_of(*to).is_some());
+    let target = code.target_of(instruction).filter(|_| jumps_to.is_none()).map(target_name);
+    (printer.text(instruction, bytes, target.as_deref()), jumps_to)
+}
+
 /// By location, and by whether that is a call that is running.
-fn costs(selection: &Selection, scope: &Scope, options: &Options) -> Tally<(LocationId, bool)> {
+pub(super) fn costs(
+    selection: &Selection,
+    scope: &Scope,
+    propagate: bool,
+    keeps: &dyn Fn(SourceLine) -> bool,
+) -> Tally<(LocationId, bool)> {
     let mut costs = Tally::default();
     scope.each_hit(selection, |hit| {
-        if (options.propagate || hit.kind != Kind::Inlined) && (options.keeps)(hit.frame.at) {
+        if (propagate || hit.kind != Kind::Inlined) && keeps(hit.frame.at) {
             costs.add((hit.location, hit.kind == Kind::Calls), hit.weighted);
         }
     });
@@ -81,8 +104,9 @@ pub fn instructions(
     let mut sampled: BTreeMap<SymbolId, BTreeMap<u64, Vec<u64>>> =
         instances.iter().map(|(symbol, _)| (*symbol, BTreeMap::new())).collect();
     for (number, selection) in std::iter::once(selection).chain(others).enumerate() {
-        for (&(location, is_call), cost) in
-            costs(selection, scope, options).iter().filter(|((_, is_call), _)| number == 0 || !is_call)
+        for (&(location, is_call), cost) in costs(selection, scope, options.propagate, options.keeps)
+            .iter()
+            .filter(|((_, is_call), _)| number == 0 || !is_call)
         {
             let symbol = sampled.entry(program.places[location].symbol).or_default();
             let columns = symbol
@@ -100,8 +124,7 @@ pub fn instructions(
     let mut rows = Vec::new();
     for (symbol, sampled) in symbols {
         let code = Code::of(&program.symbols[symbol]);
-        let root = &program.functions[program.function_of(&code.symbol.instances[InstanceId(0)])].name;
-        let symbol_name = root.clone() + code.symbol.linkage_name.as_deref().map_or("", names::clone_suffix);
+        let symbol_name = symbol_name(program, code.symbol);
         let row = |address, text, chain: &[Frame], owner, columns: &[u64]| Instruction {
             address,
             text,
@@ -139,12 +162,7 @@ pub fn instructions(
                 after_gap = true;
                 continue;
             };
-            let target = code.target_of(instruction).map(target_name);
-            let jumps_to = instruction
-                .destination()
-                .filter(|to| instruction.flow() != Flow::Call && code.index_of(*to).is_some());
-            let text =
-                printer.text(instruction, placed.bytes, target.as_deref().filter(|_| jumps_to.is_none()));
+            let (text, jumps_to) = text(&code, placed, &mut printer);
             let (cold, bytes, after_gap) =
                 (placed.piece > 0, hex::encode(placed.bytes), std::mem::take(&mut after_gap));
             rows.push(Instruction {

@@ -32,6 +32,8 @@ pub struct Line {
     pub text: Option<String>,
     /// The own line in another function that most of this cost comes through.
     pub caller: Option<Box<Line>>,
+    #[serde(skip)]
+    pub link: (FunctionId, SourceLine),
 }
 
 type Key = (FunctionId, SourceLine);
@@ -110,6 +112,7 @@ impl Texts<'_> {
             cost,
             text,
             caller: None,
+            link: (function, at),
         }
     }
 }

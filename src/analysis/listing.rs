@@ -14,11 +14,12 @@ const WIDEST_GAP: u32 = 8;
 pub fn lines_of(
     program: &Program,
     function: FunctionId,
+    with_code: impl Iterator<Item = SourceLine>,
     costly: &BTreeSet<SourceLine>,
 ) -> Vec<(SourceLine, Option<String>)> {
     let declared = program.functions[function].declared;
     let mut files = BTreeMap::<FileId, BTreeSet<u32>>::new();
-    let with_code = program.lines_with_code().filter(|(of, _)| *of == function).map(|(_, at)| at);
+
     for at in with_code.chain([declared]).chain(costly.iter().copied()) {
         // gcc now and then gives an instance a line of a function that was inlined next to it.
         let is_stray = at.file == declared.file && at.line < declared.line && !costly.contains(&at);

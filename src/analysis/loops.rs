@@ -7,13 +7,14 @@ use super::{Omitted, Position, Report, Selection, listing};
 use crate::arch::Flow;
 use crate::code::{Code, Loops};
 use crate::names::Name;
-use crate::profile::{Frame, FunctionId, InstanceId, SourceLine, SymbolId, Target};
+use crate::profile::{Frame, FunctionId, InstanceId, Program, SourceLine, SymbolId, Table, Target};
 use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 #[derive(Debug, Serialize)]
 pub struct LoopList {
@@ -25,9 +26,12 @@ pub struct LoopList {
     pub omitted: Omitted,
     /// Functions whose flow could not be recovered in full, and may have more loops.
     pub incomplete: Vec<String>,
+    #[serde(skip)]
+    pub has_code: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct SourceLoop {
     pub function: String,
     #[serde(flatten)]
@@ -53,16 +57,18 @@ pub struct SourceLoop {
     #[serde(skip)]
     pub(super) tests: BTreeSet<SourceLine>,
     #[serde(skip)]
-    pub(super) named_at: SourceLine,
+    pub link: (FunctionId, SourceLine),
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "CallInLoop"))]
 pub struct Call {
     pub name: String,
     pub total: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct MachineLoop {
     #[serde(skip)]
     pub symbol: SymbolId,
@@ -82,6 +88,28 @@ struct Named<'p> {
     code: Code<'p>,
     loops: Loops,
     names: Vec<LoopName>,
+}
+
+/// Each symbol is decoded when it is first needed.
+pub(super) struct Decoded<'p>(Table<SymbolId, OnceLock<Named<'p>>>);
+
+impl<'p> Decoded<'p> {
+    pub fn new(program: &Program) -> Self {
+        Self(program.symbols.iter().map(|_| OnceLock::new()).collect())
+    }
+
+    fn named(&self, selection: &Selection<'p>, namer: &mut Namer, symbol: SymbolId) -> &Named<'p> {
+        self.0[symbol].get_or_init(|| {
+            let code = Code::of(&selection.profile.program.symbols[symbol]);
+            let loops = Loops::of(&code);
+            let names = namer.names(symbol, &code, &loops);
+            Named { code, loops, names }
+        })
+    }
+
+    pub fn code(&self, selection: &Selection<'p>, symbol: SymbolId) -> &Code<'p> {
+        &self.named(selection, &mut Namer::new(selection), symbol).code
+    }
 }
 
 impl Named<'_> {
@@ -133,7 +161,7 @@ pub fn loops(
     limit: Option<usize>,
 ) -> Result<Report<LoopList>> {
     let scope = function.map(|function| Scope::new(selection, function, callers)).transpose()?;
-    let (mut loops, incomplete) = find(selection, scope.as_ref());
+    let (mut loops, incomplete) = find(selection, scope.as_ref(), &Decoded::new(&selection.profile.program));
     if scope.is_none() {
         loops.sort_by_key(|each| Reverse((each.self_cost, each.total)));
     }
@@ -150,12 +178,23 @@ pub fn loops(
     });
     let function = scope.map(|scope| selection.profile.program.functions[scope.function].name.clone());
 
-    Ok(Report::new(selection, LoopList { function, scope_total, loops, omitted, incomplete }))
+    let has_code = selection
+        .profile
+        .program
+        .symbols
+        .iter()
+        .flat_map(|symbol| &symbol.pieces)
+        .any(|piece| !piece.code.is_empty());
+    Ok(Report::new(selection, LoopList { function, scope_total, loops, omitted, incomplete, has_code }))
 }
 
 /// The loops in scope, each after the one around it, or without a scope all that have a cost. Also
 /// the functions that may have more.
-pub(super) fn find(selection: &Selection, scope: Option<&Scope>) -> (Vec<SourceLoop>, Vec<String>) {
+pub(super) fn find<'p>(
+    selection: &Selection<'p>,
+    scope: Option<&Scope>,
+    decoded: &Decoded<'p>,
+) -> (Vec<SourceLoop>, Vec<String>) {
     let (recording, program) = (&selection.profile.recording, &selection.profile.program);
     let instances = scope.map(|scope| scope.instances(selection));
     let sampled = || {
@@ -168,13 +207,8 @@ pub(super) fn find(selection: &Selection, scope: Option<&Scope>) -> (Vec<SourceL
     let symbols: BTreeSet<SymbolId> = instances
         .as_ref()
         .map_or_else(|| sampled().collect(), |all| all.iter().map(|(symbol, _)| *symbol).collect());
-    let name = |namer: &mut Namer, symbol: &SymbolId| {
-        let code = Code::of(&program.symbols[*symbol]);
-        let loops = Loops::of(&code);
-        let names = namer.names(*symbol, &code, &loops);
-        (*symbol, Named { code, loops, names })
-    };
-    let named: BTreeMap<SymbolId, Named> =
+    let name = |namer: &mut Namer, symbol: &SymbolId| (*symbol, decoded.named(selection, namer, *symbol));
+    let named: BTreeMap<SymbolId, &Named> =
         symbols.par_iter().map_init(|| Namer::new(selection), name).collect();
     let costs = tally(selection, scope, &named);
 
@@ -211,7 +245,7 @@ fn target_name(target: &Target) -> String {
     Name::of_symbol(&target.name).short
 }
 
-fn tally(selection: &Selection, scope: Option<&Scope>, named: &BTreeMap<SymbolId, Named>) -> Costs {
+fn tally(selection: &Selection, scope: Option<&Scope>, named: &BTreeMap<SymbolId, &Named>) -> Costs {
     let (recording, program) = (&selection.profile.recording, &selection.profile.program);
     let mut costs = Costs::default();
     for weighted in &selection.stacks {
@@ -270,7 +304,7 @@ fn row(
     selection: &Selection,
     key: Key,
     copies: &[(SymbolId, usize)],
-    named: &BTreeMap<SymbolId, Named>,
+    named: &BTreeMap<SymbolId, &Named>,
     costs: &Costs,
 ) -> (Vec<Key>, SourceLoop) {
     let program = &selection.profile.program;
@@ -344,7 +378,7 @@ fn row(
         written,
         inlined,
         tests,
-        named_at: at,
+        link: (function, at),
     };
     (path, row)
 }

@@ -1,9 +1,13 @@
 //! The reports. Each is a pure function of a profile and a query, and no cost is computed anywhere else.
 
+pub mod activity;
 pub mod annotate;
 pub mod assembly;
+pub mod catalogue;
 mod find;
 pub mod info;
+pub mod inspect;
+pub mod inspections;
 
 pub mod lines;
 mod listing;
@@ -25,5 +29,5 @@ pub mod tree;
 mod trust;
 
 pub use ownership::{Correction, Corrections};
-pub use report::{EventTotal, MissingSource, Omitted, Position, Report};
+pub use report::{Amount, EventTotal, MissingSource, Omitted, Position, Report};
 pub use select::{Query, Selection};

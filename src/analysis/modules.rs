@@ -40,7 +40,7 @@ pub fn advice(module: &Module, findings: &Findings) -> Option<String> {
             format!("Put the binary with this build ID in a folder, and run {AGAIN}.")
         }
         _ if module.unreadable.is_some() => {
-            "It has no build ID to be found by. Record again, with the binary in place.".to_owned()
+            "It has no build ID to be found by. Record again with the binary in place, and give perf --buildid-mmap.".to_owned()
         }
         _ if findings.debug_file.is_some() && has_problem => {
             format!("Put all its debug files, whole, in a folder, and run {AGAIN}.")

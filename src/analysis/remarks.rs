@@ -27,6 +27,7 @@ pub struct Remarks {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Remark {
     pub pass: String,
     pub kind: RemarkKind,
@@ -36,6 +37,7 @@ pub struct Remark {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Ranked {
     #[serde(flatten)]
     pub at: Position,
@@ -44,9 +46,12 @@ pub struct Ranked {
     pub cost: u64,
     #[serde(skip)]
     is_notable: bool,
+    #[serde(skip)]
+    pub link: (FunctionId, SourceLine),
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Call {
     pub function: String,
     #[serde(flatten)]
@@ -60,9 +65,12 @@ pub struct Call {
     /// Through a pointer, as a virtual call is.
     pub indirect: bool,
     pub reasons: Vec<String>,
+    #[serde(skip)]
+    pub link: (FunctionId, SourceLine),
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ScalarLoop {
     #[serde(flatten)]
     pub source_loop: SourceLoop,
@@ -77,10 +85,31 @@ impl From<&profile::Remark> for Remark {
     }
 }
 
-pub(super) fn by_line(program: &Program) -> FxHashMap<SourceLine, Vec<Remark>> {
+pub fn by_line(program: &Program) -> FxHashMap<SourceLine, Vec<Remark>> {
     let mut lines = FxHashMap::<SourceLine, Vec<Remark>>::default();
     program.remarks.iter().for_each(|remark| lines.entry(remark.at).or_default().push(remark.into()));
     lines
+}
+
+impl Remarks {
+    /// How to get records, if the profile has none.
+    pub fn advice(&self) -> Option<String> {
+        (!self.has_records)
+            .then(|| format!("The profile has no remarks. For the reasons, {}", how_to_get(self.compiler)))
+    }
+}
+
+fn how_to_get(compiler: Option<Compiler>) -> String {
+    const RUSTC: &str = "record with `callsite cargo --remarks`";
+    const CLANG: &str =
+        "build with clang's -fsave-optimization-record and record with `--remarks BUILD_FOLDER`";
+    const GCC: &str = "build with gcc's -fopt-info-all=remarks.txt and record with `--remarks remarks.txt`";
+    match compiler {
+        Some(Compiler::Rustc) => format!("{RUSTC}."),
+        Some(Compiler::Clang) => format!("{CLANG}."),
+        Some(Compiler::Gcc) => format!("{GCC}."),
+        Some(Compiler::Go) | None => format!("{RUSTC}, or {CLANG}, or {GCC}."),
+    }
 }
 
 impl Remark {
@@ -90,6 +119,15 @@ impl Remark {
 
     pub fn gives_no_reason(&self) -> bool {
         ["loop not vectorized", "couldn't vectorize loop"].contains(&self.text.as_str())
+    }
+
+    /// These two are worth showing among the lines of a function, the second where a call is left.
+    pub fn bears_on_vectors(&self) -> bool {
+        self.is_about_vectorising() && !self.gives_no_reason()
+    }
+
+    pub fn bears_on_call(&self) -> bool {
+        self.is_about_inlining() && self.kind != RemarkKind::Passed
     }
 
     pub fn is_about_vectorising(&self) -> bool {
@@ -111,6 +149,8 @@ struct Site {
 #[derive(Default)]
 struct Costs {
     lines: Tally<SourceLine>,
+    /// One that each line is in.
+    functions: FxHashMap<SourceLine, FunctionId>,
     callee_selves: Tally<Site>,
     callee_totals: Tally<Site>,
 }
@@ -140,6 +180,7 @@ fn tally(selection: &Selection, scope: Option<&Scope>) -> Costs {
             });
             let Some(chain) = outermost.map(|outermost| &chain[..=outermost]) else { continue };
             chain.iter().for_each(|frame| costs.lines.add(frame.at, weighted));
+            costs.functions.extend(chain.iter().map(|frame| (frame.at, frame.function)));
             let named = chain
                 .iter()
                 .find(|frame| selection.ownership.is_own(program, frame))
@@ -189,14 +230,15 @@ pub fn remarks(
     let (recording, program) = (&selection.profile.recording, &selection.profile.program);
     let scope = function.map(|function| Scope::new(selection, function, &[])).transpose()?;
     let (costs, said) = (tally(selection, scope.as_ref()), by_line(program));
-    let (loops, _) = loops::find(selection, scope.as_ref());
+    let (loops, _) = loops::find(selection, scope.as_ref(), &loops::Decoded::new(program));
     let failures = |at: &SourceLine| {
         said.get(at).into_iter().flatten().filter(|remark| remark.kind != RemarkKind::Passed)
     };
 
     // A remark on a loop is worth the whole loop, and not just its first line.
-    let loop_costs: FxHashMap<SourceLine, u64> =
-        loops.iter().map(|each| (each.named_at, each.total)).collect();
+    let loop_costs: FxHashMap<SourceLine, u64> = loops.iter().map(|each| (each.link.1, each.total)).collect();
+    let loop_functions: FxHashMap<SourceLine, FunctionId> =
+        loops.iter().map(|each| (each.link.1, each.link.0)).collect();
     let ranked = program.remarks.iter().filter_map(|stored| {
         let remark = Remark::from(stored);
         let of_loop = loop_costs.get(&stored.at).copied().filter(|_| remark.pass.contains("loop"));
@@ -210,6 +252,15 @@ pub fn remarks(
             remark,
             cost,
             is_notable,
+            link: (
+                costs
+                    .functions
+                    .get(&stored.at)
+                    .or(loop_functions.get(&stored.at))
+                    .copied()
+                    .unwrap_or_default(),
+                stored.at,
+            ),
         })
     });
     let mut remarks = Vec::from_iter(ranked);
@@ -233,6 +284,7 @@ pub fn remarks(
         Call {
             function: program.functions[function].name.clone(),
             at: Position::of(program, named_at),
+            link: (function, named_at),
             reasons: about_it.map(|remark| remark.text.clone()).collect(),
             callee,
             self_cost,
@@ -245,11 +297,11 @@ pub fn remarks(
     let on_vectorising =
         |at: &SourceLine| said.get(at).into_iter().flatten().filter(|remark| remark.is_about_vectorising());
     let success =
-        |each: &SourceLoop| on_vectorising(&each.named_at).find(|remark| remark.kind == RemarkKind::Passed);
+        |each: &SourceLoop| on_vectorising(&each.link.1).find(|remark| remark.kind == RemarkKind::Passed);
     // A loop that was not vectorised may still use vectors within one round.
     let is_candidate = |each: &SourceLoop| {
         (each.vector_bits == 0
-            || success(each).is_none() && on_vectorising(&each.named_at).any(Remark::gives_no_reason))
+            || success(each).is_none() && on_vectorising(&each.link.1).any(Remark::gives_no_reason))
             && !each.has_inner_loops
             && each.total > 0
             && (each.own || scope.is_some())
@@ -258,7 +310,7 @@ pub fn remarks(
     scalar.sort_by_key(|each| Reverse((each.self_cost, each.total)));
     let scalar = scalar.into_iter().take(limit.unwrap_or(usize::MAX)).map(|each| {
         // LLVM gives a reason at the statement that causes it, and the verdict at the loop.
-        let is_free = |at: &&SourceLine| **at == each.named_at || !loop_costs.contains_key(at);
+        let is_free = |at: &&SourceLine| **at == each.link.1 || !loop_costs.contains_key(at);
         let reasons_at = |lines: &mut dyn Iterator<Item = &SourceLine>| {
             let all = lines.filter(is_free).flat_map(on_vectorising);
             let telling = all.filter(|remark| remark.kind != RemarkKind::Passed && !remark.gives_no_reason());

@@ -16,17 +16,18 @@ pub struct Report<Body> {
 }
 
 impl<Body> Report<Body> {
-    pub(super) fn new(selection: &Selection, body: Body) -> Self {
+    pub fn new(selection: &Selection, body: Body) -> Self {
         Self {
             event: selection.event().clone(),
             selected: selection.amount(),
-            warnings: trust::warnings(selection),
+            warnings: selection.warnings.get_or_init(|| trust::warnings(selection)).clone(),
             body,
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct EventTotal {
     pub name: String,
     pub unit: Unit,
@@ -35,6 +36,7 @@ pub struct EventTotal {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Amount {
     pub samples: u64,
     pub total: u64,
@@ -49,6 +51,7 @@ impl Amount {
 
 /// The rows that a limit left out, and the cost that is theirs alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Omitted {
     pub rows: usize,
     pub cost: u64,
@@ -78,6 +81,7 @@ impl Omitted {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Position {
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -102,7 +106,7 @@ impl MissingSource {
             let reason = match &file.source {
                 Source::Text { .. } => return None,
                 Source::NotSampled => "no sample is on its lines",
-                Source::Withheld => "recorded with --no-source",
+                Source::Withheld => "left out by --no-source",
                 Source::NotOpened => "the profile has only its path. --source-dir or --source-map finds it",
                 Source::Unreadable(reason) => reason,
             };

@@ -1,8 +1,11 @@
 //! The part of a profile that is about one function: all its instances, or those under given callers.
 
+use super::inspect::Route;
 use super::select::Weighted;
 use super::{Selection, find};
-use crate::profile::{FileId, Frame, FunctionId, InstanceId, LocationId, Profile, SourceLine, SymbolId};
+use crate::profile::{
+    FileId, Frame, FunctionId, InstanceId, LocationId, Profile, Program, SourceLine, SymbolId,
+};
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 use std::num::NonZeroU32;
@@ -12,6 +15,9 @@ pub struct Scope {
     pub function: FunctionId,
     /// Each must be somewhere above a frame of the function.
     callers: Vec<Above>,
+    /// These must be right above it, the innermost first.
+    route: Vec<(FunctionId, SourceLine)>,
+    instances: Option<FxHashSet<(SymbolId, InstanceId)>>,
 }
 
 enum Above {
@@ -87,6 +93,8 @@ impl Scope {
         let scope = Self {
             function: find::function(profile, function)?,
             callers: callers.iter().map(|text| Above::parse(profile, text)).collect::<Result<_>>()?,
+            route: Vec::new(),
+            instances: None,
         };
         ensure!(
             callers.is_empty() || !scope.instances(selection).is_empty(),
@@ -96,13 +104,40 @@ impl Scope {
         Ok(scope)
     }
 
+    /// `instances` are all those of the route's last function.
+    pub fn along(program: &Program, route: &Route, instances: &[(SymbolId, InstanceId)]) -> Self {
+        let callers = std::iter::once(route.start).chain(route.steps.iter().map(|(_, callee)| *callee));
+        let mut sites = Vec::from_iter(callers.zip(route.steps.iter().map(|(at, _)| *at)));
+        sites.reverse();
+        // Beyond its symbol, any instance may be called along the rest of the route.
+        let may_fit = |&(symbol, instance): &(SymbolId, InstanceId)| {
+            let above = program.chain_from(symbol, instance, SourceLine::default()).skip(1);
+            above.zip(&sites).all(|(frame, site)| (frame.function, frame.at) == *site)
+        };
+        let instances = Some(instances.iter().copied().filter(may_fit).collect());
+        Self { function: route.function(), callers: Vec::new(), route: sites, instances }
+    }
+
     pub fn is_narrowed(&self) -> bool {
-        !self.callers.is_empty()
+        !self.callers.is_empty() || !self.route.is_empty()
     }
 
     /// `above` are the frames above one of the function's.
     pub fn admits(&self, above: &[Frame]) -> bool {
-        self.callers.iter().all(|caller| above.iter().any(|frame| caller.fits(frame)))
+        above
+            .iter()
+            .map(|frame| (frame.function, frame.at))
+            .take(self.route.len())
+            .eq(self.route.iter().copied())
+            && self.callers.iter().all(|caller| above.iter().any(|frame| caller.fits(frame)))
+    }
+
+    /// With only the stacks that have a frame in scope.
+    pub fn narrow<'p>(&self, selection: &Selection<'p>) -> Selection<'p> {
+        let mut stacks = Vec::new();
+        self.each_hit(selection, |hit| stacks.push(*hit.weighted));
+        stacks.dedup_by_key(|weighted| weighted.stack);
+        selection.with_stacks(stacks)
     }
 
     /// Calls `take` for each frame in scope, with those of one stack together and innermost first.
@@ -128,6 +163,9 @@ impl Scope {
 
     /// Those that are inlined under the callers, sampled or not, and those that were sampled under them.
     pub fn instances(&self, selection: &Selection) -> FxHashSet<(SymbolId, InstanceId)> {
+        if let Some(known) = &self.instances {
+            return known.clone();
+        }
         let program = &selection.profile.program;
         let mut instances = FxHashSet::default();
         for (id, symbol) in program.symbols.iter_enumerated() {

@@ -2,11 +2,14 @@
 
 use super::ownership::{Corrections, Ownership};
 use super::report::{Amount, EventTotal};
-use crate::profile::{Caller, EventId, FunctionId, Profile, Sample, StackEnd, StackId, Table, ThreadId};
+use crate::profile::{
+    Caller, EventId, FunctionId, Profile, Sample, StackEnd, StackId, Table, Thread, ThreadId,
+};
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 /// The kernel keeps this many bytes of a thread's name.
 const THREAD_NAME_LENGTH: usize = 15;
@@ -31,12 +34,13 @@ pub struct Selection<'p> {
     pub(super) profile: &'p Profile,
     pub(super) events: Table<EventId, EventTotal>,
     pub(super) event: EventId,
-    query: Query,
-    filter: Filter,
+    query: Arc<Query>,
+    filter: Arc<Filter>,
     /// Each stack once.
     pub(super) stacks: Vec<Weighted>,
-    pub(super) by_thread: Table<ThreadId, Amount>,
-    pub(super) ownership: Ownership,
+    pub(super) by_thread: Arc<Table<ThreadId, Amount>>,
+    pub(super) ownership: Arc<Ownership>,
+    pub(super) warnings: OnceLock<Vec<String>>,
 }
 
 struct Filter {
@@ -55,6 +59,7 @@ impl Filter {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Weighted {
     pub stack: StackId,
     pub end: StackEnd,
@@ -98,20 +103,36 @@ impl<'p> Selection<'p> {
             profile,
             events,
             event,
-            query: query.clone(),
-            filter,
+            query: query.clone().into(),
+            filter: filter.into(),
             stacks,
-            by_thread,
-            ownership: Ownership::new(profile, &query.corrections),
+            by_thread: by_thread.into(),
+            ownership: Ownership::new(profile, &query.corrections).into(),
+            warnings: OnceLock::new(),
         })
     }
 
+    /// For many passes over the few stacks that matter to them. All else is still of the whole selection.
+    pub(super) fn with_stacks(&self, stacks: Vec<Weighted>) -> Self {
+        Self {
+            profile: self.profile,
+            events: self.events.clone(),
+            event: self.event,
+            query: self.query.clone(),
+            filter: self.filter.clone(),
+            stacks,
+            by_thread: self.by_thread.clone(),
+            ownership: self.ownership.clone(),
+            warnings: OnceLock::new(),
+        }
+    }
+
     /// The same filters on each of the profile's other events.
-    pub(super) fn other_events(&self) -> Vec<Self> {
+    pub fn other_events(&self) -> Vec<Self> {
         let others = self.events.iter_enumerated().filter(|(id, _)| *id != self.event);
         others
             .flat_map(|(_, event)| {
-                Self::new(self.profile, &Query { event: Some(event.name.clone()), ..self.query.clone() })
+                Self::new(self.profile, &Query { event: Some(event.name.clone()), ..(*self.query).clone() })
             })
             .collect()
     }
@@ -126,13 +147,6 @@ impl<'p> Selection<'p> {
 
     pub(super) fn names_event(&self) -> bool {
         self.query.event.is_some()
-    }
-
-    /// With the program's folders left out.
-    pub fn command(&self) -> Option<String> {
-        let (program, arguments) = self.profile.recording.about.command.split_first()?;
-        let words = program.rsplit('/').take(1).chain(arguments.iter().map(String::as_str));
-        Some(Vec::from_iter(words).join(" "))
     }
 
     pub(super) fn event(&self) -> &EventTotal {
@@ -188,13 +202,20 @@ fn pick_labels(
     let threads = &profile.recording.threads;
     for text in wanted {
         let (key, value) = text.split_once('=').map_or((&**text, None), |(key, value)| (key, Some(value)));
-        let labels = |thread| threads[ThreadId::from(thread)].labels.iter().filter(|label| label.key == key);
+        let labels = |thread| {
+            let Thread { name, pid, tid, labels } = &threads[ThreadId::from(thread)];
+            let own = [("thread", name.clone()), ("pid", pid.to_string()), ("tid", tid.to_string())];
+            let own = own.into_iter().filter(|(_, value)| !["", "0"].contains(&value.as_str()));
+            own.chain(labels.iter().map(|label| (label.key.as_str(), label.value.clone())))
+                .filter(|(name, _)| *name == key)
+                .map(|(_, value)| value)
+        };
         ensure!(
             (0..threads.len()).any(|thread| labels(thread).next().is_some()),
             "no sample has the label `{key}`. `callsite info` lists those that there are"
         );
         for (thread, is_picked) in picked.iter_mut().enumerate() {
-            *is_picked &= labels(thread).any(|label| value.is_none_or(|value| label.value == value));
+            *is_picked &= labels(thread).any(|label| value.is_none_or(|value| label == value));
         }
     }
     Ok(picked)

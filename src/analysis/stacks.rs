@@ -6,11 +6,13 @@ use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Names from the root down, with the number of samples for a clock and otherwise the cost.
+/// Names from the root down, with the number of samples for a clock at one rate and otherwise the cost.
 pub type NamedStacks<'p> = BTreeMap<Vec<Cow<'p, str>>, u64>;
 
 pub fn named<'p>(selection: &Selection<'p>) -> Report<NamedStacks<'p>> {
     let profile = selection.profile;
+    let event = &profile.recording.about.events[selection.event];
+    let is_steady_clock = event.unit == Unit::Nanoseconds && event.period.is_some();
     let mut stacks = NamedStacks::new();
     for weighted in &selection.stacks {
         let names = profile
@@ -18,10 +20,8 @@ pub fn named<'p>(selection: &Selection<'p>) -> Report<NamedStacks<'p>> {
             .map(|frame| Cow::from(&profile.program.functions[frame.function].name));
         let mut names: Vec<_> = names.chain(weighted.end.label().map(Cow::from)).collect();
         names.reverse();
-        *stacks.entry(names).or_default() += match selection.event().unit {
-            Unit::Nanoseconds => weighted.amount.samples,
-            Unit::Occurrences | Unit::Bytes => weighted.amount.total,
-        };
+        *stacks.entry(names).or_default() +=
+            if is_steady_clock { weighted.amount.samples } else { weighted.amount.total };
     }
     Report::new(selection, stacks)
 }
@@ -32,6 +32,8 @@ pub struct Summed<'p> {
     /// The one that was asked for, or else all.
     pub events: Vec<EventId>,
     pub reported: EventId,
+    /// Of its samples.
+    pub mean_weight: u64,
     pub rows: Vec<Sum>,
 }
 
@@ -62,8 +64,12 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
             row.samples += if event == reported { count } else { 0 };
         }
     }
+    let mean_weight = (selection.event().total / selection.event().samples.max(1)).max(1);
     let events = selections.iter().map(|each| each.event).collect();
-    Report::new(selection, Summed { profile, events, reported, rows: rows.into_values().collect() })
+    Report::new(
+        selection,
+        Summed { profile, events, reported, mean_weight, rows: rows.into_values().collect() },
+    )
 }
 
 #[derive(Serialize)]

@@ -50,6 +50,7 @@ pub struct Top {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Row {
     pub name: String,
     #[serde(flatten)]
@@ -61,6 +62,9 @@ pub struct Row {
     pub inlined_total: u64,
     pub own: bool,
     pub module: String,
+    /// The function of one of its frames, and its own place.
+    #[serde(skip)]
+    pub link: (FunctionId, SourceLine),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,7 +81,7 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
     let profile = selection.profile;
     let mut full_names = FullNames::new(&profile.program);
     let [mut selves, mut totals, mut inlined] = <[Tally<Key>; 3]>::default();
-    let mut seen = FxHashMap::<Key, (ModuleId, bool)>::default();
+    let mut seen = FxHashMap::<Key, (Frame, bool)>::default();
     let mut instantiations = FxHashMap::<FunctionId, FxHashSet<InstantiationId>>::default();
     for weighted in &selection.stacks {
         // A symbol is judged by its outermost frame, and is innermost if that is the first of them.
@@ -95,7 +99,7 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
             if options.full_names {
                 instantiations.entry(frame.function).or_default().insert(frame.instantiation);
             }
-            let (_, own) = seen.entry(key).or_insert((frame.module, false));
+            let (_, own) = seen.entry(key).or_insert((frame, false));
             *own = *own || selection.ownership.is_own(&profile.program, &frame);
         }
     }
@@ -114,10 +118,20 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
         {
             name = full_names.of_all(instantiations).unwrap_or(name + "<…>");
         }
-        let (module, own) = seen[&key];
+        let (Frame { module, function, .. }, own) = seen[&key];
+        let link = (function, at);
         let module = profile.recording.modules[module].path.clone();
         let at = Position::of(&profile.program, at);
-        Row { name, at, self_cost: selves.get(&key), total, inlined_total: inlined.get(&key), own, module }
+        Row {
+            name,
+            at,
+            self_cost: selves.get(&key),
+            total,
+            inlined_total: inlined.get(&key),
+            own,
+            module,
+            link,
+        }
     });
     Report::new(selection, Top { by: options.by, functions: functions.collect(), omitted })
 }

@@ -39,6 +39,8 @@ pub struct Node {
     /// Whether it stands for callers that a stack lacks.
     #[serde(skip)]
     pub is_missing: bool,
+    #[serde(skip)]
+    pub function: Option<FunctionId>,
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub total: u64,
@@ -163,6 +165,7 @@ fn node(selection: &Selection, branch: &Branch, depth: usize) -> Node {
         declared,
         inlined,
         is_missing: matches!(branch.step, Step::Missing(_)),
+        function: if let Step::Function { function, .. } = branch.step { Some(function) } else { None },
         own: branch.own,
         self_cost: branch.self_cost,
         total: branch.total,

@@ -124,7 +124,10 @@ impl Search {
 }
 
 fn fetch(binary: &Path, id: &[u8], around: &Surroundings) -> Result<Option<PathBuf>> {
-    let Some(servers) = around.lookup.servers.as_ref().filter(|_| around.is_online) else { return Ok(None) };
+    let Some(servers) = &around.lookup.servers else { return Ok(None) };
+    if !around.is_online {
+        return Ok(servers.cached(id, "debuginfo"));
+    }
     servers.fetch(id, "debuginfo", &binary.file_name().unwrap_or_default().to_string_lossy())
 }
 

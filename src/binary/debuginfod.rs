@@ -1,6 +1,8 @@
 //! Fetching files by build ID from the servers of `DEBUGINFOD_URLS`, into the cache that gdb, perf
 //! and elfutils share.
 
+use crate::profile::Unit;
+use crate::units::cost;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -56,12 +58,18 @@ impl Debuginfod {
         self.is_cancelled.store(true, Relaxed);
     }
 
+    pub(super) fn cached(&self, id: &[u8], kind: &str) -> Option<PathBuf> {
+        let path = self.cache.join(hex::encode(id)).join(kind);
+        super::Elf::open(&path, &path).is_ok_and(|elf| elf.has_build_id(id)).then_some(path)
+    }
+
     /// `kind` is `debuginfo` or `executable`, and `name` is for the user. `None` if no server has it.
     pub(super) fn fetch(&self, id: &[u8], kind: &str, name: &str) -> Result<Option<PathBuf>> {
         let folder = self.cache.join(hex::encode(id));
         let path = folder.join(kind);
         match fs::metadata(&path) {
-            Ok(cached) if cached.len() > 0 => return Ok(Some(path)),
+            _ if self.cached(id, kind).is_some() => return Ok(Some(path)),
+            Ok(damaged) if damaged.len() > 0 => {}
             Ok(miss) if miss.modified()?.elapsed().is_ok_and(|age| age < MISS_HOLDS) => return Ok(None),
             _ => {}
         }
@@ -69,6 +77,12 @@ impl Debuginfod {
             .with_context(|| format!("cannot write to the cache {}", self.cache.display()))?;
         let mut failure = None;
         for (server, is_down) in &self.servers {
+            if let Some(folder) = server.strip_prefix("file://") {
+                match Path::new(folder).join("buildid").join(hex::encode(id)).join(kind) {
+                    file if file.exists() => return Ok(Some(file)),
+                    _ => continue,
+                }
+            }
             let host = server.parse::<ureq::http::Uri>().ok().and_then(|url| url.host().map(str::to_owned));
             let host = host.unwrap_or("a server of DEBUGINFOD_URLS".to_owned());
             let url = format!("{server}/buildid/{}/{kind}", hex::encode(id));
@@ -105,6 +119,10 @@ impl Debuginfod {
         let (mut size, mut grew, mut reported) = (0, started, None::<Instant>);
         let is_there = loop {
             if let Ok(outcome) = outcome.recv_timeout(TICK) {
+                let is_refused = |error: &anyhow::Error| {
+                    matches!(error.downcast_ref(), Some(ureq::Error::Io(_) | ureq::Error::HostNotFound))
+                };
+                is_down.fetch_or(outcome.as_ref().is_err_and(is_refused), Relaxed);
                 break outcome?;
             }
             let now = part.as_file().metadata()?.len();
@@ -122,14 +140,14 @@ impl Debuginfod {
                 bail!("it sent nothing for {} s (DEBUGINFOD_TIMEOUT)", silence.as_secs());
             }
             if reported.map_or(started.elapsed() > TICK * 5, |last| last.elapsed() > BETWEEN_REPORTS) {
-                (self.say)(&format!("Downloading the {what}: {:.1} MB so far.", size as f64 / 1e6));
+                (self.say)(&format!("Downloading the {what}: {} so far.", cost(size, Unit::Bytes)));
                 reported = Some(Instant::now());
             }
         };
         if is_there {
             let elf = super::Elf::open(part.path(), path).context("what it sent cannot be used")?;
             ensure!(elf.has_build_id(id), "what it sent has another build ID");
-            (self.say)(&format!("Downloaded the {what}: {:.1} MB.", elf.size() as f64 / 1e6));
+            (self.say)(&format!("Downloaded the {what}: {}.", cost(elf.size() as u64, Unit::Bytes)));
             part.persist(path)?;
         }
         Ok(is_there)

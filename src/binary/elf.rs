@@ -41,6 +41,8 @@ enum Bytes {
 struct Segment {
     address: u64,
     file: Range<u64>,
+    /// In memory, which is all that a debug file keeps.
+    size: u64,
     executable: bool,
 }
 
@@ -133,7 +135,12 @@ impl Elf {
         let segments = file.segments().map(|segment| {
             let (offset, size) = segment.file_range();
             let executable = segment.permissions().executable();
-            Segment { address: segment.address(), file: offset..offset.saturating_add(size), executable }
+            Segment {
+                address: segment.address(),
+                file: offset..offset.saturating_add(size),
+                size: segment.size(),
+                executable,
+            }
         });
         let sections = file.sections().filter_map(|section| {
             Some(Section {
@@ -199,6 +206,22 @@ impl Elf {
         let code =
             self.segments.iter().filter(|segment| segment.executable).max_by_key(|segment| size(segment))?;
         Some(profile::Segment { address: code.address, offset: code.file.start, size: size(code) })
+    }
+
+    /// For a debug file, whose own offsets mean nothing: where a mapping of the binary lies among its
+    /// addresses, if that can only be its one segment of code.
+    pub fn place_of(&self, mapped: profile::Segment) -> Option<profile::Segment> {
+        const PAGE: u64 = 4096;
+        let [code] = Vec::from_iter(self.segments.iter().filter(|segment| segment.executable))[..] else {
+            return None;
+        };
+        let pages = |start: u64, size: u64| (start % PAGE).saturating_add(size).div_ceil(PAGE);
+        // A loader maps the whole file's room along with the first segment.
+        let is_first =
+            mapped.offset == 0 && self.segments.iter().all(|segment| segment.address >= code.address);
+        let address = code.address - code.address % PAGE + mapped.offset % PAGE;
+        (is_first || pages(code.address, code.size) == pages(mapped.offset, mapped.size))
+            .then_some(profile::Segment { address, ..mapped })
     }
 
     pub fn inode(&self) -> Option<u64> {

@@ -105,9 +105,22 @@ impl Root {
         Some(Self { folder: open("root")?, _namespace: open("ns/mnt") })
     }
 
+    /// With its links followed here, since the kernel would start an absolute one from callsite's root.
     pub fn way_to(&self, path: &Path) -> PathBuf {
-        Path::new(&format!("/proc/self/fd/{}", self.folder.as_raw_fd()))
-            .join(path.strip_prefix("/").unwrap_or(path))
+        const MOST_LINKS: usize = 40;
+        let root = PathBuf::from(format!("/proc/self/fd/{}", self.folder.as_raw_fd()));
+        let outside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+        let mut path = path_clean::clean(path);
+        for _ in 0..MOST_LINKS {
+            let folders = Vec::from_iter(path.ancestors().filter(|folder| folder.parent().is_some()));
+            let first_link = folders.into_iter().rev().find_map(|folder| {
+                let target = folder.parent()?.join(fs::read_link(outside(folder)).ok()?);
+                Some(path_clean::clean(target.join(path.strip_prefix(folder).ok()?)))
+            });
+            let Some(followed) = first_link else { break };
+            path = followed;
+        }
+        outside(&path)
     }
 }
 

@@ -90,7 +90,7 @@ impl Binary {
 
     /// For naming. Unwinding cannot wait for a server, so the two do not share what they have read.
     pub fn online(self: &Arc<Self>) -> Arc<Self> {
-        match self.around.lookup.servers.is_some() && !self.elf.has(".debug_info") {
+        match self.around.lookup.servers.is_some() && !self.around.is_online && !self.elf.has(".debug_info") {
             true => {
                 Arc::new(Self::new(self.elf.clone(), Surroundings { is_online: true, ..self.around.clone() }))
             }

@@ -17,7 +17,8 @@ pub enum SymbolList {
     RunningKernel { anchor: String },
 }
 
-pub struct ListedSymbols(RangeIndex<String>);
+/// Each with its line in the list.
+pub struct ListedSymbols(RangeIndex<(usize, String)>);
 
 fn hexadecimal(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
@@ -46,13 +47,13 @@ impl SymbolList {
     }
 }
 
-/// `START SIZE NAME`. Memory is used again, and the latest line for a start holds.
+/// `START SIZE NAME`. Memory is used again, and the latest line holds.
 fn perf_map(text: &str) -> ListedSymbols {
-    let symbols = text.lines().rev().filter_map(|line| {
+    let symbols = text.lines().enumerate().filter_map(|(number, line)| {
         let (start, rest) = line.trim().split_once(char::is_whitespace)?;
         let (size, name) = rest.trim_start().split_once(char::is_whitespace)?;
         let start = hexadecimal(start)?;
-        Some((start..start.checked_add(hexadecimal(size)?)?, name.trim_start().to_owned()))
+        Some((start..start.checked_add(hexadecimal(size)?)?, (number, name.trim_start().to_owned())))
     });
     ListedSymbols(symbols.collect())
 }
@@ -68,20 +69,20 @@ fn kernel(text: &str, anchor: &str) -> Option<ListedSymbols> {
     let (base, _) = *symbols.iter().find(|(address, name)| *name == anchor && *address != 0)?;
     let ranges = symbols
         .windows(2)
-        .filter_map(|pair| Some((pair[0].0.checked_sub(base)?..pair[1].0 - base, pair[0].1.to_owned())));
+        .filter_map(|pair| Some((pair[0].0.checked_sub(base)?..pair[1].0 - base, (0, pair[0].1.to_owned()))));
     Some(ListedSymbols(ranges.collect()))
 }
 
 impl ListedSymbols {
-    pub fn find(&self, address: u64) -> Option<&(Range<u64>, String)> {
-        self.0.find(address)
+    pub fn find(&self, address: u64) -> Option<(&Range<u64>, &String)> {
+        self.0.holding(address).max_by_key(|(_, (number, _))| *number).map(|(range, (_, name))| (range, name))
     }
 }
 
 #[test]
 fn lists_give_names_and_leave_gaps() {
     let name = |list: &ListedSymbols, address| list.find(address).map(|(_, name)| name.clone());
-    let map = perf_map("10 8 old\r\nnonsense\n0x10  0x8 JS:*run app.js:3\r\n20 4");
+    let map = perf_map("10 8 old\r\n14 4 older\r\nnonsense\n0x10  0x8 JS:*run app.js:3\r\n20 4");
     assert_eq!([0x17, 0x18, 0x20].map(|at| name(&map, at)), [Some("JS:*run app.js:3".into()), None, None]);
     let listed = kernel("100 T _text\n110 t work\n120 T _etext\n500 t other [module]", "_text").unwrap();
     assert_eq!([0x11, 0x20].map(|at| name(&listed, at)), [Some("work".into()), None]);

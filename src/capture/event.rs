@@ -119,7 +119,8 @@ pub enum Backing {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Identity {
     BuildId(Vec<u8>),
-    Inode(u64),
+    /// With its generation, or 0. A file system gives a new one whenever it uses the number again.
+    Inode(u64, u32),
     Unknown,
 }
 

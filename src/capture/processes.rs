@@ -89,7 +89,7 @@ fn parse_mapping(task: Task, line: &[u8]) -> Option<Mapping> {
         task,
         range: ProcessAddress(hexadecimal(start)?)..ProcessAddress(hexadecimal(end)?),
         offset: FileOffset(hexadecimal(offset)?),
-        backing: Backing::named(name, Identity::Inode(inode.parse().ok()?)),
+        backing: Backing::named(name, Identity::Inode(inode.parse().ok()?, 0)),
     })
 }
 
@@ -104,7 +104,7 @@ mod tests {
             parse_mapping(task, b"1000-3000 r-xp 00002000 fe:00 77      /a b/lib.so (deleted)").unwrap();
         assert_eq!(
             mapping.backing,
-            Backing::File { path: "/a b/lib.so".into(), identity: Identity::Inode(77) }
+            Backing::File { path: "/a b/lib.so".into(), identity: Identity::Inode(77, 0) }
         );
         assert_eq!((mapping.range.end, mapping.offset), (ProcessAddress(0x3000), FileOffset(0x2000)));
         assert_eq!(parse_mapping(task, b"1000-3000 rw-p 00002000 fe:00 77      /data"), None);

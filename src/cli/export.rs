@@ -2,8 +2,9 @@
 
 use super::input::Input;
 use super::output;
-use crate::analysis::{stacks, timeline::timeline, tree};
+use crate::analysis::{Report, Selection, stacks, timeline::timeline, tree};
 use crate::formats::{firefox, folded, json, pprof, svg};
+use crate::web::{self, Answerer};
 use anyhow::{Result, ensure};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,9 @@ pub struct Args {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
+    /// Leave source code out of the page
+    #[arg(long)]
+    no_source: bool,
     #[command(flatten)]
     input: Input,
 }
@@ -34,6 +38,8 @@ enum Format {
     Firefox,
     /// A flame graph that stands alone
     Svg,
+    /// The page of `callsite view`, as one file
+    Html,
     /// JSON with the inline chain of every sampled address
     Chains,
 }
@@ -50,8 +56,21 @@ impl Args {
             !(is_binary && self.output == *"-" && io::stdout().is_terminal()),
             "a pprof file is not text. Name one with -o"
         );
-        let name = self.input.input.display().to_string();
-        self.input.select(|selection| match self.format {
+        let mut profile = self.input.load()?;
+        if self.no_source {
+            profile.program.withhold_source();
+        }
+        let subject = self.input.subject(&profile);
+        let selection = &Selection::new(&profile, &subject.query)?;
+        match self.format {
+            Format::Html => {
+                let (page, left_out) = web::export(&Answerer::new(subject)?)?;
+                export(&self.output, &Report::new(selection, ()).warnings, |out| {
+                    out.write_all(page.as_bytes())
+                })?;
+                output::message(|page| page.note(left_out));
+                Ok(())
+            }
             Format::Folded => {
                 let report = stacks::named(selection);
                 export(&self.output, &report.warnings, |out| folded::write(&report.body, out))
@@ -67,14 +86,14 @@ impl Args {
             Format::Svg => {
                 let report =
                     tree::tree(selection, tree::Options { min_share: NARROWEST_FRAME, ..Default::default() });
-                let title = selection.command().unwrap_or(name);
-                export(&self.output, &report.warnings, |out| svg::write(&report, &title, out))
+
+                export(&self.output, &report.warnings, |out| svg::write(&report, &subject.title, out))
             }
             Format::Chains => {
                 let report = stacks::addresses(selection);
                 export(&self.output, &report.warnings, |out| json::write(&report.body, out))
             }
-        })
+        }
     }
 }
 

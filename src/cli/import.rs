@@ -5,7 +5,7 @@ use super::search::Search;
 use super::summary;
 use crate::load::{self, load};
 use crate::profile::file::Output;
-use crate::profile::{Source, merge};
+use crate::profile::merge;
 use anyhow::Result;
 use std::path::PathBuf;
 
@@ -36,10 +36,9 @@ impl Args {
             [only] => load(only, &options)?,
             several => merge(several.iter().map(|path| load(path, &options)))?,
         };
-        let sources = profile.program.files.iter_mut().map(|file| &mut file.source);
-        sources
-            .filter(|source| self.no_source && matches!(source, Source::Text { .. }))
-            .for_each(|source| *source = Source::Withheld);
+        if self.no_source {
+            profile.program.withhold_source();
+        }
         Output::save(&self.output, &profile)?;
         summary::say_what_next(&summary::show(&profile, &self.own_code)?, &self.output, &self.own_code);
         Ok(())

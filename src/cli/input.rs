@@ -5,7 +5,9 @@ use super::search::Search;
 use crate::analysis::{Correction, Corrections, Query, Selection};
 use crate::formats::json;
 use crate::load::load;
+use crate::profile::Profile;
 use crate::terminal::Page;
+use crate::web::Subject;
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use std::ops::Range;
@@ -45,8 +47,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// These arguments again, for a command that is suggested.
-    pub fn flags(&self) -> Vec<String> {
+    fn filters(&self) -> Vec<(&'static str, String)> {
         let time = self.time.as_ref().map(|time| {
             [time.start, time.end]
                 .map(|end| if end == u64::MAX { String::new() } else { (end as f64 / 1e9).to_string() })
@@ -55,33 +56,56 @@ impl Input {
         let patterns = |flag, patterns: &[Regex]| {
             Vec::from_iter(patterns.iter().map(|pattern| (flag, pattern.to_string())))
         };
-        let pairs = [
-            Vec::from_iter(
-                (self.input != *DEFAULT_PROFILE).then(|| ("-i", self.input.display().to_string())),
-            ),
-            Vec::from_iter(self.event.clone().map(|event| ("--event", event))),
+        [
             Vec::from_iter(self.thread.iter().map(|thread| ("--thread", thread.clone()))),
             Vec::from_iter(time.map(|time| ("--time", time))),
             patterns("--focus", &self.focus),
             patterns("--ignore", &self.ignore),
             Vec::from_iter(self.label.iter().map(|label| ("--label", label.clone()))),
-            self.search.flags(),
-        ];
-        pairs
+        ]
+        .concat()
+    }
+
+    /// These arguments again, for a command that is suggested.
+    pub fn flags(&self) -> Vec<String> {
+        let input = (self.input != *DEFAULT_PROFILE).then(|| ("-i", self.input.display().to_string()));
+        let pairs = input
             .into_iter()
-            .flatten()
-            .flat_map(|(flag, value)| [flag.to_owned(), value])
-            .chain(self.own_code.flags())
-            .collect()
+            .chain(self.event.clone().map(|event| ("--event", event)))
+            .chain(self.filters())
+            .chain(self.search.flags());
+        pairs.flat_map(|(flag, value)| [flag.to_owned(), value]).chain(self.own_code.flags()).collect()
+    }
+
+    pub fn load(&self) -> Result<Profile> {
+        load(&self.input, &self.search.options(false)?)
+    }
+
+    pub fn query(&self) -> Query {
+        Query {
+            event: self.event.clone(),
+            threads: self.thread.clone(),
+            labels: self.label.clone(),
+            time: self.time.clone(),
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            corrections: self.own_code.corrections(),
+        }
+    }
+
+    pub fn subject<'p>(&self, profile: &'p Profile) -> Subject<'p> {
+        let title = profile
+            .recording
+            .about
+            .short_command()
+            .unwrap_or_else(|| self.input.file_name().unwrap_or_default().to_string_lossy().into_owned());
+        let flags = Vec::from_iter(self.filters().into_iter().map(|(flag, value)| format!("{flag} {value}")))
+            .join(" ");
+        Subject { profile, query: self.query(), title, flags }
     }
 
     pub fn select(self, report: impl FnOnce(&Selection) -> Result<()>) -> Result<()> {
-        let profile = load(&self.input, &self.search.options(false)?)?;
-        let Self { event, thread: threads, label: labels, time, focus, ignore, own_code, .. } = self;
-        report(&Selection::new(
-            &profile,
-            &Query { event, threads, labels, time, focus, ignore, corrections: own_code.corrections() },
-        )?)
+        report(&Selection::new(&self.load()?, &self.query())?)
     }
 }
 

@@ -15,6 +15,7 @@ mod search;
 mod summary;
 mod top;
 mod tree;
+mod view;
 
 use clap::Parser;
 use std::process::ExitCode;
@@ -28,6 +29,7 @@ use std::process::ExitCode;
 enum Command {
     Record(record::Args),
     Cargo(cargo::Args),
+    View(view::Args),
     Lines(lines::Args),
     Top(top::Args),
     Tree(tree::Args),
@@ -44,6 +46,7 @@ pub fn run() -> ExitCode {
     let result = match Command::parse() {
         Command::Record(args) => args.run(),
         Command::Cargo(args) => args.run(),
+        Command::View(args) => args.run().map(succeeded),
         Command::Lines(args) => args.run().map(succeeded),
         Command::Top(args) => args.run().map(succeeded),
         Command::Tree(args) => args.run().map(succeeded),

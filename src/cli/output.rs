@@ -51,6 +51,11 @@ pub fn message(draw: impl FnOnce(&mut Page)) {
     let _ = io::stderr().write_all(page.into_text().as_bytes());
 }
 
+/// Never wrapped, so that an address or a command can be copied.
+pub fn lines(lines: &[String]) {
+    let _ = writeln!(io::stderr(), "{}", Vec::from_iter(lines.iter().map(|line| harmless(line))).join("\n"));
+}
+
 pub fn error(error: &anyhow::Error) {
     let lines: Vec<String> = format!("{error:#}").lines().map(harmless).collect();
     let _ = writeln!(anstream::stderr(), "{ERROR}error:{ERROR:#} {}", lines.join("\n"));

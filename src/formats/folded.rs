@@ -1,6 +1,6 @@
 //! Folded stacks, the input of flame graph tools: `main;parse;next 30`.
 
-use super::{DEEPEST_STACK, no_module};
+use super::{DEEPEST_STACK, NO_STACK, no_module};
 use crate::analysis::stacks::NamedStacks;
 use crate::profile::*;
 use anyhow::ensure;
@@ -22,14 +22,16 @@ pub fn write(stacks: &NamedStacks, out: &mut dyn Write) -> Result<()> {
 
 /// The amount at the end of a line, and the stack before it. Some tools write `30.0`.
 fn split_line(line: &str) -> Option<(&str, u64)> {
-    let (stack, amount) = line.rsplit_once(char::is_whitespace)?;
+    let (stack, amount) = line.rsplit_once(char::is_whitespace).unwrap_or(("", line));
     let whole = amount.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
     Some((stack.trim_end(), whole.map_or(amount, |(whole, _)| whole).parse().ok()?))
 }
 
 /// The lines that are neither blank nor a comment, with their numbers.
 fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with("# "))
+    (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)).filter(|(_, line)| {
+        !(line.is_empty() || line.starts_with("# ") || line.starts_with('#') && split_line(line).is_none())
+    })
 }
 
 /// Whether the text starts as folded stacks do.
@@ -55,7 +57,7 @@ pub fn read(text: &str) -> anyhow::Result<Profile> {
             ));
             break;
         };
-        has_two_amounts &= split_line(stack).is_some();
+        has_two_amounts &= split_line(stack).is_some_and(|(rest, _)| !rest.is_empty());
         let mut names = Vec::from_iter(
             stack.split(';').map(str::trim).filter(|name| !name.is_empty()).take(DEEPEST_STACK + 1),
         );
@@ -63,7 +65,7 @@ pub fn read(text: &str) -> anyhow::Result<Profile> {
             names.len() <= DEEPEST_STACK,
             "line {number} is deeper than the limit of {DEEPEST_STACK} frames"
         );
-        ensure!(!names.is_empty(), "line {number} names no function");
+        names.extend(names.is_empty().then_some(NO_STACK));
         let end = StackEnd::labelled(names[0]).filter(|_| names.len() > 1);
         names.drain(..usize::from(end.is_some()));
 

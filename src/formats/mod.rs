@@ -13,6 +13,7 @@ use crate::profile::{Builder, Findings, Module, ModuleId};
 
 /// Of the stacks in a file that is read. The kernel's own limit is 127, and a copy holds 8,191.
 const DEEPEST_STACK: usize = 100_000;
+const NO_STACK: &str = "[no stack]";
 const NO_MODULE: &str = "(no module)";
 
 /// For frames that a file gives only by name.

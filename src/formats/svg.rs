@@ -53,12 +53,7 @@ fn class(node: &Node) -> String {
 pub fn write(report: &Report<Tree>, title: &str, out: &mut dyn Write) -> Result<()> {
     let (event, nodes, whole) = (&report.event, &report.body.nodes, report.selected.total);
     let height = TOP + ROW * (nodes.iter().map(|node| node.depth + 1).max().unwrap_or(0) + 1);
-    let summary = format!(
-        "{} of {} in {}",
-        units::cost(whole, event.unit),
-        event.name,
-        units::count(report.selected.samples, "sample")
-    );
+    let summary = units::amount(whole, event.unit, &event.name, report.selected.samples);
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(
         out,
@@ -102,7 +97,16 @@ pub fn write(report: &Report<Tree>, title: &str, out: &mut dyn Write) -> Result<
         starts.extend([start + node.total, start]);
         let [x, width] = [start, node.total].map(|cost| cost as f64 * 100.0 / whole.max(1) as f64);
         let is_tight = node.name.len() as f64 * CHARACTER_WIDTH > width * f64::from(WIDTH) / 100.0;
-let (name, narrow) = (text(&node.name), if width < NAMED_FROM_PERCENT { " narrow" } else if is_tight { " tight" } else { "" });
+        let (name, narrow) = (
+            text(&node.name),
+            if width < NAMED_FROM_PERCENT {
+                " narrow"
+            } else if is_tight {
+                " tight"
+            } else {
+                ""
+            },
+        );
         let place = node.declared.file.as_ref().map(|file| {
             format!(", {}:{}", file.rsplit('/').next().unwrap_or(file), node.declared.line.unwrap_or(0))
         });

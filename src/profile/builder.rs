@@ -41,10 +41,13 @@ impl Builder {
     /// A new one has `source`.
     pub fn file(&mut self, path: &str, source: Source) -> FileId {
         let files = &mut self.profile.program.files;
-        *self
-            .files
-            .entry(path.to_owned())
-            .or_insert_with(|| files.push_and_get_key(SourceFile { path: path.to_owned(), source }))
+        *self.files.entry(path.to_owned()).or_insert_with(|| {
+            files.push_and_get_key(SourceFile {
+                path: path.to_owned(),
+                source,
+                compiled: Compiled::default(),
+            })
+        })
     }
 
     pub fn instantiation(&mut self, instantiation: Instantiation) -> InstantiationId {

@@ -94,8 +94,12 @@ fn add_frame(program: &mut Program, frame: &str) -> (InstantiationId, SourceLine
     let with_line = frame.rsplit_once(':').and_then(|(rest, line)| Some((rest, Some(line.parse().ok()?))));
     let (rest, line) = with_line.unwrap_or((frame, None));
     let (name, path) = rest.split_once('@').unwrap_or((rest, "/app/main.c"));
-    let file =
-        line.map(|_| intern(&mut program.files, SourceFile { path: path.into(), source: Source::Withheld }));
+    let file = line.map(|_| {
+        intern(
+            &mut program.files,
+            SourceFile { path: path.into(), source: Source::Withheld, compiled: Compiled::default() },
+        )
+    });
     let (name, arguments) = crate::names::split_arguments(name);
     let function = intern(
         &mut program.functions,

@@ -130,6 +130,11 @@ impl Merger {
 
     fn file(&mut self, file: &SourceFile) -> FileId {
         let id = self.built.file(&file.path, Source::NotSampled);
+        let compiled = &mut self.built.profile.program.files[id].compiled;
+        *compiled = Compiled {
+            md5: compiled.md5.or(file.compiled.md5),
+            binary: compiled.binary.or(file.compiled.binary),
+        };
         match (&mut self.built.profile.program.files[id].source, &file.source) {
             (Source::Text { text, .. }, Source::Text { text: other, .. }) if text != other => {
                 self.files_that_differ.push(file.path.clone());

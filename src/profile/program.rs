@@ -1,7 +1,7 @@
 //! What the recorded addresses mean: symbols, their instances, functions and source. With these
 //! tables a profile needs no binary.
 
-use super::{FileId, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, SymbolId, Table};
+use super::{FileId, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, Stamp, SymbolId, Table};
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroU32;
 
@@ -51,6 +51,7 @@ pub enum Compiler {
 
 /// A line of source. DWARF's line 0, for code that belongs to no one line, is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct SourceLine {
     pub file: Option<FileId>,
     pub line: Option<NonZeroU32>,
@@ -117,6 +118,7 @@ pub struct Remark {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum RemarkKind {
     Missed,
@@ -192,6 +194,14 @@ pub struct Function {
 pub struct SourceFile {
     pub path: String,
     pub source: Source,
+    pub compiled: Compiled,
+}
+
+/// What tells whether a file is still what was compiled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Compiled {
+    pub md5: Option<[u8; 16]>,
+    pub binary: Option<Stamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -219,6 +229,13 @@ impl SourceFile {
 }
 
 impl Program {
+    pub fn withhold_source(&mut self) {
+        self.files
+            .iter_mut()
+            .filter(|file| file.lines().is_some())
+            .for_each(|file| file.source = Source::Withheld);
+    }
+
     pub fn path(&self, file: Option<FileId>) -> Option<&str> {
         file.map(|file| self.files[file].path.as_str())
     }

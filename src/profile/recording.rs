@@ -54,6 +54,13 @@ pub struct PprofExtras {
 }
 
 impl About {
+    /// With the program's folders left out.
+    pub fn short_command(&self) -> Option<String> {
+        let (program, arguments) = self.command.split_first()?;
+        let words = program.rsplit('/').take(1).chain(arguments.iter().map(String::as_str));
+        Some(Vec::from_iter(words).join(" "))
+    }
+
     /// Of all runs together.
     pub fn usage(&self) -> Usage {
         let sum = |field: fn(&Usage) -> u64| self.runs.iter().map(field).fold(0, u64::saturating_add);
@@ -75,6 +82,7 @@ pub struct EventKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Unit {
     Nanoseconds,
@@ -135,7 +143,7 @@ pub struct Module {
     pub unreadable: Option<String>,
     /// Whether its locations are those of a process that mapped `code`, as in a pprof file.
     pub is_mapped: bool,
-    /// Without this, its locations are file offsets.
+    /// The locations of one that could not be read are file offsets.
     pub code: Option<Segment>,
 }
 

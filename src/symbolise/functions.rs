@@ -46,6 +46,7 @@ impl Functions {
                 program.files.push_and_get_key(SourceFile {
                     path: path.display().to_string(),
                     source: Source::NotSampled,
+                    compiled: Default::default(),
                 })
             })
         })

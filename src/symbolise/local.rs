@@ -5,6 +5,7 @@ use crate::address::FileOffset;
 use crate::binary::{Binary, Elf, Lookup, Material, Surroundings};
 use crate::profile::{Location, LocationId, Module, ModuleId, Profile, Program, Recording, SymbolId, merge};
 use anyhow::{Result, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -54,7 +55,10 @@ fn open(module: &Module, lookup: &Lookup) -> Option<Result<Elf>> {
     let checked = elf.and_then(|elf| {
         match &id {
             Some(id) => ensure!(elf.has_build_id(id), "the file at its path has another build ID"),
-            None => ensure!(elf.stamp() == module.stamp, "the file at its path has changed"),
+            None => ensure!(
+                elf.stamp() == module.stamp && !has_offsets(module),
+                "the file at its path has changed"
+            ),
         }
         Ok(elf)
     });
@@ -64,11 +68,17 @@ fn open(module: &Module, lookup: &Lookup) -> Option<Result<Elf>> {
 /// Names again the modules of a finished profile for which more is found now.
 pub fn improve(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearch) -> Result<Profile> {
     let Profile { mut recording, mut program } = profile;
+    let sampled = FxHashSet::from_iter(recording.locations.iter().map(|at| at.module));
+    let places = recording.locations.iter().zip(&program.places);
+    let with_lines =
+        FxHashSet::from_iter(places.filter(|(_, place)| place.at.file.is_some()).map(|(at, _)| at.module));
     let mut found = Vec::new();
     for (id, module) in recording.modules.iter_enumerated() {
         let known = &program.modules[id];
-        let is_whole = known.debug_file.is_some() && known.problem.is_none() || known.is_named_by_profile;
-        match (!is_whole).then(|| better(id, module, &program, lookup)) {
+        let has_lines = known.debug_file.is_some() || known.is_named_by_profile && with_lines.contains(&id);
+        match (sampled.contains(&id) && !(has_lines && known.problem.is_none()))
+            .then(|| better(id, module, &program, lookup))
+        {
             Some(Ok(binary)) => found.push((id, binary)),
             Some(Err(Some(problem))) => program.modules[id].problem = Some(problem),
             _ => {}
@@ -85,18 +95,24 @@ pub fn improve(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearch) -
         let (module, elf) = (&mut recording.modules[id], binary.elf());
         let mut locations =
             Vec::from_iter(recording.locations.iter_mut_enumerated().filter(|(_, at)| at.module == id));
-        if module.unreadable.is_some() {
-            for (_, at) in &mut locations {
-                at.address =
-                    elf.address_of(FileOffset(module.offset_of(at.address))).map_or(0, |address| address.0);
-            }
-            *module = Module {
-                unreadable: None,
-                is_mapped: false,
-                code: elf.code_segment(),
-                stamp: elf.stamp(),
-                ..module.clone()
+        if has_offsets(module) {
+            let code = if elf.has_code() {
+                elf.code_segment()
+            } else {
+                module.code.and_then(|mapped| elf.place_of(mapped))
             };
+            for (_, at) in &mut locations {
+                let offset = module.offset_of(at.address);
+                let in_code = || code.map(|code| offset.wrapping_sub(code.offset).wrapping_add(code.address));
+                at.address = if elf.has_code() {
+                    elf.address_of(FileOffset(offset)).map(|address| address.0)
+                } else {
+                    in_code()
+                }
+                .unwrap_or(0);
+            }
+            *module =
+                Module { unreadable: None, is_mapped: false, code, stamp: elf.stamp(), ..module.clone() };
         }
         // A debug file has no stubs.
         let is_stub = |at: &LocationId| {
@@ -114,6 +130,11 @@ pub fn improve(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearch) -
     merge([Ok(Profile { recording, program })])
 }
 
+/// Whether its locations are not yet addresses of its ELF file.
+fn has_offsets(module: &Module) -> bool {
+    module.unreadable.is_some() || module.is_mapped
+}
+
 /// The error is why a file in the right place was not used.
 fn better(
     id: ModuleId,
@@ -126,8 +147,7 @@ fn better(
         module.build_id.as_ref().and_then(|id| hex::decode(id).ok()),
     ) {
         (Ok(elf), _) => Binary::new(Arc::new(elf), surroundings(lookup)),
-        // A debug file does not tell which address an offset in the binary has.
-        (Err(_), Some(build_id)) if module.unreadable.is_none() => {
+        (Err(_), Some(build_id)) => {
             let pieces =
                 program.symbols.iter().filter(|symbol| symbol.module == id).flat_map(|symbol| &symbol.pieces);
             let code = pieces.map(|piece| (piece.address, piece.code.clone())).collect();
@@ -135,6 +155,13 @@ fn better(
         }
         _ => return Err(None),
     };
+    let elf = binary.elf();
+    if has_offsets(module) && !elf.has_code() && module.code.and_then(|mapped| elf.place_of(mapped)).is_none()
+    {
+        return Err(Some(
+            "its debug file does not tell where its code was mapped, so the binary is needed too".to_owned(),
+        ));
+    }
     let (now, known) = (binary.findings(), &program.modules[id]);
     let gains_symbols = now.symbol_table && !known.symbol_table && known.debug_file.is_none();
     if now.debug_file.is_some() || gains_symbols || module.unreadable.is_some() {
@@ -146,7 +173,7 @@ fn better(
 
 /// Jump tables and the targets of stubs are in the binary's data, which a debug file lacks.
 fn keep_references(old: &Program, program: &mut Program) {
-    let by_entry: rustc_hash::FxHashMap<_, _> = old
+    let by_entry: FxHashMap<_, _> = old
         .symbols
         .iter()
         .filter_map(|symbol| Some(((symbol.module, symbol.pieces.first()?.address), &symbol.references)))

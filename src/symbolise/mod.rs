@@ -12,13 +12,11 @@ pub use source::SourceSearch;
 use crate::address::ElfAddress;
 use crate::binary::{Binary, Description, Extent, Material, Origin, SymbolList};
 use crate::profile::{
-    FileId, Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId,
-    Table,
+    Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId, Table,
 };
 use functions::Functions;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use source::Compiled;
 use std::{path::PathBuf, sync::Arc};
 
 /// The rows that a recording has gained.
@@ -43,7 +41,6 @@ pub struct Symboliser {
     /// For each piece of a symbol, where its spans end.
     span_ends: FxHashMap<SymbolId, Vec<Vec<u64>>>,
     sources: SourceSearch,
-    compiled: FxHashMap<FileId, Compiled>,
     /// By the hash of their compiler.
     rust_sources: FxHashMap<String, Option<PathBuf>>,
 }
@@ -80,16 +77,8 @@ impl Symboliser {
             .iter()
             .map(|module| ModuleState { module: module.clone(), ..ModuleState::default() })
             .collect();
-        let (span_ends, compiled, rust_sources) = Default::default();
-        Self {
-            functions: Functions::knowing(&program),
-            program,
-            modules,
-            span_ends,
-            sources,
-            compiled,
-            rust_sources,
-        }
+        let (span_ends, rust_sources) = Default::default();
+        Self { functions: Functions::knowing(&program), program, modules, span_ends, sources, rust_sources }
     }
 
     pub fn add(&mut self, batch: Batch) {
@@ -189,8 +178,7 @@ impl Symboliser {
         for module in self.modules.keys() {
             self.name_from_list(module);
         }
-        self.sources
-            .complete(&mut self.program, |file| self.compiled.get(&file).copied().unwrap_or_default());
+        self.sources.complete(&mut self.program);
         std::mem::take(&mut self.program)
     }
 }

@@ -4,7 +4,7 @@
 use super::Symboliser;
 use crate::binary::stamp;
 use crate::profile::library_paths::is_toolchain;
-use crate::profile::{FileId, LocationId, Program, Source, Stamp};
+use crate::profile::{Compiled, FileId, LocationId, Program, Source};
 use md5::{Digest, Md5};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -24,13 +24,6 @@ pub struct SourceSearch {
     /// The start of a path, and the folder that stands for it.
     pub maps: Vec<(PathBuf, PathBuf)>,
     pub dirs: Vec<PathBuf>,
-}
-
-/// What tells whether a file is still what was compiled.
-#[derive(Clone, Copy, Default)]
-pub struct Compiled {
-    pub md5: Option<[u8; 16]>,
-    pub binary: Option<Stamp>,
 }
 
 /// The file `rest` in `folder`, unless it leads out of there.
@@ -58,7 +51,7 @@ impl SourceSearch {
     }
 
     /// Gives source to the files that lack it, from the user's folders alone.
-    pub fn complete(&self, program: &mut Program, compiled: impl Fn(FileId) -> Compiled) {
+    pub fn complete(&self, program: &mut Program) {
         let lacks = |source: &Source| !matches!(source, Source::Text { .. } | Source::NotSampled);
         let lacking =
             program.files.iter_enumerated().filter(|(_, file)| lacks(&file.source) && !self.is_withheld);
@@ -66,7 +59,8 @@ impl SourceSearch {
         let mapped = lacking.iter().filter_map(|(id, path)| Some((*id, self.mapped(path)?)));
         for (id, path) in mapped.chain(self.dirs.iter().flat_map(|dir| in_checkout(dir, &lacking))) {
             if lacks(&program.files[id].source) {
-                program.files[id].source = read(&path, compiled(id)).unwrap_or_else(Source::Unreadable);
+                program.files[id].source =
+                    read(&path, program.files[id].compiled).unwrap_or_else(Source::Unreadable);
             }
         }
     }
@@ -122,8 +116,7 @@ impl Symboliser {
         for (id, module) in wanted {
             let (file, state) = (&mut self.program.files[id], &self.modules[module]);
             let Some(binary) = &state.binary else { continue };
-            let compiled = self.compiled.entry(id).or_default();
-            compiled.binary = state.module.stamp;
+            file.compiled.binary = state.module.stamp;
             let standard = file.path.strip_prefix("/rustc/").and_then(|rest| rest.split_once('/')).and_then(
                 |(hash, rest)| {
                     inside(
@@ -143,7 +136,7 @@ impl Symboliser {
             let found = self.sources.mapped(&file.path).into_iter().chain(named).chain(standard).next();
             file.source = match found {
                 _ if self.sources.is_withheld => Source::Withheld,
-                Some(path) => read(&path, *compiled).unwrap_or_else(Source::Unreadable),
+                Some(path) => read(&path, file.compiled).unwrap_or_else(Source::Unreadable),
                 None => Source::Unreadable(ABSENT.to_owned()),
             };
         }

@@ -64,7 +64,7 @@ impl Symboliser {
             let mut intern = |number: FileId| {
                 let name = symbol.files.get(usize::from(number))?.as_ref()?;
                 let file = self.file(module, &name.path);
-                let compiled = self.compiled.entry(file).or_default();
+                let compiled = &mut self.program.files[file].compiled;
                 compiled.md5 = compiled.md5.or(name.md5);
                 Some(file)
             };

@@ -3,11 +3,12 @@
 use super::arrows::{self, Jump};
 use super::page::{self, Page};
 use super::table::{Column, Table};
-use super::text::{BOLD, DIM, PATH, PLAIN, Text, untabbed};
+use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use super::{folds, loops};
 use crate::analysis::annotate::Annotation;
 use crate::analysis::assembly::Instruction;
 use crate::analysis::{EventTotal, Position};
+use crate::highlight::untabbed;
 use crate::units;
 use rustc_hash::FxHashMap;
 

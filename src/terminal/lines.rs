@@ -2,9 +2,10 @@
 
 use super::page::{self, Page};
 use super::table::{Column, Table};
-use super::text::{BOLD, DIM, PLAIN, Text, untabbed};
+use super::text::{BOLD, DIM, PLAIN, Text};
 use crate::analysis::Report;
 use crate::analysis::lines::{Line, Lines};
+use crate::highlight::untabbed;
 use crate::units;
 
 /// With less room than this beside a line, its source goes under it.

@@ -2,9 +2,10 @@
 
 use super::page::{self, Page};
 use super::table::{Column, Table};
-use super::text::{BOLD, DIM, PLAIN, Text, untabbed};
+use super::text::{BOLD, DIM, PLAIN, Text};
 use crate::analysis::loops::{LoopList, SourceLoop};
 use crate::analysis::{EventTotal, Report};
+use crate::highlight::untabbed;
 use crate::units;
 use anstyle::{AnsiColor, Style};
 
@@ -45,7 +46,9 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
             name,
         ]);
     }
-    if list.loops.is_empty() {
+    if !list.has_code {
+        page.note("Loops are found in machine code, and this profile has none. `callsite record` keeps it.");
+    } else if list.loops.is_empty() {
         page.note("No loops were found. The compiler may have unrolled them, or made them into calls.");
     } else {
         let mut rows = table.lines(page.width).into_iter();

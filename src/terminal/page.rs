@@ -101,12 +101,7 @@ impl Page {
     }
 
     pub(super) fn heading<Body>(&mut self, title: &str, Report { event, selected, .. }: &Report<Body>) {
-        let all = format!(
-            "{} of {} in {}",
-            units::cost(event.total, event.unit),
-            event.name,
-            units::count(event.samples, "sample")
-        );
+        let all = units::amount(event.total, event.unit, &event.name, event.samples);
         let mut heading = Text::new(BOLD, title).and(PLAIN, format!(": {all}"));
         if selected.samples != event.samples {
             heading = heading.and(

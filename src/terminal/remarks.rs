@@ -2,10 +2,11 @@
 
 use super::page::{self, Page};
 use super::table::{Column, Table};
-use super::text::{BOLD, DIM, PLAIN, Text, untabbed};
+use super::text::{BOLD, DIM, PLAIN, Text};
 use crate::analysis::Report;
 use crate::analysis::remarks::{Remark, Remarks};
-use crate::profile::{Compiler, RemarkKind};
+use crate::highlight::untabbed;
+use crate::profile::RemarkKind;
 use anstyle::AnsiColor;
 
 const REASONS_SHOWN: usize = 3;
@@ -83,10 +84,7 @@ pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
             ));
         }
     } else {
-        page.paragraph(Text::plain(format!(
-            "The profile has no remarks. For the reasons, {}",
-            how_to_get(body.compiler)
-        )));
+        page.paragraph(Text::plain(body.advice().unwrap_or_default()));
     }
     page.say_where_files_are();
     page.warnings(&report.warnings);
@@ -132,17 +130,4 @@ pub fn text(remark: &Remark) -> Text {
     };
     let count = if remark.count > 1 { format!(" ×{}", remark.count) } else { String::new() };
     Text::new(colour.on_default(), format!("{} {word}{count}: ", remark.pass)).and(PLAIN, &remark.text)
-}
-
-fn how_to_get(compiler: Option<Compiler>) -> String {
-    const RUSTC: &str = "record with `callsite cargo --remarks`";
-    const CLANG: &str =
-        "build with clang's -fsave-optimization-record and record with `--remarks BUILD_FOLDER`";
-    const GCC: &str = "build with gcc's -fopt-info-all=remarks.txt and record with `--remarks remarks.txt`";
-    match compiler {
-        Some(Compiler::Rustc) => format!("{RUSTC}."),
-        Some(Compiler::Clang) => format!("{CLANG}."),
-        Some(Compiler::Gcc) => format!("{GCC}."),
-        Some(Compiler::Go) | None => format!("{RUSTC}, or {CLANG}, or {GCC}."),
-    }
 }

@@ -1,13 +1,14 @@
 //! A function's source with its costs, its loops and the compiler's remarks, and its cold stretches folded.
 
-use super::highlight::Highlighter;
+use super::highlight::coloured;
 use super::page::{self, Page};
 use super::table::{Column, Table};
-use super::text::{BOLD, DIM, PATH, PLAIN, Text, untabbed};
+use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use super::{folds, loops, paths, remarks};
 use crate::analysis::EventTotal;
 use crate::analysis::annotate::{AllCosts, Annotation, Line};
-use crate::profile::RemarkKind;
+use crate::highlight::Highlighter;
+use crate::highlight::untabbed;
 use crate::units;
 
 const CONTEXT: usize = 2;
@@ -106,8 +107,11 @@ pub fn listing(
                     " ".repeat(text.as_ref().map_or(0, |text| text.len() - text.trim_start().len())),
                 );
                 let text = match (text, &mut highlighter) {
-                    (Some(text), Some(highlighter)) if is_shown => highlighter.line(&text),
-                    (Some(text), Some(highlighter)) => highlighter.skip(&text),
+                    (Some(text), Some(highlighter)) if is_shown => coloured(highlighter.line(&text)),
+                    (Some(text), Some(highlighter)) => {
+                        highlighter.skip(&text);
+                        Text::default()
+                    }
                     (Some(text), None) => Text::plain(text),
                     (None, _) => in_place_of_source(line, &events[0]),
                 };
@@ -145,9 +149,7 @@ pub fn listing(
 /// Among the lines of a function, only what bears on calls that are left and on vectors.
 fn remarks_on(line: &Line, every_remark: bool) -> Vec<Text> {
     let matters = |remark: &&crate::analysis::remarks::Remark| {
-        let is_left =
-            remark.is_about_inlining() && remark.kind != RemarkKind::Passed && line.costs.reported.calls > 0;
-        every_remark || is_left || remark.is_about_vectorising() && !remark.gives_no_reason()
+        every_remark || remark.bears_on_call() && line.costs.reported.calls > 0 || remark.bears_on_vectors()
     };
     line.remarks
         .iter()

@@ -21,19 +21,6 @@ pub fn harmless(text: &str) -> String {
     )
 }
 
-/// A line of source with its tabs as spaces.
-pub fn untabbed(line: &str) -> String {
-    const TAB: usize = 4;
-    let mut spaced = String::new();
-    for (index, part) in line.trim_end().split('\t').enumerate() {
-        if index > 0 {
-            spaced.push_str(&" ".repeat(TAB - spaced.width() % TAB));
-        }
-        spaced.push_str(part);
-    }
-    spaced
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Text(Vec<(Style, String)>);
 
@@ -148,6 +135,5 @@ mod tests {
         let shown = |text: Text| anstream::adapter::strip_str(&text.to_string()).to_string();
         assert_eq!(shown(Text::plain("日本語").and(BOLD, "name").head(6)), "日本…");
         assert_eq!(shown(Text::plain("core::iter").and(BOLD, "::next").tail(8)), "…r::next");
-        assert_eq!(untabbed("\tab\tc\t"), "    ab  c");
     }
 }

@@ -4,7 +4,7 @@
 use super::origins::{Origins, Provenance};
 use crate::binary::{Binary, Elf, Lookup, Material, Surroundings, SymbolList, stamp};
 use crate::capture::{Backing, Identity, Mapping};
-use crate::profile::{Module, ModuleId, Stamp, Table};
+use crate::profile::{Module, ModuleId, Segment, Stamp, Table};
 
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
@@ -118,7 +118,7 @@ impl Modules {
     fn file(&mut self, mapping: &Mapping, path: &Path, identity: &Identity) -> ImageId {
         let (build_id, stamp) = match identity {
             Identity::BuildId(id) => (Some(hex::encode(id)), None),
-            Identity::Inode(_) | Identity::Unknown => {
+            Identity::Inode(..) | Identity::Unknown => {
                 (None, std::fs::metadata(path).ok().as_ref().map(stamp))
             }
         };
@@ -141,7 +141,11 @@ impl Modules {
                 image
             }
             (Err(_), Some((image, None))) => image,
-            (Err(error), _) => self.add(key, Module { unreadable: Some(error.to_string()), ..module }, None),
+            (Err(error), _) => {
+                let (offset, size) = (mapping.offset.0, mapping.range.end.0 - mapping.range.start.0);
+                let code = Some(Segment { address: offset, offset, size });
+                self.add(key, Module { unreadable: Some(error.to_string()), code, ..module }, None)
+            }
         }
     }
 

@@ -23,6 +23,16 @@ pub struct Origins {
     roots: FxHashMap<[(u64, u64); 2], Option<Arc<Root>>>,
 }
 
+/// `None` on a file system that does not tell.
+fn generation_of(path: &Path) -> Option<u32> {
+    let (file, mut generation) = (std::fs::File::open(path).ok()?, 0_u64);
+    // SAFETY: the kernel writes at most a `long` to that address.
+    let status = unsafe {
+        libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&file), libc::FS_IOC_GETVERSION, &raw mut generation)
+    };
+    (status == 0).then_some(generation as u32)
+}
+
 impl Origins {
     pub fn new(lookup: Arc<Lookup>, provenance: Provenance) -> Self {
         Self { lookup, provenance, roots: FxHashMap::default() }
@@ -41,7 +51,7 @@ impl Origins {
             .and_then(|identity| {
                 self.roots.entry(identity).or_insert_with(|| Root::open(task.tid).map(Arc::new)).clone()
             });
-        Surroundings { lookup: self.lookup.clone(), root, is_online: false }
+        Surroundings { lookup: self.lookup.clone(), root, is_online: self.is_saved() }
     }
 
     /// By any way that still leads to it.
@@ -85,14 +95,19 @@ impl Origins {
                 ));
             }
             // Overlay and btrfs mounts report another device to `stat` than to the kernel's records.
-            (Identity::Inode(inode), Provenance::Live { .. }) => {
+            (Identity::Inode(inode, _), Provenance::Live { .. }) => {
                 ensure!(elf.inode() == Some(*inode), "another file has taken its path")
             }
             // A rebuilt file often gets the inode of the one that it replaces.
-            (Identity::Inode(inode), Provenance::Saved { written, .. }) => {
+            (Identity::Inode(inode, generation), Provenance::Saved { written, .. }) => {
+                let is_reborn =
+                    *generation != 0 && generation_of(elf.path()).is_some_and(|now| now != *generation);
                 let written = written.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
                 let is_older = elf.stamp().is_some_and(|stamp| stamp.modified_nanoseconds <= written);
-                ensure!(elf.inode() == Some(*inode) && is_older, "another file has taken its path");
+                ensure!(
+                    elf.inode() == Some(*inode) && is_older && !is_reborn,
+                    "another file has taken its path"
+                );
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use crate::support::{Lab, function, module, share, skip};
 fn record_in_container(lab: &Lab, script: &str) -> bool {
     if !lab.command("unshare").args(["-Urmpf", "true"]).status().unwrap().success() {
         skip("this user may make no namespace");
-return false;
+        return false;
     }
     lab.write(
         "enter",
@@ -23,7 +23,8 @@ return false;
 fn a_container_is_read_through_its_own_root() {
     let lab = Lab::new();
     lab.sh("mkdir image; gcc -O2 -g two_parts.c -o program; objcopy --only-keep-debug program image/program.debug
-            objcopy -S --add-gnu-debuglink=image/program.debug program image/program");
+            objcopy -S --add-gnu-debuglink=image/program.debug program image/program
+            mv image/program.debug image/kept; ln -s /mnt/kept image/program.debug");
     if record_in_container(&lab, "exec ./program 300") {
         assert_profile_of_two_parts(&lab);
         assert_eq!(module(&lab.json("info"), "/mnt/program")["debug_file"], "/mnt/program.debug");

@@ -173,6 +173,6 @@ fn no_source_keeps_the_lines_and_leaves_out_their_text() {
         lab.run("record --no-source -- ./program");
         let report = lab.json("annotate main");
         assert!(rows(&report, "lines").iter().all(|row| row["text"].is_null() && row["line"].is_u64()));
-        assert!(lab.run("annotate main").stdout.contains("recorded with --no-source"));
+        assert!(lab.run("annotate main").stdout.contains("left out by --no-source"));
     });
 }

@@ -18,6 +18,8 @@ fn folded_stacks_read_the_same_however_they_were_saved() {
         lab.write("stacks.pprof", bytes);
         assert_eq!(lab.run("export --format folded -i stacks.pprof").stdout, clean);
     }
+    lab.write("stacks", "#comment\nmain 1\n 5\n");
+    assert_eq!(lab.run("export --format folded -i stacks").stdout, "[no stack] 5\nmain 1\n");
     lab.write("stacks", "main;a 1\nmain;b 1,500\nmain;c 2\n");
     assert_refused(lab.attempt("top -i stacks"), 1, "line 2 does not end in a whole number");
 }
@@ -43,6 +45,13 @@ fn import_adds_up_its_inputs() {
         parts.iter().map(|top| number(&top["event"]["samples"])).sum::<u64>()
     );
     assert!(rows(&lab.json("annotate major --asm"), "instructions").len() > 10);
+
+    let stacks = lab.stacks();
+    assert_eq!(
+        stacks.through(&["major"]),
+        number(&function(&all, "major")["total"]),
+        "at several rates, a count would skew them"
+    );
 
     let said = lab.run("import live folded").stderr;
     assert!(said.contains("--event"), "{said}");

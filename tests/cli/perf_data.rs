@@ -137,6 +137,8 @@ fn a_binary_that_was_rebuilt_is_not_used_and_can_be_supplied_later() {
     for options in ["", "-z"] {
         let lab = recorded("", &format!("-e cpu-clock:u --call-graph dwarf {options}"));
         lab.sh("mkdir kept; cp program kept/old; sleep 0.05; gcc -O1 -g two_parts.c -o program");
+        // Where the file system tells inodes of one number apart, the time of the file is not needed.
+        lab.sh("if lsattr -v program; then touch perf.data; fi");
         lab.run("import perf.data -o nameless");
         let (top, info) = (lab.json("top -i nameless"), lab.json("info -i nameless"));
         assert!(rows(&top, "functions")[0]["name"].as_str().unwrap().starts_with("[program+0x"), "{top:#}");

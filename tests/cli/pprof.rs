@@ -144,3 +144,45 @@ fn the_addresses_of_an_export_lead_back_into_the_binary() {
         );
     }
 }
+
+#[test]
+fn functions_of_one_name_stay_apart_and_included_text_stays_with_its_function() {
+    let lab = Lab::new();
+    for (name, time) in [("a", 150), ("b", 50)] {
+        lab.write(&format!("{name}.c"), format!("#include \"spin.h\"\nstatic NOINLINE void helper(void) {{ spin({time}); }}\nvoid {name}(void) {{ helper(); sink++; }}"));
+    }
+    lab.sh("echo 'void a(), b(); int main() { a(); b(); }' >main.c; gcc -O2 -g a.c b.c main.c -o twins; ./build.sh . dispatch");
+    for program in ["twins", "dispatch"] {
+        lab.run(&format!("record -- ./{program}"));
+        lab.run("export --format pprof -o cpu.pprof");
+        let own = |options| {
+            let top = lab.json(&format!("top {options}"));
+            let own = rows(&top, "functions").iter().filter(|row| row["own"] == true);
+            std::collections::BTreeSet::from_iter(
+                own.map(|row| format!("{} {} {} {}", row["name"], row["file"], row["self"], row["total"])),
+            )
+        };
+        assert_eq!(own("-i cpu.pprof"), own(""));
+    }
+}
+
+#[test]
+fn a_debug_file_alone_names_what_was_recorded_of_a_stripped_binary() {
+    for flags in ["", "-no-pie", "-fuse-ld=mold", "-fuse-ld=lld", "-Wl,-z,noseparate-code"] {
+        println!("{flags}");
+        let lab = Lab::new();
+        lab.sh(&format!(
+            "clang-22 -O2 -g -Wl,--build-id {flags} two_parts.c -o program; mkdir debug; objcopy --only-keep-debug program debug/any; strip program
+             perf record -N -o perf.data -e cpu-clock:u ./program; $CALLSITE export -i perf.data --format pprof -o cpu.pprof"
+        ));
+        let expected = ours(&lab, "-i perf.data --debug-dir debug --focus ^(major|minor)$");
+        assert!(expected["spin"].0 > 100_000_000);
+        lab.sh("rm program");
+        for file in ["perf.data", "cpu.pprof"] {
+            assert_same(
+                ours(&lab, &format!("-i {file} --debug-dir debug --focus ^(major|minor)$")),
+                expected.clone(),
+            );
+        }
+    }
+}

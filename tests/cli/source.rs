@@ -54,6 +54,8 @@ fn a_checksum_tells_a_changed_file_from_one_that_was_only_touched() {
     let lab = Lab::new();
     lab.sh("clang-22 -O2 -gdwarf-5 two_parts.c -o program; touch -d '1 hour' spin.h; echo >>two_parts.c; touch -d 2001-01-01 two_parts.c");
     assert!(lab.run("record -- ./program").stderr.contains("Source changed after the build (two_parts.c)"));
+    lab.run("record --no-source -- ./program");
+    assert!(lab.run("lines --source-dir .").stdout.contains("Source changed after the build (two_parts.c)"));
 }
 
 #[test]

@@ -138,7 +138,6 @@ pub fn skip(reason: &str) {
 pub fn public(name: &str) -> Option<PathBuf> {
     let path = Path::new(ROOT).join("../shared/public").join(name);
     if !path.exists() {
-        
         skip(&format!("there is no {}", path.display()));
     }
     path.canonicalize().ok()
@@ -184,6 +183,14 @@ pub struct Background(pub Child);
 
 impl Background {
     pub fn start(command: &mut Command) -> Self {
+        // A shell that starts the tests in the background has them ignore Ctrl-C, and children inherit that.
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         Self(command.process_group(0).stderr(Stdio::piped()).spawn().unwrap())
     }
 

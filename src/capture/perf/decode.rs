@@ -83,7 +83,7 @@ fn mapping(mut fields: Fields, flags: u32, has_identity: bool) -> Option<Mapping
     if has_identity {
         let bytes: [u8; 32] = fields.array()?;
         identity = match flags & sys::PERF_RECORD_MISC_MMAP_BUILD_ID {
-            0 => Identity::Inode(Fields(&bytes[8..]).u64()?),
+            0 => Identity::Inode(Fields(&bytes[8..]).u64()?, Fields(&bytes[16..]).u32()?),
             _ => Identity::BuildId(bytes[4..24].get(..usize::from(bytes[0]))?.to_vec()),
         };
     }

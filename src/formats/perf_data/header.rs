@@ -31,7 +31,8 @@ pub struct Header {
     pub events: Vec<Described>,
     /// Of the events, in their order.
     pub names: Vec<String>,
-    pub build_ids: FxHashMap<String, Vec<u8>>,
+    /// `None` for a path that had several.
+    pub build_ids: FxHashMap<String, Option<Vec<u8>>>,
     pub host: Option<String>,
     /// Of the kernel.
     pub release: Option<String>,
@@ -154,7 +155,10 @@ impl Header {
     pub fn add_build_id(&mut self, flags: u16, mut fields: Fields) -> Option<()> {
         let id: [u8; 24] = fields.u32().and(fields.array())?;
         let size = if flags & HAS_BUILD_ID_SIZE == 0 { 20 } else { usize::from(id[20]).min(20) };
-        self.build_ids.insert(fields.text(), id[..size].to_vec());
+        self.build_ids
+            .entry(fields.text())
+            .or_insert(Some(id[..size].to_vec()))
+            .take_if(|known| **known != id[..size]);
         Some(())
     }
 }

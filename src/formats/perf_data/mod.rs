@@ -174,7 +174,7 @@ impl<'a> PerfData<'a> {
 
     /// Gives a mapping the build ID that the file has for its path.
     fn identify(&self, mapping: &mut Mapping) {
-        let id_of = |name: &str| self.header.build_ids.get(name).cloned();
+        let id_of = |name: &str| self.header.build_ids.get(name).cloned().flatten();
         match &mut mapping.backing {
             Backing::File { identity: Identity::BuildId(_), .. } | Backing::Anonymous => {}
             Backing::File { path, identity } => {

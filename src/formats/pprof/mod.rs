@@ -1,5 +1,7 @@
 //! pprof's `profile.proto`, in both directions.
 
+mod functions;
+mod limits;
 mod messages;
 mod read;
 mod write;

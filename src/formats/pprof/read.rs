@@ -1,37 +1,33 @@
 //! From a pprof file to a profile. Each sample type becomes an event.
 
+use super::functions::{Functions, Written};
+use super::limits::decode;
 use super::{ID_LABELS, SAMPLES, THREAD_LABEL, messages as pb};
-use crate::formats::{DEEPEST_STACK, NO_MODULE};
-use crate::names::Name;
+use crate::formats::{NO_MODULE, NO_STACK, no_module};
 use crate::profile::*;
 use anyhow::{Context, Result, bail, ensure};
-use prost::Message;
 use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::num::NonZeroU32;
 
-/// Of samples, locations, functions and strings together.
-const MOST_ENTRIES: usize = 20_000_000;
-const LONGEST_CHAIN: usize = 10_000;
-const MOST_SAMPLE_TYPES: usize = 1_000;
-const LONGEST_STRING: usize = 1 << 20;
-
 struct Reader<'a> {
     file: &'a pb::Profile,
     built: Builder,
-    functions: FxHashMap<(String, Option<NonZeroU32>, Option<FileId>), FunctionId>,
+    functions: Functions,
 }
 
 pub fn read(bytes: &[u8]) -> Result<Profile> {
     let file = decode(bytes)?;
-    let mut reader = Reader { file: &file, built: Builder::default(), functions: FxHashMap::default() };
+    let mut reader = Reader { file: &file, built: Builder::default(), functions: Functions::default() };
     let scales = reader.about()?;
     let locations = reader.locations()?;
     let counts = file
         .sample_types
         .iter()
         .position(|each| reader.value_type(each).is_ok_and(|(name, unit)| (&*name, &*unit) == SAMPLES));
+    let events = &reader.built.profile.recording.about.events;
+    let periodic = events.iter().position(|event| event.unit == Unit::Nanoseconds && event.period.is_some());
     let mut threads = FxHashMap::default();
     for sample in &file.samples {
         ensure!(
@@ -49,7 +45,8 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
             Some(thread) => *thread,
             None => *threads.entry(&sample.labels).or_insert(reader.thread(&sample.labels)?),
         };
-        let count = counts.map_or(1, |index| sample.values[index].max(1) as u64);
+        let by_period = || Some(sample.values[periodic?].checked_div(file.period)?.max(1));
+        let count = counts.map(|index| sample.values[index].max(1)).or_else(by_period).unwrap_or(1) as u64;
         for (event, (value, scale)) in
             sample.values.iter().zip(&scales).enumerate().filter(|(_, (value, _))| **value > 0)
         {
@@ -61,33 +58,14 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     Ok(reader.built.profile)
 }
 
-/// Two bytes of a file can stand for a hundred in memory, so the entries are counted first.
-fn decode(bytes: &[u8]) -> Result<pb::Profile> {
-    use prost::encoding::{DecodeContext, decode_key, skip_field};
-    const DAMAGED: &str = "it is cut short or damaged";
-    let (mut rest, mut entries) = (bytes, 0);
-    while !rest.is_empty() {
-        let skipped = decode_key(&mut rest)
-            .and_then(|(tag, kind)| skip_field(kind, tag, &mut rest, DecodeContext::default()));
-        skipped.ok().context(DAMAGED)?;
-        entries += 1;
-        ensure!(entries <= MOST_ENTRIES, "it has more entries than the limit of {MOST_ENTRIES}");
-    }
-    let file = pb::Profile::decode(bytes).ok().context(DAMAGED)?;
-    ensure!(
-        file.strings.first().is_some_and(Vec::is_empty),
-        "it has no table of strings, and may be cut short"
-    );
-    ensure!(
-        file.strings.iter().all(|text| text.len() <= LONGEST_STRING),
-        "it has a name longer than the limit of 1 MB"
-    );
-    ensure!(!file.sample_types.is_empty(), "it has no sample type");
-    ensure!(
-        file.sample_types.len() <= MOST_SAMPLE_TYPES,
-        "it has more sample types than the limit of {MOST_SAMPLE_TYPES}"
-    );
-    Ok(file)
+/// What `drop_frames` is matched against: a name without its parameters.
+fn without_parameters(name: &str) -> &str {
+    let name = name.strip_prefix('.').unwrap_or(name);
+    let is_part_of_name = |at: usize| {
+        name[at..].starts_with("(anonymous namespace)")
+            || name[..at].ends_with("operator") && name[at..].starts_with("()")
+    };
+    name.match_indices('(').find(|(at, _)| !is_part_of_name(*at)).map_or(name, |(at, _)| &name[..at])
 }
 
 fn line_number(line: i64) -> Option<NonZeroU32> {
@@ -126,7 +104,6 @@ impl<'a> Reader<'a> {
             comments: file
                 .comments
                 .iter()
-                .take(MOST_SAMPLE_TYPES)
                 .map(|index| Ok(self.text(*index)?.into_owned()))
                 .collect::<Result<_>>()?,
             units: Vec::new(),
@@ -142,7 +119,12 @@ impl<'a> Reader<'a> {
                 "microseconds" | "microsecond" | "us" => (Unit::Nanoseconds, 1_000),
                 "milliseconds" | "millisecond" | "ms" => (Unit::Nanoseconds, 1_000_000),
                 "seconds" | "second" | "s" => (Unit::Nanoseconds, 1_000_000_000),
+                "minutes" | "minute" => (Unit::Nanoseconds, 60_000_000_000),
+                "hours" | "hour" => (Unit::Nanoseconds, 3_600_000_000_000),
                 "bytes" | "byte" => (Unit::Bytes, 1),
+                "kilobytes" | "kilobyte" | "kb" => (Unit::Bytes, 1 << 10),
+                "megabytes" | "megabyte" | "mb" => (Unit::Bytes, 1 << 20),
+                "gigabytes" | "gigabyte" | "gb" => (Unit::Bytes, 1 << 30),
                 other => {
                     extras.units.extend((other != SAMPLES.1).then(|| (name.clone(), stated.clone())));
                     (Unit::Occurrences, 1)
@@ -208,26 +190,12 @@ impl<'a> Reader<'a> {
         Ok(modules)
     }
 
-    /// Go gives each function one name, wherever a build starts it. Elsewhere the start tells overloads apart.
-    fn instantiation(&mut self, name: &str, system_name: &str, declared: SourceLine) -> InstantiationId {
-        let short = match (name, Name::of_symbol(system_name).short) {
-            (_, demangled)
-                if name.is_empty()
-                    || name == system_name && (name.starts_with("_Z") || name.starts_with("_R")) =>
-            {
-                demangled
-            }
-            _ => name.to_owned(),
-        };
-        let start = declared.line.filter(|_| short != system_name);
-        let key = (short, start, declared.file.filter(|_| declared.line.is_none() && name != system_name));
-        let functions = &mut self.built.profile.program.functions;
-        let function = *self.functions.entry(key).or_insert_with_key(|(name, ..)| {
-            functions.push_and_get_key(Function { name: name.clone(), declared })
-        });
-        let moved_to = declared.line.filter(|line| Some(*line) != functions[function].declared.line);
-        let linkage_name = (!system_name.is_empty()).then(|| system_name.to_owned());
-        self.built.instantiation(Instantiation { function, linkage_name, arguments: String::new(), moved_to })
+    /// For code that the file has no name for.
+    fn stand_in(&mut self, name: String, module: ModuleId) -> (InstantiationId, SourceLine) {
+        (
+            self.functions.instantiation(&mut self.built, &Written { name, ..Written::default() }, module),
+            SourceLine::default(),
+        )
     }
 
     fn locations(&mut self) -> Result<FxHashMap<u64, Step>> {
@@ -237,31 +205,40 @@ impl<'a> Reader<'a> {
         };
         let (dropped, kept) = (pattern(self.file.drop_frames)?, pattern(self.file.keep_frames)?);
         let fits = |pattern: &Option<Regex>, name: &str| {
-            pattern.as_ref().is_some_and(|pattern| pattern.is_match(name))
+            pattern.as_ref().is_some_and(|pattern| pattern.is_match(without_parameters(name)))
         };
         let mut functions = FxHashMap::default();
         for function in &self.file.functions {
             let (name, path) = (self.text(function.name)?, self.text(function.file)?);
             let file = (!path.is_empty()).then(|| self.built.file(&path, Source::NotOpened));
             let declared = SourceLine { file, line: file.and(line_number(function.start_line)) };
-            let instantiation = self.instantiation(&name, &self.text(function.system_name)?, declared);
-            let is_dropped = fits(&dropped, &name) && !fits(&kept, &name);
-            functions.insert(function.id, (instantiation, file, is_dropped, StackEnd::labelled(&name)));
+            let (is_dropped, label) =
+                (fits(&dropped, &name) && !fits(&kept, &name), StackEnd::labelled(&name));
+            let written = Written {
+                name: name.into_owned(),
+                system_name: self.text(function.system_name)?.into_owned(),
+                declared,
+            };
+            functions.insert(function.id, (written, is_dropped, label));
         }
+        self.functions = Functions::new(functions.values().map(|(written, ..)| written));
 
-        let (modules, mut steps) = (self.modules()?, FxHashMap::default());
+        let (modules, mut steps, mut instantiations) =
+            (self.modules()?, FxHashMap::default(), FxHashMap::default());
         for location in &self.file.locations {
-            ensure!(
-                location.lines.len() <= LONGEST_CHAIN,
-                "a location has more inlined frames than the limit of {LONGEST_CHAIN}"
-            );
-            let module = modules.get(&location.mapping).copied();
+            let module =
+                modules.get(&location.mapping).copied().unwrap_or_else(|| no_module(&mut self.built));
             let (mut chain, mut first_dropped, mut end) = (Vec::new(), None, None);
             for line in location.lines.iter().rev() {
-                let Some(&(instantiation, file, is_dropped, label)) = functions.get(&line.function) else {
+                let Some((written, is_dropped, label)) = functions.get(&line.function) else {
                     bail!("a location refers to a function that is not there");
                 };
-                (first_dropped, end) = (first_dropped.or(is_dropped.then_some(chain.len())), label);
+                let new = || self.functions.instantiation(&mut self.built, written, module);
+                let (instantiation, file) = (
+                    *instantiations.entry((line.function, module)).or_insert_with(new),
+                    written.declared.file,
+                );
+                (first_dropped, end) = (first_dropped.or(is_dropped.then_some(chain.len())), *label);
                 chain.push((instantiation, SourceLine { file, line: file.and(line_number(line.line)) }));
             }
             let whole = self.location(module, location.address, &chain);
@@ -277,18 +254,17 @@ impl<'a> Reader<'a> {
 
     fn location(
         &mut self,
-        module: Option<ModuleId>,
+        module: ModuleId,
         address: u64,
         chain: &[(InstantiationId, SourceLine)],
     ) -> LocationId {
-        let module = module.unwrap_or_else(|| crate::formats::no_module(&mut self.built));
         let place = match chain.split_first() {
             Some((outermost, inlined)) => self.built.place(module, *outermost, inlined),
             None => {
                 let row = &self.built.profile.recording.modules[module];
                 let name = format!("[{}+{:#x}]", row.bare_name(), row.offset_of(address));
-                let instantiation = self.instantiation(&name, "", SourceLine::default());
-                self.built.place(module, (instantiation, SourceLine::default()), &[])
+                let frame = self.stand_in(name, module);
+                self.built.place(module, frame, &[])
             }
         };
         self.built.location(Location { module, address }, place)
@@ -297,10 +273,6 @@ impl<'a> Reader<'a> {
     /// As in pprof's own tool, a frame that `drop_frames` fits goes with all that it calls, unless
     /// only such frames are above it.
     fn stack(&mut self, sample: &pb::Sample, steps: &FxHashMap<u64, Step>) -> Result<StackId> {
-        ensure!(
-            sample.locations.len() <= DEEPEST_STACK,
-            "a stack is deeper than the limit of {DEEPEST_STACK} frames"
-        );
         let (mut caller, mut has_kept_frame) = (Caller::None(StackEnd::Complete), false);
         for (depth, id) in sample.locations.iter().rev().enumerate() {
             let (location, is_last) =
@@ -326,9 +298,9 @@ impl<'a> Reader<'a> {
         Ok(match caller {
             Caller::Stack(stack) => stack,
             Caller::None(_) => {
-                let nothing =
-                    (self.instantiation("[no stack]", "", SourceLine::default()), SourceLine::default());
-                let location = self.location(None, 0, &[nothing]);
+                let module = no_module(&mut self.built);
+                let nothing = self.stand_in(NO_STACK.to_owned(), module);
+                let location = self.location(module, 0, &[nothing]);
                 self.built.stack(location, caller)
             }
         })
@@ -354,4 +326,13 @@ impl<'a> Reader<'a> {
         thread.labels.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(self.built.thread(thread))
     }
+}
+
+#[test]
+fn drop_frames_sees_a_name_without_its_parameters() {
+    let names = ["operator new(unsigned long)", ".malloc", "(anonymous namespace)::F::operator()(int)"];
+    assert_eq!(
+        names.map(without_parameters),
+        ["operator new", "malloc", "(anonymous namespace)::F::operator()"]
+    );
 }

@@ -54,7 +54,7 @@ pub fn write(summed: &Summed, out: &mut dyn Write) -> Result<()> {
         Some(extras) => {
             (extras.period_type.as_ref().map(|(name, unit)| writer.value_type(name, unit)), extras.period)
         }
-        None => (Some(reported), about.events[summed.reported].period.unwrap_or(1) as i64),
+        None => (Some(reported), about.events[summed.reported].period.unwrap_or(summed.mean_weight) as i64),
     };
     let comments =
         about.pprof.iter().flat_map(|extras| &extras.comments).map(|comment| writer.text(comment)).collect();
@@ -175,6 +175,7 @@ impl<'p> Writer<'p> {
         let (function, instantiation) =
             (&program.functions[frame.function], &program.instantiations[frame.instantiation]);
         let number = |line: Option<std::num::NonZeroU32>| line.map_or(0, |line| line.get().into());
+        let is_go = program.path(function.declared.file).is_some_and(|path| path.ends_with(".go"));
         let key = [
             // Go's compiler knows an instantiation by its full name.
             self.text(
@@ -186,7 +187,12 @@ impl<'p> Writer<'p> {
             ),
             self.text(instantiation.linkage_name.as_deref().unwrap_or_default()),
             self.text(program.path(frame.at.file).unwrap_or_default()),
-            number(instantiation.moved_to.or(function.declared.line)),
+            number(
+                instantiation
+                    .moved_to
+                    .or(function.declared.line)
+                    .filter(|_| frame.at.file == function.declared.file || is_go),
+            ),
         ];
         pb::Line { function: self.function(key), line: number(frame.at.line) }
     }

@@ -66,9 +66,11 @@ fn absorb(Profile { recording, program }: &mut Profile, chunk: &Chunk) -> Result
         tag::SYMBOLS => program.symbols.raw.append(&mut chunk.rows()?),
         tag::INSTANTIATIONS => program.instantiations.raw.append(&mut chunk.rows()?),
         tag::FUNCTIONS => program.functions.raw.append(&mut chunk.rows()?),
-        tag::FILES => program
-            .files
-            .extend(chunk.rows()?.into_iter().map(|path| SourceFile { path, source: Source::NotSampled })),
+        tag::FILES => program.files.extend(chunk.rows()?.into_iter().map(|(path, compiled)| SourceFile {
+            path,
+            source: Source::NotSampled,
+            compiled,
+        })),
         tag::REMARKS => program.remarks.append(&mut chunk.rows()?),
         tag::SOURCES => {
             for (file, source) in chunk.rows::<(FileId, Source)>()? {

@@ -74,7 +74,7 @@ impl Draft {
             encode(tag::FINDINGS, &program.modules)?,
             encode(tag::PLACES, &program.places)?,
             encode(tag::FUNCTIONS, &program.functions)?,
-            encode(tag::FILES, program.files.iter().map(|file| &file.path))?,
+            encode(tag::FILES, program.files.iter().map(|file| (&file.path, file.compiled)))?,
             encode(tag::REMARKS, &program.remarks)?,
             self.symbols.0.finish()?,
             self.instantiations.0.finish()?,

@@ -1,0 +1,279 @@
+//! One function, or the instance of it that a route of calls leads to: the costs of `annotate`, for
+//! every event and with and without propagation, and with its code referred to instead of listed.
+
+use super::annotate::{Costs, Tallies};
+use super::loops::{self, Decoded};
+use super::scope::Scope;
+use super::tally::Tally;
+use super::{EventTotal, Selection, assembly, listing};
+use crate::code::Code;
+use crate::names;
+use crate::profile::{FunctionId, InstanceId, Profile, SourceLine, SymbolId, Table};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+const FULL_NAMES: usize = 8;
+
+/// A function, then each call that leads on from it: its line and its callee.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    pub start: FunctionId,
+    pub steps: Vec<(SourceLine, FunctionId)>,
+}
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Inspection {
+    /// The reported one first. Each list of costs is in this order.
+    pub events: Vec<EventTotal>,
+    pub whole: Vec<Propagated>,
+    /// Those that have a cost.
+    pub lines: Vec<CostlyLine>,
+    pub callers: Vec<Link>,
+    pub callees: Vec<Link>,
+    pub loops: Vec<OwnLoop>,
+    /// The costliest first.
+    pub symbols: Vec<Copies>,
+    /// How many more hold the function where no sample is.
+    pub cold_symbols: usize,
+    pub full_names: Vec<String>,
+    pub more_names: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Propagated {
+    pub on: Costs,
+    pub off: Costs,
+}
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct CostlyLine {
+    pub at: SourceLine,
+    pub costs: Vec<Propagated>,
+    pub callees: Vec<Link>,
+}
+
+/// A caller with the line of its call, or a callee.
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Link {
+    pub function: FunctionId,
+    pub at: SourceLine,
+    pub inlined: bool,
+    pub total: u64,
+}
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct OwnLoop {
+    pub at: SourceLine,
+    pub total: u64,
+    pub vector_bits: u32,
+}
+
+/// The function's instances in one symbol.
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Copies {
+    pub symbol: SymbolId,
+    pub instances: Vec<InstanceId>,
+    pub sampled: Vec<Sampled>,
+}
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Sampled {
+    /// Its position in the symbol, by address.
+    pub instruction: usize,
+    pub costs: Vec<Spent>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Spent {
+    #[serde(rename = "self")]
+    pub self_cost: u64,
+    pub calls: u64,
+}
+
+/// What is worth finding only once for many inspections. All selections must have the same own code.
+pub struct Inspector<'p> {
+    profile: &'p Profile,
+    decoded: Decoded<'p>,
+    functions: Table<FunctionId, Known>,
+}
+
+#[derive(Clone, Default)]
+struct Known {
+    instances: Vec<(SymbolId, InstanceId)>,
+    with_code: BTreeSet<SourceLine>,
+    sampled: BTreeSet<SourceLine>,
+}
+
+impl Route {
+    pub fn function(&self) -> FunctionId {
+        self.steps.last().map_or(self.start, |(_, callee)| *callee)
+    }
+}
+
+fn costliest_first(links: impl Iterator<Item = Link>) -> Vec<Link> {
+    let mut links = Vec::from_iter(links);
+    links.sort_by_key(|link| (Reverse(link.total), link.function, link.at, link.inlined));
+    links
+}
+
+impl<'p> Inspector<'p> {
+    pub fn new(profile: &'p Profile) -> Self {
+        let Profile { recording, program } = profile;
+        let mut functions: Table<FunctionId, Known> = vec![Known::default(); program.functions.len()].into();
+        for (id, symbol) in program.symbols.iter_enumerated() {
+            symbol.instances.iter_enumerated().for_each(|(instance, row)| {
+                functions[program.function_of(row)].instances.push((id, instance))
+            });
+        }
+        for (function, at) in program.lines_with_code() {
+            functions[function].with_code.insert(at);
+        }
+        for frame in recording.locations.keys().flat_map(|location| program.chain(location)) {
+            functions[frame.function].sampled.insert(frame.at);
+        }
+        Self { profile, decoded: Decoded::new(program), functions }
+    }
+
+    /// Its lines, which are the same under any filter and on any route.
+    pub fn listing(&self, function: FunctionId) -> Vec<(SourceLine, Option<String>)> {
+        let Known { with_code, sampled, .. } = &self.functions[function];
+        listing::lines_of(&self.profile.program, function, with_code.iter().copied(), sampled)
+    }
+
+    pub(super) fn scope(&self, route: &Route) -> Scope {
+        Scope::along(&self.profile.program, route, &self.functions[route.function()].instances)
+    }
+
+    /// `selections` has one for each event, the reported one first.
+    pub fn inspect(&self, selections: &[Selection<'p>], route: &Route) -> Inspection {
+        let scope = self.scope(route);
+        self.inspect_within(
+            &Vec::from_iter(selections.iter().map(|selection| scope.narrow(selection))),
+            &scope,
+        )
+    }
+
+    pub(super) fn inspect_within(&self, selections: &[Selection<'p>], scope: &Scope) -> Inspection {
+        let (program, reported) = (&self.profile.program, &selections[0]);
+        let tallies = Vec::from_iter(
+            selections.iter().map(|each| [true, false].map(|propagate| Tallies::of(each, scope, propagate))),
+        );
+        let costs = |line| {
+            Vec::from_iter(
+                tallies.iter().map(|[on, off]| Propagated { on: on.costs(line), off: off.costs(line) }),
+            )
+        };
+        let [first, _] = &tallies[0];
+        let callee = |function: FunctionId, inlined, total| Link {
+            function,
+            at: program.functions[function].declared,
+            inlined,
+            total,
+        };
+        let mut by_line: BTreeMap<SourceLine, Vec<Link>> =
+            tallies.iter().flat_map(|[on, _]| on.costly_lines()).map(|at| (at, Vec::new())).collect();
+        first.callees.iter().for_each(|(&(at, function, inlined), total)| {
+            by_line.entry(at).or_default().push(callee(function, inlined, total))
+        });
+        let mut callees = Tally::default();
+        scope.each_hit(reported, |hit| {
+            hit.callee
+                .into_iter()
+                .for_each(|frame| callees.add((frame.function, frame.inlined), hit.weighted))
+        });
+
+        let (symbols, cold_symbols) = self.symbols(selections, scope);
+        let instantiations = symbols.iter().flat_map(|copies| {
+            copies
+                .instances
+                .iter()
+                .map(|instance| program.symbols[copies.symbol].instances[*instance].instantiation)
+        });
+        let instantiations = BTreeSet::from_iter(instantiations);
+        let full_names = instantiations.iter().take(FULL_NAMES).map(|id| {
+            let row = &program.instantiations[*id];
+            names::full(&program.functions[row.function].name, row.linkage_name.as_deref(), &row.arguments)
+        });
+        let loops = loops::find(reported, Some(scope), &self.decoded)
+            .0
+            .into_iter()
+            .filter(|each| each.link.0 == scope.function);
+        Inspection {
+            events: selections.iter().map(|each| each.event().clone()).collect(),
+            whole: costs(None),
+            lines: by_line
+                .into_iter()
+                .map(|(at, links)| CostlyLine {
+                    at,
+                    costs: costs(Some(at)),
+                    callees: costliest_first(links.into_iter()),
+                })
+                .collect(),
+            callers: costliest_first(first.instances.iter().map(|(&(function, at, inlined), total)| Link {
+                function,
+                at,
+                inlined,
+                total,
+            })),
+            callees: costliest_first(
+                callees.iter().map(|(&(function, inlined), total)| callee(function, inlined, total)),
+            ),
+            loops: loops
+                .map(|each| OwnLoop { at: each.link.1, total: each.total, vector_bits: each.vector_bits })
+                .collect(),
+            symbols,
+            cold_symbols,
+            full_names: BTreeSet::from_iter(full_names).into_iter().collect(),
+            more_names: instantiations.len().saturating_sub(FULL_NAMES),
+        }
+    }
+
+    /// Those where it has a cost, or else the first. Also the number of the others.
+    fn symbols(&self, selections: &[Selection<'p>], scope: &Scope) -> (Vec<Copies>, usize) {
+        let Profile { recording, program } = self.profile;
+        let mut sampled = BTreeMap::<SymbolId, BTreeMap<usize, Vec<Spent>>>::new();
+        for (event, selection) in selections.iter().enumerate() {
+            for (&(location, is_call), cost) in assembly::costs(selection, scope, true, &|_| true).iter() {
+                let symbol = program.places[location].symbol;
+                let (instructions, code): (_, &Code) =
+                    (sampled.entry(symbol).or_default(), self.decoded.code(selection, symbol));
+                let Some(index) = code.index_of(recording.locations[location].address) else { continue };
+                let spent = &mut instructions
+                    .entry(index)
+                    .or_insert_with(|| vec![Spent::default(); selections.len()])[event];
+                *if is_call { &mut spent.calls } else { &mut spent.self_cost } += cost;
+            }
+        }
+        let mut instances = BTreeMap::<SymbolId, BTreeSet<InstanceId>>::new();
+        for (symbol, instance) in scope.instances(&selections[0]) {
+            instances.entry(symbol).or_default().insert(instance);
+        }
+        if let Some(first) = instances.keys().next().filter(|_| sampled.is_empty()) {
+            sampled.entry(*first).or_default();
+        }
+        let mut symbols = Vec::from_iter(sampled.into_iter().map(|(symbol, sampled)| Copies {
+            symbol,
+            instances: instances.remove(&symbol).into_iter().flatten().collect(),
+            sampled: sampled.into_iter().map(|(instruction, costs)| Sampled { instruction, costs }).collect(),
+        }));
+        symbols.sort_by_cached_key(|copies| {
+            Reverse(
+                copies
+                    .sampled
+                    .iter()
+                    .map(|each| u128::from(each.costs[0].self_cost) + u128::from(each.costs[0].calls))
+                    .sum::<u128>(),
+            )
+        });
+        (symbols, instances.len())
+    }
+}

@@ -1,0 +1,60 @@
+//! `callsite view`.
+
+use super::input::Input;
+use super::output;
+use crate::web::{Answerer, Server};
+use anyhow::Result;
+use std::io::IsTerminal;
+
+/// Open the profile in the browser
+#[derive(clap::Args)]
+#[command(after_help = "Example: callsite view -i perf.data")]
+pub struct Args {
+    /// The port to listen on, at 127.0.0.1 [default: any free one]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    /// Print the address, and start no browser
+    #[arg(long)]
+    no_open: bool,
+    #[command(flatten)]
+    input: Input,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let server = Server::bind(self.port.unwrap_or(0))?;
+        let profile = Box::leak(Box::new(self.input.load()?));
+        let answerer = Box::leak(Box::new(Answerer::new(self.input.subject(profile))?));
+        let (address, port) = (server.address(), server.port);
+        server.serve(answerer, || {
+            let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(|name| variable(name).is_some());
+            let open = || {
+                variable("BROWSER")
+                    .map(|browser| open::with_detached(&address, browser))
+                    .or_else(|| has_desktop.then(|| open::that_detached(&address)))
+            };
+            let is_open = !self.no_open && open().is_some_and(|opened| opened.is_ok());
+            let mut lines = vec![format!("The profile is at {address}")];
+            if !is_open && (!has_desktop || variable("SSH_CONNECTION").is_some()) {
+                let host = nix::sys::utsname::uname()
+                    .map(|machine| machine.nodename().to_string_lossy().into_owned());
+                let user = variable("USER").map(|user| user + "@").unwrap_or_default();
+                lines.push("To open it on another machine, first run this there:".to_owned());
+                lines.push(format!(
+                    "    ssh -N -L {port}:127.0.0.1:{port} {user}{}",
+                    host.unwrap_or("HOST".to_owned())
+                ));
+            }
+            lines.push("Ctrl-C stops the server.".to_owned());
+            output::lines(&lines);
+            if !std::io::stdout().is_terminal() {
+                // For a script. One that does not read it still gets its server.
+                let _ = output::data(|out| writeln!(out, "{address}"));
+            }
+        })
+    }
+}

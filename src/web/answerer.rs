@@ -1,0 +1,208 @@
+//! From the path that the page asks for, and its filters, to a report as JSON.
+
+use super::answers::*;
+use crate::analysis::catalogue::{Callees, catalogue, machine};
+use crate::analysis::inspect::{Inspector, Route};
+use crate::analysis::{
+    Query, Report, Selection, activity::activity, lines::lines, loops::loops, remarks, top, tree,
+};
+use crate::highlight::untabbed;
+use crate::profile::{FileId, FunctionId, Profile, SourceLine, Table};
+use anyhow::{Context, Result, bail};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Of a flame graph. The rest are far narrower than a pixel.
+const MOST_FRAMES: usize = 100_000;
+const SELECTIONS_KEPT: usize = 4;
+
+/// What the command line asked to see.
+pub struct Subject<'p> {
+    pub profile: &'p Profile,
+    pub query: Query,
+    pub title: String,
+    pub flags: String,
+}
+
+/// Each is empty where the page has none. They narrow those of the command line.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Filters {
+    event: String,
+    threads: String,
+    from: String,
+    to: String,
+}
+
+/// One for each event, the reported one first.
+type Selections<'p> = Arc<Vec<Selection<'p>>>;
+
+pub struct Answerer<'p> {
+    subject: Subject<'p>,
+    pub(super) inspector: Inspector<'p>,
+    callees: Callees<'p>,
+    remarks: FxHashMap<SourceLine, Vec<remarks::Remark>>,
+    selections: Mutex<VecDeque<(Filters, Selections<'p>)>>,
+}
+
+fn json(answer: impl Serialize) -> Result<Box<RawValue>> {
+    Ok(to_raw_value(&answer)?)
+}
+
+fn id_in<Id: From<usize>, Row>(table: &Table<Id, Row>, text: &str) -> Result<Id> {
+    text.parse()
+        .ok()
+        .filter(|index| *index < table.len())
+        .map(Id::from)
+        .context("The profile has no such place.")
+}
+
+pub fn path_of(route: &Route) -> String {
+    let number = |number: Option<u32>| number.map(|number| number.to_string()).unwrap_or_default();
+    let steps = route.steps.iter().map(|(at, callee)| {
+        format!("/{}.{}.{}", number(at.file.map(|file| file.0)), number(at.line.map(u32::from)), callee.0)
+    });
+    format!("inspection/{}{}", route.start.0, String::from_iter(steps))
+}
+
+impl<'p> Answerer<'p> {
+    /// Fails if the filters of the command line do.
+    pub fn new(subject: Subject<'p>) -> Result<Self> {
+        let (profile, program) = (subject.profile, &subject.profile.program);
+        let (inspector, callees, remarks) =
+            (Inspector::new(profile), Callees::new(program), remarks::by_line(program));
+        let answerer = Self { subject, inspector, callees, remarks, selections: Mutex::default() };
+        answerer.select(&Filters::default())?;
+        Ok(answerer)
+    }
+
+    pub(super) fn select(&self, filters: &Filters) -> Result<Selections<'p>> {
+        let mut kept = self.selections.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, selections)) = kept.iter().find(|(known, _)| known == filters) {
+            return Ok(selections.clone());
+        }
+        let mut query = self.subject.query.clone();
+        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        query.event = given(&filters.event).or(query.event);
+        query.threads =
+            given(&filters.threads).map_or(query.threads, |ids| ids.split(',').map(str::to_owned).collect());
+        let time = |text| {
+            given(text)
+                .map(|text| text.parse::<f64>().map(|seconds| (seconds * 1e9).round() as u64))
+                .transpose()
+        };
+        let (from, to) = time(&filters.from)
+            .ok()
+            .zip(time(&filters.to).ok())
+            .context("A time must be a number of seconds.")?;
+        if from.or(to).is_some() {
+            let all = query.time.unwrap_or(0..u64::MAX);
+            query.time = Some(all.start.max(from.unwrap_or(0))..all.end.min(to.unwrap_or(u64::MAX)));
+        }
+        let reported = Selection::new(self.subject.profile, &query)?;
+        let others = reported.other_events();
+        let selections = Arc::new(Vec::from_iter([reported].into_iter().chain(others)));
+        kept.truncate(SELECTIONS_KEPT - 1);
+        kept.push_front((filters.clone(), selections.clone()));
+        Ok(selections)
+    }
+
+    pub(super) fn about(&self, left_out: Option<String>) -> Result<Box<RawValue>> {
+        let (Subject { title, flags, .. }, about) = (&self.subject, &self.subject.profile.recording.about);
+        json(About {
+            title: title.clone(),
+            wall_seconds: about.usage().wall_nanoseconds as f64 / 1e9,
+            events: about.events.iter().map(|event| event.name.clone()).collect(),
+            flags: flags.clone(),
+            left_out,
+            catalogue: catalogue(&self.select(&Filters::default())?[0]),
+        })
+    }
+
+    pub fn answer(&self, path: &str, filters: &Filters) -> Result<Box<RawValue>> {
+        let (program, selections) = (&self.subject.profile.program, self.select(filters)?);
+        let selection = &selections[0];
+        match Vec::from_iter(path.split('/'))[..] {
+            ["about"] => self.about(None),
+            ["summary"] => {
+                let Report { event, selected, warnings, .. } = Report::new(selection, ());
+                json(Summary { event, selected, warnings })
+            }
+            ["activity"] => json(activity(selection)),
+            ["lines"] => {
+                let report = lines(selection, None).body;
+                let lines = report.lines.into_iter().map(HotLine::from).collect();
+                json(HotLines {
+                    lines,
+                    outside_own_code: report.outside_own_code,
+                    assumed_own: report.assumed_own,
+                })
+            }
+            ["flame", way @ ("down" | "up"), code @ ("all" | "own")] => {
+                let options = tree::Options {
+                    callers: way == "up",
+                    own_only: code == "own",
+                    limit: Some(MOST_FRAMES),
+                    min_share: 0.0,
+                };
+                json(Flame::from(tree::tree(selection, options).body))
+            }
+            ["functions"] => {
+                json(linked(top::top(selection, top::Options::default()).body.functions, |row| row.link))
+            }
+            ["loops"] => {
+                let report = loops(selection, None, &[], None)?.body;
+                json(Loops { loops: linked(report.loops, |row| row.link), incomplete: report.incomplete })
+            }
+            ["remarks"] => {
+                let mut report = remarks::remarks(selection, None, None, false)?.body;
+                report.remarks.retain(|ranked| ranked.cost > 0);
+                json(Remarks {
+                    advice: report.advice(),
+                    remarks: linked(report.remarks, |row| row.link),
+                    calls_not_inlined: linked(report.calls_not_inlined, |row| row.link),
+                    loops_not_vectorised: linked(report.loops_not_vectorised, |row| row.source_loop.link),
+                })
+            }
+            ["inspection", start, ref steps @ ..] => {
+                let steps = steps.iter().map(|step| self.step(step)).collect::<Result<_>>()?;
+                json(
+                    self.inspector
+                        .inspect(&selections, &Route { start: id_in(&program.functions, start)?, steps }),
+                )
+            }
+            ["listing", function] => json(self.listing(id_in(&program.functions, function)?)),
+            ["colours", function] => {
+                json(self.listing(id_in(&program.functions, function)?).colours(program))
+            }
+            ["symbol", symbol] => json(machine(program, id_in(&program.symbols, symbol)?, &self.callees)),
+            _ => bail!("There is no such report."),
+        }
+    }
+
+    /// `FILE.LINE.CALLEE`, where the first two may be empty.
+    fn step(&self, text: &str) -> Result<(SourceLine, FunctionId)> {
+        let [file, line, callee] = Vec::from_iter(text.split('.'))[..] else {
+            bail!("The profile has no such place.")
+        };
+        let at = SourceLine { file: file.parse().ok().map(FileId), line: line.parse().ok() };
+        Ok((at, id_in(&self.subject.profile.program.functions, callee)?))
+    }
+
+    fn listing(&self, function: FunctionId) -> Listing {
+        let remark = |remark: &remarks::Remark| ListedRemark {
+            on_vectors: remark.bears_on_vectors(),
+            on_call: remark.bears_on_call(),
+            remark: remark.clone(),
+        };
+        let lines = self.inspector.listing(function).into_iter().map(|(at, text)| ListedLine {
+            at,
+            text: text.as_deref().map(untabbed),
+            remarks: self.remarks.get(&at).into_iter().flatten().map(remark).collect(),
+        });
+        Listing { lines: lines.collect() }
+    }
+}

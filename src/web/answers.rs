@@ -1,0 +1,179 @@
+//! The reports as the page gets them, with numbers to link by. `page/reports.d.ts` is made from these types.
+
+use crate::analysis::catalogue::Catalogue;
+use crate::analysis::loops::SourceLoop;
+use crate::analysis::remarks::{Call, Ranked, Remark, ScalarLoop};
+use crate::analysis::tree::Tree;
+use crate::analysis::{Amount, EventTotal, Omitted, lines};
+use crate::highlight::{Highlighter, Token};
+use crate::profile::{FunctionId, Program, SourceLine};
+use rayon::prelude::*;
+use serde::Serialize;
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct About {
+    pub title: String,
+    pub wall_seconds: f64,
+    pub events: Vec<String>,
+    /// The filters of the command line.
+    pub flags: String,
+    /// What an exported file lacks.
+    pub left_out: Option<String>,
+    #[serde(flatten)]
+    pub catalogue: Catalogue,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Summary {
+    pub event: EventTotal,
+    pub selected: Amount,
+    pub warnings: Vec<String>,
+}
+
+/// A row of a report, with the function and the line that it leads to.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Linked<Row> {
+    pub id: FunctionId,
+    pub at: SourceLine,
+    #[serde(flatten)]
+    pub row: Row,
+}
+
+pub fn linked<Row>(rows: Vec<Row>, link: impl Fn(&Row) -> (FunctionId, SourceLine)) -> Vec<Linked<Row>> {
+    rows.into_iter().map(|row| (link(&row), row)).map(|((id, at), row)| Linked { id, at, row }).collect()
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct HotLines {
+    pub lines: Vec<HotLine>,
+    pub outside_own_code: u64,
+    pub assumed_own: Option<String>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct HotLine {
+    pub id: FunctionId,
+    pub at: SourceLine,
+    pub cost: u64,
+    pub text: Option<String>,
+    pub caller: Option<Box<HotLine>>,
+}
+
+impl From<lines::Line> for HotLine {
+    fn from(lines::Line { link: (id, at), cost, text, caller, .. }: lines::Line) -> Self {
+        Self { id, at, cost, text, caller: caller.map(|caller| Box::new((*caller).into())) }
+    }
+}
+
+/// The nodes of a tree by column, each before its descendants.
+#[derive(Default, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Flame {
+    /// A function, or from -1 down one of `labels`.
+    pub id: Vec<i64>,
+    pub depth: Vec<usize>,
+    pub inlined: Vec<bool>,
+    pub own: Vec<bool>,
+    #[serde(rename = "self")]
+    pub self_cost: Vec<u64>,
+    pub total: Vec<u64>,
+    pub labels: Vec<String>,
+    pub omitted: Omitted,
+}
+
+impl From<Tree> for Flame {
+    fn from(tree: Tree) -> Self {
+        let mut flame = Self { omitted: tree.omitted, ..Self::default() };
+        for node in tree.nodes {
+            if node.function.is_none() && !flame.labels.contains(&node.name) {
+                flame.labels.push(node.name.clone());
+            }
+            let label = || -1 - flame.labels.iter().take_while(|label| **label != node.name).count() as i64;
+            flame.id.push(node.function.map_or_else(label, |function| function.0.into()));
+            flame.depth.push(node.depth);
+            flame.inlined.push(node.inlined);
+            flame.own.push(node.own);
+            flame.self_cost.push(node.self_cost);
+            flame.total.push(node.total);
+        }
+        flame
+    }
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Loops {
+    pub loops: Vec<Linked<SourceLoop>>,
+    pub incomplete: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Remarks {
+    /// Those on lines that have a cost.
+    pub remarks: Vec<Linked<Ranked>>,
+    pub calls_not_inlined: Vec<Linked<Call>>,
+    pub loops_not_vectorised: Vec<Linked<ScalarLoop>>,
+    pub advice: Option<String>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Listing {
+    pub lines: Vec<ListedLine>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct ListedLine {
+    pub at: SourceLine,
+    pub text: Option<String>,
+    pub remarks: Vec<ListedRemark>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct ListedRemark {
+    #[serde(flatten)]
+    pub remark: Remark,
+    pub on_vectors: bool,
+    pub on_call: bool,
+}
+
+/// For each line of a listing its tokens, with their lengths as JavaScript counts them. They come
+/// apart from the text because a long function takes a second.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Colours(pub Vec<Vec<(Token, usize)>>);
+
+impl Listing {
+    pub fn colours(&self, program: &Program) -> Colours {
+        const LINES_AT_ONCE: usize = 500;
+        let files = self.lines.chunk_by(|a, b| a.at.file == b.at.file);
+        let pieces = files
+            .flat_map(|file| (0..file.len()).step_by(LINES_AT_ONCE).map(move |start| file.split_at(start)));
+        let colour = |(before, rest): (&[ListedLine], &[ListedLine])| {
+            let mut highlighter = program.path(rest[0].at.file).and_then(Highlighter::for_file);
+            let texts = before.iter().filter_map(|line| line.text.as_deref());
+            highlighter
+                .iter_mut()
+                .zip([texts])
+                .for_each(|(highlighter, texts)| texts.for_each(|text| highlighter.skip(text)));
+            Vec::from_iter(rest.iter().take(LINES_AT_ONCE).map(|line| {
+                let text = line.text.as_deref().unwrap_or_default();
+                let tokens = highlighter
+                    .as_mut()
+                    .map_or(vec![(Token::Plain, text)], |highlighter| highlighter.line(text));
+                let length =
+                    |run: &[(Token, &str)]| run.iter().map(|(_, text)| text.encode_utf16().count()).sum();
+                Vec::from_iter(tokens.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0, length(run))))
+            }))
+        };
+        Colours(Vec::from_iter(pieces).into_par_iter().flat_map_iter(colour).collect())
+    }
+}

@@ -1,0 +1,13 @@
+//! The web page: its files, the answers that it asks for, and the two ways that they reach it.
+
+mod answerer;
+mod answers;
+mod document;
+mod export;
+mod server;
+#[cfg(test)]
+mod tests;
+
+pub use answerer::{Answerer, Subject};
+pub use export::export;
+pub use server::Server;

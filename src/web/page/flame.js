@@ -1,0 +1,234 @@
+// The flame graph, on a canvas that holds only what is in sight.
+
+/** @import { EventTotal, Flame } from "./reports.js" */
+import { functionName, inCode, link, placeName, searchBox, toggle } from "./controls.js";
+import { about } from "./data.js";
+import { colour, fill, make, onResize, pen } from "./dom.js";
+import { layOut } from "./flame_layout.js";
+import { count, matcher, nameOf, percent, shareAndCost, tail } from "./format.js";
+import { go, state } from "./state.js";
+
+const ROW = 19;
+const [NARROWEST, NARROWEST_NAMED] = [0.3, 26];
+const KINDS = { own: "own code", "own-inlined": "inlined", library: "library", "library-inlined": "inlined" };
+
+/**
+ * @param {Flame} tree
+ * @param {EventTotal} event
+ */
+export function flameGraph(tree, event) {
+  const [layout, { id, depth, total }] = [layOut(tree), tree];
+  let [zoomed, selected, hovered] = [-1, -1, -1];
+  /** @type {Set<number> | undefined} */
+  let matched;
+  /** @type {number | undefined} */
+  let emphasised;
+  /** @param {number} each below 0 for what is no function */
+  const label = (each) => (each < 0 ? tree.labels[-each - 1] : nameOf(each));
+  const span = () => (zoomed < 0 ? [0, layout.whole] : [layout.start[zoomed], total[zoomed]]);
+
+  const canvas = make("canvas");
+  const attributes = {
+    class: "flame",
+    id: "flame",
+    tabindex: 0,
+    role: "application",
+    "aria-label": "Flame graph. Arrows move, Space zooms, Enter opens the source",
+  };
+  const scroller = make("div", attributes, make("div", { style: `height: ${layout.rows * ROW}px` }, canvas));
+  const [status, found] = [
+    make("div", { class: "foot status", "aria-live": "polite" }),
+    make("output", { id: "matched" }),
+  ];
+  const tip = make("div", { class: "tip", hidden: true });
+  const reset = make("button", { onclick: () => go({ zoom: "" }) }, "Reset zoom");
+
+  function draw() {
+    canvas.style.height = `${Math.min(scroller.clientHeight, layout.rows * ROW)}px`;
+    const [{ context, width, height }, [from, extent]] = [pen(canvas), span()];
+    const family = getComputedStyle(canvas).fontFamily;
+    context.textBaseline = "middle";
+    for (let node = 0; node < layout.length;) {
+      const left = Math.max(((layout.start[node] - from) / extent) * width, 0);
+      const wide = Math.min(((layout.start[node] + total[node] - from) / extent) * width, width) - left;
+      const top = depth[node] * ROW - scroller.scrollTop;
+      if (wide < NARROWEST || top > height) {
+        node = layout.end[node];
+        continue;
+      }
+      if (top > -ROW) {
+        const isMatch = matched?.has(id[node]);
+        const kind =
+          id[node] < 0
+            ? "missing"
+            : `${tree.own[node] ? "own" : "library"}${tree.inlined[node] ? "-inlined" : ""}`;
+        context.globalAlpha = (matched && !isMatch) || (zoomed >= 0 && depth[node] < depth[zoomed]) ? 0.5 : 1;
+        context.fillStyle = colour(isMatch ? "match" : kind);
+        context.fillRect(left, top, Math.max(wide - 1, wide / 2), ROW - 1);
+        if (node === selected || node === hovered || id[node] === emphasised) {
+          [context.strokeStyle, context.lineWidth] = [colour("text"), node === selected ? 2 : 1];
+          context.strokeRect(left + 0.5, top + 0.5, Math.max(wide - 2, 1), ROW - 2);
+        }
+        if (wide >= NARROWEST_NAMED) {
+          [context.font, context.fillStyle] = [
+            `${tree.inlined[node] ? "italic " : ""}12px ${family}`,
+            colour("text"),
+          ];
+          context.fillText(fitted(context, label(id[node]), wide - 9), left + 4, top + ROW / 2);
+        }
+      }
+      node++;
+    }
+  }
+
+  /** @param {number} node */
+  const describe = (node) => [
+    id[node] < 0 ? make("b", {}, label(id[node])) : functionName(id[node]),
+    tree.inlined[node] && make("span", "tag", "inlined"),
+    id[node] >= 0 && placeName(about.functions[id[node]].declared),
+    make(
+      "span",
+      "amount",
+      `${shareAndCost(total[node], event)} total, ${percent(tree.self[node], event.total)} self`,
+    ),
+  ];
+
+  /** @param {number} node */
+  function select(node) {
+    selected = node;
+    const left =
+      tree.omitted.rows > 0 ? ` The ${count(tree.omitted.rows, "smallest frame")} are left out.` : "";
+    const hint = make("span", "quiet", `Click a frame to zoom, or double-click for its source.${left}`);
+    fill(
+      status,
+      ...(node < 0
+        ? [hint]
+        : [
+            ...describe(node),
+            id[node] >= 0 && link(inCode([`${id[node]}`]), { class: "button" }, "Source and assembly"),
+          ]),
+    );
+    draw();
+  }
+
+  /** @param {number} node */
+  const zoom = (node) => go({ zoom: node < 0 ? "" : layout.key[node].toString(36) });
+  /** @param {number} node */
+  const open = (node) => node >= 0 && id[node] >= 0 && go(inCode([`${id[node]}`]));
+
+  function search() {
+    const { find } = state();
+    const matches = matcher(find ?? "");
+    matched = find ? new Set([...new Set(id)].filter((each) => matches(label(each)))) : undefined;
+    const sum = layout.costUnder((node) => matched?.has(id[node]) ?? false);
+    found.textContent = matched
+      ? `${tree.omitted.rows > 0 ? "at least " : ""}${percent(sum, event.total)} matched`
+      : "";
+    draw();
+  }
+
+  /** @param {MouseEvent} at */
+  function nodeUnder(at) {
+    const [from, extent] = span();
+    return layout.nodeAt(
+      from + (at.offsetX / canvas.clientWidth) * extent,
+      Math.floor((at.offsetY + scroller.scrollTop) / ROW),
+    );
+  }
+
+  /** @param {number} node @param {MouseEvent} at */
+  function hover(node, at) {
+    if (node !== hovered) {
+      hovered = node;
+      fill(tip, ...(node < 0 ? [] : describe(node))).hidden = node < 0;
+      canvas.style.cursor = node < 0 ? "" : "pointer";
+      draw();
+    }
+    tip.style.left = `${Math.max(Math.min(at.clientX + 12, innerWidth - tip.offsetWidth - 12), 0)}px`;
+    tip.style.top = `${at.clientY + (at.clientY + tip.offsetHeight + 30 > innerHeight ? -tip.offsetHeight - 10 : 18)}px`;
+  }
+
+  canvas.addEventListener("mousemove", (at) => hover(nodeUnder(at), at));
+  canvas.addEventListener("mouseleave", (at) => hover(-1, at));
+  canvas.addEventListener("click", (at) => nodeUnder(at) >= 0 && zoom(nodeUnder(at)));
+  canvas.addEventListener("dblclick", (at) => open(nodeUnder(at)));
+  scroller.addEventListener("scroll", draw);
+  scroller.addEventListener("keydown", (press) => {
+    if (press.altKey || layout.length === 0) return;
+    if (press.key.startsWith("Arrow")) {
+      const next = selected < 0 ? 0 : layout.neighbour(selected, press.key);
+      const [from, extent] = span();
+      if (next >= 0 && layout.start[next] < from + extent && layout.start[next] + total[next] > from) {
+        scroller.scrollTop = Math.min(
+          Math.max(scroller.scrollTop, (depth[next] + 1) * ROW - scroller.clientHeight),
+          depth[next] * ROW,
+        );
+        select(next);
+      }
+    } else if (press.key === " " || press.key === "Escape") {
+      zoom(press.key === " " ? selected : -1);
+    } else if (press.key === "Enter") {
+      open(selected);
+    } else {
+      return;
+    }
+    press.preventDefault();
+  });
+
+  function update() {
+    zoomed = layout.key.indexOf(parseInt(state().zoom ?? "", 36));
+    reset.disabled = zoomed < 0;
+    box.value = state().find ?? "";
+    search();
+    select(zoomed);
+  }
+
+  const box = searchBox("Search", search);
+  let isLaidOut = false;
+  onResize(scroller, () => {
+    // Every stack starts with the same start-up code, which need not fill the screen.
+    const trunk = tree.own.findIndex((own, node) => own || total[node] < layout.whole * 0.9);
+    if (!isLaidOut) scroller.scrollTop = ((zoomed < 0 ? depth[trunk] - 1 : depth[zoomed] - 4) || 0) * ROW;
+    isLaidOut = true;
+    draw();
+  });
+  update();
+  const legend = Object.entries(KINDS).map(([kind, text]) =>
+    make("span", { class: kind, style: `background: var(--${kind})` }, text),
+  );
+  const switches = [
+    toggle("Inverted", "inverted", "i").element,
+    toggle("Fold libraries", "folded", "f").element,
+  ];
+  return {
+    element: make(
+      "section",
+      "card",
+      make("div", "bar", box, found, make("span", "grow"), ...switches, reset),
+      scroller,
+      make("div", "feet", status, make("div", "legend", ...legend)),
+      tip,
+    ),
+    update,
+    /** @param {number | undefined} each a function, whose frames get an outline */
+    emphasise(each) {
+      emphasised = each;
+      draw();
+    },
+  };
+}
+
+/**
+ * A name gives up its scopes, and then its end.
+ * @param {CanvasRenderingContext2D} context
+ * @param {string} name
+ * @param {number} room
+ */
+function fitted(context, name, room) {
+  const forms = [name, tail(name), name.includes("{") ? tail(name) : (tail(name).split("::").at(-1) ?? name)];
+  const whole = forms.find((form) => context.measureText(form).width <= room);
+  return (
+    whole ??
+    `${forms[2].slice(0, Math.max((forms[2].length * room) / context.measureText(forms[2]).width - 2, 1))}…`
+  );
+}

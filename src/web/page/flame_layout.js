@@ -1,0 +1,72 @@
+// Where the frames of a flame graph lie. Each comes before those that it calls.
+
+/** @import { Flame } from "./reports.js" */
+
+/** @param {Flame} tree */
+export function layOut({ depth, total, id, inlined }) {
+  const length = depth.length;
+  const start = new Float64Array(length);
+  const [parent, end, key] = [
+    new Int32Array(length),
+    new Int32Array(length).fill(length),
+    new Uint32Array(length),
+  ];
+  /** @type {number[]} */
+  const open = [];
+  let [whole, deepest] = [0, 0];
+  for (let node = 0; node < length; node++) {
+    const before = open[depth[node]];
+    open.splice(depth[node]).forEach((closed) => (end[closed] = node));
+    parent[node] = open.at(-1) ?? -1;
+    start[node] = before === undefined ? (start[parent[node]] ?? 0) : start[before] + total[before];
+    // It depends only on the path, so a zoom outlasts a change of filters.
+    key[node] =
+      Math.imul((key[parent[node]] ?? 0) ^ (id[node] * 2 + Number(inlined[node]) + 1), 0x9e3779b1) +
+      depth[node];
+    open.push(node);
+    [whole, deepest] = [Math.max(whole, start[node] + total[node]), Math.max(deepest, depth[node])];
+  }
+
+  /**
+   * The frame at this depth that spans this much of the cost, or -1.
+   * @param {number} position
+   * @param {number} wanted
+   */
+  function nodeAt(position, wanted) {
+    for (let node = 0; node < length;) {
+      const spans = position >= start[node] && position < start[node] + total[node];
+      if (spans && depth[node] === wanted) return node;
+      node = spans ? node + 1 : end[node];
+    }
+    return -1;
+  }
+
+  /**
+   * The cost under the frames that fit. One inside another is already counted.
+   * @param {(node: number) => boolean} fits
+   */
+  function costUnder(fits) {
+    let sum = 0;
+    for (let node = 0; node < length;) {
+      [sum, node] = fits(node) ? [sum + total[node], end[node]] : [sum, node + 1];
+    }
+    return sum;
+  }
+
+  /**
+   * The frame that an arrow key leads to, or -1.
+   * @param {number} node
+   * @param {string} arrow
+   */
+  function neighbour(node, arrow) {
+    if (arrow === "ArrowUp") return parent[node];
+    if (arrow === "ArrowDown") return node + 1 < end[node] ? node + 1 : -1;
+    return arrow === "ArrowRight"
+      ? depth.indexOf(depth[node], node + 1)
+      : node > 0
+        ? depth.lastIndexOf(depth[node], node - 1)
+        : -1;
+  }
+
+  return { length, start, parent, end, key, whole, rows: deepest + 1, nodeAt, costUnder, neighbour };
+}

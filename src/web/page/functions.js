@@ -1,0 +1,103 @@
+// Every function, with the callers and callees of the selected one.
+
+/** @import { EventTotal } from "./reports.js" */
+import { functionName, inCode, link, placeName, shareBar } from "./controls.js";
+import { about, ask, inspect, step } from "./data.js";
+import { make, notice } from "./dom.js";
+import { cost, fullPlace, nameOf, percent, shareAndCost } from "./format.js";
+import { linkRow } from "./menu.js";
+import { table } from "./table.js";
+
+const LISTED = 100;
+
+/** @param {EventTotal} event */
+export async function functionsView(event) {
+  return table({
+    noun: "function",
+    rows: await ask("functions"),
+    columns: [
+      {
+        title: "self",
+        width: "72px",
+        hint: "In its own instructions",
+        value: (row) => row.self,
+        cell: (row) => shareBar(row.self, event),
+      },
+      {
+        title: "total",
+        width: "72px",
+        hint: "With all that it inlines and calls",
+        value: (row) => row.total,
+        cell: (row) => shareBar(row.total, event),
+      },
+      {
+        title: "cost",
+        width: "88px",
+        hint: "The total",
+        value: (row) => row.total,
+        cell: (row) => cost(row.total, event.unit),
+      },
+      {
+        title: "function",
+        width: "minmax(160px, 3fr)",
+        value: (row) => row.name,
+        cell: (row) => link(inCode([`${row.id}`]), {}, functionName(row.id)),
+      },
+      {
+        title: "inlined",
+        width: "64px",
+        hint: "How much of its total it ran inlined",
+        value: (row) => row.inlined_total / row.total,
+        cell: (row) =>
+          row.inlined_total > 0 &&
+          make(
+            "span",
+            "quiet",
+            row.inlined_total === row.total ? "always" : percent(row.inlined_total, row.total),
+          ),
+      },
+      {
+        title: "declared",
+        width: "minmax(100px, 1fr)",
+        value: (row) => row.file ?? row.module,
+        cell: (row) => (row.file ? placeName(row.at) : make("span", "place", row.module.split("/").at(-1))),
+      },
+    ],
+    key: (row) => `${row.id}`,
+    leadsTo: (row) => inCode([`${row.id}`]),
+    details: async (row) => {
+      const inspection = await inspect([`${row.id}`]);
+      const heading = [
+        make("h2", {}, nameOf(row.id)),
+        make("p", "quiet", fullPlace(about.functions[row.id].declared) || row.module),
+        make("p", {}, `${shareAndCost(row.total, event)} in total, ${shareAndCost(row.self, event)} self`),
+      ];
+      if (!inspection) return [...heading, notice(about.left_out)];
+      /** @param {string} title @param {HTMLElement[]} rows */
+      const group = (title, rows) =>
+        make(
+          "div",
+          { role: "group", "aria-label": title },
+          make("h3", {}, title),
+          ...rows.slice(0, LISTED),
+          rows.length > LISTED && make("p", "quiet", `and ${rows.length - LISTED} more`),
+          rows.length === 0 && make("p", "quiet", "None"),
+        );
+      const share = (/** @type {number} */ amount) => percent(amount, event.total);
+      return [
+        ...heading,
+        link(inCode([`${row.id}`]), { class: "button" }, "Source and assembly"),
+        group(
+          "Callers",
+          inspection.callers.map((each) =>
+            linkRow(each, share(each.total), inCode([`${each.function}`, step(each.at, row.id)])),
+          ),
+        ),
+        group(
+          "Callees",
+          inspection.callees.map((each) => linkRow(each, share(each.total), inCode([`${each.function}`]))),
+        ),
+      ];
+    },
+  });
+}

@@ -1,0 +1,113 @@
+// The top of the page: what was profiled, the views, the filters, and what limits trust.
+
+/** @import { Summary } from "./reports.js" */
+import { link } from "./controls.js";
+import { about, isExported } from "./data.js";
+import { fill, make } from "./dom.js";
+import { cost, count, duration, shareAndCost } from "./format.js";
+import { FILTERS, elsewhere, go, state } from "./state.js";
+
+const TABS = { "": "Overview", functions: "Functions", loops: "Loops", remarks: "Remarks" };
+const KEYS = [
+  ["1 – 4", "The views"],
+  ["/", "Search"],
+  ["↑ ↓ ← →", "Move in a list or the flame graph. Shift selects a range"],
+  ["Enter", "Open the source, the menu of a line, or the target of a jump or a call"],
+  ["Space, Esc", "Zoom the flame graph in and out"],
+  ["i, f", "Invert the flame graph, or fold its libraries"],
+  ["p", "Propagate inlines"],
+  ["n", "The next hottest line or instruction"],
+  ["u", "Up to the caller in the breadcrumb"],
+  ["t", "Light or dark"],
+];
+
+/** @param {() => void} switchTheme */
+export function header(switchTheme) {
+  const tabs = Object.entries(TABS).map(([tab, title], index) =>
+    link(elsewhere({ tab }), { "data-key": index + 1 }, title),
+  );
+  const events = make(
+    "select",
+    { id: "event", "aria-label": "Event", onchange: () => go({ event: events.value }) },
+    ...about.events.map((name) => new Option(name, name)),
+  );
+  const [facts, kept, warnings] = [make("span", "facts"), make("div", "kept"), make("details", "warnings")];
+  const keys = make(
+    "div",
+    { popover: "auto", id: "keys" },
+    make("h2", {}, "Keys"),
+    make(
+      "dl",
+      {},
+      ...KEYS.flatMap(([key, text]) => [make("dt", {}, make("kbd", {}, key)), make("dd", {}, text)]),
+    ),
+  );
+  const bar = make(
+    "div",
+    "top",
+    make("b", "brand", "callsite"),
+    make("nav", {}, ...tabs),
+    make("h1", { title: about.title }, about.title),
+    facts,
+    !isExported && about.events.length > 1 && events,
+    make(
+      "button",
+      {
+        class: "icon",
+        "data-key": "t",
+        title: "Light or dark",
+        "aria-label": "Light or dark",
+        onclick: switchTheme,
+      },
+      "◐",
+    ),
+    make(
+      "button",
+      { class: "icon", "data-key": "?", title: "Keys", "aria-label": "Keys", popovertarget: "keys" },
+      "?",
+    ),
+  );
+
+  /** @param {Summary} [summary] absent where the filters make no sense */
+  function update(summary) {
+    const { tab = "", at } = state();
+    Object.keys(TABS).forEach(
+      (each, index) => (tabs[index].ariaCurrent = !at && each === tab ? "page" : null),
+    );
+    const canClear = !isExported && FILTERS.some((name) => (name !== "event" || !summary) && state()[name]);
+    const clear =
+      canClear &&
+      make(
+        "button",
+        { onclick: () => go({ threads: "", from: "", to: "", event: summary && state().event }) },
+        "Clear filters",
+      );
+    const isFiltered = summary && (canClear || summary.selected.total < summary.event.total);
+    const text =
+      isFiltered &&
+      `The filters keep ${shareAndCost(summary.selected.total, summary.event)}. Shares are still of the whole. `;
+    fill(kept, text, about.flags && make("code", {}, about.flags), clear).hidden = !text && !clear;
+    if (!summary) return;
+    const { event } = summary;
+    events.value = event.name;
+    const wall = about.wall_seconds > 0 && `ran ${duration(about.wall_seconds * 1e9)}`;
+    facts.textContent = [
+      wall,
+      event.name !== "samples" && `${cost(event.total, event.unit)} of ${event.name}`,
+      count(event.samples, "sample"),
+    ]
+      .filter(Boolean)
+      .join(" · ");
+    const all = [...summary.warnings, ...(about.left_out ? [about.left_out] : [])];
+    const label = summary.warnings.length > 0 ? count(summary.warnings.length, "warning") : "Exported";
+    fill(
+      warnings,
+      make("summary", {}, make("b", {}, label), make("span", {}, all.join(" "))),
+      make("ul", {}, ...all.map((text) => make("li", {}, text))),
+    );
+    warnings.hidden = all.length === 0;
+    warnings.classList.toggle("mild", summary.warnings.length === 0);
+  }
+
+  return { element: make("header", {}, bar, warnings, keys), kept, update };
+}

@@ -1,0 +1,216 @@
+// A list of any length that has elements only for the rows in sight. It is used by mouse and keyboard.
+
+import { make, onResize } from "./dom.js";
+
+const SPARE_ROWS = 8;
+
+/**
+ * @typedef {object} Options
+ * @property {string} label
+ * @property {number} height of a row
+ * @property {(index: number) => HTMLElement} draw
+ * @property {HTMLElement} [titles] as high as a row
+ * @property {boolean} [hasRanges]
+ * @property {(row: HTMLElement, index: number) => void} [mark] sets what may change without a new element
+ * @property {() => void} [onselect] for what the user selects
+ * @property {(index: number) => void} [onopen]
+ * @property {(index: number | undefined) => void} [onhover]
+ * @property {() => void} [onscroll]
+ * @property {(index: number) => string} [text] to copy
+ */
+
+export class List {
+  /** @type {Map<number, HTMLElement>} */
+  #rows = new Map();
+  #options;
+  #body = make("div", { class: "rows", role: "presentation" });
+  #anchor = -1;
+  #isDragging = false;
+  /** @type {number | undefined} */
+  #hovered;
+  /** @type {number | undefined} */
+  #toReveal;
+  cursor = -1;
+  length = 0;
+
+  /** @param {Options} options */
+  constructor(options) {
+    this.#options = options;
+    const attributes = {
+      class: "list",
+      id: options.label.replaceAll(" ", "-"),
+      tabindex: 0,
+      role: "listbox",
+      "aria-label": options.label,
+    };
+    this.element = make(
+      "div",
+      {
+        ...attributes,
+        "aria-multiselectable": String(Boolean(options.hasRanges)),
+        style: `--row: ${options.height}px`,
+      },
+      options.titles,
+      this.#body,
+    );
+    this.element.addEventListener("scroll", () => this.#draw());
+    this.element.addEventListener("keydown", (event) => this.#press(event));
+    this.#body.addEventListener("mousedown", (event) => {
+      this.#isDragging =
+        event.button === 0 && !(event.target instanceof Element && event.target.closest("a, button"));
+      if (this.#isDragging) this.pick(this.#indexAt(event), event.shiftKey, false);
+    });
+    this.#body.addEventListener("mousemove", (event) => {
+      const index = this.#indexAt(event);
+      this.#isDragging &&= event.buttons === 1;
+      if (this.#isDragging && index !== this.cursor) this.pick(index, true, false);
+      this.#hover(index);
+    });
+    this.#body.addEventListener("mouseleave", () => this.#hover(undefined));
+    this.#body.addEventListener(
+      "dblclick",
+      (event) => this.#isDragging && options.onopen?.(this.#indexAt(event)),
+    );
+    onResize(this.element, () => {
+      if (this.#toReveal !== undefined) this.reveal(this.#toReveal, true);
+      this.#draw();
+    });
+  }
+
+  /**
+   * Draws every row anew.
+   * @param {number} length
+   */
+  reset(length) {
+    this.length = length;
+    this.#body.style.height = `${length * this.#options.height}px`;
+    this.#body.replaceChildren();
+    this.#rows.clear();
+    this.#draw();
+  }
+
+  /** The first selected row and the one after the last. */
+  get selection() {
+    return this.cursor < 0
+      ? [0, 0]
+      : [Math.min(this.#anchor, this.cursor), Math.max(this.#anchor, this.cursor) + 1];
+  }
+
+  /** The first row in sight and the one after the last. */
+  get sight() {
+    const { height, titles } = this.#options;
+    const [top, room] = [this.element.scrollTop, this.element.clientHeight - (titles ? height : 0)];
+    return [Math.round(top / height), Math.min(Math.floor((top + room) / height), this.length)];
+  }
+
+  /** @param {number} index */
+  row(index) {
+    return this.#rows.get(index);
+  }
+
+  /**
+   * @param {number} anchor or -1 for nothing
+   * @param {number} cursor
+   */
+  select(anchor, cursor = anchor) {
+    [this.#anchor, this.cursor] = [anchor, cursor];
+    this.mark();
+  }
+
+  /**
+   * Selects as the user would.
+   * @param {number} index
+   */
+  pick(index, extend = false, scroll = true) {
+    const cursor = Math.max(0, Math.min(index, this.length - 1));
+    if (this.length === 0) return;
+    if (scroll) this.reveal(cursor, Math.abs(cursor - this.cursor) > 1);
+    this.select(extend && this.#options.hasRanges && this.#anchor >= 0 ? this.#anchor : cursor, cursor);
+    this.#options.onselect?.();
+  }
+
+  /**
+   * @param {number} index
+   * @param {boolean} inMiddle if it has to scroll at all
+   */
+  reveal(index, inMiddle) {
+    const [first, end] = this.sight;
+    this.#toReveal = this.element.clientHeight === 0 ? index : undefined;
+    if (index < first || index >= end) {
+      const above = inMiddle ? Math.floor((end - first) * 0.4) : index < first ? 0 : end - first - 1;
+      this.element.scrollTop = (index - above) * this.#options.height;
+      this.#draw();
+    }
+  }
+
+  mark() {
+    const [first, end] = this.selection;
+    for (const [index, row] of this.#rows) {
+      row.ariaSelected = String(index >= first && index < end);
+      this.#options.mark?.(row, index);
+    }
+    this.element.setAttribute("aria-activedescendant", this.row(this.cursor)?.id ?? "");
+  }
+
+  #draw() {
+    const [first, end] = this.sight;
+    const [from, to] = [Math.max(first - SPARE_ROWS, 0), Math.min(end + SPARE_ROWS, this.length)];
+    for (const [index, row] of this.#rows) {
+      if (index < from || index >= to) {
+        row.remove();
+        this.#rows.delete(index);
+      }
+    }
+    for (let index = to - 1; index >= from; index--) {
+      if (this.#rows.has(index)) continue;
+      const row = this.#options.draw(index);
+      Object.assign(row, {
+        id: `${this.element.id}-${index}`,
+        role: "option",
+        ariaPosInSet: index + 1,
+        ariaSetSize: this.length,
+      });
+      row.classList.add("row");
+      row.style.top = `${index * this.#options.height}px`;
+      row.querySelectorAll("a, button").forEach((inner) => inner.setAttribute("tabindex", "-1"));
+      this.#rows.set(index, this.#body.insertBefore(row, this.row(index + 1) ?? null));
+    }
+    this.mark();
+    this.#options.onscroll?.();
+  }
+
+  /** @param {MouseEvent} event */
+  #indexAt(event) {
+    const index = Math.floor((event.clientY - this.#body.getBoundingClientRect().top) / this.#options.height);
+    return Math.max(0, Math.min(index, this.length - 1));
+  }
+
+  /** @param {number | undefined} index */
+  #hover(index) {
+    if (index !== this.#hovered) this.#options.onhover?.((this.#hovered = index));
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    if (event.altKey || this.#options.titles?.contains(/** @type {Node} */ (event.target))) return;
+    const [[first, end], { onopen, text }] = [this.sight, this.#options];
+    const page = Math.max(end - first - 1, 1);
+    const move = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity }[
+      event.key
+    ];
+    if (move) {
+      this.pick(this.cursor < 0 && Math.abs(move) === 1 ? first : this.cursor + move, event.shiftKey);
+    } else if (event.key === "Enter" && this.cursor >= 0) {
+      this.reveal(this.cursor, true);
+      onopen?.(this.cursor);
+    } else if (event.key === "c" && (event.ctrlKey || event.metaKey) && text) {
+      const [from, to] = this.selection;
+      navigator.clipboard.writeText(
+        Array.from({ length: to - from }, (_, offset) => text(from + offset)).join("\n"),
+      );
+    } else {
+      return;
+    }
+    event.preventDefault();
+  }
+}

@@ -1,0 +1,93 @@
+// Every loop that has a cost.
+
+/** @import { EventTotal } from "./reports.js" */
+import { functionName, inCode, link, placeName, shareBar } from "./controls.js";
+import { ask, lineKey } from "./data.js";
+import { make, notice } from "./dom.js";
+import { count, fullPlace, percent, shareAndCost, width } from "./format.js";
+import { table } from "./table.js";
+
+/** @param {EventTotal} event */
+export async function loopsView(event) {
+  const { loops, incomplete } = await ask("loops");
+  /** @param {typeof loops[0]} row */
+  const leadsTo = (row) => inCode([`${row.id}`], row.at);
+  /** @param {number} amount @param {string} text */
+  const line = (amount, text) =>
+    make(
+      "div",
+      "link-row",
+      make("span", "number", amount > 0 && percent(amount, event.total)),
+      make("span", "plain", text),
+    );
+  return table({
+    noun: "loop",
+    rows: loops,
+    remark:
+      loops.length === 0
+        ? notice(
+            "No loop has a cost. Loops are found in machine code, which a profile from pprof or folded stacks does not have.",
+          )
+        : incomplete.length > 0 &&
+          notice(
+            `Some jumps could not be followed, so there may be more loops in ${incomplete.slice(0, 3).join(", ")}${incomplete.length > 3 ? ` and ${incomplete.length - 3} more` : ""}.`,
+          ),
+    columns: [
+      {
+        title: "self",
+        width: "72px",
+        hint: "Outside its inner loops, with inlined code",
+        value: (row) => row.self,
+        cell: (row) => shareBar(row.self, event),
+      },
+      {
+        title: "total",
+        width: "72px",
+        hint: "With inner loops and calls",
+        value: (row) => row.total,
+        cell: (row) => shareBar(row.total, event),
+      },
+      { title: "depth", width: "56px", value: (row) => row.depth },
+      {
+        title: "width",
+        width: "64px",
+        hint: "The vector width of its costliest copy",
+        value: (row) => row.vector_bits,
+        cell: (row) => make("span", row.vector_bits > 0 ? "" : "quiet", width(row.vector_bits)),
+      },
+      {
+        title: "function",
+        width: "minmax(120px, 2fr)",
+        value: (row) => row.function,
+        cell: (row) => link(leadsTo(row), {}, functionName(row.id)),
+      },
+      {
+        title: "line",
+        width: "minmax(90px, 1fr)",
+        value: (row) => fullPlace(row.at),
+        cell: (row) => placeName(row.at),
+      },
+      {
+        title: "source",
+        width: "minmax(80px, 2fr)",
+        value: (row) => row.text?.trim() ?? "",
+        cell: (row) => make("code", {}, row.text?.trim()),
+      },
+    ],
+    key: (row) => `${row.id}.${lineKey(row.at)}.${row.depth}`,
+    leadsTo,
+    details: (row) => [
+      make("h2", {}, `Loop in ${row.function}`),
+      make("p", "quiet", fullPlace(row.at)),
+      row.text && make("pre", {}, row.text.trim()),
+      make("p", {}, `${shareAndCost(row.total, event)} in total, ${shareAndCost(row.self, event)} self`),
+      link(leadsTo(row), { class: "button" }, "Source and assembly"),
+      make("h3", {}, "Copies in the machine code"),
+      ...row.copies.map((copy) =>
+        line(copy.self, `${width(copy.vector_bits)}, ${count(copy.instructions, "instruction")}`),
+      ),
+      row.calls.length > 0 && make("h3", {}, "Calls left inside"),
+      ...row.calls.map((call) => line(call.total, call.name)),
+    ],
+  });
+}

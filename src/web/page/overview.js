@@ -1,0 +1,88 @@
+// The first screen: the hottest own lines beside a flame graph.
+
+/** @import { EventTotal } from "./reports.js" */
+import { functionName, inCode, link, placeName, shareBar } from "./controls.js";
+import { about, ask } from "./data.js";
+import { make, notice } from "./dom.js";
+import { flameGraph } from "./flame.js";
+import { cost, fullPlace, nameOf, place, shareAndCost, tail } from "./format.js";
+import { List } from "./list.js";
+import { go, state } from "./state.js";
+
+/**
+ * @param {EventTotal} event
+ * @returns {Promise<import("./main.js").View>}
+ */
+export async function overview(event) {
+  const { inverted, folded } = state();
+  const [report, tree] = await Promise.all([
+    ask("lines"),
+    ask("flame", inverted ? "up" : "down", folded ? "own" : "all"),
+  ]);
+  const [flame, { lines }] = [flameGraph(tree, event), report];
+  /** @param {number} index */
+  const leadsTo = (index) => inCode([`${lines[index].id}`], lines[index].at);
+
+  /** @param {number} index */
+  function draw(index) {
+    const { id, at, text, caller, cost: amount } = lines[index];
+    const why =
+      at.file === null
+        ? "no debug information"
+        : at.line === null
+          ? "code that the compiler gave no line"
+          : `no source: ${about.files[at.file].missing}`;
+    const through =
+      caller &&
+      make(
+        "span",
+        {
+          class: "through",
+          title: `${nameOf(caller.id)}, ${fullPlace(caller.at)}\n${caller.text?.trim() ?? ""}`,
+        },
+        `← ${tail(nameOf(caller.id))} ${place(caller.at)}`,
+      );
+    const body = [
+      shareBar(amount, event),
+      text === null
+        ? make("i", { class: "quiet", title: why }, why)
+        : make("code", { title: text.trim() }, text.trim()),
+      make("span", "number quiet", cost(amount, event.unit)),
+      make("span", "where", functionName(id), placeName(at), through),
+    ];
+    return make("div", {}, link(leadsTo(index), { class: "hot-line" }, ...body));
+  }
+
+  const list = new List({
+    label: "hottest lines",
+    height: 48,
+    draw,
+    onopen: (index) => go(leadsTo(index)),
+    onhover: (index) => flame.emphasise(index === undefined ? undefined : lines[index].id),
+    onselect: () => flame.emphasise(lines[list.cursor].id),
+  });
+  list.reset(lines.length);
+  const outside =
+    report.outside_own_code > 0 &&
+    `${shareAndCost(report.outside_own_code, event)} has no own code in its stack.`;
+  const assumed = report.assumed_own && `Own code is taken to be ${report.assumed_own}.`;
+  const hottest = make(
+    "section",
+    "card hottest",
+    make(
+      "div",
+      "bar",
+      make("h2", {}, "Hottest own lines"),
+      make("span", "quiet", "with the library code that they call"),
+    ),
+    lines.length === 0 &&
+      notice("No sample has own code in its stack. The flame graph and the functions show all code."),
+    list.element,
+    (outside || assumed) && make("p", "foot", [assumed, outside].filter(Boolean).join(" ")),
+  );
+  return {
+    element: make("div", "overview", hottest, flame.element),
+    focus: list.element,
+    update: flame.update,
+  };
+}

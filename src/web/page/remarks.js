@@ -1,0 +1,92 @@
+// What the compiler did and did not do, by cost: calls that are left, scalar loops, and its own remarks.
+
+/** @import { EventTotal, SourceLine } from "./reports.js" */
+import { inCode, link, placeName, shareBar } from "./controls.js";
+import { ask, lineKey } from "./data.js";
+import { make, notice } from "./dom.js";
+import { fullPlace, nameOf, shareAndCost } from "./format.js";
+import { table } from "./table.js";
+
+/** @typedef {{id: number, at: SourceLine, cost: number, kind: string, pass: string, text: string, reasons: string[]}} Row */
+
+/** @param {EventTotal} event */
+export async function remarksView(event) {
+  const report = await ask("remarks");
+  /** @type {Row[]} */
+  const rows = [
+    ...report.loops_not_vectorised.map((each) => ({
+      ...each,
+      cost: each.self,
+      kind: "scalar loop",
+      pass: "",
+      text: `a loop in ${each.function} is not vectorised`,
+      reasons: [...each.reasons, ...each.possible_reasons.map((reason) => `Possibly: ${reason}`)],
+    })),
+    ...report.calls_not_inlined.map((each) => ({
+      ...each,
+      cost: each.self,
+      kind: "call left",
+      pass: "",
+      text: `${each.callee} is not inlined into ${each.function}`,
+      reasons:
+        each.reasons.length > 0
+          ? each.reasons
+          : each.in_another_module
+            ? ["It is in another library."]
+            : each.indirect
+              ? ["It is called through a pointer."]
+              : [],
+    })),
+    ...report.remarks.map((each) => ({
+      ...each,
+      kind: { passed: "done", missed: "missed", analysis: "note" }[each.kind],
+      reasons: [],
+    })),
+  ];
+  const shown = rows.filter((row) => row.cost > 0).sort((a, b) => b.cost - a.cost);
+  /** @param {Row} row */
+  const leadsTo = (row) => inCode([`${row.id}`], row.at);
+  return table({
+    noun: "remark",
+    rows: shown,
+    remark: report.advice && notice(report.advice),
+    columns: [
+      {
+        title: "cost",
+        width: "72px",
+        hint: "Of the line or the loop. For a call, of the callee's own code",
+        value: (row) => row.cost,
+        cell: (row) => shareBar(row.cost, event),
+      },
+      {
+        title: "kind",
+        width: "92px",
+        value: (row) => row.kind,
+        cell: (row) =>
+          make("span", row.kind === "done" || row.kind === "note" ? "tag" : "tag missed", row.kind),
+      },
+      {
+        title: "line",
+        width: "minmax(120px, 1fr)",
+        value: (row) => fullPlace(row.at),
+        cell: (row) => link(leadsTo(row), {}, placeName(row.at)),
+      },
+      {
+        title: "remark",
+        width: "minmax(160px, 4fr)",
+        value: (row) => (row.pass ? `${row.pass}: ${row.text}` : row.text),
+      },
+    ],
+    key: (row) => `${lineKey(row.at)}.${row.kind}.${row.text.length}`,
+    leadsTo,
+    details: (row) => [
+      make("h2", {}, nameOf(row.id)),
+      make("p", "quiet", fullPlace(row.at)),
+      make("pre", {}, row.text),
+      make("p", {}, shareAndCost(row.cost, event)),
+      link(leadsTo(row), { class: "button" }, "Source and assembly"),
+      row.reasons.length > 0 && make("h3", {}, "Why"),
+      ...row.reasons.map((reason) => make("pre", {}, reason)),
+    ],
+  });
+}

@@ -1,0 +1,111 @@
+// A table that can be sorted and searched, with the details of the selected row beside it.
+
+/** @import { Child } from "./dom.js" */
+/** @import { State } from "./state.js" */
+import { searchBox } from "./controls.js";
+import { fill, make, notice } from "./dom.js";
+import { count, matcher } from "./format.js";
+import { List } from "./list.js";
+import { go, note, state } from "./state.js";
+
+/**
+ * @template Row
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {string} width
+ * @property {(row: Row) => number | string} value to sort by. Text is searched too
+ * @property {(row: Row) => Child} [cell] by default the value
+ * @property {string} [hint]
+ */
+
+/**
+ * @template Row
+ * @typedef {object} Options
+ * @property {string} noun
+ * @property {Row[]} rows in the order of the report
+ * @property {Column<Row>[]} columns
+ * @property {(row: Row) => string} key
+ * @property {(row: Row) => State} leadsTo
+ * @property {(row: Row) => Child[] | Promise<Child[]>} details
+ * @property {Child} [remark] shown above the rows
+ */
+
+/**
+ * @template Row
+ * @param {Options<Row>} options
+ * @returns {import("./main.js").View}
+ */
+export function table({ noun, rows, columns, key, leadsTo, details, remark }) {
+  let shown = rows;
+  const [side, counted] = [
+    make("aside", { class: "details", "aria-label": "Details" }),
+    make("span", "quiet"),
+  ];
+  const style = `grid-template-columns: ${columns.map((column) => column.width).join(" ")}`;
+  /** @param {Column<Row>} column */
+  const isNumber = (column) => rows.length > 0 && typeof column.value(rows[0]) === "number";
+  const buttons = columns.map((column) => {
+    const onclick = () => {
+      note({ sort: state().sort === column.title ? `-${column.title}` : column.title, pick: "" });
+      arrange();
+    };
+    return make("button", { class: isNumber(column) && "number", title: column.hint, onclick }, column.title);
+  });
+  /** @param {Row} row @param {Column<Row>} column */
+  const cell = (row, column) =>
+    make("div", isNumber(column) ? "number" : "", column.cell ? column.cell(row) : String(column.value(row)));
+  const list = new List({
+    label: `${noun}s`,
+    height: 26,
+    titles: make("div", { class: "titles", style }, ...buttons),
+    draw: (index) => make("div", { style }, ...columns.map((column) => cell(shown[index], column))),
+    onselect: () => {
+      note({ pick: key(shown[list.cursor]) });
+      explain();
+    },
+    onopen: (index) => go(leadsTo(shown[index])),
+    text: (index) => columns.map((column) => column.value(shown[index])).join("\t"),
+  });
+
+  async function explain() {
+    const row = shown[list.cursor];
+    const children = row ? await Promise.resolve(details(row)).catch((error) => [notice(error.message)]) : [];
+    if (row === shown[list.cursor]) fill(side, ...children);
+  }
+
+  function arrange() {
+    const { sort = "", find = "", pick } = state();
+    const [matches, texts] = [matcher(find), columns.filter((column) => !isNumber(column))];
+    shown = rows.filter((row) => find === "" || texts.some((column) => matches(String(column.value(row)))));
+    columns.forEach((column, index) => {
+      // The first click puts the largest number first, and text in the order of the alphabet.
+      const sign =
+        sort.replace(/^-/, "") !== column.title ? 0 : isNumber(column) === sort.startsWith("-") ? 1 : -1;
+      buttons[index].dataset.order = ["down", "", "up"][sign + 1];
+      if (sign === 0) return;
+      shown.sort((first, second) => {
+        const [a, b] = [column.value(first), column.value(second)];
+        return sign * (Number(a > b) - Number(a < b));
+      });
+    });
+    counted.textContent = count(shown.length, noun);
+    list.reset(shown.length);
+    list.select(
+      shown.length > 0
+        ? Math.max(
+            shown.findIndex((row) => key(row) === pick),
+            0,
+          )
+        : -1,
+    );
+    list.reveal(list.cursor, true);
+    explain();
+  }
+
+  arrange();
+  const bar = make("div", "bar", searchBox(`Find a ${noun}`, arrange), counted);
+  return {
+    element: make("div", "table-view", make("section", "card", bar, remark, list.element), side),
+    focus: list.element,
+  };
+}

@@ -1,0 +1,149 @@
+// When each thread ran. Dragging over it or picking a thread filters every view.
+
+/** @import { Activity, EventTotal } from "./reports.js" */
+import { isExported } from "./data.js";
+import { colour, make, onResize, pen } from "./dom.js";
+import { count, percent } from "./format.js";
+import { go, state } from "./state.js";
+
+const ROW = 18;
+const SHORTEST_DRAG = 3;
+
+/**
+ * @param {Activity} activity
+ * @param {EventTotal} event
+ */
+export function timeline({ nanoseconds, threads, omitted }, event) {
+  const seconds = nanoseconds / 1e9;
+  const digits = Math.max(3 - Math.floor(Math.log10(seconds || 1)), 0);
+  const picked = () => state().threads?.split(",") ?? [];
+  /** @type {number[] | undefined} */
+  let dragged;
+
+  const names = threads.map(({ tid, name, total }) => {
+    /** @param {MouseEvent} click */
+    const onclick = (click) => {
+      const others = picked().filter((each) => each !== `${tid}`);
+      const wasPicked = others.length < picked().length;
+      const kept = click.shiftKey || click.ctrlKey || click.metaKey ? others : [];
+      go({ threads: (wasPicked && kept.length === others.length ? kept : [...kept, tid]).join(",") });
+    };
+    const parts = [
+      make("span", "plain", name || "all"),
+      tid > 0 && make("span", "quiet", `${tid}`),
+      make("span", "number", percent(total, event.total)),
+    ];
+    return isExported
+      ? make("div", {}, ...parts)
+      : make("button", { onclick, title: "Keep only this thread. With Shift, keep it too" }, ...parts);
+  });
+  const canvas = make("canvas", {
+    id: "timeline",
+    class: !isExported && "draggable",
+    style: `height: ${threads.length * ROW}px`,
+    role: "img",
+    "aria-label": "The cost of each thread over time",
+  });
+  const [from, to] = /** @type {const} */ (["from", "to"]).map((end) =>
+    make("input", {
+      type: "number",
+      id: end,
+      min: 0,
+      step: "any",
+      "aria-label": `${end}, in seconds`,
+      placeholder: end === "from" ? "0" : seconds.toFixed(digits - 1),
+      onchange: () => go({ from: from.value, to: to.value }),
+    }),
+  );
+
+  function draw() {
+    const { context, width, height } = pen(canvas);
+    const highest = Math.max(...threads.map((thread) => Math.max(...thread.costs)), 1);
+    threads.forEach(({ tid, costs }, row) => {
+      const [wide, full] = [
+        width / costs.length,
+        event.unit === "nanoseconds" ? nanoseconds / costs.length : highest,
+      ];
+      context.fillStyle = colour("sunken");
+      context.fillRect(0, row * ROW + 1, width, ROW - 2);
+      context.fillStyle = colour(
+        isExported || picked().length === 0 || picked().includes(`${tid}`) ? "activity" : "missing",
+      );
+      costs.forEach((cost, index) => {
+        const high = cost > 0 ? Math.max(Math.min(cost / full, 1) * (ROW - 2), 1) : 0;
+        context.fillRect(Math.floor(index * wide), (row + 1) * ROW - 1 - high, Math.ceil(wide) + 0.5, high);
+      });
+    });
+    if (isExported || (!dragged && !state().from && !state().to)) return;
+    const ends = dragged ?? [Number(state().from ?? 0), Number(state().to ?? seconds)];
+    const [left, right] = [Math.min(...ends), Math.max(...ends)].map((time) => (time / seconds) * width);
+    [context.fillStyle, context.globalAlpha] = [colour("page"), 0.72];
+    context.fillRect(0, 0, left, height);
+    context.fillRect(right, 0, width, height);
+    [context.fillStyle, context.globalAlpha] = [colour("accent"), 1];
+    [left, right - 2].forEach((edge) => context.fillRect(edge, 0, 2, height));
+  }
+
+  /** @param {PointerEvent} at */
+  const timeAt = (at) => Math.min(Math.max(at.offsetX / canvas.clientWidth, 0), 1) * seconds;
+  canvas.addEventListener("pointerdown", (at) => {
+    if (isExported || at.button !== 0) return;
+    canvas.setPointerCapture(at.pointerId);
+    dragged = [timeAt(at), timeAt(at)];
+  });
+  canvas.addEventListener("pointermove", (at) => {
+    if (!dragged) return;
+    dragged[1] = timeAt(at);
+    [from.value, to.value] = [Math.min(...dragged), Math.max(...dragged)].map((time) => time.toFixed(digits));
+    draw();
+  });
+  canvas.addEventListener("pointerup", () => {
+    if (!dragged) return;
+    const isClick = (Math.abs(dragged[0] - dragged[1]) / seconds) * canvas.clientWidth < SHORTEST_DRAG;
+    dragged = undefined;
+    go(isClick ? { from: "", to: "" } : { from: from.value, to: to.value });
+    update();
+  });
+
+  function update() {
+    [from.value, to.value] = [state().from ?? "", state().to ?? ""];
+    if (!isExported)
+      names.forEach((name, row) => (name.ariaPressed = String(picked().includes(`${threads[row].tid}`))));
+    draw();
+  }
+
+  const rough = 10 ** Math.floor(Math.log10(seconds / 4 || 1));
+  const between = [1, 2, 5].map((factor) => rough * factor).find((each) => seconds / each < 12) ?? rough * 5;
+  const ticks = Array.from({ length: Math.ceil((seconds * 0.97) / between) }, (_, index) => {
+    const time = index * between;
+    return make(
+      "span",
+      { style: `left: ${(time / seconds) * 100}%` },
+      seconds < 1 ? `${+(time * 1e3).toFixed(3)} ms` : `${+time.toFixed(3)} s`,
+    );
+  });
+  const corner =
+    isExported || seconds === 0
+      ? make("span", "quiet", count(threads.length + omitted.rows, "thread"))
+      : make("span", "range", from, "to", to, "s");
+  const more =
+    omitted.rows > 0 &&
+    make("p", "quiet", `${count(omitted.rows, "more thread")} with ${percent(omitted.cost, event.total)}`);
+  onResize(canvas, draw);
+  const rows = make(
+    "div",
+    "tracks",
+    make("div", "threads", ...names),
+    seconds > 0 ? canvas : make("span", "quiet", "These samples have no times."),
+    more,
+  );
+  return {
+    element: make(
+      "section",
+      { class: "timeline", "aria-label": "Timeline" },
+      make("div", "axis", corner, make("div", "ticks", ...ticks)),
+      rows,
+    ),
+    update,
+  };
+}

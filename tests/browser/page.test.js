@@ -1,0 +1,195 @@
+// Finding the place: the flame graph, the tables and the filters. And what the page and its server refuse.
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
+import { get } from "node:http";
+import { test } from "node:test";
+import { gunzipSync } from "node:zlib";
+import { CALLSITE, breadcrumb, eventually, lab, openFunction, share, visit } from "./support.js";
+
+const MARKUP = "</script><img src=x onerror=alert(1)>";
+
+test("the flame graph zooms, searches, inverts and keeps markup as text", async (t) => {
+  const place = lab();
+  writeFileSync(`${place.folder}/${"<i>"}`, `main;parse;next_[i];next 20\nmain;parse 5\nmain;${MARKUP} 75\n`);
+  for (const way of ["server", "file"]) {
+    const page = await visit(t, await place[way](t, "-i", way === "file" ? "'<i>'" : "<i>"));
+    const canvas = page.locator("#flame canvas");
+    const click = async (share, row) =>
+      canvas.click({ position: { x: (await canvas.boundingBox()).width * share, y: row * 19 + 9 } });
+    const selected = () => page.locator(".status").textContent();
+    await click(0.5, 1);
+    await eventually(selected, (text) => text.startsWith(`${MARKUP}75.0%`));
+    await page.getByRole("button", { name: "Reset zoom" }).click();
+    await click(0.9, 1);
+    await eventually(selected, /^parse25.0%/);
+    await click(0.1, 2);
+    await eventually(selected, /^nextinlined20.0%/);
+    await page.goBack();
+    await eventually(selected, /^parse25.0%/);
+    await page.getByRole("searchbox").fill("^nex");
+    assert.equal(await page.locator("#matched").textContent(), "20.0% matched");
+    await page.getByText("Inverted").click();
+    await eventually(selected, /^Click a frame/);
+    await click(0.85, 0);
+    await eventually(selected, /^next20.0%/);
+
+    await page.getByRole("link", { name: "Functions" }).click();
+    await eventually(() => page.locator(".details h2").textContent(), MARKUP);
+    await page.getByRole("button", { name: "function", exact: true }).click();
+    assert.deepEqual(await page.locator("#functions .name").allTextContents(), [
+      MARKUP,
+      "main",
+      "next",
+      "parse",
+    ]);
+    await page.locator("#functions .row", { hasText: "parse" }).locator(".share").first().click();
+    await eventually(
+      () => page.locator(".details .link-row").allTextContents(),
+      ["25.0%maincall", "20.0%nextinlined"],
+    );
+    await openFunction(page, "parse");
+    assert.match(
+      await page.locator(".code").textContent(),
+      /There are no lines for this code.*has no machine code/s,
+    );
+    assert.equal(await page.locator("h1").textContent(), "<i>");
+  }
+});
+
+test("a range of time, a thread and an event filter every view as they do the terminal", async (t) => {
+  const place = lab();
+  place.sh(
+    "gcc -O2 -g two_parts.c -o program; $CALLSITE record -e cpu-clock -e page-faults -- sh -c './program 100; ./program 40'",
+  );
+  const page = await visit(t, await place.server(t));
+  async function assertFiltered(flags) {
+    const [lines, top] = [place.json(`lines ${flags}`), place.json(`top ${flags}`)];
+    await page.getByRole("link", { name: "Overview" }).click();
+    await eventually(
+      () => page.locator(".hot-line .share").first().textContent(),
+      share(lines.lines[0].cost, lines),
+    );
+    await page.getByRole("link", { name: "Functions" }).click();
+    await eventually(
+      () => page.locator("#functions .row").first().locator(".share").allTextContents(),
+      [top.functions[0].self, top.functions[0].total].map((cost) => share(cost, top)),
+    );
+    return lines.selected.total / lines.event.total;
+  }
+
+  const { x, y, width } = await page.locator("#timeline").boundingBox();
+  await page.mouse.move(x + width * 0.2, y + 5);
+  await page.mouse.down();
+  await page.mouse.move(x + width * 0.6, y + 5, { steps: 4 });
+  await page.mouse.up();
+  const [from, to] = [await page.locator("#from").inputValue(), await page.locator("#to").inputValue()];
+  assert.ok((await assertFiltered(`--time ${from}..${to}`)) < 0.9);
+  await page.getByRole("button", { name: "Clear filters" }).click();
+
+  const { tid } = place.json("info").threads[1];
+  await page.locator(".threads button", { hasText: `${tid}` }).click();
+  assert.ok((await assertFiltered(`--thread ${tid}`)) < 0.5);
+  await openFunction(page, "major");
+  const major = place.json(`annotate major --thread ${tid}`);
+  assert.ok((await page.locator(".costs").textContent()).startsWith(share(major.function.total, major)));
+  await page.getByRole("button", { name: "Clear filters" }).click();
+
+  await page.getByRole("combobox", { name: "Event" }).selectOption("page-faults");
+  await page.getByRole("link", { name: "Functions" }).click();
+  const faults = place.json("top --event page-faults");
+  await eventually(
+    () => page.locator("#functions .share").first().textContent(),
+    share(faults.functions[0].self, faults),
+  );
+});
+
+test("an exported file hides the filters, says what it lacks, and can leave source out", async (t) => {
+  const place = lab();
+  place.sh(
+    `sed -i 's|// @line:spin|// ${MARKUP}|' spin.h; gcc -O2 -g two_parts.c -o program; $CALLSITE record -e cpu-clock -e page-faults -- ./program`,
+  );
+  const held = () =>
+    gunzipSync(
+      Buffer.from(readFileSync(`${place.folder}/page.html`, "utf8").match(/id="kept">([^<]*)/)[1], "base64"),
+    ).toString();
+  const page = await visit(t, place.file(t), { colorScheme: "dark" });
+  await page.locator(".hot-line", { hasText: MARKUP }).click();
+  await page.locator("#source .comment", { hasText: MARKUP }).waitFor();
+  assert.equal(await page.locator("#event, #from, .threads button").count(), 0);
+  assert.match(await page.locator(".warnings").textContent(), /leaves out .* under 0.1%/);
+  assert.ok(held().includes("sink += i"));
+
+  const bare = await visit(t, place.file(t, "--no-source"));
+  await bare.locator(".hot-line").first().click();
+  await eventually(() => breadcrumb(bare), ["spin"]);
+  assert.match(await bare.locator(".source .notice").textContent(), /--no-source/);
+  assert.ok((await bare.locator("#assembly .row").count()) > 5 && !held().includes("sink += i"));
+});
+
+test("a function of 20,000 instructions has elements only for those in sight", async (t) => {
+  const place = lab();
+  const body = "if (sink & 1) sink += 3; else sink *= 5;\n".repeat(4000);
+  writeFileSync(
+    `${place.folder}/huge.c`,
+    `#include "spin.h"\nint main(void) {\nwhile (cpu_milliseconds() < 300) for (int i = 0; i < 50; i++) {\n${body}}\n}\n`,
+  );
+  place.sh("gcc -O1 -g huge.c -o huge; $CALLSITE record -- ./huge");
+  const page = await visit(t, await place.server(t));
+  await openFunction(page, "main");
+  const { instructions } = place.json("annotate main --asm");
+  await page.locator("#assembly").press("End");
+  assert.equal(
+    await page.locator("#assembly [aria-selected=true] .address").textContent(),
+    instructions.at(-1).address.toString(16),
+  );
+  assert.ok(instructions.length > 20_000 && (await page.locator(".row").count()) < 150);
+});
+
+test("the server answers only to loopback names, under its secret path", async (t) => {
+  const place = lab();
+  place.sh("echo 'main 1' >stacks");
+  const env = { ...process.env, DISPLAY: "", WAYLAND_DISPLAY: "", BROWSER: "" };
+  const server = spawn(CALLSITE, ["view", "-i", "stacks"], { cwd: place.folder, env });
+  t.after(() => server.kill());
+  let said = "";
+  server.stderr.on("data", (text) => (said += text));
+  const { port, pathname, href } = new URL(String((await once(server.stdout, "data"))[0]));
+  const status = async (path, host = `127.0.0.1:${port}`) =>
+    (
+      await once(get({ host: "127.0.0.1", port, path, headers: { host }, agent: false }), "response")
+    )[0].resume().statusCode;
+  assert.deepEqual(
+    [
+      await status(pathname),
+      await status(`${pathname}api/about`, "localhost:9000"),
+      await status(pathname, "profile.example"),
+    ],
+    [200, 200, 403],
+  );
+  for (const path of [
+    "/",
+    "/api/about",
+    `/${"0".repeat(32)}/`,
+    `${pathname}stacks`,
+    `${pathname}../stacks`,
+  ]) {
+    assert.equal(await status(path), 404, path);
+  }
+  for (const path of ["symbol/99", "listing/-1", "inspection/0/1", "lines?from=soon", "lines?event=none"]) {
+    assert.equal(await status(`${pathname}api/${path}`), 400, path);
+  }
+  assert.ok(
+    readFileSync("/proc/net/tcp", "utf8").includes(
+      `0100007F:${Number(port).toString(16).toUpperCase().padStart(4, "0")} 00000000:0000 0A`,
+    ),
+  );
+  assert.throws(() => place.sh(`$CALLSITE view -i stacks --port ${port}`), /cannot listen on port/);
+  await eventually(
+    () => said,
+    (text) => text.includes(href) && text.includes(`ssh -N -L ${port}:127.0.0.1:${port} `),
+  );
+  server.kill("SIGINT");
+  assert.deepEqual(await once(server, "exit"), [0, null]);
+});
