@@ -8,7 +8,7 @@ use super::tally::Tally;
 use super::{EventTotal, Selection, assembly, listing};
 use crate::code::Code;
 use crate::names;
-use crate::profile::{FunctionId, InstanceId, Profile, SourceLine, SymbolId, Table};
+use crate::profile::{FileId, FunctionId, InstanceId, Profile, SourceLine, SymbolId, Table};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +30,8 @@ pub struct Inspection {
     pub whole: Vec<Propagated>,
     /// Those that have a cost.
     pub lines: Vec<CostlyLine>,
+    /// The total of each file that those are in. Under recursion, their sum would be too high.
+    pub files: Vec<(Option<FileId>, u64)>,
     pub callers: Vec<Link>,
     pub callees: Vec<Link>,
     pub loops: Vec<OwnLoop>,
@@ -184,11 +186,12 @@ impl<'p> Inspector<'p> {
         first.callees.iter().for_each(|(&(at, function, inlined), total)| {
             by_line.entry(at).or_default().push(callee(function, inlined, total))
         });
-        let mut callees = Tally::default();
+        let (mut callees, mut files) = (Tally::default(), Tally::default());
         scope.each_hit(reported, |hit| {
             hit.callee
                 .into_iter()
-                .for_each(|frame| callees.add((frame.function, frame.inlined), hit.weighted))
+                .for_each(|frame| callees.add((frame.function, frame.inlined), hit.weighted));
+            files.add(hit.frame.at.file, hit.weighted);
         });
 
         let (symbols, cold_symbols) = self.symbols(selections, scope);
@@ -210,6 +213,9 @@ impl<'p> Inspector<'p> {
         Inspection {
             events: selections.iter().map(|each| each.event().clone()).collect(),
             whole: costs(None),
+            files: BTreeSet::from_iter(files.iter().map(|(file, total)| (*file, total)))
+                .into_iter()
+                .collect(),
             lines: by_line
                 .into_iter()
                 .map(|(at, links)| CostlyLine {

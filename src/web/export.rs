@@ -52,7 +52,7 @@ pub fn export(answerer: &Answerer) -> Result<(String, String)> {
 
     let left_out = format!(
         "The exported file leaves out the source and assembly of functions and instances under 0.1%{}, and the filters by \
-         thread, time and event. `callsite view` has them.",
+         thread, time and event. callsite view has them.",
         if all.is_cut { ", some instances deep in recursion" } else { "" }
     );
     answers.insert("about".to_owned(), answerer.about(Some(left_out.clone()))?);

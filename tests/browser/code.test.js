@@ -23,7 +23,7 @@ onBoth(
       .sort((a, b) => b.total - a.total);
     assert.ok(marked[0].inlined > marked[0].self);
     for (const flag of ["--no-propagate", ""]) {
-      await page.getByText("Propagate inlines").click();
+      await page.getByRole("switch", { name: "Propagate inlines" }).click();
       const report = json(`annotate score ${flag}`);
       for (const row of report.lines.filter((row) => row.text?.includes("@line:"))) {
         const expected = [
@@ -152,7 +152,7 @@ onBoth(
     const culprit = line("sorter/records/src/lib.rs", "@line:rank");
     assert.match(
       await page.locator(".hot-line").first().textContent(),
-      /@line:rank.*records::rank.*sorter::main/,
+      /@line:rank.*records::rank.*main.rs:.*sorter::main/,
     );
     await page.locator(".hot-line").first().click();
     await eventually(() => breadcrumb(page), ["records::rank"]);

@@ -118,7 +118,7 @@ test("an exported file hides the filters, says what it lacks, and can leave sour
   await page.locator(".hot-line", { hasText: MARKUP }).click();
   await page.locator("#source .comment", { hasText: MARKUP }).waitFor();
   assert.equal(await page.locator("#event, #from, .threads button").count(), 0);
-  assert.match(await page.locator(".warnings").textContent(), /leaves out .* under 0.1%/);
+  assert.match(await page.locator("footer").textContent(), /leaves out .* under 0.1%/);
   assert.ok(held().includes("sink += i"));
 
   const bare = await visit(t, place.file(t, "--no-source"));

@@ -6,7 +6,7 @@ import { arrows } from "./arrows.js";
 import { inCode, link } from "./controls.js";
 import { lineKey } from "./data.js";
 import { fill, make } from "./dom.js";
-import { nameOf, place, tail } from "./format.js";
+import { bare, nameOf, place } from "./format.js";
 import { Pane } from "./pane.js";
 import { go } from "./state.js";
 
@@ -121,16 +121,16 @@ export function assemblyPane(inspection, machines, handlers) {
               rest,
             );
     const [innermost] = row.chain();
-    const origin = row.isInlined ? tail(nameOf(innermost.function)) : "";
+    const origin = row.isInlined && nameOf(innermost.function);
     const owner = row.chain().find((step) => step.isOwner);
     return make(
       "div",
       {
         class: `${row.isApart ? "apart " : ""}${isOwned(row) ? "" : "unowned"}`,
-        style: `--heat: ${pane.heat(index)}`,
+        style: `--level: ${pane.heat(index)}`,
       },
-      figures.cell("total", costs[0]?.self ?? 0),
-      hasCalls && figures.cell("calls", costs[0]?.calls ?? 0),
+      figures.cell(costs[0]?.calls ? "total" : "total heated", costs[0]?.self ?? 0),
+      hasCalls && figures.cell(costs[0]?.calls ? "calls heated" : "calls", costs[0]?.calls ?? 0),
       ...figures.events
         .slice(1)
         .map((_, other) =>
@@ -140,7 +140,7 @@ export function assemblyPane(inspection, machines, handlers) {
       make("span", "address", instruction.address),
       drawArrows(index),
       make("code", { title: instruction.text }, make("span", "mnemonic", `${mnemonic} `), operands),
-      make("span", "origin", origin),
+      origin && make("span", { class: "origin", title: `Inlined from ${origin}` }, bare(origin)),
     );
   }
 
@@ -174,20 +174,21 @@ export function assemblyPane(inspection, machines, handlers) {
       figures = now;
       const others = figures.events
         .slice(1)
-        .map(({ name }) => make("span", { class: "figure other", title: `${name}, with its call` }, name));
+        .map(({ name }) =>
+          make("span", { class: "figure other", title: `${name}, with its call` }, make("small", {}, name)),
+        );
       const own = make(
         "span",
         { class: "figure total", title: "A sample often lands on the instruction after the slow one" },
-        "self",
+        make("small", {}, "self"),
       );
       fill(
         titles,
         own,
-        hasCalls && make("span", "figure calls", "calls"),
+        hasCalls && make("span", "figure calls", make("small", {}, "calls")),
         ...others,
-        make("span", "line-number", "line"),
-        make("span", "address", "address"),
-        make("span", "origin", rows.some((row) => row.isInlined) && "inlined from"),
+        make("span", "line-number", make("small", {}, "line")),
+        make("span", "address", make("small", {}, "address")),
       );
       pane.reset(
         rows.map((row) => (isOwned(row) && row.costs[0] ? row.costs[0].self + row.costs[0].calls : 0)),

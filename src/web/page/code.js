@@ -109,7 +109,7 @@ export async function codeView() {
       selectedInstructions().length === 1 ? selectedInstructions()[0].owners.slice(0, 1) : [],
     );
     const lines = owners.size > 0 ? source.rows().filter((row) => owners.has(row.key)) : selectedLines();
-    fill(linePanel, ...aboutLines(lines, route, inspection, figures));
+    fill(linePanel, ...aboutLines(lines, route, figures));
     fill(chainPanel, ...aboutInstructions(selectedInstructions(), route, figures));
     light();
   }
@@ -120,10 +120,7 @@ export async function codeView() {
     source.show(file, figures);
     /** @param {number | null} each */
     const tab = (each) => {
-      const sum = inspection.lines.reduce(
-        (sum, line) => sum + (line.at.file === each ? figures.of(line.costs[0]).total : 0),
-        0,
-      );
+      const [, sum] = inspection.files.find(([file]) => file === each) ?? [each, 0];
       const onclick = () => go({ file: `${each}`, line: "", instruction: "" });
       return make(
         "button",
@@ -149,7 +146,7 @@ export async function codeView() {
   function update() {
     const now = state();
     figures = figuresOf(inspection);
-    element.style.setProperty("--figure", `${figures.characters + 1.5}ch`);
+    element.style.setProperty("--figure", `${figures.characters + 1}ch`);
     const hottest = inspection.lines.reduce(
       (best, line) => (line.costs[0].on.total > best.costs[0].on.total ? line : best),
       inspection.lines[0],

@@ -41,6 +41,7 @@ export function codeBar(route, inspection) {
     make("span", "costs"),
     toggle("Propagate inlines", "unpropagated", "p", true),
   ];
+  /** @type {HTMLSelectElement} */
   const unit = make(
     "select",
     { id: "unit", "aria-label": "Show costs as", onchange: () => go({ unit: unit.value }) },
@@ -51,6 +52,7 @@ export function codeBar(route, inspection) {
 
   /** @param {string} label @param {string} title @param {() => HTMLElement[]} items */
   const opener = (label, title, items) => {
+    /** @type {HTMLElement} */
     const button = make(
       "button",
       { "aria-haspopup": "menu", onclick: () => openMenu(button, title, items()) },

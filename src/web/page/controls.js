@@ -2,7 +2,7 @@
 
 /** @import { Child } from "./dom.js" */
 /** @import { Route } from "./data.js" */
-/** @import { EventTotal, Remark, SourceLine } from "./reports.js" */
+/** @import { EventTotal, ListedRemark, SourceLine } from "./reports.js" */
 /** @import { Setting, State } from "./state.js" */
 import { about, lineKey } from "./data.js";
 import { make } from "./dom.js";
@@ -40,22 +40,23 @@ export function functionName(id) {
   const cut = /(::|\/)(?!\{)(?=[^:/]*(::\{[^}]*\})*$)/.exec(name);
   const start = cut ? cut.index + cut[0].length : 0;
   const parts = [
-    start > 0 && make("span", "scopes", name.slice(0, start)),
+    start > 0 && make("span", "scopes", make("bdi", {}, name.slice(0, start))),
     make("span", "last", name.slice(start)),
   ];
   return make("span", { class: `name ${own ? "own" : "library"}`, title: nameOf(id) }, ...parts);
 }
 
 /** @param {SourceLine} at */
-export const placeName = (at) => make("span", { class: "place", title: fullPlace(at) }, place(at));
+export const placeName = (at) =>
+  make("span", { class: "place", title: fullPlace(at) }, make("bdi", {}, place(at)));
 
 /**
- * A share of the whole event, over a bar of that length.
+ * A share of the whole event, over a bar.
  * @param {number} amount
  * @param {EventTotal} event
  */
-export function shareBar(amount, event) {
-  const style = `--share: ${(amount * 100) / Math.max(event.total, 1)}%`;
+export function shareBar(amount, event, fullBar = event.total) {
+  const style = `--share: ${(amount * 100) / Math.max(fullBar, 1)}%`;
   return make(
     "span",
     { class: "share", style, title: cost(amount, event.unit) },
@@ -63,7 +64,7 @@ export function shareBar(amount, event) {
   );
 }
 
-/** @param {Remark} remark */
+/** @param {ListedRemark} remark */
 export function remarkText({ kind, pass, text, count }) {
   const word = { passed: "done", missed: "missed", analysis: "note" }[kind];
   return make(
@@ -82,7 +83,14 @@ export function remarkText({ kind, pass, text, count }) {
  */
 export function toggle(label, setting, key, isOnByDefault = false) {
   const onchange = () => go({ [setting]: input.checked === isOnByDefault ? "" : "1" });
-  const input = make("input", { type: "checkbox", role: "switch", id: setting, "data-key": key, onchange });
+  /** @type {HTMLInputElement} */
+  const input = make("input", {
+    type: "checkbox",
+    role: "switch",
+    id: setting,
+    "data-key": key,
+    onchange,
+  });
   const update = () => (input.checked = Boolean(state()[setting]) !== isOnByDefault);
   update();
   return { element: make("label", { class: "switch", title: `Key: ${key}` }, input, label), update };

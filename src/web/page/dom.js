@@ -34,8 +34,16 @@ export function fill(parent, ...children) {
   return parent;
 }
 
+/**
+ * A message of the terminal's, with its commands in backticks.
+ * @param {string} text
+ */
+export const prose = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? make("code", {}, part) : part));
+
 /** @param {Child[]} children */
-export const notice = (...children) => make("p", "notice", ...children);
+export const notice = (...children) =>
+  make("p", "notice", ...children.flatMap((child) => (typeof child === "string" ? prose(child) : [child])));
 
 /** @type {Map<string, string>} */
 const colours = new Map();

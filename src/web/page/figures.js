@@ -12,7 +12,7 @@ const NOTHING = { self: 0, inlined: 0, calls: 0, total: 0 };
 /** @typedef {ReturnType<typeof figures>} Figures */
 
 /** @param {Inspection} inspection */
-export function figures({ events, whole }) {
+export function figures({ events, whole, lines }) {
   const { unit, unpropagated } = state();
 
   /**
@@ -28,6 +28,11 @@ export function figures({ events, whole }) {
     events,
     text,
     propagates: !unpropagated,
+    isRecursive: whole.some(
+      ({ on }, event) => lines.reduce((sum, line) => sum + line.costs[event].on.total, 0) > on.total,
+    ),
+    /** @param {number} event */
+    most: (event) => whole[event].on.total,
     /** The width of a column, in characters. */
     characters: Math.max(6, ...whole.map((costs, event) => text(costs.on.total, event).length)),
     /** @param {Propagated | undefined} both */

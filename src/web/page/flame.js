@@ -5,10 +5,10 @@ import { functionName, inCode, link, placeName, searchBox, toggle } from "./cont
 import { about } from "./data.js";
 import { colour, fill, make, onResize, pen } from "./dom.js";
 import { layOut } from "./flame_layout.js";
-import { count, matcher, nameOf, percent, shareAndCost, tail } from "./format.js";
+import { bare, count, matcher, nameOf, percent, shareAndCost, tail } from "./format.js";
 import { go, state } from "./state.js";
 
-const ROW = 19;
+const [ROW, TRUNK_ROWS] = [19, 8];
 const [NARROWEST, NARROWEST_NAMED] = [0.3, 26];
 const KINDS = { own: "own code", "own-inlined": "inlined", library: "library", "library-inlined": "inlined" };
 
@@ -43,7 +43,11 @@ export function flameGraph(tree, event) {
   const tip = make("div", { class: "tip", hidden: true });
   const reset = make("button", { onclick: () => go({ zoom: "" }) }, "Reset zoom");
 
+  const above = make("button", { class: "beyond", tabindex: -1, onclick: () => (scroller.scrollTop = 0) });
+
   function draw() {
+    above.hidden = scroller.scrollTop < ROW;
+    above.textContent = `↑ ${Math.floor(scroller.scrollTop / ROW)} more`;
     canvas.style.height = `${Math.min(scroller.clientHeight, layout.rows * ROW)}px`;
     const [{ context, width, height }, [from, extent]] = [pen(canvas), span()];
     const family = getComputedStyle(canvas).fontFamily;
@@ -187,8 +191,12 @@ export function flameGraph(tree, event) {
   let isLaidOut = false;
   onResize(scroller, () => {
     // Every stack starts with the same start-up code, which need not fill the screen.
-    const trunk = tree.own.findIndex((own, node) => own || total[node] < layout.whole * 0.9);
-    if (!isLaidOut) scroller.scrollTop = ((zoomed < 0 ? depth[trunk] - 1 : depth[zoomed] - 4) || 0) * ROW;
+    const fork = total.findIndex((cost) => cost < layout.whole * 0.9);
+    const start = Math.max(
+      Math.min(depth[tree.own.indexOf(true)] ?? 0, depth[fork] ?? Infinity) - 1,
+      (depth[fork] ?? 0) - TRUNK_ROWS,
+    );
+    if (!isLaidOut) scroller.scrollTop = (zoomed < 0 ? start : depth[zoomed] - TRUNK_ROWS) * ROW;
     isLaidOut = true;
     draw();
   });
@@ -205,7 +213,7 @@ export function flameGraph(tree, event) {
       "section",
       "card",
       make("div", "bar", box, found, make("span", "grow"), ...switches, reset),
-      scroller,
+      make("div", "flame-room", scroller, above),
       make("div", "feet", status, make("div", "legend", ...legend)),
       tip,
     ),
@@ -225,7 +233,7 @@ export function flameGraph(tree, event) {
  * @param {number} room
  */
 function fitted(context, name, room) {
-  const forms = [name, tail(name), name.includes("{") ? tail(name) : (tail(name).split("::").at(-1) ?? name)];
+  const forms = [name, tail(name), bare(name)];
   const whole = forms.find((form) => context.measureText(form).width <= room);
   return (
     whole ??

@@ -59,6 +59,12 @@ export const nameOf = (id) => about.functions[id].name;
 export const tail = (name) =>
   name.includes("::") ? name.split("::").slice(-2).join("::") : name.replace(/^[\w./-]*\//, "");
 
+/**
+ * Its last part, unless that is only the number of a closure.
+ * @param {string} name
+ */
+export const bare = (name) => (name.includes("{") ? tail(name) : (tail(name).split("::").at(-1) ?? name));
+
 /** @param {SourceLine} at */
 export function fullPlace({ file, line }) {
   return file === null ? "" : about.files[file].path + (line === null ? "" : `:${line}`);

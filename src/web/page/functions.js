@@ -60,7 +60,7 @@ export async function functionsView(event) {
         title: "declared",
         width: "minmax(100px, 1fr)",
         value: (row) => row.file ?? row.module,
-        cell: (row) => (row.file ? placeName(row.at) : make("span", "place", row.module.split("/").at(-1))),
+        cell: (row) => (row.file ? placeName(row.at) : make("span", "quiet", row.module.split("/").at(-1))),
       },
     ],
     key: (row) => `${row.id}`,

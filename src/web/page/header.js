@@ -3,7 +3,7 @@
 /** @import { Summary } from "./reports.js" */
 import { link } from "./controls.js";
 import { about, isExported } from "./data.js";
-import { fill, make } from "./dom.js";
+import { fill, make, prose } from "./dom.js";
 import { cost, count, duration, shareAndCost } from "./format.js";
 import { FILTERS, elsewhere, go, state } from "./state.js";
 
@@ -26,6 +26,7 @@ export function header(switchTheme) {
   const tabs = Object.entries(TABS).map(([tab, title], index) =>
     link(elsewhere({ tab }), { "data-key": index + 1 }, title),
   );
+  /** @type {HTMLSelectElement} */
   const events = make(
     "select",
     { id: "event", "aria-label": "Event", onchange: () => go({ event: events.value }) },
@@ -98,15 +99,18 @@ export function header(switchTheme) {
     ]
       .filter(Boolean)
       .join(" · ");
-    const all = [...summary.warnings, ...(about.left_out ? [about.left_out] : [])];
-    const label = summary.warnings.length > 0 ? count(summary.warnings.length, "warning") : "Exported";
+    const all = summary.warnings;
     fill(
       warnings,
-      make("summary", {}, make("b", {}, label), make("span", {}, all.join(" "))),
-      make("ul", {}, ...all.map((text) => make("li", {}, text))),
+      make(
+        "summary",
+        {},
+        make("b", {}, count(all.length, "warning")),
+        make("span", {}, ...prose(all.join(" "))),
+      ),
+      make("ul", {}, ...all.map((text) => make("li", {}, ...prose(text)))),
     );
     warnings.hidden = all.length === 0;
-    warnings.classList.toggle("mild", summary.warnings.length === 0);
   }
 
   return { element: make("header", {}, bar, warnings, keys), kept, update };

@@ -83,11 +83,15 @@ export async function loopsView(event) {
       make("p", {}, `${shareAndCost(row.total, event)} in total, ${shareAndCost(row.self, event)} self`),
       link(leadsTo(row), { class: "button" }, "Source and assembly"),
       make("h3", {}, "Copies in the machine code"),
-      ...row.copies.map((copy) =>
-        line(copy.self, `${width(copy.vector_bits)}, ${count(copy.instructions, "instruction")}`),
+      make(
+        "div",
+        {},
+        ...row.copies.map((copy) =>
+          line(copy.self, `${width(copy.vector_bits)}, ${count(copy.instructions, "instruction")}`),
+        ),
       ),
       row.calls.length > 0 && make("h3", {}, "Calls left inside"),
-      ...row.calls.map((call) => line(call.total, call.name)),
+      make("div", {}, ...row.calls.map((call) => line(call.total, call.name))),
     ],
   });
 }

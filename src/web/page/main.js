@@ -106,5 +106,12 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", show);
 dark.addEventListener("change", repaint);
 document.title = `${about.title} – callsite`;
-fill(document.body, top.element, times, top.kept, main);
+fill(
+  document.body,
+  top.element,
+  times,
+  top.kept,
+  main,
+  about.left_out && make("footer", { title: about.left_out }, about.left_out),
+);
 await show();

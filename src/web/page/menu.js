@@ -53,6 +53,7 @@ export function openMenu(button, title, items) {
     ontoggle,
     onclick: () => menu.hidePopover(),
   };
+  /** @type {HTMLElement} */
   const menu = make("div", attributes, make("h3", {}, title), ...items);
   document.body.append(menu);
   addEventListener("hashchange", () => menu.remove(), { once: true });

@@ -9,6 +9,8 @@ import { cost, fullPlace, nameOf, place, shareAndCost, tail } from "./format.js"
 import { List } from "./list.js";
 import { go, state } from "./state.js";
 
+const IN_SIGHT = 10;
+
 /**
  * @param {EventTotal} event
  * @returns {Promise<import("./main.js").View>}
@@ -26,12 +28,6 @@ export async function overview(event) {
   /** @param {number} index */
   function draw(index) {
     const { id, at, text, caller, cost: amount } = lines[index];
-    const why =
-      at.file === null
-        ? "no debug information"
-        : at.line === null
-          ? "code that the compiler gave no line"
-          : `no source: ${about.files[at.file].missing}`;
     const through =
       caller &&
       make(
@@ -40,15 +36,20 @@ export async function overview(event) {
           class: "through",
           title: `${nameOf(caller.id)}, ${fullPlace(caller.at)}\n${caller.text?.trim() ?? ""}`,
         },
-        `← ${tail(nameOf(caller.id))} ${place(caller.at)}`,
+        `← ${place(caller.at)} in ${tail(nameOf(caller.id))}`,
       );
     const body = [
-      shareBar(amount, event),
-      text === null
-        ? make("i", { class: "quiet", title: why }, why)
-        : make("code", { title: text.trim() }, text.trim()),
+      shareBar(amount, event, lines[0].cost),
+      text === null ? functionName(id) : make("code", { title: text.trim() }, text.trim()),
       make("span", "number quiet", cost(amount, event.unit)),
-      make("span", "where", functionName(id), placeName(at), through),
+      make(
+        "span",
+        "where",
+        text !== null && functionName(id),
+        placeName(at),
+        at.line === null && make("i", "quiet", at.file === null ? "no debug information" : "no line"),
+        through,
+      ),
     ];
     return make("div", {}, link(leadsTo(index), { class: "hot-line" }, ...body));
   }
@@ -62,6 +63,10 @@ export async function overview(event) {
     onselect: () => flame.emphasise(lines[list.cursor].id),
   });
   list.reset(lines.length);
+  const lacking = lines
+    .slice(0, IN_SIGHT)
+    .map(({ at }) => about.files[at.file ?? -1]?.missing)
+    .find(Boolean);
   const outside =
     report.outside_own_code > 0 &&
     `${shareAndCost(report.outside_own_code, event)} has no own code in its stack.`;
@@ -77,6 +82,7 @@ export async function overview(event) {
     ),
     lines.length === 0 &&
       notice("No sample has own code in its stack. The flame graph and the functions show all code."),
+    lacking && notice(`Some lines have no source: ${lacking}.`),
     list.element,
     (outside || assumed) && make("p", "foot", [assumed, outside].filter(Boolean).join(" ")),
   );

@@ -3,7 +3,6 @@
 /** @import { Row as Instruction } from "./assembly.js" */
 /** @import { Route } from "./data.js" */
 /** @import { Figures } from "./figures.js" */
-/** @import { Inspection } from "./reports.js" */
 /** @import { Row as Line } from "./source.js" */
 import { functionName, inCode, link, placeName, remarkText } from "./controls.js";
 import { functionOf, step } from "./data.js";
@@ -17,26 +16,34 @@ const CALLEES_LISTED = 30;
  * @param {string} title
  * @param {Figures} figures
  * @param {(event: number) => [string, number][]} sums with the total first
+ * @param {boolean} [isRange]
  */
-function summed(title, figures, sums) {
-  const [[, total], ...parts] = sums(0);
-  const split = parts
-    .filter(([, amount]) => amount > 0)
-    .map(([kind, amount]) => `${kind} ${figures.text(amount)}`);
+function summed(title, figures, sums, isRange = false) {
+  // One sample of a recursive function can be on several rows, so their sum is only a bound.
+  /** @param {number} amount @param {number} event @param {(amount: number) => string} word */
+  const bounded = (amount, event, word) =>
+    isRange && figures.isRecursive && amount > 0
+      ? `≤ ${word(Math.min(amount, figures.most(event)))}`
+      : word(amount);
+  /** @param {[string, number]} sum @param {number} event */
+  const text = ([kind, amount], event) =>
+    kind === "self"
+      ? figures.text(amount, event)
+      : bounded(amount, event, (amount) => figures.text(amount, event));
+  const [total, ...parts] = sums(0);
+  const split = parts.filter(([, amount]) => amount > 0).map((part) => `${part[0]} ${text(part, 0)}`);
   const others = figures.events
     .slice(1)
-    .map(({ name }, other) => `${name} ${figures.text(sums(other + 1)[0][1], other + 1)}`);
-  const exact = cost(total, figures.events[0].unit);
+    .map(({ name }, other) => `${name} ${text(sums(other + 1)[0], other + 1)}`);
+  const exact = bounded(total[1], 0, (amount) => cost(amount, figures.events[0].unit));
+  const why = isRange && figures.isRecursive && "recursion can put one sample on several rows";
+  const details = [exact !== text(total, 0) && exact, ...split, ...others, why].filter(Boolean).join(" · ");
   return make(
     "p",
     "sum",
     make("b", {}, title),
-    make("b", "amount", figures.text(total)),
-    make(
-      "span",
-      "quiet",
-      [exact !== figures.text(total) && exact, ...split, ...others].filter(Boolean).join(" · "),
-    ),
+    make("b", "amount", text(total, 0)),
+    make("span", "quiet", details),
   );
 }
 
@@ -54,10 +61,9 @@ export function calleeRows({ cost, line }, route, figures) {
 /**
  * @param {Line[]} rows
  * @param {Route} route
- * @param {Inspection} inspection
  * @param {Figures} figures
  */
-export function aboutLines(rows, route, inspection, figures) {
+export function aboutLines(rows, route, figures) {
   const lines = [...new Map(rows.map((row) => [row.key, row])).values()];
   if (lines.length === 0)
     return [
@@ -82,13 +88,7 @@ export function aboutLines(rows, route, inspection, figures) {
       ...remarks,
     ];
   }
-  const repeats =
-    inspection.lines.reduce((sum, line) => sum + line.costs[0].on.total, 0) > inspection.whole[0].on.total;
-  return [
-    summed(count(lines.length, "line"), figures, sums),
-    repeats &&
-      make("p", "quiet", "This function is recursive, so one sample may count on several of these lines."),
-  ];
+  return [summed(count(lines.length, "line"), figures, sums, true)];
 }
 
 /**
@@ -113,7 +113,15 @@ export function aboutInstructions(rows, route, figures) {
       ["calls", calls],
     ];
   };
-  if (instructions.length > 1) return [summed(count(instructions.length, "instruction"), figures, sums)];
+  if (instructions.length > 1)
+    return [
+      summed(
+        count(instructions.length, "instruction"),
+        figures,
+        sums,
+        instructions.some((row) => row.costs.some((spent) => spent.calls > 0)),
+      ),
+    ];
 
   // A step inside the function lies further along the route. One outside it may lie on the route.
   const chain = instructions[0].chain();

@@ -1,7 +1,7 @@
 // A function's lines in one file, with their costs, loops and remarks.
 
 /** @import { Figures } from "./figures.js" */
-/** @import { Colours, Inspection, Listing, ListedLine, Remark } from "./reports.js" */
+/** @import { Colours, Inspection, Listing, ListedLine, ListedRemark } from "./reports.js" */
 import { extent } from "./brackets.js";
 import { remarkText } from "./controls.js";
 import { lineKey } from "./data.js";
@@ -20,7 +20,7 @@ const HINTS = {
 
 /**
  * A line, or a remark under it.
- * @typedef {{key: string, number: number, line: ListedLine, cost?: Inspection["lines"][0], remark?: Remark}} Row
+ * @typedef {{key: string, number: number, line: ListedLine, cost?: Inspection["lines"][0], remark?: ListedRemark}} Row
  */
 
 /**
@@ -67,7 +67,7 @@ export function sourcePane(listing, inspection, handlers) {
     const around = brackets.filter(({ first, last }) => index >= first && index <= last);
     const parts = around.map(({ first, last, lane, label }) =>
       make("i", {
-        class: `${index === first ? "first " : ""}${index === last ? "last" : ""}`,
+        class: `${index === first ? "opens " : ""}${index === last ? "closes" : ""}`,
         style: `--lane: ${lane}`,
         title: label,
       }),
@@ -104,15 +104,17 @@ export function sourcePane(listing, inspection, handlers) {
           .map((each) => tail(nameOf(each.function)))
           .join(", ")}`,
       );
-    const isApart = !remark && index > 0 && line.at.line !== (before ?? 0) + 1;
+    const isApart = !remark && line.text !== null && index > 0 && line.at.line !== (before ?? 0) + 1;
     return make(
       "div",
       {
         class: isApart && "apart",
-        style: `--heat: ${pane.heat(index)}`,
+        style: `--level: ${pane.heat(index)}`,
         "data-line": !remark && line.at.line,
       },
-      ...KINDS.map((kind) => figures.cell(kind, figures.of(cost?.costs[0])[kind])),
+      ...KINDS.map((kind) =>
+        figures.cell(kind === "total" ? "total heated" : kind, figures.of(cost?.costs[0])[kind]),
+      ),
       ...figures.events
         .slice(1)
         .map((_, other) => figures.cell("other", figures.of(cost?.costs[other + 1]).total, other + 1)),
@@ -125,7 +127,8 @@ export function sourcePane(listing, inspection, handlers) {
             { style: `padding-left: ${Math.max((line.text?.search(/\S/) ?? 0) - margin, 0) + 2}ch` },
             remarkText(remark),
           )
-        : make("code", {}, ...code(row), hint, ...notes),
+        : make("code", {}, ...code(row), hint),
+      notes.length > 0 && make("span", "loop-notes", ...notes),
     );
   }
 
@@ -199,12 +202,16 @@ export function sourcePane(listing, inspection, handlers) {
       style.setProperty("--figures", `${KINDS.length + figures.events.length - 1}`);
       const others = figures.events
         .slice(1)
-        .map(({ name }) => make("span", { class: "figure other", title: `The total of ${name}` }, name));
+        .map(({ name }) =>
+          make("span", { class: "figure other", title: `The total of ${name}` }, make("small", {}, name)),
+        );
       fill(
         titles,
-        ...KINDS.map((kind) => make("span", { class: `figure ${kind}`, title: HINTS[kind] }, kind)),
+        ...KINDS.map((kind) =>
+          make("span", { class: `figure ${kind}`, title: HINTS[kind] }, make("small", {}, kind)),
+        ),
         ...others,
-        make("span", "line-number", "line"),
+        make("span", "line-number", make("small", {}, "line")),
       );
       const longest = rows.reduce(
         (most, { line, remark }) =>

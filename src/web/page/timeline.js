@@ -44,7 +44,9 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     role: "img",
     "aria-label": "The cost of each thread over time",
   });
-  const [from, to] = /** @type {const} */ (["from", "to"]).map((end) =>
+  /** @returns {void} */
+  const filterByTime = () => go({ from: from.value, to: to.value });
+  const [from, to] = ["from", "to"].map((end) =>
     make("input", {
       type: "number",
       id: end,
@@ -52,7 +54,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
       step: "any",
       "aria-label": `${end}, in seconds`,
       placeholder: end === "from" ? "0" : seconds.toFixed(digits - 1),
-      onchange: () => go({ from: from.value, to: to.value }),
+      onchange: filterByTime,
     }),
   );
 
@@ -101,7 +103,8 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     if (!dragged) return;
     const isClick = (Math.abs(dragged[0] - dragged[1]) / seconds) * canvas.clientWidth < SHORTEST_DRAG;
     dragged = undefined;
-    go(isClick ? { from: "", to: "" } : { from: from.value, to: to.value });
+    if (isClick) from.value = to.value = "";
+    filterByTime();
     update();
   });
 
@@ -140,7 +143,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
   return {
     element: make(
       "section",
-      { class: "timeline", "aria-label": "Timeline" },
+      { class: `timeline${isExported ? " still" : ""}`, "aria-label": "Timeline" },
       make("div", "axis", corner, make("div", "ticks", ...ticks)),
       rows,
     ),
