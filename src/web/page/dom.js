@@ -42,8 +42,10 @@ export const prose = (text) =>
   text.split("`").map((part, index) => (index % 2 ? make("code", {}, part) : part));
 
 /** @param {Child[]} children */
-export const notice = (...children) =>
-  make("p", "notice", ...children.flatMap((child) => (typeof child === "string" ? prose(child) : [child])));
+export function notice(...children) {
+  const parts = children.map((child) => (typeof child === "string" ? prose(child) : [child]));
+  return make("p", "notice", ...parts.flat());
+}
 
 /** @type {Map<string, string>} */
 const colours = new Map();
