@@ -62,8 +62,8 @@ fn format_of(start: &[u8]) -> Result<Format, &'static str> {
     }
 }
 
-fn read_to_limit(reader: impl Read, bytes: &mut Vec<u8>) -> Result<()> {
-    reader.take(LARGEST_EXPANDED + 1).read_to_end(bytes)?;
+pub fn read_to_limit(reader: impl Read, bytes: &mut Vec<u8>) -> Result<()> {
+    reader.take(LARGEST_EXPANDED + 1).read_to_end(bytes).context("it is cut short or damaged")?;
     ensure!(
         bytes.len() as u64 <= LARGEST_EXPANDED,
         "it holds more than the limit of {} MB",
@@ -74,6 +74,35 @@ fn read_to_limit(reader: impl Read, bytes: &mut Vec<u8>) -> Result<()> {
 
 /// `-` is standard input.
 pub fn load(path: &Path, options: &Options) -> Result<Profile> {
+    open(path, |bytes, format, written| parse(bytes, format, written, options))
+}
+
+pub enum Loaded {
+    Pprof(Box<pprof::messages::Profile>),
+    Other(Box<Profile>),
+}
+
+/// Leaves a pprof file as it is written, for those who must see what another tool would.
+pub fn load_or_decode(path: &Path, options: &Options) -> Result<Loaded> {
+    open(path, |bytes, format, written| match format {
+        Format::Pprof => Ok(Loaded::Pprof(pprof::decode(bytes)?.into())),
+        _ => Ok(Loaded::Other(parse(bytes, format, written, options)?.into())),
+    })
+}
+
+/// For what a server sent, which may be gzipped.
+pub fn decode_pprof(sent: &[u8]) -> Result<pprof::messages::Profile> {
+    let mut expanded = Vec::new();
+    if sent.starts_with(GZIP) {
+        read_to_limit(flate2::read::MultiGzDecoder::new(sent), &mut expanded)?;
+    }
+    let bytes = if sent.starts_with(GZIP) { &expanded } else { sent };
+    ensure!(!bytes.is_empty(), "it is empty");
+    ensure!(format_of(bytes) == Ok(Format::Pprof), "it is not a pprof file");
+    pprof::decode(bytes)
+}
+
+fn open<T>(path: &Path, parse: impl Fn(&[u8], Format, SystemTime) -> Result<T>) -> Result<T> {
     let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
     let file = match File::open(if path == "-" { Path::new("/dev/stdin") } else { path }) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -111,13 +140,10 @@ pub fn load(path: &Path, options: &Options) -> Result<Profile> {
                 io::copy(&mut start.chain(&mut rest), copy.insert(tempfile::tempfile()?))?;
             }
             // SAFETY: a recording only appends to its file, or replaces it with another.
-            return parse(&unsafe { Mmap::map(copy.as_ref().unwrap_or(&file)) }?, format, written, options);
+            return parse(&unsafe { Mmap::map(copy.as_ref().unwrap_or(&file)) }?, format, written);
         }
-        read_to_limit(&mut rest, &mut start).map_err(|error| match error.is::<io::Error>() {
-            true => error.context("it is cut short or damaged"),
-            false => error,
-        })?;
-        parse(&start, format, written, options)
+        read_to_limit(&mut rest, &mut start)?;
+        parse(&start, format, written)
     };
     let kind = match format {
         Format::Callsite | Format::Gzip => "the profile",

@@ -12,6 +12,14 @@ pub fn duration(nanoseconds: u64) -> String {
     }
 }
 
+/// In whole units, rounded down.
+pub fn age(time: std::time::Duration) -> String {
+    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
+    let (seconds, noun) =
+        units.into_iter().find(|(seconds, _)| time.as_secs() >= *seconds).unwrap_or((1, "second"));
+    count(time.as_secs() / seconds, noun)
+}
+
 pub fn grouped(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),

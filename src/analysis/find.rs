@@ -1,5 +1,6 @@
 //! From what a user types for FUNCTION to one function of the profile, and back.
 
+use crate::names::ends_in;
 use crate::profile::{FunctionId, Profile, Program};
 use anyhow::{Result, bail};
 use std::collections::BTreeSet;
@@ -40,11 +41,6 @@ pub fn way_to_name(profile: &Profile, function: FunctionId) -> String {
 
 fn quoted(text: &str) -> String {
     shlex::try_quote(text).map_or_else(|_| text.to_owned(), String::from)
-}
-
-/// Go parts its names with dots.
-fn ends_in(name: &str, end: &str) -> bool {
-    name.strip_suffix(end).is_some_and(|start| start.ends_with("::") || start.ends_with(['.', '/', '&']))
 }
 
 impl<'p> Finder<'p> {

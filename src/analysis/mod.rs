@@ -3,12 +3,13 @@
 pub mod activity;
 pub mod annotate;
 pub mod assembly;
+pub mod audit;
 pub mod catalogue;
 mod find;
 pub mod info;
 pub mod inspect;
 pub mod inspections;
-
+pub mod line_counts;
 pub mod lines;
 mod listing;
 mod loop_names;

@@ -7,9 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
-use ureq::tls::{RootCerts, TlsConfig};
 
 /// For `DEBUGINFOD_TIMEOUT`, `DEBUGINFOD_MAXTIME` and `DEBUGINFOD_MAXSIZE`.
 const LONGEST_SILENCE: u64 = 15;
@@ -155,15 +154,7 @@ impl Debuginfod {
 }
 
 fn transfer(url: &str, mut file: File) -> Result<bool> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange. The other provider takes minutes to build"
-    )]
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let agent = ureq::Agent::config_builder().user_agent(concat!("callsite/", env!("CARGO_PKG_VERSION")));
-    match agent.tls_config(tls.build()).build().new_agent().get(url).call() {
+    match crate::http::settings().build().new_agent().get(url).call() {
         Err(ureq::Error::StatusCode(404)) => Ok(false),
         response => {
             let body =

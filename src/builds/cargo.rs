@@ -1,136 +1,138 @@
-//! Building one target of a Cargo project as it is released, but with debug information.
+//! Building one target of a Cargo project, apart from the user's own build.
 
-use super::{cargo_profile, cargo_wrapper};
-use crate::binary::Elf;
-use crate::remarks::is_rustc_remark;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use cargo_metadata::diagnostic::Diagnostic;
 use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package, TargetKind};
+use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Request {
+    #[serde(skip)]
     pub manifest_path: Option<PathBuf>,
     pub package: Option<String>,
     pub profile: Option<String>,
     /// The project's one binary, if `None`.
-    pub target: Option<(TargetKind, String)>,
-    /// For `cargo build`, as they are.
-    pub flags: Vec<String>,
-    pub remarks: bool,
+    pub program: Option<(TargetKind, String)>,
+    pub triple: Option<String>,
+    pub features: Vec<String>,
+    pub all_features: bool,
+    pub no_default_features: bool,
+    /// Flags of `cargo build` that have no bearing on the code.
+    #[serde(skip)]
+    pub switches: Vec<&'static str>,
 }
 
-/// Builds the target, and returns the command that runs it as Cargo would, and the file of
-/// remarks if those were asked for.
-pub fn build(request: &Request) -> Result<(Command, Option<PathBuf>)> {
-    let metadata = metadata(request)?;
-    let mut flags = Vec::from_iter(request.remarks.then_some(cargo_wrapper::REMARKS));
-    let built = build_with(request, &metadata, &flags)?;
-    let program = Path::new(built.0.get_program());
-    if Elf::open(program, program).is_ok_and(|elf| !elf.has(".debug_info")) {
-        flags.push(cargo_wrapper::DEBUG_INFORMATION);
-        return build_with(request, &metadata, &flags);
-    }
-    Ok(built)
+pub struct Project {
+    metadata: Metadata,
+    pub request: Request,
+    kind: TargetKind,
+    name: String,
 }
 
-fn build_with(
-    request: &Request,
-    metadata: &Metadata,
-    rustc_flags: &[&str],
-) -> Result<(Command, Option<PathBuf>)> {
-    let (kind, name) = request.target.clone().map_or_else(|| default_binary(metadata, request), Ok)?;
-    let profile =
-        request.profile.as_deref().unwrap_or(if kind == TargetKind::Bench { "bench" } else { "release" });
-    // Apart from the ordinary build, whose binaries this one would otherwise replace.
-    let target_dir = metadata.target_directory.join("callsite");
+/// Is given each message of the compiler, and whether it is about a member of the workspace.
+pub type Listener<'a> = &'a mut dyn FnMut(&Diagnostic, bool) -> Result<()>;
 
-    let mut cargo = Command::new(cargo_program());
-    cargo.args(["build", "--profile", profile, "--target-dir", target_dir.as_str()]);
-    cargo.args([format!("--{kind}"), name.clone()]).args(&request.flags);
-    cargo.args(request.package.iter().flat_map(|package| ["--package", package]));
-    cargo.args(request.manifest_path.iter().flat_map(|path| [Path::new("--manifest-path"), path]));
-    let manifest = std::fs::read_to_string(metadata.workspace_root.join("Cargo.toml"))?;
-    for setting in cargo_profile::with_debug_information(profile, &manifest) {
-        cargo.arg("--config").arg(setting);
+impl Project {
+    pub fn open(request: Request) -> Result<Self> {
+        let metadata = metadata(&request)?;
+        let (kind, name) = request.program.clone().map_or_else(|| default_binary(&metadata, &request), Ok)?;
+        Ok(Self { metadata, request, kind, name })
     }
 
-    if !rustc_flags.is_empty() {
-        cargo_wrapper::add_flags(&mut cargo, target_dir.as_std_path(), rustc_flags)?;
+    pub fn profile(&self) -> &str {
+        let default = if self.kind == TargetKind::Bench { "bench" } else { "release" };
+        self.request.profile.as_deref().unwrap_or(default)
     }
-    let path = PathBuf::from(target_dir.join("remarks.txt"));
-    let mut remarks =
-        request.remarks.then(|| File::create(&path).map(|file| (path, BufWriter::new(file)))).transpose()?;
-    // Remarks come among the warnings and errors, which Cargo then leaves to callsite to show.
-    cargo.args([
-        "--message-format",
-        if request.remarks { "json-diagnostic-rendered-ansi" } else { "json-render-diagnostics" },
-    ]);
 
-    if request.remarks {
-        cargo.stderr(Stdio::piped()).arg("--color=always");
+    pub fn program(&self) -> (TargetKind, String) {
+        (self.kind.clone(), self.name.clone())
     }
-    let mut child = cargo.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot run cargo")?;
-    let printed = child.stderr.take().map(|said| std::thread::spawn(|| remarks_among(said)));
-    let (mut built, mut libraries) = (Vec::<Artifact>::new(), Vec::<PathBuf>::new());
-    for message in child.stdout.take().into_iter().flat_map(|out| Message::parse_stream(BufReader::new(out)))
-    {
-        match message? {
-            Message::CompilerArtifact(artifact)
-                if artifact.target.name == name && artifact.target.is_kind(kind.clone()) =>
-            {
-                built.extend(artifact.executable.is_some().then_some(artifact));
-            }
-            Message::BuildScriptExecuted(script) => {
-                let paths = script.linked_paths.iter().filter_map(|path| path.as_str().rsplit('=').next());
-                libraries
-                    .extend(paths.filter(|path| path.starts_with(target_dir.as_str())).map(PathBuf::from));
-            }
-            Message::CompilerMessage(said) => match &mut remarks {
-                Some((_, file)) if is_rustc_remark(&said.message.message) => {
-                    writeln!(file, "{}", said.message.message)?
+
+    /// The text of the workspace's `Cargo.toml`.
+    pub fn manifest(&self) -> Result<String> {
+        Ok(std::fs::read_to_string(self.metadata.workspace_root.join("Cargo.toml"))?)
+    }
+
+    /// Where callsite builds, since it would otherwise replace the binaries of the ordinary build.
+    pub fn folder(&self) -> PathBuf {
+        self.metadata.target_directory.join("callsite").into()
+    }
+
+    /// What follows `cargo` in a command that builds the target.
+    pub fn arguments(&self) -> Vec<String> {
+        let Request { manifest_path, package, triple, features, switches, .. } = &self.request;
+        let valued = [
+            ("--profile", Some(self.profile().to_owned())),
+            ("--package", package.clone()),
+            (&format!("--{}", self.kind), Some(self.name.clone())),
+            ("--target", triple.clone()),
+            ("--features", Some(features.join(",")).filter(|list| !list.is_empty())),
+            ("--manifest-path", manifest_path.as_ref().map(|path| path.display().to_string())),
+        ];
+        let valued = valued.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten();
+        let switches = (switches.iter().copied())
+            .chain(self.request.all_features.then_some("--all-features"))
+            .chain(self.request.no_default_features.then_some("--no-default-features"));
+        ["build".to_owned()].into_iter().chain(valued).chain(switches.map(str::to_owned)).collect()
+    }
+
+    pub fn cargo(&self, target_dir: &Path) -> Command {
+        let mut cargo = Command::new(cargo_program());
+        cargo.args(self.arguments()).arg("--target-dir").arg(target_dir);
+        cargo
+    }
+
+    /// Runs what `cargo` gave, and returns the command that runs the target as Cargo would. With a
+    /// listener, Cargo shows no warning or error of the compiler.
+    pub fn build(&self, mut cargo: Command, mut listener: Option<Listener>) -> Result<Command> {
+        let Self { metadata, kind, name, .. } = self;
+        let format =
+            if listener.is_some() { "json-diagnostic-rendered-ansi" } else { "json-render-diagnostics" };
+        cargo.args(["--message-format", format]).stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut child = cargo.spawn().context("cannot run cargo")?;
+        let (mut built, mut libraries) = (Vec::<Artifact>::new(), Vec::<PathBuf>::new());
+        for message in
+            child.stdout.take().into_iter().flat_map(|out| Message::parse_stream(BufReader::new(out)))
+        {
+            match message? {
+                Message::CompilerArtifact(artifact)
+                    if artifact.target.name == *name && artifact.target.is_kind(kind.clone()) =>
+                {
+                    built.extend(artifact.executable.is_some().then_some(artifact));
                 }
-                // The others are remarks that have no line.
-                _ if said.message.level == cargo_metadata::diagnostic::DiagnosticLevel::Note => {}
-                _ => write!(anstream::stderr(), "{}", said.message.rendered.unwrap_or_default())?,
-            },
-            _ => {}
+                Message::BuildScriptExecuted(script) => {
+                    let paths =
+                        script.linked_paths.iter().filter_map(|path| path.as_str().rsplit('=').next());
+                    libraries.extend(paths.map(PathBuf::from).filter(|path| path.starts_with(self.folder())));
+                }
+                Message::CompilerMessage(said) => {
+                    if let Some(listen) = &mut listener {
+                        listen(&said.message, metadata.workspace_members.contains(&said.package_id))?;
+                    }
+                }
+                _ => {}
+            }
         }
-    }
-    let printed = printed.and_then(|thread| thread.join().ok()).unwrap_or_default();
-    let finish = |(path, mut file): (PathBuf, BufWriter<File>)| {
-        write!(file, "{printed}").and(file.flush()).map(|()| path)
-    };
-    let remarks = remarks.map(finish).transpose()?;
-    ensure!(child.wait()?.success(), "the build failed, so nothing was recorded");
-    match &built[..] {
-        [artifact] => command(
-            artifact,
-            &kind,
-            metadata.packages.iter().find(|package| package.id == artifact.package_id),
-            libraries,
-        )
-        .map(|command| (command, remarks)),
-        [] => bail!("the {kind} `{name}` is not a program that can be run"),
-        _ => bail!("several packages have a {kind} `{name}`. Pick one with -p"),
+        ensure!(child.wait()?.success(), "the build failed");
+        match &built[..] {
+            [artifact] => {
+                let package = metadata.packages.iter().find(|package| package.id == artifact.package_id);
+                command(artifact, kind, package, libraries)
+            }
+            [] => bail!("the {kind} `{name}` is not a program that can be run"),
+            _ => bail!("several packages have a {kind} `{name}`. Pick one with -p"),
+        }
     }
 }
 
-/// Keeps the remarks that LLVM printed, and passes the rest on. Its threads can write into each other's lines.
-fn remarks_among(said: impl Read) -> String {
-    let mut remarks = String::new();
-    for line in BufReader::new(said).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line);
-        match line.matches("remark: ").count() {
-            1 if line.starts_with("remark: ") => remarks.extend([&line, "\n"]),
-            0 if line.contains('\x1b') || !line.contains("vectoriz") => anstream::eprintln!("{line}"),
-            _ => {}
-        }
-    }
-    remarks
+/// As Cargo would, for a listener that has no use for the message.
+pub fn show(message: &Diagnostic) {
+    anstream::eprint!("{}", message.rendered.as_deref().unwrap_or_default());
 }
 
 fn cargo_program() -> OsString {

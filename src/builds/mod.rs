@@ -1,5 +1,8 @@
 //! Driving compilers.
 
 pub mod cargo;
-mod cargo_profile;
 mod cargo_wrapper;
+pub mod clang;
+mod debug_settings;
+pub mod profiled;
+pub mod rustflags;

@@ -5,11 +5,12 @@ use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use std::{os::fd::AsFd, time::Duration};
+use std::os::{fd::AsFd, unix::process::CommandExt};
+use std::{process::Command, time::Duration};
 
 pub struct Signals {
     descriptor: SignalFd,
-    pub(super) original_mask: SigSet,
+    original_mask: SigSet,
 }
 
 /// A signal that asks callsite to stop.
@@ -34,6 +35,13 @@ impl Signals {
         let original_mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let descriptor = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Self { descriptor, original_mask })
+    }
+
+    /// Has the program start with the signals that callsite itself started with.
+    pub fn unblock_in(&self, command: &mut Command) {
+        let mask = self.original_mask;
+        // SAFETY: setting the signal mask is safe between fork and exec.
+        unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
     }
 
     /// Sleeps until a signal comes, a child changes state or the time is up.

@@ -10,7 +10,7 @@ use nix::sys::time::TimeValLike;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use procfs::process::{Process, Stat};
 use std::io::ErrorKind;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -51,9 +51,7 @@ impl Target {
         let started = Instant::now();
         let (cpu_before, kind) = match self {
             Self::Command(mut command) => {
-                let mask = signals.original_mask;
-                // SAFETY: setting the signal mask is safe between fork and exec.
-                unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
+                signals.unblock_in(&mut command);
                 // A descendant that loses its parent then stays in sight, with its CPU time.
                 set_child_subreaper(true)?;
                 let strangers = descendants(&[]).iter().map(|stat| stat.pid).collect();

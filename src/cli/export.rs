@@ -2,8 +2,8 @@
 
 use super::input::Input;
 use super::output;
-use crate::analysis::{Report, Selection, stacks, timeline::timeline, tree};
-use crate::formats::{firefox, folded, json, pprof, svg};
+use crate::analysis::{Report, Selection, line_counts::line_counts, stacks, timeline::timeline, tree};
+use crate::formats::{firefox, folded, json, llvm_sample, pprof, svg};
 use crate::web::{self, Answerer};
 use anyhow::{Result, ensure};
 use std::io::{self, IsTerminal, Write};
@@ -11,6 +11,10 @@ use std::path::{Path, PathBuf};
 
 /// In percent. It is a tenth of a pixel before zooming.
 const NARROWEST_FRAME: f64 = 0.01;
+
+const USE_IN_CLANG: &str = "Build again with the same flags, and -fprofile-sample-use=FILE.";
+const USE_IN_RUSTC: &str = "rustc takes this as -Cprofile-sample-use=FILE from version 1.100 on. Before that only a \
+    nightly does, as -Zprofile-sample-use=FILE. `rustc -C help` shows whether yours has it.";
 
 /// Write a profile in a format for other tools
 #[derive(clap::Args)]
@@ -40,6 +44,8 @@ enum Format {
     Svg,
     /// The page of `callsite view`, as one file
     Html,
+    /// For clang's -fprofile-sample-use
+    LlvmSample,
     /// JSON with the inline chain of every sampled address
     Chains,
 }
@@ -68,7 +74,7 @@ impl Args {
                 export(&self.output, &Report::new(selection, ()).warnings, |out| {
                     out.write_all(page.as_bytes())
                 })?;
-                output::message(|page| page.note(left_out));
+                output::note(&left_out);
                 Ok(())
             }
             Format::Folded => {
@@ -88,6 +94,12 @@ impl Args {
                     tree::tree(selection, tree::Options { min_share: NARROWEST_FRAME, ..Default::default() });
 
                 export(&self.output, &report.warnings, |out| svg::write(&report, &subject.title, out))
+            }
+            Format::LlvmSample => {
+                let report = line_counts(selection)?;
+                export(&self.output, &report.warnings, |out| llvm_sample::write(&report.body, out))?;
+                output::note(if report.body.has_rust { USE_IN_RUSTC } else { USE_IN_CLANG });
+                Ok(())
             }
             Format::Chains => {
                 let report = stacks::addresses(selection);

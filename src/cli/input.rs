@@ -4,7 +4,7 @@ use super::output;
 use super::search::Search;
 use crate::analysis::{Correction, Corrections, Query, Selection};
 use crate::formats::json;
-use crate::load::load;
+use crate::load::{self, load};
 use crate::profile::Profile;
 use crate::terminal::Page;
 use crate::web::Subject;
@@ -77,8 +77,12 @@ impl Input {
         pairs.flat_map(|(flag, value)| [flag.to_owned(), value]).chain(self.own_code.flags()).collect()
     }
 
+    pub fn options(&self) -> Result<load::Options> {
+        self.search.options(false)
+    }
+
     pub fn load(&self) -> Result<Profile> {
-        load(&self.input, &self.search.options(false)?)
+        load(&self.input, &self.options()?)
     }
 
     pub fn query(&self) -> Query {
@@ -176,6 +180,19 @@ pub fn seconds(text: &str) -> Result<Duration> {
     let seconds =
         number.trim().parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * scale).ok());
     seconds.with_context(|| format!("`{text}` is not a number of seconds, such as 2.5"))
+}
+
+/// `95` or `95%`.
+pub fn percentage(text: &str) -> Result<f64> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+        .context("give a percentage, such as 95")
+}
+
+/// A percentage of a whole.
+pub fn share(text: &str) -> Result<f64> {
+    Some(percentage(text)?).filter(|share| *share <= 100.0).context("a share is at most 100%")
 }
 
 fn time_range(text: &str) -> Result<Range<u64>> {

@@ -2,6 +2,7 @@
 
 mod annotate;
 mod cargo;
+mod cargo_target;
 mod export;
 mod import;
 mod info;
@@ -9,6 +10,7 @@ mod input;
 mod lines;
 mod loops;
 mod output;
+mod pgo;
 mod record;
 mod remarks;
 mod search;
@@ -39,6 +41,8 @@ enum Command {
     Info(info::Args),
     Import(import::Args),
     Export(export::Args),
+    #[command(subcommand)]
+    Pgo(pgo::Command),
 }
 
 pub fn run() -> ExitCode {
@@ -56,11 +60,18 @@ pub fn run() -> ExitCode {
         Command::Info(args) => args.run().map(succeeded),
         Command::Import(args) => args.run().map(succeeded),
         Command::Export(args) => args.run().map(succeeded),
+        Command::Pgo(command) => command.run().map(succeeded),
     };
     result.unwrap_or_else(|error| {
         output::error(&error);
         ExitCode::FAILURE
     })
+}
+
+/// Ends the program, for wrong usage that the parser cannot see.
+fn misuse(message: &str) -> ! {
+    output::error(&anyhow::anyhow!("{message}"));
+    std::process::exit(2)
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Writing to standard output, standard error and files. A reader that has left is no error.
 
 use crate::terminal::{ERROR, Page, harmless};
+use crate::units::age;
 use anyhow::{Context, Result};
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
@@ -23,6 +24,28 @@ pub fn page(draw: impl FnOnce(&mut Page)) -> Result<()> {
     let mut page = Page::for_stream(&io::stdout());
     draw(&mut page);
     data(|out| out.write_all(page.into_text().as_bytes()))
+}
+
+/// Finds out before long work whether `file` will have a place to write.
+pub fn check(path: &Path) -> Result<()> {
+    let check = || match fs::metadata(path) {
+        Ok(existing) if existing.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(existing) if !existing.is_file() => Ok(()),
+        _ => tempfile::tempfile_in(std::path::absolute(path)?.parent().unwrap_or(path))
+            .map(drop)
+            .map_err(|error| io::Error::from(error.kind())),
+    };
+    check().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// What became of the file that a failed command was to replace.
+pub fn as_it_was(path: &Path) -> String {
+    match fs::metadata(path).and_then(|file| file.modified()) {
+        Ok(written) => {
+            format!("{} is as it was, and {} old", path.display(), age(written.elapsed().unwrap_or_default()))
+        }
+        Err(_) => format!("There is no {}", path.display()),
+    }
 }
 
 /// A failure leaves the file that was there as it was.
@@ -49,6 +72,14 @@ pub fn message(draw: impl FnOnce(&mut Page)) {
     let mut page = Page::for_stream(&io::stderr());
     draw(&mut page);
     let _ = io::stderr().write_all(page.into_text().as_bytes());
+}
+
+pub fn note(text: &str) {
+    message(|page| page.note(text));
+}
+
+pub fn warning(text: &str) {
+    message(|page| page.warnings(&[text.to_owned()]));
 }
 
 /// Never wrapped, so that an address or a command can be copied.

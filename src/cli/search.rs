@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Search {
     /// Look for debug files and binaries anywhere under DIR, before /usr/lib/debug
     #[arg(long, value_name = "DIR")]
@@ -35,7 +35,7 @@ impl Search {
     pub fn options(&self, no_source: bool) -> Result<load::Options> {
         let folders =
             |flag, paths: &[PathBuf]| paths.iter().map(|path| folder(flag, path)).collect::<Result<_>>();
-        let servers = Debuginfod::from_environment(|text| output::message(|page| page.note(text)));
+        let servers = Debuginfod::from_environment(output::note);
         let lookup = Arc::new(Lookup::new(folders("--debug-dir", &self.debug_dir)?, servers));
         let maps = self
             .source_map

@@ -21,6 +21,7 @@ pub struct Placed<'p> {
     pub piece: usize,
     pub instance: InstanceId,
     pub at: SourceLine,
+    pub discriminator: u32,
 }
 
 /// A jump forward into the middle of an instruction shows that it jumps over data.
@@ -56,6 +57,7 @@ impl<'p> Code<'p> {
                     piece: number,
                     instance: span.instance,
                     at: span.at,
+                    discriminator: span.discriminator,
                 }));
             }
         }

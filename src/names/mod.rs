@@ -85,6 +85,16 @@ pub fn go_generic(name: &str) -> Option<String> {
     is_generic.then(|| [before, after].concat())
 }
 
+/// Whether `end` is the last parts of `name`. Go parts its names with dots.
+pub fn ends_in(name: &str, end: &str) -> bool {
+    name.strip_suffix(end).is_some_and(|start| start.ends_with("::") || start.ends_with(['.', '/', '&']))
+}
+
+/// What stays the same of a symbol from one build to the next. That of a Rust function has a hash.
+pub fn lasting(symbol: &str) -> String {
+    rust::full(symbol).unwrap_or_else(|| without_clone_suffix(symbol).to_owned())
+}
+
 /// With parameters and generic arguments, as far as they are known.
 pub fn full(short: &str, linkage: Option<&str>, arguments: &str) -> String {
     let demangled = linkage.and_then(|linkage| {

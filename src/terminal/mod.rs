@@ -3,6 +3,7 @@
 mod annotate;
 mod arrows;
 mod assembly;
+mod audit;
 mod folds;
 mod highlight;
 mod info;
@@ -10,6 +11,7 @@ mod lines;
 mod loops;
 mod page;
 mod paths;
+mod pgo;
 mod progress;
 mod remarks;
 mod source;
@@ -19,10 +21,12 @@ mod top;
 mod tree;
 
 pub use annotate::{View, annotate};
+pub use audit::audit;
 pub use info::info;
 pub use lines::{lines, next_step, summary};
 pub use loops::loops;
 pub use page::Page;
+pub use pgo::{merged, optimised, stats};
 pub use progress::StatusLine;
 pub use remarks::remarks;
 pub use text::{ERROR, harmless};

@@ -1,6 +1,8 @@
 //! The messages, with the fields that callsite uses. Text is an index into the table of strings.
 
+use anyhow::{Context, Result};
 use prost::Message;
+use std::borrow::Cow;
 
 #[derive(Message)]
 pub struct Profile {
@@ -33,6 +35,30 @@ pub struct Profile {
     pub comments: Vec<i64>,
     #[prost(int64, tag = "14")]
     pub default_sample_type: i64,
+}
+
+impl Profile {
+    pub fn text(&self, index: i64) -> Result<Cow<'_, str>> {
+        let bytes = usize::try_from(index).ok().and_then(|index| self.strings.get(index));
+        Ok(String::from_utf8_lossy(
+            bytes.context("it refers to a string that it does not have, and may be cut short")?,
+        ))
+    }
+
+    /// Its name and its unit.
+    pub fn value_type(&self, each: &ValueType) -> Result<(String, String)> {
+        Ok((self.text(each.name)?.into_owned(), self.text(each.unit)?.into_owned()))
+    }
+
+    pub fn check(&self, sample: &Sample) -> Result<()> {
+        let (values, types) = (sample.values.len(), self.sample_types.len());
+        anyhow::ensure!(values == types, "a sample has {values} values for {types} sample types");
+        anyhow::ensure!(
+            sample.values.iter().all(|value| *value >= 0),
+            "it has negative values, as the difference of two profiles does"
+        );
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -2,15 +2,16 @@
 
 mod functions;
 mod limits;
-mod messages;
+pub mod messages;
 mod read;
 mod write;
 
+pub use limits::decode;
 pub use read::read;
-pub use write::write;
+pub use write::{encode, message, write};
 
 /// The labels that stand for a sample's thread.
 const THREAD_LABEL: &str = "thread";
 const ID_LABELS: [&str; 2] = ["pid", "tid"];
 /// The sample type that says how many samples a row stands for.
-const SAMPLES: (&str, &str) = ("samples", "count");
+pub const SAMPLES: (&str, &str) = ("samples", "count");

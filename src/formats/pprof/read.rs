@@ -5,10 +5,9 @@ use super::limits::decode;
 use super::{ID_LABELS, SAMPLES, THREAD_LABEL, messages as pb};
 use crate::formats::{NO_MODULE, NO_STACK, no_module};
 use crate::profile::*;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::borrow::Cow;
 use std::num::NonZeroU32;
 
 struct Reader<'a> {
@@ -25,21 +24,12 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let counts = file
         .sample_types
         .iter()
-        .position(|each| reader.value_type(each).is_ok_and(|(name, unit)| (&*name, &*unit) == SAMPLES));
+        .position(|each| file.value_type(each).is_ok_and(|(name, unit)| (&*name, &*unit) == SAMPLES));
     let events = &reader.built.profile.recording.about.events;
     let periodic = events.iter().position(|event| event.unit == Unit::Nanoseconds && event.period.is_some());
     let mut threads = FxHashMap::default();
     for sample in &file.samples {
-        ensure!(
-            sample.values.len() == scales.len(),
-            "a sample has {} values for {} sample types",
-            sample.values.len(),
-            scales.len()
-        );
-        ensure!(
-            sample.values.iter().all(|value| *value >= 0),
-            "it has negative values, as the difference of two profiles does"
-        );
+        file.check(sample)?;
         let stack = reader.stack(sample, &locations)?;
         let thread = match threads.get(&sample.labels) {
             Some(thread) => *thread,
@@ -83,34 +73,23 @@ enum Step {
     End(StackEnd, LocationId),
 }
 
-impl<'a> Reader<'a> {
-    fn text(&self, index: i64) -> Result<Cow<'a, str>> {
-        let bytes = usize::try_from(index).ok().and_then(|index| self.file.strings.get(index));
-        Ok(String::from_utf8_lossy(
-            bytes.context("it refers to a string that it does not have, and may be cut short")?,
-        ))
-    }
-
-    fn value_type(&self, each: &pb::ValueType) -> Result<(String, String)> {
-        Ok((self.text(each.name)?.into_owned(), self.text(each.unit)?.into_owned()))
-    }
-
+impl Reader<'_> {
     /// Returns what each sample type's values are multiplied by.
     fn about(&mut self) -> Result<Vec<u64>> {
         let file = self.file;
         let mut extras = PprofExtras {
             period: file.period,
-            period_type: file.period_type.as_ref().map(|each| self.value_type(each)).transpose()?,
+            period_type: file.period_type.as_ref().map(|each| file.value_type(each)).transpose()?,
             comments: file
                 .comments
                 .iter()
-                .map(|index| Ok(self.text(*index)?.into_owned()))
+                .map(|index| Ok(self.file.text(*index)?.into_owned()))
                 .collect::<Result<_>>()?,
             units: Vec::new(),
         };
         let (mut events, mut scales) = (Table::<EventId, EventKind>::new(), Vec::new());
         for each in &file.sample_types {
-            let (mut name, stated) = self.value_type(each)?;
+            let (mut name, stated) = file.value_type(each)?;
             if events.iter().any(|event| event.name == name) {
                 name = format!("{name}#{}", events.len() + 1);
             }
@@ -140,7 +119,7 @@ impl<'a> Reader<'a> {
             });
             scales.push(scale);
         }
-        let default = self.text(file.default_sample_type)?;
+        let default = self.file.text(file.default_sample_type)?;
         self.built.profile.recording.about = About {
             default_event: events
                 .position(|event| !default.is_empty() && event.name == default)
@@ -166,8 +145,9 @@ impl<'a> Reader<'a> {
         let (named, nameless) = (with(true), with(false));
         let mut modules = FxHashMap::default();
         for (index, mapping) in self.file.mappings.iter().enumerate() {
-            let text =
-                |index| self.text(index).map(|text| Some(text.into_owned()).filter(|text| !text.is_empty()));
+            let text = |index| {
+                self.file.text(index).map(|text| Some(text.into_owned()).filter(|text| !text.is_empty()))
+            };
             let is_named = named.contains(&mapping.id) || !nameless.contains(&mapping.id);
             let module = Module {
                 path: text(mapping.file)?.unwrap_or(NO_MODULE.to_owned()),
@@ -200,7 +180,7 @@ impl<'a> Reader<'a> {
 
     fn locations(&mut self) -> Result<FxHashMap<u64, Step>> {
         let pattern = |index| {
-            let text = self.text(index)?;
+            let text = self.file.text(index)?;
             anyhow::Ok(Regex::new(&format!("^(?:{text})$")).ok().filter(|_| !text.is_empty()))
         };
         let (dropped, kept) = (pattern(self.file.drop_frames)?, pattern(self.file.keep_frames)?);
@@ -209,14 +189,14 @@ impl<'a> Reader<'a> {
         };
         let mut functions = FxHashMap::default();
         for function in &self.file.functions {
-            let (name, path) = (self.text(function.name)?, self.text(function.file)?);
+            let (name, path) = (self.file.text(function.name)?, self.file.text(function.file)?);
             let file = (!path.is_empty()).then(|| self.built.file(&path, Source::NotOpened));
             let declared = SourceLine { file, line: file.and(line_number(function.start_line)) };
             let (is_dropped, label) =
                 (fits(&dropped, &name) && !fits(&kept, &name), StackEnd::labelled(&name));
             let written = Written {
                 name: name.into_owned(),
-                system_name: self.text(function.system_name)?.into_owned(),
+                system_name: self.file.text(function.system_name)?.into_owned(),
                 declared,
             };
             functions.insert(function.id, (written, is_dropped, label));
@@ -309,7 +289,8 @@ impl<'a> Reader<'a> {
     fn thread(&mut self, labels: &[pb::Label]) -> Result<ThreadId> {
         let mut thread = Thread::default();
         for label in labels {
-            let (key, text) = (self.text(label.key)?.into_owned(), self.text(label.text)?.into_owned());
+            let (key, text) =
+                (self.file.text(label.key)?.into_owned(), self.file.text(label.text)?.into_owned());
             let id = u32::try_from(label.number).ok().filter(|id| *id > 0 && label.unit == 0);
             match id {
                 _ if key == THREAD_LABEL && label.text != 0 && thread.name.is_empty() => thread.name = text,
@@ -319,7 +300,7 @@ impl<'a> Reader<'a> {
                 _ => thread.labels.push(Label {
                     key,
                     value: label.number.to_string(),
-                    unit: Some(self.text(label.unit)?.into_owned()),
+                    unit: Some(self.file.text(label.unit)?.into_owned()),
                 }),
             }
         }

@@ -23,6 +23,16 @@ struct Writer<'p> {
 }
 
 pub fn write(summed: &Summed, out: &mut dyn Write) -> Result<()> {
+    encode(&message(summed), out)
+}
+
+pub fn encode(file: &pb::Profile, out: &mut dyn Write) -> Result<()> {
+    let mut compressor = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+    compressor.write_all(&file.encode_to_vec())?;
+    compressor.finish().map(drop)
+}
+
+pub fn message(summed: &Summed) -> pb::Profile {
     let (profile, about) = (summed.profile, &summed.profile.recording.about);
     let (file, strings, mappings, functions, locations) = Default::default();
     let mut writer = Writer { profile, file, strings, mappings, functions, locations };
@@ -58,7 +68,7 @@ pub fn write(summed: &Summed, out: &mut dyn Write) -> Result<()> {
     };
     let comments =
         about.pprof.iter().flat_map(|extras| &extras.comments).map(|comment| writer.text(comment)).collect();
-    let file = pb::Profile {
+    pb::Profile {
         sample_types: counts.into_iter().chain(types).collect(),
         time_nanos: about.started.unwrap_or(0) as i64,
         duration_nanos: about.usage().wall_nanoseconds as i64,
@@ -67,10 +77,7 @@ pub fn write(summed: &Summed, out: &mut dyn Write) -> Result<()> {
         comments,
         default_sample_type: reported.name,
         ..writer.file
-    };
-    let mut compressor = flate2::write::GzEncoder::new(out, flate2::Compression::default());
-    compressor.write_all(&file.encode_to_vec())?;
-    compressor.finish().map(drop)
+    }
 }
 
 impl<'p> Writer<'p> {

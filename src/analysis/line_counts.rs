@@ -1,0 +1,139 @@
+//! Samples by function, inlined call and line, as LLVM's sample-based PGO keys them.
+
+use super::{Report, Selection};
+use crate::code::Code;
+use crate::names::clone_suffix;
+use crate::profile::{Compiler, InstanceId, LocationId, Program, SourceLine, Symbol, SymbolId};
+use crate::units::percent;
+use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+
+const FLAGS: &str =
+    "Build with -gline-tables-only -fdebug-info-for-profiling -funique-internal-linkage-names";
+
+/// A line less that of its function's declaration, and the base discriminator.
+pub type Key = (u16, u32);
+
+/// The name of a function that stands alone, then each inlined call with the name of its callee.
+pub type Path<'p> = Vec<(Key, &'p str)>;
+
+#[derive(Debug, Default)]
+pub struct Counts {
+    /// Of its instructions, with those of what is inlined into it.
+    pub total: u64,
+    /// The largest count among the instructions of each line.
+    pub lines: BTreeMap<Key, u64>,
+}
+
+pub struct LineCounts<'p> {
+    /// In this order, each comes after its caller.
+    pub instances: BTreeMap<Path<'p>, Counts>,
+    pub has_rust: bool,
+}
+
+/// LLVM packs more than this into DWARF's discriminator.
+fn base_discriminator(packed: u32) -> u32 {
+    match packed >> 1 {
+        _ if packed & 1 == 1 => 0,
+        rest if rest & 0x20 != 0 => (rest >> 1) & 0xfe0 | rest & 0x1f,
+        rest => rest & 0x1f,
+    }
+}
+
+fn key(
+    program: &Program,
+    symbol: &Symbol,
+    instance: InstanceId,
+    at: SourceLine,
+    discriminator: u32,
+) -> Option<Key> {
+    let declared = program.functions[program.function_of(&symbol.instances[instance])].declared.line?;
+    Some((at.line?.get().wrapping_sub(declared.get()) as u16, base_discriminator(discriminator)))
+}
+
+fn path<'p>(program: &'p Program, symbol: &Symbol, mut instance: InstanceId) -> Option<Path<'p>> {
+    let mut path = Vec::new();
+    loop {
+        let instantiation = &program.instantiations[symbol.instances[instance].instantiation];
+        let function = &program.functions[instantiation.function];
+        let name = instantiation.linkage_name.as_ref().unwrap_or(&function.name);
+        let name = name.strip_suffix(clone_suffix(name)).unwrap_or(name).split(".llvm.").next()?;
+        // The format has no way to quote.
+        if function.declared.line.is_none() || name.contains(|c: char| c.is_whitespace() || c.is_control()) {
+            return None;
+        }
+        let Some(site) = symbol.instances[instance].inlined_at else {
+            path.push(((0, 0), name));
+            path.reverse();
+            return Some(path);
+        };
+        // LLVM keys a call that has line 0 by that line.
+        let declared = program.functions[program.function_of(&symbol.instances[site.caller])].declared.line?;
+        let lineless = (0u32.wrapping_sub(declared.get()) as u16, base_discriminator(site.discriminator));
+        path.push((key(program, symbol, site.caller, site.at, site.discriminator).unwrap_or(lineless), name));
+        instance = site.caller;
+    }
+}
+
+pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p>>> {
+    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let mean_weight = (selection.event().total / selection.event().samples.max(1)).max(1);
+    let mut costs = BTreeMap::<SymbolId, BTreeMap<LocationId, u64>>::new();
+    for weighted in &selection.stacks {
+        let location = recording.stacks[weighted.stack].location;
+        *costs.entry(program.places[location].symbol).or_default().entry(location).or_default() +=
+            weighted.amount.total;
+    }
+
+    let mut counts = LineCounts { instances: BTreeMap::new(), has_rust: false };
+    let (mut in_llvm, mut placed, mut has_discriminators) = (0, 0, false);
+    for (symbol, costs) in costs {
+        let symbol = &program.symbols[symbol];
+        let compiler = program.modules[symbol.module].compiler;
+        if !matches!(compiler, Some(Compiler::Clang | Compiler::Rustc)) {
+            continue;
+        }
+        in_llvm += costs.values().sum::<u64>();
+        counts.has_rust |= compiler == Some(Compiler::Rustc);
+        let code = Code::of(symbol);
+        let mut by_instruction = vec![0; code.instructions.len()];
+        for (location, cost) in costs {
+            code.index_of(recording.locations[location].address)
+                .inspect(|index| by_instruction[*index] += cost);
+        }
+        for (instruction, cost) in code.instructions.iter().zip(by_instruction).filter(|(_, cost)| *cost > 0)
+        {
+            let Some(path) = path(program, symbol, instruction.instance) else { continue };
+            let count = ((cost + mean_weight / 2) / mean_weight).max(1);
+            placed += cost;
+            (1..=path.len())
+                .for_each(|end| counts.instances.entry(path[..end].to_vec()).or_default().total += count);
+            if let Some(key) =
+                key(program, symbol, instruction.instance, instruction.at, instruction.discriminator)
+            {
+                let row = counts.instances.entry(path).or_default().lines.entry(key).or_default();
+                *row = count.max(*row);
+            }
+        }
+        has_discriminators |= code.instructions.iter().any(|instruction| instruction.discriminator != 0);
+    }
+    ensure!(in_llvm > 0, "no sample is in code that clang or rustc compiled, and only they read this format");
+    ensure!(placed > 0, "the debug information does not say where functions are declared. {FLAGS}");
+
+    let mut report = Report::new(selection, counts);
+    if (in_llvm - placed).saturating_mul(20) > in_llvm {
+        let share = percent(in_llvm - placed, in_llvm);
+        report.warnings.push(format!("{share} of the program's cost is left out, since its functions have no declaration line. {FLAGS}."));
+    } else if !has_discriminators {
+        report.warnings.push(format!(
+            "The code has no discriminators, so the branches of one line get one count. {FLAGS}."
+        ));
+    }
+    Ok(report)
+}
+
+#[test]
+fn only_the_base_of_a_discriminator_is_kept() {
+    // None; 1; 31; 32 in the long form; none with a duplication factor of 2; 3 with that factor.
+    assert_eq!([0, 2, 62, 0xc0, 0b1001, 6 | 4 << 7].map(base_discriminator), [0, 1, 31, 32, 0, 3]);
+}

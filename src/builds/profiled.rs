@@ -1,0 +1,66 @@
+//! Building a Cargo project as it is released, but with debug information.
+
+use super::cargo::{Project, show};
+use super::{cargo_wrapper, debug_settings};
+use crate::binary::Elf;
+use crate::remarks::is_rustc_remark;
+use anyhow::Result;
+use cargo_metadata::diagnostic::{Diagnostic, DiagnosticLevel};
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Returns the command that runs the target, and the file of remarks if those were asked for.
+pub fn build(project: &Project, with_remarks: bool) -> Result<(Command, Option<PathBuf>)> {
+    let mut flags = Vec::from_iter(with_remarks.then_some(cargo_wrapper::REMARKS));
+    let remarks = with_remarks.then(|| project.folder().join("remarks.txt"));
+    let mut command = build_with(project, &flags, remarks.as_deref())?;
+    let program = Path::new(command.get_program());
+    if Elf::open(program, program).is_ok_and(|elf| !elf.has(".debug_info")) {
+        flags.push(cargo_wrapper::DEBUG_INFORMATION);
+        command = build_with(project, &flags, remarks.as_deref())?;
+    }
+    Ok((command, remarks))
+}
+
+fn build_with(project: &Project, rustc_flags: &[&str], remarks: Option<&Path>) -> Result<Command> {
+    let mut cargo = project.cargo(&project.folder());
+    for setting in debug_settings::with_debug_information(project.profile(), &project.manifest()?) {
+        cargo.arg("--config").arg(setting);
+    }
+    if !rustc_flags.is_empty() {
+        cargo_wrapper::add_flags(&mut cargo, &project.folder(), rustc_flags)?;
+    }
+    let Some(remarks) = remarks else { return project.build(cargo, None) };
+
+    let (mut file, (said, saying)) = (BufWriter::new(File::create(remarks)?), std::io::pipe()?);
+    cargo.stderr(saying).arg("--color=always");
+    let printed = std::thread::spawn(|| remarks_among(said));
+    let mut listen = |said: &Diagnostic, _| {
+        match said.level {
+            _ if is_rustc_remark(&said.message) => writeln!(file, "{}", said.message)?,
+            // The others are remarks that have no line.
+            DiagnosticLevel::Note => {}
+            _ => show(said),
+        }
+        Ok(())
+    };
+    let built = project.build(cargo, Some(&mut listen));
+    write!(file, "{}", printed.join().unwrap_or_default()).and(file.flush())?;
+    built
+}
+
+/// Keeps the remarks that LLVM printed, and passes the rest on. Its threads can write into each other's lines.
+fn remarks_among(said: impl Read) -> String {
+    let mut remarks = String::new();
+    for line in BufReader::new(said).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        match line.matches("remark: ").count() {
+            1 if line.starts_with("remark: ") => remarks.extend([&line, "\n"]),
+            0 if line.contains('\x1b') || !line.contains("vectoriz") => anstream::eprintln!("{line}"),
+            _ => {}
+        }
+    }
+    remarks
+}

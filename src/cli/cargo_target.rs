@@ -1,0 +1,75 @@
+//! The arguments that pick what to build in a Cargo project.
+
+use crate::builds::cargo::Request;
+use cargo_metadata::TargetKind;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cargo")]
+pub struct CargoTarget {
+    /// The binary to run [default: the one that `cargo run` would]
+    #[arg(long, value_name = "NAME", group = "kind")]
+    bin: Option<String>,
+    /// The example to run
+    #[arg(long, value_name = "NAME", group = "kind")]
+    example: Option<String>,
+    /// The benchmark to run
+    #[arg(long, value_name = "NAME", group = "kind")]
+    bench: Option<String>,
+    /// The integration test to run
+    #[arg(long, value_name = "NAME", group = "kind")]
+    test: Option<String>,
+    /// The package that it is in
+    #[arg(short, long, value_name = "SPEC")]
+    package: Option<String>,
+    /// The Cargo profile [default: release, or bench for a benchmark]
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// Use the release profile, as is the default
+    #[arg(long, conflicts_with = "profile", hide = true)]
+    release: bool,
+    /// Features to switch on
+    #[arg(long, value_name = "LIST")]
+    features: Vec<String>,
+    /// Switch on all features
+    #[arg(long)]
+    all_features: bool,
+    /// Switch off the default features
+    #[arg(long)]
+    no_default_features: bool,
+    /// The target to build for
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+    /// Require Cargo.lock to stay as it is
+    #[arg(long)]
+    locked: bool,
+    /// Build without the network
+    #[arg(long)]
+    offline: bool,
+    /// The project's Cargo.toml
+    #[arg(long, value_name = "PATH")]
+    manifest_path: Option<PathBuf>,
+}
+
+impl CargoTarget {
+    pub fn request(self) -> Request {
+        let programs = [
+            (TargetKind::Bin, self.bin),
+            (TargetKind::Example, self.example),
+            (TargetKind::Bench, self.bench),
+            (TargetKind::Test, self.test),
+        ];
+        let switches = [("--locked", self.locked), ("--offline", self.offline)];
+        Request {
+            manifest_path: self.manifest_path,
+            package: self.package,
+            profile: self.profile.or(self.release.then(|| "release".to_owned())),
+            program: programs.into_iter().find_map(|(kind, name)| Some((kind, name?))),
+            triple: self.target,
+            features: self.features,
+            all_features: self.all_features,
+            no_default_features: self.no_default_features,
+            switches: switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag).collect(),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The arguments that say how `pgo train` and `pgo build` build.
+
+use crate::builds::cargo::Request;
+use crate::cli::{cargo_target::CargoTarget, misuse, output};
+use crate::pgo::llvm::{builder::Builder, settings};
+use anyhow::Result;
+use std::path::Path;
+
+#[derive(clap::Args)]
+pub struct How {
+    /// Build with this command and not with Cargo. It must build from clean, with clang, and heed CFLAGS,
+    /// CXXFLAGS and LDFLAGS
+    #[arg(long, value_name = "COMMAND")]
+    pub build: Option<String>,
+    #[command(flatten)]
+    target: CargoTarget,
+}
+
+impl How {
+    /// `trained` is a profile that the build must fit.
+    pub fn builder(self, trained: Option<&Path>) -> Result<Builder> {
+        let request = self.target.request();
+        let builder = match (self.build, trained) {
+            (Some(_), _) if request != Request::default() => {
+                misuse("--build does not go with Cargo's options")
+            }
+            (Some(command), _) => Builder::Command(command),
+            (None, Some(profile)) => Builder::cargo(settings::as_trained(profile, request)?)?,
+            (None, None) => Builder::cargo(request)?,
+        };
+        if let Builder::Cargo(_, toolchain) = &builder {
+            toolchain.warning().inspect(|text| output::warning(text));
+        }
+        Ok(builder)
+    }
+}

@@ -1,0 +1,48 @@
+//! `callsite pgo merge`.
+
+use super::go_output::GoOutput;
+use crate::cli::{output, search::Search};
+use crate::pgo::fetch::{Address, at_once, service};
+use crate::pgo::go::Calls;
+use anyhow::Result;
+use std::path::PathBuf;
+
+/// Merge profiles of a Go program into one for its compiler
+#[derive(clap::Args)]
+#[command(after_help = "Example: callsite pgo merge cpu.pprof http://localhost:6060 -o default.pgo")]
+pub struct Args {
+    /// pprof files, callsite's own profiles, and the addresses of running services
+    #[arg(required = true, value_name = "FILE|URL")]
+    inputs: Vec<PathBuf>,
+    /// The profile to write. Go uses default.pgo in the folder of the main package
+    #[arg(short, long, value_name = "FILE", default_value = "default.pgo")]
+    output: PathBuf,
+    /// How long to profile each service [default: what its address says, or 30]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: Option<u32>,
+    #[command(flatten)]
+    search: Search,
+    #[command(flatten)]
+    go: GoOutput,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        output::check(&self.output)?;
+        let options = self.search.options(true)?;
+        // The files come first, so that a fault in one shows before the wait.
+        let (mut inputs, mut addresses) = (Vec::new(), Vec::new());
+        for input in &self.inputs {
+            match input.to_str().filter(|text| Address::is_one(text)) {
+                Some(url) => addresses.push(Address::parse(url)?),
+                None => inputs.push((input.display().to_string(), Calls::load(input, &options)?)),
+            }
+        }
+        let fetched =
+            at_once(&addresses, |address| service::fetch(address.clone(), self.seconds, output::note));
+        for (address, calls) in addresses.iter().zip(fetched) {
+            inputs.push((address.to_string(), calls?));
+        }
+        self.go.write(inputs, &self.output)
+    }
+}

@@ -1,0 +1,34 @@
+//! `callsite pgo`.
+
+mod audit;
+mod build;
+mod builder;
+mod fetch;
+mod go_output;
+mod merge;
+mod stats;
+mod train;
+
+/// Feed profiles back to the compiler: Go's, rustc and clang
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Merge(merge::Args),
+    Fetch(fetch::Args),
+    Train(train::Args),
+    Build(build::Args),
+    Stats(stats::Args),
+    Audit(audit::Args),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Merge(args) => args.run(),
+            Self::Fetch(args) => args.run(),
+            Self::Train(args) => args.run(),
+            Self::Build(args) => args.run(),
+            Self::Stats(args) => args.run(),
+            Self::Audit(args) => args.run(),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! `callsite pgo stats`.
+
+use crate::cli::{input::Presentation, search::Search};
+use crate::pgo::Feedback;
+use crate::terminal;
+use std::path::PathBuf;
+
+/// Show what the compiler will make of a profile
+#[derive(clap::Args)]
+#[command(after_help = "Example: callsite pgo stats app.profdata")]
+pub struct Args {
+    /// A .profdata file, or a profile of a Go program
+    file: PathBuf,
+    #[command(flatten)]
+    presentation: Presentation,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<()> {
+        let feedback = Feedback::load(&self.file, &Search::default().options(true)?)?;
+        self.presentation.show(&feedback.stats(self.presentation.limit_or(15)), terminal::stats)
+    }
+}

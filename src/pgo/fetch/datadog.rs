@@ -1,0 +1,58 @@
+//! Datadog's search for profiles to optimise by, asked as datadog-pgo asks it.
+
+use super::request::{Address, Request};
+use super::{Fetched, Search, calls, variable};
+use crate::load::read_to_limit;
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+const PATH: &str = "/api/unstable/profiles/gopgo";
+const DEFAULT_SITE: &str = "datadoghq.com";
+const MOST_PROFILES: usize = 1_000;
+
+/// `profiles` is how many to take for each query, the busiest first.
+pub fn fetch(search: &Search, profiles: u32) -> Result<Fetched> {
+    let key = |name| variable(name).with_context(|| format!("{name} is not set"));
+    let site = || {
+        let site = variable("DD_SITE").unwrap_or(DEFAULT_SITE.to_owned());
+        ensure!(!site.contains(['/', '@']), "DD_SITE must be a name such as {DEFAULT_SITE}");
+        Address::parse(&format!("https://app.{site}")).context("DD_SITE cannot be used")
+    };
+    let [from, to] =
+        [search.time.start, search.time.end].map(|time| humantime::format_rfc3339_seconds(time).to_string());
+    let queries = search.queries.iter().map(|query| {
+        let names_go = query.contains("runtime:go") || query.contains("language:go");
+        let query = [query.trim(), if names_go { "" } else { " runtime:go" }].concat();
+        json!({
+            "filter": {"from": from, "to": to, "query": query},
+            "sort": {"order": "desc", "field": "@metrics.core_cpu_cores"},
+            "limit": profiles,
+        })
+    });
+    let address = search.url.clone().map_or_else(site, Ok)?.ending_in(PATH);
+    let request = Request::to(address.clone())
+        .secret("DD-API-KEY", "", key("DD_API_KEY")?)
+        .secret("DD-APPLICATION-KEY", "", key("DD_APP_KEY")?)
+        .posting("application/json", json!({"queries": Vec::from_iter(queries)}).to_string().into());
+    let sent = request.send(search.timeout, search.say)?;
+    if sent.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let mut archive = zip::ZipArchive::new(std::io::Cursor::new(sent))
+        .with_context(|| format!("{address}: its answer is not a ZIP file of profiles"))?;
+    ensure!(
+        archive.len() <= MOST_PROFILES,
+        "{address}: it sent more profiles than the limit of {MOST_PROFILES}"
+    );
+    let mut fetched = Vec::new();
+    for index in 0..archive.len() {
+        let entry = archive.by_index(index).with_context(|| format!("{address}: its ZIP file is damaged"))?;
+        if !entry.is_dir() {
+            let (name, mut bytes) =
+                (request.without_secrets(&String::from_utf8_lossy(entry.name_raw())), Vec::new());
+            fetched.push((name, read_to_limit(entry, &mut bytes).and_then(|()| calls(&bytes))));
+        }
+    }
+    Ok(fetched)
+}

@@ -1,0 +1,175 @@
+//! The two builds of PGO, the instrumented and the optimised, by Cargo or by the user's own command.
+
+use super::applied::{Applied, Reports};
+use super::counts::Counts;
+use super::tool::{self, Tool};
+use crate::builds::cargo::{Project, Request, show};
+use crate::builds::{clang, rustflags::Toolchain};
+use anyhow::{Context, Result, ensure};
+use cargo_metadata::diagnostic::Diagnostic;
+use md5::{Digest, Md5};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// These have LLVM name the functions that the profile lacks, and each branch that it gave weights.
+const RUSTC_REPORTS: [&str; 3] = [
+    "-Cllvm-args=-pgo-warn-missing-function",
+    "-Cllvm-args=-pgo-emit-branch-prob",
+    "-Cremark=pgo-instrumentation",
+];
+const CLANG_REPORTS: &str = "-mllvm -pgo-warn-missing-function -mllvm -pgo-emit-branch-prob \
+    -Rpass=pgo-instrumentation -fno-caret-diagnostics -Wno-error=backend-plugin -Wno-unused-command-line-argument";
+
+pub enum Builder {
+    Cargo(Box<Project>, Box<Toolchain>),
+    Command(String),
+}
+
+pub(super) struct Instrumented {
+    /// What `{bin}` stands for.
+    pub program: Option<Command>,
+    pub tool: Tool,
+}
+
+pub struct Optimised {
+    pub program: Option<Command>,
+    pub applied: Applied,
+    /// For a shell.
+    pub plain_command: String,
+}
+
+impl Builder {
+    pub fn cargo(request: Request) -> Result<Self> {
+        let mut project = Project::open(request)?;
+        let toolchain = Toolchain::for_project(&mut project)?;
+        (project.request.profile, project.request.program) =
+            (Some(project.profile().to_owned()), Some(project.program()));
+        Ok(Self::Cargo(project.into(), toolchain.into()))
+    }
+
+    /// With `is_atomic`, threads lose none of each other's counts.
+    pub(super) fn instrumented(&self, is_atomic: bool, scratch: &Path) -> Result<Instrumented> {
+        match self {
+            Self::Cargo(project, toolchain) => {
+                let tool = tool_of_rustc(toolchain)?;
+                let mut cargo = project.cargo(&project.folder().join("train"));
+                let flags = ["-Cprofile-generate", "-Cllvm-args=-instrprof-atomic-counter-update-all"];
+                toolchain.add_flags(&mut cargo, &flags[..1 + usize::from(is_atomic)]);
+                Ok(Instrumented { program: Some(project.build(cargo, None)?), tool })
+            }
+            Self::Command(command) => {
+                let flags = &["-fprofile-generate", "-fprofile-update=atomic"][..1 + usize::from(is_atomic)];
+                let built =
+                    clang::Build { command, flags, hidden: &[], scratch }.run("-fprofile-instrument=llvm")?;
+                Ok(Instrumented { program: None, tool: tool_of_clang(&built.clang)? })
+            }
+        }
+    }
+
+    pub fn optimised(&self, profile: &Path) -> Result<Optimised> {
+        Counts::check(profile)?;
+        let usable = |counts: Counts| {
+            let name = profile.display();
+            ensure!(
+                counts.is_of_ir,
+                "{name} is of clang's older -fprofile-instr-generate. `callsite pgo train` makes one to build with"
+            );
+            Ok(counts)
+        };
+        let mut reports = Reports::default();
+        let (counts, program, plain_command) = match self {
+            Self::Cargo(project, toolchain) => {
+                // rustc only warns of a profile that it cannot read.
+                let counts = usable(Counts::read(profile, &tool_of_rustc(toolchain)?)?)?;
+                let folder = project.folder().join("pgo");
+                let flag = format!("-Cprofile-use={}", copy_by_content(profile, &folder)?.display());
+                let mut cargo = project.cargo(&folder);
+                toolchain.add_flags(&mut cargo, &[&[&*flag], &RUSTC_REPORTS[..]].concat());
+                let mut listen = |said: &Diagnostic, is_own| {
+                    if !reports.take(&said.message, is_own) && !said.message.starts_with("-C remark requires")
+                    {
+                        show(said);
+                    }
+                    Ok(())
+                };
+                let program = project.build(cargo, Some(&mut listen))?;
+                (counts, Some(program), plain_cargo(project, toolchain, profile)?)
+            }
+            Self::Command(command) => {
+                let counts = usable(Counts::load(profile)?)?;
+                // A copy, since a space or a quote in its path would not get through CFLAGS.
+                let scratch = tempfile::tempdir()?;
+                let flag = format!("-fprofile-use={}", copy_by_content(profile, scratch.path())?.display());
+                let hidden = &["[-Wbackend-plugin]", "[-Rpass=pgo-instrumentation]"];
+                let build =
+                    clang::Build { command, flags: &[&flag, CLANG_REPORTS], hidden, scratch: scratch.path() };
+                for line in build.run("-fprofile-instrument-use-path=")?.diagnostics.lines() {
+                    reports.take(line, true);
+                }
+                let set = |variable| {
+                    let flags = clang::with_flags(variable, &["-fprofile-use="]);
+                    Ok(format!("{variable}={}{}", shlex::try_quote(&flags)?, shell_path(profile)?))
+                };
+                let variables = clang::VARIABLES.into_iter().map(set).collect::<Result<Vec<_>>>()?;
+                (counts, None, format!("{} sh -c {}", variables.join(" "), shlex::try_quote(command)?))
+            }
+        };
+        Ok(Optimised { program, applied: reports.against(&counts), plain_command })
+    }
+}
+
+fn tool_of_rustc(toolchain: &Toolchain) -> Result<Tool> {
+    let release = tool::release_in(&toolchain.ask(&["-vV"])?, "LLVM")
+        .context("rustc does not say which LLVM it has")?;
+    let own = tool::beside_rustc(&toolchain.ask(&["--print", "target-libdir"])?);
+    Tool::matching("rustc", release, own, ", or run `rustup component add llvm-tools`")
+}
+
+fn tool_of_clang(clang: &Path) -> Result<Tool> {
+    let name = clang.display().to_string();
+    let release = tool::release_in(&tool::said_by(clang, &["--version"]), "clang");
+    let release = release.with_context(|| format!("{name} does not say which version it is"))?;
+    Tool::matching(&name, release, clang.with_file_name(tool::NAME), "")
+}
+
+/// Cargo builds again when a flag changes, so the copy is named by its content. What was built with
+/// another profile goes.
+fn copy_by_content(profile: &Path, folder: &Path) -> Result<PathBuf> {
+    let bytes = std::fs::read(profile)?;
+    let copy = folder.join(format!("{}.profdata", hex::encode(Md5::digest(&bytes))));
+    let write = || {
+        if folder.exists() {
+            std::fs::remove_dir_all(folder)?;
+        }
+        std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&copy, &bytes))
+    };
+    if !std::fs::read(&copy).is_ok_and(|copied| copied == bytes) {
+        write().with_context(|| format!("cannot write to {}", folder.display()))?;
+    }
+    Ok(copy)
+}
+
+/// For a shell. A compiler needs it to be absolute.
+fn shell_path(profile: &Path) -> Result<String> {
+    let absolute = path_clean::clean(std::path::absolute(profile)?);
+    let (here, path) =
+        absolute.strip_prefix(std::env::current_dir()?).map_or(("", &*absolute), |path| ("\"$PWD\"/", path));
+    Ok(format!("{here}{}", shlex::try_quote(&path.to_string_lossy())?))
+}
+
+fn plain_cargo(project: &Project, toolchain: &Toolchain, profile: &Path) -> Result<String> {
+    let flags = [&toolchain.users_flags[..], &["-Cprofile-use=".to_owned()]].concat();
+    let path = std::path::absolute(profile)?.display().to_string();
+    let variable = match flags.iter().chain([&path]).any(|text| text.contains(' ')) {
+        false => format!("RUSTFLAGS={}", shlex::try_quote(&flags.join(" "))?),
+        true => {
+            let parted = flags.iter().map(|flag| shlex::try_quote(flag)).collect::<Result<Vec<_>, _>>()?;
+            format!("CARGO_ENCODED_RUSTFLAGS={}", parted.join("\"$(printf '\\037')\""))
+        }
+    };
+    Ok(format!(
+        "{variable}{} cargo {}",
+        shell_path(profile)?,
+        shlex::try_join(project.arguments().iter().map(String::as_str))?
+    ))
+}

@@ -1,0 +1,85 @@
+//! Running the commands of a training, several at a time.
+
+use super::pool::Pool;
+use crate::capture::Signals;
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+/// Of what a run wrote to standard error.
+const KEPT_BYTES: u64 = 300;
+
+pub struct Outcome {
+    pub run: usize,
+    pub status: ExitStatus,
+    pub elapsed: Duration,
+    /// The last line that it wrote to standard error.
+    pub last_words: String,
+}
+
+/// With all that it started, it ends when this is dropped.
+struct Running {
+    run: usize,
+    child: Child,
+    started: Instant,
+    errors: File,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            let _ = killpg(Pid::from_raw(self.child.id() as i32), Signal::SIGKILL);
+            let _ = self.child.wait();
+        }
+    }
+}
+
+impl Running {
+    fn outcome(&self, status: ExitStatus) -> Result<Outcome> {
+        let length = self.errors.metadata()?.len();
+        let mut end = vec![0; length.min(KEPT_BYTES) as usize];
+        self.errors.read_exact_at(&mut end, length.saturating_sub(KEPT_BYTES))?;
+        let last_words = String::from_utf8_lossy(&end).trim().lines().last().unwrap_or_default().to_owned();
+        Ok(Outcome { run: self.run, status, elapsed: self.started.elapsed(), last_words })
+    }
+}
+
+pub(super) fn run_all(
+    commands: Vec<Command>,
+    jobs: usize,
+    pool: &mut Pool,
+    mut ended: impl FnMut(Outcome),
+) -> Result<()> {
+    let signals = Signals::block()?;
+    let (mut waiting, mut running) = (commands.into_iter().enumerate().peekable(), Vec::<Running>::new());
+    while waiting.peek().is_some() || !running.is_empty() {
+        for (run, mut command) in waiting.by_ref().take(jobs - running.len()) {
+            let errors = tempfile::tempfile()?;
+            command.env("LLVM_PROFILE_FILE", pool.open(run)?).process_group(0);
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors.try_clone()?);
+            signals.unblock_in(&mut command);
+            running.push(Running {
+                run,
+                child: command.spawn().context("cannot run sh")?,
+                started: Instant::now(),
+                errors,
+            });
+        }
+        if let Some(interrupt) = signals.wait(Duration::from_secs(1)) {
+            bail!("the training was ended by {}", interrupt.signal);
+        }
+        for index in (0..running.len()).rev() {
+            if let Some(status) = running[index].child.try_wait()? {
+                let outcome = running.swap_remove(index).outcome(status)?;
+                pool.close(outcome.run)?;
+                ended(outcome);
+            }
+        }
+    }
+    pool.merge()
+}

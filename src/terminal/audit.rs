@@ -1,0 +1,59 @@
+//! What a training covers of the real cost.
+
+use super::page::{self, Page};
+use super::table::{Column, Table};
+use super::text::{BOLD, PLAIN, Text};
+use crate::analysis::audit::{Audit, Heat};
+use crate::analysis::{EventTotal, Report};
+use crate::units;
+
+pub fn audit(page: &mut Page, report: &Report<Audit>) {
+    let Audit { covered, instrumented, outside, untrained, omitted, .. } = &report.body;
+    let event = &EventTotal { total: *instrumented, ..report.event.clone() };
+    let of = format!(
+        " of the cost: {} of the {} of {} under instrumented code.",
+        units::cost(*covered, event.unit),
+        units::cost(*instrumented, event.unit),
+        event.name
+    );
+    page.paragraph(
+        Text::new(BOLD, format!("The training covers {}", units::percent(*covered, *instrumented)))
+            .and(PLAIN, of),
+    );
+    page.blank();
+    let mut table = Table::new([
+        Column::Number("share".into()),
+        Column::Number("cost".into()),
+        Column::Number("training".into()),
+        Column::KeepEnd("function".into()),
+        Column::Aside("declared".into()),
+    ]);
+    for row in untrained {
+        let verdict = Text::plain(if row.verdict == Heat::Missed { "missed" } else { "cold" });
+        let place = row.at.file.as_ref().map(|_| page.position(&row.at)).unwrap_or_default();
+        table.row([
+            page::share(row.cost, event),
+            page::cost(row.cost, event),
+            verdict,
+            Text::new(BOLD, &row.name),
+            place,
+        ]);
+    }
+    if !untrained.is_empty() {
+        page.table(table);
+        page.blank();
+    }
+    if untrained.iter().any(|row| row.verdict == Heat::Cold) {
+        page.note(
+            "A cold function counts as covered, but ran too little for the compiler to take it to be hot.",
+        );
+    }
+    page.omitted(*omitted, "function", event, "--limit");
+    if *outside > 0 {
+        page.note(format!(
+            "Another {} has no instrumented code in its stack.",
+            units::cost(*outside, event.unit)
+        ));
+    }
+    page.warnings(&report.warnings);
+}
