@@ -1,9 +1,10 @@
 //! Fetching debug files from elfutils' own server, and from ones that misbehave.
 
 use crate::debug_info::assert_profile_of_two_parts;
+use crate::http_mock::{Mock, answer};
 use crate::support::{Background, Lab, Said, module, succeeded, wait_until, warnings};
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 
 pub struct Server {
     pub url: String,
@@ -55,25 +56,12 @@ fn stripped() -> Lab {
     lab
 }
 
-/// Gives every request this answer, and then says nothing more.
-fn mock(answer: Vec<u8>) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let _ = stream.read(&mut [0; 4096]).and_then(|_| stream.write_all(&answer));
-            std::mem::forget(stream);
-        }
-    });
-    url
-}
-
 #[test]
 fn a_download_goes_into_the_standard_cache_and_is_used_from_there() {
     let lab = stripped();
     let server = Server::start(&lab, "served");
     let url = server.url.clone();
-    let without_it = mock(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n".to_vec());
+    let without_it = Mock::start(vec![answer("404 Not Found", "")]).url;
     let said = lab.run_with(&format!("{without_it} {url}/"), "record -- ./program 60").stderr;
     assert!(said.contains("Downloaded the debuginfo of program from 127.0.0.1"), "{said}");
     assert_profile_of_two_parts(&lab);
@@ -107,7 +95,7 @@ fn a_server_that_stalls_or_sends_the_wrong_file_costs_only_the_names() {
     ] {
         let settings = format!(
             "NO_PROXY=127.0.0.1 DEBUGINFOD_CACHE_PATH=cache DEBUGINFOD_TIMEOUT={limit} DEBUGINFOD_URLS={}",
-            mock(answer)
+            Mock::start(vec![answer]).url
         );
         lab.sh(&format!("{settings} $CALLSITE record -- ./program"));
         let info = lab.json("info");

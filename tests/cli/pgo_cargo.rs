@@ -1,0 +1,109 @@
+//! PGO of a Cargo project.
+
+use crate::support::{Lab, ROOT, assert_refused, function, number, rows};
+
+const PROGRAM: &str = r#"
+    use std::hint::black_box;
+    #[inline(never)]
+    fn encode(rounds: u64) -> u64 {
+        (0..rounds).fold(1, |state, step| if state % 16 == 3 { black_box(step) } else { black_box(state + step) })
+    }
+    #[inline(never)]
+    fn decode<T: From<u8> + std::ops::BitXor<Output = T>>(rounds: u64) -> T {
+        (0..rounds).fold(T::from(0), |state, step| black_box(state ^ T::from(step as u8)))
+    }
+    fn main() {
+        let rounds: Vec<u64> = std::env::args().skip(1).map(|text| text.parse().unwrap()).collect();
+        black_box(encode(rounds[0]));
+        if rounds.len() > 1 {
+            black_box(decode::<u32>(rounds[1]));
+        }
+        println!("{} {}", cfg!(from_config), cfg!(panic = "abort"));
+    }
+"#;
+
+fn project() -> Lab {
+    let lab = Lab::new();
+    lab.write(
+        "Cargo.toml",
+        "package = { name = 'app', edition = '2024' }
+         profile.shipped = { inherits = 'release', panic = 'abort', lto = 'fat', strip = true }",
+    );
+    lab.write(".cargo/config.toml", "build.rustflags = ['--cfg', 'from_config', '-Aunexpected_cfgs']");
+    lab.write("build.rs", "fn only_at_build_time() {}\nfn main() { only_at_build_time() }");
+    lab.write("src/main.rs", PROGRAM);
+    lab
+}
+
+#[test]
+fn training_and_building_keep_the_projects_settings_and_its_ordinary_build() {
+    let lab = project();
+    lab.sh("cargo build --profile shipped");
+    let state = "find target/shipped -type f | sort | xargs md5sum";
+    let ordinary = lab.sh(state);
+    let stats =
+        lab.json("pgo train --profile shipped --run '{bin} 5000 > said' --run '{bin} 700' -o app.profdata");
+    assert_eq!(lab.sh("cat said"), "true true\n");
+    let hottest = &rows(&stats, "hottest")[0];
+    assert!(hottest["name"] == "app::encode" && number(&hottest["count"]) <= 5700, "{stats:#}");
+    assert!(!lab.counters("app.profdata").contains("build_script_build"));
+
+    let build = || {
+        let said = lab.run("pgo build app.profdata").stdout;
+        let program = said.lines().find_map(|line| line.strip_prefix("Built ")).unwrap().to_owned();
+        (lab.sh(&format!("objcopy -O binary -j .text {program} code; md5sum code")), program, said)
+    };
+    let (code, program, said) = build();
+    assert!(said.contains("The profile fits every function"), "{said}");
+    assert_eq!(lab.sh(&format!("{program} 1")), "true true\n");
+    assert_eq!(lab.sh(state), ordinary);
+    let plain = said.lines().last().unwrap();
+    assert_eq!(
+        lab.sh(&format!(
+            "{plain}; objcopy -O binary -j .text target/*-linux-*/shipped/app code; md5sum code"
+        )),
+        code
+    );
+    assert_refused(
+        lab.attempt("pgo build app.profdata --profile release"),
+        1,
+        "was trained with --profile shipped",
+    );
+
+    // This build has other hashes in its symbols.
+    lab.run("cargo -- 100000000 200000000");
+    let audit = lab.json("pgo audit app.profdata");
+    let [missed] = rows(&audit, "untrained") else { panic!("{audit:#}") };
+    assert_eq!(missed["name"], "app::decode");
+    assert_eq!(missed["cost"], function(&lab.json("top"), "app::decode")["total"]);
+
+    // The same path, with other counts.
+    lab.run("pgo train --profile shipped --run '{bin} 1 900000' -o app.profdata");
+    assert_ne!(build().0, code);
+
+    lab.write(
+        "src/main.rs",
+        PROGRAM
+            .replace("black_box(state ^", "black_box(if black_box(step) == 9 { panic!() } else { state } ^"),
+    );
+    let said = build().2;
+    assert!(
+        said.lines().any(|line| line.starts_with("1 stale function") && line.ends_with("app::decode.")),
+        "{said}"
+    );
+
+    lab.sh(&format!("cp -R '{ROOT}/workloads/sorter' .; cp app.profdata sorter; rm -r .cargo"));
+    let said = lab.attempt("pgo build sorter/app.profdata --manifest-path sorter/Cargo.toml");
+    assert!(said.status == Some(1) && said.stderr.contains("the compiler ignored"), "{said:?}");
+}
+
+#[test]
+fn the_tool_of_another_llvm_is_refused_with_what_to_install() {
+    let lab = Lab::new();
+    lab.write("bin/llvm-profdata", "#!/bin/sh\n[ $1 = merge ] && echo 'Debian LLVM version 14.0.6'");
+    lab.sh(r#"chmod +x bin/*; cp "$(realpath "$(which clang-22)")" bin/clang; ln -s /bin/sh bin/sh"#);
+    let mut command =
+        lab.callsite("pgo train --build 'clang $CFLAGS -xc -c /dev/null' --run true -o app.profdata");
+    let said = command.env("PATH", lab.path("bin")).output().unwrap().into();
+    assert_refused(said, 1, "of LLVM 22, and there is only that of LLVM 14. Install the package llvm-22");
+}

@@ -1,0 +1,160 @@
+//! `pgo fetch`, against loopback servers that follow the protocols of Datadog and Pyroscope.
+
+use crate::http_mock::{Mock, answer};
+use crate::pgo_go::{gohot, recorded};
+use crate::support::{Lab, Said, assert_refused, number, parse, rows, succeeded};
+use serde_json::json;
+use std::io::Write;
+
+const KEYS: [(&str, &str); 2] = [("DD_API_KEY", "api-key-123\n"), ("DD_APP_KEY", "app-key-456")];
+
+impl Lab {
+    fn fetch(&self, mock: &Mock, variables: &[(&str, &str)], arguments: &str) -> Said {
+        let mut command = self.callsite(&format!("pgo fetch {arguments} --url {}", mock.url));
+        let said = Said::from(command.env_clear().envs(variables.iter().copied()).output().unwrap());
+        for (_, secret) in variables {
+            assert!(!format!("{said:?}").contains(secret.trim()), "{said:?}");
+        }
+        said
+    }
+}
+
+fn zipped(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in files {
+        archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    answer("200 OK", archive.finish().unwrap().into_inner())
+}
+
+#[test]
+fn datadog_is_asked_as_its_own_client_asks() {
+    let lab = gohot();
+    let mock = Mock::start(vec![zipped(&[
+        ("a.pprof", &recorded()),
+        ("torn.pprof", b"\x1f\x8b"),
+        ("b.pprof", &recorded()),
+    ])]);
+    let said = succeeded(lab.fetch(
+        &mock,
+        &KEYS,
+        "datadog 'service:shop env:prod' 'service:pay language:go' default.pgo",
+    ));
+    assert!(said.stderr.contains("torn.pprof is left out"), "{said:?}");
+    lab.run("pgo merge recorded.pprof recorded.pprof -o twice.pgo");
+    lab.sh("cmp default.pgo twice.pgo");
+    succeeded(lab.fetch(
+        &mock,
+        &KEYS,
+        "datadog service:shop -o other.pgo --from 1h30m --profiles 9 --no-inline wide",
+    ));
+
+    let requests = mock.requests();
+    assert_eq!(requests[0].line, "POST /api/unstable/profiles/gopgo");
+    let headers =
+        ["dd-api-key", "dd-application-key", "content-type"].map(|name| &*requests[0].headers[name]);
+    assert_eq!(headers, ["api-key-123", "app-key-456", "application/json"]);
+    let asked = requests.iter().flat_map(|request| {
+        let body = parse(str::from_utf8(&request.body).unwrap());
+        Vec::from_iter(rows(&body, "queries").iter().map(|query| {
+            assert_eq!(query["sort"], json!({"order": "desc", "field": "@metrics.core_cpu_cores"}));
+            let time = |name| humantime::parse_rfc3339(query["filter"][name].as_str().unwrap()).unwrap();
+            json!([
+                query["filter"]["query"],
+                query["limit"],
+                time("to").duration_since(time("from")).unwrap().as_secs()
+            ])
+        }))
+    });
+    assert_eq!(
+        Vec::from_iter(asked),
+        [
+            json!(["service:shop env:prod runtime:go", 5, 72 * 3600]),
+            json!(["service:pay language:go", 5, 72 * 3600]),
+            json!(["service:shop runtime:go", 9, 5400])
+        ]
+    );
+}
+
+#[test]
+fn pyroscope_is_asked_for_a_profile_to_optimise_by() {
+    let lab = gohot();
+    let mock = Mock::start(vec![answer("200 OK", recorded())]);
+    let token = [("PROFILECLI_TOKEN", "token-789"), ("PROFILECLI_TENANT_ID", "tenant-1")];
+    let said = succeeded(lab.fetch(
+        &mock,
+        &token,
+        r#"pyroscope '{service_name="shop"}' -o default.pgo --from 1h --json"#,
+    ));
+    assert_eq!(parse(&said.stdout)["nanoseconds"], lab.json("top -i recorded.pprof")["event"]["total"]);
+    let login = [("PROFILECLI_USERNAME", "12345"), ("PROFILECLI_PASSWORD", "pass-word")];
+    succeeded(lab.fetch(&mock, &login, r#"pyroscope 'service_name="shop"' -o default.pgo"#));
+
+    let requests = mock.requests();
+    assert_eq!(requests[0].line, "POST /querier.v1.QuerierService/SelectMergeProfile");
+    let headers = ["authorization", "x-scope-orgid", "content-type"].map(|name| &*requests[0].headers[name]);
+    assert_eq!(headers, ["Bearer token-789", "tenant-1", "application/proto"]);
+    assert_eq!(requests[1].headers["authorization"], "Basic MTIzNDU6cGFzcy13b3Jk");
+    for (request, hours) in requests.iter().zip([1, 72]) {
+        let start = b"\x0a\x2bprocess_cpu:cpu:nanoseconds:cpu:nanoseconds\x12\x15{service_name=\"shop\"}";
+        let mut rest = request.body.strip_prefix(start).unwrap();
+        let [three, from, four, to] = [(); 4].map(|()| prost::encoding::decode_varint(&mut rest).unwrap());
+        assert_eq!((three >> 3, four >> 3, to - from), (3, 4, hours * 3_600_000));
+        assert_eq!(rest, b"\x32\x06\x12\x04\x08\x05\x10\x01");
+    }
+}
+
+#[test]
+fn a_passing_fault_is_retried() {
+    let lab = gohot();
+    let faults =
+        [answer("503 Service Unavailable", ""), answer("429 Too Many Requests\r\nRetry-After: 2", "")];
+    let mock = Mock::start([&faults[..], &[zipped(&[("a.pprof", &recorded())])]].concat());
+    let said = succeeded(lab.fetch(&mock, &KEYS, "datadog service:shop -o default.pgo --fail --json"));
+    assert!(said.stderr.contains("again in 500ms") && said.stderr.contains("again in 2s"), "{said:?}");
+    assert!(number(&parse(&said.stdout)["nanoseconds"]) > 0);
+
+    let mock = Mock::start(vec![answer("500 Internal Server Error", "")]);
+    assert_refused(lab.fetch(&mock, &KEYS, "datadog service:shop -o default.pgo --fail"), 1, "500");
+    assert_eq!(mock.requests().len(), 4);
+}
+
+#[test]
+fn a_failure_leaves_the_old_file_and_is_an_error_only_when_asked() {
+    let lab = gohot();
+    lab.sh("cp recorded.pprof default.pgo; touch -d '3 days ago' default.pgo");
+    let elsewhere = Mock::start(vec![answer("200 OK", "")]);
+    let whole = answer("200 OK", recorded());
+    let echo = r#"{"errors": ["api-key-123 and app-key-456 are unknown"]}"#;
+    for (source, sent, message) in [
+        ("datadog", answer("403 Forbidden", echo), "[secret] and [secret] are unknown"),
+        ("datadog", answer("200 OK", ""), "no usable profile"),
+        ("datadog", zipped(&[]), "no usable profile"),
+        ("datadog", answer("200 OK", "<html>Sign in</html>"), "not a ZIP file"),
+        (
+            "datadog",
+            answer(&format!("307 Temporary Redirect\r\nLocation: {}", elsewhere.url), ""),
+            "follows no redirect",
+        ),
+        ("datadog", Vec::new(), "no whole answer came within 2s"),
+        ("pyroscope", answer("400 Bad Request", r#"{"code":"invalid_argument"}"#), "invalid_argument"),
+        ("pyroscope", answer("200 OK", ""), "no usable profile"),
+        ("pyroscope", whole[..whole.len() / 2].to_vec(), "no whole answer came within 2s"),
+    ] {
+        let mock = Mock::start(vec![sent]);
+        let timeout = if message.contains("within") { "--timeout 2s" } else { "" };
+        let command = format!("{source} a=b -o default.pgo {timeout}");
+        let said = succeeded(lab.fetch(&mock, &KEYS, &command));
+        assert!(said.stderr.contains(message) && said.stderr.contains("3 days"), "{said:?}");
+        assert_refused(lab.fetch(&mock, &KEYS, &format!("{command} --fail")), 1, message);
+        assert!(mock.requests().len() <= 2, "{message} was retried");
+        lab.sh("cmp default.pgo recorded.pprof");
+    }
+    assert_refused(
+        lab.fetch(&elsewhere, &[], "datadog a:b -o default.pgo --fail"),
+        1,
+        "DD_API_KEY is not set",
+    );
+    assert!(elsewhere.requests().is_empty());
+}
