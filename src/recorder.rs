@@ -3,7 +3,7 @@
 
 use crate::binary::Lookup;
 use crate::capture::perf::Sampler;
-use crate::capture::{self, Ending, Receiver, Running, Settings, Signals, Target};
+use crate::capture::{self, Ending, Receiver, Running, Series, Settings, Signals, Target};
 use crate::profile::file::{Draft, Output};
 use crate::profile::{About, ModuleId, Profile, Program, Recording};
 use crate::remarks::Records;
@@ -21,6 +21,7 @@ const NAMING_INTERVAL: Duration = Duration::from_millis(40);
 pub struct Options {
     pub settings: Settings,
     pub output: PathBuf,
+    pub runs: u32,
     pub duration: Option<Duration>,
     pub lookup: Arc<Lookup>,
     pub sources: SourceSearch,
@@ -29,6 +30,9 @@ pub struct Options {
 
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
+    /// The number of this one and of all, if there are several.
+    pub run: Option<(u32, u32)>,
+    /// In this run.
     pub elapsed: Duration,
     pub samples: usize,
     pub lost: u64,
@@ -80,9 +84,10 @@ pub fn record(
     let tracer = Tracer::new(about, options.lookup.clone(), Provenance::Live { since });
     let (output, displaced) = Output::create(&options.output, tracer.recording())?;
     let (events, queued) = capture::queue();
-    let started = sampler.start(events.clone()).and_then(|sampling| Ok((sampling, target.start(signals)?)));
-    let (sampling, mut running) = match started {
-        Ok(started) => started,
+    let (settings, runs, duration) = (&options.settings, options.runs, options.duration);
+    let mut series = Series { target, settings, runs, duration, signals, events };
+    let first = match series.start(sampler) {
+        Ok(first) => first,
         Err(error) => {
             displaced.undo();
             return Err(error);
@@ -95,11 +100,10 @@ pub fn record(
     thread::scope(|scope| {
         let tracing = scope.spawn(|| trace(tracer, queued, output, batches, &counts));
         let naming = scope.spawn(move || name(unnamed, options.sources));
-        let ending = capture::watch(&mut running, signals, options.duration, &events, |elapsed| {
-            progress(Progress { elapsed, ..counts.lock().map(|counts| *counts).unwrap_or_default() });
+        let (running, ending) = series.finish(first, |run, elapsed| {
+            let run = (runs > 1).then_some((run, runs));
+            progress(Progress { run, elapsed, ..counts.lock().map(|counts| *counts).unwrap_or_default() });
         });
-        sampling.stop();
-        drop(events);
         while let Some(servers) = options.lookup.servers.as_ref().filter(|_| !naming.is_finished()) {
             if signals.wait(Duration::from_millis(2)).is_some() {
                 servers.cancel();

@@ -34,6 +34,11 @@ pub fn function(profile: &Profile, wanted: &str) -> Result<FunctionId> {
     }
 }
 
+/// Whether `wanted` fits any function.
+pub fn has(profile: &Profile, wanted: &str) -> bool {
+    !Finder::new(profile).fitting(wanted).is_empty()
+}
+
 /// The plainest text for which `function` finds this one.
 pub fn way_to_name(profile: &Profile, function: FunctionId) -> String {
     Finder::new(profile).way_to_name(function)

@@ -5,6 +5,7 @@ pub mod annotate;
 pub mod assembly;
 pub mod audit;
 pub mod catalogue;
+pub mod diff;
 mod find;
 pub mod info;
 pub mod inspect;
@@ -28,6 +29,7 @@ pub mod timeline;
 pub mod top;
 pub mod tree;
 mod trust;
+pub mod verify;
 
 pub use ownership::{Correction, Corrections};
 pub use report::{Amount, EventTotal, MissingSource, Omitted, Position, Report};

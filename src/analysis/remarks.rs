@@ -9,7 +9,7 @@ use crate::code::Code;
 use crate::names::{Name, PLT_SUFFIX};
 use crate::profile::{self, Compiler, Frame, FunctionId, LocationId, Program, RemarkKind, SourceLine};
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -168,6 +168,14 @@ fn tally(selection: &Selection, scope: Option<&Scope>) -> Costs {
         Some((name, instruction.destination().or(instruction.slot()).is_none()))
     };
     let mut targets = FxHashMap::default();
+    let defined = program.symbols.iter().flat_map(|symbol| {
+        symbol
+            .linkage_name
+            .iter()
+            .chain(&symbol.aliases)
+            .map(|name| (symbol.module, Name::of_symbol(name).short))
+    });
+    let defined: FxHashSet<_> = defined.collect();
     for weighted in &selection.stacks {
         let frames = Vec::from_iter(selection.profile.frames(weighted.stack));
         let chains = Vec::from_iter(frames.split_inclusive(|frame| !frame.inlined));
@@ -195,19 +203,23 @@ fn tally(selection: &Selection, scope: Option<&Scope>) -> Costs {
                     .unwrap_or_default();
                 let symbol = &program.symbols[callee.symbol];
                 let mut its_names = symbol.linkage_name.iter().chain(&symbol.aliases);
-                let passed_on =
-                    target.filter(|target| !its_names.any(|name| Name::of_symbol(name).short == *target));
-                let leaves = passed_on.as_ref().is_some_and(|target| target.ends_with(PLT_SUFFIX));
-                let is_callees_own =
-                    depth == 1 && (passed_on.is_none() || leaves || callee.module != named.module);
+                let passed_on = target.filter(|target| {
+                    let names = [target.as_str(), target.trim_end_matches(PLT_SUFFIX)];
+                    !its_names.any(|name| names.contains(&Name::of_symbol(name).short.as_str()))
+                });
+                let name = passed_on.as_ref().unwrap_or(&program.functions[callee.function].name);
+                // A library calls its own exported functions through stubs too.
+                let (has_left, is_stub) = (callee.module != named.module, name.ends_with(PLT_SUFFIX));
+                let name = name.trim_end_matches(PLT_SUFFIX);
+                let is_here = passed_on.is_none() && !has_left && !is_stub
+                    || defined.contains(&(named.module, name.to_owned())) && (passed_on.is_some() || is_stub);
+                // Another library may pick any of its functions to stand for one, as libc does for `memcpy`.
+                let is_callees_own = depth == 1 && (passed_on.is_none() || has_left && !is_here);
                 let site = Site {
                     at: chain[0].at,
                     named: (named.function, named.at),
-                    callee: passed_on.map_or_else(
-                        || program.functions[callee.function].name.clone(),
-                        |target| target.replace(PLT_SUFFIX, ""),
-                    ),
-                    in_another_module: leaves || callee.module != named.module,
+                    callee: name.to_owned(),
+                    in_another_module: !is_here && (is_stub || has_left),
                     indirect,
                 };
                 if is_callees_own {

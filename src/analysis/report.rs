@@ -94,6 +94,7 @@ impl Position {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct MissingSource {
     pub file: String,
     pub reason: String,

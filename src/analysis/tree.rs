@@ -1,7 +1,9 @@
 //! `tree`: the stacks merged from their roots down, or from the sampled functions up to their callers.
 
+use super::diff::Shift;
+use super::ownership::Owner;
 use super::{Omitted, Position, Report, Selection};
-use crate::profile::{FunctionId, StackEnd};
+use crate::profile::{FunctionId, SourceLine, StackEnd};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -41,9 +43,18 @@ pub struct Node {
     pub is_missing: bool,
     #[serde(skip)]
     pub function: Option<FunctionId>,
+    /// The line of its parent that calls it, if there is just one.
+    #[serde(skip)]
+    pub called_at: Option<SourceLine>,
+    /// Whether it is in one of the user's binaries, which has no debug information to tell whose it is.
+    #[serde(skip)]
+    pub may_be_own: bool,
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub total: u64,
+    /// In a tree of two profiles.
+    #[serde(skip)]
+    pub shift: Option<Shift>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,7 +72,9 @@ enum Step {
 struct Branch {
     step: Step,
     parent: Option<usize>,
+    called_at: Option<SourceLine>,
     own: bool,
+    may_be_own: bool,
     self_cost: u64,
     total: u64,
 }
@@ -69,34 +82,56 @@ struct Branch {
 pub fn tree(selection: &Selection, options: Options) -> Report<Tree> {
     let branches = grow(selection, options);
 
+    let totals = Vec::from_iter(branches.iter().map(|branch| (branch.parent, branch.total)));
+    let (kept, omitted) = costliest(&totals, selection.amount().total, options);
+    let nodes = kept.into_iter().map(|(index, depth)| node(selection, &branches[index], depth)).collect();
+    let assumed_own = selection.ownership.assumed.clone().filter(|_| options.own_only);
+    Report::new(selection, Tree { nodes, callers: options.callers, omitted, assumed_own })
+}
+
+/// From the parent and the total of each branch to the index and depth of those to show, each followed by
+/// its descendants.
+pub(super) fn costliest(
+    branches: &[(Option<usize>, u64)],
+    whole: u64,
+    options: Options,
+) -> (Vec<(usize, usize)>, Omitted) {
     // A parent comes before its children and costs no less, so whatever is kept stays connected.
     let mut kept: Vec<usize> = (0..branches.len()).collect();
-    kept.sort_by_key(|index| Reverse(branches[*index].total));
-    let least = selection.amount().total as f64 * options.min_share / 100.0;
-    let heavy = kept.partition_point(|index| branches[*index].total as f64 >= least);
+    kept.sort_by_key(|index| Reverse(branches[*index].1));
+    let least = whole as f64 * options.min_share / 100.0;
+    let heavy = kept.partition_point(|index| branches[*index].1 as f64 >= least);
     let dropped = kept.split_off(heavy.min(options.limit.unwrap_or(usize::MAX)));
     let mut is_kept = vec![false; branches.len()];
     kept.iter().for_each(|index| is_kept[*index] = true);
     let cut_off = dropped
         .iter()
-        .map(|index| &branches[*index])
-        .filter(|branch| branch.parent.is_none_or(|parent| is_kept[parent]));
-    let omitted = Omitted { rows: dropped.len(), cost: cut_off.map(|branch| branch.total).sum() };
+        .map(|index| branches[*index])
+        .filter(|(parent, _)| parent.is_none_or(|parent| is_kept[parent]));
+    let omitted = Omitted { rows: dropped.len(), cost: cut_off.map(|(_, total)| total).sum() };
 
     let mut children = FxHashMap::<Option<usize>, Vec<usize>>::default();
     for index in kept {
-        children.entry(branches[index].parent).or_default().push(index);
+        children.entry(branches[index].0).or_default().push(index);
     }
     let mut below =
         |parent, depth| children.remove(&parent).into_iter().flatten().rev().map(move |index| (index, depth));
     let mut waiting: Vec<(usize, usize)> = below(None, 0).collect();
-    let mut nodes = Vec::new();
+    let mut ordered = Vec::new();
     while let Some((index, depth)) = waiting.pop() {
-        nodes.push(node(selection, &branches[index], depth));
+        ordered.push((index, depth));
         waiting.extend(below(Some(index), depth + 1));
     }
-    let assumed_own = selection.ownership.assumed.clone().filter(|_| options.own_only);
-    Report::new(selection, Tree { nodes, callers: options.callers, omitted, assumed_own })
+    (ordered, omitted)
+}
+
+/// A frame of one stack.
+struct Passed {
+    step: Step,
+    own: bool,
+    may_be_own: bool,
+    /// Its place in the stack, from the innermost, and its line.
+    at: Option<(usize, SourceLine)>,
 }
 
 fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
@@ -104,46 +139,55 @@ fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
     let mut branches = Vec::<Branch>::new();
     let mut indexes = FxHashMap::<(Option<usize>, Step), usize>::default();
     let mut path = Vec::new();
+    let stand_in = |step| Passed { step, own: false, may_be_own: false, at: None };
     for weighted in &selection.stacks {
-        let frames = || profile.frames(weighted.stack);
-        let step = |frame: &crate::profile::Frame| Step::Function {
-            function: frame.function,
-            inlined: frame.inlined,
-        };
         path.clear();
-        path.extend(frames().map(|frame| (step(&frame), ownership.is_own(&profile.program, &frame))));
+        path.extend(profile.frames(weighted.stack).enumerate().map(|(depth, frame)| Passed {
+            step: Step::Function { function: frame.function, inlined: frame.inlined },
+            own: ownership.is_own(&profile.program, &frame),
+            may_be_own: frame.at.file.is_none() && ownership.may_be_own(frame.module),
+            at: Some((depth, frame.at)),
+        }));
         if options.own_only {
-            path.retain(|(_, own)| *own);
-        }
-        if path.is_empty() {
-            // Without debug information, the symbols of the user's own binaries are the best there is.
-            let symbols =
-                frames().filter(|frame| frame.at.file.is_none() && ownership.may_be_own(frame.module));
-            path.extend(symbols.map(|frame| (step(&frame), false)));
-            if !matches!(ownership.owner(profile, weighted), super::ownership::Owner::Symbol(_))
-                || path.is_empty()
-            {
-                path = vec![(Step::Library, false)];
+            match ownership.owner(profile, weighted) {
+                Owner::Line(..) => path.retain(|frame| frame.own),
+                // Without debug information, the symbols of the user's own binaries are the best there is.
+                Owner::Symbol(_) => path.retain(|frame| frame.may_be_own),
+                Owner::Nobody => path.clear(),
             }
         }
+        if path.is_empty() {
+            path.push(stand_in(Step::Library));
+        }
         if weighted.end != StackEnd::Complete {
-            path.push((Step::Missing(weighted.end), false));
+            path.push(stand_in(Step::Missing(weighted.end)));
         }
         if !options.callers {
             path.reverse();
         }
         let innermost = if options.callers { 0 } else { path.len() - 1 };
-        let mut parent = None;
-        for (depth, &(step, own)) in path.iter().enumerate() {
+        let (mut parent, mut above) = (None, None::<(usize, SourceLine)>);
+        for (depth, &Passed { step, own, may_be_own, at }) in path.iter().enumerate() {
+            let called_at =
+                above.zip(at).filter(|(above, at)| above.0 == at.0 + 1).map(|((_, line), _)| line);
             let index = *indexes.entry((parent, step)).or_insert_with(|| {
-                branches.push(Branch { step, parent, own: false, self_cost: 0, total: 0 });
+                branches.push(Branch {
+                    step,
+                    parent,
+                    called_at,
+                    own: false,
+                    may_be_own,
+                    self_cost: 0,
+                    total: 0,
+                });
                 branches.len() - 1
             });
             let branch = &mut branches[index];
             branch.own |= own;
+            branch.called_at = branch.called_at.filter(|line| Some(*line) == called_at);
             branch.total += weighted.amount.total;
             branch.self_cost += if depth == innermost { weighted.amount.total } else { 0 };
-            parent = Some(index);
+            (parent, above) = (Some(index), at);
         }
     }
     branches
@@ -166,8 +210,11 @@ fn node(selection: &Selection, branch: &Branch, depth: usize) -> Node {
         inlined,
         is_missing: matches!(branch.step, Step::Missing(_)),
         function: if let Step::Function { function, .. } = branch.step { Some(function) } else { None },
+        called_at: branch.called_at,
         own: branch.own,
+        may_be_own: branch.may_be_own,
         self_cost: branch.self_cost,
         total: branch.total,
+        shift: None,
     }
 }

@@ -3,9 +3,11 @@
 
 mod instruction;
 mod jump_tables;
+mod shape;
 
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse, disassemble};
 pub use jump_tables::{ReadOnlyData, jump_tables};
+pub use shape::Shape;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 

@@ -47,6 +47,10 @@ impl UnwindTable {
         self.functions.find(address).map(|(range, _)| range.clone())
     }
 
+    pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.functions.entries().map(|(range, _)| range.clone())
+    }
+
     pub fn next_start(&self, address: u64) -> Option<u64> {
         self.functions.next_start(address)
     }

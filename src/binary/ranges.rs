@@ -46,6 +46,10 @@ impl<T> RangeIndex<T> {
         self.entries.get(after).map(|(range, _)| range.start)
     }
 
+    pub fn entries(&self) -> impl Iterator<Item = &(Range<u64>, T)> {
+        self.entries.iter()
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.entries.iter().map(|(_, value)| value)
     }

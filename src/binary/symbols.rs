@@ -109,6 +109,13 @@ impl SymbolTable {
         symbols
     }
 
+    pub fn sized(&self) -> impl Iterator<Item = Range<u64>> {
+        self.symbols
+            .entries()
+            .filter(|(_, symbol)| symbol.kind == Kind::Sized)
+            .map(|(range, _)| range.clone())
+    }
+
     pub fn has_global(&self, name: &str) -> bool {
         self.symbols.values().any(|symbol| symbol.local_to.is_none() && symbol.name() == name)
     }

@@ -38,6 +38,10 @@ pub enum Event {
     Losses(Losses),
     /// The time that the run has taken so far.
     Usage(Usage),
+    /// The run is one of several, and did not come to its end.
+    CutShort,
+    /// What follows is of another run, with its own processes, times and losses.
+    NextRun,
 }
 
 #[derive(Clone, Debug, PartialEq)]

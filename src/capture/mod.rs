@@ -5,6 +5,7 @@ mod event;
 pub mod perf;
 mod processes;
 mod queue;
+mod series;
 mod settings;
 mod signals;
 mod target;
@@ -12,6 +13,7 @@ mod watch;
 
 pub use event::*;
 pub use queue::{Receiver, Sender, queue};
+pub use series::Series;
 pub use settings::{LARGEST_STACK, Rate, Settings};
 pub use signals::Signals;
 pub use target::{Running, Target};

@@ -47,20 +47,20 @@ impl Target {
         }
     }
 
-    pub fn start(self, signals: &Signals) -> Result<Running> {
+    pub fn start(&mut self, signals: &Signals) -> Result<Running> {
         let started = Instant::now();
         let (cpu_before, kind) = match self {
-            Self::Command(mut command) => {
-                signals.unblock_in(&mut command);
+            Self::Command(command) => {
+                signals.unblock_in(command);
                 // A descendant that loses its parent then stays in sight, with its CPU time.
                 set_child_subreaper(true)?;
                 let strangers = descendants(&[]).iter().map(|stat| stat.pid).collect();
                 let before = reaped_cpu_time();
-                let pid = command.spawn().map_err(|error| cannot_start(&command, error))?.id();
+                let pid = command.spawn().map_err(|error| cannot_start(command, error))?.id();
                 (before, Kind::Child { pid, strangers, status: None })
             }
             Self::Process(stat) => {
-                (processes::cpu_time(&processes::family(stat.pid as u32, &[])), Kind::Attached(stat))
+                (processes::cpu_time(&processes::family(stat.pid as u32, &[])), Kind::Attached(stat.clone()))
             }
         };
         Ok(Running { kind, started, cpu_before, usage: Usage::default() })

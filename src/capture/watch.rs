@@ -56,7 +56,7 @@ pub fn watch(
 
 /// Ends a program that callsite started and that outlasts the recording, and gives the status to
 /// exit with. `waiting` is called if the program takes its time. An attached process is left alone.
-pub fn conclude(mut running: Running, ending: Ending, signals: &Signals, waiting: impl FnOnce()) -> u8 {
+pub fn conclude(running: &mut Running, ending: Ending, signals: &Signals, waiting: impl FnOnce()) -> u8 {
     let interrupt = match ending {
         Ending::Exited(status) => return status,
         _ if !running.is_child() => return 0,
@@ -64,7 +64,7 @@ pub fn conclude(mut running: Running, ending: Ending, signals: &Signals, waiting
         Ending::Interrupted(interrupt) => Some(interrupt),
     };
     let family = running.family();
-    let mut exits_within = |time| wait_for_exit(&mut running, signals, time);
+    let mut exits_within = |time| wait_for_exit(running, signals, time);
     let status = match interrupt {
         None => {
             signal_all(&family, Signal::SIGTERM);

@@ -2,6 +2,7 @@
 
 use super::cargo_target::CargoTarget;
 use super::record::Recording;
+use super::{input, verify};
 use crate::builds::{cargo::Project, profiled};
 use crate::capture::Target;
 use std::{ffi::OsString, process::ExitCode};
@@ -13,6 +14,12 @@ pub struct Args {
     /// Keep the compiler's remarks on inlining and vectorising, for `callsite remarks`
     #[arg(long)]
     remarks: bool,
+    /// Also build the untouched release binary, and check that it has the code that was profiled
+    #[arg(long)]
+    verify: bool,
+    /// With --verify, exit with 1 if less of the cost than this ran in the same code
+    #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = input::share, requires = "verify")]
+    fail_below: f64,
     /// Arguments for the program
     #[arg(last = true)]
     args: Vec<OsString>,
@@ -25,8 +32,15 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         self.recording.check()?;
-        let (mut command, remarks) = profiled::build(&Project::open(self.target.request())?, self.remarks)?;
+        let project = Project::open(self.target.request())?;
+        let (mut command, remarks) = profiled::build(&project, self.remarks)?;
+        let untouched = || project.build(project.cargo(&project.folder().join("shipped")), None);
+        let shipped = self.verify.then(untouched).transpose()?;
         command.args(self.args);
-        self.recording.run(Target::Command(command), remarks.as_slice())
+        self.recording.run(Target::Command(command), remarks.as_slice(), |profile| {
+            shipped.map_or(Ok(()), |shipped| {
+                verify::after_recording(profile, shipped.get_program().as_ref(), self.fail_below)
+            })
+        })
     }
 }

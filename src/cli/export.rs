@@ -1,8 +1,8 @@
 //! `callsite export`.
 
-use super::input::Input;
+use super::input::{Base, Input};
 use super::output;
-use crate::analysis::{Report, Selection, line_counts::line_counts, stacks, timeline::timeline, tree};
+use crate::analysis::{Report, Selection, diff, line_counts::line_counts, stacks, timeline::timeline, tree};
 use crate::formats::{firefox, folded, json, llvm_sample, pprof, svg};
 use crate::web::{self, Answerer};
 use anyhow::{Result, ensure};
@@ -29,6 +29,8 @@ pub struct Args {
     #[arg(long)]
     no_source: bool,
     #[command(flatten)]
+    base: Base,
+    #[command(flatten)]
     input: Input,
 }
 
@@ -52,21 +54,23 @@ enum Format {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let is_input = self
-            .output
-            .canonicalize()
-            .is_ok_and(|output| self.input.input.canonicalize().is_ok_and(|input| input == output));
+        if self.base.base.is_some() && !matches!(self.format, Format::Html | Format::Svg) {
+            super::misuse("--base is for the formats html and svg");
+        }
+        let mut inputs =
+            self.base.base.iter().chain([&self.input.input]).flat_map(|input| input.canonicalize());
+        let is_input = self.output.canonicalize().is_ok_and(|output| inputs.any(|input| input == output));
         ensure!(!is_input, "{} is the profile itself. Choose another file with -o", self.output.display());
         let is_binary = matches!(self.format, Format::Pprof);
         ensure!(
             !(is_binary && self.output == *"-" && io::stdout().is_terminal()),
             "a pprof file is not text. Name one with -o"
         );
-        let mut profile = self.input.load()?;
+        let (mut profile, mut base) = (self.input.load()?, self.base.load(&self.input)?);
         if self.no_source {
-            profile.program.withhold_source();
+            base.iter_mut().chain([&mut profile]).for_each(|profile| profile.program.withhold_source());
         }
-        let subject = self.input.subject(&profile);
+        let subject = self.base.subject(&self.input, &profile, base.as_ref())?;
         let selection = &Selection::new(&profile, &subject.query)?;
         match self.format {
             Format::Html => {
@@ -90,10 +94,17 @@ impl Args {
                 export(&self.output, &report.warnings, |out| firefox::write(&report.body, out))
             }
             Format::Svg => {
-                let report =
-                    tree::tree(selection, tree::Options { min_share: NARROWEST_FRAME, ..Default::default() });
-
-                export(&self.output, &report.warnings, |out| svg::write(&report, &subject.title, out))
+                let report = match &subject.base {
+                    Some(comparison) => diff::tree::tree(comparison, NARROWEST_FRAME, None).0,
+                    None => tree::tree(
+                        selection,
+                        tree::Options { min_share: NARROWEST_FRAME, ..Default::default() },
+                    ),
+                };
+                let overall = subject.base.as_ref().map(diff::Comparison::overall);
+                export(&self.output, &report.warnings, |out| {
+                    svg::write(&report, overall, &subject.title, out)
+                })
             }
             Format::LlvmSample => {
                 let report = line_counts(selection)?;

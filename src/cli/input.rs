@@ -2,6 +2,7 @@
 
 use super::output;
 use super::search::Search;
+use crate::analysis::diff::Comparison;
 use crate::analysis::{Correction, Corrections, Query, Selection};
 use crate::formats::json;
 use crate::load::{self, load};
@@ -11,7 +12,7 @@ use crate::web::Subject;
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub const DEFAULT_PROFILE: &str = "profile.callsite";
@@ -22,6 +23,12 @@ pub struct Input {
     /// The profile to read: callsite's own, perf.data, pprof or folded stacks. - is standard input
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
     pub input: PathBuf,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(clap::Args)]
+pub struct Filters {
     /// The event to report [default: the first that was recorded]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
@@ -46,7 +53,7 @@ pub struct Input {
     search: Search,
 }
 
-impl Input {
+impl Filters {
     fn filters(&self) -> Vec<(&'static str, String)> {
         let time = self.time.as_ref().map(|time| {
             [time.start, time.end]
@@ -66,23 +73,12 @@ impl Input {
         .concat()
     }
 
-    /// These arguments again, for a command that is suggested.
-    pub fn flags(&self) -> Vec<String> {
-        let input = (self.input != *DEFAULT_PROFILE).then(|| ("-i", self.input.display().to_string()));
-        let pairs = input
-            .into_iter()
-            .chain(self.event.clone().map(|event| ("--event", event)))
-            .chain(self.filters())
-            .chain(self.search.flags());
-        pairs.flat_map(|(flag, value)| [flag.to_owned(), value]).chain(self.own_code.flags()).collect()
-    }
-
     pub fn options(&self) -> Result<load::Options> {
         self.search.options(false)
     }
 
-    pub fn load(&self) -> Result<Profile> {
-        load(&self.input, &self.options()?)
+    pub fn load(&self, path: &Path) -> Result<Profile> {
+        load(path, &self.options()?)
     }
 
     pub fn query(&self) -> Query {
@@ -96,6 +92,26 @@ impl Input {
             corrections: self.own_code.corrections(),
         }
     }
+}
+
+impl Input {
+    /// These arguments again, for a command that is suggested.
+    pub fn flags(&self) -> Vec<String> {
+        let input = (self.input != *DEFAULT_PROFILE).then(|| ("-i", self.input.display().to_string()));
+        let pairs = input
+            .into_iter()
+            .chain(self.filters.event.clone().map(|event| ("--event", event)))
+            .chain(self.filters.filters())
+            .chain(self.filters.search.flags());
+        pairs
+            .flat_map(|(flag, value)| [flag.to_owned(), value])
+            .chain(self.filters.own_code.flags())
+            .collect()
+    }
+
+    pub fn load(&self) -> Result<Profile> {
+        self.filters.load(&self.input)
+    }
 
     pub fn subject<'p>(&self, profile: &'p Profile) -> Subject<'p> {
         let title = profile
@@ -103,13 +119,14 @@ impl Input {
             .about
             .short_command()
             .unwrap_or_else(|| self.input.file_name().unwrap_or_default().to_string_lossy().into_owned());
-        let flags = Vec::from_iter(self.filters().into_iter().map(|(flag, value)| format!("{flag} {value}")))
-            .join(" ");
-        Subject { profile, query: self.query(), title, flags }
+        let flags =
+            Vec::from_iter(self.filters.filters().into_iter().map(|(flag, value)| format!("{flag} {value}")))
+                .join(" ");
+        Subject { profile, query: self.filters.query(), title, flags, base: None }
     }
 
     pub fn select(self, report: impl FnOnce(&Selection) -> Result<()>) -> Result<()> {
-        report(&Selection::new(&self.load()?, &self.query())?)
+        report(&Selection::new(&self.load()?, &self.filters.query())?)
     }
 }
 
@@ -142,6 +159,33 @@ impl OwnCode {
             .map(|path| ("--own", path))
             .chain(self.library.iter().map(|path| ("--library", path)));
         paths.flat_map(|(flag, path)| [flag.to_owned(), path.display().to_string()])
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Base {
+    /// Show what has changed since this earlier profile
+    #[arg(long, value_name = "BEFORE")]
+    pub base: Option<PathBuf>,
+    /// With --base, compare shares and not costs
+    #[arg(long, requires = "base")]
+    pub normalize: bool,
+}
+
+impl Base {
+    pub fn load(&self, input: &Input) -> Result<Option<Profile>> {
+        self.base.as_ref().map(|path| input.filters.load(path)).transpose()
+    }
+
+    pub fn subject<'p>(
+        &self,
+        input: &Input,
+        profile: &'p Profile,
+        base: Option<&'p Profile>,
+    ) -> Result<Subject<'p>> {
+        let subject = input.subject(profile);
+        let comparison = base.map(|base| Comparison::new([base, profile], &subject.query, self.normalize));
+        Ok(Subject { base: comparison.transpose()?, ..subject })
     }
 }
 

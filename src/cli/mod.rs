@@ -3,6 +3,7 @@
 mod annotate;
 mod cargo;
 mod cargo_target;
+mod diff;
 mod export;
 mod import;
 mod info;
@@ -17,6 +18,7 @@ mod search;
 mod summary;
 mod top;
 mod tree;
+mod verify;
 mod view;
 
 use clap::Parser;
@@ -39,6 +41,8 @@ enum Command {
     Loops(loops::Args),
     Remarks(remarks::Args),
     Info(info::Args),
+    Diff(diff::Args),
+    Verify(verify::Args),
     Import(import::Args),
     Export(export::Args),
     #[command(subcommand)]
@@ -58,6 +62,8 @@ pub fn run() -> ExitCode {
         Command::Loops(args) => args.run().map(succeeded),
         Command::Remarks(args) => args.run().map(succeeded),
         Command::Info(args) => args.run().map(succeeded),
+        Command::Diff(args) => args.run().map(succeeded),
+        Command::Verify(args) => args.run().map(succeeded),
         Command::Import(args) => args.run().map(succeeded),
         Command::Export(args) => args.run().map(succeeded),
         Command::Pgo(command) => command.run().map(succeeded),

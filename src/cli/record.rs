@@ -6,6 +6,7 @@ use super::{output, summary};
 use crate::capture::{self, Ending, LARGEST_STACK, Rate, Settings, Signals, Target};
 
 use crate::load;
+use crate::profile::Profile;
 use crate::recorder::{self, Outcome};
 use crate::remarks::Records;
 use crate::terminal::StatusLine;
@@ -39,6 +40,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
+        if self.pid.is_some() && self.recording.repeat > 1 && self.recording.duration.is_none() {
+            super::misuse("--repeat with --pid needs --duration, for the length of each run");
+        }
         let target = match self.pid {
             Some(pid) => Target::process(pid)?,
             None => {
@@ -49,7 +53,7 @@ impl Args {
                 Target::Command(command)
             }
         };
-        self.recording.run(target, &self.remarks)
+        self.recording.run(target, &self.remarks, |_| Ok(()))
     }
 }
 
@@ -71,6 +75,9 @@ pub struct Recording {
     /// Stop after this long. A command is then terminated
     #[arg(long, value_name = "SECONDS", value_parser = duration)]
     duration: Option<Duration>,
+    /// Run it this many times, so that `callsite diff` knows how much runs differ
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    repeat: u32,
     /// The most stack to copy for a sample [default: 65528, the kernel's limit]
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(8..=i64::from(LARGEST_STACK) + 8))]
     stack_size: Option<u32>,
@@ -99,11 +106,18 @@ impl Recording {
         recorder::check(&self.settings(), &self.output)
     }
 
-    pub fn run(self, target: Target, remarks: &[PathBuf]) -> Result<ExitCode> {
+    /// `then` is given the saved profile. Its failure outranks only a program's success.
+    pub fn run(
+        self,
+        target: Target,
+        remarks: &[PathBuf],
+        then: impl FnOnce(&Profile) -> Result<()>,
+    ) -> Result<ExitCode> {
         let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
         let options = recorder::Options {
             settings: self.settings(),
             output: self.output.clone(),
+            runs: self.repeat,
             duration: self.duration,
             lookup,
             sources,
@@ -111,11 +125,11 @@ impl Recording {
         };
         let signals = Signals::block()?;
         let mut status_line = StatusLine::default();
-        let Outcome { profile, unsaved, running, ending } =
+        let Outcome { profile, unsaved, mut running, ending } =
             recorder::record(target, options, &signals, move |progress| status_line.show(progress))?;
         let (status, saved, report) = std::thread::scope(|scope| {
             let saving = scope.spawn(|| unsaved.save(&profile));
-            let status = capture::conclude(running, ending, &signals, || {
+            let status = capture::conclude(&mut running, ending, &signals, || {
                 output::message(|page| {
                     page.note("The recording has ended. Waiting for the program to exit; Ctrl-C kills it.")
                 });
@@ -130,7 +144,8 @@ impl Recording {
             output::message(|page| page.note(text));
         }
         summary::say_what_next(&report?, &self.output, &self.own_code);
+        let failed = then(&profile).inspect_err(output::error).is_err();
         std::mem::forget(profile); // the user would wait for it to be freed
-        Ok(status.into())
+        Ok(status.max(failed.into()).into())
     }
 }

@@ -1,6 +1,6 @@
 //! `callsite view`.
 
-use super::input::Input;
+use super::input::{Base, Input};
 use super::output;
 use crate::web::{Answerer, Server};
 use anyhow::Result;
@@ -17,6 +17,8 @@ pub struct Args {
     #[arg(long)]
     no_open: bool,
     #[command(flatten)]
+    base: Base,
+    #[command(flatten)]
     input: Input,
 }
 
@@ -28,7 +30,8 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let server = Server::bind(self.port.unwrap_or(0))?;
         let profile = Box::leak(Box::new(self.input.load()?));
-        let answerer = Box::leak(Box::new(Answerer::new(self.input.subject(profile))?));
+        let base = Box::leak(Box::new(self.base.load(&self.input)?)).as_ref();
+        let answerer = Box::leak(Box::new(Answerer::new(self.base.subject(&self.input, profile, base)?)?));
         let (address, port) = (server.address(), server.port);
         server.serve(answerer, || {
             let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(|name| variable(name).is_some());

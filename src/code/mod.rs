@@ -1,8 +1,10 @@
 //! The machine code of a saved symbol, as instructions, basic blocks and loops.
 
 mod blocks;
+mod lookalikes;
 mod loops;
 
+pub use lookalikes::Lookalikes;
 pub use loops::{Loop, Loops};
 
 use crate::arch::{self, Flow, Instruction};

@@ -4,6 +4,7 @@ pub mod firefox;
 pub mod folded;
 pub mod json;
 pub mod llvm_sample;
+pub mod markdown;
 pub mod perf_data;
 pub mod pprof;
 pub mod svg;

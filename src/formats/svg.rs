@@ -1,8 +1,9 @@
 //! A flame graph as one SVG file. It is whole as a picture, and its script adds zoom and search.
 
 use crate::analysis::Report;
+use crate::analysis::diff::Overall;
 use crate::analysis::tree::{Node, Tree};
-use crate::terminal::harmless;
+use crate::terminal::{harmless, shifts::Wording};
 use crate::units;
 use std::io::{Result, Write};
 
@@ -26,6 +27,9 @@ rect { stroke: #fff }
 .library rect { fill: #9db8d9 }
 .library.inlined rect { fill: #d9e4f2 }
 .missing rect { fill: #c9c9c9 }
+.same rect { fill: #e3e3e6 }
+.up1 rect { fill: #fdd9b5 } .up2 rect { fill: #f9b06a } .up3 rect { fill: #f0852d }
+.down1 rect { fill: #d0e3f7 } .down2 rect { fill: #9cc4ee } .down3 rect { fill: #64a3e3 }
 .inlined text { font-style: italic }
 #frames .match rect { fill: #e07bf0 }
 #frames .above { opacity: 0.55 }
@@ -40,7 +44,9 @@ fn text(text: &str) -> String {
 }
 
 fn class(node: &Node) -> String {
-    let kind = if node.own {
+    let kind = if let Some(shift) = node.shift {
+        ["down3", "down2", "down1", "same", "up1", "up2", "up3"][(shift.grade() + 3) as usize]
+    } else if node.own || node.may_be_own {
         "own"
     } else if node.is_missing {
         "missing"
@@ -50,10 +56,20 @@ fn class(node: &Node) -> String {
     format!("{kind}{}", if node.inlined { " inlined" } else { "" })
 }
 
-pub fn write(report: &Report<Tree>, title: &str, out: &mut dyn Write) -> Result<()> {
+/// `overall` is for a tree of two profiles.
+pub fn write(
+    report: &Report<Tree>,
+    overall: Option<Overall>,
+    title: &str,
+    out: &mut dyn Write,
+) -> Result<()> {
     let (event, nodes, whole) = (&report.event, &report.body.nodes, report.selected.total);
     let height = TOP + ROW * (nodes.iter().map(|node| node.depth + 1).max().unwrap_or(0) + 1);
-    let summary = units::amount(whole, event.unit, &event.name, report.selected.samples);
+    let wording = overall.map(|overall| Wording { event, overall });
+    let summary = match &wording {
+        Some(wording) => wording.headline() + " A frame is as wide as its two costs together.",
+        None => units::amount(whole, event.unit, &event.name, report.selected.samples),
+    };
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(
         out,
@@ -62,13 +78,16 @@ pub fn write(report: &Report<Tree>, title: &str, out: &mut dyn Write) -> Result<
     writeln!(out, r##"<style>{STYLE}</style><rect width="100%" height="100%" fill="#fff"/>"##)?;
     writeln!(out, r#"<text class="title" x="8" y="22">{}</text>"#, text(title))?;
     writeln!(out, r#"<text class="quiet" id="details" x="8" y="68">{}</text>"#, text(&summary))?;
-    let legend = [
-        ("own", "own code"),
-        ("own inlined", "own, inlined"),
-        ("library", "library"),
-        ("library inlined", "library, inlined"),
-    ];
-    for (index, (class, label)) in legend.into_iter().enumerate() {
+    let legend: &[_] = match overall {
+        Some(_) => &[("up2", "costs more"), ("down2", "costs less"), ("same", "within the noise")],
+        None => &[
+            ("own", "own code"),
+            ("own inlined", "own, inlined"),
+            ("library", "library"),
+            ("library inlined", "library, inlined"),
+        ],
+    };
+    for (index, (class, label)) in legend.iter().enumerate() {
         let x = 8 + index * 104;
         writeln!(
             out,
@@ -107,18 +126,21 @@ pub fn write(report: &Report<Tree>, title: &str, out: &mut dyn Write) -> Result<
                 ""
             },
         );
+        let cost = match wording.as_ref().zip(node.shift) {
+            Some((wording, shift)) => wording.shift(shift),
+            None => format!("{}, {}", units::cost(node.total, event.unit), units::percent(node.total, whole)),
+        };
         let place = node.declared.file.as_ref().map(|file| {
             format!(", {}:{}", file.rsplit('/').next().unwrap_or(file), node.declared.line.unwrap_or(0))
         });
         writeln!(
             out,
-            r#"<svg class="{}{narrow}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW}" data-start="{start}" data-total="{}"><title>{name}{} ({}, {}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
+            r#"<svg class="{}{narrow}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW}" data-start="{start}" data-total="{}"><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
             class(node),
             TOP + ROW * node.depth,
             node.total,
             if node.inlined { " [inlined]" } else { "" },
-            units::cost(node.total, event.unit),
-            units::percent(node.total, whole),
+            text(&cost),
             text(&place.unwrap_or_default()),
         )?;
     }

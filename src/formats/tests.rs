@@ -106,7 +106,7 @@ proptest! {
     #[test]
     fn any_name_stays_text_in_a_flame_graph(name in "[<>&\"'\\]\u{0}\u{1b}\u{ffff}a ]{1,12}") {
         let profile = folded::read(&format!("main;x{name}x 1\n")).unwrap();
-        let bytes = written(&profile, |selection, out| svg::write(&tree::tree(selection, tree::Options::default()), &name, out));
+        let bytes = written(&profile, |selection, out| svg::write(&tree::tree(selection, tree::Options::default()), None, &name, out));
         let text = String::from_utf8(bytes).unwrap();
         prop_assert!(!text.contains(|c: char| c == '\u{ffff}' || c.is_control() && c != '\n'), "{}", text);
         let mut reader = quick_xml::Reader::from_str(&text);

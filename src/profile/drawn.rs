@@ -1,7 +1,7 @@
 //! Profiles drawn as text, for tests. Each line is a stack from its root down, then its cost:
 //!
 //! ```text
-//! main:3;parse:10;[inlined]next@/usr/include/next.h:7 30 thread=worker at=2.5
+//! main:3;parse:10;[inlined]next@/usr/include/next.h:7 30 thread=worker at=2.5 samples=3 run=1
 //! ```
 //!
 //! A frame is `NAME[@FILE]:LINE`, with the file `/app/main.c` unless it says otherwise, or a bare
@@ -54,14 +54,17 @@ fn add_sample(profile: &mut Profile, line: &str) {
     );
     let time = (option("at=").unwrap_or("0").parse::<f64>().unwrap() * 1e9) as u64;
     let weight = words[1].parse().unwrap();
+    let run = RunId(option("run=").map_or(0, |run| run.parse().unwrap()));
+    let runs = &mut profile.recording.about.runs;
+    runs.resize(runs.len().max(run.0 as usize + 1), Usage::default());
     profile.recording.samples.push(Sample {
         stack,
         time,
         thread,
         event: EventId(0),
         weight,
-        count: 1,
-        run: RunId(0),
+        count: option("samples=").map_or(1, |count| count.parse().unwrap()),
+        run,
     });
 }
 

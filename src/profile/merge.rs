@@ -69,10 +69,7 @@ fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> 
         }
     }
     all.runs.extend(about.runs.iter().copied());
-    let losses = &mut all.losses;
-    losses.samples = losses.samples.saturating_add(about.losses.samples);
-    losses.bookkeeping = losses.bookkeeping.saturating_add(about.losses.bookkeeping);
-    losses.throttles = losses.throttles.saturating_add(about.losses.throttles);
+    all.losses = all.losses.and(about.losses);
     let new_notes = Vec::from_iter(about.notes.iter().filter(|note| !all.notes.contains(note)).cloned());
     all.notes.extend(new_notes);
     all.stack_size = all.stack_size.max(about.stack_size);

@@ -68,6 +68,7 @@ impl About {
             wall_nanoseconds: sum(|run| run.wall_nanoseconds),
             user_nanoseconds: sum(|run| run.user_nanoseconds),
             system_nanoseconds: sum(|run| run.system_nanoseconds),
+            is_cut_short: false,
         }
     }
 }
@@ -96,6 +97,9 @@ pub struct Usage {
     pub wall_nanoseconds: u64,
     pub user_nanoseconds: u64,
     pub system_nanoseconds: u64,
+    /// Whether it is one of several, and did not come to its end as they did.
+    #[serde(default)]
+    pub is_cut_short: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,6 +110,16 @@ pub struct Losses {
     pub bookkeeping: u64,
     /// How often the kernel paused sampling because it took too much of the CPU.
     pub throttles: u64,
+}
+
+impl Losses {
+    pub fn and(self, more: Self) -> Self {
+        Self {
+            samples: self.samples.saturating_add(more.samples),
+            bookkeeping: self.bookkeeping.saturating_add(more.bookkeeping),
+            throttles: self.throttles.saturating_add(more.throttles),
+        }
+    }
 }
 
 /// A thread under one name and one set of labels. After `exec` or a change of name it gets a new row.

@@ -45,11 +45,13 @@ fn size_if_free() -> Option<(u16, u16)> {
 }
 
 impl StatusLine {
-    pub fn show(&mut self, Progress { elapsed, samples, lost }: Progress) {
+    pub fn show(&mut self, Progress { run, elapsed, samples, lost }: Progress) {
         if WAS_SUSPENDED.swap(false, Relaxed) {
             self.row = None;
         }
-        let Some((width, height)) = size_if_free().filter(|_| elapsed >= QUIET_AT_FIRST) else {
+        let Some((width, height)) =
+            size_if_free().filter(|_| elapsed >= QUIET_AT_FIRST || run.is_some_and(|(run, _)| run > 1))
+        else {
             return self.clear();
         };
         if self.row != Some(height) {
@@ -63,7 +65,8 @@ impl StatusLine {
         }
         let lost = if lost > 0 { format!(", {} lost", units::grouped(lost)) } else { String::new() };
         let text = format!(
-            "Recording: {} s, {}{lost}. Ctrl-C stops.",
+            "Recording{}: {} s, {}{lost}. Ctrl-C stops.",
+            run.map(|(run, runs)| format!(" run {run} of {runs}")).unwrap_or_default(),
             elapsed.as_secs(),
             units::count(samples as u64, "sample")
         );

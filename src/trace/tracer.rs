@@ -10,7 +10,7 @@ use crate::address::{FileOffset, ProcessAddress};
 use crate::binary::{Lookup, Material};
 use crate::capture::{self, Backing, Callers, Event, KERNEL_PID, Task};
 use crate::profile::{
-    About, Caller, LocationId, ModuleId, Recording, RunId, Sample, Stack, StackEnd, StackId, Thread,
+    About, Caller, LocationId, Losses, ModuleId, Recording, RunId, Sample, Stack, StackEnd, StackId, Thread,
     ThreadId, Truncation, Usage,
 };
 use rustc_hash::FxHashMap;
@@ -19,6 +19,7 @@ use std::sync::Arc;
 pub struct Tracer {
     recording: Recording,
     run: RunId,
+    earlier_losses: Losses,
     processes: Processes,
     modules: Modules,
     sites: Sites,
@@ -36,6 +37,7 @@ impl Tracer {
         Self {
             recording,
             run,
+            earlier_losses: Losses::default(),
             processes,
             modules: Modules::new(lookup, provenance),
             sites,
@@ -79,8 +81,16 @@ impl Tracer {
             Event::Exec { pid, name } => self.processes.exec(pid, &name),
             Event::Name { task, name } => self.processes.name(task, &name),
             Event::Exit(task) => self.processes.exit(task),
+            Event::Note(note) if self.recording.about.notes.contains(&note) => {}
             Event::Note(note) => self.recording.about.notes.push(note),
-            Event::Losses(losses) => self.recording.about.losses = losses,
+            Event::Losses(losses) => self.recording.about.losses = self.earlier_losses.and(losses),
+            Event::CutShort => self.recording.about.runs[self.run].is_cut_short = true,
+            Event::NextRun => {
+                let about = &mut self.recording.about;
+                (self.run, self.earlier_losses) =
+                    (about.runs.push_and_get_key(Usage::default()), about.losses);
+                self.processes = Processes::default();
+            }
             Event::Usage(usage) => self.recording.about.runs[self.run] = usage,
         }
     }

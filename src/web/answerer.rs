@@ -1,7 +1,9 @@
 //! From the path that the page asks for, and its filters, to a report as JSON.
 
 use super::answers::*;
+use super::changes::Changes;
 use crate::analysis::catalogue::{Callees, catalogue, machine};
+use crate::analysis::diff::Comparison;
 use crate::analysis::inspect::{Inspector, Route};
 use crate::analysis::{
     Query, Report, Selection, activity::activity, lines::lines, loops::loops, remarks, top, tree,
@@ -13,10 +15,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-/// Of a flame graph. The rest are far narrower than a pixel.
-const MOST_FRAMES: usize = 100_000;
 const SELECTIONS_KEPT: usize = 4;
 
 /// What the command line asked to see.
@@ -25,6 +25,8 @@ pub struct Subject<'p> {
     pub query: Query,
     pub title: String,
     pub flags: String,
+    /// With an earlier profile.
+    pub base: Option<Comparison<'p>>,
 }
 
 /// Each is empty where the page has none. They narrow those of the command line.
@@ -46,6 +48,7 @@ pub struct Answerer<'p> {
     callees: Callees<'p>,
     remarks: FxHashMap<SourceLine, Vec<remarks::Remark>>,
     selections: Mutex<VecDeque<(Filters, Selections<'p>)>>,
+    changes: OnceLock<Changes>,
 }
 
 fn json(answer: impl Serialize) -> Result<Box<RawValue>> {
@@ -74,7 +77,14 @@ impl<'p> Answerer<'p> {
         let (profile, program) = (subject.profile, &subject.profile.program);
         let (inspector, callees, remarks) =
             (Inspector::new(profile), Callees::new(program), remarks::by_line(program));
-        let answerer = Self { subject, inspector, callees, remarks, selections: Mutex::default() };
+        let answerer = Self {
+            subject,
+            inspector,
+            callees,
+            remarks,
+            selections: Mutex::default(),
+            changes: OnceLock::new(),
+        };
         answerer.select(&Filters::default())?;
         Ok(answerer)
     }
@@ -117,9 +127,20 @@ impl<'p> Answerer<'p> {
             wall_seconds: about.usage().wall_nanoseconds as f64 / 1e9,
             events: about.events.iter().map(|event| event.name.clone()).collect(),
             flags: flags.clone(),
+            has_base: self.subject.base.is_some(),
             left_out,
             catalogue: catalogue(&self.select(&Filters::default())?[0]),
         })
+    }
+
+    pub(super) fn has_source(&self) -> bool {
+        self.subject.profile.program.files.iter().any(|file| file.lines().is_some())
+    }
+
+    pub(super) fn changes(&self) -> Result<(&Comparison<'p>, &Changes)> {
+        let comparison =
+            self.subject.base.as_ref().context("There is no earlier profile. Name one with --base.")?;
+        Ok((comparison, self.changes.get_or_init(|| Changes::new(comparison))))
     }
 
     pub fn answer(&self, path: &str, filters: &Filters) -> Result<Box<RawValue>> {
@@ -173,6 +194,10 @@ impl<'p> Answerer<'p> {
                     self.inspector
                         .inspect(&selections, &Route { start: id_in(&program.functions, start)?, steps }),
                 )
+            }
+            ["changes"] => json(self.changes()?.1),
+            ["changed", id] => {
+                self.changes().and_then(|(comparison, changes)| json(changes.lines(comparison, id)?))
             }
             ["listing", function] => json(self.listing(id_in(&program.functions, function)?)),
             ["colours", function] => {

@@ -8,7 +8,11 @@ use crate::analysis::{Amount, EventTotal, Omitted, lines};
 use crate::highlight::{Highlighter, Token};
 use crate::profile::{FunctionId, Program, SourceLine};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
+
+/// Of a flame graph. The rest are far narrower than a pixel.
+pub const MOST_FRAMES: usize = 100_000;
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
@@ -18,6 +22,8 @@ pub struct About {
     pub events: Vec<String>,
     /// The filters of the command line.
     pub flags: String,
+    /// Whether there is an earlier profile to compare with.
+    pub has_base: bool,
     /// What an exported file lacks.
     pub left_out: Option<String>,
     #[serde(flatten)]
@@ -79,6 +85,7 @@ pub struct Flame {
     pub depth: Vec<usize>,
     pub inlined: Vec<bool>,
     pub own: Vec<bool>,
+    pub called_at: Vec<Option<SourceLine>>,
     #[serde(rename = "self")]
     pub self_cost: Vec<u64>,
     pub total: Vec<u64>,
@@ -89,15 +96,19 @@ pub struct Flame {
 impl From<Tree> for Flame {
     fn from(tree: Tree) -> Self {
         let mut flame = Self { omitted: tree.omitted, ..Self::default() };
+        let mut labels = FxHashMap::default();
         for node in tree.nodes {
-            if node.function.is_none() && !flame.labels.contains(&node.name) {
-                flame.labels.push(node.name.clone());
-            }
-            let label = || -1 - flame.labels.iter().take_while(|label| **label != node.name).count() as i64;
+            let label = || {
+                *labels.entry(node.name).or_insert_with_key(|name| {
+                    flame.labels.push(name.clone());
+                    -(flame.labels.len() as i64)
+                })
+            };
             flame.id.push(node.function.map_or_else(label, |function| function.0.into()));
             flame.depth.push(node.depth);
             flame.inlined.push(node.inlined);
-            flame.own.push(node.own);
+            flame.own.push(node.own || node.may_be_own);
+            flame.called_at.push(node.called_at);
             flame.self_cost.push(node.self_cost);
             flame.total.push(node.total);
         }
@@ -166,14 +177,15 @@ impl Listing {
                 .for_each(|(highlighter, texts)| texts.for_each(|text| highlighter.skip(text)));
             Vec::from_iter(rest.iter().take(LINES_AT_ONCE).map(|line| {
                 let text = line.text.as_deref().unwrap_or_default();
-                let tokens = highlighter
-                    .as_mut()
-                    .map_or(vec![(Token::Plain, text)], |highlighter| highlighter.line(text));
-                let length =
-                    |run: &[(Token, &str)]| run.iter().map(|(_, text)| text.encode_utf16().count()).sum();
-                Vec::from_iter(tokens.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0, length(run))))
+                token_lengths(highlighter.as_mut(), text)
             }))
         };
         Colours(Vec::from_iter(pieces).into_par_iter().flat_map_iter(colour).collect())
     }
+}
+
+pub fn token_lengths(highlighter: Option<&mut Highlighter>, text: &str) -> Vec<(Token, usize)> {
+    let tokens = highlighter.map_or(vec![(Token::Plain, text)], |highlighter| highlighter.line(text));
+    let length = |run: &[(Token, &str)]| run.iter().map(|(_, text)| text.encode_utf16().count()).sum();
+    Vec::from_iter(tokens.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0, length(run))))
 }

@@ -40,6 +40,7 @@ pub fn export(answerer: &Answerer) -> Result<(String, String)> {
     let filters = Filters::default();
     let all = inspections(&answerer.inspector, &answerer.select(&filters)?);
     let mut paths = BTreeSet::from(REPORTS.map(str::to_owned));
+    paths.extend(answerer.changes().iter().flat_map(|(_, changes)| changes.paths()));
     for (route, inspection) in &all.kept {
         paths.extend(["listing", "colours"].map(|kind| format!("{kind}/{}", route.function().0)));
         paths.extend(inspection.symbols.iter().map(|copies| format!("symbol/{}", copies.symbol.0)));
@@ -51,8 +52,9 @@ pub fn export(answerer: &Answerer) -> Result<(String, String)> {
     let mut answers: BTreeMap<_, _> = asked.chain(inspected).collect::<Result<_>>()?;
 
     let left_out = format!(
-        "The exported file leaves out the source and assembly of functions and instances under 0.1%{}, and the filters by \
+        "The exported file leaves out {} of functions and instances under 0.1%{}, and the filters by \
          thread, time and event. callsite view has them.",
+        if answerer.has_source() { "the source and assembly" } else { "all source, the assembly" },
         if all.is_cut { ", some instances deep in recursion" } else { "" }
     );
     answers.insert("about".to_owned(), answerer.about(Some(left_out.clone()))?);

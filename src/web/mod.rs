@@ -2,6 +2,7 @@
 
 mod answerer;
 mod answers;
+mod changes;
 mod document;
 mod export;
 mod server;

@@ -26,6 +26,8 @@ struct Answers {
     listing: Listing,
     colours: Colours,
     symbol: Machine,
+    changes: super::changes::Changes,
+    changed: super::changes::ChangedLines,
 }
 
 struct Declarations(Config, BTreeMap<String, String>, Vec<std::any::TypeId>);
@@ -58,8 +60,14 @@ fn the_types_of_the_page_are_those_of_the_reports() {
 }
 
 fn answerer(profile: &Profile) -> Answerer<'_> {
-    Answerer::new(Subject { profile, query: Query::default(), title: String::new(), flags: String::new() })
-        .unwrap()
+    Answerer::new(Subject {
+        profile,
+        query: Query::default(),
+        title: String::new(),
+        flags: String::new(),
+        base: None,
+    })
+    .unwrap()
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let training = Feedback::load(&self.training, &self.input.options()?)?.training();
+        let training = Feedback::load(&self.training, &self.input.filters.options()?)?.training();
         self.input.select(|selection| {
             let report = audit(selection, &training, self.presentation.limit_or(20))?;
             self.presentation.show(&report, terminal::audit)?;

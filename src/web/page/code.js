@@ -4,6 +4,7 @@ import { assemblyPane } from "./assembly.js";
 import { breadcrumb, codeBar } from "./code_bar.js";
 import { inCode, link } from "./controls.js";
 import { about, ask, functionOf, inspect, lineKey } from "./data.js";
+import { divider } from "./divider.js";
 import { fill, make, notice } from "./dom.js";
 import { figures as figuresOf } from "./figures.js";
 import { count, place } from "./format.js";
@@ -147,12 +148,12 @@ export async function codeView() {
     const now = state();
     figures = figuresOf(inspection);
     element.style.setProperty("--figure", `${figures.characters + 1}ch`);
-    const hottest = inspection.lines.reduce(
+    const inFile = inspection.lines.filter((line) => !now.file || `${line.at.file}` === now.file);
+    const hottest = inFile.reduce(
       (best, line) => (line.costs[0].on.total > best.costs[0].on.total ? line : best),
-      inspection.lines[0],
+      inFile[0],
     );
-    const keys =
-      now.line?.split("-") ?? (now.instruction || now.file || !hottest ? [] : [lineKey(hottest.at)]);
+    const keys = now.line?.split("-") ?? (now.instruction || !hottest ? [] : [lineKey(hottest.at)]);
     const ofLine = listing.lines.find((line) => lineKey(line.at) === keys[0]);
     const before = file;
     bar.update(figures);
@@ -218,6 +219,7 @@ export async function codeView() {
       "div",
       "halves",
       make("section", "half source", fileBar, missing, source.pane.element, linePanel),
+      divider(),
       machine,
     ),
   );

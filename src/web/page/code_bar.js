@@ -26,7 +26,9 @@ export function breadcrumb(route) {
   return make(
     "nav",
     { class: "breadcrumb", "aria-label": "Breadcrumb" },
-    make("div", {}, ...above, make("h2", {}, functionName(functionOf(route.at(-1) ?? "")))),
+    above[0],
+    make("div", {}, ...above.slice(1)),
+    make("h2", {}, functionName(functionOf(route.at(-1) ?? ""))),
   );
 }
 

@@ -113,6 +113,11 @@ export function searchBox(label, changed) {
     "data-key": "/",
     spellcheck: "false",
     oninput,
+    onkeydown: (/** @type {KeyboardEvent} */ press) => {
+      if (press.key !== "Escape") return;
+      input.value = "";
+      oninput();
+    },
   });
   input.value = state().find ?? "";
   return input;

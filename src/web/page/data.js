@@ -43,7 +43,7 @@ export async function ask(kind, ...parts) {
     if (!Object.hasOwn(kept.answers, key)) throw new Error("This file does not hold that report.");
     return /** @type {Answers[Kind]} */ (kept.answers[key]);
   }
-  const filters = ["about", "listing", "colours", "symbol"].includes(kind)
+  const filters = ["about", "listing", "colours", "symbol", "changes", "changed"].includes(kind)
     ? []
     : kind === "activity"
       ? FILTERS.slice(0, 1)

@@ -1,30 +1,41 @@
 // The flame graph, on a canvas that holds only what is in sight.
 
-/** @import { EventTotal, Flame } from "./reports.js" */
-import { functionName, inCode, link, placeName, searchBox, toggle } from "./controls.js";
-import { about } from "./data.js";
+/** @import { Child } from "./dom.js" */
+/** @import { Flame } from "./reports.js" */
+/** @import { State } from "./state.js" */
+import { link, searchBox } from "./controls.js";
 import { colour, fill, make, onResize, pen } from "./dom.js";
 import { layOut } from "./flame_layout.js";
-import { bare, count, matcher, nameOf, percent, shareAndCost, tail } from "./format.js";
+import { bare, count, matcher, tail } from "./format.js";
 import { go, state } from "./state.js";
 
 const [ROW, TRUNK_ROWS] = [19, 8];
 const [NARROWEST, NARROWEST_NAMED] = [0.3, 26];
-const KINDS = { own: "own code", "own-inlined": "inlined", library: "library", "library-inlined": "inlined" };
+
+/**
+ * @typedef {object} Look
+ * @property {(id: number) => string} label
+ * @property {(node: number) => string} kind a colour of the style sheet
+ * @property {Record<string, string>} legend by kind
+ * @property {(node: number) => Child[]} describe
+ * @property {(nodes: number[]) => string} sum of frames that a search found
+ * @property {(node: number, layout: ReturnType<typeof layOut>) => State | undefined} leadsTo
+ * @property {string} target what a frame leads to
+ * @property {HTMLElement[]} switches
+ */
 
 /**
  * @param {Flame} tree
- * @param {EventTotal} event
+ * @param {Look} look
  */
-export function flameGraph(tree, event) {
+export function flameGraph(tree, look) {
   const [layout, { id, depth, total }] = [layOut(tree), tree];
   let [zoomed, selected, hovered] = [-1, -1, -1];
   /** @type {Set<number> | undefined} */
   let matched;
   /** @type {number | undefined} */
   let emphasised;
-  /** @param {number} each below 0 for what is no function */
-  const label = (each) => (each < 0 ? tree.labels[-each - 1] : nameOf(each));
+  const { label, describe } = look;
   const span = () => (zoomed < 0 ? [0, layout.whole] : [layout.start[zoomed], total[zoomed]]);
 
   const canvas = make("canvas");
@@ -62,12 +73,8 @@ export function flameGraph(tree, event) {
       }
       if (top > -ROW) {
         const isMatch = matched?.has(id[node]);
-        const kind =
-          id[node] < 0
-            ? "missing"
-            : `${tree.own[node] ? "own" : "library"}${tree.inlined[node] ? "-inlined" : ""}`;
         context.globalAlpha = (matched && !isMatch) || (zoomed >= 0 && depth[node] < depth[zoomed]) ? 0.5 : 1;
-        context.fillStyle = colour(isMatch ? "match" : kind);
+        context.fillStyle = colour(isMatch ? "match" : look.kind(node));
         context.fillRect(left, top, Math.max(wide - 1, wide / 2), ROW - 1);
         if (node === selected || node === hovered || id[node] === emphasised) {
           [context.strokeStyle, context.lineWidth] = [colour("text"), node === selected ? 2 : 1];
@@ -86,31 +93,15 @@ export function flameGraph(tree, event) {
   }
 
   /** @param {number} node */
-  const describe = (node) => [
-    id[node] < 0 ? make("b", {}, label(id[node])) : functionName(id[node]),
-    tree.inlined[node] && make("span", "tag", "inlined"),
-    id[node] >= 0 && placeName(about.functions[id[node]].declared),
-    make(
-      "span",
-      "amount",
-      `${shareAndCost(total[node], event)} total, ${percent(tree.self[node], event.total)} self`,
-    ),
-  ];
-
-  /** @param {number} node */
   function select(node) {
     selected = node;
     const left =
       tree.omitted.rows > 0 ? ` The ${count(tree.omitted.rows, "smallest frame")} are left out.` : "";
     const hint = make("span", "quiet", `Click a frame to zoom, or double-click for its source.${left}`);
+    const place = node >= 0 && look.leadsTo(node, layout);
     fill(
       status,
-      ...(node < 0
-        ? [hint]
-        : [
-            ...describe(node),
-            id[node] >= 0 && link(inCode([`${id[node]}`]), { class: "button" }, "Source and assembly"),
-          ]),
+      ...(node < 0 ? [hint] : [...describe(node), place && link(place, { class: "button" }, look.target)]),
     );
     draw();
   }
@@ -118,16 +109,17 @@ export function flameGraph(tree, event) {
   /** @param {number} node */
   const zoom = (node) => go({ zoom: node < 0 ? "" : layout.key[node].toString(36) });
   /** @param {number} node */
-  const open = (node) => node >= 0 && id[node] >= 0 && go(inCode([`${id[node]}`]));
+  function open(node) {
+    const place = node >= 0 && look.leadsTo(node, layout);
+    if (place) go(place);
+  }
 
   function search() {
     const { find } = state();
     const matches = matcher(find ?? "");
     matched = find ? new Set([...new Set(id)].filter((each) => matches(label(each)))) : undefined;
-    const sum = layout.costUnder((node) => matched?.has(id[node]) ?? false);
-    found.textContent = matched
-      ? `${tree.omitted.rows > 0 ? "at least " : ""}${percent(sum, event.total)} matched`
-      : "";
+    const sum = look.sum(layout.outermost((node) => matched?.has(id[node]) ?? false));
+    found.textContent = matched ? `${tree.omitted.rows > 0 ? "at least " : ""}${sum}` : "";
     draw();
   }
 
@@ -154,8 +146,17 @@ export function flameGraph(tree, event) {
 
   canvas.addEventListener("mousemove", (at) => hover(nodeUnder(at), at));
   canvas.addEventListener("mouseleave", (at) => hover(-1, at));
-  canvas.addEventListener("click", (at) => nodeUnder(at) >= 0 && zoom(nodeUnder(at)));
-  canvas.addEventListener("dblclick", (at) => open(nodeUnder(at)));
+  let [clicked, zoomBefore] = [-1, ""];
+  canvas.addEventListener("click", (at) => {
+    if (at.detail > 1) return;
+    [clicked, zoomBefore] = [nodeUnder(at), state().zoom ?? ""];
+    if (clicked >= 0) zoom(clicked);
+  });
+  // Its first click has zoomed, and Back should not stop there.
+  canvas.addEventListener("dblclick", () => {
+    const place = clicked >= 0 && look.leadsTo(clicked, layout);
+    if (place) go({ zoom: zoomBefore, ...place }, (state().zoom ?? "") !== zoomBefore);
+  });
   scroller.addEventListener("scroll", draw);
   scroller.addEventListener("keydown", (press) => {
     if (press.altKey || layout.length === 0) return;
@@ -201,18 +202,14 @@ export function flameGraph(tree, event) {
     draw();
   });
   update();
-  const legend = Object.entries(KINDS).map(([kind, text]) =>
+  const legend = Object.entries(look.legend).map(([kind, text]) =>
     make("span", { class: kind, style: `background: var(--${kind})` }, text),
   );
-  const switches = [
-    toggle("Inverted", "inverted", "i").element,
-    toggle("Fold libraries", "folded", "f").element,
-  ];
   return {
     element: make(
       "section",
       "card",
-      make("div", "bar", box, found, make("span", "grow"), ...switches, reset),
+      make("div", "bar", box, found, make("span", "grow"), ...look.switches, reset),
       make("div", "flame-room", scroller, above),
       make("div", "feet", status, make("div", "legend", ...legend)),
       tip,

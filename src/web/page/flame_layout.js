@@ -42,15 +42,15 @@ export function layOut({ depth, total, id, inlined }) {
   }
 
   /**
-   * The cost under the frames that fit. One inside another is already counted.
+   * The frames that fit, but for those inside another, whose cost is already counted.
    * @param {(node: number) => boolean} fits
    */
-  function costUnder(fits) {
-    let sum = 0;
-    for (let node = 0; node < length;) {
-      [sum, node] = fits(node) ? [sum + total[node], end[node]] : [sum, node + 1];
+  function outermost(fits) {
+    const nodes = [];
+    for (let node = 0; node < length; node = nodes.at(-1) === node ? end[node] : node + 1) {
+      if (fits(node)) nodes.push(node);
     }
-    return sum;
+    return nodes;
   }
 
   /**
@@ -68,5 +68,5 @@ export function layOut({ depth, total, id, inlined }) {
         : -1;
   }
 
-  return { length, start, parent, end, key, whole, rows: deepest + 1, nodeAt, costUnder, neighbour };
+  return { length, start, parent, end, key, whole, rows: deepest + 1, nodeAt, outermost, neighbour };
 }

@@ -95,7 +95,12 @@ export async function functionsView(event) {
         ),
         group(
           "Callees",
-          inspection.callees.map((each) => linkRow(each, share(each.total), inCode([`${each.function}`]))),
+          inspection.lines
+            .flatMap(({ at, callees }) => callees.map((each) => ({ ...each, at })))
+            .sort((a, b) => b.total - a.total)
+            .map((each) =>
+              linkRow(each, share(each.total), inCode([`${row.id}`, step(each.at, each.function)])),
+            ),
         ),
       ];
     },

@@ -7,9 +7,10 @@ import { fill, make, prose } from "./dom.js";
 import { cost, count, duration, shareAndCost } from "./format.js";
 import { FILTERS, elsewhere, go, state } from "./state.js";
 
-const TABS = { "": "Overview", functions: "Functions", loops: "Loops", remarks: "Remarks" };
+/** The first is shown unless the address names another. */
+export const TABS = ["changes", "overview", "functions", "loops", "remarks"].slice(about.has_base ? 0 : 1);
 const KEYS = [
-  ["1 – 4", "The views"],
+  [`1 – ${TABS.length}`, "The views"],
   ["/", "Search"],
   ["↑ ↓ ← →", "Move in a list or the flame graph. Shift selects a range"],
   ["Enter", "Open the source, the menu of a line, or the target of a jump or a call"],
@@ -23,8 +24,12 @@ const KEYS = [
 
 /** @param {() => void} switchTheme */
 export function header(switchTheme) {
-  const tabs = Object.entries(TABS).map(([tab, title], index) =>
-    link(elsewhere({ tab }), { "data-key": index + 1 }, title),
+  const tabs = TABS.map((tab, index) =>
+    link(
+      elsewhere({ tab: index > 0 ? tab : "" }),
+      { "data-key": index + 1 },
+      tab[0].toUpperCase() + tab.slice(1),
+    ),
   );
   /** @type {HTMLSelectElement} */
   const events = make(
@@ -71,10 +76,8 @@ export function header(switchTheme) {
 
   /** @param {Summary} [summary] absent where the filters make no sense */
   function update(summary) {
-    const { tab = "", at } = state();
-    Object.keys(TABS).forEach(
-      (each, index) => (tabs[index].ariaCurrent = !at && each === tab ? "page" : null),
-    );
+    const { tab = TABS[0], at } = state();
+    TABS.forEach((each, index) => (tabs[index].ariaCurrent = !at && each === tab ? "page" : null));
     const canClear = !isExported && FILTERS.some((name) => (name !== "event" || !summary) && state()[name]);
     const clear =
       canClear &&
@@ -94,7 +97,8 @@ export function header(switchTheme) {
     const wall = about.wall_seconds > 0 && `ran ${duration(about.wall_seconds * 1e9)}`;
     facts.textContent = [
       wall,
-      event.name !== "samples" && `${cost(event.total, event.unit)} of ${event.name}`,
+      event.name !== "samples" &&
+        `${cost(event.total, event.unit)} ${event.unit === "occurrences" ? "" : "of "}${event.name}`,
       count(event.samples, "sample"),
     ]
       .filter(Boolean)

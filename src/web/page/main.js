@@ -1,14 +1,15 @@
 // Shows what the address asks for, and shows it again when the address changes.
 
+import { changesView } from "./changes.js";
 import { codeView } from "./code.js";
 import { about, ask } from "./data.js";
 import { fill, forgetColours, make, notice } from "./dom.js";
 import { functionsView } from "./functions.js";
-import { header } from "./header.js";
+import { TABS, header } from "./header.js";
 import { loopsView } from "./loops.js";
 import { overview } from "./overview.js";
 import { remarksView } from "./remarks.js";
-import { FILTERS, state } from "./state.js";
+import { FILTERS, note, state } from "./state.js";
 import { timeline } from "./timeline.js";
 
 /**
@@ -16,18 +17,21 @@ import { timeline } from "./timeline.js";
  * @property {HTMLElement} element
  * @property {HTMLElement} [focus]
  * @property {() => void} [update] for a change of address that needs no other report
+ * @property {string[]} [warnings] in place of those of the profile
  */
 
-const TABLES = new Map([
-  ["functions", functionsView],
-  ["loops", loopsView],
-  ["remarks", remarksView],
-]);
+/** @type {Record<string, (event: import("./reports.js").EventTotal, isEmpty: boolean) => Promise<View>>} */
+const VIEWS = {
+  changes: changesView,
+  overview,
+  functions: functionsView,
+  loops: loopsView,
+  remarks: remarksView,
+};
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
 const top = header(() => {
-  const { style } = document.documentElement;
-  style.colorScheme = (style.colorScheme ? style.colorScheme === "dark" : dark.matches) ? "light" : "dark";
+  note({ theme: (state().theme ? state().theme === "dark" : dark.matches) ? "light" : "dark" });
   repaint();
 });
 const [main, times] = [make("main"), make("div")];
@@ -44,6 +48,8 @@ function repaint() {
 
 async function show() {
   const [now, turn] = [state(), ++latest];
+  if (document.documentElement.style.colorScheme !== (now.theme ?? "")) forgetColours();
+  document.documentElement.style.colorScheme = now.theme ?? "";
   const key = JSON.stringify([
     now.tab,
     now.at,
@@ -54,10 +60,10 @@ async function show() {
   main.ariaBusy = "true";
   try {
     const [summary, activity] = await Promise.all([ask("summary"), ask("activity")]);
-    const build = now.at ? codeView : (TABLES.get(now.tab ?? "") ?? overview);
-    const view = shown?.key === key ? shown.view : await build(summary.event);
+    const build = now.at ? codeView : VIEWS[TABS.find((tab) => tab === now.tab) ?? TABS[0]];
+    const view = shown?.key === key ? shown.view : await build(summary.event, summary.selected.samples === 0);
     if (turn !== latest) return;
-    top.update(summary);
+    top.update({ ...summary, warnings: view.warnings ?? summary.warnings });
     if (
       shownTimes?.key !== summary.event.name &&
       activity.threads.length > (activity.nanoseconds > 0 ? 0 : 1)
@@ -95,7 +101,12 @@ addEventListener("keydown", (event) => {
   const isTyping =
     event.target instanceof Element && event.target.matches("input:not([type=checkbox]), select");
   if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;
-  if (isTyping && event.key === "Escape") shown?.view.focus?.focus();
+  const isSearching = event.target instanceof HTMLInputElement && event.target.type === "search";
+  if ((isTyping && event.key === "Escape") || (isSearching && ["ArrowDown", "Enter"].includes(event.key))) {
+    event.preventDefault();
+    const searched = isSearching && document.activeElement?.closest(".card")?.querySelector(".flame, .list");
+    (searched instanceof HTMLElement ? searched : shown?.view.focus)?.focus();
+  }
   const control = isTyping ? null : document.querySelector(`[data-key="${CSS.escape(event.key)}"]`);
   if (control instanceof HTMLElement) {
     event.preventDefault();

@@ -2,28 +2,33 @@
 
 /** @import { EventTotal } from "./reports.js" */
 import { functionName, inCode, link, placeName, shareBar } from "./controls.js";
-import { about, ask } from "./data.js";
+import { about, ask, lineKey } from "./data.js";
 import { make, notice } from "./dom.js";
 import { flameGraph } from "./flame.js";
+import { profileLook } from "./flame_look.js";
 import { cost, fullPlace, nameOf, place, shareAndCost, tail } from "./format.js";
 import { List } from "./list.js";
-import { go, state } from "./state.js";
+import { go, note, state } from "./state.js";
 
 const IN_SIGHT = 10;
 
 /**
  * @param {EventTotal} event
+ * @param {boolean} isEmpty whether the filters keep no sample
  * @returns {Promise<import("./main.js").View>}
  */
-export async function overview(event) {
+export async function overview(event, isEmpty) {
   const { inverted, folded } = state();
   const [report, tree] = await Promise.all([
     ask("lines"),
     ask("flame", inverted ? "up" : "down", folded ? "own" : "all"),
   ]);
-  const [flame, { lines }] = [flameGraph(tree, event), report];
+  const [flame, { lines }] = [flameGraph(tree, profileLook(tree, event)), report];
   /** @param {number} index */
   const leadsTo = (index) => inCode([`${lines[index].id}`], lines[index].at);
+
+  /** @param {number} index */
+  const key = (index) => `${lineKey(lines[index].at)}.${lines[index].id}`;
 
   /** @param {number} index */
   function draw(index) {
@@ -51,7 +56,11 @@ export async function overview(event) {
         through,
       ),
     ];
-    return make("div", {}, link(leadsTo(index), { class: "hot-line" }, ...body));
+    return make(
+      "div",
+      { onpointerdown: () => note({ pick: key(index) }) },
+      link(leadsTo(index), { class: "hot-line" }, ...body),
+    );
   }
 
   const list = new List({
@@ -60,9 +69,14 @@ export async function overview(event) {
     draw,
     onopen: (index) => go(leadsTo(index)),
     onhover: (index) => flame.emphasise(index === undefined ? undefined : lines[index].id),
-    onselect: () => flame.emphasise(lines[list.cursor].id),
+    onselect: () => {
+      note({ pick: key(list.cursor) });
+      flame.emphasise(lines[list.cursor].id);
+    },
   });
   list.reset(lines.length);
+  const picked = lines.findIndex((_, index) => key(index) === state().pick);
+  if (picked >= 0) list.pick(picked);
   const lacking = lines
     .slice(0, IN_SIGHT)
     .map(({ at }) => about.files[at.file ?? -1]?.missing)
@@ -81,7 +95,11 @@ export async function overview(event) {
       make("span", "quiet", "with the library code that they call"),
     ),
     lines.length === 0 &&
-      notice("No sample has own code in its stack. The flame graph and the functions show all code."),
+      notice(
+        isEmpty
+          ? "There are no samples here."
+          : "No sample has own code in its stack. The flame graph and the functions show all code.",
+      ),
     lacking && notice(`Some lines have no source: ${lacking}.`),
     list.element,
     (outside || assumed) && make("p", "foot", [assumed, outside].filter(Boolean).join(" ")),

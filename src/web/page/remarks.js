@@ -9,6 +9,12 @@ import { table } from "./table.js";
 
 /** @typedef {{id: number, at: SourceLine, cost: number, kind: string, pass: string, text: string, reasons: string[]}} Row */
 
+/**
+ * What can still be mended comes first.
+ * @type {Record<string, number>}
+ */
+const RANKS = { missed: 1, note: 2, done: 3 };
+
 /** @param {EventTotal} event */
 export async function remarksView(event) {
   const report = await ask("remarks");
@@ -43,7 +49,8 @@ export async function remarksView(event) {
       reasons: [],
     })),
   ];
-  const shown = rows.filter((row) => row.cost > 0).sort((a, b) => b.cost - a.cost);
+  const rank = (/** @type {Row} */ row) => RANKS[row.kind] ?? 0;
+  const shown = rows.filter((row) => row.cost > 0).sort((a, b) => rank(a) - rank(b) || b.cost - a.cost);
   /** @param {Row} row */
   const leadsTo = (row) => inCode([`${row.id}`], row.at);
   return table({
@@ -77,7 +84,7 @@ export async function remarksView(event) {
         value: (row) => (row.pass ? `${row.pass}: ${row.text}` : row.text),
       },
     ],
-    key: (row) => `${lineKey(row.at)}.${row.kind}.${row.text.length}`,
+    key: (row) => `${lineKey(row.at)}.${row.id}.${row.pass}.${row.text}`,
     leadsTo,
     details: (row) => [
       make("h2", {}, nameOf(row.id)),

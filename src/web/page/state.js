@@ -3,7 +3,7 @@
 /**
  * @typedef {"event" | "threads" | "from" | "to"} Filter
  * @typedef {"tab" | "find" | "sort" | "pick" | "zoom" | "at" | "line" | "instruction" | "file"} Place
- * @typedef {"inverted" | "folded" | "unpropagated" | "unit"} Setting
+ * @typedef {"inverted" | "folded" | "unpropagated" | "unit" | "theme"} Setting
  * @typedef {Partial<Record<Filter | Place | Setting, string>>} State
  */
 
@@ -40,10 +40,13 @@ export const elsewhere = (place) => ({ ...NOWHERE, ...place });
 
 const announce = () => dispatchEvent(new Event("hashchange"));
 
-/** @param {State} changes */
-export function go(changes) {
+/**
+ * @param {State} changes
+ * @param {boolean} [replaces] whether it takes the place of the last step, for Back
+ */
+export function go(changes, replaces = false) {
   if (address(changes) !== address({})) {
-    history.pushState(null, "", address(changes));
+    history[replaces ? "replaceState" : "pushState"](null, "", address(changes));
     announce();
   }
 }

@@ -19,6 +19,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
   const picked = () => state().threads?.split(",") ?? [];
   /** @type {number[] | undefined} */
   let dragged;
+  let shownEnds = ["", ""];
 
   const names = threads.map(({ tid, name, total }) => {
     /** @param {MouseEvent} click */
@@ -45,7 +46,11 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     "aria-label": "The cost of each thread over time",
   });
   /** @returns {void} */
-  const filterByTime = () => go({ from: from.value, to: to.value });
+  function filterByTime() {
+    const isReversed = from.value !== "" && to.value !== "" && Number(from.value) >= Number(to.value);
+    to.setCustomValidity(isReversed ? "The range ends before it starts." : "");
+    if (!isReversed) go({ from: from.value, to: to.value });
+  }
   const [from, to] = ["from", "to"].map((end) =>
     make("input", {
       type: "number",
@@ -109,7 +114,13 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
   });
 
   function update() {
-    [from.value, to.value] = [state().from ?? "", state().to ?? ""];
+    // A box keeps what is being typed into it.
+    const ends = [state().from ?? "", state().to ?? ""];
+    [from, to].forEach((box, end) => {
+      if (box !== document.activeElement || ends[end] !== shownEnds[end]) box.value = ends[end];
+    });
+    shownEnds = ends;
+    to.setCustomValidity("");
     if (!isExported)
       names.forEach((name, row) => (name.ariaPressed = String(picked().includes(`${threads[row].tid}`))));
     draw();

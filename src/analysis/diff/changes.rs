@@ -1,0 +1,239 @@
+//! What the compiler did differently, as far as the sampled code shows it.
+
+use super::pairing::{Line, Pair};
+use super::{AFTER, BEFORE, Comparison};
+use crate::analysis::loops::{self, Decoded};
+use crate::analysis::{Amount, Position};
+use crate::profile::{FunctionId, InstanceId, ModuleId, SourceLine, SymbolId};
+use crate::{names, units};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// Fewer do not show how a call is mostly made.
+const FEWEST_SAMPLES: u64 = 3;
+const MOSTLY: f64 = 0.9;
+const LEAST_GROWTH: f64 = 1.25;
+const FEWEST_BYTES: u64 = 32;
+
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Change {
+    pub kind: Kind,
+    pub text: String,
+    /// The line of the function that it is about, if any.
+    #[serde(flatten)]
+    pub at: Position,
+    /// What ran in that code, in the build where it is more.
+    pub cost: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "ChangeKind"))]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Inlining,
+    Vectorisation,
+    Size,
+}
+
+/// The costliest of each function first.
+pub fn changes(comparison: &Comparison) -> FxHashMap<Pair, Vec<Change>> {
+    let finder = Finder::new(comparison);
+    let mut changes = FxHashMap::<Pair, Vec<Change>>::default();
+    for (pair, change) in [finder.inlining(), finder.vectorisation(), finder.size()].concat() {
+        changes.entry(pair).or_default().push(change);
+    }
+    changes
+        .values_mut()
+        .for_each(|changes| changes.sort_by_key(|change| (change.kind == Kind::Size, Reverse(change.cost))));
+    changes
+}
+
+struct Finder<'a> {
+    comparison: &'a Comparison<'a>,
+    /// For each side, the modules that the other has not with the same build ID.
+    rebuilt: [FxHashSet<ModuleId>; 2],
+}
+
+impl<'a> Finder<'a> {
+    fn new(comparison: &'a Comparison) -> Self {
+        let modules = comparison.sides.each_ref().map(|side| &side.selection.profile.recording.modules);
+        let rebuilt = [BEFORE, AFTER].map(|side| {
+            let others: FxHashSet<_> =
+                modules[1 - side].iter().filter_map(|module| module.build_id.as_ref()).collect();
+            let is_rebuilt =
+                |id: &ModuleId| modules[side][*id].build_id.as_ref().is_none_or(|id| !others.contains(id));
+            modules[side].keys().filter(is_rebuilt).collect()
+        });
+        Self { comparison, rebuilt }
+    }
+
+    /// A line that both builds have, by its place in the later.
+    fn place(&self, side: usize, function: FunctionId, at: SourceLine) -> Option<(Pair, SourceLine)> {
+        let pairing = &self.comparison.pairing;
+        match pairing.line(side, function, at) {
+            Line::Now(at) if at.line.is_some() => Some((pairing.pair(side, function), at)),
+            _ => None,
+        }
+    }
+
+    fn position(&self, at: SourceLine) -> (Position, String) {
+        let at = Position::of(&self.comparison.sides[AFTER].selection.profile.program, at);
+        let file = at.file.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let text = format!("{file}:{}", at.line.unwrap_or_default());
+        (at, text)
+    }
+
+    fn in_one_run(&self, totals: [u64; 2]) -> u64 {
+        let [before, after] =
+            [BEFORE, AFTER].map(|side| self.comparison.sides[side].in_one_run(totals[side]));
+        before.max(after)
+    }
+
+    fn inlining(&self) -> Vec<(Pair, Change)> {
+        let Comparison { sides, pairing, .. } = self.comparison;
+        // For each call, side, and whether it was inlined.
+        let mut calls = BTreeMap::<((Pair, SourceLine), Pair), [[Amount; 2]; 2]>::new();
+        for (number, side) in sides.iter().enumerate() {
+            let mut made = FxHashMap::<_, (Amount, _)>::default();
+            for (weighted, _) in side.stacks() {
+                let frames = Vec::from_iter(side.selection.profile.frames(weighted.stack));
+                for (callee, caller) in frames
+                    .iter()
+                    .zip(&frames[1..])
+                    .filter(|(_, caller)| self.rebuilt[number].contains(&caller.module))
+                {
+                    let (amount, last) = made
+                        .entry((caller.function, caller.at, callee.function, callee.inlined))
+                        .or_default();
+                    if Option::replace(last, weighted.stack) != Some(weighted.stack) {
+                        amount.add(weighted.amount);
+                    }
+                }
+            }
+            for ((caller, at, callee, inlined), (amount, _)) in made {
+                if let Some(place) = self.place(number, caller, at) {
+                    calls.entry((place, pairing.pair(number, callee))).or_default()[number]
+                        [usize::from(inlined)]
+                    .add(amount);
+                }
+            }
+        }
+        let is_inlined = |[called, inlined]: [Amount; 2]| {
+            let all = called.samples + inlined.samples;
+            let is_most = |part: Amount| all >= FEWEST_SAMPLES && part.samples as f64 >= all as f64 * MOSTLY;
+            (is_most(called) || is_most(inlined)).then(|| is_most(inlined))
+        };
+        let mut changes = Vec::new();
+        for (((caller, at), callee), amounts) in calls {
+            let ways = match amounts.map(is_inlined) {
+                [Some(false), Some(true)] => ["now inlined into", "now inlines"],
+                [Some(true), Some(false)] => ["no longer inlined into", "no longer inlines"],
+                _ => continue,
+            };
+            let (at, place) = self.position(at);
+            let cost = self.in_one_run(amounts.map(|[called, inlined]| called.total + inlined.total));
+            let change = |way: &str, other: Pair, at| Change {
+                kind: Kind::Inlining,
+                text: format!("{way} {} at {place}", pairing.newest(other).1.name),
+                at,
+                cost,
+            };
+            changes.push((caller, change(ways[1], callee, at)));
+            changes
+                .extend((callee != caller).then(|| (callee, change(ways[0], caller, Position::default()))));
+        }
+        changes
+    }
+
+    fn vectorisation(&self) -> Vec<(Pair, Change)> {
+        let [before, after] = [BEFORE, AFTER].map(|side| {
+            let selection = &self.comparison.sides[side].selection;
+            let program = &selection.profile.program;
+            let mut found = if self.rebuilt[side].is_empty() {
+                Vec::new()
+            } else {
+                loops::find(selection, None, &Decoded::new(program)).0
+            };
+            found.retain(|each| {
+                each.self_cost > 0
+                    && each
+                        .copies
+                        .iter()
+                        .any(|copy| self.rebuilt[side].contains(&program.symbols[copy.symbol].module))
+            });
+            // Of the loops on one line, the costliest stays.
+            found.sort_by_key(|each| each.self_cost);
+            BTreeMap::from_iter(
+                found
+                    .into_iter()
+                    .filter_map(|each| Some((self.place(side, each.link.0, each.link.1)?, each))),
+            )
+        });
+        let changes = before.iter().filter_map(|(&(pair, at), old)| {
+            let new = after.get(&(pair, at))?;
+            // Another input can make the scalar remainder of a vector loop its hottest copy.
+            let widest = [old, new].map(|each| each.copies.iter().map(|copy| copy.vector_bits).max());
+            let what = match (old.vector_bits, new.vector_bits) {
+                (old, new) if old == new || widest[BEFORE] == widest[AFTER] => return None,
+                (0, new) => format!("is now vectorised, {new} bits wide"),
+                (old, 0) => format!("is no longer vectorised, and was {old} bits wide"),
+                (old, new) => format!("is {new} bits wide, and was {old}"),
+            };
+            let (at, place) = self.position(at);
+            let cost = self.in_one_run([old.total, new.total]);
+            Some((
+                pair,
+                Change { kind: Kind::Vectorisation, text: format!("the loop at {place} {what}"), at, cost },
+            ))
+        });
+        changes.collect()
+    }
+
+    fn size(&self) -> Vec<(Pair, Change)> {
+        let [before, after] = [BEFORE, AFTER].map(|side| {
+            let selection = &self.comparison.sides[side].selection;
+            let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+            let mut costs = BTreeMap::<SymbolId, u64>::new();
+            for weighted in &selection.stacks {
+                *costs
+                    .entry(program.places[recording.stacks[weighted.stack].location].symbol)
+                    .or_default() += weighted.amount.total;
+            }
+            let mut symbols =
+                Vec::from_iter(costs.into_iter().map(|(id, cost)| (&program.symbols[id], cost)));
+            symbols.retain(|(symbol, _)| {
+                self.rebuilt[side].contains(&symbol.module) && !symbol.pieces.is_empty()
+            });
+            // Of the copies of one instantiation, the costliest stays.
+            symbols.sort_by_key(|(_, cost)| *cost);
+            BTreeMap::from_iter(symbols.into_iter().map(|(symbol, cost)| {
+                let root = &program.instantiations[symbol.instances[InstanceId(0)].instantiation];
+                let name = names::full(
+                    &program.functions[root.function].name,
+                    root.linkage_name.as_deref(),
+                    &root.arguments,
+                );
+                let bytes: u64 = symbol.pieces.iter().map(|piece| piece.code.len() as u64).sum();
+                ((self.comparison.pairing.pair(side, root.function), name), (bytes, cost))
+            }))
+        });
+        let changes = before.iter().filter_map(|(key, &(old, old_cost))| {
+            let &(new, new_cost) = after.get(key)?;
+            let way = if new > old { "grew" } else { "shrank" };
+            let text =
+                format!("its code {way} from {} to {} bytes", units::grouped(old), units::grouped(new));
+            let change = Change {
+                kind: Kind::Size,
+                text,
+                at: Position::default(),
+                cost: self.in_one_run([old_cost, new_cost]),
+            };
+            (old.abs_diff(new) >= FEWEST_BYTES && old.max(new) as f64 >= old.min(new) as f64 * LEAST_GROWTH)
+                .then_some((key.0, change))
+        });
+        changes.collect()
+    }
+}

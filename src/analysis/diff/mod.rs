@@ -1,0 +1,134 @@
+//! `diff`: two profiles side by side, by source function and line.
+
+mod changes;
+pub mod functions;
+mod line_map;
+pub mod lines;
+mod noise;
+mod pairing;
+mod side;
+#[cfg(test)]
+mod tests;
+pub mod tree;
+
+use super::{Query, Report, Selection};
+use crate::profile::{FunctionId, Profile, Unit};
+use anyhow::{Context, Result, ensure};
+use noise::Measured;
+use pairing::{Pair, Pairing};
+use serde::Serialize;
+use side::Side;
+
+/// Places in every pair of things.
+const BEFORE: usize = 0;
+const AFTER: usize = 1;
+
+pub struct Comparison<'p> {
+    sides: [Side<'p>; 2],
+    pairing: Pairing<'p>,
+    is_normalized: bool,
+}
+
+/// A cost in one run, as the mean of all that came to their end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Shift {
+    pub before: u64,
+    pub after: u64,
+    pub significant: bool,
+}
+
+impl Shift {
+    pub fn size(&self) -> u64 {
+        self.after.abs_diff(self.before)
+    }
+
+    /// From -3, for less than half, to 3, for more than double. Noise is 0.
+    pub fn grade(&self) -> i8 {
+        let factor = self.before.max(self.after) as f64 / self.before.min(self.after).max(1) as f64;
+        let size = i8::from(self.significant) * (1 + i8::from(factor > 1.25) + i8::from(factor > 2.0));
+        if self.after < self.before { -size } else { size }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Overall {
+    /// Of all that the filters kept. It is never normalized.
+    #[serde(flatten)]
+    pub cost: Shift,
+    pub before_runs: usize,
+    pub after_runs: usize,
+    /// Whether the other costs of the later profile are scaled, so that its total is that of the earlier.
+    pub normalized: bool,
+}
+
+impl<'p> Comparison<'p> {
+    pub fn new([before, after]: [&'p Profile; 2], query: &Query, normalize: bool) -> Result<Self> {
+        let before = Selection::new(before, query).context("in the earlier profile")?;
+        let same_event = Query { event: Some(before.event().name.clone()), ..query.clone() };
+        let after = Selection::new(after, &same_event)
+            .or_else(|_| Selection::new(after, query))
+            .context("in the later profile")?;
+        let (old, new) = (before.event(), after.event());
+        let is_time = |unit| unit == Unit::Nanoseconds;
+        ensure!(
+            normalize || old.name == new.name || is_time(old.unit) && is_time(new.unit),
+            "one profile has {} and the other {}, so their costs cannot be compared. --normalize compares shares",
+            old.name,
+            new.name
+        );
+        let pairing = Pairing::new([before.profile, after.profile]);
+        let mut sides = [before, after].map(Side::new);
+        if normalize {
+            let totals = sides.each_ref().map(|side| side.total.mean());
+            ensure!(!totals.contains(&0.0), "one of the profiles has no samples, so it has no shares");
+            sides.iter_mut().for_each(|side| side.scale_runs_to(totals[BEFORE]));
+        }
+        Ok(Self { sides, pairing, is_normalized: normalize })
+    }
+
+    pub fn overall(&self) -> Overall {
+        let totals = self.sides.each_ref().map(|side| side.total.clone());
+        let [before_runs, after_runs] = self.sides.each_ref().map(Side::runs);
+        let periods = self.sides.each_ref().map(|side| side.total.period().unwrap_or(0.0));
+        let cost = noise::judge(&[&totals], periods)[0];
+        Overall { cost, before_runs, after_runs, normalized: self.is_normalized }
+    }
+
+    pub fn later_function(&self, row: &functions::Row) -> Option<FunctionId> {
+        self.pairing.ids(Pair(row.number))[AFTER]
+    }
+
+    fn nothing(&self) -> [Measured; 2] {
+        self.sides.each_ref().map(|side| Measured::nothing(side.runs()))
+    }
+
+    /// The more rows there are, the more each must stand out.
+    fn judge<'m>(&self, rows: impl IntoIterator<Item = &'m [Measured; 2]>) -> Vec<Shift> {
+        noise::judge(&Vec::from_iter(rows), self.sides.each_ref().map(Side::period))
+    }
+
+    fn report<Body>(&self, body: Body) -> Report<Body> {
+        let [before, after] = self.sides.each_ref().map(|side| Report::new(&side.selection, ()));
+        let of_one = |name: &str, one: &Report<()>, other: &Report<()>| {
+            let alone = one.warnings.iter().filter(|warning| !other.warnings.contains(warning));
+            Vec::from_iter(alone.map(|warning| format!("{name}: {warning}")))
+        };
+        let mut warnings = Vec::from_iter(
+            before.warnings.iter().filter(|warning| after.warnings.contains(warning)).cloned(),
+        );
+        warnings.extend([of_one("Before", &before, &after), of_one("After", &after, &before)].concat());
+        if before.event.name != after.event.name {
+            warnings.push(format!("This compares {} with {}.", before.event.name, after.event.name));
+        }
+        if self.sides.iter().any(Side::leaves_out_a_run) {
+            warnings.push("A run that was cut short is left out.".to_owned());
+        }
+        if self.sides.iter().all(|side| side.runs() == 1) {
+            warnings.push("With one run a side, only the sampling error is known, and not how much runs differ. Record with --repeat 5 to count that too.".to_owned());
+        }
+        let event = if self.is_normalized { before.event } else { after.event };
+        Report { event, selected: after.selected, warnings, body }
+    }
+}

@@ -1,0 +1,83 @@
+//! One of the two profiles, with the cost of each stack in each run.
+
+use super::noise::Measured;
+use crate::analysis::select::Weighted;
+use crate::analysis::{Amount, Selection};
+use crate::profile::{RunId, StackId, Table};
+use rustc_hash::FxHashMap;
+
+pub struct Side<'p> {
+    /// Of the runs that count.
+    pub selection: Selection<'p>,
+    /// One for each of the selection's stacks.
+    costs: Vec<Measured>,
+    /// As it was measured.
+    pub total: Measured,
+    /// What the mean of the runs was multiplied by.
+    scale: f64,
+}
+
+impl<'p> Side<'p> {
+    pub fn new(selection: Selection<'p>) -> Self {
+        let all = &selection.profile.recording.about.runs;
+        let has_whole_run = all.iter().any(|run| !run.is_cut_short);
+        let mut runs = 0;
+        let numbers: Table<RunId, Option<usize>> = all
+            .iter()
+            .map(|run| {
+                (!run.is_cut_short || !has_whole_run).then(|| {
+                    runs += 1;
+                    runs - 1
+                })
+            })
+            .collect();
+        let mut total = Measured::nothing(runs.max(1));
+        let mut by_stack = FxHashMap::<StackId, (Amount, Measured)>::default();
+        for sample in selection.samples() {
+            let Some(run) = numbers[sample.run] else { continue };
+            let amount = Amount { samples: sample.count, total: sample.weight };
+            let (sum, measured) =
+                by_stack.entry(sample.stack).or_insert_with(|| (Amount::default(), Measured::nothing(runs)));
+            sum.add(amount);
+            measured.observe(run, amount);
+            total.observe(run, amount);
+        }
+        let kept = selection.stacks.iter().filter_map(|weighted| {
+            by_stack
+                .remove(&weighted.stack)
+                .map(|(amount, measured)| (Weighted { amount, ..*weighted }, measured))
+        });
+        let (stacks, costs) = kept.unzip();
+        Self { selection: selection.with_stacks(stacks), costs, total, scale: 1.0 }
+    }
+
+    pub fn runs(&self) -> usize {
+        self.total.runs().len()
+    }
+
+    pub fn leaves_out_a_run(&self) -> bool {
+        self.runs() < self.selection.profile.recording.about.runs.len()
+    }
+
+    pub fn scale_runs_to(&mut self, total: f64) {
+        let factors =
+            Vec::from_iter(self.total.runs().iter().map(|run| if *run > 0.0 { total / run } else { 0.0 }));
+        self.costs.iter_mut().for_each(|cost| cost.scale(&factors));
+        self.scale = total / self.total.mean();
+    }
+
+    pub fn in_one_run(&self, in_all: u64) -> u64 {
+        (in_all as f64 * self.scale / self.runs() as f64).round() as u64
+    }
+
+    /// The cost of a typical sample.
+    pub fn period(&self) -> f64 {
+        let mut all = Measured::nothing(self.runs());
+        self.costs.iter().for_each(|cost| all.add(cost));
+        all.period().unwrap_or(0.0)
+    }
+
+    pub fn stacks(&self) -> impl Iterator<Item = (&Weighted, &Measured)> {
+        self.selection.stacks.iter().zip(&self.costs)
+    }
+}

@@ -1,0 +1,94 @@
+//! The stacks of both profiles as one tree. A node is as wide as its two costs together, so that code
+//! that is gone has a place too.
+
+use super::Comparison;
+use super::noise::Measured;
+use super::pairing::Pair;
+use crate::analysis::tree::{Node, Options, Tree, costliest};
+use crate::analysis::{Position, Report};
+use crate::profile::StackEnd;
+use rustc_hash::FxHashMap;
+
+type Step = Result<Pair, StackEnd>;
+
+struct Branch {
+    step: Step,
+    parent: Option<usize>,
+    /// In the later build, if it has this branch.
+    inlined: bool,
+    own: bool,
+    costs: [Measured; 2],
+}
+
+/// Also the function of each node, by its number among the changed functions.
+pub fn tree(
+    comparison: &Comparison,
+    min_share: f64,
+    limit: Option<usize>,
+) -> (Report<Tree>, Vec<Option<usize>>) {
+    let mut branches = Vec::<Branch>::new();
+    let mut indexes = FxHashMap::<(Option<usize>, Step), usize>::default();
+    for (number, side) in comparison.sides.iter().enumerate() {
+        let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
+        for (weighted, measured) in side.stacks() {
+            let frames = profile.frames(weighted.stack).map(|frame| {
+                (
+                    Ok(comparison.pairing.pair(number, frame.function)),
+                    frame.inlined,
+                    ownership.is_own(&profile.program, &frame),
+                )
+            });
+            let missing = (weighted.end != StackEnd::Complete).then_some((Err(weighted.end), false, false));
+            let mut parent = None;
+            for (step, inlined, own) in Vec::from_iter(frames.chain(missing)).into_iter().rev() {
+                let index = *indexes.entry((parent, step)).or_insert_with(|| {
+                    branches.push(Branch { step, parent, inlined, own, costs: comparison.nothing() });
+                    branches.len() - 1
+                });
+                let branch = &mut branches[index];
+                (branch.inlined, branch.own) = (inlined, branch.own || own);
+                branch.costs[number].add(measured);
+                parent = Some(index);
+            }
+        }
+    }
+    let shifts = comparison.judge(branches.iter().map(|branch| &branch.costs));
+    // Rounded down, so that children fit under their parent.
+    let widths = Vec::from_iter(
+        branches
+            .iter()
+            .map(|branch| (branch.parent, branch.costs.iter().map(Measured::mean).sum::<f64>() as u64)),
+    );
+    let mut selves = Vec::from_iter(widths.iter().map(|(_, width)| *width));
+    for (parent, width) in &widths {
+        parent.inspect(|parent| selves[*parent] = selves[*parent].saturating_sub(*width));
+    }
+    let whole = widths.iter().filter(|(parent, _)| parent.is_none()).map(|(_, width)| width).sum();
+    let (kept, omitted) = costliest(&widths, whole, Options { min_share, limit, ..Options::default() });
+    let nodes = kept.iter().map(|&(index, depth)| {
+        let Branch { step, inlined, own, .. } = branches[index];
+        let (name, declared) = match step.map(|pair| comparison.pairing.newest(pair)) {
+            Ok((program, function)) => (function.name.clone(), Position::of(program, function.declared)),
+            Err(end) => (end.label().unwrap_or_default(), Position::default()),
+        };
+        let (self_cost, total, shift) = (selves[index], widths[index].1, Some(shifts[index]));
+        Node {
+            depth,
+            name,
+            declared,
+            inlined,
+            own,
+            is_missing: step.is_err(),
+            function: None,
+            called_at: None,
+            may_be_own: false,
+            self_cost,
+            total,
+            shift,
+        }
+    });
+    let mut report =
+        comparison.report(Tree { nodes: nodes.collect(), callers: false, omitted, assumed_own: None });
+    report.selected.total = whole;
+    (report, kept.iter().map(|(index, _)| branches[*index].step.ok().map(|pair| pair.0)).collect())
+}

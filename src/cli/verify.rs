@@ -1,0 +1,73 @@
+//! `callsite verify`.
+
+use super::input::{self, Input, Presentation};
+use super::output;
+use crate::analysis::verify::{Options, Verification, verify};
+use crate::analysis::{Query, Report, Selection};
+use crate::binary::{Binary, Elf, Surroundings};
+use crate::profile::Profile;
+use crate::{terminal, units};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+
+const SYMBOLS_SHOWN: usize = 15;
+
+/// Check that the code that was profiled is the code that you ship
+#[derive(clap::Args)]
+#[command(after_help = "Example: callsite verify target/release/app")]
+pub struct Args {
+    /// It may be stripped, and linked in another order
+    shipped_binary: PathBuf,
+    /// The profiled binary to compare it with [default: the one that fits best]
+    #[arg(long, value_name = "PATH")]
+    module: Option<PathBuf>,
+    /// Exit with 1 if less of the cost than this ran in the same code
+    #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = input::share)]
+    fail_below: f64,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let Self { shipped_binary, module, fail_below, presentation, input } = self;
+        let options = Options {
+            module: module.as_deref(),
+            limit: presentation.limit_or(SYMBOLS_SHOWN),
+            lists_same: presentation.json,
+        };
+        input.select(|selection| {
+            let report = compare(selection, &shipped_binary, &options)?;
+            presentation.show(&report, terminal::verify)?;
+            check(&report.body, fail_below)
+        })
+    }
+}
+
+pub fn after_recording(profile: &Profile, shipped: &Path, least: f64) -> Result<()> {
+    let options = Options { module: None, limit: Some(SYMBOLS_SHOWN), lists_same: false };
+    let report = compare(&Selection::new(profile, &Query::default())?, shipped, &options)?;
+    output::lines(&[String::new()]);
+    // The summary has given the warnings.
+    let report = Report { warnings: Vec::new(), ..report };
+    output::message(|page| terminal::verify(page, &report));
+    check(&report.body, least)
+}
+
+fn compare(selection: &Selection, shipped: &Path, options: &Options) -> Result<Report<Verification>> {
+    let unusable = || format!("cannot compare with {}", shipped.display());
+    let binary =
+        Binary::new(Elf::open(shipped, shipped).with_context(unusable)?.into(), Surroundings::default());
+    verify(selection, &binary.inventory().with_context(unusable)?, options)
+}
+
+fn check(Verification { same_share, same, compared, .. }: &Verification, least: f64) -> Result<()> {
+    let share = units::percent(*same, *compared);
+    ensure!(
+        *same_share >= least / 100.0,
+        "{share} of the cost ran in the shipped code, which is below {least}%"
+    );
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Whether the profiled code is the shipped code.
+
+use super::page::{self, Page};
+use super::paths;
+use super::table::{Column, Table};
+use super::text::{BOLD, DIM, PATH, PLAIN, Text};
+use crate::analysis::verify::{Verdict, Verification};
+use crate::analysis::{EventTotal, Report};
+use crate::units;
+
+pub fn verify(page: &mut Page, report: &Report<Verification>) {
+    let Verification { same, compared, functions, .. } = &report.body;
+    let event = &EventTotal { total: *compared, ..report.event.clone() };
+    let [module, shipped] =
+        [&report.body.module, &report.body.shipped].map(|path| paths::short(path, &page.here));
+    page.paragraph(
+        Text::new(BOLD, format!("{} of the cost ran in the same code", units::percent(*same, *compared)))
+            .and(PLAIN, " as ")
+            .and(PATH, shipped)
+            .and(
+                PLAIN,
+                format!(
+                    " has: {} of the {} in ",
+                    units::cost(*same, event.unit),
+                    units::cost(*compared, event.unit)
+                ),
+            )
+            .and(PATH, module)
+            .and(PLAIN, "."),
+    );
+    page.blank();
+    let mut table = Table::new([
+        Column::Number("share".into()),
+        Column::Number("self".into()),
+        Column::KeepStart("shipped".into()),
+        Column::KeepEnd("symbol".into()),
+        Column::Aside("declared".into()),
+    ]);
+    for row in functions {
+        let verdict = match row.likeness {
+            Some(likeness) => {
+                Text::plain("different").and(DIM, format!(", {:.0}% alike", (likeness * 100.0).min(99.0)))
+            }
+            None => Text::plain("missing"),
+        };
+        let place = row.at.file.as_ref().map(|_| page.position(&row.at)).unwrap_or_default();
+        table.row([
+            page::share(row.self_cost, event),
+            page::cost(row.self_cost, event),
+            verdict,
+            Text::new(BOLD, &row.name),
+            place,
+        ]);
+    }
+    if !functions.is_empty() {
+        page.table(table);
+        page.blank();
+    }
+    page.omitted(report.body.omitted, "symbol", event, "--limit");
+    if !report.body.has_names && functions.iter().any(|row| row.verdict == Verdict::Missing) {
+        page.note(
+            "The shipped binary has no names, so a symbol is missing if nothing there is much like it.",
+        );
+    }
+    if report.body.same_build_id && same < compared {
+        page.note("The build IDs are equal, so one of the two was rewritten after linking.");
+    }
+    if *compared < report.selected.total {
+        page.note(format!(
+            "Another {} ran in other modules.",
+            units::cost(report.selected.total - compared, event.unit)
+        ));
+    }
+    page.warnings(&report.warnings);
+}

@@ -1,0 +1,135 @@
+// What changed since an earlier profile: the functions, a flame graph of both, and the lines of one function.
+
+/** @import { Look } from "./flame.js" */
+/** @import { Changes } from "./reports.js" */
+/** @import { Wording } from "./shifts.js" */
+import { changedLines } from "./changed_lines.js";
+import { about, ask, isExported } from "./data.js";
+import { fill, make, notice } from "./dom.js";
+import { flameGraph } from "./flame.js";
+import { List } from "./list.js";
+import { largest, wording } from "./shifts.js";
+import { note, state } from "./state.js";
+
+const GRADES = ["down3", "down2", "down1", "same", "up1", "up2", "up3"];
+
+/**
+ * @param {Changes} report
+ * @param {Wording} words
+ * @returns {Look}
+ */
+function look({ flame, frames }, words) {
+  /** @param {number} id */
+  const label = (id) => flame.labels[-id - 1];
+  return {
+    label,
+    legend: { down2: "costs less", same: "within the noise", up2: "costs more" },
+    switches: [],
+    target: "Lines",
+    kind: (node) => GRADES[frames[node].grade + 3],
+    describe: (node) => [
+      make("b", "name", make("span", "last", label(flame.id[node]))),
+      flame.inlined[node] && make("span", "tag", "inlined"),
+      make("span", "amount", words.sentence(frames[node])),
+    ],
+    sum(nodes) {
+      /** @param {"before" | "after"} side */
+      const sum = (side) => words.amount(nodes.reduce((sum, node) => sum + frames[node][side], 0));
+      return `${sum("before")} → ${sum("after")} matched`;
+    },
+    leadsTo: (node) => (frames[node].id === null ? undefined : { pick: `${frames[node].id}` }),
+  };
+}
+
+/** @returns {Promise<import("./main.js").View>} */
+export async function changesView() {
+  const report = await ask("changes");
+  const [words, rows] = [wording(report), report.functions];
+  const [flame, details] = [
+    flameGraph(report.flame, look(report, words)),
+    make("section", "card changed-lines"),
+  ];
+  const most = largest(rows.map((row) => row.here));
+  /** @param {number | undefined} index */
+  const emphasise = (index) =>
+    flame.emphasise(
+      index === undefined ? undefined : -1 - report.flame.labels.indexOf(rows[index].name) || undefined,
+    );
+
+  /** @param {number} index */
+  function draw(index) {
+    const row = rows[index];
+    const kinds = new Set(row.notable ? row.changes.map((change) => change.kind) : []);
+    const body = [
+      words.cell(row.here, most),
+      make(
+        "span",
+        { class: `name ${row.own ? "own" : "library"}`, title: row.name },
+        make("span", "last", row.name),
+      ),
+      make("span"),
+      make(
+        "span",
+        "where",
+        make("span", "quiet plain", words.sentence(row)),
+        ...[...kinds].map((kind) => make("span", "tag missed", kind)),
+      ),
+    ];
+    return make("div", {}, make("div", "hot-line", ...body));
+  }
+
+  const list = new List({
+    label: "changed functions",
+    height: 48,
+    draw,
+    onhover: emphasise,
+    onselect: () => {
+      note({ pick: `${rows[list.cursor].id}` });
+      explain();
+    },
+  });
+  list.reset(rows.length);
+
+  async function explain() {
+    const row = rows[list.cursor];
+    const children = await changedLines(row, words).catch((error) => [
+      notice(isExported ? about.left_out : error.message),
+    ]);
+    if (row === rows[list.cursor]) fill(details, ...children);
+  }
+
+  function update() {
+    flame.update();
+    const picked = Math.max(
+      rows.findIndex((row) => `${row.id}` === state().pick),
+      0,
+    );
+    if (picked === list.cursor || rows.length === 0) return;
+    list.select(picked);
+    list.reveal(picked, true);
+    explain();
+  }
+
+  update();
+  const functions = make(
+    "section",
+    "card",
+    make("p", "headline", report.headline, about.flags && make("code", {}, ` ${about.flags}`)),
+    make(
+      "div",
+      "bar",
+      make("h2", {}, "Functions"),
+      make("span", "quiet", "by the change in their own lines"),
+    ),
+    rows.every((row) => !row.significant && !row.here.significant) &&
+      notice("No function changed beyond the noise."),
+    list.element,
+    make("p", "foot", "A frame is as wide as its two costs together."),
+  );
+  return {
+    element: make("div", "changes", functions, flame.element, details),
+    focus: list.element,
+    update,
+    warnings: report.warnings,
+  };
+}
