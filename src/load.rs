@@ -21,6 +21,7 @@ const SNIFFED: u64 = 64 << 10;
 const GZIP: &[u8] = b"\x1f\x8b";
 const KINDS: &str = "is not a callsite profile, a perf.data or pprof file, or folded stacks";
 
+#[derive(Default)]
 pub struct Options {
     pub lookup: Arc<Lookup>,
     pub sources: SourceSearch,

@@ -20,6 +20,7 @@ mod remarks;
 mod symbolise;
 mod terminal;
 mod trace;
+mod tune;
 mod units;
 mod web;
 

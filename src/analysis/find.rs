@@ -73,8 +73,10 @@ impl<'p> Finder<'p> {
     fn named(&self, name: &str, is_allowed: impl Fn(FunctionId) -> bool) -> Vec<FunctionId> {
         let ranked = self.program.functions.iter_enumerated().filter_map(|(id, function)| {
             let is_exact = function.name == name;
+            // rustc adds a `main` without source, which only starts the user's.
+            let has_source = name != "main" || function.declared.file.is_some();
             ((is_exact || ends_in(&function.name, name)) && is_allowed(id))
-                .then(|| ((self.sampled.contains(&id), is_exact), id))
+                .then(|| ((self.sampled.contains(&id), has_source, is_exact), id))
         });
         let ranked: Vec<_> = ranked.collect();
         let best = ranked.iter().map(|(rank, _)| *rank).max();

@@ -26,6 +26,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 pub mod timeline;
+pub mod timings;
 pub mod top;
 pub mod tree;
 mod trust;

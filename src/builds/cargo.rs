@@ -5,9 +5,11 @@ use cargo_metadata::diagnostic::Diagnostic;
 use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package, TargetKind};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
-use std::io::BufReader;
+use std::fs::File;
+use std::io::{BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,11 +29,23 @@ pub struct Request {
     pub switches: Vec<&'static str>,
 }
 
+#[derive(Clone)]
 pub struct Project {
     metadata: Metadata,
     pub request: Request,
     kind: TargetKind,
     name: String,
+    /// Is built in place of the project's own settings.
+    pub variant: Option<Variant>,
+}
+
+#[derive(Clone)]
+pub struct Variant {
+    pub folder: PathBuf,
+    /// For `--config`.
+    pub settings: Vec<String>,
+    /// Takes what Cargo says.
+    pub log: Arc<File>,
 }
 
 /// Is given each message of the compiler, and whether it is about a member of the workspace.
@@ -41,7 +55,7 @@ impl Project {
     pub fn open(request: Request) -> Result<Self> {
         let metadata = metadata(&request)?;
         let (kind, name) = request.program.clone().map_or_else(|| default_binary(&metadata, &request), Ok)?;
-        Ok(Self { metadata, request, kind, name })
+        Ok(Self { metadata, request, kind, name, variant: None })
     }
 
     pub fn profile(&self) -> &str {
@@ -60,7 +74,10 @@ impl Project {
 
     /// Where callsite builds, since it would otherwise replace the binaries of the ordinary build.
     pub fn folder(&self) -> PathBuf {
-        self.metadata.target_directory.join("callsite").into()
+        self.variant.as_ref().map_or_else(
+            || self.metadata.target_directory.join("callsite").into(),
+            |variant| variant.folder.clone(),
+        )
     }
 
     /// What follows `cargo` in a command that builds the target.
@@ -84,7 +101,29 @@ impl Project {
     pub fn cargo(&self, target_dir: &Path) -> Command {
         let mut cargo = Command::new(cargo_program());
         cargo.args(self.arguments()).arg("--target-dir").arg(target_dir);
+        if let Some(Variant { settings, log, .. }) = &self.variant {
+            cargo.args(settings.iter().flat_map(|setting| ["--config", setting]));
+            cargo.stderr(log.try_clone().map_or(Stdio::null(), Stdio::from));
+        }
         cargo
+    }
+
+    /// Downloads what a build would. If that fails, the build says why.
+    pub fn fetch(&self) {
+        let mut arguments = self.arguments();
+        for flag in ["--profile", &format!("--{}", self.kind)] {
+            arguments.iter().position(|word| word == flag).inspect(|at| drop(arguments.drain(*at..at + 2)));
+        }
+        let _ = Command::new(cargo_program()).arg("tree").args(&arguments[1..]).stdin(Stdio::null()).output();
+    }
+
+    /// As Cargo would, for a listener that has no use for the message.
+    pub fn show(&self, message: &Diagnostic) {
+        let text = message.rendered.as_deref().unwrap_or_default();
+        match &self.variant {
+            Some(variant) => drop((&*variant.log).write_all(text.as_bytes())),
+            None => anstream::eprint!("{text}"),
+        }
     }
 
     /// Runs what `cargo` gave, and returns the command that runs the target as Cargo would. With a
@@ -128,11 +167,6 @@ impl Project {
             _ => bail!("several packages have a {kind} `{name}`. Pick one with -p"),
         }
     }
-}
-
-/// As Cargo would, for a listener that has no use for the message.
-pub fn show(message: &Diagnostic) {
-    anstream::eprint!("{}", message.rendered.as_deref().unwrap_or_default());
 }
 
 fn cargo_program() -> OsString {

@@ -3,6 +3,7 @@
 pub mod cargo;
 mod cargo_wrapper;
 pub mod clang;
-mod debug_settings;
+pub mod debug_settings;
+pub mod profile_settings;
 pub mod profiled;
 pub mod rustflags;

@@ -1,6 +1,7 @@
 //! Building a Cargo project as it is released, but with debug information.
 
-use super::cargo::{Project, show};
+use super::cargo::Project;
+use super::profile_settings::Profile;
 use super::{cargo_wrapper, debug_settings};
 use crate::binary::Elf;
 use crate::remarks::is_rustc_remark;
@@ -26,7 +27,7 @@ pub fn build(project: &Project, with_remarks: bool) -> Result<(Command, Option<P
 
 fn build_with(project: &Project, rustc_flags: &[&str], remarks: Option<&Path>) -> Result<Command> {
     let mut cargo = project.cargo(&project.folder());
-    for setting in debug_settings::with_debug_information(project.profile(), &project.manifest()?) {
+    for setting in debug_settings::with_debug_information(project.profile(), &Profile::read(project)?) {
         cargo.arg("--config").arg(setting);
     }
     if !rustc_flags.is_empty() {
@@ -42,7 +43,7 @@ fn build_with(project: &Project, rustc_flags: &[&str], remarks: Option<&Path>) -
             _ if is_rustc_remark(&said.message) => writeln!(file, "{}", said.message)?,
             // The others are remarks that have no line.
             DiagnosticLevel::Note => {}
-            _ => show(said),
+            _ => project.show(said),
         }
         Ok(())
     };

@@ -17,4 +17,4 @@ pub use series::Series;
 pub use settings::{LARGEST_STACK, Rate, Settings};
 pub use signals::Signals;
 pub use target::{Running, Target};
-pub use watch::{Ending, conclude, watch};
+pub use watch::{Ending, conclude, kill_family, watch};

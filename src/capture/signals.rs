@@ -37,6 +37,11 @@ impl Signals {
         Ok(Self { descriptor, original_mask })
     }
 
+    /// The signals end callsite again.
+    pub fn unblock(self) -> Result<()> {
+        Ok(self.original_mask.thread_set_mask()?)
+    }
+
     /// Has the program start with the signals that callsite itself started with.
     pub fn unblock_in(&self, command: &mut Command) {
         let mask = self.original_mask;

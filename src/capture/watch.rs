@@ -117,3 +117,7 @@ fn signal_all(family: &[Stat], signal: Signal) {
         let _ = kill(Pid::from_raw(member.pid), Signal::SIGCONT);
     }
 }
+
+pub fn kill_family(pid: u32) {
+    signal_all(&processes::family(pid, &[]), Signal::SIGKILL);
+}

@@ -18,6 +18,7 @@ mod search;
 mod summary;
 mod top;
 mod tree;
+mod tune;
 mod verify;
 mod view;
 
@@ -43,6 +44,7 @@ enum Command {
     Info(info::Args),
     Diff(diff::Args),
     Verify(verify::Args),
+    Tune(tune::Args),
     Import(import::Args),
     Export(export::Args),
     #[command(subcommand)]
@@ -64,6 +66,7 @@ pub fn run() -> ExitCode {
         Command::Info(args) => args.run().map(succeeded),
         Command::Diff(args) => args.run().map(succeeded),
         Command::Verify(args) => args.run().map(succeeded),
+        Command::Tune(args) => args.run().map(succeeded),
         Command::Import(args) => args.run().map(succeeded),
         Command::Export(args) => args.run().map(succeeded),
         Command::Pgo(command) => command.run().map(succeeded),

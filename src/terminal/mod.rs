@@ -21,6 +21,7 @@ mod table;
 mod text;
 mod top;
 mod tree;
+mod tune;
 mod verify;
 
 pub use annotate::{View, annotate};
@@ -35,4 +36,5 @@ pub use remarks::remarks;
 pub use text::{ERROR, harmless};
 pub use top::top;
 pub use tree::tree;
+pub use tune::tune;
 pub use verify::verify;

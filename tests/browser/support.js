@@ -111,7 +111,7 @@ export function share(cost, { event }) {
 
 export const sourceLine = (page, number) => page.locator(`#source .row[data-line="${number}"]`);
 export const figures = (row) => row.locator(".figure").allTextContents();
-export const breadcrumb = (page) => page.locator(".breadcrumb > div > *").allTextContents();
+export const breadcrumb = (page) => page.locator(".breadcrumb :is(a, h2)").allTextContents();
 
 export async function openFunction(page, name) {
   await page.getByRole("link", { name: "Functions" }).click();

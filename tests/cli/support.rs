@@ -239,6 +239,10 @@ pub fn number(value: &Value) -> u64 {
 }
 
 #[track_caller]
+pub fn real(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
 pub fn rows<'a>(report: &'a Value, field: &str) -> &'a [Value] {
     report[field].as_array().unwrap()
 }

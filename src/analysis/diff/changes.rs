@@ -4,7 +4,7 @@ use super::pairing::{Line, Pair};
 use super::{AFTER, BEFORE, Comparison};
 use crate::analysis::loops::{self, Decoded};
 use crate::analysis::{Amount, Position};
-use crate::profile::{FunctionId, InstanceId, ModuleId, SourceLine, SymbolId};
+use crate::profile::{FunctionId, InstanceId, ModuleId, SourceLine, StackId, SymbolId};
 use crate::{names, units};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -45,10 +45,23 @@ pub fn changes(comparison: &Comparison) -> FxHashMap<Pair, Vec<Change>> {
     for (pair, change) in [finder.inlining(), finder.vectorisation(), finder.size()].concat() {
         changes.entry(pair).or_default().push(change);
     }
+    for changes in changes.values_mut() {
+        changes.sort_by_key(|change| (change.kind == Kind::Size, Reverse(change.cost)));
+        let mut said = FxHashSet::default();
+        changes.retain(|change| said.insert(change.text.clone()));
+    }
     changes
-        .values_mut()
-        .for_each(|changes| changes.sort_by_key(|change| (change.kind == Kind::Size, Reverse(change.cost))));
-    changes
+}
+
+/// A line that both builds have, by its place in the later.
+type Place = (Pair, SourceLine);
+
+#[derive(Default)]
+struct Call {
+    /// For each side, what ran called and what inlined.
+    amounts: [[Amount; 2]; 2],
+    /// The own lines that lead to it.
+    owners: BTreeMap<Place, u64>,
 }
 
 struct Finder<'a> {
@@ -70,8 +83,7 @@ impl<'a> Finder<'a> {
         Self { comparison, rebuilt }
     }
 
-    /// A line that both builds have, by its place in the later.
-    fn place(&self, side: usize, function: FunctionId, at: SourceLine) -> Option<(Pair, SourceLine)> {
+    fn place(&self, side: usize, function: FunctionId, at: SourceLine) -> Option<Place> {
         let pairing = &self.comparison.pairing;
         match pairing.line(side, function, at) {
             Line::Now(at) if at.line.is_some() => Some((pairing.pair(side, function), at)),
@@ -92,58 +104,77 @@ impl<'a> Finder<'a> {
         before.max(after)
     }
 
-    fn inlining(&self) -> Vec<(Pair, Change)> {
-        let Comparison { sides, pairing, .. } = self.comparison;
-        // For each call, side, and whether it was inlined.
-        let mut calls = BTreeMap::<((Pair, SourceLine), Pair), [[Amount; 2]; 2]>::new();
-        for (number, side) in sides.iter().enumerate() {
-            let mut made = FxHashMap::<_, (Amount, _)>::default();
+    fn calls(&self) -> BTreeMap<(Place, Pair), Call> {
+        let mut calls = BTreeMap::<_, Call>::new();
+        for (number, side) in self.comparison.sides.iter().enumerate() {
+            let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
+            let mut made = FxHashMap::<_, (Amount, Option<StackId>)>::default();
             for (weighted, _) in side.stacks() {
-                let frames = Vec::from_iter(side.selection.profile.frames(weighted.stack));
-                for (callee, caller) in frames
-                    .iter()
-                    .zip(&frames[1..])
-                    .filter(|(_, caller)| self.rebuilt[number].contains(&caller.module))
-                {
-                    let (amount, last) = made
-                        .entry((caller.function, caller.at, callee.function, callee.inlined))
-                        .or_default();
-                    if Option::replace(last, weighted.stack) != Some(weighted.stack) {
-                        amount.add(weighted.amount);
+                let (frames, mut owner) = (Vec::from_iter(profile.frames(weighted.stack)), None);
+                for (callee, caller) in frames.iter().zip(&frames[1..]).rev() {
+                    owner = ownership
+                        .is_own(&profile.program, caller)
+                        .then_some((caller.function, caller.at))
+                        .or(owner);
+                    if self.rebuilt[number].contains(&caller.module) {
+                        let (amount, last) = made
+                            .entry((caller.function, caller.at, callee.function, callee.inlined, owner))
+                            .or_default();
+                        if last.replace(weighted.stack) != Some(weighted.stack) {
+                            amount.add(weighted.amount);
+                        }
                     }
                 }
             }
-            for ((caller, at, callee, inlined), (amount, _)) in made {
-                if let Some(place) = self.place(number, caller, at) {
-                    calls.entry((place, pairing.pair(number, callee))).or_default()[number]
-                        [usize::from(inlined)]
-                    .add(amount);
+            for ((caller, at, callee, inlined, owner), (amount, _)) in made {
+                let Some(place) = self.place(number, caller, at) else { continue };
+                let call = calls.entry((place, self.comparison.pairing.pair(number, callee))).or_default();
+                call.amounts[number][usize::from(inlined)].add(amount);
+                if let Some(owner) = owner.and_then(|(function, at)| self.place(number, function, at)) {
+                    *call.owners.entry(owner).or_default() += amount.total;
                 }
             }
         }
+        calls
+    }
+
+    fn inlining(&self) -> Vec<(Pair, Change)> {
         let is_inlined = |[called, inlined]: [Amount; 2]| {
             let all = called.samples + inlined.samples;
             let is_most = |part: Amount| all >= FEWEST_SAMPLES && part.samples as f64 >= all as f64 * MOSTLY;
             (is_most(called) || is_most(inlined)).then(|| is_most(inlined))
         };
+        let name = |pair| &self.comparison.pairing.newest(pair).1.name;
         let mut changes = Vec::new();
-        for (((caller, at), callee), amounts) in calls {
-            let ways = match amounts.map(is_inlined) {
-                [Some(false), Some(true)] => ["now inlined into", "now inlines"],
-                [Some(true), Some(false)] => ["no longer inlined into", "no longer inlines"],
+        for (((caller, line), callee), Call { amounts, owners }) in self.calls() {
+            let now = match amounts.map(is_inlined) {
+                [Some(false), Some(true)] => "now",
+                [Some(true), Some(false)] => "no longer",
                 _ => continue,
             };
-            let (at, place) = self.position(at);
             let cost = self.in_one_run(amounts.map(|[called, inlined]| called.total + inlined.total));
-            let change = |way: &str, other: Pair, at| Change {
-                kind: Kind::Inlining,
-                text: format!("{way} {} at {place}", pairing.newest(other).1.name),
-                at,
-                cost,
-            };
-            changes.push((caller, change(ways[1], callee, at)));
-            changes
-                .extend((callee != caller).then(|| (callee, change(ways[0], caller, Position::default()))));
+            let mut add =
+                |pair, at, text| changes.push((pair, Change { kind: Kind::Inlining, text, at, cost }));
+            let (at, place) = self.position(line);
+            add(caller, at, format!("{now} inlines {} at {place}", name(callee)));
+            let owner = owners.into_iter().max_by_key(|(_, cost)| *cost).map(|(owner, _)| owner);
+            match owner.filter(|(owner, _)| *owner != caller) {
+                Some((owner, line)) => {
+                    let (at, place) = self.position(line);
+                    add(
+                        callee,
+                        Position::default(),
+                        format!("{now} inlined into {}, under {} at {place}", name(caller), name(owner)),
+                    );
+                    add(owner, at, format!("the library code at {place} {now} inlines {}", name(callee)));
+                }
+                None if callee != caller => add(
+                    callee,
+                    Position::default(),
+                    format!("{now} inlined into {} at {place}", name(caller)),
+                ),
+                None => {}
+            }
         }
         changes
     }

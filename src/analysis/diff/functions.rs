@@ -21,7 +21,7 @@ pub struct Differences {
     pub overall: Overall,
     /// Whether the total changed and the shares did not, as when the machine was busier.
     pub moved_alike: bool,
-    /// The significant first, and those first where the most cost moved in their own lines.
+    /// The notable first, and those first where the most cost moved in their own lines.
     pub functions: Vec<Row>,
     pub omitted: Omitted,
 }
@@ -41,7 +41,7 @@ pub struct Row {
     /// For own code, what `lines` puts on its lines. For other code, its self cost.
     pub here: Shift,
     pub changes: Vec<Change>,
-    /// Whether its cost or its code changed, unless it is a library's and only passes a change on.
+    /// Whether its cost or its code changed. A library's must have changed itself, and not be always inlined.
     pub notable: bool,
 }
 
@@ -56,6 +56,8 @@ struct Costs {
     total: [Measured; 2],
     here: [Measured; 2],
     own: bool,
+    /// Whether no own line answers for some of `here`, or it is a real call's.
+    stands_alone: bool,
     /// The side and stack that were last added to `total`.
     last: Option<(usize, usize)>,
 }
@@ -81,14 +83,15 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
         let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
         for (index, (weighted, measured)) in side.stacks().enumerate() {
             let owner = match ownership.owner(profile, weighted) {
-                Owner::Line(_, depth) => depth,
-                _ => 0,
+                Owner::Line(_, depth) => Some(depth),
+                _ => None,
             };
             for (depth, frame) in profile.frames(weighted.stack).enumerate() {
                 let nothing = || Costs {
                     total: comparison.nothing(),
                     here: comparison.nothing(),
                     own: false,
+                    stands_alone: false,
                     last: None,
                 };
                 let costs =
@@ -96,7 +99,8 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
                 costs.own = costs.own || ownership.is_own(&profile.program, &frame);
                 if costs.last.replace((number, index)) != Some((number, index)) {
                     costs.total[number].add(measured);
-                    if depth == 0 || depth == owner {
+                    if depth == 0 || Some(depth) == owner {
+                        costs.stands_alone |= !frame.inlined || owner.is_none();
                         costs.here[number].add(measured);
                     }
                 }
@@ -110,7 +114,11 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
         let (total, here, changes) = (shifts[0], shifts[1], changes.remove(pair).unwrap_or_default());
         let has_new_code = changes.iter().any(|change| is_notable(change, overall));
         Row {
-            notable: here.significant || costs.own && (total.significant || has_new_code),
+            notable: if costs.own {
+                here.significant || total.significant || has_new_code
+            } else {
+                here.significant && costs.stands_alone
+            },
             number: pair.0,
             name: function.name.clone(),
             at: Position::of(program, function.declared),
@@ -122,7 +130,7 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
     }));
     rows.sort_by_key(|Row { total, here, number, notable, .. }| {
         let sure = |shift: &Shift| if shift.significant { shift.size() } else { 0 };
-        (Reverse((sure(here), *notable, sure(total), here.size(), total.before.max(total.after))), *number)
+        (Reverse((*notable, sure(here), sure(total), here.size(), total.before.max(total.after))), *number)
     });
     rows
 }
@@ -157,7 +165,11 @@ impl Differences {
         };
         match self.overall.normalized {
             false => Some((None, growth(&self.overall.cost)?)),
-            true => self.functions.iter().find_map(|row| Some((Some(row), growth(&row.total)?))),
+            true => self
+                .functions
+                .iter()
+                .filter(|row| row.notable)
+                .find_map(|row| Some((Some(row), growth(&row.total)?))),
         }
     }
 }

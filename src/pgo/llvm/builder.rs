@@ -3,7 +3,7 @@
 use super::applied::{Applied, Reports};
 use super::counts::Counts;
 use super::tool::{self, Tool};
-use crate::builds::cargo::{Project, Request, show};
+use crate::builds::cargo::{Project, Request};
 use crate::builds::{clang, rustflags::Toolchain};
 use anyhow::{Context, Result, ensure};
 use cargo_metadata::diagnostic::Diagnostic;
@@ -40,7 +40,10 @@ pub struct Optimised {
 
 impl Builder {
     pub fn cargo(request: Request) -> Result<Self> {
-        let mut project = Project::open(request)?;
+        Self::of(Project::open(request)?)
+    }
+
+    pub fn of(mut project: Project) -> Result<Self> {
         let toolchain = Toolchain::for_project(&mut project)?;
         (project.request.profile, project.request.program) =
             (Some(project.profile().to_owned()), Some(project.program()));
@@ -88,7 +91,7 @@ impl Builder {
                 let mut listen = |said: &Diagnostic, is_own| {
                     if !reports.take(&said.message, is_own) && !said.message.starts_with("-C remark requires")
                     {
-                        show(said);
+                        project.show(said);
                     }
                     Ok(())
                 };

@@ -39,12 +39,26 @@ impl Drop for Running {
     }
 }
 
+#[derive(Debug)]
+pub struct Interrupted(Signal);
+
+impl std::fmt::Display for Interrupted {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "the training was ended by {}", self.0)
+    }
+}
+
+/// The last line of a program's standard error.
+pub fn last_words(errors: &File) -> Result<String> {
+    let length = errors.metadata()?.len();
+    let mut end = vec![0; length.min(KEPT_BYTES) as usize];
+    errors.read_exact_at(&mut end, length.saturating_sub(KEPT_BYTES))?;
+    Ok(String::from_utf8_lossy(&end).trim().lines().last().unwrap_or_default().to_owned())
+}
+
 impl Running {
     fn outcome(&self, status: ExitStatus) -> Result<Outcome> {
-        let length = self.errors.metadata()?.len();
-        let mut end = vec![0; length.min(KEPT_BYTES) as usize];
-        self.errors.read_exact_at(&mut end, length.saturating_sub(KEPT_BYTES))?;
-        let last_words = String::from_utf8_lossy(&end).trim().lines().last().unwrap_or_default().to_owned();
+        let last_words = last_words(&self.errors)?;
         Ok(Outcome { run: self.run, status, elapsed: self.started.elapsed(), last_words })
     }
 }
@@ -71,7 +85,7 @@ pub(super) fn run_all(
             });
         }
         if let Some(interrupt) = signals.wait(Duration::from_secs(1)) {
-            bail!("the training was ended by {}", interrupt.signal);
+            bail!(Interrupted(interrupt.signal));
         }
         for index in (0..running.len()).rev() {
             if let Some(status) = running[index].child.try_wait()? {
@@ -81,5 +95,6 @@ pub(super) fn run_all(
             }
         }
     }
+    signals.unblock()?;
     pool.merge()
 }

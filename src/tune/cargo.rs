@@ -1,0 +1,156 @@
+//! The variants of a Cargo project. Each is built in a folder of its own, where Cargo knows what is fresh.
+
+use super::settings::{KEYS, Settings};
+use super::{Built, Launch, Variant, reason_in};
+use crate::builds::cargo::{self, Project};
+use crate::builds::{debug_settings::with_debug_information, profile_settings::Profile};
+use crate::pgo::llvm::builder::Builder;
+use crate::pgo::llvm::runs::Interrupted;
+use crate::pgo::llvm::train::{PROGRAM, Plan, train};
+use anyhow::{Context, Result, ensure};
+use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+pub struct Variants {
+    pub project: Project,
+    /// The baseline first.
+    pub plan: Vec<Settings>,
+    pub arguments: Vec<OsString>,
+}
+
+/// Marks a finished build.
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    /// All but the source that it depends on.
+    key: String,
+    /// Of a build from nothing.
+    seconds: f64,
+}
+
+impl Variants {
+    pub fn names(&self) -> Vec<String> {
+        self.plan.iter().map(|settings| settings.name(&self.plan)).collect()
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.project.folder().join("tune")
+    }
+
+    /// An error ends the whole command. PGO trains on what `baseline` runs.
+    pub fn build(&self, index: usize, baseline: Option<&Built>, for_profiling: bool) -> Result<Variant> {
+        let (settings, profile) = (&self.plan[index], self.project.profile());
+        let suffixes = [(settings.pgo, "-pgo"), (for_profiling, "-debug")]
+            .map(|(is_on, suffix)| if is_on { suffix } else { "" });
+        let folder =
+            self.folder().join(format!("{profile}-{}{}", settings.values.join("-"), suffixes.concat()));
+        let log = folder.with_extension("log");
+        let changed = Vec::from_iter(settings.differing(&self.plan[0]).map(|key| settings.line(key)));
+        let mut overrides = Vec::from_iter(changed.iter().map(|line| format!("profile.{profile:?}.{line}")));
+        if for_profiling {
+            overrides.extend(with_debug_information(profile, &Profile::read(&self.project)?));
+        }
+        let file = fs::create_dir_all(self.folder()).and_then(|()| File::create(&log));
+        let file = file.with_context(|| format!("cannot write to {}", self.folder().display()))?;
+        let mut project = self.project.clone();
+        project.variant = Some(cargo::Variant { folder, settings: overrides, log: file.into() });
+        let built = match self.build_in(project, baseline.filter(|_| settings.pgo)) {
+            Err(error) if error.is::<Interrupted>() => return Err(error),
+            built => built.map_err(|error| reason_in(&log, &error)),
+        };
+        let heading = (!changed.is_empty()).then(|| format!("[profile.{profile}]"));
+        Ok(Variant {
+            name: settings.name(&self.plan),
+            built,
+            settings: heading.into_iter().chain(changed).collect(),
+            is_trained: settings.pgo,
+        })
+    }
+
+    fn build_in(&self, project: Project, training: Option<&Built>) -> Result<Built> {
+        let (folder, started) = (project.folder(), Instant::now());
+        let mut key = project.arguments();
+        // Another baseline means other source, which needs other counts.
+        if let Some(Built { launch, .. }) = training {
+            key.extend([launch.text(PROGRAM)?, hex::encode(Md5::digest(fs::read(&launch.words[0])?))]);
+        }
+        let (key, path) = (key.join(" "), folder.join("receipt.json"));
+        let receipt = fs::read(&path)
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Receipt>(&bytes).ok())
+            .filter(|receipt| receipt.key == key);
+        if receipt.is_none() && folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        let mut command = match training {
+            Some(baseline) => trained(project, &baseline.launch, &folder.join("trained.profdata"))?,
+            None => project.build(project.cargo(&folder), None)?,
+        };
+        let file = fs::metadata(command.get_program())?;
+        let is_reused =
+            receipt.is_some() && file.modified()?.elapsed().is_ok_and(|age| age > started.elapsed());
+        let seconds = receipt.map_or(started.elapsed().as_secs_f64(), |receipt| receipt.seconds);
+        fs::write(path, serde_json::to_vec(&Receipt { key, seconds })?)?;
+        Ok(Built {
+            launch: Launch::new(command.args(&self.arguments)),
+            bytes: Some(file.len()),
+            seconds,
+            is_reused,
+        })
+    }
+
+    /// What a variant does not reach.
+    pub fn warnings(&self) -> Result<Vec<String>> {
+        let varied = Vec::from_iter(
+            self.plan.iter().flat_map(|each| each.differing(&self.plan[0])).map(|key| KEYS[key]),
+        );
+        let flags = crate::builds::rustflags::Toolchain::for_project(&mut self.project.clone())?.users_flags;
+        let profile = Profile::read(&self.project)?;
+        let warnings = KEYS.into_iter().filter(|key| varied.contains(key)).filter_map(|key| {
+            let is_flag = flags
+                .iter()
+                .any(|flag| flag.trim_start_matches("-C").replace('_', "-").split('=').next() == Some(key));
+            let package = profile.packages().find(|(_, settings)| settings.get(key).is_some());
+            match package {
+                _ if is_flag => Some(format!("Your rustflags set {key}, and outrank every variant's.")),
+                package => package.map(|(name, _)| {
+                    format!("The package `{name}` has its own {key}, and keeps it in every variant.")
+                }),
+            }
+        });
+        Ok(warnings.collect())
+    }
+
+    /// The commands that make a variant with PGO, once the project has its settings.
+    pub fn training_commands(&self, baseline: &Launch) -> Result<[String; 2]> {
+        let run = baseline.text(PROGRAM)?;
+        let arguments = self.project.arguments();
+        let skipped = if self.project.profile() == "release" { 3 } else { 1 };
+        let words =
+            ["callsite", "pgo", "train"].into_iter().chain(arguments[skipped..].iter().map(String::as_str));
+        let train = shlex::try_join(words.chain(["--run", &run, "-o", "pgo.profdata"]))?;
+        Ok([train, "callsite pgo build pgo.profdata".to_owned()])
+    }
+}
+
+fn trained(project: Project, workload: &Launch, profile: &Path) -> Result<Command> {
+    let builder = Builder::of(project)?;
+    if !profile.exists() {
+        let plan = Plan {
+            commands: &[workload.text(PROGRAM)?],
+            jobs: 1,
+            is_atomic: false,
+            earlier: None,
+            say: |_| (),
+            warn: |_| (),
+        };
+        fs::write(profile, train(&builder, &plan)?.0)?;
+    }
+    let optimised = builder.optimised(profile)?;
+    ensure!(!optimised.applied.is_ignored, "the compiler did not use the profile");
+    optimised.program.context("Cargo built no program")
+}

@@ -1,0 +1,41 @@
+//! Profiles of two variants, recorded in turns.
+
+use super::Launch;
+use crate::load::{self, load};
+use crate::pgo::llvm::runs::last_words;
+use crate::profile::file::Output;
+use crate::profile::{Profile, merge};
+use anyhow::{Result, ensure};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+pub const RUNS: usize = 5;
+
+/// Saves them too.
+pub fn profiles(launches: [&Launch; 2], paths: &[PathBuf; 2]) -> Result<[Profile; 2]> {
+    let scratch = tempfile::tempdir()?;
+    let file = |side: usize, run: usize| scratch.path().join(format!("{side}-{run}"));
+    for run in 0..RUNS {
+        for side in [run % 2, 1 - run % 2] {
+            let record: [OsString; 5] = [
+                std::env::current_exe()?.into(),
+                "record".into(),
+                "-o".into(),
+                file(side, run).into(),
+                "--".into(),
+            ];
+            let errors = tempfile::tempfile()?;
+            let status = launches[side]
+                .command(&record)?
+                .stdout(tempfile::tempfile()?)
+                .stderr(errors.try_clone()?)
+                .status()?;
+            ensure!(status.success(), "the recording failed ({status}): {}", last_words(&errors)?);
+        }
+    }
+    let merged = |side: usize| {
+        let profile = merge((0..RUNS).map(|run| load(&file(side, run), &load::Options::default())))?;
+        Output::save(&paths[side], &profile).map(|()| profile)
+    };
+    Ok([merged(0)?, merged(1)?])
+}

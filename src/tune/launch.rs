@@ -1,0 +1,98 @@
+//! One run of a variant.
+
+use crate::capture::kill_family;
+use crate::pgo::llvm::runs::last_words;
+use crate::units::duration;
+use anyhow::{Context, Result, bail, ensure};
+use md5::{Digest, Md5};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+#[derive(Clone)]
+pub struct Launch {
+    pub words: Vec<OsString>,
+    environment: Vec<(OsString, OsString)>,
+    folder: Option<PathBuf>,
+}
+
+pub struct Ran {
+    pub seconds: f64,
+    /// Of its standard output, if that was asked for.
+    pub digest: [u8; 16],
+}
+
+/// Every run reads it from the start, so it must be a file.
+pub fn input_file() -> Option<PathBuf> {
+    std::fs::canonicalize("/dev/stdin").ok().filter(|path| path.is_file())
+}
+
+impl Launch {
+    pub fn new(command: &Command) -> Self {
+        Self {
+            words: [command.get_program()].into_iter().chain(command.get_args()).map(Into::into).collect(),
+            environment: command
+                .get_envs()
+                .filter_map(|(name, value)| Some((name.into(), value?.into())))
+                .collect(),
+            folder: command.get_current_dir().map(Into::into),
+        }
+    }
+
+    /// As the last arguments of `wrapper`.
+    pub fn command(&self, wrapper: &[OsString]) -> Result<Command> {
+        let words = [wrapper, &self.words].concat();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).envs(self.environment.iter().cloned());
+        self.folder.as_ref().map(|folder| command.current_dir(folder));
+        command.stdin(input_file().map(File::open).transpose()?.map_or(Stdio::null(), Stdio::from));
+        Ok(command)
+    }
+
+    /// For a shell, with `program` in place of its own.
+    pub fn text(&self, program: &str) -> Result<String> {
+        let quoted = |word: &std::ffi::OsStr| {
+            anyhow::Ok(shlex::try_quote(word.to_str().context("an argument is not UTF-8")?)?.into_owned())
+        };
+        let folder =
+            self.folder.as_ref().map(|folder| anyhow::Ok(format!("cd {} &&", quoted(folder.as_ref())?)));
+        let input = input_file().map(|file| anyhow::Ok(format!("< {}", quoted(file.as_ref())?)));
+        let words = folder
+            .into_iter()
+            .chain([Ok(program.to_owned())])
+            .chain(self.words[1..].iter().map(|word| quoted(word)))
+            .chain(input);
+        Ok(words.collect::<Result<Vec<_>>>()?.join(" "))
+    }
+
+    /// Its output goes to a pipe, since a program may do less for `/dev/null`.
+    pub fn run(&self, wants_digest: bool, limit: Duration) -> Result<Ran> {
+        let (errors, mut command) = (tempfile::tempfile()?, self.command(&[])?);
+        command.stdout(Stdio::piped()).stderr(errors.try_clone()?);
+        let started = Instant::now();
+        let mut child = command.spawn().context("it cannot be started")?;
+        let (pid, output, (done, finished)) = (child.id(), child.stdout.take(), mpsc::channel());
+        std::thread::spawn(move || {
+            let mut digest = Md5::new();
+            if let Some(mut output) = output.map(|output| BufReader::with_capacity(1 << 16, output)) {
+                while let Ok(bytes @ [_, ..]) = output.fill_buf() {
+                    let length = bytes.len();
+                    digest.update(if wants_digest { bytes } else { &[] });
+                    output.consume(length);
+                }
+            }
+            done.send((child.wait(), started.elapsed(), digest.finalize()))
+        });
+        let Ok((status, elapsed, digest)) = finished.recv_timeout(limit) else {
+            kill_family(pid);
+            bail!("it was stopped after {}", duration(limit.as_nanos() as u64));
+        };
+        let (status, said) = (status?, last_words(&errors)?);
+        ensure!(status.success(), "it failed ({status}){}{said}", if said.is_empty() { "" } else { ": " });
+        Ok(Ran { seconds: elapsed.as_secs_f64(), digest: digest.into() })
+    }
+}

@@ -1,0 +1,44 @@
+//! `tune`: building variants of a program, and timing them against each other.
+
+pub mod cargo;
+pub mod commands;
+pub mod explain;
+mod journal;
+mod launch;
+pub mod race;
+pub mod report;
+pub mod settings;
+
+pub use launch::Launch;
+
+/// A variant, as it was built.
+pub struct Variant {
+    pub name: String,
+    /// Or why there is none.
+    pub built: Result<Built, String>,
+    /// What to paste into the project to get it.
+    pub settings: Vec<String>,
+    pub is_trained: bool,
+}
+
+pub struct Built {
+    pub launch: Launch,
+    pub bytes: Option<u64>,
+    pub seconds: f64,
+    pub is_reused: bool,
+}
+
+/// The line of a build's output that best says why it failed, and where the rest is.
+fn reason_in(log: &std::path::Path, error: &anyhow::Error) -> String {
+    let said = String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned();
+    let said = anstream::adapter::strip_str(&said).to_string();
+    let line = said
+        .lines()
+        .find(|line| line.contains("error:") || line.starts_with("error["))
+        .or(said.trim().lines().last());
+    format!(
+        "{error:#}{}. Its output is in {}",
+        line.map(|line| format!(": {}", line.trim())).unwrap_or_default(),
+        log.display()
+    )
+}
