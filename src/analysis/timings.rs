@@ -10,7 +10,9 @@ const RISK: f64 = 0.025;
 const TRIMMED: f64 = 0.2;
 pub const FEWEST_ROUNDS: usize = 3;
 const FEWEST_TO_WIN: usize = 6;
-/// A few rounds can agree by chance, and give an interval that is too narrow.
+/// Rounds can agree by chance. To stop just then would give intervals that are too narrow, so it is this
+/// part of the rounds that must give a narrow one.
+const JUDGED: f64 = 0.7;
 const FEWEST_TO_BE_NARROW: usize = 15;
 /// An interval has settled once it is this narrow to each side, or this part of the difference.
 const NARROW: f64 = 0.01;
@@ -76,9 +78,13 @@ impl Timings {
 
     /// The time of one variant over that of another.
     pub fn ratio(&self, variant: usize, other: usize) -> Option<Estimate> {
+        self.ratio_in(usize::MAX, variant, other)
+    }
+
+    fn ratio_in(&self, rounds: usize, variant: usize, other: usize) -> Option<Estimate> {
         let comparisons = self.0[1..].iter().filter(|times| !times.is_empty()).count().max(1);
         Estimate::of(
-            self.0[variant].iter().zip(&self.0[other]).map(|(time, other)| time / other),
+            self.0[variant].iter().zip(&self.0[other]).take(rounds).map(|(time, other)| time / other),
             RISK / comparisons as f64,
         )
     }
@@ -91,11 +97,15 @@ impl Timings {
         let settled = |variant: &usize| {
             let is_clear = |ratio: &Estimate| ratio.margin <= ratio.middle.abs() * PART_OF_DIFFERENCE;
             let ratio = self.ratio(*variant, 0).filter(|_| rounds >= FEWEST_ROUNDS)?;
+            let is_narrow = || {
+                self.ratio_in((rounds as f64 * JUDGED) as usize, *variant, 0)
+                    .is_some_and(|early| early.margin * JUDGED.sqrt() <= NARROW)
+            };
             let has_lost = is_clear(&ratio) && ratio.middle > 0.0;
             (has_lost
                 || rounds >= FEWEST_TO_WIN && is_clear(&ratio)
-                || rounds >= FEWEST_TO_BE_NARROW && ratio.margin <= NARROW)
-                .then_some(has_lost)
+                || rounds >= FEWEST_TO_BE_NARROW && is_narrow())
+            .then_some(has_lost)
         };
         let staying = Vec::from_iter(present.filter(|variant| settled(variant) != Some(true)));
         if rounds >= FEWEST_ROUNDS && staying.iter().all(|variant| settled(variant).is_some()) {

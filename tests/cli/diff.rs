@@ -68,8 +68,8 @@ fn rank_is_one_row_with_and_without_lto_and_the_inlining_is_named() {
 fn an_edit_in_another_checkout_keeps_each_line_one_row() {
     let lab = Lab::new();
     lab.sh("mkdir old new");
-    lab.write("old/app.c", &EDITED.replace("FIRST", "20000000"));
-    lab.write("new/app.c", &format!("// moved\n\n\n{}", EDITED.replace("FIRST", "900000000")));
+    lab.write("old/app.c", EDITED.replace("FIRST", "20000000"));
+    lab.write("new/app.c", format!("// moved\n\n\n{}", EDITED.replace("FIRST", "900000000")));
     lab.sh("for side in old new; do (cd $side; gcc -O2 -g app.c -o app; $CALLSITE record -o ../$side.cs ./app); done; rm -r old new");
     let report = lab.json("diff old.cs new.cs --annotate work");
     let line = |text: &str| {
@@ -108,7 +108,7 @@ fn a_loop_that_lost_its_vectors_and_code_that_shrank_are_named() {
 fn the_check_fails_only_on_growth_beyond_the_noise_and_the_limit() {
     let lab = Lab::new();
     for (name, work) in [("base", 1000), ("noise", 1040), ("slow", 1600)] {
-        lab.write(name, &format!("main;work {work}\nmain;rest 1000\n"));
+        lab.write(name, format!("main;work {work}\nmain;rest 1000\n"));
     }
     let status = |args: &str| lab.attempt(&format!("diff {args}")).status.unwrap();
     assert_eq!(

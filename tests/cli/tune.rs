@@ -97,7 +97,7 @@ fn configured(variants: &[(&str, &str)], run: &str) -> Lab {
         .iter()
         .map(|(name, build)| format!("[[variant]]\r\nname = '{name}'\r\nbuild = {build:?}\r\n"));
     lab.sh("mkdir project");
-    lab.write("project/callsite.toml", &format!("\u{feff}run = '{run}'\r\n{}", String::from_iter(variants)));
+    lab.write("project/callsite.toml", format!("\u{feff}run = '{run}'\r\n{}", String::from_iter(variants)));
     lab
 }
 

@@ -6,7 +6,8 @@ use crate::analysis::Amount;
 use rustc_hash::FxHashSet;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
-/// The chance that any row of a table is marked when nothing has changed.
+/// The chance that any row of a table is marked when nothing has changed, and otherwise the share of
+/// the marks that may be false.
 const RISK: f64 = 0.05;
 
 /// A cost in each run.
@@ -60,21 +61,25 @@ impl Measured {
 
 /// `periods` stand in where a row has no sample on a side.
 pub fn judge(rows: &[&[Measured; 2]], periods: [f64; 2]) -> Vec<Shift> {
-    let beyond_sampling = Vec::from_iter(rows.iter().map(|row| sampling_chance(row, periods, false)));
+    let step = periods[0].max(periods[1]);
+    let chances = Vec::from_iter(
+        rows.iter()
+            .map(|row| sampling_chance(row, periods, false).max(spread_chance(row, step).unwrap_or(0.0))),
+    );
     // A row with too few samples to pass is no test (Tarone), and wrappers with one cost are one test.
-    let tests = rows.iter().filter(|row| sampling_chance(row, periods, true) < RISK);
-    let tests: FxHashSet<_> = tests
-        .map(|row| Vec::from_iter(row.iter().flat_map(Measured::runs).map(|cost| cost.to_bits())))
-        .collect();
-    let allowed = RISK / tests.len().max(1) as f64;
-    let shifts = rows.iter().zip(beyond_sampling).map(|(row, chance)| {
+    let mut seen = FxHashSet::default();
+    let tests = rows.iter().zip(&chances).filter(|(row, _)| {
+        sampling_chance(row, periods, true) < RISK
+            && seen.insert(Vec::from_iter(row.iter().flat_map(Measured::runs).map(|cost| cost.to_bits())))
+    });
+    let mut tests = Vec::from_iter(tests.map(|(_, chance)| *chance));
+    tests.sort_by(f64::total_cmp);
+    // Benjamini and Hochberg's rule: each clear change lowers the bar for the others.
+    let bar = |rank: usize| RISK * (rank + 1) as f64 / tests.len() as f64;
+    let allowed = (0..tests.len()).rfind(|rank| tests[*rank] < bar(*rank)).map_or(0.0, bar);
+    let shifts = rows.iter().zip(chances).map(|(row, chance)| {
         let [before, after] = row.each_ref().map(|side| side.mean().round() as u64);
-        let step = periods[0].max(periods[1]);
-        Shift {
-            before,
-            after,
-            significant: chance < allowed && spread_chance(row, step).is_none_or(|chance| chance < allowed),
-        }
+        Shift { before, after, significant: chance < allowed }
     });
     shifts.collect()
 }

@@ -35,6 +35,8 @@ struct Build<'p> {
     program: &'p Program,
     linkage_names: Table<FunctionId, Vec<&'p str>>,
     with_code: Table<FunctionId, BTreeSet<SourceLine>>,
+    /// The file name of a library that it was sampled in.
+    libraries: Table<FunctionId, Option<&'p str>>,
 }
 
 /// For each side, from its files to the other's.
@@ -163,12 +165,16 @@ impl<'p> Build<'p> {
             linkage_names[each.function].extend(each.linkage_name.as_deref());
         }
         let mut with_code = Table::from(vec![BTreeSet::new(); program.functions.len()]);
-        let sampled = recording.locations.keys().flat_map(|location| program.chain(location));
-        for (function, at) in program.lines_with_code().chain(sampled.map(|frame| (frame.function, frame.at)))
-        {
+        let mut libraries = Table::from(vec![None; program.functions.len()]);
+        for frame in recording.locations.keys().flat_map(|location| program.chain(location)) {
+            let module = &recording.modules[frame.module];
+            libraries[frame.function] = (!module.executable).then(|| module.file_name());
+            with_code[frame.function].insert(frame.at);
+        }
+        for (function, at) in program.lines_with_code() {
             with_code[function].insert(at);
         }
-        Self { program, linkage_names, with_code }
+        Self { program, linkage_names, with_code, libraries }
     }
 }
 
@@ -219,6 +225,7 @@ struct Fit {
     has_same_file: bool,
     has_same_line: bool,
     shares_linkage_name: bool,
+    has_same_module: bool,
     /// Among as many namesakes in the file.
     has_same_rank: bool,
     distance: Reverse<u32>,
@@ -295,6 +302,7 @@ impl Matcher<'_> {
             has_same_file,
             has_same_line,
             shares_linkage_name: !shared.is_empty(),
+            has_same_module: self.builds[BEFORE].libraries[old.id] == self.builds[AFTER].libraries[new.id],
             has_same_rank: old.rank == new.rank,
             distance,
         })

@@ -1,5 +1,6 @@
 //! The stacks of both profiles as one tree. A node is as wide as its two costs together, so that code
-//! that is gone has a place too.
+//! that is gone has a place too. The library frames that lead to own code are left out: tail calls and
+//! lost debug information make them differ between builds, which would part all that lies under them.
 
 use super::Comparison;
 use super::noise::Measured;
@@ -38,9 +39,15 @@ pub fn tree(
                     ownership.is_own(&profile.program, &frame),
                 )
             });
-            let missing = (weighted.end != StackEnd::Complete).then_some((Err(weighted.end), false, false));
+            let mut path = Vec::from_iter(frames);
+            let mut leads_to_own = false;
+            path.retain(|(_, _, own)| {
+                leads_to_own |= own;
+                *own || !leads_to_own
+            });
+            path.extend((weighted.end != StackEnd::Complete).then_some((Err(weighted.end), false, false)));
             let mut parent = None;
-            for (step, inlined, own) in Vec::from_iter(frames.chain(missing)).into_iter().rev() {
+            for (step, inlined, own) in path.into_iter().rev() {
                 let index = *indexes.entry((parent, step)).or_insert_with(|| {
                     branches.push(Branch { step, parent, inlined, own, costs: comparison.nothing() });
                     branches.len() - 1

@@ -124,7 +124,11 @@ export async function changesView() {
     rows.every((row) => !row.significant && !row.here.significant) &&
       notice("No function changed beyond the noise."),
     list.element,
-    make("p", "foot", "A frame is as wide as its two costs together."),
+    make(
+      "p",
+      "foot",
+      "A frame is as wide as its two costs together. Library frames that lead to own code are left out.",
+    ),
   );
   return {
     element: make("div", "changes", functions, flame.element, details),
