@@ -50,12 +50,24 @@ pub struct Weight {
     /// What the compiler goes by.
     pub samples: u64,
     pub nanoseconds: u64,
+    /// Those of the samples that only carry a renamed call, and whose time is in another row.
+    #[serde(skip)]
+    repeats: u64,
 }
 
 impl Weight {
+    fn new(samples: u64, nanoseconds: u64) -> Self {
+        Self { samples, nanoseconds, repeats: if nanoseconds == 0 { samples } else { 0 } }
+    }
+
+    fn timed(self) -> Self {
+        Self { samples: self.samples.saturating_sub(self.repeats), repeats: 0, ..self }
+    }
+
     fn add(&mut self, other: Self) {
         self.samples = self.samples.saturating_add(other.samples);
         self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+        self.repeats = self.repeats.saturating_add(other.repeats);
     }
 }
 
@@ -72,22 +84,31 @@ impl Calls {
         let mut merged = Self { period, ..Self::default() };
         for input in inputs {
             for (frames, weight) in input.rows {
-                let samples = periods(u128::from(weight.samples) * u128::from(input.period), period);
-                merged.rows.entry(frames).or_default().add(Weight { samples, ..weight });
+                let scaled = |samples| {
+                    if samples == 0 {
+                        0
+                    } else {
+                        periods(u128::from(samples) * u128::from(input.period), period)
+                    }
+                };
+                merged.rows.entry(frames).or_default().add(Weight {
+                    samples: scaled(weight.samples),
+                    repeats: scaled(weight.repeats),
+                    ..weight
+                });
             }
             merged.ran.extend(input.ran);
         }
         merged
     }
 
-    /// Without the rows that only carry a renamed call.
-    fn timed_rows(&self) -> impl Iterator<Item = (&Vec<Frame>, &Weight)> {
-        self.rows.iter().filter(|(_, weight)| weight.nanoseconds > 0)
+    fn timed_rows(&self) -> impl Iterator<Item = (&Vec<Frame>, Weight)> {
+        self.rows.iter().map(|(frames, weight)| (frames, weight.timed()))
     }
 
     pub fn total(&self) -> Weight {
         let mut total = Weight::default();
-        self.timed_rows().for_each(|(_, weight)| total.add(*weight));
+        self.timed_rows().for_each(|(_, weight)| total.add(weight));
         total
     }
 

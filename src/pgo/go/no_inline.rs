@@ -80,7 +80,7 @@ impl Calls {
             }
             self.rows.entry(parts.pop().unwrap_or_default()).or_default().add(weight);
             for part in parts.into_iter().filter(|part| part.len() > 1) {
-                self.rows.entry(part).or_default().add(Weight { nanoseconds: 0, ..weight });
+                self.rows.entry(part).or_default().add(Weight::new(weight.samples, 0));
             }
         }
         weights.into_iter().map(|(name, weight)| Blocked { name, weight }).collect()

@@ -107,7 +107,7 @@ fn weights(file: &pb::Profile) -> Result<(Vec<Weight>, u64)> {
         file.check(sample)?;
         let [samples, nanoseconds] =
             [counts, times].map(|column| column.map_or(0, |at| sample.values[at] as u64));
-        weights.push(Weight { samples, nanoseconds });
+        weights.push(Weight::new(samples, nanoseconds));
     }
     let mut timed = Weight::default();
     weights.iter().filter(|weight| weight.nanoseconds > 0).for_each(|weight| timed.add(*weight));
@@ -124,7 +124,7 @@ fn weights(file: &pb::Profile) -> Result<(Vec<Weight>, u64)> {
     };
     for weight in &mut weights {
         match (counts, times) {
-            (_, None) => weight.nanoseconds = weight.samples.saturating_mul(period),
+            (_, None) => *weight = Weight::new(weight.samples, weight.samples.saturating_mul(period)),
             (None, _) if weight.nanoseconds > 0 => {
                 weight.samples = periods(weight.nanoseconds.into(), period)
             }

@@ -21,7 +21,7 @@ fn draw(text: &str, period: u64) -> Calls {
         });
         let (frames, samples) = (Vec::from_iter(frames), samples.trim().parse().unwrap());
         calls.ran.extend(frames.iter().map(|frame| frame.node.name.clone()));
-        calls.rows.entry(frames).or_default().add(Weight { samples, nanoseconds: samples * period });
+        calls.rows.entry(frames).or_default().add(Weight::new(samples, samples * period));
     }
     calls
 }
@@ -48,7 +48,7 @@ fn a_function_that_is_called_and_calls_is_renamed_only_as_the_callee() {
         listed(&calls.edges().all),
         ["serve+4 DO NOT INLINE: wide 7", "top+1 serve 7", "wide+2 step 7", "wide+3 leaf 2"]
     );
-    assert_eq!(calls.total(), Weight { samples: 9, nanoseconds: 90 });
+    assert_eq!(calls.total(), Weight::new(9, 90));
 }
 
 #[test]

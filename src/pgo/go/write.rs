@@ -1,7 +1,7 @@
 //! Writing `default.pgo`. Its bytes follow from the calls alone, and not from the order of the inputs.
 
 use super::read::CPU;
-use super::{Calls, Frame};
+use super::{Calls, Frame, Weight};
 use crate::formats::pprof::{SAMPLES, messages as pb};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
@@ -49,8 +49,12 @@ impl Calls {
                 let address = chain[0].node.address.into();
                 file.locations.push(pb::Location { id: index + 1, mapping: 0, address, lines });
             }
-            let values = vec![signed(weight.samples)?, signed(weight.nanoseconds)?];
-            file.samples.push(pb::Sample { locations: ids, values, labels: Vec::new() });
+            for part in
+                [weight.timed(), Weight::new(weight.repeats, 0)].into_iter().filter(|part| part.samples > 0)
+            {
+                let values = vec![signed(part.samples)?, signed(part.nanoseconds)?];
+                file.samples.push(pb::Sample { locations: ids.clone(), values, labels: Vec::new() });
+            }
         }
         Ok(file)
     }
