@@ -1,5 +1,7 @@
 //! callsite, a sampling profiler that sees through inlining. `docs/architecture.md` is the map.
 
+#![cfg_attr(feature = "fuzz", no_main, allow(dead_code, unused_imports))]
+
 mod address;
 mod analysis;
 mod arch;
@@ -9,6 +11,8 @@ mod capture;
 mod cli;
 mod code;
 mod formats;
+#[cfg(feature = "fuzz")]
+mod fuzz;
 mod highlight;
 mod http;
 mod load;
@@ -18,12 +22,14 @@ mod profile;
 mod recorder;
 mod remarks;
 mod symbolise;
+mod temporary;
 mod terminal;
 mod trace;
 mod tune;
 mod units;
 mod web;
 
+#[cfg(not(feature = "fuzz"))]
 fn main() -> std::process::ExitCode {
     cli::run()
 }

@@ -2,13 +2,12 @@
 //! the tracer with its log, and the symboliser. The calling thread watches the program.
 
 use crate::binary::Lookup;
-use crate::capture::perf::Sampler;
-use crate::capture::{self, Ending, Receiver, Running, Series, Settings, Signals, Target};
+use crate::capture::{self, Ending, Receiver, Running, Sampler, Series, Settings, Signals, Target};
 use crate::profile::file::{Draft, Output};
 use crate::profile::{About, ModuleId, Profile, Program, Recording};
 use crate::remarks::Records;
 use crate::symbolise::{Batch, SourceSearch, Symboliser};
-use crate::trace::{Provenance, Tracer};
+use crate::trace::{Provenance, SharedTracer, Tracer};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
@@ -64,12 +63,12 @@ pub fn check(settings: &Settings, output: &Path) -> Result<()> {
     Output::check(output)
 }
 
-/// An error means that the program was never started.
+/// An error means that the program was never started. There is no progress while callsite is suspended.
 pub fn record(
     target: Target,
     options: Options,
     signals: &Signals,
-    mut progress: impl FnMut(Progress),
+    mut progress: impl FnMut(Option<Progress>),
 ) -> Result<Outcome> {
     let (sampler, about) = Sampler::open(&options.settings, target.pid())?;
     let about = About {
@@ -83,7 +82,8 @@ pub fn record(
     let since = if about.pid.is_some() { UNIX_EPOCH } else { SystemTime::now() - Duration::from_millis(50) };
     let tracer = Tracer::new(about, options.lookup.clone(), Provenance::Live { since });
     let (output, displaced) = Output::create(&options.output, tracer.recording())?;
-    let (events, queued) = capture::queue();
+    let ((events, queued), tracer) = (capture::queue(), SharedTracer::new(tracer));
+    let events = sampler.sender(events, tracer.clone());
     let (settings, runs, duration) = (&options.settings, options.runs, options.duration);
     let mut series = Series { target, settings, runs, duration, signals, events };
     let first = match series.start(sampler) {
@@ -102,7 +102,11 @@ pub fn record(
         let naming = scope.spawn(move || name(unnamed, options.sources));
         let (running, ending) = series.finish(first, |run, elapsed| {
             let run = (runs > 1).then_some((run, runs));
-            progress(Progress { run, elapsed, ..counts.lock().map(|counts| *counts).unwrap_or_default() });
+            progress(elapsed.map(|elapsed| Progress {
+                run,
+                elapsed,
+                ..counts.lock().map(|counts| *counts).unwrap_or_default()
+            }));
         });
         while let Some(servers) = options.lookup.servers.as_ref().filter(|_| !naming.is_finished()) {
             if signals.wait(Duration::from_millis(2)).is_some() {
@@ -143,7 +147,7 @@ pub fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
 }
 
 fn trace(
-    mut tracer: Tracer,
+    shared: Arc<SharedTracer>,
     queued: Receiver,
     mut output: Output,
     batches: mpsc::Sender<Batch>,
@@ -163,6 +167,7 @@ fn trace(
     };
     let (mut logged, mut named) = (Instant::now(), Instant::now());
     for events in queued {
+        let mut tracer = shared.lock();
         events.into_iter().for_each(|event| tracer.take(event));
         let recording = tracer.recording();
         if let Ok(mut counts) = counts.lock() {
@@ -177,9 +182,10 @@ fn trace(
             logged = Instant::now();
         }
     }
+    leave_to_exit(shared.clone());
+    let mut tracer = shared.lock();
     hand_over(&tracer);
     output.append(tracer.recording());
     let recording = tracer.take_recording();
-    leave_to_exit(tracer);
     (recording, output)
 }

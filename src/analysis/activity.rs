@@ -1,6 +1,7 @@
 //! The cost of each thread over time.
 
 use super::{Omitted, Selection};
+use crate::profile::WALL_CLOCK;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -29,6 +30,8 @@ pub struct Busy {
     pub total: u64,
     /// In equal stretches of the time.
     pub costs: Vec<u64>,
+    /// The part of each in which it waited. Empty unless the event is the wall clock.
+    pub waiting: Vec<u64>,
 }
 
 pub fn activity(selection: &Selection) -> Activity {
@@ -45,6 +48,7 @@ pub fn activity(selection: &Selection) -> Activity {
                 name: thread.name.clone(),
                 total: before + amount.total,
                 costs: Vec::new(),
+                waiting: Vec::new(),
             },
         );
     }
@@ -63,12 +67,28 @@ pub fn activity(selection: &Selection) -> Activity {
         .filter(|_| selection.event().unit == crate::profile::Unit::Nanoseconds);
     let stretches =
         (nanoseconds / period.unwrap_or(1).max(1) / SAMPLES_IN_STRETCH).clamp(STRETCHES.0, STRETCHES.1);
-    threads.iter_mut().for_each(|busy| busy.costs.resize(stretches as usize, 0));
+    let is_wall = selection.event().name == WALL_CLOCK;
+    for busy in &mut threads {
+        busy.costs.resize(stretches as usize, 0);
+        busy.waiting.resize(if is_wall { stretches as usize } else { 0 }, 0);
+    }
     let rows = BTreeMap::from_iter(threads.iter().enumerate().map(|(row, busy)| (busy.tid, row)));
+    let length = (nanoseconds / stretches).saturating_add(1);
     for sample in selection.samples() {
-        let stretch = u128::from(sample.time) * u128::from(stretches) / (u128::from(nanoseconds) + 1);
-        if let Some(row) = rows.get(&recording.threads[sample.thread].tid) {
-            threads[*row].costs[stretch as usize] += sample.weight;
+        let Some(busy) = rows.get(&recording.threads[sample.thread].tid).map(|row| &mut threads[*row]) else {
+            continue;
+        };
+        let waits = is_wall && recording.is_waiting(sample.stack);
+        // One sample of the wall clock can stand for a long wait, which ends at its time.
+        let (mut end, mut left) = (sample.time, sample.weight);
+        while left > 0 {
+            let stretch = end.saturating_sub(is_wall.into()) / length;
+            let part = if is_wall && stretch > 0 { left.min(end - stretch * length) } else { left };
+            busy.costs[stretch as usize] += part;
+            if waits {
+                busy.waiting[stretch as usize] += part;
+            }
+            (end, left) = (stretch * length, left - part);
         }
     }
     Activity { nanoseconds, threads, omitted }

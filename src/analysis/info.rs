@@ -19,7 +19,10 @@ pub struct Info {
     pub lost: u64,
     pub wall_seconds: f64,
     pub user_seconds: f64,
+    pub system_seconds: f64,
     pub unsampled_system_seconds: f64,
+    /// `perf` or `ptrace`, if callsite recorded it.
+    pub sampler: Option<&'static str>,
     pub stack_size: u32,
     /// In samples.
     pub stacks: Stacks,
@@ -132,7 +135,9 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         lost: about.losses.samples,
         wall_seconds: seconds(usage.wall_nanoseconds),
         user_seconds: seconds(usage.user_nanoseconds),
-        unsampled_system_seconds: seconds(usage.system_nanoseconds),
+        system_seconds: seconds(usage.system_nanoseconds),
+        unsampled_system_seconds: seconds(about.unsampled_system_nanoseconds()),
+        sampler: about.format.is_none().then_some(if about.is_traced { "ptrace" } else { "perf" }),
         stack_size: about.stack_size,
         stacks,
         omitted_threads: Omitted::cut(&mut threads, limit, |thread| thread.amount.total),

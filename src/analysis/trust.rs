@@ -5,7 +5,9 @@ use super::tally::Tally;
 use super::{Selection, modules};
 use crate::names::Name;
 use crate::profile::library_paths::is_installed;
-use crate::profile::{Breakage, InstanceId, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit};
+use crate::profile::{
+    Breakage, InstanceId, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit, WALL_CLOCK,
+};
 use crate::units::{count, duration, percent};
 use std::collections::BTreeMap;
 
@@ -113,19 +115,20 @@ fn losses(selection: &Selection) -> Vec<String> {
     warnings
 }
 
-/// A clock samples only the time that a thread runs outside the kernel.
+/// With perf events, a clock samples only the time that a thread runs outside the kernel.
 fn unseen_time(selection: &Selection) -> Vec<String> {
     let mut warnings = Vec::new();
     let (event, about) = (selection.event(), &selection.profile.recording.about);
     let usage = about.usage();
-    let (wall, system) = (usage.wall_nanoseconds, usage.system_nanoseconds);
-    let cpu = usage.user_nanoseconds.max(event.total).saturating_add(system);
-    if event.unit != Unit::Nanoseconds || about.format.is_some() {
+    let (wall, system) = (usage.wall_nanoseconds, about.unsampled_system_nanoseconds());
+    let sampled = usage.user_nanoseconds.saturating_add(usage.system_nanoseconds - system);
+    let cpu = sampled.max(event.total).saturating_add(system);
+    if event.unit != Unit::Nanoseconds || about.format.is_some() || event.name == WALL_CLOCK {
         return warnings;
     }
     if wall / 2 > cpu && wall - cpu > 4 * NEGLIGIBLE_NANOSECONDS {
         warnings.push(format!(
-            "The program ran for {} and was on the CPU for {}. Time spent waiting is not in the profile.",
+            "The program ran for {} and was on the CPU for {}. Time spent waiting is not in the profile. `record --wall` shows it.",
             duration(wall),
             duration(cpu)
         ));
@@ -139,14 +142,15 @@ fn unseen_time(selection: &Selection) -> Vec<String> {
         ));
     }
     // The split between user and system time is itself an estimate, from the timer's ticks.
-    let unexplained = usage.user_nanoseconds.saturating_sub(event.total);
+    let unexplained = sampled.saturating_sub(event.total);
     if about.losses.samples == 0 && unexplained >= 2 * NEGLIGIBLE_NANOSECONDS && reaches(unexplained, 20, cpu)
     {
         warnings.push(format!(
-            "The samples cover {} of {} of user time. They miss processes and threads that are shorter than \
+            "The samples cover {} of {} of {} time. They miss processes and threads that are shorter than \
              the time between two samples, and programs that raise their privileges.",
             duration(event.total),
-            duration(usage.user_nanoseconds)
+            duration(sampled),
+            if about.is_traced { "CPU" } else { "user" }
         ));
     }
     warnings

@@ -4,10 +4,12 @@
 mod instruction;
 mod jump_tables;
 mod shape;
+mod system_call;
 
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse, disassemble};
 pub use jump_tables::{ReadOnlyData, jump_tables};
 pub use shape::Shape;
+pub use system_call::{Context, Wait};
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 

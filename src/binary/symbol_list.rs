@@ -1,6 +1,7 @@
 //! Names for code that has no binary: what a runtime lists in `/tmp/perf-PID.map`, and the kernel's own.
 
 use super::ranges::RangeIndex;
+use crate::arch::Wait;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -15,6 +16,8 @@ pub enum SymbolList {
     PerfMap { way: PathBuf, name: String, since: SystemTime, owner: Option<u32> },
     /// Addresses count from this symbol.
     RunningKernel { anchor: String },
+    /// What threads wait in.
+    Waits,
 }
 
 /// Each with its line in the list.
@@ -29,6 +32,7 @@ impl SymbolList {
         match self {
             Self::PerfMap { name, .. } => name,
             Self::RunningKernel { .. } => "/proc/kallsyms",
+            Self::Waits => "the list of system calls",
         }
     }
 
@@ -43,6 +47,9 @@ impl SymbolList {
                 Some(perf_map(&String::from_utf8_lossy(&bytes)))
             }
             Self::RunningKernel { anchor } => kernel(&std::fs::read_to_string(self.name()).ok()?, anchor),
+            Self::Waits => Some(ListedSymbols(
+                Wait::all().map(|wait| (wait.address()..wait.address() + 1, (0, wait.name()))).collect(),
+            )),
         }
     }
 }

@@ -2,8 +2,8 @@
 //! events. Events arrive in the order in which they happened.
 
 use crate::address::{FileOffset, ProcessAddress};
-use crate::arch::Registers;
-use crate::profile::{EventId, Losses, Usage};
+use crate::arch::{Registers, Wait};
+use crate::profile::{EventId, Losses, StackEnd, StackId, Usage};
 use std::{ops::Range, path::PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +15,7 @@ pub struct Task {
 #[derive(Debug, PartialEq)]
 pub enum Event {
     Sample(Box<Sample>),
+    Spent(Spent),
     /// Code was mapped, in place of whatever was at those addresses.
     Map(Mapping),
     /// A new thread, or a new process if the two differ in `pid`.
@@ -60,6 +61,34 @@ pub struct Sample {
     pub stack: Vec<u8>,
     /// Whether `stack` ends because no more was asked for.
     pub stack_at_limit: bool,
+}
+
+/// Samples on a stack that an `Unwinder` gave.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Spent {
+    pub task: Task,
+    pub time: u64,
+    pub event: EventId,
+    pub stack: StackId,
+    pub count: u64,
+    pub weight: u64,
+}
+
+/// A thread that stands still, so that its stack can be read in place.
+pub struct Standing<'a> {
+    pub task: Task,
+    pub address: ProcessAddress,
+    pub registers: Option<Registers>,
+    pub wait: Option<Wait>,
+    /// Gives the word at an address.
+    pub memory: &'a dyn Fn(u64) -> Option<u64>,
+}
+
+/// The next stage, for a sampler that cannot let a thread go on until its stack has been read.
+pub trait Unwinder: Send + Sync {
+    fn take(&self, events: Vec<Event>);
+    /// Keeps no stack whose end is not `wanted`.
+    fn unwind(&self, standing: &Standing, wanted: &dyn Fn(StackEnd) -> bool) -> Result<StackId, StackEnd>;
 }
 
 /// What a sample has of the program's own stack.

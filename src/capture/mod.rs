@@ -4,7 +4,9 @@
 mod event;
 pub mod perf;
 mod processes;
+mod ptrace;
 mod queue;
+mod sampler;
 mod series;
 mod settings;
 mod signals;
@@ -13,8 +15,9 @@ mod watch;
 
 pub use event::*;
 pub use queue::{Receiver, Sender, queue};
+pub use sampler::{Sampler, choose};
 pub use series::Series;
-pub use settings::{LARGEST_STACK, Rate, Settings};
+pub use settings::{LARGEST_STACK, Method, Rate, Settings};
 pub use signals::Signals;
 pub use target::{Running, Target};
 pub use watch::{Ending, conclude, kill_family, watch};

@@ -69,7 +69,7 @@ pub fn snapshot(root: u32) -> Vec<Event> {
 }
 
 /// The executable mappings, the program's own first. A main thread that has left shows none.
-fn mappings(task: Task) -> Option<Vec<Mapping>> {
+pub fn mappings(task: Task) -> Option<Vec<Mapping>> {
     let maps = std::fs::read(format!("/proc/{}/maps", task.tid)).ok()?;
     let executable = std::fs::read_link(format!("/proc/{}/exe", task.tid)).ok()?;
     let mut lines: Vec<&[u8]> = maps.split(|byte| *byte == b'\n').collect();

@@ -1,7 +1,7 @@
 //! The queue between a sampler and the unwinder. It is bounded by the bytes of stack in it, so a
 //! stalled reader makes the kernel drop and count samples instead of filling the memory.
 
-use super::Event;
+use super::{Event, Unwinder};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -12,6 +12,8 @@ const CAPACITY: usize = 256 << 20;
 pub struct Sender {
     batches: mpsc::Sender<Vec<Event>>,
     bytes: Arc<AtomicUsize>,
+    /// Takes the events at once. The queue then only tells that there were some.
+    pub(super) unwinder: Option<Arc<dyn Unwinder>>,
 }
 
 pub struct Receiver {
@@ -22,7 +24,7 @@ pub struct Receiver {
 pub fn queue() -> (Sender, Receiver) {
     let (sender, receiver) = mpsc::channel();
     let bytes = Arc::new(AtomicUsize::new(0));
-    (Sender { batches: sender, bytes: bytes.clone() }, Receiver { batches: receiver, bytes })
+    (Sender { batches: sender, bytes: bytes.clone(), unwinder: None }, Receiver { batches: receiver, bytes })
 }
 
 fn size(batch: &[Event]) -> usize {
@@ -30,7 +32,10 @@ fn size(batch: &[Event]) -> usize {
 }
 
 impl Sender {
-    pub fn send(&self, batch: Vec<Event>) {
+    pub fn send(&self, mut batch: Vec<Event>) {
+        if let Some(unwinder) = &self.unwinder {
+            unwinder.take(std::mem::take(&mut batch));
+        }
         self.bytes.fetch_add(size(&batch), Relaxed);
         // Only a panic takes the receiver away early, and joining its thread reports that.
         let _ = self.batches.send(batch);

@@ -1,6 +1,6 @@
 //! The runs of one recording, one after another.
 
-use super::perf::{Sampler, Sampling};
+use super::sampler::{Sampler, Sampling};
 use super::{Ending, Event, Running, Sender, Settings, Signals, Target, conclude, watch};
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -51,9 +51,12 @@ impl Input {
 
 impl Series<'_> {
     pub fn start(&mut self, sampler: Sampler) -> Result<Run> {
-        let (input, sampling) = (Input::now(), sampler.start(self.events.clone())?);
+        let (input, mut sampling) = (Input::now(), sampler.start(self.events.clone())?);
         match self.target.start(self.signals) {
-            Ok(running) => Ok(Run { sampling, running, input }),
+            Ok(mut running) => {
+                sampling.follow(&mut running);
+                Ok(Run { sampling, running, input })
+            }
             Err(error) => {
                 sampling.stop();
                 Err(error)
@@ -62,7 +65,7 @@ impl Series<'_> {
     }
 
     /// Returns the last run, whose program may still be running. An exit status is the first that is not 0.
-    pub fn finish(mut self, mut run: Run, mut tick: impl FnMut(u32, Duration)) -> (Running, Ending) {
+    pub fn finish(mut self, mut run: Run, mut tick: impl FnMut(u32, Option<Duration>)) -> (Running, Ending) {
         if self.runs > 1 && self.target.pid().is_none() && matches!(run.input, Input::Pipe) {
             self.note("Standard input is a pipe, so what one run read was gone for the next. Redirect it from a file.".into());
         }

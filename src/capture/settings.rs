@@ -5,6 +5,7 @@ pub const LARGEST_STACK: u32 = 65_528;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
+    pub method: Method,
     /// Empty for the default, `cpu-clock`.
     pub events: Vec<String>,
     /// What is `None` is the sampler's to choose.
@@ -18,4 +19,13 @@ pub enum Rate {
     Frequency(u64),
     /// The cost between two samples.
     Period(u64),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Method {
+    /// The kernel's perf events, which cost the least
+    #[default]
+    Perf,
+    /// Stopping threads as a debugger does
+    Ptrace,
 }

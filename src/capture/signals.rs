@@ -3,10 +3,13 @@
 
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, raise, sigaction};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::os::{fd::AsFd, unix::process::CommandExt};
 use std::{process::Command, time::Duration};
+
+/// A traced program gets its own Ctrl-Z through callsite, which must not stop before it.
+const BEFORE_SUSPENDING: Duration = Duration::from_millis(50);
 
 pub struct Signals {
     descriptor: SignalFd,
@@ -24,14 +27,16 @@ pub struct Interrupt {
 impl Signals {
     /// Must come before the first thread is started, since threads inherit the mask.
     pub fn block() -> Result<Self> {
-        use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+        use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ};
         let mut signals = SigSet::from_iter([SIGINT, SIGTERM, SIGQUIT, SIGCHLD, SIGXFSZ]);
         // Under nohup, a hang-up is not meant to end anything.
-        if procfs::process::Process::myself()?.status()?.sigign >> (SIGHUP as u32 - 1) & 1 == 0 {
-            signals.add(SIGHUP);
-        }
+        let ignored = procfs::process::Process::myself()?.status()?.sigign;
+        signals
+            .extend([SIGHUP, SIGTSTP].into_iter().filter(|signal| ignored >> (*signal as u32 - 1) & 1 == 0));
         // SAFETY: the default disposition runs no code. An ignored SIGCHLD would lose the exit status.
-        unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
+        unsafe {
+            sigaction(SIGCHLD, &SigAction::new(SigHandler::SigDfl, SaFlags::SA_NOCLDSTOP, SigSet::empty()))
+        }?;
         let original_mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let descriptor = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Self { descriptor, original_mask })
@@ -51,12 +56,24 @@ impl Signals {
 
     /// Sleeps until a signal comes, a child changes state or the time is up.
     pub fn wait(&self, timeout: Duration) -> Option<Interrupt> {
+        self.wait_or_suspend(timeout, || ())
+    }
+
+    /// `suspending` is called before Ctrl-Z stops callsite.
+    pub fn wait_or_suspend(&self, timeout: Duration, suspending: impl FnOnce()) -> Option<Interrupt> {
         let timeout = PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
         poll(&mut [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)], timeout).ok()?;
         let info = self.descriptor.read_signal().ok()??;
         match Signal::try_from(info.ssi_signo as i32).ok()? {
             // A file that is too large shows as a failed write.
             Signal::SIGCHLD | Signal::SIGXFSZ => None,
+            Signal::SIGTSTP => {
+                suspending();
+                std::thread::sleep(BEFORE_SUSPENDING);
+                let stop = SigSet::from(Signal::SIGTSTP);
+                let _ = raise(Signal::SIGTSTP).and(stop.thread_unblock()).and(stop.thread_block());
+                None
+            }
             signal => Some(Interrupt {
                 signal,
                 from_terminal: info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP,

@@ -12,6 +12,7 @@ use procfs::process::{Process, Stat};
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
+use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 pub enum Target {
@@ -63,7 +64,7 @@ impl Target {
                 (processes::cpu_time(&processes::family(stat.pid as u32, &[])), Kind::Attached(stat.clone()))
             }
         };
-        Ok(Running { kind, started, cpu_before, usage: Usage::default() })
+        Ok(Running { kind, started, cpu_before, usage: Usage::default(), reaped: None })
     }
 }
 
@@ -106,11 +107,26 @@ fn reaped_cpu_time() -> (u64, u64) {
     })
 }
 
+fn next_exit(reaped: Option<&Receiver<(i32, i32)>>) -> Option<(i32, i32)> {
+    match reaped.map(Receiver::try_recv) {
+        Some(Ok(exit)) => Some(exit),
+        Some(Err(TryRecvError::Empty)) => None,
+        Some(Err(TryRecvError::Disconnected)) | None => {
+            let mut raw = 0;
+            // SAFETY: waitpid writes one integer. nix's would fail on a real-time signal.
+            let pid = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) };
+            (pid > 0).then_some((pid, raw))
+        }
+    }
+}
+
 pub struct Running {
     kind: Kind,
     started: Instant,
     cpu_before: (u64, u64),
     usage: Usage,
+    /// While another thread waits for callsite's children, the process and status of each that exits.
+    pub(super) reaped: Option<Receiver<(i32, i32)>>,
 }
 
 enum Kind {
@@ -124,8 +140,12 @@ enum Kind {
 }
 
 impl Running {
+    pub(super) fn child(&self) -> Option<u32> {
+        if let Kind::Child { pid, .. } = self.kind { Some(pid) } else { None }
+    }
+
     pub(super) fn is_child(&self) -> bool {
-        matches!(self.kind, Kind::Child { .. })
+        self.child().is_some()
     }
 
     pub(super) fn elapsed(&self) -> Duration {
@@ -137,9 +157,7 @@ impl Running {
         match &mut self.kind {
             Kind::Attached(stat) => (!processes::is_alive(stat)).then_some(0),
             Kind::Child { pid, status, .. } => {
-                let mut raw = 0;
-                // SAFETY: waitpid writes one integer. nix's would fail on a real-time signal.
-                while let reaped @ 1.. = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) } {
+                while let Some((reaped, raw)) = next_exit(self.reaped.as_ref()) {
                     if reaped as u32 == *pid {
                         let exit = ExitStatus::from_raw(raw);
                         *status =

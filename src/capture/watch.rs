@@ -23,13 +23,13 @@ pub enum Ending {
 }
 
 /// Returns when the recording should stop. Meanwhile it reports the run's usage, and calls `tick`
-/// with the time so far.
+/// with the time so far, or with none before it is suspended.
 pub fn watch(
     running: &mut Running,
     signals: &Signals,
     limit: Option<Duration>,
     events: &Sender,
-    mut tick: impl FnMut(Duration),
+    mut tick: impl FnMut(Option<Duration>),
 ) -> Ending {
     let mut next_accounting = TICK;
     let ending = loop {
@@ -45,8 +45,8 @@ pub fn watch(
             events.send(vec![Event::Usage(running.usage())]);
             next_accounting = now + (running.elapsed() - now).saturating_mul(ACCOUNTING_SHARE).min(TICK * 5);
         }
-        tick(now);
-        if let Some(interrupt) = signals.wait(left.min(TICK)) {
+        tick(Some(now));
+        if let Some(interrupt) = signals.wait_or_suspend(left.min(TICK), || tick(None)) {
             break Ending::Interrupted(interrupt);
         }
     };

@@ -10,6 +10,7 @@ mod info;
 mod input;
 mod lines;
 mod loops;
+mod manual;
 mod output;
 mod pgo;
 mod record;
@@ -49,6 +50,8 @@ enum Command {
     Export(export::Args),
     #[command(subcommand)]
     Pgo(pgo::Command),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 pub fn run() -> ExitCode {
@@ -70,6 +73,8 @@ pub fn run() -> ExitCode {
         Command::Import(args) => args.run().map(succeeded),
         Command::Export(args) => args.run().map(succeeded),
         Command::Pgo(command) => command.run().map(succeeded),
+        Command::Completions(args) => args.run().map(succeeded),
+        Command::Man(args) => args.run().map(succeeded),
     };
     result.unwrap_or_else(|error| {
         output::error(&error);
@@ -86,4 +91,18 @@ fn misuse(message: &str) -> ! {
 #[test]
 fn the_arguments_are_consistent() {
     <Command as clap::CommandFactory>::command().debug_assert();
+}
+
+#[test]
+fn every_command_has_an_example_that_parses() {
+    let root = <Command as clap::CommandFactory>::command();
+    let mut waiting = Vec::from_iter(root.get_subcommands());
+    while let Some(command) = waiting.pop() {
+        waiting.extend(command.get_subcommands());
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let (_, example) =
+            help.split_once("Example: ").unwrap_or_else(|| panic!("{} has no example", command.get_name()));
+        let words = shlex::split(example.lines().next().unwrap().split(" > ").next().unwrap()).unwrap();
+        assert!(Command::try_parse_from(&words).is_ok(), "{example}");
+    }
 }

@@ -1,11 +1,10 @@
 //! Writing to standard output, standard error and files. A reader that has left is no error.
 
 use crate::terminal::{ERROR, Page, harmless};
-use crate::units::age;
+use crate::{temporary, units::age};
 use anyhow::{Context, Result};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
@@ -31,9 +30,7 @@ pub fn check(path: &Path) -> Result<()> {
     let check = || match fs::metadata(path) {
         Ok(existing) if existing.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
         Ok(existing) if !existing.is_file() => Ok(()),
-        _ => tempfile::tempfile_in(std::path::absolute(path)?.parent().unwrap_or(path))
-            .map(drop)
-            .map_err(|error| io::Error::from(error.kind())),
+        _ => temporary::beside(path, 0o600).map(drop),
     };
     check().with_context(|| format!("cannot write {}", path.display()))
 }
@@ -55,12 +52,7 @@ pub fn file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
             return buffered(File::create(path)?, write);
         }
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let mut builder = tempfile::Builder::new();
-        let new = builder
-            .prefix(".callsite-")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(path.parent().unwrap_or(&path));
-        let new = new.map_err(|error| error.kind())?;
+        let new = temporary::beside(&path, 0o666)?;
         buffered(new.as_file(), write)?;
         new.persist(&path).map(drop).map_err(|failed| failed.error)
     };

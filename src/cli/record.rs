@@ -3,10 +3,10 @@
 use super::input::{DEFAULT_PROFILE, OwnCode, seconds};
 use super::search::Search;
 use super::{output, summary};
-use crate::capture::{self, Ending, LARGEST_STACK, Rate, Settings, Signals, Target};
+use crate::capture::{self, Ending, LARGEST_STACK, Method, Rate, Settings, Signals, Target};
 
 use crate::load;
-use crate::profile::Profile;
+use crate::profile::{Profile, WALL_CLOCK};
 use crate::recorder::{self, Outcome};
 use crate::remarks::Records;
 use crate::terminal::StatusLine;
@@ -66,7 +66,13 @@ pub struct Recording {
     /// An event to sample: cpu-clock (the default), page-faults, cycles, cache-misses, a raw code such as r01c2, and more
     #[arg(short, long, value_delimiter = ',')]
     event: Vec<String>,
-    /// Samples for each second that a thread runs [default: 999]
+    /// Record the wall clock: every thread, whether it runs or waits
+    #[arg(long)]
+    wall: bool,
+    /// How to sample [default: perf, or ptrace where the kernel forbids perf events]
+    #[arg(long, value_enum)]
+    sampler: Option<Method>,
+    /// Samples for each second that a thread runs [default: 999, or 499 with ptrace]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
     frequency: Option<u64>,
     /// Sample once in so many occurrences, or nanoseconds for a clock
@@ -95,15 +101,18 @@ fn duration(text: &str) -> Result<Duration> {
 }
 
 impl Recording {
-    fn settings(&self) -> Settings {
+    /// Also a notice for the user.
+    fn settings(&self, pid: Option<u32>) -> Result<(Settings, Option<String>)> {
         let rate = self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period));
-        Settings { events: self.event.clone(), rate, stack_size: self.stack_size }
+        let events = self.wall.then(|| WALL_CLOCK.to_owned()).into_iter().chain(self.event.clone()).collect();
+        let mut settings = Settings { events, rate, stack_size: self.stack_size, ..Settings::default() };
+        capture::choose(&mut settings, self.sampler, pid).map(|notice| (settings, notice))
     }
 
     /// Finds what would stop the recording, before a long build.
     pub fn check(&self) -> Result<()> {
         self.search.options(self.no_source)?;
-        recorder::check(&self.settings(), &self.output)
+        recorder::check(&self.settings(None)?.0, &self.output)
     }
 
     /// `then` is given the saved profile. Its failure outranks only a program's success.
@@ -114,8 +123,10 @@ impl Recording {
         then: impl FnOnce(&Profile) -> Result<()>,
     ) -> Result<ExitCode> {
         let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
+        let (settings, notice) = self.settings(target.pid())?;
+        notice.inspect(|notice| output::lines(std::slice::from_ref(notice)));
         let options = recorder::Options {
-            settings: self.settings(),
+            settings,
             output: self.output.clone(),
             runs: self.repeat,
             duration: self.duration,

@@ -75,6 +75,10 @@ impl Recording {
         self.nodes(stack).map(|node| node.location)
     }
 
+    pub fn is_waiting(&self, stack: StackId) -> bool {
+        self.modules[self.locations[self.stacks[stack].location].module].path == super::Module::WAITING
+    }
+
     pub fn stack_ends(&self) -> Table<StackId, StackEnd> {
         let mut ends = Table::with_capacity(self.stacks.len());
         for stack in &self.stacks {

@@ -23,6 +23,8 @@ pub struct About {
     pub pid: Option<u32>,
     pub events: Table<EventId, EventKind>,
     pub runs: Table<RunId, Usage>,
+    /// Whether it was sampled with ptrace, whose CPU time includes that in the kernel.
+    pub is_traced: bool,
     /// The most bytes of stack that a sample copied.
     pub stack_size: u32,
     pub losses: Losses,
@@ -61,6 +63,10 @@ impl About {
         Some(Vec::from_iter(words).join(" "))
     }
 
+    pub fn unsampled_system_nanoseconds(&self) -> u64 {
+        if self.is_traced { 0 } else { self.usage().system_nanoseconds }
+    }
+
     /// Of all runs together.
     pub fn usage(&self) -> Usage {
         let sum = |field: fn(&Usage) -> u64| self.runs.iter().map(field).fold(0, u64::saturating_add);
@@ -72,6 +78,8 @@ impl About {
         }
     }
 }
+
+pub const WALL_CLOCK: &str = "wall-clock";
 
 /// An event that was sampled, such as `cpu-clock`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -172,6 +180,8 @@ pub struct Segment {
 impl Module {
     /// Stands in a chain of frame pointers where it is known to pass over a caller.
     pub const GAP: &str = "[skipped caller]";
+    /// Holds the innermost frame of a thread that waits.
+    pub const WAITING: &str = "[waiting]";
 
     pub fn offset_of(&self, address: u64) -> u64 {
         self.code.map_or(address, |code| address.wrapping_sub(code.address).wrapping_add(code.offset))

@@ -2,7 +2,7 @@
 
 use super::{Batch, SourceSearch, Symboliser};
 use crate::address::FileOffset;
-use crate::binary::{Binary, Elf, Lookup, Material, Surroundings};
+use crate::binary::{Binary, Elf, Lookup, Material, Surroundings, SymbolList};
 use crate::profile::{Location, LocationId, Module, ModuleId, Profile, Program, Recording, SymbolId, merge};
 use anyhow::{Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -31,7 +31,10 @@ pub fn name_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &Source
         );
         let binary =
             elf.and_then(Result::ok).map(|elf| Arc::new(Binary::new(Arc::new(elf), surroundings(lookup))));
-        batch.modules.push((module.clone(), Material { binary, list: None }));
+        batch.modules.push((
+            module.clone(),
+            Material { binary, list: (module.path == Module::WAITING).then_some(SymbolList::Waits) },
+        ));
     }
     let mut symboliser =
         Symboliser::new(SourceSearch { is_withheld: recording.about.source_withheld, ..sources.clone() });

@@ -86,7 +86,7 @@ const LABEL_WIDTH: usize = 9;
 fn facts(info: &Info) -> Vec<(&'static str, String)> {
     let command = shlex::try_join(info.command.iter().map(String::as_str)).unwrap_or_default();
     let attached = info.pid.map(|pid| format!(" (attached to process {pid})")).unwrap_or_default();
-    let [wall, user, system] = [info.wall_seconds, info.user_seconds, info.unsampled_system_seconds]
+    let [wall, user, system] = [info.wall_seconds, info.user_seconds, info.system_seconds]
         .map(|seconds| units::duration((seconds * 1e9) as u64));
     let mut facts = Vec::from_iter(info.format.clone().map(|format| ("from", format)));
     facts.extend((info.runs > 1).then(|| ("runs", info.runs.to_string())));
@@ -94,7 +94,10 @@ fn facts(info: &Info) -> Vec<(&'static str, String)> {
     match info.format {
         None => facts.push((
             "time",
-            format!("{wall} on the wall clock, {user} of user time, {system} of system time (not sampled)"),
+            format!(
+                "{wall} on the wall clock, {user} of user time, {system} of system time ({})",
+                if info.sampler == Some("ptrace") { "sampled with ptrace" } else { "not sampled" }
+            ),
         )),
         Some(_) => {
             facts.extend((info.wall_seconds > 0.0).then(|| ("time", format!("{wall} on the wall clock"))))

@@ -4,11 +4,9 @@
 use super::text::{DIM, Text};
 use crate::recorder::Progress;
 use crate::units;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use std::io::{Write, stderr};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 const QUIET_AT_FIRST: Duration = Duration::from_millis(1500);
@@ -21,18 +19,6 @@ const MAKE_ROOM: &str = "\x1bD\x1bM";
 pub struct StatusLine {
     /// The row that it has taken.
     row: Option<u16>,
-    /// What Ctrl-Z did before that.
-    suspend_action: Option<SigAction>,
-}
-
-static WAS_SUSPENDED: AtomicBool = AtomicBool::new(false);
-
-/// Gives the row back before the shell takes over. The action is the default one again by now.
-extern "C" fn suspend(_: i32) {
-    const GIVE_BACK: &[u8] = b"\x1b7\x1b[r\x1b[999H\x1b[2K\x1b8";
-    WAS_SUSPENDED.store(true, Relaxed);
-    let _ = nix::unistd::write(stderr(), GIVE_BACK);
-    let _ = raise(Signal::SIGTSTP);
 }
 
 /// Not from the background, and not over a program that has taken the terminal for itself.
@@ -45,10 +31,8 @@ fn size_if_free() -> Option<(u16, u16)> {
 }
 
 impl StatusLine {
-    pub fn show(&mut self, Progress { run, elapsed, samples, lost }: Progress) {
-        if WAS_SUSPENDED.swap(false, Relaxed) {
-            self.row = None;
-        }
+    pub fn show(&mut self, progress: Option<Progress>) {
+        let Some(Progress { run, elapsed, samples, lost }) = progress else { return self.clear() };
         let Some((width, height)) =
             size_if_free().filter(|_| elapsed >= QUIET_AT_FIRST || run.is_some_and(|(run, _)| run > 1))
         else {
@@ -58,10 +42,6 @@ impl StatusLine {
             self.clear();
             send(&format!("{MAKE_ROOM}{SAVE}\x1b[1;{}r{RESTORE}", height - 1));
             self.row = Some(height);
-            let flags = SaFlags::SA_RESETHAND | SaFlags::SA_NODEFER | SaFlags::SA_RESTART;
-            let action = SigAction::new(SigHandler::Handler(suspend), flags, SigSet::empty());
-            // SAFETY: the handler only stores a flag, writes and raises a signal.
-            self.suspend_action = unsafe { sigaction(Signal::SIGTSTP, &action) }.ok();
         }
         let lost = if lost > 0 { format!(", {} lost", units::grouped(lost)) } else { String::new() };
         let text = format!(
@@ -77,10 +57,6 @@ impl StatusLine {
     }
 
     fn clear(&mut self) {
-        if let Some(action) = self.suspend_action.take() {
-            // SAFETY: this is the action that callsite was started with, which runs no code.
-            let _ = unsafe { sigaction(Signal::SIGTSTP, &action) };
-        }
         if let Some(row) = self.row.take() {
             send(&format!("{SAVE}\x1b[r\x1b[{row}H\x1b[2K{RESTORE}"));
         }

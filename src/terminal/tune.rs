@@ -77,7 +77,7 @@ pub fn tune(page: &mut Page, tuning: &Tuning, training: &[String]) {
     match tuning.variants.iter().find(|row| Some(&row.name) == tuning.winner.as_ref()) {
         Some(winner) => {
             let rivals = (!tuning.as_fast.is_empty())
-                .then(|| format!(" It cannot be told from {}.", tuning.as_fast.join(", or from ")));
+                .then(|| format!(" It cannot be told from {}.", tuning.as_fast.join(" or ")));
             let paste = if winner.settings.is_empty() { "" } else { " For Cargo.toml:" };
             page.paragraph(
                 Text::new(BOLD, format!("{} is the fastest.", winner.name))

@@ -1,6 +1,6 @@
 //! The DWARF expressions of unwind rules, as in PLT stubs and in frames that realign the stack.
 
-use super::unwind::{StackCopy, UNUSABLE};
+use super::unwind::{Memory, UNUSABLE};
 use crate::arch::{self, Registers};
 use crate::profile::StackEnd;
 use gimli::{Encoding, EndianSlice, Evaluation, EvaluationResult, Format, LittleEndian, Location, Value};
@@ -11,7 +11,7 @@ pub fn evaluate(
     code: &[u8],
     cfa: Option<u64>,
     registers: &Registers,
-    stack: &StackCopy,
+    stack: &Memory,
 ) -> Result<u64, StackEnd> {
     let encoding = Encoding { address_size: arch::WORD as u8, format: Format::Dwarf32, version: 4 };
     let mut evaluation = Evaluation::new(EndianSlice::new(code, LittleEndian), encoding);

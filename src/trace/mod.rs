@@ -11,4 +11,4 @@ mod tracer;
 mod unwind;
 
 pub use origins::Provenance;
-pub use tracer::Tracer;
+pub use tracer::{SharedTracer, Tracer};

@@ -63,6 +63,12 @@ impl Modules {
         self.region(Module::GAP, || None)
     }
 
+    pub fn waiting(&mut self) -> ImageId {
+        self.listed(Key::Region(Module::WAITING.to_owned()), |_| {
+            (Module { path: Module::WAITING.to_owned(), ..Module::default() }, Some(SymbolList::Waits))
+        })
+    }
+
     pub fn mapped(&mut self, mapping: &Mapping, executable: bool) -> ImageId {
         let image = match &mapping.backing {
             Backing::File { path, identity } => self.file(mapping, path, identity),

@@ -5,6 +5,7 @@ use super::mappings::Mappings;
 use super::modules::{ImageId, Modules};
 use super::unwind::{Code, Counter};
 use crate::address::{ElfAddress, FileOffset, ProcessAddress};
+use crate::arch::Wait;
 use crate::binary::{Binary, Rule};
 use crate::profile::{Breakage, Location, LocationId, Recording, StackEnd};
 use rustc_hash::FxHashMap;
@@ -43,8 +44,17 @@ impl ProcessCode<'_> {
     /// Stands for callers that are known to be missing.
     pub fn gap(&mut self) -> LocationId {
         let image = self.modules.gap();
+        self.location(image, 0)
+    }
+
+    pub fn waiting_in(&mut self, wait: Wait) -> LocationId {
+        let image = self.modules.waiting();
+        self.location(image, wait.address())
+    }
+
+    fn location(&mut self, image: ImageId, address: u64) -> LocationId {
         let location =
-            Location { module: self.modules.module_of(image, &mut self.recording.modules), address: 0 };
+            Location { module: self.modules.module_of(image, &mut self.recording.modules), address };
         *self
             .sites
             .locations

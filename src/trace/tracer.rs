@@ -5,16 +5,17 @@ use super::modules::Modules;
 use super::origins::Provenance;
 use super::processes::Processes;
 use super::sites::{ProcessCode, Sites};
-use super::unwind::{Code, Counter, Unwound, unwind};
+use super::unwind::{Code, Counter, FrameSizes, Memory, Unwound, unwind, unwind_from};
 use crate::address::{FileOffset, ProcessAddress};
+use crate::arch::{FRAME_POINTER, WORD};
 use crate::binary::{Lookup, Material};
-use crate::capture::{self, Backing, Callers, Event, KERNEL_PID, Task};
+use crate::capture::{self, Backing, Callers, Event, KERNEL_PID, Spent, Standing, Task, Unwinder};
 use crate::profile::{
     About, Caller, LocationId, Losses, ModuleId, Recording, RunId, Sample, Stack, StackEnd, StackId, Thread,
     ThreadId, Truncation, Usage,
 };
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub struct Tracer {
     recording: Recording,
@@ -25,6 +26,7 @@ pub struct Tracer {
     sites: Sites,
     stacks: FxHashMap<Stack, StackId>,
     threads: FxHashMap<(Task, Arc<str>), ThreadId>,
+    frame_sizes: FrameSizes,
     /// Of the sample in hand.
     locations: Vec<LocationId>,
 }
@@ -43,6 +45,7 @@ impl Tracer {
             sites,
             stacks,
             threads,
+            frame_sizes: FrameSizes::default(),
             locations,
         }
     }
@@ -65,6 +68,7 @@ impl Tracer {
     pub fn take(&mut self, event: Event) {
         match event {
             Event::Sample(sample) => self.sample(&sample),
+            Event::Spent(spent) => self.add(spent),
             Event::Map(mapping) => {
                 let process = self.processes.get(mapping.task.pid);
                 // The stack, if it is executable, is mapped before the program.
@@ -107,7 +111,7 @@ impl Tracer {
         }
         let (task, process) = (sample.task, self.processes.get(sample.task.pid));
         let mut code = ProcessCode { mappings: &process.mappings, sites, modules, recording };
-        let mut caller = Caller::None(match &sample.callers {
+        let end = match &sample.callers {
             Callers::InCopy(chain) => match unwind(sample, &mut code, locations) {
                 Unwound::To(end) => end,
                 Unwound::ToSwitch { frame_pointers } => {
@@ -121,25 +125,96 @@ impl Tracer {
                 StackEnd::Truncated(Truncation::NotRecorded)
             }
             Callers::None => StackEnd::Complete,
-        });
+        };
+        let capture::Sample { time, event, weight, .. } = *sample;
+        let stack = self.stack_ending_in(end);
+        self.add(Spent { task, time, event, stack, count: 1, weight });
+    }
+
+    /// Keeps no stack whose end is not `wanted`.
+    pub fn unwind(
+        &mut self,
+        standing: &Standing,
+        wanted: &dyn Fn(StackEnd) -> bool,
+    ) -> Result<StackId, StackEnd> {
+        let Self { recording, sites, modules, locations, frame_sizes, .. } = self;
+        let mut code = ProcessCode {
+            mappings: &self.processes.get(standing.task.pid).mappings,
+            sites,
+            modules,
+            recording,
+        };
+        let (memory, registers) = (Memory::InPlace(standing.memory), standing.registers.unwrap_or_default());
+        locations.clear();
+        let end = match unwind_from(
+            standing.address,
+            registers,
+            &memory,
+            Some(frame_sizes),
+            &mut code,
+            locations,
+        ) {
+            Unwound::To(end) => end,
+            Unwound::ToSwitch { frame_pointers } => {
+                let links = memory.links(registers.get(FRAME_POINTER)).skip(frame_pointers);
+                let returns = links
+                    .map_while(|link| memory.word(link.wrapping_add_signed(WORD)).ok().map(ProcessAddress));
+                resume(&Vec::from_iter(returns), &mut code, locations)
+            }
+        };
+        if !wanted(end) {
+            return Err(end);
+        }
+        locations.splice(..0, standing.wait.map(|wait| code.waiting_in(wait)));
+        Ok(self.stack_ending_in(end))
+    }
+
+    /// Of the locations in hand. The sampled instruction always has one.
+    fn stack_ending_in(&mut self, end: StackEnd) -> StackId {
+        let (mut caller, mut innermost) = (Caller::None(end), StackId::default());
         for &location in self.locations.iter().rev() {
             let stack = Stack { location, caller };
-            caller = Caller::Stack(
-                *self.stacks.entry(stack).or_insert_with(|| recording.stacks.push_and_get_key(stack)),
-            );
+            innermost =
+                *self.stacks.entry(stack).or_insert_with(|| self.recording.stacks.push_and_get_key(stack));
+            caller = Caller::Stack(innermost);
         }
-        // The sampled instruction always has a location.
-        let Caller::Stack(stack) = caller else { return };
-        let thread =
-            *self.threads.entry((task, process.thread_name(task))).or_insert_with_key(|(_, name)| {
-                recording.threads.push_and_get_key(Thread {
-                    pid: task.pid,
-                    tid: task.tid,
-                    name: name.to_string(),
-                    labels: Vec::new(),
-                })
-            });
-        let capture::Sample { time, event, weight, .. } = *sample;
-        recording.samples.push(Sample { stack, time, thread, event, weight, count: 1, run: self.run });
+        innermost
+    }
+
+    fn add(&mut self, Spent { task, time, event, stack, count, weight }: Spent) {
+        let name = self.processes.get(task.pid).thread_name(task);
+        let thread = *self.threads.entry((task, name)).or_insert_with_key(|(_, name)| {
+            self.recording.threads.push_and_get_key(Thread {
+                pid: task.pid,
+                tid: task.tid,
+                name: name.to_string(),
+                labels: Vec::new(),
+            })
+        });
+        self.recording.samples.push(Sample { stack, time, thread, event, weight, count, run: self.run });
+    }
+}
+
+/// A tracer that a sampler's thread can use too.
+pub struct SharedTracer(Mutex<Tracer>);
+
+impl SharedTracer {
+    pub fn new(tracer: Tracer) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(tracer)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Tracer> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Unwinder for SharedTracer {
+    fn take(&self, events: Vec<Event>) {
+        let mut tracer = self.lock();
+        events.into_iter().for_each(|event| tracer.take(event));
+    }
+
+    fn unwind(&self, standing: &Standing, wanted: &dyn Fn(StackEnd) -> bool) -> Result<StackId, StackEnd> {
+        self.lock().unwind(standing, wanted)
     }
 }

@@ -3,10 +3,11 @@
 
 use super::expression::evaluate;
 use crate::address::ProcessAddress;
-use crate::arch::{self, INSTRUCTION_POINTER, Registers, STACK_POINTER};
+use crate::arch::{self, FRAME_POINTER, INSTRUCTION_POINTER, Registers, STACK_POINTER};
 use crate::binary::{Cfa, Rule, Saved, Step};
 use crate::capture::Sample;
 use crate::profile::{Breakage, LocationId, StackEnd, Truncation};
+use rustc_hash::FxHashMap;
 
 pub const UNUSABLE: StackEnd = StackEnd::Broken(Breakage::UnusableRule);
 /// No thread's stack is so large that an address this far beyond the copy could be part of it.
@@ -26,21 +27,65 @@ pub trait Code {
     fn frame(&mut self, counter: Counter) -> Result<(LocationId, &Rule), StackEnd>;
 }
 
-pub struct StackCopy<'a> {
-    start: u64,
-    bytes: &'a [u8],
-    at_limit: bool,
+/// Deeper than the frames that fit in a stack of 8 MB.
+const MOST_FRAMES: usize = 1 << 20;
+
+pub enum Memory<'a> {
+    Copy {
+        start: u64,
+        bytes: &'a [u8],
+        at_limit: bool,
+    },
+    /// Of a thread that stands still.
+    InPlace(&'a dyn Fn(u64) -> Option<u64>),
 }
 
-impl StackCopy<'_> {
+impl Memory<'_> {
     pub fn word(&self, address: u64) -> Result<u64, StackEnd> {
-        let offset = address.wrapping_sub(self.start);
-        let word = self.bytes.get(offset as usize..).and_then(<[u8]>::first_chunk);
-        word.map(|word| u64::from_ne_bytes(*word)).ok_or(StackEnd::Truncated(match self.at_limit {
-            _ if offset > FARTHEST => Truncation::OtherStack,
-            true => Truncation::CopyLimit,
-            false => Truncation::UntouchedPage,
-        }))
+        match *self {
+            Self::InPlace(read) => read(address).ok_or(UNUSABLE),
+            Self::Copy { start, bytes, at_limit } => {
+                let offset = address.wrapping_sub(start);
+                let word = bytes.get(offset as usize..).and_then(<[u8]>::first_chunk);
+                word.map(|word| u64::from_ne_bytes(*word)).ok_or(StackEnd::Truncated(match at_limit {
+                    _ if offset > FARTHEST => Truncation::OtherStack,
+                    true => Truncation::CopyLimit,
+                    false => Truncation::UntouchedPage,
+                }))
+            }
+        }
+    }
+
+    /// Each frame takes a word, so only a forged signal context could go on for longer.
+    fn most_frames(&self) -> usize {
+        match self {
+            Self::Copy { bytes, .. } => bytes.len() / arch::WORD as usize + 4,
+            Self::InPlace(_) => MOST_FRAMES,
+        }
+    }
+
+    /// Where frame pointers lead, from this one on.
+    pub fn links(&self, first: Option<u64>) -> impl Iterator<Item = u64> {
+        std::iter::successors(first, |link| self.word(*link).ok().filter(|next| next != link))
+            .take(self.most_frames())
+    }
+}
+
+/// How far the frame pointer was above the stack pointer at each location, unless that varied. A thread
+/// that waits shows only the second.
+#[derive(Default)]
+pub struct FrameSizes(FxHashMap<LocationId, Option<u64>>);
+
+impl FrameSizes {
+    fn learn_or_fill_in(&mut self, location: LocationId, registers: &mut Registers) {
+        let Some(pointer) = registers.get(STACK_POINTER) else { return };
+        match registers.get(FRAME_POINTER).map(|frame| frame.wrapping_sub(pointer)) {
+            Some(size) => drop(self.0.entry(location).or_insert(Some(size)).take_if(|known| *known != size)),
+            None => registers.set(
+                FRAME_POINTER,
+                self.0.get(&location).copied().flatten().map(|size| pointer.wrapping_add(size)),
+            ),
+        }
     }
 }
 
@@ -54,15 +99,28 @@ pub enum Unwound {
 
 /// Adds the sample's locations to `locations`, innermost first, and says how the stack ends.
 pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<LocationId>) -> Unwound {
-    let mut registers = sample.registers.unwrap_or_default();
-    let start = registers.get(STACK_POINTER);
-    let stack =
-        StackCopy { start: start.unwrap_or(0), bytes: &sample.stack, at_limit: sample.stack_at_limit };
+    let registers = sample.registers.unwrap_or_default();
+    let stack = Memory::Copy {
+        start: registers.get(STACK_POINTER).unwrap_or(0),
+        bytes: &sample.stack,
+        at_limit: sample.stack_at_limit,
+    };
     // A counter's interrupt can come late, inside the kernel. The registers are always the program's.
-    let mut counter =
-        Counter::Instruction(registers.get(INSTRUCTION_POINTER).map_or(sample.address, ProcessAddress));
-    // Each frame takes a word of the copy, so only a forged signal context could go on for longer.
-    for _ in 0..sample.stack.len() / arch::WORD as usize + 4 {
+    let address = registers.get(INSTRUCTION_POINTER).map_or(sample.address, ProcessAddress);
+    unwind_from(address, registers, &stack, None, code, locations)
+}
+
+pub fn unwind_from(
+    address: ProcessAddress,
+    mut registers: Registers,
+    stack: &Memory,
+    mut sizes: Option<&mut FrameSizes>,
+    code: &mut impl Code,
+    locations: &mut Vec<LocationId>,
+) -> Unwound {
+    let (start, first_link) = (registers.get(STACK_POINTER), registers.get(FRAME_POINTER));
+    let mut counter = Counter::Instruction(address);
+    for _ in 0..stack.most_frames() {
         let (location, rule) = match code.frame(counter) {
             Ok(frame) => frame,
             Err(end) => return Unwound::To(end),
@@ -72,20 +130,18 @@ pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<Locatio
             _ if start.is_none() => return Unwound::To(StackEnd::Broken(Breakage::NoRegisters)),
             Rule::Step(step) => step,
             Rule::End(StackEnd::Truncated(Truncation::OtherStack)) => {
-                let unwound = stack.start..registers.get(STACK_POINTER).unwrap_or(0);
-                let first = sample.registers.and_then(|registers| registers.get(arch::FRAME_POINTER));
-                let links =
-                    std::iter::successors(first, |link| stack.word(*link).ok().filter(|next| next != link));
+                let unwound = start.unwrap_or(0)..registers.get(STACK_POINTER).unwrap_or(0);
+                let links = stack.links(first_link).take(locations.len());
                 return Unwound::ToSwitch {
-                    frame_pointers: links
-                        .take(locations.len())
-                        .take_while(|link| unwound.contains(link))
-                        .count(),
+                    frame_pointers: links.take_while(|link| unwound.contains(link)).count(),
                 };
             }
             Rule::End(end) => return Unwound::To(*end),
         };
-        registers = match leave(step, &registers, &stack, matches!(counter, Counter::Instruction(_))) {
+        if let (Some(sizes), Cfa::Offset(FRAME_POINTER, _)) = (&mut sizes, &step.cfa) {
+            sizes.learn_or_fill_in(location, &mut registers);
+        }
+        registers = match leave(step, &registers, stack, matches!(counter, Counter::Instruction(_))) {
             Ok(caller) => caller,
             Err(end) => return Unwound::To(end),
         };
@@ -102,7 +158,7 @@ pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<Locatio
 fn leave(
     step: &Step,
     registers: &Registers,
-    stack: &StackCopy,
+    stack: &Memory,
     was_stopped: bool,
 ) -> Result<Registers, StackEnd> {
     let pointer = registers.get(STACK_POINTER).ok_or(UNUSABLE)?;
@@ -144,7 +200,6 @@ fn leave(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::FRAME_POINTER;
     use crate::capture::Task;
     use crate::profile::EventId;
 

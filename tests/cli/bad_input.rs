@@ -44,7 +44,7 @@ fn what_cannot_be_sampled_is_refused_before_the_program_starts() {
     lab.sh("gcc forbid_perf.c -o forbid_perf");
     let forbidden = lab
         .command("./forbid_perf")
-        .args([crate::support::CALLSITE, "record", "touch", "ran"])
+        .args([crate::support::CALLSITE, "record", "--sampler", "perf", "touch", "ran"])
         .output()
         .unwrap();
     assert_refused(forbidden.into(), 1, "a seccomp filter, such as a container's");

@@ -75,6 +75,16 @@ fn phases_have_the_shares_that_they_print() {
 }
 
 #[test]
+fn ptrace_gives_the_printed_shares_too() {
+    under_both_compilers("dispatch", &["-O2"], "--sampler ptrace", |lab, truth| {
+        let top = lab.json("top");
+        ["encode", "decode"]
+            .iter()
+            .for_each(|part| assert_near(share(&top, &function(&top, part)["total"]), truth[part]));
+    });
+}
+
+#[test]
 fn dispatch_parts_its_inlined_bodies_and_keeps_included_text_as_self_cost() {
     under_both_compilers("dispatch", &["-O2", "-O3"], "", |lab, truth| {
         let report = lab.json("annotate dispatch");

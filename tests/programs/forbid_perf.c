@@ -1,4 +1,5 @@
-/* Runs a command as Docker's default profile would: with perf_event_open failing with EPERM. */
+/* Runs a command as Docker's default profile would: with perf_event_open failing with EPERM.
+   With -DALSO=SYS_ptrace, that fails too. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -7,10 +8,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifndef ALSO
+#define ALSO SYS_perf_event_open
+#endif
+
 int main(int argc, char **argv) {
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ALSO, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };

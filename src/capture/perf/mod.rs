@@ -18,4 +18,4 @@ pub use decode::{Decoder, Record};
 pub use fields::Fields;
 pub use layout::{Layout, Readings, fixed_period, is_clock};
 pub use order::Sorter;
-pub use sampler::{Sampler, Sampling};
+pub use sampler::{Sampler, Sampling, refused};

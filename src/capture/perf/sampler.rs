@@ -59,9 +59,16 @@ pub struct Sampling {
     events: Sender,
 }
 
+/// Why the kernel refuses every event, if it does.
+pub fn refused() -> Option<anyhow::Error> {
+    let cpu = nix::sched::sched_getcpu().unwrap_or(0) as u32;
+    let error = Counter::open(counter::bookkeeping(), 0, cpu)
+        .err()
+        .filter(|error| error.raw_os_error() != Some(libc::EMFILE))?;
+    Some(refusal::explain(error, None))
+}
+
 impl Sampler {
-    /// Prepares to sample the process `pid` with its descendants or, without one, the program that
-    /// this thread starts next. Also says what will be sampled.
     pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, About)> {
         let machine = Machine::read(Path::new("/sys/devices"))?;
         let cpus = Vec::from_iter(machine.cpus.iter().map(|(cpu, _)| *cpu));

@@ -63,10 +63,14 @@ fn plain(tag: Tag, rows: impl IntoIterator<Item = impl Serialize>) -> Result<Vec
 }
 
 pub fn encode(tag: Tag, rows: impl IntoIterator<Item = impl Serialize>) -> Result<Vec<u8>> {
-    let (plain, mut encoder) = (plain(tag, rows)?, Encoder::new(tag)?);
+    compress(tag, &plain(tag, rows)?)
+}
+
+pub fn compress(tag: Tag, plain: &[u8]) -> Result<Vec<u8>> {
+    let mut encoder = Encoder::new(tag)?;
     // Knowing the size, the compressor sets up no more memory than it needs.
     encoder.compressor.set_pledged_src_size(Some(plain.len() as u64))?;
-    encoder.write(&plain)?;
+    encoder.write(plain)?;
     encoder.finish()
 }
 
@@ -89,10 +93,15 @@ impl<'a> Chunk<'a> {
         Ok(Self { tag, payload })
     }
 
-    pub fn rows<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+    pub fn plain(&self) -> Result<Vec<u8>> {
         let mut plain = Vec::new();
         zstd::Decoder::with_buffer(self.payload)?.take(LARGEST + 1).read_to_end(&mut plain)?;
         ensure!(plain.len() as u64 <= LARGEST, "a table is larger than 2 GiB");
+        Ok(plain)
+    }
+
+    pub fn rows<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        let plain = self.plain()?;
         if is_json(self.tag) {
             return Ok(serde_json::Deserializer::from_slice(&plain).into_iter().collect::<Result<_, _>>()?);
         }

@@ -1,6 +1,6 @@
 //! The profile file: a header, then chunks. `docs/file-format.md` describes it.
 
-mod chunk;
+pub(crate) mod chunk;
 mod output;
 mod read;
 #[cfg(test)]

@@ -144,10 +144,8 @@ fn old(path: &Path) -> PathBuf {
 /// A new file in the folder of `path`, which only its owner can read.
 fn beside(path: &Path, contents: &[u8]) -> Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
-    // Without the temporary name, which would mean nothing to the user.
-    let plain = |error: std::io::Error| anyhow::anyhow!("{}", error.kind());
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());
-    let mut file = tempfile::Builder::new().prefix(".callsite-").tempfile_in(folder).map_err(plain)?;
-    file.write_all(contents).map_err(plain)?;
+    let mut file = crate::temporary::beside(path, 0o600)?;
+    file.as_file_mut().write_all(contents)?;
     Ok(file)
 }

@@ -1,0 +1,146 @@
+// Prints the tables of docs/benchmarks.md. The arguments name the parts to run, and are all by default.
+
+import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import { PERF, WITH_STACKS, hotspot, perfScript, samply } from "./peers.js";
+import { cpython, generated, ripgrep } from "./programs.js";
+import { ROUNDS, json, median, megabytes, memory, rounds, run, seconds } from "./runs.js";
+
+const RECORD = ["./callsite", "record", "-o", "recorded"];
+const PROGRAMS = { ripgrep, CPython: cpython };
+
+/** @param {string} file */
+const importOf = (file) => ["./callsite", "import", file, "-o", "imported"];
+/** @param {string} file @param {string[]} command */
+const perfData = (file, command) => run([...PERF, ...WITH_STACKS, "-o", file, "--", ...command]);
+/** @param {...(string | number)} cells */
+const row = (...cells) => console.log(`| ${cells.join(" | ")} |`);
+
+/** @param {...string} titles */
+function table(...titles) {
+  console.log();
+  row(...titles);
+  row(...titles.map(() => "---"));
+}
+
+/**
+ * A table with a column for each program.
+ * @param {(command: (seconds: number) => string[]) => Promise<Record<string, string>>} measure
+ */
+async function forEachProgram(measure) {
+  /** @type {Record<string, string>[]} */
+  const columns = [];
+  for (const program of Object.values(PROGRAMS)) {
+    await run(program(1));
+    const [one, four] = [await seconds(program(1)), await seconds(program(4))];
+    const each = Math.max((four - one) / 3, four / 8);
+    columns.push(await measure((time) => program(Math.max(Math.round((time - one) / each) + 1, 1))));
+  }
+  table("", ...Object.keys(PROGRAMS));
+  Object.keys(columns[0]).forEach((name) => row(name, ...columns.map((column) => column[name])));
+}
+
+const importing = () =>
+  forEachProgram(async (lasting) => {
+    await perfData("perf.data", lasting(9));
+    const ours = () => seconds(importOf("perf.data"));
+    await ours();
+    const quick = await rounds({ ours, samply: () => samply("perf.data") });
+    const slow = await rounds({ ours, perf: () => seconds(perfScript("perf.data")) }, 3);
+    const peaks = await rounds({ ours: () => memory(importOf("perf.data")), hotspot: () => memory(hotspot("perf.data")) }, 3);
+    const [before, after] = ["perf.data", "imported"].map((file) => statSync(file).size);
+    return {
+      "`perf.data`": `${megabytes(before)}, ${(await json(["./callsite", "info", "-i", "imported"])).event.samples} samples`,
+      "`import`": median(quick.map((round) => round.ours), (time) => `${(time * 1000).toFixed(0)} ms`),
+      "times as fast as samply": median(quick.map((round) => round.samply / round.ours)),
+      "times as fast as `perf script --inline`": median(slow.map((round) => round.perf / round.ours)),
+      "peak memory": median(peaks.map((round) => round.ours), megabytes),
+      "over that of Hotspot's parser": median(peaks.map((round) => round.ours / round.hotspot)),
+      "times smaller than the `perf.data`": `${(before / after).toFixed(0)} (${megabytes(after)})`,
+    };
+  });
+
+const recording = () =>
+  forEachProgram(async (lasting) => {
+    const command = lasting(2);
+    /** @param {string[]} profiler */
+    const under = (profiler) => async () => {
+      const timed = 'start=$EPOCHREALTIME; "$@"; echo "$start $EPOCHREALTIME" >times';
+      const whole = await seconds([...profiler, "bash", "-c", timed, "-", ...command]);
+      const [start, end] = readFileSync("times", "utf8").split(" ").map(Number);
+      return { whole, own: end - start };
+    };
+    const ways = { alone: [], perf: [...PERF, "-o", "flat.data", "--"], ours: [...RECORD, "--"], ptrace: [...RECORD, "--sampler", "ptrace", "--"] };
+    const all = await rounds(Object.fromEntries(Object.entries(ways).map(([name, words]) => [name, under(words)])), ROUNDS * 5);
+    /** @param {string} way @param {string} other */
+    const slowdown = (way, other) => median(all.map((round) => round[way].own / round[other].own), (ratio) => `${((ratio - 1) * 100).toFixed(1)}%`);
+    return {
+      "slowdown under `perf record` with no stacks": slowdown("perf", "alone"),
+      "slowdown under callsite": slowdown("ours", "alone"),
+      "callsite's, beyond perf's": slowdown("ours", "perf"),
+      "slowdown under ptrace": slowdown("ptrace", "alone"),
+      "whole `record` over the program alone": median(all.map((round) => round.ours.whole / round.alone.whole)),
+      "time before the program's start and after its exit": median(all.map(({ ours }) => ours.whole - ours.own), (time) => `${(time * 1000).toFixed(0)} ms`),
+    };
+  });
+
+async function scaling() {
+  table("ten times the", "time", "memory");
+  /** @param {string} name */
+  const compare = async (name) => {
+    const ratios = async (/** @type {typeof seconds} */ measure) =>
+      median((await rounds({ small: () => measure(importOf("small.data")), large: () => measure(importOf("large.data")) }, 5)).map((round) => round.large / round.small));
+    row(name, await ratios(seconds), await ratios(memory));
+    ["small.data", "large.data"].forEach((file) => rmSync(file));
+  };
+  await perfData("small.data", cpython(3));
+  await perfData("large.data", cpython(33));
+  await compare("samples, in `import`");
+  for (const [name, units] of Object.entries({ small: 10, large: 100 })) {
+    mkdirSync(name, { recursive: true });
+    Object.entries(generated(units)).forEach(([file, text]) => writeFileSync(`${name}/${file}`, text));
+    await run(["sh", "-c", `cd ${name}; ls *.cpp | xargs -P "$(nproc)" -n 5 g++ -O2 -g -c; g++ *.o -o program`]);
+    await perfData(`${name}.data`, [`${name}/program`]);
+  }
+  await compare("debug information, all of it sampled");
+}
+
+/** @param {string} name @param {string[]} words after `record` */
+async function stressed(name, words) {
+  const peak = (await run([...RECORD, ...words], { watchEvery: 200 })).memory;
+  const info = await json(["./callsite", "info", "-i", "recorded"]);
+  const cpu = info.user_seconds + info.system_seconds - info.unsampled_system_seconds;
+  const accounted = (info.event.total + info.lost * info.events[0].period) / 1e9 / cpu;
+  row(name, info.event.samples, info.lost, `${(accounted * 100).toFixed(0)}%`, megabytes(peak));
+}
+
+const STRESS = ["", "samples", "lost", "kept and lost, of the CPU time", "peak memory"];
+
+async function stress() {
+  table(...STRESS);
+  const build = ["sh", "-c", "seq 2000 | xargs -P 8 -I @ ./crowd 1 5 16"];
+  for (const sampler of ["perf", "ptrace"]) {
+    await stressed(`200 busy threads, ${sampler}`, ["--sampler", sampler, "./crowd", "200", "50", "2000"]);
+    await stressed(`the same with 56 KB of stack, ${sampler}`, ["--sampler", sampler, "./crowd", "200", "50", "56000"]);
+    await stressed(`2,000 processes of 5 ms, ${sampler}`, ["--sampler", sampler, ...build]);
+    await stressed(`ripgrep at 10 kHz, ${sampler}`, ["--sampler", sampler, "-F", "10000", ...ripgrep(8, availableParallelism())]);
+  }
+}
+
+async function long() {
+  table(...STRESS);
+  const endless = ["sh", "-c", 'while :; do "$@"; done', "-", ...ripgrep(200, 2)];
+  await stressed("ripgrep on two threads, one minute", ["--duration", "60", ...endless]);
+  await stressed("ten minutes", ["--duration", "600", ...endless]);
+  await run(["./callsite", "export", "-i", "recorded", "--format", "pprof", "-o", "long.pprof"]);
+  const all = await rounds({
+    ours: () => seconds(["./callsite", "top", "-i", "recorded"]),
+    pprof: () => seconds(["go", "tool", "pprof", "-top", "-symbolize=none", "long.pprof"]),
+  });
+  table("`top` on those samples", "times as fast as `go tool pprof -top`");
+  row(median(all.map((round) => round.ours), (time) => `${(time * 1000).toFixed(0)} ms`), median(all.map((round) => round.pprof / round.ours)));
+}
+
+for (const [name, part] of Object.entries({ importing, recording, scaling, stress, long })) {
+  if (process.argv.length === 2 || process.argv.includes(name)) await part();
+}

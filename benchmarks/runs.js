@@ -1,0 +1,82 @@
+// Running commands, and comparing them in shuffled rounds.
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+
+export const ROUNDS = Number(process.env.ROUNDS ?? 11);
+
+/**
+ * @typedef {object} Ran
+ * @property {number} seconds
+ * @property {number} memory its most bytes at any moment, without mapped files. 0 unless it was watched
+ * @property {string} output
+ */
+
+/** @param {number} pid */
+function anonymousMemory(pid) {
+  try {
+    return Number(/RssAnon:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1] ?? 0) * 1024;
+  } catch {
+    return 0;
+  }
+}
+
+/**
+ * Watching the memory takes CPU time, so such a run is not timed.
+ * @param {string[]} words
+ * @param {{keep?: boolean, watchEvery?: number}} options
+ * @returns {Promise<Ran>}
+ */
+export async function run([program, ...args], { keep = false, watchEvery } = {}) {
+  const started = performance.now();
+  const child = spawn(program, args, { stdio: ["ignore", keep ? "pipe" : "ignore", "pipe"] });
+  let [output, errors, memory] = ["", "", 0];
+  child.stdout?.on("data", (text) => (output += text));
+  child.stderr?.on("data", (text) => (errors = (errors + text).slice(-2000)));
+  const watch = watchEvery && setInterval(() => (memory = Math.max(memory, anonymousMemory(child.pid ?? 0))), watchEvery);
+  const [status] = await once(child, "close");
+  clearInterval(watch);
+  if (status !== 0) throw new Error(`${program} ${args.join(" ").slice(0, 200)} failed: ${errors}`);
+  return { seconds: (performance.now() - started) / 1000, memory, output };
+}
+
+/** @param {string[]} words */
+export const seconds = async (words) => (await run(words)).seconds;
+/** @param {string[]} words */
+export const memory = async (words) => (await run(words, { watchEvery: 1 })).memory;
+/** @param {string[]} words */
+export const json = async (words) => JSON.parse((await run([...words, "--json"], { keep: true })).output);
+
+/**
+ * Each round takes every measurement once, in a new order.
+ * @template Value
+ * @param {Record<string, () => Promise<Value>>} measurements
+ * @returns {Promise<Record<string, Value>[]>}
+ */
+export async function rounds(measurements, count = ROUNDS) {
+  const all = [];
+  while (all.length < count) {
+    const order = Object.keys(measurements).map((name) => ({ name, place: Math.random() }));
+    /** @type {Record<string, Value>} */
+    const round = {};
+    for (const { name } of order.sort((a, b) => a.place - b.place)) round[name] = await measurements[name]();
+    all.push(round);
+  }
+  return all;
+}
+
+/**
+ * The median, and where there are enough values its interval of 95%, from their order alone.
+ * @param {number[]} values
+ * @param {(value: number) => string} word
+ */
+export function median(values, word = (value) => value.toPrecision(3)) {
+  const sorted = values.toSorted((a, b) => a - b);
+  const cut = Math.floor((sorted.length - 1.96 * Math.sqrt(sorted.length)) / 2 - 0.5);
+  const interval = cut < 0 ? "" : ` (${word(sorted[cut])} to ${word(sorted[sorted.length - 1 - cut])})`;
+  return word(sorted[sorted.length >> 1]) + interval;
+}
+
+/** @param {number} bytes */
+export const megabytes = (bytes) => `${(bytes / 1e6).toPrecision(3)} MB`;

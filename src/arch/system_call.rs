@@ -1,0 +1,120 @@
+//! The registers of a stopped thread, and the system call that it is in.
+
+use super::{INSTRUCTION_POINTER, Registers, STACK_POINTER};
+use syscalls::Sysno;
+
+/// The code segment of 64-bit programs.
+const LONG_MODE: u64 = 0x33;
+const SYSCALL_LENGTH: u64 = 2;
+const NO_CALL: u64 = u64::MAX;
+
+#[derive(Clone, Copy)]
+pub struct Context(pub libc::user_regs_struct);
+
+impl Context {
+    pub fn address(&self) -> u64 {
+        self.0.rip
+    }
+
+    /// None of a 32-bit program.
+    pub fn registers(&self) -> Option<Registers> {
+        let libc::user_regs_struct {
+            rax,
+            rdx,
+            rcx,
+            rbx,
+            rsi,
+            rdi,
+            rbp,
+            rsp,
+            r8,
+            r9,
+            r10,
+            r11,
+            r12,
+            r13,
+            r14,
+            r15,
+            rip,
+            cs,
+            ..
+        } = self.0;
+        let mut registers = Registers::default();
+        let values = [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip];
+        (0..).zip(values).for_each(|(register, value)| registers.set(register, Some(value)));
+        (cs == LONG_MODE).then_some(registers)
+    }
+
+    /// The one that it is entering or leaving.
+    pub fn call(&self) -> Option<Sysno> {
+        Sysno::new(self.0.orig_rax as usize).filter(|_| self.0.cs == LONG_MODE)
+    }
+
+    pub fn arguments(&self) -> [u64; 6] {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9]
+    }
+
+    pub fn result(&self) -> i64 {
+        self.0.rax as i64
+    }
+
+    pub fn is_same_call(&self, other: &Self) -> bool {
+        (self.0.rip, self.0.rsp) == (other.0.rip, other.0.rsp)
+    }
+
+    pub fn with_result(mut self, result: i64) -> Self {
+        self.0.rax = result as u64;
+        self
+    }
+
+    /// From the end of one call back to its instruction, to make another.
+    pub fn calling(mut self, call: Sysno, arguments: [u64; 6]) -> Self {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9] = arguments;
+        (self.0.rax, self.0.orig_rax, self.0.rip) = (call.id() as u64, NO_CALL, self.0.rip - SYSCALL_LENGTH);
+        self
+    }
+}
+
+impl Registers {
+    /// All that can be known of a waiting thread without stopping it.
+    pub fn of_waiting(stack_pointer: u64, address: u64) -> Self {
+        let mut registers = Self::default();
+        registers.set(STACK_POINTER, Some(stack_pointer));
+        registers.set(INSTRUCTION_POINTER, Some(address));
+        registers
+    }
+}
+
+/// What a thread waits in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    Call(u32),
+    PageFault,
+    /// For `SIGCONT`.
+    Stopped,
+}
+
+impl Wait {
+    /// The name of its frame.
+    pub fn name(self) -> String {
+        match self {
+            Self::Call(number) => Sysno::new(number as usize)
+                .map_or_else(|| format!("[system call {number}]"), |call| format!("[{}]", call.name())),
+            Self::PageFault => "[page fault]".to_owned(),
+            Self::Stopped => "[stopped]".to_owned(),
+        }
+    }
+
+    /// Each has an address of its own, as if it were code.
+    pub fn address(self) -> u64 {
+        match self {
+            Self::PageFault => 0,
+            Self::Stopped => 1,
+            Self::Call(number) => u64::from(number) + 2,
+        }
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self::PageFault, Self::Stopped].into_iter().chain((0..1024).map(Self::Call))
+    }
+}

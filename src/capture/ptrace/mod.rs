@@ -1,0 +1,143 @@
+//! The sampler built on `ptrace`. One thread traces the program, since only the thread that attached may.
+
+mod accounts;
+mod alarm;
+mod charges;
+mod follower;
+mod interruption;
+mod poll;
+mod process;
+mod refusal;
+mod requests;
+mod thread;
+mod transfer;
+mod waits;
+
+pub use refusal::probe;
+
+use super::{Rate, Running, Sender, Settings};
+use crate::names::event_name;
+use crate::profile::{About, EventKind, Unit, WALL_CLOCK};
+use anyhow::{Context, Result, bail, ensure};
+use charges::Clocks;
+use follower::Follower;
+use std::os::unix::thread::JoinHandleExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+/// Not 500, which would fall into step with the program's own timers.
+const DEFAULT_FREQUENCY: u64 = 499;
+const HIGHEST_FREQUENCY: u64 = 10_000;
+const SECOND: u64 = 1_000_000_000;
+const CPU_CLOCKS: [&str; 2] = ["cpu-clock", "task-clock"];
+
+fn period(settings: &Settings) -> u64 {
+    match settings.rate.unwrap_or(Rate::Frequency(DEFAULT_FREQUENCY)) {
+        Rate::Frequency(frequency) => SECOND / frequency,
+        Rate::Period(period) => period,
+    }
+}
+
+/// How much it slows a busy program, in words.
+pub fn cost(settings: &Settings) -> String {
+    let frequency = SECOND / period(settings).max(1);
+    format!("{} at {frequency} Hz", if frequency > DEFAULT_FREQUENCY { "10% or more" } else { "up to 10%" })
+}
+
+/// Of the events that were asked for.
+pub fn first_lacking(settings: &Settings) -> Option<&str> {
+    settings
+        .events
+        .iter()
+        .map(String::as_str)
+        .find(|event| *event != WALL_CLOCK && !CPU_CLOCKS.contains(&event_name(event)))
+}
+
+pub struct Sampler {
+    clocks: Clocks,
+    pid: Option<u32>,
+}
+
+pub struct Sampling {
+    /// Takes the program that was started.
+    child: Option<mpsc::Sender<u32>>,
+    reaped: Option<mpsc::Receiver<(i32, i32)>>,
+    is_ending: Arc<AtomicBool>,
+    /// Returns its own ID.
+    thread: JoinHandle<i32>,
+}
+
+impl Sampler {
+    pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, About)> {
+        if let Some(event) = first_lacking(settings) {
+            bail!(
+                "{event} needs perf events. ptrace, which --wall uses too, samples only cpu-clock and {WALL_CLOCK}"
+            );
+        }
+        let period = period(settings);
+        ensure!(
+            period >= SECOND / HIGHEST_FREQUENCY,
+            "ptrace takes at most {HIGHEST_FREQUENCY} samples a second. Lower -F, or raise -c"
+        );
+        probe(pid)?;
+        let mut about = About { is_traced: true, ..About::default() };
+        let mut clocks = Clocks { period, cpu: None, wall: None };
+        let default = settings.events.is_empty().then_some(CPU_CLOCKS[0]);
+        for name in settings.events.iter().map(|event| event_name(event)).chain(default) {
+            let kind = EventKind { name: name.to_owned(), unit: Unit::Nanoseconds, period: Some(period) };
+            if name == WALL_CLOCK { &mut clocks.wall } else { &mut clocks.cpu }
+                .get_or_insert_with(|| about.events.push_and_get_key(kind));
+        }
+        Ok((Self { clocks, pid }, about))
+    }
+
+    pub fn start(self, events: Sender) -> Result<Sampling> {
+        let ((child, started), (reaping, reaped), (tell, told)) =
+            (mpsc::channel(), mpsc::channel(), mpsc::channel());
+        let (is_ending, origin) = (Arc::new(AtomicBool::new(false)), Instant::now());
+        let ends = is_ending.clone();
+        let thread = std::thread::Builder::new().name("ptrace".into()).spawn(move || {
+            let mut follower = Follower::new(self.clocks, origin, events, reaping);
+            if let (Ok(ready), Some(pid)) = (&mut follower, self.pid)
+                && let Err(error) = ready.attach(pid, false)
+            {
+                follower = Err(error);
+            }
+            match follower {
+                Err(error) => drop(tell.send(Err(error))),
+                Ok(mut follower) => {
+                    let _ = tell.send(Ok(()));
+                    if self.pid.is_some() || started.recv().map(|pid| follower.attach_to_child(pid)).is_ok() {
+                        follower.run(&ends);
+                    }
+                }
+            }
+            nix::unistd::gettid().as_raw()
+        })?;
+        told.recv().context("the sampler did not start")??;
+        Ok(Sampling { child: Some(child), reaped: Some(reaped), is_ending, thread })
+    }
+}
+
+impl Sampling {
+    pub fn follow(&mut self, running: &mut Running) {
+        if let Some((pid, child)) = running.child().zip(self.child.take()) {
+            running.reaped = self.reaped.take();
+            let _ = child.send(pid);
+        }
+    }
+
+    /// The kernel lets a thread's tracees go when it exits. To detach them would mean stopping each.
+    pub fn stop(self) {
+        self.is_ending.store(true, Relaxed);
+        drop(self.child);
+        let _ = nix::sys::pthread::pthread_kill(self.thread.as_pthread_t(), alarm::SIGNAL);
+        let tid = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        // A thread can be joined a moment before that.
+        while std::path::Path::new(&format!("/proc/self/task/{tid}")).exists() {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Sampling one thread. It is stopped only if it has run, and one that waits is read where it stands.
+
+use super::accounts::{Accounts, Blocked, State, Used, status};
+use super::charges::{Charges, Ledger};
+use super::interruption::{Interruption, Resumed};
+use super::process::{Place, Process};
+use super::requests::{Stop, Tracee};
+use crate::arch::{Context, Registers, Wait};
+use crate::capture::Task;
+use crate::profile::{Breakage, StackEnd, StackId, Truncation};
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+use syscalls::Sysno;
+
+/// A thread with a very deep stack stands still for at most one part in so many of the time.
+const SHARE_STOPPED: u32 = 10;
+/// To be stopped in a call and to make it again takes a thread so many turns on a CPU.
+const TURNS_TO_RESUME: u64 = 2;
+
+pub struct Thread {
+    pub task: Task,
+    accounts: Accounts,
+    pub charges: Charges,
+    pub seen: Used,
+    /// When it was last found to have run.
+    pub active: Instant,
+    /// When it was first seen in its present wait, and its turns then.
+    blocked: Option<(Instant, u64)>,
+    is_waiting: bool,
+    pub request: Option<Request>,
+    pub resumed: Option<Resumed>,
+    pub is_exiting: bool,
+    is_suspended: bool,
+    /// The wait that it was last stopped in, for its registers, and its turns then.
+    stopped_in: Option<(Blocked, u64)>,
+    /// The call that `restart_syscall` would stand for.
+    last_call: Option<Sysno>,
+    /// How often it would have given up the CPU, had it never waited since that was last read.
+    switches: u64,
+    unwinding: Duration,
+    rests_until: Instant,
+}
+
+/// Why a thread has been asked to stop.
+#[derive(Clone, Copy)]
+pub enum Request {
+    /// With its turns when it was seen running.
+    Sample(u64),
+    Registers(Blocked),
+    /// For the sake of a system call.
+    Other,
+}
+
+impl Thread {
+    /// `is_new` if all its CPU time belongs to the recording.
+    pub fn new(task: Task, is_new: bool, keeps_files: bool, ledger: &Ledger) -> Self {
+        let mut accounts = Accounts::new(task, keeps_files);
+        let earlier = if is_new { 0 } else { accounts.used().unwrap_or_default().nanoseconds };
+        Self {
+            task,
+            accounts,
+            charges: Charges::new(task, earlier, ledger),
+            seen: Used { nanoseconds: earlier, turns: u64::MAX },
+            active: Instant::now(),
+            blocked: None,
+            is_waiting: false,
+            request: None,
+            resumed: None,
+            is_exiting: false,
+            is_suspended: false,
+            stopped_in: None,
+            last_call: None,
+            switches: 0,
+            unwinding: Duration::ZERO,
+            rests_until: Instant::now(),
+        }
+    }
+
+    pub fn cpu_time(&mut self) -> u64 {
+        self.accounts.used().unwrap_or(self.seen).nanoseconds
+    }
+
+    pub fn ask(&mut self, request: Request) {
+        if self.request.is_none() && Tracee(self.task.tid).interrupt() {
+            self.request = Some(request);
+        }
+    }
+
+    /// At a tick.
+    pub fn poll(&mut self, process: &mut Process, ledger: &mut Ledger) {
+        if self.request.is_some() || self.is_exiting || Instant::now() < self.rests_until {
+            return;
+        }
+        let Some(used) = self.accounts.used() else { return };
+        if used == self.seen {
+            return self.charges.wall(ledger, 0);
+        }
+        let Some((state, name)) = self.accounts.state() else { return };
+        if self.is_waiting {
+            // It may be found late, and waited for all that it did not run.
+            self.charges.wall(
+                ledger,
+                (used.nanoseconds.saturating_sub(self.seen.nanoseconds) / ledger.clocks.period).max(1),
+            );
+        }
+        (self.charges.name, self.active) = (name, Instant::now());
+        match state {
+            State::Running => self.ask(Request::Sample(used.turns)),
+            State::Stopped if !self.is_suspended => return,
+            State::Blocked | State::Stopped => {
+                self.blocked = Some((self.active, used.turns));
+                if ledger.clocks.wall.is_some() && !self.sample_waiting(used, process, ledger) {
+                    return;
+                }
+            }
+            State::Dead => {}
+        }
+        self.seen = used;
+    }
+
+    /// Returns whether it held still for that.
+    fn sample_waiting(&mut self, used: Used, process: &mut Process, ledger: &Ledger) -> bool {
+        let Some(mut blocked) = self.accounts.blocked() else { return false };
+        let call = self.resumed.as_ref().map(Resumed::original).and_then(|original| original.call());
+        blocked.wait = match (blocked.wait, self.last_call) {
+            _ if self.is_suspended => Wait::Stopped,
+            (Wait::Call(number), Some(last)) if number == Sysno::restart_syscall.id() as u32 => {
+                Wait::Call(last.id() as u32)
+            }
+            (wait, _) => call.map_or(wait, |call| Wait::Call(call.id() as u32)),
+        };
+        if self
+            .stopped_in
+            .is_none_or(|(place, turns)| place != blocked || used.turns > turns + TURNS_TO_RESUME)
+        {
+            let registers = Some(Registers::of_waiting(blocked.stack_pointer, blocked.address));
+            let (place, accounts) = (
+                Place { task: self.task, address: blocked.address, registers, wait: Some(blocked.wait) },
+                RefCell::new(&mut self.accounts),
+            );
+            let lacks_registers = |end| {
+                !self.is_suspended
+                    && [
+                        StackEnd::Broken(Breakage::UnusableRule),
+                        StackEnd::Broken(Breakage::FalseReturnAddress),
+                        StackEnd::Broken(Breakage::UnmappedCode),
+                        StackEnd::Truncated(Truncation::OtherStack),
+                    ]
+                    .contains(&end)
+            };
+            let has_held_still = || accounts.borrow_mut().used() == Some(used);
+            let stack =
+                process.stack(&place, &*ledger.unwinder, &|end| !lacks_registers(end) && has_held_still());
+            let needs_stop = matches!(stack, Some(Err(end)) if lacks_registers(end) && has_held_still());
+            match stack {
+                Some(Ok(stack)) => (self.charges.last, self.is_waiting) = (Some(stack), true),
+                _ if needs_stop => {
+                    self.ask(Request::Registers(blocked));
+                    return true;
+                }
+                _ => return false,
+            }
+        }
+        self.charges.wall(ledger, 0);
+        true
+    }
+
+    /// Takes the sample that is due, and lets the thread go on.
+    pub fn stopped(&mut self, stop: Stop, process: &mut Process, ledger: &mut Ledger, is_ending: bool) {
+        let (tracee, request) = (Tracee(self.task.tid), self.request.take());
+        self.switches += 1;
+        self.is_suspended = stop == Stop::Suspended;
+        let is_plain = request.is_none() && self.resumed.is_none() && matches!(stop, Stop::Fork | Stop::Exec);
+        if let Some(context) = (!is_plain).then(|| tracee.context()).flatten() {
+            let used = self.accounts.used().unwrap_or(self.seen);
+            self.last_call = context.call().filter(|call| *call != Sysno::restart_syscall).or(self.last_call);
+            let blocked_since =
+                self.blocked.filter(|(_, turns)| used.turns == turns + 1).map(|(since, _)| since);
+            let was_running = matches!(request, Some(Request::Sample(_)));
+            if let Some(request) = request.filter(|_| !matches!(stop, Stop::Exec | Stop::Exiting)) {
+                self.sample(request, &context, used, process, ledger);
+            }
+            let interruption = Interruption {
+                task: self.task,
+                stop,
+                context,
+                process,
+                blocked_since,
+                was_running,
+                is_ending,
+            };
+            let (resumed, stops_again) = interruption.hide(self.resumed.take());
+            (self.resumed, self.request) = (resumed, stops_again.then_some(Request::Other));
+        }
+        match stop {
+            Stop::Suspended => return tracee.listen(),
+            Stop::Exiting => self.finish(ledger),
+            _ => {}
+        }
+        tracee.resume(if let Stop::Signal(signal) = stop { signal } else { 0 }, self.resumed.is_some());
+    }
+
+    fn sample(
+        &mut self,
+        request: Request,
+        context: &Context,
+        used: Used,
+        process: &mut Process,
+        ledger: &mut Ledger,
+    ) {
+        let (wait, owes_cpu) = match request {
+            Request::Sample(turns) => (
+                None,
+                self.charges.owes_cpu(used.nanoseconds, ledger) && !self.has_just_woken(context, turns, used),
+            ),
+            Request::Registers(blocked) => {
+                (Some(blocked).filter(|blocked| blocked.address == context.address()), false)
+            }
+            Request::Other => return,
+        };
+        self.seen = used;
+        if (owes_cpu || self.charges.owed_ticks(ledger) > 0)
+            && let Some(stack) = self.stack(context, wait.map(|blocked| blocked.wait), process, ledger)
+        {
+            (self.charges.last, self.is_waiting) = (Some(stack), wait.is_some());
+            self.stopped_in = wait.map(|blocked| (blocked, used.turns));
+            self.charges.wall(ledger, 0);
+            if owes_cpu {
+                self.charges.cpu(ledger, stack, used.nanoseconds);
+            }
+        }
+    }
+
+    fn stack(
+        &mut self,
+        context: &Context,
+        wait: Option<Wait>,
+        process: &mut Process,
+        ledger: &Ledger,
+    ) -> Option<StackId> {
+        let started = Instant::now();
+        let place =
+            Place { task: self.task, address: context.address(), registers: context.registers(), wait };
+        let stack = process.stack(&place, &*ledger.unwinder, &|_| true);
+        // One slow stack may only have been the first in its binary.
+        let usual = std::mem::replace(&mut self.unwinding, started.elapsed()).min(self.unwinding);
+        self.rests_until = started + usual * SHARE_STOPPED;
+        stack?.ok()
+    }
+
+    /// Whether it was only queueing for a CPU after a wait. The time that it owes was then used elsewhere.
+    fn has_just_woken(&mut self, context: &Context, turns_before: u64, used: Used) -> bool {
+        if context.call().is_none() || used.turns == turns_before {
+            return false;
+        }
+        let switches = status(self.task.tid).and_then(|status| status.voluntary_ctxt_switches).unwrap_or(0);
+        std::mem::replace(&mut self.switches, switches) < switches
+    }
+
+    /// After this it gets no sample.
+    pub fn finish(&mut self, ledger: &mut Ledger) {
+        if !std::mem::replace(&mut self.is_exiting, true) {
+            if let Some((_, name)) = self.charges.name.is_empty().then(|| self.accounts.state()).flatten() {
+                self.charges.name = name;
+            }
+            self.seen = self.accounts.used().unwrap_or(self.seen);
+            self.charges.settle(ledger, self.seen.nanoseconds);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The calls that a stop cuts short, such as a large write to a pipe, and the call that does the rest.
+
+use super::process::Process;
+use super::waits::descriptor;
+use crate::arch::Context;
+use crate::capture::Task;
+use nix::sys::socket::{SockType, getsockopt, sockopt};
+use syscalls::Sysno;
+
+/// The kernel moves no more in one call.
+const MOST_BYTES: u64 = 0x7fff_f000;
+const MOST_BUFFERS: u64 = 1024;
+const ENDLESS: [&str; 4] = ["/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// For a call that has moved some of its bytes, the one that goes on with the buffer where it stopped.
+pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Context> {
+    let (call, mut arguments) = (context.call()?, context.arguments());
+    let done = u64::try_from(context.result()).ok().filter(|done| (1..MOST_BYTES).contains(done))?;
+    let mut pair = |address: u64| {
+        let mut bytes = [[0; 8]; 2];
+        process.read(task, address, bytes.as_flattened_mut()).map(|()| bytes.map(u64::from_ne_bytes))
+    };
+    let (list, count, call) = match call {
+        Sysno::writev => (arguments[1], arguments[2], Sysno::write),
+        Sysno::sendmsg => {
+            let [list, count] =
+                pair(arguments[1].wrapping_add(std::mem::offset_of!(libc::msghdr, msg_iov) as u64))?;
+            arguments = [arguments[0], 0, 0, arguments[2], 0, 0];
+            (list, count, Sysno::sendto)
+        }
+        Sysno::getrandom => {
+            return (done < arguments[1]).then(|| {
+                context.calling(call, [arguments[0] + done, arguments[1] - done, arguments[2], 0, 0, 0])
+            });
+        }
+        Sysno::write | Sysno::sendto | Sysno::read | Sysno::recvfrom
+            if done < arguments[2] && waits_for_all(call, arguments, task) =>
+        {
+            (arguments[1], arguments[2]) = (arguments[1] + done, arguments[2] - done);
+            return Some(context.calling(call, arguments));
+        }
+        _ => return None,
+    };
+    let mut skipped = done;
+    for index in 0..count.min(MOST_BUFFERS) {
+        let [start, length] = pair(list.wrapping_add(index * size_of::<libc::iovec>() as u64))?;
+        if skipped < length {
+            (arguments[1], arguments[2]) = (start + skipped, length - skipped);
+            return Some(context.calling(call, arguments));
+        }
+        skipped -= length;
+    }
+    None
+}
+
+/// Most reads return what there is, and must not wait for more.
+fn waits_for_all(call: Sysno, arguments: [u64; 6], task: Task) -> bool {
+    match call {
+        Sysno::read => std::fs::read_link(format!("/proc/{}/fd/{}", task.tid, arguments[0] as i32))
+            .is_ok_and(|file| ENDLESS.iter().any(|device| file == **device)),
+        Sysno::recvfrom => {
+            arguments[3] as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
+                && descriptor(task, arguments[0])
+                    .is_some_and(|socket| getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream))
+        }
+        _ => true,
+    }
+}

@@ -1,0 +1,220 @@
+//! The sampler for where perf events are forbidden, and `--wall`.
+
+use crate::support::*;
+use serde_json::Value;
+
+fn lab() -> Lab {
+    let lab = Lab::new();
+    lab.sh("gcc forbid_perf.c -o forbid_perf");
+    lab
+}
+
+fn total(report: &Value, name: &str) -> f64 {
+    real(&function(report, name)["total"]) / 1e9
+}
+
+/// The seconds that a program printed for a part.
+fn truth(printed: &str, part: &str) -> f64 {
+    printed.lines().find_map(|line| line.strip_prefix(&format!("truth {part} "))).unwrap().parse().unwrap()
+}
+
+fn state(pid: &str) -> char {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).unwrap_or_default();
+    stat.rsplit(") ").next().and_then(|rest| rest.chars().next()).unwrap_or('X')
+}
+
+#[test]
+fn without_perf_events_the_first_command_still_shows_its_culprit() {
+    let lab = lab();
+    let said = lab.sh(&format!("cp -r {ROOT}/workloads/sorter .; ./forbid_perf $CALLSITE cargo --manifest-path sorter/Cargo.toml 2>&1"));
+    assert_eq!(said.matches("Sampling with ptrace").count(), 1, "{said}");
+    assert!(
+        ["--cap-add PERFMON", "@line:rank", "@line:sort"].iter().all(|text| said.contains(text)),
+        "{said}"
+    );
+    let info = lab.json("info");
+    assert!(info["sampler"] == "ptrace" && info["unsampled_system_seconds"] == 0.0);
+}
+
+#[test]
+fn what_ptrace_cannot_do_is_refused_before_the_program_starts() {
+    let lab = lab();
+    lab.sh("gcc -DALSO=SYS_ptrace forbid_perf.c -o forbid_both");
+    let under = |filter: &str, flags: &[&str]| {
+        lab.command(filter)
+            .args([CALLSITE, "record"])
+            .args(flags)
+            .args(["touch", "ran"])
+            .output()
+            .unwrap()
+            .into()
+    };
+    assert_refused(
+        under("./forbid_perf", &["-e", "page-faults"]),
+        1,
+        "page-faults needs perf events, and a seccomp filter",
+    );
+    for cause in ["blocks perf_event_open", "blocks ptrace"] {
+        assert_refused(under("./forbid_both", &[]), 1, cause);
+    }
+    assert_refused(lab.attempt("record --wall -e page-faults touch ran"), 1, "needs perf events");
+    assert_refused(lab.attempt("record --wall --sampler perf touch ran"), 1, "--sampler ptrace");
+    assert!(!lab.path("ran").exists() && !lab.path("profile.callsite").exists());
+}
+
+#[test]
+fn awkward_stacks_and_those_beyond_64_kb_are_complete_for_an_ordinary_user() {
+    let lab = lab();
+    lab.sh("./build.sh . awkward; gcc -O2 -g crowd.c -o crowd -static -pthread");
+    succeeded(
+        lab.as_ordinary_user("./forbid_perf $CALLSITE record -- sh -c './awkward; ./crowd 1 100 1000000'"),
+    );
+    assert!(complete_share(&lab.json("info")) >= 99.0);
+    let stacks = lab.stacks();
+    for case in ["signal", "vdso", "callback", "recursion", "large_frame", "fork"] {
+        assert!(stacks.through(&["_start", "main", &format!("case_{case}")]) >= 10, "{case}: {stacks:?}");
+    }
+    assert!(
+        stacks.through(&["recurse"; 1001]) >= 10 && stacks.through(&["start_thread", "member"]) >= 40,
+        "{stacks:?}"
+    );
+}
+
+#[test]
+fn cpu_time_is_what_each_thread_used_on_a_crowded_cpu() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g two_parts.c -o app; gcc -O2 -g crowd.c -o crowd -pthread; gcc -O2 -g waits.c -o waits -pthread");
+    lab.run("record --sampler ptrace -- sh -c './crowd 8 100 16 & ./waits & ./app 200; wait'");
+    let top = lab.json("top");
+    for (name, seconds) in [("major", 0.6), ("minor", 0.2), ("member", 0.8), ("compute", 0.4)] {
+        assert!((total(&top, name) - seconds).abs() < 0.04, "{name} has {}", total(&top, name));
+    }
+    assert!(lab.stacks().through(&["nap"]) + lab.stacks().through(&["queue"]) <= 5);
+}
+
+#[test]
+fn the_wall_clock_parts_sleep_a_mutex_and_work() {
+    let lab = Lab::new();
+    for (flags, idle) in [("-O2", 0), ("-O0", 0), ("-O2", 500)] {
+        lab.sh(&format!("gcc {flags} -g waits.c -o waits -pthread"));
+        let printed = lab.run(&format!("record --wall ./waits {idle}")).stdout;
+        let top = lab.json(&format!("top --thread {}", printed.split_whitespace().last().unwrap()));
+        assert_eq!(top["event"]["name"], "wall-clock");
+        for part in ["nap", "queue", "compute"] {
+            assert!(
+                (total(&top, part) - truth(&printed, part)).abs() < 0.1,
+                "{flags} {idle}: {part} has {} in {printed}",
+                total(&top, part)
+            );
+        }
+        let stacks = lab.stacks();
+        assert!(
+            stacks.through(&["main", "queue", "[futex]"]) * 100 >= stacks.through(&["queue"]) * 90,
+            "{stacks:?}"
+        );
+        assert!(
+            stacks.through(&["main", "nap", "[clock_nanosleep]"]) * 100 >= stacks.through(&["nap"]) * 90,
+            "{stacks:?}"
+        );
+        assert!(
+            stacks.through(&["idle", "[pause]"]) >= idle * 800 && complete_share(&lab.json("info")) >= 99.0
+        );
+        assert_eq!(lab.json("lines --focus ^queue")["lines"][0]["line"], lab.line("waits.c", "@line:lock"));
+    }
+}
+
+#[test]
+fn the_program_sees_no_interrupted_call_short_transfer_or_longer_timeout() {
+    let lab = Lab::new();
+    for (flags, options) in [("-O2", "--sampler ptrace -F 5000"), ("-O0", "--wall")] {
+        lab.sh(&format!("gcc {flags} -g undisturbed.c -o app"));
+        assert_eq!(lab.attempt(&format!("record {options} ./app")).stdout, "undisturbed\n", "{options}");
+    }
+}
+
+#[test]
+fn a_library_that_takes_the_place_of_another_has_its_own_name() {
+    let lab = Lab::new();
+    lab.write("plugin.c", "#include \"spin.h\"\nvoid NAME(double time) { spin(time); }");
+    lab.sh("gcc -O2 -g -shared -fPIC -DNAME=alpha plugin.c -o first.so; gcc -O2 -g -shared -fPIC -DNAME=omega plugin.c -o second.so
+        gcc -O2 -g reload.c -o reload; $CALLSITE record --sampler ptrace ./reload");
+    let top = lab.json("top");
+    assert!(["alpha", "omega"].iter().all(|name| (total(&top, name) - 0.2).abs() < 0.05), "{top}");
+}
+
+#[test]
+fn go_has_whole_stacks() {
+    let lab = Lab::new();
+    lab.sh("go build -o app busy_runtime.go; $CALLSITE record --wall -e cpu-clock ./app");
+    for event in ["wall-clock", "cpu-clock"] {
+        assert!(complete_share(&lab.json(&format!("info --event {event}"))) >= 95.0, "{event}");
+    }
+}
+
+#[test]
+fn statuses_and_signals_pass_through() {
+    let lab = Lab::new();
+    let status = |script: &str| {
+        lab.attempt(&format!("record --sampler ptrace --repeat 2 -- bash -c '{script}'")).status
+    };
+    assert_eq!(
+        [
+            "exit 7",
+            "kill -SEGV $$",
+            "trap \"exit 9\" RTMIN; kill -RTMIN $$; sleep 5",
+            "exec sh -c \"exit 3\""
+        ]
+        .map(status),
+        [7, 139, 9, 3].map(Some)
+    );
+
+    let mut recording = Background::start(
+        &mut lab
+            .callsite("record --wall -- bash -c 'trap \"exit 5\" INT; echo $$ > pid; while :; do :; done'"),
+    );
+    wait_until(|| lab.sh("cat pid || true").ends_with('\n'));
+    let (program, callsite) = (lab.sh("cat pid"), recording.0.id().to_string());
+    recording.signal_group(libc::SIGTSTP);
+    wait_until(|| state(&program).eq_ignore_ascii_case(&'t') && state(&callsite) == 'T');
+    recording.signal_group(libc::SIGCONT);
+    wait_until(|| state(&program) == 'R');
+    recording.signal_group(libc::SIGINT);
+    assert_eq!(recording.status(), Some(5));
+}
+
+#[test]
+fn a_program_that_stops_itself_stays_stopped_and_none_is_left_stopped_by_callsite() {
+    let lab = Lab::new();
+    let script =
+        "echo $$ > pid; kill -STOP $$; touch continued; until test -e end; do /bin/true; done; touch ended";
+    let mut recording =
+        Background::start(&mut lab.callsite(&format!("record --wall -F 5000 -- sh -c '{script}'")));
+    wait_until(|| lab.attempt("top").stdout.contains("[stopped]"));
+    assert!(!lab.path("continued").exists());
+    lab.sh("kill -CONT $(cat pid)");
+    wait_until(|| lab.path("continued").exists());
+    recording.signal(libc::SIGKILL);
+    recording.status();
+    lab.sh("touch end");
+    wait_until(|| lab.path("ended").exists());
+}
+
+#[test]
+fn a_running_process_is_left_as_it_was() {
+    let lab = Lab::new();
+    if !is_root()
+        && std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
+            .is_ok_and(|scope| scope.trim() != "0")
+    {
+        return skip("the kernel lets only a program's parent trace it");
+    }
+    lab.sh("gcc -O2 -g crowd.c -o crowd -pthread");
+    let program = Background::start(lab.command("./crowd").args(["2", "100000", "16"]));
+    let pid = program.0.id();
+    lab.run(&format!("record --wall --pid {pid} --duration 0.3 --repeat 2"));
+    assert!(lab.stacks().through(&["main", "[futex]"]) > 0 && lab.stacks().through(&["member"]) > 0);
+    assert_eq!(
+        lab.sh(&format!("cat /proc/{pid}/task/*/status | grep -E '^TracerPid|stop' | sort -u")),
+        "TracerPid:\t0\n"
+    );
+}

@@ -1,0 +1,96 @@
+//! Crowds, low limits and sudden ends. `scripts/benchmark` has the long ones.
+
+use crate::support::*;
+
+const SAMPLERS: [&str; 2] = ["perf", "ptrace"];
+
+fn lab() -> Lab {
+    let lab = Lab::alone();
+    lab.sh("gcc -O2 -g crowd.c -o crowd -pthread");
+    lab
+}
+
+/// The seconds that the samples stand for, with the lost ones.
+fn accounted(lab: &Lab) -> f64 {
+    let info = lab.json("info");
+    (real(&info["event"]["total"]) + real(&info["lost"]) * real(&info["events"][0]["period"])) / 1e9
+}
+
+#[test]
+fn every_sample_of_200_busy_threads_or_of_10_khz_is_kept_or_counted() {
+    let lab = lab();
+    for sampler in SAMPLERS {
+        for (options, crowd) in [("", "200 10 30000"), ("-F 10000", "2 1000 100")] {
+            lab.run(&format!("record --sampler {sampler} {options} ./crowd {crowd}"));
+            assert!((1.4..2.8).contains(&accounted(&lab)), "{sampler} {options}: {}", accounted(&lab));
+            assert!(complete_share(&lab.json("info")) >= 98.0);
+        }
+    }
+}
+
+#[test]
+fn many_short_processes_are_named_under_a_low_limit_on_open_files() {
+    let lab = lab();
+    for sampler in SAMPLERS {
+        lab.sh(&format!("ulimit -n $((32 + 6 * $(getconf _NPROCESSORS_CONF))); $CALLSITE record --sampler {sampler} -- sh -c 'seq 300 | xargs -P 40 -I @ ./crowd 1 5 16'"));
+        let stacks = lab.stacks();
+        assert!(
+            stacks.through(&["member"]) * 2 > stacks.all() && accounted(&lab) > 1.0,
+            "{sampler}: {stacks:?}"
+        );
+    }
+    for limit in 5..16 {
+        let said: Said = lab
+            .command("bash")
+            .args(["-c", &format!("ulimit -n {limit}; $CALLSITE record -o low ./crowd 1 5 16")])
+            .output()
+            .unwrap()
+            .into();
+        assert!(
+            said.status == Some(0)
+                || said.status == Some(1) && said.stderr.to_lowercase().contains("open files"),
+            "{limit}: {}",
+            said.stderr
+        );
+    }
+}
+
+#[test]
+fn a_process_may_exit_at_any_moment_of_attaching() {
+    let lab = lab();
+    for (sampler, milliseconds) in
+        SAMPLERS.into_iter().flat_map(|sampler| (0..12).map(move |step| (sampler, step)))
+    {
+        let script = format!("./crowd 4 {milliseconds} 16 & $CALLSITE record --sampler {sampler} --pid $!");
+        let said: Said = lab.command("bash").args(["-c", &script]).output().unwrap().into();
+        let is_told = ["no running process", "exited before", "ptrace_scope"]
+            .iter()
+            .any(|text| said.stderr.contains(text));
+        assert!(said.status == Some(0) || said.status == Some(1) && is_told, "{sampler}: {}", said.stderr);
+    }
+}
+
+#[test]
+fn a_kill_at_any_moment_leaves_the_earlier_profile_whole() {
+    let lab = lab();
+    lab.sh("$CALLSITE record -o earlier ./crowd 1 20 16");
+    for step in 0..40 {
+        lab.sh(&format!(
+            "rm -f profile.callsite*; cp earlier profile.callsite
+            timeout -s KILL {} $CALLSITE record ./crowd 1 20 16 || true
+            cmp -s earlier profile.callsite || cmp earlier profile.callsite.old
+            test ! -e profile.callsite || $CALLSITE top",
+            f64::from(step + 1) * 0.003
+        ));
+    }
+}
+
+#[test]
+fn a_full_disk_leaves_a_log_that_opens() {
+    let lab = lab();
+    lab.sh("$CALLSITE record ./crowd 1 20 16; cp profile.callsite earlier");
+    let script = "ulimit -f 4; $CALLSITE record ./crowd 1 3000 16";
+    assert_refused(lab.command("bash").args(["-c", script]).output().unwrap().into(), 1, "still opens");
+    assert!(lab.stacks().through(&["member"]) > 100);
+    lab.sh("cmp earlier profile.callsite.old");
+}
