@@ -72,7 +72,7 @@ fn an_output_that_cannot_be_written_is_refused_before_the_program_starts() {
     lab.sh("mkdir -m 555 closed; mkfifo pipe");
     for (output, reason) in [
         ("absent/out", "there is no folder"),
-        ("closed/out", "permission denied"),
+        ("closed/out", "Permission denied"),
         ("closed", "not a regular file"),
         ("pipe", "not a regular file"),
     ] {

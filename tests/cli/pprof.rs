@@ -27,8 +27,9 @@ fn theirs(lab: &Lab, arguments: &str) -> Costs {
         .collect()
 }
 
+/// pprof has a row for each instantiation of a generic function.
 fn ours(lab: &Lab, arguments: &str) -> Costs {
-    let top = lab.json(&format!("top {arguments}"));
+    let top = lab.json(&format!("top --by instantiation {arguments}"));
     let row = |row: &serde_json::Value| {
         (row["name"].as_str().unwrap().to_owned(), (number(&row["self"]), number(&row["total"])))
     };

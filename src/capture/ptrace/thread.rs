@@ -180,6 +180,10 @@ impl Thread {
             if let Some(request) = request.filter(|_| !matches!(stop, Stop::Exec | Stop::Exiting)) {
                 self.sample(request, &context, used, process, ledger);
             }
+            // It may have stood here for long, when many threads exit at once.
+            if stop == Stop::Exiting && !self.is_waiting && self.charges.owed_ticks(ledger) > 1 {
+                self.charges.last = self.stack(&context, None, process, ledger).or(self.charges.last);
+            }
             let interruption = Interruption {
                 task: self.task,
                 stop,

@@ -11,6 +11,7 @@ mod train;
 
 /// Feed profiles back to the compiler: Go's, rustc and clang
 #[derive(clap::Subcommand)]
+#[command(after_help = "Example: callsite pgo train --run '{bin} input.txt' -o app.profdata")]
 pub enum Command {
     Merge(merge::Args),
     Fetch(fetch::Args),
