@@ -47,14 +47,23 @@ const importing = () =>
     await ours();
     const quick = await rounds({ ours, samply: () => samply("perf.data") });
     const slow = await rounds({ ours, perf: () => seconds(perfScript("perf.data")) }, 3);
-    const peaks = await rounds({ ours: () => memory(importOf("perf.data")), hotspot: () => memory(hotspot("perf.data")) }, 3);
+    const peaks = await rounds(
+      { ours: () => memory(importOf("perf.data")), hotspot: () => memory(hotspot("perf.data")) },
+      3,
+    );
     const [before, after] = ["perf.data", "imported"].map((file) => statSync(file).size);
     return {
       "`perf.data`": `${megabytes(before)}, ${(await json(["./callsite", "info", "-i", "imported"])).event.samples} samples`,
-      "`import`": median(quick.map((round) => round.ours), (time) => `${(time * 1000).toFixed(0)} ms`),
+      "`import`": median(
+        quick.map((round) => round.ours),
+        (time) => `${(time * 1000).toFixed(0)} ms`,
+      ),
       "times as fast as samply": median(quick.map((round) => round.samply / round.ours)),
       "times as fast as `perf script --inline`": median(slow.map((round) => round.perf / round.ours)),
-      "peak memory": median(peaks.map((round) => round.ours), megabytes),
+      "peak memory": median(
+        peaks.map((round) => round.ours),
+        megabytes,
+      ),
       "over that of Hotspot's parser": median(peaks.map((round) => round.ours / round.hotspot)),
       "times smaller than the `perf.data`": `${(before / after).toFixed(0)} (${megabytes(after)})`,
     };
@@ -70,17 +79,34 @@ const recording = () =>
       const [start, end] = readFileSync("times", "utf8").split(" ").map(Number);
       return { whole, own: end - start };
     };
-    const ways = { alone: [], perf: [...PERF, "-o", "flat.data", "--"], ours: [...RECORD, "--"], ptrace: [...RECORD, "--sampler", "ptrace", "--"] };
-    const all = await rounds(Object.fromEntries(Object.entries(ways).map(([name, words]) => [name, under(words)])), ROUNDS * 5);
+    const ways = {
+      alone: [],
+      perf: [...PERF, "-o", "flat.data", "--"],
+      ours: [...RECORD, "--"],
+      ptrace: [...RECORD, "--sampler", "ptrace", "--"],
+    };
+    const all = await rounds(
+      Object.fromEntries(Object.entries(ways).map(([name, words]) => [name, under(words)])),
+      ROUNDS * 5,
+    );
     /** @param {string} way @param {string} other */
-    const slowdown = (way, other) => median(all.map((round) => round[way].own / round[other].own), (ratio) => `${((ratio - 1) * 100).toFixed(1)}%`);
+    const slowdown = (way, other) =>
+      median(
+        all.map((round) => round[way].own / round[other].own),
+        (ratio) => `${((ratio - 1) * 100).toFixed(1)}%`,
+      );
     return {
       "slowdown under `perf record` with no stacks": slowdown("perf", "alone"),
       "slowdown under callsite": slowdown("ours", "alone"),
       "callsite's, beyond perf's": slowdown("ours", "perf"),
       "slowdown under ptrace": slowdown("ptrace", "alone"),
-      "whole `record` over the program alone": median(all.map((round) => round.ours.whole / round.alone.whole)),
-      "time before the program's start and after its exit": median(all.map(({ ours }) => ours.whole - ours.own), (time) => `${(time * 1000).toFixed(0)} ms`),
+      "whole `record` over the program alone": median(
+        all.map((round) => round.ours.whole / round.alone.whole),
+      ),
+      "time before the program's start and after its exit": median(
+        all.map(({ ours }) => ours.whole - ours.own),
+        (time) => `${(time * 1000).toFixed(0)} ms`,
+      ),
     };
   });
 
@@ -89,7 +115,14 @@ async function scaling() {
   /** @param {string} name */
   const compare = async (name) => {
     const ratios = async (/** @type {typeof seconds} */ measure) =>
-      median((await rounds({ small: () => measure(importOf("small.data")), large: () => measure(importOf("large.data")) }, 5)).map((round) => round.large / round.small));
+      median(
+        (
+          await rounds(
+            { small: () => measure(importOf("small.data")), large: () => measure(importOf("large.data")) },
+            5,
+          )
+        ).map((round) => round.large / round.small),
+      );
     row(name, await ratios(seconds), await ratios(memory));
     ["small.data", "large.data"].forEach((file) => rmSync(file));
   };
@@ -99,7 +132,11 @@ async function scaling() {
   for (const [name, units] of Object.entries({ small: 10, large: 100 })) {
     mkdirSync(name, { recursive: true });
     Object.entries(generated(units)).forEach(([file, text]) => writeFileSync(`${name}/${file}`, text));
-    await run(["sh", "-c", `cd ${name}; ls *.cpp | xargs -P "$(nproc)" -n 5 g++ -O2 -g -c; g++ *.o -o program`]);
+    await run([
+      "sh",
+      "-c",
+      `cd ${name}; ls *.cpp | xargs -P "$(nproc)" -n 5 g++ -O2 -g -c; g++ *.o -o program`,
+    ]);
     await perfData(`${name}.data`, [`${name}/program`]);
   }
   await compare("debug information, all of it sampled");
@@ -121,9 +158,22 @@ async function stress() {
   const build = ["sh", "-c", "seq 2000 | xargs -P 8 -I @ ./crowd 1 5 16"];
   for (const sampler of ["perf", "ptrace"]) {
     await stressed(`200 busy threads, ${sampler}`, ["--sampler", sampler, "./crowd", "200", "50", "2000"]);
-    await stressed(`the same with 56 KB of stack, ${sampler}`, ["--sampler", sampler, "./crowd", "200", "50", "56000"]);
+    await stressed(`the same with 56 KB of stack, ${sampler}`, [
+      "--sampler",
+      sampler,
+      "./crowd",
+      "200",
+      "50",
+      "56000",
+    ]);
     await stressed(`2,000 processes of 5 ms, ${sampler}`, ["--sampler", sampler, ...build]);
-    await stressed(`ripgrep at 10 kHz, ${sampler}`, ["--sampler", sampler, "-F", "10000", ...ripgrep(8, availableParallelism())]);
+    await stressed(`ripgrep at 10 kHz, ${sampler}`, [
+      "--sampler",
+      sampler,
+      "-F",
+      "10000",
+      ...ripgrep(8, availableParallelism()),
+    ]);
   }
 }
 
@@ -138,7 +188,13 @@ async function long() {
     pprof: () => seconds(["go", "tool", "pprof", "-top", "-symbolize=none", "long.pprof"]),
   });
   table("`top` on those samples", "times as fast as `go tool pprof -top`");
-  row(median(all.map((round) => round.ours), (time) => `${(time * 1000).toFixed(0)} ms`), median(all.map((round) => round.pprof / round.ours)));
+  row(
+    median(
+      all.map((round) => round.ours),
+      (time) => `${(time * 1000).toFixed(0)} ms`,
+    ),
+    median(all.map((round) => round.pprof / round.ours)),
+  );
 }
 
 for (const [name, part] of Object.entries({ importing, recording, scaling, stress, long })) {

@@ -12,7 +12,15 @@ export const WITH_STACKS = ["--user-callchains", "--call-graph", "dwarf,65528"];
 /** @param {string} file */
 export const perfScript = (file) => ["perf", "script", "--inline", "-i", file];
 /** @param {string} file */
-export const hotspot = (file) => [process.env.PERFPARSER ?? "hotspot-perfparser", "--input", file, "--output", "/dev/null", "--max-frames", "1024"];
+export const hotspot = (file) => [
+  process.env.PERFPARSER ?? "hotspot-perfparser",
+  "--input",
+  file,
+  "--output",
+  "/dev/null",
+  "--max-frames",
+  "1024",
+];
 
 /**
  * The seconds of samply's import and of one request to its symbol server. Starting the server is not counted.
@@ -28,9 +36,17 @@ export async function samply(file) {
       if (library !== undefined && address >= 0) frames.set(`${library} ${address}`, [library, address]);
     }
   }
-  const memoryMap = libs.map((/** @type {Record<string, string>} */ each) => [each.debugName, each.breakpadId]);
-  const body = JSON.stringify({ memoryMap, stacks: [[...frames.values()].sort((a, b) => a[0] - b[0] || a[1] - b[1])] });
-  const server = spawn("sh", ["-c", "exec samply load -n samply.json.gz 2>&1"], { stdio: ["ignore", "pipe", "ignore"] });
+  const memoryMap = libs.map((/** @type {Record<string, string>} */ each) => [
+    each.debugName,
+    each.breakpadId,
+  ]);
+  const body = JSON.stringify({
+    memoryMap,
+    stacks: [[...frames.values()].sort((a, b) => a[0] - b[0] || a[1] - b[1])],
+  });
+  const server = spawn("sh", ["-c", "exec samply load -n samply.json.gz 2>&1"], {
+    stdio: ["ignore", "pipe", "ignore"],
+  });
   try {
     for await (const line of createInterface(server.stdout)) {
       const address = decodeURIComponent(/symbolServer=(\S+)/.exec(line)?.[1] ?? "");

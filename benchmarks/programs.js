@@ -10,7 +10,14 @@ for _ in range(int(sys.argv[1])):
     sorted(json.loads(text), key=lambda row: row["tags"][2])`;
 
 /** @param {number} times @param {number} [threads] */
-export const ripgrep = (times, threads = 1) => ["./rg", `-j${threads}`, "--count", "--ignore-case", "\\w+_\\w+\\(.*\\d{3}", ...Array(times).fill("tree")];
+export const ripgrep = (times, threads = 1) => [
+  "./rg",
+  `-j${threads}`,
+  "--count",
+  "--ignore-case",
+  "\\w+_\\w+\\(.*\\d{3}",
+  ...Array(times).fill("tree"),
+];
 /** @param {number} times */
 export const cpython = (times) => ["python/bin/python3", "-c", PYTHON, `${times}`];
 
@@ -38,5 +45,8 @@ long unit${number}(long rounds) {
 }`;
   const main = `${numbers.map((number) => `long unit${number}(long);`).join("")}
 int main() { return ${numbers.map((number) => `unit${number}(${Math.round(6e6 / units)})`).join(" + ")} == 0; }`;
-  return Object.fromEntries([["main.cpp", main], ...numbers.map((number) => [`unit${number}.cpp`, unit(number)])]);
+  return Object.fromEntries([
+    ["main.cpp", main],
+    ...numbers.map((number) => [`unit${number}.cpp`, unit(number)]),
+  ]);
 }

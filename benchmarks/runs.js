@@ -34,7 +34,8 @@ export async function run([program, ...args], { keep = false, watchEvery } = {})
   let [output, errors, memory] = ["", "", 0];
   child.stdout?.on("data", (text) => (output += text));
   child.stderr?.on("data", (text) => (errors = (errors + text).slice(-2000)));
-  const watch = watchEvery && setInterval(() => (memory = Math.max(memory, anonymousMemory(child.pid ?? 0))), watchEvery);
+  const watch =
+    watchEvery && setInterval(() => (memory = Math.max(memory, anonymousMemory(child.pid ?? 0))), watchEvery);
   const [status] = await once(child, "close");
   clearInterval(watch);
   if (status !== 0) throw new Error(`${program} ${args.join(" ").slice(0, 200)} failed: ${errors}`);

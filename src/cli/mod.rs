@@ -102,7 +102,9 @@ fn every_command_has_an_example_that_parses() {
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         let (_, example) =
             help.split_once("Example: ").unwrap_or_else(|| panic!("{} has no example", command.get_name()));
-        let words = shlex::split(example.lines().next().unwrap().split(" > ").next().unwrap()).unwrap();
-        assert!(Command::try_parse_from(&words).is_ok(), "{example}");
+        for example in example.lines().next().unwrap().split(" && ") {
+            let words = shlex::split(example.split(" > ").next().unwrap()).unwrap();
+            assert!(Command::try_parse_from(&words).is_ok(), "{example}");
+        }
     }
 }

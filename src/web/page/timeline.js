@@ -75,14 +75,20 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
       context.fillRect(0, row * ROW + 1, width, ROW - 2);
       /** @param {string} kind @param {number[]} amounts */
       const paint = (kind, amounts) => {
-        context.fillStyle = colour(isExported || picked().length === 0 || picked().includes(`${tid}`) ? kind : "missing");
+        context.fillStyle = colour(
+          isExported || picked().length === 0 || picked().includes(`${tid}`) ? kind : "missing",
+        );
         amounts.forEach((cost, index) => {
           const high = cost > 0 ? Math.max(Math.min(cost / full, 1) * (ROW - 2), 1) : 0;
           context.fillRect(Math.floor(index * wide), (row + 1) * ROW - 1 - high, Math.ceil(wide) + 0.5, high);
         });
       };
       paint(waiting.length > 0 ? "waiting" : "activity", costs);
-      if (waiting.length > 0) paint("own", costs.map((cost, index) => cost - waiting[index]));
+      if (waiting.length > 0)
+        paint(
+          "own",
+          costs.map((cost, index) => cost - waiting[index]),
+        );
     });
     if (isExported || (!dragged && !state().from && !state().to)) return;
     const ends = dragged ?? [Number(state().from ?? 0), Number(state().to ?? seconds)];
@@ -139,8 +145,14 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
       seconds < 1 ? `${+(time * 1e3).toFixed(3)} ms` : `${+time.toFixed(3)} s`,
     );
   });
-  const legend = threads.some(({ waiting }) => waiting.length > 0) &&
-    make("p", "legend", make("i", { style: "background: var(--own)" }, "running"), make("i", { style: "background: var(--waiting)" }, "waiting"));
+  const legend =
+    threads.some(({ waiting }) => waiting.length > 0) &&
+    make(
+      "p",
+      "legend",
+      make("i", { style: "background: var(--own)" }, "running"),
+      make("i", { style: "background: var(--waiting)" }, "waiting"),
+    );
   const corner =
     isExported || seconds === 0
       ? make("span", "quiet", count(threads.length + omitted.rows, "thread"))
