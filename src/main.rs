@@ -13,6 +13,7 @@ mod code;
 mod formats;
 #[cfg(feature = "fuzz")]
 mod fuzz;
+mod harmless;
 mod highlight;
 mod http;
 mod load;
@@ -21,6 +22,7 @@ mod pgo;
 mod profile;
 mod recorder;
 mod remarks;
+mod shifts;
 mod symbolise;
 mod temporary;
 mod terminal;

@@ -122,8 +122,10 @@ impl<'a> Judge<'a> {
             });
             is_header || file(frame) == file(caller)
         });
-        let may_be_early =
-            frame.inlined && is_in_unit_of_caller && records.iter().all(|record| record.is_small);
+        // Where the name lacks its generic arguments, the records may all be of other instantiations.
+        let is_ambiguous = !self.program.instantiations[frame.instantiation].arguments.is_empty();
+        let may_be_early = frame.inlined
+            && (is_ambiguous || is_in_unit_of_caller && records.iter().all(|record| record.is_small));
         heat.filter(|heat| self.is_trained[frame.module] && (*heat == Heat::Hot || !may_be_early))
     }
 }

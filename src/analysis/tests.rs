@@ -276,7 +276,7 @@ fn time_that_was_not_sampled_is_named() {
     profile.recording.about.events.raw[0].unit = Unit::Nanoseconds;
     let mut said = |wall_nanoseconds, user_nanoseconds, system_nanoseconds| {
         profile.recording.about.runs[RunId(0)] =
-            Usage { wall_nanoseconds, user_nanoseconds, system_nanoseconds, is_cut_short: false };
+            Usage { wall_nanoseconds, user_nanoseconds, system_nanoseconds, ..Usage::default() };
         info::info(&all(&profile), None).warnings[1..].join("\n")
     };
     assert_eq!(said(410_000_000, 400_000_000, 0), "");

@@ -142,14 +142,17 @@ fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
     let stand_in = |step| Passed { step, own: false, may_be_own: false, at: None };
     for weighted in &selection.stacks {
         path.clear();
+        let owner = ownership.owner(profile, weighted);
         path.extend(profile.frames(weighted.stack).enumerate().map(|(depth, frame)| Passed {
             step: Step::Function { function: frame.function, inlined: frame.inlined },
             own: ownership.is_own(&profile.program, &frame),
-            may_be_own: frame.at.file.is_none() && ownership.may_be_own(frame.module),
+            may_be_own: matches!(owner, Owner::Symbol(_))
+                && frame.at.file.is_none()
+                && ownership.may_be_own(frame.module),
             at: Some((depth, frame.at)),
         }));
         if options.own_only {
-            match ownership.owner(profile, weighted) {
+            match owner {
                 Owner::Line(..) => path.retain(|frame| frame.own),
                 // Without debug information, the symbols of the user's own binaries are the best there is.
                 Owner::Symbol(_) => path.retain(|frame| frame.may_be_own),
@@ -184,6 +187,7 @@ fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
             });
             let branch = &mut branches[index];
             branch.own |= own;
+            branch.may_be_own &= may_be_own;
             branch.called_at = branch.called_at.filter(|line| Some(*line) == called_at);
             branch.total += weighted.amount.total;
             branch.self_cost += if depth == innermost { weighted.amount.total } else { 0 };

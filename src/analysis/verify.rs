@@ -4,6 +4,7 @@ use super::{Omitted, Position, Report, Selection};
 use crate::binary::Inventory;
 use crate::code::Lookalikes;
 use crate::names;
+use crate::profile::library_paths::is_installed;
 use crate::profile::{InstanceId, ModuleId, Piece, Symbol, SymbolId};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
@@ -90,7 +91,7 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
         let import = linkage_name.as_ref().and_then(|name| name.strip_suffix(names::PLT_SUFFIX));
         import.is_some_and(|name| shipped.imports.contains(name))
             || !sampled.pieces.is_empty()
-                && sampled.pieces.iter().all(|piece| lookalikes.has(&pieces[*piece]))
+                && sampled.pieces.iter().all(|piece| lookalikes.has(&pieces[*piece], linkage_name.as_deref()))
     };
     let module = pick_module(selection, &modules, shipped, options.module, &is_same)?;
     let symbols = &modules[&module];
@@ -171,6 +172,7 @@ fn pick_module(
         (
             module.build_id.is_some() && module.build_id == shipped.build_id,
             Path::new(&shipped.path).ends_with(module.file_name()),
+            !is_installed(&module.path),
             module.executable == shipped.is_program,
             // A few samples in one small function would fit any binary.
             same > cost / 2 && cost >= selection.amount().total / 100,

@@ -9,7 +9,7 @@ mod system_call;
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse, disassemble};
 pub use jump_tables::{ReadOnlyData, jump_tables};
 pub use shape::Shape;
-pub use system_call::{Context, Wait};
+pub use system_call::{Context, Wait, address_of_call};
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 

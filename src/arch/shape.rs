@@ -1,7 +1,7 @@
 //! A function's code with its addresses set aside, so that two links of it are equal.
 
 use super::disassemble;
-use iced_x86::{Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 
@@ -14,6 +14,13 @@ pub struct Shape {
     pub uses_thread_pointer: bool,
     /// Each instruction without its registers and constants.
     pub outline: Vec<u32>,
+}
+
+/// bfd turns a load from the GOT into this long form of `mov`, which a compiler uses only for negative numbers.
+fn is_relaxed_load(it: &Instruction) -> bool {
+    matches!(it.code(), Code::Mov_rm64_imm32 | Code::Mov_rm32_imm32)
+        && it.op0_kind() == OpKind::Register
+        && it.immediate(1) as i32 >= 0x10000
 }
 
 impl Shape {
@@ -38,9 +45,11 @@ impl Shape {
                 (mnemonic, target.map(|to| instructions.partition_point(|other| other.address < to)))
                     .hash(&mut digest);
                 mnemonic.hash(&mut outline);
-            } else if each.slot().is_some() || mnemonic == Mnemonic::Lea && decoded.is_ip_rel_memory_operand()
+            } else if each.slot().is_some()
+                || mnemonic == Mnemonic::Lea && decoded.is_ip_rel_memory_operand()
+                || is_relaxed_load(decoded)
             {
-                (Mnemonic::Lea, decoded.op0_register()).hash(&mut digest);
+                (Mnemonic::Lea, decoded.op0_register().full_register()).hash(&mut digest);
                 Mnemonic::Lea.hash(&mut outline);
             } else {
                 shape.add_operands(decoded, &mut digest);
@@ -71,7 +80,9 @@ impl Shape {
                         _ => self.wide.push(it.memory_displacement64() as i64),
                     }
                 }
-                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
+                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
+                    if it.mnemonic() != Mnemonic::Imul =>
+                {
                     self.wide.push(it.immediate(operand) as i64);
                 }
                 _ => it.try_immediate(operand).ok().hash(digest),
@@ -93,6 +104,10 @@ fn only_addresses_and_padding_are_set_aside() {
     // Another register, and a jump to another instruction.
     assert_ne!(shape(b"\x48\x8d\x05\x01\0\0\0\xe8\0\x01\0\0\xff\xce\x75\xf7\xc3", 0x1000), plain);
     assert_ne!(shape(b"\x48\x8d\x05\x01\0\0\0\xe8\0\x01\0\0\xff\xcf\x75\xfc\xc3", 0x1000), plain);
+    // A load from the GOT, as bfd and as lld relax it.
+    assert_eq!(shape(b"\x48\xc7\xc2\x29\x31\x40\0", 0), shape(b"\x48\x8d\x15\x01\0\0\0", 0));
+    // A factor is never an address.
+    assert_ne!(shape(b"\x69\xc0\x01\0\x40\0", 0).0, shape(b"\x69\xc0\x02\0\x40\0", 0).0);
     // Constants of one byte and of four.
     assert_ne!(shape(b"\x83\xc0\x01", 0), shape(b"\x83\xc0\x02", 0));
     assert_ne!(shape(b"\xb8\x01\0\0\0", 0), shape(b"\xb8\x02\0\0\0", 0));

@@ -58,6 +58,11 @@ impl Context {
         self.0.rax as i64
     }
 
+    /// Whether it has just been made, and stands on a stack with no frame.
+    pub fn is_new_thread(&self) -> bool {
+        self.call().is_some_and(is_clone) && self.result() == 0
+    }
+
     pub fn is_same_call(&self, other: &Self) -> bool {
         (self.0.rip, self.0.rsp) == (other.0.rip, other.0.rsp)
     }
@@ -73,6 +78,16 @@ impl Context {
         (self.0.rax, self.0.orig_rax, self.0.rip) = (call.id() as u64, NO_CALL, self.0.rip - SYSCALL_LENGTH);
         self
     }
+}
+
+fn is_clone(call: Sysno) -> bool {
+    matches!(call, Sysno::clone | Sysno::clone3)
+}
+
+/// Where the frame of a system call stands: as with any call, at the last byte of the instruction. glibc's
+/// unwind table for `clone` ends before that instruction.
+pub fn address_of_call(call: Sysno, next: u64) -> u64 {
+    next.wrapping_sub(1 + if is_clone(call) { SYSCALL_LENGTH } else { 0 })
 }
 
 impl Registers {
@@ -95,6 +110,10 @@ pub enum Wait {
 }
 
 impl Wait {
+    pub fn call(self) -> Option<Sysno> {
+        if let Self::Call(number) = self { Sysno::new(number as usize) } else { None }
+    }
+
     /// The name of its frame.
     pub fn name(self) -> String {
         match self {

@@ -86,7 +86,7 @@ impl Binary {
         Ok(Inventory {
             path: elf.path().display().to_string(),
             build_id: elf.build_id().map(hex::encode),
-            is_program: elf.can_be_started(),
+            is_program: is_fixed || elf.can_be_started(),
             functions,
             unlisted,
             has_names,

@@ -2,6 +2,7 @@
 //! its logs, which hold whatever the build does with its output.
 
 use anyhow::{Context, Result, ensure};
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -21,6 +22,7 @@ pub struct Build<'a> {
 
 pub struct Built {
     pub clang: PathBuf,
+    pub warning: Option<String>,
     /// Its warnings and remarks, as XML.
     pub diagnostics: String,
 }
@@ -63,8 +65,18 @@ impl Build<'_> {
                 self.flags[0]
             )
         })?;
+        let unflagged =
+            compilations.iter().filter(|line| !line.contains(evidence) && line.contains("\"-emit-"));
+        let files =
+            BTreeSet::from_iter(unflagged.filter_map(|line| {
+                shlex::Shlex::new(line).skip_while(|word| word != "-main-file-name").nth(1)
+            }));
         let clang = shlex::Shlex::new(with_flag).next().unwrap_or_default().into();
-        Ok(Built { clang, diagnostics: read(diagnostics) })
+        let warning = files.first().map(|first| {
+            let others = if files.len() > 1 { format!(" and {} more", files.len() - 1) } else { String::new() };
+            format!("The build did not pass CFLAGS or CXXFLAGS to clang for {first}{others}, so PGO leaves that code out.")
+        });
+        Ok(Built { clang, warning, diagnostics: read(diagnostics) })
     }
 }
 

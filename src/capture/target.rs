@@ -179,8 +179,9 @@ impl Running {
 
     pub(super) fn usage(&mut self) -> Usage {
         self.usage.wall_nanoseconds = self.elapsed().as_nanos() as u64;
-        let living = processes::cpu_time(&self.family());
         let reaped = if self.is_child() { reaped_cpu_time() } else { (0, 0) };
+        // In this order, a process that is reaped meanwhile is not counted twice.
+        let living = processes::cpu_time(&self.family());
         let user = (living.0 + reaped.0).saturating_sub(self.cpu_before.0);
         let system = (living.1 + reaped.1).saturating_sub(self.cpu_before.1);
         // A process that has gone takes its accounts with it, so the last reading stands.

@@ -2,6 +2,7 @@
 
 use super::signals::Interrupt;
 use super::{Event, Running, Sender, Signals, processes};
+use crate::profile::{RunEnd, Usage};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::Stat;
@@ -50,7 +51,9 @@ pub fn watch(
             break Ending::Interrupted(interrupt);
         }
     };
-    events.send(vec![Event::Usage(running.usage())]);
+    let end =
+        Some(if let Ending::Exited(status) = ending { RunEnd::Exited(status) } else { RunEnd::Stopped });
+    events.send(vec![Event::Usage(Usage { end, ..running.usage() })]);
     ending
 }
 

@@ -25,7 +25,7 @@ pub struct Args {
     annotate: Option<String>,
     /// With --annotate, show the cold lines too
     #[arg(long, requires = "annotate")]
-    no_fold: bool,
+    all: bool,
     /// Exit with 1 if the total grew beyond the noise and by more than this. With --normalize, if a function's share
     /// grew by more points
     #[arg(long, value_name = "PERCENT", value_parser = input::percentage)]
@@ -55,7 +55,7 @@ impl Args {
                 true => output::data(|out| markdown::lines(&report, out))?,
                 false => self
                     .presentation
-                    .show(&report, |page, report| terminal::diff::lines(page, report, !self.no_fold))?,
+                    .show(&report, |page, report| terminal::diff::lines(page, report, !self.all))?,
             }
         } else {
             let options = Options {

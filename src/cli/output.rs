@@ -1,6 +1,7 @@
 //! Writing to standard output, standard error and files. A reader that has left is no error.
 
-use crate::terminal::{ERROR, Page, harmless};
+use crate::harmless::harmless;
+use crate::terminal::{ERROR, Page};
 use crate::{temporary, units::age};
 use anyhow::{Context, Result};
 use std::fs::{self, File};

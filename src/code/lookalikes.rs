@@ -10,6 +10,9 @@ use rustc_hash::FxHashMap;
 /// Of a function's first bytes, at least half are the same in any link.
 const GLANCE: usize = 32;
 
+/// Another link may put an address this far away, or half the size of the binary.
+const FARTHEST_MOVE: i64 = 16 << 20;
+
 pub struct Lookalikes<'a> {
     binary: &'a Inventory<'a>,
     /// With its number of instructions.
@@ -47,8 +50,15 @@ impl<'a> Lookalikes<'a> {
         all
     }
 
-    pub fn has(&self, piece: &Piece) -> bool {
+    /// Where the binary has functions named `symbol`, only those count.
+    pub fn has(&self, piece: &Piece, symbol: Option<&str>) -> bool {
         let wanted = Shape::of(&piece.code, piece.address);
+        if let Some(namesakes) = symbol
+            .filter(|_| self.binary.has_names)
+            .and_then(|symbol| self.by_name.get(&names::lasting(symbol)))
+        {
+            return namesakes.iter().any(|function| self.is_same(&wanted, &shape(function)));
+        }
         let mut listed = self.by_digest.get(&wanted.digest).into_iter().flatten();
         let is_at = |&(address, code): &(u64, &[u8])| {
             let glance = piece.code.len().min(GLANCE);
@@ -62,11 +72,12 @@ impl<'a> Lookalikes<'a> {
 
     fn is_same(&self, wanted: &Shape, found: &Shape) -> bool {
         let Inventory { fixed_addresses, thread_offsets, .. } = self.binary;
-        // The other link may be smaller or larger, but it starts near the same address.
-        let could_be_fixed = fixed_addresses.start / 4..fixed_addresses.end.max(i32::MAX.into());
+        let farthest = ((fixed_addresses.end - fixed_addresses.start) / 2).max(FARTHEST_MOVE).unsigned_abs();
         let agree = |(wanted, ours): (&i64, &i64)| {
             wanted == ours
-                || fixed_addresses.contains(ours) && could_be_fixed.contains(wanted)
+                || fixed_addresses.contains(ours)
+                    && *wanted >= fixed_addresses.start / 4
+                    && wanted.abs_diff(*ours) <= farthest
                 || found.uses_thread_pointer && thread_offsets.contains(ours) && *wanted < 0
         };
         wanted.digest == found.digest && wanted.wide.iter().zip(&found.wide).all(agree)

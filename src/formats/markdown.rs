@@ -4,8 +4,8 @@ use crate::analysis::diff::Shift;
 use crate::analysis::diff::functions::{Change, Differences};
 use crate::analysis::diff::lines::{Edit, LineByLine};
 use crate::analysis::{Position, Report};
-use crate::terminal::harmless;
-use crate::terminal::shifts::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
+use crate::harmless::harmless;
+use crate::shifts::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
 use crate::units;
 use std::io::{Result, Write};
 

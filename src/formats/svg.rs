@@ -3,8 +3,8 @@
 use crate::analysis::Report;
 use crate::analysis::diff::Overall;
 use crate::analysis::tree::{Node, Tree};
-use crate::terminal::{harmless, shifts::Wording};
 use crate::units;
+use crate::{harmless::harmless, shifts::Wording};
 use std::io::{Result, Write};
 
 const WIDTH: u32 = 1200;

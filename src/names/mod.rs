@@ -95,6 +95,15 @@ pub fn lasting(symbol: &str) -> String {
     rust::full(symbol).unwrap_or_else(|| without_clone_suffix(symbol).to_owned())
 }
 
+/// Without the numbers that compilers give to closures, which change when one is added.
+pub fn unnumbered(name: &str) -> std::borrow::Cow<'_, str> {
+    static NUMBERS: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+        regex::Regex::new(r"(#|\$_|\.func|\.gowrap|\.deferwrap|-range|'lambda)[0-9]+(\.[0-9]+)*")
+            .expect("the pattern is valid")
+    });
+    NUMBERS.replace_all(name, "$1")
+}
+
 /// With parameters and generic arguments, as far as they are known.
 pub fn full(short: &str, linkage: Option<&str>, arguments: &str) -> String {
     let demangled = linkage.and_then(|linkage| {

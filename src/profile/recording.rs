@@ -74,7 +74,7 @@ impl About {
             wall_nanoseconds: sum(|run| run.wall_nanoseconds),
             user_nanoseconds: sum(|run| run.user_nanoseconds),
             system_nanoseconds: sum(|run| run.system_nanoseconds),
-            is_cut_short: false,
+            ..Usage::default()
         }
     }
 }
@@ -108,6 +108,16 @@ pub struct Usage {
     /// Whether it is one of several, and did not come to its end as they did.
     #[serde(default)]
     pub is_cut_short: bool,
+    #[serde(default)]
+    pub end: Option<RunEnd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RunEnd {
+    Exited(u8),
+    /// By a time limit or a signal to callsite.
+    Stopped,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

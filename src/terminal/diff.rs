@@ -2,7 +2,6 @@
 
 use super::folds;
 use super::page::Page;
-use super::shifts::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
 use crate::analysis::Report;
@@ -10,6 +9,7 @@ use crate::analysis::diff::Shift;
 use crate::analysis::diff::functions::{Change, Differences};
 use crate::analysis::diff::lines::{ChangedLine, Edit, LineByLine};
 use crate::highlight::untabbed;
+use crate::shifts::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
 use crate::units;
 use anstyle::{AnsiColor, Style};
 

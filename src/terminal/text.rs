@@ -1,6 +1,7 @@
 //! Styled text that knows its width. All that comes from a profile enters through `Text::new`,
 //! which keeps it from steering the terminal.
 
+use crate::harmless::harmless;
 use anstyle::{AnsiColor, Style};
 use std::fmt;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -12,14 +13,6 @@ pub const DIM: Style = Style::new().dimmed();
 pub const PATH: Style = AnsiColor::Cyan.on_default();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 pub const ERROR: Style = AnsiColor::Red.on_default().bold();
-
-/// Without control characters, and without those that reorder what is shown.
-pub fn harmless(text: &str) -> String {
-    text.replace(
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'),
-        "\u{fffd}",
-    )
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Text(Vec<(Style, String)>);

@@ -89,6 +89,9 @@ pub fn tune(page: &mut Page, tuning: &Tuning, training: &[String]) {
                 indented(page, training);
             }
         }
+        None if tuning.variants.len() == 1 && tuning.rounds > 0 => {
+            page.note("Every variant equals the baseline, so there is nothing to compare.")
+        }
         None if tuning.rounds > 0 => page.paragraph(Text::new(
             BOLD,
             "No variant is clearly faster than the baseline, with the same output.",

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -36,7 +37,7 @@ struct Entry {
     build: String,
     #[serde(default)]
     run: String,
-    /// The first word of `run`, unless it says.
+    /// The first program of the project's that `run` names, unless it says.
     binary: Option<String>,
 }
 
@@ -118,13 +119,20 @@ impl Variants {
     /// As `run` spells it, and where that is.
     fn binary(&self, index: usize) -> Option<(String, PathBuf)> {
         let Entry { run, binary, .. } = &self.entries[index];
-        let first_word = || {
-            shlex::split(run)?.into_iter().find(|word| !word.contains('=')).filter(|word| word.contains('/'))
+        let place = |word: &str| {
+            path_clean::clean(
+                self.project.join(word.replace(OWN_FOLDER, &self.own_folder(index).to_string_lossy())),
+            )
         };
-        let word = binary.clone().or_else(first_word)?;
-        let path = path_clean::clean(
-            self.project.join(word.replace(OWN_FOLDER, &self.own_folder(index).to_string_lossy())),
-        );
+        let is_program = |word: &String| {
+            let path = place(word);
+            word.contains('/')
+                && [&self.project, &self.folder].iter().any(|folder| path.starts_with(folder))
+                && fs::metadata(path)
+                    .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        };
+        let word = binary.clone().or_else(|| shlex::split(run)?.into_iter().find(is_program))?;
+        let path = place(&word);
         Some((word, path))
     }
 
@@ -140,7 +148,8 @@ impl Variants {
 
     pub fn build(&self, index: usize) -> Variant {
         let (Entry { name, build, run, .. }, folder) = (&self.entries[index], self.own_folder(index));
-        let (log, key) = (folder.with_extension("log"), format!("{index} {build} {:?}", self.binary(index)));
+        let (log, key) =
+            (folder.with_extension("log"), format!("{index} {build} {run} {:?}", self.entries[index].binary));
         let build = || {
             let _ = fs::remove_dir_all(&folder);
             fs::create_dir_all(folder.join("copy"))?;
@@ -185,8 +194,15 @@ impl Variants {
                         other.name
                     );
                 }
+                if !entry.run.contains(OWN_FOLDER)
+                    && self.entries.iter().any(|other| other.build != entry.build)
+                {
+                    warnings.push(format!("callsite cannot tell whether a build replaced what another runs. Build into {OWN_FOLDER}, or name each `binary`."));
+                }
                 continue;
             };
+            // The build did not leave it, so a later one did.
+            ensure!(copy.exists(), "the build of `{}` made no {word}", entry.name);
             let (is_intact, copy) = (
                 fs::read(&binary).ok() == Some(fs::read(&copy)?),
                 shlex::try_quote(&copy.to_string_lossy())?.into_owned(),

@@ -51,7 +51,10 @@ impl Tuning {
             let times = baseline.zip(ratio).map(|(baseline, ratio)| {
                 if index == 0 { baseline } else { ratio.range().map(|ratio| ratio * baseline[1]) }
             });
-            let reason = built.err().or(failures[index].as_ref()).cloned();
+            let reason =
+                built.err().or(failures[index].as_ref()).cloned().or(failures[0]
+                    .as_ref()
+                    .map(|_| "it was not timed, since the baseline failed".to_owned()));
             let [low, seconds, high] = [0, 1, 2].map(|end| times.map(|times| times[end]));
             Row {
                 index,
@@ -101,6 +104,8 @@ impl Tuning {
     /// The winner, or else the fastest of the others.
     pub fn best(&self) -> Option<&Row> {
         let timed = || self.variants[1..].iter().filter(|row| row.seconds.is_some());
-        timed().find(|row| Some(&row.name) == self.winner.as_ref()).or(timed().next())
+        timed()
+            .find(|row| Some(&row.name) == self.winner.as_ref())
+            .or(timed().min_by_key(|row| row.same_output == Some(false)))
     }
 }

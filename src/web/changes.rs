@@ -7,7 +7,7 @@ use crate::analysis::diff::{Comparison, Overall, Shift, tree};
 use crate::analysis::{EventTotal, MissingSource};
 use crate::highlight::{Highlighter, Token, untabbed};
 use crate::profile::FunctionId;
-use crate::terminal::shifts::{MOVED_ALIKE, Wording};
+use crate::shifts::{MOVED_ALIKE, Wording};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use serde::Serialize;

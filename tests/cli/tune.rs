@@ -52,7 +52,7 @@ fn each_variant_of_a_cargo_project_is_a_row_with_its_verdict_or_its_reason() {
             && real(&winner["bytes"]) > 0.0
             && real(&winner["build_seconds"]) > 0.0
     );
-    assert!(crashed["reason"].as_str().unwrap().contains("exit status: 101"), "{crashed}");
+    assert!(crashed["reason"].as_str().unwrap().contains("101): a bug at this level"), "{crashed}");
     assert!(unbuilt["reason"].as_str().unwrap().contains("custom build command"), "{unbuilt}");
 
     let again = lab.run("tune --opt-level 3 -- input");
@@ -118,7 +118,7 @@ fn variants_that_build_to_one_place_each_run_their_own_binary() {
         &Vec::from_iter(
             ["slow", "fast", "wrong", "broken"].into_iter().zip(builds.iter().map(String::as_str)),
         ),
-        "./app",
+        "env A=1 ./app",
     );
     let report = report(tune(&lab, "--json -- 'a b' c"));
     assert_eq!(

@@ -60,6 +60,11 @@ fn a_relinked_build_is_the_same_and_one_at_another_level_is_not() {
         lab.sh(&format!(
             "gcc -O0 {flags} a.c b.c -o slow; gcc -O0 {flags} -c b.c; gcc -O2 {flags} a.c b.o -o half"
         ));
+        lab.sh("gcc -O0 -static -s a.c b.c -o static");
+        assert!(
+            real(&lab.json("verify static --fail-below 0")["same_share"]) < 0.1,
+            "it has the code of libc"
+        );
         let failed = lab.attempt("verify slow");
         assert!(
             failed.status == Some(1)

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -58,6 +59,9 @@ static void transfers(void) {
     close(ends[1]);
     CHECK(waitpid(reader, &status, 0) == reader && status == 0);
     CHECK(read(open("/dev/urandom", O_RDONLY), bytes, SIZE) == SIZE);
+    int from = fileno(tmpfile()), to = fileno(tmpfile());
+    CHECK(write(from, bytes, SIZE) == SIZE);
+    CHECK(sendfile(to, from, &(off_t){0}, SIZE) == SIZE && lseek(to, 0, SEEK_CUR) == SIZE);
 }
 
 int main(void) {
@@ -79,6 +83,8 @@ int main(void) {
     setsockopt(sockets[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 200000}, sizeof(struct timeval));
     spin(10);
     CHECK(read(sockets[0], bytes, 1) == -1 && errno == EAGAIN);
+    setsockopt(sockets[0], SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){0, 200000}, sizeof(struct timeval));
+    CHECK(write(sockets[0], bytes, SIZE) > 0);
     transfers();
 
     /* A signal that the program handles still interrupts. */

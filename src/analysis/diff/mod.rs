@@ -122,6 +122,12 @@ impl<'p> Comparison<'p> {
         if before.event.name != after.event.name {
             warnings.push(format!("This compares {} with {}.", before.event.name, after.event.name));
         }
+        let [old, new] = self.sides.each_ref().map(Side::ends);
+        if old != new && !old.is_empty() && !new.is_empty() {
+            warnings.push(format!(
+                "The earlier program {old} and the later {new}, so they may not have done the same work."
+            ));
+        }
         if self.sides.iter().any(Side::leaves_out_a_run) {
             warnings.push("A run that was cut short is left out.".to_owned());
         }

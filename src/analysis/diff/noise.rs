@@ -61,7 +61,7 @@ impl Measured {
 
 /// `periods` stand in where a row has no sample on a side.
 pub fn judge(rows: &[&[Measured; 2]], periods: [f64; 2]) -> Vec<Shift> {
-    let step = periods[0].max(periods[1]);
+    let step = periods[0].max(periods[1]).max(f64::MIN_POSITIVE);
     let chances = Vec::from_iter(
         rows.iter()
             .map(|row| sampling_chance(row, periods, false).max(spread_chance(row, step).unwrap_or(0.0))),

@@ -5,6 +5,7 @@ use super::{AFTER, BEFORE};
 use crate::names;
 use crate::profile::{FileId, Function, FunctionId, Profile, Program, SourceLine, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
@@ -51,10 +52,10 @@ impl<'p> Pairing<'p> {
     pub fn new(profiles: [&'p Profile; 2]) -> Self {
         let builds = profiles.map(Build::new);
         let files = pair_files(profiles.map(|profile| &profile.program));
-        let mut namesakes = BTreeMap::<&str, [Vec<FunctionId>; 2]>::new();
+        let mut namesakes = BTreeMap::<Cow<str>, [Vec<FunctionId>; 2]>::new();
         for (side, build) in builds.iter().enumerate() {
             for (id, function) in build.program.functions.iter_enumerated() {
-                namesakes.entry(&function.name).or_default()[side].push(id);
+                namesakes.entry(names::unnumbered(&function.name)).or_default()[side].push(id);
             }
         }
         let mut matcher = Matcher { builds: &builds, files: &files, edits: FxHashMap::default() };
@@ -224,6 +225,7 @@ struct Matcher<'a> {
 struct Fit {
     has_same_file: bool,
     has_same_line: bool,
+    has_same_name: bool,
     shares_linkage_name: bool,
     has_same_module: bool,
     /// Among as many namesakes in the file.
@@ -278,7 +280,9 @@ impl Matcher<'_> {
             (old.declared.file.zip(new.declared.file), old.declared.line.zip(new.declared.line));
         let has_same_file = files.is_some_and(|(old, new)| self.files[BEFORE].get(&old) == Some(&new));
         let shared = Vec::from_iter(old.linkage_names.intersection(&new.linkage_names));
-        let mut has_same_line = false;
+        let [old_name, new_name] = [(BEFORE, old), (AFTER, new)]
+            .map(|(side, each)| &self.builds[side].program.functions[each.id].name);
+        let (is_numbered, mut has_same_line) = (names::unnumbered(old_name) != *old_name, false);
         match (files, lines) {
             (Some((old, new)), _)
                 if !has_same_file && (self.is_unchanged(BEFORE, old) || self.is_unchanged(AFTER, new)) =>
@@ -290,17 +294,22 @@ impl Matcher<'_> {
                 has_same_line = moved_to == Some(new_line.get());
                 // Compilers disagree on the line of a long declaration. Rust's closures share a linkage name.
                 let is_c = old.linkage_names.is_empty() && new.linkage_names.is_empty();
-                let is_named = is_c || shared.iter().any(|name| !name.contains("{closure"));
+                let is_named = !is_numbered && (is_c || shared.iter().any(|name| !name.contains("{closure")));
                 if moved_to.is_some() && !has_same_line && !is_named {
                     return None;
                 }
             }
             _ => {}
         }
+        let has_same_name = old_name == new_name;
+        if !has_same_name && !has_same_line {
+            return None;
+        }
         let distance = Reverse(lines.map_or(0, |(old, new)| old.get().abs_diff(new.get())));
         Some(Fit {
             has_same_file,
             has_same_line,
+            has_same_name,
             shares_linkage_name: !shared.is_empty(),
             has_same_module: self.builds[BEFORE].libraries[old.id] == self.builds[AFTER].libraries[new.id],
             has_same_rank: old.rank == new.rank,

@@ -3,8 +3,9 @@
 use super::noise::Measured;
 use crate::analysis::select::Weighted;
 use crate::analysis::{Amount, Selection};
-use crate::profile::{RunId, StackId, Table};
+use crate::profile::{RunEnd, RunId, StackId, Table};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 pub struct Side<'p> {
     /// Of the runs that count.
@@ -57,6 +58,16 @@ impl<'p> Side<'p> {
 
     pub fn leaves_out_a_run(&self) -> bool {
         self.runs() < self.selection.profile.recording.about.runs.len()
+    }
+
+    /// How its runs ended, in words. Empty if that is unknown.
+    pub fn ends(&self) -> String {
+        let whole = self.selection.profile.recording.about.runs.iter().filter(|run| !run.is_cut_short);
+        let words = BTreeSet::from_iter(whole.flat_map(|run| run.end)).into_iter().map(|end| match end {
+            RunEnd::Exited(status) => format!("exited with {status}"),
+            RunEnd::Stopped => "was stopped".to_owned(),
+        });
+        Vec::from_iter(words).join(" or ")
     }
 
     pub fn scale_runs_to(&mut self, total: f64) {

@@ -108,6 +108,38 @@ fn lines_are_followed_through_an_edit_that_also_moves_the_function() {
 }
 
 #[test]
+fn a_new_closure_does_not_take_the_costs_of_those_after_it() {
+    let before = sampled("main.func1:1 800 \n main.func2:2 200");
+    let after = sampled("main.func2:2 801 \n main.func3:3 201");
+    let [before, after] = [(before, "a\nb", 1), (after, "new\na\nb", 2)].map(|(mut profile, text, first)| {
+        profile
+            .program
+            .files
+            .iter_mut()
+            .for_each(|file| file.source = Source::Text { text: text.into(), has_changed: false });
+        profile
+            .program
+            .functions
+            .iter_mut()
+            .zip(first..)
+            .for_each(|(function, line)| function.declared.line = std::num::NonZeroU32::new(line));
+        profile
+    });
+    let table = table(&compare(&before, &after));
+    assert_eq!([costs(&table, "main.func2"), costs(&table, "main.func3")], [[[800, 801]], [[200, 201]]]);
+}
+
+#[test]
+fn filters_may_leave_nothing_of_repeated_runs() {
+    let profile = sampled("main:1 100 run=0 \n main:1 104 run=1");
+    let query = Query { time: Some(50..60), ..Query::default() };
+    assert_eq!(
+        Comparison::new([&profile, &profile], &query, false).unwrap().overall().cost,
+        Shift::default()
+    );
+}
+
+#[test]
 fn a_cost_is_that_of_one_whole_run() {
     let mut before = sampled("main:1 100 run=0 \n main:1 104 run=1 \n main:1 9 run=2");
     before.recording.about.runs[RunId(2)].is_cut_short = true;

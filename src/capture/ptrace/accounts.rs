@@ -37,6 +37,7 @@ pub enum State {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Blocked {
     pub wait: Wait,
+    pub arguments: [u64; 6],
     pub stack_pointer: u64,
     pub address: u64,
 }
@@ -96,10 +97,10 @@ fn state_in(stat: &[u8]) -> Option<(State, String)> {
 fn blocked_in(text: &str) -> Option<Blocked> {
     let mut words = text.split_whitespace();
     let wait = u32::try_from(words.next()?.parse::<i64>().ok()?).map_or(Wait::PageFault, Wait::Call);
-    let mut last = || {
-        u64::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok().filter(|address| *address != 0)
-    };
-    Some(Blocked { wait, address: last()?, stack_pointer: last()? })
+    let numbers: Vec<u64> =
+        words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect::<Option<_>>()?;
+    let (arguments, &[stack_pointer @ (1..), address]) = numbers.split_last_chunk()? else { return None };
+    Some(Blocked { wait, arguments: arguments.try_into().unwrap_or_default(), stack_pointer, address })
 }
 
 #[test]
@@ -107,7 +108,12 @@ fn a_thread_is_read_whatever_its_name() {
     assert_eq!(state_in(b"7 (a) R (\xff) S 1 7"), Some((State::Blocked, "a) R (\u{fffd}".to_owned())));
     assert_eq!(
         blocked_in("202 0x1 0x2 0x3 0x4 0x5 0x6 0x7ffc 0x4010\n"),
-        Some(Blocked { wait: Wait::Call(202), stack_pointer: 0x7ffc, address: 0x4010 })
+        Some(Blocked {
+            wait: Wait::Call(202),
+            arguments: [1, 2, 3, 4, 5, 6],
+            stack_pointer: 0x7ffc,
+            address: 0x4010
+        })
     );
     assert_eq!(blocked_in("-1 0x7ffc 0x4010\n").map(|blocked| blocked.wait), Some(Wait::PageFault));
     assert_eq!([blocked_in("running\n"), blocked_in("-1 0x0 0x0\n")], [None; 2]);

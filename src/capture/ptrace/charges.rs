@@ -18,7 +18,7 @@ pub struct Ledger {
     pub clocks: Clocks,
     pub origin: Instant,
     pub unwinder: Arc<dyn Unwinder>,
-    /// By name, the CPU time of threads that ended without a sample. The next sample of a namesake gets it.
+    /// By name, the CPU time of threads that ended without a sample. The next sample of a young namesake gets it.
     pub orphaned: FxHashMap<String, u64>,
 }
 
@@ -72,19 +72,27 @@ impl Charges {
         ledger.unwinder.take(name.into_iter().chain([Event::Spent(spent)]).collect());
     }
 
+    /// Whether it may still end without a sample.
+    fn is_young(&self, used: u64, ledger: &Ledger) -> bool {
+        self.last_running.is_none() && used.saturating_sub(self.cpu_at_start) < 2 * ledger.clocks.period
+    }
+
     pub fn owes_cpu(&self, used: u64, ledger: &Ledger) -> bool {
         let orphaned = ledger.orphaned.get(&self.name).copied().unwrap_or(0);
-        ledger.clocks.cpu.is_some() && (used >= self.cpu_due || orphaned >= ledger.clocks.period)
+        ledger.clocks.cpu.is_some()
+            && (used >= self.cpu_due || orphaned >= ledger.clocks.period && self.is_young(used, ledger))
     }
 
     pub fn cpu(&mut self, ledger: &mut Ledger, stack: StackId, used: u64) {
         let period = ledger.clocks.period;
         let own = (used + period).saturating_sub(self.cpu_due) / period;
         self.cpu_due += own * period;
+        let is_heir = self.is_young(used, ledger);
         self.last_running = Some(stack);
         let inherited = ledger
             .orphaned
             .get_mut(&self.name)
+            .filter(|_| is_heir)
             .map_or(0, |time| std::mem::replace(time, *time % period) / period);
         self.spend(ledger, ledger.clocks.cpu, stack, own + inherited, ledger.now());
     }

@@ -3,6 +3,7 @@
 use super::accounts::{self, status};
 use super::alarm::Alarm;
 use super::charges::{Clocks, Ledger};
+use super::interruption::leave_ignored_signal_to_others;
 use super::poll::{Group, Poller};
 use super::refusal;
 use super::requests::{self, Stop, Tracee};
@@ -216,6 +217,11 @@ impl Follower {
         else {
             return;
         };
+        // One that is stopped itself has not been woken.
+        if threads.values().any(|other| other.task.tid != tid && other.request.is_none() && !other.is_exiting)
+        {
+            leave_ignored_signal_to_others(tid);
+        }
         let Some(thread) = threads.get_mut(&tid) else { return };
         thread.stopped(stop, process, &mut self.ledger, is_ending);
         if thread.resumed.is_some() {

@@ -8,12 +8,14 @@ use super::requests::{Stop, Tracee};
 use super::{transfer, waits};
 use crate::arch::Context;
 use crate::capture::Task;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const EINTR: i64 = -libc::EINTR as i64;
 /// The kernel's own code for a call that it makes again, unless a handler runs: then it fails with `EINTR`.
 const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
+
+const LONGEST_HOLD: Duration = Duration::from_millis(10);
 
 /// A call that is being made again, and is watched to its end.
 pub struct Resumed {
@@ -34,12 +36,9 @@ enum Phase {
 enum Kind {
     /// It waits with its whole timeout again, and is ended at the `deadline`. Where a signal turns out to
     /// have woken the thread, it had been waiting, and the `earlier` one holds.
-    Wait {
-        deadline: Instant,
-        earlier: Option<Instant>,
-        result: i64,
-    },
-    Transfer,
+    Wait { deadline: Instant, earlier: Option<Instant>, result: i64 },
+    /// It does the rest of the program's call, until the `deadline` of a socket that has one.
+    Transfer { deadline: Option<Instant> },
 }
 
 /// A stop of one thread.
@@ -58,14 +57,15 @@ pub struct Interruption<'a> {
 impl Resumed {
     pub fn deadline(&self) -> Option<Instant> {
         match self.kind {
-            Kind::Wait { deadline, .. } if self.phase == Phase::Inside => Some(deadline),
-            _ => None,
+            _ if self.phase != Phase::Inside => None,
+            Kind::Wait { deadline, .. } => Some(deadline),
+            Kind::Transfer { deadline } => deadline,
         }
     }
 
     /// Whether the thread has registers that the program must not see.
     pub fn has_changed_registers(&self) -> bool {
-        matches!(self.kind, Kind::Transfer)
+        matches!(self.kind, Kind::Transfer { .. }) && self.phase != Phase::After
     }
 
     /// Where the program made the call.
@@ -100,23 +100,32 @@ impl Interruption<'_> {
             (Phase::Inside, Kind::Wait { .. }) if result == EINTR => {
                 (Some(Resumed { phase: Phase::After, ..resumed }), tracee.interrupt())
             }
-            (Phase::Inside, Kind::Transfer) => {
+            (Phase::Inside, Kind::Transfer { deadline }) => {
                 tracee.set_context(resumed.original.with_result(resumed.original.result() + result.max(0)));
                 let may_go_on = result > 0 || result == EINTR || RESTARTS.contains(&result);
-                (None, may_go_on && !self.is_ending && tracee.interrupt())
+                let goes_on = may_go_on
+                    && !self.is_ending
+                    && deadline.is_none_or(|time| Instant::now() < time)
+                    && tracee.interrupt();
+                (goes_on.then_some(Resumed { phase: Phase::After, ..resumed }), goes_on)
             }
             _ => (None, false),
         }
     }
 
-    fn at_signal(self, resumed: Option<Resumed>) -> Option<Resumed> {
+    fn at_signal(mut self, resumed: Option<Resumed>) -> Option<Resumed> {
         let (tracee, is_signal) = (Tracee(self.task.tid), matches!(self.stop, Stop::Signal(_)));
         match resumed {
-            Some(Resumed { kind: Kind::Transfer, original, .. }) if self.is_ending || self.runs_handler() => {
+            Some(Resumed { kind: Kind::Transfer { deadline }, phase: Phase::After, .. }) => {
+                self.transfer(deadline)
+            }
+            Some(Resumed { kind: Kind::Transfer { .. }, original, .. })
+                if self.is_ending || self.runs_handler() =>
+            {
                 tracee.set_context(original);
                 None
             }
-            Some(Resumed { kind: Kind::Transfer, .. }) => resumed,
+            Some(Resumed { kind: Kind::Transfer { .. }, .. }) => resumed,
             Some(Resumed { kind: Kind::Wait { deadline, earlier, result }, original, phase })
                 if self.context.is_same_call(&original)
                     && [EINTR, RESTART_UNLESS_HANDLED].contains(&self.context.result()) =>
@@ -127,7 +136,7 @@ impl Interruption<'_> {
             // It stopped again before it reached the call's instruction.
             Some(Resumed { phase: Phase::Before, .. }) if self.context.call().is_none() => resumed,
             _ if self.context.result() == EINTR => {
-                let Some(timeout) = waits::timeout(&self.context, self.task, self.process)? else {
+                let Some(timeout) = self.timeout()? else {
                     tracee.set_context(self.context.with_result(RESTART_UNLESS_HANDLED));
                     return None;
                 };
@@ -138,19 +147,32 @@ impl Interruption<'_> {
                 );
                 let deadline = earlier.filter(|_| is_signal || !self.was_running).or(latest);
                 self.wait_again(
-                    deadline
-                        .unwrap_or_else(|| Instant::now() + std::time::Duration::from_secs(u32::MAX.into())),
+                    deadline.unwrap_or_else(|| Instant::now() + Duration::from_secs(u32::MAX.into())),
                     earlier,
                     timeout.result,
                 )
             }
             _ => {
-                let rest = transfer::rest(&self.context, self.task, self.process)
-                    .filter(|_| !self.is_ending && !self.runs_handler())?;
-                tracee.set_context(rest);
-                Some(Resumed { original: self.context, phase: Phase::Before, kind: Kind::Transfer })
+                let resumed = self.transfer(None)?;
+                let since = self
+                    .blocked_since
+                    .filter(|_| is_signal || !self.was_running)
+                    .unwrap_or_else(Instant::now);
+                let deadline = self.timeout().flatten().and_then(|timeout| since.checked_add(timeout.length));
+                Some(Resumed { kind: Kind::Transfer { deadline }, ..resumed })
             }
         }
+    }
+
+    fn timeout(&mut self) -> Option<Option<waits::Timeout>> {
+        waits::timeout(self.context.call()?, self.context.arguments(), self.task, self.process)
+    }
+
+    fn transfer(&mut self, deadline: Option<Instant>) -> Option<Resumed> {
+        let rest = transfer::rest(&self.context, self.task, self.process)
+            .filter(|_| !self.is_ending && !self.runs_handler())?;
+        Tracee(self.task.tid).set_context(rest);
+        Some(Resumed { original: self.context, phase: Phase::Before, kind: Kind::Transfer { deadline } })
     }
 
     fn wait_again(&self, deadline: Instant, earlier: Option<Instant>, result: i64) -> Option<Resumed> {
@@ -170,5 +192,18 @@ impl Interruption<'_> {
     fn runs_handler(&self) -> bool {
         let Stop::Signal(signal @ 1..=64) = self.stop else { return false };
         status(self.task.tid).is_some_and(|status| status.sigcgt >> (signal - 1) & 1 == 1)
+    }
+}
+
+/// An ignored signal for the whole process has woken some other thread from its call. If this one went on and took
+/// the signal first, the other would return `EINTR` without stopping.
+pub fn leave_ignored_signal_to_others(tid: u32) {
+    let is_ignored = |signal: &i32| {
+        status(tid).is_some_and(|status| (status.sigcgt | status.sigblk) >> (signal - 1) & 1 == 0)
+    };
+    let Some(signal) = Tracee(tid).shared_signals().into_iter().find(is_ignored) else { return };
+    let started = Instant::now();
+    while started.elapsed() < LONGEST_HOLD && Tracee(tid).shared_signals().contains(&signal) {
+        std::thread::sleep(Duration::from_micros(20));
     }
 }

@@ -2,18 +2,21 @@
 //! whenever a stack shows a need.
 
 use crate::address::ProcessAddress;
-use crate::arch::{Registers, Wait};
+use crate::arch::{self, Registers, Wait};
 use crate::capture::{Backing, Event, Mapping, Standing, Task, Unwinder, processes};
 use crate::profile::{StackEnd, StackId};
 use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
+use syscalls::Sysno;
 
 /// No more is read at once, since what lies beyond a stack may be a device's.
 const PAGE: u64 = 4096;
 /// Unless a thread stands in no known mapping, reading the mappings may take one part in so many of the time.
 const SHARE_OF_TIME: u32 = 50;
+
+const UNREADABLE: &str = "A program has made itself non-dumpable, which hides its stack from ptrace, so it has no samples. Record it as root.";
 
 #[derive(Default)]
 pub struct Process {
@@ -27,6 +30,7 @@ pub struct Place {
     pub task: Task,
     pub address: u64,
     pub registers: Option<Registers>,
+    pub call: Option<Sysno>,
     pub wait: Option<Wait>,
 }
 
@@ -44,6 +48,18 @@ impl Process {
             self.memory = File::open(format!("/proc/{pid}/task/{tid}/mem")).ok();
         }
         self.memory.as_ref()
+    }
+
+    pub fn note_if_hidden(&mut self, task: Task, unwinder: &dyn Unwinder) {
+        let is_denied = |error: std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
+        // So is that of a thread that is exiting.
+        let has_memory = || super::accounts::status(task.tid).is_some_and(|status| status.vmsize.is_some());
+        if self.memory(task).is_none()
+            && File::open(format!("/proc/{}/mem", task.tid)).is_err_and(is_denied)
+            && has_memory()
+        {
+            unwinder.take(vec![Event::Note(UNREADABLE.to_owned())]);
+        }
     }
 
     /// Gives up its descriptor until it is next needed.
@@ -92,12 +108,14 @@ impl Process {
         wanted: &dyn Fn(StackEnd) -> bool,
     ) -> Option<Result<StackId, StackEnd>> {
         let Place { task, registers, wait, .. } = *place;
-        // As with any call, the frame stands at the last byte of the instruction.
-        let address = ProcessAddress(place.address.wrapping_sub(matches!(wait, Some(Wait::Call(_))).into()));
+        let address = ProcessAddress(
+            place.call.map_or(place.address, |call| arch::address_of_call(call, place.address)),
+        );
         let is_fresh = !self.is_current_at(task, address);
         if is_fresh {
             self.read_mappings(task, unwinder);
         }
+        self.note_if_hidden(task, unwinder);
         let unwind = |process: &mut Self, wanted: &dyn Fn(StackEnd) -> bool| {
             let (file, page) = (
                 process.is_known().then_some(()).and(process.memory(task))?,

@@ -89,6 +89,20 @@ impl Tracee {
         unsafe { libc::ptrace(libc::PTRACE_SETREGS, self.0, 0_usize, &raw const registers) };
     }
 
+    /// The first that wait for any thread of its process.
+    pub fn shared_signals(self) -> Vec<i32> {
+        const MOST: usize = 4;
+        let wanted =
+            libc::ptrace_peeksiginfo_args { off: 0, flags: libc::PTRACE_PEEKSIGINFO_SHARED, nr: MOST as i32 };
+        // SAFETY: a `siginfo_t` may be all zeros, and the kernel writes at most `nr` of them.
+        let (found, count) = unsafe {
+            let mut found: [libc::siginfo_t; MOST] = std::mem::zeroed();
+            let count = libc::ptrace(libc::PTRACE_PEEKSIGINFO, self.0, &raw const wanted, found.as_mut_ptr());
+            (found, count)
+        };
+        found.iter().take(count.max(0) as usize).map(|signal| signal.si_signo).collect()
+    }
+
     /// After `exec`, the ID that the thread had before.
     pub fn former_id(self) -> Option<u32> {
         let mut id: libc::c_ulong = 0;

@@ -5,6 +5,7 @@ use super::charges::{Charges, Ledger};
 use super::interruption::{Interruption, Resumed};
 use super::process::{Place, Process};
 use super::requests::{Stop, Tracee};
+use super::waits;
 use crate::arch::{Context, Registers, Wait};
 use crate::capture::Task;
 use crate::profile::{Breakage, StackEnd, StackId, Truncation};
@@ -27,6 +28,8 @@ pub struct Thread {
     /// When it was first seen in its present wait, and its turns then.
     blocked: Option<(Instant, u64)>,
     is_waiting: bool,
+    /// Its turns when callsite attached to it.
+    turns_at_start: Option<u64>,
     pub request: Option<Request>,
     pub resumed: Option<Resumed>,
     pub is_exiting: bool,
@@ -55,7 +58,8 @@ impl Thread {
     /// `is_new` if all its CPU time belongs to the recording.
     pub fn new(task: Task, is_new: bool, keeps_files: bool, ledger: &Ledger) -> Self {
         let mut accounts = Accounts::new(task, keeps_files);
-        let earlier = if is_new { 0 } else { accounts.used().unwrap_or_default().nanoseconds };
+        let start = (!is_new).then(|| accounts.used()).flatten();
+        let earlier = start.unwrap_or_default().nanoseconds;
         Self {
             task,
             accounts,
@@ -64,6 +68,7 @@ impl Thread {
             active: Instant::now(),
             blocked: None,
             is_waiting: false,
+            turns_at_start: start.map(|used| used.turns),
             request: None,
             resumed: None,
             is_exiting: false,
@@ -120,7 +125,10 @@ impl Thread {
 
     /// Returns whether it held still for that.
     fn sample_waiting(&mut self, used: Used, process: &mut Process, ledger: &Ledger) -> bool {
-        let Some(mut blocked) = self.accounts.blocked() else { return false };
+        let Some(mut blocked) = self.accounts.blocked() else {
+            process.note_if_hidden(self.task, &*ledger.unwinder);
+            return false;
+        };
         let call = self.resumed.as_ref().map(Resumed::original).and_then(|original| original.call());
         blocked.wait = match (blocked.wait, self.last_call) {
             _ if self.is_suspended => Wait::Stopped,
@@ -129,17 +137,28 @@ impl Thread {
             }
             (wait, _) => call.map_or(wait, |call| Wait::Call(call.id() as u32)),
         };
+        // Nothing tells how much is left of a timeout that began before the recording.
+        let mut has_timeout =
+            |call| waits::timeout(call, blocked.arguments, self.task, process).flatten().is_some();
+        let must_go_on = self.is_suspended
+            || self.turns_at_start == Some(used.turns) && blocked.wait.call().is_some_and(&mut has_timeout);
         if self
             .stopped_in
             .is_none_or(|(place, turns)| place != blocked || used.turns > turns + TURNS_TO_RESUME)
         {
             let registers = Some(Registers::of_waiting(blocked.stack_pointer, blocked.address));
             let (place, accounts) = (
-                Place { task: self.task, address: blocked.address, registers, wait: Some(blocked.wait) },
+                Place {
+                    task: self.task,
+                    address: blocked.address,
+                    registers,
+                    call: blocked.wait.call(),
+                    wait: Some(blocked.wait),
+                },
                 RefCell::new(&mut self.accounts),
             );
             let lacks_registers = |end| {
-                !self.is_suspended
+                !must_go_on
                     && [
                         StackEnd::Broken(Breakage::UnusableRule),
                         StackEnd::Broken(Breakage::FalseReturnAddress),
@@ -170,16 +189,22 @@ impl Thread {
         let (tracee, request) = (Tracee(self.task.tid), self.request.take());
         self.switches += 1;
         self.is_suspended = stop == Stop::Suspended;
-        let is_plain = request.is_none() && self.resumed.is_none() && matches!(stop, Stop::Fork | Stop::Exec);
-        if let Some(context) = (!is_plain).then(|| tracee.context()).flatten() {
+        if let Some(context) = tracee.context() {
             let used = self.accounts.used().unwrap_or(self.seen);
             self.last_call = context.call().filter(|call| *call != Sysno::restart_syscall).or(self.last_call);
             let blocked_since =
                 self.blocked.filter(|(_, turns)| used.turns == turns + 1).map(|(since, _)| since);
             let was_running = matches!(request, Some(Request::Sample(_)));
-            if let Some(request) = request.filter(|_| !matches!(stop, Stop::Exec | Stop::Exiting)) {
+            if let Some(request) =
+                request.filter(|_| !matches!(stop, Stop::Exec | Stop::Exiting) && !context.is_new_thread())
+            {
                 self.sample(request, &context, used, process, ledger);
             }
+            // Until it has had a CPU again it stands where tracing left it, which says nothing of its work.
+            if !self.is_suspended {
+                self.seen = used;
+            }
+            self.active = Instant::now();
             // It may have stood here for long, when many threads exit at once.
             if stop == Stop::Exiting && !self.is_waiting && self.charges.owed_ticks(ledger) > 1 {
                 self.charges.last = self.stack(&context, None, process, ledger).or(self.charges.last);
@@ -222,7 +247,6 @@ impl Thread {
             }
             Request::Other => return,
         };
-        self.seen = used;
         if (owes_cpu || self.charges.owed_ticks(ledger) > 0)
             && let Some(stack) = self.stack(context, wait.map(|blocked| blocked.wait), process, ledger)
         {
@@ -243,8 +267,13 @@ impl Thread {
         ledger: &Ledger,
     ) -> Option<StackId> {
         let started = Instant::now();
-        let place =
-            Place { task: self.task, address: context.address(), registers: context.registers(), wait };
+        let place = Place {
+            task: self.task,
+            address: context.address(),
+            registers: context.registers(),
+            call: context.call(),
+            wait,
+        };
         let stack = process.stack(&place, &*ledger.unwinder, &|_| true);
         // One slow stack may only have been the first in its binary.
         let usual = std::mem::replace(&mut self.unwinding, started.elapsed()).min(self.unwinding);

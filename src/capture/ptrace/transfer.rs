@@ -22,11 +22,19 @@ pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Cont
     };
     let (list, count, call) = match call {
         Sysno::writev => (arguments[1], arguments[2], Sysno::write),
-        Sysno::sendmsg => {
+        Sysno::sendmsg | Sysno::recvmsg => {
             let [list, count] =
                 pair(arguments[1].wrapping_add(std::mem::offset_of!(libc::msghdr, msg_iov) as u64))?;
             arguments = [arguments[0], 0, 0, arguments[2], 0, 0];
-            (list, count, Sysno::sendto)
+            let call = if call == Sysno::sendmsg { Sysno::sendto } else { Sysno::recvfrom };
+            waits_for_all(call, arguments, task).then_some((list, count, call))?
+        }
+        // These move their own offsets.
+        Sysno::sendfile | Sysno::copy_file_range => {
+            let length = if call == Sysno::sendfile { 3 } else { 4 };
+            arguments[length] =
+                arguments[length].min(MOST_BYTES).checked_sub(done).filter(|left| *left > 0)?;
+            return waits_for_all(call, arguments, task).then(|| context.calling(call, arguments));
         }
         Sysno::getrandom => {
             return (done < arguments[1]).then(|| {
@@ -55,9 +63,12 @@ pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Cont
 
 /// Most reads return what there is, and must not wait for more.
 fn waits_for_all(call: Sysno, arguments: [u64; 6], task: Task) -> bool {
+    let file = || std::fs::read_link(format!("/proc/{}/fd/{}", task.tid, arguments[0] as i32));
     match call {
-        Sysno::read => std::fs::read_link(format!("/proc/{}/fd/{}", task.tid, arguments[0] as i32))
-            .is_ok_and(|file| ENDLESS.iter().any(|device| file == **device)),
+        Sysno::read => file().is_ok_and(|file| ENDLESS.iter().any(|device| file == **device)),
+        Sysno::sendfile => {
+            file().is_ok_and(|file| !file.as_os_str().as_encoded_bytes().starts_with(b"pipe:"))
+        }
         Sysno::recvfrom => {
             arguments[3] as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
                 && descriptor(task, arguments[0])

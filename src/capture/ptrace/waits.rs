@@ -2,7 +2,6 @@
 //! signal(7) lists them.
 
 use super::process::Process;
-use crate::arch::Context;
 use crate::capture::Task;
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
@@ -32,15 +31,19 @@ pub fn descriptor(task: Task, number: u64) -> Option<OwnedFd> {
 }
 
 /// `None` for a call that must not be made again.
-pub fn timeout(context: &Context, task: Task, process: &mut Process) -> Option<Option<Timeout>> {
-    let arguments = context.arguments();
+pub fn timeout(
+    call: Sysno,
+    arguments: [u64; 6],
+    task: Task,
+    process: &mut Process,
+) -> Option<Option<Timeout>> {
     let mut word = |address: u64| {
         let mut bytes = [0; 8];
         process.read(task, address, &mut bytes).map(|()| u64::from_ne_bytes(bytes))
     };
     let (ring, is_absolute) =
         (arguments[3] & RING_HAS_ARGUMENTS != 0, arguments[3] & RING_TIME_IS_ABSOLUTE != 0);
-    let ring_timeout = (context.call()? == Sysno::io_uring_enter && ring && !is_absolute)
+    let ring_timeout = (call == Sysno::io_uring_enter && ring && !is_absolute)
         .then(|| word(arguments[4].wrapping_add(RING_TIMEOUT)))
         .flatten();
     let mut pointed_at = |address: u64| {
@@ -58,7 +61,7 @@ pub fn timeout(context: &Context, task: Task, process: &mut Process) -> Option<O
         Some(Duration::from_secs(time.tv_sec() as u64) + Duration::from_micros(time.tv_usec() as u64))
             .filter(|time| !time.is_zero())
     };
-    let (length, error) = match context.call()? {
+    let (length, error) = match call {
         Sysno::epoll_wait | Sysno::epoll_pwait => {
             (u64::try_from(arguments[3] as i32).ok().map(Duration::from_millis), None)
         }

@@ -3,6 +3,7 @@
 use super::go_output::GoOutput;
 use crate::cli::{input, misuse, output};
 use crate::pgo::fetch::{Address, Search, datadog, pyroscope};
+use crate::pgo::go::Calls;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -71,11 +72,11 @@ impl Args {
                 output::warning(&format!("The fetch failed: {error}. With --fail this is an error."));
                 Ok(())
             }
-            result => result,
+            inputs => self.go.write(inputs?, &path),
         }
     }
 
-    fn fetch(&self, url: Option<Address>, path: &Path) -> Result<()> {
+    fn fetch(&self, url: Option<Address>, path: &Path) -> Result<Vec<(String, Calls)>> {
         output::check(path)?;
         let now = SystemTime::now();
         let time = (now - self.from).max(UNIX_EPOCH)..now;
@@ -89,6 +90,9 @@ impl Args {
         for (name, calls) in fetched? {
             match calls {
                 Ok(calls) => inputs.push((name, calls)),
+                Err(error) if self.fail => {
+                    return Err(error.context(format!("the profile {name} cannot be used")));
+                }
                 Err(error) => output::warning(&format!("The profile {name} is left out: {error:#}.")),
             }
         }
@@ -98,6 +102,6 @@ impl Args {
             "no usable profile of the last {from} matches {}",
             self.queries.join(" or ")
         );
-        self.go.write(inputs, path)
+        Ok(inputs)
     }
 }

@@ -29,12 +29,28 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         output::check(&self.output)?;
+        let is_input = self.output.canonicalize().is_ok_and(|output| {
+            self.inputs.iter().flat_map(|input| input.canonicalize()).any(|input| input == output)
+        });
+        anyhow::ensure!(
+            !is_input || self.output.extension().is_some_and(|end| end == "pgo"),
+            "{} is an input, and the merged file keeps only what the compiler reads. Name it default.pgo",
+            self.output.display()
+        );
         let options = self.search.options(true)?;
         // The files come first, so that a fault in one shows before the wait.
         let (mut inputs, mut addresses) = (Vec::new(), Vec::new());
         for input in &self.inputs {
             match input.to_str().filter(|text| Address::is_one(text)) {
                 Some(url) => addresses.push(Address::parse(url)?),
+                None if !input.exists()
+                    && input
+                        .to_str()
+                        .and_then(|text| text.split('/').next()?.rsplit_once(':'))
+                        .is_some_and(|(_, port)| port.parse::<u16>().is_ok()) =>
+                {
+                    anyhow::bail!("there is no such file. An address starts with http:// or https://")
+                }
                 None => inputs.push((input.display().to_string(), Calls::load(input, &options)?)),
             }
         }

@@ -29,6 +29,7 @@ pub(super) struct Instrumented {
     /// What `{bin}` stands for.
     pub program: Option<Command>,
     pub tool: Tool,
+    pub warning: Option<String>,
 }
 
 pub struct Optimised {
@@ -58,13 +59,13 @@ impl Builder {
                 let mut cargo = project.cargo(&project.folder().join("train"));
                 let flags = ["-Cprofile-generate", "-Cllvm-args=-instrprof-atomic-counter-update-all"];
                 toolchain.add_flags(&mut cargo, &flags[..1 + usize::from(is_atomic)]);
-                Ok(Instrumented { program: Some(project.build(cargo, None)?), tool })
+                Ok(Instrumented { program: Some(project.build(cargo, None)?), tool, warning: None })
             }
             Self::Command(command) => {
                 let flags = &["-fprofile-generate", "-fprofile-update=atomic"][..1 + usize::from(is_atomic)];
                 let built =
                     clang::Build { command, flags, hidden: &[], scratch }.run("-fprofile-instrument=llvm")?;
-                Ok(Instrumented { program: None, tool: tool_of_clang(&built.clang)? })
+                Ok(Instrumented { program: None, tool: tool_of_clang(&built.clang)?, warning: built.warning })
             }
         }
     }

@@ -5,7 +5,7 @@ use crate::analysis::audit::{self, Heat, Training};
 use crate::names::{self, Name};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 
@@ -26,6 +26,8 @@ pub struct Counts {
 
 #[derive(Debug)]
 pub struct Record {
+    /// Of its control flow.
+    pub hash: String,
     /// That of a function that is local to its unit starts with the unit's name.
     pub name: String,
     pub counters: Vec<u64>,
@@ -116,7 +118,11 @@ impl Counts {
             let values = lines[at..].iter().skip_while(|line| **line != "# Counter Values:").skip(1);
             let counters = values.take_while(|line| !line.starts_with('#')).map(|line| line.parse());
             let counters = counters.collect::<Result<Vec<_>, _>>().context("a counter is no number")?;
-            counts.records.push(Record { name: lines[at - 1].to_owned(), counters });
+            counts.records.push(Record {
+                name: lines[at - 1].to_owned(),
+                hash: lines.get(at + 1).unwrap_or(&"").to_string(),
+                counters,
+            });
         }
         ensure!(!counts.records.is_empty(), "it has no functions");
         Ok(counts)
@@ -169,6 +175,23 @@ impl Counts {
             *largest = record.largest().max(*largest);
         }
         functions.into_iter().map(|((name, _, file), largest)| (name, file, largest)).collect()
+    }
+
+    /// The records with counts whose function `later` has only in another form, the largest first.
+    pub fn outdated_by(&self, later: &Self) -> Vec<&Record> {
+        let lasting = |record: &Record| {
+            (split(&record.name).0.map(str::to_owned), names::lasting(split(&record.name).1))
+        };
+        let forms = BTreeSet::from_iter(later.records.iter().map(|record| (&record.name, &record.hash)));
+        let functions = BTreeSet::from_iter(later.records.iter().map(lasting));
+        let is_outdated = |record: &&Record| {
+            record.sum() > 0
+                && !forms.contains(&(&record.name, &record.hash))
+                && functions.contains(&lasting(record))
+        };
+        let mut outdated = Vec::from_iter(self.records.iter().filter(is_outdated));
+        outdated.sort_by_key(|record| std::cmp::Reverse(record.sum()));
+        outdated
     }
 
     pub fn training(&self) -> Training {

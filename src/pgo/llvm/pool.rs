@@ -18,11 +18,20 @@ pub struct Pool<'a> {
     pub damaged: Vec<(usize, String)>,
     /// The runs that have counts in the merged file.
     pub counted: Vec<usize>,
+    /// The runs that left a file empty. A process that shared its file with another does not show.
+    pub unwritten: Vec<usize>,
 }
 
 impl<'a> Pool<'a> {
     pub fn new(tool: &'a Tool, folder: &'a Path) -> Self {
-        Self { tool, folder, waiting: Vec::new(), damaged: Vec::new(), counted: Vec::new() }
+        Self {
+            tool,
+            folder,
+            waiting: Vec::new(),
+            damaged: Vec::new(),
+            counted: Vec::new(),
+            unwritten: Vec::new(),
+        }
     }
 
     fn folder_of(&self, run: usize) -> PathBuf {
@@ -42,8 +51,10 @@ impl<'a> Pool<'a> {
     pub fn close(&mut self, run: usize) -> Result<()> {
         // A process makes its file as it starts, and fills it as it ends.
         let files = std::fs::read_dir(self.folder_of(run)).into_iter().flatten().flatten();
-        let written = files.filter(|file| file.metadata().is_ok_and(|file| file.len() > 0));
-        self.waiting.extend(written.map(|file| (run, file.path())));
+        let (written, empty): (Vec<_>, Vec<_>) =
+            files.partition(|file| file.metadata().is_ok_and(|file| file.len() > 0));
+        self.waiting.extend(written.into_iter().map(|file| (run, file.path())));
+        self.unwritten.extend(empty.first().map(|_| run));
         if self.waiting.len() >= MOST_WAITING { self.merge() } else { Ok(()) }
     }
 

@@ -12,7 +12,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 /// Of what a run wrote to standard error.
-const KEPT_BYTES: u64 = 300;
+const KEPT_BYTES: u64 = 16 << 10;
 
 pub struct Outcome {
     pub run: usize,
@@ -20,6 +20,7 @@ pub struct Outcome {
     pub elapsed: Duration,
     /// The last line that it wrote to standard error.
     pub last_words: String,
+    pub left_processes: bool,
 }
 
 /// With all that it started, it ends when this is dropped.
@@ -48,18 +49,29 @@ impl std::fmt::Display for Interrupted {
     }
 }
 
-/// The last line of a program's standard error.
+/// The last line of a program's standard error, or the message of its panic.
 pub fn last_words(errors: &File) -> Result<String> {
     let length = errors.metadata()?.len();
     let mut end = vec![0; length.min(KEPT_BYTES) as usize];
     errors.read_exact_at(&mut end, length.saturating_sub(KEPT_BYTES))?;
-    Ok(String::from_utf8_lossy(&end).trim().lines().last().unwrap_or_default().to_owned())
+    let text = String::from_utf8_lossy(&end);
+    let panic = text.lines().skip_while(|line| !line.contains(" panicked at ")).nth(1);
+    Ok(panic.or(text.trim().lines().last()).unwrap_or_default().chars().take(300).collect())
 }
 
 impl Running {
     fn outcome(&self, status: ExitStatus) -> Result<Outcome> {
         let last_words = last_words(&self.errors)?;
-        Ok(Outcome { run: self.run, status, elapsed: self.started.elapsed(), last_words })
+        let group = self.child.id() as i32;
+        let members = || {
+            procfs::process::all_processes()
+                .into_iter()
+                .flatten()
+                .filter_map(|process| process.ok()?.stat().ok())
+        };
+        let left_processes = killpg(Pid::from_raw(group), None).is_ok()
+            && members().any(|stat| stat.pgrp == group && stat.state != 'Z');
+        Ok(Outcome { run: self.run, status, elapsed: self.started.elapsed(), last_words, left_processes })
     }
 }
 

@@ -1,10 +1,11 @@
 //! `pgo train`: build with instrumentation, run the commands, and merge their counts.
 
 use super::builder::Builder;
-use super::counts::Counts;
+use super::counts::{Counts, split};
 use super::pool::Pool;
 use super::runs::{Outcome, run_all};
-use crate::units::duration;
+use crate::names::Name;
+use crate::units::{duration, percent};
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
 use std::process::Command;
@@ -27,11 +28,13 @@ pub fn train(builder: &Builder, plan: &Plan) -> Result<(Vec<u8>, Counts)> {
     plan.earlier.map(Counts::check).transpose()?;
     let scratch = tempfile::Builder::new().prefix("callsite-").tempdir()?;
     let built = builder.instrumented(plan.is_atomic, scratch.path())?;
+    built.warning.iter().for_each(|text| (plan.warn)(text));
     let mut pool = Pool::new(&built.tool, scratch.path());
-    if let Some(earlier) = plan.earlier {
-        let path = std::path::absolute(earlier)?;
-        pool.add([&*path].into_iter()).with_context(|| format!("cannot add to {}", earlier.display()))?;
-    }
+    let cannot_add = |path: &Path| format!("cannot add to {}", path.display());
+    let earlier = plan
+        .earlier
+        .map(|path| Counts::read(path, &built.tool).with_context(|| cannot_add(path)))
+        .transpose()?;
 
     let commands =
         plan.commands.iter().map(|text| shell(text, built.program.as_ref())).collect::<Result<_>>()?;
@@ -51,7 +54,20 @@ pub fn train(builder: &Builder, plan: &Plan) -> Result<(Vec<u8>, Counts)> {
         outcomes.iter().any(|outcome| outcome.status.success() && pool.counted.contains(&outcome.run)),
         "every run that wrote counts failed. Where that is right, end its command with `|| true`"
     );
+    if let Some((path, earlier)) = plan.earlier.zip(earlier) {
+        outdated(&earlier, &Counts::read(&pool.merged(), &built.tool)?).inspect(|text| (plan.warn)(text));
+        pool.add([&*std::path::absolute(path)?].into_iter()).with_context(|| cannot_add(path))?;
+    }
     Ok((std::fs::read(pool.merged())?, Counts::read(&pool.merged(), &built.tool)?))
+}
+
+fn outdated(earlier: &Counts, later: &Counts) -> Option<String> {
+    let records = earlier.outdated_by(later);
+    Some(format!(
+        "{} of the earlier counts are of functions that have changed since, above all {}. The compiler cannot use them, and they skew what it takes to be hot. Train without --add.",
+        percent(records.iter().map(|record| record.sum()).fold(0, u64::saturating_add), earlier.total()),
+        Name::of_symbol(split(&records.first()?.name).1).short
+    ))
 }
 
 fn shell(text: &str, program: Option<&Command>) -> Result<Command> {
@@ -65,7 +81,11 @@ fn shell(text: &str, program: Option<&Command>) -> Result<Command> {
     Ok(shell)
 }
 
-fn faults(Outcome { run, status, last_words, .. }: &Outcome, text: &str, pool: &Pool) -> Vec<String> {
+fn faults(
+    Outcome { run, status, last_words, left_processes, .. }: &Outcome,
+    text: &str,
+    pool: &Pool,
+) -> Vec<String> {
     let name = format!("Run {}, `{text}`,", run + 1);
     let damaged = pool.damaged.iter().filter(|(of, _)| of == run);
     let mut faults = Vec::from_iter(
@@ -80,6 +100,10 @@ fn faults(Outcome { run, status, last_words, .. }: &Outcome, text: &str, pool: &
         faults.push(format!(
             "{name} wrote no counts. It did not run the instrumented program, or that left by a signal or by _exit."
         ));
+    } else if *left_processes {
+        faults.push(format!("{name} left processes running, whose counts are missing. Have them exit, and end the command with `wait`."));
+    } else if is_counted && pool.unwritten.contains(run) {
+        faults.push(format!("{name} had a process that wrote no counts. It left by a signal or by _exit."));
     }
     faults
 }
