@@ -7,6 +7,7 @@ import { cpython, generated, ripgrep } from "./programs.js";
 import { ROUNDS, json, median, megabytes, memory, rounds, run, seconds } from "./runs.js";
 
 const RECORD = ["./callsite", "record", "-o", "recorded"];
+/** @type {Record<string, (times: number) => string[]>} */
 const PROGRAMS = { ripgrep, CPython: cpython };
 
 /** @param {string} file */
@@ -27,16 +28,16 @@ function table(...titles) {
  * A table with a column for each program.
  * @param {(command: (seconds: number) => string[]) => Promise<Record<string, string>>} measure
  */
-async function forEachProgram(measure) {
+async function forEachProgram(measure, programs = PROGRAMS) {
   /** @type {Record<string, string>[]} */
   const columns = [];
-  for (const program of Object.values(PROGRAMS)) {
+  for (const program of Object.values(programs)) {
     await run(program(1));
     const [one, four] = [await seconds(program(1)), await seconds(program(4))];
     const each = Math.max((four - one) / 3, four / 8);
     columns.push(await measure((time) => program(Math.max(Math.round((time - one) / each) + 1, 1))));
   }
-  table("", ...Object.keys(PROGRAMS));
+  table("", ...Object.keys(programs));
   Object.keys(columns[0]).forEach((name) => row(name, ...columns.map((column) => column[name])));
 }
 
@@ -70,45 +71,48 @@ const importing = () =>
   });
 
 const recording = () =>
-  forEachProgram(async (lasting) => {
-    const command = lasting(2);
-    /** @param {string[]} profiler */
-    const under = (profiler) => async () => {
-      const timed = 'start=$EPOCHREALTIME; "$@"; echo "$start $EPOCHREALTIME" >times';
-      const whole = await seconds([...profiler, "bash", "-c", timed, "-", ...command]);
-      const [start, end] = readFileSync("times", "utf8").split(" ").map(Number);
-      return { whole, own: end - start };
-    };
-    const ways = {
-      alone: [],
-      perf: [...PERF, "-o", "flat.data", "--"],
-      ours: [...RECORD, "--"],
-      ptrace: [...RECORD, "--sampler", "ptrace", "--"],
-    };
-    const all = await rounds(
-      Object.fromEntries(Object.entries(ways).map(([name, words]) => [name, under(words)])),
-      ROUNDS * 5,
-    );
-    /** @param {string} way @param {string} other */
-    const slowdown = (way, other) =>
-      median(
-        all.map((round) => round[way].own / round[other].own),
-        (ratio) => `${((ratio - 1) * 100).toFixed(1)}%`,
+  forEachProgram(
+    async (lasting) => {
+      const command = lasting(2);
+      /** @param {string[]} profiler */
+      const under = (profiler) => async () => {
+        const timed = 'start=$EPOCHREALTIME; "$@"; echo "$start $EPOCHREALTIME" >times';
+        const whole = await seconds([...profiler, "bash", "-c", timed, "-", ...command]);
+        const [start, end] = readFileSync("times", "utf8").split(" ").map(Number);
+        return { whole, own: end - start };
+      };
+      const ways = {
+        alone: [],
+        perf: [...PERF, "-o", "flat.data", "--"],
+        ours: [...RECORD, "--"],
+        ptrace: [...RECORD, "--sampler", "ptrace", "--"],
+      };
+      const all = await rounds(
+        Object.fromEntries(Object.entries(ways).map(([name, words]) => [name, under(words)])),
+        ROUNDS * 5,
       );
-    return {
-      "slowdown under `perf record` with no stacks": slowdown("perf", "alone"),
-      "slowdown under callsite": slowdown("ours", "alone"),
-      "callsite's, beyond perf's": slowdown("ours", "perf"),
-      "slowdown under ptrace": slowdown("ptrace", "alone"),
-      "whole `record` over the program alone": median(
-        all.map((round) => round.ours.whole / round.alone.whole),
-      ),
-      "time before the program's start and after its exit": median(
-        all.map(({ ours }) => ours.whole - ours.own),
-        (time) => `${(time * 1000).toFixed(0)} ms`,
-      ),
-    };
-  });
+      /** @param {string} way @param {string} other */
+      const slowdown = (way, other) =>
+        median(
+          all.map((round) => round[way].own / round[other].own),
+          (ratio) => `${((ratio - 1) * 100).toFixed(1)}%`,
+        );
+      return {
+        "slowdown under `perf record` with no stacks": slowdown("perf", "alone"),
+        "slowdown under callsite": slowdown("ours", "alone"),
+        "callsite's, beyond perf's": slowdown("ours", "perf"),
+        "slowdown under ptrace": slowdown("ptrace", "alone"),
+        "whole `record` over the program alone": median(
+          all.map((round) => round.ours.whole / round.alone.whole),
+        ),
+        "time before the program's start and after its exit": median(
+          all.map(({ ours }) => ours.whole - ours.own),
+          (time) => `${(time * 1000).toFixed(0)} ms`,
+        ),
+      };
+    },
+    { ...PROGRAMS, "ripgrep on every core": (times) => ripgrep(times, availableParallelism()) },
+  );
 
 async function scaling() {
   table("ten times the", "time", "memory");
