@@ -5,14 +5,14 @@ use crate::formats::perf_data::{PerfData, is_perf_data};
 use crate::formats::{folded, pprof};
 use crate::profile::Profile;
 use crate::profile::file::{self, Contents};
-use crate::symbolise::{self, Batch, SourceSearch, Symboliser};
+use crate::symbolise::{self, HandedOver, SourceSearch, Symboliser};
 use crate::trace::{Provenance, Tracer};
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::SystemTime;
 
 /// Of what is gzipped, or comes through a pipe and is no `perf.data`. It has to be held in memory.
@@ -190,14 +190,34 @@ fn trace(bytes: &[u8], written: SystemTime, options: &Options) -> Result<Profile
     let file = PerfData::open(bytes)?;
     let provenance = Provenance::Saved { written, is_from_here: file.is_from_here };
     let mut tracer = Tracer::new(file.about.clone(), options.lookup.clone(), provenance);
-    let started = file.read(|event| tracer.take(event));
+    let (batches, unnamed) = mpsc::channel();
+    let name = || {
+        let mut symboliser = Symboliser::new(options.sources.clone());
+        unnamed.into_iter().for_each(|batch| symboliser.add(batch));
+        let program = symboliser.finish();
+        // Freeing the indexes of large binaries takes long, and nobody need wait for it.
+        rayon::spawn(move || drop(symboliser));
+        program
+    };
+    let (started, program) = std::thread::scope(|scope| {
+        let (naming, mut handed_over, mut due) = (scope.spawn(name), HandedOver::default(), 1);
+        let mut hand_over = move |tracer: &Tracer| {
+            drop(batches.send(handed_over.next_batch(tracer.recording(), |id| tracer.material(id))))
+        };
+        // Batches go by the count of samples and not by time, so that a file always gives the same profile.
+        let started = file.read(|event| {
+            tracer.take(event);
+            if tracer.recording().samples.len() >= due {
+                hand_over(&tracer);
+                due *= 8;
+            }
+        });
+        hand_over(&tracer);
+        drop(hand_over);
+        (started, naming.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
     let mut recording = tracer.take_recording();
     (recording.about.started, recording.about.source_withheld) = (started, options.sources.is_withheld);
     recording.validate()?;
-
-    let modules =
-        recording.modules.iter_enumerated().map(|(id, module)| (module.clone(), tracer.material(id)));
-    let mut symboliser = Symboliser::new(options.sources.clone());
-    symboliser.add(Batch { modules: modules.collect(), locations: recording.locations.raw.clone() });
-    Ok(Profile { recording, program: symboliser.finish() })
+    Ok(Profile { recording, program })
 }

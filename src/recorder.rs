@@ -4,9 +4,9 @@
 use crate::binary::Lookup;
 use crate::capture::{self, Ending, Receiver, Running, Sampler, Series, Settings, Signals, Target};
 use crate::profile::file::{Draft, Output};
-use crate::profile::{About, ModuleId, Profile, Program, Recording};
+use crate::profile::{About, Profile, Program, Recording};
 use crate::remarks::Records;
-use crate::symbolise::{Batch, SourceSearch, Symboliser};
+use crate::symbolise::{Batch, HandedOver, SourceSearch, Symboliser};
 use crate::trace::{Provenance, SharedTracer, Tracer};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
@@ -153,17 +153,10 @@ fn trace(
     batches: mpsc::Sender<Batch>,
     counts: &Mutex<Progress>,
 ) -> (Recording, Output) {
-    let (mut modules, mut locations) = (0, 0);
+    let mut handed_over = HandedOver::default();
+    // Only a panic ends the symboliser early, and joining it reports that.
     let mut hand_over = |tracer: &Tracer| {
-        let recording = tracer.recording();
-        let new_modules = (modules..recording.modules.len()).map(ModuleId::from);
-        let batch = Batch {
-            modules: new_modules.map(|id| (recording.modules[id].clone(), tracer.material(id))).collect(),
-            locations: recording.locations.raw[locations..].to_vec(),
-        };
-        (modules, locations) = (recording.modules.len(), recording.locations.len());
-        // Only a panic ends the symboliser early, and joining it reports that.
-        let _ = batches.send(batch);
+        drop(batches.send(handed_over.next_batch(tracer.recording(), |id| tracer.material(id))))
     };
     let (mut logged, mut named) = (Instant::now(), Instant::now());
     for events in queued {

@@ -41,6 +41,7 @@ impl Args {
         }
         Output::save(&self.output, &profile)?;
         summary::say_what_next(&summary::show(&profile, &self.own_code)?, &self.output, &self.own_code);
+        std::mem::forget(profile); // the user would wait for it to be freed
         Ok(())
     }
 }

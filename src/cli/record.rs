@@ -72,7 +72,7 @@ pub struct Recording {
     /// How to sample [default: perf, or ptrace where the kernel forbids perf events]
     #[arg(long, value_enum)]
     sampler: Option<Method>,
-    /// Samples for each second that a thread runs [default: 999, or 397 with ptrace]
+    /// Samples for each second that a thread runs [default: 999, or 249 with ptrace]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
     frequency: Option<u64>,
     /// Sample once in so many occurrences, or nanoseconds for a clock

@@ -42,12 +42,14 @@ pub fn name(symbol: &str, declared: Option<(&str, &str)>) -> Option<Name> {
         }
         parts.join("::")
     };
-    let short = shortened(is_for_any_type(&path, arguments));
+    let prefers_trait = is_for_any_type(&path, arguments);
+    let short = shortened(prefers_trait);
+    let has_trait = !prefers_trait && (path.contains(" as ") || path.contains(" for "));
     let lacks_arguments = is_legacy(symbol) && !path.ends_with('>');
     Some(Name {
         at_its_place: short.clone(),
         // The trait tells `Debug::fmt` from `Display::fmt`.
-        anywhere: format!("{short} as {}", shortened(true)),
+        anywhere: format!("{short} as {}", if has_trait { shortened(true) } else { short.clone() }),
         arguments: if lacks_arguments { arguments.to_owned() } else { String::new() },
         short,
     })

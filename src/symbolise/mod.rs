@@ -12,7 +12,8 @@ pub use source::SourceSearch;
 use crate::address::ElfAddress;
 use crate::binary::{Binary, Description, Extent, Material, Origin, SymbolList};
 use crate::profile::{
-    Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId, Table,
+    Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, Recording, SymbolId,
+    Table,
 };
 use functions::Functions;
 use rayon::prelude::*;
@@ -24,6 +25,20 @@ use std::{path::PathBuf, sync::Arc};
 pub struct Batch {
     pub modules: Vec<(Module, Material)>,
     pub locations: Vec<Location>,
+}
+
+/// How many modules and locations earlier batches had.
+#[derive(Default)]
+pub struct HandedOver(usize, usize);
+
+impl HandedOver {
+    pub fn next_batch(&mut self, recording: &Recording, material: impl Fn(ModuleId) -> Material) -> Batch {
+        let Self(modules, locations) =
+            std::mem::replace(self, Self(recording.modules.len(), recording.locations.len()));
+        let modules =
+            (modules..self.0).map(ModuleId::from).map(|id| (recording.modules[id].clone(), material(id)));
+        Batch { modules: modules.collect(), locations: recording.locations.raw[locations..].to_vec() }
+    }
 }
 
 impl Batch {

@@ -75,7 +75,7 @@ fn awkward_stacks_and_those_beyond_64_kb_are_complete_for_an_ordinary_user() {
         assert!(stacks.through(&["_start", "main", &format!("case_{case}")]) >= 10, "{case}: {stacks:?}");
     }
     assert!(
-        stacks.through(&["recurse"; 1001]) >= 10 && stacks.through(&["start_thread", "member"]) >= 32,
+        stacks.through(&["recurse"; 1001]) >= 10 && stacks.through(&["start_thread", "member"]) >= 20,
         "{stacks:?}"
     );
 }
@@ -117,7 +117,7 @@ fn the_wall_clock_parts_sleep_a_mutex_and_work() {
             "{stacks:?}"
         );
         assert!(
-            stacks.through(&["idle", "[pause]"]) >= idle * 640 && complete_share(&lab.json("info")) >= 99.0
+            stacks.through(&["idle", "[pause]"]) >= idle * 400 && complete_share(&lab.json("info")) >= 99.0
         );
         assert_eq!(lab.json("lines --focus ^queue")["lines"][0]["line"], lab.line("waits.c", "@line:lock"));
     }

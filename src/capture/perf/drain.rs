@@ -51,7 +51,6 @@ impl Drain {
     /// Sends events until `stop` is signalled and the rings are empty.
     pub fn run(mut self, stop: &EventFd, events: &Sender) -> Losses {
         ask_for_short_slices();
-        keep_freed_memory();
         loop {
             let mut descriptors: Vec<_> = std::iter::once(stop.as_fd())
                 .chain(self.rings.iter().map(Ring::as_fd))
@@ -128,15 +127,5 @@ fn ask_for_short_slices() {
             ..std::mem::zeroed()
         };
         libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
-    }
-}
-
-/// glibc would give the memory of unwound stacks back to the kernel, and faulting it in again costs
-/// more than the copy.
-fn keep_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: mallopt takes no memory, and locks the allocator itself.
-    unsafe {
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
     }
 }

@@ -27,8 +27,8 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-/// This keeps a program that fills every core within 10%. A round number would fall into step with the program's own timers.
-const DEFAULT_FREQUENCY: u64 = 397;
+/// This slows a busy program by less than 10%. A round number would fall into step with the program's own timers.
+const DEFAULT_FREQUENCY: u64 = 249;
 const HIGHEST_FREQUENCY: u64 = 10_000;
 const SECOND: u64 = 1_000_000_000;
 const CPU_CLOCKS: [&str; 2] = ["cpu-clock", "task-clock"];

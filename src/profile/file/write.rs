@@ -54,11 +54,18 @@ impl Draft {
     }
 
     pub fn advance(&mut self, program: &Program) -> Result<()> {
-        self.symbols.0.add(new_rows(&program.symbols.raw, &mut self.symbols.1))?;
-        self.instantiations.0.add(new_rows(&program.instantiations.raw, &mut self.instantiations.1))?;
-        let (encoder, done) = &mut self.sources;
+        let Self { symbols, instantiations, sources: (encoder, done) } = self;
         let sources = program.files.iter_enumerated().map(|(id, file)| (id, &file.source));
-        encoder.add(sources.filter(|(id, source)| matches!(source, Source::Text { .. }) && done.insert(*id)))
+        let (code, text) = rayon::join(
+            || symbols.0.add(new_rows(&program.symbols.raw, &mut symbols.1)),
+            || {
+                instantiations.0.add(new_rows(&program.instantiations.raw, &mut instantiations.1))?;
+                encoder.add(
+                    sources.filter(|(id, source)| matches!(source, Source::Text { .. }) && done.insert(*id)),
+                )
+            },
+        );
+        code.and(text)
     }
 
     /// The whole file.
