@@ -185,16 +185,14 @@ fn clang_applies_a_profile_of_samples() {
 #[test]
 fn counts_that_would_be_lost_or_useless_in_silence_are_warned_of() {
     let lab = Lab::new();
-    lab.write("main.c", "int work(int); int main(int count, char **words) { while (count > 1) sleep(1); return work(count); }");
+    lab.write("main.c", "int work(int); int main(int count, char **words) { return work(count); }");
     lab.write("work.c", "int work(int count) { return count > 5; }");
     let train = |flags: &str, options: &str| {
-        let build = format!(
-            "clang-22 -O2 {flags} -c work.c && clang-22 -O2 -include unistd.h $CFLAGS main.c work.o -o app"
-        );
+        let build = format!("clang-22 -O2 {flags} -c work.c && clang-22 -O2 $CFLAGS main.c work.o -o app");
         lab.run(&format!("pgo train --build '{build}' -o out {options}")).stderr
     };
     assert!(train("", "--run ./app").contains("to clang for work.c, so PGO leaves"));
-    assert!(train("$CFLAGS", "--run './app; timeout 5 ./app stay &'").contains("left processes running"));
+    assert!(train("$CFLAGS", "--run './app; sleep 3 &'").contains("left processes running"));
     assert!(!train("$CFLAGS", "--run ./app --add").contains("warning: "));
     lab.write(
         "work.c",

@@ -94,7 +94,7 @@ fn cpu_time_is_what_each_thread_used_on_a_crowded_cpu() {
 
 #[test]
 fn the_wall_clock_parts_sleep_a_mutex_and_work() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     for (flags, idle) in [("-O2", 0), ("-O0", 0), ("-O2", 500)] {
         lab.sh(&format!("gcc {flags} -g waits.c -o waits -pthread"));
         let printed = lab.run(&format!("record --wall ./waits {idle}")).stdout;

@@ -31,6 +31,7 @@ pub struct Group {
 #[derive(Default)]
 pub struct Poller {
     rests_until: Option<Instant>,
+    last_search: Duration,
 }
 
 fn cpu_time(pid: u32) -> Option<i64> {
@@ -84,7 +85,9 @@ impl Poller {
             }
         }
         if may_search {
-            self.rests_until = Some(now + searching * SHARE_OF_TIME);
+            // One slow search may only have lost the CPU.
+            let usual = std::mem::replace(&mut self.last_search, searching).min(searching);
+            self.rests_until = Some(now + usual * SHARE_OF_TIME);
         }
     }
 }

@@ -86,13 +86,11 @@ impl Args {
             Source::Datadog => datadog::fetch(&search, self.profiles),
             Source::Pyroscope => pyroscope::fetch(&search),
         };
-        let mut inputs = Vec::new();
-        for (name, calls) in fetched? {
+        let (fetched, mut inputs) = (fetched?, Vec::new());
+        let count = fetched.len();
+        for (name, calls) in fetched {
             match calls {
                 Ok(calls) => inputs.push((name, calls)),
-                Err(error) if self.fail => {
-                    return Err(error.context(format!("the profile {name} cannot be used")));
-                }
                 Err(error) => output::warning(&format!("The profile {name} is left out: {error:#}.")),
             }
         }
@@ -101,6 +99,11 @@ impl Args {
             !inputs.is_empty(),
             "no usable profile of the last {from} matches {}",
             self.queries.join(" or ")
+        );
+        ensure!(
+            !self.fail || inputs.len() == count,
+            "only {} of the {count} profiles can be used",
+            inputs.len()
         );
         Ok(inputs)
     }
