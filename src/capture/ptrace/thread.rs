@@ -205,9 +205,16 @@ impl Thread {
                 self.seen = used;
             }
             self.active = Instant::now();
-            // It may have stood here for long, when many threads exit at once.
-            if stop == Stop::Exiting && !self.is_waiting && self.charges.owed_ticks(ledger) > 1 {
+            // A thread that starts many others, or exits with them, spends much of its time standing here.
+            let is_due = self.charges.owed_ticks(ledger) > 0;
+            if stop == Stop::Fork && (is_due || self.is_waiting)
+                || stop == Stop::Exiting && is_due && !self.is_waiting
+            {
+                if std::mem::take(&mut self.is_waiting) {
+                    self.charges.wall(ledger, 0);
+                }
                 self.charges.last = self.stack(&context, None, process, ledger).or(self.charges.last);
+                self.charges.wall(ledger, 0);
             }
             let interruption = Interruption {
                 task: self.task,
