@@ -27,7 +27,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-/// This slows a busy program by less than 10%. A round number would fall into step with the program's own timers.
+/// docs/benchmarks.md has its cost. A round number would fall into step with the program's own timers.
 const DEFAULT_FREQUENCY: u64 = 249;
 const HIGHEST_FREQUENCY: u64 = 10_000;
 const SECOND: u64 = 1_000_000_000;
@@ -43,7 +43,7 @@ fn period(settings: &Settings) -> u64 {
 /// How much it slows a busy program, in words.
 pub fn cost(settings: &Settings) -> String {
     let frequency = SECOND / period(settings).max(1);
-    format!("{} at {frequency} Hz", if frequency > DEFAULT_FREQUENCY { "10% or more" } else { "up to 10%" })
+    format!("{} at {frequency} Hz", if frequency > DEFAULT_FREQUENCY { "10% or more" } else { "5 to 20%" })
 }
 
 /// Of the events that were asked for.
