@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::SystemTime;
@@ -28,6 +29,9 @@ pub struct Options {
     /// Whether to look for the names that a finished profile lacks.
     pub looks_again: bool,
 }
+
+/// From the making of a file to its last change.
+type Written<'a> = &'a Range<SystemTime>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
@@ -103,7 +107,7 @@ pub fn decode_pprof(sent: &[u8]) -> Result<pprof::messages::Profile> {
     pprof::decode(bytes)
 }
 
-fn open<T>(path: &Path, parse: impl Fn(&[u8], Format, SystemTime) -> Result<T>) -> Result<T> {
+fn open<T>(path: &Path, parse: impl Fn(&[u8], Format, Written) -> Result<T>) -> Result<T> {
     let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
     let file = match File::open(if path == "-" { Path::new("/dev/stdin") } else { path }) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -114,7 +118,8 @@ fn open<T>(path: &Path, parse: impl Fn(&[u8], Format, SystemTime) -> Result<T>) 
         file => file.with_context(|| format!("cannot open {name}"))?,
     };
     let metadata = file.metadata()?;
-    let written = if metadata.is_file() { metadata.modified()? } else { SystemTime::now() };
+    let changed = if metadata.is_file() { metadata.modified()? } else { SystemTime::now() };
+let written = &(metadata.created().unwrap_or(changed)..changed);
     let mut start = Vec::new();
     (&file).take(SNIFFED).read_to_end(&mut start).with_context(|| format!("cannot read {name}"))?;
     let told = |start: &[u8]| {
@@ -155,7 +160,7 @@ fn open<T>(path: &Path, parse: impl Fn(&[u8], Format, SystemTime) -> Result<T>) 
     read().with_context(|| format!("cannot use {kind} {name}"))
 }
 
-fn parse(bytes: &[u8], format: Format, written: SystemTime, options: &Options) -> Result<Profile> {
+fn parse(bytes: &[u8], format: Format, written: Written, options: &Options) -> Result<Profile> {
     let mut profile = match format {
         Format::Callsite => match file::parse(bytes)? {
             Contents::Finished(profile) => *profile,
@@ -186,9 +191,9 @@ fn parse(bytes: &[u8], format: Format, written: SystemTime, options: &Options) -
 }
 
 /// By the steps that follow the sampler in a live recording.
-fn trace(bytes: &[u8], written: SystemTime, options: &Options) -> Result<Profile> {
-    let file = PerfData::open(bytes)?;
-    let provenance = Provenance::Saved { written, is_from_here: file.is_from_here };
+fn trace(bytes: &[u8], written: Written, options: &Options) -> Result<Profile> {
+    let file = PerfData::open(bytes, written.clone())?;
+    let provenance = Provenance::Saved { written: written.end, is_from_here: file.is_from_here };
     let mut tracer = Tracer::new(file.about.clone(), options.lookup.clone(), provenance);
     let (batches, unnamed) = mpsc::channel();
     let name = || {

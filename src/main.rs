@@ -26,6 +26,7 @@ mod shifts;
 mod symbolise;
 mod temporary;
 mod terminal;
+mod threads;
 mod trace;
 mod tune;
 mod units;

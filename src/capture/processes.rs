@@ -4,7 +4,7 @@
 use super::{Backing, Event, Identity, Mapping, Task};
 use crate::address::{FileOffset, ProcessAddress};
 use procfs::process::{Process, Stat};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::unix::ffi::OsStrExt;
 
 /// The process and its descendants, parents first. callsite is left out, as are the branches of `except`.
@@ -47,8 +47,15 @@ fn threads_of(pid: i32) -> impl Iterator<Item = Task> {
     tasks.into_iter().flatten().flatten().map(|task| Task { pid: task.pid as u32, tid: task.tid as u32 })
 }
 
-pub fn threads(root: u32) -> Vec<Task> {
-    family(root, &[]).iter().flat_map(|stat| threads_of(stat.pid)).collect()
+/// Each thread of a family once. They are listed again when all have been taken, to find those that started meanwhile.
+pub fn threads_to_attach(root: u32) -> impl Iterator<Item = Task> {
+    const MOST_LISTINGS: usize = 8;
+    let mut seen = FxHashSet::default();
+    let unseen = move |_| {
+        let all = family(root, &[]).into_iter().flat_map(|stat| threads_of(stat.pid));
+        Some(Vec::from_iter(all.filter(|task| seen.insert(*task)))).filter(|new| !new.is_empty())
+    };
+    (0..MOST_LISTINGS).map_while(unseen).flatten()
 }
 
 /// The events that would have led to the present state of a family.

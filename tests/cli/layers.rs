@@ -5,7 +5,7 @@ use regex::Regex;
 
 /// A module may use only those of earlier layers.
 const LAYERS: [&str; 14] = [
-    "address harmless highlight http names temporary",
+    "address harmless highlight http names temporary threads",
     "arch",
     "profile",
     "units",

@@ -156,6 +156,22 @@ fn a_binary_that_was_rebuilt_is_not_used_and_can_be_supplied_later() {
 }
 
 #[test]
+fn a_binary_that_was_replaced_while_perf_ran_does_not_lend_its_names_to_the_one_before() {
+    for then in ["true", "./program 20"] {
+        let lab = Lab::new();
+        lab.write("work.c", "#include \"spin.h\"\n#include <stdlib.h>\nNOINLINE void NAME(int time) { spin(time); }\nint main(int n, char **words) { NAME(atoi(words[1])); }");
+        lab.sh(&format!(
+            "gcc -O2 -g -DNAME=earlier work.c -o program; gcc -O2 -g -DNAME=later work.c -o next
+            perf record -N -e cpu-clock:u -o perf.data -- sh -c './program 400; mv next program; {then}'"
+        ));
+        let top = lab.json("top -i perf.data");
+        let later = rows(&top, "functions").iter().filter(|row| row["name"] == "later");
+        assert!(later.map(|row| number(&row["total"])).sum::<u64>() < 100_000_000, "{top}");
+        assert!(warnings(&top).contains("another file has taken its path"), "{top}");
+    }
+}
+
+#[test]
 fn a_file_that_is_cut_gives_the_samples_so_far() {
     for options in ["", "-z", "-o - >perf.data"] {
         let lab = recorded("", &format!("-e cpu-clock:u -F 4000 -m 16 --call-graph dwarf,1024 {options}"));

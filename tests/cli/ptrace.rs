@@ -133,6 +133,13 @@ fn the_program_sees_no_interrupted_call_short_transfer_or_longer_timeout() {
 }
 
 #[test]
+fn the_exit_of_a_child_interrupts_no_other_thread() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g -pthread forking.c -o app");
+    assert_eq!(lab.attempt("record --sampler ptrace ./app 2000").stdout, "0\n");
+}
+
+#[test]
 fn a_library_that_takes_the_place_of_another_has_its_own_name() {
     let lab = Lab::new();
     lab.write("plugin.c", "#include \"spin.h\"\nvoid NAME(double time) { spin(time); }");

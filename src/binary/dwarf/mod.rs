@@ -66,7 +66,7 @@ impl Sections {
         std::thread::scope(|scope| {
             let rest = scope.spawn(|| read(rest));
             let mut sections = read(largest)?;
-            sections.extend(rest.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            sections.extend(crate::threads::outcome(rest.join())?);
             Ok(Self(sections))
         })
     }

@@ -7,6 +7,9 @@ use crate::capture::{Backing, Event, Identity, KERNEL_PID, Mapping, Task};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
 
+/// Marks a count of the samples that `perf record --filter` left out on purpose.
+const FILTERED_OUT: u32 = 1 << 15;
+
 #[derive(Debug, PartialEq)]
 pub enum Record {
     /// `source` is the ID of the open event that wrote it.
@@ -18,7 +21,10 @@ pub enum Record {
     },
     /// Records that found the ring full.
     Lost(u64),
-    LostSamples(u64),
+    /// The same for one counter's whole run, which perf 6.0 and later write at the end.
+LostInAll(u64),
+/// Samples that the hardware could not deliver.
+Dropped(u64),
     Throttle,
 }
 
@@ -47,15 +53,18 @@ impl Decoder {
             sample.time = time.saturating_sub(self.origin);
             return Some(Record::Event { time, source, event: Event::Sample(Box::new(sample)), readings });
         }
-        let time = layout.unwrap_or(&self.first).time(fields.0).unwrap_or(0);
+        let layout = layout.unwrap_or(&self.first);
+let time = layout.time(fields.0).unwrap_or(0);
         let event = match kind {
             sys::PERF_RECORD_LOST => return fields.u64().and(fields.u64()).map(Record::Lost),
-            sys::PERF_RECORD_LOST_SAMPLES => return fields.u64().map(Record::LostSamples),
+            sys::PERF_RECORD_LOST_SAMPLES if flags & FILTERED_OUT == 0 => {
+    return fields.u64().map(if time == 0 { Record::LostInAll } else { Record::Dropped });
+}
             sys::PERF_RECORD_THROTTLE => return Some(Record::Throttle),
             sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2
                 if flags & sys::PERF_RECORD_MISC_MMAP_DATA == 0 =>
             {
-                Event::Map(mapping(fields, flags, kind == sys::PERF_RECORD_MMAP2)?)
+                Event::Map(mapping(fields, flags, kind == sys::PERF_RECORD_MMAP2, layout)?)
             }
             sys::PERF_RECORD_COMM => {
                 let (task, name) = (fields.task()?, fields.text());
@@ -77,16 +86,18 @@ impl Decoder {
     }
 }
 
-fn mapping(mut fields: Fields, flags: u32, has_identity: bool) -> Option<Mapping> {
+fn mapping(mut fields: Fields, flags: u32, has_identity: bool, layout: &Layout) -> Option<Mapping> {
     let (task, start, length, mut offset) = (fields.task()?, fields.u64()?, fields.u64()?, fields.u64()?);
     let mut identity = Identity::Unknown;
     if has_identity {
         let bytes: [u8; 32] = fields.array()?;
-        identity = match flags & sys::PERF_RECORD_MISC_MMAP_BUILD_ID {
-            0 => Identity::Inode(Fields(&bytes[8..]).u64()?, Fields(&bytes[16..]).u32()?),
-            _ => Identity::BuildId(bytes[4..24].get(..usize::from(bytes[0]))?.to_vec()),
-        };
-    }
+        // Some kernels leave the flag set for an event that did not ask, and the length is then a device's number.
+let lengths = if layout.has_build_ids { 1..=20 } else { 16..=20 };
+identity = match flags & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 && lengths.contains(&bytes[0]) {
+    true => Identity::BuildId(bytes[4..][..usize::from(bytes[0])].to_vec()),
+    false => Identity::Inode(Fields(&bytes[8..]).u64()?, Fields(&bytes[16..]).u32()?),
+};
+}
     let backing = if task.pid == KERNEL_PID {
         // The kernel is `[kernel.kallsyms]_text`, with the address of that symbol as its offset.
         let text = fields.text();
@@ -154,7 +165,28 @@ mod tests {
         }
     }
 
-    #[test]
+    fn record(kind: u32, flags: u32, words: &[u64]) -> Vec<u8> {
+    let header = u64::from(kind) | u64::from(flags) << 32;
+    [header].iter().chain(words).flat_map(|word| word.to_ne_bytes()).collect()
+}
+
+#[test]
+fn the_kinds_of_loss_are_told_apart() {
+    let lost = |flags, time| decoder(None).decode(&record(sys::PERF_RECORD_LOST_SAMPLES, flags, &[70, 1, time, 5]));
+    assert_eq!([lost(0, 9), lost(0, 0), lost(FILTERED_OUT, 0)], [Some(Record::Dropped(70)), Some(Record::LostInAll(70)), None]);
+}
+
+#[test]
+fn a_device_is_not_taken_for_a_build_id() {
+    for major in [8, 254] {
+        let words = [1, 0x1000, 0x1000, 0, 1 << 32 | major, 77, 3, 0, u64::from_le_bytes(*b"/a\0\0\0\0\0\0"), 1, 9, 5];
+        let decoded = decoder(None).decode(&record(sys::PERF_RECORD_MMAP2, sys::PERF_RECORD_MISC_MMAP_BUILD_ID, &words));
+        let Some(Record::Event { event: Event::Map(mapping), .. }) = decoded else { panic!("no mapping") };
+        assert_eq!(mapping.backing, Backing::File { path: "/a".into(), identity: Identity::Inode(77, 3) });
+    }
+}
+
+#[test]
     fn a_cut_record_is_no_sample() {
         let record = sample_record(None);
         assert!((0..record.len()).all(|length| decoder(Some(1)).decode(&record[..length]).is_none()));

@@ -25,6 +25,7 @@ pub struct Drain {
     sources: FxHashMap<u32, FxHashMap<(usize, EventId), u64>>,
     losses: Losses,
     reported: Losses,
+dropped: u64,
 }
 
 struct Origin {
@@ -45,11 +46,13 @@ impl Drain {
             sources: FxHashMap::default(),
             losses,
             reported,
-        }
+dropped: 0,
+}
     }
 
-    /// Sends events until `stop` is signalled and the rings are empty.
-    pub fn run(mut self, stop: &EventFd, events: &Sender) -> Losses {
+    /// Sends events until `stop` is signalled and the rings are empty. Returns the losses, and how many of
+    /// the lost samples the hardware dropped.
+    pub fn run(mut self, stop: &EventFd, events: &Sender) -> (Losses, u64) {
         ask_for_short_slices();
         loop {
             let mut descriptors: Vec<_> = std::iter::once(stop.as_fd())
@@ -68,7 +71,7 @@ impl Drain {
             }
             self.release(events);
             if stopping {
-                return self.losses;
+                return (self.losses, self.dropped);
             }
             events.wait_for_room();
         }
@@ -84,8 +87,11 @@ impl Drain {
                 Some(Record::Lost(count)) if index < self.sample_rings => self.losses.samples += count,
                 Some(Record::Lost(count)) => self.losses.bookkeeping += count,
                 Some(Record::Throttle) => self.losses.throttles += 1,
-                Some(Record::LostSamples(count)) => self.losses.samples += count,
-                None => {}
+                Some(Record::Dropped(count)) => {
+self.losses.samples += count;
+self.dropped += count;
+}
+Some(Record::LostInAll(_)) | None => {}
             });
         }
     }

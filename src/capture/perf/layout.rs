@@ -13,6 +13,8 @@ const USER_CONTEXT: u64 = -512_i64 as u64;
 /// A cookie follows, which is no address either.
 const DEFERRED_USER_CONTEXT: u64 = -640_i64 as u64;
 const BRANCH_COUNTERS: u64 = 1 << 19;
+/// The kernel's timer goes no faster, whatever period its samples state.
+pub const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
@@ -25,7 +27,10 @@ pub struct Layout {
     register_mask: u64,
     /// Whether other records end in some of a sample's fields.
     has_trailer: bool,
-    excludes_kernel: bool,
+    least_weight: u64,
+excludes_kernel: bool,
+excludes_user_chain: bool,
+pub has_build_ids: bool,
     /// Whether each thread has its own counter.
     pub is_inherited: bool,
     /// Whether the registers are of the processor that callsite can unwind.
@@ -45,7 +50,11 @@ pub fn fixed_period(attributes: &perf_event_attr) -> Option<u64> {
         0 => Some(attributes.sample_period),
         _ => 1_000_000_000_u64.checked_div(attributes.sample_freq).filter(|_| is_clock(attributes)),
     }
-    .filter(|period| *period > 0)
+    .filter(|period| *period > 0).map(|period| period.max(least_weight(attributes)))
+}
+
+fn least_weight(attributes: &perf_event_attr) -> u64 {
+    if is_clock(attributes) { SHORTEST_CLOCK_PERIOD } else { 0 }
 }
 
 impl Layout {
@@ -59,7 +68,10 @@ impl Layout {
             register_mask: attributes.sample_regs_user,
             has_trailer: attributes.sample_id_all() != 0,
             excludes_kernel: attributes.exclude_kernel() != 0,
-            is_inherited: attributes.inherit() != 0,
+            least_weight: least_weight(attributes),
+excludes_user_chain: attributes.exclude_callchain_user() != 0,
+has_build_ids: attributes.build_id() != 0,
+is_inherited: attributes.inherit() != 0,
             is_native,
         }
     }
@@ -117,9 +129,9 @@ impl Layout {
         {
             optional(unused, 0)?;
         }
-        let weight = optional(sys::PERF_SAMPLE_PERIOD, self.period)?;
+        let weight = optional(sys::PERF_SAMPLE_PERIOD, self.period)?.max(self.least_weight);
         let readings = if self.has(sys::PERF_SAMPLE_READ) { self.readings(&mut fields)? } else { Vec::new() };
-        let [mut kernel, mut user] = if self.has(sys::PERF_SAMPLE_CALLCHAIN) {
+        let Chain { mut kernel, mut user, is_deferred } = if self.has(sys::PERF_SAMPLE_CALLCHAIN) {
             call_chain(&mut fields, is_in_kernel)?
         } else {
             Default::default()
@@ -141,24 +153,26 @@ impl Layout {
 
         let is_copy = self.has(sys::PERF_SAMPLE_STACK_USER)
             && (registers.is_some() || !is_in_kernel && (self.is_native || user.is_empty()));
-        // A counter's interrupt can come late, inside the kernel, although it counted only the program.
-        if is_copy && self.excludes_kernel {
-            kernel.clear();
-        } else if is_in_kernel && kernel.is_empty() {
-            kernel.push(address);
-        }
-        if !is_in_kernel {
-            user.splice(..user.len().min(1), [address]);
-        }
-        let callers = match user[..] {
+        // A chain starts where the counter's interrupt came. That can be later than the sample's own address, and
+// inside the kernel although the counter counted only the program.
+if !is_in_kernel || is_copy && self.excludes_kernel {
+    kernel.clear();
+} else {
+    kernel.splice(..kernel.len().min(1), [address]);
+}
+if !is_in_kernel {
+    user.splice(..user.len().min(1), [address]);
+}
+let would_have_user_part = if self.has(sys::PERF_SAMPLE_STACK_USER) { self.is_native } else { !self.excludes_user_chain && !is_deferred };
+let callers = match user[..] {
             _ if is_copy => Callers::InCopy(user),
             [innermost, ..] if !calls.is_empty() => Callers::Calls([vec![innermost], calls].concat()),
             // A thread of the kernel's own has no other part.
-            [] if kernel.len() > 1 && (self.is_native || !self.has(sys::PERF_SAMPLE_STACK_USER)) => {
+            [] if kernel.len() > 1 && would_have_user_part => {
                 Callers::None
             }
             [] => Callers::Unknown(None),
-            [only] if !self.has(sys::PERF_SAMPLE_CALLCHAIN) => Callers::Unknown(Some(only)),
+            [only] if !self.has(sys::PERF_SAMPLE_CALLCHAIN) || self.excludes_user_chain || is_deferred => Callers::Unknown(Some(only)),
             _ => Callers::Returns(user),
         };
         let sample = Sample {
@@ -216,15 +230,67 @@ impl Layout {
     }
 }
 
-/// The kernel's part, then the program's.
-fn call_chain(fields: &mut Fields, is_in_kernel: bool) -> Option<[Vec<ProcessAddress>; 2]> {
-    let (mut parts, mut is_user) = (<[Vec<_>; 2]>::default(), !is_in_kernel);
+#[derive(Default)]
+struct Chain {
+    kernel: Vec<ProcessAddress>,
+    user: Vec<ProcessAddress>,
+    /// Whether the program's part comes in a later record.
+    is_deferred: bool,
+}
+
+fn call_chain(fields: &mut Fields, is_in_kernel: bool) -> Option<Chain> {
+    let (mut chain, mut is_user) = (Chain::default(), !is_in_kernel);
     let count = fields.u64()?;
-    for entry in fields.words(count)?.take_while(|entry| *entry != DEFERRED_USER_CONTEXT) {
+    for entry in fields.words(count)? {
         match entry {
+            DEFERRED_USER_CONTEXT => return Some(Chain { is_deferred: true, ..chain }),
             CONTEXTS.. => is_user = entry == USER_CONTEXT,
-            address => parts[usize::from(is_user)].push(ProcessAddress(address)),
+            address if is_user => chain.user.push(ProcessAddress(address)),
+            address => chain.kernel.push(ProcessAddress(address)),
         }
     }
-    Some(parts)
+    Some(chain)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KERNEL_CONTEXT: u64 = -128_i64 as u64;
+
+    fn sample(address: u64, is_in_kernel: bool, chain: &[u64], change: fn(&mut perf_event_attr)) -> Sample {
+        let sample_type = (sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_PERIOD | sys::PERF_SAMPLE_CALLCHAIN).into();
+        let mut attributes = perf_event_attr { sample_type, ..Default::default() };
+        change(&mut attributes);
+        let start = [address, 1000, chain.len() as u64];
+        let bytes = Vec::from_iter(start.iter().chain(chain).flat_map(|word| word.to_ne_bytes()));
+        Layout::new(EventId(0), &attributes, true).sample(Fields(&bytes), is_in_kernel).unwrap().0
+    }
+
+    fn addresses(numbers: &[u64]) -> Vec<ProcessAddress> {
+        numbers.iter().copied().map(ProcessAddress).collect()
+    }
+
+    #[test]
+    fn a_precise_sample_starts_at_its_own_address() {
+        let chain = [KERNEL_CONTEXT, 91, 92, USER_CONTEXT, 11, 12];
+        assert_eq!(sample(90, true, &chain, |_| {}).kernel, addresses(&[90, 92]));
+        let in_program = sample(10, false, &chain, |_| {});
+        assert_eq!((in_program.kernel, in_program.callers), (vec![], Callers::Returns(addresses(&[10, 12]))));
+    }
+
+    #[test]
+    fn only_a_chain_that_would_show_the_program_tells_a_thread_of_the_kernel() {
+        let chain = [KERNEL_CONTEXT, 91, 92, DEFERRED_USER_CONTEXT, 7];
+        assert_eq!(sample(91, true, &chain[..3], |_| {}).callers, Callers::None);
+        assert_eq!(sample(91, true, &chain, |_| {}).callers, Callers::Unknown(None));
+        let without_program = sample(91, true, &chain[..3], |event| event.set_exclude_callchain_user(1));
+        assert_eq!(without_program.callers, Callers::Unknown(None));
+    }
+
+    #[test]
+    fn a_clock_weighs_at_least_what_the_timer_can_do() {
+        assert_eq!(sample(1, false, &[], |_| {}).weight, 1000);
+        assert_eq!(sample(1, false, &[], |event| event.type_ = sys::PERF_TYPE_SOFTWARE).weight, 10_000);
+    }
 }

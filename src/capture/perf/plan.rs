@@ -2,6 +2,7 @@
 //! size of its copy in the ring, and the ring must hold what arrives while callsite waits for a CPU.
 
 use super::catalogue::Selector;
+use super::layout::SHORTEST_CLOCK_PERIOD;
 use crate::capture::{LARGEST_STACK, Rate, Settings};
 use crate::profile::Unit;
 use anyhow::{Result, ensure};
@@ -9,8 +10,6 @@ use anyhow::{Result, ensure};
 /// Not 1,000, which would fall into step with the program's own timers.
 const DEFAULT_FREQUENCY: u64 = 999;
 const SECOND: u64 = 1_000_000_000;
-/// The kernel's timer goes no faster.
-const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 /// A sample's bytes apart from the stack.
 const SAMPLE_FIELDS: u64 = 208;
 const SMALLEST_STACK: u64 = 1024;

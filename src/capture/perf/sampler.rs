@@ -8,7 +8,7 @@ use super::plan::{Plan, SMALLEST_RING};
 use super::ring::{self, Ring};
 use super::{catalogue::Selector, machine::Machine, refusal};
 use crate::capture::{Event, Rate, Sender, Settings, processes};
-use crate::profile::{About, EventId, EventKind, Table};
+use crate::profile::{About, EventId, EventKind, Losses, Table};
 use anyhow::{Context, Result, ensure};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -23,9 +23,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 const BOOKKEEPING_RING: (usize, usize) = (32 << 10, 256 << 10);
-/// How often the threads are listed while attaching, to find those that started meanwhile.
-const ATTACH_ROUNDS: usize = 4;
-
 /// Events that are open, and not yet running.
 pub struct Sampler {
     cpus: Vec<u32>,
@@ -55,7 +52,7 @@ pub struct Sampling {
     has_hardware_events: bool,
     counters: Counters,
     stop: Arc<EventFd>,
-    drain: JoinHandle<crate::profile::Losses>,
+    drain: JoinHandle<(Losses, u64)>,
     events: Sender,
 }
 
@@ -144,24 +141,17 @@ impl Sampler {
     fn attach(&mut self, pid: u32) -> Result<Option<String>> {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-        let (mut seen, mut forbidden) = (FxHashSet::default(), FxHashSet::default());
-        for _ in 0..ATTACH_ROUNDS {
-            let mut tasks = processes::threads(pid);
-            tasks.retain(|task| seen.insert(*task));
-            if tasks.is_empty() {
-                break;
-            }
-            for task in tasks {
-                match self.follow(task.tid) {
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied && task.pid != pid => {
-                        forbidden.insert(task.pid);
-                    }
-                    result => result.map_err(|error| refusal::explain(error, Some(pid)))?,
-                }
-            }
+        let mut forbidden = FxHashSet::default();
+for task in processes::threads_to_attach(pid) {
+    match self.follow(task.tid) {
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && task.pid != pid => {
+            forbidden.insert(task.pid);
         }
-        ensure!(!self.layouts.is_empty(), "process {pid} exited before it could be sampled");
+        result => result.map_err(|error| refusal::explain(error, Some(pid)))?,
+    }
+}
+ensure!(!self.layouts.is_empty(), "process {pid} exited before it could be sampled");
         Ok((!forbidden.is_empty()).then(|| {
             format!(
                 "{} of the child processes belong to another user, and were not sampled.",
@@ -171,7 +161,7 @@ impl Sampler {
     }
 
     pub fn start(self, events: Sender) -> Result<Sampling> {
-        let origin = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64;
+        let origin = time_of_records()?;
         if let Some(pid) = self.pid {
             // Changes are heard of from before the snapshot, so that none falls between the two.
             self.counters.bookkeeping.iter().try_for_each(Counter::enable)?;
@@ -206,11 +196,11 @@ impl Sampling {
         // Neither fails on a descriptor that is open, and a recording is not given up for it.
         let _ = self.counters.all_sampling().chain(bookkeeping).try_for_each(Counter::disable);
         let _ = self.stop.write(1);
-        let mut losses = self.drain.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let (mut losses, dropped) = crate::threads::outcome(self.drain.join());
         // A ring tells of a loss only with its next record, so the last loss is in the counters alone.
         let lost: Option<u64> = self.counters.all_sampling().map(Counter::lost).sum();
         if let Some((samples, bookkeeping)) = lost.zip(bookkeeping.iter().map(Counter::lost).sum()) {
-            (losses.samples, losses.bookkeeping) = (samples, bookkeeping);
+            (losses.samples, losses.bookkeeping) = (samples + dropped, bookkeeping);
         }
         // The bookkeeping needs no counter, so it counts for as long as the threads run.
         let counting = |counters: &[Counter]| counters.iter().filter_map(Counter::nanoseconds_counting).sum();
@@ -220,6 +210,16 @@ impl Sampling {
             .filter_map(|(name, counters)| shared_counter(name, counting(counters), counting(bookkeeping)));
         self.events.send(notes.map(Event::Note).chain([Event::Losses(losses)]).collect());
     }
+}
+
+/// The present time on their clock, which lacks the offset that a time namespace adds to callsite's.
+fn time_of_records() -> Result<u64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let monotonic = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
+    let parts = monotonic.split_whitespace().flat_map(str::parse::<i64>);
+    let offset: i64 = parts.zip([1_000_000_000, 1]).map(|(count, unit)| count * unit).sum();
+    let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64;
+    Ok(now.saturating_add_signed(-offset))
 }
 
 /// A note for an event that had to take turns with others at the CPU's counters.

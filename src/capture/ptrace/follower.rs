@@ -3,7 +3,7 @@
 use super::accounts::{self, status};
 use super::alarm::Alarm;
 use super::charges::{Clocks, Ledger};
-use super::interruption::leave_ignored_signal_to_others;
+use super::ignored_signals;
 use super::poll::{Group, Poller};
 use super::refusal;
 use super::requests::{self, Stop, Tracee};
@@ -19,8 +19,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-/// How often the threads are listed while attaching, to find those that started meanwhile.
-const ATTACH_ROUNDS: usize = 8;
 /// The later stages are woken this often.
 const BETWEEN_NEWS: Duration = Duration::from_millis(40);
 /// For a thread that has been asked to stop, at the end.
@@ -30,7 +28,7 @@ pub struct Follower {
     groups: FxHashMap<u32, Group>,
     /// The process of each thread.
     pids: FxHashMap<u32, u32>,
-    /// The threads that are in a call that was made again.
+    /// The threads that are in a call that was made again, so that their deadlines are found without a search.
     watched: FxHashSet<Task>,
     ledger: Ledger,
     events: Sender,
@@ -80,26 +78,20 @@ impl Follower {
     pub fn attach(&mut self, pid: u32, is_new: bool) -> Result<()> {
         let first = Task { pid, tid: pid };
         let refused = Tracee(pid).seize().map(|()| self.add(first, is_new)).err();
-        let (mut seen, mut forbidden) = (FxHashSet::from_iter([first]), FxHashSet::default());
-        for _ in 0..ATTACH_ROUNDS {
-            let mut tasks = processes::threads(pid);
-            tasks.retain(|task| seen.insert(*task));
-            if tasks.is_empty() {
-                break;
-            }
-            for task in tasks {
-                let is_out_of_reach = || {
-                    status(task.tid).is_some_and(|status| {
-                        status.tracerpid != gettid().as_raw() && !status.state.starts_with('Z')
-                    })
-                };
-                match Tracee(task.tid).seize() {
-                    Ok(()) => self.add(task, is_new),
-                    Err(_) => forbidden.extend(is_out_of_reach().then_some(task.pid)),
-                }
-            }
-        }
-        // The main thread may have left before the others.
+        
+let mut forbidden = FxHashSet::default();
+for task in processes::threads_to_attach(pid).filter(|task| *task != first) {
+    let is_out_of_reach = || {
+        status(task.tid).is_some_and(|status| {
+            status.tracerpid != gettid().as_raw() && !status.state.starts_with('Z')
+        })
+    };
+    match Tracee(task.tid).seize() {
+        Ok(()) => self.add(task, is_new),
+        Err(_) => forbidden.extend(is_out_of_reach().then_some(task.pid)),
+    }
+}
+// The main thread may have left before the others.
         if let Some(error) = refused.filter(|_| !self.groups.contains_key(&pid)) {
             return Err(refusal::explain(error, Some(pid)));
         }
@@ -150,13 +142,13 @@ impl Follower {
         }
         // A thread that stopped after callsite had let go would keep the effects.
         self.threads()
-            .filter(|thread| thread.resumed.as_ref().is_some_and(|call| call.has_changed_registers()))
+            .filter(|thread| thread.has_changed_registers())
             .for_each(|thread| thread.ask(Request::Other));
         let limit = Instant::now() + LONGEST_WAIT;
         let is_unsettled = |thread: &mut Thread| {
             !thread.is_exiting
                 && (thread.request.is_some()
-                    || thread.resumed.as_ref().is_some_and(|call| call.has_changed_registers()))
+                    || thread.has_changed_registers())
         };
         while Instant::now() < limit && self.threads().any(is_unsettled) {
             self.answer_one(limit, true);
@@ -182,9 +174,25 @@ impl Follower {
         deadlines.min()
     }
 
-    fn answer_one(&mut self, due: Instant, is_ending: bool) {
+    /// A parent is sent its `SIGCHLD` only when callsite takes the news of the child's exit.
+fn next_stop(&mut self) -> nix::Result<(u32, Stop)> {
+    if self.groups.len() < 2 {
+        return requests::wait(None);
+    }
+    let (tid, has_exited) = requests::peek()?;
+    if has_exited
+        && self.groups.contains_key(&tid)
+        && let Some(parent) = status(tid).and_then(|status| self.groups.get_mut(&(status.ppid as u32)))
+    {
+        ignored_signals::prepare_for_one(&mut parent.threads);
+    }
+    // `exec` may take the ID away meanwhile.
+requests::wait(Some(tid)).map_err(|_| Errno::EINTR)
+}
+
+fn answer_one(&mut self, due: Instant, is_ending: bool) {
         self.alarm.set(due);
-        let (tid, stop) = match requests::wait() {
+        let (tid, stop) = match self.next_stop() {
             Ok(news) => news,
             Err(Errno::EINTR) => return,
             Err(_) => return nix::unistd::pause(),
@@ -217,12 +225,8 @@ impl Follower {
         else {
             return;
         };
-        // One that is stopped itself has not been woken.
-        if threads.values().any(|other| other.task.tid != tid && other.request.is_none() && !other.is_exiting)
-        {
-            leave_ignored_signal_to_others(tid);
-        }
-        let Some(thread) = threads.get_mut(&tid) else { return };
+        ignored_signals::leave_to_others(tid, threads);
+let Some(thread) = threads.get_mut(&tid) else { return };
         thread.stopped(stop, process, &mut self.ledger, is_ending);
         if thread.resumed.is_some() {
             self.watched.insert(thread.task)

@@ -15,7 +15,7 @@ const EINTR: i64 = -libc::EINTR as i64;
 const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
 
-const LONGEST_HOLD: Duration = Duration::from_millis(10);
+
 
 /// A call that is being made again, and is watched to its end.
 pub struct Resumed {
@@ -195,15 +195,3 @@ impl Interruption<'_> {
     }
 }
 
-/// An ignored signal for the whole process has woken some other thread from its call. If this one went on and took
-/// the signal first, the other would return `EINTR` without stopping.
-pub fn leave_ignored_signal_to_others(tid: u32) {
-    let is_ignored = |signal: &i32| {
-        status(tid).is_some_and(|status| (status.sigcgt | status.sigblk) >> (signal - 1) & 1 == 0)
-    };
-    let Some(signal) = Tracee(tid).shared_signals().into_iter().find(is_ignored) else { return };
-    let started = Instant::now();
-    while started.elapsed() < LONGEST_HOLD && Tracee(tid).shared_signals().contains(&signal) {
-        std::thread::sleep(Duration::from_micros(20));
-    }
-}

@@ -4,6 +4,7 @@ mod accounts;
 mod alarm;
 mod charges;
 mod follower;
+mod ignored_signals;
 mod interruption;
 mod poll;
 mod process;
@@ -134,7 +135,7 @@ impl Sampling {
         self.is_ending.store(true, Relaxed);
         drop(self.child);
         let _ = nix::sys::pthread::pthread_kill(self.thread.as_pthread_t(), alarm::SIGNAL);
-        let tid = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let tid = crate::threads::outcome(self.thread.join());
         // A thread can be joined a moment before that.
         while std::path::Path::new(&format!("/proc/self/task/{tid}")).exists() {
             std::thread::sleep(Duration::from_micros(50));

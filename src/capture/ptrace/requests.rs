@@ -32,11 +32,22 @@ pub enum Stop {
     Gone(i32),
 }
 
-/// Sleeps until some thread stops or exits, or a signal comes.
-pub fn wait() -> nix::Result<(u32, Stop)> {
+/// The thread that `wait` has news of, and whether it has exited. The news stays.
+pub fn peek() -> nix::Result<(u32, bool)> {
+    // SAFETY: a `siginfo_t` may be all zeros, and waitid fills in the process when it succeeds.
+    unsafe {
+        let mut news: libc::siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(libc::P_ALL, 0, &mut news, libc::WEXITED | libc::WNOWAIT | libc::__WALL))?;
+        Ok((news.si_pid() as u32, news.si_code != libc::CLD_TRAPPED))
+    }
+}
+
+/// Sleeps until this thread or any stops or exits, or a signal comes.
+pub fn wait(thread: Option<u32>) -> nix::Result<(u32, Stop)> {
+let thread = thread.map_or(-1, |tid| tid as i32);
     let mut status = 0;
     // SAFETY: waitpid writes one integer.
-    let tid = Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::__WALL) })?;
+    let tid = Errno::result(unsafe { libc::waitpid(thread, &mut status, libc::__WALL) })?;
     let stop = match (status >> 16, libc::WSTOPSIG(status)) {
         _ if !libc::WIFSTOPPED(status) => Stop::Gone(status),
         (0, signal) if signal == libc::SIGTRAP | 0x80 => Stop::Call,

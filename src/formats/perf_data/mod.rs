@@ -3,11 +3,12 @@
 
 mod events;
 mod header;
+mod identity;
 mod records;
 
-use crate::binary::Elf;
+
 use crate::capture::perf::{Decoder, Fields, Layout, Readings, Record, Sorter};
-use crate::capture::{Backing, Event, Identity, Mapping, Sample};
+use crate::capture::{Event, Sample};
 use crate::profile::{About, Losses, Usage};
 use crate::units::count;
 use anyhow::{Result, bail, ensure};
@@ -15,9 +16,14 @@ use header::Header;
 use perf_event_open_sys::bindings as sys;
 use records::kind;
 use rustc_hash::FxHashMap;
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::time::SystemTime;
 
 /// What may wait to be put in order, where a file does not mark its rounds.
 const MOST_WAITING_BYTES: usize = 1 << 30;
+/// `perf record --off-cpu` ends with samples that have times from here up.
+const OFF_CPU_TIME: u64 = u64::MAX << 32;
 
 pub fn is_perf_data(bytes: &[u8]) -> bool {
     [b"PERFILE2", b"2ELIFREP", b"PERFFILE"].iter().any(|magic| bytes.starts_with(*magic))
@@ -32,6 +38,9 @@ pub struct PerfData<'a> {
     pub is_from_here: bool,
     /// By its release. A pipe and a compressed file have no build IDs to tell.
     has_our_kernel: bool,
+/// From the making of the file to its last change.
+written: Range<SystemTime>,
+last_mapped: OnceCell<identity::LastMapped>,
 }
 
 /// From records in the order of the file to events in the order of time.
@@ -47,7 +56,7 @@ struct Reader<'a, Take> {
 }
 
 impl<'a> PerfData<'a> {
-    pub fn open(bytes: &'a [u8]) -> Result<Self> {
+    pub fn open(bytes: &'a [u8], written: Range<SystemTime>) -> Result<Self> {
         ensure!(
             bytes.starts_with(b"PERFILE2"),
             "it is from a big-endian machine or from a perf older than 3.4, and callsite reads neither"
@@ -119,7 +128,7 @@ impl<'a> PerfData<'a> {
         let is_from_here = is_native && header.host.as_ref().is_none_or(|name| machine.nodename() == &**name);
         let has_our_kernel =
             is_from_here && header.release.as_ref().is_some_and(|release| machine.release() == &**release);
-        Ok(Self { header, records, decoder, about, is_from_here, has_our_kernel })
+        Ok(Self { header, records, decoder, about, is_from_here, has_our_kernel, written, last_mapped: OnceCell::new() })
     }
 
     /// Passes on every event, and returns when the first sample was taken, in nanoseconds since 1970.
@@ -132,12 +141,13 @@ impl<'a> PerfData<'a> {
             counters: FxHashMap::default(),
             times: None,
         };
-        let (mut losses, mut counted_lost, mut unreadable) = (Losses::default(), 0_u64, 0);
+        let (mut losses, mut counted_lost, mut dropped, mut unreadable) = (Losses::default(), 0_u64, 0_u64, 0);
         let fault = records::each(self.records, |record| {
             match self.decoder.decode(record.whole) {
                 Some(Record::Event { time, event, readings, .. }) => reader.queue(time, event, readings),
                 Some(Record::Lost(count)) => losses.samples = losses.samples.saturating_add(count),
-                Some(Record::LostSamples(count)) => counted_lost = counted_lost.saturating_add(count),
+                Some(Record::LostInAll(count)) => counted_lost = counted_lost.saturating_add(count),
+Some(Record::Dropped(count)) => dropped = dropped.saturating_add(count),
                 Some(Record::Throttle) => losses.throttles += 1,
                 None if record.kind == kind::ROUND => reader.end_round(),
                 None => unreadable += u64::from(record.kind == sys::PERF_RECORD_SAMPLE),
@@ -147,8 +157,8 @@ impl<'a> PerfData<'a> {
         (0..2).for_each(|_| reader.end_round());
 
         let Reader { mut take, times, .. } = reader;
-        // Since 6.0, perf ends with the counters' own account of the same losses.
-        take(Event::Losses(Losses { samples: losses.samples.max(counted_lost), ..losses }));
+        let samples = losses.samples.max(counted_lost).saturating_add(dropped);
+take(Event::Losses(Losses { samples, ..losses }));
         take(Event::Usage(Usage {
             wall_nanoseconds: times.map_or(0, |(first, last)| last - first),
             ..Usage::default()
@@ -172,33 +182,7 @@ impl<'a> PerfData<'a> {
         since_1970.checked_add(first)?.checked_sub(on_clock)
     }
 
-    /// Gives a mapping the build ID that the file has for its path.
-    fn identify(&self, mapping: &mut Mapping) {
-        let id_of = |name: &str| self.header.build_ids.get(name).cloned().flatten();
-        match &mut mapping.backing {
-            Backing::File { identity: Identity::BuildId(_), .. } | Backing::Anonymous => {}
-            Backing::File { path, identity } => {
-                if let Some(id) = id_of(&path.to_string_lossy()) {
-                    *identity = Identity::BuildId(id);
-                }
-            }
-            Backing::Kernel { name, anchor, build_id } => {
-                *build_id = build_id.take().or_else(|| id_of(name));
-                let notes = || std::fs::read("/sys/kernel/notes").unwrap_or_default();
-                let is_running =
-                    |id: &Vec<u8>| !id.is_empty() && notes().windows(id.len()).any(|window| window == id);
-                anchor.take_if(|_| !build_id.as_ref().map_or(self.has_our_kernel, is_running));
-            }
-            Backing::Vdso => {
-                let is_ours = |id: &Vec<u8>| Elf::vdso().is_ok_and(|ours| ours.has_build_id(id));
-                if !id_of("[vdso]").as_ref().map_or(self.has_our_kernel, is_ours) {
-                    let identity = id_of("[vdso]").map_or(Identity::Unknown, Identity::BuildId);
-                    mapping.backing = Backing::File { path: "[vdso]".into(), identity };
-                }
-            }
-        }
     }
-}
 
 impl<Take: FnMut(Event)> Reader<'_, Take> {
     fn queue(&mut self, time: u64, event: Event, readings: Readings) {
@@ -225,7 +209,10 @@ impl<Take: FnMut(Event)> Reader<'_, Take> {
             // The file may not list every thread, and has samples from the kernel's work after an exit.
             Event::Exit(_) => return,
             Event::Sample(sample) => {
-                let (first, last) = self.times.get_or_insert((sample.time, sample.time));
+                if sample.time >= OFF_CPU_TIME {
+    sample.time = self.times.map_or(0, |(_, last)| last);
+}
+let (first, last) = self.times.get_or_insert((sample.time, sample.time));
                 *last = sample.time.max(*last);
                 sample.time = sample.time.saturating_sub(*first);
                 if !readings.is_empty() {
