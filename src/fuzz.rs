@@ -44,7 +44,7 @@ fn chunks() -> impl Iterator<Item = (u8, Chunk<'static>)> {
 /// No change to a profile gets past its checksums, so the input is one of its tables, after its number.
 fn with_table(index: u8, plain: &[u8]) -> Vec<u8> {
     let tables = chunks().flat_map(|(number, chunk)| {
-        compress(chunk.tag, &if number == index { plain.to_vec() } else { chunk.plain().unwrap() }).unwrap()
+        compress((chunk.tag, if number == index { plain.to_vec() } else { chunk.plain().unwrap() })).unwrap()
     });
     FIXTURE[..HEADER].iter().copied().chain(tables).collect()
 }

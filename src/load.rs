@@ -5,15 +5,16 @@ use crate::formats::perf_data::{PerfData, is_perf_data};
 use crate::formats::{folded, pprof};
 use crate::profile::Profile;
 use crate::profile::file::{self, Contents};
-use crate::symbolise::{self, HandedOver, SourceSearch, Symboliser};
+use crate::symbolise::{self, SourceSearch, Symboliser};
 use crate::trace::{Provenance, Tracer};
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 use memmap2::Mmap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 /// Of what is gzipped, or comes through a pipe and is no `perf.data`. It has to be held in memory.
@@ -107,7 +108,7 @@ pub fn decode_pprof(sent: &[u8]) -> Result<pprof::messages::Profile> {
     pprof::decode(bytes)
 }
 
-fn open<T>(path: &Path, parse: impl Fn(&[u8], Format, Written) -> Result<T>) -> Result<T> {
+fn open<T>(path: &Path, parse: impl Fn(&Bytes, Format, Written) -> Result<T>) -> Result<T> {
     let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
     let file = match File::open(if path == "-" { Path::new("/dev/stdin") } else { path }) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -146,10 +147,11 @@ let written = &(metadata.created().unwrap_or(changed)..changed);
                 io::copy(&mut start.chain(&mut rest), copy.insert(tempfile::tempfile()?))?;
             }
             // SAFETY: a recording only appends to its file, or replaces it with another.
-            return parse(&unsafe { Mmap::map(copy.as_ref().unwrap_or(&file)) }?, format, written);
+            let map = unsafe { Mmap::map(copy.as_ref().unwrap_or(&file)) }?;
+return parse(&Bytes::from_owner(map), format, written);
         }
         read_to_limit(&mut rest, &mut start)?;
-        parse(&start, format, written)
+        parse(&std::mem::take(&mut start).into(), format, written)
     };
     let kind = match format {
         Format::Callsite | Format::Gzip => "the profile",
@@ -160,7 +162,7 @@ let written = &(metadata.created().unwrap_or(changed)..changed);
     read().with_context(|| format!("cannot use {kind} {name}"))
 }
 
-fn parse(bytes: &[u8], format: Format, written: Written, options: &Options) -> Result<Profile> {
+fn parse(bytes: &Bytes, format: Format, written: Written, options: &Options) -> Result<Profile> {
     let mut profile = match format {
         Format::Callsite => match file::parse(bytes)? {
             Contents::Finished(profile) => *profile,
@@ -191,11 +193,11 @@ fn parse(bytes: &[u8], format: Format, written: Written, options: &Options) -> R
 }
 
 /// By the steps that follow the sampler in a live recording.
-fn trace(bytes: &[u8], written: Written, options: &Options) -> Result<Profile> {
+fn trace(bytes: &Bytes, written: Written, options: &Options) -> Result<Profile> {
     let file = PerfData::open(bytes, written.clone())?;
     let provenance = Provenance::Saved { written: written.end, is_from_here: file.is_from_here };
     let mut tracer = Tracer::new(file.about.clone(), options.lookup.clone(), provenance);
-    let (batches, unnamed) = mpsc::channel();
+    let (mut feed, unnamed) = symbolise::feed();
     let name = || {
         let mut symboliser = Symboliser::new(options.sources.clone());
         unnamed.into_iter().for_each(|batch| symboliser.add(batch));
@@ -205,11 +207,9 @@ fn trace(bytes: &[u8], written: Written, options: &Options) -> Result<Profile> {
         program
     };
     let (started, program) = std::thread::scope(|scope| {
-        let (naming, mut handed_over, mut due) = (scope.spawn(name), HandedOver::default(), 1);
-        let mut hand_over = move |tracer: &Tracer| {
-            drop(batches.send(handed_over.next_batch(tracer.recording(), |id| tracer.material(id))))
-        };
-        // Batches go by the count of samples and not by time, so that a file always gives the same profile.
+        let (naming, mut due) = (scope.spawn(name), 1);
+let mut hand_over = move |tracer: &Tracer| feed.hand_over(tracer.recording(), |id| tracer.material(id));
+// Batches go by the count of samples and not by time, so that a file always gives the same profile.
         let started = file.read(|event| {
             tracer.take(event);
             if tracer.recording().samples.len() >= due {
@@ -219,7 +219,7 @@ fn trace(bytes: &[u8], written: Written, options: &Options) -> Result<Profile> {
         });
         hand_over(&tracer);
         drop(hand_over);
-        (started, naming.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        (started, crate::threads::outcome(naming.join()))
     });
     let mut recording = tracer.take_recording();
     (recording.about.started, recording.about.source_withheld) = (started, options.sources.is_withheld);

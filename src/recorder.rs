@@ -4,18 +4,22 @@
 use crate::binary::Lookup;
 use crate::capture::{self, Ending, Receiver, Running, Sampler, Series, Settings, Signals, Target};
 use crate::profile::file::{Draft, Output};
-use crate::profile::{About, Profile, Program, Recording};
+use crate::profile::{About, Profile, Program, Recording, Usage};
 use crate::remarks::Records;
-use crate::symbolise::{Batch, HandedOver, SourceSearch, Symboliser};
+use crate::symbolise::{self, Batch, Feed, SourceSearch, Symboliser};
+use crate::threads::outcome;
 use crate::trace::{Provenance, SharedTracer, Tracer};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
-use std::thread::{self, ScopedJoinHandle};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 const LOG_INTERVAL: Duration = Duration::from_millis(250);
 const NAMING_INTERVAL: Duration = Duration::from_millis(40);
+/// For a program that fills every core. One that ends sooner is not slowed by naming at all.
+const BUSY_NAMING_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Options {
     pub settings: Settings,
@@ -96,10 +100,10 @@ pub fn record(
     drop(displaced);
 
     let counts = Mutex::new(Progress::default());
-    let (batches, unnamed) = mpsc::channel();
+    let ((feed, unnamed), has_ended) = (symbolise::feed(), &AtomicBool::new(false));
     thread::scope(|scope| {
-        let tracing = scope.spawn(|| trace(tracer, queued, output, batches, &counts));
-        let naming = scope.spawn(move || name(unnamed, options.sources));
+        let tracing = scope.spawn(|| trace(tracer, queued, output, feed, &counts));
+        let naming = scope.spawn(move || name(unnamed, options.sources, has_ended));
         let (running, ending) = series.finish(first, |run, elapsed| {
             let run = (runs > 1).then_some((run, runs));
             progress(elapsed.map(|elapsed| Progress {
@@ -108,12 +112,13 @@ pub fn record(
                 ..counts.lock().map(|counts| *counts).unwrap_or_default()
             }));
         });
-        while let Some(servers) = options.lookup.servers.as_ref().filter(|_| !naming.is_finished()) {
+        has_ended.store(true, Relaxed);
+while let Some(servers) = options.lookup.servers.as_ref().filter(|_| !naming.is_finished()) {
             if signals.wait(Duration::from_millis(2)).is_some() {
                 servers.cancel();
             }
         }
-        let ((mut recording, output), (mut program, draft)) = (joined(tracing), joined(naming));
+        let ((mut recording, output), (mut program, draft)) = (outcome(tracing.join()), outcome(naming.join()));
         let (remarks, notes) = options.remarks.read(&program);
         program.remarks = remarks;
         recording.about.notes.extend(notes);
@@ -131,54 +136,66 @@ fn leave_to_exit<T>(stage: T) {
     std::mem::forget(stage);
 }
 
-fn name(unnamed: mpsc::Receiver<Batch>, sources: SourceSearch) -> (Program, Result<Draft>) {
-    let (mut symboliser, mut draft) = (Symboliser::new(sources), Draft::new());
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+fn name(unnamed: mpsc::Receiver<Batch>, sources: SourceSearch, has_ended: &AtomicBool) -> (Program, Result<Draft>) {
+    let (mut symboliser, mut draft) = (Symboliser::new(sources), Ok(Draft::default()));
+    // The other cores are the program's for as long as it runs.
+    let beside_program = rayon::ThreadPoolBuilder::new().num_threads(cores().div_ceil(2)).build();
     while let Ok(first) = unnamed.recv() {
-        symboliser.add(unnamed.try_iter().fold(first, Batch::followed_by));
-        draft = draft.and_then(|mut draft| draft.advance(symboliser.program()).map(|()| draft));
+        let batch = unnamed.try_iter().fold(first, Batch::followed_by);
+        let work = || {
+            symboliser.add(batch);
+            draft.and_then(|mut draft: Draft| draft.advance(symboliser.program()).map(|()| draft))
+        };
+        draft = match &beside_program {
+            Ok(pool) if !has_ended.load(Relaxed) => pool.install(work),
+            _ => work(),
+        };
     }
     let program = symboliser.finish();
     leave_to_exit(symboliser);
     (program, draft)
 }
 
-pub fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+/// By more than half, on average. False until the first account of the program's time.
+fn leaves_a_core_free(usage: Usage, cores: usize) -> bool {
+    let used = (usage.user_nanoseconds + usage.system_nanoseconds) as f64;
+    used < usage.wall_nanoseconds as f64 * (cores as f64 - 0.5)
 }
 
 fn trace(
     shared: Arc<SharedTracer>,
     queued: Receiver,
     mut output: Output,
-    batches: mpsc::Sender<Batch>,
+    mut feed: Feed,
     counts: &Mutex<Progress>,
 ) -> (Recording, Output) {
-    let mut handed_over = HandedOver::default();
-    // Only a panic ends the symboliser early, and joining it reports that.
-    let mut hand_over = |tracer: &Tracer| {
-        drop(batches.send(handed_over.next_batch(tracer.recording(), |id| tracer.material(id))))
-    };
-    let (mut logged, mut named) = (Instant::now(), Instant::now());
+    let mut hand_over = |tracer: &Tracer| feed.hand_over(tracer.recording(), |id| tracer.material(id));
+    let (mut logged, mut named, cores) = (Instant::now(), Instant::now(), cores());
     for events in queued {
         let mut tracer = shared.lock();
         events.into_iter().for_each(|event| tracer.take(event));
-        let recording = tracer.recording();
+        let Recording { about, samples, .. } = tracer.recording();
         if let Ok(mut counts) = counts.lock() {
-            (counts.samples, counts.lost) = (recording.samples.len(), recording.about.losses.samples);
+            (counts.samples, counts.lost) = (output.samples() + samples.len(), about.losses.samples);
         }
-        if named.elapsed() >= NAMING_INTERVAL {
+        if named.elapsed() >= if leaves_a_core_free(about.usage(), cores) { NAMING_INTERVAL } else { BUSY_NAMING_INTERVAL } {
             hand_over(&tracer);
             named = Instant::now();
         }
         if logged.elapsed() >= LOG_INTERVAL {
-            output.append(recording);
+            output.append(tracer.recording_mut());
             logged = Instant::now();
         }
     }
     leave_to_exit(shared.clone());
     let mut tracer = shared.lock();
     hand_over(&tracer);
-    output.append(tracer.recording());
-    let recording = tracer.take_recording();
+    output.append(tracer.recording_mut());
+    let mut recording = tracer.take_recording();
+    output.restore(&mut recording);
     (recording, output)
 }

@@ -47,18 +47,20 @@ pub enum Syntax {
 
 /// Every byte of `code` is in exactly one instruction.
 pub fn disassemble(code: &[u8], address: u64) -> Vec<Instruction> {
-    let mut decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
-    let mut instructions = Vec::with_capacity(code.len() / 4);
-    let mut offset = 0;
-    while offset < code.len() && decoder.set_position(offset).is_ok() {
+    instructions(code, address).collect()
+}
+
+pub fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    let (mut decoder, mut offset) = (Decoder::with_ip(64, code, address, DecoderOptions::NONE), 0);
+    std::iter::from_fn(move || {
+        decoder.set_position(offset).ok().filter(|()| offset < code.len())?;
         let address = address.wrapping_add(offset as u64);
         decoder.set_ip(address);
         let decoded = Some(decoder.decode()).filter(|decoded| !decoded.is_invalid());
         let length = decoded.map_or(1, |decoded| decoded.len());
-        instructions.push(Instruction { address, length: length as u8, decoded });
         offset += length;
-    }
-    instructions
+        Some(Instruction { address, length: length as u8, decoded })
+    })
 }
 
 impl Instruction {

@@ -3,9 +3,9 @@
 //! came from one table, or nothing of interest.
 
 use super::{Flow, Instruction};
-use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register};
 use rustc_hash::FxHashMap;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 const LARGEST_TABLE: u64 = 4096;
 
@@ -29,32 +29,28 @@ pub fn jump_tables(code: &[Instruction], entry: u64, data: &impl ReadOnlyData) -
     let tables = read_tables(code, data);
     let mut tracker =
         Tracker { tables: &tables, spills: FxHashMap::default(), info: InstructionInfoFactory::new() };
-    let mut seen = vec![false; code.len()];
+    let (mut seen, mut waiting) = (vec![false; code.len()], VecDeque::new());
     // After the entry, whatever it does not lead to.
-    for start in index_of(entry).into_iter().chain(0..code.len()) {
-        let mut waiting = std::collections::VecDeque::from([(start, Sources::default())]);
+    for start in index_of(entry).into_iter().chain(0..code.len()).filter(|_| !tables.is_empty()) {
+        waiting.extend((!seen[start]).then(|| (start, Sources::default())));
         while let Some((index, mut sources)) = waiting.pop_front() {
             if std::mem::replace(&mut seen[index], true) {
                 continue;
             }
-            let instruction = &code[index];
+            let (instruction, flow) = (&code[index], code[index].flow());
             let read = tracker.step(instruction, &mut sources);
-            let successors = match instruction.flow() {
-                Flow::Next | Flow::Call => vec![instruction.end()],
-                Flow::Jump(target) => vec![target],
-                Flow::Branch(target) => vec![instruction.end(), target],
-                Flow::ComputedJump => read
-                    .map(|table| found.entry(instruction.address).or_insert(tables[&table].clone()).clone())
-                    .unwrap_or_default(),
-                Flow::Leave | Flow::Unknown => Vec::new(),
+            let goes_on = matches!(flow, Flow::Next | Flow::Call | Flow::Branch(_))
+                && code.get(index + 1).is_some_and(|next| next.address == instruction.end());
+            let targets = match (&flow, read) {
+                (Flow::Jump(target) | Flow::Branch(target), _) => std::slice::from_ref(target),
+                (Flow::ComputedJump, Some(table)) => {
+                    found.insert(instruction.address, tables[&table].clone());
+                    &tables[&table]
+                }
+                _ => &[],
             };
-            waiting.extend(
-                successors
-                    .into_iter()
-                    .filter_map(index_of)
-                    .filter(|next| !seen[*next])
-                    .map(|next| (next, sources)),
-            );
+            let successors = goes_on.then_some(index + 1).into_iter().chain(targets.iter().copied().filter_map(index_of));
+            waiting.extend(successors.filter(|next| !seen[*next]).map(|next| (next, sources)));
         }
     }
     found
@@ -109,20 +105,23 @@ impl Tracker<'_> {
     /// Updates `sources`, and returns the table that the instruction read from.
     fn step(&mut self, instruction: &Instruction, sources: &mut Sources) -> Option<u64> {
         let decoded = instruction.decoded.as_ref()?;
-        let number = |register: Register| register.is_gpr().then(|| register.full_register().number());
+        let table = mentioned(instruction).filter(|address| self.tables.contains_key(address));
+let number = |register: Register| register.is_gpr().then(|| register.full_register().number());
         let on_stack = matches!(decoded.memory_base(), Register::RSP | Register::RBP)
             && decoded.memory_index() == Register::None;
         let place = on_stack.then(|| (decoded.memory_base(), decoded.memory_displacement64()));
-        let used = self.info.info(decoded).used_registers();
+        // Most code has nothing to do with any table, and finding the registers that it uses is slow.
+if table.is_none() && *sources == Sources::default() && place.is_none_or(|place| !self.spills.contains_key(&place)) {
+    return None;
+}
+let used = self.info.info_options(decoded, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers();
 
         let reads = used.iter().filter(|used| matches!(used.access(), OpAccess::Read | OpAccess::ReadWrite));
         let carries = matches!(
             decoded.mnemonic(),
             Mnemonic::Mov | Mnemonic::Movsxd | Mnemonic::Cdqe | Mnemonic::Lea | Mnemonic::Add | Mnemonic::Jmp
         );
-        let read = mentioned(instruction)
-            .filter(|address| self.tables.contains_key(address))
-            .or_else(|| sources[number(decoded.memory_base())?])
+        let read = table.or_else(|| sources[number(decoded.memory_base())?])
             .or_else(|| reads.filter_map(|used| sources[number(used.register())?]).next())
             .or_else(|| self.spills.get(&place?).copied())
             .filter(|_| carries);

@@ -6,7 +6,7 @@ mod jump_tables;
 mod shape;
 mod system_call;
 
-pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse, disassemble};
+pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse, disassemble, instructions};
 pub use jump_tables::{ReadOnlyData, jump_tables};
 pub use shape::Shape;
 pub use system_call::{Context, Wait, address_of_call};

@@ -31,7 +31,7 @@ pub struct LineRange {
 pub type FileNames = Arc<[Option<FileName>]>;
 
 pub struct FileName {
-    pub path: String,
+    pub path: Arc<str>,
     /// Of the text that was compiled, where the compiler gives it.
     pub md5: Option<[u8; 16]>,
 }
@@ -43,11 +43,11 @@ pub enum Origin {
     Go(GoOrigin),
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Declaration {
     pub name: Name,
     pub linkage_name: Option<String>,
-    pub file: Option<String>,
+    pub file: Option<Arc<str>>,
     pub line: Option<NonZeroU32>,
 }
 

@@ -9,7 +9,7 @@ use crate::arch;
 use crate::profile::{Breakage, StackEnd};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, RegisterRule,
-    UnwindContext, UnwindExpression, UnwindSection,
+    UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 use std::{ops::Range, sync::Arc};
 
@@ -25,6 +25,14 @@ pub struct UnwindTable {
     bases: BaseAddresses,
     /// The offset of each function's entry.
     functions: RangeIndex<usize>,
+}
+
+/// gimli's own has room for only three remembered states.
+struct Storage;
+
+impl UnwindContextStorage<usize> for Storage {
+    type Rules = [(gimli::Register, RegisterRule<usize>); 64];
+    type Stack = Box<[UnwindTableRow<usize, Self>; 16]>;
 }
 
 impl UnwindTable {
@@ -102,8 +110,18 @@ fn rule<'a, S: UnwindSection<Reader<'a>>>(
     address: u64,
 ) -> Option<Rule> {
     let function = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
-    let mut context = UnwindContext::new();
-    let row = function.unwind_info_for_address(section, bases, &mut context, address).ok()?;
+    let mut context = UnwindContext::<usize, Storage>::new_in();
+let (mut rows, mut deepest) = (function.rows(section, bases, &mut context).ok()?, 0);
+let row = loop {
+    let row = rows.next_row().ok()??;
+    deepest = deepest.max(match *row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } if register.0 == arch::STACK_POINTER => offset,
+        _ => i64::MAX,
+    });
+    if row.contains(address) {
+        break row;
+    }
+};
     let return_address = function.cie().return_address_register();
     if row.register(return_address)? == RegisterRule::Undefined {
         return Some(Rule::End(StackEnd::Complete));
@@ -117,7 +135,8 @@ fn rule<'a, S: UnwindSection<Reader<'a>>>(
     };
     let saved = row.registers().map(|(register, rule)| {
         let saved = match rule {
-            RegisterRule::Offset(offset) => Saved::At(*offset),
+            RegisterRule::Offset(offset) if offset.saturating_add(deepest) < 0 => Saved::InRedZone(*offset),
+RegisterRule::Offset(offset) => Saved::At(*offset),
             RegisterRule::ValOffset(offset) => Saved::Is(*offset),
             RegisterRule::SameValue => Saved::In(register.0),
             RegisterRule::Register(other) => Saved::In(other.0),

@@ -50,11 +50,12 @@ impl Binary {
     }
 
     pub fn extent_of(&self, ElfAddress(address): ElfAddress) -> Option<Extent> {
+let listed = || self.symbol_around(address).map(|(_, range)| range);
         self.go_function(address)
             .map(|function| Extent::Listed(function.range()))
-            .or_else(|| self.debug_info()?.subprogram_at(address).map(Extent::Subprogram))
+            .or_else(|| self.debug_info()?.subprogram_at(address, listed).map(Extent::Subprogram))
             .or_else(|| plt::stub_at(&self.elf, address).map(Extent::Stub))
-            .or_else(|| self.symbol_around(address).map(|(_, range)| Extent::Listed(range)))
+            .or_else(|| listed().map(Extent::Listed))
             .or_else(|| {
                 self.unwind_tables().find_map(|table| table.function_at(address)).map(Extent::Nameless)
             })
@@ -152,7 +153,9 @@ fn spans(piece: &Range<u64>, body: &Body) -> Vec<Span> {
         .filter(|address| piece.contains(address))
         .chain([piece.start, piece.end])
         .collect();
-    cuts.sort_unstable();
+    cuts.dedup();
+// The lines are in order already, which this sort makes use of.
+cuts.sort();
     cuts.dedup();
 
     let blank = |cut: &[u64]| Span {
@@ -164,10 +167,10 @@ fn spans(piece: &Range<u64>, body: &Body) -> Vec<Span> {
     let mut spans: Vec<Span> = cuts.windows(2).map(blank).collect();
     let starts = &cuts[..spans.len()];
     let within = |range: &Range<u64>| {
-        starts.partition_point(|start| *start < range.start)
-            ..starts.partition_point(|start| *start < range.end)
-    };
-    // An instance comes after the one that it is inlined into, so the innermost is painted last.
+    let first = starts.partition_point(|start| *start < range.start);
+    first..first + starts[first..].iter().take_while(|start| **start < range.end).count()
+};
+// An instance comes after the one that it is inlined into, so the innermost is painted last.
     for (id, range) in instance_ranges() {
         spans[within(range)].iter_mut().for_each(|span| span.instance = id);
     }
@@ -181,5 +184,6 @@ fn spans(piece: &Range<u64>, body: &Body) -> Vec<Span> {
         kept.bytes += if same { next.bytes } else { 0 };
         same
     });
+    spans.shrink_to_fit();
     spans
 }

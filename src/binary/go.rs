@@ -139,8 +139,8 @@ impl GoTable {
         Declaration {
             name: Name::of_go(&name),
             linkage_name: Some(name.into_owned()),
-            file: origin.file.and_then(|file| self.text(self.files, file)).map(Cow::into_owned),
-            line: NonZeroU32::new(origin.line),
+            file: origin.file.and_then(|file| self.text(self.files, file)).map(Into::into),
+ line: NonZeroU32::new(origin.line),
         }
     }
 }
@@ -256,7 +256,7 @@ impl GoFunction<'_> {
         cuts.sort_unstable();
         cuts.dedup();
         let name = |path: &u32| {
-            Some(FileName { path: self.table.text(self.table.files, *path)?.into_owned(), md5: None })
+            Some(FileName { path: self.table.text(self.table.files, *path)?.into(), md5: None })
         };
         Body {
             instances,

@@ -61,9 +61,9 @@ impl ReadOnlyData for Binary {
 
 impl Binary {
     pub(super) fn references(&self, pieces: &[Piece]) -> References {
-        let mut code: Vec<Instruction> =
-            pieces.iter().flat_map(|piece| arch::disassemble(&piece.code, piece.address)).collect();
-        code.sort_by_key(|instruction| instruction.address);
+        let mut code = Vec::with_capacity(pieces.iter().map(|piece| piece.code.len() / 3).sum());
+pieces.iter().for_each(|piece| code.extend(arch::instructions(&piece.code, piece.address)));
+code.sort_unstable_by_key(|instruction| instruction.address);
         let entry = pieces.first().map_or(0, |piece| piece.address);
         let is_inside = |address: &u64| pieces.iter().any(|piece| piece.holds(*address));
 
@@ -105,14 +105,14 @@ impl Binary {
         }
         let (symbol, range) = self.symbol_around(address)?;
         let code = self.elf.code(&range);
-        let can_leave = |instruction: &Instruction| match instruction.flow() {
+        let can_leave = |instruction: Instruction| match instruction.flow() {
             Flow::Jump(to) | Flow::Branch(to) => !range.contains(&to),
             Flow::Leave => !instruction.is_padding(),
             flow => flow == Flow::ComputedJump || flow == Flow::Unknown,
         };
         let returns = code.is_empty()
             || range.end - range.start > LONGEST_FAILURE
-            || arch::disassemble(code, range.start).iter().any(can_leave);
+            || arch::instructions(code, range.start).any(can_leave);
         Some(Target { address, name: symbol.name().to_owned(), offset: address - range.start, returns })
     }
 

@@ -31,7 +31,9 @@ pub enum Cfa {
 pub enum Saved {
     /// In memory, at this offset from the CFA.
     At(i64),
-    /// The CFA plus this offset.
+    /// The same, below any place that the stack pointer has been. A leaf may keep things there.
+InRedZone(i64),
+/// The CFA plus this offset.
     Is(i64),
     In(Register),
     AtExpression(Box<[u8]>),

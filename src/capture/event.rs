@@ -58,7 +58,7 @@ pub struct Sample {
     pub callers: Callers,
     pub registers: Option<Registers>,
     /// The memory from the stack pointer upwards.
-    pub stack: Vec<u8>,
+    pub stack: bytes::Bytes,
     /// Whether `stack` ends because no more was asked for.
     pub stack_at_limit: bool,
 }

@@ -7,6 +7,7 @@ mod processes;
 mod ptrace;
 mod queue;
 mod sampler;
+mod scheduling;
 mod series;
 mod settings;
 mod signals;

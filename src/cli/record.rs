@@ -146,7 +146,7 @@ impl Recording {
                 });
             });
             let report = summary::show(&profile, &self.own_code);
-            (status, recorder::joined(saving), report)
+            (status, crate::threads::outcome(saving.join()), report)
         });
         saved?;
         if let Ending::Exited(status @ 1..) = ending {

@@ -80,8 +80,8 @@ pub fn name(symbol: &str) -> Option<Name> {
         short = method.short + "::{thunk}";
     }
     // Parameters tell overloads apart, but in a template they differ for every instantiation.
-    let anywhere = if written.saw_arguments { short.clone() } else { symbol.to_owned() };
-    Some(Name { anywhere, ..Name::plain(&short) })
+    let anywhere = (!written.saw_arguments).then(|| symbol.to_owned());
+    Some(Name { anywhere, ..Name::plain(short) })
 }
 
 fn thunk_target(symbol: &str) -> Option<String> {

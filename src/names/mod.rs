@@ -14,59 +14,65 @@ pub struct Name {
     pub short: String,
     /// Generic arguments, where the linkage name does not hold them.
     pub arguments: String,
-    /// With the place of a declaration, this tells functions apart and joins instantiations.
-    pub at_its_place: String,
-    /// Does the same as far as a name alone can.
-    pub anywhere: String,
+    /// These two are `None` where the short name does.
+    pub at_its_place: Option<String>,
+    pub anywhere: Option<String>,
 }
 
 impl Name {
-    pub fn plain(name: &str) -> Self {
-        Self {
-            short: name.to_owned(),
-            at_its_place: name.to_owned(),
-            anywhere: name.to_owned(),
-            ..Self::default()
-        }
+    pub fn plain(name: impl Into<String>) -> Self {
+        Self { short: name.into(), ..Self::default() }
+    }
+
+    /// With the place of a declaration, this tells functions apart and joins instantiations.
+    pub fn at_its_place(&self) -> &str {
+        self.at_its_place.as_ref().unwrap_or(&self.short)
+    }
+
+    /// Does the same as far as a name alone can.
+    pub fn anywhere(&self) -> &str {
+        self.anywhere.as_ref().unwrap_or(&self.short)
     }
 
     pub fn of_symbol(symbol: &str) -> Self {
         if let Some(target) = symbol.strip_suffix(PLT_SUFFIX) {
             let target = Self::of_symbol(target);
             return Self {
-                anywhere: target.anywhere + PLT_SUFFIX,
-                ..Self::plain(&(target.short + PLT_SUFFIX))
+                anywhere: target.anywhere.map(|name| name + PLT_SUFFIX),
+                ..Self::plain(target.short + PLT_SUFFIX)
             };
         }
         let symbol = without_clone_suffix(symbol);
-        rust::name(symbol, None).or_else(|| cpp::name(symbol)).unwrap_or_else(|| Self::plain(symbol))
+        rust::name(symbol, None, false).or_else(|| cpp::name(symbol)).unwrap_or_else(|| Self::plain(symbol))
     }
 
     pub fn of_go(name: &str) -> Self {
-        Self::plain(&go_generic(name).unwrap_or(name.to_owned()))
+        Self::plain(go_generic(name).unwrap_or(name.to_owned()))
     }
 
-    /// From the debug information. `scopes` is asked only if the linkage name does not give them.
+    /// From the debug information. `scopes` is asked only if the linkage name does not give them. A function
+/// that `has_place` needs no name for anywhere else.
     pub fn of_declaration(
         declared: Option<&str>,
         linkage: Option<&str>,
+has_place: bool,
         scopes: impl FnOnce() -> Vec<String>,
     ) -> Self {
         let linkage = linkage.map(without_clone_suffix);
         let Some(declared) = declared else { return linkage.map(Self::of_symbol).unwrap_or_default() };
         let (base, arguments) = split_arguments(declared);
-        if let Some(name) = linkage.and_then(|linkage| rust::name(linkage, Some((base, arguments)))) {
+        if let Some(name) = linkage.and_then(|linkage| rust::name(linkage, Some((base, arguments)), has_place)) {
             return name;
         }
         let name = linkage.and_then(cpp::name).unwrap_or_else(|| {
             let mut path = scopes();
             path.push(base.to_owned());
-            Self { arguments: arguments.to_owned(), ..Self::plain(&path.join("::")) }
+            Self { arguments: arguments.to_owned(), ..Self::plain(path.join("::")) }
         });
         // One macro can declare a function of one name in several classes, so the scopes count. But the
         // type of a conversion can differ from one instantiation to the next.
         let is_conversion = base.starts_with("operator ");
-        Self { at_its_place: if is_conversion { "operator".into() } else { name.short.clone() }, ..name }
+        Self { at_its_place: is_conversion.then(|| "operator".into()), ..name }
     }
 
     /// Whether the symbol table's idea of a static function applies. rustc lists instantiations
@@ -218,7 +224,7 @@ mod tests {
 
     #[test]
     fn by_name_alone_overloads_differ_and_instantiations_do_not() {
-        let anywhere = |symbol| Name::of_symbol(symbol).anywhere;
+        let anywhere = |symbol| Name::of_symbol(symbol).anywhere().to_owned();
         assert_ne!(anywhere("_Z4stepi"), anywhere("_Z4stepd"));
         assert_eq!(anywhere("_Z4stepIiEvT_"), anywhere("_Z4stepIdEvT_"));
     }

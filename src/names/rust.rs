@@ -2,6 +2,8 @@
 //! method goes under its type in both: `<Map<I, F> as Iterator>::next` is `Map::next`.
 
 use super::Name;
+use std::borrow::Cow;
+use std::fmt::Write;
 
 const PRIMITIVES: [&str; 17] = [
     "bool", "char", "str", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16", "u32",
@@ -19,11 +21,16 @@ pub fn full(symbol: &str) -> Option<String> {
     let symbol = super::without_clone_suffix(symbol);
     (is_legacy(symbol) || symbol.starts_with("_R"))
         .then(|| rustc_demangle::try_demangle(symbol).ok())?
-        .map(|name| format!("{name:#}"))
+        .map(|name| {
+    let mut text = String::with_capacity(symbol.len());
+    // Writing to a string cannot fail.
+    let _ = write!(text, "{name:#}");
+    text
+})
 }
 
 /// `declared` is the name in the debug information, and its generic arguments.
-pub fn name(symbol: &str, declared: Option<(&str, &str)>) -> Option<Name> {
+pub fn name(symbol: &str, declared: Option<(&str, &str)>, has_place: bool) -> Option<Name> {
     let path = full(symbol)?;
     let (base, arguments) = declared.unwrap_or_default();
     let shortened = |prefer_trait| {
@@ -38,20 +45,19 @@ pub fn name(symbol: &str, declared: Option<(&str, &str)>) -> Option<Name> {
             _ if !last.starts_with("{closure") || !base.starts_with('{') => parts.push(last),
             // The body of an `async fn` is that function.
             _ if base.starts_with("{async_fn#") => {}
-            _ => parts.push(base.to_owned()),
+            _ => parts.push(base.into()),
         }
         parts.join("::")
     };
     let prefers_trait = is_for_any_type(&path, arguments);
-    let short = shortened(prefers_trait);
-    let has_trait = !prefers_trait && (path.contains(" as ") || path.contains(" for "));
+    // The trait tells `Debug::fmt` from `Display::fmt`.
+    let needs_trait = !has_place && !prefers_trait && (path.contains(" as ") || path.contains(" for "));
     let lacks_arguments = is_legacy(symbol) && !path.ends_with('>');
+    let short = shortened(prefers_trait);
     Some(Name {
-        at_its_place: short.clone(),
-        // The trait tells `Debug::fmt` from `Display::fmt`.
-        anywhere: format!("{short} as {}", if has_trait { shortened(true) } else { short.clone() }),
+        anywhere: needs_trait.then(|| format!("{short} as {}", shortened(true))),
         arguments: if lacks_arguments { arguments.to_owned() } else { String::new() },
-        short,
+        ..Name::plain(short)
     })
 }
 
@@ -62,14 +68,14 @@ fn is_for_any_type(path: &str, arguments: &str) -> bool {
     fn inside(text: &str) -> &str {
         text.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')).unwrap_or_default()
     }
-    let [of_type, _, ..] = split(inside(split(path, "::")[0]), " as ")[..] else { return false };
-    let outline = |of_type: &str| {
+    fn outline(of_type: &str) -> &str {
         let of_type = referent(of_type).trim_start_matches("dyn ");
-        let start = of_type.find(['<', '[', '*']).map_or(of_type, |end| &of_type[..=end]);
-        (start.to_owned(), of_type.matches(start).count())
-    };
-    of_type.ends_with('}')
-        || split(inside(arguments), ", ").into_iter().any(|each| outline(each) == outline(of_type))
+        of_type.find(['<', '[', '*']).map_or(of_type, |end| &of_type[..=end])
+}
+let (of_type, Some(_)) = first_two(inside(first_two(path, "::").0), " as ") else { return false };
+let start = outline(of_type);
+let is_same = |other| outline(other) == start && other.matches(start).count() == of_type.matches(start).count();
+of_type.ends_with('}') || split(inside(arguments), ", ").any(is_same)
 }
 
 fn referent(of_type: &str) -> &str {
@@ -80,69 +86,82 @@ fn referent(of_type: &str) -> &str {
 }
 
 /// The parts of `text` between the separators that are outside all brackets.
-fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
-    let bytes = text.as_bytes();
-    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0);
-    for (index, byte) in bytes.iter().enumerate() {
+fn split<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let Some(end) = find_outside_brackets(text.as_bytes(), separator.as_bytes()) else { return Some(text) };
+        rest = Some(&text[end + separator.len()..]);
+        Some(&text[..end])
+    })
+}
+
+fn find_outside_brackets(text: &[u8], separator: &[u8]) -> Option<usize> {
+    let mut depth = 0;
+    for (index, byte) in text.iter().enumerate() {
         match byte {
             b'<' | b'(' | b'[' | b'{' => depth += 1,
             // The legacy mangling writes the arrow of a function type as `.>`.
-            b'>' if matches!(bytes[..index].last(), Some(b'-' | b'.')) => {}
+            b'>' if matches!(text[..index].last(), Some(b'-' | b'.')) => {}
             b'>' | b')' | b']' | b'}' => depth -= 1,
-            _ if depth == 0 && index >= start && bytes[index..].starts_with(separator.as_bytes()) => {
-                parts.push(&text[start..index]);
-                start = index + separator.len();
-            }
+            _ if *byte == separator[0] && depth == 0 && text[index..].starts_with(separator) => return Some(index),
             _ => {}
         }
     }
-    parts.push(&text[start..]);
-    parts
+    None
 }
 
-fn shorten(path: &str, prefer_trait: bool) -> Vec<String> {
-    let mut parts = Vec::new();
-    for (index, segment) in split(path, "::").into_iter().enumerate() {
+fn first_two<'a>(text: &'a str, separator: &'a str) -> (&'a str, Option<&'a str>) {
+    let mut parts = split(text, separator);
+    (parts.next().unwrap_or_default(), parts.next())
+}
+
+fn shorten(path: &str, prefer_trait: bool) -> Vec<Cow<'_, str>> {
+    let mut parts = Vec::with_capacity(8);
+    for (index, segment) in split(path, "::").enumerate() {
         let inside = segment.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
         match (inside, inside.and_then(|inside| inside.strip_prefix("impl "))) {
-            (_, Some(header)) => match split(header, " for ")[..] {
-                [of_trait, of_type, ..] => parts = vec![owner(of_type, Some(of_trait), prefer_trait)],
-                _ => parts = vec![owner(header, None, prefer_trait)],
-            },
-            (Some(inside), _) if index == 0 => match split(inside, " as ")[..] {
-                [of_type, of_trait, ..] => parts.push(owner(of_type, Some(of_trait), prefer_trait)),
-                _ => parts.push(owner(inside, None, prefer_trait)),
-            },
+            (_, Some(header)) => {
+                parts.clear();
+                parts.push(match first_two(header, " for ") {
+                    (of_trait, Some(of_type)) => owner(of_type, Some(of_trait), prefer_trait),
+                    (of_type, None) => owner(of_type, None, prefer_trait),
+                });
+            }
+            (Some(inside), _) if index == 0 => {
+                let (of_type, of_trait) = first_two(inside, " as ");
+                parts.push(owner(of_type, of_trait, prefer_trait));
+            }
             (Some(_generic_arguments), _) => {}
-            (None, _) => parts
-                .push(segment.split('<').next().unwrap_or_default().replace("{{", "{").replace("}}", "}")),
+            (None, _) => {
+                let name = &segment[..segment.bytes().position(|byte| byte == b'<').unwrap_or(segment.len())];
+                // The legacy mangling doubles braces.
+                let is_doubled = name.starts_with("{{") && name.ends_with("}}");
+                parts.push(if is_doubled { &name[1..name.len() - 1] } else { name }.into());
+            }
         }
     }
     parts
 }
 
 /// What a method is filed under: its type or, where that has no name, its trait.
-fn owner(of_type: &str, of_trait: Option<&str>, prefer_trait: bool) -> String {
-    let plain = |path: &str| shorten(path, false).join("::");
+fn owner<'a>(of_type: &'a str, of_trait: Option<&str>, prefer_trait: bool) -> Cow<'a, str> {
+    let plain = |path: &str| Cow::Owned(shorten(path, false).join("::"));
     let referent = referent(of_type);
     let is_path = referent.starts_with(|first: char| first.is_alphabetic() || first == '_')
         && !["fn(", "for<", "unsafe ", "extern "].iter().any(|start| referent.starts_with(start));
     let named = match referent.as_bytes().first() {
-        Some(b'[') if split(&referent[1..], ";").len() > 1 => Some("array".to_owned()),
-        Some(b'[') => Some("slice".to_owned()),
-        Some(b'*') => Some("ptr".to_owned()),
+        _ if prefer_trait && of_trait.is_some() => None,
+        Some(b'[') if first_two(&referent[1..], ";").1.is_some() => Some("array".into()),
+        Some(b'[') => Some("slice".into()),
+        Some(b'*') => Some("ptr".into()),
         _ if is_path && (referent.contains("::") || PRIMITIVES.contains(&referent)) => {
-            Some(plain(split(referent, " + ")[0]))
+            Some(plain(first_two(referent, " + ").0))
         }
         _ => None,
     };
-    let reference = &of_type[..of_type.len() - referent.len()];
-    match (named, of_trait) {
-        (Some(named), None) => format!("{reference}{named}"),
-        (Some(named), Some(_)) if !prefer_trait => format!("{reference}{named}"),
-        (_, Some(of_trait)) => plain(of_trait),
-        (None, None) => of_type.to_owned(),
-    }
+    let reference = Cow::Borrowed(&of_type[..of_type.len() - referent.len()]);
+    named.map(|named| reference + named).or_else(|| of_trait.map(plain)).unwrap_or(of_type.into())
 }
 
 #[cfg(test)]

@@ -344,14 +344,9 @@ impl Samples {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Sample> {
-        self.iter_from(0)
-    }
-
-    /// The samples from index `start` on.
-    pub fn iter_from(&self, start: usize) -> impl Iterator<Item = Sample> {
-        let back = |time: u64, step: &i64| time.wrapping_sub(*step as u64);
-        let mut time = self.time_step[start..].iter().fold(self.last_time, back);
-        (start..self.len()).map(move |index| {
+let back = |time: u64, step: &i64| time.wrapping_sub(*step as u64);
+let mut time = self.time_step.iter().fold(self.last_time, back);
+(0..self.len()).map(move |index| {
             time = time.wrapping_add(self.time_step[index] as u64);
             Sample {
                 stack: self.stack[index],

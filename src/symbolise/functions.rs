@@ -5,7 +5,10 @@ use crate::profile::{
     FileId, Function, FunctionId, Instantiation, InstantiationId, ModuleId, Program, Source, SourceFile,
     SourceLine,
 };
-use rustc_hash::FxHashMap;
+use hashbrown::hash_table::{Entry, HashTable};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+use std::sync::Arc;
 use std::path::{Path, PathBuf};
 
 #[derive(PartialEq, Eq, Hash)]
@@ -25,10 +28,11 @@ pub struct Home {
 
 #[derive(Default)]
 pub struct Functions {
-    spellings: FxHashMap<(ModuleId, String), FileId>,
+    spellings: FxHashMap<(ModuleId, Arc<str>), FileId>,
     files: FxHashMap<PathBuf, FileId>,
     functions: FxHashMap<Identity, FunctionId>,
-    instantiations: FxHashMap<Instantiation, InstantiationId>,
+    /// By their rows in the program, which are too many and too long to hold twice.
+instantiations: HashTable<InstantiationId>,
 }
 
 impl Functions {
@@ -38,9 +42,9 @@ impl Functions {
     }
 
     /// `binary` is the path of the module that names the file.
-    pub fn file(&mut self, program: &mut Program, module: ModuleId, binary: &Path, path: &str) -> FileId {
-        *self.spellings.entry((module, path.to_owned())).or_insert_with(|| {
-            let path = absolute(Path::new(path), binary);
+    pub fn file(&mut self, program: &mut Program, module: ModuleId, binary: &Path, path: &Arc<str>) -> FileId {
+        *self.spellings.entry((module, path.clone())).or_insert_with(|| {
+            let path = absolute(Path::new(&**path), binary);
             // One header can be reached as `src/../include/a.h` and as `include/a.h`.
             *self.files.entry(path_clean::clean(&path)).or_insert_with(|| {
                 program.files.push_and_get_key(SourceFile {
@@ -60,21 +64,19 @@ impl Functions {
         home: Home,
     ) -> InstantiationId {
         let identity = match home.declared {
-            SourceLine { file: Some(_), line: Some(_) } => {
-                Identity::Declared(name.at_its_place, home.declared)
-            }
-            SourceLine { file: Some(_), line: None } => Identity::Declared(name.anywhere, home.declared),
-            SourceLine { file: None, .. } => Identity::Named(name.anywhere, home.module, home.local_to),
-        };
-        let function = self.functions.entry(identity).or_insert_with(|| {
+    SourceLine { file: Some(_), line: Some(_) } => Identity::Declared(name.at_its_place().into(), home.declared),
+    SourceLine { file: Some(_), line: None } => Identity::Declared(name.anywhere().into(), home.declared),
+    SourceLine { file: None, .. } => Identity::Named(name.anywhere().into(), home.module, home.local_to),
+};
+let function = self.functions.entry(identity).or_insert_with(|| {
             program.functions.push_and_get_key(Function { name: name.short, declared: home.declared })
         });
-        let instantiation =
-            Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
-        *self
-            .instantiations
-            .entry(instantiation)
-            .or_insert_with_key(|row| program.instantiations.push_and_get_key(row.clone()))
+        let row = Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
+        let (rows, hash) = (&mut program.instantiations, |row: &Instantiation| FxBuildHasher.hash_one(row));
+        match self.instantiations.entry(hash(&row), |id| rows[*id] == row, |id| hash(&rows[*id])) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => *new.insert(rows.push_and_get_key(row)).get(),
+        }
     }
 }
 

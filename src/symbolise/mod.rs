@@ -1,53 +1,26 @@
 //! From addresses to names, lines and source. The work comes in batches while the program runs, so
 //! little is left when it exits. Each symbol and each declaration is read once.
 
+mod feed;
 mod functions;
 mod local;
 mod source;
 mod symbols;
 
+pub use feed::{Batch, Feed, feed};
 pub use local::{improve, name_log};
 pub use source::SourceSearch;
 
 use crate::address::ElfAddress;
 use crate::binary::{Binary, Description, Extent, Material, Origin, SymbolList};
 use crate::profile::{
-    Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, Recording, SymbolId,
+    Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId,
     Table,
 };
 use functions::Functions;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{path::PathBuf, sync::Arc};
-
-/// The rows that a recording has gained.
-#[derive(Default)]
-pub struct Batch {
-    pub modules: Vec<(Module, Material)>,
-    pub locations: Vec<Location>,
-}
-
-/// How many modules and locations earlier batches had.
-#[derive(Default)]
-pub struct HandedOver(usize, usize);
-
-impl HandedOver {
-    pub fn next_batch(&mut self, recording: &Recording, material: impl Fn(ModuleId) -> Material) -> Batch {
-        let Self(modules, locations) =
-            std::mem::replace(self, Self(recording.modules.len(), recording.locations.len()));
-        let modules =
-            (modules..self.0).map(ModuleId::from).map(|id| (recording.modules[id].clone(), material(id)));
-        Batch { modules: modules.collect(), locations: recording.locations.raw[locations..].to_vec() }
-    }
-}
-
-impl Batch {
-    pub fn followed_by(mut self, next: Self) -> Self {
-        self.modules.extend(next.modules);
-        self.locations.extend(next.locations);
-        self
-    }
-}
 
 pub struct Symboliser {
     program: Program,
@@ -149,7 +122,7 @@ impl Symboliser {
                 self.program.modules[module] = findings;
             }
             for (extent, description) in reading.new_symbols {
-                let symbol = self.add_symbol(module, &extent, description, &reading.declarations);
+                let symbol = self.add_symbol(module, &extent, description, &mut reading.declarations);
                 self.modules[module].symbols.insert(Some(extent), symbol);
             }
             reading.extents.resize(addresses[&module].len(), None);
@@ -168,7 +141,7 @@ impl Symboliser {
             let extent = Extent::Listed(range.clone());
             if !self.modules[module].symbols.contains_key(&Some(extent.clone())) {
                 let description = Description { linkage_name: Some(name.clone()), ..Description::default() };
-                let symbol = self.add_symbol(module, &extent, description, &FxHashMap::default());
+                let symbol = self.add_symbol(module, &extent, description, &mut FxHashMap::default());
                 self.modules[module].symbols.insert(Some(extent.clone()), symbol);
             }
             self.program.places[id] = self.place(module, Some(extent), address);
@@ -219,9 +192,8 @@ impl ModuleState {
 
         let origins =
             new_symbols.iter().flat_map(|(_, symbol)| &symbol.instances).filter_map(|(origin, _)| *origin);
-        let origins = Vec::from_iter(
-            origins.filter(|origin| !self.origins.contains_key(origin)).collect::<FxHashSet<_>>(),
-        );
+        let mut seen = FxHashSet::default();
+let origins = Vec::from_iter(origins.filter(|origin| !self.origins.contains_key(origin) && seen.insert(*origin)));
         let declarations = origins.iter().copied().zip(binary.declarations(&origins)).collect();
         Reading { extents, new_symbols, declarations, findings: Some(binary.findings()) }
     }

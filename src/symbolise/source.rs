@@ -159,7 +159,7 @@ fn read(path: &Path, compiled: Compiled) -> Result<Source, String> {
         .map_err(reason)?;
     let modified = stamp(&metadata).modified_nanoseconds.saturating_sub(CLOCK_SLACK_NANOSECONDS);
     Ok(Source::Text {
-        text: String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned(),
+        text: encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0.into_owned(),
         has_changed: match compiled.md5 {
             Some(md5) => Md5::digest(&bytes)[..] != md5,
             None => compiled.binary.is_some_and(|binary| modified > binary.modified_nanoseconds),

@@ -9,9 +9,10 @@ use crate::profile::{
 };
 use rustc_hash::FxHashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 impl Symboliser {
-    fn file(&mut self, module: ModuleId, path: &str) -> FileId {
+    fn file(&mut self, module: ModuleId, path: &Arc<str>) -> FileId {
         self.functions.file(&mut self.program, module, Path::new(&self.modules[module].module.path), path)
     }
 
@@ -20,7 +21,7 @@ impl Symboliser {
         module: ModuleId,
         extent: &Extent,
         mut symbol: Description,
-        declarations: &FxHashMap<Origin, Declaration>,
+        declarations: &mut FxHashMap<Origin, Declaration>,
     ) -> SymbolId {
         self.renumber_files(module, &mut symbol);
         if symbol.instances.is_empty() {
@@ -32,7 +33,7 @@ impl Symboliser {
             let known = origin.and_then(|origin| self.modules[module].origins.get(&origin).copied());
             let instantiation = known.unwrap_or_else(|| {
                 let mut declaration =
-                    origin.and_then(|origin| declarations.get(&origin)).cloned().unwrap_or_default();
+                    origin.and_then(|origin| declarations.remove(&origin)).unwrap_or_default();
                 let mut local_to = None;
                 if inlined_at.is_none() {
                     local_to = self.name_by_symbol(module, extent, &symbol, &mut declaration);
@@ -89,7 +90,7 @@ impl Symboliser {
                 let offset = if let Extent::Nameless(range) = extent { range.start } else { 0 };
                 let entry = symbol.pieces.first().map_or(offset, |piece| piece.address);
                 let is_stub = matches!(extent, Extent::Stub(_));
-                declaration.name = Name::plain(&if is_stub {
+                declaration.name = Name::plain(if is_stub {
                     format!("[{module} plt]")
                 } else {
                     format!("[{module}+{entry:#x}]")
@@ -151,7 +152,7 @@ impl Symboliser {
 
     fn add_stand_in(&mut self, module: ModuleId) -> SymbolId {
         let name = format!("[{}]", self.modules[module].module.bare_name());
-        let declaration = Declaration { name: Name::plain(&name), ..Declaration::default() };
+        let declaration = Declaration { name: Name::plain(name), ..Declaration::default() };
         let instances = vec![Instance {
             instantiation: self.add_declaration(module, declaration, None, None),
             inlined_at: None,

@@ -54,7 +54,12 @@ impl Tracer {
         &self.recording
     }
 
-    /// No event can be taken afterwards.
+    /// For moving its samples elsewhere. The other tables must stay.
+pub fn recording_mut(&mut self) -> &mut Recording {
+    &mut self.recording
+}
+
+/// No event can be taken afterwards.
     pub fn take_recording(&mut self) -> Recording {
         std::mem::take(&mut self.recording)
     }

@@ -168,8 +168,9 @@ fn leave(
         }
         Cfa::Expression(code) => evaluate(code, None, registers, stack)?,
     };
-    // A caller's frame lies above its callee's, unless the code is switching stacks.
-    if !step.signal && (cfa < pointer || cfa == pointer && !was_stopped) {
+    // A caller's frame lies above its callee's, unless the code is switching stacks, as `longjmp` does.
+let switches = || step.signal || step.saved.iter().any(|(register, _)| *register == STACK_POINTER);
+    if (cfa < pointer || cfa == pointer && !was_stopped) && !switches() {
         return Err(UNUSABLE);
     }
     let mut caller = registers.preserved_across_calls();
@@ -184,7 +185,8 @@ fn leave(
         };
         let value = match saved {
             Saved::At(offset) => load(cfa.wrapping_add_signed(*offset)),
-            Saved::Is(offset) => Ok(cfa.wrapping_add_signed(*offset)),
+            Saved::InRedZone(offset) => stack.word(cfa.wrapping_add_signed(*offset)),
+Saved::Is(offset) => Ok(cfa.wrapping_add_signed(*offset)),
             Saved::In(other) => registers.get(*other).ok_or(UNUSABLE),
             Saved::AtExpression(code) => evaluate(code, Some(cfa), registers, stack).and_then(load),
             Saved::IsExpression(code) => evaluate(code, Some(cfa), registers, stack),

@@ -7,16 +7,18 @@ use super::units::{Unit, Units};
 use crate::binary::body::Declaration;
 use crate::names::{self, Name};
 use gimli::UnitOffset;
+use std::borrow::Cow;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 /// Real chains of references and of scopes are far shorter. A damaged file may have a loop.
 const MOST_REFERENCES: usize = 16;
 
 #[derive(Default)]
-struct Attributes {
-    name: Option<String>,
-    linkage_name: Option<String>,
-    file: Option<String>,
+struct Attributes<'a> {
+    name: Option<Cow<'a, str>>,
+    linkage_name: Option<Cow<'a, str>>,
+    file: Option<Arc<str>>,
     line: Option<u64>,
     column: Option<u64>,
     /// The last entry of the chain, which is the one inside the function's namespaces and classes.
@@ -30,7 +32,7 @@ pub struct Scope {
     parent: Option<usize>,
 }
 
-impl Units<'_> {
+impl<'a> Units<'a> {
     pub fn declaration(&self, origin: DieRef) -> Declaration {
         let mut found = self.attributes(origin);
         let around = |found: &Attributes| Some(self.attributes(self.scopes_around(found.home?).next()?.0));
@@ -47,17 +49,23 @@ impl Units<'_> {
             (found.file, found.line, found.column) = (closure.file, closure.line, closure.column);
         }
         if name.short.contains("{lambda}") {
-            name.at_its_place += &format!(":{}", found.column.unwrap_or(0));
+            name.at_its_place = Some(format!("{}:{}", name.at_its_place(), found.column.unwrap_or(0)));
         }
         Declaration {
             name,
             line: found.line.and_then(|line| NonZeroU32::new(line as u32)),
-            linkage_name: found.linkage_name,
+            linkage_name: found.linkage_name.map(Cow::into_owned),
             file: found.file,
         }
     }
 
-    fn attributes(&self, origin: DieRef) -> Attributes {
+    /// Its file and line.
+pub fn place_of(&self, function: DieRef) -> Option<(Arc<str>, u64)> {
+    let found = self.attributes(function);
+    found.file.zip(found.line)
+}
+
+fn attributes(&self, origin: DieRef) -> Attributes<'a> {
         let mut found = Attributes::default();
         let mut next = Some(origin);
         for _ in 0..MOST_REFERENCES {
@@ -85,7 +93,8 @@ impl Units<'_> {
         let is_call = found.name.as_ref().is_some_and(|name| name.starts_with("operator()"));
         let unnamed = if is_call { "{lambda}" } else { "{unnamed}" };
         let scopes = || found.home.map(|home| self.scope_names(home, unnamed, budget)).unwrap_or_default();
-        Name::of_declaration(found.name.as_deref(), found.linkage_name.as_deref(), scopes)
+        let has_place = found.file.is_some() && found.line.is_some_and(|line| line as u32 > 0);
+Name::of_declaration(found.name.as_deref(), found.linkage_name.as_deref(), has_place, scopes)
     }
 
     /// Innermost first.

@@ -62,7 +62,10 @@ impl Sections {
     fn read(file: &Arc<Elf>) -> Result<Self> {
         let read =
             |ids: &[SectionId]| ids.iter().map(|id| file.contents(id.name())).collect::<Result<Vec<_>>>();
-        let (largest, rest) = NEEDED.split_at(1);
+        if rayon::current_num_threads() == 1 {
+    return read(&NEEDED).map(Self);
+}
+let (largest, rest) = NEEDED.split_at(1);
         std::thread::scope(|scope| {
             let rest = scope.spawn(|| read(rest));
             let mut sections = read(largest)?;
@@ -128,8 +131,8 @@ impl DebugInfo {
         self.with_dependent(|_, units| units.prepare(addresses));
     }
 
-    pub fn subprogram_at(&self, address: u64) -> Option<DieRef> {
-        self.with_dependent(|_, units| units.at(address)?.subprogram_at(address))
+    pub fn subprogram_at(&self, address: u64, symbol: impl FnOnce() -> Option<Range<u64>>) -> Option<DieRef> {
+        self.with_dependent(|_, units| units.at(address)?.subprogram_at(address, symbol))
     }
 
     pub fn body_of(&self, subprogram: DieRef) -> Body {

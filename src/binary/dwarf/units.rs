@@ -7,7 +7,7 @@ use crate::binary::body::FileNames;
 use crate::binary::ranges::RangeIndex;
 use gimli::{AttributeValue, Dwarf, UnitHeader, UnitOffset, UnitRef, UnitType};
 use rayon::prelude::*;
-use std::{ops::Range, sync::OnceLock};
+use std::{borrow::Cow, ops::Range, sync::OnceLock};
 
 /// A linker puts an executable's own objects first, after those of the C runtime.
 const UNITS_BEFORE_OWN_CRATE: usize = 16;
@@ -239,7 +239,11 @@ impl<'a> Unit<'_, 'a> {
         }
     }
 
-    pub fn text(&self, value: AttributeValue<Reader<'a>>) -> Option<String> {
-        self.all.check(self.entries.attr_string(value)).map(|text| text.to_string_lossy().into_owned())
+    pub fn bytes(&self, value: AttributeValue<Reader<'a>>) -> Option<&'a [u8]> {
+        self.all.check(self.entries.attr_string(value)).map(|text| text.slice())
+    }
+
+    pub fn text(&self, value: AttributeValue<Reader<'a>>) -> Option<Cow<'a, str>> {
+        self.bytes(value).map(|bytes| encoding_rs::UTF_8.decode_without_bom_handling(bytes).0)
     }
 }

@@ -4,6 +4,7 @@ use super::fields::Fields;
 use super::layout::{Layout, Readings};
 use crate::address::{FileOffset, ProcessAddress};
 use crate::capture::{Backing, Event, Identity, KERNEL_PID, Mapping, Task};
+use bytes::Bytes;
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
 
@@ -36,9 +37,19 @@ pub struct Decoder {
     pub is_only: bool,
     /// The start of the run, on the clock of the records.
     pub origin: u64,
+/// Records that lie in these bytes stay there, so their stacks need no copy.
+pub file: Bytes,
 }
 
 impl Decoder {
+fn kept(&self, stack: &[u8]) -> Bytes {
+    match self.file.as_ptr_range().contains(&stack.as_ptr()) {
+        true => self.file.slice_ref(stack),
+        false => Bytes::copy_from_slice(stack),
+    }
+}
+
+
     /// `None` for a record that is of no use here.
     pub fn decode(&self, record: &[u8]) -> Option<Record> {
         let mut fields = Fields(record);
@@ -48,7 +59,7 @@ impl Decoder {
         if kind == sys::PERF_RECORD_SAMPLE {
             let layout = layout.or((self.is_only || source == 0).then_some(&self.first))?;
             let is_in_kernel = flags & sys::PERF_RECORD_MISC_CPUMODE_MASK != sys::PERF_RECORD_MISC_USER;
-            let (mut sample, readings) = layout.sample(fields, is_in_kernel)?;
+            let (mut sample, readings) = layout.sample(fields, is_in_kernel, |stack| self.kept(stack))?;
             let time = sample.time;
             sample.time = time.saturating_sub(self.origin);
             return Some(Record::Event { time, source, event: Event::Sample(Box::new(sample)), readings });
@@ -146,7 +157,7 @@ mod tests {
             &counter::sampling(&catalogue::named("page-faults").unwrap(), rate, 16),
             true,
         );
-        Decoder { layouts: [(5, first)].into_iter().collect(), first, is_only: false, origin: 1_000 }
+        Decoder { layouts: [(5, first)].into_iter().collect(), first, is_only: false, origin: 1_000, file: Bytes::new() }
     }
 
     #[test]
@@ -158,7 +169,7 @@ mod tests {
                 panic!("no sample")
             };
             assert_eq!((sample.weight, sample.time, sample.task), (188, 500, Task { pid: 7, tid: 8 }));
-            assert_eq!((sample.stack, sample.stack_at_limit), (0xaa_u64.to_ne_bytes().to_vec(), false));
+            assert_eq!((sample.stack.to_vec(), sample.stack_at_limit), (0xaa_u64.to_ne_bytes().to_vec(), false));
             let registers = sample.registers.unwrap();
             assert_eq!(registers.get(arch::STACK_POINTER), Some(107));
             assert_eq!(registers.get(arch::INSTRUCTION_POINTER), Some(108));

@@ -4,7 +4,7 @@
 use super::decode::{Decoder, Record};
 use super::order::Sorter;
 use super::ring::Ring;
-use crate::capture::{Event, Sender};
+use crate::capture::{Event, Sender, scheduling::ask_for_short_slices};
 use crate::profile::{EventId, Losses};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::EventFd;
@@ -119,19 +119,3 @@ Some(Record::LostInAll(_)) | None => {}
     }
 }
 
-/// From Linux 6.12, any thread may ask for a short time slice, and then runs as soon as it wakes.
-/// Older kernels ignore the request.
-fn ask_for_short_slices() {
-    const KEEP_POLICY: u64 = 0x08;
-    // SAFETY: getpriority takes no memory, and sched_setattr reads a structure that states its size.
-    unsafe {
-        let attributes = libc::sched_attr {
-            size: size_of::<libc::sched_attr>() as u32,
-            sched_flags: KEEP_POLICY,
-            sched_nice: libc::getpriority(libc::PRIO_PROCESS, 0),
-            sched_runtime: 500_000,
-            ..std::mem::zeroed()
-        };
-        libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
-    }
-}

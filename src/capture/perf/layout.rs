@@ -5,6 +5,7 @@ use crate::address::ProcessAddress;
 use crate::arch::{self, Registers};
 use crate::capture::{Callers, Sample, Task};
 use crate::profile::EventId;
+use bytes::Bytes;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 /// The values from here up are no addresses. They say whose code the next ones are.
@@ -119,7 +120,7 @@ is_inherited: attributes.inherit() != 0,
         Fields(&body[body.len().checked_sub(8 + self.bytes_of(&after))?..]).u64().filter(|_| self.is_timed())
     }
 
-    pub fn sample(&self, mut fields: Fields, is_in_kernel: bool) -> Option<(Sample, Readings)> {
+    pub fn sample(&self, mut fields: Fields, is_in_kernel: bool, keep: impl FnOnce(&[u8]) -> Bytes) -> Option<(Sample, Readings)> {
         let mut optional = |field, absent| if self.has(field) { fields.u64() } else { Some(absent) };
         optional(sys::PERF_SAMPLE_IDENTIFIER, 0)?;
         let address = ProcessAddress(optional(sys::PERF_SAMPLE_IP, 0)?);
@@ -184,7 +185,7 @@ let callers = match user[..] {
             kernel,
             callers,
             registers,
-            stack: stack.to_vec(),
+            stack: keep(stack),
             stack_at_limit: stack.len() == room.len(),
         };
         Some((sample, readings))
@@ -264,7 +265,7 @@ mod tests {
         change(&mut attributes);
         let start = [address, 1000, chain.len() as u64];
         let bytes = Vec::from_iter(start.iter().chain(chain).flat_map(|word| word.to_ne_bytes()));
-        Layout::new(EventId(0), &attributes, true).sample(Fields(&bytes), is_in_kernel).unwrap().0
+        Layout::new(EventId(0), &attributes, true).sample(Fields(&bytes), is_in_kernel, Bytes::copy_from_slice).unwrap().0
     }
 
     fn addresses(numbers: &[u64]) -> Vec<ProcessAddress> {

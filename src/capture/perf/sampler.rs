@@ -177,7 +177,8 @@ ensure!(!self.layouts.is_empty(), "process {pid} exited before it could be sampl
                 first: Layout::new(EventId(0), &counter::bookkeeping(), true),
                 is_only: false,
                 origin,
-            },
+file: Default::default(),
+},
         );
         let drain = std::thread::Builder::new().name("drain".into()).spawn({
             let (stop, events) = (stop.clone(), events.clone());

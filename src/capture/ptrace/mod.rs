@@ -100,7 +100,8 @@ impl Sampler {
         let (is_ending, origin) = (Arc::new(AtomicBool::new(false)), Instant::now());
         let ends = is_ending.clone();
         let thread = std::thread::Builder::new().name("ptrace".into()).spawn(move || {
-            let mut follower = Follower::new(self.clocks, origin, events, reaping);
+            super::scheduling::ask_for_short_slices();
+let mut follower = Follower::new(self.clocks, origin, events, reaping);
             if let (Ok(ready), Some(pid)) = (&mut follower, self.pid)
                 && let Err(error) = ready.attach(pid, false)
             {

@@ -12,6 +12,7 @@ use crate::capture::{Event, Sample};
 use crate::profile::{About, Losses, Usage};
 use crate::units::count;
 use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 use header::Header;
 use perf_event_open_sys::bindings as sys;
 use records::kind;
@@ -56,7 +57,7 @@ struct Reader<'a, Take> {
 }
 
 impl<'a> PerfData<'a> {
-    pub fn open(bytes: &'a [u8], written: Range<SystemTime>) -> Result<Self> {
+    pub fn open(bytes: &'a Bytes, written: Range<SystemTime>) -> Result<Self> {
         ensure!(
             bytes.starts_with(b"PERFILE2"),
             "it is from a big-endian machine or from a perf older than 3.4, and callsite reads neither"
@@ -106,6 +107,7 @@ impl<'a> PerfData<'a> {
             first: layout(0),
             is_only: ids.len() == 1,
             origin: 0,
+file: bytes.clone(),
         };
         let program = header.command.iter().position(|word| word == "--").map_or(0, |dashes| dashes + 1);
         let about = About {

@@ -69,7 +69,7 @@ impl Functions {
             _ if is_go => Identity::Go(name.clone()),
             SourceLine { line: Some(_), .. } => Identity::Declared(name.clone(), declared),
             SourceLine { file, .. } => {
-                Identity::Named(name.clone(), symbol.anywhere, declared, file.is_none().then_some(module))
+                Identity::Named(name.clone(), symbol.anywhere().to_owned(), declared, file.is_none().then_some(module))
             }
         };
         let functions = &mut built.profile.program.functions;

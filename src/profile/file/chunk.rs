@@ -2,14 +2,18 @@
 
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
-use std::io::{Read, Write};
+use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::io::Read;
 
 /// A tag in lower case marks JSON, and any other postcard.
 pub type Tag = [u8; 4];
 
-/// The most that a chunk may hold once it is decompressed. That is over 100 million samples.
+/// The most that a chunk may hold once it is decompressed.
 const LARGEST: u64 = 2 << 30;
-const COMPRESSION_LEVEL: i32 = 3;
+/// A large table is cut into chunks of about this size, which compress side by side.
+const USUAL: usize = 512 << 10;
+const COMPRESSION_LEVEL: i32 = 2;
 
 fn is_json(tag: Tag) -> bool {
     tag[0].is_ascii_lowercase()
@@ -22,56 +26,62 @@ fn checksum(tag: Tag, payload: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-/// A chunk that is compressed as its rows come.
-pub struct Encoder {
+/// The rows of one table that are not yet in a chunk.
+pub struct Pending {
     tag: Tag,
-    compressor: zstd::Encoder<'static, Vec<u8>>,
-    size: u64,
+    plain: Vec<u8>,
 }
 
-impl Encoder {
-    pub fn new(tag: Tag) -> Result<Self> {
-        Ok(Self { tag, compressor: zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?, size: 0 })
+/// The tag and the rows of a chunk, before it is compressed.
+pub type Plain = (Tag, Vec<u8>);
+
+impl Pending {
+    pub fn new(tag: Tag) -> Self {
+        Self { tag, plain: Vec::new() }
     }
 
-    pub fn add(&mut self, rows: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
-        self.write(&plain(self.tag, rows)?)
+    /// Takes rows as far as they are needed to give the next chunk that is full.
+    pub fn fill(&mut self, mut rows: impl Iterator<Item = impl Serialize> + Send) -> impl Iterator<Item = Result<Plain>> + Send {
+        std::iter::from_fn(move || {
+            while self.plain.len() < USUAL {
+                if let Err(error) = write_row(self.tag, &rows.next()?, &mut self.plain) {
+                    return Some(Err(error));
+                }
+            }
+            Some(Ok(self.take()))
+        })
     }
 
-    fn write(&mut self, plain: &[u8]) -> Result<()> {
-        self.size += plain.len() as u64;
-        ensure!(self.size <= LARGEST, "a table of the profile is larger than 2 GiB");
-        Ok(self.compressor.write_all(plain)?)
-    }
-
-    pub fn finish(self) -> Result<Vec<u8>> {
-        let payload = self.compressor.finish()?;
-        let length = u32::try_from(payload.len())?;
-        Ok([&self.tag[..], &length.to_le_bytes(), &checksum(self.tag, &payload).to_le_bytes(), &payload]
-            .concat())
+    pub fn take(&mut self) -> Plain {
+        (self.tag, std::mem::take(&mut self.plain))
     }
 }
 
-fn plain(tag: Tag, rows: impl IntoIterator<Item = impl Serialize>) -> Result<Vec<u8>> {
-    rows.into_iter().try_fold(Vec::new(), |mut plain, row| {
-        if !is_json(tag) {
-            return Ok(postcard::to_extend(&row, plain)?);
-        }
-        serde_json::to_writer(&mut plain, &row)?;
-        Ok(plain)
-    })
+fn write_row(tag: Tag, row: &impl Serialize, plain: &mut Vec<u8>) -> Result<()> {
+    match is_json(tag) {
+        true => serde_json::to_writer(plain, row)?,
+        false => *plain = postcard::to_extend(row, std::mem::take(plain))?,
+    }
+    Ok(())
 }
 
-pub fn encode(tag: Tag, rows: impl IntoIterator<Item = impl Serialize>) -> Result<Vec<u8>> {
-    compress(tag, &plain(tag, rows)?)
+pub fn plain(tag: Tag, rows: impl IntoIterator<Item = impl Serialize>) -> Result<Plain> {
+    let mut plain = Vec::new();
+    rows.into_iter().try_for_each(|row| write_row(tag, &row, &mut plain))?;
+    Ok((tag, plain))
 }
 
-pub fn compress(tag: Tag, plain: &[u8]) -> Result<Vec<u8>> {
-    let mut encoder = Encoder::new(tag)?;
-    // Knowing the size, the compressor sets up no more memory than it needs.
-    encoder.compressor.set_pledged_src_size(Some(plain.len() as u64))?;
-    encoder.write(plain)?;
-    encoder.finish()
+pub fn compress((tag, plain): Plain) -> Result<Vec<u8>> {
+    ensure!(plain.len() as u64 <= LARGEST, "a table of the profile is larger than 2 GiB");
+    let payload = zstd::bulk::compress(&plain, COMPRESSION_LEVEL)?;
+    let length = u32::try_from(payload.len())?;
+    Ok([&tag[..], &length.to_le_bytes(), &checksum(tag, &payload).to_le_bytes(), &payload].concat())
+}
+
+/// On all cores, with few of them in memory at a time.
+pub fn compress_all(chunks: impl Iterator<Item = Result<Plain>> + Send) -> Result<Vec<Vec<u8>>> {
+    let numbered = chunks.enumerate().par_bridge().map(|(number, plain)| Ok((number, compress(plain?)?)));
+    Ok(numbered.collect::<Result<BTreeMap<_, _>>>()?.into_values().collect())
 }
 
 pub struct Chunk<'a> {

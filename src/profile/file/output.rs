@@ -1,6 +1,7 @@
 //! The file that a recording goes to: first a log that only grows, then the finished profile.
 
-use super::{State, header, write};
+use super::{State, header, read, write};
+use std::os::unix::fs::FileExt;
 use crate::profile::{Profile, Recording};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
@@ -13,6 +14,11 @@ pub struct Output {
     /// Locked, so that a second recording does not take the name.
     log: File,
     written: Option<write::Written>,
+/// The first bytes of the log, which hold the time that it was begun and so tell it from any other.
+start: Vec<u8>,
+/// As far as it is whole.
+length: u64,
+samples: usize,
 }
 
 /// What `Output::create` moved aside. Dropping this lets go of the profile before the last.
@@ -32,7 +38,7 @@ impl Output {
     pub fn save(path: &Path, profile: &Profile) -> Result<()> {
         let save = || {
             let path = replaceable(path)?;
-            let new = beside(&path, &write::Draft::new()?.finish(profile)?)?;
+            let new = beside(&path, &write::Draft::default().finish(profile)?)?;
             if path.exists() {
                 fs::rename(&path, old(&path))?;
             }
@@ -53,7 +59,8 @@ impl Output {
         let path = replaceable(path)?;
         let had_previous = path.exists();
         let mut written = write::Written::default();
-        let log = beside(&path, &[header(State::Log), written.advance(recording)?].concat())?;
+        let start = [header(State::Log), written.advance(recording)?].concat();
+let log = beside(&path, std::slice::from_ref(&start))?;
         // Some network file systems have no locks, and recording there still works.
         let _ = log.as_file().try_lock();
 
@@ -61,7 +68,7 @@ impl Output {
         let log =
             displaced.make_room(had_previous).and_then(|()| Ok(log.persist(&path).map_err(|e| e.error)?));
         match log {
-            Ok(log) => Ok((Self { path, log, written: Some(written) }, displaced)),
+            Ok(log) => Ok((Self { path, log, written: Some(written), length: start.len() as u64, start, samples: 0 }, displaced)),
             Err(error) => {
                 displaced.put_back();
                 Err(error)
@@ -69,16 +76,39 @@ impl Output {
         }
     }
 
-    /// Adds what is new in `recording` to the log. After a failed write the log stays as it is, and
-    /// `finish` finds out whether there is room again.
-    pub fn append(&mut self, recording: &Recording) {
-        let Some(written) = &mut self.written else { return };
-        if written.advance(recording).and_then(|chunks| Ok(self.log.write_all(&chunks)?)).is_err() {
-            self.written = None;
+    /// Adds what is new in `recording` to the log, and moves its samples there. After a failed write the log stays as
+/// it is, and `finish` finds out whether there is room again.
+pub fn append(&mut self, recording: &mut Recording) {
+    let Some(written) = &mut self.written else { return };
+    match written.advance(recording).and_then(|chunks| Ok(self.log.write_all(&chunks).map(|()| chunks.len())?)) {
+        Ok(length) => {
+            self.length += length as u64;
+            self.samples += std::mem::take(&mut recording.samples).len();
         }
+        Err(_) => self.written = None,
     }
+}
 
-    /// Replaces the log, in one step.
+/// How many have been moved to the log.
+pub fn samples(&self) -> usize {
+    self.samples
+}
+
+/// Moves them back. Those that another program has overwritten count as lost.
+pub fn restore(&self, recording: &mut Recording) {
+    let mut log = vec![0; self.length as usize];
+    // What cannot be read stays zero, which is no chunk.
+    let _ = self.log.read_exact_at(&mut log, 0);
+    let mut samples = read::samples_of_log(&log, &self.start);
+    if samples.len() < self.samples {
+        recording.about.losses.samples += (self.samples - samples.len()) as u64;
+        recording.about.notes.push("The profile's file was overwritten during the recording, and samples were lost with it.".to_owned());
+    }
+    samples.extend(recording.samples.iter());
+    recording.samples = samples;
+}
+
+/// Replaces the log, in one step.
     pub fn finish(self, profile: &Profile, draft: write::Draft) -> Result<()> {
         let replace = || anyhow::Ok(beside(&self.path, &draft.finish(profile)?)?.persist(&self.path)?);
         replace().map(drop).with_context(|| {
@@ -142,10 +172,10 @@ fn old(path: &Path) -> PathBuf {
 }
 
 /// A new file in the folder of `path`, which only its owner can read.
-fn beside(path: &Path, contents: &[u8]) -> Result<NamedTempFile> {
+fn beside(path: &Path, parts: &[Vec<u8>]) -> Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());
     let mut file = crate::temporary::beside(path, 0o600)?;
-    file.as_file_mut().write_all(contents)?;
+    parts.iter().try_for_each(|part| file.as_file_mut().write_all(part))?;
     Ok(file)
 }

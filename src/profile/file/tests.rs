@@ -2,13 +2,13 @@ use super::read::{Contents, parse};
 use super::write::{Draft, Written};
 use super::{State, chunk, header, tag};
 use crate::profile::drawn::{any_drawing, draw};
-use crate::profile::{Caller, InstanceId, Profile, StackId, SymbolId};
+use crate::profile::{Caller, InstanceId, Profile, Recording, Sample, Samples, Source, StackId, SymbolId};
 use proptest::prelude::*;
 
 const DRAWING: &str = "main:1;[inlined]step:2 5 at=1 \n main:1;work:7 3 at=0.5 thread=other";
 
 fn finished(profile: &Profile) -> anyhow::Result<Vec<u8>> {
-    Draft::new()?.finish(profile)
+    Ok(Draft::default().finish(profile)?.concat())
 }
 
 fn refusal(bytes: &[u8]) -> String {
@@ -25,11 +25,51 @@ proptest! {
 }
 
 #[test]
+fn tables_of_many_chunks_read_back_in_order() {
+    let mut profile = draw(DRAWING);
+    let (sample, symbol) = (profile.recording.samples.iter().next().unwrap(), profile.program.symbols.raw[0].clone());
+    profile.recording.samples.extend((0..200_000).map(|time| Sample { time, ..sample }));
+    let mut draft = Draft::default();
+    for number in 0..40 {
+        let text = format!("{number} ").repeat(20_000);
+        profile.program.symbols.push(crate::profile::Symbol { linkage_name: Some(text.clone()), ..symbol.clone() });
+        let source = Source::Text { text, has_changed: false };
+        profile.program.files.push(crate::profile::SourceFile { path: number.to_string(), source, compiled: Default::default() });
+        if number % 15 == 14 {
+            draft.advance(&profile.program).unwrap();
+        }
+    }
+    let bytes = draft.finish(&profile).unwrap().concat();
+    assert!(parse(&bytes).unwrap() == Contents::Finished(Box::new(profile)));
+}
+
+#[test]
+fn samples_leave_the_memory_for_the_log_and_come_back_or_count_as_lost() {
+    let (folder, whole) = (tempfile::tempdir().unwrap(), draw(DRAWING).recording);
+    for is_overwritten in [false, true] {
+        let (path, mut recording) = (folder.path().join("log"), whole.clone());
+        let (mut output, _) = super::Output::create(&path, &draw("").recording).unwrap();
+        output.append(&mut recording);
+        assert_eq!((recording.samples.len(), output.samples()), (0, 2));
+        if is_overwritten {
+            std::fs::write(&path, finished(&draw(DRAWING)).unwrap()).unwrap();
+        }
+        output.restore(&mut recording);
+        let expected = if is_overwritten { (Samples::default(), 2) } else { (whole.samples.clone(), 0) };
+        assert_eq!((recording.samples, recording.about.losses.samples), expected);
+    }
+}
+
+#[test]
 fn a_log_cut_anywhere_opens_with_the_samples_before_the_cut() {
     let stages = [draw(""), draw(DRAWING.lines().next().unwrap()), draw(DRAWING)];
     let (mut log, mut written, mut ends) = (header(State::Log), Written::default(), Vec::new());
-    for stage in &stages {
-        log.extend(written.advance(&stage.recording).unwrap());
+    let mut logged = 0;
+for stage in &stages {
+let mut recording = Recording { samples: Samples::default(), ..stage.recording.clone() };
+recording.samples.extend(stage.recording.samples.iter().skip(logged));
+logged = stage.recording.samples.len();
+        log.extend(written.advance(&recording).unwrap());
         ends.push(log.len());
     }
     for length in ends[0]..=log.len() {
@@ -53,8 +93,8 @@ fn a_finished_profile_that_is_cut_or_altered_is_refused() {
 #[test]
 fn a_chunk_from_a_later_version_is_passed_over_and_a_later_format_is_named() {
     let mut bytes = finished(&draw(DRAWING)).unwrap();
-    let end = bytes.len() - chunk::encode(tag::END, [0_u8; 0]).unwrap().len();
-    bytes.splice(end..end, chunk::encode(*b"NEW!", [1, 2, 3]).unwrap());
+    let end = bytes.len() - chunk::compress((tag::END, Vec::new())).unwrap().len();
+    bytes.splice(end..end, chunk::compress((*b"NEW!", vec![1, 2, 3])).unwrap());
     assert_eq!(parse(&bytes).unwrap(), Contents::Finished(Box::new(draw(DRAWING))));
     bytes[8] += 1;
     assert!(refusal(&bytes).contains("Install a newer callsite"));

@@ -1,10 +1,12 @@
 //! Tables to chunks.
 
-use super::chunk::{Encoder, encode};
+use super::chunk::{Pending, Plain, compress, compress_all, plain};
 use super::{State, header, tag};
 use crate::profile::{FileId, Profile, Program, Recording, Samples, Source};
 use anyhow::Result;
 use rustc_hash::FxHashSet;
+
+const SAMPLES_IN_BLOCK: usize = 1 << 16;
 
 /// How many rows of each table a log already holds.
 #[derive(Default)]
@@ -13,83 +15,96 @@ pub struct Written {
     modules: usize,
     locations: usize,
     stacks: usize,
-    samples: usize,
 }
 
 impl Written {
-    /// The chunks for the rows that are new. Each refers only to those before it, so the log can
+    /// The chunks for the rows that are new, and for all samples. Each refers only to those before it, so the log can
     /// end anywhere.
     pub fn advance(&mut self, recording: &Recording) -> Result<Vec<u8>> {
-        let mut samples = Samples::default();
-        samples.extend(recording.samples.iter_from(self.samples));
-        self.samples = recording.samples.len();
-        Ok([
-            encode(tag::ABOUT, [&recording.about])?,
-            encode(tag::THREADS, new_rows(&recording.threads.raw, &mut self.threads))?,
-            encode(tag::MODULES, new_rows(&recording.modules.raw, &mut self.modules))?,
-            encode(tag::LOCATIONS, new_rows(&recording.locations.raw, &mut self.locations))?,
-            encode(tag::STACKS, new_rows(&recording.stacks.raw, &mut self.stacks))?,
-            encode(tag::SAMPLES, [samples])?,
-        ]
-        .concat())
+        Ok(self.new_chunks(recording).map(|plain| compress(plain?)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn new_chunks(&mut self, recording: &Recording) -> impl Iterator<Item = Result<Plain>> + Send {
+        let mut samples = recording.samples.iter().peekable();
+        let blocks = std::iter::from_fn(move || {
+            samples.peek()?;
+            let mut block = Samples::default();
+            block.extend(samples.by_ref().take(SAMPLES_IN_BLOCK));
+            Some(plain(tag::SAMPLES, [block]))
+        });
+        let tables = [
+            plain(tag::ABOUT, [&recording.about]),
+            plain(tag::THREADS, new_rows(&recording.threads.raw, &mut self.threads)),
+            plain(tag::MODULES, new_rows(&recording.modules.raw, &mut self.modules)),
+            plain(tag::LOCATIONS, new_rows(&recording.locations.raw, &mut self.locations)),
+            plain(tag::STACKS, new_rows(&recording.stacks.raw, &mut self.stacks)),
+        ];
+        tables.into_iter().chain(blocks).filter(|chunk| !chunk.as_ref().is_ok_and(|(_, rows)| rows.is_empty()))
     }
 }
 
 /// The bulk of a finished profile, compressed while the program still runs. These rows never change
 /// once they are there.
 pub struct Draft {
-    /// Each with the number of its rows.
-    symbols: (Encoder, usize),
-    instantiations: (Encoder, usize),
-    sources: (Encoder, FxHashSet<FileId>),
+    /// Each with the rows that it has been given.
+    symbols: (Pending, usize),
+    instantiations: (Pending, usize),
+    sources: (Pending, FxHashSet<FileId>),
+    chunks: Vec<Vec<u8>>,
+}
+
+impl Default for Draft {
+    fn default() -> Self {
+        Self {
+            symbols: (Pending::new(tag::SYMBOLS), 0),
+            instantiations: (Pending::new(tag::INSTANTIATIONS), 0),
+            sources: (Pending::new(tag::SOURCES), FxHashSet::default()),
+            chunks: Vec::new(),
+        }
+    }
 }
 
 impl Draft {
-    pub fn new() -> Result<Self> {
-        Ok(Self {
-            symbols: (Encoder::new(tag::SYMBOLS)?, 0),
-            instantiations: (Encoder::new(tag::INSTANTIATIONS)?, 0),
-            sources: (Encoder::new(tag::SOURCES)?, FxHashSet::default()),
-        })
-    }
-
     pub fn advance(&mut self, program: &Program) -> Result<()> {
-        let Self { symbols, instantiations, sources: (encoder, done) } = self;
-        let sources = program.files.iter_enumerated().map(|(id, file)| (id, &file.source));
-        let (code, text) = rayon::join(
-            || symbols.0.add(new_rows(&program.symbols.raw, &mut symbols.1)),
-            || {
-                instantiations.0.add(new_rows(&program.instantiations.raw, &mut instantiations.1))?;
-                encoder.add(
-                    sources.filter(|(id, source)| matches!(source, Source::Text { .. }) && done.insert(*id)),
-                )
-            },
-        );
-        code.and(text)
+        let Self { symbols, instantiations, sources, chunks } = self;
+        let texts = sources_of(program).filter(|(id, source)| matches!(source, Source::Text { .. }) && sources.1.insert(*id));
+        let full = (symbols.0.fill(new_rows(&program.symbols.raw, &mut symbols.1).iter()))
+            .chain(instantiations.0.fill(new_rows(&program.instantiations.raw, &mut instantiations.1).iter()))
+            .chain(sources.0.fill(texts));
+        chunks.extend(compress_all(full)?);
+        Ok(())
     }
 
-    /// The whole file.
-    pub(super) fn finish(mut self, Profile { recording, program }: &Profile) -> Result<Vec<u8>> {
+    /// The whole file, in parts.
+    pub(super) fn finish(mut self, Profile { recording, program }: &Profile) -> Result<Vec<Vec<u8>>> {
         self.advance(program)?;
-        let sources = program.files.iter_enumerated().map(|(id, file)| (id, &file.source));
-        self.sources
-            .0
-            .add(sources.filter(|(_, source)| !matches!(source, Source::Text { .. } | Source::NotSampled)))?;
-        Ok([
-            header(State::Finished),
-            Written::default().advance(recording)?,
-            encode(tag::FINDINGS, &program.modules)?,
-            encode(tag::PLACES, &program.places)?,
-            encode(tag::FUNCTIONS, &program.functions)?,
-            encode(tag::FILES, program.files.iter().map(|file| (&file.path, file.compiled)))?,
-            encode(tag::REMARKS, &program.remarks)?,
-            self.symbols.0.finish()?,
-            self.instantiations.0.finish()?,
-            self.sources.0.finish()?,
-            encode(tag::END, [0_u8; 0])?,
-        ]
-        .concat())
-    }
+        let lacking =
+            sources_of(program).filter(|(_, source)| !matches!(source, Source::Text { .. } | Source::NotSampled));
+        let names = [
+            plain(tag::FINDINGS, &program.modules),
+            plain(tag::PLACES, &program.places),
+            plain(tag::FUNCTIONS, &program.functions),
+            plain(tag::REMARKS, &program.remarks),
+            plain(tag::FILES, program.files.iter().map(|file| (&file.path, file.compiled))),
+        ];
+        let last = [
+    Ok(self.symbols.0.take()),
+    Ok(self.instantiations.0.take()),
+    Ok(self.sources.0.take()),
+    plain(tag::SOURCES, lacking),
+    Ok((tag::END, Vec::new())),
+];
+// A source comes after its file, and the rest of a table after its start.
+let (first, last) = rayon::join(
+    || compress_all(Written::default().new_chunks(recording).chain(names)),
+    || compress_all(last.into_iter()),
+);
+Ok(std::iter::once(header(State::Finished)).chain(first?).chain(self.chunks).chain(last?).collect())
+}
+}
+
+fn sources_of(program: &Program) -> impl Iterator<Item = (FileId, &Source)> {
+    program.files.iter_enumerated().map(|(id, file)| (id, &file.source))
 }
 
 fn new_rows<'a, Row>(rows: &'a [Row], written: &mut usize) -> &'a [Row] {
