@@ -1,6 +1,7 @@
 //! `callsite annotate`.
 
-use super::input::{Input, Presentation};
+use super::input::Input;
+use super::presentation::Presentation;
 use crate::analysis::annotate::{Options, annotate};
 use crate::arch::Syntax;
 use crate::terminal::{self, View};

@@ -2,7 +2,7 @@
 
 use super::cargo_target::CargoTarget;
 use super::record::Recording;
-use super::{input, verify};
+use super::{values, verify};
 use crate::builds::{cargo::Project, profiled};
 use crate::capture::Target;
 use std::{ffi::OsString, process::ExitCode};
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long)]
     verify: bool,
     /// With --verify, exit with 1 if less of the cost than this ran in the same code
-    #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = input::share, requires = "verify")]
+    #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = values::share, requires = "verify")]
     fail_below: f64,
     /// Arguments for the program
     #[arg(last = true)]

@@ -1,7 +1,9 @@
 //! `callsite diff`.
 
-use super::input::{self, Filters, Presentation};
+use super::input::Filters;
 use super::output;
+use super::presentation::Presentation;
+use super::values;
 use crate::analysis::diff::functions::{Options, functions};
 use crate::analysis::diff::{Comparison, lines};
 use crate::formats::markdown;
@@ -28,7 +30,7 @@ pub struct Args {
     all: bool,
     /// Exit with 1 if the total grew beyond the noise and by more than this. With --normalize, if a function's share
     /// grew by more points
-    #[arg(long, value_name = "PERCENT", value_parser = input::percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
     fail_above: Option<f64>,
     /// Print a comment for a pull request
     #[arg(long, conflicts_with = "json", help_heading = "Output")]

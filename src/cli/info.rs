@@ -1,6 +1,7 @@
 //! `callsite info`.
 
-use super::input::{Input, Presentation};
+use super::input::Input;
+use super::presentation::Presentation;
 use crate::{analysis, terminal};
 
 /// Show how a profile was made, its threads and modules, and what limits trust in it

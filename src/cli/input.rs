@@ -1,19 +1,18 @@
 //! The arguments of every command that reads a profile.
 
-use super::output;
 use super::search::Search;
+use super::values::time_range;
 use crate::analysis::diff::Comparison;
 use crate::analysis::{Correction, Corrections, Query, Selection};
-use crate::formats::json;
 use crate::load::{self, load};
 use crate::profile::Profile;
-use crate::terminal::Page;
 use crate::web::Subject;
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use regex::Regex;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+
+pub use super::values::seconds;
 
 pub const DEFAULT_PROFILE: &str = "profile.callsite";
 
@@ -54,23 +53,18 @@ pub struct Filters {
 }
 
 impl Filters {
-    fn filters(&self) -> Vec<(&'static str, String)> {
-        let time = self.time.as_ref().map(|time| {
-            [time.start, time.end]
-                .map(|end| if end == u64::MAX { String::new() } else { (end as f64 / 1e9).to_string() })
-                .join("..")
-        });
-        let patterns = |flag, patterns: &[Regex]| {
-            Vec::from_iter(patterns.iter().map(|pattern| (flag, pattern.to_string())))
-        };
-        [
-            Vec::from_iter(self.thread.iter().map(|thread| ("--thread", thread.clone()))),
-            Vec::from_iter(time.map(|time| ("--time", time))),
-            patterns("--focus", &self.focus),
-            patterns("--ignore", &self.ignore),
-            Vec::from_iter(self.label.iter().map(|label| ("--label", label.clone()))),
-        ]
-        .concat()
+    /// The arguments that drop samples, each with its value.
+    fn narrowing_flags(&self) -> Vec<(&'static str, String)> {
+        let end = |time: u64| if time == u64::MAX { String::new() } else { (time as f64 / 1e9).to_string() };
+        let mut flags = Vec::new();
+        flags.extend(self.thread.iter().map(|thread| ("--thread", thread.clone())));
+        flags.extend(
+            self.time.iter().map(|time| ("--time", format!("{}..{}", end(time.start), end(time.end)))),
+        );
+        flags.extend(self.focus.iter().map(|pattern| ("--focus", pattern.to_string())));
+        flags.extend(self.ignore.iter().map(|pattern| ("--ignore", pattern.to_string())));
+        flags.extend(self.label.iter().map(|label| ("--label", label.clone())));
+        flags
     }
 
     pub fn options(&self) -> Result<load::Options> {
@@ -101,7 +95,7 @@ impl Input {
         let pairs = input
             .into_iter()
             .chain(self.filters.event.clone().map(|event| ("--event", event)))
-            .chain(self.filters.filters())
+            .chain(self.filters.narrowing_flags())
             .chain(self.filters.search.flags());
         pairs
             .flat_map(|(flag, value)| [flag.to_owned(), value])
@@ -113,15 +107,14 @@ impl Input {
         self.filters.load(&self.input)
     }
 
-    pub fn subject<'p>(&self, profile: &'p Profile) -> Subject<'p> {
+    fn subject<'p>(&self, profile: &'p Profile) -> Subject<'p> {
         let title = profile
             .recording
             .about
             .short_command()
             .unwrap_or_else(|| self.input.file_name().unwrap_or_default().to_string_lossy().into_owned());
-        let flags =
-            Vec::from_iter(self.filters.filters().into_iter().map(|(flag, value)| format!("{flag} {value}")))
-                .join(" ");
+        let flags = self.filters.narrowing_flags().into_iter().map(|(flag, value)| format!("{flag} {value}"));
+        let flags = Vec::from_iter(flags).join(" ");
         Subject { profile, query: self.filters.query(), title, flags, base: None }
     }
 
@@ -169,7 +162,7 @@ pub struct Base {
     pub base: Option<PathBuf>,
     /// With --base, compare shares and not costs
     #[arg(long, requires = "base")]
-    pub normalize: bool,
+    normalize: bool,
 }
 
 impl Base {
@@ -187,76 +180,4 @@ impl Base {
         let comparison = base.map(|base| Comparison::new([base, profile], &subject.query, self.normalize));
         Ok(Subject { base: comparison.transpose()?, ..subject })
     }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Output")]
-pub struct Presentation {
-    /// Print JSON, with every row unless --limit is given
-    #[arg(long)]
-    pub json: bool,
-    /// Show only the N costliest rows
-    #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
-}
-
-impl Presentation {
-    /// `rows` is how many the text shows unless the user says.
-    pub fn limit_or(&self, rows: usize) -> Option<usize> {
-        self.limit.or((!self.json).then_some(rows))
-    }
-
-    pub fn show<R: serde::Serialize>(&self, report: &R, draw: impl FnOnce(&mut Page, &R)) -> Result<()> {
-        if self.json {
-            output::data(|out| json::write(report, out))
-        } else {
-            output::page(|page| draw(page, report))
-        }
-    }
-}
-
-/// `1.5`, `1.5s` or `1500ms`.
-pub fn seconds(text: &str) -> Result<Duration> {
-    let text = text.trim();
-    let (number, scale) = text
-        .strip_suffix("ms")
-        .map_or((text.strip_suffix('s').unwrap_or(text), 1.0), |number| (number, 1e-3));
-    let seconds =
-        number.trim().parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * scale).ok());
-    seconds.with_context(|| format!("`{text}` is not a number of seconds, such as 2.5"))
-}
-
-/// `95` or `95%`.
-pub fn percentage(text: &str) -> Result<f64> {
-    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    number
-        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
-        .context("give a percentage, such as 95")
-}
-
-/// A percentage of a whole.
-pub fn share(text: &str) -> Result<f64> {
-    Some(percentage(text)?).filter(|share| *share <= 100.0).context("a share is at most 100%")
-}
-
-fn time_range(text: &str) -> Result<Range<u64>> {
-    let (from, to) = text.split_once("..").context("write it as FROM..TO, such as 1.5..4, 2.. or ..500ms")?;
-    let end = |text: &str, open| {
-        if text.trim().is_empty() {
-            Ok(open)
-        } else {
-            seconds(text).map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX))
-        }
-    };
-    let range = end(from, 0)?..end(to, u64::MAX)?;
-    ensure!(!range.is_empty(), "the range ends before it starts");
-    Ok(range)
-}
-
-#[test]
-fn a_time_range_may_be_open_and_have_units() {
-    assert_eq!(time_range("1.5..4").unwrap(), 1_500_000_000..4_000_000_000);
-    assert_eq!(time_range("..500ms").unwrap(), 0..500_000_000);
-    assert_eq!(time_range("2s..").unwrap(), 2_000_000_000..u64::MAX);
-    assert!(["3..1", "5", "a..b", "-1..2", "nan.."].iter().all(|text| time_range(text).is_err()));
 }

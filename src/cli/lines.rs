@@ -1,6 +1,7 @@
 //! `callsite lines`.
 
-use super::input::{Input, Presentation};
+use super::input::Input;
+use super::presentation::Presentation;
 use crate::{analysis, terminal};
 
 /// Show the hottest lines of your own code, with the cost of all that they call in libraries

@@ -1,6 +1,7 @@
 //! `callsite loops`.
 
-use super::input::{Input, Presentation};
+use super::input::Input;
+use super::presentation::Presentation;
 use crate::{analysis::loops::loops, terminal};
 
 /// Show the hottest loops, or those of one function, with their vector width and the calls left inside

@@ -13,6 +13,7 @@ mod loops;
 mod manual;
 mod output;
 mod pgo;
+mod presentation;
 mod record;
 mod remarks;
 mod search;
@@ -20,6 +21,7 @@ mod summary;
 mod top;
 mod tree;
 mod tune;
+mod values;
 mod verify;
 mod view;
 

@@ -1,6 +1,7 @@
 //! `callsite remarks`.
 
-use super::input::{Input, Presentation};
+use super::input::Input;
+use super::presentation::Presentation;
 use crate::{analysis::remarks::remarks, terminal};
 
 /// Show which hot calls were not inlined and which hot loops not vectorised, with the compiler's reasons

@@ -1,6 +1,7 @@
 //! `callsite top`.
 
-use super::input::{Input, Presentation};
+use super::input::Input;
+use super::presentation::Presentation;
 use crate::analysis::top::{By, Options, Sort, top};
 use crate::terminal;
 

@@ -1,7 +1,8 @@
 //! `callsite tree`.
 
-use super::input::{Input, Presentation};
-use super::output;
+use super::input::Input;
+use super::presentation::Presentation;
+use super::{output, values};
 use crate::analysis::tree::{Options, tree};
 use crate::formats::json;
 use crate::terminal;
@@ -17,17 +18,12 @@ pub struct Args {
     #[arg(long)]
     own_only: bool,
     /// Leave out the nodes under this share [default: 1, or 0 with --json or --limit]
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::share)]
     min_share: Option<f64>,
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
     input: Input,
-}
-
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').parse().ok();
-    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("it must be a number from 0 to 100")
 }
 
 impl Args {

@@ -2,7 +2,7 @@
 
 use super::cargo_target::CargoTarget;
 use super::diff::FUNCTIONS_SHOWN;
-use super::{input, output};
+use super::{output, values};
 use crate::analysis::Query;
 use crate::analysis::diff::{Comparison, functions};
 use crate::builds::cargo::{Project, Request};
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The most time to spend on timing, after building. Three rounds are always run
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = input::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::seconds)]
     budget: Duration,
     /// Profile the winner and the baseline, and show what differs
     #[arg(long)]

@@ -1,7 +1,9 @@
 //! `callsite verify`.
 
-use super::input::{self, Input, Presentation};
+use super::input::Input;
 use super::output;
+use super::presentation::Presentation;
+use super::values;
 use crate::analysis::verify::{Options, Verification, verify};
 use crate::analysis::{Query, Report, Selection};
 use crate::binary::{Binary, Elf, Surroundings};
@@ -22,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     module: Option<PathBuf>,
     /// Exit with 1 if less of the cost than this ran in the same code
-    #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = input::share)]
+    #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = values::share)]
     fail_below: f64,
     #[command(flatten)]
     presentation: Presentation,

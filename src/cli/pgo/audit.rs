@@ -1,7 +1,9 @@
 //! `callsite pgo audit`.
 
 use crate::analysis::audit::audit;
-use crate::cli::input::{self, Input, Presentation};
+use crate::cli::input::Input;
+use crate::cli::presentation::Presentation;
+use crate::cli::values;
 use crate::pgo::Feedback;
 use crate::{terminal, units};
 use anyhow::{Result, ensure};
@@ -14,7 +16,7 @@ pub struct Args {
     /// A .profdata file, or a profile of a Go program
     training: PathBuf,
     /// Exit with 1 if the training covers less than this
-    #[arg(long, value_name = "PERCENT", value_parser = input::share)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::share)]
     fail_below: Option<f64>,
     #[command(flatten)]
     presentation: Presentation,

@@ -1,7 +1,7 @@
 //! `callsite pgo fetch`.
 
 use super::go_output::GoOutput;
-use crate::cli::{input, misuse, output};
+use crate::cli::{misuse, output, values};
 use crate::pgo::fetch::{Address, Search, datadog, pyroscope};
 use crate::pgo::go::Calls;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -52,7 +52,7 @@ enum Source {
 }
 
 fn span(text: &str) -> Result<Duration> {
-    let span = input::seconds(text).or_else(|_| humantime::parse_duration(text));
+    let span = values::seconds(text).or_else(|_| humantime::parse_duration(text));
     span.ok()
         .filter(|span| !span.is_zero() && *span <= LONGEST)
         .context("give a time such as 90s, 1h30m or 7d")

@@ -1,7 +1,7 @@
 //! What `pgo merge` and `pgo fetch` share: renaming, writing the profile, and saying what is in it.
 
-use crate::cli::input::Presentation;
 use crate::cli::output;
+use crate::cli::presentation::Presentation;
 use crate::formats::pprof;
 use crate::pgo::go::{BADLY_INLINED, Calls, Merged};
 use crate::terminal;

@@ -1,6 +1,6 @@
 //! `callsite pgo stats`.
 
-use crate::cli::{input::Presentation, search::Search};
+use crate::cli::{presentation::Presentation, search::Search};
 use crate::pgo::Feedback;
 use crate::terminal;
 use std::path::PathBuf;

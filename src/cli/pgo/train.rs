@@ -1,7 +1,7 @@
 //! `callsite pgo train`.
 
 use super::builder::How;
-use crate::cli::input::Presentation;
+use crate::cli::presentation::Presentation;
 use crate::cli::{misuse, output};
 use crate::pgo::Feedback;
 use crate::pgo::llvm::train::{PROGRAM, Plan, train};
