@@ -1,8 +1,9 @@
 //! `callsite cargo`.
 
 use super::cargo_target::CargoTarget;
+use super::fail_below::{self, FailBelow};
 use super::record::Recording;
-use super::{values, verify};
+use super::verify;
 use crate::builds::{cargo::Project, profiled};
 use crate::capture::Target;
 use std::{ffi::OsString, process::ExitCode};
@@ -10,6 +11,10 @@ use std::{ffi::OsString, process::ExitCode};
 /// Build a Cargo project's release profile with debug information, and record it
 #[derive(clap::Args)]
 #[command(after_help = "Example: callsite cargo --bin server -- --port 8080")]
+#[command(mut_arg(fail_below::ID, |arg| arg
+    .default_value(verify::LEAST_SAME_PERCENT)
+    .requires("verify")
+    .help("With --verify, exit with 1 if less of the cost than this ran in the same code")))]
 pub struct Args {
     /// Keep the compiler's remarks on inlining and vectorising, for `callsite remarks`
     #[arg(long)]
@@ -17,9 +22,8 @@ pub struct Args {
     /// Also build the untouched release binary, and check that it has the code that was profiled
     #[arg(long)]
     verify: bool,
-    /// With --verify, exit with 1 if less of the cost than this ran in the same code
-    #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = values::share, requires = "verify")]
-    fail_below: f64,
+    #[command(flatten)]
+    fail_below: FailBelow,
     /// Arguments for the program
     #[arg(last = true)]
     args: Vec<OsString>,
@@ -39,7 +43,7 @@ impl Args {
         command.args(self.args);
         self.recording.run(Target::Command(command), remarks.as_slice(), |profile| {
             shipped.map_or(Ok(()), |shipped| {
-                verify::after_recording(profile, shipped.get_program().as_ref(), self.fail_below)
+                verify::after_recording(profile, shipped.get_program().as_ref(), &self.fail_below)
             })
         })
     }

@@ -5,6 +5,7 @@ mod cargo;
 mod cargo_target;
 mod diff;
 mod export;
+mod fail_below;
 mod import;
 mod info;
 mod input;
@@ -109,4 +110,20 @@ fn every_command_has_an_example_that_parses() {
             assert!(Command::try_parse_from(&words).is_ok(), "{example}");
         }
     }
+}
+
+#[test]
+fn fail_below_keeps_each_commands_default_and_condition() {
+    let parse =
+        |line: &str| <Command as clap::CommandFactory>::command().try_get_matches_from(line.split(' '));
+    let least = |line| {
+        let matches = parse(line).unwrap();
+        let innermost = std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1)).last();
+        innermost.unwrap().get_one::<f64>(fail_below::ID).copied()
+    };
+    assert_eq!(least("callsite verify app"), Some(95.0));
+    assert_eq!(least("callsite cargo"), Some(95.0));
+    assert_eq!(least("callsite cargo --verify --fail-below 80%"), Some(80.0));
+    assert_eq!(least("callsite pgo audit app.profdata"), None);
+    assert!(parse("callsite cargo --fail-below 80").is_err());
 }

@@ -1,31 +1,34 @@
 //! `callsite verify`.
 
+use super::fail_below::{self, FailBelow};
 use super::input::Input;
 use super::output;
 use super::presentation::Presentation;
-use super::values;
 use crate::analysis::verify::{Options, Verification, verify};
 use crate::analysis::{Query, Report, Selection};
 use crate::binary::{Binary, Elf, Surroundings};
 use crate::profile::Profile;
 use crate::{terminal, units};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 
+pub const LEAST_SAME_PERCENT: &str = "95";
 const SYMBOLS_SHOWN: usize = 15;
 
 /// Check that the code that was profiled is the code that you ship
 #[derive(clap::Args)]
 #[command(after_help = "Example: callsite verify target/release/app")]
+#[command(mut_arg(fail_below::ID, |arg| arg
+    .default_value(LEAST_SAME_PERCENT)
+    .help("Exit with 1 if less of the cost than this ran in the same code")))]
 pub struct Args {
     /// It may be stripped, and linked in another order
     shipped_binary: PathBuf,
     /// The profiled binary to compare it with [default: the one that fits best]
     #[arg(long, value_name = "PATH")]
     module: Option<PathBuf>,
-    /// Exit with 1 if less of the cost than this ran in the same code
-    #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = values::share)]
-    fail_below: f64,
+    #[command(flatten)]
+    fail_below: FailBelow,
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
@@ -43,19 +46,19 @@ impl Args {
         input.select(|selection| {
             let report = compare(selection, &shipped_binary, &options)?;
             presentation.show(&report, terminal::verify)?;
-            check(&report.body, fail_below)
+            check(&report.body, &fail_below)
         })
     }
 }
 
-pub fn after_recording(profile: &Profile, shipped: &Path, least: f64) -> Result<()> {
+pub fn after_recording(profile: &Profile, shipped: &Path, fail_below: &FailBelow) -> Result<()> {
     let options = Options { module: None, limit: Some(SYMBOLS_SHOWN), lists_same: false };
     let report = compare(&Selection::new(profile, &Query::default())?, shipped, &options)?;
     output::lines(&[String::new()]);
     // The summary has given the warnings.
     let report = Report { warnings: Vec::new(), ..report };
     output::message(|page| terminal::verify(page, &report));
-    check(&report.body, least)
+    check(&report.body, fail_below)
 }
 
 fn compare(selection: &Selection, shipped: &Path, options: &Options) -> Result<Report<Verification>> {
@@ -65,11 +68,7 @@ fn compare(selection: &Selection, shipped: &Path, options: &Options) -> Result<R
     verify(selection, &binary.inventory().with_context(unusable)?, options)
 }
 
-fn check(Verification { same_share, same, compared, .. }: &Verification, least: f64) -> Result<()> {
-    let share = units::percent(*same, *compared);
-    ensure!(
-        *same_share >= least / 100.0,
-        "{share} of the cost ran in the shipped code, which is below {least}%"
-    );
-    Ok(())
+fn check(found: &Verification, fail_below: &FailBelow) -> Result<()> {
+    let share = units::percent(found.same, found.compared);
+    fail_below.check(found.same_share, &format!("{share} of the cost ran in the shipped code"))
 }
