@@ -53,19 +53,25 @@ enum Format {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         if self.base.base.is_some() && !matches!(self.format, Format::Html | Format::Svg) {
             super::misuse("--base is for the formats html and svg");
         }
-        let mut inputs =
-            self.base.base.iter().chain([&self.input.input]).flat_map(|input| input.canonicalize());
-        let is_input = self.output.canonicalize().is_ok_and(|output| inputs.any(|input| input == output));
-        ensure!(!is_input, "{} is the profile itself. Choose another file with -o", self.output.display());
+        ensure!(
+            !output::replaces(&self.output, self.base.base.iter().chain([&self.input.input])),
+            "{} is the profile itself. Choose another file with -o",
+            self.output.display()
+        );
         let is_binary = matches!(self.format, Format::Pprof);
         ensure!(
             !(is_binary && self.output == *"-" && io::stdout().is_terminal()),
             "a pprof file is not text. Name one with -o"
         );
+        Ok(())
+    }
+
+    pub fn run(self) -> Result<()> {
+        self.check()?;
         let (mut profile, mut base) = (self.input.load()?, self.base.load(&self.input)?);
         if self.no_source {
             base.iter_mut().chain([&mut profile]).for_each(|profile| profile.program.withhold_source());

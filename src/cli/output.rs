@@ -6,7 +6,7 @@ use crate::{temporary, units::age};
 use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut out = BufWriter::new(out);
@@ -34,6 +34,12 @@ pub fn check(path: &Path) -> Result<()> {
         _ => temporary::beside(path, 0o600).map(drop),
     };
     check().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Whether writing to `path` would replace one of these, by whatever name.
+pub fn replaces<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> bool {
+    path.canonicalize()
+        .is_ok_and(|real| inputs.into_iter().flat_map(fs::canonicalize).any(|input| input == real))
 }
 
 /// What became of the file that a failed command was to replace.

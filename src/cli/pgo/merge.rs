@@ -4,8 +4,8 @@ use super::go_output::GoOutput;
 use crate::cli::{output, search::Search};
 use crate::pgo::fetch::{Address, at_once, service};
 use crate::pgo::go::Calls;
-use anyhow::Result;
-use std::path::PathBuf;
+use anyhow::{Result, bail, ensure};
+use std::path::{Path, PathBuf};
 
 /// Merge profiles of a Go program into one for its compiler
 #[derive(clap::Args)]
@@ -29,11 +29,9 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         output::check(&self.output)?;
-        let is_input = self.output.canonicalize().is_ok_and(|output| {
-            self.inputs.iter().flat_map(|input| input.canonicalize()).any(|input| input == output)
-        });
-        anyhow::ensure!(
-            !is_input || self.output.extension().is_some_and(|end| end == "pgo"),
+        let is_for_the_compiler = self.output.extension().is_some_and(|end| end == "pgo");
+        ensure!(
+            is_for_the_compiler || !output::replaces(&self.output, &self.inputs),
             "{} is an input, and the merged file keeps only what the compiler reads. Name it default.pgo",
             self.output.display()
         );
@@ -43,13 +41,9 @@ impl Args {
         for input in &self.inputs {
             match input.to_str().filter(|text| Address::is_one(text)) {
                 Some(url) => addresses.push(Address::parse(url)?),
-                None if !input.exists()
-                    && input
-                        .to_str()
-                        .and_then(|text| text.split('/').next()?.rsplit_once(':'))
-                        .is_some_and(|(_, port)| port.parse::<u16>().is_ok()) =>
-                {
-                    anyhow::bail!("there is no such file. An address starts with http:// or https://")
+                // The message leaves the input out, since an address may hold a password.
+                None if !input.exists() && starts_with_host_and_port(input) => {
+                    bail!("there is no such file. An address starts with http:// or https://")
                 }
                 None => inputs.push((input.display().to_string(), Calls::load(input, &options)?)),
             }
@@ -61,4 +55,9 @@ impl Args {
         }
         self.go.write(inputs, &self.output)
     }
+}
+
+fn starts_with_host_and_port(input: &Path) -> bool {
+    let host_and_port = input.to_str().and_then(|text| text.split('/').next()?.rsplit_once(':'));
+    host_and_port.is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }
