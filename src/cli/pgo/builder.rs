@@ -28,8 +28,10 @@ impl How {
             (None, Some(profile)) => Builder::cargo(settings::as_trained(profile, request)?)?,
             (None, None) => Builder::cargo(request)?,
         };
-        if let Builder::Cargo(_, toolchain) = &builder {
-            toolchain.warning().inspect(|text| output::warning(text));
+        if let Builder::Cargo(_, toolchain) = &builder
+            && let Some(warning) = toolchain.warning()
+        {
+            output::warning(&warning);
         }
         Ok(builder)
     }

@@ -60,11 +60,8 @@ fn span(text: &str) -> Result<Duration> {
 
 impl Args {
     pub fn run(mut self) -> Result<()> {
-        let is_last_a_file =
-            self.queries.len() > 1 && self.queries.last().is_some_and(|last| !last.contains([':', '=']));
-        let path = self.output.take().or_else(|| self.queries.pop_if(|_| is_last_a_file).map(PathBuf::from));
-        let path = path.unwrap_or_else(|| misuse("name the profile to write with -o FILE"));
-        // The parser would quote it, password and all.
+        let path = self.take_output().unwrap_or_else(|| misuse("name the profile to write with -o FILE"));
+        // clap does not parse it, since its error would quote the address, password and all.
         let url = self.url.as_deref().map(Address::parse).transpose();
         let url = url.unwrap_or_else(|error| misuse(&format!("--url: {error}")));
         match self.fetch(url, &path).map_err(|error| anyhow!("{error:#}. {}", output::as_it_was(&path))) {
@@ -76,6 +73,13 @@ impl Args {
         }
     }
 
+    /// `-o`, or else a last argument that cannot be a query.
+    fn take_output(&mut self) -> Option<PathBuf> {
+        let has_several = self.queries.len() > 1;
+        let is_file = |last: &mut String| has_several && !last.contains([':', '=']);
+        self.output.take().or_else(|| self.queries.pop_if(is_file).map(PathBuf::from))
+    }
+
     fn fetch(&self, url: Option<Address>, path: &Path) -> Result<Vec<(String, Calls)>> {
         output::check(path)?;
         let now = SystemTime::now();
@@ -85,9 +89,9 @@ impl Args {
         let fetched = match self.source {
             Source::Datadog => datadog::fetch(&search, self.profiles),
             Source::Pyroscope => pyroscope::fetch(&search),
-        };
-        let (fetched, mut inputs) = (fetched?, Vec::new());
+        }?;
         let count = fetched.len();
+        let mut inputs = Vec::new();
         for (name, calls) in fetched {
             match calls {
                 Ok(calls) => inputs.push((name, calls)),
