@@ -1,5 +1,6 @@
 //! Building one target of a Cargo project, apart from the user's own build.
 
+use super::said::said_by;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cargo_metadata::diagnostic::Diagnostic;
 use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package, TargetKind};
@@ -250,6 +251,6 @@ fn command(
 
 fn standard_library_folder() -> Option<PathBuf> {
     let rustc = std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
-    let said = Command::new(rustc).args(["--print", "target-libdir"]).output().ok()?;
-    said.status.success().then(|| String::from_utf8_lossy(&said.stdout).trim_end().into())
+    let folder = said_by(rustc, &["--print", "target-libdir"]);
+    (!folder.is_empty()).then(|| folder.into())
 }

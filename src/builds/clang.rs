@@ -1,9 +1,10 @@
 //! Running the user's own build command with more flags for clang, and learning what clang did from
 //! its logs, which hold whatever the build does with its output.
 
+use super::said::{lines, said_in};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -52,8 +53,7 @@ impl Build<'_> {
         pass_on(said, self.hidden);
         ensure!(child.wait()?.success(), "the build failed");
 
-        let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
-        let commands = read(commands);
+        let commands = said_in(&commands);
         let compilations = Vec::from_iter(commands.lines().filter(|line| line.contains("\"-cc1\"")));
         ensure!(
             !compilations.is_empty(),
@@ -65,26 +65,30 @@ impl Build<'_> {
                 self.flags[0]
             )
         })?;
-        let unflagged =
-            compilations.iter().filter(|line| !line.contains(evidence) && line.contains("\"-emit-"));
-        let files =
-            BTreeSet::from_iter(unflagged.filter_map(|line| {
-                shlex::Shlex::new(line).skip_while(|word| word != "-main-file-name").nth(1)
-            }));
-        let clang = shlex::Shlex::new(with_flag).next().unwrap_or_default().into();
-        let warning = files.first().map(|first| {
-            let others = if files.len() > 1 { format!(" and {} more", files.len() - 1) } else { String::new() };
-            format!("The build did not pass CFLAGS or CXXFLAGS to clang for {first}{others}, so PGO leaves that code out.")
-        });
-        Ok(Built { clang, warning, diagnostics: read(diagnostics) })
+        Ok(Built {
+            clang: shlex::Shlex::new(with_flag).next().unwrap_or_default().into(),
+            warning: unflagged_warning(&compilations, evidence),
+            diagnostics: said_in(&diagnostics),
+        })
     }
+}
+
+/// Of the files that were compiled to code without the flag.
+fn unflagged_warning(compilations: &[&str], evidence: &str) -> Option<String> {
+    let unflagged = compilations.iter().filter(|line| !line.contains(evidence) && line.contains("\"-emit-"));
+    let file = |line: &&str| shlex::Shlex::new(line).skip_while(|word| word != "-main-file-name").nth(1);
+    let files = BTreeSet::from_iter(unflagged.filter_map(file));
+    let first = files.first()?;
+    let others = if files.len() > 1 { format!(" and {} more", files.len() - 1) } else { String::new() };
+    Some(format!(
+        "The build did not pass CFLAGS or CXXFLAGS to clang for {first}{others}, so PGO leaves that code out."
+    ))
 }
 
 fn pass_on(said: impl Read, hidden: &[&str]) {
     // These come before the message that they belong to.
     let mut includes = String::new();
-    for line in BufReader::new(said).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line);
+    for line in lines(said) {
         if line.starts_with("In file included from ") {
             includes.extend([&line, "\n"]);
             continue;

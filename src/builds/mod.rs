@@ -7,3 +7,4 @@ pub mod debug_settings;
 pub mod profile_settings;
 pub mod profiled;
 pub mod rustflags;
+pub mod said;

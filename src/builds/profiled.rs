@@ -2,13 +2,15 @@
 
 use super::cargo::Project;
 use super::profile_settings::Profile;
+use super::said::lines;
 use super::{cargo_wrapper, debug_settings};
 use crate::binary::Elf;
+use crate::recorder::joined;
 use crate::remarks::is_rustc_remark;
 use anyhow::Result;
 use cargo_metadata::diagnostic::{Diagnostic, DiagnosticLevel};
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -33,11 +35,17 @@ fn build_with(project: &Project, rustc_flags: &[&str], remarks: Option<&Path>) -
     if !rustc_flags.is_empty() {
         cargo_wrapper::add_flags(&mut cargo, &project.folder(), rustc_flags)?;
     }
-    let Some(remarks) = remarks else { return project.build(cargo, None) };
+    match remarks {
+        Some(path) => build_keeping_remarks(project, cargo, path),
+        None => project.build(cargo, None),
+    }
+}
 
-    let (mut file, (said, saying)) = (BufWriter::new(File::create(remarks)?), std::io::pipe()?);
-    cargo.stderr(saying).arg("--color=always");
-    let printed = std::thread::spawn(|| remarks_among(said));
+/// rustc's remarks come among Cargo's messages, and those that LLVM prints itself on standard error.
+fn build_keeping_remarks(project: &Project, mut cargo: Command, path: &Path) -> Result<Command> {
+    let mut file = BufWriter::new(File::create(path)?);
+    let (errors, errors_writer) = std::io::pipe()?;
+    cargo.stderr(errors_writer).arg("--color=always");
     let mut listen = |said: &Diagnostic, _| {
         match said.level {
             _ if is_rustc_remark(&said.message) => writeln!(file, "{}", said.message)?,
@@ -47,18 +55,22 @@ fn build_with(project: &Project, rustc_flags: &[&str], remarks: Option<&Path>) -
         }
         Ok(())
     };
-    let built = project.build(cargo, Some(&mut listen));
-    write!(file, "{}", printed.join().unwrap_or_default()).and(file.flush())?;
+    let (built, printed) = std::thread::scope(|scope| {
+        let reading = scope.spawn(|| remarks_among(errors));
+        (project.build(cargo, Some(&mut listen)), joined(reading))
+    });
+    file.write_all(printed.as_bytes())?;
+    file.flush()?;
     built
 }
 
 /// Keeps the remarks that LLVM printed, and passes the rest on. Its threads can write into each other's lines.
 fn remarks_among(said: impl Read) -> String {
     let mut remarks = String::new();
-    for line in BufReader::new(said).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line);
+    for line in lines(said) {
         match line.matches("remark: ").count() {
             1 if line.starts_with("remark: ") => remarks.extend([&line, "\n"]),
+            // Colour shows that a line is Cargo's. A plain one on vectorising is a torn piece of a remark.
             0 if line.contains('\x1b') || !line.contains("vectoriz") => anstream::eprintln!("{line}"),
             _ => {}
         }

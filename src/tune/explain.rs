@@ -1,8 +1,8 @@
 //! Profiles of two variants, recorded in turns.
 
 use super::Launch;
+use crate::builds::said::last_words;
 use crate::load::{self, load};
-use crate::pgo::llvm::runs::last_words;
 use crate::profile::file::Output;
 use crate::profile::{Profile, merge};
 use anyhow::{Result, ensure};

@@ -1,7 +1,7 @@
 //! One run of a variant.
 
+use crate::builds::said::last_words;
 use crate::capture::kill_family;
-use crate::pgo::llvm::runs::last_words;
 use crate::units::duration;
 use anyhow::{Context, Result, bail, ensure};
 use md5::{Digest, Md5};

@@ -11,6 +11,9 @@ pub mod settings;
 
 pub use launch::Launch;
 
+use crate::builds::said::said_in;
+use std::path::Path;
+
 /// A variant, as it was built.
 pub struct Variant {
     pub name: String,
@@ -29,16 +32,9 @@ pub struct Built {
 }
 
 /// The line of a build's output that best says why it failed, and where the rest is.
-fn reason_in(log: &std::path::Path, error: &anyhow::Error) -> String {
-    let said = String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned();
-    let said = anstream::adapter::strip_str(&said).to_string();
-    let line = said
-        .lines()
-        .find(|line| line.contains("error:") || line.starts_with("error["))
-        .or(said.trim().lines().last());
-    format!(
-        "{error:#}{}. Its output is in {}",
-        line.map(|line| format!(": {}", line.trim())).unwrap_or_default(),
-        log.display()
-    )
+fn reason_in(log: &Path, error: &anyhow::Error) -> String {
+    let said = anstream::adapter::strip_str(&said_in(log)).to_string();
+    let first_error = said.lines().find(|line| line.contains("error:") || line.starts_with("error["));
+    let quoted = first_error.or(said.trim().lines().last()).map(|line| format!(": {}", line.trim()));
+    format!("{error:#}{}. Its output is in {}", quoted.unwrap_or_default(), log.display())
 }

@@ -9,6 +9,7 @@ pub use request::Address;
 
 use super::go::Calls;
 use crate::load::decode_pprof;
+use crate::recorder::joined;
 use anyhow::Result;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
@@ -39,7 +40,6 @@ fn variable(name: &str) -> Option<String> {
 pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
-        let results = threads.into_iter().map(|thread| thread.join());
-        results.map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        threads.into_iter().map(joined).collect()
     })
 }

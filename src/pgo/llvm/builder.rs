@@ -4,7 +4,7 @@ use super::applied::{Applied, Reports};
 use super::counts::Counts;
 use super::tool::{self, Tool};
 use crate::builds::cargo::{Project, Request};
-use crate::builds::{clang, rustflags::Toolchain};
+use crate::builds::{clang, rustflags::Toolchain, said::said_by};
 use anyhow::{Context, Result, ensure};
 use cargo_metadata::diagnostic::Diagnostic;
 use md5::{Digest, Md5};
@@ -131,7 +131,7 @@ fn tool_of_rustc(toolchain: &Toolchain) -> Result<Tool> {
 
 fn tool_of_clang(clang: &Path) -> Result<Tool> {
     let name = clang.display().to_string();
-    let release = tool::release_in(&tool::said_by(clang, &["--version"]), "clang");
+    let release = tool::release_in(&said_by(clang, &["--version"]), "clang");
     let release = release.with_context(|| format!("{name} does not say which version it is"))?;
     Tool::matching(&name, release, clang.with_file_name(tool::NAME), "")
 }

@@ -1,18 +1,15 @@
 //! Running the commands of a training, several at a time.
 
 use super::pool::Pool;
+use crate::builds::said::last_words;
 use crate::capture::Signals;
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-
-/// Of what a run wrote to standard error.
-const KEPT_BYTES: u64 = 16 << 10;
 
 pub struct Outcome {
     pub run: usize,
@@ -47,16 +44,6 @@ impl std::fmt::Display for Interrupted {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "the training was ended by {}", self.0)
     }
-}
-
-/// The last line of a program's standard error, or the message of its panic.
-pub fn last_words(errors: &File) -> Result<String> {
-    let length = errors.metadata()?.len();
-    let mut end = vec![0; length.min(KEPT_BYTES) as usize];
-    errors.read_exact_at(&mut end, length.saturating_sub(KEPT_BYTES))?;
-    let text = String::from_utf8_lossy(&end);
-    let panic = text.lines().skip_while(|line| !line.contains(" panicked at ")).nth(1);
-    Ok(panic.or(text.trim().lines().last()).unwrap_or_default().chars().take(300).collect())
 }
 
 impl Running {

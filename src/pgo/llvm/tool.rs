@@ -1,9 +1,9 @@
 //! Finding and running `llvm-profdata`. Its files differ from one release of LLVM to the next, so it
 //! must be of the compiler's release.
 
+use crate::builds::said::said_by;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -19,11 +19,6 @@ pub struct Tool {
 pub fn release_in(text: &str, product: &str) -> Option<u32> {
     let (_, rest) = text.split_once(&format!("{product} version"))?;
     rest.trim_start_matches([':', ' ']).split('.').next()?.parse().ok()
-}
-
-pub fn said_by(program: impl AsRef<OsStr>, arguments: &[&str]) -> String {
-    let said = Command::new(program).args(arguments).output();
-    said.map(|said| String::from_utf8_lossy(&said.stdout).trim_end().to_owned()).unwrap_or_default()
 }
 
 /// Where `llvm-tools` puts it, from what rustc prints for `target-libdir`.
