@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+/// What the user asked to have built.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Request {
@@ -28,6 +29,32 @@ pub struct Request {
     /// Flags of `cargo build` that have no bearing on the code.
     #[serde(skip)]
     pub switches: Vec<&'static str>,
+}
+
+impl Request {
+    fn package_flags(&self) -> Vec<String> {
+        valued("--package", self.package.clone())
+    }
+
+    pub fn manifest_flags(&self) -> Vec<String> {
+        valued("--manifest-path", self.manifest_path.as_ref().map(|path| path.display().to_string()))
+    }
+
+    /// The flags that decide which crates a package needs, and how they are got.
+    fn dependency_flags(&self) -> Vec<String> {
+        let mut words = valued("--target", self.triple.clone());
+        words.extend(valued("--features", Some(self.features.join(",")).filter(|list| !list.is_empty())));
+        words.extend(self.manifest_flags());
+        words.extend(self.switches.iter().map(|switch| switch.to_string()));
+        words.extend(self.all_features.then(|| "--all-features".to_owned()));
+        words.extend(self.no_default_features.then(|| "--no-default-features".to_owned()));
+        words
+    }
+}
+
+/// The flag and its value, if it has one.
+fn valued(flag: &str, value: Option<String>) -> Vec<String> {
+    value.map_or_else(Vec::new, |value| vec![flag.to_owned(), value])
 }
 
 #[derive(Clone)]
@@ -60,8 +87,11 @@ impl Project {
     }
 
     pub fn profile(&self) -> &str {
-        let default = if self.kind == TargetKind::Bench { "bench" } else { "release" };
-        self.request.profile.as_deref().unwrap_or(default)
+        self.request.profile.as_deref().unwrap_or(self.default_profile())
+    }
+
+    pub fn default_profile(&self) -> &'static str {
+        if self.kind == TargetKind::Bench { "bench" } else { "release" }
     }
 
     pub fn program(&self) -> (TargetKind, String) {
@@ -83,20 +113,17 @@ impl Project {
 
     /// What follows `cargo` in a command that builds the target.
     pub fn arguments(&self) -> Vec<String> {
-        let Request { manifest_path, package, triple, features, switches, .. } = &self.request;
-        let valued = [
-            ("--profile", Some(self.profile().to_owned())),
-            ("--package", package.clone()),
-            (&format!("--{}", self.kind), Some(self.name.clone())),
-            ("--target", triple.clone()),
-            ("--features", Some(features.join(",")).filter(|list| !list.is_empty())),
-            ("--manifest-path", manifest_path.as_ref().map(|path| path.display().to_string())),
-        ];
-        let valued = valued.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten();
-        let switches = (switches.iter().copied())
-            .chain(self.request.all_features.then_some("--all-features"))
-            .chain(self.request.no_default_features.then_some("--no-default-features"));
-        ["build".to_owned()].into_iter().chain(valued).chain(switches.map(str::to_owned)).collect()
+        let mut words = ["build", "--profile", self.profile()].map(str::to_owned).to_vec();
+        words.extend(self.choices());
+        words
+    }
+
+    /// The flags that pick the program, whatever the Cargo profile.
+    pub fn choices(&self) -> Vec<String> {
+        let mut words = self.request.package_flags();
+        words.extend([format!("--{}", self.kind), self.name.clone()]);
+        words.extend(self.request.dependency_flags());
+        words
     }
 
     pub fn cargo(&self, target_dir: &Path) -> Command {
@@ -111,14 +138,13 @@ impl Project {
 
     /// Downloads what a build would. If that fails, the build says why.
     pub fn fetch(&self) {
-        let mut arguments = self.arguments();
-        for flag in ["--profile", &format!("--{}", self.kind)] {
-            arguments.iter().position(|word| word == flag).inspect(|at| drop(arguments.drain(*at..at + 2)));
-        }
-        let _ = Command::new(cargo_program()).arg("tree").args(&arguments[1..]).stdin(Stdio::null()).output();
+        // `cargo fetch` takes no package or features, and would download for all of them.
+        let mut cargo = Command::new(cargo_program());
+        cargo.arg("tree").args(self.request.package_flags()).args(self.request.dependency_flags());
+        let _ = cargo.stdin(Stdio::null()).output();
     }
 
-    /// As Cargo would, for a listener that has no use for the message.
+    /// Shows a compiler's message as Cargo would, for a listener that has no use for it.
     pub fn show(&self, message: &Diagnostic) {
         let text = message.rendered.as_deref().unwrap_or_default();
         match &self.variant {
@@ -162,7 +188,7 @@ impl Project {
         match &built[..] {
             [artifact] => {
                 let package = metadata.packages.iter().find(|package| package.id == artifact.package_id);
-                command(artifact, kind, package, libraries)
+                command_for(artifact, kind, package, libraries)
             }
             [] => bail!("the {kind} `{name}` is not a program that can be run"),
             _ => bail!("several packages have a {kind} `{name}`. Pick one with -p"),
@@ -223,7 +249,8 @@ fn default_binary(metadata: &Metadata, request: &Request) -> Result<(TargetKind,
     }
 }
 
-fn command(
+/// With the folder and the variables that Cargo would run it with.
+fn command_for(
     artifact: &Artifact,
     kind: &TargetKind,
     package: Option<&Package>,

@@ -127,13 +127,18 @@ impl Variants {
 
     /// The commands that make a variant with PGO, once the project has its settings.
     pub fn training_commands(&self, baseline: &Launch) -> Result<[String; 2]> {
+        let (project, file) = (&self.project, "pgo.profdata");
+        let (choices, manifest) = (project.choices(), project.request.manifest_flags());
         let run = baseline.text(PROGRAM)?;
-        let arguments = self.project.arguments();
-        let skipped = if self.project.profile() == "release" { 3 } else { 1 };
-        let words =
-            ["callsite", "pgo", "train"].into_iter().chain(arguments[skipped..].iter().map(String::as_str));
-        let train = shlex::try_join(words.chain(["--run", &run, "-o", "pgo.profdata"]))?;
-        Ok([train, "callsite pgo build pgo.profdata".to_owned()])
+        let mut train = vec!["callsite", "pgo", "train"];
+        if project.profile() != project.default_profile() {
+            train.extend(["--profile", project.profile()]);
+        }
+        train.extend(choices.iter().map(String::as_str));
+        train.extend(["--run", &run, "-o", file]);
+        // The training saves the other choices.
+        let build = ["callsite", "pgo", "build", file].into_iter().chain(manifest.iter().map(String::as_str));
+        Ok([shlex::try_join(train)?, shlex::try_join(build)?])
     }
 }
 
@@ -153,4 +158,22 @@ fn trained(project: Project, workload: &Launch, profile: &Path) -> Result<Comman
     let optimised = builder.optimised(profile)?;
     ensure!(!optimised.applied.is_ignored, "the compiler did not use the profile");
     optimised.program.context("Cargo built no program")
+}
+
+#[test]
+fn the_commands_for_pgo_name_the_project_and_the_profile_that_were_timed() {
+    let request = cargo::Request {
+        manifest_path: Some("workloads/sorter/Cargo.toml".into()),
+        program: Some((cargo_metadata::TargetKind::Bench, "sorting".to_owned())),
+        profile: Some("release".to_owned()),
+        ..Default::default()
+    };
+    let variants =
+        Variants { project: Project::open(request).unwrap(), plan: Vec::new(), arguments: Vec::new() };
+    let [train, build] = variants.training_commands(&Launch::new(&Command::new("sorting"))).unwrap();
+    assert!(
+        train.starts_with("callsite pgo train --profile release --bench sorting --manifest-path "),
+        "{train}"
+    );
+    assert_eq!(build, "callsite pgo build pgo.profdata --manifest-path workloads/sorter/Cargo.toml");
 }
