@@ -95,6 +95,20 @@ fn runs_that_go_wrong_are_named_and_the_rest_is_kept() {
 }
 
 #[test]
+fn a_new_training_removes_the_settings_of_a_cargo_build_and_no_other_file() {
+    let lab = Lab::new();
+    for (beside, options, is_kept) in [
+        (r#"{"profile": "shipped", "program": ["bin", "app"]}"#, "", false),
+        (r#"{"profile": "shipped", "program": ["bin", "app"]}"#, "--add", true),
+        (r#"{"notes": "mine"}"#, "", true),
+    ] {
+        lab.write("app.profdata.json", beside);
+        lab.train(&format!("--run './trained encode 5' -o app.profdata {options}"));
+        assert_eq!(lab.path("app.profdata.json").exists(), is_kept, "{beside} {options}");
+    }
+}
+
+#[test]
 fn a_build_says_what_the_profile_did_not_fit() {
     let lab = Lab::new();
     lab.train("--run './trained encode 10000 decode 100' -o 'my app.profdata'");

@@ -3,13 +3,14 @@
 use super::builder::How;
 use crate::cli::presentation::Presentation;
 use crate::cli::{misuse, output};
+use crate::formats::json;
 use crate::pgo::Feedback;
 use crate::pgo::llvm::train::{PROGRAM, Plan, train};
 use crate::pgo::llvm::{builder::Builder, settings};
 use crate::terminal;
 use anyhow::{Result, anyhow};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Build with instrumentation, run commands, and merge their counts for rustc or clang
 #[derive(clap::Args)]
@@ -62,30 +63,28 @@ impl Args {
         })?;
 
         output::file(&path, |out| out.write_all(&bytes))?;
-        let mut next =
-            vec!["callsite".to_owned(), "pgo".to_owned(), "build".to_owned(), path.display().to_string()];
-        let mut saved = format!("Saved {}.", path.display());
-        match builder {
-            Builder::Command(command) => next.extend(["--build".to_owned(), command]),
+        let mut saved = format!("Saved {}", path.display());
+        match &builder {
             Builder::Cargo(project, _) => {
                 let beside = settings::path_for(&path);
-                output::file(&beside, |out| crate::formats::json::write(&project.request, out))?;
-                saved =
-                    format!("Saved {}, and the build's settings in {}.", path.display(), beside.display());
-                let manifest = project.request.manifest_path;
-                next.extend(
-                    manifest
-                        .iter()
-                        .flat_map(|path| ["--manifest-path".to_owned(), path.display().to_string()]),
-                );
+                output::file(&beside, |out| json::write(&project.request, out))?;
+                saved += &format!(", and the build's settings in {}", beside.display());
             }
+            Builder::Command(_) if earlier.is_none() => settings::forget(&path)?,
+            Builder::Command(_) => {}
         }
         presentation.show(&Feedback::Llvm(counts).stats(presentation.limit_or(10)), terminal::stats)?;
-        output::lines(&[
-            String::new(),
-            saved,
-            format!("Next: {}", shlex::try_join(next.iter().map(String::as_str))?),
-        ]);
+        output::lines(&[String::new(), saved + ".", format!("Next: {}", build_command(&builder, &path)?)]);
         Ok(())
     }
+}
+
+/// The `pgo build` that goes with a training.
+fn build_command(builder: &Builder, profile: &Path) -> Result<String> {
+    let flags = match builder {
+        Builder::Cargo(project, _) => project.request.manifest_flags(),
+        Builder::Command(command) => vec!["--build".to_owned(), command.clone()],
+    };
+    let words = ["callsite", "pgo", "build", &profile.to_string_lossy()].map(str::to_owned);
+    Ok(shlex::try_join(words.iter().chain(&flags).map(String::as_str))?)
 }

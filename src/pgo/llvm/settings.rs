@@ -11,15 +11,29 @@ pub fn path_for(profile: &Path) -> PathBuf {
     path.into()
 }
 
+fn read(path: &Path) -> Result<Request> {
+    // Decoding drops the byte order mark that an editor may have added.
+    Ok(serde_json::from_str(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0)?)
+}
+
+/// For a profile that no longer comes from a Cargo build. A file that no training wrote stays.
+pub fn forget(profile: &Path) -> Result<()> {
+    let path = path_for(profile);
+    if read(&path).is_ok_and(|trained| trained.program.is_some()) {
+        std::fs::remove_file(&path)
+            .with_context(|| format!("cannot remove the outdated {}", path.display()))?;
+    }
+    Ok(())
+}
+
 /// Fills in what the user left out, and refuses what is at odds with the training.
 pub fn as_trained(profile: &Path, asked: Request) -> Result<Request> {
     let path = path_for(profile);
     if !path.exists() {
         return Ok(asked);
     }
-    let read = || anyhow::Ok(serde_json::from_str(&encoding_rs::UTF_8.decode(&std::fs::read(&path)?).0)?);
-    let trained: Request =
-        read().with_context(|| format!("cannot read the training's settings in {}", path.display()))?;
+    let trained =
+        read(&path).with_context(|| format!("cannot read the training's settings in {}", path.display()))?;
     for (flag, asked, trained) in
         [("--profile", &asked.profile, &trained.profile), ("--target", &asked.triple, &trained.triple)]
     {
@@ -32,9 +46,9 @@ pub fn as_trained(profile: &Path, asked: Request) -> Result<Request> {
         }
     }
     let names_features = !asked.features.is_empty() || asked.all_features || asked.no_default_features;
-    let (features, program) =
-        (if names_features { &asked } else { &trained }, asked.package.is_some() || asked.program.is_some());
-    let program = if program { &asked } else { &trained };
+    let names_program = asked.package.is_some() || asked.program.is_some();
+    let features = if names_features { &asked } else { &trained };
+    let program = if names_program { &asked } else { &trained };
     Ok(Request {
         package: program.package.clone(),
         program: program.program.clone(),
@@ -45,4 +59,14 @@ pub fn as_trained(profile: &Path, asked: Request) -> Result<Request> {
         triple: asked.triple.or(trained.triple),
         ..asked
     })
+}
+
+#[test]
+fn settings_that_are_forgotten_fill_in_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let profile = folder.path().join("app.profdata");
+    std::fs::write(path_for(&profile), r#"{"profile": "shipped", "program": ["bin", "app"]}"#).unwrap();
+    assert_eq!(as_trained(&profile, Request::default()).unwrap().profile.unwrap(), "shipped");
+    forget(&profile).unwrap();
+    assert_eq!(as_trained(&profile, Request::default()).unwrap(), Request::default());
 }
