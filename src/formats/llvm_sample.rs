@@ -7,6 +7,14 @@ fn place((offset, discriminator): Key) -> String {
     if discriminator == 0 { offset.to_string() } else { format!("{offset}.{discriminator}") }
 }
 
+/// Whether the text starts with a function's `NAME:TOTAL:ENTRIES`, and an indented line of it.
+pub fn fits(text: &str) -> bool {
+    let mut lines = text.lines().filter(|line| !line.starts_with('#'));
+    let (Some(function), Some(body)) = (lines.next(), lines.next()) else { return false };
+    let numbers = function.rsplit(':').take_while(|field| field.parse::<u64>().is_ok());
+    numbers.count() >= 2 && body.starts_with(' ')
+}
+
 pub fn write(counts: &LineCounts, out: &mut dyn Write) -> Result<()> {
     for (path, counts) in &counts.instances {
         let Some(((site, name), callers)) = path.split_last() else { continue };
@@ -22,4 +30,10 @@ pub fn write(counts: &LineCounts, out: &mut dyn Write) -> Result<()> {
             .try_for_each(|(key, count)| writeln!(out, "{indent} {}: {count}", place(*key)))?;
     }
     Ok(())
+}
+
+#[test]
+fn it_is_told_from_folded_stacks() {
+    assert!(fits("main:30:0\n 1: 10\n 2.1: step:20\n  1: 20\n"));
+    assert!(!fits("main;a.c:3:7 30\n main 2\n") && !fits("main:30:0\n") && !fits(""));
 }

@@ -161,6 +161,7 @@ fn clang_applies_a_profile_of_samples() {
     lab.sh(build);
     lab.run("record -- ./a.out encode 200000000 decode 100000000");
     lab.run("export --format llvm-sample -o app.prof");
+    assert_refused(lab.attempt("pgo stats app.prof"), 1, "app.prof is a profile of samples");
     let text = std::fs::read_to_string(lab.path("app.prof")).unwrap();
     let total = |start: &str| {
         let line =

@@ -3,10 +3,10 @@
 use super::tool::Tool;
 use crate::analysis::audit::{self, Heat, Training};
 use crate::names::{self, Name};
+use crate::pgo::start_of;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::path::Path;
 
 const INDEXED: &[u8] = b"\xfflprofi\x81";
@@ -44,10 +44,7 @@ pub struct CutOff {
 }
 
 fn magic(path: &Path) -> Vec<u8> {
-    let mut start = Vec::new();
-    let file = path.is_file().then(|| std::fs::File::open(path).ok()).flatten();
-    file.and_then(|file| file.take(INDEXED.len() as u64).read_to_end(&mut start).ok());
-    start
+    start_of(path, INDEXED.len() as u64)
 }
 
 /// By its name too, so that a damaged one gets the right message.
