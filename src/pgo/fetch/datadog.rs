@@ -1,7 +1,7 @@
 //! Datadog's search for profiles to optimise by, asked as datadog-pgo asks it.
 
-use super::request::{Address, Request};
-use super::{Fetched, Search, calls, variable};
+use super::request::Request;
+use super::{Address, Fetched, Search, calls, variable};
 use crate::load::read_to_limit;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -49,8 +49,8 @@ pub fn fetch(search: &Search, profiles: u32) -> Result<Fetched> {
     for index in 0..archive.len() {
         let entry = archive.by_index(index).with_context(|| format!("{address}: its ZIP file is damaged"))?;
         if !entry.is_dir() {
-            let (name, mut bytes) =
-                (request.without_secrets(&String::from_utf8_lossy(entry.name_raw())), Vec::new());
+            let name = request.without_secrets(&String::from_utf8_lossy(entry.name_raw()));
+            let mut bytes = Vec::new();
             fetched.push((name, read_to_limit(entry, &mut bytes).and_then(|()| calls(&bytes))));
         }
     }

@@ -1,11 +1,12 @@
 //! Getting Go profiles over HTTP: from a running service, from Datadog and from Pyroscope.
 
+mod address;
 pub mod datadog;
 pub mod pyroscope;
 mod request;
 pub mod service;
 
-pub use request::Address;
+pub use address::Address;
 
 use super::go::Calls;
 use crate::load::decode_pprof;

@@ -1,7 +1,7 @@
 //! Pyroscope's merged profile, by the Connect protocol and with the variables of its `profilecli`.
 
-use super::request::{Address, Request};
-use super::{Fetched, Search, at_once, calls, variable};
+use super::request::Request;
+use super::{Address, Fetched, Search, at_once, calls, variable};
 use anyhow::{Context, Result};
 use prost::Message;
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -1,65 +1,18 @@
 //! One request with its retries. Its secrets are in no message, and no redirect is followed.
 
+use super::Address;
 use crate::load::read_to_limit;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::percent_decode_str;
-use std::fmt;
 use std::io::Read;
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
-use ureq::http::{self, StatusCode, Uri};
+use ureq::http::{self, StatusCode};
 
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 /// Of the text that comes with an error.
 const QUOTED_BYTES: u64 = 64 << 10;
 const QUOTED_CHARACTERS: usize = 200;
-
-/// It is shown without its password and its query, which may hold a token.
-#[derive(Clone)]
-pub struct Address {
-    origin: String,
-    is_local: bool,
-    pub(super) path: String,
-    pub(super) query: Vec<String>,
-    pub(super) login: Option<(String, String)>,
-}
-
-impl Address {
-    pub fn is_one(text: &str) -> bool {
-        ["http://", "https://"].iter().any(|scheme| text.to_lowercase().starts_with(scheme))
-    }
-
-    pub fn parse(text: &str) -> Result<Self> {
-        const FORM: &str = "an address must look like https://HOST[:PORT][/PATH]";
-        ensure!(Self::is_one(text.trim()), FORM);
-        let url: Uri = text.trim().parse().context(FORM)?;
-        let (scheme, authority) = url.scheme_str().zip(url.authority()).context(FORM)?;
-        let (login, place) = authority.as_str().rsplit_once('@').unwrap_or(("", authority.as_str()));
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let host = authority.host().trim_matches(['[', ']']);
-        Ok(Self {
-            origin: format!("{scheme}://{place}"),
-            is_local: host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
-            path: url.path().trim_end_matches('/').to_owned(),
-            query: url.query().into_iter().flat_map(|query| query.split('&')).map(str::to_owned).collect(),
-            login: (!login.is_empty()).then(|| (decoded(user), decoded(password))),
-        })
-    }
-
-    pub(super) fn ending_in(mut self, path: &str) -> Self {
-        self.path = [self.path.strip_suffix(path).unwrap_or(&self.path), path].concat();
-        self
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}{}", self.origin, self.path)
-    }
-}
 
 pub(super) struct Request {
     address: Address,

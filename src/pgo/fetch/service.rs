@@ -1,11 +1,11 @@
 //! A profile of a running Go service, from its `net/http/pprof` handler.
 
-use super::request::{Address, Request};
+use super::{Address, request::Request};
 use crate::pgo::go::Calls;
 use anyhow::{Context, Result};
 use std::time::Duration;
 
-pub const DEFAULT_SECONDS: u32 = 30;
+const DEFAULT_SECONDS: u32 = 30;
 /// Beyond the time that the profile itself takes.
 const PATIENCE: Duration = Duration::from_secs(15);
 
