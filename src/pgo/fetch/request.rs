@@ -5,7 +5,7 @@ use crate::load::read_to_limit;
 use anyhow::{Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use std::io::Read;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use ureq::http::{self, StatusCode};
 
 const ATTEMPTS: u32 = 4;
@@ -71,9 +71,8 @@ impl Request {
             };
             let failure = format!("{}: {reason}", self.address);
             let pause = retry.map(|asked| asked.max(FIRST_PAUSE * (1 << (attempt - 1))));
-            match pause
-                .filter(|pause| attempt < ATTEMPTS && *pause < timeout.saturating_sub(started.elapsed()))
-            {
+            let time_left = timeout.saturating_sub(started.elapsed());
+            match pause.filter(|pause| attempt < ATTEMPTS && *pause < time_left) {
                 Some(pause) => {
                     say(&format!("{failure}. Trying again in {}.", humantime::format_duration(pause)));
                     std::thread::sleep(pause);
@@ -106,12 +105,13 @@ impl Request {
             text if text.is_empty() => text,
             text => format!(": {}", String::from_iter(text.chars().take(QUOTED_CHARACTERS))),
         };
-        let asked = response.headers().get("Retry-After").and_then(|value| value.to_str().ok()?.parse().ok());
+        let asked = response.headers().get("Retry-After").and_then(|value| value.to_str().ok());
+        let asked = asked.and_then(|text| pause_asked_by(text, SystemTime::now()));
         let is_passing = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status)
             || status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
         Err(Failure {
             error: anyhow!("it answered {status}{detail}"),
-            retry: is_passing.then(|| Duration::from_secs(asked.unwrap_or(0))),
+            retry: is_passing.then(|| asked.unwrap_or_default()),
         })
     }
 
@@ -128,4 +128,31 @@ impl Request {
             None => agent.run(request.body(())?),
         }
     }
+}
+
+/// `Retry-After` is a number of seconds, or a date.
+fn pause_asked_by(retry_after: &str, now: SystemTime) -> Option<Duration> {
+    let until_date = || Some(http_date(retry_after)?.duration_since(now).ok()?.as_secs_f64().ceil() as u64);
+    retry_after.parse().ok().or_else(until_date).map(Duration::from_secs)
+}
+
+/// `Sun, 06 Nov 1994 08:49:37 GMT`, the one form that RFC 9110 lets a server send.
+fn http_date(text: &str) -> Option<SystemTime> {
+    const MONTHS: [&str; 12] =
+        ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+    let [_, day, month, year, time, "GMT"] = Vec::from_iter(text.split(' '))[..] else { return None };
+    let month = MONTHS.iter().position(|name| *name == month)? + 1;
+    humantime::parse_rfc3339(&format!("{year}-{month:02}-{day}T{time}Z")).ok()
+}
+
+#[test]
+fn retry_after_is_seconds_or_a_date() {
+    let now = humantime::parse_rfc3339("2026-11-06T08:49:30.25Z").unwrap();
+    let seconds = |text| pause_asked_by(text, now).map(|pause| pause.as_secs());
+    assert_eq!(seconds("120"), Some(120));
+    assert_eq!(seconds("Fri, 06 Nov 2026 08:49:37 GMT"), Some(7));
+    assert_eq!(
+        ["Fri, 06 Nov 2026 08:49:00 GMT", "Fri, 66 Nov 2026 08:49:37 GMT", "soon", ""].map(seconds),
+        [None; 4]
+    );
 }
