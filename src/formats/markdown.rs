@@ -9,8 +9,9 @@ use crate::shifts::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
 use crate::units;
 use std::io::{Result, Write};
 
-/// A comment holds 65,536 characters.
+/// For each function. They are few, since a comment holds only 65,536 characters.
 const CHANGES_SHOWN: usize = 3;
+const PUNCTUATION: [char; 4] = [',', '.', ':', ';'];
 
 /// In a code span nothing is markup, a link or a mention. A table's bar still is.
 fn code(text: &str) -> String {
@@ -31,10 +32,24 @@ fn prose(text: &str) -> String {
     };
     let words = Vec::from_iter(text.split_whitespace());
     let stretches = words.chunk_by(|a, b| is_plain(a) == is_plain(b));
-    Vec::from_iter(
-        stretches.map(|words| if is_plain(words[0]) { words.join(" ") } else { code(&words.join(" ")) }),
-    )
-    .join(" ")
+    Vec::from_iter(stretches.map(|words| if is_plain(words[0]) { words.join(" ") } else { names(words) }))
+        .join(" ")
+}
+
+/// A code span for each name of a list, with the sentence's punctuation outside.
+fn names(words: &[&str]) -> String {
+    let (mut spans, mut start, mut open_brackets) = (Vec::new(), 0, 0);
+    for (at, word) in words.iter().enumerate() {
+        open_brackets += word.matches(['<', '(', '[']).count();
+        open_brackets = open_brackets.saturating_sub(word.matches(['>', ')', ']']).count());
+        if open_brackets == 0 && word.ends_with(PUNCTUATION) || at + 1 == words.len() {
+            let text = words[start..=at].join(" ");
+            let (name, punctuation) = text.split_at(text.trim_end_matches(PUNCTUATION).len());
+            spans.push(code(name) + punctuation);
+            start = at + 1;
+        }
+    }
+    spans.join(" ")
 }
 
 fn difference(shift: Shift, wording: &Wording) -> String {
@@ -132,6 +147,14 @@ fn a_name_is_never_markup() {
     assert_eq!(code("a`b``\n"), "``` a`b`` ```");
     assert_eq!(
         prose("now inlines <T as Ord>::cmp at a.rs:3, @team #1"),
-        "now inlines `<T` as `Ord>::cmp` at `a.rs:3, @team #1`"
+        "now inlines `<T` as `Ord>::cmp` at `a.rs:3`, `@team #1`"
+    );
+}
+
+#[test]
+fn only_the_commas_of_a_name_are_in_its_code_span() {
+    assert_eq!(
+        prose("inlines a::b, c::d, and Map<K, V>::get."),
+        "inlines `a::b`, `c::d`, and `Map<K, V>::get`."
     );
 }
