@@ -59,16 +59,16 @@ pub(super) fn of_llvm(counts: &Counts, limit: Option<usize>) -> Stats {
     let functions = counts.largest_by_function().into_iter();
     let functions = hottest(functions.map(|(name, file, count)| Hot { name, count, file }), None);
     let (blocks, total, threshold) = (counts.blocks(), counts.total(), counts.hot_threshold());
-    let few: u128 = blocks.iter().take(FEW_BLOCKS).map(|count| u128::from(*count)).sum();
+    let few = blocks.iter().take(FEW_BLOCKS).copied().fold(0, u64::saturating_add);
     let demoted = functions.iter().filter(|function| function.count < threshold).count();
     let mut warnings = Vec::new();
     if total == 0 {
         warnings.push("No function ran, so the compiler will take all code to be cold.".to_owned());
-    } else if few * 100 >= u128::from(total) * NEARLY_ALL && demoted > 0 {
+    } else if u128::from(few) * 100 >= u128::from(total) * NEARLY_ALL && demoted > 0 {
         let hot = Vec::from_iter(functions.iter().take_while(|function| function.count >= threshold).take(3));
         warnings.push(format!(
             "A few loops hold nearly all the counts: {} are in {}, led by {}. Only a block that ran {} is hot, which leaves out {} that ran. If those do the real work, shorten these loops in the training.",
-            percent(few as u64, total),
+            percent(few, total),
             count(blocks.len().min(FEW_BLOCKS) as u64, "block"),
             Vec::from_iter(hot.iter().map(|function| function.name.as_str())).join(", "),
             count(threshold, "time"),
@@ -85,7 +85,7 @@ pub(super) fn of_llvm(counts: &Counts, limit: Option<usize>) -> Stats {
     }
 }
 
-pub fn of_go(calls: &Calls, limit: Option<usize>) -> Stats {
+pub(super) fn of_go(calls: &Calls, limit: Option<usize>) -> Stats {
     let (functions, total, edges) = (calls.own_samples(), calls.total(), calls.edges());
     let few = format!(
         "With only {}, chance decides which of the lighter edges are hot. Profile for longer, or merge more profiles.",

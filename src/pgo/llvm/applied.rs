@@ -1,6 +1,6 @@
 //! What LLVM's warnings and remarks show of how far it applied a profile.
 
-use super::counts::{Counts, Record, split};
+use super::counts::{Counts, split};
 use crate::names::{self, Name};
 use regex::Regex;
 use serde::Serialize;
@@ -16,8 +16,9 @@ static UNMATCHED: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) struct Reports {
     branches: u64,
     own_branches: u64,
-    /// Symbols.
+    /// The symbols whose control flow differs from that of their record.
     stale: BTreeSet<String>,
+    /// The symbols that have no record.
     missing: BTreeSet<String>,
 }
 
@@ -44,7 +45,7 @@ pub struct Unmatched {
 }
 
 impl Reports {
-    /// Whether the message is one of those.
+    /// Returns whether the message was on the use of the profile, and so need not be shown.
     pub fn take(&mut self, message: &str, is_own: bool) -> bool {
         if message.contains(" is true with probability : ") {
             self.branches += 1;
@@ -61,11 +62,11 @@ impl Reports {
         let lasting = BTreeSet::from_iter(self.missing.iter().map(|symbol| names::lasting(symbol)));
         let (mut stale, mut renamed, mut known) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
         for record in &counts.records {
-            let (symbol, sum) = (split(&record.name).1, Record::sum(record));
+            let (symbol, sum) = (split(&record.name).1, record.sum());
             if self.stale.contains(symbol) {
-                *stale.entry(symbol).or_default() += sum;
+                add(stale.entry(symbol).or_default(), sum);
             } else if lasting.contains(&names::lasting(symbol)) {
-                *renamed.entry(symbol).or_default() += sum;
+                add(renamed.entry(symbol).or_default(), sum);
                 known.insert(names::lasting(symbol));
             }
         }
@@ -82,17 +83,27 @@ impl Reports {
     }
 }
 
+fn add(total: &mut u64, counts: u64) {
+    *total = total.saturating_add(counts);
+}
+
 impl Unmatched {
     fn of(symbols: BTreeMap<&str, u64>) -> Self {
         let mut functions = BTreeMap::<String, u64>::new();
-        symbols
-            .into_iter()
-            .for_each(|(symbol, sum)| *functions.entry(Name::of_symbol(symbol).short).or_default() += sum);
+        for (symbol, sum) in symbols {
+            add(functions.entry(Name::of_symbol(symbol).short).or_default(), sum);
+        }
         let mut functions = Vec::from_iter(functions);
         functions.sort_by_key(|(_, sum)| std::cmp::Reverse(*sum));
         Self {
-            lost: functions.iter().map(|(_, sum)| sum).sum(),
+            lost: functions.iter().map(|(_, sum)| *sum).fold(0, u64::saturating_add),
             functions: functions.into_iter().map(|(name, _)| name).collect(),
         }
     }
+}
+
+#[test]
+fn lost_counts_do_not_wrap_around() {
+    let lost = Unmatched::of([("first", u64::MAX), ("second", 2)].into()).lost;
+    assert_eq!(lost, u64::MAX);
 }
