@@ -2,6 +2,7 @@
 
 use super::applied::{Applied, Reports};
 use super::counts::Counts;
+use super::plain_command;
 use super::tool::{self, Tool};
 use crate::builds::cargo::{Project, Request};
 use crate::builds::{clang, rustflags::Toolchain, said::said_by};
@@ -46,8 +47,9 @@ impl Builder {
 
     pub fn of(mut project: Project) -> Result<Self> {
         let toolchain = Toolchain::for_project(&mut project)?;
-        (project.request.profile, project.request.program) =
-            (Some(project.profile().to_owned()), Some(project.program()));
+        // A training saves the request, which must mean the same after the project's defaults have changed.
+        project.request.profile = Some(project.profile().to_owned());
+        project.request.program = Some(project.program());
         Ok(Self::Cargo(project.into(), toolchain.into()))
     }
 
@@ -57,14 +59,16 @@ impl Builder {
             Self::Cargo(project, toolchain) => {
                 let tool = tool_of_rustc(toolchain)?;
                 let mut cargo = project.cargo(&project.folder().join("train"));
-                let flags = ["-Cprofile-generate", "-Cllvm-args=-instrprof-atomic-counter-update-all"];
-                toolchain.add_flags(&mut cargo, &flags[..1 + usize::from(is_atomic)]);
+                let mut flags = vec!["-Cprofile-generate"];
+                flags.extend(is_atomic.then_some("-Cllvm-args=-instrprof-atomic-counter-update-all"));
+                toolchain.add_flags(&mut cargo, &flags);
                 Ok(Instrumented { program: Some(project.build(cargo, None)?), tool, warning: None })
             }
             Self::Command(command) => {
-                let flags = &["-fprofile-generate", "-fprofile-update=atomic"][..1 + usize::from(is_atomic)];
-                let built =
-                    clang::Build { command, flags, hidden: &[], scratch }.run("-fprofile-instrument=llvm")?;
+                let mut flags = vec!["-fprofile-generate"];
+                flags.extend(is_atomic.then_some("-fprofile-update=atomic"));
+                let built = clang::Build { command, flags: &flags, hidden: &[], scratch }
+                    .run("-fprofile-instrument=llvm")?;
                 Ok(Instrumented { program: None, tool: tool_of_clang(&built.clang)?, warning: built.warning })
             }
         }
@@ -72,54 +76,62 @@ impl Builder {
 
     pub fn optimised(&self, profile: &Path) -> Result<Optimised> {
         Counts::check(profile)?;
-        let usable = |counts: Counts| {
-            let name = profile.display();
-            ensure!(
-                counts.is_of_ir,
-                "{name} is of clang's older -fprofile-instr-generate. `callsite pgo train` makes one to build with"
-            );
-            Ok(counts)
-        };
-        let mut reports = Reports::default();
-        let (counts, program, plain_command) = match self {
-            Self::Cargo(project, toolchain) => {
-                // rustc only warns of a profile that it cannot read.
-                let counts = usable(Counts::read(profile, &tool_of_rustc(toolchain)?)?)?;
-                let folder = project.folder().join("pgo");
-                let flag = format!("-Cprofile-use={}", copy_by_content(profile, &folder)?.display());
-                let mut cargo = project.cargo(&folder);
-                toolchain.add_flags(&mut cargo, &[&[&*flag], &RUSTC_REPORTS[..]].concat());
-                let mut listen = |said: &Diagnostic, is_own| {
-                    if !reports.take(&said.message, is_own) && !said.message.starts_with("-C remark requires")
-                    {
-                        project.show(said);
-                    }
-                    Ok(())
-                };
-                let program = project.build(cargo, Some(&mut listen))?;
-                (counts, Some(program), plain_cargo(project, toolchain, profile)?)
-            }
-            Self::Command(command) => {
-                let counts = usable(Counts::load(profile)?)?;
-                // A copy, since a space or a quote in its path would not get through CFLAGS.
-                let scratch = tempfile::tempdir()?;
-                let flag = format!("-fprofile-use={}", copy_by_content(profile, scratch.path())?.display());
-                let hidden = &["[-Wbackend-plugin]", "[-Rpass=pgo-instrumentation]"];
-                let build =
-                    clang::Build { command, flags: &[&flag, CLANG_REPORTS], hidden, scratch: scratch.path() };
-                for line in build.run("-fprofile-instrument-use-path=")?.diagnostics.lines() {
-                    reports.take(line, true);
-                }
-                let set = |variable| {
-                    let flags = clang::with_flags(variable, &["-fprofile-use="]);
-                    Ok(format!("{variable}={}{}", shlex::try_quote(&flags)?, shell_path(profile)?))
-                };
-                let variables = clang::VARIABLES.into_iter().map(set).collect::<Result<Vec<_>>>()?;
-                (counts, None, format!("{} sh -c {}", variables.join(" "), shlex::try_quote(command)?))
-            }
-        };
-        Ok(Optimised { program, applied: reports.against(&counts), plain_command })
+        match self {
+            Self::Cargo(project, toolchain) => optimised_by_cargo(project, toolchain, profile),
+            Self::Command(command) => optimised_by_command(command, profile),
+        }
     }
+}
+
+fn optimised_by_cargo(project: &Project, toolchain: &Toolchain, profile: &Path) -> Result<Optimised> {
+    // rustc only warns of a profile that it cannot read.
+    let counts = Counts::read(profile, &tool_of_rustc(toolchain)?)?;
+    check_is_of_ir(&counts, profile)?;
+    let folder = project.folder().join("pgo");
+    let flag = format!("-Cprofile-use={}", copy_by_content(profile, &folder)?.display());
+    let mut cargo = project.cargo(&folder);
+    toolchain.add_flags(&mut cargo, &[&[&*flag], &RUSTC_REPORTS[..]].concat());
+    let mut reports = Reports::default();
+    let mut listen = |said: &Diagnostic, is_own| {
+        if !reports.take(&said.message, is_own) && !said.message.starts_with("-C remark requires") {
+            project.show(said);
+        }
+        Ok(())
+    };
+    let program = project.build(cargo, Some(&mut listen))?;
+    Ok(Optimised {
+        program: Some(program),
+        applied: reports.against(&counts),
+        plain_command: plain_command::of_cargo(project, toolchain, profile)?,
+    })
+}
+
+fn optimised_by_command(command: &str, profile: &Path) -> Result<Optimised> {
+    let counts = Counts::load(profile)?;
+    check_is_of_ir(&counts, profile)?;
+    // A copy, since a space or a quote in its path would not get through CFLAGS.
+    let scratch = tempfile::tempdir()?;
+    let flag = format!("-fprofile-use={}", copy_by_content(profile, scratch.path())?.display());
+    let hidden = &["[-Wbackend-plugin]", "[-Rpass=pgo-instrumentation]"];
+    let build = clang::Build { command, flags: &[&flag, CLANG_REPORTS], hidden, scratch: scratch.path() };
+    let mut reports = Reports::default();
+    for line in build.run("-fprofile-instrument-use-path=")?.diagnostics.lines() {
+        reports.take(line, true);
+    }
+    Ok(Optimised {
+        program: None,
+        applied: reports.against(&counts),
+        plain_command: plain_command::of_clang(command, profile)?,
+    })
+}
+
+fn check_is_of_ir(counts: &Counts, profile: &Path) -> Result<()> {
+    ensure!(
+        counts.is_of_ir,
+        "{} is of clang's older -fprofile-instr-generate. `callsite pgo train` makes one to build with",
+        profile.display()
+    );
+    Ok(())
 }
 
 fn tool_of_rustc(toolchain: &Toolchain) -> Result<Tool> {
@@ -151,29 +163,4 @@ fn copy_by_content(profile: &Path, folder: &Path) -> Result<PathBuf> {
         write().with_context(|| format!("cannot write to {}", folder.display()))?;
     }
     Ok(copy)
-}
-
-/// For a shell. A compiler needs it to be absolute.
-fn shell_path(profile: &Path) -> Result<String> {
-    let absolute = path_clean::clean(std::path::absolute(profile)?);
-    let (here, path) =
-        absolute.strip_prefix(std::env::current_dir()?).map_or(("", &*absolute), |path| ("\"$PWD\"/", path));
-    Ok(format!("{here}{}", shlex::try_quote(&path.to_string_lossy())?))
-}
-
-fn plain_cargo(project: &Project, toolchain: &Toolchain, profile: &Path) -> Result<String> {
-    let flags = [&toolchain.users_flags[..], &["-Cprofile-use=".to_owned()]].concat();
-    let path = std::path::absolute(profile)?.display().to_string();
-    let variable = match flags.iter().chain([&path]).any(|text| text.contains(' ')) {
-        false => format!("RUSTFLAGS={}", shlex::try_quote(&flags.join(" "))?),
-        true => {
-            let parted = flags.iter().map(|flag| shlex::try_quote(flag)).collect::<Result<Vec<_>, _>>()?;
-            format!("CARGO_ENCODED_RUSTFLAGS={}", parted.join("\"$(printf '\\037')\""))
-        }
-    };
-    Ok(format!(
-        "{variable}{} cargo {}",
-        shell_path(profile)?,
-        shlex::try_join(project.arguments().iter().map(String::as_str))?
-    ))
 }

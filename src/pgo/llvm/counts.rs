@@ -94,9 +94,8 @@ impl Counts {
 
     pub(super) fn read(path: &Path, tool: &Tool) -> Result<Self> {
         let read = || {
-            Self::parse(
-                &tool.run(tool.merge().args(["--text", "-o", "-"]).arg(std::path::absolute(path)?))?.0,
-            )
+            let text = tool.run(tool.merge().args(["--text", "-o", "-"]).arg(std::path::absolute(path)?))?;
+            Self::parse(&text)
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
@@ -145,8 +144,9 @@ impl Counts {
             while sum < total * u128::from(millionths) / 1_000_000
                 && let Some(next) = equals.next()
             {
-                (sum, taken, min_count) =
-                    (sum + u128::from(next[0]) * next.len() as u128, taken + next.len(), next[0]);
+                min_count = next[0];
+                sum += u128::from(min_count) * next.len() as u128;
+                taken += next.len();
             }
             CutOff {
                 share: f64::from(millionths) / 1e6,
@@ -177,7 +177,8 @@ impl Counts {
     /// The records with counts whose function `later` has only in another form, the largest first.
     pub fn outdated_by(&self, later: &Self) -> Vec<&Record> {
         let lasting = |record: &Record| {
-            (split(&record.name).0.map(str::to_owned), names::lasting(split(&record.name).1))
+            let (file, symbol) = split(&record.name);
+            (file.map(str::to_owned), names::lasting(symbol))
         };
         let forms = BTreeSet::from_iter(later.records.iter().map(|record| (&record.name, &record.hash)));
         let functions = BTreeSet::from_iter(later.records.iter().map(lasting));

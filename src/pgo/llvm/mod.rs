@@ -3,6 +3,7 @@
 pub mod applied;
 pub mod builder;
 mod counts;
+mod plain_command;
 mod pool;
 pub mod runs;
 pub mod settings;

@@ -54,7 +54,9 @@ impl<'a> Pool<'a> {
         let (written, empty): (Vec<_>, Vec<_>) =
             files.partition(|file| file.metadata().is_ok_and(|file| file.len() > 0));
         self.waiting.extend(written.into_iter().map(|file| (run, file.path())));
-        self.unwritten.extend(empty.first().map(|_| run));
+        if !empty.is_empty() {
+            self.unwritten.push(run);
+        }
         if self.waiting.len() >= MOST_WAITING { self.merge() } else { Ok(()) }
     }
 

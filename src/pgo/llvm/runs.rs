@@ -48,18 +48,25 @@ impl std::fmt::Display for Interrupted {
 
 impl Running {
     fn outcome(&self, status: ExitStatus) -> Result<Outcome> {
-        let last_words = last_words(&self.errors)?;
-        let group = self.child.id() as i32;
-        let members = || {
-            procfs::process::all_processes()
-                .into_iter()
-                .flatten()
-                .filter_map(|process| process.ok()?.stat().ok())
-        };
-        let left_processes = killpg(Pid::from_raw(group), None).is_ok()
-            && members().any(|stat| stat.pgrp == group && stat.state != 'Z');
-        Ok(Outcome { run: self.run, status, elapsed: self.started.elapsed(), last_words, left_processes })
+        Ok(Outcome {
+            run: self.run,
+            status,
+            last_words: last_words(&self.errors)?,
+            left_processes: has_living_members(self.child.id() as i32),
+            elapsed: self.started.elapsed(),
+        })
     }
+}
+
+/// A signal finds an empty group at once, but does not tell zombies from the living.
+fn has_living_members(group: i32) -> bool {
+    if killpg(Pid::from_raw(group), None).is_err() {
+        return false;
+    }
+    let processes = procfs::process::all_processes().into_iter().flatten();
+    processes
+        .filter_map(|process| process.ok()?.stat().ok())
+        .any(|stat| stat.pgrp == group && stat.state != 'Z')
 }
 
 pub(super) fn run_all(

@@ -12,7 +12,7 @@ pub const NAME: &str = "llvm-profdata";
 #[derive(Clone, Debug)]
 pub struct Tool {
     path: PathBuf,
-    pub release: u32,
+    release: u32,
 }
 
 /// The major version in text such as `LLVM version: 22.1.2` or `Debian clang version 22.1.8`.
@@ -83,23 +83,17 @@ impl Tool {
         command
     }
 
-    /// Its output and its warnings.
-    pub fn run(&self, command: &mut Command) -> Result<(String, String)> {
+    /// Returns its standard output.
+    pub fn run(&self, command: &mut Command) -> Result<String> {
         let said = command.output().with_context(|| format!("cannot run {}", self.path.display()))?;
-        let [out, warnings] =
-            [said.stdout, said.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let reason = warnings
-            .lines()
-            .next()
-            .unwrap_or_default()
-            .split_once(".prof")
-            .and_then(|(_, rest)| Some(rest.split_once(": ")?.1));
-        ensure!(
-            said.status.success(),
-            "{NAME} of LLVM {} says: {}",
-            self.release,
-            reason.unwrap_or(warnings.trim())
-        );
-        Ok((out, warnings))
+        let errors = String::from_utf8_lossy(&said.stderr);
+        ensure!(said.status.success(), "{NAME} of LLVM {} says: {}", self.release, reason_in(&errors));
+        Ok(String::from_utf8_lossy(&said.stdout).into_owned())
     }
+}
+
+/// What follows the file's name in `warning: /tmp/run-1/5.profraw: REASON`, or else all of the text.
+fn reason_in(errors: &str) -> &str {
+    let after_name = || Some(errors.lines().next()?.split_once(".prof")?.1.split_once(": ")?.1);
+    after_name().unwrap_or(errors.trim())
 }

@@ -28,7 +28,9 @@ pub fn train(builder: &Builder, plan: &Plan) -> Result<(Vec<u8>, Counts)> {
     plan.earlier.map(Counts::check).transpose()?;
     let scratch = tempfile::Builder::new().prefix("callsite-").tempdir()?;
     let built = builder.instrumented(plan.is_atomic, scratch.path())?;
-    built.warning.iter().for_each(|text| (plan.warn)(text));
+    if let Some(warning) = &built.warning {
+        (plan.warn)(warning);
+    }
     let mut pool = Pool::new(&built.tool, scratch.path());
     let cannot_add = |path: &Path| format!("cannot add to {}", path.display());
     let earlier = plan
@@ -45,17 +47,20 @@ pub fn train(builder: &Builder, plan: &Plan) -> Result<(Vec<u8>, Counts)> {
         outcomes.push(outcome);
     })?;
     outcomes.sort_by_key(|outcome| outcome.run);
-    outcomes
-        .iter()
-        .flat_map(|outcome| faults(outcome, &plan.commands[outcome.run], &pool))
-        .for_each(|text| (plan.warn)(&text));
+    for outcome in &outcomes {
+        for fault in faults(outcome, &plan.commands[outcome.run], &pool) {
+            (plan.warn)(&fault);
+        }
+    }
     ensure!(!pool.counted.is_empty(), "no run wrote counts");
     ensure!(
         outcomes.iter().any(|outcome| outcome.status.success() && pool.counted.contains(&outcome.run)),
         "every run that wrote counts failed. Where that is right, end its command with `|| true`"
     );
     if let Some((path, earlier)) = plan.earlier.zip(earlier) {
-        outdated(&earlier, &Counts::read(&pool.merged(), &built.tool)?).inspect(|text| (plan.warn)(text));
+        if let Some(warning) = outdated(&earlier, &Counts::read(&pool.merged(), &built.tool)?) {
+            (plan.warn)(&warning);
+        }
         pool.add([&*std::path::absolute(path)?].into_iter()).with_context(|| cannot_add(path))?;
     }
     Ok((std::fs::read(pool.merged())?, Counts::read(&pool.merged(), &built.tool)?))
