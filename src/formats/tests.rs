@@ -1,3 +1,5 @@
+//! What is exported keeps its costs, and reads back as it was written.
+
 use super::{firefox, folded, pprof, svg};
 use crate::analysis::{Query, Selection, stacks, timeline::timeline, top, tree};
 use crate::profile::drawn::{any_drawing, draw, seeded};

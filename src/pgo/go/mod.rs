@@ -60,6 +60,7 @@ impl Weight {
         Self { samples, nanoseconds, repeats: if nanoseconds == 0 { samples } else { 0 } }
     }
 
+    /// Without the repeats.
     fn timed(self) -> Self {
         Self { samples: self.samples.saturating_sub(self.repeats), repeats: 0, ..self }
     }
@@ -83,14 +84,11 @@ impl Calls {
         let period = inputs.iter().map(|input| input.period).min().unwrap_or_default();
         let mut merged = Self { period, ..Self::default() };
         for input in inputs {
+            let scaled = |samples: u64| match samples {
+                0 => 0,
+                _ => periods(u128::from(samples) * u128::from(input.period), period),
+            };
             for (frames, weight) in input.rows {
-                let scaled = |samples| {
-                    if samples == 0 {
-                        0
-                    } else {
-                        periods(u128::from(samples) * u128::from(input.period), period)
-                    }
-                };
                 merged.rows.entry(frames).or_default().add(Weight {
                     samples: scaled(weight.samples),
                     repeats: scaled(weight.repeats),

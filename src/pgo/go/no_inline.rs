@@ -53,7 +53,8 @@ impl Calls {
             .ran
             .iter()
             .filter(|name| !name.starts_with(PREFIX) && functions.contains(&function_of(name)));
-        let (names, mut weights) = (BTreeSet::from_iter(names.cloned()), BTreeMap::<String, u64>::new());
+        let names = BTreeSet::from_iter(names.cloned());
+        let mut weights = BTreeMap::<String, u64>::new();
         for (frames, weight) in std::mem::take(&mut self.rows) {
             let called = Vec::from_iter(is_called(&frames));
             let is_blocked = |at: usize| called[at] && names.contains(&frames[at].node.name);
@@ -61,23 +62,12 @@ impl Calls {
                 self.rows.entry(frames).or_default().add(weight);
                 continue;
             }
-            // One frame cannot have two names, so a stack is cut where the function is both callee and
-            // caller. The compiler counts each part, and the time stays with the last.
-            let mut parts = Vec::<Vec<Frame>>::new();
-            for (at, frame) in frames.iter().enumerate() {
-                let mut part = parts.pop_if(|_| called[at]).unwrap_or_default();
-                if is_blocked(at) {
-                    let sum = weights.entry(function_of(&frame.node.name)).or_default();
-                    *sum = sum.saturating_add(weight.samples);
-                    let node = Node { name: format!("{PREFIX}{}", frame.node.name).into(), ..frame.node };
-                    part.push(Frame { node, ..*frame });
-                    parts.push(std::mem::take(&mut part));
-                }
-                if !is_blocked(at) || at + 1 < frames.len() {
-                    part.push(frame.clone());
-                    parts.push(part);
-                }
+            for at in (0..frames.len()).filter(|at| is_blocked(*at)) {
+                let sum = weights.entry(function_of(&frames[at].node.name)).or_default();
+                *sum = sum.saturating_add(weight.samples);
             }
+            // The compiler counts each part, and the time stays with the last.
+            let mut parts = renamed_parts(&frames, &called, is_blocked);
             self.rows.entry(parts.pop().unwrap_or_default()).or_default().add(weight);
             for part in parts.into_iter().filter(|part| part.len() > 1) {
                 self.rows.entry(part).or_default().add(Weight::new(weight.samples, 0));
@@ -85,4 +75,23 @@ impl Calls {
         }
         weights.into_iter().map(|(name, weight)| Blocked { name, weight }).collect()
     }
+}
+
+/// One frame cannot have two names, so a stack is cut where a blocked function is both callee and caller.
+/// It is also cut at each call that made no edge, which could otherwise make one in its part.
+fn renamed_parts(frames: &[Frame], called: &[bool], is_blocked: impl Fn(usize) -> bool) -> Vec<Vec<Frame>> {
+    let mut parts = Vec::<Vec<Frame>>::new();
+    for (at, frame) in frames.iter().enumerate() {
+        let mut part = parts.pop_if(|_| called[at]).unwrap_or_default();
+        if is_blocked(at) {
+            let node = Node { name: format!("{PREFIX}{}", frame.node.name).into(), ..frame.node };
+            part.push(Frame { node, ..*frame });
+            parts.push(std::mem::take(&mut part));
+        }
+        if !is_blocked(at) || at + 1 < frames.len() {
+            part.push(frame.clone());
+            parts.push(part);
+        }
+    }
+    parts
 }

@@ -31,17 +31,16 @@ impl Calls {
             about.events.iter().find(|event| ["cpu-clock", "task-clock", CPU.0].contains(&&*event.name));
         let query = Query { event: clock.map(|clock| clock.name.clone()), ..Query::default() };
         let mut file = pprof::message(&stacks::summed(&Selection::new(profile, &query)?).body);
+        // The compiler knows a clock only as `cpu`.
         if let (Some(_), Some(last)) = (clock, file.sample_types.last_mut()) {
             last.name = file.strings.len() as i64;
             file.strings.push(CPU.0.into());
         }
         let mut calls = Self::of_pprof(&file)?;
         // Samples can differ in weight, which Go's own never do.
-        let period = calls.period;
-        calls
-            .rows
-            .values_mut()
-            .for_each(|weight| weight.samples = periods(weight.nanoseconds.into(), period));
+        for weight in calls.rows.values_mut() {
+            weight.samples = periods(weight.nanoseconds.into(), calls.period);
+        }
         Ok(calls)
     }
 
@@ -61,10 +60,8 @@ impl Calls {
             has_start_lines |= nodes.iter().any(|node| node.start_line != 0);
             calls.ran.extend(nodes.iter().map(|node| node.name.clone()));
         }
-        let paths = file.functions.iter().flat_map(|function| file.text(function.file));
-        let paths = Vec::from_iter(paths.filter(|path| !path.is_empty()));
         ensure!(
-            paths.is_empty() || paths.iter().any(|path| path.ends_with(".go")),
+            may_be_of_go(file),
             "it is not of a Go program. For clang, see `callsite export --format llvm-sample`"
         );
         ensure!(
@@ -88,7 +85,13 @@ impl Calls {
     }
 }
 
-/// That of each sample, and the period.
+fn may_be_of_go(file: &pb::Profile) -> bool {
+    let paths = file.functions.iter().flat_map(|function| file.text(function.file));
+    let paths = Vec::from_iter(paths.filter(|path| !path.is_empty()));
+    paths.is_empty() || paths.iter().any(|path| path.ends_with(".go"))
+}
+
+/// The weight of each sample, and the period. A file may have counts, times or both.
 fn weights(file: &pb::Profile) -> Result<(Vec<Weight>, u64)> {
     let types = file.sample_types.iter().map(|each| file.value_type(each)).collect::<Result<Vec<_>>>()?;
     let column = |wanted| types.iter().position(|(name, unit)| (&**name, &**unit) == wanted);

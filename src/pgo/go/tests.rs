@@ -1,3 +1,5 @@
+//! Edges, merging and renaming, on calls that are drawn as text.
+
 use super::no_inline::{Blocked, PREFIX};
 use super::*;
 use crate::profile::drawn::seeded;

@@ -16,7 +16,9 @@ fn number<Key: Ord>(numbers: &mut BTreeMap<Key, u64>, key: Key) -> (u64, bool) {
 impl Calls {
     pub fn to_pprof(&self) -> Result<pb::Profile> {
         let signed = |number: u64| i64::try_from(number).ok().context("the total of the profiles overflows");
-        signed(self.total().nanoseconds).and(signed(self.edges().total))?;
+        // Readers add these up as signed numbers.
+        signed(self.total().nanoseconds)?;
+        signed(self.edges().total)?;
         let mut file = pb::Profile::default();
         let (mut strings, mut functions, mut locations) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let mut text = |text| {
@@ -26,8 +28,9 @@ impl Calls {
         };
         text("");
         let types = [SAMPLES, CPU].map(|(name, unit)| pb::ValueType { name: text(name), unit: text(unit) });
-        (file.sample_types, file.period_type, file.period) =
-            (types.into(), Some(types[1]), signed(self.period)?);
+        file.sample_types = types.into();
+        file.period_type = Some(types[1]);
+        file.period = signed(self.period)?;
 
         for (frames, weight) in &self.rows {
             let mut ids = Vec::new();
