@@ -10,7 +10,7 @@ use crate::formats::json;
 use crate::terminal;
 use crate::tune::report::Tuning;
 use crate::tune::settings::{self, Settings};
-use crate::tune::{Built, Variant, cargo, commands, explain, race::race};
+use crate::tune::{Built, Variant, cargo, commands, config, explain, race::race};
 use crate::units::{count, duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::ffi::OsString;
@@ -87,12 +87,12 @@ impl Args {
         }
         let source = match self
             .config
-            .or((!is_for_cargo && Path::new(commands::FILE).exists()).then(|| commands::FILE.into()))
+            .or((!is_for_cargo && Path::new(config::FILE).exists()).then(|| config::FILE.into()))
         {
             Some(path) => Source::Commands(commands::Variants::open(&path, self.args)?),
             None => {
                 let project = Project::open(request).map_err(|error| {
-                    anyhow!("{error:#}\nFor any other project, name the variants in {}", commands::FILE)
+                    anyhow!("{error:#}\nFor any other project, name the variants in {}", config::FILE)
                 })?;
                 let plan = settings::plan(&Settings::of(&project)?, &lists, self.pgo);
                 Source::Cargo(cargo::Variants { project, plan, arguments: self.args }.into())

@@ -2,6 +2,7 @@
 
 pub mod cargo;
 pub mod commands;
+pub mod config;
 pub mod explain;
 mod journal;
 mod launch;
