@@ -3,7 +3,9 @@
 use super::settings::{KEYS, Settings};
 use super::{Built, Launch, Variant, reason_in};
 use crate::builds::cargo::{self, Project};
-use crate::builds::{debug_settings::with_debug_information, profile_settings::Profile};
+use crate::builds::{
+    debug_settings::with_debug_information, profile_settings::Profile, rustflags::Toolchain,
+};
 use crate::pgo::llvm::builder::Builder;
 use crate::pgo::llvm::runs::Interrupted;
 use crate::pgo::llvm::train::{PROGRAM, Plan, train};
@@ -26,7 +28,7 @@ pub struct Variants {
 /// Marks a finished build.
 #[derive(Serialize, Deserialize)]
 struct Receipt {
-    /// All but the source that it depends on.
+    /// What the build depends on, apart from the source, which Cargo watches.
     key: String,
     /// Of a build from nothing.
     seconds: f64,
@@ -103,24 +105,22 @@ impl Variants {
         })
     }
 
-    /// What a variant does not reach.
+    /// Of the settings that are varied, but that something else outranks.
     pub fn warnings(&self) -> Result<Vec<String>> {
         let varied = Vec::from_iter(
             self.plan.iter().flat_map(|each| each.differing(&self.plan[0])).map(|key| KEYS[key]),
         );
-        let flags = crate::builds::rustflags::Toolchain::for_project(&mut self.project.clone())?.users_flags;
+        let flags = Toolchain::for_project(&mut self.project.clone())?.users_flags;
         let profile = Profile::read(&self.project)?;
         let warnings = KEYS.into_iter().filter(|key| varied.contains(key)).filter_map(|key| {
             let is_flag = flags
                 .iter()
                 .any(|flag| flag.trim_start_matches("-C").replace('_', "-").split('=').next() == Some(key));
-            let package = profile.packages().find(|(_, settings)| settings.get(key).is_some());
-            match package {
-                _ if is_flag => Some(format!("Your rustflags set {key}, and outrank every variant's.")),
-                package => package.map(|(name, _)| {
-                    format!("The package `{name}` has its own {key}, and keeps it in every variant.")
-                }),
+            if is_flag {
+                return Some(format!("Your rustflags set {key}, and outrank every variant's."));
             }
+            let (name, _) = profile.packages().find(|(_, settings)| settings.get(key).is_some())?;
+            Some(format!("The package `{name}` has its own {key}, and keeps it in every variant."))
         });
         Ok(warnings.collect())
     }

@@ -5,9 +5,9 @@ use crate::capture::kill_family;
 use crate::units::duration;
 use anyhow::{Context, Result, bail, ensure};
 use md5::{Digest, Md5};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -26,9 +26,27 @@ pub struct Ran {
     pub digest: [u8; 16],
 }
 
-/// Every run reads it from the start, so it must be a file.
-pub fn input_file() -> Option<PathBuf> {
+/// callsite's own standard input. Every run reads it from the start, so it must be a file.
+fn input_file() -> Option<PathBuf> {
     std::fs::canonicalize("/dev/stdin").ok().filter(|path| path.is_file())
+}
+
+fn quoted(word: &OsStr) -> Result<String> {
+    Ok(shlex::try_quote(word.to_str().context("an argument is not UTF-8")?)?.into_owned())
+}
+
+/// Reads to the end. A run that is timed takes no digest, which could slow it down.
+fn drain(output: impl Read, wants_digest: bool) -> [u8; 16] {
+    let mut output = BufReader::with_capacity(1 << 16, output);
+    let mut digest = Md5::new();
+    while let Ok(bytes @ [_, ..]) = output.fill_buf() {
+        let length = bytes.len();
+        if wants_digest {
+            digest.update(bytes);
+        }
+        output.consume(length);
+    }
+    digest.finalize().into()
 }
 
 impl Launch {
@@ -48,25 +66,27 @@ impl Launch {
         let words = [wrapper, &self.words].concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).envs(self.environment.iter().cloned());
-        self.folder.as_ref().map(|folder| command.current_dir(folder));
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
         command.stdin(input_file().map(File::open).transpose()?.map_or(Stdio::null(), Stdio::from));
         Ok(command)
     }
 
     /// For a shell, with `program` in place of its own.
     pub fn text(&self, program: &str) -> Result<String> {
-        let quoted = |word: &std::ffi::OsStr| {
-            anyhow::Ok(shlex::try_quote(word.to_str().context("an argument is not UTF-8")?)?.into_owned())
-        };
-        let folder =
-            self.folder.as_ref().map(|folder| anyhow::Ok(format!("cd {} &&", quoted(folder.as_ref())?)));
-        let input = input_file().map(|file| anyhow::Ok(format!("< {}", quoted(file.as_ref())?)));
-        let words = folder
-            .into_iter()
-            .chain([Ok(program.to_owned())])
-            .chain(self.words[1..].iter().map(|word| quoted(word)))
-            .chain(input);
-        Ok(words.collect::<Result<Vec<_>>>()?.join(" "))
+        let mut words = Vec::new();
+        if let Some(folder) = &self.folder {
+            words.push(format!("cd {} &&", quoted(folder.as_ref())?));
+        }
+        words.push(program.to_owned());
+        for argument in &self.words[1..] {
+            words.push(quoted(argument)?);
+        }
+        if let Some(file) = input_file() {
+            words.push(format!("< {}", quoted(file.as_ref())?));
+        }
+        Ok(words.join(" "))
     }
 
     /// Its output goes to a pipe, since a program may do less for `/dev/null`.
@@ -75,17 +95,11 @@ impl Launch {
         command.stdout(Stdio::piped()).stderr(errors.try_clone()?);
         let started = Instant::now();
         let mut child = command.spawn().context("it cannot be started")?;
-        let (pid, output, (done, finished)) = (child.id(), child.stdout.take(), mpsc::channel());
+        let pid = child.id();
+        let (done, finished) = mpsc::channel();
         std::thread::spawn(move || {
-            let mut digest = Md5::new();
-            if let Some(mut output) = output.map(|output| BufReader::with_capacity(1 << 16, output)) {
-                while let Ok(bytes @ [_, ..]) = output.fill_buf() {
-                    let length = bytes.len();
-                    digest.update(if wants_digest { bytes } else { &[] });
-                    output.consume(length);
-                }
-            }
-            done.send((child.wait(), started.elapsed(), digest.finalize()))
+            let digest = child.stdout.take().map(|output| drain(output, wants_digest)).unwrap_or_default();
+            done.send((child.wait(), started.elapsed(), digest))
         });
         let Ok((status, elapsed, digest)) = finished.recv_timeout(limit) else {
             kill_family(pid);
@@ -93,6 +107,6 @@ impl Launch {
         };
         let (status, said) = (status?, last_words(&errors)?);
         ensure!(status.success(), "it failed ({status}){}{said}", if said.is_empty() { "" } else { ": " });
-        Ok(Ran { seconds: elapsed.as_secs_f64(), digest: digest.into() })
+        Ok(Ran { seconds: elapsed.as_secs_f64(), digest })
     }
 }

@@ -9,8 +9,10 @@ mod launch;
 pub mod race;
 pub mod report;
 pub mod settings;
+mod source;
 
 pub use launch::Launch;
+pub use source::Source;
 
 use crate::builds::said::said_in;
 use std::path::Path;

@@ -27,13 +27,8 @@ pub fn race(variants: &[Variant], budget: Duration, mut progress: impl FnMut(usi
         has_settled: false,
     };
     let run = |race: &mut Race, variant: usize, wants_digest, limit| {
-        let ran = variants[variant]
-            .built
-            .as_ref()
-            .ok()
-            .filter(|_| race.failures[variant].is_none())?
-            .launch
-            .run(wants_digest, limit);
+        let built = variants[variant].built.as_ref().ok().filter(|_| race.failures[variant].is_none())?;
+        let ran = built.launch.run(wants_digest, limit);
         ran.map_err(|error| race.failures[variant] = Some(format!("{error:#}"))).ok()
     };
 
@@ -45,6 +40,7 @@ pub fn race(variants: &[Variant], budget: Duration, mut progress: impl FnMut(usi
         0 => Some(true),
         _ => run(&mut race, variant, true, limit).map(|ran| ran.digest == first.digest),
     }));
+    // A difference means nothing if the baseline differs from itself.
     if same.contains(&Some(false))
         && (0..2).any(|_| run(&mut race, 0, true, limit).is_some_and(|ran| ran.digest != first.digest))
     {

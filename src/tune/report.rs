@@ -51,10 +51,9 @@ impl Tuning {
             let times = baseline.zip(ratio).map(|(baseline, ratio)| {
                 if index == 0 { baseline } else { ratio.range().map(|ratio| ratio * baseline[1]) }
             });
-            let reason =
-                built.err().or(failures[index].as_ref()).cloned().or(failures[0]
-                    .as_ref()
-                    .map(|_| "it was not timed, since the baseline failed".to_owned()));
+            let untimed =
+                failures[0].is_some().then(|| "it was not timed, since the baseline failed".to_owned());
+            let reason = built.err().or(failures[index].as_ref()).cloned().or(untimed);
             let [low, seconds, high] = [0, 1, 2].map(|end| times.map(|times| times[end]));
             Row {
                 index,
