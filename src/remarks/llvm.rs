@@ -20,11 +20,15 @@ pub fn read(
     mut take: impl FnMut(Said),
 ) -> io::Result<usize> {
     let (mut record, mut damaged) = (String::new(), 0);
+    // One more start ends the last record.
     for line in lines.chain([Ok("--- !".to_owned())]) {
         let line = line?;
         if starts_record(&line) {
             if first_line_number(&record).is_some_and(&is_wanted) {
-                parse(&record).map_or_else(|| damaged += 1, &mut take);
+                match parse(&record) {
+                    Some(said) => take(said),
+                    None => damaged += 1,
+                }
             }
             record.clear();
         }
@@ -57,7 +61,9 @@ fn parse(record: &str) -> Option<Said> {
             Event::MappingEnd => {
                 keys.pop();
                 // The items of `Args` end one by one, and its key holds until the list does.
-                keys.last_mut().and_then(|key| key.take_if(|key| key != "Args"));
+                if let Some(key) = keys.last_mut() {
+                    key.take_if(|key| key != "Args");
+                }
             }
             Event::SequenceEnd => *keys.last_mut()? = None,
             Event::Scalar(text, ..) if keys.last()?.is_none() => *keys.last_mut()? = Some(text.into_owned()),

@@ -19,6 +19,7 @@ pub use text::is_rustc_remark;
 
 /// How much of a file is looked at to tell what it is.
 const SNIFFED: u64 = 1 << 20;
+const USUAL_NAMES: [&str; 4] = [".opt.yaml", ".optinfo", ".opt-info", "remarks.txt"];
 
 /// One remark as a compiler wrote it.
 #[derive(Debug, Default, PartialEq)]
@@ -47,34 +48,16 @@ impl Records {
     pub fn find(paths: &[PathBuf]) -> Result<Self> {
         let mut files = Vec::new();
         for path in paths {
-            let cannot_read = || format!("cannot read the remarks in {}", path.display());
-            let is_named_so = |path: &Path| {
-                let name = path.file_name().unwrap_or_default().to_string_lossy();
-                [".opt.yaml", ".optinfo", ".opt-info", "remarks.txt"].iter().any(|end| name.contains(end))
-            };
-            let found = walkdir::WalkDir::new(path)
-                .sort_by_file_name()
-                .into_iter()
-                .collect::<Result<Vec<_>, _>>()
-                .with_context(cannot_read)?;
-            let before = files.len();
-            for file in found
-                .iter()
-                .filter(|entry| entry.path().is_file() && (entry.depth() == 0 || is_named_so(entry.path())))
-            {
-                files.extend(
-                    format_of(file.path())
-                        .with_context(cannot_read)?
-                        .map(|format| (file.path().to_owned(), format)),
-                );
-            }
+            let found = records_under(path)
+                .with_context(|| format!("cannot read the remarks in {}", path.display()))?;
             ensure!(
                 // A compiler may have had nothing to say.
-                files.len() > before || path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0),
+                !found.is_empty() || path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0),
                 "{} holds no remarks. They come from clang's -fsave-optimization-record (*.opt.yaml), from gcc's \
                  -fopt-info-all=FILE (in a folder, remarks.txt or *.optinfo), or from `callsite cargo --remarks`",
                 path.display()
             );
+            files.extend(found);
         }
         Ok(Self(files))
     }
@@ -95,11 +78,11 @@ impl Records {
                     *count = count.saturating_add(1);
                 }
             };
-            let unreadable = File::open(path).and_then(|file| match format {
+            let damaged = File::open(path).and_then(|file| match format {
                 Format::LlvmYaml => llvm::read(lines(file), |line| sampled.has_number(line), &mut take),
                 Format::Text => text::read(lines(file), &mut take).map(|()| 0),
             });
-            match unreadable {
+            match damaged {
                 Ok(0) => {}
                 Ok(count) => notes.push(format!(
                     "{count} of the records in {} are damaged, and were passed over.",
@@ -116,14 +99,27 @@ impl Records {
         if counts.is_empty() {
             notes.push("None of the remarks touches sampled code. They may be from another build, or lack line numbers (-g).".to_owned());
         }
-        (
-            counts
-                .into_iter()
-                .map(|((at, pass, kind, text), count)| Remark { at, pass, kind, text, count })
-                .collect(),
-            notes,
-        )
+        let remarks =
+            counts.into_iter().map(|((at, pass, kind, text), count)| Remark { at, pass, kind, text, count });
+        (remarks.collect(), notes)
     }
+}
+
+/// A file that the user named may have any name. One in a folder must have a usual one.
+fn records_under(path: &Path) -> Result<Vec<(PathBuf, Format)>> {
+    let mut found = Vec::new();
+    for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy();
+        let is_candidate = entry.depth() == 0 || USUAL_NAMES.iter().any(|part| name.contains(part));
+        if is_candidate
+            && entry.path().is_file()
+            && let Some(format) = format_of(entry.path())?
+        {
+            found.push((entry.into_path(), format));
+        }
+    }
+    Ok(found)
 }
 
 fn lines(reader: impl Read) -> impl Iterator<Item = io::Result<String>> {

@@ -24,25 +24,33 @@ fn last_part(name: &str) -> &str {
     name.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(name)
 }
 
+fn lines_of(program: &Program) -> FxHashMap<u32, FxHashSet<FileId>> {
+    let declared = program.functions.iter_enumerated().map(|(id, function)| (id, function.declared));
+    let all = program.lines_with_code().chain(declared);
+    let all =
+        BTreeSet::from_iter(all.filter_map(|(function, at)| Some((function, at.file?, at.line?.get()))));
+    let mut lines = FxHashMap::<u32, FxHashSet<FileId>>::default();
+    let mut before = None;
+    for (function, file, line) in all {
+        // `for (;;)` has no code, and is where the remarks on its loop are.
+        let first = match before.replace((function, file, line)) {
+            Some((of, within, last)) if (of, within) == (function, file) && line - last <= WIDEST_GAP => last,
+            _ => line,
+        };
+        for line in first..=line {
+            lines.entry(line).or_default().insert(file);
+        }
+    }
+    lines
+}
+
 impl<'p> Sampled<'p> {
     pub fn new(program: &'p Program) -> Self {
-        let declared = program.functions.iter_enumerated().map(|(id, function)| (id, function.declared));
-        let all = program.lines_with_code().chain(declared);
-        let all =
-            BTreeSet::from_iter(all.filter_map(|(function, at)| Some((function, at.file?, at.line?.get()))));
-        let mut lines = FxHashMap::<u32, FxHashSet<FileId>>::default();
-        let mut before = None;
-        for (function, file, line) in all {
-            // `for (;;)` has no code, and is where the remarks on its loop are.
-            let first = match before.replace((function, file, line)) {
-                Some((of, within, last)) if (of, within) == (function, file) && line - last <= WIDEST_GAP => {
-                    last
-                }
-                _ => line,
-            };
-            (first..=line).for_each(|line| lines.entry(line).or_default().extend([file]));
-        }
-        let mut sampled = Self { lines, by_file_name: FxHashMap::default(), functions: FxHashMap::default() };
+        let mut sampled = Self {
+            lines: lines_of(program),
+            by_file_name: FxHashMap::default(),
+            functions: FxHashMap::default(),
+        };
         for (id, file) in program.files.iter_enumerated() {
             let path = path_clean::clean(&file.path);
             sampled
