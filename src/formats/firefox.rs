@@ -3,7 +3,7 @@
 
 use crate::analysis::timeline::{Timeline, Track};
 use crate::profile::{
-    Caller, Frame, FunctionId, LocationId, ModuleId, Profile, StackEnd, StackId, SymbolId, Unit,
+    Caller, FileId, Frame, FunctionId, LocationId, ModuleId, Profile, StackEnd, StackId, SymbolId, Unit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Map, Value, json};
@@ -12,25 +12,56 @@ use std::io::{Result, Write};
 const PROCESSED_VERSION: u32 = 48;
 const GECKO_VERSION: u32 = 29;
 const CATEGORIES: [(&str, &str); 3] = [("Other", "grey"), ("Own code", "orange"), ("Libraries", "blue")];
+/// Indexes of `CATEGORIES`.
+const OTHER: usize = 0;
+const OWN_CODE: usize = 1;
+const LIBRARIES: usize = 2;
 const LIBRARY_RESOURCE: u32 = 1;
+const NULL: Value = Value::Null;
+
+const RESOURCE_COLUMNS: [&str; 4] = ["lib", "name", "host", "type"];
+const SYMBOL_COLUMNS: [&str; 4] = ["libIndex", "address", "name", "functionSize"];
+const FUNCTION_COLUMNS: [&str; 7] =
+    ["name", "isJS", "relevantForJS", "resource", "fileName", "lineNumber", "columnNumber"];
+const FRAME_COLUMNS: [&str; 10] = [
+    "address",
+    "inlineDepth",
+    "category",
+    "subcategory",
+    "func",
+    "nativeSymbol",
+    "innerWindowID",
+    "implementation",
+    "line",
+    "column",
+];
+const STACK_COLUMNS: [&str; 4] = ["frame", "prefix", "category", "subcategory"];
+
+/// Cells of different types, in the order of a table's columns.
+macro_rules! row {
+    ($($cell:expr),*) => { [$(Value::from($cell)),*] };
+}
 
 /// Rows, stored by column.
-struct Columns<const N: usize>([&'static str; N], Vec<[Value; N]>);
+struct Columns<const N: usize> {
+    names: [&'static str; N],
+    rows: Vec<[Value; N]>,
+}
 
 impl<const N: usize> Columns<N> {
     fn new(names: [&'static str; N]) -> Self {
-        Self(names, Vec::new())
+        Self { names, rows: Vec::new() }
     }
 
     fn push(&mut self, row: [Value; N]) -> usize {
-        self.1.push(row);
-        self.1.len() - 1
+        self.rows.push(row);
+        self.rows.len() - 1
     }
 
     fn into_json(mut self) -> Value {
-        let mut table = Map::from_iter([("length".to_owned(), self.1.len().into())]);
-        for (index, name) in self.0.into_iter().enumerate() {
-            table.insert(name.to_owned(), self.1.iter_mut().map(|row| row[index].take()).collect());
+        let mut table = Map::from_iter([("length".to_owned(), self.rows.len().into())]);
+        for (index, name) in self.names.into_iter().enumerate() {
+            table.insert(name.to_owned(), self.rows.iter_mut().map(|row| row[index].take()).collect());
         }
         table.into()
     }
@@ -39,12 +70,24 @@ impl<const N: usize> Columns<N> {
 /// The tables of one thread.
 struct Tables<'a> {
     timeline: &'a Timeline<'a>,
+    resources: Columns<4>,
+    symbols: Columns<4>,
+    functions: Columns<7>,
+    frames: Columns<10>,
+    stacks: Columns<4>,
+    known: Known,
+}
+
+/// The rows that parts of the profile have got so far.
+#[derive(Default)]
+struct Known {
     strings: FxHashMap<String, usize>,
-    resources: (Columns<4>, FxHashMap<ModuleId, usize>),
-    symbols: (Columns<4>, FxHashMap<SymbolId, usize>),
-    functions: (Columns<7>, FxHashMap<(FunctionId, Option<crate::profile::FileId>), usize>),
-    frames: (Columns<10>, FxHashMap<LocationId, Vec<(usize, usize)>>),
-    stacks: (Columns<4>, FxHashMap<Caller, Option<usize>>),
+    resources: FxHashMap<ModuleId, usize>,
+    symbols: FxHashMap<SymbolId, usize>,
+    functions: FxHashMap<(FunctionId, Option<FileId>), usize>,
+    /// Each with its category.
+    frames: FxHashMap<LocationId, Vec<(usize, usize)>>,
+    stacks: FxHashMap<Caller, Option<usize>>,
 }
 
 pub fn write(timeline: &Timeline, out: &mut dyn Write) -> Result<()> {
@@ -96,37 +139,14 @@ fn breakpad_id(build_id: &str) -> Option<String> {
 }
 
 fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
-    let frames = [
-        "address",
-        "inlineDepth",
-        "category",
-        "subcategory",
-        "func",
-        "nativeSymbol",
-        "innerWindowID",
-        "implementation",
-        "line",
-        "column",
-    ];
     let mut tables = Tables {
         timeline,
-        strings: FxHashMap::default(),
-        resources: (Columns::new(["lib", "name", "host", "type"]), FxHashMap::default()),
-        symbols: (Columns::new(["libIndex", "address", "name", "functionSize"]), FxHashMap::default()),
-        functions: (
-            Columns::new([
-                "name",
-                "isJS",
-                "relevantForJS",
-                "resource",
-                "fileName",
-                "lineNumber",
-                "columnNumber",
-            ]),
-            FxHashMap::default(),
-        ),
-        frames: (Columns::new(frames), FxHashMap::default()),
-        stacks: (Columns::new(["frame", "prefix", "category", "subcategory"]), FxHashMap::default()),
+        resources: Columns::new(RESOURCE_COLUMNS),
+        symbols: Columns::new(SYMBOL_COLUMNS),
+        functions: Columns::new(FUNCTION_COLUMNS),
+        frames: Columns::new(FRAME_COLUMNS),
+        stacks: Columns::new(STACK_COLUMNS),
+        known: Known::default(),
     };
     let (unit, mut samples) = (timeline.event.unit, Columns::new(["stack", "time", "weight"]));
     for sample in &track.samples {
@@ -144,7 +164,7 @@ fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
         Unit::Occurrences => "samples",
     }
     .into();
-    let mut strings = Vec::from_iter(tables.strings);
+    let mut strings = Vec::from_iter(tables.known.strings);
     strings.sort_unstable_by_key(|(_, index)| *index);
     let name = if track.thread.name.is_empty() { "all" } else { &track.thread.name };
     json!({
@@ -153,49 +173,41 @@ fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
         "processStartupTime": 0, "processShutdownTime": null, "registerTime": 0, "unregisterTime": null, "pausedRanges": [],
         "samples": samples,
         "markers": Columns::new(["data", "name", "startTime", "endTime", "phase", "category"]).into_json(),
-        "stackTable": tables.stacks.0.into_json(), "frameTable": tables.frames.0.into_json(),
-        "funcTable": tables.functions.0.into_json(), "resourceTable": tables.resources.0.into_json(),
-        "nativeSymbols": tables.symbols.0.into_json(),
+        "stackTable": tables.stacks.into_json(), "frameTable": tables.frames.into_json(),
+        "funcTable": tables.functions.into_json(), "resourceTable": tables.resources.into_json(),
+        "nativeSymbols": tables.symbols.into_json(),
         "stringArray": Value::from_iter(strings.into_iter().map(|(text, _)| text)),
     })
 }
 
 impl Tables<'_> {
     fn text(&mut self, text: &str) -> Value {
-        let next = self.strings.len();
-        (*self.strings.entry(text.to_owned()).or_insert(next)).into()
+        let next = self.known.strings.len();
+        (*self.known.strings.entry(text.to_owned()).or_insert(next)).into()
     }
 
     fn function(&mut self, frame: &Frame) -> usize {
         let Profile { recording, program } = self.timeline.profile;
         // The format gives a line its file through its function.
-        if let Some(known) = self.functions.1.get(&(frame.function, frame.at.file)) {
+        if let Some(known) = self.known.functions.get(&(frame.function, frame.at.file)) {
             return *known;
         }
-        let (function, library) =
-            (&program.functions[frame.function], self.text(recording.modules[frame.module].file_name()));
-        let (resources, known) = &mut self.resources;
-        let resource = *known.entry(frame.module).or_insert_with(|| {
-            resources.push([frame.module.0.into(), library, Value::Null, LIBRARY_RESOURCE.into()])
-        });
-        let (name, file) =
-            (self.text(&function.name), program.path(frame.at.file).map(|path| self.text(path)));
-        let line = function.declared.line.filter(|_| function.declared.file == frame.at.file);
-        let row = self.functions.0.push([
-            name,
-            false.into(),
-            false.into(),
-            resource.into(),
-            file.into(),
-            json!(line),
-            Value::Null,
-        ]);
-        *self.functions.1.entry((frame.function, frame.at.file)).or_insert(row)
+        let function = &program.functions[frame.function];
+        let library = self.text(recording.modules[frame.module].file_name());
+        let resource =
+            *self.known.resources.entry(frame.module).or_insert_with(|| {
+                self.resources.push(row![frame.module.0, library, NULL, LIBRARY_RESOURCE])
+            });
+        let name = self.text(&function.name);
+        let file = program.path(frame.at.file).map(|path| self.text(path));
+        let line = function.declared.line.filter(|_| function.declared.file == frame.at.file).map(u32::from);
+        let row = self.functions.push(row![name, false, false, resource, file, line, NULL]);
+        *self.known.functions.entry((frame.function, frame.at.file)).or_insert(row)
     }
 
     /// The frames of a location from its symbol inwards, each with its category.
     fn chain(&mut self, location: LocationId) -> Vec<(usize, usize)> {
-        if let Some(known) = self.frames.1.get(&location) {
+        if let Some(known) = self.known.frames.get(&location) {
             return known.clone();
         }
         let Profile { recording, program } = self.timeline.profile;
@@ -208,52 +220,27 @@ impl Tables<'_> {
             |address: u64| address.checked_sub(base).and_then(|address| i32::try_from(address).ok());
         let symbol = chain.last().and_then(|outermost| {
             let entry = program.symbols[outermost.symbol].pieces.first()?;
-            let row = [
-                at.module.0.into(),
-                relative(entry.address)?.into(),
-                self.text(&program.functions[outermost.function].name),
-                entry.code.len().into(),
-            ];
-            Some(*self.symbols.1.entry(outermost.symbol).or_insert_with(|| self.symbols.0.push(row)))
+            let address = relative(entry.address)?;
+            let name = self.text(&program.functions[outermost.function].name);
+            let row = row![at.module.0, address, name, entry.code.len()];
+            Some(*self.known.symbols.entry(outermost.symbol).or_insert_with(|| self.symbols.push(row)))
         });
         let frames = Vec::from_iter(chain.iter().rev().enumerate().map(|(depth, frame)| {
-            let (category, function) =
-                (if self.timeline.is_own(frame) { 1 } else { 2 }, self.function(frame));
+            let category = if self.timeline.is_own(frame) { OWN_CODE } else { LIBRARIES };
+            let function = self.function(frame);
             let address = relative(at.address).unwrap_or(-1);
-            let row = [
-                address.into(),
-                depth.into(),
-                category.into(),
-                0.into(),
-                function.into(),
-                symbol.into(),
-                0.into(),
-                Value::Null,
-                json!(frame.at.line),
-                Value::Null,
-            ];
-            (self.frames.0.push(row), category)
+            let line = frame.at.line.map(u32::from);
+            let row = row![address, depth, category, 0, function, symbol, 0, NULL, line, NULL];
+            (self.frames.push(row), category)
         }));
-        self.frames.1.entry(location).or_insert(frames).clone()
+        self.known.frames.entry(location).or_insert(frames).clone()
     }
 
     fn missing_callers(&mut self, end: StackEnd) -> Option<usize> {
-        let (name, none) = (self.text(&end.label()?), || Value::Null);
-        let function =
-            self.functions.0.push([name, false.into(), false.into(), (-1).into(), none(), none(), none()]);
-        let frame = self.frames.0.push([
-            (-1).into(),
-            0.into(),
-            0.into(),
-            0.into(),
-            function.into(),
-            none(),
-            0.into(),
-            none(),
-            none(),
-            none(),
-        ]);
-        Some(self.stacks.0.push([frame.into(), none(), 0.into(), 0.into()]))
+        let name = self.text(&end.label()?);
+        let function = self.functions.push(row![name, false, false, -1, NULL, NULL, NULL]);
+        let frame = self.frames.push(row![-1, 0, OTHER, 0, function, NULL, 0, NULL, NULL, NULL]);
+        Some(self.stacks.push(row![frame, NULL, OTHER, 0]))
     }
 
     fn stack(&mut self, stack: StackId) -> Option<usize> {
@@ -261,19 +248,19 @@ impl Tables<'_> {
         let above =
             |node: &Caller| if let Caller::Stack(id) = node { Some(stacks[*id].caller) } else { None };
         let new = std::iter::successors(Some(Caller::Stack(stack)), above)
-            .take_while(|node| !self.stacks.1.contains_key(node));
+            .take_while(|node| !self.known.stacks.contains_key(node));
         for node in Vec::from_iter(new).into_iter().rev() {
             let row = match node {
                 Caller::None(end) => self.missing_callers(end),
-                Caller::Stack(id) => self.chain(stacks[id].location).into_iter().fold(
-                    self.stacks.1[&stacks[id].caller],
-                    |prefix, (frame, category)| {
-                        Some(self.stacks.0.push([frame.into(), prefix.into(), category.into(), 0.into()]))
-                    },
-                ),
+                Caller::Stack(id) => self
+                    .chain(stacks[id].location)
+                    .into_iter()
+                    .fold(self.known.stacks[&stacks[id].caller], |prefix, (frame, category)| {
+                        Some(self.stacks.push(row![frame, prefix, category, 0]))
+                    }),
             };
-            self.stacks.1.insert(node, row);
+            self.known.stacks.insert(node, row);
         }
-        self.stacks.1[&Caller::Stack(stack)]
+        self.known.stacks[&Caller::Stack(stack)]
     }
 }
