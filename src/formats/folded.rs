@@ -58,34 +58,13 @@ pub fn read(text: &str) -> anyhow::Result<Profile> {
             break;
         };
         has_two_amounts &= split_line(stack).is_some_and(|(rest, _)| !rest.is_empty());
-        let mut names = Vec::from_iter(
-            stack.split(';').map(str::trim).filter(|name| !name.is_empty()).take(DEEPEST_STACK + 1),
-        );
+        let names = stack.split(';').map(str::trim).filter(|name| !name.is_empty());
+        let names = Vec::from_iter(names.take(DEEPEST_STACK + 1));
         ensure!(
             names.len() <= DEEPEST_STACK,
             "line {number} is deeper than the limit of {DEEPEST_STACK} frames"
         );
-        names.extend(names.is_empty().then_some(NO_STACK));
-        let end = StackEnd::labelled(names[0]).filter(|_| names.len() > 1);
-        names.drain(..usize::from(end.is_some()));
-
-        let mut caller = Caller::None(end.unwrap_or(StackEnd::Complete));
-        for chain in names.chunk_by(|_, next| next.ends_with(INLINED)) {
-            let steps = Vec::from_iter(chain.iter().map(|name| {
-                let name = name.strip_suffix(INLINED).unwrap_or(name);
-                let instantiation = functions.entry(name).or_insert_with(|| {
-                    let function = built.profile.program.functions.push_and_get_key(Function {
-                        name: name.to_owned(),
-                        declared: SourceLine::default(),
-                    });
-                    built.instantiation(Instantiation { function, ..Instantiation::default() })
-                });
-                (*instantiation, SourceLine::default())
-            }));
-            let place = built.place(module, steps[0], &steps[1..]);
-            let location = built.location(Location { module, address: 0 }, place);
-            caller = Caller::Stack(built.stack(location, caller));
-        }
+        let caller = add_stack(&mut built, module, &mut functions, &names);
         if let (Caller::Stack(stack), 1..) = (caller, amount) {
             let sample = Sample {
                 stack,
@@ -109,4 +88,39 @@ pub fn read(text: &str) -> anyhow::Result<Profile> {
         ..About::default()
     };
     Ok(built.profile)
+}
+
+/// `names` go from the root down. The first may say that the callers are missing.
+fn add_stack<'t>(
+    built: &mut Builder,
+    module: ModuleId,
+    functions: &mut FxHashMap<&'t str, InstantiationId>,
+    names: &[&'t str],
+) -> Caller {
+    let (end, names) = match names {
+        [] => (StackEnd::Complete, &[NO_STACK][..]),
+        [_] => (StackEnd::Complete, names),
+        [first, rest @ ..] => {
+            StackEnd::labelled(first).map_or((StackEnd::Complete, names), |end| (end, rest))
+        }
+    };
+    let mut caller = Caller::None(end);
+    for chain in names.chunk_by(|_, next| next.ends_with(INLINED)) {
+        let steps = Vec::from_iter(chain.iter().map(|name| {
+            let name = name.strip_suffix(INLINED).unwrap_or(name);
+            let instantiation = functions.entry(name).or_insert_with(|| {
+                let function = built
+                    .profile
+                    .program
+                    .functions
+                    .push_and_get_key(Function { name: name.to_owned(), declared: SourceLine::default() });
+                built.instantiation(Instantiation { function, ..Instantiation::default() })
+            });
+            (*instantiation, SourceLine::default())
+        }));
+        let place = built.place(module, steps[0], &steps[1..]);
+        let location = built.location(Location { module, address: 0 }, place);
+        caller = Caller::Stack(built.stack(location, caller));
+    }
+    caller
 }

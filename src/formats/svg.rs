@@ -13,7 +13,7 @@ const TOP: usize = 78;
 /// A narrower frame has no room for a name, until the script zooms in on it.
 const NAMED_FROM_PERCENT: f64 = 1.5;
 
-/// A name that does not fit shows its end, which says more than its scopes.
+/// In pixels, on average.
 const CHARACTER_WIDTH: f64 = 6.5;
 
 const STYLE: &str = "
@@ -38,6 +38,11 @@ rect { stroke: #fff }
 .narrow text, .hidden { display: none }
 ";
 
+/// Hidden until the script runs.
+const CONTROLS: &str = r#"<foreignObject id="controls" class="hidden" x="432" y="29" width="760" height="28"><div xmlns="http://www.w3.org/1999/xhtml">
+<input id="search" type="search" size="32" placeholder="Search by regular expression ( / )" aria-label="Search"/>
+<button id="reset">Reset zoom</button> <output id="matched" style="font: 12px system-ui, sans-serif"/></div></foreignObject>"#;
+
 /// XML has no way to write most control characters.
 fn text(text: &str) -> String {
     quick_xml::escape::escape(harmless(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")).into_owned()
@@ -54,6 +59,39 @@ fn class(node: &Node) -> String {
         "library"
     };
     format!("{kind}{}", if node.inlined { " inlined" } else { "" })
+}
+
+fn legend(is_comparison: bool, out: &mut dyn Write) -> Result<()> {
+    let legend: &[_] = match is_comparison {
+        true => &[("up2", "costs more"), ("down2", "costs less"), ("same", "within the noise")],
+        false => &[
+            ("own", "own code"),
+            ("own inlined", "own, inlined"),
+            ("library", "library"),
+            ("library inlined", "library, inlined"),
+        ],
+    };
+    for (index, (class, label)) in legend.iter().enumerate() {
+        let x = 8 + index * 104;
+        writeln!(
+            out,
+            r#"<g class="{class}"><rect x="{x}" y="33" width="100" height="{ROW}"/><text x="{}" y="46">{label}</text></g>"#,
+            x + 4
+        )?;
+    }
+    Ok(())
+}
+
+/// The class for a frame that is too narrow for its name. One that is tight shows the end of the name,
+/// which says more than its scopes.
+fn fit(name: &str, percent: f64) -> &'static str {
+    if percent < NAMED_FROM_PERCENT {
+        " narrow"
+    } else if name.len() as f64 * CHARACTER_WIDTH > percent * f64::from(WIDTH) / 100.0 {
+        " tight"
+    } else {
+        ""
+    }
 }
 
 /// `overall` is for a tree of two profiles.
@@ -78,35 +116,8 @@ pub fn write(
     writeln!(out, r##"<style>{STYLE}</style><rect width="100%" height="100%" fill="#fff"/>"##)?;
     writeln!(out, r#"<text class="title" x="8" y="22">{}</text>"#, text(title))?;
     writeln!(out, r#"<text class="quiet" id="details" x="8" y="68">{}</text>"#, text(&summary))?;
-    let legend: &[_] = match overall {
-        Some(_) => &[("up2", "costs more"), ("down2", "costs less"), ("same", "within the noise")],
-        None => &[
-            ("own", "own code"),
-            ("own inlined", "own, inlined"),
-            ("library", "library"),
-            ("library inlined", "library, inlined"),
-        ],
-    };
-    for (index, (class, label)) in legend.iter().enumerate() {
-        let x = 8 + index * 104;
-        writeln!(
-            out,
-            r#"<g class="{class}"><rect x="{x}" y="33" width="100" height="{ROW}"/><text x="{}" y="46">{label}</text></g>"#,
-            x + 4
-        )?;
-    }
-    writeln!(
-        out,
-        r#"<foreignObject id="controls" class="hidden" x="432" y="29" width="760" height="28"><div xmlns="http://www.w3.org/1999/xhtml">"#
-    )?;
-    writeln!(
-        out,
-        r#"<input id="search" type="search" size="32" placeholder="Search by regular expression ( / )" aria-label="Search"/>"#
-    )?;
-    writeln!(
-        out,
-        r#"<button id="reset">Reset zoom</button> <output id="matched" style="font: 12px system-ui, sans-serif"/></div></foreignObject><g id="frames">"#
-    )?;
+    legend(overall.is_some(), out)?;
+    writeln!(out, r#"{CONTROLS}<g id="frames">"#)?;
 
     // For each depth, where the next frame starts.
     let mut starts = vec![0];
@@ -115,17 +126,7 @@ pub fn write(
         starts.truncate(node.depth);
         starts.extend([start + node.total, start]);
         let [x, width] = [start, node.total].map(|cost| cost as f64 * 100.0 / whole.max(1) as f64);
-        let is_tight = node.name.len() as f64 * CHARACTER_WIDTH > width * f64::from(WIDTH) / 100.0;
-        let (name, narrow) = (
-            text(&node.name),
-            if width < NAMED_FROM_PERCENT {
-                " narrow"
-            } else if is_tight {
-                " tight"
-            } else {
-                ""
-            },
-        );
+        let (name, fit) = (text(&node.name), fit(&node.name, width));
         let cost = match wording.as_ref().zip(node.shift) {
             Some((wording, shift)) => wording.shift(shift),
             None => format!("{}, {}", units::cost(node.total, event.unit), units::percent(node.total, whole)),
@@ -135,7 +136,7 @@ pub fn write(
         });
         writeln!(
             out,
-            r#"<svg class="{}{narrow}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW}" data-start="{start}" data-total="{}"><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
+            r#"<svg class="{}{fit}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW}" data-start="{start}" data-total="{}"><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
             class(node),
             TOP + ROW * node.depth,
             node.total,
