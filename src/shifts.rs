@@ -36,10 +36,9 @@ impl Wording<'_> {
             (_, 0) => "gone".to_owned(),
             (before, after) => {
                 let percent = (after as f64 / before as f64 - 1.0) * 100.0;
-                format!(
-                    "{percent:+.*}%",
-                    usize::from(!(10.0..99.5).contains(&percent.abs()) && percent < 99.5)
-                )
+                // What is nearly gone must not read as -100%.
+                let decimals = usize::from(percent.abs() < 10.0 || percent <= -99.5);
+                format!("{percent:+.decimals$}%")
             }
         }
     }

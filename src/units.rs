@@ -1,4 +1,4 @@
-//! Numbers as people read them.
+//! Numbers and lists as people read them.
 
 use crate::profile::Unit;
 
@@ -30,6 +30,17 @@ pub fn grouped(number: u64) -> String {
 /// `1 sample`, `2,000 samples`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// `a, b, c and 2 more`, with at most `most` by name. `None` if there are none.
+pub fn listed(names: impl IntoIterator<Item = impl Into<String>>, most: usize) -> Option<String> {
+    let mut names = names.into_iter();
+    let named: Vec<String> = names.by_ref().take(most).map(Into::into).collect();
+    let more = match names.count() {
+        0 => String::new(),
+        more => format!(" and {} more", grouped(more as u64)),
+    };
+    (!named.is_empty()).then(|| named.join(", ") + &more)
 }
 
 pub fn cost(cost: u64, unit: Unit) -> String {
@@ -77,5 +88,14 @@ mod tests {
             ["0.0%", "<0.1%", "50.0%", ">99.9%", "100.0%"]
         );
         assert_eq!(count(1_002_003, "sample"), "1,002,003 samples");
+    }
+
+    #[test]
+    fn a_long_list_counts_what_it_does_not_name() {
+        let first = |count: usize| listed(["a", "b", "c"].into_iter().take(count), 2);
+        assert_eq!(
+            [first(0), first(2), first(3)],
+            [None, Some("a, b".into()), Some("a, b and 1 more".into())]
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! The cost of each thread over time.
 
 use super::{Omitted, Selection};
-use crate::profile::WALL_CLOCK;
+use crate::profile::{Sample, Unit, WALL_CLOCK};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 const MOST_THREADS: usize = 200;
 /// With fewer samples in a stretch, steady work looks ragged.
 const SAMPLES_IN_STRETCH: u64 = 6;
-const STRETCHES: (u64, u64) = (20, 500);
+const FEWEST_STRETCHES: u64 = 20;
+const MOST_STRETCHES: u64 = 500;
 
 #[derive(Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
@@ -21,7 +22,7 @@ pub struct Activity {
     pub omitted: Omitted,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Busy {
     pub tid: u32,
@@ -36,24 +37,7 @@ pub struct Busy {
 
 pub fn activity(selection: &Selection) -> Activity {
     let recording = &selection.profile.recording;
-    let mut threads = BTreeMap::<u32, Busy>::new();
-    for (thread, amount) in
-        recording.threads.iter().zip(selection.by_thread.iter()).filter(|(_, amount)| amount.samples > 0)
-    {
-        let before = threads.get(&thread.tid).map_or(0, |busy| busy.total);
-        threads.insert(
-            thread.tid,
-            Busy {
-                tid: thread.tid,
-                name: thread.name.clone(),
-                total: before + amount.total,
-                costs: Vec::new(),
-                waiting: Vec::new(),
-            },
-        );
-    }
-    let mut threads = Vec::from_iter(threads.into_values());
-    threads.sort_by_key(|busy| Reverse(busy.total));
+    let mut threads = busy_threads(selection);
     let omitted = Omitted::cut(&mut threads, Some(MOST_THREADS), |busy| busy.total);
     if recording.about.lacks_times {
         return Activity { nanoseconds: 0, threads, omitted };
@@ -64,9 +48,9 @@ pub fn activity(selection: &Selection) -> Activity {
         ends.chain(selection.samples().map(|sample| sample.time.saturating_add(1))).max().unwrap_or(0).max(1);
     let period = recording.about.events[selection.event]
         .period
-        .filter(|_| selection.event().unit == crate::profile::Unit::Nanoseconds);
-    let stretches =
-        (nanoseconds / period.unwrap_or(1).max(1) / SAMPLES_IN_STRETCH).clamp(STRETCHES.0, STRETCHES.1);
+        .filter(|_| selection.event().unit == Unit::Nanoseconds);
+    let stretches = (nanoseconds / period.unwrap_or(1).max(1) / SAMPLES_IN_STRETCH)
+        .clamp(FEWEST_STRETCHES, MOST_STRETCHES);
     let is_wall = selection.event().name == WALL_CLOCK;
     for busy in &mut threads {
         busy.costs.resize(stretches as usize, 0);
@@ -78,18 +62,51 @@ pub fn activity(selection: &Selection) -> Activity {
         let Some(busy) = rows.get(&recording.threads[sample.thread].tid).map(|row| &mut threads[*row]) else {
             continue;
         };
-        let waits = is_wall && recording.is_waiting(sample.stack);
-        // One sample of the wall clock can stand for a long wait, which ends at its time.
-        let (mut end, mut left) = (sample.time, sample.weight);
-        while left > 0 {
-            let stretch = end.saturating_sub(is_wall.into()) / length;
-            let part = if is_wall && stretch > 0 { left.min(end - stretch * length) } else { left };
-            busy.costs[stretch as usize] += part;
-            if waits {
-                busy.waiting[stretch as usize] += part;
-            }
-            (end, left) = (stretch * length, left - part);
+        if !is_wall {
+            busy.costs[(sample.time / length) as usize] += sample.weight;
+            continue;
+        }
+        spread(&sample, length, &mut busy.costs);
+        if recording.is_waiting(sample.stack) {
+            spread(&sample, length, &mut busy.waiting);
         }
     }
     Activity { nanoseconds, threads, omitted }
+}
+
+/// The costliest first, with no stretches yet. A thread that changed its name is one.
+fn busy_threads(selection: &Selection) -> Vec<Busy> {
+    let mut by_tid = BTreeMap::<u32, Busy>::new();
+    for (thread, amount) in selection.profile.recording.threads.iter().zip(selection.by_thread.iter()) {
+        if amount.samples > 0 {
+            let busy =
+                by_tid.entry(thread.tid).or_insert_with(|| Busy { tid: thread.tid, ..Busy::default() });
+            busy.name.clone_from(&thread.name);
+            busy.total += amount.total;
+        }
+    }
+    let mut threads = Vec::from_iter(by_tid.into_values());
+    threads.sort_by_key(|busy| Reverse(busy.total));
+    threads
+}
+
+/// One sample of the wall clock can stand for a long wait, which ends at its time and may span many stretches.
+fn spread(sample: &Sample, length: u64, stretches: &mut [u64]) {
+    let (mut end, mut left) = (sample.time, sample.weight);
+    while left > 0 {
+        let stretch = end.saturating_sub(1) / length;
+        let start = stretch * length;
+        let part = if stretch > 0 { left.min(end - start) } else { left };
+        stretches[stretch as usize] += part;
+        (end, left) = (start, left - part);
+    }
+}
+
+#[test]
+fn a_long_wait_is_spread_back_from_its_end() {
+    let profile = crate::profile::drawn::draw("main:1 25");
+    let sample = Sample { time: 32, ..profile.recording.samples.iter().next().unwrap() };
+    let mut stretches = [0; 5];
+    spread(&sample, 10, &mut stretches);
+    assert_eq!(stretches, [3, 10, 10, 2, 0]);
 }

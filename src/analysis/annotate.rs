@@ -8,7 +8,7 @@ use super::tally::Tally;
 use super::{EventTotal, MissingSource, Omitted, Position, Report, Selection, find, listing};
 use crate::arch::Syntax;
 use crate::profile::{FunctionId, Profile, SourceLine};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -110,9 +110,11 @@ pub struct Instance {
 
 #[derive(Default)]
 pub(super) struct Tallies {
-    /// No line is the whole function, and no kind the total.
+    /// The line is `None` for the whole function, and the kind is `None` for the total.
     costs: Tally<(Option<SourceLine>, Option<Kind>)>,
+    /// By the calling line, the callee and whether it is inlined.
     pub callees: Tally<(SourceLine, FunctionId, bool)>,
+    /// By the caller, its line and whether the function is inlined there.
     pub instances: Tally<(FunctionId, SourceLine, bool)>,
 }
 
@@ -158,10 +160,8 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
     let tallies = &by_event[0];
     let costs = |line: Option<SourceLine>| {
         let total_of = |name| {
-            Some(
-                by_event[selections.iter().position(|each| each.event().name == name)?].costs(line).total
-                    as f64,
-            )
+            let event = selections.iter().position(|each| each.event().name == name)?;
+            Some(by_event[event].costs(line).total as f64)
         };
         let instructions_per_cycle = total_of("instructions")
             .zip(total_of("cycles").filter(|cycles| *cycles > 0.0))
@@ -219,7 +219,7 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
         instances: instances(profile, tallies),
         other_events: others.iter().map(|other| other.event().clone()).collect(),
         lines: lines.collect(),
-        loops: loops::find(selection, Some(&scope), &loops::Decoded::new(program)).0,
+        loops: loops::find(selection, Some(&scope), &loops::Decoded::new(program)).loops,
         omitted_instructions: instructions.as_mut().map(cut).unwrap_or_default(),
         instructions,
         omitted,
@@ -240,12 +240,11 @@ fn pick_line(
         .iter()
         .map(|(at, _)| *at)
         .filter(|at| files.as_ref().is_none_or(|files| at.file.is_some_and(|file| files.contains(&file))));
-    let found = lines.find(|at| at.line == Some(*number));
-    ensure!(
-        found.is_some(),
-        "{function} has no line {number}. Without --line, `callsite annotate` shows those that it has"
-    );
-    Ok(found.unwrap_or_default())
+    lines.find(|at| at.line == Some(*number)).with_context(|| {
+        format!(
+            "{function} has no line {number}. Without --line, `callsite annotate` shows those that it has"
+        )
+    })
 }
 
 fn callees(

@@ -2,11 +2,11 @@
 
 use super::scope::{Kind, Scope};
 use super::tally::Tally;
-use super::{Position, Selection};
+use super::{Position, Selection, symbols};
 use crate::arch::{Flow, Printer, Syntax};
 use crate::code::{Code, Placed};
 use crate::names::{self, Name};
-use crate::profile::{Frame, InstanceId, LocationId, Program, SourceLine, Symbol, SymbolId, Target};
+use crate::profile::{Frame, InstanceId, LocationId, Program, SourceLine, SymbolId, Target};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -57,12 +57,7 @@ fn target_name(target: &Target) -> String {
     Name::of_symbol(&target.name).short + names::clone_suffix(&target.name) + &offset
 }
 
-pub(super) fn symbol_name(program: &Program, symbol: &Symbol) -> String {
-    let root = &program.functions[program.function_of(&symbol.instances[InstanceId(0)])].name;
-    root.clone() + symbol.linkage_name.as_deref().map_or("", names::clone_suffix)
-}
-
-/// Also where it jumps to, within its symbol.
+/// The instruction as it is listed, and where it jumps to within its symbol.
 pub(super) fn text(
     code: &Code,
     Placed { instruction, bytes, .. }: &Placed,
@@ -91,6 +86,56 @@ pub(super) fn costs(
     costs
 }
 
+/// The costs at one address.
+#[derive(Clone)]
+struct Spent {
+    cost: u64,
+    /// In the function that it calls.
+    calls: u64,
+    /// One for each of the other events.
+    others: Vec<u64>,
+}
+
+impl Spent {
+    fn nothing(other_events: usize) -> Self {
+        Self { cost: 0, calls: 0, others: vec![0; other_events] }
+    }
+
+    fn add(&mut self, more: &Self) {
+        self.cost += more.cost;
+        self.calls += more.calls;
+        self.others.iter_mut().zip(&more.others).for_each(|(sum, cost)| *sum += cost);
+    }
+}
+
+/// The sampled addresses of each symbol.
+fn spent_by_symbol(
+    selection: &Selection,
+    others: &[Selection],
+    scope: &Scope,
+    options: &Options,
+) -> BTreeMap<SymbolId, BTreeMap<u64, Spent>> {
+    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let mut symbols = BTreeMap::<SymbolId, BTreeMap<u64, Spent>>::new();
+    let numbered = others.iter().enumerate().map(|(other, selection)| (Some(other), selection));
+    for (other, selection) in std::iter::once((None, selection)).chain(numbered) {
+        for (&(location, is_call), cost) in costs(selection, scope, options.propagate, options.keeps).iter() {
+            if is_call && other.is_some() {
+                continue;
+            }
+            let addresses = symbols.entry(program.places[location].symbol).or_default();
+            let address = recording.locations[location].address;
+            let spent = addresses.entry(address).or_insert_with(|| Spent::nothing(others.len()));
+            match other {
+                Some(other) => spent.others[other] += cost,
+                None if is_call => spent.calls += cost,
+                None => spent.cost += cost,
+            }
+        }
+    }
+    symbols
+}
+
 /// Symbol by symbol, the costliest first. `others` are the same samples of the other events.
 pub fn instructions(
     selection: &Selection,
@@ -98,39 +143,28 @@ pub fn instructions(
     scope: &Scope,
     options: &Options,
 ) -> Vec<Instruction> {
-    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let program = &selection.profile.program;
     let instances = scope.instances(selection);
-    // For each symbol and address: its cost, that of its call, and its costs in the other events.
-    let mut sampled: BTreeMap<SymbolId, BTreeMap<u64, Vec<u64>>> =
-        instances.iter().map(|(symbol, _)| (*symbol, BTreeMap::new())).collect();
-    for (number, selection) in std::iter::once(selection).chain(others).enumerate() {
-        for (&(location, is_call), cost) in costs(selection, scope, options.propagate, options.keeps)
-            .iter()
-            .filter(|((_, is_call), _)| number == 0 || !is_call)
-        {
-            let symbol = sampled.entry(program.places[location].symbol).or_default();
-            let columns = symbol
-                .entry(recording.locations[location].address)
-                .or_insert_with(|| vec![0; others.len() + 2]);
-            columns[if number == 0 { usize::from(is_call) } else { number + 1 }] += cost;
-        }
+    let mut by_symbol = spent_by_symbol(selection, others, scope, options);
+    for (symbol, _) in &instances {
+        by_symbol.entry(*symbol).or_default();
     }
-    let mut symbols = Vec::from_iter(sampled);
-    symbols.sort_by_cached_key(|(_, sampled)| {
-        Reverse(sampled.values().map(|columns| u128::from(columns[0]) + u128::from(columns[1])).sum::<u128>())
+    let mut by_symbol = Vec::from_iter(by_symbol);
+    by_symbol.sort_by_cached_key(|(_, sampled)| {
+        Reverse(sampled.values().map(|spent| u128::from(spent.cost) + u128::from(spent.calls)).sum::<u128>())
     });
 
     let mut printer = Printer::new(options.syntax);
     let mut rows = Vec::new();
-    for (symbol, sampled) in symbols {
+    for (symbol, sampled) in by_symbol {
         let code = Code::of(&program.symbols[symbol]);
-        let symbol_name = symbol_name(program, code.symbol);
-        let row = |address, text, chain: &[Frame], owner, columns: &[u64]| Instruction {
+        let symbol_name = symbols::name(program, code.symbol);
+        let row = |address, text, chain: &[Frame], owner, spent: Spent| Instruction {
             address,
             text,
-            cost: columns[0],
-            calls: columns[1],
-            other_costs: columns[2..].to_vec(),
+            cost: spent.cost,
+            calls: spent.calls,
+            other_costs: spent.others,
             chain: steps(program, chain),
             owner,
             symbol: symbol_name.clone(),
@@ -146,13 +180,11 @@ pub fn instructions(
         let mut after_gap = false;
         for placed in in_order {
             let instruction = &placed.instruction;
-            let mut columns = vec![0; others.len() + 2];
-            for (_, costs) in sampled.range(instruction.address..instruction.end()) {
-                columns.iter_mut().zip(costs).for_each(|(sum, cost)| *sum += cost);
-            }
+            let mut spent = Spent::nothing(others.len());
+            sampled.range(instruction.address..instruction.end()).for_each(|(_, more)| spent.add(more));
             let chain = Vec::from_iter(program.chain_from(symbol, placed.instance, placed.at));
             // A call that is inlined at a line is that line's call, with or without propagation.
-            let reach = if options.propagate || columns[1] > 0 { chain.len() } else { 1 };
+            let reach = if options.propagate || spent.calls > 0 { chain.len() } else { 1 };
             let owns = |frame: &Frame| {
                 frame.function == scope.function
                     && instances.contains(&(symbol, frame.instance))
@@ -163,20 +195,18 @@ pub fn instructions(
                 continue;
             };
             let (text, jumps_to) = text(&code, placed, &mut printer);
-            let (cold, bytes, after_gap) =
-                (placed.piece > 0, hex::encode(placed.bytes), std::mem::take(&mut after_gap));
             rows.push(Instruction {
-                cold,
+                cold: placed.piece > 0,
                 jumps_to,
-                bytes,
-                after_gap,
-                ..row(instruction.address, text, &chain, owner, &columns)
+                bytes: hex::encode(placed.bytes),
+                after_gap: std::mem::take(&mut after_gap),
+                ..row(instruction.address, text, &chain, owner, spent)
             });
         }
         let chain = Vec::from_iter(program.chain_from(symbol, InstanceId(0), SourceLine::default()));
         let without_code = sampled.iter().filter(|(address, _)| code.index_of(**address).is_none());
-        rows.extend(without_code.map(|(address, columns)| {
-            row(*address, "(the profile has no code here)".to_owned(), &chain, 0, columns)
+        rows.extend(without_code.map(|(address, spent)| {
+            row(*address, "(the profile has no code here)".to_owned(), &chain, 0, spent.clone())
         }));
     }
     rows

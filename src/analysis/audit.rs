@@ -96,7 +96,8 @@ impl<'a> Judge<'a> {
             let is_known =
                 symbol.instances.iter().any(|instance| !records[instance.instantiation].is_empty());
             let (known, all) = &mut symbols[symbol.module];
-            (*known, *all) = (*known + usize::from(is_known), *all + 1);
+            *known += usize::from(is_known);
+            *all += 1;
         }
         let is_trained =
             symbols.iter().map(|(known, all)| *known > 0 && known * KNOWN_SYMBOLS >= *all).collect();
@@ -134,10 +135,12 @@ pub fn audit(selection: &Selection, training: &Training, limit: Option<usize>) -
     let (profile, program) = (selection.profile, &selection.profile.program);
     let judge = Judge::new(program, training);
     let (mut covered, mut instrumented) = (0, 0);
-    let (mut costs, mut unknown) =
-        (BTreeMap::<(FunctionId, Heat), u64>::new(), BTreeMap::<FunctionId, u64>::new());
+    let mut costs = BTreeMap::<(FunctionId, Heat), u64>::new();
+    // Under own functions that the training has no record of.
+    let mut unknown = BTreeMap::<FunctionId, u64>::new();
     for weighted in &selection.stacks {
-        let (frames, cost) = (Vec::from_iter(profile.frames(weighted.stack)), weighted.amount.total);
+        let frames = Vec::from_iter(profile.frames(weighted.stack));
+        let cost = weighted.amount.total;
         let judged =
             (0..frames.len()).find_map(|at| Some((at, judge.heat(&frames[at], frames.get(at + 1))?)));
         let Some((at, heat)) = judged else { continue };
@@ -170,8 +173,8 @@ pub fn audit(selection: &Selection, training: &Training, limit: Option<usize>) -
     }));
     untrained.sort_by_key(|row| std::cmp::Reverse(row.cost));
     let omitted = Omitted::cut(&mut untrained, limit, |row| row.cost);
-    let (covered_share, outside) =
-        (covered as f64 / instrumented as f64, selection.amount().total - instrumented);
+    let covered_share = covered as f64 / instrumented as f64;
+    let outside = selection.amount().total - instrumented;
     let mut report =
         Report::new(selection, Audit { covered_share, covered, instrumented, outside, untrained, omitted });
     let sum = unknown.values().sum();

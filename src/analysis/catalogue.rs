@@ -1,11 +1,11 @@
 //! What the numbers in an inspection stand for: functions, files, modules, and the code of a symbol.
 
-use super::{MissingSource, Selection, assembly, modules};
+use super::{MissingSource, Selection, assembly, modules, symbols};
 use crate::arch::{Printer, Syntax};
 use crate::code::Code;
 use crate::names::PLT_SUFFIX;
 use crate::profile::{
-    FileId, FunctionId, InstanceId, ModuleId, Profile, Program, SourceLine, SymbolId, Target,
+    FunctionId, InstanceId, ModuleId, Profile, Program, SourceFile, SourceLine, SymbolId, Target,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -93,20 +93,19 @@ pub fn catalogue(selection: &Selection) -> Catalogue {
     });
     for frame in instances.chain(recording.locations.keys().flat_map(|location| program.chain(location))) {
         let function = &mut functions[usize::from(frame.function)];
-        (function.own, function.module) =
-            (function.own || selection.ownership.is_own(program, &frame), frame.module);
+        function.own = function.own || selection.ownership.is_own(program, &frame);
+        function.module = frame.module;
     }
-    let file = |id: FileId| {
-        let missing =
-            MissingSource::among(program, [SourceLine { file: Some(id), line: None }].into_iter()).pop();
-        KnownFile { path: program.files[id].path.clone(), missing: missing.map(|missing| missing.reason) }
+    let file = |file: &SourceFile| KnownFile {
+        path: file.path.clone(),
+        missing: MissingSource::of(file).map(|missing| missing.reason),
     };
     let modules = recording.modules.iter().zip(&program.modules).map(|(module, findings)| KnownModule {
         name: module.file_name().to_owned(),
         found: modules::found(module, findings),
         advice: modules::advice(module, findings),
     });
-    Catalogue { functions, files: program.files.keys().map(file).collect(), modules: modules.collect() }
+    Catalogue { functions, files: program.files.iter().map(file).collect(), modules: modules.collect() }
 }
 
 /// Finds the function at the target of a call.
@@ -120,10 +119,10 @@ impl<'p> Callees<'p> {
     pub fn new(program: &'p Program) -> Self {
         let (mut by_address, mut by_name) = (FxHashMap::default(), FxHashMap::default());
         for symbol in &program.symbols {
-            let function = program.function_of(&symbol.instances[InstanceId(0)]);
+            let function = symbols::root_id(program, symbol);
             by_address.extend(symbol.pieces.iter().map(|piece| ((symbol.module, piece.address), function)));
-            for name in symbol.linkage_name.iter().chain(&symbol.aliases) {
-                by_name.entry(name.as_str()).or_insert(Some(function)).take_if(|known| *known != function);
+            for name in symbols::linkage_names(symbol) {
+                by_name.entry(name).or_insert(Some(function)).take_if(|known| *known != function);
             }
         }
         Self { by_address, by_name }
@@ -147,8 +146,8 @@ pub fn machine(program: &Program, id: SymbolId, callees: &Callees) -> Machine {
         }
     });
     let instructions = code.instructions.iter().map(|placed| {
-        let (instruction, (text, jumps_to)) =
-            (&placed.instruction, assembly::text(&code, placed, &mut printer));
+        let instruction = &placed.instruction;
+        let (text, jumps_to) = assembly::text(&code, placed, &mut printer);
         Decoding {
             address: format!("{:x}", instruction.address),
             text,
@@ -162,7 +161,7 @@ pub fn machine(program: &Program, id: SymbolId, callees: &Callees) -> Machine {
         }
     });
     Machine {
-        name: assembly::symbol_name(program, code.symbol),
+        name: symbols::name(program, code.symbol),
         instances: instances.collect(),
         instructions: instructions.collect(),
     }

@@ -89,9 +89,12 @@ impl<'p> Finder<'p> {
         let path = self.program.path(declared.file).unwrap_or_default();
         let path_ends = path.rmatch_indices('/').map(|(slash, _)| &path[slash + 1..]).chain([path]);
         let by_place = path_ends.filter(|end| !end.is_empty()).map(|end| format!("{name}@{end}{line}"));
-        std::iter::once(name.clone()).chain(by_place).find(|way| self.fitting(way) == [id]).unwrap_or_else(
-            || format!("{name}@{}", self.fitting(name).iter().take_while(|other| **other != id).count() + 1),
-        )
+        let by_number = || {
+            let earlier = self.fitting(name).iter().take_while(|other| **other != id).count();
+            format!("{name}@{}", earlier + 1)
+        };
+        let mut ways = std::iter::once(name.clone()).chain(by_place);
+        ways.find(|way| self.fitting(way) == [id]).unwrap_or_else(by_number)
     }
 
     fn suggest(&self, wanted: &str) -> String {
@@ -100,8 +103,8 @@ impl<'p> Finder<'p> {
         let names: BTreeSet<&str> =
             self.sampled.iter().map(|id| self.program.functions[*id].name.as_str()).collect();
         let likeness = |name: &str| {
-            strsim::normalized_damerau_levenshtein(&wanted, &last_part(name))
-                + f64::from(u8::from(name.to_lowercase().contains(&wanted))) / 2.0
+            let bonus = if name.to_lowercase().contains(&wanted) { 0.5 } else { 0.0 };
+            strsim::normalized_damerau_levenshtein(&wanted, &last_part(name)) + bonus
         };
         let mut near: Vec<(f64, &str)> = names.into_iter().map(|name| (likeness(name), name)).collect();
         near.sort_by(|a, b| b.0.total_cmp(&a.0));

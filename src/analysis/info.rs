@@ -78,13 +78,14 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
     let mut stacks = Stacks::default();
     let mut module_costs = Tally::<ModuleId>::default();
     for weighted in &selection.stacks {
-        *match weighted.end {
-            StackEnd::Complete => &mut stacks.complete,
-            StackEnd::Truncated(_) => &mut stacks.truncated,
-            StackEnd::Broken(_) => &mut stacks.broken,
-        } += weighted.amount.samples;
+        let samples = weighted.amount.samples;
+        match weighted.end {
+            StackEnd::Complete => stacks.complete += samples,
+            StackEnd::Truncated(_) => stacks.truncated += samples,
+            StackEnd::Broken(_) => stacks.broken += samples,
+        }
         if let Some(reason) = weighted.end.reason() {
-            *stacks.reasons.entry(reason).or_default() += weighted.amount.samples;
+            *stacks.reasons.entry(reason).or_default() += samples;
         }
         module_costs.add(recording.locations[recording.stacks[weighted.stack].location].module, weighted);
     }

@@ -5,9 +5,7 @@ use super::annotate::{Costs, Tallies};
 use super::loops::{self, Decoded};
 use super::scope::Scope;
 use super::tally::Tally;
-use super::{EventTotal, Selection, assembly, listing};
-use crate::code::Code;
-use crate::names;
+use super::{EventTotal, Selection, assembly, listing, symbols};
 use crate::profile::{FileId, FunctionId, InstanceId, Profile, SourceLine, SymbolId, Table};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -33,7 +31,6 @@ pub struct Inspection {
     /// The total of each file that those are in. Under recursion, their sum would be too high.
     pub files: Vec<(Option<FileId>, u64)>,
     pub callers: Vec<Link>,
-    pub callees: Vec<Link>,
     pub loops: Vec<OwnLoop>,
     /// The costliest first.
     pub symbols: Vec<Copies>,
@@ -121,8 +118,15 @@ impl Route {
     }
 }
 
-fn costliest_first(links: impl Iterator<Item = Link>) -> Vec<Link> {
-    let mut links = Vec::from_iter(links);
+fn file_totals(selection: &Selection, scope: &Scope) -> Vec<(Option<FileId>, u64)> {
+    let mut files = Tally::default();
+    scope.each_hit(selection, |hit| files.add(hit.frame.at.file, hit.weighted));
+    let mut totals = Vec::from_iter(files.iter().map(|(file, total)| (*file, total)));
+    totals.sort_unstable();
+    totals
+}
+
+fn costliest_first(mut links: Vec<Link>) -> Vec<Link> {
     links.sort_by_key(|link| (Reverse(link.total), link.function, link.at, link.inlined));
     links
 }
@@ -132,9 +136,9 @@ impl<'p> Inspector<'p> {
         let Profile { recording, program } = profile;
         let mut functions: Table<FunctionId, Known> = vec![Known::default(); program.functions.len()].into();
         for (id, symbol) in program.symbols.iter_enumerated() {
-            symbol.instances.iter_enumerated().for_each(|(instance, row)| {
-                functions[program.function_of(row)].instances.push((id, instance))
-            });
+            for (instance, row) in symbol.instances.iter_enumerated() {
+                functions[program.function_of(row)].instances.push((id, instance));
+            }
         }
         for (function, at) in program.lines_with_code() {
             functions[function].with_code.insert(at);
@@ -174,73 +178,49 @@ impl<'p> Inspector<'p> {
                 tallies.iter().map(|[on, off]| Propagated { on: on.costs(line), off: off.costs(line) }),
             )
         };
-        let [first, _] = &tallies[0];
-        let callee = |function: FunctionId, inlined, total| Link {
-            function,
-            at: program.functions[function].declared,
-            inlined,
-            total,
-        };
-        let mut by_line: BTreeMap<SourceLine, Vec<Link>> =
+        let [propagated, _] = &tallies[0];
+        let mut callees: BTreeMap<SourceLine, Vec<Link>> =
             tallies.iter().flat_map(|[on, _]| on.costly_lines()).map(|at| (at, Vec::new())).collect();
-        first.callees.iter().for_each(|(&(at, function, inlined), total)| {
-            by_line.entry(at).or_default().push(callee(function, inlined, total))
+        for (&(line, function, inlined), total) in propagated.callees.iter() {
+            let at = program.functions[function].declared;
+            callees.entry(line).or_default().push(Link { function, at, inlined, total });
+        }
+        let lines = callees.into_iter().map(|(at, links)| CostlyLine {
+            at,
+            costs: costs(Some(at)),
+            callees: costliest_first(links),
         });
-        let (mut callees, mut files) = (Tally::default(), Tally::default());
-        scope.each_hit(reported, |hit| {
-            hit.callee
-                .into_iter()
-                .for_each(|frame| callees.add((frame.function, frame.inlined), hit.weighted));
-            files.add(hit.frame.at.file, hit.weighted);
-        });
-
+        let caller = |(&(function, at, inlined), total)| Link { function, at, inlined, total };
+        let mut loops = loops::find(reported, Some(scope), &self.decoded).loops;
+        loops.retain(|each| each.link.0 == scope.function);
         let (symbols, cold_symbols) = self.symbols(selections, scope);
-        let instantiations = symbols.iter().flat_map(|copies| {
-            copies
-                .instances
-                .iter()
-                .map(|instance| program.symbols[copies.symbol].instances[*instance].instantiation)
-        });
-        let instantiations = BTreeSet::from_iter(instantiations);
-        let full_names = instantiations.iter().take(FULL_NAMES).map(|id| {
-            let row = &program.instantiations[*id];
-            names::full(&program.functions[row.function].name, row.linkage_name.as_deref(), &row.arguments)
-        });
-        let loops = loops::find(reported, Some(scope), &self.decoded)
-            .0
-            .into_iter()
-            .filter(|each| each.link.0 == scope.function);
+        let (full_names, more_names) = self.full_names(&symbols);
         Inspection {
             events: selections.iter().map(|each| each.event().clone()).collect(),
             whole: costs(None),
-            files: BTreeSet::from_iter(files.iter().map(|(file, total)| (*file, total)))
-                .into_iter()
-                .collect(),
-            lines: by_line
-                .into_iter()
-                .map(|(at, links)| CostlyLine {
-                    at,
-                    costs: costs(Some(at)),
-                    callees: costliest_first(links.into_iter()),
-                })
-                .collect(),
-            callers: costliest_first(first.instances.iter().map(|(&(function, at, inlined), total)| Link {
-                function,
-                at,
-                inlined,
-                total,
-            })),
-            callees: costliest_first(
-                callees.iter().map(|(&(function, inlined), total)| callee(function, inlined, total)),
-            ),
+            files: file_totals(reported, scope),
+            lines: lines.collect(),
+            callers: costliest_first(propagated.instances.iter().map(caller).collect()),
             loops: loops
+                .iter()
                 .map(|each| OwnLoop { at: each.link.1, total: each.total, vector_bits: each.vector_bits })
                 .collect(),
             symbols,
             cold_symbols,
-            full_names: BTreeSet::from_iter(full_names).into_iter().collect(),
-            more_names: instantiations.len().saturating_sub(FULL_NAMES),
+            full_names,
+            more_names,
         }
+    }
+
+    /// Those of the first few instantiations in these symbols, and the number of the others.
+    fn full_names(&self, copies: &[Copies]) -> (Vec<String>, usize) {
+        let program = &self.profile.program;
+        let instantiations = BTreeSet::from_iter(copies.iter().flat_map(|copies| {
+            let instances = &program.symbols[copies.symbol].instances;
+            copies.instances.iter().map(|instance| instances[*instance].instantiation)
+        }));
+        let named = instantiations.iter().take(FULL_NAMES).map(|id| symbols::full_name(program, *id));
+        (Vec::from_iter(BTreeSet::from_iter(named)), instantiations.len().saturating_sub(FULL_NAMES))
     }
 
     /// Those where it has a cost, or else the first. Also the number of the others.
@@ -250,13 +230,16 @@ impl<'p> Inspector<'p> {
         for (event, selection) in selections.iter().enumerate() {
             for (&(location, is_call), cost) in assembly::costs(selection, scope, true, &|_| true).iter() {
                 let symbol = program.places[location].symbol;
-                let (instructions, code): (_, &Code) =
-                    (sampled.entry(symbol).or_default(), self.decoded.code(selection, symbol));
+                let instructions = sampled.entry(symbol).or_default();
+                let code = self.decoded.code(selection, symbol);
                 let Some(index) = code.index_of(recording.locations[location].address) else { continue };
                 let spent = &mut instructions
                     .entry(index)
                     .or_insert_with(|| vec![Spent::default(); selections.len()])[event];
-                *if is_call { &mut spent.calls } else { &mut spent.self_cost } += cost;
+                match is_call {
+                    true => spent.calls += cost,
+                    false => spent.self_cost += cost,
+                }
             }
         }
         let mut instances = BTreeMap::<SymbolId, BTreeSet<InstanceId>>::new();
@@ -271,15 +254,8 @@ impl<'p> Inspector<'p> {
             instances: instances.remove(&symbol).into_iter().flatten().collect(),
             sampled: sampled.into_iter().map(|(instruction, costs)| Sampled { instruction, costs }).collect(),
         }));
-        symbols.sort_by_cached_key(|copies| {
-            Reverse(
-                copies
-                    .sampled
-                    .iter()
-                    .map(|each| u128::from(each.costs[0].self_cost) + u128::from(each.costs[0].calls))
-                    .sum::<u128>(),
-            )
-        });
+        let reported = |each: &Sampled| u128::from(each.costs[0].self_cost) + u128::from(each.costs[0].calls);
+        symbols.sort_by_cached_key(|copies| Reverse(copies.sampled.iter().map(reported).sum::<u128>()));
         (symbols, instances.len())
     }
 }

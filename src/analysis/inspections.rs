@@ -3,13 +3,12 @@
 
 use super::Selection;
 use super::inspect::{Inspection, Inspector, Route};
-use crate::profile::{FunctionId, Table};
+use crate::profile::{FunctionId, SourceLine, Table};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
 
 /// Under one in so many of the selected cost, in every event.
 const NEGLIGIBLE: u64 = 1000;
@@ -31,16 +30,19 @@ pub struct Inspections {
 struct Found<'p> {
     route: Route,
     inspection: Inspection,
-    selections: Arc<Vec<Selection<'p>>>,
+    /// With only the stacks that lie on the route.
+    selections: Vec<Selection<'p>>,
+    /// Equal for routes that lead to the same frames of the same stacks.
     fingerprint: u64,
+    /// How many it took to inspect it.
     frames: usize,
 }
 
 fn inspect<'p>(inspector: &Inspector<'p>, route: Route, within: &[Selection<'p>]) -> Found<'p> {
     let scope = inspector.scope(&route);
     let selections = Vec::from_iter(within.iter().map(|selection| scope.narrow(selection)));
-    let (inspection, mut hasher, mut frames) =
-        (inspector.inspect_within(&selections, &scope), DefaultHasher::new(), 0);
+    let inspection = inspector.inspect_within(&selections, &scope);
+    let (mut hasher, mut frames) = (DefaultHasher::new(), 0);
     for (event, selection) in selections.iter().enumerate() {
         scope.each_hit(selection, |hit| {
             (event, hit.weighted.stack, hit.callers.len()).hash(&mut hasher);
@@ -49,13 +51,18 @@ fn inspect<'p>(inspector: &Inspector<'p>, route: Route, within: &[Selection<'p>]
     }
     (route.function(), inspection.cold_symbols).hash(&mut hasher);
     inspection.symbols.iter().for_each(|copies| (copies.symbol, &copies.instances).hash(&mut hasher));
-    Found { route, inspection, selections: Arc::new(selections), fingerprint: hasher.finish(), frames }
+    Found { route, inspection, selections, fingerprint: hasher.finish(), frames }
 }
 
-/// `selections` has one for each event, the reported one first.
-pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) -> Inspections {
+/// The least cost that is not negligible.
+fn least_cost(selection: &Selection) -> u64 {
+    selection.amount().total.div_ceil(NEGLIGIBLE).max(1)
+}
+
+/// Each function that is not negligible, over all its instances.
+fn whole_functions<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) -> Vec<Found<'p>> {
     let profile = selections[0].profile;
-    let least = Vec::from_iter(selections.iter().map(|each| each.amount().total.div_ceil(NEGLIGIBLE).max(1)));
+    let least = Vec::from_iter(selections.iter().map(least_cost));
     // For each function and event, the positions of the stacks that it is in.
     let mut stacks: Table<FunctionId, _> =
         vec![vec![Vec::new(); selections.len()]; profile.program.functions.len()].into();
@@ -63,7 +70,9 @@ pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) 
         for (position, weighted) in selection.stacks.iter().enumerate() {
             for frame in profile.frames(weighted.stack) {
                 let positions = &mut stacks[frame.function][event];
-                positions.extend((positions.last() != Some(&position)).then_some(position));
+                if positions.last() != Some(&position) {
+                    positions.push(position);
+                }
             }
         }
     }
@@ -78,44 +87,68 @@ pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) 
         });
         matters.then(|| inspect(inspector, Route { start: function.into(), steps: Vec::new() }, &within))
     });
+    functions.collect()
+}
 
-    let (mut all, mut known, mut samples) = (Inspections::default(), FxHashMap::default(), Vec::new());
-    let (mut batch, mut waiting, mut visited) = (functions.collect::<Vec<_>>(), BinaryHeap::new(), 0);
+/// A call that may lead on from a kept inspection. The costliest is the greatest, and then the earliest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Step {
+    total: u64,
+    from: Reverse<usize>,
+    call: (SourceLine, FunctionId),
+}
+
+fn steps_from(index: usize, inspection: &Inspection, least: u64) -> Vec<Step> {
+    // A function that is both inlined and called at a line is one step.
+    let mut totals = FxHashMap::<(SourceLine, FunctionId), u64>::default();
+    for line in &inspection.lines {
+        for callee in &line.callees {
+            *totals.entry((line.at, callee.function)).or_default() += callee.total;
+        }
+    }
+    let worthwhile = totals.into_iter().filter(|(_, total)| *total >= least);
+    worthwhile.map(|(call, total)| Step { total, from: Reverse(index), call }).collect()
+}
+
+/// `selections` has one for each event, the reported one first.
+pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) -> Inspections {
+    let least = least_cost(&selections[0]);
+    let mut all = Inspections::default();
+    // For each that is kept, the selections to step on from.
+    let mut narrowed = Vec::new();
+    let mut by_fingerprint = FxHashMap::default();
+    let mut waiting = BinaryHeap::new();
+    let mut visited = 0;
+
+    let mut batch = whole_functions(inspector, selections);
     let most = batch.len() + MOST_INSTANCES;
     while !batch.is_empty() {
         for Found { route, inspection, selections, fingerprint, frames } in batch {
             visited += if route.steps.is_empty() { 0 } else { frames };
-            let index = *known.entry(fingerprint).or_insert(all.kept.len());
+            let index = *by_fingerprint.entry(fingerprint).or_insert(all.kept.len());
             if index < all.kept.len() {
                 all.same.push((route, index));
                 continue;
             }
-            for line in &inspection.lines {
-                // A function that is both inlined and called at a line is one step.
-                let mut totals = FxHashMap::<FunctionId, u64>::default();
-                line.callees
-                    .iter()
-                    .for_each(|callee| *totals.entry(callee.function).or_default() += callee.total);
-                let worthwhile = totals.into_iter().filter(|(_, total)| *total >= least[0]);
-                waiting.extend(worthwhile.map(|(callee, total)| (total, Reverse(index), (line.at, callee))));
+            let steps = steps_from(index, &inspection, least);
+            if route.steps.len() < LONGEST_ROUTE {
+                waiting.extend(steps);
+            } else {
+                all.is_cut |= !steps.is_empty();
             }
             all.kept.push((route, inspection));
-            samples.push(selections);
+            narrowed.push(selections);
         }
         if all.kept.len() >= most || visited >= MOST_FRAMES_VISITED {
             break;
         }
-        let short_enough =
-            |(_, Reverse(from), _): &(_, Reverse<usize>, _)| all.kept[*from].0.steps.len() < LONGEST_ROUTE;
-        let (next, too_long): (Vec<_>, Vec<_>) =
-            std::iter::from_fn(|| waiting.pop()).take(AT_ONCE).partition(short_enough);
-        all.is_cut |= !too_long.is_empty();
-        let step = |(_, Reverse(from), step): (_, Reverse<usize>, _)| {
-            let mut route = all.kept[from].0.clone();
-            route.steps.push(step);
-            inspect(inspector, route, &samples[from])
+        let follow = |Step { from: Reverse(from), call, .. }| {
+            let mut route: Route = all.kept[from].0.clone();
+            route.steps.push(call);
+            inspect(inspector, route, &narrowed[from])
         };
-        batch = next.into_par_iter().map(step).collect();
+        let next = Vec::from_iter(std::iter::from_fn(|| waiting.pop()).take(AT_ONCE));
+        batch = next.into_par_iter().map(follow).collect();
     }
     Inspections { is_cut: all.is_cut || !waiting.is_empty(), ..all }
 }

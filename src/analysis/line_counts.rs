@@ -98,16 +98,18 @@ pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p
         let code = Code::of(symbol);
         let mut by_instruction = vec![0; code.instructions.len()];
         for (location, cost) in costs {
-            code.index_of(recording.locations[location].address)
-                .inspect(|index| by_instruction[*index] += cost);
+            if let Some(index) = code.index_of(recording.locations[location].address) {
+                by_instruction[index] += cost;
+            }
         }
         for (instruction, cost) in code.instructions.iter().zip(by_instruction).filter(|(_, cost)| *cost > 0)
         {
             let Some(path) = path(program, symbol, instruction.instance) else { continue };
             let count = ((cost + mean_weight / 2) / mean_weight).max(1);
             placed += cost;
-            (1..=path.len())
-                .for_each(|end| counts.instances.entry(path[..end].to_vec()).or_default().total += count);
+            for end in 1..=path.len() {
+                counts.instances.entry(path[..end].to_vec()).or_default().total += count;
+            }
             if let Some(key) =
                 key(program, symbol, instruction.instance, instruction.at, instruction.discriminator)
             {

@@ -1,9 +1,10 @@
 //! `lines`: each sample goes to the innermost line of own code in its stack.
 
+use super::listing::Texts;
 use super::ownership::Owner;
 use super::tally::Tally;
 use super::{MissingSource, Omitted, Position, Report, Selection, find};
-use crate::profile::{FileId, FunctionId, Program, SourceLine};
+use crate::profile::{FunctionId, SourceLine};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -41,8 +42,9 @@ type Key = (FunctionId, SourceLine);
 pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let (profile, ownership) = (selection.profile, &selection.ownership);
     let program = &profile.program;
-    let (mut costs, mut calls, mut outside_own_code) =
-        (Tally::<Key>::default(), Tally::<(Key, Key)>::default(), 0);
+    let mut costs = Tally::<Key>::default();
+    let mut calls = Tally::<(Key, Key)>::default();
+    let mut outside_own_code = 0;
     for weighted in &selection.stacks {
         match ownership.owner(profile, weighted) {
             Owner::Line(frame, depth) => {
@@ -73,10 +75,18 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let hottest_function = hottest.map(|((function, _), _)| find::way_to_name(profile, *function));
 
     let missing_source = MissingSource::among(program, rows.iter().map(|((_, at), _)| *at));
-    let mut texts = Texts { program, files: FxHashMap::default() };
+    let mut texts = Texts::new(program);
+    let mut row = |(function, at): Key, cost: u64| Line {
+        at: Position::of(program, at),
+        function: program.functions[function].name.clone(),
+        cost,
+        text: texts.line(at).map(str::to_owned),
+        caller: None,
+        link: (function, at),
+    };
     let lines = rows.into_iter().map(|(key, cost)| {
-        let caller = callers.get(&key).map(|(cost, caller)| Box::new(texts.row(*caller, *cost)));
-        Line { caller, ..texts.row(key, cost) }
+        let caller = callers.get(&key).map(|(cost, caller)| Box::new(row(*caller, *cost)));
+        Line { caller, ..row(key, cost) }
     });
     let assumed_own = ownership.assumed.clone();
     Report::new(
@@ -90,29 +100,4 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
             hottest_function,
         },
     )
-}
-
-struct Texts<'p> {
-    program: &'p Program,
-    files: FxHashMap<FileId, Vec<&'p str>>,
-}
-
-impl Texts<'_> {
-    fn row(&mut self, (function, at): Key, cost: u64) -> Line {
-        let text = at.file.zip(at.line).and_then(|(file, line)| {
-            let lines = self
-                .files
-                .entry(file)
-                .or_insert_with(|| self.program.files[file].lines().into_iter().flatten().collect());
-            lines.get(line.get() as usize - 1).map(|text| (*text).to_owned())
-        });
-        Line {
-            at: Position::of(self.program, at),
-            function: self.program.functions[function].name.clone(),
-            cost,
-            text,
-            caller: None,
-            link: (function, at),
-        }
-    }
 }

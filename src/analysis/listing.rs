@@ -2,6 +2,7 @@
 //! the lines between them.
 
 use crate::profile::{FileId, FunctionId, Program, SourceLine};
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
@@ -45,6 +46,30 @@ pub fn lines_of(
     listing
 }
 
+/// For the text of many lines. A file is cut into lines when it is first needed.
+pub struct Texts<'p> {
+    program: &'p Program,
+    files: FxHashMap<FileId, Vec<&'p str>>,
+}
+
+impl<'p> Texts<'p> {
+    pub fn new(program: &'p Program) -> Self {
+        Self { program, files: FxHashMap::default() }
+    }
+
+    /// Empty without source.
+    pub fn file(&mut self, file: FileId) -> &[&'p str] {
+        let program = self.program;
+        self.files.entry(file).or_insert_with(|| program.files[file].lines().into_iter().flatten().collect())
+    }
+
+    pub fn line(&mut self, at: SourceLine) -> Option<&'p str> {
+        let number = at.line?.get() as usize;
+        self.file(at.file?).get(number - 1).copied()
+    }
+}
+
+/// For the text of one line.
 pub fn text_of(program: &Program, at: SourceLine) -> Option<String> {
     program.files[at.file?].lines()?.nth(at.line?.get() as usize - 1).map(str::to_owned)
 }

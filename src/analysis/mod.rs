@@ -13,7 +13,6 @@ pub mod inspections;
 pub mod line_counts;
 pub mod lines;
 mod listing;
-mod loop_names;
 pub mod loops;
 mod modules;
 mod ownership;
@@ -22,6 +21,7 @@ mod report;
 mod scope;
 mod select;
 pub mod stacks;
+mod symbols;
 mod tally;
 #[cfg(test)]
 mod tests;

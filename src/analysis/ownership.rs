@@ -3,7 +3,6 @@
 use super::select::Weighted;
 use crate::profile::library_paths::{is_in_go_root, is_installed, is_library, is_toolchain};
 use crate::profile::{FileId, Frame, ModuleId, Profile, Program, StackEnd, Table};
-
 use std::path::{Path, PathBuf};
 
 /// `--own` and `--library`. The longest path that fits decides.
@@ -29,10 +28,17 @@ impl Correction {
     }
 }
 
+/// Whether a file or a module is own code.
 #[derive(Clone, Copy)]
 struct Verdict {
     corrected: Option<bool>,
     by_default: bool,
+}
+
+impl Verdict {
+    fn is_own(self) -> bool {
+        self.corrected.unwrap_or(self.by_default)
+    }
 }
 
 pub struct Ownership {
@@ -59,8 +65,8 @@ impl Ownership {
         let files: Vec<PathBuf> = program.files.iter().map(|file| path_clean::clean(&file.path)).collect();
         let modules: Vec<PathBuf> =
             recording.modules.iter().map(|module| module.path.clone().into()).collect();
-        let executables = || recording.modules.iter_enumerated().filter(|(_, module)| module.executable);
-        let binaries: Vec<&Path> = executables().map(|(_, module)| Path::new(&module.path)).collect();
+        let executables = recording.modules.iter().filter(|module| module.executable);
+        let binaries: Vec<&Path> = executables.map(|module| Path::new(&module.path)).collect();
         let mut of_runtime =
             program.functions.iter().filter(|function| function.name.starts_with("runtime."));
         let go_root = of_runtime
@@ -78,36 +84,48 @@ impl Ownership {
             assumed: None,
             idle: corrections.iter().filter(fits_nothing).cloned().collect(),
         };
-        let correct = |ownership: &mut Self, with_own: bool| {
-            for (verdict, path) in
-                ownership.files.iter_mut().zip(&files).chain(ownership.modules.iter_mut().zip(&modules))
-            {
-                let rules = corrections.iter().filter(|rule| with_own || !rule.is_own);
-                let longest = rules.filter_map(|rule| Some((rule.depth(path)?, rule.is_own))).max();
-                verdict.corrected = longest.map(|(_, is_own)| is_own);
-            }
-        };
 
         // `--own` adds to what is assumed, so it comes last.
-        correct(&mut ownership, false);
+        let paths = || files.iter().chain(&modules);
+        ownership.correct(paths(), corrections.iter().filter(|rule| !rule.is_own));
         if ownership.own_modules(profile).next().is_none() {
-            let roots: Vec<&str> =
-                executables().filter_map(|(id, _)| program.modules[id].crate_root.as_deref()).collect();
-            for (verdict, path) in ownership.files.iter_mut().zip(&files) {
-                let in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
-                verdict.by_default = in_crate && !is_toolchain(path) && !is_go_library(path);
-            }
-            for (verdict, module) in ownership.modules.iter_mut().zip(&recording.modules) {
-                verdict.by_default |= module.executable;
-            }
-            let first = ownership.own_modules(profile).next();
-            ownership.assumed = first.map(|module| match &program.modules[module].crate_root {
-                Some(root) => format!("the crate {}", root.rsplit('/').next().unwrap_or(root)),
-                None => format!("the source of {}", recording.modules[module].file_name()),
-            });
+            ownership.assume(profile, &files, is_go_library);
         }
-        correct(&mut ownership, true);
+        ownership.correct(paths(), corrections.iter());
         ownership
+    }
+
+    /// `paths` are those of the files and then of the modules.
+    fn correct<'a>(
+        &mut self,
+        paths: impl Iterator<Item = &'a PathBuf>,
+        rules: impl Iterator<Item = &'a Correction> + Clone,
+    ) {
+        for (verdict, path) in self.files.iter_mut().chain(self.modules.iter_mut()).zip(paths) {
+            let longest = rules.clone().filter_map(|rule| Some((rule.depth(path)?, rule.is_own))).max();
+            verdict.corrected = longest.map(|(_, is_own)| is_own);
+        }
+    }
+
+    /// Takes the source of the executables as own code, as for a program that came from a registry.
+    fn assume(&mut self, profile: &Profile, files: &[PathBuf], is_go_library: impl Fn(&Path) -> bool) {
+        let Profile { recording, program } = profile;
+        let executables =
+            recording.modules.iter().zip(&program.modules).filter(|(module, _)| module.executable);
+        let roots: Vec<&str> =
+            executables.filter_map(|(_, findings)| findings.crate_root.as_deref()).collect();
+        for (verdict, path) in self.files.iter_mut().zip(files) {
+            let in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
+            verdict.by_default = in_crate && !is_toolchain(path) && !is_go_library(path);
+        }
+        for (verdict, module) in self.modules.iter_mut().zip(&recording.modules) {
+            verdict.by_default |= module.executable;
+        }
+        let first = self.own_modules(profile).next();
+        self.assumed = first.map(|module| match &program.modules[module].crate_root {
+            Some(root) => format!("the crate {}", root.rsplit('/').next().unwrap_or(root)),
+            None => format!("the source of {}", recording.modules[module].file_name()),
+        });
     }
 
     fn own_modules<'a>(
@@ -129,11 +147,11 @@ impl Ownership {
 
     /// Whether the user built the module, as far as its path tells.
     pub fn may_be_own(&self, module: ModuleId) -> bool {
-        self.modules[module].corrected.unwrap_or(self.modules[module].by_default)
+        self.modules[module].is_own()
     }
 
-    pub fn has_file(&self, file: FileId) -> bool {
-        self.files[file].corrected.unwrap_or(self.files[file].by_default)
+    pub fn is_own_file(&self, file: FileId) -> bool {
+        self.files[file].is_own()
     }
 
     pub fn owner(&self, profile: &Profile, weighted: &Weighted) -> Owner {

@@ -1,7 +1,7 @@
 //! What every report has in common. Field names here and in the reports are those of the JSON.
 
 use super::{Selection, trust};
-use crate::profile::{Program, Source, SourceLine, Unit};
+use crate::profile::{Program, Source, SourceFile, SourceLine, Unit};
 use serde::Serialize;
 use std::collections::BTreeSet;
 
@@ -91,6 +91,12 @@ impl Position {
     pub(super) fn of(program: &Program, at: SourceLine) -> Self {
         Self { file: program.path(at.file).map(str::to_owned), line: at.line.map(u32::from) }
     }
+
+    /// `FILE:LINE` without the folders, or as much of it as is known.
+    pub fn brief(&self) -> String {
+        let file = self.file.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        self.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}"))
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -103,16 +109,17 @@ pub struct MissingSource {
 impl MissingSource {
     pub(super) fn among(program: &Program, lines: impl Iterator<Item = SourceLine>) -> Vec<Self> {
         let files: BTreeSet<_> = lines.filter_map(|at| at.file).collect();
-        let missing = files.into_iter().map(|file| &program.files[file]).filter_map(|file| {
-            let reason = match &file.source {
-                Source::Text { .. } => return None,
-                Source::NotSampled => "no sample is on its lines",
-                Source::Withheld => "left out by --no-source",
-                Source::NotOpened => "the profile has only its path. --source-dir or --source-map finds it",
-                Source::Unreadable(reason) => reason,
-            };
-            Some(Self { file: file.path.clone(), reason: reason.to_owned() })
-        });
-        missing.collect()
+        files.into_iter().filter_map(|file| Self::of(&program.files[file])).collect()
+    }
+
+    pub(super) fn of(file: &SourceFile) -> Option<Self> {
+        let reason = match &file.source {
+            Source::Text { .. } => return None,
+            Source::NotSampled => "no sample is on its lines",
+            Source::Withheld => "left out by --no-source",
+            Source::NotOpened => "the profile has only its path. --source-dir or --source-map finds it",
+            Source::Unreadable(reason) => reason,
+        };
+        Some(Self { file: file.path.clone(), reason: reason.to_owned() })
     }
 }

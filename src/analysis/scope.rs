@@ -17,6 +17,7 @@ pub struct Scope {
     callers: Vec<Above>,
     /// These must be right above it, the innermost first.
     route: Vec<(FunctionId, SourceLine)>,
+    /// Known beforehand on a route, and otherwise found in the selection.
     instances: Option<FxHashSet<(SymbolId, InstanceId)>>,
 }
 
@@ -61,9 +62,9 @@ pub fn files_named(profile: &Profile, end: &str) -> Vec<FileId> {
 /// The shortest `FILE:LINE` that means this line alone.
 pub fn way_to_name_site(profile: &Profile, at: SourceLine) -> Option<String> {
     let path = path_clean::clean(&profile.program.files[at.file?].path);
-    let ends =
+    let mut ends =
         path.ancestors().skip(1).filter_map(|above| path.strip_prefix(above).ok().and_then(Path::to_str));
-    let end = ends.into_iter().find(|end| files_named(profile, end).len() == 1).or(path.to_str())?;
+    let end = ends.find(|end| files_named(profile, end).len() == 1).or(path.to_str())?;
     Some(format!("{end}:{}", at.line?))
 }
 
@@ -124,11 +125,8 @@ impl Scope {
 
     /// `above` are the frames above one of the function's.
     pub fn admits(&self, above: &[Frame]) -> bool {
-        above
-            .iter()
-            .map(|frame| (frame.function, frame.at))
-            .take(self.route.len())
-            .eq(self.route.iter().copied())
+        let nearest = above.iter().take(self.route.len()).map(|frame| (frame.function, frame.at));
+        nearest.eq(self.route.iter().copied())
             && self.callers.iter().all(|caller| above.iter().any(|frame| caller.fits(frame)))
     }
 

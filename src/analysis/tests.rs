@@ -1,3 +1,5 @@
+//! The reports on one profile, on profiles drawn as text.
+
 use super::top::By;
 use super::*;
 use crate::profile::drawn::{any_drawing, draw};

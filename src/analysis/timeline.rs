@@ -28,12 +28,10 @@ pub fn timeline<'a>(selection: &'a Selection<'a>) -> Report<Timeline<'a>> {
     const SAMPLE_WITHOUT_LENGTH: u64 = 1_000_000;
     let recording = &selection.profile.recording;
     let event = &recording.about.events[selection.event];
-    let ends = recording
-        .about
-        .runs
-        .iter()
-        .scan(0_u64, |end, run| Some(std::mem::replace(end, end.saturating_add(run.wall_nanoseconds))));
-    let starts = Vec::from_iter(ends);
+    let mut starts = vec![0_u64];
+    for run in &recording.about.runs {
+        starts.push(starts[starts.len() - 1].saturating_add(run.wall_nanoseconds));
+    }
     let mut tracks = BTreeMap::<(u32, u32, &str), Track>::new();
     let process_names = BTreeMap::from_iter(
         recording

@@ -10,8 +10,8 @@ const RISK: f64 = 0.025;
 const TRIMMED: f64 = 0.2;
 pub const FEWEST_ROUNDS: usize = 3;
 const FEWEST_TO_WIN: usize = 6;
-/// Rounds can agree by chance. To stop just then would give intervals that are too narrow, so it is this
-/// part of the rounds that must give a narrow one.
+/// Rounds can agree by chance, and to stop just then would give intervals that are too narrow. So
+/// narrowness is judged on only this share of the rounds, the earliest.
 const JUDGED: f64 = 0.7;
 const FEWEST_TO_BE_NARROW: usize = 15;
 /// An interval has settled once it is this narrow to each side, or this part of the difference.
@@ -40,7 +40,7 @@ impl Estimate {
     fn of(values: impl Iterator<Item = f64>, risk: f64) -> Option<Self> {
         let mut values = Vec::from_iter(values.map(f64::ln));
         values.sort_by(f64::total_cmp);
-        // Too few are left of a few to show their spread.
+        // To trim a few rounds would leave too few to show their spread.
         let cut = if values.len() < 10 { 0 } else { (values.len() as f64 * TRIMMED) as usize };
         let kept = &values[cut..values.len() - cut];
         let (first, last, count) = (*kept.first()?, *kept.last()?, kept.len() as f64);
@@ -94,26 +94,44 @@ impl Timings {
     pub fn contenders(&self) -> Vec<usize> {
         let rounds = self.0[0].len();
         let present = (1..self.0.len()).filter(|variant| self.0[*variant].len() == rounds);
-        let settled = |variant: &usize| {
-            let is_clear = |ratio: &Estimate| ratio.margin <= ratio.middle.abs() * PART_OF_DIFFERENCE;
-            let ratio = self.ratio(*variant, 0).filter(|_| rounds >= FEWEST_ROUNDS)?;
-            let is_narrow = || {
-                self.ratio_in((rounds as f64 * JUDGED) as usize, *variant, 0)
-                    .is_some_and(|early| early.margin * JUDGED.sqrt() <= NARROW)
-            };
-            let has_lost = is_clear(&ratio) && ratio.middle > 0.0;
-            (has_lost
-                || rounds >= FEWEST_TO_WIN && is_clear(&ratio)
-                || rounds >= FEWEST_TO_BE_NARROW && is_narrow())
-            .then_some(has_lost)
-        };
-        let staying = Vec::from_iter(present.filter(|variant| settled(variant) != Some(true)));
-        if rounds >= FEWEST_ROUNDS && staying.iter().all(|variant| settled(variant).is_some()) {
+        let staying = Vec::from_iter(present.filter(|variant| self.standing(*variant) != Standing::Lost));
+        if rounds >= FEWEST_ROUNDS
+            && staying.iter().all(|variant| self.standing(*variant) == Standing::Settled)
+        {
             Vec::new()
         } else {
             [vec![0], staying].concat()
         }
     }
+
+    fn standing(&self, variant: usize) -> Standing {
+        let rounds = self.0[0].len();
+        let Some(ratio) = self.ratio(variant, 0).filter(|_| rounds >= FEWEST_ROUNDS) else {
+            return Standing::Open;
+        };
+        let is_clear = ratio.margin <= ratio.middle.abs() * PART_OF_DIFFERENCE;
+        let is_narrow = || {
+            self.ratio_in((rounds as f64 * JUDGED) as usize, variant, 0)
+                .is_some_and(|early| early.margin * JUDGED.sqrt() <= NARROW)
+        };
+        if is_clear && ratio.middle > 0.0 {
+            Standing::Lost
+        } else if rounds >= FEWEST_TO_WIN && is_clear || rounds >= FEWEST_TO_BE_NARROW && is_narrow() {
+            Standing::Settled
+        } else {
+            Standing::Open
+        }
+    }
+}
+
+/// What the rounds so far say about a variant.
+#[derive(PartialEq)]
+enum Standing {
+    /// More rounds would tell more.
+    Open,
+    Settled,
+    /// It is clearly slower than the baseline.
+    Lost,
 }
 
 #[cfg(test)]
@@ -162,12 +180,8 @@ mod tests {
             let all = Vec::from_iter(
                 (0..TRIALS).map(|_| verdicts(&simulate(&vec![1.0; variants], machine, budget, random))),
             );
-            let share = |fits: fn(&Verdict) -> bool| {
-                all.iter().filter(|verdicts| verdicts.iter().any(fits)).count() as f64 / TRIALS as f64
-            };
-            let (winners, any) =
-                (share(|verdict| *verdict == Verdict::Faster), share(|verdict| *verdict != Verdict::Unclear));
-            println!("{machine:?} {variants} {budget}: {winners} {any}");
+            let judged = all.iter().filter(|verdicts| verdicts.iter().any(|each| *each != Verdict::Unclear));
+            let any = judged.count() as f64 / TRIALS as f64;
             assert!(any <= 0.05, "{any} with {variants} variants and {budget} rounds on {machine:?}");
         }
     }

@@ -2,20 +2,22 @@
 
 use super::ownership::Owner;
 use super::tally::Tally;
-use super::{Selection, modules};
+use super::{Selection, modules, symbols};
 use crate::names::Name;
 use crate::profile::library_paths::is_installed;
 use crate::profile::{
-    Breakage, InstanceId, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit, WALL_CLOCK,
+    Breakage, Findings, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit, WALL_CLOCK,
 };
-use crate::units::{count, duration, percent};
+use crate::units::{count, duration, listed, percent};
 use std::collections::BTreeMap;
 
 /// With fewer, a share is uncertain by ten points.
 const FEW_SAMPLES: u64 = 100;
 /// The kernel's accounts go in ticks of up to 10 ms, and starting a program takes a few.
 const NEGLIGIBLE_NANOSECONDS: u64 = 50_000_000;
-const FILES_NAMED: usize = 3;
+const MOST_NAMED: usize = 3;
+/// A record of the kernel's holds under 64 KB, so a copy of the stack cannot be much larger than this.
+const LARGE_STACK_COPY: u32 = 63 << 10;
 
 pub fn warnings(selection: &Selection) -> Vec<String> {
     let mut warnings = selection.profile.recording.about.notes.clone();
@@ -23,20 +25,14 @@ pub fn warnings(selection: &Selection) -> Vec<String> {
     warnings.extend(losses(selection));
     warnings.extend(unseen_time(selection));
     warnings.extend(incomplete_stacks(selection));
-    warnings.extend(modules(selection));
+    warnings.extend(missing_names(selection));
     warnings.extend(folded_functions(selection));
     warnings.extend(changed_source(selection));
-    warnings.extend(selection.ownership.idle.iter().flat_map(|rule| {
-        let flag = if rule.is_own { "--own" } else { "--library" };
-        Some(format!(
-            "{flag} {} fits no source file or binary of the profile.",
-            rule.spellings.last()?.display()
-        ))
-    }));
+    warnings.extend(idle_corrections(selection));
     warnings
 }
 
-/// Whether `cost` is at least this percentage of what was selected.
+/// Whether `cost` is at least this percentage of `whole`.
 fn reaches(cost: u64, percentage: u64, whole: u64) -> bool {
     cost > 0 && u128::from(cost) * 100 >= u128::from(whole) * u128::from(percentage)
 }
@@ -89,6 +85,7 @@ fn losses(selection: &Selection) -> Vec<String> {
     let losses = recording.about.losses;
     let taken = losses.samples.saturating_add(recording.samples.len() as u64);
     let mut warnings = Vec::new();
+    // From one in a thousand.
     if reaches(losses.samples.saturating_mul(10), 1, taken) {
         warnings.push(format!(
             "{} of the samples ({}) were lost because a buffer was full, so costs are too low. \
@@ -178,11 +175,11 @@ fn incomplete_stacks(selection: &Selection) -> Vec<String> {
         };
         let advice = match end {
             StackEnd::Truncated(_)
-                if recording.about.format.is_some() && recording.about.stack_size < 63 << 10 =>
+                if recording.about.format.is_some() && recording.about.stack_size < LARGE_STACK_COPY =>
             {
                 " `perf record --call-graph dwarf,65528` and `callsite record` get whole ones."
             }
-            StackEnd::Truncated(Truncation::CopyLimit) if recording.about.stack_size < 63 << 10 => {
+            StackEnd::Truncated(Truncation::CopyLimit) if recording.about.stack_size < LARGE_STACK_COPY => {
                 " Raise --stack-size."
             }
             StackEnd::Broken(Breakage::NoUnwindTable) if module.stamp.is_some() => {
@@ -199,82 +196,86 @@ fn incomplete_stacks(selection: &Selection) -> Vec<String> {
     ends.into_iter().filter_map(warning).collect()
 }
 
-fn modules(selection: &Selection) -> Vec<String> {
+fn missing_names(selection: &Selection) -> Vec<String> {
     let (profile, ownership) = (selection.profile, &selection.ownership);
     let [mut totals, mut without_lines] = <[Tally<ModuleId>; 2]>::default();
     for weighted in &selection.stacks {
         for location in profile.recording.locations_of(weighted.stack) {
             totals.add(profile.recording.locations[location].module, weighted);
         }
-        let innermost = profile.frames(weighted.stack).next().filter(|frame| frame.at.file.is_none());
-        let owner =
-            if let Owner::Symbol(frame) = ownership.owner(profile, weighted) { Some(frame) } else { None };
-        innermost.iter().chain(&owner).for_each(|frame| without_lines.add(frame.module, weighted));
-    }
-    let whole = selection.amount().total;
-    let mut by_problem = BTreeMap::<String, Vec<(u64, String)>>::new();
-    let warning = |(id, module): (ModuleId, &Module)| {
-        let (name, findings) = (module.file_name(), &profile.program.modules[id]);
-        if module.path == Module::GAP {
-            return reaches(totals.get(&id), 1, whole).then(|| {
-                format!(
-                    "{} of the cost has a {name}: the function under it keeps no frame pointer. \
-                 `perf record --call-graph dwarf` and `callsite record` need none.",
-                    percent(totals.get(&id), whole)
-                )
-            });
-        }
-        if let Some(problem) = modules::problem(module, findings) {
-            by_problem
-                .entry(problem)
-                .or_default()
-                .extend(reaches(totals.get(&id), 1, whole).then(|| (totals.get(&id), name.to_owned())));
-            return None;
-        }
-        if module.path == "[anonymous]"
-            && findings.symbol_file.is_none()
-            && reaches(totals.get(&id), 5, whole)
+        if let Some(innermost) = profile.frames(weighted.stack).next().filter(|frame| frame.at.file.is_none())
         {
-            return Some(format!(
-                "{} of the cost is in code made at run time. {}",
-                percent(totals.get(&id), whole),
-                modules::advice(module, findings)?
-            ));
+            without_lines.add(innermost.module, weighted);
         }
-        let (cost, is_own) = (without_lines.get(&id), !is_installed(&module.path));
-        if module.stamp.is_none() || !reaches(cost, if is_own { 5 } else { 20 }, whole) {
-            return None;
+        if let Owner::Symbol(owner) = ownership.owner(profile, weighted) {
+            without_lines.add(owner.module, weighted);
         }
-        let lack = match (&findings.debug_file, findings.symbol_table) {
-            (Some(_), _) => format!(
-                "{} of the cost is in parts of {name} that have no debug information, and is shown by symbol",
-                percent(cost, whole)
-            ),
-            (None, true) => format!(
-                "{name} has no debug information, so it is shown by symbol, without lines or inlined calls"
-            ),
-            (None, false) => format!(
-                "{name} is stripped and has no debug information, so it is shown by address or exported symbol"
-            ),
-        };
-        Some(format!(
-            "{lack}. {}",
-            if is_own { modules::how_to_build(findings.compiler) } else { modules::HOW_TO_INSTALL }
-        ))
-    };
-    let mut warnings = Vec::from_iter(profile.recording.modules.iter_enumerated().filter_map(warning));
+    }
+
+    let whole = selection.amount().total;
+    let mut warnings = Vec::new();
+    let mut by_problem = BTreeMap::<String, Vec<(u64, &str)>>::new();
+    for ((id, module), findings) in profile.recording.modules.iter_enumerated().zip(&profile.program.modules)
+    {
+        let (name, total) = (module.file_name(), totals.get(&id));
+        let share = percent(total, whole);
+        if module.path == Module::GAP {
+            if reaches(total, 1, whole) {
+                warnings.push(format!(
+                    "{share} of the cost has a {name}: the function under it keeps no frame pointer. \
+                     `perf record --call-graph dwarf` and `callsite record` need none."
+                ));
+            }
+        } else if let Some(problem) = modules::problem(module, findings) {
+            if reaches(total, 1, whole) {
+                by_problem.entry(problem).or_default().push((total, name));
+            }
+        } else if module.path == "[anonymous]" && findings.symbol_file.is_none() && reaches(total, 5, whole) {
+            let advice = modules::advice(module, findings);
+            warnings.extend(
+                advice.map(|advice| format!("{share} of the cost is in code made at run time. {advice}")),
+            );
+        } else {
+            warnings.extend(missing_lines(module, findings, without_lines.get(&id), whole));
+        }
+    }
     warnings.dedup();
-    warnings.extend(by_problem.into_iter().filter_map(|(problem, mut modules)| {
-        modules.sort_by_key(|(cost, _)| std::cmp::Reverse(*cost));
-        let ((_, first), others) = modules.split_first()?;
-        let others = list(others.iter().map(|(_, name)| name.as_str()))
-            .map(|names| format!(" The same goes for {names}."));
-        Some(format!(
-            "Names in {first} are missing, because {problem}.{} `callsite info` says what would help.",
-            others.unwrap_or_default()
-        ))
-    }));
+    warnings.extend(by_problem.into_iter().filter_map(|(problem, modules)| unreadable(&problem, modules)));
     warnings
+}
+
+/// `cost` is that of the module's code that has no lines.
+fn missing_lines(module: &Module, findings: &Findings, cost: u64, whole: u64) -> Option<String> {
+    let (name, is_own) = (module.file_name(), !is_installed(&module.path));
+    if module.stamp.is_none() || !reaches(cost, if is_own { 5 } else { 20 }, whole) {
+        return None;
+    }
+    let lack = match (&findings.debug_file, findings.symbol_table) {
+        (Some(_), _) => format!(
+            "{} of the cost is in parts of {name} that have no debug information, and is shown by symbol",
+            percent(cost, whole)
+        ),
+        (None, true) => format!(
+            "{name} has no debug information, so it is shown by symbol, without lines or inlined calls"
+        ),
+        (None, false) => format!(
+            "{name} is stripped and has no debug information, so it is shown by address or exported symbol"
+        ),
+    };
+    let advice = if is_own { modules::how_to_build(findings.compiler) } else { modules::HOW_TO_INSTALL };
+    Some(format!("{lack}. {advice}"))
+}
+
+/// One warning for all the modules, by their cost and name, that have this problem.
+fn unreadable(problem: &str, mut modules: Vec<(u64, &str)>) -> Option<String> {
+    modules.sort_by_key(|(cost, _)| std::cmp::Reverse(*cost));
+    let mut names = modules.into_iter().map(|(_, name)| name);
+    let first = names.next()?;
+    let others =
+        listed(names, MOST_NAMED).map(|names| format!(" The same goes for {names}.")).unwrap_or_default();
+    Some(format!(
+        "Names in {first} are missing, because {problem}.{others} `callsite info` says what would help."
+    ))
 }
 
 /// A linker or compiler can keep one copy of several functions that have the same code.
@@ -298,12 +299,12 @@ fn folded_functions(selection: &Selection) -> Vec<String> {
     costly.sort_unstable();
     let warning = |symbol: SymbolId| {
         let symbol = &program.symbols[symbol];
-        let shown = &program.functions[program.function_of(&symbol.instances[InstanceId(0)])].name;
-        let names = symbol.linkage_name.iter().chain(&symbol.aliases).map(|name| Name::of_symbol(name).short);
+        let shown = &symbols::root(program, symbol).name;
+        let names = symbols::linkage_names(symbol).map(|name| Name::of_symbol(name).short);
         let mut others: Vec<String> = names.filter(|name| name != shown).collect();
         others.dedup();
-        let listed = list(others.iter().map(String::as_str))?;
-        Some(format!("{shown} shares its machine code with {listed}, and shows the cost of all of them."))
+        let others = listed(others, MOST_NAMED)?;
+        Some(format!("{shown} shares its machine code with {others}, and shows the cost of all of them."))
     };
     costly.into_iter().filter_map(warning).collect()
 }
@@ -311,19 +312,19 @@ fn folded_functions(selection: &Selection) -> Vec<String> {
 fn changed_source(selection: &Selection) -> Option<String> {
     let files = selection.profile.program.files.iter_enumerated();
     let changed = files.filter(|(id, file)| {
-        matches!(file.source, Source::Text { has_changed: true, .. }) && selection.ownership.has_file(*id)
+        matches!(file.source, Source::Text { has_changed: true, .. }) && selection.ownership.is_own_file(*id)
     });
-    let names = list(changed.map(|(_, file)| file.path.rsplit('/').next().unwrap_or_default()))?;
+    let names =
+        listed(changed.map(|(_, file)| file.path.rsplit('/').next().unwrap_or_default()), MOST_NAMED)?;
     Some(format!(
         "Source changed after the build ({names}), so its text may not match the line numbers. Rebuild and record again."
     ))
 }
 
-fn list<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
-    let names: Vec<&str> = names.collect();
-    match names.len() {
-        0 => None,
-        1..=FILES_NAMED => Some(names.join(", ")),
-        all => Some(format!("{} and {} more", names[..FILES_NAMED].join(", "), all - FILES_NAMED)),
-    }
+fn idle_corrections(selection: &Selection) -> impl Iterator<Item = String> {
+    selection.ownership.idle.iter().filter_map(|rule| {
+        let flag = if rule.is_own { "--own" } else { "--library" };
+        let path = rule.spellings.last()?.display();
+        Some(format!("{flag} {path} fits no source file or binary of the profile."))
+    })
 }

@@ -1,11 +1,11 @@
 //! `verify`: how much of the cost ran in code that another binary has too.
 
-use super::{Omitted, Position, Report, Selection};
+use super::{Omitted, Position, Report, Selection, symbols};
 use crate::binary::Inventory;
 use crate::code::Lookalikes;
 use crate::names;
 use crate::profile::library_paths::is_installed;
-use crate::profile::{InstanceId, ModuleId, Piece, Symbol, SymbolId};
+use crate::profile::{ModuleId, Piece, Symbol, SymbolId};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -117,9 +117,8 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
             Some(_) => Verdict::Different,
             None => Verdict::Missing,
         };
-        let function = &program.functions[program.function_of(&symbol.instances[InstanceId(0)])];
-        let name = function.name.clone() + symbol.linkage_name.as_deref().map_or("", names::clone_suffix);
-        Row { name, at: Position::of(program, function.declared), self_cost: sampled.cost, verdict, likeness }
+        let at = Position::of(program, symbols::root(program, symbol).declared);
+        Row { name: symbols::name(program, symbol), at, self_cost: sampled.cost, verdict, likeness }
     }));
     functions.sort_by_key(|row| (row.verdict == Verdict::Same, std::cmp::Reverse(row.self_cost)));
     let compared: u64 = functions.iter().map(|row| row.self_cost).sum();
@@ -140,12 +139,12 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
     let mut report = Report::new(selection, verification);
     let unknown: u64 =
         symbols.values().filter(|sampled| sampled.pieces.is_empty()).map(|sampled| sampled.cost).sum();
-    report.warnings.extend((unknown > 0).then(|| {
-        format!(
-            "The profile lacks the code of {} of this cost, which counts as missing.",
-            crate::units::percent(unknown, compared)
-        )
-    }));
+    if unknown > 0 {
+        let share = crate::units::percent(unknown, compared);
+        report
+            .warnings
+            .push(format!("The profile lacks the code of {share} of this cost, which counts as missing."));
+    }
     Ok(report)
 }
 

@@ -27,6 +27,10 @@ fn shape(stretch: &Stretch) -> Shape {
     Shape::of(stretch.code, stretch.address)
 }
 
+fn shape_of_piece(piece: &Piece) -> Shape {
+    Shape::of(&piece.code, piece.address)
+}
+
 impl<'a> Lookalikes<'a> {
     pub fn new(binary: &'a Inventory<'a>) -> Self {
         let summary = |function| {
@@ -52,7 +56,7 @@ impl<'a> Lookalikes<'a> {
 
     /// Where the binary has functions named `symbol`, only those count.
     pub fn has(&self, piece: &Piece, symbol: Option<&str>) -> bool {
-        let wanted = Shape::of(&piece.code, piece.address);
+        let wanted = shape_of_piece(piece);
         if let Some(namesakes) = symbol
             .filter(|_| self.binary.has_names)
             .and_then(|symbol| self.by_name.get(&names::lasting(symbol)))
@@ -73,6 +77,7 @@ impl<'a> Lookalikes<'a> {
     fn is_same(&self, wanted: &Shape, found: &Shape) -> bool {
         let Inventory { fixed_addresses, thread_offsets, .. } = self.binary;
         let farthest = ((fixed_addresses.end - fixed_addresses.start) / 2).max(FARTHEST_MOVE).unsigned_abs();
+        // A wide operand may differ where it is an address, or an offset among the thread-local variables.
         let agree = |(wanted, ours): (&i64, &i64)| {
             wanted == ours
                 || fixed_addresses.contains(ours)
@@ -85,14 +90,14 @@ impl<'a> Lookalikes<'a> {
 
     /// How like the piece the likest function of this name is, from 0 to 1.
     pub fn likeness_of_namesake(&self, piece: &Piece, symbol: &str) -> Option<f64> {
-        let wanted = pairs(&Shape::of(&piece.code, piece.address));
+        let wanted = pairs(&shape_of_piece(piece));
         let namesakes = self.by_name.get(&names::lasting(symbol))?;
         namesakes.iter().map(|function| likeness(&wanted, &pairs(&shape(function)))).reduce(f64::max)
     }
 
     /// The same for any function of up to half or twice the length, and for many pieces at once.
     pub fn likeness_of_any(&self, pieces: &[&Piece]) -> Vec<f64> {
-        let wanted = Vec::from_iter(pieces.iter().map(|piece| pairs(&Shape::of(&piece.code, piece.address))));
+        let wanted = Vec::from_iter(pieces.iter().map(|piece| pairs(&shape_of_piece(piece))));
         let none = || vec![0.0; pieces.len()];
         let compare = |mut best: Vec<f64>, &(function, length): &(&Stretch, usize)| {
             let mut found = None;

@@ -59,7 +59,6 @@ impl Loops {
             let instructions = |blocks_of: &[usize]| {
                 Vec::from_iter(blocks_of.iter().flat_map(|block| blocks.instructions[*block].clone()))
             };
-            instructions(&own).into_iter().for_each(|index| found.innermost[index] = Some(number));
             let header = instructions(&headers)
                 .first()
                 .copied()
@@ -67,6 +66,9 @@ impl Loops {
                 .unwrap_or(0);
             let controls = controls(code, &blocks, &members, &own, &headers);
             let own = instructions(&own);
+            for index in &own {
+                found.innermost[*index] = Some(number);
+            }
             found.loops.push(Loop { parent, header, vector_bits: vector_bits(code, &own), own, controls });
             waiting.extend(inner.into_iter().rev().map(|members| (members, Some(number), depth + 1)));
         }
@@ -96,7 +98,7 @@ fn cycles(blocks: &Blocks, members: &[usize], headers: &[usize]) -> Vec<Vec<usiz
 fn headers(blocks: &Blocks, predecessors: &[Vec<usize>], members: &[usize]) -> Vec<usize> {
     // Padding and exception handlers are not reached from the entry, and are no way in.
     let enters = |from: &usize, block: usize| {
-        members.binary_search(from).is_err() && blocks.reached[*from] >= blocks.reached[block]
+        members.binary_search(from).is_err() && (blocks.reached[*from] || !blocks.reached[block])
     };
     let is_entry = |block: &usize| {
         *block == blocks.entry || predecessors[*block].iter().any(|from| enters(from, *block))
@@ -123,7 +125,8 @@ fn controls(code: &Code, blocks: &Blocks, members: &[usize], own: &[usize], head
             matches!(code.instructions[*last].instruction.flow(), Flow::Branch(_)) == is_conditional
         }))
     };
-    Some(deciding(true)).filter(|controls| !controls.is_empty()).unwrap_or_else(|| deciding(false))
+    let conditional = deciding(true);
+    if conditional.is_empty() { deciding(false) } else { conditional }
 }
 
 /// A loop that only moves vectors is vector code if that is much of what it does. Scalar code moves
@@ -142,8 +145,9 @@ fn vector_bits(code: &Code, own: &[usize]) -> u32 {
     let has_call = instructions().any(|instruction| instruction.flow() == Flow::Call);
     let only_moves = scalar == 0 && !has_call && transfers.len() * 5 >= own.len();
     // A few packed instructions in a long scalar body, such as a conversion from u64, do not make it one.
-    let computes = (arithmetic.len() + transfers.len()) * if has_call { 4 } else { 16 } >= own.len()
-        && arithmetic.len() * 2 > scalar;
+    let one_in = if has_call { 4 } else { 16 };
+    let computes =
+        (arithmetic.len() + transfers.len()) * one_in >= own.len() && arithmetic.len() * 2 > scalar;
     let widest = |bits: &[u32]| bits.iter().copied().max();
     widest(&arithmetic).filter(|_| computes).or(widest(&transfers).filter(|_| only_moves)).unwrap_or(0)
 }
@@ -151,9 +155,7 @@ fn vector_bits(code: &Code, own: &[usize]) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{
-        InstanceId, JumpTable, ModuleId, Piece, References, SourceLine, Span, Symbol, Target,
-    };
+    use crate::profile::{InstanceId, JumpTable, Piece, References, SourceLine, Span, Symbol, Target};
     use proptest::prelude::*;
 
     fn symbol(code: &[u8], references: References) -> Symbol {
@@ -164,14 +166,7 @@ mod tests {
             discriminator: 0,
         };
         let pieces = vec![Piece { address: 0, code: code.to_vec(), spans: vec![span] }];
-        Symbol {
-            module: ModuleId(0),
-            linkage_name: None,
-            aliases: Vec::new(),
-            pieces,
-            instances: Default::default(),
-            references,
-        }
+        Symbol { pieces, references, ..Symbol::default() }
     }
 
     /// The innermost loop of each instruction, the parent of each loop, and whether that is all.

@@ -8,6 +8,7 @@ pub use lookalikes::Lookalikes;
 pub use loops::{Loop, Loops};
 
 use crate::arch::{self, Flow, Instruction};
+use crate::names::Name;
 use crate::profile::{InstanceId, SourceLine, Symbol, Target};
 
 pub struct Code<'p> {
@@ -26,8 +27,9 @@ pub struct Placed<'p> {
     pub discriminator: u32,
 }
 
-/// A jump forward into the middle of an instruction shows that it jumps over data.
-fn around_data(mut code: &[u8], mut address: u64) -> Vec<Instruction> {
+/// A jump forward into the middle of an instruction shows that it jumps over data, so decoding starts
+/// anew at its target.
+fn disassemble_around_data(mut code: &[u8], mut address: u64) -> Vec<Instruction> {
     const MOST_ISLANDS: usize = 64;
     let mut all = Vec::new();
     for _ in 0..MOST_ISLANDS {
@@ -53,14 +55,16 @@ impl<'p> Code<'p> {
             for (range, span) in piece.ranges() {
                 let offset = |address: u64| ((address - piece.address) as usize).min(piece.code.len());
                 let mut bytes = &piece.code[offset(range.start)..offset(range.end)];
-                instructions.extend(around_data(bytes, range.start).into_iter().map(|instruction| Placed {
-                    instruction,
-                    bytes: bytes.split_off(..instruction.length.into()).unwrap_or_default(),
-                    piece: number,
-                    instance: span.instance,
-                    at: span.at,
-                    discriminator: span.discriminator,
-                }));
+                instructions.extend(disassemble_around_data(bytes, range.start).into_iter().map(
+                    |instruction| Placed {
+                        instruction,
+                        bytes: bytes.split_off(..instruction.length.into()).unwrap_or_default(),
+                        piece: number,
+                        instance: span.instance,
+                        at: span.at,
+                        discriminator: span.discriminator,
+                    },
+                ));
             }
         }
         instructions.sort_by_key(|placed| placed.instruction.address);
@@ -78,8 +82,13 @@ impl<'p> Code<'p> {
 
     /// The function that an instruction calls, leaves for or loads the address of.
     pub fn target_of(&self, instruction: &Instruction) -> Option<&'p Target> {
-        let (targets, address) =
-            (&self.symbol.references.targets, instruction.destination().or(instruction.slot())?);
+        let targets = &self.symbol.references.targets;
+        let address = instruction.destination().or(instruction.slot())?;
         targets.binary_search_by_key(&address, |target| target.address).ok().map(|index| &targets[index])
+    }
+
+    /// The short name of that function.
+    pub fn target_name(&self, instruction: &Instruction) -> Option<String> {
+        self.target_of(instruction).map(|target| Name::of_symbol(&target.name).short)
     }
 }

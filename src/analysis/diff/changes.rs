@@ -2,10 +2,10 @@
 
 use super::pairing::{Line, Pair};
 use super::{AFTER, BEFORE, Comparison};
-use crate::analysis::loops::{self, Decoded};
-use crate::analysis::{Amount, Position};
+use crate::analysis::loops::{self, Decoded, SourceLoop};
+use crate::analysis::{Amount, Position, symbols};
 use crate::profile::{FunctionId, InstanceId, ModuleId, SourceLine, StackId, SymbolId};
-use crate::{names, units};
+use crate::units;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 /// Fewer do not show how a call is mostly made.
 const FEWEST_SAMPLES: u64 = 3;
 const MOSTLY: f64 = 0.9;
+/// A symbol's size must change by this factor and by this many bytes.
 const LEAST_GROWTH: f64 = 1.25;
 const FEWEST_BYTES: u64 = 32;
 
@@ -56,17 +57,33 @@ pub fn changes(comparison: &Comparison) -> FxHashMap<Pair, Vec<Change>> {
 /// A line that both builds have, by its place in the later.
 type Place = (Pair, SourceLine);
 
+/// What ran under a call in one build.
+#[derive(Clone, Copy, Default)]
+struct Made {
+    called: Amount,
+    inlined: Amount,
+}
+
+impl Made {
+    /// `None` unless it was mostly made in one way.
+    fn is_inlined(self) -> Option<bool> {
+        let all = self.called.samples + self.inlined.samples;
+        let is_most = |part: Amount| all >= FEWEST_SAMPLES && part.samples as f64 >= all as f64 * MOSTLY;
+        (is_most(self.called) || is_most(self.inlined)).then(|| is_most(self.inlined))
+    }
+}
+
 #[derive(Default)]
 struct Call {
-    /// For each side, what ran called and what inlined.
-    amounts: [[Amount; 2]; 2],
+    /// For each side.
+    made: [Made; 2],
     /// The own lines that lead to it.
     owners: BTreeMap<Place, u64>,
 }
 
 struct Finder<'a> {
     comparison: &'a Comparison<'a>,
-    /// For each side, the modules that the other has not with the same build ID.
+    /// For each side, the modules whose build ID the other side lacks.
     rebuilt: [FxHashSet<ModuleId>; 2],
 }
 
@@ -93,8 +110,7 @@ impl<'a> Finder<'a> {
 
     fn position(&self, at: SourceLine) -> (Position, String) {
         let at = Position::of(&self.comparison.sides[AFTER].selection.profile.program, at);
-        let file = at.file.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-        let text = format!("{file}:{}", at.line.unwrap_or_default());
+        let text = at.brief();
         (at, text)
     }
 
@@ -110,12 +126,12 @@ impl<'a> Finder<'a> {
             let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
             let mut made = FxHashMap::<_, (Amount, Option<StackId>)>::default();
             for (weighted, _) in side.stacks() {
-                let (frames, mut owner) = (Vec::from_iter(profile.frames(weighted.stack)), None);
-                for (callee, caller) in frames.iter().zip(&frames[1..]).rev() {
-                    owner = ownership
-                        .is_own(&profile.program, caller)
-                        .then_some((caller.function, caller.at))
-                        .or(owner);
+                let frames = Vec::from_iter(profile.frames(weighted.stack));
+                let mut owner = None;
+                for (callee, caller) in frames.iter().zip(frames.iter().skip(1)).rev() {
+                    if ownership.is_own(&profile.program, caller) {
+                        owner = Some((caller.function, caller.at));
+                    }
                     if self.rebuilt[number].contains(&caller.module) {
                         let (amount, last) = made
                             .entry((caller.function, caller.at, callee.function, callee.inlined, owner))
@@ -129,7 +145,10 @@ impl<'a> Finder<'a> {
             for ((caller, at, callee, inlined, owner), (amount, _)) in made {
                 let Some(place) = self.place(number, caller, at) else { continue };
                 let call = calls.entry((place, self.comparison.pairing.pair(number, callee))).or_default();
-                call.amounts[number][usize::from(inlined)].add(amount);
+                match inlined {
+                    true => call.made[number].inlined.add(amount),
+                    false => call.made[number].called.add(amount),
+                }
                 if let Some(owner) = owner.and_then(|(function, at)| self.place(number, function, at)) {
                     *call.owners.entry(owner).or_default() += amount.total;
                 }
@@ -139,20 +158,15 @@ impl<'a> Finder<'a> {
     }
 
     fn inlining(&self) -> Vec<(Pair, Change)> {
-        let is_inlined = |[called, inlined]: [Amount; 2]| {
-            let all = called.samples + inlined.samples;
-            let is_most = |part: Amount| all >= FEWEST_SAMPLES && part.samples as f64 >= all as f64 * MOSTLY;
-            (is_most(called) || is_most(inlined)).then(|| is_most(inlined))
-        };
         let name = |pair| &self.comparison.pairing.newest(pair).1.name;
         let mut changes = Vec::new();
-        for (((caller, line), callee), Call { amounts, owners }) in self.calls() {
-            let now = match amounts.map(is_inlined) {
+        for (((caller, line), callee), Call { made, owners }) in self.calls() {
+            let now = match made.map(Made::is_inlined) {
                 [Some(false), Some(true)] => "now",
                 [Some(true), Some(false)] => "no longer",
                 _ => continue,
             };
-            let cost = self.in_one_run(amounts.map(|[called, inlined]| called.total + inlined.total));
+            let cost = self.in_one_run(made.map(|made| made.called.total + made.inlined.total));
             let mut add =
                 |pair, at, text| changes.push((pair, Change { kind: Kind::Inlining, text, at, cost }));
             let (at, place) = self.position(line);
@@ -179,30 +193,28 @@ impl<'a> Finder<'a> {
         changes
     }
 
-    fn vectorisation(&self) -> Vec<(Pair, Change)> {
-        let [before, after] = [BEFORE, AFTER].map(|side| {
-            let selection = &self.comparison.sides[side].selection;
-            let program = &selection.profile.program;
-            let mut found = if self.rebuilt[side].is_empty() {
-                Vec::new()
-            } else {
-                loops::find(selection, None, &Decoded::new(program)).0
-            };
-            found.retain(|each| {
-                each.self_cost > 0
-                    && each
-                        .copies
-                        .iter()
-                        .any(|copy| self.rebuilt[side].contains(&program.symbols[copy.symbol].module))
-            });
-            // Of the loops on one line, the costliest stays.
-            found.sort_by_key(|each| each.self_cost);
-            BTreeMap::from_iter(
-                found
-                    .into_iter()
-                    .filter_map(|each| Some((self.place(side, each.link.0, each.link.1)?, each))),
-            )
+    /// The sampled loops of rebuilt code that are on a line of both builds.
+    fn loops(&self, side: usize) -> BTreeMap<Place, SourceLoop> {
+        let (selection, rebuilt) = (&self.comparison.sides[side].selection, &self.rebuilt[side]);
+        if rebuilt.is_empty() {
+            return BTreeMap::new();
+        }
+        let program = &selection.profile.program;
+        let mut found = loops::find(selection, None, &Decoded::new(program)).loops;
+        found.retain(|each| {
+            each.self_cost > 0
+                && each.copies.iter().any(|copy| rebuilt.contains(&program.symbols[copy.symbol].module))
         });
+        // Of the loops on one line, the costliest stays.
+        found.sort_by_key(|each| each.self_cost);
+        found
+            .into_iter()
+            .filter_map(|each| Some((self.place(side, each.link.0, each.link.1)?, each)))
+            .collect()
+    }
+
+    fn vectorisation(&self) -> Vec<(Pair, Change)> {
+        let [before, after] = [BEFORE, AFTER].map(|side| self.loops(side));
         let changes = before.iter().filter_map(|(&(pair, at), old)| {
             let new = after.get(&(pair, at))?;
             // Another input can make the scalar remainder of a vector loop its hottest copy.
@@ -223,34 +235,31 @@ impl<'a> Finder<'a> {
         changes.collect()
     }
 
-    fn size(&self) -> Vec<(Pair, Change)> {
-        let [before, after] = [BEFORE, AFTER].map(|side| {
-            let selection = &self.comparison.sides[side].selection;
-            let (recording, program) = (&selection.profile.recording, &selection.profile.program);
-            let mut costs = BTreeMap::<SymbolId, u64>::new();
-            for weighted in &selection.stacks {
-                *costs
-                    .entry(program.places[recording.stacks[weighted.stack].location].symbol)
-                    .or_default() += weighted.amount.total;
-            }
-            let mut symbols =
-                Vec::from_iter(costs.into_iter().map(|(id, cost)| (&program.symbols[id], cost)));
-            symbols.retain(|(symbol, _)| {
-                self.rebuilt[side].contains(&symbol.module) && !symbol.pieces.is_empty()
-            });
-            // Of the copies of one instantiation, the costliest stays.
-            symbols.sort_by_key(|(_, cost)| *cost);
-            BTreeMap::from_iter(symbols.into_iter().map(|(symbol, cost)| {
-                let root = &program.instantiations[symbol.instances[InstanceId(0)].instantiation];
-                let name = names::full(
-                    &program.functions[root.function].name,
-                    root.linkage_name.as_deref(),
-                    &root.arguments,
-                );
-                let bytes: u64 = symbol.pieces.iter().map(|piece| piece.code.len() as u64).sum();
-                ((self.comparison.pairing.pair(side, root.function), name), (bytes, cost))
-            }))
+    /// The bytes and the self cost of each sampled symbol of rebuilt code, by its function and full name.
+    fn sizes(&self, side: usize) -> BTreeMap<(Pair, String), (u64, u64)> {
+        let selection = &self.comparison.sides[side].selection;
+        let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+        let mut costs = BTreeMap::<SymbolId, u64>::new();
+        for weighted in &selection.stacks {
+            let location = recording.stacks[weighted.stack].location;
+            *costs.entry(program.places[location].symbol).or_default() += weighted.amount.total;
+        }
+        let mut sampled = Vec::from_iter(costs.into_iter().map(|(id, cost)| (&program.symbols[id], cost)));
+        sampled
+            .retain(|(symbol, _)| self.rebuilt[side].contains(&symbol.module) && !symbol.pieces.is_empty());
+        // Of the copies of one instantiation, the costliest stays.
+        sampled.sort_by_key(|(_, cost)| *cost);
+        let sizes = sampled.into_iter().map(|(symbol, cost)| {
+            let pair = self.comparison.pairing.pair(side, symbols::root_id(program, symbol));
+            let name = symbols::full_name(program, symbol.instances[InstanceId(0)].instantiation);
+            let bytes: u64 = symbol.pieces.iter().map(|piece| piece.code.len() as u64).sum();
+            ((pair, name), (bytes, cost))
         });
+        sizes.collect()
+    }
+
+    fn size(&self) -> Vec<(Pair, Change)> {
+        let [before, after] = [BEFORE, AFTER].map(|side| self.sizes(side));
         let changes = before.iter().filter_map(|(key, &(old, old_cost))| {
             let &(new, new_cost) = after.get(key)?;
             let way = if new > old { "grew" } else { "shrank" };

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 
-/// What the compiler did to code with less than this fraction of the cost explains little.
+/// What the compiler did to code with less than one in this many of the cost explains little.
 const NOTABLE: u64 = 100;
 /// Shares that differ by less than this in all have hardly moved.
 const ALIKE: f64 = 0.1;
@@ -77,7 +77,7 @@ fn is_notable(change: &Change, Overall { cost, normalized, .. }: Overall) -> boo
     change.cost >= cost.before.max(if normalized { 0 } else { cost.after }) / NOTABLE
 }
 
-pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
+fn costs(comparison: &Comparison) -> FxHashMap<Pair, Costs> {
     let mut costs = FxHashMap::<Pair, Costs>::default();
     for (number, side) in comparison.sides.iter().enumerate() {
         let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
@@ -107,6 +107,11 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
             }
         }
     }
+    costs
+}
+
+pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
+    let costs = costs(comparison);
     let (mut changes, overall) = (changes::changes(comparison), comparison.overall());
     let shifts = comparison.judge(costs.values().flat_map(|costs| [&costs.total, &costs.here]));
     let mut rows = Vec::from_iter(costs.iter().zip(shifts.chunks(2)).map(|((pair, costs), shifts)| {
@@ -141,7 +146,7 @@ fn shares_moved(comparison: &Comparison) -> f64 {
     for (number, sign) in [(BEFORE, -1.0), (AFTER, 1.0)] {
         let side = &comparison.sides[number];
         for (weighted, measured) in side.stacks() {
-            for frame in side.selection.profile.frames(weighted.stack).take(1) {
+            if let Some(frame) = side.selection.profile.frames(weighted.stack).next() {
                 *moved.entry(comparison.pairing.pair(number, frame.function)).or_default() +=
                     sign * measured.mean() / side.total.mean();
             }

@@ -116,11 +116,12 @@ fn add_costs(
     let mut costly = BTreeSet::new();
     for (weighted, measured) in comparison.sides[side].stacks() {
         let frames = comparison.sides[side].selection.profile.frames(weighted.stack);
-        for at in BTreeSet::from_iter(frames.filter(|frame| frame.function == function).map(|frame| frame.at))
-        {
-            costs.entry(comparison.pairing.line(side, function, at)).or_insert_with(|| comparison.nothing())
-                [side]
-                .add(measured);
+        let lines =
+            BTreeSet::from_iter(frames.filter(|frame| frame.function == function).map(|frame| frame.at));
+        for at in lines {
+            let line = comparison.pairing.line(side, function, at);
+            let both = costs.entry(line).or_insert_with(|| comparison.nothing());
+            both[side].add(measured);
             costly.insert(at);
         }
     }
@@ -133,6 +134,7 @@ fn merge(earlier: Vec<(Line, Listed)>, later: Vec<(Line, Listed)>) -> Vec<(Line,
     let mut merged = BTreeMap::from_iter(
         later.into_iter().map(|(line, listed)| ((places[&line], 0), (line, [None, Some(listed)]))),
     );
+    // The later line that it follows, and by how many lines.
     let mut place = (0, 0);
     for (line, listed) in earlier {
         place = places.get(&line).map_or((place.0, place.1 + 1), |place| (*place, 0));

@@ -4,6 +4,7 @@ mod changes;
 pub mod functions;
 mod line_map;
 pub mod lines;
+mod matching;
 mod noise;
 mod pairing;
 mod side;
@@ -19,7 +20,7 @@ use pairing::{Pair, Pairing};
 use serde::Serialize;
 use side::Side;
 
-/// Places in every pair of things.
+/// The indexes of the two sides, in every array of two.
 const BEFORE: usize = 0;
 const AFTER: usize = 1;
 

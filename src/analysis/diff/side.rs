@@ -22,16 +22,14 @@ impl<'p> Side<'p> {
     pub fn new(selection: Selection<'p>) -> Self {
         let all = &selection.profile.recording.about.runs;
         let has_whole_run = all.iter().any(|run| !run.is_cut_short);
+        // For each run, its number among those that count.
+        let mut numbers = Table::<RunId, Option<usize>>::new();
         let mut runs = 0;
-        let numbers: Table<RunId, Option<usize>> = all
-            .iter()
-            .map(|run| {
-                (!run.is_cut_short || !has_whole_run).then(|| {
-                    runs += 1;
-                    runs - 1
-                })
-            })
-            .collect();
+        for run in all {
+            let counts = !run.is_cut_short || !has_whole_run;
+            numbers.push(counts.then_some(runs));
+            runs += usize::from(counts);
+        }
         let mut total = Measured::nothing(runs.max(1));
         let mut by_stack = FxHashMap::<StackId, (Amount, Measured)>::default();
         for sample in selection.samples() {

@@ -1,3 +1,5 @@
+//! Comparisons of profiles drawn as text.
+
 use super::functions::{Differences, Options, Row, functions};
 use super::lines::{Edit, annotate};
 use super::{Comparison, Shift, tree};

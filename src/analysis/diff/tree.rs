@@ -10,7 +10,12 @@ use crate::analysis::{Position, Report};
 use crate::profile::StackEnd;
 use rustc_hash::FxHashMap;
 
-type Step = Result<Pair, StackEnd>;
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Step {
+    Function(Pair),
+    /// In place of the callers that a stack lacks.
+    Missing(StackEnd),
+}
 
 struct Branch {
     step: Step,
@@ -21,23 +26,15 @@ struct Branch {
     costs: [Measured; 2],
 }
 
-/// Also the function of each node, by its number among the changed functions.
-pub fn tree(
-    comparison: &Comparison,
-    min_share: f64,
-    limit: Option<usize>,
-) -> (Report<Tree>, Vec<Option<usize>>) {
+fn grow(comparison: &Comparison) -> Vec<Branch> {
     let mut branches = Vec::<Branch>::new();
     let mut indexes = FxHashMap::<(Option<usize>, Step), usize>::default();
     for (number, side) in comparison.sides.iter().enumerate() {
         let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
         for (weighted, measured) in side.stacks() {
             let frames = profile.frames(weighted.stack).map(|frame| {
-                (
-                    Ok(comparison.pairing.pair(number, frame.function)),
-                    frame.inlined,
-                    ownership.is_own(&profile.program, &frame),
-                )
+                let step = Step::Function(comparison.pairing.pair(number, frame.function));
+                (step, frame.inlined, ownership.is_own(&profile.program, &frame))
             });
             let mut path = Vec::from_iter(frames);
             let mut leads_to_own = false;
@@ -45,7 +42,9 @@ pub fn tree(
                 leads_to_own |= own;
                 *own || !leads_to_own
             });
-            path.extend((weighted.end != StackEnd::Complete).then_some((Err(weighted.end), false, false)));
+            if weighted.end != StackEnd::Complete {
+                path.push((Step::Missing(weighted.end), false, false));
+            }
             let mut parent = None;
             for (step, inlined, own) in path.into_iter().rev() {
                 let index = *indexes.entry((parent, step)).or_insert_with(|| {
@@ -53,12 +52,23 @@ pub fn tree(
                     branches.len() - 1
                 });
                 let branch = &mut branches[index];
-                (branch.inlined, branch.own) = (inlined, branch.own || own);
+                branch.inlined = inlined;
+                branch.own |= own;
                 branch.costs[number].add(measured);
                 parent = Some(index);
             }
         }
     }
+    branches
+}
+
+/// Also the function of each node, by its number among the changed functions.
+pub fn tree(
+    comparison: &Comparison,
+    min_share: f64,
+    limit: Option<usize>,
+) -> (Report<Tree>, Vec<Option<usize>>) {
+    let branches = grow(comparison);
     let shifts = comparison.judge(branches.iter().map(|branch| &branch.costs));
     // Rounded down, so that children fit under their parent.
     let widths = Vec::from_iter(
@@ -68,34 +78,42 @@ pub fn tree(
     );
     let mut selves = Vec::from_iter(widths.iter().map(|(_, width)| *width));
     for (parent, width) in &widths {
-        parent.inspect(|parent| selves[*parent] = selves[*parent].saturating_sub(*width));
+        if let Some(parent) = *parent {
+            selves[parent] = selves[parent].saturating_sub(*width);
+        }
     }
     let whole = widths.iter().filter(|(parent, _)| parent.is_none()).map(|(_, width)| width).sum();
     let (kept, omitted) = costliest(&widths, whole, Options { min_share, limit, ..Options::default() });
     let nodes = kept.iter().map(|&(index, depth)| {
         let Branch { step, inlined, own, .. } = branches[index];
-        let (name, declared) = match step.map(|pair| comparison.pairing.newest(pair)) {
-            Ok((program, function)) => (function.name.clone(), Position::of(program, function.declared)),
-            Err(end) => (end.label().unwrap_or_default(), Position::default()),
+        let (name, declared) = match step {
+            Step::Function(pair) => {
+                let (program, function) = comparison.pairing.newest(pair);
+                (function.name.clone(), Position::of(program, function.declared))
+            }
+            Step::Missing(end) => (end.label().unwrap_or_default(), Position::default()),
         };
-        let (self_cost, total, shift) = (selves[index], widths[index].1, Some(shifts[index]));
         Node {
             depth,
             name,
             declared,
             inlined,
             own,
-            is_missing: step.is_err(),
+            is_missing: matches!(step, Step::Missing(_)),
             function: None,
             called_at: None,
             may_be_own: false,
-            self_cost,
-            total,
-            shift,
+            self_cost: selves[index],
+            total: widths[index].1,
+            shift: Some(shifts[index]),
         }
     });
     let mut report =
         comparison.report(Tree { nodes: nodes.collect(), callers: false, omitted, assumed_own: None });
     report.selected.total = whole;
-    (report, kept.iter().map(|(index, _)| branches[*index].step.ok().map(|pair| pair.0)).collect())
+    let functions = kept.iter().map(|(index, _)| match branches[*index].step {
+        Step::Function(pair) => Some(pair.0),
+        Step::Missing(_) => None,
+    });
+    (report, functions.collect())
 }

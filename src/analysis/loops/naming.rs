@@ -1,9 +1,10 @@
 //! Naming a machine loop by the source line that a programmer would point at.
 
-use super::Selection;
+use crate::analysis::Selection;
+use crate::analysis::listing::Texts;
 use crate::code::{Code, Loop, Loops};
 use crate::profile::library_paths::is_toolchain;
-use crate::profile::{FileId, Frame, Program, SourceLine, SymbolId};
+use crate::profile::{Frame, Program, SourceLine, SymbolId};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
 use std::path::Path;
@@ -29,12 +30,12 @@ impl LoopName {
 
 pub struct Namer<'a, 'p> {
     selection: &'a Selection<'p>,
-    texts: FxHashMap<FileId, Vec<&'p str>>,
+    texts: Texts<'p>,
 }
 
 impl<'a, 'p> Namer<'a, 'p> {
     pub fn new(selection: &'a Selection<'p>) -> Self {
-        Self { selection, texts: FxHashMap::default() }
+        Self { selection, texts: Texts::new(&selection.profile.program) }
     }
 
     pub fn names(&mut self, symbol: SymbolId, code: &Code, loops: &Loops) -> Vec<LoopName> {
@@ -56,11 +57,6 @@ impl<'a, 'p> Namer<'a, 'p> {
             }
         }
         names
-    }
-
-    fn text(&mut self, file: FileId) -> &[&'p str] {
-        let program = &self.selection.profile.program;
-        self.texts.entry(file).or_insert_with(|| program.files[file].lines().into_iter().flatten().collect())
     }
 
     fn name(&mut self, symbol: SymbolId, code: &Code, machine_loop: &Loop) -> LoopName {
@@ -109,11 +105,7 @@ impl<'a, 'p> Namer<'a, 'p> {
         if let Some(statement) = self.statement(program, &chain[holder], lines(&controls), &lines(&body)) {
             chain[holder].at = statement;
         }
-        let at = chain[depth].at;
-        let text = at
-            .file
-            .zip(at.line)
-            .and_then(|(file, line)| self.text(file).get(line.get() as usize - 1).copied());
+        let text = self.texts.line(chain[depth].at);
         chain.reverse();
         LoopName { chain, naming: holder - depth, statements: text.map_or(0, loop_keywords) }
     }
@@ -141,7 +133,7 @@ impl<'a, 'p> Namer<'a, 'p> {
             .collect();
         tests.sort_unstable();
         let (first, last) = (*tests.first()?, *tests.last()?);
-        let text = self.text(file);
+        let text = self.texts.file(file);
         let is_loop = |line: &usize| text.get(line - 1).is_some_and(|text| loop_keywords(text) > 0);
 
         // `while (1)` and `loop` have no test of their own, only a `break` somewhere inside.
@@ -150,19 +142,22 @@ impl<'a, 'p> Namer<'a, 'p> {
         let declared = program.functions[holder.function].declared;
         let start =
             declared.line.filter(|_| declared.file == Some(file)).map_or(1, |line| line.get() as usize);
+        // The line numbers may lie far beyond the text.
+        let lines_above = |line: usize| (start..line.min(text.len() + 1)).rev();
         let around =
-            || (start..first).rev().filter(is_loop).find(|line| !is_one_line && encloses(text, *line, last));
+            || lines_above(first).filter(is_loop).find(|line| !is_one_line && encloses(text, *line, last));
         // The guard of an inner loop may jump straight to the next round of this one.
         let is_whole = |line: &usize| *line == first || text[line - 1].trim_start().starts_with('}');
         let mut keywords = tests.iter().copied().filter(is_loop);
         let line = keywords.clone().find(is_whole).or_else(around).or(keywords.next()).unwrap_or(first);
+        // The test of `do { } while` is on its last line.
         let opens = |above: &usize| {
             is_loop(above)
                 && text[above - 1].trim_start().starts_with("do")
                 && encloses(text, *above, line - 1)
         };
         let ends_do = text.get(line - 1).is_some_and(|text| text.trim_start().starts_with('}'));
-        let line = (start..line).rev().filter(|_| ends_do).find(opens).unwrap_or(line);
+        let line = if ends_do { lines_above(line).find(opens).unwrap_or(line) } else { line };
         Some(SourceLine { file: Some(file), line: NonZeroU32::new(line as u32) })
     }
 }
@@ -181,13 +176,12 @@ fn loop_keywords(line: &str) -> usize {
 
 /// Whether the statement on line `start` goes on to line `end`, by its indentation.
 fn encloses(text: &[&str], start: usize, end: usize) -> bool {
-    let indent = |line: &str| {
-        line.chars()
-            .map_while(|c| {
-                [(' ', 1), ('\t', 8)].iter().find(|(blank, _)| *blank == c).map(|(_, width)| width)
-            })
-            .sum::<usize>()
+    let blank_width = |c: char| match c {
+        ' ' => Some(1),
+        '\t' => Some(8),
+        _ => None,
     };
+    let indent = |line: &str| line.chars().map_while(blank_width).sum::<usize>();
     let is_statement = |line: &&&str| {
         !line.trim().is_empty()
             && !line.trim_start().starts_with(['{', '#', ')', '/'])

@@ -1,0 +1,216 @@
+//! Matching the files and functions of two builds, where a name alone may fit several.
+
+use super::line_map::{follow, text_of};
+use super::{AFTER, BEFORE};
+use crate::names;
+use crate::profile::{FileId, FunctionId, Profile, Program, SourceLine, Table};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What one build knows of its functions.
+pub struct Build<'p> {
+    pub program: &'p Program,
+    linkage_names: Table<FunctionId, Vec<&'p str>>,
+    pub with_code: Table<FunctionId, BTreeSet<SourceLine>>,
+    /// The file name of a library that it was sampled in.
+    libraries: Table<FunctionId, Option<&'p str>>,
+}
+
+/// For each side, from its files to the other's.
+pub type Files = [FxHashMap<FileId, FileId>; 2];
+
+impl<'p> Build<'p> {
+    pub fn new(Profile { recording, program }: &'p Profile) -> Self {
+        let mut linkage_names = Table::from(vec![Vec::new(); program.functions.len()]);
+        for each in &program.instantiations {
+            linkage_names[each.function].extend(each.linkage_name.as_deref());
+        }
+        let mut with_code = Table::from(vec![BTreeSet::new(); program.functions.len()]);
+        let mut libraries = Table::from(vec![None; program.functions.len()]);
+        for frame in recording.locations.keys().flat_map(|location| program.chain(location)) {
+            let module = &recording.modules[frame.module];
+            libraries[frame.function] = (!module.executable).then(|| module.file_name());
+            with_code[frame.function].insert(frame.at);
+        }
+        for (function, at) in program.lines_with_code() {
+            with_code[function].insert(at);
+        }
+        Self { program, linkage_names, with_code, libraries }
+    }
+}
+
+/// Takes the best fits first, and each thing once.
+fn best_fits<Id: Copy + Eq + std::hash::Hash, Fit: Ord>(mut candidates: Vec<(Fit, [Id; 2])>) -> Vec<[Id; 2]> {
+    candidates.sort_by(|(a, _), (b, _)| b.cmp(a));
+    let mut taken = FxHashSet::default();
+    let mut is_free = |&[old, new]: &[Id; 2]| {
+        let both = [(BEFORE, old), (AFTER, new)];
+        both.iter().all(|one| !taken.contains(one)) && both.into_iter().all(|one| taken.insert(one))
+    };
+    candidates.into_iter().map(|(_, ids)| ids).filter(|ids| is_free(ids)).collect()
+}
+
+/// Files with one name, by how much of the end of their paths is the same.
+pub fn pair_files(programs: [&Program; 2]) -> Files {
+    let parts = |side: usize, file: FileId| programs[side].files[file].path.rsplit('/');
+    let mut namesakes = BTreeMap::<_, [Vec<FileId>; 2]>::new();
+    for side in [BEFORE, AFTER] {
+        for file in programs[side].files.keys() {
+            namesakes.entry(parts(side, file).next()).or_default()[side].push(file);
+        }
+    }
+    let pairs = namesakes.values().flat_map(|[old, new]| {
+        let fit = |old: FileId, new: FileId| {
+            let text = text_of(programs[BEFORE], old);
+            let shared =
+                parts(BEFORE, old).zip(parts(AFTER, new)).take_while(|(old, new)| old == new).count();
+            ((shared, text.is_some() && text == text_of(programs[AFTER], new)), [old, new])
+        };
+        best_fits(old.iter().flat_map(|old| new.iter().map(|new| fit(*old, *new))).collect())
+    });
+    let (forth, back) = pairs.map(|[old, new]| ((old, new), (new, old))).unzip();
+    [forth, back]
+}
+
+/// Every function of either build, with its match in the other if it has one.
+pub fn pair_functions(builds: &[Build; 2], files: &Files) -> Vec<[Option<FunctionId>; 2]> {
+    let mut namesakes = BTreeMap::<Cow<str>, [Vec<FunctionId>; 2]>::new();
+    for (side, build) in builds.iter().enumerate() {
+        for (id, function) in build.program.functions.iter_enumerated() {
+            namesakes.entry(names::unnumbered(&function.name)).or_default()[side].push(id);
+        }
+    }
+    let mut matcher = Matcher { builds, files, edits: FxHashMap::default() };
+    namesakes.into_values().flat_map(|group| matcher.pair(&group)).collect()
+}
+
+/// Pairs functions that have one name: static ones, overloads and closures.
+struct Matcher<'a> {
+    builds: &'a [Build<'a>; 2],
+    files: &'a Files,
+    /// For each earlier file that was edited.
+    edits: FxHashMap<FileId, FxHashMap<u32, u32>>,
+}
+
+/// The greater is the better. An earlier field outweighs all later ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Fit {
+    has_same_file: bool,
+    has_same_line: bool,
+    has_same_name: bool,
+    shares_linkage_name: bool,
+    has_same_module: bool,
+    /// Among as many namesakes in the file.
+    has_same_rank: bool,
+    distance: Reverse<u32>,
+}
+
+struct Candidate {
+    id: FunctionId,
+    declared: SourceLine,
+    linkage_names: FxHashSet<String>,
+    /// Its place among the namesakes in its file, and their number.
+    rank: (usize, usize),
+}
+
+impl Matcher<'_> {
+    fn pair(&mut self, group: &[Vec<FunctionId>; 2]) -> Vec<[Option<FunctionId>; 2]> {
+        let mut fits = Vec::new();
+        if group.iter().all(|ids| !ids.is_empty()) {
+            let [earlier, later] = [BEFORE, AFTER].map(|side| self.candidates(side, &group[side]));
+            for old in &earlier {
+                fits.extend(later.iter().filter_map(|new| Some((self.fit(old, new)?, [old.id, new.id]))));
+            }
+        }
+        let paired = best_fits(fits);
+        let alone = |side: usize| {
+            Vec::from_iter(group[side].iter().filter(|id| paired.iter().all(|ids| ids[side] != **id)))
+        };
+        let gone = alone(BEFORE).into_iter().map(|id| [Some(*id), None]);
+        let new = alone(AFTER).into_iter().map(|id| [None, Some(*id)]);
+        paired.iter().map(|ids| ids.map(Some)).chain(gone).chain(new).collect()
+    }
+
+    fn candidates(&self, side: usize, ids: &[FunctionId]) -> Vec<Candidate> {
+        let build = &self.builds[side];
+        let places = Vec::from_iter(ids.iter().map(|id| build.program.functions[*id].declared));
+        let candidates = ids.iter().zip(&places).map(|(id, declared)| {
+            let neighbours = || places.iter().filter(|other| other.file == declared.file);
+            Candidate {
+                id: *id,
+                declared: *declared,
+                linkage_names: build.linkage_names[*id].iter().map(|name| names::lasting(name)).collect(),
+                rank: (neighbours().filter(|other| other.line < declared.line).count(), neighbours().count()),
+            }
+        });
+        candidates.collect()
+    }
+
+    /// `None` where the source shows that they are two functions.
+    fn fit(&mut self, old: &Candidate, new: &Candidate) -> Option<Fit> {
+        let files = old.declared.file.zip(new.declared.file);
+        let lines = old.declared.line.zip(new.declared.line);
+        let has_same_file = files.is_some_and(|(old, new)| self.files[BEFORE].get(&old) == Some(&new));
+        let shared = Vec::from_iter(old.linkage_names.intersection(&new.linkage_names));
+        let [old_name, new_name] = [(BEFORE, old), (AFTER, new)]
+            .map(|(side, each)| &self.builds[side].program.functions[each.id].name);
+        let is_numbered = names::unnumbered(old_name) != *old_name;
+        let mut has_same_line = false;
+        match (files, lines) {
+            (Some((old, new)), _)
+                if !has_same_file && (self.is_unchanged(BEFORE, old) || self.is_unchanged(AFTER, new)) =>
+            {
+                return None;
+            }
+            (Some((old_file, new_file)), Some((old_line, new_line))) if has_same_file => {
+                let moved_to = self.moved_to([old_file, new_file], old_line.get());
+                has_same_line = moved_to == Some(new_line.get());
+                // Compilers disagree on the line of a long declaration. Rust's closures share a linkage name.
+                let is_c = old.linkage_names.is_empty() && new.linkage_names.is_empty();
+                let is_named = !is_numbered && (is_c || shared.iter().any(|name| !name.contains("{closure")));
+                if moved_to.is_some() && !has_same_line && !is_named {
+                    return None;
+                }
+            }
+            _ => {}
+        }
+        let has_same_name = old_name == new_name;
+        if !has_same_name && !has_same_line {
+            return None;
+        }
+        let distance = Reverse(lines.map_or(0, |(old, new)| old.get().abs_diff(new.get())));
+        Some(Fit {
+            has_same_file,
+            has_same_line,
+            has_same_name,
+            shares_linkage_name: !shared.is_empty(),
+            has_same_module: self.builds[BEFORE].libraries[old.id] == self.builds[AFTER].libraries[new.id],
+            has_same_rank: old.rank == new.rank,
+            distance,
+        })
+    }
+
+    /// Whether the other build has this file as it is, so that nothing has moved out of it.
+    fn is_unchanged(&self, side: usize, file: FileId) -> bool {
+        let text = text_of(self.builds[side].program, file);
+        let other = self.files[side].get(&file);
+        text.is_some() && text == other.and_then(|other| text_of(self.builds[1 - side].program, *other))
+    }
+
+    fn moved_to(&mut self, files: [FileId; 2], line: u32) -> Option<u32> {
+        let texts = [
+            text_of(self.builds[BEFORE].program, files[BEFORE])?,
+            text_of(self.builds[AFTER].program, files[AFTER])?,
+        ];
+        if texts[BEFORE] == texts[AFTER] {
+            return Some(line);
+        }
+        self.edits
+            .entry(files[BEFORE])
+            .or_insert_with(|| follow(texts, [1..=u32::MAX, 1..=u32::MAX]))
+            .get(&line)
+            .copied()
+    }
+}

@@ -1,0 +1,29 @@
+//! The names that reports give to symbols and instantiations.
+
+use crate::names;
+use crate::profile::{Function, FunctionId, InstanceId, InstantiationId, Program, Symbol};
+
+/// The function that stands alone in the symbol. All others there are inlined into it.
+pub fn root_id(program: &Program, symbol: &Symbol) -> FunctionId {
+    program.function_of(&symbol.instances[InstanceId(0)])
+}
+
+pub fn root<'p>(program: &'p Program, symbol: &Symbol) -> &'p Function {
+    &program.functions[root_id(program, symbol)]
+}
+
+/// That of its function, with a suffix such as `.constprop.0` for a clone.
+pub fn name(program: &Program, symbol: &Symbol) -> String {
+    root(program, symbol).name.clone() + symbol.linkage_name.as_deref().map_or("", names::clone_suffix)
+}
+
+/// Every name that the symbol table has for it.
+pub fn linkage_names(symbol: &Symbol) -> impl Iterator<Item = &str> {
+    symbol.linkage_name.iter().chain(&symbol.aliases).map(String::as_str)
+}
+
+/// With its generic arguments and parameters.
+pub fn full_name(program: &Program, instantiation: InstantiationId) -> String {
+    let row = &program.instantiations[instantiation];
+    names::full(&program.functions[row.function].name, row.linkage_name.as_deref(), &row.arguments)
+}
