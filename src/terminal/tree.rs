@@ -49,7 +49,7 @@ pub fn tree(page: &mut Page, report: &Report<Tree>) {
         let name = Text::new(if node.own { BOLD } else { PLAIN }, &node.name)
             .and(DIM, if node.inlined { " [inlined]" } else { "" })
             .and(PLAIN, if repeats > 1 { format!(" ×{repeats}") } else { String::new() })
-            .tail(room - margin.width());
+            .tail(room.saturating_sub(margin.width()));
         table.row([
             page::share(node.total, event),
             page::share(nodes[index - 1].self_cost, event),
@@ -95,4 +95,16 @@ fn repeats(nodes: &[Node], ranks: &[Rank]) -> usize {
                 == (&above.name, &above.declared, above.inlined, above.total)
     };
     1 + nodes.windows(2).zip(&ranks[1..]).take_while(continues).count()
+}
+
+#[test]
+fn a_terminal_may_be_narrower_than_the_shares() {
+    use crate::analysis::{Query, Selection};
+    let profile = crate::profile::drawn::draw("main:1;a:5 2 \n main:2;b:9 1");
+    let selection = Selection::new(&profile, &Query::default()).unwrap();
+    let mut page = Page::for_stream(&std::io::stdout());
+    (page.width, page.coloured) = (ROOM_FOR_SHARES, false);
+    tree(&mut page, &crate::analysis::tree::tree(&selection, Default::default()));
+    let text = page.into_text();
+    assert!(text.contains("66.7%") && text.lines().all(|line| line.chars().count() <= ROOM_FOR_SHARES));
 }
