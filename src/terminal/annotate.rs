@@ -9,6 +9,7 @@ use crate::analysis::{EventTotal, Report};
 use crate::units;
 
 const INSTANCES_SHOWN: usize = 6;
+const SHARE_WIDTH: usize = "100.0%".len();
 
 pub struct View<'a> {
     pub fold: bool,
@@ -62,7 +63,7 @@ fn callees(page: &mut Page, line: &Line, event: &EventTotal, flags: &[String]) {
     page.line(Text::new(BOLD, "Inlined or called at this line"));
     for callee in &line.callees {
         let share = page::share(callee.total, event);
-        let row = Text::plain(" ".repeat(6_usize.saturating_sub(share.width())))
+        let row = Text::spaces(SHARE_WIDTH.saturating_sub(share.width()))
             .then(share)
             .and(PLAIN, format!("  {}", callee.name));
         page.line(row.and(DIM, if callee.inlined { " [inlined]" } else { "" }));

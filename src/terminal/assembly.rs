@@ -6,11 +6,12 @@ use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use super::{folds, loops};
 use crate::analysis::annotate::Annotation;
-use crate::analysis::assembly::Instruction;
+use crate::analysis::assembly::{Instruction, Step};
 use crate::analysis::{EventTotal, Position};
 use crate::highlight::untabbed;
 use crate::units;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 const CONTEXT: usize = 4;
 /// A listing or a loop up to this long is best read whole.
@@ -54,18 +55,7 @@ pub fn listing(
     for (_, copy) in shown {
         let visible = if fold { worth_showing(copy, is_hot) } else { vec![true; copy.len()] };
         let rows = rows(annotation, copy, &visible, &events[0], TEXT_WIDTH.min(page.width / 4));
-        let row_of: FxHashMap<u64, usize> = rows
-            .iter()
-            .enumerate()
-            .filter_map(|(number, row)| Some((row.instruction?.address, number)))
-            .collect();
-        let jump = |row: &Row| match row.instruction.and_then(|each| Some((each.address, each.jumps_to?))) {
-            Some((from, to)) => {
-                row_of.get(&to).map_or(if to < from { Jump::Up } else { Jump::Down }, |row| Jump::ToRow(*row))
-            }
-            None => Jump::None,
-        };
-        let margins = arrows::margins(&Vec::from_iter(rows.iter().map(jump)));
+        let margins = arrows::margins(&jumps(&rows));
         for (row, margin) in rows.into_iter().zip(margins) {
             let mut cells = vec![Text::default(); events.len() + 2];
             if let Some(each) = row.instruction {
@@ -90,6 +80,21 @@ pub fn listing(
     page.note("A sample often lands on the instruction just after the slow one.");
 }
 
+fn jumps(rows: &[Row]) -> Vec<Jump> {
+    let row_of: FxHashMap<u64, usize> = rows
+        .iter()
+        .enumerate()
+        .filter_map(|(number, row)| Some((row.instruction?.address, number)))
+        .collect();
+    let jump = |row: &Row| match row.instruction.and_then(|each| Some((each.address, each.jumps_to?))) {
+        Some((from, to)) => {
+            row_of.get(&to).map_or(if to < from { Jump::Up } else { Jump::Down }, |row| Jump::ToRow(*row))
+        }
+        None => Jump::None,
+    };
+    rows.iter().map(jump).collect()
+}
+
 /// The hot instructions with those around them, and the whole of a short loop that has one.
 fn worth_showing(copy: &[Instruction], is_hot: impl Fn(&Instruction) -> bool) -> Vec<bool> {
     let mut context = Vec::from_iter(copy.iter().map(|each| is_hot(each).then_some(CONTEXT)));
@@ -110,7 +115,7 @@ fn rows<'a>(
     event: &EventTotal,
     text_width: usize,
 ) -> Vec<Row<'a>> {
-    let source: std::collections::BTreeMap<&Position, &str> =
+    let source: BTreeMap<&Position, &str> =
         annotation.lines.iter().filter_map(|line| Some((&line.at, line.text.as_deref()?))).collect();
     let machine_loops =
         annotation.loops.iter().flat_map(|each| each.copies.iter().map(move |machine| (each, machine)));
@@ -162,7 +167,7 @@ fn rows<'a>(
 
 /// The part of its chain inside the line that owns it, innermost first.
 fn inlined_from(instruction: &Instruction) -> String {
-    let step = |step: &crate::analysis::assembly::Step| {
+    let step = |step: &Step| {
         let name = step.function.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(&step.function);
         step.at.line.map_or_else(|| name.to_owned(), |line| format!("{name}:{line}"))
     };
@@ -176,6 +181,5 @@ fn inlined_from(instruction: &Instruction) -> String {
 
 /// The listing of the source gives the whole paths.
 fn brief(at: &Position) -> Text {
-    let file = at.file.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-    Text::new(PATH, at.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
+    Text::new(PATH, at.brief())
 }

@@ -30,13 +30,12 @@ pub fn audit(page: &mut Page, report: &Report<Audit>) {
     ]);
     for row in untrained {
         let verdict = Text::plain(if row.verdict == Heat::Missed { "missed" } else { "cold" });
-        let place = row.at.file.as_ref().map(|_| page.position(&row.at)).unwrap_or_default();
         table.row([
             page::share(row.cost, event),
             page::cost(row.cost, event),
             verdict,
             Text::new(BOLD, &row.name),
-            place,
+            page.position(&row.at),
         ]);
     }
     if !untrained.is_empty() {

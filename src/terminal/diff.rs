@@ -4,10 +4,10 @@ use super::folds;
 use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::analysis::Report;
 use crate::analysis::diff::Shift;
 use crate::analysis::diff::functions::{Change, Differences};
 use crate::analysis::diff::lines::{ChangedLine, Edit, LineByLine};
+use crate::analysis::{Position, Report};
 use crate::highlight::untabbed;
 use crate::shifts::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
 use crate::units;
@@ -35,7 +35,8 @@ fn cells(shift: Shift, wording: &Wording) -> Vec<Text> {
     vec![cost(shift.before), cost(shift.after), difference(shift, wording), ratio]
 }
 
-fn columns(more: impl IntoIterator<Item = Column>) -> Table {
+/// With the columns of `cells`, and then these.
+fn table_of_shifts(more: impl IntoIterator<Item = Column>) -> Table {
     Table::new(Vec::from_iter(
         ["before", "after", "change", ""].map(|title| Column::Number(title.into())).into_iter().chain(more),
     ))
@@ -48,7 +49,7 @@ fn changes(page: &mut Page, indent: usize, changes: &[Change], most: usize) {
     for text in changes.iter().take(most).map(|change| change.text.clone()).chain(more) {
         let text = Text::new(AnsiColor::Magenta.on_default(), format!("↳ {text}"));
         let indent = indent.min(page.width.saturating_sub(text.width()));
-        page.line(Text::plain(" ".repeat(indent)).then(text.ends(page.width)));
+        page.line(Text::spaces(indent).then(text.ends(page.width)));
     }
 }
 
@@ -56,23 +57,21 @@ pub fn functions(page: &mut Page, report: &Report<Differences>) {
     let (body, wording) = (&report.body, Wording { event: &report.event, overall: report.body.overall });
     page.paragraph(Text::new(BOLD, wording.headline()));
     page.blank();
-    let mut table = columns([
+    let mut table = table_of_shifts([
         Column::Number("here".into()),
         Column::KeepEnd("function".into()),
         Column::Aside("declared".into()),
     ]);
     for row in &body.functions {
-        let place = row.at.file.as_ref().map(|_| page.position(&row.at)).unwrap_or_default();
+        let place = page.position(&row.at);
         let name = Text::new(if row.own { BOLD } else { PLAIN }, &row.name);
         table.row([cells(row.total, &wording), vec![difference(row.here, &wording), name, place]].concat());
     }
     if !body.functions.is_empty() {
-        let (indent, mut lines) = (table.start_of(5), table.lines(page.width).into_iter());
-        lines.by_ref().take(1).for_each(|titles| page.line(titles));
-        for (line, row) in lines.zip(&body.functions) {
-            page.line(line);
-            changes(page, indent, &row.changes, CHANGES_SHOWN);
-        }
+        let indent = table.start_of(5);
+        page.table_with(table, &body.functions, |page, row| {
+            changes(page, indent, &row.changes, CHANGES_SHOWN)
+        });
         page.blank();
         page.note(format!("{HERE} ~ is within the noise."));
     }
@@ -98,9 +97,8 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
     );
     changes(page, 0, &function.changes, usize::MAX);
     page.blank();
-    let (whole, larger) = (function.total.before.max(function.total.after), |line: &ChangedLine| {
-        line.total.before.max(line.total.after)
-    });
+    let whole = function.total.before.max(function.total.after);
+    let larger = |line: &ChangedLine| line.total.before.max(line.total.after);
     let matters = |line: &ChangedLine| !fold || line.edit.is_some() || folds::is_hot(larger(line), whole);
     let shown = folds::shown(lines.len(), |index| (index == 0 || matters(&lines[index])).then_some(CONTEXT));
     let rows = Vec::from_iter(lines.iter().zip(shown));
@@ -108,9 +106,9 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
         a.at.file == b.at.file || b.edit == Some(Edit::Removed) || a.edit == Some(Edit::Removed)
     }) {
         if file[0].0.at.file.is_some() {
-            page.line(page.position(&crate::analysis::Position { line: None, ..file[0].0.at.clone() }));
+            page.line(page.position(&Position { line: None, ..file[0].0.at.clone() }));
         }
-        let mut table = columns([
+        let mut table = table_of_shifts([
             Column::Number("was".into()),
             Column::Number("line".into()),
             Column::KeepStart("".into()),

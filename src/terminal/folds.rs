@@ -1,6 +1,6 @@
 //! Folding the cold stretches of a listing.
 
-/// A row is cold under this fraction of the listing's cost.
+/// A row is cold under one in this many of the listing's cost.
 const COLD: u64 = 200;
 /// A fold takes a row itself.
 const SHORTEST_FOLD: usize = 4;

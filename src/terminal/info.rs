@@ -4,84 +4,77 @@ use super::page::{self, Page};
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, Text};
-use crate::analysis::Report;
-use crate::analysis::info::{Info, Stacks};
+use crate::analysis::info::{Info, Module, Stacks, Thread};
+use crate::analysis::{EventTotal, Report};
 use crate::profile::Unit;
 use crate::units;
+use rustc_hash::FxHashSet;
+
+const LABEL_WIDTH: usize = 9;
 
 pub fn info(page: &mut Page, report: &Report<Info>) {
     let (event, info) = (&report.event, &report.body);
     page.heading("Profile", report);
     for (label, value) in facts(info) {
-        for (index, line) in
-            Text::plain(value).wrapped(page.width.saturating_sub(LABEL_WIDTH)).into_iter().enumerate()
-        {
-            page.line(
-                Text::new(BOLD, format!("{:LABEL_WIDTH$}", if index == 0 { label } else { "" })).then(line),
-            );
+        let lines = Text::plain(value).wrapped(page.width.saturating_sub(LABEL_WIDTH));
+        for (index, line) in lines.into_iter().enumerate() {
+            let label = if index == 0 { label } else { "" };
+            page.line(Text::new(BOLD, format!("{label:LABEL_WIDTH$}")).then(line));
         }
     }
-
-    if info
-        .threads
-        .iter()
-        .any(|thread| thread.tid != 0 || !thread.name.is_empty() || !thread.labels.is_empty())
-    {
-        let mut table = Table::new([
-            Column::Number("share".into()),
-            Column::Number("pid".into()),
-            Column::Number("tid".into()),
-            Column::KeepStart("thread".into()),
-        ]);
-        for thread in &info.threads {
-            let [pid, tid] = [thread.pid, thread.tid]
-                .map(|id| Text::plain(if id == 0 { String::new() } else { id.to_string() }));
-            let labels = thread.labels.iter().map(|label| format!("{}={}", label.key, label.value));
-            let name = Vec::from_iter(std::iter::once(thread.name.clone()).chain(labels)).join(" ");
-            table.row([page::share(thread.amount.total, event), pid, tid, Text::plain(name.trim_start())]);
-        }
-        page.blank();
-        page.table(table);
-    }
+    threads(page, &info.threads, event);
     page.omitted(info.omitted_threads, "thread", event, "--limit");
+    modules(page, &info.modules, event);
+    page.omitted(info.omitted_modules, "module", event, "--limit");
+    page.warnings(&report.warnings);
+}
 
+fn threads(page: &mut Page, threads: &[Thread], event: &EventTotal) {
+    if threads.iter().all(|thread| thread.tid == 0 && thread.name.is_empty() && thread.labels.is_empty()) {
+        return;
+    }
+    let mut table = Table::new([
+        Column::Number("share".into()),
+        Column::Number("pid".into()),
+        Column::Number("tid".into()),
+        Column::KeepStart("thread".into()),
+    ]);
+    for thread in threads {
+        let [pid, tid] = [thread.pid, thread.tid]
+            .map(|id| Text::plain(if id == 0 { String::new() } else { id.to_string() }));
+        let labels = thread.labels.iter().map(|label| format!("{}={}", label.key, label.value));
+        let name = Vec::from_iter(std::iter::once(thread.name.clone()).chain(labels)).join(" ");
+        table.row([page::share(thread.amount.total, event), pid, tid, Text::plain(name.trim_start())]);
+    }
+    page.blank();
+    page.table(table);
+}
+
+fn modules(page: &mut Page, modules: &[Module], event: &EventTotal) {
     let mut table = Table::new([
         Column::Number("self".into()),
         Column::KeepEnd("module".into()),
         Column::KeepStart("build ID".into()),
     ]);
-    for module in &info.modules {
-        let path = Text::new(PATH, paths::short(&module.path, &page.here));
+    for module in modules {
         table.row([
             page::share(module.self_cost, event),
-            path,
+            Text::new(PATH, paths::short(&module.path, &page.here)),
             Text::new(DIM, module.build_id.as_deref().unwrap_or("none")),
         ]);
     }
     let indent = table.start_of(1) + 2;
-    let mut rows = table.lines(page.width).into_iter();
+    let mut advised = FxHashSet::default();
     page.blank();
-    rows.next().filter(|_| !info.modules.is_empty()).into_iter().for_each(|titles| page.line(titles));
-    let mut advised = Vec::new();
-    for (row, module) in rows.zip(&info.modules) {
-        page.line(row);
+    page.table_with(table, modules, |page, module| {
         let problem = module.problem.as_ref().map(|problem| format!(": {problem}")).unwrap_or_default();
-        let advice = module.advice.iter().map(|advice| {
-            let is_new = !advised.contains(&advice);
-            advised.push(advice);
-            Text::new(DIM, if is_new { format!("→ {advice}") } else { "→ as above".to_owned() })
-        });
-        for text in std::iter::once(Text::plain(format!("{}{problem}", module.found))).chain(advice) {
-            text.wrapped(page.width.saturating_sub(indent))
-                .into_iter()
-                .for_each(|line| page.line(Text::plain(" ".repeat(indent)).then(line)));
+        page.indented(indent, Text::plain(format!("{}{problem}", module.found)));
+        if let Some(advice) = module.advice.as_deref() {
+            let advice = if advised.insert(advice) { advice } else { "as above" };
+            page.indented(indent, Text::new(DIM, format!("→ {advice}")));
         }
-    }
-    page.omitted(info.omitted_modules, "module", event, "--limit");
-    page.warnings(&report.warnings);
+    });
 }
-
-const LABEL_WIDTH: usize = 9;
 
 fn facts(info: &Info) -> Vec<(&'static str, String)> {
     let command = shlex::try_join(info.command.iter().map(String::as_str)).unwrap_or_default();

@@ -105,13 +105,12 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
         // Only the source gives way.
         table(true).lines(usize::MAX).into_iter().for_each(|line| page.line(line));
     } else {
-        let indent = " ".repeat(bare.start_of(1) + 2);
-        let sources = std::iter::once(Text::default()).chain(lines.iter().map(source));
-        for (row, source) in bare.lines(page.width).into_iter().zip(sources) {
-            page.line(row);
+        let indent = bare.start_of(1) + 2;
+        page.table_with(bare, lines, |page, line| {
+            let source = source(line);
             if source.width() > 0 {
-                page.line(Text::plain(&indent).then(source));
+                page.line(Text::spaces(indent).then(source));
             }
-        }
+        });
     }
 }

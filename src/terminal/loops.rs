@@ -11,6 +11,8 @@ use anstyle::{AnsiColor, Style};
 
 pub const STYLE: Style = AnsiColor::Magenta.on_default();
 const CALLS_NAMED: usize = 3;
+const INDENT: usize = 8;
+const DEEPEST_INDENTED: usize = 8;
 
 pub fn width(bits: u32) -> String {
     if bits == 0 { "scalar".to_owned() } else { format!("{bits}-bit") }
@@ -51,16 +53,16 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
     } else if list.loops.is_empty() {
         page.note("No loops were found. The compiler may have unrolled them, or made them into calls.");
     } else {
-        let mut rows = table.lines(page.width).into_iter();
-        rows.next().into_iter().for_each(|titles| page.line(titles));
-        for (row, each) in rows.zip(&list.loops) {
-            page.line(row);
-            let indent = || {
-                Text::plain(" ".repeat(8 + 2 * if list.function.is_some() { each.depth.min(8) } else { 1 }))
-            };
-            each.text.iter().for_each(|text| page.line(indent().and(PLAIN, untabbed(text).trim_start())));
-            calls(each, event).into_iter().for_each(|calls| page.line(indent().and(DIM, calls)));
-        }
+        page.table_with(table, &list.loops, |page, each| {
+            let level = if list.function.is_some() { each.depth.min(DEEPEST_INDENTED) } else { 1 };
+            let indent = || Text::spaces(INDENT + 2 * level);
+            if let Some(text) = &each.text {
+                page.line(indent().and(PLAIN, untabbed(text).trim_start()));
+            }
+            if let Some(calls) = calls(each, event) {
+                page.line(indent().and(DIM, format!("calls {calls}")));
+            }
+        });
     }
     page.blank();
     page.say_where_files_are();
@@ -75,17 +77,11 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
 }
 
 fn calls(each: &SourceLoop, event: &EventTotal) -> Option<String> {
-    let named = each.calls.iter().take(CALLS_NAMED).map(|call| match call.total {
+    let named = each.calls.iter().map(|call| match call.total {
         0 => call.name.clone(),
         total => format!("{} {}", call.name, units::percent(total, event.total)),
     });
-    let more = each
-        .calls
-        .len()
-        .checked_sub(CALLS_NAMED + 1)
-        .map(|more| format!(" and {} more", more + 1))
-        .unwrap_or_default();
-    each.calls.first().map(|_| format!("calls {}{more}", Vec::from_iter(named).join(", ")))
+    units::listed(named, CALLS_NAMED)
 }
 
 /// For the line of a loop in a listing.

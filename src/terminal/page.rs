@@ -16,7 +16,9 @@ pub struct Page {
     /// `usize::MAX` where there is no terminal to fit.
     pub(super) width: usize,
     pub(super) coloured: bool,
+    /// The folder that paths are given from.
     pub(super) here: PathBuf,
+    /// Whether `here` is no longer the current folder.
     has_moved: bool,
 }
 
@@ -63,7 +65,14 @@ impl Page {
     }
 
     pub(super) fn paragraph(&mut self, text: Text) {
-        text.wrapped(self.width).into_iter().for_each(|line| self.line(line));
+        self.indented(0, text);
+    }
+
+    /// A paragraph that starts at this column.
+    pub(super) fn indented(&mut self, indent: usize, text: Text) {
+        for line in text.wrapped(self.width.saturating_sub(indent)) {
+            self.line(Text::spaces(indent).then(line));
+        }
     }
 
     pub fn note(&mut self, text: impl AsRef<str>) {
@@ -72,6 +81,23 @@ impl Page {
 
     pub(super) fn table(&mut self, table: Table) {
         table.lines(self.width).into_iter().for_each(|line| self.line(line));
+    }
+
+    /// A table in which `under` may add lines under each row. Without rows, it has no titles either.
+    pub(super) fn table_with<'r, Row>(
+        &mut self,
+        table: Table,
+        rows: &'r [Row],
+        mut under: impl FnMut(&mut Self, &'r Row),
+    ) {
+        let mut lines = table.lines(self.width).into_iter();
+        if let Some(titles) = lines.next().filter(|_| !rows.is_empty()) {
+            self.line(titles);
+        }
+        for (line, row) in lines.zip(rows) {
+            self.line(line);
+            under(self, row);
+        }
     }
 
     /// If these files all lie in one folder far from here, paths are given from there.
@@ -96,6 +122,7 @@ impl Page {
         EventTotal { total: scope.unwrap_or(event.total), ..event.clone() }
     }
 
+    /// Empty without a file.
     pub(super) fn position(&self, at: &Position) -> Text {
         Text::new(PATH, paths::position(at, &self.here))
     }
@@ -156,7 +183,7 @@ pub fn amount(cost: u64, event: &EventTotal) -> String {
     format!("{} ({})", units::cost(cost, event.unit), units::percent(cost, event.total))
 }
 
-/// A share of the event, in a colour for its heat. Nothing is left blank.
+/// A share of the event, in a colour for its heat. A cost of 0 is left blank.
 pub fn share(cost: u64, event: &EventTotal) -> Text {
     let style = match cost as f64 * 100.0 / event.total.max(1) as f64 {
         _ if cost == 0 => return Text::default(),

@@ -9,7 +9,7 @@ use crate::pgo::llvm::CutOff;
 use crate::pgo::llvm::applied::Unmatched;
 use crate::pgo::llvm::builder::Optimised;
 use crate::pgo::stats::{Detail, HotEdges, Stats};
-use crate::units::{count, duration, grouped, percent};
+use crate::units::{count, duration, grouped, listed, percent};
 use std::path::Path;
 
 const NAMED: usize = 4;
@@ -165,11 +165,7 @@ pub fn optimised(page: &mut Page, Optimised { program, applied, plain_command }:
         } else {
             String::new()
         };
-        let more = functions
-            .len()
-            .checked_sub(NAMED + 1)
-            .map(|more| format!(" and {} more", grouped(more as u64 + 1)));
-        let names = functions[..functions.len().min(NAMED)].join(", ") + &more.unwrap_or_default();
+        let names = listed(functions, NAMED).unwrap_or_default();
         let title = count(functions.len() as u64, &format!("{kind} function"));
         page.paragraph(Text::new(BOLD, title).and(PLAIN, format!(", {meaning}{lost}: {names}.")));
     }

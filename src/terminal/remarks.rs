@@ -3,14 +3,16 @@
 use super::page::{self, Page};
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::analysis::Report;
 use crate::analysis::remarks::{Remark, Remarks};
+use crate::analysis::{EventTotal, Report};
 use crate::highlight::untabbed;
 use crate::profile::RemarkKind;
+use crate::units;
 use anstyle::AnsiColor;
 
 const REASONS_SHOWN: usize = 3;
 const INDENT: usize = 8;
+const NO_REASON: &str = "the records give no reason";
 
 pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
     let (event, body) = (&report.event, &report.body);
@@ -21,33 +23,40 @@ pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
             .chain(body.loops_not_vectorised.iter().map(|each| &each.source_loop.at))
             .filter_map(|at| at.file.as_deref()),
     );
-    let unexplained = |page: &mut Page, reasons: &[String]| {
-        if reasons.is_empty() && body.has_records {
-            indented(page, Text::new(DIM, "the records give no reason"));
-        }
-    };
+    calls_not_inlined(page, body, event);
+    loops_not_vectorised(page, body, event);
+    match body.advice() {
+        Some(advice) => page.paragraph(Text::plain(advice)),
+        None => by_cost(page, body, event),
+    }
+    page.say_where_files_are();
+    page.warnings(&report.warnings);
+}
 
+fn calls_not_inlined(page: &mut Page, body: &Remarks, event: &EventTotal) {
     let mut table = columns(["callee", "total"], "call");
     for call in &body.calls_not_inlined {
-        let what = Text::plain(format!("{} → ", call.function)).and(BOLD, &call.callee);
         table.row([
             page::share(call.self_cost, event),
             page::share(call.total, event),
             page.position(&call.at),
-            what,
+            Text::plain(format!("{} → ", call.function)).and(BOLD, &call.callee),
         ]);
     }
     section(page, "Hot calls that were not inlined", table, &body.calls_not_inlined, |page, call| {
-        reasons(page, &call.reasons, "");
-        match call.in_another_module && call.reasons.is_empty() {
-            true => indented(page, Text::new(DIM, "it is in another library")),
-            false if call.indirect && call.reasons.is_empty() => {
-                indented(page, Text::new(DIM, "it is called through a pointer"))
-            }
-            false => unexplained(page, &call.reasons),
+        if !call.reasons.is_empty() {
+            reasons(page, &call.reasons, "");
+        } else if call.in_another_module {
+            page.indented(INDENT, Text::new(DIM, "it is in another library"));
+        } else if call.indirect {
+            page.indented(INDENT, Text::new(DIM, "it is called through a pointer"));
+        } else if body.has_records {
+            page.indented(INDENT, Text::new(DIM, NO_REASON));
         }
     });
+}
 
+fn loops_not_vectorised(page: &mut Page, body: &Remarks, event: &EventTotal) {
     let mut table = columns(["self", "total"], "function");
     for each in body.loops_not_vectorised.iter().map(|each| &each.source_loop) {
         table.row([
@@ -58,36 +67,30 @@ pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
         ]);
     }
     section(page, "Hot loops that were not vectorised", table, &body.loops_not_vectorised, |page, each| {
-        each.source_loop
-            .text
-            .iter()
-            .for_each(|text| page.line(Text::plain(" ".repeat(INDENT) + untabbed(text).trim_start())));
+        if let Some(text) = &each.source_loop.text {
+            page.line(Text::spaces(INDENT).and(PLAIN, untabbed(text).trim_start()));
+        }
         reasons(page, &each.reasons, "");
         reasons(page, &each.possible_reasons, "possibly: ");
-        unexplained(page, &[&each.reasons[..], &each.possible_reasons].concat());
-    });
-
-    if body.has_records {
-        let mut table = Table::new([
-            Column::Number("cost".into()),
-            Column::KeepEnd("line".into()),
-            Column::KeepStart("remark".into()),
-        ]);
-        body.remarks.iter().for_each(|ranked| {
-            table.row([page::share(ranked.cost, event), page.position(&ranked.at), text(&ranked.remark)])
-        });
-        section(page, "Remarks, by cost", table, &body.remarks, |_, _| {});
-        if body.omitted.rows > 0 {
-            page.note(format!(
-                "{}. --limit shows more.",
-                crate::units::count(body.omitted.rows as u64, "more remark")
-            ));
+        if body.has_records && each.reasons.is_empty() && each.possible_reasons.is_empty() {
+            page.indented(INDENT, Text::new(DIM, NO_REASON));
         }
-    } else {
-        page.paragraph(Text::plain(body.advice().unwrap_or_default()));
+    });
+}
+
+fn by_cost(page: &mut Page, body: &Remarks, event: &EventTotal) {
+    let mut table = Table::new([
+        Column::Number("cost".into()),
+        Column::KeepEnd("line".into()),
+        Column::KeepStart("remark".into()),
+    ]);
+    for ranked in &body.remarks {
+        table.row([page::share(ranked.cost, event), page.position(&ranked.at), text(&ranked.remark)]);
     }
-    page.say_where_files_are();
-    page.warnings(&report.warnings);
+    section(page, "Remarks, by cost", table, &body.remarks, |_, _| {});
+    if body.omitted.rows > 0 {
+        page.note(format!("{}. --limit shows more.", units::count(body.omitted.rows as u64, "more remark")));
+    }
 }
 
 fn columns(numbers: [&'static str; 2], last: &'static str) -> Table {
@@ -101,24 +104,13 @@ fn columns(numbers: [&'static str; 2], last: &'static str) -> Table {
 
 fn section<Row>(page: &mut Page, title: &str, table: Table, rows: &[Row], under: impl Fn(&mut Page, &Row)) {
     page.line(Text::new(BOLD, title).and(PLAIN, if rows.is_empty() { ": none" } else { "" }));
-    let mut lines = table.lines(page.width).into_iter();
-    lines.next().filter(|_| !rows.is_empty()).into_iter().for_each(|titles| page.line(titles));
-    for (line, row) in lines.zip(rows) {
-        page.line(line);
-        under(page, row);
-    }
+    page.table_with(table, rows, under);
     page.blank();
-}
-
-fn indented(page: &mut Page, text: Text) {
-    for line in text.wrapped(page.width.saturating_sub(INDENT)) {
-        page.line(Text::plain(" ".repeat(INDENT)).then(line));
-    }
 }
 
 fn reasons(page: &mut Page, reasons: &[String], prefix: &str) {
     for reason in reasons.iter().take(REASONS_SHOWN) {
-        indented(page, Text::new(DIM, prefix).and(AnsiColor::Yellow.on_default(), reason));
+        page.indented(INDENT, Text::new(DIM, prefix).and(AnsiColor::Yellow.on_default(), reason));
     }
 }
 

@@ -71,7 +71,7 @@ impl Table {
         }
         let line = |row: Vec<Text>| {
             let cells = row.into_iter().zip(&self.columns).zip(&widths).map(|((cell, column), &width)| {
-                let padding = Text::plain(" ".repeat(width.saturating_sub(cell.width())));
+                let padding = Text::spaces(width.saturating_sub(cell.width()));
                 match column {
                     Column::Number(_) => padding.then(cell),
                     Column::KeepBothEnds(_) => cell.ends(width).then(padding),

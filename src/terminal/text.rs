@@ -26,6 +26,10 @@ impl Text {
         Self::new(PLAIN, text)
     }
 
+    pub fn spaces(count: usize) -> Self {
+        Self::plain(" ".repeat(count))
+    }
+
     pub fn and(mut self, style: Style, text: impl AsRef<str>) -> Self {
         if !text.as_ref().is_empty() {
             self.0.push((style, harmless(text.as_ref())));

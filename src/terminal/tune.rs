@@ -10,7 +10,7 @@ use crate::units;
 use anstyle::AnsiColor;
 
 /// With three digits or more.
-pub fn seconds(seconds: f64) -> String {
+fn seconds(seconds: f64) -> String {
     match seconds {
         ..0.00995 => format!("{:.2} ms", seconds * 1e3),
         ..0.0995 => format!("{:.1} ms", seconds * 1e3),
@@ -74,6 +74,16 @@ pub fn tune(page: &mut Page, tuning: &Tuning, training: &[String]) {
             false => format!("The budget ran out after {rounds}. A larger --budget narrows the intervals."),
         });
     }
+    outcome(page, tuning, training);
+    page.warnings(&tuning.warnings);
+    if let Some((explanation, best)) = tuning.explanation.as_ref().zip(tuning.best()) {
+        page.blank();
+        page.paragraph(Text::new(BOLD, format!("From {} to {}", tuning.variants[0].name, best.name)));
+        super::diff::functions(page, explanation);
+    }
+}
+
+fn outcome(page: &mut Page, tuning: &Tuning, training: &[String]) {
     match tuning.variants.iter().find(|row| Some(&row.name) == tuning.winner.as_ref()) {
         Some(winner) => {
             let rivals = (!tuning.as_fast.is_empty())
@@ -83,10 +93,10 @@ pub fn tune(page: &mut Page, tuning: &Tuning, training: &[String]) {
                 Text::new(BOLD, format!("{} is the fastest.", winner.name))
                     .and(PLAIN, rivals.unwrap_or_default() + paste),
             );
-            indented(page, &winner.settings);
+            to_paste(page, &winner.settings);
             if winner.pgo {
                 page.paragraph(Text::plain("It was trained on the very work that was timed, so other work may gain less. To build it:"));
-                indented(page, training);
+                to_paste(page, training);
             }
         }
         None if tuning.variants.len() == 1 && tuning.rounds > 0 => {
@@ -98,15 +108,10 @@ pub fn tune(page: &mut Page, tuning: &Tuning, training: &[String]) {
         )),
         None => {}
     }
-    page.warnings(&tuning.warnings);
-    if let Some((explanation, best)) = tuning.explanation.as_ref().zip(tuning.best()) {
-        page.blank();
-        page.paragraph(Text::new(BOLD, format!("From {} to {}", tuning.variants[0].name, best.name)));
-        super::diff::functions(page, explanation);
-    }
 }
 
-fn indented(page: &mut Page, lines: &[String]) {
+/// Lines to copy, which are never cut.
+fn to_paste(page: &mut Page, lines: &[String]) {
     page.blank();
     lines.iter().for_each(|line| page.uncut(Text::plain(format!("    {line}"))));
     page.blank();

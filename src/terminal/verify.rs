@@ -43,13 +43,12 @@ pub fn verify(page: &mut Page, report: &Report<Verification>) {
             }
             None => Text::plain("missing"),
         };
-        let place = row.at.file.as_ref().map(|_| page.position(&row.at)).unwrap_or_default();
         table.row([
             page::share(row.self_cost, event),
             page::cost(row.self_cost, event),
             verdict,
             Text::new(BOLD, &row.name),
-            place,
+            page.position(&row.at),
         ]);
     }
     if !functions.is_empty() {
