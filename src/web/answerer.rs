@@ -11,7 +11,6 @@ use crate::analysis::{
 use crate::highlight::untabbed;
 use crate::profile::{FileId, FunctionId, Profile, SourceLine, Table};
 use anyhow::{Context, Result, bail};
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use std::collections::VecDeque;
@@ -39,6 +38,31 @@ pub struct Filters {
     to: String,
 }
 
+impl Filters {
+    fn narrow(&self, mut query: Query) -> Result<Query> {
+        if !self.event.is_empty() {
+            query.event = Some(self.event.clone());
+        }
+        if !self.threads.is_empty() {
+            query.threads = self.threads.split(',').map(str::to_owned).collect();
+        }
+        let (from, to) = (nanoseconds(&self.from)?, nanoseconds(&self.to)?);
+        if from.or(to).is_some() {
+            let all = query.time.unwrap_or(0..u64::MAX);
+            query.time = Some(all.start.max(from.unwrap_or(0))..all.end.min(to.unwrap_or(u64::MAX)));
+        }
+        Ok(query)
+    }
+}
+
+fn nanoseconds(seconds: &str) -> Result<Option<u64>> {
+    if seconds.is_empty() {
+        return Ok(None);
+    }
+    let seconds: f64 = seconds.parse().ok().context("A time must be a number of seconds.")?;
+    Ok(Some((seconds * 1e9).round() as u64))
+}
+
 /// One for each event, the reported one first.
 type Selections<'p> = Arc<Vec<Selection<'p>>>;
 
@@ -46,7 +70,7 @@ pub struct Answerer<'p> {
     subject: Subject<'p>,
     pub(super) inspector: Inspector<'p>,
     callees: Callees<'p>,
-    remarks: FxHashMap<SourceLine, Vec<remarks::Remark>>,
+    remarks: remarks::ByLine,
     selections: Mutex<VecDeque<(Filters, Selections<'p>)>>,
     changes: OnceLock<Changes>,
 }
@@ -74,14 +98,12 @@ pub fn path_of(route: &Route) -> String {
 impl<'p> Answerer<'p> {
     /// Fails if the filters of the command line do.
     pub fn new(subject: Subject<'p>) -> Result<Self> {
-        let (profile, program) = (subject.profile, &subject.profile.program);
-        let (inspector, callees, remarks) =
-            (Inspector::new(profile), Callees::new(program), remarks::by_line(program));
+        let profile = subject.profile;
         let answerer = Self {
             subject,
-            inspector,
-            callees,
-            remarks,
+            inspector: Inspector::new(profile),
+            callees: Callees::new(&profile.program),
+            remarks: remarks::by_line(&profile.program),
             selections: Mutex::default(),
             changes: OnceLock::new(),
         };
@@ -94,24 +116,7 @@ impl<'p> Answerer<'p> {
         if let Some((_, selections)) = kept.iter().find(|(known, _)| known == filters) {
             return Ok(selections.clone());
         }
-        let mut query = self.subject.query.clone();
-        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        query.event = given(&filters.event).or(query.event);
-        query.threads =
-            given(&filters.threads).map_or(query.threads, |ids| ids.split(',').map(str::to_owned).collect());
-        let time = |text| {
-            given(text)
-                .map(|text| text.parse::<f64>().map(|seconds| (seconds * 1e9).round() as u64))
-                .transpose()
-        };
-        let (from, to) = time(&filters.from)
-            .ok()
-            .zip(time(&filters.to).ok())
-            .context("A time must be a number of seconds.")?;
-        if from.or(to).is_some() {
-            let all = query.time.unwrap_or(0..u64::MAX);
-            query.time = Some(all.start.max(from.unwrap_or(0))..all.end.min(to.unwrap_or(u64::MAX)));
-        }
+        let query = filters.narrow(self.subject.query.clone())?;
         let reported = Selection::new(self.subject.profile, &query)?;
         let others = reported.other_events();
         let selections = Arc::new(Vec::from_iter([reported].into_iter().chain(others)));
@@ -190,10 +195,8 @@ impl<'p> Answerer<'p> {
             }
             ["inspection", start, ref steps @ ..] => {
                 let steps = steps.iter().map(|step| self.step(step)).collect::<Result<_>>()?;
-                json(
-                    self.inspector
-                        .inspect(&selections, &Route { start: id_in(&program.functions, start)?, steps }),
-                )
+                let route = Route { start: id_in(&program.functions, start)?, steps };
+                json(self.inspector.inspect(&selections, &route))
             }
             ["changes"] => json(self.changes()?.1),
             ["changed", id] => {

@@ -170,11 +170,9 @@ impl Listing {
             .flat_map(|file| (0..file.len()).step_by(LINES_AT_ONCE).map(move |start| file.split_at(start)));
         let colour = |(before, rest): (&[ListedLine], &[ListedLine])| {
             let mut highlighter = program.path(rest[0].at.file).and_then(Highlighter::for_file);
-            let texts = before.iter().filter_map(|line| line.text.as_deref());
-            highlighter
-                .iter_mut()
-                .zip([texts])
-                .for_each(|(highlighter, texts)| texts.for_each(|text| highlighter.skip(text)));
+            if let Some(highlighter) = &mut highlighter {
+                before.iter().filter_map(|line| line.text.as_deref()).for_each(|text| highlighter.skip(text));
+            }
             Vec::from_iter(rest.iter().take(LINES_AT_ONCE).map(|line| {
                 let text = line.text.as_deref().unwrap_or_default();
                 token_lengths(highlighter.as_mut(), text)

@@ -35,7 +35,7 @@ pub struct Kept {
     same: BTreeMap<String, String>,
 }
 
-/// Also says what it left out.
+/// The document, and a sentence on what it leaves out.
 pub fn export(answerer: &Answerer) -> Result<(String, String)> {
     let filters = Filters::default();
     let all = inspections(&answerer.inspector, &answerer.select(&filters)?);

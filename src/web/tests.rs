@@ -1,3 +1,5 @@
+//! The page's types, and the answers that it gets from the server and from an exported file.
+
 use super::answerer::{Answerer, Filters, Subject, path_of};
 use super::answers::*;
 use crate::analysis::inspect::{Inspection, Route};
@@ -7,7 +9,8 @@ use crate::analysis::{
 use crate::profile::drawn::{any_drawing, draw, seeded};
 use crate::profile::{FunctionId, Profile};
 use proptest::prelude::*;
-use std::collections::BTreeMap;
+use std::any::TypeId;
+use std::collections::{BTreeMap, BTreeSet};
 use ts_rs::{Config, TS, TypeVisitor};
 
 /// What the page gets for each kind of path.
@@ -30,14 +33,17 @@ struct Answers {
     changed: super::changes::ChangedLines,
 }
 
-struct Declarations(Config, BTreeMap<String, String>, Vec<std::any::TypeId>);
+struct Declarations {
+    config: Config,
+    by_name: BTreeMap<String, String>,
+    visited: BTreeSet<TypeId>,
+}
 
 impl TypeVisitor for Declarations {
     fn visit<T: TS + 'static + ?Sized>(&mut self) {
-        if T::output_path().is_some() && !self.2.contains(&std::any::TypeId::of::<T>()) {
-            self.2.push(std::any::TypeId::of::<T>());
-            let (name, text) = (T::ident(&self.0), T::decl(&self.0));
-            assert_eq!(*self.1.entry(name).or_insert(text.clone()), text, "two types have one name");
+        if T::output_path().is_some() && self.visited.insert(TypeId::of::<T>()) {
+            let (name, text) = (T::ident(&self.config), T::decl(&self.config));
+            assert_eq!(*self.by_name.entry(name).or_insert(text.clone()), text, "two types have one name");
             T::visit_dependencies(self);
         }
     }
@@ -45,11 +51,13 @@ impl TypeVisitor for Declarations {
 
 #[test]
 fn the_types_of_the_page_are_those_of_the_reports() {
-    let mut all = Declarations(Config::new().with_large_int("number"), BTreeMap::new(), Vec::new());
+    let config = Config::new().with_large_int("number");
+    let mut all = Declarations { config, by_name: BTreeMap::new(), visited: BTreeSet::new() };
     all.visit::<Answers>();
     all.visit::<super::export::Kept>();
     let comments = regex::Regex::new(r"(?s)\n/\*\*.*?\*/\n").unwrap();
-    let declarations = all.1.values().map(|text| format!("export {}\n", comments.replace_all(text, "")));
+    let declarations =
+        all.by_name.values().map(|text| format!("export {}\n", comments.replace_all(text, "")));
     let text = "// Made from the Rust types by `UPDATE_TYPES=1 cargo test types_of_the_page`.\n".to_owned()
         + &String::from_iter(declarations);
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/web/page/reports.d.ts");
