@@ -3,7 +3,9 @@
 import { ROW } from "./pane.js";
 
 const SVG = "http://www.w3.org/2000/svg";
-const [MOST_LANES, LANE, TIP] = [6, 6, 9];
+const MOST_LANES = 6;
+const LANE = 6;
+const TIP = 9;
 
 /** @param {(number | undefined)[]} targets the row that each row jumps to */
 export function arrows(targets) {
@@ -17,9 +19,8 @@ export function arrows(targets) {
   });
   /** @type {Int32Array[]} for each row, the target of the arrow that passes it */
   const lanes = [];
-  for (const { target, first, last } of [...spans.values()].sort(
-    (a, b) => a.last - a.first - (b.last - b.first),
-  )) {
+  const shortestFirst = [...spans.values()].sort((a, b) => a.last - a.first - (b.last - b.first));
+  for (const { target, first, last } of shortestFirst) {
     const free = lanes.find((lane) => lane.subarray(first, last + 1).every((taken) => taken < 0));
     if (!free && lanes.length < MOST_LANES) lanes.push(new Int32Array(targets.length).fill(-1));
     else if (!free) continue;
@@ -38,7 +39,8 @@ export function arrows(targets) {
       path.dataset.target = `${target}`;
     };
     lanes.forEach((lane, number) => {
-      const [target, x] = [lane[row], width - TIP - number * LANE - 0.5];
+      const target = lane[row];
+      const x = width - TIP - number * LANE - 0.5;
       if (target < 0) return;
       const upright = `M${x} ${lane[row - 1] === target ? 0 : middle}V${lane[row + 1] === target ? ROW : middle}`;
       const across = target === row || target === targets[row] ? `M${x} ${middle + 0.5}H${width - 1}` : "";

@@ -1,13 +1,13 @@
 // A function's instructions, symbol by symbol, each tied to the lines that own it.
 
 /** @import { Figures } from "./figures.js" */
-/** @import { Inspection, Machine, SourceLine, Spent } from "./reports.js" */
+/** @import { Decoding, Inspection, Machine, SourceLine, Spent } from "./reports.js" */
 import { arrows } from "./arrows.js";
 import { inCode, link } from "./controls.js";
 import { lineKey } from "./data.js";
 import { fill, make } from "./dom.js";
 import { bare, nameOf, place } from "./format.js";
-import { Pane } from "./pane.js";
+import { Pane, columnTitle } from "./pane.js";
 import { go } from "./state.js";
 
 /**
@@ -15,7 +15,7 @@ import { go } from "./state.js";
  * @typedef {object} Row an instruction, or the heading of a symbol
  * @property {string} key
  * @property {string} [heading]
- * @property {Machine["instructions"][0]} [instruction]
+ * @property {Decoding} [instruction]
  * @property {() => Step[]} chain innermost first
  * @property {string[]} owners the lines of the function in its chain
  * @property {boolean} isInlined whether it is code of another function
@@ -24,39 +24,44 @@ import { go } from "./state.js";
  * @property {Spent[]} costs in each event
  */
 
+/** With its prefix, and then the operands. */
+const MNEMONIC = /^((?:(?:lock|rep\w*|notrack|bnd) +)?\S+) *(.*)$/s;
+
+/**
+ * @param {Decoding} instruction
+ * @param {Machine} machine
+ * @param {Set<number>} inScope the instances of the function
+ */
+function chainOf(instruction, { instances }, inScope) {
+  /** @type {Step[]} */
+  const steps = [];
+  /** @type {{caller: number | null, at: SourceLine}} */
+  let site = { caller: instruction.instance, at: instruction.at };
+  for (; site.caller !== null; site = instances[site.caller]) {
+    steps.push({ function: instances[site.caller].function, at: site.at, isOwner: inScope.has(site.caller) });
+  }
+  return steps;
+}
+
 /**
  * @param {Inspection["symbols"][0]} part
  * @param {Machine} machine
  * @returns {Row[]}
  */
 function rowsOf({ symbol, instances, sampled }, machine) {
-  const [inScope, costs] = [
-    new Set(instances),
-    new Map(sampled.map((each) => [each.instruction, each.costs])),
-  ];
+  const inScope = new Set(instances);
+  const costs = new Map(sampled.map((each) => [each.instruction, each.costs]));
   /** @type {Row[][]} */
   const pieces = [[], []];
   let last = -1;
   machine.instructions.forEach((instruction, index) => {
-    const chain = () => {
-      /** @type {Step[]} */
-      const steps = [];
-      /** @type {{caller: number | null, at: SourceLine}} */
-      let site = { caller: instruction.instance, at: instruction.at };
-      for (; site.caller !== null; site = machine.instances[site.caller]) {
-        steps.push({
-          function: machine.instances[site.caller].function,
-          at: site.at,
-          isOwner: inScope.has(site.caller),
-        });
-      }
-      return steps;
-    };
+    const chain = () => chainOf(instruction, machine, inScope);
     const owners = chain().flatMap((step) => (step.isOwner ? [lineKey(step.at)] : []));
     if (owners.length === 0) return;
     const piece = pieces[Number(instruction.cold)];
     const jumpsTo = instruction.jumps_to === null ? undefined : `${symbol}.${instruction.jumps_to}`;
-    const [isInlined, isApart] = [!inScope.has(instruction.instance), piece.length > 0 && last !== index - 1];
+    const isInlined = !inScope.has(instruction.instance);
+    const isApart = piece.length > 0 && last !== index - 1;
     piece.push({
       key: `${symbol}.${index}`,
       instruction,
@@ -85,7 +90,8 @@ export function assemblyPane(inspection, machines, handlers) {
   const rows = inspection.symbols.flatMap((part, index) => rowsOf(part, machines[index]));
   const indexes = new Map(rows.map((row, index) => [row.key, index]));
   const targets = rows.map((row) => (row.jumpsTo ? indexes.get(row.jumpsTo) : undefined));
-  const [drawArrows, titles] = [arrows(targets), make("div", "titles")];
+  const drawArrows = arrows(targets);
+  const titles = make("div", "titles");
   const hasCalls = rows.some((row) => row.costs[0]?.calls);
   /** @type {Figures} */
   let figures;
@@ -95,9 +101,28 @@ export function assemblyPane(inspection, machines, handlers) {
 
   /** @param {number} index */
   function follow(index) {
-    const [target, callee] = [targets[index], rows[index].instruction?.callee ?? null];
+    const target = targets[index];
+    const callee = rows[index].instruction?.callee ?? null;
     if (target !== undefined) pane.list.pick(target);
     else if (callee !== null) go(inCode([`${callee}`]));
+  }
+
+  /**
+   * Those of a jump or a call lead to its target.
+   * @param {number} index
+   * @param {Decoding} instruction
+   * @param {string} text
+   */
+  function operands(index, { callee }, text) {
+    if (targets[index] !== undefined)
+      return make(
+        "button",
+        { class: "target", title: "Go to its target", onclick: () => follow(index) },
+        text,
+      );
+    return callee === null
+      ? text
+      : link(inCode([`${callee}`]), { class: "target", title: nameOf(callee) }, text);
   }
 
   /** @param {number} index */
@@ -105,21 +130,7 @@ export function assemblyPane(inspection, machines, handlers) {
     const row = rows[index];
     const { instruction, costs } = row;
     if (!instruction) return make("div", { class: "heading", title: row.heading }, row.heading);
-    const [, mnemonic, rest] = /^((?:(?:lock|rep\w*|notrack|bnd) +)?\S+) *(.*)$/s.exec(instruction.text) ?? [
-      "",
-      "",
-      "",
-    ];
-    const operands =
-      targets[index] !== undefined
-        ? make("button", { class: "target", title: "Go to its target", onclick: () => follow(index) }, rest)
-        : instruction.callee === null
-          ? rest
-          : link(
-              inCode([`${instruction.callee}`]),
-              { class: "target", title: nameOf(instruction.callee) },
-              rest,
-            );
+    const [, mnemonic = "", rest = ""] = MNEMONIC.exec(instruction.text) ?? [];
     const [innermost] = row.chain();
     const origin = row.isInlined && nameOf(innermost.function);
     const owner = row.chain().find((step) => step.isOwner);
@@ -139,7 +150,12 @@ export function assemblyPane(inspection, machines, handlers) {
       make("span", { class: "line-number", title: owner && place(owner.at) }, `${owner?.at.line ?? ""}`),
       make("span", "address", instruction.address),
       drawArrows(index),
-      make("code", { title: instruction.text }, make("span", "mnemonic", `${mnemonic} `), operands),
+      make(
+        "code",
+        { title: instruction.text },
+        make("span", "mnemonic", `${mnemonic} `),
+        operands(index, instruction, rest),
+      ),
       origin && make("span", { class: "origin", title: `Inlined from ${origin}` }, bare(origin)),
     );
   }
@@ -168,27 +184,22 @@ export function assemblyPane(inspection, machines, handlers) {
      * The lines that own an instruction now.
      * @param {Row} row
      */
-    ownersOf: (row) => (figures.propagates ? row.owners : isOwned(row) ? row.owners.slice(0, 1) : []),
+    ownersOf(row) {
+      if (figures.propagates) return row.owners;
+      return isOwned(row) ? row.owners.slice(0, 1) : [];
+    },
     /** @param {Figures} now */
     show(now) {
       figures = now;
-      const others = figures.events
-        .slice(1)
-        .map(({ name }) =>
-          make("span", { class: "figure other", title: `${name}, with its call` }, make("small", {}, name)),
-        );
-      const own = make(
-        "span",
-        { class: "figure total", title: "A sample often lands on the instruction after the slow one" },
-        make("small", {}, "self"),
-      );
       fill(
         titles,
-        own,
-        hasCalls && make("span", "figure calls", make("small", {}, "calls")),
-        ...others,
-        make("span", "line-number", make("small", {}, "line")),
-        make("span", "address", make("small", {}, "address")),
+        columnTitle("figure total", "self", "A sample often lands on the instruction after the slow one"),
+        hasCalls && columnTitle("figure calls", "calls"),
+        ...figures.events
+          .slice(1)
+          .map(({ name }) => columnTitle("figure other", name, `${name}, with its call`)),
+        columnTitle("line-number", "line"),
+        columnTitle("address", "address"),
       );
       pane.reset(
         rows.map((row) => (isOwned(row) && row.costs[0] ? row.costs[0].self + row.costs[0].calls : 0)),

@@ -20,7 +20,8 @@ export function extent(texts, statement) {
   }
   let last = statement;
   for (let index = statement + 1; index < texts.length && texts[index] !== null; index++) {
-    const [depth, text] = [indent(texts[index]), texts[index]?.trim() ?? ""];
+    const depth = indent(texts[index]);
+    const text = texts[index]?.trim() ?? "";
     const isLabel = /^\w+:$/.test(text);
     if (depth === undefined || isLabel) continue;
     if (depth > level || (depth === level && /^(\{$|\).*\{$)/.test(text))) {

@@ -44,17 +44,16 @@ function look({ flame, frames }, words) {
 /** @returns {Promise<import("./main.js").View>} */
 export async function changesView() {
   const report = await ask("changes");
-  const [words, rows] = [wording(report), report.functions];
-  const [flame, details] = [
-    flameGraph(report.flame, look(report, words)),
-    make("section", "card changed-lines"),
-  ];
+  const words = wording(report);
+  const rows = report.functions;
+  const flame = flameGraph(report.flame, look(report, words));
+  const details = make("section", "card changed-lines");
   const most = largest(rows.map((row) => row.here));
   /** @param {number | undefined} index */
-  const emphasise = (index) =>
-    flame.emphasise(
-      index === undefined ? undefined : -1 - report.flame.labels.indexOf(rows[index].name) || undefined,
-    );
+  function emphasise(index) {
+    const label = index === undefined ? -1 : report.flame.labels.indexOf(rows[index].name);
+    flame.emphasise(label < 0 ? undefined : -1 - label);
+  }
 
   /** @param {number} index */
   function draw(index) {

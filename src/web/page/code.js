@@ -1,5 +1,8 @@
 // Source beside assembly, for a function or for one instance of it. This ties the two listings together.
 
+/** @import { Route } from "./data.js" */
+/** @import { View } from "./main.js" */
+/** @import { Inspection } from "./reports.js" */
 import { assemblyPane } from "./assembly.js";
 import { breadcrumb, codeBar } from "./code_bar.js";
 import { inCode, link } from "./controls.js";
@@ -13,50 +16,81 @@ import { aboutInstructions, aboutLines, calleeRows } from "./panels.js";
 import { sourcePane } from "./source.js";
 import { go, note, state } from "./state.js";
 
-/** @returns {Promise<import("./main.js").View>} */
+/** @returns {Promise<View>} */
 export async function codeView() {
   const route = (state().at ?? "").split("/");
   const id = functionOf(route.at(-1) ?? "");
   if (!route.every((part) => about.functions[functionOf(part)]))
     throw new Error("This address names a function that the profile does not have.");
-  const found = await inspect(route);
-  if (!found) {
-    const all =
-      route.length > 1 &&
-      (await inspect([`${id}`])) &&
-      link({ ...inCode([`${id}`]), line: state().line }, { class: "button" }, "Show all its instances");
-    return {
-      element: make(
-        "section",
-        "card",
-        make("div", "bar", breadcrumb(route)),
-        notice("This is too cheap to be in the file. ", about.left_out, " ", all),
-      ),
-    };
+  const inspection = await inspect(route);
+  return inspection ? listings(route, id, inspection) : leftOut(route, id);
+}
+
+/**
+ * For what an exported file does not hold.
+ * @param {Route} route
+ * @param {number} id of its function
+ * @returns {Promise<View>}
+ */
+async function leftOut(route, id) {
+  const all =
+    route.length > 1 &&
+    (await inspect([`${id}`])) &&
+    link({ ...inCode([`${id}`]), line: state().line }, { class: "button" }, "Show all its instances");
+  const why = notice("This is too cheap to be in the file. ", about.left_out, " ", all);
+  return { element: make("section", "card", make("div", "bar", breadcrumb(route)), why) };
+}
+
+/**
+ * @param {Inspection} inspection
+ * @param {ReturnType<typeof assemblyPane>} assembly
+ * @param {HTMLElement} panel
+ */
+function assemblyHalf({ symbols, cold_symbols }, { rows, pane }, panel) {
+  if (rows.length === 0) {
+    const why =
+      "The profile has no machine code for this function. It comes from the binary, with `callsite record` or from a perf.data file.";
+    return make("section", "half empty", notice(why));
   }
-  const inspection = found;
+  const size = make(
+    "span",
+    "quiet",
+    count(rows.filter((row) => row.instruction).length, "instruction"),
+    symbols.length > 1 && ` in ${symbols.length} symbols`,
+    cold_symbols > 0 && `, without the unsampled copies in ${count(cold_symbols, "other symbol")}`,
+  );
+  return make("section", "half assembly", make("div", "bar sub", size), pane.element, panel);
+}
+
+/**
+ * @param {Route} route
+ * @param {number} id of its function
+ * @param {Inspection} inspection
+ * @returns {Promise<View>}
+ */
+async function listings(route, id, inspection) {
   const [listing, ...machines] = await Promise.all([
     ask("listing", id),
     ...inspection.symbols.map(({ symbol }) => ask("symbol", symbol)),
   ]);
   const files = [...new Set(listing.lines.map((line) => line.at.file))];
-  let [figures, file] = [figuresOf(inspection), files[0] ?? null];
+  let figures = figuresOf(inspection);
+  let file = files[0] ?? null;
 
   const bar = codeBar(route, inspection);
   const source = sourcePane(listing, inspection, {
     onhover: (index) => light(index === undefined ? undefined : [source.rows()[index].key]),
     onselect: () => {
       assembly.pane.list.select(-1);
-      const [first, last] = [selectedLines()[0], selectedLines().at(-1)];
+      const first = selectedLines()[0];
+      const last = selectedLines().at(-1);
       note({ line: first === last ? first.key : `${first.key}-${last?.key}`, instruction: "", file: "" });
       explain();
       assembly.pane.revealLit();
     },
     onopen: (index) => {
-      const [items, button] = [
-        calleeRows(source.rows()[index], route, figures),
-        source.pane.list.row(index)?.querySelector(".opener"),
-      ];
+      const items = calleeRows(source.rows()[index], route, figures);
+      const button = source.pane.list.row(index)?.querySelector(".opener");
       if (button && items.length > 0) openMenu(button, "Step into", items);
     },
   });
@@ -69,7 +103,8 @@ export async function codeView() {
       light(undefined, rows);
     },
     onselect: () => {
-      const [first, last] = [selectedInstructions()[0], selectedInstructions().at(-1)];
+      const first = selectedInstructions()[0];
+      const last = selectedInstructions().at(-1);
       const owner = first.chain().find((step) => step.isOwner);
       if (owner && first === last && owner.at.file !== file && files.includes(owner.at.file))
         showFile(owner.at.file);
@@ -86,7 +121,8 @@ export async function codeView() {
   const [linePanel, chainPanel] = ["Selected lines", "Selected instructions"].map((label) =>
     make("div", { class: "panel", role: "region", "aria-label": label }),
   );
-  const [fileBar, missing] = [make("div", "bar sub"), make("div")];
+  const fileBar = make("div", "bar sub");
+  const missing = make("div");
   const selectedLines = () => source.rows().slice(...source.pane.list.selection);
   const selectedInstructions = () => assembly.rows.slice(...assembly.pane.list.selection);
 
@@ -144,6 +180,15 @@ export async function codeView() {
     fill(missing, reason && notice(reason));
   }
 
+  /**
+   * The first file, unless the address names another.
+   * @param {string | undefined} name
+   */
+  function fileNamed(name) {
+    if (name === "null") return null;
+    return files.find((each) => `${each}` === name) ?? files[0] ?? null;
+  }
+
   function update() {
     const now = state();
     figures = figuresOf(inspection);
@@ -157,11 +202,7 @@ export async function codeView() {
     const ofLine = listing.lines.find((line) => lineKey(line.at) === keys[0]);
     const before = file;
     bar.update(figures);
-    showFile(
-      ofLine
-        ? ofLine.at.file
-        : (files.find((each) => `${each}` === now.file) ?? (now.file === "null" ? null : (files[0] ?? null))),
-    );
+    showFile(ofLine ? ofLine.at.file : fileNamed(now.file));
     assembly.show(figures);
     const lines = source.indexesOf(new Set(keys));
     const instructions = (now.instruction?.split("-") ?? []).flatMap(
@@ -178,36 +219,6 @@ export async function codeView() {
     (instructions.length > 0 ? source : assembly).pane.revealLit();
   }
 
-  const size = count(assembly.rows.filter((row) => row.instruction).length, "instruction");
-  const others =
-    inspection.cold_symbols > 0 &&
-    `, without the unsampled copies in ${count(inspection.cold_symbols, "other symbol")}`;
-  const machine =
-    assembly.rows.length > 0
-      ? make(
-          "section",
-          "half assembly",
-          make(
-            "div",
-            "bar sub",
-            make(
-              "span",
-              "quiet",
-              size,
-              inspection.symbols.length > 1 && ` in ${inspection.symbols.length} symbols`,
-              others,
-            ),
-          ),
-          assembly.pane.element,
-          chainPanel,
-        )
-      : make(
-          "section",
-          "half empty",
-          notice(
-            "The profile has no machine code for this function. It comes from the binary, with `callsite record` or from a perf.data file.",
-          ),
-        );
   const empty =
     inspection.whole[0].on.total === 0 && notice("No sample is in this code, with these filters.");
   const element = make(
@@ -220,7 +231,7 @@ export async function codeView() {
       "halves",
       make("section", "half source", fileBar, missing, source.pane.element, linePanel),
       divider(),
-      machine,
+      assemblyHalf(inspection, assembly, chainPanel),
     ),
   );
   update();

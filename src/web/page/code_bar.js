@@ -39,10 +39,8 @@ export function breadcrumb(route) {
 export function codeBar(route, inspection) {
   const id = functionOf(route.at(-1) ?? "");
   const { callers, full_names: names, whole, events } = inspection;
-  const [costs, propagation] = [
-    make("span", "costs"),
-    toggle("Propagate inlines", "unpropagated", "p", true),
-  ];
+  const costs = make("span", "costs");
+  const propagation = toggle("Propagate inlines", "unpropagated", "p", true);
   /** @type {HTMLSelectElement} */
   const unit = make(
     "select",

@@ -64,13 +64,15 @@ export function shareBar(amount, event, fullBar = event.total) {
   );
 }
 
+/** The word for each kind of remark. */
+export const REMARK_WORDS = { passed: "done", missed: "missed", analysis: "note" };
+
 /** @param {ListedRemark} remark */
 export function remarkText({ kind, pass, text, count }) {
-  const word = { passed: "done", missed: "missed", analysis: "note" }[kind];
   return make(
     "span",
     { class: "remark", title: text },
-    make("b", kind, `${pass} ${word}${count > 1 ? ` ×${count}` : ""}`),
+    make("b", kind, `${pass} ${REMARK_WORDS[kind]}${count > 1 ? ` ×${count}` : ""}`),
     ` ${text}`,
   );
 }

@@ -32,6 +32,16 @@ async function request(url) {
 }
 
 /**
+ * Those that a kind of answer depends on. The timeline always shows every thread and all the time.
+ * @param {keyof Answers} kind
+ * @returns {typeof FILTERS}
+ */
+function filtersOf(kind) {
+  if (["about", "listing", "colours", "symbol", "changes", "changed"].includes(kind)) return [];
+  return kind === "activity" ? ["event"] : FILTERS;
+}
+
+/**
  * @template {keyof Answers} Kind
  * @param {Kind} kind
  * @param {(string | number)[]} parts
@@ -43,11 +53,7 @@ export async function ask(kind, ...parts) {
     if (!Object.hasOwn(kept.answers, key)) throw new Error("This file does not hold that report.");
     return /** @type {Answers[Kind]} */ (kept.answers[key]);
   }
-  const filters = ["about", "listing", "colours", "symbol", "changes", "changed"].includes(kind)
-    ? []
-    : kind === "activity"
-      ? FILTERS.slice(0, 1)
-      : FILTERS;
+  const filters = filtersOf(kind);
   const url = `api/${key}?${new URLSearchParams(filters.map((name) => [name, state()[name] ?? ""]))}`;
   const answer = remembered.get(url) ?? request(url);
   remembered.set(url, answer);

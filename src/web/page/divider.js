@@ -2,7 +2,9 @@
 
 import { make } from "./dom.js";
 
-const [NARROWEST, WIDEST, STEP] = [25, 85, 5];
+const NARROWEST = 25;
+const WIDEST = 85;
+const STEP = 5;
 
 export function divider() {
   /** @param {(percent: number, room: DOMRect) => number} change */

@@ -70,10 +70,8 @@ export function colour(name) {
  */
 export function pen(canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
-  [canvas.width, canvas.height] = [
-    Math.round(width * devicePixelRatio),
-    Math.round(height * devicePixelRatio),
-  ];
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   context.scale(devicePixelRatio, devicePixelRatio);
   return { context, width, height };

@@ -9,8 +9,10 @@ import { layOut } from "./flame_layout.js";
 import { bare, count, matcher, tail } from "./format.js";
 import { go, state } from "./state.js";
 
-const [ROW, TRUNK_ROWS] = [19, 8];
-const [NARROWEST, NARROWEST_NAMED] = [0.3, 26];
+const ROW = 19;
+const TRUNK_ROWS = 8;
+const NARROWEST = 0.3;
+const NARROWEST_NAMED = 26;
 
 /**
  * @typedef {object} Look
@@ -29,7 +31,8 @@ const [NARROWEST, NARROWEST_NAMED] = [0.3, 26];
  * @param {Look} look
  */
 export function flameGraph(tree, look) {
-  const [layout, { id, depth, total }] = [layOut(tree), tree];
+  const layout = layOut(tree);
+  const { id, depth, total } = tree;
   let [zoomed, selected, hovered] = [-1, -1, -1];
   /** @type {Set<number> | undefined} */
   let matched;
@@ -47,10 +50,8 @@ export function flameGraph(tree, look) {
     "aria-label": "Flame graph. Arrows move, Space zooms, Enter opens the source",
   };
   const scroller = make("div", attributes, make("div", { style: `height: ${layout.rows * ROW}px` }, canvas));
-  const [status, found] = [
-    make("div", { class: "foot status", "aria-live": "polite" }),
-    make("output", { id: "matched" }),
-  ];
+  const status = make("div", { class: "foot status", "aria-live": "polite" });
+  const found = make("output", { id: "matched" });
   const tip = make("div", { class: "tip", hidden: true });
   const reset = make("button", { onclick: () => go({ zoom: "" }) }, "Reset zoom");
 
@@ -60,7 +61,8 @@ export function flameGraph(tree, look) {
     above.hidden = scroller.scrollTop < ROW;
     above.textContent = `↑ ${Math.floor(scroller.scrollTop / ROW)} more`;
     canvas.style.height = `${Math.min(scroller.clientHeight, layout.rows * ROW)}px`;
-    const [{ context, width, height }, [from, extent]] = [pen(canvas), span()];
+    const { context, width, height } = pen(canvas);
+    const [from, extent] = span();
     const family = getComputedStyle(canvas).fontFamily;
     context.textBaseline = "middle";
     for (let node = 0; node < layout.length;) {
@@ -77,14 +79,13 @@ export function flameGraph(tree, look) {
         context.fillStyle = colour(isMatch ? "match" : look.kind(node));
         context.fillRect(left, top, Math.max(wide - 1, wide / 2), ROW - 1);
         if (node === selected || node === hovered || id[node] === emphasised) {
-          [context.strokeStyle, context.lineWidth] = [colour("text"), node === selected ? 2 : 1];
+          context.strokeStyle = colour("text");
+          context.lineWidth = node === selected ? 2 : 1;
           context.strokeRect(left + 0.5, top + 0.5, Math.max(wide - 2, 1), ROW - 2);
         }
         if (wide >= NARROWEST_NAMED) {
-          [context.font, context.fillStyle] = [
-            `${tree.inlined[node] ? "italic " : ""}12px ${family}`,
-            colour("text"),
-          ];
+          context.font = `${tree.inlined[node] ? "italic " : ""}12px ${family}`;
+          context.fillStyle = colour("text");
           context.fillText(fitted(context, label(id[node]), wide - 9), left + 4, top + ROW / 2);
         }
       }

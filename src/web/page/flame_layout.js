@@ -6,11 +6,9 @@
 export function layOut({ depth, total, id, inlined }) {
   const length = depth.length;
   const start = new Float64Array(length);
-  const [parent, end, key] = [
-    new Int32Array(length),
-    new Int32Array(length).fill(length),
-    new Uint32Array(length),
-  ];
+  const parent = new Int32Array(length);
+  const end = new Int32Array(length).fill(length);
+  const key = new Uint32Array(length);
   /** @type {number[]} */
   const open = [];
   let [whole, deepest] = [0, 0];
@@ -24,7 +22,8 @@ export function layOut({ depth, total, id, inlined }) {
       Math.imul((key[parent[node]] ?? 0) ^ (id[node] * 2 + Number(inlined[node]) + 1), 0x9e3779b1) +
       depth[node];
     open.push(node);
-    [whole, deepest] = [Math.max(whole, start[node] + total[node]), Math.max(deepest, depth[node])];
+    whole = Math.max(whole, start[node] + total[node]);
+    deepest = Math.max(deepest, depth[node]);
   }
 
   /**
@@ -61,11 +60,8 @@ export function layOut({ depth, total, id, inlined }) {
   function neighbour(node, arrow) {
     if (arrow === "ArrowUp") return parent[node];
     if (arrow === "ArrowDown") return node + 1 < end[node] ? node + 1 : -1;
-    return arrow === "ArrowRight"
-      ? depth.indexOf(depth[node], node + 1)
-      : node > 0
-        ? depth.lastIndexOf(depth[node], node - 1)
-        : -1;
+    if (arrow === "ArrowRight") return depth.indexOf(depth[node], node + 1);
+    return node > 0 ? depth.lastIndexOf(depth[node], node - 1) : -1;
   }
 
   return { length, start, parent, end, key, whole, rows: deepest + 1, nodeAt, outermost, neighbour };

@@ -36,11 +36,10 @@ export function profileLook(tree, event) {
         `${shareAndCost(tree.total[node], event)} total, ${percent(tree.self[node], event.total)} self`,
       ),
     ],
-    sum: (nodes) =>
-      `${percent(
-        nodes.reduce((sum, node) => sum + tree.total[node], 0),
-        event.total,
-      )} matched`,
+    sum(nodes) {
+      const matched = nodes.reduce((sum, node) => sum + tree.total[node], 0);
+      return `${percent(matched, event.total)} matched`;
+    },
     leadsTo: (node, layout) => (id[node] < 0 ? undefined : inCode(routeTo(node, tree, layout))),
   };
 }

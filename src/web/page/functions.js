@@ -1,12 +1,12 @@
 // Every function, with the callers and callees of the selected one.
 
 /** @import { EventTotal } from "./reports.js" */
-import { functionName, inCode, link, placeName, shareBar } from "./controls.js";
+import { functionName, inCode, link, placeName } from "./controls.js";
 import { about, ask, inspect, step } from "./data.js";
 import { make, notice } from "./dom.js";
 import { cost, fullPlace, nameOf, percent, shareAndCost } from "./format.js";
 import { linkRow } from "./menu.js";
-import { table } from "./table.js";
+import { shareColumn, table } from "./table.js";
 
 const LISTED = 100;
 
@@ -16,20 +16,8 @@ export async function functionsView(event) {
     noun: "function",
     rows: await ask("functions"),
     columns: [
-      {
-        title: "self",
-        width: "72px",
-        hint: "In its own instructions",
-        value: (row) => row.self,
-        cell: (row) => shareBar(row.self, event),
-      },
-      {
-        title: "total",
-        width: "72px",
-        hint: "With all that it inlines and calls",
-        value: (row) => row.total,
-        cell: (row) => shareBar(row.total, event),
-      },
+      shareColumn("self", "In its own instructions", event),
+      shareColumn("total", "With all that it inlines and calls", event),
       {
         title: "cost",
         width: "88px",

@@ -37,7 +37,9 @@ export function header(switchTheme) {
     { id: "event", "aria-label": "Event", onchange: () => go({ event: events.value }) },
     ...about.events.map((name) => new Option(name, name)),
   );
-  const [facts, kept, warnings] = [make("span", "facts"), make("div", "kept"), make("details", "warnings")];
+  const facts = make("span", "facts");
+  const kept = make("div", "kept");
+  const warnings = make("details", "warnings");
   const keys = make(
     "div",
     { popover: "auto", id: "keys" },

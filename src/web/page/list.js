@@ -99,7 +99,8 @@ export class List {
   /** The first row in sight and the one after the last. */
   get sight() {
     const { height, titles } = this.#options;
-    const [top, room] = [this.element.scrollTop, this.element.clientHeight - (titles ? height : 0)];
+    const top = this.element.scrollTop;
+    const room = this.element.clientHeight - (titles ? height : 0);
     return [Math.round(top / height), Math.min(Math.floor((top + room) / height), this.length)];
   }
 
@@ -193,7 +194,8 @@ export class List {
   /** @param {KeyboardEvent} event */
   #press(event) {
     if (event.altKey || this.#options.titles?.contains(/** @type {Node} */ (event.target))) return;
-    const [[first, end], { onopen, text }] = [this.sight, this.#options];
+    const [first, end] = this.sight;
+    const { onopen, text } = this.#options;
     const page = Math.max(end - first - 1, 1);
     const move = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity }[
       event.key

@@ -1,11 +1,28 @@
 // Every loop that has a cost.
 
 /** @import { EventTotal } from "./reports.js" */
-import { functionName, inCode, link, placeName, shareBar } from "./controls.js";
+import { functionName, inCode, link, placeName } from "./controls.js";
 import { ask, lineKey } from "./data.js";
 import { make, notice } from "./dom.js";
 import { count, fullPlace, percent, shareAndCost, width } from "./format.js";
-import { table } from "./table.js";
+import { shareColumn, table } from "./table.js";
+
+const NAMED = 3;
+
+/**
+ * @param {number} found
+ * @param {string[]} incomplete the functions that may have more
+ */
+function caveat(found, incomplete) {
+  if (found === 0)
+    return notice(
+      "No loop has a cost. Loops are found in machine code, which a profile from pprof or folded stacks does not have.",
+    );
+  if (incomplete.length === 0) return undefined;
+  const names = incomplete.slice(0, NAMED).join(", ");
+  const more = incomplete.length > NAMED ? ` and ${incomplete.length - NAMED} more` : "";
+  return notice(`Some jumps could not be followed, so there may be more loops in ${names}${more}.`);
+}
 
 /** @param {EventTotal} event */
 export async function loopsView(event) {
@@ -23,30 +40,10 @@ export async function loopsView(event) {
   return table({
     noun: "loop",
     rows: loops,
-    remark:
-      loops.length === 0
-        ? notice(
-            "No loop has a cost. Loops are found in machine code, which a profile from pprof or folded stacks does not have.",
-          )
-        : incomplete.length > 0 &&
-          notice(
-            `Some jumps could not be followed, so there may be more loops in ${incomplete.slice(0, 3).join(", ")}${incomplete.length > 3 ? ` and ${incomplete.length - 3} more` : ""}.`,
-          ),
+    preface: caveat(loops.length, incomplete),
     columns: [
-      {
-        title: "self",
-        width: "72px",
-        hint: "Outside its inner loops, with inlined code",
-        value: (row) => row.self,
-        cell: (row) => shareBar(row.self, event),
-      },
-      {
-        title: "total",
-        width: "72px",
-        hint: "With inner loops and calls",
-        value: (row) => row.total,
-        cell: (row) => shareBar(row.total, event),
-      },
+      shareColumn("self", "Outside its inner loops, with inlined code", event),
+      shareColumn("total", "With inner loops and calls", event),
       { title: "depth", width: "56px", value: (row) => row.depth },
       {
         title: "width",

@@ -34,7 +34,8 @@ const top = header(() => {
   note({ theme: (state().theme ? state().theme === "dark" : dark.matches) ? "light" : "dark" });
   repaint();
 });
-const [main, times] = [make("main"), make("div")];
+const main = make("main");
+const times = make("div");
 /** @type {{key: string, view: View} | undefined} */
 let shown;
 /** @type {{key: string, view: View} | undefined} */

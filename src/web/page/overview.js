@@ -23,7 +23,8 @@ export async function overview(event, isEmpty) {
     ask("lines"),
     ask("flame", inverted ? "up" : "down", folded ? "own" : "all"),
   ]);
-  const [flame, { lines }] = [flameGraph(tree, profileLook(tree, event)), report];
+  const flame = flameGraph(tree, profileLook(tree, event));
+  const { lines } = report;
   /** @param {number} index */
   const leadsTo = (index) => inCode([`${lines[index].id}`], lines[index].at);
 

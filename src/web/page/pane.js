@@ -5,6 +5,14 @@ import { List } from "./list.js";
 
 export const ROW = 20;
 
+/**
+ * @param {string} kind the class of the column
+ * @param {string} text
+ * @param {string} [hint]
+ */
+export const columnTitle = (kind, text, hint) =>
+  make("span", { class: kind, title: hint }, make("small", {}, text));
+
 export class Pane {
   #strip = make("canvas", { class: "strip", "aria-hidden": "true" });
   #beyond = [
@@ -112,7 +120,8 @@ export class Pane {
   }
 
   #drawStrip() {
-    const [{ context, width, height }, pitch] = [pen(this.#strip), this.#pitch()];
+    const { context, width, height } = pen(this.#strip);
+    const pitch = this.#pitch();
     const high = Math.max(pitch - 1, 2);
     /** @param {number} row */
     const top = (row) => Math.min(row * pitch, height - high);
@@ -121,7 +130,8 @@ export class Pane {
       context.globalAlpha = 0.3 + 0.7 * Math.sqrt(heat);
       if (heat > 0) context.fillRect(4, top(row), 2 + (width - 6) * Math.sqrt(heat), high);
     });
-    [context.fillStyle, context.globalAlpha] = [colour("accent"), 1];
+    context.fillStyle = colour("accent");
+    context.globalAlpha = 1;
     this.#lit.forEach((row) => context.fillRect(0, top(row), 3, high));
   }
 }

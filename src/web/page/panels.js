@@ -1,6 +1,6 @@
 // What stands under the two listings: the sum of a selection, a line's remarks and an instruction's chain.
 
-/** @import { Row as Instruction } from "./assembly.js" */
+/** @import { Row as Instruction, Step } from "./assembly.js" */
 /** @import { Route } from "./data.js" */
 /** @import { Figures } from "./figures.js" */
 /** @import { Row as Line } from "./source.js" */
@@ -92,6 +92,24 @@ export function aboutLines(rows, route, figures) {
 }
 
 /**
+ * A step inside the function lies further along the route. One outside it may lie on the route.
+ * @param {Step[]} chain
+ * @param {number} depth
+ * @param {Route} route to the function
+ */
+function routeTo(chain, depth, route) {
+  const owner = chain.findIndex((each) => each.isOwner);
+  if (depth <= owner) {
+    const inside = chain.slice(depth, owner);
+    const calls = inside.map((inner, offset) => step(chain[depth + offset + 1].at, inner.function));
+    return [...route, ...calls.reverse()];
+  }
+  const outwards = route.slice(0, Math.max(route.length - (depth - owner), 0));
+  const isOnRoute = outwards.length > 0 && functionOf(outwards.at(-1) ?? "") === chain[depth].function;
+  return isOnRoute ? outwards : [`${chain[depth].function}`];
+}
+
+/**
  * @param {Instruction[]} rows
  * @param {Route} route
  * @param {Figures} figures
@@ -123,29 +141,16 @@ export function aboutInstructions(rows, route, figures) {
       ),
     ];
 
-  // A step inside the function lies further along the route. One outside it may lie on the route.
   const chain = instructions[0].chain();
-  const owner = chain.findIndex((each) => each.isOwner);
-  const steps = chain.map((each, depth) => {
-    const inwards = chain
-      .slice(depth, owner)
-      .map((inner, offset) => step(chain[depth + offset + 1].at, inner.function))
-      .reverse();
-    const outwards = route.slice(0, Math.max(route.length - (depth - owner), 0));
-    const to =
-      depth <= owner
-        ? [...route, ...inwards]
-        : outwards.length > 0 && functionOf(outwards.at(-1) ?? "") === each.function
-          ? outwards
-          : [`${each.function}`];
-    return link(
-      inCode(to, each.at),
+  const steps = chain.map((each, depth) =>
+    link(
+      inCode(routeTo(chain, depth, route), each.at),
       { class: `link-row${each.isOwner ? " here" : ""}` },
       make("span", "quiet lead", depth === 0 ? "in" : "inlined into"),
       functionName(each.function),
       placeName(each.at),
-    );
-  });
+    ),
+  );
   return [
     summed(instructions[0].instruction?.text ?? "", figures, sums),
     make("div", { role: "group", "aria-label": "Chain" }, ...steps),

@@ -1,11 +1,11 @@
 // What the compiler did and did not do, by cost: calls that are left, scalar loops, and its own remarks.
 
-/** @import { EventTotal, SourceLine } from "./reports.js" */
-import { inCode, link, placeName, shareBar } from "./controls.js";
+/** @import { Call, EventTotal, SourceLine } from "./reports.js" */
+import { REMARK_WORDS, inCode, link, placeName } from "./controls.js";
 import { ask, lineKey } from "./data.js";
 import { make, notice } from "./dom.js";
 import { fullPlace, nameOf, shareAndCost } from "./format.js";
-import { table } from "./table.js";
+import { shareColumn, table } from "./table.js";
 
 /** @typedef {{id: number, at: SourceLine, cost: number, kind: string, pass: string, text: string, reasons: string[]}} Row */
 
@@ -14,6 +14,13 @@ import { table } from "./table.js";
  * @type {Record<string, number>}
  */
 const RANKS = { missed: 1, note: 2, done: 3 };
+
+/** @param {Call} call */
+function whyLeft({ reasons, in_another_module, indirect }) {
+  if (reasons.length > 0) return reasons;
+  if (in_another_module) return ["It is in another library."];
+  return indirect ? ["It is called through a pointer."] : [];
+}
 
 /** @param {EventTotal} event */
 export async function remarksView(event) {
@@ -34,18 +41,11 @@ export async function remarksView(event) {
       kind: "call left",
       pass: "",
       text: `${each.callee} is not inlined into ${each.function}`,
-      reasons:
-        each.reasons.length > 0
-          ? each.reasons
-          : each.in_another_module
-            ? ["It is in another library."]
-            : each.indirect
-              ? ["It is called through a pointer."]
-              : [],
+      reasons: whyLeft(each),
     })),
     ...report.remarks.map((each) => ({
       ...each,
-      kind: { passed: "done", missed: "missed", analysis: "note" }[each.kind],
+      kind: REMARK_WORDS[each.kind],
       reasons: [],
     })),
   ];
@@ -56,15 +56,9 @@ export async function remarksView(event) {
   return table({
     noun: "remark",
     rows: shown,
-    remark: report.advice && notice(report.advice),
+    preface: report.advice && notice(report.advice),
     columns: [
-      {
-        title: "cost",
-        width: "72px",
-        hint: "Of the line or the loop. For a call, of the callee's own code",
-        value: (row) => row.cost,
-        cell: (row) => shareBar(row.cost, event),
-      },
+      shareColumn("cost", "Of the line or the loop. For a call, of the callee's own code", event),
       {
         title: "kind",
         width: "92px",

@@ -7,9 +7,10 @@ import { remarkText } from "./controls.js";
 import { lineKey } from "./data.js";
 import { fill, make } from "./dom.js";
 import { nameOf, tail, width } from "./format.js";
-import { Pane } from "./pane.js";
+import { Pane, columnTitle } from "./pane.js";
 
 const REMARKS_IN_PLACE = 2;
+const CALLEES_NAMED = 3;
 const KINDS = /** @type {const} */ (["total", "self", "inlined", "calls"]);
 const HINTS = {
   total: "Any of these. A sample counts once",
@@ -61,7 +62,8 @@ export function sourcePane(listing, inspection, handlers) {
 
   /** @param {number} index */
   function draw(index) {
-    const [row, before] = [rows[index], rows[index - 1]?.line.at.line];
+    const row = rows[index];
+    const before = rows[index - 1]?.line.at.line;
     const { line, remark } = row;
     const cost = remark ? undefined : row.cost;
     const around = brackets.filter(({ first, last }) => index >= first && index <= last);
@@ -93,17 +95,8 @@ export function sourcePane(listing, inspection, handlers) {
     const notes = around
       .filter(({ statement }) => statement === index)
       .map(({ label }) => make("span", "tag loop", label));
-    const hint =
-      line.text === null &&
-      callees.length > 0 &&
-      make(
-        "span",
-        "quiet",
-        ` → ${callees
-          .slice(0, 3)
-          .map((each) => tail(nameOf(each.function)))
-          .join(", ")}`,
-      );
+    const named = callees.slice(0, CALLEES_NAMED).map((each) => tail(nameOf(each.function)));
+    const hint = line.text === null && named.length > 0 && make("span", "quiet", ` → ${named.join(", ")}`);
     const isApart = !remark && line.text !== null && index > 0 && line.at.line !== (before ?? 0) + 1;
     return make(
       "div",
@@ -152,15 +145,16 @@ export function sourcePane(listing, inspection, handlers) {
       const label = `loop ${figures.text(loop.total)}, ${width(loop.vector_bits)}`;
       return statement < 0 || loop.total === 0 ? [] : [{ first, last, statement, label, lane: 0 }];
     });
-    loops.forEach(
-      (loop, index) =>
-        (loop.lane = loops.filter(
-          (outer, other) =>
-            outer.first <= loop.first &&
-            outer.last >= loop.last &&
-            (other < index || outer.last - outer.first > loop.last - loop.first),
-        ).length),
-    );
+    loops.forEach((loop, index) => {
+      // Of two with the same lines, the earlier is the outer.
+      const around = loops.filter(
+        (outer, other) =>
+          outer.first <= loop.first &&
+          outer.last >= loop.last &&
+          (other < index || outer.last - outer.first > loop.last - loop.first),
+      );
+      loop.lane = around.length;
+    });
     return loops;
   }
 
@@ -200,18 +194,13 @@ export function sourcePane(listing, inspection, handlers) {
       const { style } = pane.element;
       style.setProperty("--lanes", `${Math.max(0, ...brackets.map(({ lane }) => lane + 1))}`);
       style.setProperty("--figures", `${KINDS.length + figures.events.length - 1}`);
-      const others = figures.events
-        .slice(1)
-        .map(({ name }) =>
-          make("span", { class: "figure other", title: `The total of ${name}` }, make("small", {}, name)),
-        );
       fill(
         titles,
-        ...KINDS.map((kind) =>
-          make("span", { class: `figure ${kind}`, title: HINTS[kind] }, make("small", {}, kind)),
-        ),
-        ...others,
-        make("span", "line-number", make("small", {}, "line")),
+        ...KINDS.map((kind) => columnTitle(`figure ${kind}`, kind, HINTS[kind])),
+        ...figures.events
+          .slice(1)
+          .map(({ name }) => columnTitle("figure other", name, `The total of ${name}`)),
+        columnTitle("line-number", "line"),
       );
       const longest = rows.reduce(
         (most, { line, remark }) =>

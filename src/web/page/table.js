@@ -1,8 +1,9 @@
 // A table that can be sorted and searched, with the details of the selected row beside it.
 
 /** @import { Child } from "./dom.js" */
+/** @import { EventTotal } from "./reports.js" */
 /** @import { State } from "./state.js" */
-import { searchBox } from "./controls.js";
+import { searchBox, shareBar } from "./controls.js";
 import { fill, make, notice } from "./dom.js";
 import { count, matcher } from "./format.js";
 import { List } from "./list.js";
@@ -27,20 +28,34 @@ import { go, note, state } from "./state.js";
  * @property {(row: Row) => string} key
  * @property {(row: Row) => State} leadsTo
  * @property {(row: Row) => Child[] | Promise<Child[]>} details
- * @property {Child} [remark] shown above the rows
+ * @property {Child} [preface] shown above the rows
  */
+
+/**
+ * The column for one cost of each row, which is also its title.
+ * @template {string} Field
+ * @param {Field} field
+ * @param {string} hint
+ * @param {EventTotal} event
+ * @returns {Column<Record<Field, number>>}
+ */
+export const shareColumn = (field, hint, event) => ({
+  title: field,
+  width: "72px",
+  hint,
+  value: (row) => row[field],
+  cell: (row) => shareBar(row[field], event),
+});
 
 /**
  * @template Row
  * @param {Options<Row>} options
  * @returns {import("./main.js").View}
  */
-export function table({ noun, rows, columns, key, leadsTo, details, remark }) {
+export function table({ noun, rows, columns, key, leadsTo, details, preface }) {
   let shown = rows;
-  const [side, counted] = [
-    make("aside", { class: "details", "aria-label": "Details" }),
-    make("span", "quiet"),
-  ];
+  const side = make("aside", { class: "details", "aria-label": "Details" });
+  const counted = make("span", "quiet");
   const style = `grid-template-columns: ${columns.map((column) => column.width).join(" ")}`;
   /** @param {Column<Row>} column */
   const isNumber = (column) => rows.length > 0 && typeof column.value(rows[0]) === "number";
@@ -78,11 +93,12 @@ export function table({ noun, rows, columns, key, leadsTo, details, remark }) {
     const [matches, texts] = [matcher(find), columns.filter((column) => !isNumber(column))];
     shown = rows.filter((row) => find === "" || texts.some((column) => matches(String(column.value(row)))));
     columns.forEach((column, index) => {
+      const isSorted = sort.replace(/^-/, "") === column.title;
       // The first click puts the largest number first, and text in the order of the alphabet.
-      const sign =
-        sort.replace(/^-/, "") !== column.title ? 0 : isNumber(column) === sort.startsWith("-") ? 1 : -1;
-      buttons[index].dataset.order = ["down", "", "up"][sign + 1];
-      if (sign === 0) return;
+      const order = isNumber(column) === sort.startsWith("-") ? "up" : "down";
+      buttons[index].dataset.order = isSorted ? order : "";
+      if (!isSorted) return;
+      const sign = order === "up" ? 1 : -1;
       shown.sort((first, second) => {
         const [a, b] = [column.value(first), column.value(second)];
         return sign * (Number(a > b) - Number(a < b));
@@ -90,14 +106,8 @@ export function table({ noun, rows, columns, key, leadsTo, details, remark }) {
     });
     counted.textContent = count(shown.length, noun);
     list.reset(shown.length);
-    list.select(
-      shown.length > 0
-        ? Math.max(
-            shown.findIndex((row) => key(row) === pick),
-            0,
-          )
-        : -1,
-    );
+    const picked = shown.findIndex((row) => key(row) === pick);
+    list.select(shown.length > 0 ? Math.max(picked, 0) : -1);
     list.reveal(list.cursor, true);
     explain();
   }
@@ -105,7 +115,7 @@ export function table({ noun, rows, columns, key, leadsTo, details, remark }) {
   arrange();
   const bar = make("div", "bar", searchBox(`Find a ${noun}`, arrange), counted);
   return {
-    element: make("div", "table-view", make("section", "card", bar, remark, list.element), side),
+    element: make("div", "table-view", make("section", "card", bar, preface, list.element), side),
     focus: list.element,
   };
 }

@@ -67,10 +67,8 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     const { context, width, height } = pen(canvas);
     const highest = Math.max(...threads.map((thread) => Math.max(...thread.costs)), 1);
     threads.forEach(({ tid, costs, waiting }, row) => {
-      const [wide, full] = [
-        width / costs.length,
-        event.unit === "nanoseconds" ? nanoseconds / costs.length : highest,
-      ];
+      const wide = width / costs.length;
+      const full = event.unit === "nanoseconds" ? nanoseconds / costs.length : highest;
       context.fillStyle = colour("sunken");
       context.fillRect(0, row * ROW + 1, width, ROW - 2);
       /** @param {string} kind @param {number[]} amounts */
@@ -93,10 +91,12 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     if (isExported || (!dragged && !state().from && !state().to)) return;
     const ends = dragged ?? [Number(state().from ?? 0), Number(state().to ?? seconds)];
     const [left, right] = [Math.min(...ends), Math.max(...ends)].map((time) => (time / seconds) * width);
-    [context.fillStyle, context.globalAlpha] = [colour("page"), 0.72];
+    context.fillStyle = colour("page");
+    context.globalAlpha = 0.72;
     context.fillRect(0, 0, left, height);
     context.fillRect(right, 0, width, height);
-    [context.fillStyle, context.globalAlpha] = [colour("accent"), 1];
+    context.fillStyle = colour("accent");
+    context.globalAlpha = 1;
     [left, right - 2].forEach((edge) => context.fillRect(edge, 0, 2, height));
   }
 
