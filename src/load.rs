@@ -2,7 +2,7 @@
 
 use crate::binary::Lookup;
 use crate::formats::perf_data::{PerfData, is_perf_data};
-use crate::formats::{folded, pprof};
+use crate::formats::{folded, llvm_sample, pprof};
 use crate::profile::Profile;
 use crate::profile::file::{self, Contents};
 use crate::symbolise::{self, SourceSearch, Symboliser};
@@ -56,6 +56,9 @@ fn format_of(start: &[u8]) -> Result<Format, &'static str> {
         _ if is_perf_data(start) => Ok(Format::PerfData),
         _ if start.starts_with(GZIP) => Ok(Format::Gzip),
         _ if start.starts_with(b"\x7fELF") => Err(": it is a program"),
+        _ if is_text && llvm_sample::fits(&text) => {
+            Err(": it is a profile for clang, which `llvm-profdata show --sample` lists")
+        }
         // A line that is longer than what was looked at may still end in a number.
         _ if is_text
             && (folded::fits(&text)
@@ -120,7 +123,7 @@ fn open<T>(path: &Path, parse: impl Fn(&Bytes, Format, Written) -> Result<T>) ->
     };
     let metadata = file.metadata()?;
     let changed = if metadata.is_file() { metadata.modified()? } else { SystemTime::now() };
-let written = &(metadata.created().unwrap_or(changed)..changed);
+    let written = &(metadata.created().unwrap_or(changed)..changed);
     let mut start = Vec::new();
     (&file).take(SNIFFED).read_to_end(&mut start).with_context(|| format!("cannot read {name}"))?;
     let told = |start: &[u8]| {
@@ -148,7 +151,7 @@ let written = &(metadata.created().unwrap_or(changed)..changed);
             }
             // SAFETY: a recording only appends to its file, or replaces it with another.
             let map = unsafe { Mmap::map(copy.as_ref().unwrap_or(&file)) }?;
-return parse(&Bytes::from_owner(map), format, written);
+            return parse(&Bytes::from_owner(map), format, written);
         }
         read_to_limit(&mut rest, &mut start)?;
         parse(&std::mem::take(&mut start).into(), format, written)
@@ -208,8 +211,9 @@ fn trace(bytes: &Bytes, written: Written, options: &Options) -> Result<Profile> 
     };
     let (started, program) = std::thread::scope(|scope| {
         let (naming, mut due) = (scope.spawn(name), 1);
-let mut hand_over = move |tracer: &Tracer| feed.hand_over(tracer.recording(), |id| tracer.material(id));
-// Batches go by the count of samples and not by time, so that a file always gives the same profile.
+        let mut hand_over =
+            move |tracer: &Tracer| feed.hand_over(tracer.recording(), |id| tracer.material(id));
+        // Batches go by the count of samples and not by time, so that a file always gives the same profile.
         let started = file.read(|event| {
             tracer.take(event);
             if tracer.recording().samples.len() >= due {

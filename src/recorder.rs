@@ -11,8 +11,8 @@ use crate::threads::outcome;
 use crate::trace::{Provenance, SharedTracer, Tracer};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, mpsc};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -113,12 +113,13 @@ pub fn record(
             }));
         });
         has_ended.store(true, Relaxed);
-while let Some(servers) = options.lookup.servers.as_ref().filter(|_| !naming.is_finished()) {
+        while let Some(servers) = options.lookup.servers.as_ref().filter(|_| !naming.is_finished()) {
             if signals.wait(Duration::from_millis(2)).is_some() {
                 servers.cancel();
             }
         }
-        let ((mut recording, output), (mut program, draft)) = (outcome(tracing.join()), outcome(naming.join()));
+        let ((mut recording, output), (mut program, draft)) =
+            (outcome(tracing.join()), outcome(naming.join()));
         let (remarks, notes) = options.remarks.read(&program);
         program.remarks = remarks;
         recording.about.notes.extend(notes);
@@ -140,7 +141,11 @@ fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 
-fn name(unnamed: mpsc::Receiver<Batch>, sources: SourceSearch, has_ended: &AtomicBool) -> (Program, Result<Draft>) {
+fn name(
+    unnamed: mpsc::Receiver<Batch>,
+    sources: SourceSearch,
+    has_ended: &AtomicBool,
+) -> (Program, Result<Draft>) {
     let (mut symboliser, mut draft) = (Symboliser::new(sources), Ok(Draft::default()));
     // The other cores are the program's for as long as it runs.
     let beside_program = rayon::ThreadPoolBuilder::new().num_threads(cores().div_ceil(2)).build();
@@ -182,7 +187,9 @@ fn trace(
         if let Ok(mut counts) = counts.lock() {
             (counts.samples, counts.lost) = (output.samples() + samples.len(), about.losses.samples);
         }
-        if named.elapsed() >= if leaves_a_core_free(about.usage(), cores) { NAMING_INTERVAL } else { BUSY_NAMING_INTERVAL } {
+        if named.elapsed()
+            >= if leaves_a_core_free(about.usage(), cores) { NAMING_INTERVAL } else { BUSY_NAMING_INTERVAL }
+        {
             hand_over(&tracer);
             named = Instant::now();
         }

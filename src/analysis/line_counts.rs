@@ -77,7 +77,7 @@ fn path<'p>(program: &'p Program, symbol: &Symbol, mut instance: InstanceId) -> 
 
 pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p>>> {
     let (recording, program) = (&selection.profile.recording, &selection.profile.program);
-    let mean_weight = (selection.event().total / selection.event().samples.max(1)).max(1);
+    let mean_weight = selection.mean_weight();
     let mut costs = BTreeMap::<SymbolId, BTreeMap<LocationId, u64>>::new();
     for weighted in &selection.stacks {
         let location = recording.stacks[weighted.stack].location;

@@ -123,7 +123,7 @@ impl Ownership {
         }
         let first = self.own_modules(profile).next();
         self.assumed = first.map(|module| match &program.modules[module].crate_root {
-            Some(root) => format!("the crate {}", root.rsplit('/').next().unwrap_or(root)),
+            Some(root) => format!("the crate {}", crate::names::file_name(root)),
             None => format!("the source of {}", recording.modules[module].file_name()),
         });
     }

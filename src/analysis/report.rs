@@ -94,7 +94,7 @@ impl Position {
 
     /// `FILE:LINE` without the folders, or as much of it as is known.
     pub fn brief(&self) -> String {
-        let file = self.file.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let file = self.file.as_deref().map(crate::names::file_name).unwrap_or_default();
         self.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}"))
     }
 }

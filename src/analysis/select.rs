@@ -153,6 +153,11 @@ impl<'p> Selection<'p> {
         &self.events[self.event]
     }
 
+    /// Of all the event's samples, and at least 1.
+    pub(super) fn mean_weight(&self) -> u64 {
+        (self.event().total / self.event().samples.max(1)).max(1)
+    }
+
     pub(super) fn amount(&self) -> Amount {
         let mut sum = Amount::default();
         self.by_thread.iter().for_each(|amount| sum.add(*amount));

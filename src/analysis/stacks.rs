@@ -64,7 +64,7 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
             row.samples += if event == reported { count } else { 0 };
         }
     }
-    let mean_weight = (selection.event().total / selection.event().samples.max(1)).max(1);
+    let mean_weight = selection.mean_weight();
     let events = selections.iter().map(|each| each.event).collect();
     Report::new(
         selection,
@@ -104,7 +104,7 @@ pub fn addresses<'p>(selection: &Selection<'p>) -> Report<Vec<Address<'p>>> {
         Address {
             module: &recording.modules[location.module].path,
             address: location.address,
-            symbols: symbol.linkage_name.iter().chain(&symbol.aliases).map(String::as_str).collect(),
+            symbols: super::symbols::linkage_names(symbol).collect(),
             chain: chain.collect(),
         }
     });

@@ -199,8 +199,7 @@ impl<'p> FullNames<'p> {
     }
 
     fn of(&self, instantiation: InstantiationId) -> String {
-        let row = &self.program.instantiations[instantiation];
-        names::full(&self.program.functions[row.function].name, row.linkage_name.as_deref(), &row.arguments)
+        super::symbols::full_name(self.program, instantiation)
     }
 
     fn first_like(&mut self, instantiation: InstantiationId) -> InstantiationId {

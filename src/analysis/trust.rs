@@ -88,7 +88,7 @@ fn losses(selection: &Selection) -> Vec<String> {
     // From one in a thousand.
     if reaches(losses.samples.saturating_mul(10), 1, taken) {
         warnings.push(format!(
-            "{} of the samples ({}) were lost because a buffer was full, so costs are too low. \
+            "{} of the samples ({}) were lost because they came too fast, so costs are too low. \
              {}",
             percent(losses.samples, taken),
             losses.samples,
@@ -314,8 +314,7 @@ fn changed_source(selection: &Selection) -> Option<String> {
     let changed = files.filter(|(id, file)| {
         matches!(file.source, Source::Text { has_changed: true, .. }) && selection.ownership.is_own_file(*id)
     });
-    let names =
-        listed(changed.map(|(_, file)| file.path.rsplit('/').next().unwrap_or_default()), MOST_NAMED)?;
+    let names = listed(changed.map(|(_, file)| crate::names::file_name(&file.path)), MOST_NAMED)?;
     Some(format!(
         "Source changed after the build ({names}), so its text may not match the line numbers. Rebuild and record again."
     ))

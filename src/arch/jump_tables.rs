@@ -49,7 +49,8 @@ pub fn jump_tables(code: &[Instruction], entry: u64, data: &impl ReadOnlyData) -
                 }
                 _ => &[],
             };
-            let successors = goes_on.then_some(index + 1).into_iter().chain(targets.iter().copied().filter_map(index_of));
+            let successors =
+                goes_on.then_some(index + 1).into_iter().chain(targets.iter().copied().filter_map(index_of));
             waiting.extend(successors.filter(|next| !seen[*next]).map(|next| (next, sources)));
         }
     }
@@ -106,22 +107,26 @@ impl Tracker<'_> {
     fn step(&mut self, instruction: &Instruction, sources: &mut Sources) -> Option<u64> {
         let decoded = instruction.decoded.as_ref()?;
         let table = mentioned(instruction).filter(|address| self.tables.contains_key(address));
-let number = |register: Register| register.is_gpr().then(|| register.full_register().number());
+        let number = |register: Register| register.is_gpr().then(|| register.full_register().number());
         let on_stack = matches!(decoded.memory_base(), Register::RSP | Register::RBP)
             && decoded.memory_index() == Register::None;
         let place = on_stack.then(|| (decoded.memory_base(), decoded.memory_displacement64()));
         // Most code has nothing to do with any table, and finding the registers that it uses is slow.
-if table.is_none() && *sources == Sources::default() && place.is_none_or(|place| !self.spills.contains_key(&place)) {
-    return None;
-}
-let used = self.info.info_options(decoded, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers();
+        if table.is_none()
+            && *sources == Sources::default()
+            && place.is_none_or(|place| !self.spills.contains_key(&place))
+        {
+            return None;
+        }
+        let used = self.info.info_options(decoded, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers();
 
         let reads = used.iter().filter(|used| matches!(used.access(), OpAccess::Read | OpAccess::ReadWrite));
         let carries = matches!(
             decoded.mnemonic(),
             Mnemonic::Mov | Mnemonic::Movsxd | Mnemonic::Cdqe | Mnemonic::Lea | Mnemonic::Add | Mnemonic::Jmp
         );
-        let read = table.or_else(|| sources[number(decoded.memory_base())?])
+        let read = table
+            .or_else(|| sources[number(decoded.memory_base())?])
             .or_else(|| reads.filter_map(|used| sources[number(used.register())?]).next())
             .or_else(|| self.spills.get(&place?).copied())
             .filter(|_| carries);

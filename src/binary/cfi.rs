@@ -111,17 +111,17 @@ fn rule<'a, S: UnwindSection<Reader<'a>>>(
 ) -> Option<Rule> {
     let function = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
     let mut context = UnwindContext::<usize, Storage>::new_in();
-let (mut rows, mut deepest) = (function.rows(section, bases, &mut context).ok()?, 0);
-let row = loop {
-    let row = rows.next_row().ok()??;
-    deepest = deepest.max(match *row.cfa() {
-        CfaRule::RegisterAndOffset { register, offset } if register.0 == arch::STACK_POINTER => offset,
-        _ => i64::MAX,
-    });
-    if row.contains(address) {
-        break row;
-    }
-};
+    let (mut rows, mut deepest) = (function.rows(section, bases, &mut context).ok()?, 0);
+    let row = loop {
+        let row = rows.next_row().ok()??;
+        deepest = deepest.max(match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } if register.0 == arch::STACK_POINTER => offset,
+            _ => i64::MAX,
+        });
+        if row.contains(address) {
+            break row;
+        }
+    };
     let return_address = function.cie().return_address_register();
     if row.register(return_address)? == RegisterRule::Undefined {
         return Some(Rule::End(StackEnd::Complete));
@@ -136,7 +136,7 @@ let row = loop {
     let saved = row.registers().map(|(register, rule)| {
         let saved = match rule {
             RegisterRule::Offset(offset) if offset.saturating_add(deepest) < 0 => Saved::InRedZone(*offset),
-RegisterRule::Offset(offset) => Saved::At(*offset),
+            RegisterRule::Offset(offset) => Saved::At(*offset),
             RegisterRule::ValOffset(offset) => Saved::Is(*offset),
             RegisterRule::SameValue => Saved::In(register.0),
             RegisterRule::Register(other) => Saved::In(other.0),

@@ -50,7 +50,7 @@ impl Binary {
     }
 
     pub fn extent_of(&self, ElfAddress(address): ElfAddress) -> Option<Extent> {
-let listed = || self.symbol_around(address).map(|(_, range)| range);
+        let listed = || self.symbol_around(address).map(|(_, range)| range);
         self.go_function(address)
             .map(|function| Extent::Listed(function.range()))
             .or_else(|| self.debug_info()?.subprogram_at(address, listed).map(Extent::Subprogram))
@@ -154,8 +154,8 @@ fn spans(piece: &Range<u64>, body: &Body) -> Vec<Span> {
         .chain([piece.start, piece.end])
         .collect();
     cuts.dedup();
-// The lines are in order already, which this sort makes use of.
-cuts.sort();
+    // The lines are in order already, which this sort makes use of.
+    cuts.sort();
     cuts.dedup();
 
     let blank = |cut: &[u64]| Span {
@@ -167,10 +167,10 @@ cuts.sort();
     let mut spans: Vec<Span> = cuts.windows(2).map(blank).collect();
     let starts = &cuts[..spans.len()];
     let within = |range: &Range<u64>| {
-    let first = starts.partition_point(|start| *start < range.start);
-    first..first + starts[first..].iter().take_while(|start| **start < range.end).count()
-};
-// An instance comes after the one that it is inlined into, so the innermost is painted last.
+        let first = starts.partition_point(|start| *start < range.start);
+        first..first + starts[first..].iter().take_while(|start| **start < range.end).count()
+    };
+    // An instance comes after the one that it is inlined into, so the innermost is painted last.
     for (id, range) in instance_ranges() {
         spans[within(range)].iter_mut().for_each(|span| span.instance = id);
     }

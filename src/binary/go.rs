@@ -140,7 +140,7 @@ impl GoTable {
             name: Name::of_go(&name),
             linkage_name: Some(name.into_owned()),
             file: origin.file.and_then(|file| self.text(self.files, file)).map(Into::into),
- line: NonZeroU32::new(origin.line),
+            line: NonZeroU32::new(origin.line),
         }
     }
 }
@@ -255,9 +255,8 @@ impl GoFunction<'_> {
             Vec::from_iter(files.iter().chain(&lines).flat_map(|(range, _)| [range.start, range.end]));
         cuts.sort_unstable();
         cuts.dedup();
-        let name = |path: &u32| {
-            Some(FileName { path: self.table.text(self.table.files, *path)?.into(), md5: None })
-        };
+        let name =
+            |path: &u32| Some(FileName { path: self.table.text(self.table.files, *path)?.into(), md5: None });
         Body {
             instances,
             lines: cuts

@@ -32,8 +32,8 @@ pub enum Saved {
     /// In memory, at this offset from the CFA.
     At(i64),
     /// The same, below any place that the stack pointer has been. A leaf may keep things there.
-InRedZone(i64),
-/// The CFA plus this offset.
+    InRedZone(i64),
+    /// The CFA plus this offset.
     Is(i64),
     In(Register),
     AtExpression(Box<[u8]>),

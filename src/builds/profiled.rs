@@ -5,8 +5,8 @@ use super::profile_settings::Profile;
 use super::said::lines;
 use super::{cargo_wrapper, debug_settings};
 use crate::binary::Elf;
-use crate::recorder::joined;
 use crate::remarks::is_rustc_remark;
+use crate::threads::outcome;
 use anyhow::Result;
 use cargo_metadata::diagnostic::{Diagnostic, DiagnosticLevel};
 use std::fs::File;
@@ -57,7 +57,7 @@ fn build_keeping_remarks(project: &Project, mut cargo: Command, path: &Path) -> 
     };
     let (built, printed) = std::thread::scope(|scope| {
         let reading = scope.spawn(|| remarks_among(errors));
-        (project.build(cargo, Some(&mut listen)), joined(reading))
+        (project.build(cargo, Some(&mut listen)), outcome(reading.join()))
     });
     file.write_all(printed.as_bytes())?;
     file.flush()?;

@@ -12,8 +12,6 @@ use regex::Regex;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-pub use super::values::seconds;
-
 pub const DEFAULT_PROFILE: &str = "profile.callsite";
 
 #[derive(clap::Args)]

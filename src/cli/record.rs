@@ -1,7 +1,8 @@
 //! `callsite record`, and the options and the closing summary that `callsite cargo` shares with it.
 
-use super::input::{DEFAULT_PROFILE, OwnCode, seconds};
+use super::input::{DEFAULT_PROFILE, OwnCode};
 use super::search::Search;
+use super::values::seconds;
 use super::{output, summary};
 use crate::capture::{self, Ending, LARGEST_STACK, Method, Rate, Settings, Signals, Target};
 

@@ -70,7 +70,7 @@ fn cells(shift: Shift, wording: &Wording) -> String {
 }
 
 fn place(at: &Position) -> String {
-    let file = at.file.as_deref().and_then(|path| path.rsplit('/').next());
+    let file = at.file.as_deref().map(crate::names::file_name);
     file.zip(at.line).map(|(file, line)| code(&format!("{file}:{line}"))).unwrap_or_default()
 }
 

@@ -131,9 +131,10 @@ pub fn write(
             Some((wording, shift)) => wording.shift(shift),
             None => format!("{}, {}", units::cost(node.total, event.unit), units::percent(node.total, whole)),
         };
-        let place = node.declared.file.as_ref().map(|file| {
-            format!(", {}:{}", file.rsplit('/').next().unwrap_or(file), node.declared.line.unwrap_or(0))
-        });
+        let place =
+            node.declared.file.as_ref().map(|file| {
+                format!(", {}:{}", crate::names::file_name(file), node.declared.line.unwrap_or(0))
+            });
         writeln!(
             out,
             r#"<svg class="{}{fit}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW}" data-start="{start}" data-total="{}"><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,

@@ -51,6 +51,47 @@ fn picture(profile: &Profile) -> BTreeMap<String, u64> {
     costs
 }
 
+/// One function on line 13 with no file, and a sample for each row.
+fn read_pprof(types: &[(&str, &str)], period: i64, rows: &[&[i64]]) -> Profile {
+    use pprof::messages as pb;
+    let words = ["", "f"].into_iter().chain(types.iter().flat_map(|(name, unit)| [*name, *unit]));
+    let sample_types =
+        Vec::from_iter((1..=types.len() as i64).map(|n| pb::ValueType { name: 2 * n, unit: 2 * n + 1 }));
+    let line = pb::Line { function: 1, line: 13 };
+    let file = pb::Profile {
+        strings: words.map(Into::into).collect(),
+        period,
+        period_type: sample_types.last().copied(),
+        sample_types,
+        functions: vec![pb::Function { id: 1, name: 1, ..Default::default() }],
+        locations: vec![pb::Location { id: 1, lines: vec![line], ..Default::default() }],
+        samples: rows
+            .iter()
+            .map(|row| pb::Sample { locations: vec![1], values: row.to_vec(), ..Default::default() })
+            .collect(),
+        ..Default::default()
+    };
+    pprof::read(&prost::Message::encode_to_vec(&file)).unwrap()
+}
+
+#[test]
+fn the_number_of_samples_in_a_pprof_file_does_not_rest_on_its_period() {
+    let counts =
+        |profile: Profile| Vec::from_iter(profile.recording.samples.iter().map(|sample| sample.count));
+    let cpu = ("cpu", "nanoseconds");
+    assert_eq!(counts(read_pprof(&[cpu], 1_000_000_000, &[&[30_000_000], &[2_000_000_000]])), [3, 200]);
+    assert_eq!(counts(read_pprof(&[cpu], 10_000_000, &[&[30_000_001], &[20_000_000]])), [1, 1]);
+    assert_eq!(counts(read_pprof(&[("events", "count"), cpu], 0, &[&[500, 7]])), [500, 500]);
+    assert_eq!(counts(read_pprof(&[("alloc_objects", "count")], 0, &[&[500]])), [1]);
+}
+
+#[test]
+fn a_pprof_line_needs_no_file() {
+    let profile = read_pprof(&[pprof::SAMPLES], 0, &[&[1]]);
+    let again = pprof::read(&as_pprof(&profile)).unwrap();
+    assert_eq!(Vec::from_iter(picture(&again).into_keys()), ["f None Some(13) false; Complete"]);
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

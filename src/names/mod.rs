@@ -51,17 +51,19 @@ impl Name {
     }
 
     /// From the debug information. `scopes` is asked only if the linkage name does not give them. A function
-/// that `has_place` needs no name for anywhere else.
+    /// that `has_place` needs no name for anywhere else.
     pub fn of_declaration(
         declared: Option<&str>,
         linkage: Option<&str>,
-has_place: bool,
+        has_place: bool,
         scopes: impl FnOnce() -> Vec<String>,
     ) -> Self {
         let linkage = linkage.map(without_clone_suffix);
         let Some(declared) = declared else { return linkage.map(Self::of_symbol).unwrap_or_default() };
         let (base, arguments) = split_arguments(declared);
-        if let Some(name) = linkage.and_then(|linkage| rust::name(linkage, Some((base, arguments)), has_place)) {
+        if let Some(name) =
+            linkage.and_then(|linkage| rust::name(linkage, Some((base, arguments)), has_place))
+        {
             return name;
         }
         let name = linkage.and_then(cpp::name).unwrap_or_else(|| {
@@ -89,6 +91,11 @@ pub fn go_generic(name: &str) -> Option<String> {
         && !before.contains([':', ' '])
         && before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
     is_generic.then(|| [before, after].concat())
+}
+
+/// A path without its folders.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Whether `end` is the last parts of `name`. Go parts its names with dots.

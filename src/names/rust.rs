@@ -19,14 +19,14 @@ fn is_legacy(symbol: &str) -> bool {
 
 pub fn full(symbol: &str) -> Option<String> {
     let symbol = super::without_clone_suffix(symbol);
-    (is_legacy(symbol) || symbol.starts_with("_R"))
-        .then(|| rustc_demangle::try_demangle(symbol).ok())?
-        .map(|name| {
-    let mut text = String::with_capacity(symbol.len());
-    // Writing to a string cannot fail.
-    let _ = write!(text, "{name:#}");
-    text
-})
+    (is_legacy(symbol) || symbol.starts_with("_R")).then(|| rustc_demangle::try_demangle(symbol).ok())?.map(
+        |name| {
+            let mut text = String::with_capacity(symbol.len());
+            // Writing to a string cannot fail.
+            let _ = write!(text, "{name:#}");
+            text
+        },
+    )
 }
 
 /// `declared` is the name in the debug information, and its generic arguments.
@@ -71,11 +71,12 @@ fn is_for_any_type(path: &str, arguments: &str) -> bool {
     fn outline(of_type: &str) -> &str {
         let of_type = referent(of_type).trim_start_matches("dyn ");
         of_type.find(['<', '[', '*']).map_or(of_type, |end| &of_type[..=end])
-}
-let (of_type, Some(_)) = first_two(inside(first_two(path, "::").0), " as ") else { return false };
-let start = outline(of_type);
-let is_same = |other| outline(other) == start && other.matches(start).count() == of_type.matches(start).count();
-of_type.ends_with('}') || split(inside(arguments), ", ").any(is_same)
+    }
+    let (of_type, Some(_)) = first_two(inside(first_two(path, "::").0), " as ") else { return false };
+    let start = outline(of_type);
+    let is_same =
+        |other| outline(other) == start && other.matches(start).count() == of_type.matches(start).count();
+    of_type.ends_with('}') || split(inside(arguments), ", ").any(is_same)
 }
 
 fn referent(of_type: &str) -> &str {
@@ -90,7 +91,9 @@ fn split<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str>
     let mut rest = Some(text);
     std::iter::from_fn(move || {
         let text = rest.take()?;
-        let Some(end) = find_outside_brackets(text.as_bytes(), separator.as_bytes()) else { return Some(text) };
+        let Some(end) = find_outside_brackets(text.as_bytes(), separator.as_bytes()) else {
+            return Some(text);
+        };
         rest = Some(&text[end + separator.len()..]);
         Some(&text[..end])
     })
@@ -104,7 +107,9 @@ fn find_outside_brackets(text: &[u8], separator: &[u8]) -> Option<usize> {
             // The legacy mangling writes the arrow of a function type as `.>`.
             b'>' if matches!(text[..index].last(), Some(b'-' | b'.')) => {}
             b'>' | b')' | b']' | b'}' => depth -= 1,
-            _ if *byte == separator[0] && depth == 0 && text[index..].starts_with(separator) => return Some(index),
+            _ if *byte == separator[0] && depth == 0 && text[index..].starts_with(separator) => {
+                return Some(index);
+            }
             _ => {}
         }
     }

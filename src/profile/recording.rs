@@ -203,7 +203,7 @@ impl Module {
     }
 
     pub fn file_name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
+        crate::names::file_name(&self.path)
     }
 }
 
@@ -344,9 +344,9 @@ impl Samples {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Sample> {
-let back = |time: u64, step: &i64| time.wrapping_sub(*step as u64);
-let mut time = self.time_step.iter().fold(self.last_time, back);
-(0..self.len()).map(move |index| {
+        let back = |time: u64, step: &i64| time.wrapping_sub(*step as u64);
+        let mut time = self.time_step.iter().fold(self.last_time, back);
+        (0..self.len()).map(move |index| {
             time = time.wrapping_add(self.time_step[index] as u64);
             Sample {
                 stack: self.stack[index],

@@ -8,8 +8,8 @@ use crate::profile::{
 use hashbrown::hash_table::{Entry, HashTable};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
-use std::sync::Arc;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
@@ -32,7 +32,7 @@ pub struct Functions {
     files: FxHashMap<PathBuf, FileId>,
     functions: FxHashMap<Identity, FunctionId>,
     /// By their rows in the program, which are too many and too long to hold twice.
-instantiations: HashTable<InstantiationId>,
+    instantiations: HashTable<InstantiationId>,
 }
 
 impl Functions {
@@ -42,7 +42,13 @@ impl Functions {
     }
 
     /// `binary` is the path of the module that names the file.
-    pub fn file(&mut self, program: &mut Program, module: ModuleId, binary: &Path, path: &Arc<str>) -> FileId {
+    pub fn file(
+        &mut self,
+        program: &mut Program,
+        module: ModuleId,
+        binary: &Path,
+        path: &Arc<str>,
+    ) -> FileId {
         *self.spellings.entry((module, path.clone())).or_insert_with(|| {
             let path = absolute(Path::new(&**path), binary);
             // One header can be reached as `src/../include/a.h` and as `include/a.h`.
@@ -64,14 +70,21 @@ impl Functions {
         home: Home,
     ) -> InstantiationId {
         let identity = match home.declared {
-    SourceLine { file: Some(_), line: Some(_) } => Identity::Declared(name.at_its_place().into(), home.declared),
-    SourceLine { file: Some(_), line: None } => Identity::Declared(name.anywhere().into(), home.declared),
-    SourceLine { file: None, .. } => Identity::Named(name.anywhere().into(), home.module, home.local_to),
-};
-let function = self.functions.entry(identity).or_insert_with(|| {
+            SourceLine { file: Some(_), line: Some(_) } => {
+                Identity::Declared(name.at_its_place().into(), home.declared)
+            }
+            SourceLine { file: Some(_), line: None } => {
+                Identity::Declared(name.anywhere().into(), home.declared)
+            }
+            SourceLine { file: None, .. } => {
+                Identity::Named(name.anywhere().into(), home.module, home.local_to)
+            }
+        };
+        let function = self.functions.entry(identity).or_insert_with(|| {
             program.functions.push_and_get_key(Function { name: name.short, declared: home.declared })
         });
-        let row = Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
+        let row =
+            Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
         let (rows, hash) = (&mut program.instantiations, |row: &Instantiation| FxBuildHasher.hash_one(row));
         match self.instantiations.entry(hash(&row), |id| rows[*id] == row, |id| hash(&rows[*id])) {
             Entry::Occupied(known) => *known.get(),

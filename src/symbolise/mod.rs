@@ -14,8 +14,7 @@ pub use source::SourceSearch;
 use crate::address::ElfAddress;
 use crate::binary::{Binary, Description, Extent, Material, Origin, SymbolList};
 use crate::profile::{
-    Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId,
-    Table,
+    Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId, Table,
 };
 use functions::Functions;
 use rayon::prelude::*;
@@ -193,7 +192,9 @@ impl ModuleState {
         let origins =
             new_symbols.iter().flat_map(|(_, symbol)| &symbol.instances).filter_map(|(origin, _)| *origin);
         let mut seen = FxHashSet::default();
-let origins = Vec::from_iter(origins.filter(|origin| !self.origins.contains_key(origin) && seen.insert(*origin)));
+        let origins = Vec::from_iter(
+            origins.filter(|origin| !self.origins.contains_key(origin) && seen.insert(*origin)),
+        );
         let declarations = origins.iter().copied().zip(binary.declarations(&origins)).collect();
         Reading { extents, new_symbols, declarations, findings: Some(binary.findings()) }
     }

@@ -36,7 +36,7 @@ pub fn top(page: &mut Page, report: &Report<Top>) {
         let name = Text::new(if row.own { BOLD } else { PLAIN }, name).and(DIM, inlining(row));
         let place = match row.at.file {
             Some(_) => page.position(&row.at),
-            None => Text::new(DIM, row.module.rsplit('/').next().unwrap_or_default()),
+            None => Text::new(DIM, crate::names::file_name(&row.module)),
         };
         let [self_cost, total] =
             [row.self_cost, row.total].map(|cost| [page::share(cost, event), page::cost(cost, event)]);

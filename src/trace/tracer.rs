@@ -55,11 +55,11 @@ impl Tracer {
     }
 
     /// For moving its samples elsewhere. The other tables must stay.
-pub fn recording_mut(&mut self) -> &mut Recording {
-    &mut self.recording
-}
+    pub fn recording_mut(&mut self) -> &mut Recording {
+        &mut self.recording
+    }
 
-/// No event can be taken afterwards.
+    /// No event can be taken afterwards.
     pub fn take_recording(&mut self) -> Recording {
         std::mem::take(&mut self.recording)
     }

@@ -169,7 +169,7 @@ fn leave(
         Cfa::Expression(code) => evaluate(code, None, registers, stack)?,
     };
     // A caller's frame lies above its callee's, unless the code is switching stacks, as `longjmp` does.
-let switches = || step.signal || step.saved.iter().any(|(register, _)| *register == STACK_POINTER);
+    let switches = || step.signal || step.saved.iter().any(|(register, _)| *register == STACK_POINTER);
     if (cfa < pointer || cfa == pointer && !was_stopped) && !switches() {
         return Err(UNUSABLE);
     }
@@ -186,7 +186,7 @@ let switches = || step.signal || step.saved.iter().any(|(register, _)| *register
         let value = match saved {
             Saved::At(offset) => load(cfa.wrapping_add_signed(*offset)),
             Saved::InRedZone(offset) => stack.word(cfa.wrapping_add_signed(*offset)),
-Saved::Is(offset) => Ok(cfa.wrapping_add_signed(*offset)),
+            Saved::Is(offset) => Ok(cfa.wrapping_add_signed(*offset)),
             Saved::In(other) => registers.get(*other).ok_or(UNUSABLE),
             Saved::AtExpression(code) => evaluate(code, Some(cfa), registers, stack).and_then(load),
             Saved::IsExpression(code) => evaluate(code, Some(cfa), registers, stack),

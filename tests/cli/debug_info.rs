@@ -80,6 +80,34 @@ fn discarded_code_at_address_0_takes_no_samples() {
     }
 }
 
+#[test]
+fn functions_that_gold_discards_or_folds_take_nothing_from_others() {
+    let lab = Lab::new();
+    let dead = (0..300).map(|number| format!("void dead{number}(void) {{ sink += {number}; sink *= 3; }}\n"));
+    let dead = String::from_iter(dead);
+    lab.write("dead.c", format!("#include \"spin.h\"\n{dead}int main(void) {{ spin(100); }}"));
+    lab.sh("gcc -O2 -g -fuse-ld=gold -Wl,--gc-sections dead.c -o dead; $CALLSITE record ./dead");
+    let top = lab.json("top");
+    assert!(
+        !top["functions"].to_string().contains("\"dead2")
+            && number(&function(&top, "spin")["total"]) > 50_000_000,
+        "{top}"
+    );
+
+    let twin = |name| {
+        format!("__attribute__((noipa)) void {name}(long n) {{\nfor (volatile long i = 0; i < n; i++);\n}}\n")
+    };
+    lab.write(
+        "twins.c",
+        format!("{}{}int main(void) {{ first(1e8); second(1e8); }}", twin("first"), twin("second")),
+    );
+    lab.sh("gcc -O2 -g -ffunction-sections -fuse-ld=gold -Wl,--icf=all twins.c -o twins; $CALLSITE record ./twins");
+    let lines = lab.json("lines");
+    let hottest = &rows(&lines, "lines")[0];
+    let place = (hottest["function"].as_str().unwrap(), number(&hottest["line"]));
+    assert!([("first", 2), ("second", 5)].contains(&place), "{place:?}");
+}
+
 pub const SPLIT_OFF: &str = r#"
     id=$(readelf -n program | awk '/Build ID/ { print $3 }')
     mkdir -p debug/.build-id/${id:0:2}

@@ -66,6 +66,21 @@ fn prologues_epilogues_and_plt_stubs_unwind_under_every_linker() {
 }
 
 #[test]
+fn a_register_in_the_red_zone_skips_no_caller_and_remembered_states_break_no_stack() {
+    let (_, stacks) = recorded("gcc -fno-omit-frame-pointer", "leaves");
+    let is_whole = |leaf| stacks.through(&["main", "above_leaves", "calls_leaves", leaf]);
+    assert!(stacks.through(&["in_red_zone"]) > 20 && stacks.through(&["many_states"]) > 20, "{stacks:?}");
+    assert_eq!(is_whole("many_states"), stacks.through(&["many_states"]), "{stacks:?}");
+    assert_eq!(is_whole("in_red_zone"), stacks.through(&["main", "in_red_zone"]), "{stacks:?}");
+}
+
+#[test]
+fn longjmp_is_left_through_its_buffer() {
+    let (lab, _) = recorded("gcc -U_FORTIFY_SOURCE", "jumps");
+    assert!(complete_share(&lab.json("info")) > 99.0);
+}
+
+#[test]
 fn a_coroutine_is_complete_at_its_start() {
     let (lab, stacks) = recorded("gcc", "coroutine");
     assert_callers(&stacks, &["__start_context", "in_coroutine"]);

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "spin.h"
 #include <alloca.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,9 +68,27 @@ NOINLINE void large_frame(int bytes, int touched) {
 static ucontext_t home, coroutine;
 static void in_coroutine(void) { burn(); sink++; }
 
+/* One keeps the frame pointer below the stack pointer, and has the next in its place. The other remembers many states. */
+void in_red_zone(long), many_states(long);
+#define LEAF(name, before, after) __asm__(".text\n.type " name ",@function\n" name ": .cfi_startproc\n" before \
+    "1: dec %rdi\njnz 1b\n" after "ret\n.cfi_endproc\n.size " name ",.-" name)
+LEAF("in_red_zone", "mov %rbp,-8(%rsp)\n.cfi_offset rbp,-16\nmov (%rbp),%rbp\n", "mov -8(%rsp),%rbp\n.cfi_restore rbp\n");
+LEAF("many_states", ".rept 6\n.cfi_remember_state\nnop\n.endr\n", "");
+NOINLINE void calls_leaves(void) { in_red_zone(200000000), many_states(200000000), sink++; }
+NOINLINE void above_leaves(void) { calls_leaves(), sink++; }
+
+static jmp_buf landing;
+NOINLINE void jumps(void) {
+    for (double end = cpu_milliseconds() + 400; cpu_milliseconds() < end;)
+        for (volatile int i = 0; i < 100000; i++)
+            if (!_setjmp(landing)) _longjmp(landing, 1);
+}
+
 int main(int argc, char **argv) {
     const char *which = argv[argc - 1];
     if (!strcmp(which, "never_returns")) never_returns();
+    if (!strcmp(which, "leaves")) above_leaves();
+    if (!strcmp(which, "jumps")) jumps();
     if (!strcmp(which, "realigned")) realigned(argc * 100);
     if (!strcmp(which, "short_calls")) short_calls(which);
     if (!strcmp(which, "stuck_in_stub")) stuck_in_stub();

@@ -60,12 +60,12 @@ impl<'a> Units<'a> {
     }
 
     /// Its file and line.
-pub fn place_of(&self, function: DieRef) -> Option<(Arc<str>, u64)> {
-    let found = self.attributes(function);
-    found.file.zip(found.line)
-}
+    pub fn place_of(&self, function: DieRef) -> Option<(Arc<str>, u64)> {
+        let found = self.attributes(function);
+        found.file.zip(found.line)
+    }
 
-fn attributes(&self, origin: DieRef) -> Attributes<'a> {
+    fn attributes(&self, origin: DieRef) -> Attributes<'a> {
         let mut found = Attributes::default();
         let mut next = Some(origin);
         for _ in 0..MOST_REFERENCES {
@@ -94,7 +94,7 @@ fn attributes(&self, origin: DieRef) -> Attributes<'a> {
         let unnamed = if is_call { "{lambda}" } else { "{unnamed}" };
         let scopes = || found.home.map(|home| self.scope_names(home, unnamed, budget)).unwrap_or_default();
         let has_place = found.file.is_some() && found.line.is_some_and(|line| line as u32 > 0);
-Name::of_declaration(found.name.as_deref(), found.linkage_name.as_deref(), has_place, scopes)
+        Name::of_declaration(found.name.as_deref(), found.linkage_name.as_deref(), has_place, scopes)
     }
 
     /// Innermost first.

@@ -57,31 +57,35 @@ impl<'u, 'a> Unit<'u, 'a> {
     }
 
     /// Several can claim an address: gold leaves discarded functions at small addresses, and linkers fold identical
-/// ones. `symbol` gives the code that really is there.
-pub fn subprogram_at(&self, address: u64, symbol: impl FnOnce() -> Option<Range<u64>>) -> Option<DieRef> {
-    let claims = || self.subprograms().holding(address);
-    let (_, offset) = match claims().nth(1) {
-        None => claims().next(),
-        Some(_) => {
-            let symbol = symbol();
-            // Of equals this takes the last, which is the first in the unit.
-            claims().max_by_key(|(range, offset)| {
-                (Some(range) == symbol.as_ref(), range.start, self.line_declared_above(*offset, range.start))
-            })
-        }
-    }?;
-    Some(self.reference_to(*offset))
-}
+    /// ones. `symbol` gives the code that really is there.
+    pub fn subprogram_at(&self, address: u64, symbol: impl FnOnce() -> Option<Range<u64>>) -> Option<DieRef> {
+        let claims = || self.subprograms().holding(address);
+        let (_, offset) = match claims().nth(1) {
+            None => claims().next(),
+            Some(_) => {
+                let symbol = symbol();
+                // Of equals this takes the last, which is the first in the unit.
+                claims().max_by_key(|(range, offset)| {
+                    (
+                        Some(range) == symbol.as_ref(),
+                        range.start,
+                        self.line_declared_above(*offset, range.start),
+                    )
+                })
+            }
+        }?;
+        Some(self.reference_to(*offset))
+    }
 
-/// The line that declares a function, if the lines of the code at `entry` could be its own.
-fn line_declared_above(&self, function: UnitOffset, entry: u64) -> Option<u64> {
-    let opening = self.line_table().opening(entry)?;
-    let file = self.file_names().get(usize::from(opening.file?))?.as_ref()?;
-    let (path, line) = self.all.place_of(self.reference_to(function))?;
-    (path == file.path && line <= opening.line?.get().into()).then_some(line)
-}
+    /// The line that declares a function, if the lines of the code at `entry` could be its own.
+    fn line_declared_above(&self, function: UnitOffset, entry: u64) -> Option<u64> {
+        let opening = self.line_table().opening(entry)?;
+        let file = self.file_names().get(usize::from(opening.file?))?.as_ref()?;
+        let (path, line) = self.all.place_of(self.reference_to(function))?;
+        (path == file.path && line <= opening.line?.get().into()).then_some(line)
+    }
 
-pub fn body_of(&self, subprogram: UnitOffset) -> Body {
+    pub fn body_of(&self, subprogram: UnitOffset) -> Body {
         let mut body = Body::default();
         self.all.check(self.read_instances(subprogram, &mut body.instances));
         self.with_lines(body)

@@ -6,9 +6,9 @@ use crate::binary::body::{FileName, FileNames, LineRange};
 use crate::binary::ranges::RangeIndex;
 use crate::profile::{FileId, SourceLine};
 use gimli::{FileEntry, LineProgramHeader};
+use std::ffi::OsStr;
 use std::num::NonZeroU32;
 use std::ops::Range;
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -59,7 +59,7 @@ impl<'u, 'a> Unit<'u, 'a> {
                 .map(|(number, file)| {
                     let file = file.filter(|_| number > 0 || header.version() >= 5)?;
                     Some(FileName {
-path: unit.path(header, file)?,
+                        path: unit.path(header, file)?,
                         md5: Some(*file.md5()).filter(|md5| *md5 != [0; 16]),
                     })
                 })
@@ -71,14 +71,19 @@ path: unit.path(header, file)?,
         // Folder 0 is the one that the unit was compiled in, and the others may be relative to it.
         let base = self.entries.comp_dir.filter(|_| file.directory_index() != 0);
         let folder = file.directory(header).and_then(|folder| self.bytes(folder));
-        let parts = base.map(|base| base.slice()).into_iter().chain(folder).chain([self.bytes(file.path_name())?]);
+        let parts =
+            base.map(|base| base.slice()).into_iter().chain(folder).chain([self.bytes(file.path_name())?]);
         let mut path = PathBuf::with_capacity(USUAL_PATH);
         // A `..` stays: after a symbolic link, it does not undo the name before it.
-        path.extend(parts.flat_map(|part| Path::new(OsStr::from_bytes(part)).components()).filter(|part| *part != Component::CurDir));
+        path.extend(
+            parts
+                .flat_map(|part| Path::new(OsStr::from_bytes(part)).components())
+                .filter(|part| *part != Component::CurDir),
+        );
         Some(path.to_string_lossy().into())
     }
 
-pub fn line_table(&self) -> &'u LineTable {
+    pub fn line_table(&self) -> &'u LineTable {
         let unit = self.with_line_program();
         unit.parsed.lines.get_or_init(|| {
             let (mut rows, mut sequences, mut open) = (Vec::<Row>::new(), Vec::new(), None);
@@ -92,7 +97,8 @@ pub fn line_table(&self) -> &'u LineTable {
                     line: row.line().map_or(0, |line| line.get() as u32),
                     discriminator: row.discriminator() as u32,
                 };
-                let (begin, first, opening) = *open.get_or_insert_with(|| (row.address(), rows.len(), new.place().0));
+                let (begin, first, opening) =
+                    *open.get_or_insert_with(|| (row.address(), rows.len(), new.place().0));
                 new.offset = u32::try_from(row.address().wrapping_sub(begin)).unwrap_or(u32::MAX);
                 // Of several rows for one address, the last describes the instruction.
                 if rows[first..].last().is_some_and(|last| last.offset == new.offset) {
@@ -133,6 +139,9 @@ impl LineTable {
 
     /// The first line of the sequence that holds for a function with this entry, if it has one to itself.
     pub fn opening(&self, entry: u64) -> Option<SourceLine> {
-        self.sequences.find(entry).filter(|(range, _)| range.start == entry).map(|(_, sequence)| sequence.opening)
+        self.sequences
+            .find(entry)
+            .filter(|(range, _)| range.start == entry)
+            .map(|(_, sequence)| sequence.opening)
     }
 }

@@ -63,9 +63,9 @@ impl Sections {
         let read =
             |ids: &[SectionId]| ids.iter().map(|id| file.contents(id.name())).collect::<Result<Vec<_>>>();
         if rayon::current_num_threads() == 1 {
-    return read(&NEEDED).map(Self);
-}
-let (largest, rest) = NEEDED.split_at(1);
+            return read(&NEEDED).map(Self);
+        }
+        let (largest, rest) = NEEDED.split_at(1);
         std::thread::scope(|scope| {
             let rest = scope.spawn(|| read(rest));
             let mut sections = read(largest)?;

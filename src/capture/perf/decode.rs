@@ -23,9 +23,9 @@ pub enum Record {
     /// Records that found the ring full.
     Lost(u64),
     /// The same for one counter's whole run, which perf 6.0 and later write at the end.
-LostInAll(u64),
-/// Samples that the hardware could not deliver.
-Dropped(u64),
+    LostInAll(u64),
+    /// Samples that the hardware could not deliver.
+    Dropped(u64),
     Throttle,
 }
 
@@ -37,18 +37,17 @@ pub struct Decoder {
     pub is_only: bool,
     /// The start of the run, on the clock of the records.
     pub origin: u64,
-/// Records that lie in these bytes stay there, so their stacks need no copy.
-pub file: Bytes,
+    /// Records that lie in these bytes stay there, so their stacks need no copy.
+    pub file: Bytes,
 }
 
 impl Decoder {
-fn kept(&self, stack: &[u8]) -> Bytes {
-    match self.file.as_ptr_range().contains(&stack.as_ptr()) {
-        true => self.file.slice_ref(stack),
-        false => Bytes::copy_from_slice(stack),
+    fn kept(&self, stack: &[u8]) -> Bytes {
+        match self.file.as_ptr_range().contains(&stack.as_ptr()) {
+            true => self.file.slice_ref(stack),
+            false => Bytes::copy_from_slice(stack),
+        }
     }
-}
-
 
     /// `None` for a record that is of no use here.
     pub fn decode(&self, record: &[u8]) -> Option<Record> {
@@ -65,12 +64,12 @@ fn kept(&self, stack: &[u8]) -> Bytes {
             return Some(Record::Event { time, source, event: Event::Sample(Box::new(sample)), readings });
         }
         let layout = layout.unwrap_or(&self.first);
-let time = layout.time(fields.0).unwrap_or(0);
+        let time = layout.time(fields.0).unwrap_or(0);
         let event = match kind {
             sys::PERF_RECORD_LOST => return fields.u64().and(fields.u64()).map(Record::Lost),
             sys::PERF_RECORD_LOST_SAMPLES if flags & FILTERED_OUT == 0 => {
-    return fields.u64().map(if time == 0 { Record::LostInAll } else { Record::Dropped });
-}
+                return fields.u64().map(if time == 0 { Record::LostInAll } else { Record::Dropped });
+            }
             sys::PERF_RECORD_THROTTLE => return Some(Record::Throttle),
             sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2
                 if flags & sys::PERF_RECORD_MISC_MMAP_DATA == 0 =>
@@ -103,12 +102,12 @@ fn mapping(mut fields: Fields, flags: u32, has_identity: bool, layout: &Layout) 
     if has_identity {
         let bytes: [u8; 32] = fields.array()?;
         // Some kernels leave the flag set for an event that did not ask, and the length is then a device's number.
-let lengths = if layout.has_build_ids { 1..=20 } else { 16..=20 };
-identity = match flags & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 && lengths.contains(&bytes[0]) {
-    true => Identity::BuildId(bytes[4..][..usize::from(bytes[0])].to_vec()),
-    false => Identity::Inode(Fields(&bytes[8..]).u64()?, Fields(&bytes[16..]).u32()?),
-};
-}
+        let lengths = if layout.has_build_ids { 1..=20 } else { 16..=20 };
+        identity = match flags & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 && lengths.contains(&bytes[0]) {
+            true => Identity::BuildId(bytes[4..][..usize::from(bytes[0])].to_vec()),
+            false => Identity::Inode(Fields(&bytes[8..]).u64()?, Fields(&bytes[16..]).u32()?),
+        };
+    }
     let backing = if task.pid == KERNEL_PID {
         // The kernel is `[kernel.kallsyms]_text`, with the address of that symbol as its offset.
         let text = fields.text();
@@ -157,7 +156,13 @@ mod tests {
             &counter::sampling(&catalogue::named("page-faults").unwrap(), rate, 16),
             true,
         );
-        Decoder { layouts: [(5, first)].into_iter().collect(), first, is_only: false, origin: 1_000, file: Bytes::new() }
+        Decoder {
+            layouts: [(5, first)].into_iter().collect(),
+            first,
+            is_only: false,
+            origin: 1_000,
+            file: Bytes::new(),
+        }
     }
 
     #[test]
@@ -169,7 +174,10 @@ mod tests {
                 panic!("no sample")
             };
             assert_eq!((sample.weight, sample.time, sample.task), (188, 500, Task { pid: 7, tid: 8 }));
-            assert_eq!((sample.stack.to_vec(), sample.stack_at_limit), (0xaa_u64.to_ne_bytes().to_vec(), false));
+            assert_eq!(
+                (sample.stack.to_vec(), sample.stack_at_limit),
+                (0xaa_u64.to_ne_bytes().to_vec(), false)
+            );
             let registers = sample.registers.unwrap();
             assert_eq!(registers.get(arch::STACK_POINTER), Some(107));
             assert_eq!(registers.get(arch::INSTRUCTION_POINTER), Some(108));
@@ -177,27 +185,54 @@ mod tests {
     }
 
     fn record(kind: u32, flags: u32, words: &[u64]) -> Vec<u8> {
-    let header = u64::from(kind) | u64::from(flags) << 32;
-    [header].iter().chain(words).flat_map(|word| word.to_ne_bytes()).collect()
-}
-
-#[test]
-fn the_kinds_of_loss_are_told_apart() {
-    let lost = |flags, time| decoder(None).decode(&record(sys::PERF_RECORD_LOST_SAMPLES, flags, &[70, 1, time, 5]));
-    assert_eq!([lost(0, 9), lost(0, 0), lost(FILTERED_OUT, 0)], [Some(Record::Dropped(70)), Some(Record::LostInAll(70)), None]);
-}
-
-#[test]
-fn a_device_is_not_taken_for_a_build_id() {
-    for major in [8, 254] {
-        let words = [1, 0x1000, 0x1000, 0, 1 << 32 | major, 77, 3, 0, u64::from_le_bytes(*b"/a\0\0\0\0\0\0"), 1, 9, 5];
-        let decoded = decoder(None).decode(&record(sys::PERF_RECORD_MMAP2, sys::PERF_RECORD_MISC_MMAP_BUILD_ID, &words));
-        let Some(Record::Event { event: Event::Map(mapping), .. }) = decoded else { panic!("no mapping") };
-        assert_eq!(mapping.backing, Backing::File { path: "/a".into(), identity: Identity::Inode(77, 3) });
+        let header = u64::from(kind) | u64::from(flags) << 32;
+        [header].iter().chain(words).flat_map(|word| word.to_ne_bytes()).collect()
     }
-}
 
-#[test]
+    #[test]
+    fn the_kinds_of_loss_are_told_apart() {
+        let lost = |flags, time| {
+            decoder(None).decode(&record(sys::PERF_RECORD_LOST_SAMPLES, flags, &[70, 1, time, 5]))
+        };
+        assert_eq!(
+            [lost(0, 9), lost(0, 0), lost(FILTERED_OUT, 0)],
+            [Some(Record::Dropped(70)), Some(Record::LostInAll(70)), None]
+        );
+    }
+
+    #[test]
+    fn a_device_is_not_taken_for_a_build_id() {
+        for major in [8, 254] {
+            let words = [
+                1,
+                0x1000,
+                0x1000,
+                0,
+                1 << 32 | major,
+                77,
+                3,
+                0,
+                u64::from_le_bytes(*b"/a\0\0\0\0\0\0"),
+                1,
+                9,
+                5,
+            ];
+            let decoded = decoder(None).decode(&record(
+                sys::PERF_RECORD_MMAP2,
+                sys::PERF_RECORD_MISC_MMAP_BUILD_ID,
+                &words,
+            ));
+            let Some(Record::Event { event: Event::Map(mapping), .. }) = decoded else {
+                panic!("no mapping")
+            };
+            assert_eq!(
+                mapping.backing,
+                Backing::File { path: "/a".into(), identity: Identity::Inode(77, 3) }
+            );
+        }
+    }
+
+    #[test]
     fn a_cut_record_is_no_sample() {
         let record = sample_record(None);
         assert!((0..record.len()).all(|length| decoder(Some(1)).decode(&record[..length]).is_none()));

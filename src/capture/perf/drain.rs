@@ -25,7 +25,7 @@ pub struct Drain {
     sources: FxHashMap<u32, FxHashMap<(usize, EventId), u64>>,
     losses: Losses,
     reported: Losses,
-dropped: u64,
+    dropped: u64,
 }
 
 struct Origin {
@@ -46,8 +46,8 @@ impl Drain {
             sources: FxHashMap::default(),
             losses,
             reported,
-dropped: 0,
-}
+            dropped: 0,
+        }
     }
 
     /// Sends events until `stop` is signalled and the rings are empty. Returns the losses, and how many of
@@ -88,10 +88,10 @@ dropped: 0,
                 Some(Record::Lost(count)) => self.losses.bookkeeping += count,
                 Some(Record::Throttle) => self.losses.throttles += 1,
                 Some(Record::Dropped(count)) => {
-self.losses.samples += count;
-self.dropped += count;
-}
-Some(Record::LostInAll(_)) | None => {}
+                    self.losses.samples += count;
+                    self.dropped += count;
+                }
+                Some(Record::LostInAll(_)) | None => {}
             });
         }
     }
@@ -118,4 +118,3 @@ Some(Record::LostInAll(_)) | None => {}
         }
     }
 }
-

@@ -29,9 +29,9 @@ pub struct Layout {
     /// Whether other records end in some of a sample's fields.
     has_trailer: bool,
     least_weight: u64,
-excludes_kernel: bool,
-excludes_user_chain: bool,
-pub has_build_ids: bool,
+    excludes_kernel: bool,
+    excludes_user_chain: bool,
+    pub has_build_ids: bool,
     /// Whether each thread has its own counter.
     pub is_inherited: bool,
     /// Whether the registers are of the processor that callsite can unwind.
@@ -51,7 +51,8 @@ pub fn fixed_period(attributes: &perf_event_attr) -> Option<u64> {
         0 => Some(attributes.sample_period),
         _ => 1_000_000_000_u64.checked_div(attributes.sample_freq).filter(|_| is_clock(attributes)),
     }
-    .filter(|period| *period > 0).map(|period| period.max(least_weight(attributes)))
+    .filter(|period| *period > 0)
+    .map(|period| period.max(least_weight(attributes)))
 }
 
 fn least_weight(attributes: &perf_event_attr) -> u64 {
@@ -70,9 +71,9 @@ impl Layout {
             has_trailer: attributes.sample_id_all() != 0,
             excludes_kernel: attributes.exclude_kernel() != 0,
             least_weight: least_weight(attributes),
-excludes_user_chain: attributes.exclude_callchain_user() != 0,
-has_build_ids: attributes.build_id() != 0,
-is_inherited: attributes.inherit() != 0,
+            excludes_user_chain: attributes.exclude_callchain_user() != 0,
+            has_build_ids: attributes.build_id() != 0,
+            is_inherited: attributes.inherit() != 0,
             is_native,
         }
     }
@@ -120,7 +121,12 @@ is_inherited: attributes.inherit() != 0,
         Fields(&body[body.len().checked_sub(8 + self.bytes_of(&after))?..]).u64().filter(|_| self.is_timed())
     }
 
-    pub fn sample(&self, mut fields: Fields, is_in_kernel: bool, keep: impl FnOnce(&[u8]) -> Bytes) -> Option<(Sample, Readings)> {
+    pub fn sample(
+        &self,
+        mut fields: Fields,
+        is_in_kernel: bool,
+        keep: impl FnOnce(&[u8]) -> Bytes,
+    ) -> Option<(Sample, Readings)> {
         let mut optional = |field, absent| if self.has(field) { fields.u64() } else { Some(absent) };
         optional(sys::PERF_SAMPLE_IDENTIFIER, 0)?;
         let address = ProcessAddress(optional(sys::PERF_SAMPLE_IP, 0)?);
@@ -155,25 +161,29 @@ is_inherited: attributes.inherit() != 0,
         let is_copy = self.has(sys::PERF_SAMPLE_STACK_USER)
             && (registers.is_some() || !is_in_kernel && (self.is_native || user.is_empty()));
         // A chain starts where the counter's interrupt came. That can be later than the sample's own address, and
-// inside the kernel although the counter counted only the program.
-if !is_in_kernel || is_copy && self.excludes_kernel {
-    kernel.clear();
-} else {
-    kernel.splice(..kernel.len().min(1), [address]);
-}
-if !is_in_kernel {
-    user.splice(..user.len().min(1), [address]);
-}
-let would_have_user_part = if self.has(sys::PERF_SAMPLE_STACK_USER) { self.is_native } else { !self.excludes_user_chain && !is_deferred };
-let callers = match user[..] {
+        // inside the kernel although the counter counted only the program.
+        if !is_in_kernel || is_copy && self.excludes_kernel {
+            kernel.clear();
+        } else {
+            kernel.splice(..kernel.len().min(1), [address]);
+        }
+        if !is_in_kernel {
+            user.splice(..user.len().min(1), [address]);
+        }
+        let would_have_user_part = if self.has(sys::PERF_SAMPLE_STACK_USER) {
+            self.is_native
+        } else {
+            !self.excludes_user_chain && !is_deferred
+        };
+        let callers = match user[..] {
             _ if is_copy => Callers::InCopy(user),
             [innermost, ..] if !calls.is_empty() => Callers::Calls([vec![innermost], calls].concat()),
             // A thread of the kernel's own has no other part.
-            [] if kernel.len() > 1 && would_have_user_part => {
-                Callers::None
-            }
+            [] if kernel.len() > 1 && would_have_user_part => Callers::None,
             [] => Callers::Unknown(None),
-            [only] if !self.has(sys::PERF_SAMPLE_CALLCHAIN) || self.excludes_user_chain || is_deferred => Callers::Unknown(Some(only)),
+            [only] if !self.has(sys::PERF_SAMPLE_CALLCHAIN) || self.excludes_user_chain || is_deferred => {
+                Callers::Unknown(Some(only))
+            }
             _ => Callers::Returns(user),
         };
         let sample = Sample {
@@ -265,7 +275,10 @@ mod tests {
         change(&mut attributes);
         let start = [address, 1000, chain.len() as u64];
         let bytes = Vec::from_iter(start.iter().chain(chain).flat_map(|word| word.to_ne_bytes()));
-        Layout::new(EventId(0), &attributes, true).sample(Fields(&bytes), is_in_kernel, Bytes::copy_from_slice).unwrap().0
+        Layout::new(EventId(0), &attributes, true)
+            .sample(Fields(&bytes), is_in_kernel, Bytes::copy_from_slice)
+            .unwrap()
+            .0
     }
 
     fn addresses(numbers: &[u64]) -> Vec<ProcessAddress> {

@@ -142,16 +142,16 @@ impl Sampler {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
         let mut forbidden = FxHashSet::default();
-for task in processes::threads_to_attach(pid) {
-    match self.follow(task.tid) {
-        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && task.pid != pid => {
-            forbidden.insert(task.pid);
+        for task in processes::threads_to_attach(pid) {
+            match self.follow(task.tid) {
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && task.pid != pid => {
+                    forbidden.insert(task.pid);
+                }
+                result => result.map_err(|error| refusal::explain(error, Some(pid)))?,
+            }
         }
-        result => result.map_err(|error| refusal::explain(error, Some(pid)))?,
-    }
-}
-ensure!(!self.layouts.is_empty(), "process {pid} exited before it could be sampled");
+        ensure!(!self.layouts.is_empty(), "process {pid} exited before it could be sampled");
         Ok((!forbidden.is_empty()).then(|| {
             format!(
                 "{} of the child processes belong to another user, and were not sampled.",
@@ -177,8 +177,8 @@ ensure!(!self.layouts.is_empty(), "process {pid} exited before it could be sampl
                 first: Layout::new(EventId(0), &counter::bookkeeping(), true),
                 is_only: false,
                 origin,
-file: Default::default(),
-},
+                file: Default::default(),
+            },
         );
         let drain = std::thread::Builder::new().name("drain".into()).spawn({
             let (stop, events) = (stop.clone(), events.clone());

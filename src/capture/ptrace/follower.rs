@@ -78,20 +78,20 @@ impl Follower {
     pub fn attach(&mut self, pid: u32, is_new: bool) -> Result<()> {
         let first = Task { pid, tid: pid };
         let refused = Tracee(pid).seize().map(|()| self.add(first, is_new)).err();
-        
-let mut forbidden = FxHashSet::default();
-for task in processes::threads_to_attach(pid).filter(|task| *task != first) {
-    let is_out_of_reach = || {
-        status(task.tid).is_some_and(|status| {
-            status.tracerpid != gettid().as_raw() && !status.state.starts_with('Z')
-        })
-    };
-    match Tracee(task.tid).seize() {
-        Ok(()) => self.add(task, is_new),
-        Err(_) => forbidden.extend(is_out_of_reach().then_some(task.pid)),
-    }
-}
-// The main thread may have left before the others.
+
+        let mut forbidden = FxHashSet::default();
+        for task in processes::threads_to_attach(pid).filter(|task| *task != first) {
+            let is_out_of_reach = || {
+                status(task.tid).is_some_and(|status| {
+                    status.tracerpid != gettid().as_raw() && !status.state.starts_with('Z')
+                })
+            };
+            match Tracee(task.tid).seize() {
+                Ok(()) => self.add(task, is_new),
+                Err(_) => forbidden.extend(is_out_of_reach().then_some(task.pid)),
+            }
+        }
+        // The main thread may have left before the others.
         if let Some(error) = refused.filter(|_| !self.groups.contains_key(&pid)) {
             return Err(refusal::explain(error, Some(pid)));
         }
@@ -146,9 +146,7 @@ for task in processes::threads_to_attach(pid).filter(|task| *task != first) {
             .for_each(|thread| thread.ask(Request::Other));
         let limit = Instant::now() + LONGEST_WAIT;
         let is_unsettled = |thread: &mut Thread| {
-            !thread.is_exiting
-                && (thread.request.is_some()
-                    || thread.has_changed_registers())
+            !thread.is_exiting && (thread.request.is_some() || thread.has_changed_registers())
         };
         while Instant::now() < limit && self.threads().any(is_unsettled) {
             self.answer_one(limit, true);
@@ -175,22 +173,22 @@ for task in processes::threads_to_attach(pid).filter(|task| *task != first) {
     }
 
     /// A parent is sent its `SIGCHLD` only when callsite takes the news of the child's exit.
-fn next_stop(&mut self) -> nix::Result<(u32, Stop)> {
-    if self.groups.len() < 2 {
-        return requests::wait(None);
+    fn next_stop(&mut self) -> nix::Result<(u32, Stop)> {
+        if self.groups.len() < 2 {
+            return requests::wait(None);
+        }
+        let (tid, has_exited) = requests::peek()?;
+        if has_exited
+            && self.groups.contains_key(&tid)
+            && let Some(parent) = status(tid).and_then(|status| self.groups.get_mut(&(status.ppid as u32)))
+        {
+            ignored_signals::prepare_for_one(&mut parent.threads);
+        }
+        // `exec` may take the ID away meanwhile.
+        requests::wait(Some(tid)).map_err(|_| Errno::EINTR)
     }
-    let (tid, has_exited) = requests::peek()?;
-    if has_exited
-        && self.groups.contains_key(&tid)
-        && let Some(parent) = status(tid).and_then(|status| self.groups.get_mut(&(status.ppid as u32)))
-    {
-        ignored_signals::prepare_for_one(&mut parent.threads);
-    }
-    // `exec` may take the ID away meanwhile.
-requests::wait(Some(tid)).map_err(|_| Errno::EINTR)
-}
 
-fn answer_one(&mut self, due: Instant, is_ending: bool) {
+    fn answer_one(&mut self, due: Instant, is_ending: bool) {
         self.alarm.set(due);
         let (tid, stop) = match self.next_stop() {
             Ok(news) => news,
@@ -226,7 +224,7 @@ fn answer_one(&mut self, due: Instant, is_ending: bool) {
             return;
         };
         ignored_signals::leave_to_others(tid, threads);
-let Some(thread) = threads.get_mut(&tid) else { return };
+        let Some(thread) = threads.get_mut(&tid) else { return };
         thread.stopped(stop, process, &mut self.ledger, is_ending);
         if thread.resumed.is_some() {
             self.watched.insert(thread.task)

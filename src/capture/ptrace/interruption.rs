@@ -15,8 +15,6 @@ const EINTR: i64 = -libc::EINTR as i64;
 const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
 
-
-
 /// A call that is being made again, and is watched to its end.
 pub struct Resumed {
     /// As it was when the program's own call returned.
@@ -194,4 +192,3 @@ impl Interruption<'_> {
         status(self.task.tid).is_some_and(|status| status.sigcgt >> (signal - 1) & 1 == 1)
     }
 }
-

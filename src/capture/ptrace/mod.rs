@@ -101,7 +101,7 @@ impl Sampler {
         let ends = is_ending.clone();
         let thread = std::thread::Builder::new().name("ptrace".into()).spawn(move || {
             super::scheduling::ask_for_short_slices();
-let mut follower = Follower::new(self.clocks, origin, events, reaping);
+            let mut follower = Follower::new(self.clocks, origin, events, reaping);
             if let (Ok(ready), Some(pid)) = (&mut follower, self.pid)
                 && let Err(error) = ready.attach(pid, false)
             {

@@ -44,7 +44,7 @@ pub fn peek() -> nix::Result<(u32, bool)> {
 
 /// Sleeps until this thread or any stops or exits, or a signal comes.
 pub fn wait(thread: Option<u32>) -> nix::Result<(u32, Stop)> {
-let thread = thread.map_or(-1, |tid| tid as i32);
+    let thread = thread.map_or(-1, |tid| tid as i32);
     let mut status = 0;
     // SAFETY: waitpid writes one integer.
     let tid = Errno::result(unsafe { libc::waitpid(thread, &mut status, libc::__WALL) })?;

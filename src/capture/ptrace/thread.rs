@@ -31,7 +31,7 @@ pub struct Thread {
     /// Its turns when callsite attached to it.
     turns_at_start: Option<u64>,
     turns_at_stop: Option<u64>,
-pub request: Option<Request>,
+    pub request: Option<Request>,
     pub resumed: Option<Resumed>,
     pub is_exiting: bool,
     is_suspended: bool,
@@ -71,7 +71,7 @@ impl Thread {
             is_waiting: false,
             turns_at_start: start.map(|used| used.turns),
             turns_at_stop: None,
-request: None,
+            request: None,
             resumed: None,
             is_exiting: false,
             is_suspended: false,
@@ -88,23 +88,24 @@ request: None,
     }
 
     pub fn has_changed_registers(&self) -> bool {
-    self.resumed.as_ref().is_some_and(Resumed::has_changed_registers)
-}
+        self.resumed.as_ref().is_some_and(Resumed::has_changed_registers)
+    }
 
-/// Whether it runs or queues for a CPU, with no stop to come.
-pub fn is_loose(&mut self) -> bool {
-    self.request.is_none()
-        && !self.is_exiting
-        && self.accounts.state().is_some_and(|(state, _)| state == State::Running)
-}
+    /// Whether it runs or queues for a CPU, with no stop to come.
+    pub fn is_loose(&mut self) -> bool {
+        self.request.is_none()
+            && !self.is_exiting
+            && self.accounts.state().is_some_and(|(state, _)| state == State::Running)
+    }
 
-/// Whether it may not yet be back in the program after its last stop.
-pub fn is_resuming(&mut self) -> bool {
-    self.turns_at_stop.is_some_and(|turns| self.accounts.used().is_some_and(|used| used.turns <= turns + 1))
-        && self.is_loose()
-}
+    /// Whether it may not yet be back in the program after its last stop.
+    pub fn is_resuming(&mut self) -> bool {
+        self.turns_at_stop
+            .is_some_and(|turns| self.accounts.used().is_some_and(|used| used.turns <= turns + 1))
+            && self.is_loose()
+    }
 
-pub fn ask(&mut self, request: Request) {
+    pub fn ask(&mut self, request: Request) {
         if self.request.is_none() && Tracee(self.task.tid).interrupt() {
             self.request = Some(request);
         }
@@ -211,7 +212,7 @@ pub fn ask(&mut self, request: Request) {
         if let Some(context) = tracee.context() {
             let used = self.accounts.used().unwrap_or(self.seen);
             self.turns_at_stop = Some(used.turns);
-self.last_call = context.call().filter(|call| *call != Sysno::restart_syscall).or(self.last_call);
+            self.last_call = context.call().filter(|call| *call != Sysno::restart_syscall).or(self.last_call);
             let blocked_since =
                 self.blocked.filter(|(_, turns)| used.turns == turns + 1).map(|(since, _)| since);
             let was_running = matches!(request, Some(Request::Sample(_)));

@@ -25,7 +25,11 @@ pub fn events(header: &Header) -> (Table<EventId, EventKind>, Vec<Option<EventId
         if known.is_some() && has_twin {
             name = format!("{name}#{}", index + 1);
         }
-        let unit = if is_clock(attributes) || plain[index] == "offcpu-time" { Unit::Nanoseconds } else { Unit::Occurrences };
+        let unit = if is_clock(attributes) || plain[index] == "offcpu-time" {
+            Unit::Nanoseconds
+        } else {
+            Unit::Occurrences
+        };
         let is_dummy =
             (attributes.type_, attributes.config) == (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());
         ids.push((!is_dummy).then(|| {

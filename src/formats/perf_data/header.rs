@@ -73,8 +73,8 @@ fn attributes(bytes: &[u8]) -> perf_event_attr {
     attributes.set_exclude_kernel(flag(5));
     attributes.set_freq(flag(10));
     attributes.set_sample_id_all(flag(18));
-attributes.set_exclude_callchain_user(flag(22));
-attributes.set_build_id(flag(34));
+    attributes.set_exclude_callchain_user(flag(22));
+    attributes.set_build_id(flag(34));
     attributes
 }
 

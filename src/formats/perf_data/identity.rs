@@ -21,7 +21,9 @@ impl PerfData<'_> {
         match &mut mapping.backing {
             Backing::File { identity: Identity::BuildId(_), .. } | Backing::Anonymous => {}
             Backing::File { path, identity } => {
-                if let Some(id) = id_of(&path.to_string_lossy()).filter(|_| !self.was_replaced(path, identity)) {
+                if let Some(id) =
+                    id_of(&path.to_string_lossy()).filter(|_| !self.was_replaced(path, identity))
+                {
                     *identity = Identity::BuildId(id);
                 }
             }

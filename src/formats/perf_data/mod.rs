@@ -6,7 +6,6 @@ mod header;
 mod identity;
 mod records;
 
-
 use crate::capture::perf::{Decoder, Fields, Layout, Readings, Record, Sorter};
 use crate::capture::{Event, Sample};
 use crate::profile::{About, Losses, Usage};
@@ -39,9 +38,9 @@ pub struct PerfData<'a> {
     pub is_from_here: bool,
     /// By its release. A pipe and a compressed file have no build IDs to tell.
     has_our_kernel: bool,
-/// From the making of the file to its last change.
-written: Range<SystemTime>,
-last_mapped: OnceCell<identity::LastMapped>,
+    /// From the making of the file to its last change.
+    written: Range<SystemTime>,
+    last_mapped: OnceCell<identity::LastMapped>,
 }
 
 /// From records in the order of the file to events in the order of time.
@@ -107,7 +106,7 @@ impl<'a> PerfData<'a> {
             first: layout(0),
             is_only: ids.len() == 1,
             origin: 0,
-file: bytes.clone(),
+            file: bytes.clone(),
         };
         let program = header.command.iter().position(|word| word == "--").map_or(0, |dashes| dashes + 1);
         let about = About {
@@ -130,7 +129,16 @@ file: bytes.clone(),
         let is_from_here = is_native && header.host.as_ref().is_none_or(|name| machine.nodename() == &**name);
         let has_our_kernel =
             is_from_here && header.release.as_ref().is_some_and(|release| machine.release() == &**release);
-        Ok(Self { header, records, decoder, about, is_from_here, has_our_kernel, written, last_mapped: OnceCell::new() })
+        Ok(Self {
+            header,
+            records,
+            decoder,
+            about,
+            is_from_here,
+            has_our_kernel,
+            written,
+            last_mapped: OnceCell::new(),
+        })
     }
 
     /// Passes on every event, and returns when the first sample was taken, in nanoseconds since 1970.
@@ -143,13 +151,14 @@ file: bytes.clone(),
             counters: FxHashMap::default(),
             times: None,
         };
-        let (mut losses, mut counted_lost, mut dropped, mut unreadable) = (Losses::default(), 0_u64, 0_u64, 0);
+        let (mut losses, mut counted_lost, mut dropped, mut unreadable) =
+            (Losses::default(), 0_u64, 0_u64, 0);
         let fault = records::each(self.records, |record| {
             match self.decoder.decode(record.whole) {
                 Some(Record::Event { time, event, readings, .. }) => reader.queue(time, event, readings),
                 Some(Record::Lost(count)) => losses.samples = losses.samples.saturating_add(count),
                 Some(Record::LostInAll(count)) => counted_lost = counted_lost.saturating_add(count),
-Some(Record::Dropped(count)) => dropped = dropped.saturating_add(count),
+                Some(Record::Dropped(count)) => dropped = dropped.saturating_add(count),
                 Some(Record::Throttle) => losses.throttles += 1,
                 None if record.kind == kind::ROUND => reader.end_round(),
                 None => unreadable += u64::from(record.kind == sys::PERF_RECORD_SAMPLE),
@@ -160,7 +169,7 @@ Some(Record::Dropped(count)) => dropped = dropped.saturating_add(count),
 
         let Reader { mut take, times, .. } = reader;
         let samples = losses.samples.max(counted_lost).saturating_add(dropped);
-take(Event::Losses(Losses { samples, ..losses }));
+        take(Event::Losses(Losses { samples, ..losses }));
         take(Event::Usage(Usage {
             wall_nanoseconds: times.map_or(0, |(first, last)| last - first),
             ..Usage::default()
@@ -183,8 +192,7 @@ take(Event::Losses(Losses { samples, ..losses }));
         let ((since_1970, on_clock), (first, _)) = self.header.clocks.zip(times)?;
         since_1970.checked_add(first)?.checked_sub(on_clock)
     }
-
-    }
+}
 
 impl<Take: FnMut(Event)> Reader<'_, Take> {
     fn queue(&mut self, time: u64, event: Event, readings: Readings) {
@@ -212,9 +220,9 @@ impl<Take: FnMut(Event)> Reader<'_, Take> {
             Event::Exit(_) => return,
             Event::Sample(sample) => {
                 if sample.time >= OFF_CPU_TIME {
-    sample.time = self.times.map_or(0, |(_, last)| last);
-}
-let (first, last) = self.times.get_or_insert((sample.time, sample.time));
+                    sample.time = self.times.map_or(0, |(_, last)| last);
+                }
+                let (first, last) = self.times.get_or_insert((sample.time, sample.time));
                 *last = sample.time.max(*last);
                 sample.time = sample.time.saturating_sub(*first);
                 if !readings.is_empty() {

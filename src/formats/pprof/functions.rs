@@ -63,14 +63,20 @@ impl Functions {
         let linkage_name = Some(system_name.clone())
             .filter(|name| !name.is_empty())
             .or(generic.as_ref().map(|_| name.clone()));
-        let name =
-            generic.unwrap_or(if name.is_empty() || name == system_name { symbol.short } else { name });
+        let name = generic.unwrap_or(if name.is_empty() || name == system_name {
+            symbol.short.clone()
+        } else {
+            name
+        });
         let identity = match declared {
             _ if is_go => Identity::Go(name.clone()),
             SourceLine { line: Some(_), .. } => Identity::Declared(name.clone(), declared),
-            SourceLine { file, .. } => {
-                Identity::Named(name.clone(), symbol.anywhere().to_owned(), declared, file.is_none().then_some(module))
-            }
+            SourceLine { file, .. } => Identity::Named(
+                name.clone(),
+                symbol.anywhere().to_owned(),
+                declared,
+                file.is_none().then_some(module),
+            ),
         };
         let functions = &mut built.profile.program.functions;
         let function = *self

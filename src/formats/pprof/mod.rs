@@ -3,7 +3,9 @@
 mod functions;
 mod limits;
 pub mod messages;
+mod pruning;
 mod read;
+pub mod units;
 mod write;
 
 pub use limits::decode;

@@ -2,13 +2,17 @@
 
 use super::functions::{Functions, Written};
 use super::limits::decode;
-use super::{ID_LABELS, SAMPLES, THREAD_LABEL, messages as pb};
+use super::pruning::Pruning;
+use super::{ID_LABELS, SAMPLES, THREAD_LABEL, messages as pb, units};
 use crate::formats::{NO_MODULE, NO_STACK, no_module};
 use crate::profile::*;
 use anyhow::{Context, Result, bail};
-use regex::Regex;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::num::NonZeroU32;
+
+/// A smaller divisor of all times is chance.
+const SHORTEST_PERIOD: u64 = 10_000;
 
 struct Reader<'a> {
     file: &'a pb::Profile,
@@ -21,12 +25,9 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let mut reader = Reader { file: &file, built: Builder::default(), functions: Functions::default() };
     let scales = reader.about()?;
     let locations = reader.locations()?;
-    let counts = file
-        .sample_types
-        .iter()
-        .position(|each| file.value_type(each).is_ok_and(|(name, unit)| (&*name, &*unit) == SAMPLES));
-    let events = &reader.built.profile.recording.about.events;
-    let periodic = events.iter().position(|event| event.unit == Unit::Nanoseconds && event.period.is_some());
+    let (counts, events) = (reader.counts(), &reader.built.profile.recording.about.events);
+    let clock = events.iter().position(|event| event.unit == Unit::Nanoseconds && event.period.is_some());
+    let clock = clock.and_then(|index| Some((index, (events.raw[index].period? / scales[index]) as i64)));
     let mut threads = FxHashMap::default();
     for sample in &file.samples {
         file.check(sample)?;
@@ -35,7 +36,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
             Some(thread) => *thread,
             None => *threads.entry(&sample.labels).or_insert(reader.thread(&sample.labels)?),
         };
-        let by_period = || Some(sample.values[periodic?].checked_div(file.period)?.max(1));
+        let by_period = || clock.map(|(index, period)| (sample.values[index] / period).max(1));
         let count = counts.map(|index| sample.values[index].max(1)).or_else(by_period).unwrap_or(1) as u64;
         for (event, (value, scale)) in
             sample.values.iter().zip(&scales).enumerate().filter(|(_, (value, _))| **value > 0)
@@ -46,16 +47,6 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         }
     }
     Ok(reader.built.profile)
-}
-
-/// What `drop_frames` is matched against: a name without its parameters.
-fn without_parameters(name: &str) -> &str {
-    let name = name.strip_prefix('.').unwrap_or(name);
-    let is_part_of_name = |at: usize| {
-        name[at..].starts_with("(anonymous namespace)")
-            || name[..at].ends_with("operator") && name[at..].starts_with("()")
-    };
-    name.match_indices('(').find(|(at, _)| !is_part_of_name(*at)).map_or(name, |(at, _)| &name[..at])
 }
 
 fn line_number(line: i64) -> Option<NonZeroU32> {
@@ -93,25 +84,13 @@ impl Reader<'_> {
             if events.iter().any(|event| event.name == name) {
                 name = format!("{name}#{}", events.len() + 1);
             }
-            let (unit, scale) = match stated.to_lowercase().as_str() {
-                "nanoseconds" | "nanosecond" | "ns" => (Unit::Nanoseconds, 1),
-                "microseconds" | "microsecond" | "us" => (Unit::Nanoseconds, 1_000),
-                "milliseconds" | "millisecond" | "ms" => (Unit::Nanoseconds, 1_000_000),
-                "seconds" | "second" | "s" => (Unit::Nanoseconds, 1_000_000_000),
-                "minutes" | "minute" => (Unit::Nanoseconds, 60_000_000_000),
-                "hours" | "hour" => (Unit::Nanoseconds, 3_600_000_000_000),
-                "bytes" | "byte" => (Unit::Bytes, 1),
-                "kilobytes" | "kilobyte" | "kb" => (Unit::Bytes, 1 << 10),
-                "megabytes" | "megabyte" | "mb" => (Unit::Bytes, 1 << 20),
-                "gigabytes" | "gigabyte" | "gb" => (Unit::Bytes, 1 << 30),
-                other => {
-                    extras.units.extend((other != SAMPLES.1).then(|| (name.clone(), stated.clone())));
-                    (Unit::Occurrences, 1)
-                }
-            };
-            let period = u64::try_from(file.period)
-                .ok()
-                .filter(|period| *period > 0 && file.period_type == Some(*each));
+            let (unit, scale) = units::meaning(&stated).unwrap_or_else(|| {
+                extras.units.extend((stated != SAMPLES.1).then(|| (name.clone(), stated.clone())));
+                (Unit::Occurrences, 1)
+            });
+            let period = (file.period_type == Some(*each) && file.period > 0)
+                .then(|| self.true_period(scales.len(), unit))
+                .flatten();
             events.push(EventKind {
                 name,
                 unit,
@@ -134,6 +113,27 @@ impl Reader<'_> {
             ..About::default()
         };
         Ok(scales)
+    }
+
+    /// Nothing binds the values to the stated period, and Pyroscope's is one second whatever it was.
+    fn true_period(&self, column: usize, unit: Unit) -> Option<u64> {
+        let values =
+            self.file.samples.iter().filter_map(|sample| u64::try_from(*sample.values.get(column)?).ok());
+        match unit == Unit::Nanoseconds && self.counts().is_none() {
+            true => Some(values.fold(self.file.period as u64, units::common_divisor))
+                .filter(|divisor| *divisor >= SHORTEST_PERIOD.min(self.file.period as u64)),
+            false => Some(self.file.period as u64),
+        }
+    }
+
+    /// The sample type that says how many samples a row stands for. By convention that is a first one which is a
+    /// count, but a heap profile has estimates there.
+    fn counts(&self) -> Option<usize> {
+        let mut types =
+            self.file.sample_types.iter().map(|each| self.file.value_type(each).unwrap_or_default());
+        let counts_samples = |(name, unit): (String, String)| unit == SAMPLES.1 && !name.ends_with("objects");
+        let named = types.clone().position(|(name, unit)| (&*name, &*unit) == SAMPLES);
+        named.or(types.next().is_some_and(counts_samples).then_some(0))
     }
 
     fn modules(&mut self) -> Result<FxHashMap<u64, ModuleId>> {
@@ -179,21 +179,14 @@ impl Reader<'_> {
     }
 
     fn locations(&mut self) -> Result<FxHashMap<u64, Step>> {
-        let pattern = |index| {
-            let text = self.file.text(index)?;
-            anyhow::Ok(Regex::new(&format!("^(?:{text})$")).ok().filter(|_| !text.is_empty()))
-        };
-        let (dropped, kept) = (pattern(self.file.drop_frames)?, pattern(self.file.keep_frames)?);
-        let fits = |pattern: &Option<Regex>, name: &str| {
-            pattern.as_ref().is_some_and(|pattern| pattern.is_match(without_parameters(name)))
-        };
+        let (pruning, note) = Pruning::of(self.file)?;
+        self.built.profile.recording.about.notes.extend(note);
         let mut functions = FxHashMap::default();
         for function in &self.file.functions {
             let (name, path) = (self.file.text(function.name)?, self.file.text(function.file)?);
             let file = (!path.is_empty()).then(|| self.built.file(&path, Source::NotOpened));
-            let declared = SourceLine { file, line: file.and(line_number(function.start_line)) };
-            let (is_dropped, label) =
-                (fits(&dropped, &name) && !fits(&kept, &name), StackEnd::labelled(&name));
+            let declared = SourceLine { file, line: line_number(function.start_line) };
+            let (is_dropped, label) = (pruning.drops(&name), StackEnd::labelled(&name));
             let written = Written {
                 name: name.into_owned(),
                 system_name: self.file.text(function.system_name)?.into_owned(),
@@ -219,7 +212,7 @@ impl Reader<'_> {
                     written.declared.file,
                 );
                 (first_dropped, end) = (first_dropped.or(is_dropped.then_some(chain.len())), *label);
-                chain.push((instantiation, SourceLine { file, line: file.and(line_number(line.line)) }));
+                chain.push((instantiation, SourceLine { file, line: line_number(line.line) }));
             }
             let whole = self.location(module, location.address, &chain);
             let pruned = first_dropped
@@ -307,13 +300,4 @@ impl Reader<'_> {
         thread.labels.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(self.built.thread(thread))
     }
-}
-
-#[test]
-fn drop_frames_sees_a_name_without_its_parameters() {
-    let names = ["operator new(unsigned long)", ".malloc", "(anonymous namespace)::F::operator()(int)"];
-    assert_eq!(
-        names.map(without_parameters),
-        ["operator new", "malloc", "(anonymous namespace)::F::operator()"]
-    );
 }

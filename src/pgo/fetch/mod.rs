@@ -10,7 +10,7 @@ pub use address::Address;
 
 use super::go::Calls;
 use crate::load::decode_pprof;
-use crate::recorder::joined;
+use crate::threads::outcome;
 use anyhow::Result;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
@@ -41,6 +41,6 @@ fn variable(name: &str) -> Option<String> {
 pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
-        threads.into_iter().map(joined).collect()
+        threads.into_iter().map(|thread| outcome(thread.join())).collect()
     })
 }

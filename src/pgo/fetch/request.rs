@@ -132,17 +132,11 @@ impl Request {
 
 /// `Retry-After` is a number of seconds, or a date.
 fn pause_asked_by(retry_after: &str, now: SystemTime) -> Option<Duration> {
-    let until_date = || Some(http_date(retry_after)?.duration_since(now).ok()?.as_secs_f64().ceil() as u64);
+    let until_date = || {
+        Some(httpdate::parse_http_date(retry_after).ok()?.duration_since(now).ok()?.as_secs_f64().ceil()
+            as u64)
+    };
     retry_after.parse().ok().or_else(until_date).map(Duration::from_secs)
-}
-
-/// `Sun, 06 Nov 1994 08:49:37 GMT`, the one form that RFC 9110 lets a server send.
-fn http_date(text: &str) -> Option<SystemTime> {
-    const MONTHS: [&str; 12] =
-        ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
-    let [_, day, month, year, time, "GMT"] = Vec::from_iter(text.split(' '))[..] else { return None };
-    let month = MONTHS.iter().position(|name| *name == month)? + 1;
-    humantime::parse_rfc3339(&format!("{year}-{month:02}-{day}T{time}Z")).ok()
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 use super::{Calls, Frame, Node, Weight, periods};
 use crate::analysis::{Query, Selection, stacks};
+use crate::formats::pprof::units::{self, common_divisor};
 use crate::formats::pprof::{self, SAMPLES, messages as pb};
 use crate::load::{self, Loaded};
+use crate::profile::Unit;
 use crate::profile::{Profile, StackEnd};
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -115,10 +117,7 @@ fn weights(file: &pb::Profile) -> Result<(Vec<Weight>, u64)> {
     let mut timed = Weight::default();
     weights.iter().filter(|weight| weight.nanoseconds > 0).for_each(|weight| timed.add(*weight));
     let period = match (counts, times) {
-        (_, None) => u64::try_from(file.period)
-            .ok()
-            .filter(|period| *period >= SHORTEST_PERIOD)
-            .unwrap_or(USUAL_PERIOD),
+        (_, None) => stated_period(file).filter(|period| *period >= SHORTEST_PERIOD).unwrap_or(USUAL_PERIOD),
         (Some(_), _) => periods(timed.nanoseconds.into(), timed.samples),
         // Pyroscope states a period of one second, whatever it was.
         (None, _) => {
@@ -137,8 +136,15 @@ fn weights(file: &pb::Profile) -> Result<(Vec<Weight>, u64)> {
     Ok((weights, period))
 }
 
-fn common_divisor(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { common_divisor(b, a % b) }
+/// In nanoseconds, if it is a time. A file that states no unit is taken to be Go's.
+fn stated_period(file: &pb::Profile) -> Option<u64> {
+    let scale = match &file.period_type {
+        Some(kind) => {
+            units::meaning(&file.value_type(kind).ok()?.1).filter(|(unit, _)| *unit == Unit::Nanoseconds)?.1
+        }
+        None => 1,
+    };
+    u64::try_from(file.period).ok()?.checked_mul(scale)
 }
 
 /// The address of each, and its frames from the outermost inwards.

@@ -168,7 +168,9 @@ impl Counts {
         for record in self.records.iter().filter(|record| record.largest() > 0) {
             let (file, symbol) = split(&record.name);
             let name = Name::of_symbol(symbol);
-            let largest = functions.entry((name.short.clone(), name.anywhere().to_owned(), file.map(str::to_owned))).or_default();
+            let largest = functions
+                .entry((name.short.clone(), name.anywhere().to_owned(), file.map(str::to_owned)))
+                .or_default();
             *largest = record.largest().max(*largest);
         }
         functions.into_iter().map(|((name, _, file), largest)| (name, file, largest)).collect()

@@ -1,8 +1,8 @@
 //! One chunk: a tag, a length, a checksum and compressed rows, one after another.
 
 use anyhow::{Context, Result, ensure};
-use serde::{Serialize, de::DeserializeOwned};
 use rayon::prelude::*;
+use serde::{Serialize, de::DeserializeOwned};
 use std::collections::BTreeMap;
 use std::io::Read;
 
@@ -41,7 +41,10 @@ impl Pending {
     }
 
     /// Takes rows as far as they are needed to give the next chunk that is full.
-    pub fn fill(&mut self, mut rows: impl Iterator<Item = impl Serialize> + Send) -> impl Iterator<Item = Result<Plain>> + Send {
+    pub fn fill(
+        &mut self,
+        mut rows: impl Iterator<Item = impl Serialize> + Send,
+    ) -> impl Iterator<Item = Result<Plain>> + Send {
         std::iter::from_fn(move || {
             while self.plain.len() < USUAL {
                 if let Err(error) = write_row(self.tag, &rows.next()?, &mut self.plain) {

@@ -1,11 +1,11 @@
 //! The file that a recording goes to: first a log that only grows, then the finished profile.
 
 use super::{State, header, read, write};
-use std::os::unix::fs::FileExt;
 use crate::profile::{Profile, Recording};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempPath};
 
@@ -14,11 +14,11 @@ pub struct Output {
     /// Locked, so that a second recording does not take the name.
     log: File,
     written: Option<write::Written>,
-/// The first bytes of the log, which hold the time that it was begun and so tell it from any other.
-start: Vec<u8>,
-/// As far as it is whole.
-length: u64,
-samples: usize,
+    /// The first bytes of the log, which hold the time that it was begun and so tell it from any other.
+    start: Vec<u8>,
+    /// As far as it is whole.
+    length: u64,
+    samples: usize,
 }
 
 /// What `Output::create` moved aside. Dropping this lets go of the profile before the last.
@@ -60,7 +60,7 @@ impl Output {
         let had_previous = path.exists();
         let mut written = write::Written::default();
         let start = [header(State::Log), written.advance(recording)?].concat();
-let log = beside(&path, std::slice::from_ref(&start))?;
+        let log = beside(&path, std::slice::from_ref(&start))?;
         // Some network file systems have no locks, and recording there still works.
         let _ = log.as_file().try_lock();
 
@@ -68,7 +68,10 @@ let log = beside(&path, std::slice::from_ref(&start))?;
         let log =
             displaced.make_room(had_previous).and_then(|()| Ok(log.persist(&path).map_err(|e| e.error)?));
         match log {
-            Ok(log) => Ok((Self { path, log, written: Some(written), length: start.len() as u64, start, samples: 0 }, displaced)),
+            Ok(log) => Ok((
+                Self { path, log, written: Some(written), length: start.len() as u64, start, samples: 0 },
+                displaced,
+            )),
             Err(error) => {
                 displaced.put_back();
                 Err(error)
@@ -77,38 +80,44 @@ let log = beside(&path, std::slice::from_ref(&start))?;
     }
 
     /// Adds what is new in `recording` to the log, and moves its samples there. After a failed write the log stays as
-/// it is, and `finish` finds out whether there is room again.
-pub fn append(&mut self, recording: &mut Recording) {
-    let Some(written) = &mut self.written else { return };
-    match written.advance(recording).and_then(|chunks| Ok(self.log.write_all(&chunks).map(|()| chunks.len())?)) {
-        Ok(length) => {
-            self.length += length as u64;
-            self.samples += std::mem::take(&mut recording.samples).len();
+    /// it is, and `finish` finds out whether there is room again.
+    pub fn append(&mut self, recording: &mut Recording) {
+        let Some(written) = &mut self.written else { return };
+        match written
+            .advance(recording)
+            .and_then(|chunks| Ok(self.log.write_all(&chunks).map(|()| chunks.len())?))
+        {
+            Ok(length) => {
+                self.length += length as u64;
+                self.samples += std::mem::take(&mut recording.samples).len();
+            }
+            Err(_) => self.written = None,
         }
-        Err(_) => self.written = None,
     }
-}
 
-/// How many have been moved to the log.
-pub fn samples(&self) -> usize {
-    self.samples
-}
-
-/// Moves them back. Those that another program has overwritten count as lost.
-pub fn restore(&self, recording: &mut Recording) {
-    let mut log = vec![0; self.length as usize];
-    // What cannot be read stays zero, which is no chunk.
-    let _ = self.log.read_exact_at(&mut log, 0);
-    let mut samples = read::samples_of_log(&log, &self.start);
-    if samples.len() < self.samples {
-        recording.about.losses.samples += (self.samples - samples.len()) as u64;
-        recording.about.notes.push("The profile's file was overwritten during the recording, and samples were lost with it.".to_owned());
+    /// How many have been moved to the log.
+    pub fn samples(&self) -> usize {
+        self.samples
     }
-    samples.extend(recording.samples.iter());
-    recording.samples = samples;
-}
 
-/// Replaces the log, in one step.
+    /// Moves them back. Those that another program has overwritten count as lost.
+    pub fn restore(&self, recording: &mut Recording) {
+        let mut log = vec![0; self.length as usize];
+        // What cannot be read stays zero, which is no chunk.
+        let _ = self.log.read_exact_at(&mut log, 0);
+        let mut samples = read::samples_of_log(&log, &self.start);
+        if samples.len() < self.samples {
+            recording.about.losses.samples += (self.samples - samples.len()) as u64;
+            recording.about.notes.push(
+                "The profile's file was overwritten during the recording, and samples were lost with it."
+                    .to_owned(),
+            );
+        }
+        samples.extend(recording.samples.iter());
+        recording.samples = samples;
+    }
+
+    /// Replaces the log, in one step.
     pub fn finish(self, profile: &Profile, draft: write::Draft) -> Result<()> {
         let replace = || anyhow::Ok(beside(&self.path, &draft.finish(profile)?)?.persist(&self.path)?);
         replace().map(drop).with_context(|| {

@@ -36,7 +36,8 @@ fn parse_log(mut bytes: &[u8]) -> Result<Contents> {
 pub(super) fn samples_of_log(log: &[u8], start: &[u8]) -> Samples {
     let (mut profile, mut bytes) = (Profile::default(), log.strip_prefix(start).unwrap_or_default());
     let chunks = std::iter::from_fn(|| Chunk::take(&mut bytes).ok());
-    let _ = chunks.filter(|chunk| chunk.tag == tag::SAMPLES).try_for_each(|chunk| absorb(&mut profile, &chunk));
+    let _ =
+        chunks.filter(|chunk| chunk.tag == tag::SAMPLES).try_for_each(|chunk| absorb(&mut profile, &chunk));
     profile.recording.samples
 }
 

@@ -27,14 +27,22 @@ proptest! {
 #[test]
 fn tables_of_many_chunks_read_back_in_order() {
     let mut profile = draw(DRAWING);
-    let (sample, symbol) = (profile.recording.samples.iter().next().unwrap(), profile.program.symbols.raw[0].clone());
+    let (sample, symbol) =
+        (profile.recording.samples.iter().next().unwrap(), profile.program.symbols.raw[0].clone());
     profile.recording.samples.extend((0..200_000).map(|time| Sample { time, ..sample }));
     let mut draft = Draft::default();
     for number in 0..40 {
         let text = format!("{number} ").repeat(20_000);
-        profile.program.symbols.push(crate::profile::Symbol { linkage_name: Some(text.clone()), ..symbol.clone() });
+        profile
+            .program
+            .symbols
+            .push(crate::profile::Symbol { linkage_name: Some(text.clone()), ..symbol.clone() });
         let source = Source::Text { text, has_changed: false };
-        profile.program.files.push(crate::profile::SourceFile { path: number.to_string(), source, compiled: Default::default() });
+        profile.program.files.push(crate::profile::SourceFile {
+            path: number.to_string(),
+            source,
+            compiled: Default::default(),
+        });
         if number % 15 == 14 {
             draft.advance(&profile.program).unwrap();
         }
@@ -65,10 +73,10 @@ fn a_log_cut_anywhere_opens_with_the_samples_before_the_cut() {
     let stages = [draw(""), draw(DRAWING.lines().next().unwrap()), draw(DRAWING)];
     let (mut log, mut written, mut ends) = (header(State::Log), Written::default(), Vec::new());
     let mut logged = 0;
-for stage in &stages {
-let mut recording = Recording { samples: Samples::default(), ..stage.recording.clone() };
-recording.samples.extend(stage.recording.samples.iter().skip(logged));
-logged = stage.recording.samples.len();
+    for stage in &stages {
+        let mut recording = Recording { samples: Samples::default(), ..stage.recording.clone() };
+        recording.samples.extend(stage.recording.samples.iter().skip(logged));
+        logged = stage.recording.samples.len();
         log.extend(written.advance(&recording).unwrap());
         ends.push(log.len());
     }

@@ -39,7 +39,10 @@ impl Written {
             plain(tag::LOCATIONS, new_rows(&recording.locations.raw, &mut self.locations)),
             plain(tag::STACKS, new_rows(&recording.stacks.raw, &mut self.stacks)),
         ];
-        tables.into_iter().chain(blocks).filter(|chunk| !chunk.as_ref().is_ok_and(|(_, rows)| rows.is_empty()))
+        tables
+            .into_iter()
+            .chain(blocks)
+            .filter(|chunk| !chunk.as_ref().is_ok_and(|(_, rows)| rows.is_empty()))
     }
 }
 
@@ -67,7 +70,8 @@ impl Default for Draft {
 impl Draft {
     pub fn advance(&mut self, program: &Program) -> Result<()> {
         let Self { symbols, instantiations, sources, chunks } = self;
-        let texts = sources_of(program).filter(|(id, source)| matches!(source, Source::Text { .. }) && sources.1.insert(*id));
+        let texts = sources_of(program)
+            .filter(|(id, source)| matches!(source, Source::Text { .. }) && sources.1.insert(*id));
         let full = (symbols.0.fill(new_rows(&program.symbols.raw, &mut symbols.1).iter()))
             .chain(instantiations.0.fill(new_rows(&program.instantiations.raw, &mut instantiations.1).iter()))
             .chain(sources.0.fill(texts));
@@ -78,8 +82,8 @@ impl Draft {
     /// The whole file, in parts.
     pub(super) fn finish(mut self, Profile { recording, program }: &Profile) -> Result<Vec<Vec<u8>>> {
         self.advance(program)?;
-        let lacking =
-            sources_of(program).filter(|(_, source)| !matches!(source, Source::Text { .. } | Source::NotSampled));
+        let lacking = sources_of(program)
+            .filter(|(_, source)| !matches!(source, Source::Text { .. } | Source::NotSampled));
         let names = [
             plain(tag::FINDINGS, &program.modules),
             plain(tag::PLACES, &program.places),
@@ -88,19 +92,19 @@ impl Draft {
             plain(tag::FILES, program.files.iter().map(|file| (&file.path, file.compiled))),
         ];
         let last = [
-    Ok(self.symbols.0.take()),
-    Ok(self.instantiations.0.take()),
-    Ok(self.sources.0.take()),
-    plain(tag::SOURCES, lacking),
-    Ok((tag::END, Vec::new())),
-];
-// A source comes after its file, and the rest of a table after its start.
-let (first, last) = rayon::join(
-    || compress_all(Written::default().new_chunks(recording).chain(names)),
-    || compress_all(last.into_iter()),
-);
-Ok(std::iter::once(header(State::Finished)).chain(first?).chain(self.chunks).chain(last?).collect())
-}
+            Ok(self.symbols.0.take()),
+            Ok(self.instantiations.0.take()),
+            Ok(self.sources.0.take()),
+            plain(tag::SOURCES, lacking),
+            Ok((tag::END, Vec::new())),
+        ];
+        // A source comes after its file, and the rest of a table after its start.
+        let (first, last) = rayon::join(
+            || compress_all(Written::default().new_chunks(recording).chain(names)),
+            || compress_all(last.into_iter()),
+        );
+        Ok(std::iter::once(header(State::Finished)).chain(first?).chain(self.chunks).chain(last?).collect())
+    }
 }
 
 fn sources_of(program: &Program) -> impl Iterator<Item = (FileId, &Source)> {
