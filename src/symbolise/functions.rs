@@ -31,8 +31,8 @@ pub struct Functions {
     spellings: FxHashMap<(ModuleId, Arc<str>), FileId>,
     files: FxHashMap<PathBuf, FileId>,
     functions: FxHashMap<Identity, FunctionId>,
-    /// By their rows in the program, which are too many and too long to hold twice.
-    instantiations: HashTable<InstantiationId>,
+    /// By the hashes of their rows in the program, which are too many and too long to hold twice.
+    instantiations: HashTable<(u64, InstantiationId)>,
 }
 
 impl Functions {
@@ -85,10 +85,10 @@ impl Functions {
         });
         let row =
             Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
-        let (rows, hash) = (&mut program.instantiations, |row: &Instantiation| FxBuildHasher.hash_one(row));
-        match self.instantiations.entry(hash(&row), |id| rows[*id] == row, |id| hash(&rows[*id])) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => *new.insert(rows.push_and_get_key(row)).get(),
+        let (rows, hash) = (&mut program.instantiations, FxBuildHasher.hash_one(&row));
+        match self.instantiations.entry(hash, |(_, id)| rows[*id] == row, |(hash, _)| *hash) {
+            Entry::Occupied(known) => known.get().1,
+            Entry::Vacant(new) => new.insert((hash, rows.push_and_get_key(row))).get().1,
         }
     }
 }

@@ -12,7 +12,7 @@ pub use local::{improve, name_log};
 pub use source::SourceSearch;
 
 use crate::address::ElfAddress;
-use crate::binary::{Binary, Description, Extent, Material, Origin, SymbolList};
+use crate::binary::{Binary, Declaration, Description, Extent, Material, Origin, SymbolList};
 use crate::profile::{
     Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId, Table,
 };
@@ -49,7 +49,8 @@ struct ModuleState {
 struct Reading {
     extents: Vec<Option<Extent>>,
     new_symbols: Vec<(Extent, Description)>,
-    declarations: FxHashMap<Origin, crate::binary::Declaration>,
+    /// Of the origins that are new, in the order in which the symbols first have them.
+    declarations: Vec<Declaration>,
     findings: Option<Findings>,
 }
 
@@ -120,8 +121,9 @@ impl Symboliser {
             if let Some(findings) = reading.findings {
                 self.program.modules[module] = findings;
             }
+            let mut declarations = reading.declarations.into_iter();
             for (extent, description) in reading.new_symbols {
-                let symbol = self.add_symbol(module, &extent, description, &mut reading.declarations);
+                let symbol = self.add_symbol(module, &extent, description, &mut declarations);
                 self.modules[module].symbols.insert(Some(extent), symbol);
             }
             reading.extents.resize(addresses[&module].len(), None);
@@ -140,7 +142,7 @@ impl Symboliser {
             let extent = Extent::Listed(range.clone());
             if !self.modules[module].symbols.contains_key(&Some(extent.clone())) {
                 let description = Description { linkage_name: Some(name.clone()), ..Description::default() };
-                let symbol = self.add_symbol(module, &extent, description, &mut FxHashMap::default());
+                let symbol = self.add_symbol(module, &extent, description, &mut std::iter::empty());
                 self.modules[module].symbols.insert(Some(extent.clone()), symbol);
             }
             self.program.places[id] = self.place(module, Some(extent), address);
@@ -195,7 +197,7 @@ impl ModuleState {
         let origins = Vec::from_iter(
             origins.filter(|origin| !self.origins.contains_key(origin) && seen.insert(*origin)),
         );
-        let declarations = origins.iter().copied().zip(binary.declarations(&origins)).collect();
+        let declarations = binary.declarations(&origins);
         Reading { extents, new_symbols, declarations, findings: Some(binary.findings()) }
     }
 }

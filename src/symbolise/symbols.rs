@@ -2,7 +2,7 @@
 
 use super::Symboliser;
 use super::functions::Home;
-use crate::binary::{Declaration, Description, Extent, Origin};
+use crate::binary::{Declaration, Description, Extent};
 use crate::names::Name;
 use crate::profile::{
     FileId, Instance, InstanceId, InstantiationId, ModuleId, Place, SourceLine, Symbol, SymbolId,
@@ -21,7 +21,7 @@ impl Symboliser {
         module: ModuleId,
         extent: &Extent,
         mut symbol: Description,
-        declarations: &mut FxHashMap<Origin, Declaration>,
+        new_declarations: &mut impl Iterator<Item = Declaration>,
     ) -> SymbolId {
         self.renumber_files(module, &mut symbol);
         if symbol.instances.is_empty() {
@@ -32,8 +32,7 @@ impl Symboliser {
         for (&(origin, inlined_at), own_file) in symbol.instances.iter().zip(own_files) {
             let known = origin.and_then(|origin| self.modules[module].origins.get(&origin).copied());
             let instantiation = known.unwrap_or_else(|| {
-                let mut declaration =
-                    origin.and_then(|origin| declarations.remove(&origin)).unwrap_or_default();
+                let mut declaration = origin.and_then(|_| new_declarations.next()).unwrap_or_default();
                 let mut local_to = None;
                 if inlined_at.is_none() {
                     local_to = self.name_by_symbol(module, extent, &symbol, &mut declaration);
