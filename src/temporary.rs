@@ -8,6 +8,7 @@ use tempfile::NamedTempFile;
 /// In the folder of `path`. An error leaves out the temporary name, which would mean nothing to the user.
 pub fn beside(path: &Path, mode: u32) -> std::io::Result<NamedTempFile> {
     let path = std::path::absolute(path)?;
-    let create = |path: &Path| OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
+    let create =
+        |path: &Path| OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(path);
     tempfile::Builder::new().prefix(".callsite-").make_in(path.parent().unwrap_or(&path), create)
 }

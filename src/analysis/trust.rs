@@ -88,7 +88,7 @@ fn losses(selection: &Selection) -> Vec<String> {
     // From one in a thousand.
     if reaches(losses.samples.saturating_mul(10), 1, taken) {
         warnings.push(format!(
-            "{} of the samples ({}) were lost because they came too fast, so costs are too low. \
+            "{} of the samples ({}) were lost, so costs are too low. \
              {}",
             percent(losses.samples, taken),
             losses.samples,

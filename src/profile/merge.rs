@@ -74,6 +74,7 @@ fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> 
     all.notes.extend(new_notes);
     all.stack_size = all.stack_size.max(about.stack_size);
     all.source_withheld |= about.source_withheld;
+    all.is_traced &= about.is_traced;
     all.lacks_times |= about.lacks_times;
     all.started = all.started.into_iter().chain(about.started).min();
     if all.format != about.format {

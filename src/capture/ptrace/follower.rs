@@ -129,16 +129,18 @@ impl Follower {
         let (mut poller, mut next_tick, mut told) = (Poller::default(), Instant::now(), Instant::now());
         while !is_ending.load(Relaxed) {
             // Not while a thread stands still for a sample.
-if told.elapsed() >= BETWEEN_NEWS && (Instant::now() < next_tick || told.elapsed() >= 2 * BETWEEN_NEWS) {
-self.events.send(Vec::new());
-told = Instant::now();
-}
-if Instant::now() >= next_tick {
+            if told.elapsed() >= BETWEEN_NEWS
+                && (Instant::now() < next_tick || told.elapsed() >= 2 * BETWEEN_NEWS)
+            {
+                self.events.send(Vec::new());
+                told = Instant::now();
+            }
+            if Instant::now() >= next_tick {
                 poller.tick(&mut self.groups, &mut self.ledger);
                 next_tick = self.ledger.origin
                     + Duration::from_nanos((self.ledger.tick() + 1) * self.ledger.clocks.period);
             }
-            
+
             let due = self.end_waits().map_or(next_tick, |deadline| deadline.min(next_tick));
             self.answer_one(due, false);
         }
