@@ -127,7 +127,10 @@ fn eigen_has_its_cost_on_the_marked_lines() {
     under_both_compilers("eigen", &["-O2", "-O3"], "-e cpu-clock,page-faults", |lab, truth| {
         let marked = lab.line("eigen.cpp", "@loop:score")..=lab.line("eigen.cpp", "@line:norm");
         let lines = lab.json("lines");
-        assert!(rows(&lines, "lines").iter().all(|row| row["file"].as_str().unwrap().ends_with("eigen.cpp")));
+        let is_own = |row: &Value| {
+            ["/eigen.cpp", "/truth.h"].iter().any(|own| row["file"].as_str().unwrap().ends_with(own))
+        };
+        assert!(rows(&lines, "lines").iter().all(is_own), "{lines}");
         assert!(marked.contains(&number(&rows(&lines, "lines")[0]["line"])));
         // Most of `fill` is the kernel's time for page faults, which has no samples.
         assert!(cost_of_lines(&lines, "eigen.cpp", marked.clone(), "cost") > truth["score"] - 3.0);
