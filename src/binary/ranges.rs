@@ -12,7 +12,10 @@ pub struct RangeIndex<T> {
 impl<T> FromIterator<(Range<u64>, T)> for RangeIndex<T> {
     fn from_iter<I: IntoIterator<Item = (Range<u64>, T)>>(entries: I) -> Self {
         let mut entries: Vec<_> = entries.into_iter().filter(|(range, _)| !range.is_empty()).collect();
-        entries.sort_by_key(|(range, _)| range.start);
+        // Sorting would take as much memory again.
+        if !entries.is_sorted_by_key(|(range, _)| range.start) {
+            entries.sort_by_key(|(range, _)| range.start);
+        }
         let furthest = |reach: &mut u64, (range, _): &(Range<u64>, T)| {
             *reach = range.end.max(*reach);
             Some(*reach)

@@ -61,7 +61,7 @@ impl ReadOnlyData for Binary {
 
 impl Binary {
     pub(super) fn references(&self, pieces: &[Piece]) -> References {
-        let mut code = Vec::with_capacity(pieces.iter().map(|piece| piece.code.len() / 3).sum());
+        let mut code = Vec::with_capacity(pieces.iter().map(|piece| piece.code.len() / 4).sum());
         pieces.iter().for_each(|piece| code.extend(arch::instructions(&piece.code, piece.address)));
         code.sort_unstable_by_key(|instruction| instruction.address);
         let entry = pieces.first().map_or(0, |piece| piece.address);

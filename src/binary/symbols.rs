@@ -13,6 +13,7 @@ pub struct ElfSymbol {
     /// For a local symbol, the source file that the table lists it under.
     pub local_to: Option<Arc<str>>,
     pub kind: Kind,
+    is_local: bool,
 }
 
 /// From the most trusted to the least. Hand-written assembly often leaves out sizes and types.
@@ -27,6 +28,12 @@ pub enum Kind {
 impl ElfSymbol {
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Of the names for one address, the lowest is the best.
+    fn rank(&self) -> impl Ord {
+        let underscores = self.name.len() - self.name.trim_start_matches('_').len();
+        (self.kind, self.is_local, underscores, self.name.len())
     }
 }
 
@@ -45,7 +52,7 @@ impl SymbolTable {
             .flat_map(|file| file.symbols())
             .chain(own.iter().flat_map(|own| own.dynamic_symbols()));
         let mut source_file = None;
-        let mut symbols = Vec::new();
+        let mut symbols = Vec::with_capacity(file.iter().map(|file| file.elf_symbol_table().len()).sum());
         for symbol in listed.filter(|symbol| !symbol.is_undefined()) {
             let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
             let kind = match symbol.elf_symbol().st_type() {
@@ -61,37 +68,30 @@ impl SymbolTable {
                 _ => continue,
             };
             let name: Box<str> = name.split('@').next().unwrap_or_default().into();
-            let rank = (kind, symbol.is_local(), name.len() - name.trim_start_matches('_').len(), name.len());
             let local_to = source_file.clone().filter(|_| symbol.is_local());
             if !name.is_empty() {
-                symbols.push((symbol.address(), rank, symbol.size(), ElfSymbol { name, local_to, kind }));
+                let symbol_range = symbol.address()..symbol.address().saturating_add(symbol.size());
+                symbols.push((symbol_range, ElfSymbol { name, local_to, kind, is_local: symbol.is_local() }));
             }
         }
         for function in go.filter(|_| full.is_none()).into_iter().flat_map(GoTable::functions) {
-            let (range, symbol) = (
-                function.range(),
-                ElfSymbol { name: function.name().into(), local_to: None, kind: Kind::Sized },
-            );
-            symbols.push((range.start, (Kind::Sized, false, 0, 0), range.end - range.start, symbol));
+            let symbol = ElfSymbol {
+                name: function.name().into(),
+                local_to: None,
+                kind: Kind::Sized,
+                is_local: false,
+            };
+            symbols.push((function.range(), symbol));
         }
-        symbols.sort_by_key(|&(address, rank, ..)| (address, rank));
-        let starts: Vec<(u64, Kind, u64)> =
-            symbols.iter().map(|(start, _, size, symbol)| (*start, symbol.kind, *size)).collect();
-        let end = |start: u64, kind: Kind| {
-            let from_here = &starts[starts.partition_point(|other| other.0 < start)..];
-            let next = from_here
-                .iter()
-                .find(|other| other.0 > start && other.1 <= kind)
-                .map_or(u64::MAX, |next| next.0);
-            match from_here.first() {
-                Some(&(_, Kind::Sized, size)) => start.saturating_add(size),
-                _ => elf.code_section_at(start).map_or(start, |section| section.addresses.end.min(next)),
-            }
-        };
-        let symbols = symbols.into_iter().map(|(start, _, size, symbol)| {
-            (start..if size > 0 { start.saturating_add(size) } else { end(start, symbol.kind) }, symbol)
+        symbols.sort_by(|(a, first), (b, second)| {
+            a.start.cmp(&b.start).then_with(|| first.rank().cmp(&second.rank()))
         });
-        Self { symbols: symbols.collect() }
+        for index in 0..symbols.len() {
+            if symbols[index].0.is_empty() {
+                symbols[index].0.end = end_of_unsized(elf, &symbols, index);
+            }
+        }
+        Self { symbols: symbols.into_iter().collect() }
     }
 
     pub fn find(&self, address: u64) -> Option<(&ElfSymbol, Range<u64>)> {
@@ -119,4 +119,16 @@ impl SymbolTable {
     pub fn has_global(&self, name: &str) -> bool {
         self.symbols.values().any(|symbol| symbol.local_to.is_none() && symbol.name() == name)
     }
+}
+
+/// `symbols` are in order of address and rank.
+fn end_of_unsized(elf: &Elf, symbols: &[(Range<u64>, ElfSymbol)], index: usize) -> u64 {
+    let (start, kind) = (symbols[index].0.start, symbols[index].1.kind);
+    let from_here = &symbols[symbols.partition_point(|(range, _)| range.start < start)..];
+    if let Some((range, ElfSymbol { kind: Kind::Sized, .. })) = from_here.first() {
+        return range.end;
+    }
+    let next = from_here.iter().find(|(range, other)| range.start > start && other.kind <= kind);
+    let next = next.map_or(u64::MAX, |(range, _)| range.start);
+    elf.code_section_at(start).map_or(start, |section| section.addresses.end.min(next))
 }

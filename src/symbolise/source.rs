@@ -153,7 +153,7 @@ fn read(path: &Path, compiled: Compiled) -> Result<Source, String> {
         return Err(format!("not a regular file of at most {} MB", LARGEST_SOURCE >> 20));
     }
     // A file of /proc says that it is empty, and may have no end.
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(metadata.len() as usize);
     fs::File::open(path)
         .and_then(|file| file.take(metadata.len()).read_to_end(&mut bytes))
         .map_err(reason)?;

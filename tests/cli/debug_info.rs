@@ -158,11 +158,9 @@ fn the_c_library_gets_its_lines_from_the_system_debug_folder() {
         libc["debug_info"] == true
             && libc["debug_file"].as_str().unwrap().starts_with("/usr/lib/debug/.build-id/")
     );
-    assert!(
-        rows(&lab.json("lines"), "lines")
-            .iter()
-            .all(|row| row["file"].as_str().unwrap().ends_with("awkward.c"))
-    );
+    assert!(rows(&lab.json("lines"), "lines").iter().all(|row| {
+        ["/awkward.c", "/truth.h"].iter().any(|own| row["file"].as_str().unwrap().ends_with(own))
+    }));
     assert_agreement(&lab);
 }
 

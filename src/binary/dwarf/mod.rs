@@ -117,6 +117,8 @@ impl DebugInfo {
         let first_code = file.sections().iter().filter(is_code).map(|section| section.addresses.start).min();
         Self::try_new(Files { own: Sections::read(file)?, supplement: shared, split }, |files| {
             let mut dwarf = files.own.dwarf()?;
+            // After LTO, all units may share one table.
+            dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
             dwarf.sup =
                 files.supplement.as_ref().map(|(_, shared)| shared.dwarf()).transpose()?.map(Arc::new);
             let units = Units::new(dwarf, &files.split, first_code.unwrap_or(0).max(1));
