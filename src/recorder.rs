@@ -18,9 +18,10 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 const LOG_INTERVAL: Duration = Duration::from_millis(250);
 const NAMING_INTERVAL: Duration = Duration::from_millis(40);
-/// For a program that fills every core. One that ends sooner is not slowed by naming at all.
+/// For a large program that fills every core. One that ends sooner is not slowed by naming at all.
 const BUSY_NAMING_INTERVAL: Duration = Duration::from_secs(3);
-
+/// A smaller binary is quick to name, and may be a temporary one whose source is about to go.
+const LARGE_BINARY: u64 = 8 << 20;
 pub struct Options {
     pub settings: Settings,
     pub output: PathBuf,
@@ -165,10 +166,14 @@ fn name(
     (program, draft)
 }
 
-/// By more than half, on average. False until the first account of the program's time.
-fn leaves_a_core_free(usage: Usage, cores: usize) -> bool {
-    let used = (usage.user_nanoseconds + usage.system_nanoseconds) as f64;
-    used < usage.wall_nanoseconds as f64 * (cores as f64 - 0.5)
+/// A program counts as filling every core until the first account of its time.
+fn naming_interval(recording: &Recording, cores: usize) -> Duration {
+    let Usage { wall_nanoseconds, user_nanoseconds, system_nanoseconds, .. } = recording.about.usage();
+    let fills_cores =
+        (user_nanoseconds + system_nanoseconds) as f64 >= wall_nanoseconds as f64 * (cores as f64 - 0.5);
+    let is_large =
+        recording.modules.iter().flat_map(|module| module.stamp).any(|file| file.size > LARGE_BINARY);
+    if fills_cores && is_large { BUSY_NAMING_INTERVAL } else { NAMING_INTERVAL }
 }
 
 fn trace(
@@ -187,8 +192,7 @@ fn trace(
         if let Ok(mut counts) = counts.lock() {
             (counts.samples, counts.lost) = (output.samples() + samples.len(), about.losses.samples);
         }
-        if named.elapsed()
-            >= if leaves_a_core_free(about.usage(), cores) { NAMING_INTERVAL } else { BUSY_NAMING_INTERVAL }
+        if named.elapsed() >= NAMING_INTERVAL && named.elapsed() >= naming_interval(tracer.recording(), cores)
         {
             hand_over(&tracer);
             named = Instant::now();

@@ -179,7 +179,9 @@ fn pick_event(profile: &Profile, name: Option<&str>) -> Result<EventId> {
         return Ok(profile.recording.about.default_event.or_else(first).unwrap_or_default());
     };
     let named = |name| events.position(|event| event.name == name);
-    named(name).or_else(|| named(crate::names::event_name(name))).with_context(|| {
+    let plain = crate::names::event_name(name);
+    let alike = || events.position(|event| crate::names::is_same_event(&event.name, plain));
+    named(name).or_else(|| named(plain)).or_else(alike).with_context(|| {
         let names: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
         format!("the profile has no event `{name}`. It has {}", names.join(", "))
     })

@@ -5,7 +5,7 @@ use crate::binary::Inventory;
 use crate::code::Lookalikes;
 use crate::names;
 use crate::profile::library_paths::is_installed;
-use crate::profile::{ModuleId, Piece, Symbol, SymbolId};
+use crate::profile::{Module, ModuleId, Piece, Symbol, SymbolId};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -157,6 +157,16 @@ fn pick_module(
     is_same: &impl Fn(&SymbolId, &Sampled) -> bool,
 ) -> Result<ModuleId> {
     let known = &selection.profile.recording.modules;
+    let is_itself = |module: &Module| {
+        module.build_id.is_some() && module.build_id == shipped.build_id
+            || Path::new(&shipped.path).ends_with(module.file_name())
+    };
+    ensure!(
+        wanted.is_some() || !known.iter().any(is_itself) || modules.keys().any(|id| is_itself(&known[*id])),
+        "{} has no samples of {} in its own code. Pick another event with --event, or a module with --module",
+        shipped.path,
+        selection.event().name
+    );
     let named = modules.iter().filter(|(id, _)| {
         wanted.is_none_or(|end| Path::new(&known[**id].path).ends_with(path_clean::clean(end)))
     });

@@ -93,9 +93,7 @@ impl Elf {
         // Opening a pipe or a device could block, or do something.
         ensure!(fs::metadata(through)?.is_file(), "it is not a regular file");
         let file = File::open(through)?;
-        // SAFETY: only writing to the file in place changes these bytes. Linkers make a new file,
-        // and `is_intact` lets a reader notice the rest.
-        let map = unsafe { Mmap::map(&file) }?;
+        let map = super::mapping::map(&file)?;
         Self::parse(Bytes::Mapped(map), path.to_owned(), Some(file.metadata()?))
     }
 
@@ -120,8 +118,9 @@ impl Elf {
 
     /// A copy that nothing done to the file can change.
     pub fn copied(&self) -> Result<Self> {
+        let bytes = self.bytes.to_vec();
         ensure!(self.is_intact(), "it was overwritten during the recording");
-        Self::parse(Bytes::Owned(self.bytes.to_vec()), self.path.clone(), self.metadata.clone())
+        Self::parse(Bytes::Owned(bytes), self.path.clone(), self.metadata.clone())
     }
 
     fn parse(bytes: Bytes, path: PathBuf, metadata: Option<Metadata>) -> Result<Self> {

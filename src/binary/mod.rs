@@ -11,6 +11,7 @@ mod elf;
 mod go;
 mod inventory;
 mod lookup;
+mod mapping;
 mod plt;
 mod ranges;
 mod references;

@@ -66,12 +66,14 @@ fn build_keeping_remarks(project: &Project, mut cargo: Command, path: &Path) -> 
 
 /// Keeps the remarks that LLVM printed, and passes the rest on. Its threads can write into each other's lines.
 fn remarks_among(said: impl Read) -> String {
-    let mut remarks = String::new();
+    let (mut remarks, mut follows_remark) = (String::new(), false);
     for line in lines(said) {
+        let may_be_its_rest =
+            std::mem::replace(&mut follows_remark, line.contains("remark: ")) || line.contains("vectoriz");
         match line.matches("remark: ").count() {
             1 if line.starts_with("remark: ") => remarks.extend([&line, "\n"]),
-            // Colour shows that a line is Cargo's. A plain one on vectorising is a torn piece of a remark.
-            0 if line.contains('\x1b') || !line.contains("vectoriz") => anstream::eprintln!("{line}"),
+            // Colour shows that a line is Cargo's. A plain one may be the second line of a remark, or a torn piece.
+            0 if line.contains('\x1b') || !may_be_its_rest => anstream::eprintln!("{line}"),
             _ => {}
         }
     }

@@ -7,9 +7,7 @@ use std::path::PathBuf;
 
 /// Print a script that completes commands and flags in a shell
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example: callsite completions bash > ~/.local/share/bash-completion/completions/callsite"
-)]
+#[command(after_help = "Example: source <(callsite completions bash)")]
 pub struct Completions {
     shell: clap_complete::Shell,
 }

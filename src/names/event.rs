@@ -20,6 +20,11 @@ pub fn event_name(name: &str) -> &str {
     }
 }
 
+/// pprof's name for the time on the CPU is `cpu`.
+pub fn is_same_event(a: &str, b: &str) -> bool {
+    a == b || [a, b].iter().all(|name| ["cpu", "cpu-clock"].contains(name))
+}
+
 #[test]
 fn a_name_loses_what_says_how_it_was_sampled() {
     for name in ["cycles", "cycles:ppp", "cpu_atom/cycles:u/", "cpu_core/cycles/P", "cycles/period=1000/u"] {

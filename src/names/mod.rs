@@ -5,7 +5,7 @@ mod cpp;
 mod event;
 mod rust;
 
-pub use event::event_name;
+pub use event::{event_name, is_same_event};
 
 pub const PLT_SUFFIX: &str = "@plt";
 

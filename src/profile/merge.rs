@@ -38,11 +38,6 @@ pub fn merge(profiles: impl IntoIterator<Item = Result<Profile>>) -> Result<Prof
     Ok(profile)
 }
 
-/// pprof's name for the time on the CPU is `cpu`.
-fn is_same_event(a: &EventKind, b: &EventKind) -> bool {
-    a.name == b.name || [a, b].iter().all(|event| ["cpu", "cpu-clock"].contains(&event.name.as_str()))
-}
-
 /// Returns what each event has become.
 fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> {
     if all.runs.is_empty() {
@@ -51,7 +46,7 @@ fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> 
     }
     let mut events = Table::new();
     for event in &about.events {
-        let id = all.events.position(|known| is_same_event(known, event));
+        let id = all.events.position(|known| crate::names::is_same_event(&known.name, &event.name));
         let id = id.unwrap_or_else(|| all.events.push_and_get_key(event.clone()));
         ensure!(all.events[id].unit == event.unit, "the inputs count `{}` in different units", event.name);
         all.events[id].period.take_if(|period| Some(*period) != event.period);

@@ -110,7 +110,7 @@ impl Symboliser {
         for location in locations {
             addresses.entry(location.module).or_default().push(ElfAddress(location.address));
         }
-        addresses.keys().for_each(|module| self.drop_if_overwritten(*module));
+        addresses.keys().for_each(|module| _ = self.drop_if_overwritten(*module));
         let readings: Vec<_> = addresses
             .par_iter()
             .map(|(module, addresses)| (*module, self.modules[*module].read(addresses)))
@@ -118,6 +118,9 @@ impl Symboliser {
 
         let mut places = FxHashMap::<Location, Place>::default();
         for (module, mut reading) in readings {
+            if self.drop_if_overwritten(module) {
+                reading = Reading::default();
+            }
             if let Some(findings) = reading.findings {
                 self.program.modules[module] = findings;
             }
@@ -152,10 +155,12 @@ impl Symboliser {
         Some(())
     }
 
-    fn drop_if_overwritten(&mut self, module: ModuleId) {
-        if self.modules[module].binary.take_if(|binary| !binary.elf().is_intact()).is_some() {
+    fn drop_if_overwritten(&mut self, module: ModuleId) -> bool {
+        let is_dropped = self.modules[module].binary.take_if(|binary| !binary.elf().is_intact()).is_some();
+        if is_dropped {
             self.program.modules[module].problem = Some("it was overwritten during the recording".to_owned());
         }
+        is_dropped
     }
 
     pub fn program(&self) -> &Program {

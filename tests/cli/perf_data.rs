@@ -157,12 +157,14 @@ fn a_binary_that_was_rebuilt_is_not_used_and_can_be_supplied_later() {
 
 #[test]
 fn a_binary_that_was_replaced_while_perf_ran_does_not_lend_its_names_to_the_one_before() {
-    for then in ["true", "./program 20"] {
+    for then in
+        ["mv next program", "mv next program; ./program 20", "gcc -O2 -g -DNAME=later work.c -o program"]
+    {
         let lab = Lab::new();
         lab.write("work.c", "#include \"spin.h\"\n#include <stdlib.h>\nNOINLINE void NAME(int time) { spin(time); }\nint main(int n, char **words) { NAME(atoi(words[1])); }");
         lab.sh(&format!(
             "gcc -O2 -g -DNAME=earlier work.c -o program; gcc -O2 -g -DNAME=later work.c -o next
-            perf record -N -e cpu-clock:u -o perf.data -- sh -c './program 400; mv next program; {then}'"
+            perf record -N -e cpu-clock:u -o perf.data -- sh -c './program 400; {then}'"
         ));
         let top = lab.json("top -i perf.data");
         let later = rows(&top, "functions").iter().filter(|row| row["name"] == "later");

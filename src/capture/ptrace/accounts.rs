@@ -8,7 +8,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 /// How many descriptors the accounts of one thread may keep.
-pub const FILES: usize = 3;
+pub const FILES: usize = 4;
 
 pub struct Accounts {
     task: Task,
@@ -57,7 +57,7 @@ impl Accounts {
         if file.is_none() {
             *file = File::open(format!("/proc/{pid}/task/{tid}/{name}")).ok();
         }
-        let mut bytes = [0; 256];
+        let mut bytes = [0; 4096];
         let length = file.as_ref()?.read_at(&mut bytes, 0).ok()?;
         parse(&bytes[..length])
     }
@@ -72,6 +72,15 @@ impl Accounts {
     /// With its name.
     pub fn state(&mut self) -> Option<(State, String)> {
         self.read(1, "stat", state_in)
+    }
+
+    /// How often it has given up the CPU, to wait or for a stop.
+    pub fn waits(&mut self) -> Option<u64> {
+        self.read(3, "status", |bytes| {
+            let mut lines = bytes.rsplit(|byte| *byte == b'\n');
+            let number = lines.find_map(|line| line.strip_prefix(b"voluntary_ctxt_switches:"))?;
+            std::str::from_utf8(number).ok()?.trim().parse().ok()
+        })
     }
 
     /// `None` if it runs.

@@ -17,7 +17,7 @@ pub fn prepare_for_one(threads: &mut Threads) {
     if threads.len() > 1 {
         for thread in threads.values_mut() {
             if thread.is_resuming() {
-                thread.ask(Request::Other);
+                thread.ask(Request::Signal);
             }
         }
     }
@@ -30,13 +30,20 @@ pub fn leave_to_others(tid: u32, threads: &mut Threads) {
         status(tid).is_some_and(|status| (status.sigcgt | status.sigblk) >> (signal - 1) & 1 == 0)
     };
     let Some(signal) = waiting().into_iter().find(is_ignored) else { return };
+    for thread in threads.values_mut().filter(|thread| thread.task.tid == tid || thread.request.is_some()) {
+        thread.may_be_signalled = true;
+    }
     let mut woken = Vec::from_iter(threads.values_mut());
     let started = Instant::now();
     while Tracee(tid).shared_signals().contains(&signal) {
         woken.retain_mut(|thread| thread.is_loose());
-        // One that gets no CPU in time stops in any case, though its timeout may then start again.
         if woken.is_empty() || started.elapsed() > LONGEST_HOLD {
-            return woken.into_iter().for_each(|thread| thread.ask(Request::Other));
+            // Those that got no CPU in time must stop in any case.
+            for thread in woken {
+                thread.may_be_signalled = true;
+                thread.ask(Request::Signal);
+            }
+            return;
         }
         std::thread::sleep(Duration::from_micros(20));
     }

@@ -1,6 +1,6 @@
 //! Sampling one thread. It is stopped only if it has run, and one that waits is read where it stands.
 
-use super::accounts::{Accounts, Blocked, State, Used, status};
+use super::accounts::{Accounts, Blocked, State, Used};
 use super::charges::{Charges, Ledger};
 use super::interruption::{Interruption, Resumed};
 use super::process::{Place, Process};
@@ -17,6 +17,8 @@ use syscalls::Sysno;
 const SHARE_STOPPED: u32 = 10;
 /// To be stopped in a call and to make it again takes a thread so many turns on a CPU.
 const TURNS_TO_RESUME: u64 = 2;
+/// To leave a wait and stop takes less CPU time than this.
+const NANOSECONDS_TO_STOP: u64 = 2_000_000;
 
 pub struct Thread {
     pub task: Task,
@@ -25,8 +27,9 @@ pub struct Thread {
     pub seen: Used,
     /// When it was last found to have run.
     pub active: Instant,
-    /// When it was first seen in its present wait, and its turns then.
-    blocked: Option<(Instant, u64)>,
+    blocked: Option<SeenBlocked>,
+    /// Whether a signal that the program ignores may have woken it for the stop that is to come.
+    pub may_be_signalled: bool,
     is_waiting: bool,
     /// Its turns when callsite attached to it.
     turns_at_start: Option<u64>,
@@ -45,13 +48,23 @@ pub struct Thread {
     rests_until: Instant,
 }
 
+/// When a thread was first seen in its latest wait, and its accounts then.
+#[derive(Clone, Copy)]
+struct SeenBlocked {
+    since: Instant,
+    waits: Option<u64>,
+    nanoseconds: u64,
+}
+
 /// Why a thread has been asked to stop.
 #[derive(Clone, Copy)]
 pub enum Request {
     /// With its turns when it was seen running.
     Sample(u64),
     Registers(Blocked),
-    /// For the sake of a system call or a signal.
+    /// To keep it from taking a signal. It was running.
+    Signal,
+    /// For the sake of a system call.
     Other,
 }
 
@@ -68,6 +81,7 @@ impl Thread {
             seen: Used { nanoseconds: earlier, turns: u64::MAX },
             active: Instant::now(),
             blocked: None,
+            may_be_signalled: false,
             is_waiting: false,
             turns_at_start: start.map(|used| used.turns),
             turns_at_stop: None,
@@ -133,7 +147,8 @@ impl Thread {
             State::Running => self.ask(Request::Sample(used.turns)),
             State::Stopped if !self.is_suspended => return,
             State::Blocked | State::Stopped => {
-                self.blocked = Some((self.active, used.turns));
+                let waits = self.accounts.waits();
+                self.blocked = Some(SeenBlocked { since: self.active, waits, nanoseconds: used.nanoseconds });
                 if ledger.clocks.wall.is_some() && !self.sample_waiting(used, process, ledger) {
                     return;
                 }
@@ -213,9 +228,13 @@ impl Thread {
             let used = self.accounts.used().unwrap_or(self.seen);
             self.turns_at_stop = Some(used.turns);
             self.last_call = context.call().filter(|call| *call != Sysno::restart_syscall).or(self.last_call);
-            let blocked_since =
-                self.blocked.filter(|(_, turns)| used.turns == turns + 1).map(|(since, _)| since);
-            let was_running = matches!(request, Some(Request::Sample(_)));
+            let is_same_wait = |seen: &SeenBlocked| {
+                used.nanoseconds.saturating_sub(seen.nanoseconds) < NANOSECONDS_TO_STOP
+                    && seen.waits.is_some_and(|waits| self.accounts.waits() == Some(waits + 1))
+            };
+            let blocked_since = self.blocked.take().filter(is_same_wait).map(|seen| seen.since);
+            let was_running = !std::mem::take(&mut self.may_be_signalled)
+                && matches!(request, Some(Request::Sample(_) | Request::Signal));
             if let Some(request) =
                 request.filter(|_| !matches!(stop, Stop::Exec | Stop::Exiting) && !context.is_new_thread())
             {
@@ -273,7 +292,7 @@ impl Thread {
             Request::Registers(blocked) => {
                 (Some(blocked).filter(|blocked| blocked.address == context.address()), false)
             }
-            Request::Other => return,
+            Request::Signal | Request::Other => return,
         };
         if (owes_cpu || self.charges.owed_ticks(ledger) > 0)
             && let Some(stack) = self.stack(context, wait.map(|blocked| blocked.wait), process, ledger)
@@ -314,7 +333,7 @@ impl Thread {
         if context.call().is_none() || used.turns == turns_before {
             return false;
         }
-        let switches = status(self.task.tid).and_then(|status| status.voluntary_ctxt_switches).unwrap_or(0);
+        let switches = self.accounts.waits().unwrap_or(0);
         std::mem::replace(&mut self.switches, switches) < switches
     }
 

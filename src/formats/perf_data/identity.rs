@@ -22,7 +22,7 @@ impl PerfData<'_> {
             Backing::File { identity: Identity::BuildId(_), .. } | Backing::Anonymous => {}
             Backing::File { path, identity } => {
                 if let Some(id) =
-                    id_of(&path.to_string_lossy()).filter(|_| !self.was_replaced(path, identity))
+                    id_of(&path.to_string_lossy()).filter(|_| !self.may_be_replaced(path, identity))
                 {
                     *identity = Identity::BuildId(id);
                 }
@@ -44,14 +44,16 @@ impl PerfData<'_> {
         }
     }
 
-    fn was_replaced(&self, path: &Path, mapped: &Identity) -> bool {
+    fn may_be_replaced(&self, path: &Path, mapped: &Identity) -> bool {
         let &Identity::Inode(inode, generation) = mapped else { return false };
         if let Some(here) = std::fs::metadata(path).ok().filter(|_| self.is_from_here) {
             let changed = UNIX_EPOCH + Duration::new(here.ctime().max(0) as u64, here.ctime_nsec() as u32);
-            match here.ino() == inode {
-                true if changed < self.written.start => return false,
-                false if self.written.contains(&changed) => return true,
-                _ => {}
+            if (self.written.start..=self.written.end).contains(&changed) {
+                // Its inode and generation then decide, as they do where there is no build ID.
+                return true;
+            }
+            if changed < self.written.start && here.ino() == inode {
+                return false;
             }
         }
         // perf gives no generation for what was mapped before it started.
