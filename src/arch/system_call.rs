@@ -45,9 +45,11 @@ impl Context {
         (cs == LONG_MODE).then_some(registers)
     }
 
-    /// The one that it is entering or leaving.
+    /// The one that it is entering or leaving. Once the kernel has put it back before a call that is to start again,
+    /// it has the call's number where a result would be, and only `rcx` still has the address after the call.
     pub fn call(&self) -> Option<Sysno> {
-        Sysno::new(self.0.orig_rax as usize).filter(|_| self.0.cs == LONG_MODE)
+        let is_put_back = self.0.rcx == self.0.rip.wrapping_add(SYSCALL_LENGTH);
+        Sysno::new(self.0.orig_rax as usize).filter(|_| self.0.cs == LONG_MODE && !is_put_back)
     }
 
     pub fn arguments(&self) -> [u64; 6] {
@@ -136,4 +138,15 @@ impl Wait {
     pub fn all() -> impl Iterator<Item = Self> {
         [Self::PageFault, Self::Stopped].into_iter().chain((0..1024).map(Self::Call))
     }
+}
+
+#[test]
+fn a_write_that_is_about_to_start_again_has_not_written_one_byte() {
+    // SAFETY: the structure holds only numbers.
+    let blank: libc::user_regs_struct = unsafe { std::mem::zeroed() };
+    let call = |rip| {
+        Context(libc::user_regs_struct { cs: LONG_MODE, orig_rax: 1, rax: 1, rcx: 0x1002, rip, ..blank })
+            .call()
+    };
+    assert_eq!([call(0x1002), call(0x1000)], [Some(Sysno::write), None]);
 }

@@ -78,6 +78,12 @@ impl Args {
         }
         let subject = self.base.subject(&self.input, &profile, base.as_ref())?;
         let selection = &Selection::new(&profile, &subject.query)?;
+        let runs = profile.recording.about.runs.len();
+        if runs > 1 && matches!(self.format, Format::Folded | Format::Pprof) {
+            output::note(&format!(
+                "This format has no runs, so its costs are the sum of all {runs}. Give `diff` the profile itself."
+            ));
+        }
         match self.format {
             Format::Html => {
                 let (page, left_out) = web::export(&Answerer::new(subject)?)?;

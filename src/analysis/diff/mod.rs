@@ -126,7 +126,7 @@ impl<'p> Comparison<'p> {
         let [old, new] = self.sides.each_ref().map(Side::ends);
         if old != new && !old.is_empty() && !new.is_empty() {
             warnings.push(format!(
-                "The earlier program {old} and the later {new}, so they may not have done the same work."
+                "The earlier program {old}, and the later {new}. They may not have done the same work."
             ));
         }
         if self.sides.iter().any(Side::leaves_out_a_run) {
