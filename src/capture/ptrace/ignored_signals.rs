@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
 const LONGEST_HOLD: Duration = Duration::from_millis(10);
+const NANOSECONDS_TO_TAKE: u64 = 200_000;
 
 type Threads = FxHashMap<u32, Thread>;
 
@@ -30,20 +31,16 @@ pub fn leave_to_others(tid: u32, threads: &mut Threads) {
         status(tid).is_some_and(|status| (status.sigcgt | status.sigblk) >> (signal - 1) & 1 == 0)
     };
     let Some(signal) = waiting().into_iter().find(is_ignored) else { return };
-    for thread in threads.values_mut().filter(|thread| thread.task.tid == tid || thread.request.is_some()) {
-        thread.may_be_signalled = true;
-    }
-    let mut woken = Vec::from_iter(threads.values_mut());
+    let mut woken = Vec::from_iter(threads.values_mut().map(|thread| (thread.cpu_time(), thread)));
     let started = Instant::now();
     while Tracee(tid).shared_signals().contains(&signal) {
-        woken.retain_mut(|thread| thread.is_loose());
+        // One that has run for a while would have taken it.
+        woken.retain_mut(|(before, thread)| {
+            thread.is_loose() && thread.cpu_time() < *before + NANOSECONDS_TO_TAKE
+        });
         if woken.is_empty() || started.elapsed() > LONGEST_HOLD {
             // Those that got no CPU in time must stop in any case.
-            for thread in woken {
-                thread.may_be_signalled = true;
-                thread.ask(Request::Signal);
-            }
-            return;
+            return woken.into_iter().for_each(|(_, thread)| thread.ask(Request::Signal));
         }
         std::thread::sleep(Duration::from_micros(20));
     }

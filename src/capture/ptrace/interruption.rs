@@ -47,7 +47,7 @@ pub struct Interruption<'a> {
     pub process: &'a mut Process,
     /// When it was first seen waiting, if it has not run since, but for this stop.
     pub blocked_since: Option<Instant>,
-    /// Whether the sampler saw it run and stopped it, with no signal in sight that could have woken it.
+    /// Whether the sampler saw it run, and stopped it for that.
     pub was_running: bool,
     pub is_ending: bool,
 }

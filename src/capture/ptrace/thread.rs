@@ -17,9 +17,6 @@ use syscalls::Sysno;
 const SHARE_STOPPED: u32 = 10;
 /// To be stopped in a call and to make it again takes a thread so many turns on a CPU.
 const TURNS_TO_RESUME: u64 = 2;
-/// To leave a wait and stop takes less CPU time than this.
-const NANOSECONDS_TO_STOP: u64 = 2_000_000;
-
 pub struct Thread {
     pub task: Task,
     accounts: Accounts,
@@ -27,9 +24,8 @@ pub struct Thread {
     pub seen: Used,
     /// When it was last found to have run.
     pub active: Instant,
-    blocked: Option<SeenBlocked>,
-    /// Whether a signal that the program ignores may have woken it for the stop that is to come.
-    pub may_be_signalled: bool,
+    /// When it was first seen in its present wait, and its turns then.
+    blocked: Option<(Instant, u64)>,
     is_waiting: bool,
     /// Its turns when callsite attached to it.
     turns_at_start: Option<u64>,
@@ -46,14 +42,6 @@ pub struct Thread {
     switches: u64,
     unwinding: Duration,
     rests_until: Instant,
-}
-
-/// When a thread was first seen in its latest wait, and its accounts then.
-#[derive(Clone, Copy)]
-struct SeenBlocked {
-    since: Instant,
-    waits: Option<u64>,
-    nanoseconds: u64,
 }
 
 /// Why a thread has been asked to stop.
@@ -81,7 +69,7 @@ impl Thread {
             seen: Used { nanoseconds: earlier, turns: u64::MAX },
             active: Instant::now(),
             blocked: None,
-            may_be_signalled: false,
+
             is_waiting: false,
             turns_at_start: start.map(|used| used.turns),
             turns_at_stop: None,
@@ -114,9 +102,9 @@ impl Thread {
 
     /// Whether it may not yet be back in the program after its last stop.
     pub fn is_resuming(&mut self) -> bool {
-        self.turns_at_stop
-            .is_some_and(|turns| self.accounts.used().is_some_and(|used| used.turns <= turns + 1))
-            && self.is_loose()
+        self.turns_at_stop.is_some_and(|turns| {
+            self.accounts.used().is_some_and(|used| used.turns <= turns + TURNS_TO_RESUME)
+        }) && self.is_loose()
     }
 
     pub fn ask(&mut self, request: Request) {
@@ -147,8 +135,7 @@ impl Thread {
             State::Running => self.ask(Request::Sample(used.turns)),
             State::Stopped if !self.is_suspended => return,
             State::Blocked | State::Stopped => {
-                let waits = self.accounts.waits();
-                self.blocked = Some(SeenBlocked { since: self.active, waits, nanoseconds: used.nanoseconds });
+                self.blocked = Some((self.active, used.turns));
                 if ledger.clocks.wall.is_some() && !self.sample_waiting(used, process, ledger) {
                     return;
                 }
@@ -228,13 +215,9 @@ impl Thread {
             let used = self.accounts.used().unwrap_or(self.seen);
             self.turns_at_stop = Some(used.turns);
             self.last_call = context.call().filter(|call| *call != Sysno::restart_syscall).or(self.last_call);
-            let is_same_wait = |seen: &SeenBlocked| {
-                used.nanoseconds.saturating_sub(seen.nanoseconds) < NANOSECONDS_TO_STOP
-                    && seen.waits.is_some_and(|waits| self.accounts.waits() == Some(waits + 1))
-            };
-            let blocked_since = self.blocked.take().filter(is_same_wait).map(|seen| seen.since);
-            let was_running = !std::mem::take(&mut self.may_be_signalled)
-                && matches!(request, Some(Request::Sample(_) | Request::Signal));
+            let blocked_since =
+                self.blocked.filter(|(_, turns)| used.turns == turns + 1).map(|(since, _)| since);
+            let was_running = matches!(request, Some(Request::Sample(_) | Request::Signal));
             if let Some(request) =
                 request.filter(|_| !matches!(stop, Stop::Exec | Stop::Exiting) && !context.is_new_thread())
             {
