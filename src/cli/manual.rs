@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 /// Print a script that completes commands and flags in a shell
 #[derive(clap::Args)]
-#[command(after_help = "Example: source <(callsite completions bash)")]
+#[command(after_help = "Example: callsite completions bash > callsite.bash")]
 pub struct Completions {
     shell: clap_complete::Shell,
 }

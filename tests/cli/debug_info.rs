@@ -1,7 +1,7 @@
 //! The same answer from every layout of a binary and every form of its debug information.
 
 use crate::oracle::assert_agreement;
-use crate::support::{Lab, complete_share, function, number, rows, share, warnings};
+use crate::support::{Lab, assert_own_lines, complete_share, function, number, rows, share, warnings};
 
 #[track_caller]
 fn assert_two_parts(lab: &Lab, options: &str) {
@@ -158,9 +158,7 @@ fn the_c_library_gets_its_lines_from_the_system_debug_folder() {
         libc["debug_info"] == true
             && libc["debug_file"].as_str().unwrap().starts_with("/usr/lib/debug/.build-id/")
     );
-    assert!(rows(&lab.json("lines"), "lines").iter().all(|row| {
-        ["/awkward.c", "/truth.h"].iter().any(|own| row["file"].as_str().unwrap().ends_with(own))
-    }));
+    assert_own_lines(&lab.json("lines"), "/awkward.c");
     assert_agreement(&lab);
 }
 

@@ -31,7 +31,8 @@ fn stacks_are_complete_across_the_stack_switches_of_the_runtime() {
         let call = rows(&report, "lines")
             .iter()
             .find(|row| row["line"] == lab.line("busy_runtime.go", "@line:compute"));
-        assert_eq!(call.unwrap()["inlined"], mix["total"]);
+        // A sample in the handler of a signal that preempts it is one of a call.
+        assert_eq!(call.unwrap()["inlined"], mix["self"]);
         let lines = lab.json("lines");
         assert!(
             rows(&lines, "lines")

@@ -272,6 +272,16 @@ pub fn complete_share(info: &Value) -> f64 {
     number(&info["stacks"]["complete"]) as f64 * 100.0 / number(&info["event"]["samples"]) as f64
 }
 
+/// No row of `lines` is a library's. Start-up code that the linker adds has a row with no file.
+#[track_caller]
+pub fn assert_own_lines(lines: &Value, workload: &str) {
+    let is_own = |file: &str| file.ends_with(workload) || file.ends_with("/truth.h");
+    let (named, nameless): (Vec<&Value>, Vec<&Value>) =
+        rows(lines, "lines").iter().partition(|row| row["file"].is_string());
+    assert!(named.iter().filter_map(|row| row["file"].as_str()).all(is_own), "{lines}");
+    assert!(nameless.iter().map(|row| share(lines, &row["cost"])).sum::<f64>() < 2.0, "{lines}");
+}
+
 pub fn warnings(report: &Value) -> String {
     rows(report, "warnings").iter().map(|warning| warning.as_str().unwrap()).collect::<Vec<_>>().join("\n")
 }

@@ -2,7 +2,7 @@
 
 use crate::assembly::assert_instructions_add_up;
 use crate::oracle::assert_agreement;
-use crate::support::{Lab, ROOT, complete_share, function, number, rows, share};
+use crate::support::{Lab, ROOT, assert_own_lines, complete_share, function, number, rows, share};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
@@ -127,10 +127,7 @@ fn eigen_has_its_cost_on_the_marked_lines() {
     under_both_compilers("eigen", &["-O2", "-O3"], "-e cpu-clock,page-faults", |lab, truth| {
         let marked = lab.line("eigen.cpp", "@loop:score")..=lab.line("eigen.cpp", "@line:norm");
         let lines = lab.json("lines");
-        let is_own = |row: &Value| {
-            ["/eigen.cpp", "/truth.h"].iter().any(|own| row["file"].as_str().unwrap().ends_with(own))
-        };
-        assert!(rows(&lines, "lines").iter().all(is_own), "{lines}");
+        assert_own_lines(&lines, "/eigen.cpp");
         assert!(marked.contains(&number(&rows(&lines, "lines")[0]["line"])));
         // Most of `fill` is the kernel's time for page faults, which has no samples.
         assert!(cost_of_lines(&lines, "eigen.cpp", marked.clone(), "cost") > truth["score"] - 3.0);

@@ -22,7 +22,7 @@ impl PerfData<'_> {
             Backing::File { identity: Identity::BuildId(_), .. } | Backing::Anonymous => {}
             Backing::File { path, identity } => {
                 if let Some(id) =
-                    id_of(&path.to_string_lossy()).filter(|_| !self.may_be_replaced(path, identity))
+                    id_of(&path.to_string_lossy()).filter(|id| !self.may_be_replaced(path, identity, id))
                 {
                     *identity = Identity::BuildId(id);
                 }
@@ -44,11 +44,13 @@ impl PerfData<'_> {
         }
     }
 
-    fn may_be_replaced(&self, path: &Path, mapped: &Identity) -> bool {
+    fn may_be_replaced(&self, path: &Path, mapped: &Identity, id: &[u8]) -> bool {
         let &Identity::Inode(inode, generation) = mapped else { return false };
         if let Some(here) = std::fs::metadata(path).ok().filter(|_| self.is_from_here) {
             let changed = UNIX_EPOCH + Duration::new(here.ctime().max(0) as u64, here.ctime_nsec() as u32);
-            if (self.written.start..=self.written.end).contains(&changed) {
+            if (self.written.start..=self.written.end).contains(&changed)
+                && Elf::open(path, path).is_ok_and(|here| here.has_build_id(id))
+            {
                 // Its inode and generation then decide, as they do where there is no build ID.
                 return true;
             }
