@@ -181,18 +181,32 @@ async function stress() {
   }
 }
 
+/** @param {string[]} command */
+const endless = (command) => ["sh", "-c", 'while :; do "$@"; done', "-", ...command];
+
 async function long() {
   table(...STRESS);
-  const endless = ["sh", "-c", 'while :; do "$@"; done', "-", ...ripgrep(200, 2)];
-  await stressed("ripgrep on two threads, one minute", ["--duration", "60", ...endless]);
-  await stressed("ten minutes", ["--duration", "600", ...endless]);
-  await run(["./callsite", "export", "-i", "recorded", "--format", "pprof", "-o", "long.pprof"]);
-  const all = await rounds({
+  await stressed("ripgrep on two threads, one minute", ["--duration", "60", ...endless(ripgrep(200, 2))]);
+  await stressed("ten minutes", ["--duration", "600", ...endless(ripgrep(200, 2))]);
+}
+
+async function reading() {
+  const both = ["sh", "-c", '"$@" & "$@"', "-", ...endless(cpython(1000))];
+  const options = ["-F", "10000", "--stack-size", "16384", "--duration", "65"];
+  const { memory: peak, memories } = await run([...RECORD, ...options, ...both], { watchEvery: 50 });
+  table("memory after a tenth of the recording", "after nine tenths", "at its end");
+  row(...[0.1, 0.9].map((part) => megabytes(memories[Math.floor(memories.length * part)])), megabytes(peak));
+  await run(["./callsite", "export", "-i", "recorded", "--format", "pprof", "-o", "recorded.pprof"]);
+  const measurements = {
     ours: () => seconds(["./callsite", "top", "-i", "recorded"]),
-    pprof: () => seconds(["go", "tool", "pprof", "-top", "-symbolize=none", "long.pprof"]),
-  });
-  table("`top` on those samples", "times as fast as `go tool pprof -top`");
+    pprof: () => seconds(["go", "tool", "pprof", "-top", "-symbolize=none", "recorded.pprof"]),
+  };
+  // Go builds its tool at the first use.
+  await measurements.pprof();
+  const all = await rounds(measurements);
+  table("samples of CPython", "`top`", "times as fast as `go tool pprof -top`");
   row(
+    (await json(["./callsite", "info", "-i", "recorded"])).event.samples,
     median(
       all.map((round) => round.ours),
       (time) => `${(time * 1000).toFixed(0)} ms`,
@@ -201,6 +215,6 @@ async function long() {
   );
 }
 
-for (const [name, part] of Object.entries({ importing, recording, scaling, stress, long })) {
+for (const [name, part] of Object.entries({ importing, recording, reading, scaling, stress, long })) {
   if (process.argv.length === 2 || process.argv.includes(name)) await part();
 }

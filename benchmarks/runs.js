@@ -10,6 +10,7 @@ export const ROUNDS = Number(process.env.ROUNDS ?? 11);
  * @typedef {object} Ran
  * @property {number} seconds
  * @property {number} memory its most bytes at any moment, without mapped files. 0 unless it was watched
+ * @property {number[]} memories each reading
  * @property {string} output
  */
 
@@ -31,15 +32,21 @@ function anonymousMemory(pid) {
 export async function run([program, ...args], { keep = false, watchEvery } = {}) {
   const started = performance.now();
   const child = spawn(program, args, { stdio: ["ignore", keep ? "pipe" : "ignore", "pipe"] });
-  let [output, errors, memory] = ["", "", 0];
+  let [output, errors] = ["", ""];
+  /** @type {number[]} */
+  const memories = [];
   child.stdout?.on("data", (text) => (output += text));
   child.stderr?.on("data", (text) => (errors = (errors + text).slice(-2000)));
-  const watch =
-    watchEvery && setInterval(() => (memory = Math.max(memory, anonymousMemory(child.pid ?? 0))), watchEvery);
+  const watch = watchEvery && setInterval(() => memories.push(anonymousMemory(child.pid ?? 0)), watchEvery);
   const [status] = await once(child, "close");
   clearInterval(watch);
   if (status !== 0) throw new Error(`${program} ${args.join(" ").slice(0, 200)} failed: ${errors}`);
-  return { seconds: (performance.now() - started) / 1000, memory, output };
+  return {
+    seconds: (performance.now() - started) / 1000,
+    memory: Math.max(0, ...memories),
+    memories,
+    output,
+  };
 }
 
 /** @param {string[]} words */
