@@ -227,7 +227,7 @@ fn trace(bytes: &Bytes, written: Written, options: &Options) -> Result<Profile> 
     });
     let mut recording = tracer.take_recording();
     (recording.about.started, recording.about.source_withheld) = (started, options.sources.is_withheld);
-    // So does unmapping a large file.
+    // Unmapping a large file is slow too.
     let last_uses = (tracer, bytes.clone());
     rayon::spawn(move || drop(last_uses));
     recording.validate()?;

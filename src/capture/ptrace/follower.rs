@@ -78,7 +78,6 @@ impl Follower {
     pub fn attach(&mut self, pid: u32, is_new: bool) -> Result<()> {
         let first = Task { pid, tid: pid };
         let refused = Tracee(pid).seize().map(|()| self.add(first, is_new)).err();
-
         let mut forbidden = FxHashSet::default();
         for task in processes::threads_to_attach(pid).filter(|task| *task != first) {
             let is_out_of_reach = || {
@@ -140,7 +139,6 @@ impl Follower {
                 next_tick = self.ledger.origin
                     + Duration::from_nanos((self.ledger.tick() + 1) * self.ledger.clocks.period);
             }
-
             let due = self.end_waits().map_or(next_tick, |deadline| deadline.min(next_tick));
             self.answer_one(due, false);
         }

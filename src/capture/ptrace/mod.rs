@@ -44,7 +44,10 @@ fn period(settings: &Settings) -> u64 {
 /// How much it slows a busy program, in words.
 pub fn cost(settings: &Settings) -> String {
     let frequency = SECOND / period(settings).max(1);
-    format!("{} at {frequency} Hz", if frequency > DEFAULT_FREQUENCY { "10% or more" } else { "5 to 20%" })
+    match frequency > DEFAULT_FREQUENCY {
+        true => format!("10% or more at {frequency} Hz"),
+        false => format!("up to 10% at {frequency} Hz, or more if it fills every core"),
+    }
 }
 
 /// Of the events that were asked for.

@@ -17,6 +17,7 @@ use syscalls::Sysno;
 const SHARE_STOPPED: u32 = 10;
 /// To be stopped in a call and to make it again takes a thread so many turns on a CPU.
 const TURNS_TO_RESUME: u64 = 2;
+
 pub struct Thread {
     pub task: Task,
     accounts: Accounts,
@@ -69,7 +70,6 @@ impl Thread {
             seen: Used { nanoseconds: earlier, turns: u64::MAX },
             active: Instant::now(),
             blocked: None,
-
             is_waiting: false,
             turns_at_start: start.map(|used| used.turns),
             turns_at_stop: None,
