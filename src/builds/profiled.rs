@@ -56,7 +56,7 @@ fn build_keeping_remarks(project: &Project, mut cargo: Command, path: &Path) -> 
         Ok(())
     };
     let (built, printed) = std::thread::scope(|scope| {
-        let reading = scope.spawn(|| remarks_among(errors));
+        let reading = scope.spawn(|| remarks_among(errors, |line| anstream::eprintln!("{line}")));
         (project.build(cargo, Some(&mut listen)), outcome(reading.join()))
     });
     file.write_all(printed.as_bytes())?;
@@ -65,7 +65,7 @@ fn build_keeping_remarks(project: &Project, mut cargo: Command, path: &Path) -> 
 }
 
 /// Keeps the remarks that LLVM printed, and passes the rest on. Its threads can write into each other's lines.
-fn remarks_among(said: impl Read) -> String {
+fn remarks_among(said: impl Read, mut pass_on: impl FnMut(&str)) -> String {
     let (mut remarks, mut follows_remark) = (String::new(), false);
     for line in lines(said) {
         let may_be_its_rest =
@@ -73,9 +73,20 @@ fn remarks_among(said: impl Read) -> String {
         match line.matches("remark: ").count() {
             1 if line.starts_with("remark: ") => remarks.extend([&line, "\n"]),
             // Colour shows that a line is Cargo's. A plain one may be the second line of a remark, or a torn piece.
-            0 if line.contains('\x1b') || !may_be_its_rest => anstream::eprintln!("{line}"),
+            0 if line.contains('\x1b') || !may_be_its_rest => pass_on(&line),
             _ => {}
         }
     }
     remarks
+}
+
+#[test]
+fn the_second_line_of_a_remark_is_not_shown() {
+    let (said, mut shown) =
+        ("remark: a.rs:1:1: unsafe\nUnknown data dependence.\n\x1b[1mFinished\nplain\n", Vec::new());
+    assert_eq!(
+        remarks_among(said.as_bytes(), |line| shown.push(line.to_owned())),
+        "remark: a.rs:1:1: unsafe\n"
+    );
+    assert_eq!(shown, ["\x1b[1mFinished", "plain"]);
 }

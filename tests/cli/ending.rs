@@ -85,3 +85,12 @@ fn the_previous_profile_is_kept_and_a_profile_is_private() {
     assert_eq!(lab.path("out").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(lab.sh("ls -A | grep -E '^(out|\\.callsite)'"), "out\nout.old\n");
 }
+
+#[test]
+fn a_profile_whose_folder_is_gone_is_saved_elsewhere() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g two_parts.c -o program; mkdir gone spare
+        TMPDIR=$PWD/spare $CALLSITE record -o gone/profile -- sh -c './program; rm -r gone' 2>said && exit 1
+        grep -qF \"the profile is in $(echo $PWD/spare/.callsite-*)\" said; mv spare/.callsite-* profile.callsite");
+    assert!(lab.stacks().through(&["spin"]) > 50);
+}

@@ -27,13 +27,17 @@ fn theirs(lab: &Lab, arguments: &str) -> Costs {
         .collect()
 }
 
-/// pprof has a row for each instantiation of a generic function.
+/// pprof has a row for each instantiation of a generic function, and adds up namesakes such as the loader's `_start`
+/// and the program's.
 fn ours(lab: &Lab, arguments: &str) -> Costs {
     let top = lab.json(&format!("top --by instantiation {arguments}"));
-    let row = |row: &serde_json::Value| {
-        (row["name"].as_str().unwrap().to_owned(), (number(&row["self"]), number(&row["total"])))
-    };
-    rows(&top, "functions").iter().map(row).collect()
+    let mut costs = Costs::new();
+    for row in rows(&top, "functions") {
+        let (own, total) = costs.entry(row["name"].as_str().unwrap().to_owned()).or_default();
+        *own += number(&row["self"]);
+        *total += number(&row["total"]);
+    }
+    costs
 }
 
 #[track_caller]
@@ -107,6 +111,10 @@ fn a_recording_exports_with_its_costs_lines_and_build_ids() {
     lab.sh("gcc -O2 -g two_parts.c -o program");
     lab.run("record -e cpu-clock -e page-faults -- ./program");
     lab.run("export --format pprof -o cpu.pprof");
+    assert_eq!(
+        lab.json("info -i cpu.pprof --event cpu-clock")["event"]["total"],
+        lab.json("info")["event"]["total"]
+    );
     let own = |mut costs: Costs| {
         costs.retain(|name, _| ["_start", "main", "major", "minor", "spin"].contains(&name.as_str()));
         costs

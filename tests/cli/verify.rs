@@ -116,3 +116,14 @@ fn cargo_builds_the_untouched_binary_and_compares_with_it() {
     assert_eq!(report["has_names"], false, "the project strips its release build");
     assert!(!lab.path("target/release").exists());
 }
+
+#[test]
+fn a_binary_with_no_selected_samples_is_not_compared_with_another_module() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g two_parts.c -o program; $CALLSITE record -e page-faults -e cpu-clock ./program");
+    assert_refused(
+        lab.attempt("verify program --focus ^_dl_start$"),
+        1,
+        "program has no samples of page-faults",
+    );
+}
