@@ -19,7 +19,8 @@ use std::time::SystemTime;
 
 /// Of what is gzipped, or comes through a pipe and is no `perf.data`. It has to be held in memory.
 const LARGEST_EXPANDED: u64 = 512 << 20;
-const SNIFFED: u64 = 64 << 10;
+/// How much of a file is looked at to tell what it is.
+pub const SNIFFED: u64 = 64 << 10;
 const GZIP: &[u8] = b"\x1f\x8b";
 const KINDS: &str = "is not a callsite profile, a perf.data or pprof file, or folded stacks";
 

@@ -22,6 +22,7 @@ const NAMING_INTERVAL: Duration = Duration::from_millis(40);
 const BUSY_NAMING_INTERVAL: Duration = Duration::from_secs(3);
 /// A smaller binary is quick to name, and may be a temporary one whose source is about to go.
 const LARGE_BINARY: u64 = 8 << 20;
+
 pub struct Options {
     pub settings: Settings,
     pub output: PathBuf,
@@ -102,9 +103,10 @@ pub fn record(
 
     let counts = Mutex::new(Progress::default());
     let ((feed, unnamed), has_ended) = (symbolise::feed(), &AtomicBool::new(false));
+    let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
-        let tracing = scope.spawn(|| trace(tracer, queued, output, feed, &counts));
-        let naming = scope.spawn(move || name(unnamed, options.sources, has_ended));
+        let tracing = scope.spawn(|| trace(tracer, queued, output, feed, &counts, cores));
+        let naming = scope.spawn(move || name(unnamed, options.sources, has_ended, cores));
         let (running, ending) = series.finish(first, |run, elapsed| {
             let run = (runs > 1).then_some((run, runs));
             progress(elapsed.map(|elapsed| Progress {
@@ -138,18 +140,15 @@ fn leave_to_exit<T>(stage: T) {
     std::mem::forget(stage);
 }
 
-fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
-}
-
 fn name(
     unnamed: mpsc::Receiver<Batch>,
     sources: SourceSearch,
     has_ended: &AtomicBool,
+    cores: usize,
 ) -> (Program, Result<Draft>) {
     let (mut symboliser, mut draft) = (Symboliser::new(sources), Ok(Draft::default()));
     // The other cores are the program's for as long as it runs.
-    let beside_program = rayon::ThreadPoolBuilder::new().num_threads(cores().div_ceil(2)).build();
+    let beside_program = rayon::ThreadPoolBuilder::new().num_threads(cores.div_ceil(2)).build();
     while let Ok(first) = unnamed.recv() {
         let batch = unnamed.try_iter().fold(first, Batch::followed_by);
         let work = || {
@@ -182,9 +181,10 @@ fn trace(
     mut output: Output,
     mut feed: Feed,
     counts: &Mutex<Progress>,
+    cores: usize,
 ) -> (Recording, Output) {
     let mut hand_over = |tracer: &Tracer| feed.hand_over(tracer.recording(), |id| tracer.material(id));
-    let (mut logged, mut named, cores) = (Instant::now(), Instant::now(), cores());
+    let (mut logged, mut named) = (Instant::now(), Instant::now());
     for events in queued {
         let mut tracer = shared.lock();
         events.into_iter().for_each(|event| tracer.take(event));

@@ -157,10 +157,9 @@ fn pick_module(
     is_same: &impl Fn(&SymbolId, &Sampled) -> bool,
 ) -> Result<ModuleId> {
     let known = &selection.profile.recording.modules;
-    let is_itself = |module: &Module| {
-        module.build_id.is_some() && module.build_id == shipped.build_id
-            || Path::new(&shipped.path).ends_with(module.file_name())
-    };
+    let has_its_id = |module: &Module| module.build_id.is_some() && module.build_id == shipped.build_id;
+    let has_its_name = |module: &Module| Path::new(&shipped.path).ends_with(module.file_name());
+    let is_itself = |module: &Module| has_its_id(module) || has_its_name(module);
     ensure!(
         wanted.is_some() || !known.iter().any(is_itself) || modules.keys().any(|id| is_itself(&known[*id])),
         "{} has no samples of {} in its own code. Pick another event with --event, or a module with --module",
@@ -179,8 +178,8 @@ fn pick_module(
             .map(|(_, sampled)| sampled.cost)
             .sum();
         (
-            module.build_id.is_some() && module.build_id == shipped.build_id,
-            Path::new(&shipped.path).ends_with(module.file_name()),
+            has_its_id(module),
+            has_its_name(module),
             !is_installed(&module.path),
             module.executable == shipped.is_program,
             // A few samples in one small function would fit any binary.

@@ -13,9 +13,6 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-/// How much of a file is looked at to tell what it is.
-const SNIFFED: u64 = 64 << 10;
-
 /// What a compiler is given to optimise by.
 pub enum Feedback {
     Go(go::Calls),
@@ -26,7 +23,7 @@ impl Feedback {
     pub fn load(path: &Path, options: &load::Options) -> Result<Self> {
         std::fs::metadata(path).with_context(|| format!("cannot open {}", path.display()))?;
         ensure!(
-            !llvm_sample::fits(&String::from_utf8_lossy(&start_of(path, SNIFFED))),
+            !llvm_sample::fits(&String::from_utf8_lossy(&start_of(path, load::SNIFFED))),
             "{} is a profile of samples, for clang's -fprofile-sample-use. This command takes the counters of `callsite pgo train`, or a profile of a Go program. `llvm-profdata show --sample` lists its contents",
             path.display()
         );

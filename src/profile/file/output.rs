@@ -119,14 +119,13 @@ impl Output {
 
     /// Replaces the log, in one step.
     pub fn finish(self, profile: &Profile, draft: write::Draft) -> Result<()> {
-        let parts = draft.finish(profile);
-        let replace = |parts: &Vec<_>| anyhow::Ok(beside(&self.path, parts)?.persist(&self.path).map(drop)?);
-        let (path, is_there) = (self.path.display(), self.path.exists());
+        let path = self.path.display();
         let unfinished = || format!("cannot finish {path}, which still opens as an unfinished recording");
-        let parts = parts.with_context(unfinished)?;
-        replace(&parts).with_context(|| {
+        let parts = draft.finish(profile).with_context(unfinished)?;
+        let replace = || anyhow::Ok(beside(&self.path, &parts)?.persist(&self.path).map(drop)?);
+        replace().with_context(|| {
             let elsewhere = || anyhow::Ok(beside(&std::env::temp_dir().join("profile"), &parts)?.keep()?.1);
-            match (!is_there).then(elsewhere) {
+            match (!self.path.exists()).then(elsewhere) {
                 None => unfinished(),
                 Some(Ok(saved)) => format!("cannot write {path}, so the profile is in {}", saved.display()),
                 Some(Err(_)) => format!("cannot write {path}"),
