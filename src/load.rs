@@ -1,15 +1,15 @@
 //! Opening a profile of any format, told by its content.
 
-use crate::binary::Lookup;
-use crate::formats::perf_data::{PerfData, is_perf_data};
-use crate::formats::{folded, llvm_sample, pprof};
-use crate::profile::Profile;
+use crate::binary::{Lookup, MappedFile};
+use crate::formats::kinds::{Format, GZIP, SNIFFED, format_of};
+use crate::formats::perf_data::PerfData;
+use crate::formats::{folded, perf_script, pprof};
 use crate::profile::file::{self, Contents};
+use crate::profile::{Profile, align_units};
 use crate::symbolise::{self, SourceSearch, Symboliser};
 use crate::trace::{Provenance, Tracer};
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use memmap2::Mmap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -19,10 +19,8 @@ use std::time::SystemTime;
 
 /// Of what is gzipped, or comes through a pipe and is no `perf.data`. It has to be held in memory.
 const LARGEST_EXPANDED: u64 = 512 << 20;
-/// How much of a file is looked at to tell what it is.
-pub const SNIFFED: u64 = 64 << 10;
-const GZIP: &[u8] = b"\x1f\x8b";
-const KINDS: &str = "is not a callsite profile, a perf.data or pprof file, or folded stacks";
+const KINDS: &str =
+    "is not a callsite profile, a perf.data or pprof file, the text of `perf script`, or folded stacks";
 
 #[derive(Default)]
 pub struct Options {
@@ -34,43 +32,6 @@ pub struct Options {
 
 /// From the making of a file to its last change.
 type Written<'a> = &'a Range<SystemTime>;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Format {
-    Callsite,
-    PerfData,
-    Gzip,
-    Pprof,
-    Folded,
-}
-
-/// The error says what else it is, if that can be told.
-fn format_of(start: &[u8]) -> Result<Format, &'static str> {
-    let start = &start[..start.len().min(SNIFFED as usize)];
-    let (text, ..) = encoding_rs::UTF_8.decode(start);
-    let is_text = !text.contains(|c: char| c.is_ascii_control() && !c.is_ascii_whitespace());
-    // The first field of a pprof file can be any of its fourteen: a number, or bytes with their length.
-    let is_field = |key: &u8| (1..=14).contains(&(key >> 3)) && [0, 2].contains(&(key & 7));
-    match start {
-        [] => Err(": it is empty"),
-        _ if start.starts_with(file::MAGIC) => Ok(Format::Callsite),
-        _ if is_perf_data(start) => Ok(Format::PerfData),
-        _ if start.starts_with(GZIP) => Ok(Format::Gzip),
-        _ if start.starts_with(b"\x7fELF") => Err(": it is a program"),
-        _ if is_text && llvm_sample::fits(&text) => {
-            Err(": it is a profile for clang, which `llvm-profdata show --sample` lists")
-        }
-        // A line that is longer than what was looked at may still end in a number.
-        _ if is_text
-            && (folded::fits(&text)
-                || start.len() == SNIFFED as usize && text.contains(';') && text.lines().count() <= 3) =>
-        {
-            Ok(Format::Folded)
-        }
-        [first, ..] if !is_text && is_field(first) => Ok(Format::Pprof),
-        _ => Err(""),
-    }
-}
 
 pub fn read_to_limit(reader: impl Read, bytes: &mut Vec<u8>) -> Result<()> {
     reader.take(LARGEST_EXPANDED + 1).read_to_end(bytes).context("it is cut short or damaged")?;
@@ -85,6 +46,20 @@ pub fn read_to_limit(reader: impl Read, bytes: &mut Vec<u8>) -> Result<()> {
 /// `-` is standard input.
 pub fn load(path: &Path, options: &Options) -> Result<Profile> {
     open(path, |bytes, format, written| parse(bytes, format, written, options))
+}
+
+/// Loads two profiles side by side, and gives them the same units.
+///
+/// Loading a `perf.data` file waits for a thread that uses rayon's pool. So it must never run on one of that pool's
+/// own threads, where it could take the last one and wait for ever.
+pub fn load_both(paths: [&Path; 2], options: &Options) -> Result<[Profile; 2]> {
+    let (first, second) = std::thread::scope(|scope| {
+        let second = scope.spawn(|| load(paths[1], options));
+        (load(paths[0], options), crate::threads::outcome(second.join()))
+    });
+    let (mut first, mut second) = (first?, second?);
+    align_units(&mut first.recording, &mut second.recording)?;
+    Ok([first, second])
 }
 
 pub enum Loaded {
@@ -128,8 +103,9 @@ fn open<T>(path: &Path, parse: impl Fn(&Bytes, Format, Written) -> Result<T>) ->
     let mut start = Vec::new();
     (&file).take(SNIFFED).read_to_end(&mut start).with_context(|| format!("cannot read {name}"))?;
     let told = |start: &[u8]| {
-        format_of(start).map_err(|rest| {
-            anyhow::anyhow!("{name} {KINDS}{rest}. `callsite record -- COMMAND` makes a profile")
+        format_of(start).map_err(|other| match other {
+            Some(other) => anyhow::anyhow!("{name} {KINDS}: {other}"),
+            None => anyhow::anyhow!("{name} {KINDS}. `callsite record -- COMMAND` makes a profile"),
         })
     };
     let mut format = told(&start)?;
@@ -150,9 +126,7 @@ fn open<T>(path: &Path, parse: impl Fn(&Bytes, Format, Written) -> Result<T>) ->
             if !is_in_place {
                 io::copy(&mut start.chain(&mut rest), copy.insert(tempfile::tempfile()?))?;
             }
-            // SAFETY: a recording only appends to its file, or replaces it with another.
-            let map = unsafe { Mmap::map(copy.as_ref().unwrap_or(&file)) }?;
-            return parse(&Bytes::from_owner(map), format, written);
+            return parse_in_place(copy.as_ref().unwrap_or(&file), |bytes| parse(bytes, format, written));
         }
         read_to_limit(&mut rest, &mut start)?;
         parse(&std::mem::take(&mut start).into(), format, written)
@@ -161,15 +135,34 @@ fn open<T>(path: &Path, parse: impl Fn(&Bytes, Format, Written) -> Result<T>) ->
         Format::Callsite | Format::Gzip => "the profile",
         Format::PerfData => "the perf.data file",
         Format::Pprof => "the pprof file",
+        Format::PerfScript => "the text of `perf script` in",
         Format::Folded => "the folded stacks in",
     };
     read().with_context(|| format!("cannot use {kind} {name}"))
 }
 
+/// A file may grow meanwhile, as that of a running recording does. One that is cut or written anew is refused.
+fn parse_in_place<T>(file: &File, parse: impl FnOnce(&Bytes) -> Result<T>) -> Result<T> {
+    /// Lets the bytes be shared while the mapping can still be asked whether it was cut.
+    struct Shared(Arc<MappedFile>);
+    impl AsRef<[u8]> for Shared {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    let mapped = Arc::new(MappedFile::new(file)?);
+    let parsed = parse(&Bytes::from_owner(Shared(mapped.clone())));
+    ensure!(
+        !mapped.was_truncated() && file.metadata()?.len() >= mapped.len() as u64,
+        "another program truncated it while callsite was reading it"
+    );
+    parsed
+}
+
 fn parse(bytes: &Bytes, format: Format, written: Written, options: &Options) -> Result<Profile> {
     let mut profile = match format {
         Format::Callsite => match file::parse(bytes)? {
-            Contents::Finished(profile) => *profile,
+            Contents::Finished(profile) => with_plain_event_names(*profile),
             Contents::Log(recording) => {
                 return Ok(symbolise::name_log(*recording, &options.lookup, &options.sources));
             }
@@ -177,6 +170,7 @@ fn parse(bytes: &Bytes, format: Format, written: Written, options: &Options) -> 
         Format::PerfData => trace(bytes, written, options)?,
         Format::Pprof => pprof::read(bytes)?,
         Format::Folded => folded::read(&encoding_rs::UTF_8.decode(bytes).0)?,
+        Format::PerfScript => perf_script::read(&encoding_rs::UTF_8.decode(bytes).0)?,
         Format::Gzip => bail!("it is gzipped twice"),
     };
     if format != Format::Callsite {
@@ -196,8 +190,23 @@ fn parse(bytes: &Bytes, format: Format, written: Written, options: &Options) -> 
     Ok(profile)
 }
 
+/// An older callsite kept perf's `cpu/cycles/P` as it was.
+fn with_plain_event_names(mut profile: Profile) -> Profile {
+    let events = &mut profile.recording.about.events;
+    let (names, _) =
+        crate::names::distinct_events(&Vec::from_iter(events.iter().map(|event| event.name.as_str())));
+    if names.len() == events.len() {
+        for (event, name) in events.iter_mut().zip(names).filter(|(event, _)| event.name.starts_with("cpu/"))
+        {
+            event.name = name;
+        }
+    }
+    profile
+}
+
 /// By the steps that follow the sampler in a live recording.
 fn trace(bytes: &Bytes, written: Written, options: &Options) -> Result<Profile> {
+    debug_assert!(rayon::current_thread_index().is_none(), "see `load_both`");
     let file = PerfData::open(bytes, written.clone())?;
     let provenance = Provenance::Saved { written: written.end, is_from_here: file.is_from_here };
     let mut tracer = Tracer::new(file.about.clone(), options.lookup.clone(), provenance);
@@ -233,4 +242,16 @@ fn trace(bytes: &Bytes, written: Written, options: &Options) -> Result<Profile> 
     rayon::spawn(move || drop(last_uses));
     recording.validate()?;
     Ok(Profile { recording, program })
+}
+
+#[test]
+fn a_file_that_is_truncated_while_it_is_read_is_refused() {
+    for left in [100, 9_990] {
+        let mut file = tempfile::tempfile().unwrap();
+        io::Write::write_all(&mut file, &[7; 10_000]).unwrap();
+        let last_byte =
+            |length| parse_in_place(&file, |bytes| Ok(file.set_len(length).map(|()| bytes[9_999])?));
+        assert_eq!(last_byte(20_000).unwrap(), 7);
+        assert!(last_byte(left).unwrap_err().to_string().contains("truncated it"));
+    }
 }

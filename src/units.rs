@@ -47,6 +47,7 @@ pub fn cost(cost: u64, unit: Unit) -> String {
     match unit {
         Unit::Nanoseconds => duration(cost),
         Unit::Occurrences => grouped(cost),
+        Unit::Millionths => grouped(cost / Unit::MILLION) + &fraction(cost),
         Unit::Bytes => match (cost.max(1).ilog2() / 10).min(4) {
             0 => format!("{cost} B"),
             power => format!(
@@ -58,10 +59,20 @@ pub fn cost(cost: u64, unit: Unit) -> String {
     }
 }
 
-/// `1.20 s of cpu-clock in 1,200 samples`.
-pub fn amount(total: u64, unit: Unit, event: &str, samples: u64) -> String {
-    let measured = (event != "samples").then(|| format!("{} of {event} in ", cost(total, unit)));
-    measured.unwrap_or_default() + &count(samples, "sample")
+/// The decimal point and the digits after it, or nothing for a whole number.
+pub fn fraction(millionths: u64) -> String {
+    format!(".{:06}", millionths % Unit::MILLION).trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// `1.20 s of cpu-clock in 1,200 samples`. `samples` is `None` where their number is unknown.
+pub fn amount(total: u64, unit: Unit, event: &str, samples: Option<u64>) -> String {
+    let total = cost(total, unit);
+    match (event, samples) {
+        ("samples", Some(samples)) => count(samples, "sample"),
+        ("samples", None) => format!("{total} samples"),
+        (_, Some(samples)) => format!("{total} of {event} in {}", count(samples, "sample")),
+        (_, None) => format!("{total} of {event}"),
+    }
 }
 
 /// Only nothing is 0.0%, and only the whole is 100.0%.

@@ -56,6 +56,14 @@ impl<'p> Finder<'p> {
 
     fn fitting(&self, wanted: &str) -> Vec<FunctionId> {
         let whole = self.named(wanted, |_| true);
+        // A function that only returns an async block has all its cost in that block.
+        if !whole.iter().any(|function| self.sampled.contains(function)) {
+            let blocks = self
+                .named(&format!("{wanted}::{{async_block#0}}"), |function| self.sampled.contains(&function));
+            if !blocks.is_empty() {
+                return blocks;
+            }
+        }
         let Some((name, pick)) = wanted.rsplit_once('@').filter(|_| whole.is_empty()) else { return whole };
         if let Ok(number) = pick.parse::<usize>() {
             return self.named(name, |_| true).into_iter().skip(number.wrapping_sub(1)).take(1).collect();

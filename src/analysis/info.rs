@@ -133,7 +133,7 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         command: about.command.clone(),
         pid: about.pid,
         events: events.collect(),
-        lost: about.losses.samples,
+        lost: about.losses.samples.saturating_add(about.losses.unwritten),
         wall_seconds: seconds(usage.wall_nanoseconds),
         user_seconds: seconds(usage.user_nanoseconds),
         system_seconds: seconds(usage.system_nanoseconds),

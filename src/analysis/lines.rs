@@ -1,10 +1,12 @@
-//! `lines`: each sample goes to the innermost line of own code in its stack.
+//! `lines`: each sample goes to the innermost line of own code in its stack. A profile that has no such line at
+//! all is shown by module and function instead.
 
 use super::listing::Texts;
 use super::ownership::Owner;
+use super::select::Weighted;
 use super::tally::Tally;
 use super::{MissingSource, Omitted, Position, Report, Selection, find};
-use crate::profile::{FunctionId, SourceLine};
+use crate::profile::{Frame, FunctionId, ModuleId, SourceLine};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -19,9 +21,18 @@ pub struct Lines {
     pub outside_own_code: u64,
     /// What counts as own code, where nothing does by default.
     pub assumed_own: Option<String>,
+    /// The cost of each module's own instructions. It is empty unless the profile has no own source to go by.
+    pub modules: Vec<ModuleCost>,
     /// The way to name the first line's function to `annotate`.
     #[serde(skip)]
     pub hottest_function: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct ModuleCost {
+    pub path: String,
+    pub cost: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -29,6 +40,8 @@ pub struct Line {
     #[serde(flatten)]
     pub at: Position,
     pub function: String,
+    /// The path of the binary that the code is in.
+    pub module: String,
     pub cost: u64,
     pub text: Option<String>,
     /// The own line in another function that most of this cost comes through.
@@ -39,27 +52,93 @@ pub struct Line {
 
 type Key = (FunctionId, SourceLine);
 
+/// The cost of each row, before rows are ordered and cut.
+#[derive(Default)]
+struct Attribution {
+    costs: Tally<Key>,
+    /// From an own line to the own line that it was reached from.
+    calls: Tally<(Key, Key)>,
+    modules: FxHashMap<FunctionId, ModuleId>,
+    /// For each binary that could not be read, the row that stands for all its code.
+    unnamed: FxHashMap<ModuleId, Key>,
+    outside_own_code: u64,
+}
+
+impl Attribution {
+    fn add(&mut self, frame: Frame, weighted: &Weighted) {
+        self.modules.entry(frame.function).or_insert(frame.module);
+        self.costs.add((frame.function, frame.at), weighted);
+    }
+
+    fn by_own_line(selection: &Selection) -> Self {
+        let (profile, ownership) = (selection.profile, &selection.ownership);
+        let mut attribution = Self::default();
+        for weighted in &selection.stacks {
+            match ownership.owner(profile, weighted) {
+                Owner::Line(frame, depth) => {
+                    attribution.add(frame, weighted);
+                    let is_caller = |above: &Frame| {
+                        above.function != frame.function && ownership.is_own(&profile.program, above)
+                    };
+                    if let Some(caller) = profile.frames(weighted.stack).skip(depth).find(is_caller) {
+                        attribution.modules.entry(caller.function).or_insert(caller.module);
+                        let call = ((frame.function, frame.at), (caller.function, caller.at));
+                        attribution.calls.add(call, weighted);
+                    }
+                }
+                Owner::Symbol(frame) => attribution.add(frame, weighted),
+                Owner::Nobody => attribution.outside_own_code += weighted.amount.total,
+            }
+        }
+        attribution
+    }
+
+    /// For a profile in which nothing tells whose code is whose. Each sample goes to the function that was running.
+    fn by_running_function(selection: &Selection) -> Self {
+        let mut attribution = Self::default();
+        for weighted in &selection.stacks {
+            let Some(mut frame) = selection.profile.frames(weighted.stack).next() else { continue };
+            frame.at = SourceLine::default();
+            // Without the binary there are only offsets, and thousands of those say nothing.
+            if !has_names(selection, frame.module) {
+                (frame.function, _) =
+                    *attribution.unnamed.entry(frame.module).or_insert((frame.function, frame.at));
+            }
+            attribution.add(frame, weighted);
+        }
+        attribution
+    }
+}
+
+fn has_names(selection: &Selection, module: ModuleId) -> bool {
+    selection.profile.recording.modules[module].unreadable.is_none()
+        || selection.profile.program.modules[module].symbol_file.is_some()
+}
+
+fn module_costs(selection: &Selection) -> Vec<ModuleCost> {
+    let recording = &selection.profile.recording;
+    let mut costs = Tally::<&str>::default();
+    for weighted in &selection.stacks {
+        let module = recording.locations[recording.stacks[weighted.stack].location].module;
+        costs.add(&recording.modules[module].path, weighted);
+    }
+    let mut rows = Vec::from_iter(costs.iter().map(|(path, cost)| (Reverse(cost), *path)));
+    rows.sort_unstable();
+    rows.into_iter().map(|(Reverse(cost), path)| ModuleCost { path: path.to_owned(), cost }).collect()
+}
+
 pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let (profile, ownership) = (selection.profile, &selection.ownership);
-    let program = &profile.program;
-    let mut costs = Tally::<Key>::default();
-    let mut calls = Tally::<(Key, Key)>::default();
-    let mut outside_own_code = 0;
-    for weighted in &selection.stacks {
-        match ownership.owner(profile, weighted) {
-            Owner::Line(frame, depth) => {
-                costs.add((frame.function, frame.at), weighted);
-                let mut above = profile.frames(weighted.stack).skip(depth);
-                if let Some(caller) =
-                    above.find(|above| above.function != frame.function && ownership.is_own(program, above))
-                {
-                    calls.add(((frame.function, frame.at), (caller.function, caller.at)), weighted);
-                }
-            }
-            Owner::Symbol(frame) => costs.add((frame.function, frame.at), weighted),
-            Owner::Nobody => outside_own_code += weighted.amount.total,
-        }
-    }
+    let (recording, program) = (&profile.recording, &profile.program);
+    // A file that brings its own names does not tell reliably which binary a function is in.
+    let has_own_symbols = program.modules.iter_enumerated().any(|(module, findings)| {
+        ownership.may_be_own(module) && has_names(selection, module) && !findings.is_named_by_profile
+    });
+    let Attribution { costs, calls, modules, unnamed, outside_own_code } =
+        match ownership.has_own_source || has_own_symbols {
+            true => Attribution::by_own_line(selection),
+            false => Attribution::by_running_function(selection),
+        };
     let mut callers = FxHashMap::<Key, (u64, Key)>::default();
     for (&(callee, caller), cost) in calls.iter() {
         let heaviest = callers.entry(callee).or_insert((cost, caller));
@@ -76,19 +155,25 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
 
     let missing_source = MissingSource::among(program, rows.iter().map(|((_, at), _)| *at));
     let mut texts = Texts::new(program);
-    let mut row = |(function, at): Key, cost: u64| Line {
-        at: Position::of(program, at),
-        function: program.functions[function].name.clone(),
-        cost,
-        text: texts.line(at).map(str::to_owned),
-        caller: None,
-        link: (function, at),
+    let mut row = |(function, at): Key, cost: u64| {
+        let module = &recording.modules[modules[&function]];
+        Line {
+            at: Position::of(program, at),
+            function: match unnamed.contains_key(&modules[&function]) {
+                true => format!("[{}]", module.bare_name()),
+                false => program.functions[function].name.clone(),
+            },
+            module: module.path.clone(),
+            cost,
+            text: texts.line(at).map(str::to_owned),
+            caller: None,
+            link: (function, at),
+        }
     };
     let lines = rows.into_iter().map(|(key, cost)| {
         let caller = callers.get(&key).map(|(cost, caller)| Box::new(row(*caller, *cost)));
         Line { caller, ..row(key, cost) }
     });
-    let assumed_own = ownership.assumed.clone();
     Report::new(
         selection,
         Lines {
@@ -96,7 +181,8 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
             omitted,
             missing_source,
             outside_own_code,
-            assumed_own,
+            assumed_own: ownership.assumed.clone(),
+            modules: if ownership.has_own_source { Vec::new() } else { module_costs(selection) },
             hottest_function,
         },
     )

@@ -1,8 +1,16 @@
-//! Which code is the user's own, judged by the paths of source files and modules.
+//! Which code is the user's own.
+//!
+//! The source decides: a file is own code unless its path is a library's. Where a binary lies matters only for source
+//! that is not on this machine, and for code without debug information.
 
 use super::select::Weighted;
-use crate::profile::library_paths::{is_in_go_root, is_installed, is_library, is_toolchain};
-use crate::profile::{FileId, Frame, ModuleId, Profile, Program, StackEnd, Table};
+use crate::profile::library_paths::{
+    is_in_go_root, is_installed, is_library, is_library_below, is_system_library, is_toolchain,
+};
+use crate::profile::{
+    FileId, Frame, Module, ModuleId, Profile, Program, Source, SourceFile, StackEnd, Table,
+};
+use rustc_hash::FxHashSet;
 use std::path::{Path, PathBuf};
 
 /// `--own` and `--library`. The longest path that fits decides.
@@ -17,37 +25,68 @@ pub struct Correction {
 }
 
 impl Correction {
-    /// How much of the path it accounts for, if it fits.
-    fn depth(&self, path: &Path) -> Option<usize> {
+    /// The start of `path` that this correction names, if it names one.
+    fn matched<'p>(&self, path: &'p Path) -> Option<&'p Path> {
         let fits = |above: &&Path| {
             self.spellings
                 .iter()
                 .any(|rule| if rule.is_absolute() { above == rule } else { above.ends_with(rule) })
         };
-        path.ancestors().find(fits).map(|above| above.components().count())
+        path.ancestors().find(fits)
+    }
+
+    fn matches_any(&self, paths: &[PathBuf]) -> bool {
+        paths.iter().any(|path| self.matched(path).is_some())
     }
 }
 
-/// Whether a file or a module is own code.
+/// The correction that names the longest start of `path`, and that start.
+///
+/// A vendored folder or a package cache inside an `--own` folder is a longer match than that folder, and stays a
+/// library. That is why `--own .` changes nothing in a project's root.
+fn longest_match<'c, 'p>(
+    corrections: &[&'c Correction],
+    path: &'p Path,
+) -> Option<(&'c Correction, &'p Path)> {
+    corrections
+        .iter()
+        .filter_map(|rule| Some((*rule, rule.matched(path)?)))
+        .max_by_key(|(rule, start)| (start.components().count(), rule.is_own))
+        .filter(|(rule, start)| !(rule.is_own && is_library_below(start, path)))
+}
+
 #[derive(Clone, Copy)]
-struct Verdict {
+struct FileOwnership {
+    /// What `--own` or `--library` says about the file.
     corrected: Option<bool>,
+    /// Whether nothing in its path marks it as a library's.
     by_default: bool,
+    /// Whether the file was on the machine when the profile was made.
+    is_present: bool,
+    is_toolchain: bool,
 }
 
-impl Verdict {
-    fn is_own(self) -> bool {
-        self.corrected.unwrap_or(self.by_default)
-    }
+#[derive(Clone, Copy)]
+struct ModuleOwnership {
+    /// What `--own` or `--library` says about all the source of this binary.
+    corrected: Option<bool>,
+    /// Whether the user probably built it.
+    by_default: bool,
+    /// Whether a package manager put it where it is.
+    is_installed: bool,
+    /// Whether it is part of the toolchain itself, as libc is.
+    is_toolchain: bool,
 }
 
 pub struct Ownership {
-    files: Table<FileId, Verdict>,
-    modules: Table<ModuleId, Verdict>,
+    files: Table<FileId, FileOwnership>,
+    modules: Table<ModuleId, ModuleOwnership>,
     /// What was taken as own code because nothing else is.
     pub assumed: Option<String>,
     /// The corrections that fit no file and no module.
     pub idle: Vec<Correction>,
+    /// Whether any sampled frame has a line of own code.
+    pub has_own_source: bool,
 }
 
 /// Where a sample goes in a report on own code.
@@ -59,99 +98,168 @@ pub enum Owner {
     Nobody,
 }
 
+/// Each file that a module has sampled code from.
+type SampledFiles = FxHashSet<(ModuleId, FileId)>;
+
+/// The file of a frame's line, and that of its function. A macro or `#include` makes them differ.
+fn files_of(program: &Program, frame: &Frame) -> impl Iterator<Item = FileId> + use<> {
+    [frame.at.file, program.functions[frame.function].declared.file].into_iter().flatten()
+}
+
+/// An older callsite marked every file as withheld under `--no-source`, whether it was there or not.
+fn is_present(file: &SourceFile) -> bool {
+    match file.source {
+        Source::Text { .. } => true,
+        Source::Withheld => file.path.starts_with('/'),
+        _ => false,
+    }
+}
+
+/// The folder that holds the packages of Go's standard library, if the profile has Go code.
+fn go_root(program: &Program) -> Option<&str> {
+    let mut of_runtime = program.functions.iter().filter(|function| function.name.starts_with("runtime."));
+    of_runtime.find_map(|function| Some(program.path(function.declared.file)?.rsplit_once("runtime/")?.0))
+}
+
 impl Ownership {
     pub fn new(profile: &Profile, Corrections(corrections): &Corrections) -> Self {
         let Profile { recording, program } = profile;
         let files: Vec<PathBuf> = program.files.iter().map(|file| path_clean::clean(&file.path)).collect();
         let modules: Vec<PathBuf> =
             recording.modules.iter().map(|module| module.path.clone().into()).collect();
-        let executables = recording.modules.iter().filter(|module| module.executable);
-        let binaries: Vec<&Path> = executables.map(|module| Path::new(&module.path)).collect();
-        let mut of_runtime =
-            program.functions.iter().filter(|function| function.name.starts_with("runtime."));
-        let go_root = of_runtime
-            .find_map(|function| Some(program.path(function.declared.file)?.rsplit_once("runtime/")?.0));
-        let is_go_library = |path: &Path| go_root.is_some_and(|root| is_in_go_root(path, root));
-        let verdict = |by_default| Verdict { corrected: None, by_default };
-        let fits_nothing =
-            |rule: &&Correction| files.iter().chain(&modules).all(|path| rule.depth(path).is_none());
-        let mut ownership = Self {
-            files: files
-                .iter()
-                .map(|path| verdict(!is_library(path, &binaries) && !is_go_library(path)))
-                .collect(),
-            modules: recording.modules.iter().map(|module| verdict(!is_installed(&module.path))).collect(),
-            assumed: None,
-            idle: corrections.iter().filter(fits_nothing).cloned().collect(),
-        };
+        let frames = recording.locations.keys().flat_map(|location| program.chain(location));
+        let sampled: SampledFiles = frames
+            .flat_map(|frame| files_of(program, &frame).map(move |file| (frame.module, file)))
+            .collect();
+
+        let mut ownership = Self::by_default(profile, &files, &sampled);
+        let is_idle = |rule: &&Correction| !rule.matches_any(&files) && !rule.matches_any(&modules);
+        ownership.idle = corrections.iter().filter(is_idle).cloned().collect();
 
         // `--own` adds to what is assumed, so it comes last.
-        let paths = || files.iter().chain(&modules);
-        ownership.correct(paths(), corrections.iter().filter(|rule| !rule.is_own));
-        if ownership.own_modules(profile).next().is_none() {
-            ownership.assume(profile, &files, is_go_library);
+        let libraries = Vec::from_iter(corrections.iter().filter(|rule| !rule.is_own));
+        ownership.correct(&libraries, &files, &modules);
+        if ownership.first_own_module(&sampled).is_none() {
+            ownership.assume(profile, &files, &sampled);
         }
-        ownership.correct(paths(), corrections.iter());
+        ownership.correct(&Vec::from_iter(corrections), &files, &modules);
+        ownership.has_own_source = ownership.first_own_module(&sampled).is_some();
         ownership
     }
 
-    /// `paths` are those of the files and then of the modules.
-    fn correct<'a>(
-        &mut self,
-        paths: impl Iterator<Item = &'a PathBuf>,
-        rules: impl Iterator<Item = &'a Correction> + Clone,
-    ) {
-        for (verdict, path) in self.files.iter_mut().chain(self.modules.iter_mut()).zip(paths) {
-            let longest = rules.clone().filter_map(|rule| Some((rule.depth(path)?, rule.is_own))).max();
-            verdict.corrected = longest.map(|(_, is_own)| is_own);
+    fn by_default(
+        Profile { recording, program }: &Profile,
+        paths: &[PathBuf],
+        sampled: &SampledFiles,
+    ) -> Self {
+        let executables = recording.modules.iter().filter(|module| module.executable);
+        let executables: Vec<&Path> = executables.map(|module| Path::new(&module.path)).collect();
+        let go_root = go_root(program);
+        let files = program.files.iter().zip(paths).map(|(file, path)| {
+            let is_toolchain = is_toolchain(path) || go_root.is_some_and(|root| is_in_go_root(path, root));
+            FileOwnership {
+                corrected: None,
+                by_default: !is_toolchain && !is_library(path, &executables),
+                is_present: is_present(file),
+                is_toolchain,
+            }
+        });
+        let files: Table<FileId, _> = files.collect();
+
+        let modules_with = |is_wanted: fn(FileOwnership) -> bool| -> FxHashSet<ModuleId> {
+            sampled.iter().filter(|(_, file)| is_wanted(files[*file])).map(|(module, _)| *module).collect()
+        };
+        let with_source_here = modules_with(|file| file.by_default && file.is_present);
+        let with_source_elsewhere = modules_with(|file| file.by_default && !file.is_present);
+        let modules = recording.modules.iter_enumerated().map(|(id, module)| {
+            let is_installed = is_installed(&module.path);
+            // An interpreter that someone else built is not own code beside an extension whose source is here.
+            let was_built_elsewhere = !with_source_here.is_empty() && with_source_elsewhere.contains(&id);
+            ModuleOwnership {
+                corrected: None,
+                by_default: with_source_here.contains(&id) || !is_installed && !was_built_elsewhere,
+                is_installed,
+                is_toolchain: is_system_library(&module.path),
+            }
+        });
+        Self { modules: modules.collect(), files, assumed: None, idle: Vec::new(), has_own_source: false }
+    }
+
+    fn correct(&mut self, corrections: &[&Correction], files: &[PathBuf], modules: &[PathBuf]) {
+        for (file, path) in self.files.iter_mut().zip(files) {
+            file.corrected = longest_match(corrections, path).map(|(rule, _)| rule.is_own);
+        }
+        for (module, path) in self.modules.iter_mut().zip(modules) {
+            module.corrected = None;
+            match longest_match(corrections, path) {
+                Some((rule, start)) if start == path => module.corrected = Some(rule.is_own),
+                // A folder with source in it is about that source, and not about the binaries that were built there.
+                Some((rule, _)) if rule.matches_any(files) => {}
+                Some((rule, _)) if rule.is_own => (module.by_default, module.is_installed) = (true, false),
+                Some(_) => module.corrected = Some(false),
+                None => {}
+            }
         }
     }
 
     /// Takes the source of the executables as own code, as for a program that came from a registry.
-    fn assume(&mut self, profile: &Profile, files: &[PathBuf], is_go_library: impl Fn(&Path) -> bool) {
-        let Profile { recording, program } = profile;
-        let executables =
-            recording.modules.iter().zip(&program.modules).filter(|(module, _)| module.executable);
-        let roots: Vec<&str> =
-            executables.filter_map(|(_, findings)| findings.crate_root.as_deref()).collect();
-        for (verdict, path) in self.files.iter_mut().zip(files) {
-            let in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
-            verdict.by_default = in_crate && !is_toolchain(path) && !is_go_library(path);
+    fn assume(
+        &mut self,
+        Profile { recording, program }: &Profile,
+        files: &[PathBuf],
+        sampled: &SampledFiles,
+    ) {
+        // In a perf.data file, the first mapping of a process that was already running may be any library.
+        let is_program = |module: &Module| module.executable && !module.is_shared_library();
+        let programs =
+            recording.modules.iter().zip(&program.modules).filter(|(module, _)| is_program(module));
+        let roots: Vec<&str> = programs.filter_map(|(_, findings)| findings.crate_root.as_deref()).collect();
+        for (file, path) in self.files.iter_mut().zip(files) {
+            let is_in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
+            file.by_default = is_in_crate && !file.is_toolchain;
         }
-        for (verdict, module) in self.modules.iter_mut().zip(&recording.modules) {
-            verdict.by_default |= module.executable;
+        for (ownership, module) in self.modules.iter_mut().zip(&recording.modules) {
+            if is_program(module) {
+                (ownership.by_default, ownership.is_installed) = (true, false);
+            }
         }
-        let first = self.own_modules(profile).next();
-        self.assumed = first.map(|module| match &program.modules[module].crate_root {
-            Some(root) => format!("the crate {}", crate::names::file_name(root)),
-            None => format!("the source of {}", recording.modules[module].file_name()),
-        });
+        self.assumed =
+            self.first_own_module(sampled).map(|module| match &program.modules[module].crate_root {
+                Some(root) => format!("the crate {}", crate::names::file_name(root)),
+                None => format!("the source of {}", recording.modules[module].file_name()),
+            });
     }
 
-    fn own_modules<'a>(
-        &'a self,
-        Profile { recording, program }: &'a Profile,
-    ) -> impl Iterator<Item = ModuleId> {
-        let frames = recording.locations.keys().flat_map(|location| program.chain(location));
-        frames.filter(|frame| self.is_own(program, frame)).map(|frame| frame.module)
+    fn first_own_module(&self, sampled: &SampledFiles) -> Option<ModuleId> {
+        sampled
+            .iter()
+            .filter(|(module, file)| self.is_own_in(*module, *file))
+            .map(|(module, _)| *module)
+            .min()
+    }
+
+    fn is_own_in(&self, module: ModuleId, file: FileId) -> bool {
+        let (module, file) = (self.modules[module], self.files[file]);
+        match (file.corrected, module.corrected) {
+            (Some(is_own), _) => is_own,
+            // The standard library that is inlined into a binary does not become own code with it.
+            (None, Some(is_own)) => is_own && (module.is_toolchain || !file.is_toolchain),
+            (None, None) => file.by_default && module.by_default && (file.is_present || !module.is_installed),
+        }
     }
 
     /// A line that a macro or `#include` put into an own function belongs to that function.
     pub fn is_own(&self, program: &Program, frame: &Frame) -> bool {
-        let module = self.modules[frame.module];
-        [frame.at.file, program.functions[frame.function].declared.file].into_iter().flatten().any(|file| {
-            let file = self.files[file];
-            file.corrected.or(module.corrected).unwrap_or(file.by_default && module.by_default)
-        })
+        files_of(program, frame).any(|file| self.is_own_in(frame.module, file))
     }
 
-    /// Whether the user built the module, as far as its path tells.
+    /// Whether the user probably built the module.
     pub fn may_be_own(&self, module: ModuleId) -> bool {
-        self.modules[module].is_own()
+        self.modules[module].corrected.unwrap_or(self.modules[module].by_default)
     }
 
     pub fn is_own_file(&self, file: FileId) -> bool {
-        self.files[file].is_own()
+        self.files[file].corrected.unwrap_or(self.files[file].by_default)
     }
 
     pub fn owner(&self, profile: &Profile, weighted: &Weighted) -> Owner {

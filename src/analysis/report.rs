@@ -33,6 +33,8 @@ pub struct EventTotal {
     pub unit: Unit,
     pub samples: u64,
     pub total: u64,
+    /// If false, as for a heap profile, `samples` counts the rows of the file.
+    pub has_sample_counts: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

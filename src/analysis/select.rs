@@ -3,7 +3,7 @@
 use super::ownership::{Corrections, Ownership};
 use super::report::{Amount, EventTotal};
 use crate::profile::{
-    Caller, EventId, FunctionId, Profile, Sample, StackEnd, StackId, Table, Thread, ThreadId,
+    Caller, EventId, EventKind, FunctionId, Profile, Sample, StackEnd, StackId, Table, Thread, ThreadId,
 };
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
@@ -80,9 +80,16 @@ impl<'p> Selection<'p> {
             focused: stacks_through(profile, &query.focus),
             ignored: stacks_through(profile, &query.ignore),
         };
-        let kinds = recording.about.events.iter();
+        let (kinds, has_sample_counts) =
+            (recording.about.events.iter(), !recording.about.lacks_sample_counts);
         let mut events: Table<EventId, _> = kinds
-            .map(|kind| EventTotal { name: kind.name.clone(), unit: kind.unit, samples: 0, total: 0 })
+            .map(|kind| EventTotal {
+                name: kind.name.clone(),
+                unit: kind.unit,
+                samples: 0,
+                total: 0,
+                has_sample_counts,
+            })
             .collect();
         let mut amounts: Table<StackId, _> = vec![Amount::default(); recording.stacks.len()].into();
         let mut by_thread: Table<ThreadId, _> = vec![Amount::default(); recording.threads.len()].into();
@@ -178,10 +185,14 @@ fn pick_event(profile: &Profile, name: Option<&str>) -> Result<EventId> {
         };
         return Ok(profile.recording.about.default_event.or_else(first).unwrap_or_default());
     };
-    let named = |name| events.position(|event| event.name == name);
+    let named = |name: &str| events.position(|event| event.name == name);
     let plain = crate::names::event_name(name);
     let alike = || events.position(|event| crate::names::is_same_event(&event.name, plain));
-    named(name).or_else(|| named(plain)).or_else(alike).with_context(|| {
+    let changed = || {
+        named(&format!("{name}{}", EventKind::INCREASE))
+            .or_else(|| named(&format!("{name}{}", EventKind::DECREASE)))
+    };
+    named(name).or_else(|| named(plain)).or_else(alike).or_else(changed).with_context(|| {
         let names: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
         format!("the profile has no event `{name}`. It has {}", names.join(", "))
     })
@@ -191,12 +202,19 @@ fn pick_threads(profile: &Profile, wanted: &[String]) -> Result<Table<ThreadId, 
     let threads = &profile.recording.threads;
     let mut picked: Table<ThreadId, bool> = vec![wanted.is_empty(); threads.len()].into();
     for name in wanted {
-        let kept = String::from_utf8_lossy(&name.as_bytes()[..name.len().min(THREAD_NAME_LENGTH)]);
-        let fitting = threads
-            .iter_enumerated()
-            .filter(|(_, thread)| thread.name == kept || name.parse() == Ok(thread.tid));
-        let count = fitting.map(|(id, _)| picked[id] = true).count();
-        ensure!(count > 0, "no sampled thread has the name or ID `{name}`. {}", thread_names(profile));
+        // Other tools keep whole names, so the kernel's shortened one is tried only if none is the same.
+        let is_whole = threads.iter().any(|thread| thread.name == *name);
+        let length = if is_whole { name.len() } else { name.len().min(THREAD_NAME_LENGTH) };
+        let kept = String::from_utf8_lossy(&name.as_bytes()[..length]);
+        let fits = |thread: &Thread| thread.name == kept || name.parse() == Ok(thread.tid);
+        ensure!(
+            threads.iter().any(fits),
+            "no sampled thread has the name or ID `{name}`. {}",
+            thread_names(profile)
+        );
+        for (is_picked, thread) in picked.iter_mut().zip(threads) {
+            *is_picked |= fits(thread);
+        }
     }
     Ok(picked)
 }

@@ -6,9 +6,9 @@ use super::{Selection, modules, symbols};
 use crate::names::Name;
 use crate::profile::library_paths::is_installed;
 use crate::profile::{
-    Breakage, Findings, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit, WALL_CLOCK,
+    Breakage, EventKind, Findings, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit, WALL_CLOCK,
 };
-use crate::units::{count, duration, listed, percent};
+use crate::units::{cost, count, duration, listed, percent};
 use std::collections::BTreeMap;
 
 /// With fewer, a share is uncertain by ten points.
@@ -22,11 +22,13 @@ const LARGE_STACK_COPY: u32 = 63 << 10;
 pub fn warnings(selection: &Selection) -> Vec<String> {
     let mut warnings = selection.profile.recording.about.notes.clone();
     warnings.extend(scarcity(selection));
+    warnings.extend(signed_change(selection));
     warnings.extend(losses(selection));
     warnings.extend(unseen_time(selection));
     warnings.extend(incomplete_stacks(selection));
     warnings.extend(missing_names(selection));
     warnings.extend(folded_functions(selection));
+    warnings.extend(benchmark_statistics(selection));
     warnings.extend(changed_source(selection));
     warnings.extend(idle_corrections(selection));
     warnings
@@ -41,7 +43,7 @@ fn scarcity(selection: &Selection) -> Option<String> {
     let (event, selected) = (selection.event(), selection.amount().samples);
     let usage = selection.profile.recording.about.usage();
     if selection.profile.recording.about.format.is_some() {
-        return (selected < FEW_SAMPLES).then(|| {
+        return (selected < FEW_SAMPLES && event.has_sample_counts).then(|| {
             format!(
                 "There {} {}, so the shares are rough.",
                 if selected == 1 { "is only" } else { "are only" },
@@ -80,10 +82,37 @@ fn scarcity(selection: &Selection) -> Option<String> {
     }
 }
 
+/// Costs are never negative, so a difference of two profiles is two events. A report shows only one of them.
+fn signed_change(selection: &Selection) -> Option<String> {
+    let event = selection.event();
+    let name =
+        event.name.strip_suffix(EventKind::INCREASE).or(event.name.strip_suffix(EventKind::DECREASE))?;
+    let total = |suffix| {
+        let side = selection.events.iter().find(|event| event.name.strip_suffix(suffix) == Some(name));
+        side.map_or(0, |event| event.total)
+    };
+    let (increase, decrease) = (total(EventKind::INCREASE), total(EventKind::DECREASE));
+    let amount = |total| cost(total, event.unit);
+    let net =
+        format!("{}{}", if decrease > increase { "-" } else { "+" }, amount(increase.abs_diff(decrease)));
+    let (shown, others, suffix, other_total) = match event.name.ends_with(EventKind::INCREASE) {
+        true => ("grew", "shrank", EventKind::DECREASE, decrease),
+        false => ("shrank", "grew", EventKind::INCREASE, increase),
+    };
+    let rest = match other_total {
+        0 => String::new(),
+        _ => format!(" Others {others} by {}, which `--event {name}{suffix}` shows.", amount(other_total)),
+    };
+    Some(format!(
+        "This file is a difference of two profiles, in which {name} changed by {net}. These are the stacks that {shown}.{rest}"
+    ))
+}
+
 fn losses(selection: &Selection) -> Vec<String> {
     let recording = &selection.profile.recording;
     let losses = recording.about.losses;
-    let taken = losses.samples.saturating_add(recording.samples.len() as u64);
+    let taken =
+        losses.samples.saturating_add(losses.unwritten).saturating_add(recording.samples.len() as u64);
     let mut warnings = Vec::new();
     // From one in a thousand.
     if reaches(losses.samples.saturating_mul(10), 1, taken) {
@@ -97,6 +126,13 @@ fn losses(selection: &Selection) -> Vec<String> {
             } else {
                 "Lower -F or --stack-size, or raise `ulimit -l`."
             }
+        ));
+    }
+    if losses.unwritten > 0 {
+        warnings.push(format!(
+            "{} of the samples ({}) are missing from the profile's file, so costs are too low.",
+            percent(losses.unwritten, taken),
+            crate::units::grouped(losses.unwritten)
         ));
     }
     if losses.bookkeeping > 0 {
@@ -140,8 +176,8 @@ fn unseen_time(selection: &Selection) -> Vec<String> {
     }
     // The split between user and system time is itself an estimate, from the timer's ticks.
     let unexplained = sampled.saturating_sub(event.total);
-    if about.losses.samples == 0 && unexplained >= 2 * NEGLIGIBLE_NANOSECONDS && reaches(unexplained, 20, cpu)
-    {
+    let has_lost = about.losses.samples > 0 || about.losses.unwritten > 0;
+    if !has_lost && unexplained >= 2 * NEGLIGIBLE_NANOSECONDS && reaches(unexplained, 20, cpu) {
         warnings.push(format!(
             "The samples cover {} of {} of {} time. They miss processes and threads that are shorter than \
              the time between two samples, and programs that raise their privileges.",
@@ -181,6 +217,9 @@ fn incomplete_stacks(selection: &Selection) -> Vec<String> {
             }
             StackEnd::Truncated(Truncation::CopyLimit) if recording.about.stack_size < LARGE_STACK_COPY => {
                 " Raise --stack-size."
+            }
+            StackEnd::Broken(Breakage::Skid) if recording.about.format.is_some() => {
+                " That is the skid of a precise event. Give perf one without `:p` or `:P`, as in `-e cycles`, or use `callsite record`."
             }
             StackEnd::Broken(Breakage::NoUnwindTable) if module.stamp.is_some() => {
                 " Build it with -fasynchronous-unwind-tables."
@@ -307,6 +346,24 @@ fn folded_functions(selection: &Selection) -> Vec<String> {
         Some(format!("{shown} shares its machine code with {others}, and shows the cost of all of them."))
     };
     costly.into_iter().filter_map(warning).collect()
+}
+
+/// criterion resamples its measurements under the caller's own line, where that looks like the cost of the benchmark.
+fn benchmark_statistics(selection: &Selection) -> Option<String> {
+    let functions = &selection.profile.program.functions;
+    let is_statistics =
+        |name: &str| ["criterion::stats::", "criterion::plot::"].iter().any(|start| name.starts_with(start));
+    functions.iter().find(|function| is_statistics(&function.name))?;
+    let in_statistics = selection.stacks.iter().filter(|weighted| {
+        selection.profile.frames(weighted.stack).any(|frame| is_statistics(&functions[frame.function].name))
+    });
+    let (cost, whole) = (in_statistics.map(|weighted| weighted.amount.total).sum(), selection.amount().total);
+    reaches(cost, 1, whole).then(|| {
+        format!(
+            "{} of the cost is criterion's own statistics. Give the benchmark `--profile-time 5`, which skips them.",
+            percent(cost, whole)
+        )
+    })
 }
 
 fn changed_source(selection: &Selection) -> Option<String> {

@@ -96,6 +96,13 @@ pub fn ends_in_call(code: &[u8]) -> bool {
     })
 }
 
+/// Where the direct call goes that these bytes end in, if they do. `end` is the address after them.
+pub fn direct_call_destination(code: &[u8], end: u64) -> Option<u64> {
+    const CALL_RELATIVE: u8 = 0xe8;
+    let [CALL_RELATIVE, offset @ ..] = *code.last_chunk::<5>()? else { return None };
+    Some(end.wrapping_add_signed(i32::from_le_bytes(offset).into()))
+}
+
 /// Whether this is the `rt_sigreturn` call that a signal handler returns to.
 pub fn is_signal_trampoline(code: &[u8]) -> bool {
     let code = without_landing_pad(code);

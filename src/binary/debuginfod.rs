@@ -2,13 +2,14 @@
 //! and elfutils share.
 
 use crate::profile::Unit;
-use crate::units::cost;
+use crate::units::{age, cost};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
+use ureq::http::{HeaderName, HeaderValue};
 
 /// For `DEBUGINFOD_TIMEOUT`, `DEBUGINFOD_MAXTIME` and `DEBUGINFOD_MAXSIZE`.
 const LONGEST_SILENCE: u64 = 15;
@@ -16,12 +17,44 @@ const LONGEST_DOWNLOAD: u64 = 300;
 const LARGEST_FILE: u64 = 8 << 30;
 /// An empty file in the cache says that no server had it, and holds for this long.
 const MISS_HOLDS: Duration = Duration::from_secs(600);
+/// A server that sent nothing at all is left alone for this long, by later runs too.
+const SILENCE_HOLDS: Duration = Duration::from_secs(3600);
+const HOW_TO_SWITCH_OFF: &str = "To use no server, unset DEBUGINFOD_URLS.";
+const SLOW_REFUSAL: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(100);
 const BETWEEN_REPORTS: Duration = Duration::from_secs(2);
 
+struct Server {
+    url: String,
+    /// Whether it has failed to answer in this run, and is not asked again.
+    is_down: AtomicBool,
+    /// A file in the cache that says that it sent nothing, and for how many seconds it was waited for.
+    silence_mark: PathBuf,
+}
+
+impl Server {
+    fn new(url: &str, cache: &Path) -> Self {
+        let url = url.trim_end_matches('/').to_owned();
+        let silence_mark = cache.join(format!("callsite-no-answer-{:08x}", crc32fast::hash(url.as_bytes())));
+        Self { url, is_down: AtomicBool::new(false), silence_mark }
+    }
+
+    /// The address may hold a password, so messages give only this.
+    fn host(&self) -> String {
+        let url = self.url.parse::<ureq::http::Uri>().ok();
+        url.and_then(|url| url.host().map(str::to_owned)).unwrap_or("a server of DEBUGINFOD_URLS".to_owned())
+    }
+
+    /// How long ago an earlier run gave up on it. A run that is willing to wait longer tries again.
+    fn silent_since(&self) -> Option<Duration> {
+        let age = fs::metadata(&self.silence_mark).ok()?.modified().ok()?.elapsed().ok()?;
+        let waited: u64 = fs::read_to_string(&self.silence_mark).ok()?.parse().ok()?;
+        (age < SILENCE_HOLDS && limit("DEBUGINFOD_TIMEOUT", LONGEST_SILENCE) <= waited).then_some(age)
+    }
+}
+
 pub struct Debuginfod {
-    /// Each with whether it has failed to answer, and is not asked again.
-    servers: Vec<(String, AtomicBool)>,
+    servers: Vec<Server>,
     cache: PathBuf,
     is_cancelled: AtomicBool,
     /// Tells the user of progress.
@@ -43,12 +76,11 @@ impl Debuginfod {
         let urls = std::env::var("DEBUGINFOD_URLS").ok()?;
         // The list may also hold policies, such as `ima:ignore`.
         let urls = urls.split_whitespace().filter(|url| !url.starts_with("ima:"));
-        let servers =
-            Vec::from_iter(urls.map(|url| (url.trim_end_matches('/').to_owned(), AtomicBool::new(false))));
         let home = std::env::home_dir().unwrap_or_default();
         let cache = variable("DEBUGINFOD_CACHE_PATH")
             .or(Some(home.join(".debuginfod_client_cache")).filter(|old| old.is_dir()))
             .unwrap_or(variable("XDG_CACHE_HOME").unwrap_or(home.join(".cache")).join("debuginfod_client"));
+        let servers = Vec::from_iter(urls.map(|url| Server::new(url, &cache)));
         (!servers.is_empty()).then(|| Self { servers, cache, is_cancelled: AtomicBool::new(false), say })
     }
 
@@ -75,19 +107,18 @@ impl Debuginfod {
         fs::create_dir_all(&folder)
             .with_context(|| format!("cannot write to the cache {}", self.cache.display()))?;
         let mut failure = None;
-        for (server, is_down) in &self.servers {
-            if let Some(folder) = server.strip_prefix("file://") {
+        for server in &self.servers {
+            if let Some(folder) = server.url.strip_prefix("file://") {
                 match Path::new(folder).join("buildid").join(hex::encode(id)).join(kind) {
                     file if file.exists() => return Ok(Some(file)),
                     _ => continue,
                 }
             }
-            let host = server.parse::<ureq::http::Uri>().ok().and_then(|url| url.host().map(str::to_owned));
-            let host = host.unwrap_or("a server of DEBUGINFOD_URLS".to_owned());
-            let url = format!("{server}/buildid/{}/{kind}", hex::encode(id));
-            let fetched = match is_down.load(Relaxed) {
+            let host = server.host();
+            let url = format!("{}/buildid/{}/{kind}", server.url, hex::encode(id));
+            let fetched = match self.is_down(server) {
                 true => Err(anyhow::anyhow!("it did not answer an earlier request")),
-                false => self.download(url, id, &path, &format!("{kind} of {name} from {host}"), is_down),
+                false => self.download(server, url, id, &path, &format!("{kind} of {name} from {host}")),
             };
             match fetched {
                 Ok(true) => return Ok(Some(path)),
@@ -98,19 +129,40 @@ impl Debuginfod {
         failure.map_or_else(|| File::create(&path).map(|_| None).map_err(Into::into), Err)
     }
 
+    /// Tells the user once if an earlier run found the server silent.
+    fn is_down(&self, server: &Server) -> bool {
+        if let Some(since) = server.silent_since()
+            && !server.is_down.swap(true, Relaxed)
+        {
+            (self.say)(&format!(
+                "Skipping debuginfod at {}, which did not answer {} ago. To try it again now, delete {}. {HOW_TO_SWITCH_OFF}",
+                server.host(),
+                age(since),
+                server.silence_mark.display()
+            ));
+        }
+        server.is_down.load(Relaxed)
+    }
+
+    fn remember_silence(&self, server: &Server, waited: Duration) {
+        if !server.is_down.swap(true, Relaxed) {
+            // Without the mark, the next run only waits once more.
+            let _ = fs::write(&server.silence_mark, waited.as_secs().to_string());
+            (self.say)(&format!(
+                "debuginfod at {} does not answer, so callsite will skip it for {}. {HOW_TO_SWITCH_OFF}",
+                server.host(),
+                age(SILENCE_HOLDS)
+            ));
+        }
+    }
+
     /// Whether the server had it. The transfer has a thread of its own, so that a stalled one can be left behind.
-    fn download(
-        &self,
-        url: String,
-        id: &[u8],
-        path: &Path,
-        what: &str,
-        is_down: &AtomicBool,
-    ) -> Result<bool> {
+    fn download(&self, server: &Server, url: String, id: &[u8], path: &Path, what: &str) -> Result<bool> {
+        let headers = headers()?;
         let part = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         let (file, (done, outcome)) = (part.reopen()?, mpsc::channel());
         ensure!(!self.is_cancelled.load(Relaxed), "the download was interrupted");
-        std::thread::spawn(move || done.send(transfer(&url, file)));
+        std::thread::spawn(move || done.send(transfer(&url, headers, file)));
 
         let silence = Duration::from_secs(limit("DEBUGINFOD_TIMEOUT", LONGEST_SILENCE));
         let longest = Duration::from_secs(limit("DEBUGINFOD_MAXTIME", LONGEST_DOWNLOAD));
@@ -121,7 +173,14 @@ impl Debuginfod {
                 let is_refused = |error: &anyhow::Error| {
                     matches!(error.downcast_ref(), Some(ureq::Error::Io(_) | ureq::Error::HostNotFound))
                 };
-                is_down.fetch_or(outcome.as_ref().is_err_and(is_refused), Relaxed);
+                match outcome.as_ref().is_err_and(is_refused) {
+                    // A name that does not resolve, or a route that is missing, can take seconds to fail.
+                    true if size == 0 && started.elapsed() > SLOW_REFUSAL => {
+                        self.remember_silence(server, silence)
+                    }
+                    true => server.is_down.store(true, Relaxed),
+                    false => {}
+                }
                 break outcome?;
             }
             let now = part.as_file().metadata()?.len();
@@ -135,7 +194,10 @@ impl Debuginfod {
                 longest.as_secs()
             );
             if grew.elapsed() >= silence {
-                is_down.store(true, Relaxed);
+                match size {
+                    0 => self.remember_silence(server, silence),
+                    _ => server.is_down.store(true, Relaxed),
+                }
                 bail!("it sent nothing for {} s (DEBUGINFOD_TIMEOUT)", silence.as_secs());
             }
             if reported.map_or(started.elapsed() > TICK * 5, |last| last.elapsed() > BETWEEN_REPORTS) {
@@ -153,8 +215,28 @@ impl Debuginfod {
     }
 }
 
-fn transfer(url: &str, mut file: File) -> Result<bool> {
-    match crate::http::settings().build().new_agent().get(url).call() {
+/// Those of `DEBUGINFOD_HEADERS_FILE`, which has one `Name: value` on each line. They often hold a secret, so no
+/// message quotes them.
+fn headers() -> Result<Vec<(HeaderName, HeaderValue)>> {
+    let Some(path) = variable("DEBUGINFOD_HEADERS_FILE") else { return Ok(Vec::new()) };
+    let file = format!("{} (DEBUGINFOD_HEADERS_FILE)", path.display());
+    let bytes = fs::read(&path).with_context(|| format!("cannot read {file}"))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let header = |line: &str| {
+        let (name, value) = line.split_once(':')?;
+        Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
+    };
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'));
+    lines
+        .map(|(number, line)| {
+            header(line).with_context(|| format!("line {number} of {file} is not `Name: value`"))
+        })
+        .collect()
+}
+
+fn transfer(url: &str, headers: Vec<(HeaderName, HeaderValue)>, mut file: File) -> Result<bool> {
+    let request = crate::http::settings().build().new_agent().get(url);
+    match headers.into_iter().fold(request, |request, (name, value)| request.header(name, value)).call() {
         Err(ureq::Error::StatusCode(404)) => Ok(false),
         response => {
             let body =

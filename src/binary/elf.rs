@@ -1,10 +1,10 @@
 //! An ELF file in memory: its identity, its layout and its bytes.
 
+use super::mapping::MappedFile;
 use crate::address::{ElfAddress, FileOffset};
 use crate::arch;
 use crate::profile::{self, Compiler, Stamp};
 use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
 use object::elf::{PT_GNU_EH_FRAME, PT_INTERP};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{
@@ -34,7 +34,7 @@ pub struct Elf {
 }
 
 enum Bytes {
-    Mapped(Mmap),
+    Mapped(MappedFile),
     Owned(Vec<u8>),
 }
 
@@ -93,7 +93,7 @@ impl Elf {
         // Opening a pipe or a device could block, or do something.
         ensure!(fs::metadata(through)?.is_file(), "it is not a regular file");
         let file = File::open(through)?;
-        let map = super::mapping::map(&file)?;
+        let map = MappedFile::new(&file)?;
         Self::parse(Bytes::Mapped(map), path.to_owned(), Some(file.metadata()?))
     }
 
@@ -233,10 +233,10 @@ impl Elf {
 
     /// False once the file has been written to in place, as `cp` does. Its bytes must not be read then.
     pub fn is_intact(&self) -> bool {
-        let (Bytes::Mapped(_), Some(then)) = (&self.bytes, &self.metadata) else { return true };
+        let (Bytes::Mapped(mapped), Some(then)) = (&self.bytes, &self.metadata) else { return true };
         let rewritten =
             |now: Metadata| (now.dev(), now.ino()) == (then.dev(), then.ino()) && stamp(&now) != stamp(then);
-        !fs::metadata(&self.path).is_ok_and(rewritten)
+        !mapped.was_truncated() && !fs::metadata(&self.path).is_ok_and(rewritten)
     }
 
     /// Segments can share a page, so the one that holds this very byte decides.

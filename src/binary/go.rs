@@ -3,10 +3,12 @@
 
 use super::body::{Body, BodyInstance, Declaration, FileName, LineRange, Origin};
 use super::elf::Elf;
+use super::references::Relocated;
 use super::rule::Rule;
 use crate::names::Name;
 use crate::profile::{CallSite, FileId, InstanceId, SourceLine, StackEnd, Truncation};
 use gimli::{EndianSlice, LittleEndian, Reader};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::{borrow::Cow, num::NonZeroU32, ops::Range, sync::Arc};
@@ -65,15 +67,21 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 
 impl GoTable {
     /// The runtime's `moduledata` leads to all parts. It starts with the address of the table's header.
-    pub fn read(elf: &Arc<Elf>) -> Option<Self> {
+    ///
+    /// In a position-independent binary, lld leaves its pointers zero and puts them in the addends of `relocations`.
+    pub fn read<'r>(elf: &Arc<Elf>, relocations: impl Fn() -> &'r FxHashMap<u64, Relocated>) -> Option<Self> {
         let sections = [".go.module", ".noptrdata", ".data"].into_iter().filter(|_| elf.is_go());
         let module = sections.filter_map(|name| elf.section(name)).find_map(|section| {
-            let bytes = elf.code(&section.addresses);
-            let is_start = |(header, names): (u64, u64)| {
-                (1..256).contains(&names.wrapping_sub(header)) && elf.code_from(header).starts_with(MAGIC)
+            let stored = section.addresses.clone().step_by(8).zip(words(elf.code(&section.addresses)));
+            let words = Vec::from_iter(stored.map(|(address, word)| match relocations().get(&address) {
+                Some(Relocated::Address(target)) => *target,
+                _ => word,
+            }));
+            let is_start = |pair: &[u64]| {
+                (1..256).contains(&pair[1].wrapping_sub(pair[0])) && elf.code_from(pair[0]).starts_with(MAGIC)
             };
-            let start = words(bytes).zip(words(bytes).skip(1)).position(is_start)?;
-            Some(Vec::from_iter(words(&bytes[8 * start..]).take(48)))
+            let start = words.windows(2).position(is_start)?;
+            Some(Vec::from_iter(words.into_iter().skip(start).take(48)))
         })?;
         let word = |index: usize| module.get(index).copied();
         // Since 1.26 the functions' data is in the table's own section, and its field may move.

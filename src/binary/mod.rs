@@ -2,6 +2,7 @@
 //! is first needed. Every plain `u64` address in this folder is an ELF address.
 
 mod body;
+mod calls;
 mod cfi;
 mod debug_file;
 mod debuginfod;
@@ -20,11 +21,13 @@ mod symbol_list;
 mod symbols;
 
 pub use body::{Declaration, Origin};
+pub use calls::Search as CallSearch;
 pub use debuginfod::Debuginfod;
 pub use describe::{Description, Extent};
 pub use elf::{Elf, stamp};
 pub use inventory::{Inventory, Stretch};
 pub use lookup::{Lookup, Root, Surroundings};
+pub use mapping::MappedFile;
 pub use rule::{Cfa, Rule, Saved, Step};
 pub use symbol_list::SymbolList;
 
@@ -119,7 +122,7 @@ impl Binary {
     }
 
     fn go(&self) -> Option<&GoTable> {
-        self.go.get_or_init(|| GoTable::read(&self.elf)).as_ref()
+        self.go.get_or_init(|| GoTable::read(&self.elf, || self.relocations())).as_ref()
     }
 
     fn go_function(&self, address: u64) -> Option<GoFunction<'_>> {

@@ -14,14 +14,26 @@ pub enum SymbolList {
     /// One that is older than `since`, or belongs to neither `owner` nor root, is that of another
     /// process with the same ID.
     PerfMap { way: PathBuf, name: String, since: SystemTime, owner: Option<u32> },
+    /// For code that a process inherited by `fork`. Its own map comes first. Its parent's names what was there before.
+    Forked { own: Box<SymbolList>, parent: Box<SymbolList> },
     /// Addresses count from this symbol.
     RunningKernel { anchor: String },
     /// What threads wait in.
     Waits,
 }
 
-/// Each with its line in the list.
-pub struct ListedSymbols(RangeIndex<(usize, String)>);
+pub struct ListedSymbols {
+    /// Each with its line in the list.
+    symbols: RangeIndex<(usize, String)>,
+    /// The list of the process that this one was forked from.
+    inherited: Option<Box<ListedSymbols>>,
+}
+
+impl FromIterator<(Range<u64>, (usize, String))> for ListedSymbols {
+    fn from_iter<I: IntoIterator<Item = (Range<u64>, (usize, String))>>(symbols: I) -> Self {
+        Self { symbols: symbols.into_iter().collect(), inherited: None }
+    }
+}
 
 fn hexadecimal(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
@@ -31,9 +43,14 @@ impl SymbolList {
     pub fn name(&self) -> &str {
         match self {
             Self::PerfMap { name, .. } => name,
+            Self::Forked { own, parent } => if own.is_there() { own } else { parent }.name(),
             Self::RunningKernel { .. } => "/proc/kallsyms",
             Self::Waits => "the list of system calls",
         }
+    }
+
+    fn is_there(&self) -> bool {
+        matches!(self, Self::PerfMap { way, .. } if way.exists())
     }
 
     pub fn read(&self) -> Option<ListedSymbols> {
@@ -46,10 +63,17 @@ impl SymbolList {
                 let bytes = std::fs::read(way).ok().filter(|_| is_its_own)?;
                 Some(perf_map(&String::from_utf8_lossy(&bytes)))
             }
+            Self::Forked { own, parent } => match (own.read(), parent.read()) {
+                (None, None) => None,
+                (own, parent) => Some(ListedSymbols {
+                    inherited: parent.map(Box::new),
+                    ..own.unwrap_or_else(|| ListedSymbols::from_iter([]))
+                }),
+            },
             Self::RunningKernel { anchor } => kernel(&std::fs::read_to_string(self.name()).ok()?, anchor),
-            Self::Waits => Some(ListedSymbols(
-                Wait::all().map(|wait| (wait.address()..wait.address() + 1, (0, wait.name()))).collect(),
-            )),
+            Self::Waits => {
+                Some(Wait::all().map(|wait| (wait.address()..wait.address() + 1, (0, wait.name()))).collect())
+            }
         }
     }
 }
@@ -62,7 +86,7 @@ fn perf_map(text: &str) -> ListedSymbols {
         let start = hexadecimal(start)?;
         Some((start..start.checked_add(hexadecimal(size)?)?, (number, name.trim_start().to_owned())))
     });
-    ListedSymbols(symbols.collect())
+    symbols.collect()
 }
 
 /// `ADDRESS TYPE NAME`. An ordinary user may be shown 0 for every address.
@@ -77,12 +101,21 @@ fn kernel(text: &str, anchor: &str) -> Option<ListedSymbols> {
     let ranges = symbols
         .windows(2)
         .filter_map(|pair| Some((pair[0].0.checked_sub(base)?..pair[1].0 - base, (0, pair[0].1.to_owned()))));
-    Some(ListedSymbols(ranges.collect()))
+    Some(ranges.collect())
 }
 
 impl ListedSymbols {
     pub fn find(&self, address: u64) -> Option<(&Range<u64>, &String)> {
-        self.0.holding(address).max_by_key(|(_, (number, _))| *number).map(|(range, (_, name))| (range, name))
+        let latest = self.symbols.holding(address).max_by_key(|(_, (number, _))| *number);
+        latest
+            .map(|(range, (_, name))| (range, name))
+            .or_else(|| self.inherited.as_ref()?.find_unambiguous(address))
+    }
+
+    /// A map has no times. Where a parent has used an address twice, it does not tell which code its child got.
+    fn find_unambiguous(&self, address: u64) -> Option<(&Range<u64>, &String)> {
+        let (range, name) = self.find(address)?;
+        self.symbols.holding(address).all(|(_, (_, other))| other == name).then_some((range, name))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Building one target of a Cargo project, apart from the user's own build.
 
-use super::said::said_by;
+use super::cargo_runner::{Runner, through_users_runner};
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use cargo_config2::{Config, TargetTriple};
 use cargo_metadata::diagnostic::Diagnostic;
-use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand, Package, TargetKind};
+use cargo_metadata::{Message, Metadata, MetadataCommand, Package, TargetKind};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::fs::File;
@@ -20,8 +21,10 @@ pub struct Request {
     pub manifest_path: Option<PathBuf>,
     pub package: Option<String>,
     pub profile: Option<String>,
-    /// The project's one binary, if `None`.
+    /// The project's one binary, if `None`. A library stands for its unit tests.
     pub program: Option<(TargetKind, String)>,
+    /// Whether to run the unit tests of that binary, and not the binary itself.
+    pub unit_tests: bool,
     pub triple: Option<String>,
     pub features: Vec<String>,
     pub all_features: bool,
@@ -80,10 +83,42 @@ pub struct Variant {
 pub type Listener<'a> = &'a mut dyn FnMut(&Diagnostic, bool) -> Result<()>;
 
 impl Project {
-    pub fn open(request: Request) -> Result<Self> {
+    pub fn open(mut request: Request) -> Result<Self> {
         let metadata = metadata(&request)?;
-        let (kind, name) = request.program.clone().map_or_else(|| default_binary(&metadata, &request), Ok)?;
+        let packages = selected_packages(&metadata, &request)?;
+        let has = |kind: TargetKind, name: &str| {
+            let mut targets = packages.iter().flat_map(|package| &package.targets);
+            targets.any(|target| target.is_kind(kind.clone()) && target.name == name)
+        };
+        let (kind, name) = match request.program.clone() {
+            Some((TargetKind::Lib, _)) => only_library(&packages)?,
+            Some((TargetKind::Test, name))
+                if !has(TargetKind::Test, &name) && has(TargetKind::Bin, &name) =>
+            {
+                request.unit_tests = true;
+                (TargetKind::Bin, name)
+            }
+            Some(program) => program,
+            None => default_binary(&packages)?,
+        };
+        if kind == TargetKind::Lib {
+            request.package.get_or_insert(name.clone());
+        }
         Ok(Self { metadata, request, kind, name, variant: None })
+    }
+
+    pub fn is_benchmark(&self) -> bool {
+        self.kind == TargetKind::Bench
+    }
+
+    /// Cargo's command that runs the target.
+    fn subcommand(&self) -> &'static str {
+        match self.kind {
+            TargetKind::Bench => "bench",
+            TargetKind::Test | TargetKind::Lib => "test",
+            _ if self.request.unit_tests => "test",
+            _ => "run",
+        }
     }
 
     pub fn profile(&self) -> &str {
@@ -113,22 +148,35 @@ impl Project {
 
     /// What follows `cargo` in a command that builds the target.
     pub fn arguments(&self) -> Vec<String> {
-        let mut words = ["build", "--profile", self.profile()].map(str::to_owned).to_vec();
-        words.extend(self.choices());
+        let is_unit_test = self.kind == TargetKind::Lib || self.request.unit_tests;
+        let command: &[&str] = if is_unit_test { &["test", "--no-run"] } else { &["build"] };
+        let mut words =
+            Vec::from_iter([command, &["--profile", self.profile()]].concat().into_iter().map(str::to_owned));
+        words.extend(self.target_flags());
         words
     }
 
-    /// The flags that pick the program, whatever the Cargo profile.
+    /// callsite's flags that pick the program, whatever the Cargo profile.
     pub fn choices(&self) -> Vec<String> {
+        let mut words = self.target_flags();
+        words.extend(self.request.unit_tests.then(|| "--unit-tests".to_owned()));
+        words
+    }
+
+    /// Cargo's flags that pick the target.
+    fn target_flags(&self) -> Vec<String> {
         let mut words = self.request.package_flags();
-        words.extend([format!("--{}", self.kind), self.name.clone()]);
+        words.push(format!("--{}", self.kind));
+        words.extend((self.kind != TargetKind::Lib).then(|| self.name.clone()));
         words.extend(self.request.dependency_flags());
         words
     }
 
+    /// The command to give to `build`, which keeps it from running the target.
     pub fn cargo(&self, target_dir: &Path) -> Command {
         let mut cargo = Command::new(cargo_program());
-        cargo.args(self.arguments()).arg("--target-dir").arg(target_dir);
+        cargo.args([self.subcommand(), "--profile", self.profile()]).args(self.target_flags());
+        cargo.arg("--target-dir").arg(target_dir);
         if let Some(Variant { settings, log, .. }) = &self.variant {
             cargo.args(settings.iter().flat_map(|setting| ["--config", setting]));
             cargo.stderr(log.try_clone().map_or(Stdio::null(), Stdio::from));
@@ -153,46 +201,41 @@ impl Project {
         }
     }
 
-    /// Runs what `cargo` gave, and returns the command that runs the target as Cargo would. With a
-    /// listener, Cargo shows no warning or error of the compiler.
+    /// Runs what `cargo` gave, and returns the command that runs the target as Cargo would, but for the user's
+    /// `runner`. With a listener, Cargo shows no warning or error of the compiler.
     pub fn build(&self, mut cargo: Command, mut listener: Option<Listener>) -> Result<Command> {
-        let Self { metadata, kind, name, .. } = self;
+        let (_, triple) = self.configuration()?;
+        let runner = Runner::install(&mut cargo, TargetTriple::from(triple).triple())?;
         let format =
             if listener.is_some() { "json-diagnostic-rendered-ansi" } else { "json-render-diagnostics" };
         cargo.args(["--message-format", format]).stdin(Stdio::null()).stdout(Stdio::piped());
         let mut child = cargo.spawn().context("cannot run cargo")?;
-        let (mut built, mut libraries) = (Vec::<Artifact>::new(), Vec::<PathBuf>::new());
         for message in
             child.stdout.take().into_iter().flat_map(|out| Message::parse_stream(BufReader::new(out)))
         {
-            match message? {
-                Message::CompilerArtifact(artifact)
-                    if artifact.target.name == *name && artifact.target.is_kind(kind.clone()) =>
-                {
-                    built.extend(artifact.executable.is_some().then_some(artifact));
-                }
-                Message::BuildScriptExecuted(script) => {
-                    let paths =
-                        script.linked_paths.iter().filter_map(|path| path.as_str().rsplit('=').next());
-                    libraries.extend(paths.map(PathBuf::from).filter(|path| path.starts_with(self.folder())));
-                }
-                Message::CompilerMessage(said) => {
-                    if let Some(listen) = &mut listener {
-                        listen(&said.message, metadata.workspace_members.contains(&said.package_id))?;
-                    }
-                }
-                _ => {}
+            if let (Message::CompilerMessage(said), Some(listen)) = (message?, &mut listener) {
+                listen(&said.message, self.metadata.workspace_members.contains(&said.package_id))?;
             }
         }
         ensure!(child.wait()?.success(), "the build failed");
-        match &built[..] {
-            [artifact] => {
-                let package = metadata.packages.iter().find(|package| package.id == artifact.package_id);
-                command_for(artifact, kind, package, libraries)
-            }
-            [] => bail!("the {kind} `{name}` is not a program that can be run"),
-            _ => bail!("several packages have a {kind} `{name}`. Pick one with -p"),
-        }
+        runner.command()
+    }
+
+    /// What `build` gave, started through the `runner` of Cargo's configuration if it has one.
+    pub fn with_runner(&self, command: Command) -> Result<Command> {
+        let (config, triple) = self.configuration()?;
+        Ok(through_users_runner(command, config.runner(&triple)?))
+    }
+
+    /// Cargo's configuration, and the target that it builds for.
+    pub(super) fn configuration(&self) -> Result<(Config, String)> {
+        let config = Config::load().context("cannot read Cargo's configuration")?;
+        let triple = match &config.build_target_for_cli(&self.request.triple)?[..] {
+            [triple] if triple != "host-tuple" => triple.clone(),
+            [] | [_] => config.host_triple()?.to_owned(),
+            _ => bail!("Cargo's configuration names several targets. Pick one with --target"),
+        };
+        Ok((config, triple))
     }
 }
 
@@ -216,17 +259,47 @@ fn metadata(request: &Request) -> Result<Metadata> {
     })
 }
 
-/// The one that `cargo run` would pick.
-fn default_binary(metadata: &Metadata, request: &Request) -> Result<(TargetKind, String)> {
-    let packages: Vec<&Package> = match &request.package {
+/// The packages in which Cargo looks for the target.
+fn selected_packages<'m>(metadata: &'m Metadata, request: &Request) -> Result<Vec<&'m Package>> {
+    Ok(match &request.package {
         Some(spec) => {
             let name = spec.split('@').next().unwrap_or(spec);
             let package = metadata.workspace_packages().into_iter().find(|package| package.name == name);
-            vec![package.with_context(|| format!("the workspace has no package `{name}`"))?]
+            // With a target's name to go by, Cargo also takes a dependency, or a pattern.
+            let is_named = request.program.as_ref().is_some_and(|(kind, _)| *kind != TargetKind::Lib);
+            ensure!(package.is_some() || is_named, "the workspace has no package `{name}`");
+            Vec::from_iter(package)
         }
         None if metadata.workspace_default_members.is_available() => metadata.workspace_default_packages(),
         None => metadata.workspace_packages(),
+    })
+}
+
+fn has_library(package: &Package) -> bool {
+    let is_program = |target: &cargo_metadata::Target| {
+        target.is_bin()
+            || target.is_example()
+            || target.is_bench()
+            || target.is_test()
+            || target.is_custom_build()
     };
+    !package.targets.iter().all(is_program)
+}
+
+/// With the name of its package.
+fn only_library(packages: &[&Package]) -> Result<(TargetKind, String)> {
+    match Vec::from_iter(
+        packages.iter().filter(|package| has_library(package)).map(|package| package.name.as_str()),
+    )[..]
+    {
+        [name] => Ok((TargetKind::Lib, name.to_owned())),
+        [] => bail!("the project has no library. For the unit tests of a binary, use --unit-tests"),
+        ref names => bail!("several packages have a library. Pick one with -p: {}", names.join(", ")),
+    }
+}
+
+/// The one that `cargo run` would pick.
+fn default_binary(packages: &[&Package]) -> Result<(TargetKind, String)> {
     let targets = || packages.iter().flat_map(|package| &package.targets);
     let defaults: Vec<&String> = packages.iter().filter_map(|package| package.default_run.as_ref()).collect();
     let binaries: Vec<&String> =
@@ -241,43 +314,11 @@ fn default_binary(metadata: &Metadata, request: &Request) -> Result<(TargetKind,
             .filter(move |target| target.is_kind(kind.clone()))
             .map(move |target| format!("{flag}{}", target.name))
     };
-    match String::from_iter(kinds.into_iter().flat_map(of_kind)) {
+    let library = packages.iter().any(|package| has_library(package)).then(|| "\n  --lib".to_owned());
+    match String::from_iter(kinds.into_iter().flat_map(of_kind).chain(library)) {
         choices if choices.is_empty() => {
             bail!("the project has no binary, example, benchmark or test to run")
         }
         choices => bail!("the project has {} binaries. Pick what to run:{choices}", binaries.len()),
     }
-}
-
-/// With the folder and the variables that Cargo would run it with.
-fn command_for(
-    artifact: &Artifact,
-    kind: &TargetKind,
-    package: Option<&Package>,
-    mut libraries: Vec<PathBuf>,
-) -> Result<Command> {
-    let executable = artifact.executable.as_ref().context("Cargo built no program")?;
-    let folder = artifact.manifest_path.parent().unwrap_or(&artifact.manifest_path);
-    let mut command = Command::new(executable);
-    if matches!(kind, TargetKind::Test | TargetKind::Bench) {
-        command.current_dir(folder).args((*kind == TargetKind::Bench).then_some("--bench"));
-    }
-    command.env("CARGO_MANIFEST_DIR", folder).env("CARGO_MANIFEST_PATH", &artifact.manifest_path);
-    if let Some(package) = package {
-        command
-            .env("CARGO_PKG_NAME", package.name.as_str())
-            .env("CARGO_PKG_VERSION", package.version.to_string());
-    }
-    // Where a `dylib` crate is, and the standard library for one that is linked dynamically.
-    let folders = executable.ancestors().skip(1).take(2).map(|folder| PathBuf::from(folder.join("deps")));
-    libraries.extend(folders.filter(|folder| folder.is_dir()).chain(standard_library_folder()));
-    libraries.extend(std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths));
-    command.env("LD_LIBRARY_PATH", std::env::join_paths(libraries)?);
-    Ok(command)
-}
-
-fn standard_library_folder() -> Option<PathBuf> {
-    let rustc = std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
-    let folder = said_by(rustc, &["--print", "target-libdir"]);
-    (!folder.is_empty()).then(|| folder.into())
 }

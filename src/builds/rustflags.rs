@@ -2,7 +2,7 @@
 //! configuration, so those are looked up and given again.
 
 use super::cargo::Project;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use cargo_config2::{Config, Walk};
 use std::path::PathBuf;
 use std::process::Command;
@@ -15,12 +15,7 @@ pub struct Toolchain {
 impl Toolchain {
     /// Gives the project a target, without which its build scripts would get the flags too.
     pub fn for_project(project: &mut Project) -> Result<Self> {
-        let config = Config::load().context("cannot read Cargo's configuration")?;
-        let triple = match &config.build_target_for_cli(&project.request.triple)?[..] {
-            [] => config.host_triple()?.to_owned(),
-            [triple] => triple.clone(),
-            _ => bail!("Cargo's configuration names several targets. Pick one with --target"),
-        };
+        let (config, triple) = project.configuration()?;
         let users_flags = config.rustflags(&triple)?.unwrap_or_default().flags;
         project.request.triple = Some(triple);
         Ok(Self { config, users_flags })

@@ -53,6 +53,9 @@ pub struct Sample {
     pub event: EventId,
     pub weight: u64,
     pub address: ProcessAddress,
+    /// Whether the processor itself noted `address` in the program, a few instructions before the kernel took the
+    /// registers and the stack. That is what `precise_ip` asks for.
+    pub is_precise: bool,
     /// The frames inside the kernel, innermost first. They come before those of the program.
     pub kernel: Vec<ProcessAddress>,
     pub callers: Callers,
@@ -94,7 +97,8 @@ pub trait Unwinder: Send + Sync {
 /// What a sample has of the program's own stack.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Callers {
-    /// The registers and the copy, to be unwound. With them may come what `Returns` holds.
+    /// The registers and the copy, to be unwound. With them may come the kernel's call chain, which starts where
+    /// the interrupt came.
     InCopy(Vec<ProcessAddress>),
     /// Where it stands, then the return addresses that frame pointers led to.
     Returns(Vec<ProcessAddress>),

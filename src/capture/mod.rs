@@ -2,6 +2,7 @@
 //! knowing when to stop.
 
 mod event;
+mod inherited;
 pub mod perf;
 mod processes;
 mod ptrace;
@@ -15,6 +16,7 @@ mod target;
 mod watch;
 
 pub use event::*;
+pub use inherited::{restore_signals_in, set_own_dispositions};
 pub use queue::{Receiver, Sender, queue};
 pub use sampler::{Sampler, choose};
 pub use series::Series;

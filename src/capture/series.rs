@@ -52,7 +52,7 @@ impl Input {
 impl Series<'_> {
     pub fn start(&mut self, sampler: Sampler) -> Result<Run> {
         let (input, mut sampling) = (Input::now(), sampler.start(self.events.clone())?);
-        match self.target.start(self.signals) {
+        match self.target.start() {
             Ok(mut running) => {
                 sampling.follow(&mut running);
                 Ok(Run { sampling, running, input })

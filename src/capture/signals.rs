@@ -1,12 +1,12 @@
 //! The signals that end a recording. They are blocked and read from a descriptor, so no handler is
-//! installed, and the program inherits every disposition as it would from the shell.
+//! installed.
 
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, raise, sigaction};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use std::os::{fd::AsFd, unix::process::CommandExt};
-use std::{process::Command, time::Duration};
+use std::os::fd::AsFd;
+use std::time::Duration;
 
 /// A traced program gets its own Ctrl-Z through callsite, which must not stop before it.
 const BEFORE_SUSPENDING: Duration = Duration::from_millis(50);
@@ -27,16 +27,11 @@ pub struct Interrupt {
 impl Signals {
     /// Must come before the first thread is started, since threads inherit the mask.
     pub fn block() -> Result<Self> {
-        use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ};
-        let mut signals = SigSet::from_iter([SIGINT, SIGTERM, SIGQUIT, SIGCHLD, SIGXFSZ]);
+        use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
+        let mut signals = SigSet::from_iter([SIGINT, SIGTERM, SIGQUIT, SIGCHLD]);
         // Under nohup, a hang-up is not meant to end anything.
-        let ignored = procfs::process::Process::myself()?.status()?.sigign;
         signals
-            .extend([SIGHUP, SIGTSTP].into_iter().filter(|signal| ignored >> (*signal as u32 - 1) & 1 == 0));
-        // SAFETY: the default disposition runs no code. An ignored SIGCHLD would lose the exit status.
-        unsafe {
-            sigaction(SIGCHLD, &SigAction::new(SigHandler::SigDfl, SaFlags::SA_NOCLDSTOP, SigSet::empty()))
-        }?;
+            .extend([SIGHUP, SIGTSTP].into_iter().filter(|signal| !super::inherited::was_ignored(*signal)));
         let original_mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let descriptor = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Self { descriptor, original_mask })
@@ -45,13 +40,6 @@ impl Signals {
     /// The signals end callsite again.
     pub fn unblock(self) -> Result<()> {
         Ok(self.original_mask.thread_set_mask()?)
-    }
-
-    /// Has the program start with the signals that callsite itself started with.
-    pub fn unblock_in(&self, command: &mut Command) {
-        let mask = self.original_mask;
-        // SAFETY: setting the signal mask is safe between fork and exec.
-        unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
     }
 
     /// Sleeps until a signal comes, a child changes state or the time is up.
@@ -65,8 +53,7 @@ impl Signals {
         poll(&mut [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)], timeout).ok()?;
         let info = self.descriptor.read_signal().ok()??;
         match Signal::try_from(info.ssi_signo as i32).ok()? {
-            // A file that is too large shows as a failed write.
-            Signal::SIGCHLD | Signal::SIGXFSZ => None,
+            Signal::SIGCHLD => None,
             Signal::SIGTSTP => {
                 suspending();
                 std::thread::sleep(BEFORE_SUSPENDING);

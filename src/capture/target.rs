@@ -1,6 +1,6 @@
 //! The program that is recorded: a command to start, or a process that already runs.
 
-use super::{Signals, processes};
+use super::{inherited, processes};
 use crate::profile::Usage;
 use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
@@ -21,6 +21,13 @@ pub enum Target {
 }
 
 impl Target {
+    /// The command will start as it would without callsite.
+    pub fn command(mut command: Command) -> Self {
+        inherited::restore_signals_in(&mut command);
+        inherited::restore_streams_in(&mut command);
+        Self::Command(command)
+    }
+
     /// The process with this ID, or with a thread of this ID.
     pub fn process(id: u32) -> Result<Self> {
         let find = || Process::new(Process::new(id as i32)?.status()?.tgid)?.stat();
@@ -48,11 +55,10 @@ impl Target {
         }
     }
 
-    pub fn start(&mut self, signals: &Signals) -> Result<Running> {
+    pub fn start(&mut self) -> Result<Running> {
         let started = Instant::now();
         let (cpu_before, kind) = match self {
             Self::Command(command) => {
-                signals.unblock_in(command);
                 // A descendant that loses its parent then stays in sight, with its CPU time.
                 set_child_subreaper(true)?;
                 let strangers = descendants(&[]).iter().map(|stat| stat.pid).collect();

@@ -3,8 +3,8 @@
 use super::cargo_target::CargoTarget;
 use super::fail_below::{self, FailBelow};
 use super::record::Recording;
-use super::verify;
-use crate::builds::{cargo::Project, profiled};
+use super::{output, verify};
+use crate::builds::{cargo::Project, criterion, profiled};
 use crate::capture::Target;
 use std::{ffi::OsString, process::ExitCode};
 
@@ -35,13 +35,21 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        self.recording.check()?;
+        self.recording.check(&self.args)?;
         let project = Project::open(self.target.request())?;
         let (mut command, remarks) = profiled::build(&project, self.remarks)?;
         let untouched = || project.build(project.cargo(&project.folder().join("shipped")), None);
         let shipped = self.verify.then(untouched).transpose()?;
-        command.args(self.args);
-        self.recording.run(Target::Command(command), remarks.as_slice(), |profile| {
+        command.args(&self.args);
+        if project.is_benchmark() && criterion::takes_profile_time(command.get_program().as_ref(), &self.args)
+        {
+            command.args(criterion::PROFILE_TIME);
+            output::note(&format!(
+                "Passing {} to criterion, so that its statistics stay out of the profile.",
+                criterion::PROFILE_TIME.join(" ")
+            ));
+        }
+        self.recording.run(Target::command(project.with_runner(command)?), remarks.as_slice(), |profile| {
             shipped.map_or(Ok(()), |shipped| {
                 verify::after_recording(profile, shipped.get_program().as_ref(), &self.fail_below)
             })

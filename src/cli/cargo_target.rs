@@ -19,6 +19,12 @@ pub struct CargoTarget {
     /// The integration test to run
     #[arg(long, value_name = "NAME", group = "kind")]
     test: Option<String>,
+    /// Run the unit tests of the library
+    #[arg(long, group = "kind")]
+    lib: bool,
+    /// Run the unit tests of the binary, and not the binary itself
+    #[arg(long, aliases = ["unit-test", "tests"], conflicts_with_all = ["bench", "test"])]
+    unit_tests: bool,
     /// The package that it is in
     #[arg(short, long, value_name = "SPEC")]
     package: Option<String>,
@@ -58,6 +64,7 @@ impl CargoTarget {
             (TargetKind::Example, self.example),
             (TargetKind::Bench, self.bench),
             (TargetKind::Test, self.test),
+            (TargetKind::Lib, self.lib.then(String::new)),
         ];
         let switches = [("--locked", self.locked), ("--offline", self.offline)];
         Request {
@@ -65,6 +72,7 @@ impl CargoTarget {
             package: self.package,
             profile: self.profile.or(self.release.then(|| "release".to_owned())),
             program: programs.into_iter().find_map(|(kind, name)| Some((kind, name?))),
+            unit_tests: self.unit_tests,
             triple: self.target,
             features: self.features,
             all_features: self.all_features,

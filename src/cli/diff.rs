@@ -7,6 +7,8 @@ use super::values;
 use crate::analysis::diff::functions::{Options, functions};
 use crate::analysis::diff::{Comparison, lines};
 use crate::formats::markdown;
+use crate::load::load_both;
+use crate::profile::{Profile, split_before_and_after};
 use crate::terminal;
 use anyhow::{Result, bail, ensure};
 use std::path::PathBuf;
@@ -17,8 +19,10 @@ pub const FUNCTIONS_SHOWN: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = "Example: callsite diff main.callsite branch.callsite --fail-above 5")]
 pub struct Args {
+    /// The earlier profile, or folded stacks that have a count from before and one from after on each line
     before: PathBuf,
-    after: PathBuf,
+    /// The later profile
+    after: Option<PathBuf>,
     /// Compare shares and not costs
     #[arg(long)]
     normalize: bool,
@@ -42,14 +46,18 @@ pub struct Args {
 }
 
 impl Args {
+    fn load(&self) -> Result<[Profile; 2]> {
+        let missing = || super::misuse("name two profiles: callsite diff BEFORE AFTER");
+        let Some(after) = &self.after else {
+            let both = self.filters.load(&self.before).ok();
+            return Ok(both.as_ref().and_then(split_before_and_after).unwrap_or_else(missing));
+        };
+        ensure!(self.before != *"-" || after != "-", "only one of the profiles can come from standard input");
+        load_both([&self.before, after], &self.filters.options()?)
+    }
+
     pub fn run(self) -> Result<()> {
-        ensure!(
-            self.before != *"-" || self.after != *"-",
-            "only one of the profiles can come from standard input"
-        );
-        let (before, after) =
-            rayon::join(|| self.filters.load(&self.before), || self.filters.load(&self.after));
-        let (before, after) = (before?, after?);
+        let [before, after] = self.load()?;
         let comparison = Comparison::new([&before, &after], &self.filters.query(), self.normalize)?;
         if let Some(function) = &self.annotate {
             let report = lines::annotate(&comparison, function)?;

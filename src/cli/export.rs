@@ -72,7 +72,7 @@ impl Args {
 
     pub fn run(self) -> Result<()> {
         self.check()?;
-        let (mut profile, mut base) = (self.input.load()?, self.base.load(&self.input)?);
+        let (mut profile, mut base) = self.base.load(&self.input)?;
         if self.no_source {
             base.iter_mut().chain([&mut profile]).for_each(|profile| profile.program.withhold_source());
         }
@@ -95,7 +95,9 @@ impl Args {
             }
             Format::Folded => {
                 let report = stacks::named(selection);
-                export(&self.output, &report.warnings, |out| folded::write(&report.body, out))
+                export(&self.output, &report.warnings, |out| {
+                    folded::write(&report.body, report.event.unit, out)
+                })
             }
             Format::Pprof => {
                 let report = stacks::summed(selection);

@@ -30,6 +30,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        super::overwriting::refuse_standard_output(&self.output);
         Output::check(&self.output)?;
         let options = load::Options { looks_again: true, ..self.search.options(self.no_source)? };
         let mut profile = match &self.files[..] {

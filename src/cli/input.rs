@@ -17,7 +17,7 @@ pub const DEFAULT_PROFILE: &str = "profile.callsite";
 #[derive(clap::Args)]
 #[command(next_help_heading = "Profile and filters")]
 pub struct Input {
-    /// The profile to read: callsite's own, perf.data, pprof or folded stacks. - is standard input
+    /// The profile to read: callsite's own, perf.data, the text of perf script, pprof or folded stacks. - is standard input
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
     pub input: PathBuf,
     #[command(flatten)]
@@ -164,8 +164,11 @@ pub struct Base {
 }
 
 impl Base {
-    pub fn load(&self, input: &Input) -> Result<Option<Profile>> {
-        self.base.as_ref().map(|path| input.filters.load(path)).transpose()
+    /// The profile of `input`, and the earlier one if there is one.
+    pub fn load(&self, input: &Input) -> Result<(Profile, Option<Profile>)> {
+        let Some(base) = &self.base else { return Ok((input.load()?, None)) };
+        let [profile, base] = load::load_both([&input.input, base], &input.filters.options()?)?;
+        Ok((profile, Some(base)))
     }
 
     pub fn subject<'p>(

@@ -13,6 +13,7 @@ mod lines;
 mod loops;
 mod manual;
 mod output;
+mod overwriting;
 mod pgo;
 mod presentation;
 mod record;
@@ -58,6 +59,8 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
+    // Setting a disposition fails only for a signal that does not exist.
+    let _ = crate::capture::set_own_dispositions();
     let succeeded = |()| ExitCode::SUCCESS;
     let result = match Command::parse() {
         Command::Record(args) => args.run(),

@@ -28,6 +28,7 @@ pub fn page(draw: impl FnOnce(&mut Page)) -> Result<()> {
 
 /// Finds out before long work whether `file` will have a place to write.
 pub fn check(path: &Path) -> Result<()> {
+    super::overwriting::refuse_standard_output(path);
     let check = || match fs::metadata(path) {
         Ok(existing) if existing.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
         Ok(existing) if !existing.is_file() => Ok(()),

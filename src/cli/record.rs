@@ -1,6 +1,7 @@
 //! `callsite record`, and the options and the closing summary that `callsite cargo` shares with it.
 
 use super::input::{DEFAULT_PROFILE, OwnCode};
+use super::overwriting::{self, Uses};
 use super::search::Search;
 use super::values::seconds;
 use super::{output, summary};
@@ -44,6 +45,10 @@ impl Args {
         if self.pid.is_some() && self.recording.repeat > 1 && self.recording.duration.is_none() {
             super::misuse("--repeat with --pid needs --duration, for the length of each run");
         }
+        overwriting::check(
+            &self.recording.output,
+            &self.pid.map_or(Uses::Command(&self.command), Uses::Process),
+        )?;
         let target = match self.pid {
             Some(pid) => Target::process(pid)?,
             None => {
@@ -51,7 +56,7 @@ impl Args {
                     self.command.split_first().context("there is no command to record")?;
                 let mut command = Command::new(program);
                 command.args(arguments);
-                Target::Command(command)
+                Target::command(command)
             }
         };
         self.recording.run(target, &self.remarks, |_| Ok(()))
@@ -111,7 +116,8 @@ impl Recording {
     }
 
     /// Finds what would stop the recording, before a long build.
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self, arguments: &[OsString]) -> Result<()> {
+        overwriting::check(&self.output, &Uses::Arguments(arguments))?;
         self.search.options(self.no_source)?;
         recorder::check(&self.settings(None)?.0, &self.output)
     }

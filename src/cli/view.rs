@@ -49,8 +49,8 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let server = Server::bind(self.port.unwrap_or(0))?;
         // The server borrows these until the process ends.
-        let profile = Box::leak(Box::new(self.input.load()?));
-        let base = Box::leak(Box::new(self.base.load(&self.input)?)).as_ref();
+        let (profile, base) = Box::leak(Box::new(self.base.load(&self.input)?));
+        let base = base.as_ref();
         let answerer = Box::leak(Box::new(Answerer::new(self.base.subject(&self.input, profile, base)?)?));
         let (address, port) = (server.address(), server.port);
         server.serve(answerer, || {

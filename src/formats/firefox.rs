@@ -150,8 +150,11 @@ fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
     };
     let (unit, mut samples) = (timeline.event.unit, Columns::new(["stack", "time", "weight"]));
     for sample in &track.samples {
-        let weight =
-            if unit == Unit::Nanoseconds { milliseconds(sample.weight).into() } else { sample.weight.into() };
+        let weight = match unit {
+            Unit::Nanoseconds => milliseconds(sample.weight).into(),
+            Unit::Millionths => (sample.weight as f64 / Unit::MILLION as f64).into(),
+            Unit::Occurrences | Unit::Bytes => sample.weight.into(),
+        };
         samples.push([tables.stack(sample.stack).into(), milliseconds(sample.time).into(), weight]);
     }
     let mut samples = samples.into_json();
@@ -161,7 +164,7 @@ fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
     samples["weightType"] = match unit {
         Unit::Nanoseconds => "tracing-ms",
         Unit::Bytes => "bytes",
-        Unit::Occurrences => "samples",
+        Unit::Occurrences | Unit::Millionths => "samples",
     }
     .into();
     let mut strings = Vec::from_iter(tables.known.strings);

@@ -3,9 +3,12 @@
 pub mod firefox;
 pub mod folded;
 pub mod json;
+pub mod kinds;
 pub mod llvm_sample;
 pub mod markdown;
+mod named_stacks;
 pub mod perf_data;
+pub mod perf_script;
 pub mod pprof;
 pub mod svg;
 #[cfg(test)]
@@ -17,6 +20,7 @@ use crate::profile::{Builder, Findings, Module, ModuleId};
 const DEEPEST_STACK: usize = 100_000;
 const NO_STACK: &str = "[no stack]";
 const NO_MODULE: &str = "(no module)";
+const KERNEL: &str = "[kernel.kallsyms]";
 
 /// For frames that a file gives only by name.
 fn no_module(built: &mut Builder) -> ModuleId {

@@ -106,7 +106,12 @@ pub fn write(
     let wording = overall.map(|overall| Wording { event, overall });
     let summary = match &wording {
         Some(wording) => wording.headline() + " A frame is as wide as its two costs together.",
-        None => units::amount(whole, event.unit, &event.name, report.selected.samples),
+        None => units::amount(
+            whole,
+            event.unit,
+            &event.name,
+            event.has_sample_counts.then_some(report.selected.samples),
+        ),
     };
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(

@@ -3,7 +3,7 @@
 use super::{firefox, folded, pprof, svg};
 use crate::analysis::{Query, Selection, stacks, timeline::timeline, top, tree};
 use crate::profile::drawn::{any_drawing, draw, seeded};
-use crate::profile::{Profile, merge};
+use crate::profile::{Profile, Unit, merge};
 use proptest::prelude::*;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -19,8 +19,10 @@ fn written(
 }
 
 fn as_folded(profile: &Profile) -> String {
-    String::from_utf8(written(profile, |selection, out| folded::write(&stacks::named(selection).body, out)))
-        .unwrap()
+    String::from_utf8(written(profile, |selection, out| {
+        folded::write(&stacks::named(selection).body, Unit::Occurrences, out)
+    }))
+    .unwrap()
 }
 
 fn as_pprof(profile: &Profile) -> Vec<u8> {

@@ -5,7 +5,7 @@ mod cpp;
 mod event;
 mod rust;
 
-pub use event::{event_name, is_same_event};
+pub use event::{distinct_events, event_name, is_same_event};
 
 pub const PLT_SUFFIX: &str = "@plt";
 
@@ -17,6 +17,16 @@ pub struct Name {
     /// These two are `None` where the short name does.
     pub at_its_place: Option<String>,
     pub anywhere: Option<String>,
+    pub async_part: Option<AsyncPart>,
+}
+
+/// rustc compiles an `async fn` into two functions: one that makes the future, and its body, which is polled. The
+/// programmer wrote one. Any Rust function that is no closure may be the first kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AsyncPart {
+    /// A hash of the whole path of the function that was written.
+    pub path: u64,
+    pub is_body: bool,
 }
 
 impl Name {
@@ -43,7 +53,9 @@ impl Name {
             };
         }
         let symbol = without_clone_suffix(symbol);
-        rust::name(symbol, None, false).or_else(|| cpp::name(symbol)).unwrap_or_else(|| Self::plain(symbol))
+        rust::name(symbol, None, false, Vec::new)
+            .or_else(|| cpp::name(symbol))
+            .unwrap_or_else(|| Self::plain(symbol))
     }
 
     pub fn of_go(name: &str) -> Self {
@@ -56,19 +68,20 @@ impl Name {
         declared: Option<&str>,
         linkage: Option<&str>,
         has_place: bool,
-        scopes: impl FnOnce() -> Vec<String>,
+        scopes: impl Fn() -> Vec<String>,
     ) -> Self {
         let linkage = linkage.map(without_clone_suffix);
         let Some(declared) = declared else { return linkage.map(Self::of_symbol).unwrap_or_default() };
         let (base, arguments) = split_arguments(declared);
         if let Some(name) =
-            linkage.and_then(|linkage| rust::name(linkage, Some((base, arguments)), has_place))
+            linkage.and_then(|linkage| rust::name(linkage, Some((base, arguments)), has_place, &scopes))
         {
             return name;
         }
         let name = linkage.and_then(cpp::name).unwrap_or_else(|| {
             let mut path = scopes();
-            path.push(base.to_owned());
+            // gcc declares the copies of `target_clones` under the names of their symbols.
+            path.push(without_clone_suffix(base).to_owned());
             Self { arguments: arguments.to_owned(), ..Self::plain(path.join("::")) }
         });
         // One macro can declare a function of one name in several classes, so the scopes count. But the
@@ -91,6 +104,26 @@ pub fn go_generic(name: &str) -> Option<String> {
         && !before.contains([':', ' '])
         && before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
     is_generic.then(|| [before, after].concat())
+}
+
+/// The short name of a symbol that another tool has demangled: without generic arguments or a clone suffix.
+pub fn shorten_demangled(symbol: &str) -> String {
+    let symbol = without_clone_suffix(symbol.split("@@").next().unwrap_or(symbol));
+    // JIT runtimes list their code with spaces and brackets of their own, as in `JS:*<anonymous> app.js:3`.
+    let is_generic =
+        symbol.contains("::") && symbol.contains('<') || symbol.ends_with('>') && !symbol.contains(' ');
+    match symbol.split_once("operator") {
+        _ if !is_generic => symbol.to_owned(),
+        Some((scopes, operator)) if !operator.starts_with(|c: char| c.is_alphanumeric() || c == '_') => {
+            rust::without_arguments(scopes) + split_arguments(&symbol[scopes.len()..]).0
+        }
+        _ => rust::without_arguments(symbol),
+    }
+}
+
+/// Whether a symbol starts as the manglings of C++ and Rust do.
+pub fn is_mangled(symbol: &str) -> bool {
+    symbol.starts_with("_Z") || symbol.starts_with("_R")
 }
 
 /// A path without its folders.
@@ -140,12 +173,30 @@ pub fn without_clone_suffix(mut symbol: &str) -> &str {
     ];
     while let Some((rest, suffix)) = symbol.rsplit_once('.').filter(|(rest, _)| !rest.is_empty()) {
         let is_number = !suffix.is_empty() && suffix.bytes().all(|byte| byte.is_ascii_digit());
-        if !(is_number || WORDS.contains(&suffix) || rest.ends_with(".llvm")) {
+        if !(is_number || WORDS.contains(&suffix) || rest.ends_with(".llvm") || is_target(rest, suffix)) {
             break;
         }
         symbol = rest;
     }
     symbol
+}
+
+/// Whether `suffix` names the processor that `target_clones` or `target` made a copy of the function `rest` for.
+fn is_target(rest: &str, suffix: &str) -> bool {
+    #[rustfmt::skip]
+    const TARGETS: [&str; 22] = [
+        "default", "resolver", "ifunc", "cmov", "mmx", "popcnt", "sse", "sse2", "sse3", "ssse3", "sse4", "sse4a", "fma",
+        "fma4", "xop", "bmi", "bmi2", "aes", "pclmul", "gfni", "f16c", "vpclmulqdq",
+    ];
+    // Several features are joined by `_`, and gcc writes `sse4.2` as `sse4_2`.
+    let first = suffix.split('_').next().unwrap_or(suffix);
+    let is_avx = first
+        .strip_prefix("avx")
+        .is_some_and(|kind| kind.is_empty() || kind == "vnni" || kind.starts_with(['1', '2', '5']));
+    let is_known =
+        TARGETS.contains(&first) || is_avx || suffix.starts_with("arch_") || suffix.starts_with("_M");
+    // In Go, `main.fma` and `crypto/sha256.avx2` are whole names.
+    is_known && rest != "main" && !rest.contains(['/', ' '])
 }
 
 /// What tells a piece or a special copy from its function. LTO's suffixes tell nothing.
@@ -193,7 +244,22 @@ mod tests {
         }
         assert_eq!(short("_ZN7records4rank17h0123456789abcdefE.llvm.8A3F"), "records::rank");
         assert_eq!(short("_ZN2ns5parseEi.cold"), "ns::parse");
-        assert_eq!(short("main.work"), "main.work");
+        for suffix in [
+            "avx2",
+            "default",
+            "avx512f.0",
+            "sse4.2.1",
+            "sse4_2",
+            "arch_x86-64-v3.0",
+            "avx2_fma.cold",
+            "_Msve2",
+        ] {
+            assert_eq!(
+                [short(&format!("sum.{suffix}")), short(&format!("_Z3sumi.{suffix}"))],
+                ["sum", "sum"]
+            );
+        }
+        assert_eq!(["main.work", "main.fma"].map(short), ["main.work", "main.fma"]);
         assert_eq!(short("_ZN2ns5parseEi@plt"), "ns::parse@plt");
     }
 

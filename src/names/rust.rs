@@ -1,9 +1,11 @@
 //! Rust names. The legacy mangling keeps a path as it was written, and v0 fills in its types. A
 //! method goes under its type in both: `<Map<I, F> as Iterator>::next` is `Map::next`.
 
-use super::Name;
+use super::{AsyncPart, Name};
+use rustc_hash::FxBuildHasher;
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::hash::BuildHasher;
 
 const PRIMITIVES: [&str; 17] = [
     "bool", "char", "str", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16", "u32",
@@ -29,36 +31,76 @@ pub fn full(symbol: &str) -> Option<String> {
     )
 }
 
-/// `declared` is the name in the debug information, and its generic arguments.
-pub fn name(symbol: &str, declared: Option<(&str, &str)>, has_place: bool) -> Option<Name> {
+/// `declared` is the name in the debug information, and its generic arguments. `scopes` gives the namespaces around
+/// it there, outermost first, and is asked only for a function inside a closure or an async body.
+pub fn name(
+    symbol: &str,
+    declared: Option<(&str, &str)>,
+    has_place: bool,
+    scopes: impl FnOnce() -> Vec<String>,
+) -> Option<Name> {
     let path = full(symbol)?;
     let (base, arguments) = declared.unwrap_or_default();
-    let shortened = |prefer_trait| {
-        let mut parts = shorten(&path, prefer_trait);
-        // Only the debug information numbers the closures of a legacy name, and only the innermost.
-        let last = parts.pop().unwrap_or_default();
-        parts
-            .iter_mut()
-            .filter(|part| part.starts_with("{closure"))
-            .for_each(|part| *part = "{closure}".into());
-        match base {
-            _ if !last.starts_with("{closure") || !base.starts_with('{') => parts.push(last),
-            // The body of an `async fn` is that function.
-            _ if base.starts_with("{async_fn#") => {}
-            _ => parts.push(base.into()),
-        }
-        parts.join("::")
-    };
+    let outer_path = path.rsplit_once("::{").map(|(outer, _)| outer).filter(|_| path.ends_with('}'));
+    let is_nested = declared.is_some() && split(outer_path.unwrap_or(&path), "::").any(is_closure);
+    let scopes = if is_nested { scopes() } else { Vec::new() };
+    let is_trait_method = path.contains(" as ") || path.contains(" for ");
+    let is_body = !is_nested && is_async_body(base, is_trait_method);
+    let shortened =
+        |prefer_trait| name_closures(shorten(&path, prefer_trait), base, &scopes, is_trait_method).join("::");
     let prefers_trait = is_for_any_type(&path, arguments);
     // The trait tells `Debug::fmt` from `Display::fmt`.
-    let needs_trait = !has_place && !prefers_trait && (path.contains(" as ") || path.contains(" for "));
+    let needs_trait = !has_place && !prefers_trait && is_trait_method;
     let lacks_arguments = is_legacy(symbol) && !path.ends_with('>');
     let short = shortened(prefers_trait);
     Some(Name {
         anywhere: needs_trait.then(|| format!("{short} as {}", shortened(true))),
         arguments: if lacks_arguments { arguments.to_owned() } else { String::new() },
+        async_part: (is_body || outer_path.is_none())
+            .then(|| AsyncPart { path: FxBuildHasher.hash_one(outer_path.unwrap_or(&path)), is_body }),
         ..Name::plain(short)
     })
+}
+
+/// Both manglings call async bodies closures too.
+fn is_closure(part: &str) -> bool {
+    part.starts_with("{closure") || part == "{{closure}}"
+}
+
+/// Whether a name in the debug information is that of the whole body of the function around it. The async-trait crate
+/// turns the body of a trait's method into its first async block, as people do who box a future by hand.
+fn is_async_body(declared: &str, is_trait_method: bool) -> bool {
+    declared.starts_with("{async_fn#") || is_trait_method && declared == "{async_block#0}"
+}
+
+/// Gives the closures in a path the names that the debug information has for them, and drops those that are the body
+/// of an async function. A legacy name does not number its closures, so outer ones are not numbered in either mangling.
+fn name_closures<'a>(
+    parts: Vec<Cow<'a, str>>,
+    base: &'a str,
+    scopes: &'a [String],
+    is_trait_method: bool,
+) -> Vec<Cow<'a, str>> {
+    let is_anonymous = |scope: &&String| scope.starts_with("{closure") || scope.starts_with("{async_");
+    let mut outer_names = scopes.iter().filter(is_anonymous).map(String::as_str);
+    let (last, mut is_outermost, mut named) = (parts.len().saturating_sub(1), true, Vec::new());
+    for (index, part) in parts.into_iter().enumerate() {
+        if !is_closure(&part) {
+            named.push(part);
+            continue;
+        }
+        let declared = if index == last { base } else { outer_names.next().unwrap_or_default() };
+        match declared {
+            _ if is_async_body(declared, is_trait_method && is_outermost) => {}
+            _ if declared.starts_with("{async_") || index == last && declared.starts_with('{') => {
+                named.push(declared.into())
+            }
+            _ if index == last => named.push(part),
+            _ => named.push("{closure}".into()),
+        }
+        is_outermost = false;
+    }
+    named
 }
 
 /// Whether the type of a method is one of its generic arguments, as in `impl<T> Trait for T` or in a
@@ -119,6 +161,11 @@ fn find_outside_brackets(text: &[u8], separator: &[u8]) -> Option<usize> {
 fn first_two<'a>(text: &'a str, separator: &'a str) -> (&'a str, Option<&'a str>) {
     let mut parts = split(text, separator);
     (parts.next().unwrap_or_default(), parts.next())
+}
+
+/// For a path that is already demangled. It serves C++ too.
+pub fn without_arguments(path: &str) -> String {
+    shorten(path, false).join("::")
 }
 
 fn shorten(path: &str, prefer_trait: bool) -> Vec<Cow<'_, str>> {

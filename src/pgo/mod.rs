@@ -23,7 +23,7 @@ impl Feedback {
     pub fn load(path: &Path, options: &load::Options) -> Result<Self> {
         std::fs::metadata(path).with_context(|| format!("cannot open {}", path.display()))?;
         ensure!(
-            !llvm_sample::fits(&String::from_utf8_lossy(&start_of(path, load::SNIFFED))),
+            !llvm_sample::fits(&String::from_utf8_lossy(&start_of(path, crate::formats::kinds::SNIFFED))),
             "{} is a profile of samples, for clang's -fprofile-sample-use. This command takes the counters of `callsite pgo train`, or a profile of a Go program. `llvm-profdata show --sample` lists its contents",
             path.display()
         );

@@ -21,7 +21,7 @@ const TOOLCHAINS: Places = Places {
         "/usr/include/", "/usr/lib/", "/usr/lib32/", "/usr/lib64/", "/usr/share/", "/usr/src/rustc-",
         "/usr/local/include/", "/usr/local/lib/", "/usr/local/lib64/", "/usr/local/go/", "/usr/local/cuda",
         "/opt/rh/", "/opt/intel/", "/opt/nvidia/", "/opt/rocm", "/nix/store/", "/gnu/store/",
-        "/rustc/", "/rust/deps/", "library/core/", "library/alloc/", "library/std/", "sysdeps/",
+        "/rustc/", "/rust/deps/", "library/core/", "library/alloc/", "library/std/", "sysdeps/", "<frozen ",
     ],
     parts: &[
         "/include/c++/", "/lib/clang/", "/lib/gcc/", "/lib/rustlib/", "/sysroot/", "/libstdc++-v3/", "/libgcc/",
@@ -34,7 +34,8 @@ const PACKAGES: Places = Places {
     starts: &["/usr/src/debug/"],
     parts: &[
         "/.cargo/", "/pkg/mod/", "/.conan/", "/.conan2/", "/vcpkg/", "/vcpkg_installed/",
-        "/site-packages/", "/node_modules/", "/conda-bld/", "/feedstock_root/", "/.linuxbrew/",
+        "/site-packages/", "/dist-packages/", "/node_modules/", "/conda-bld/", "/feedstock_root/", "/.linuxbrew/",
+        "/lib/python3.",
     ],
 };
 
@@ -46,7 +47,7 @@ const INSTALLED: Places = Places {
         "/lib/", "/lib32/", "/lib64/", "/bin/", "/sbin/", "/usr/lib/", "/usr/lib32/", "/usr/lib64/",
         "/usr/libexec/", "/usr/bin/", "/usr/sbin/", "/nix/store/", "/gnu/store/", "/snap/", "[",
     ],
-    parts: &["/site-packages/"],
+    parts: &["/site-packages/", "/dist-packages/"],
 };
 
 #[rustfmt::skip]
@@ -62,6 +63,12 @@ pub fn is_toolchain(source: &Path) -> bool {
 /// `executables` are those of the profile.
 pub fn is_library(source: &Path, executables: &[&Path]) -> bool {
     is_toolchain(source) || is_cached(&source.to_string_lossy()) || is_vendored(source, executables)
+}
+
+/// Whether the part of `path` inside `folder` marks it as a library's, as `vendor/` or `.venv/lib/` does.
+pub fn is_library_below(folder: &Path, path: &Path) -> bool {
+    // The made-up root keeps a project's own `usr/include` from passing for the system's.
+    path.strip_prefix(folder).is_ok_and(|rest| is_library(&Path::new("/folder").join(rest), &[]))
 }
 
 /// A crate of the user's may be called `registry`. Cargo's folders have a hash in the name after it.
@@ -111,7 +118,18 @@ pub fn is_in_go_root(source: &Path, root: &str) -> bool {
 
 /// A binary that a package manager put there. Its debug information names folders that are gone.
 pub fn is_installed(module: &str) -> bool {
-    INSTALLED.hold(module)
+    INSTALLED.hold(module) || is_system_library(module)
+}
+
+/// The C and C++ runtimes, by their names. Containers, toolchains and other systems keep them in many places.
+pub fn is_system_library(module: &str) -> bool {
+    #[rustfmt::skip]
+    const STEMS: [&str; 12] = [
+        "ld", "libc", "libm", "libmvec", "libpthread", "libdl", "librt", "libgcc_s", "libstdc++", "libc++",
+        "libc++abi", "libgomp",
+    ];
+    let name = crate::names::file_name(module);
+    name.contains(".so") && name.split(['.', '-']).next().is_some_and(|stem| STEMS.contains(&stem))
 }
 
 #[test]

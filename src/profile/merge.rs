@@ -28,7 +28,9 @@ struct Part<'a> {
 pub fn merge(profiles: impl IntoIterator<Item = Result<Profile>>) -> Result<Profile> {
     let mut merger = Merger::default();
     for profile in profiles {
-        merger.add(&profile?)?;
+        let mut profile = profile?;
+        align_units(&mut merger.built.profile.recording, &mut profile.recording)?;
+        merger.add(&profile)?;
     }
     let mut profile = merger.built.profile;
     profile.recording.about.notes.extend(merger.files_that_differ.first().map(|path| {
@@ -71,6 +73,7 @@ fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> 
     all.source_withheld |= about.source_withheld;
     all.is_traced &= about.is_traced;
     all.lacks_times |= about.lacks_times;
+    all.lacks_sample_counts |= about.lacks_sample_counts;
     all.started = all.started.into_iter().chain(about.started).min();
     if all.format != about.format {
         all.format = Some("several formats".to_owned());

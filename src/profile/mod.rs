@@ -4,6 +4,7 @@
 mod builder;
 #[cfg(test)]
 pub mod drawn;
+mod events;
 pub mod file;
 mod frames;
 pub mod library_paths;
@@ -13,6 +14,7 @@ mod recording;
 mod validate;
 
 pub use builder::Builder;
+pub use events::{align_units, split_before_and_after};
 pub use frames::Frame;
 pub use merge::merge;
 pub use program::*;

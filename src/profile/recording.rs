@@ -36,6 +36,9 @@ pub struct About {
     pub format: Option<String>,
     /// Whether some samples come from a format that has no times.
     pub lacks_times: bool,
+    /// Whether the file gave each stack's cost without the number of samples behind it, as a heap profile does. Each
+    /// stack then counts as one sample, and reports do not speak of samples.
+    pub lacks_sample_counts: bool,
     /// Nanoseconds since 1970.
     pub started: Option<u64>,
     /// The event that reports are of unless the user says, if the file names one.
@@ -97,6 +100,21 @@ pub enum Unit {
     Nanoseconds,
     Occurrences,
     Bytes,
+    /// Millionths of an occurrence, for folded stacks whose counts have fractions.
+    Millionths,
+}
+
+impl Unit {
+    /// How many `Millionths` one occurrence is.
+    pub const MILLION: u64 = 1_000_000;
+}
+
+impl EventKind {
+    /// A column with negative values becomes two events, whose names end in these.
+    pub const INCREASE: &str = "-increase";
+    pub const DECREASE: &str = "-decrease";
+    /// The events of folded stacks that have two counts on each line.
+    pub const BEFORE_AND_AFTER: [&str; 2] = ["before", "after"];
 }
 
 /// The time that one run took, by the kernel's own accounts.
@@ -128,6 +146,8 @@ pub struct Losses {
     pub bookkeeping: u64,
     /// How often the kernel paused sampling because it took too much of the CPU.
     pub throttles: u64,
+    /// Samples that were taken, and are not in the profile's file because it could not be written or was overwritten.
+    pub unwritten: u64,
 }
 
 impl Losses {
@@ -136,6 +156,7 @@ impl Losses {
             samples: self.samples.saturating_add(more.samples),
             bookkeeping: self.bookkeeping.saturating_add(more.bookkeeping),
             throttles: self.throttles.saturating_add(more.throttles),
+            unwritten: self.unwritten.saturating_add(more.unwritten),
         }
     }
 }
@@ -195,6 +216,10 @@ impl Module {
 
     pub fn offset_of(&self, address: u64) -> u64 {
         self.code.map_or(address, |code| address.wrapping_sub(code.address).wrapping_add(code.offset))
+    }
+
+    pub fn is_shared_library(&self) -> bool {
+        self.file_name().split('.').skip(1).any(|part| part == "so")
     }
 
     /// Its name without the brackets that a region has.
@@ -259,6 +284,7 @@ pub enum Breakage {
     FalseReturnAddress,
     UnusableRule,
     NoRegisters,
+    Skid,
 }
 
 impl StackEnd {
@@ -276,6 +302,7 @@ impl StackEnd {
             Self::Broken(Breakage::FalseReturnAddress) => "the unwind table led to no call",
             Self::Broken(Breakage::UnusableRule) => "an unwind rule could not be followed",
             Self::Broken(Breakage::NoRegisters) => "no 64-bit registers",
+            Self::Broken(Breakage::Skid) => "the registers were taken after the precise address",
         })
     }
 
@@ -284,8 +311,9 @@ impl StackEnd {
         use {Breakage::*, Truncation::*};
         name.strip_prefix('[')?;
         let truncated = [CopyLimit, UntouchedPage, OtherStack, NotRecorded, ChainEnded].map(Self::Truncated);
-        let broken = [NoUnwindTable, NoBinary, UnmappedCode, FalseReturnAddress, UnusableRule, NoRegisters]
-            .map(Self::Broken);
+        let broken =
+            [NoUnwindTable, NoBinary, UnmappedCode, FalseReturnAddress, UnusableRule, NoRegisters, Skid]
+                .map(Self::Broken);
         truncated.into_iter().chain(broken).find(|end| end.label().as_deref() == Some(name))
     }
 

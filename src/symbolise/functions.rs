@@ -1,6 +1,6 @@
 //! Interning files, functions and instantiations. This decides what counts as one function.
 
-use crate::names::Name;
+use crate::names::{AsyncPart, Name};
 use crate::profile::{
     FileId, Function, FunctionId, Instantiation, InstantiationId, ModuleId, Program, Source, SourceFile,
     SourceLine,
@@ -31,6 +31,8 @@ pub struct Functions {
     spellings: FxHashMap<(ModuleId, Arc<str>), FileId>,
     files: FxHashMap<PathBuf, FileId>,
     functions: FxHashMap<Identity, FunctionId>,
+    /// The function of each part of an `async fn`, by the file that it is declared in.
+    async_parts: FxHashMap<(AsyncPart, Option<FileId>), FunctionId>,
     /// By the hashes of their rows in the program, which are too many and too long to hold twice.
     instantiations: HashTable<(u64, InstantiationId)>,
 }
@@ -80,9 +82,21 @@ impl Functions {
                 Identity::Named(name.anywhere().into(), home.module, home.local_to)
             }
         };
+        let part = name.async_part.filter(|_| home.declared.line.is_some());
+        let other_part = part.map(|part| (AsyncPart { is_body: !part.is_body, ..part }, home.declared.file));
         let function = self.functions.entry(identity).or_insert_with(|| {
-            program.functions.push_and_get_key(Function { name: name.short, declared: home.declared })
+            match other_part.and_then(|key| self.async_parts.get(&key)) {
+                Some(&function) => {
+                    let declared = &mut program.functions[function].declared;
+                    *declared = home.declared.min(*declared);
+                    function
+                }
+                None => {
+                    program.functions.push_and_get_key(Function { name: name.short, declared: home.declared })
+                }
+            }
         });
+        self.async_parts.extend(part.map(|part| ((part, home.declared.file), *function)));
         let row =
             Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
         let (rows, hash) = (&mut program.instantiations, FxBuildHasher.hash_one(&row));

@@ -16,9 +16,7 @@ fn surroundings(lookup: &Arc<Lookup>) -> Surroundings {
 /// For a recording that was never finished.
 pub fn name_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &SourceSearch) -> Profile {
     recording.about.notes.push(
-        "The recording was cut off, or is still running. Its last moment is missing, and its names come from the \
-         binaries that are here now."
-            .to_owned(),
+        "The recording is unfinished, so its names come from the binaries that are here now.".to_owned(),
     );
     let mut batch = Batch { locations: recording.locations.raw.clone(), ..Batch::default() };
     let mut problems = Vec::new();

@@ -135,7 +135,7 @@ impl Symboliser {
                 .filter(|way| way.is_absolute() && way.exists());
             let found = self.sources.mapped(&file.path).into_iter().chain(named).chain(standard).next();
             file.source = match found {
-                _ if self.sources.is_withheld => Source::Withheld,
+                Some(_) if self.sources.is_withheld => Source::Withheld,
                 Some(path) => read(&path, file.compiled).unwrap_or_else(Source::Unreadable),
                 None => Source::Unreadable(ABSENT.to_owned()),
             };

@@ -97,7 +97,7 @@ impl Symboliser {
             }
             return None;
         };
-        let is_mangled = listed.starts_with("_Z") || listed.starts_with("_R");
+        let is_mangled = crate::names::is_mangled(listed);
         if is_undeclared || is_mangled && declaration.line.is_none() {
             declaration.name = Name::of_symbol(listed);
         }

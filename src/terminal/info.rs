@@ -103,17 +103,15 @@ fn facts(info: &Info) -> Vec<(&'static str, String)> {
             (Some(period), _) => format!(", one in {}", units::grouped(period)),
             (None, _) => String::new(),
         };
-        facts.push((
-            "event",
-            format!(
-                "{}: {} in {}{rate}",
-                total.name,
-                units::cost(total.total, unit),
-                units::count(total.samples, "sample")
-            ),
-        ));
+        let samples = match total.has_sample_counts {
+            true => format!(" in {}", units::count(total.samples, "sample")),
+            false => String::new(),
+        };
+        facts.push(("event", format!("{}: {}{samples}{rate}", total.name, units::cost(total.total, unit))));
     }
-    facts.push(("lost", units::count(info.lost, "sample")));
+    if info.events.iter().any(|event| event.total.has_sample_counts) {
+        facts.push(("lost", units::count(info.lost, "sample")));
+    }
     let Stacks { complete, truncated, broken, ref reasons } = info.stacks;
     let share = units::percent(complete, complete + truncated + broken);
     let [complete, truncated, broken] = [complete, truncated, broken].map(units::grouped);

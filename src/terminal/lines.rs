@@ -1,8 +1,9 @@
 //! The hottest own lines, as a report and as the summary of a recording.
 
 use super::page::{self, Page};
+use super::paths;
 use super::table::{Column, Table};
-use super::text::{BOLD, DIM, PLAIN, Text};
+use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use crate::analysis::Report;
 use crate::analysis::lines::{Line, Lines};
 use crate::highlight::untabbed;
@@ -10,6 +11,7 @@ use crate::units;
 
 /// With less room than this beside a line, its source goes under it.
 const ROOM_FOR_SOURCE: usize = 56;
+const MODULES_SHOWN: usize = 5;
 
 pub fn lines(page: &mut Page, report: &Report<Lines>) {
     body(page, report, "--limit");
@@ -43,6 +45,7 @@ fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
     let (event, lines) = (&report.event, &report.body.lines);
     let by_symbol = !lines.is_empty() && lines.iter().all(|line| line.at.file.is_none());
     page.heading(if by_symbol { "Hottest symbols" } else { "Hottest own lines" }, report);
+    modules(page, report);
     page.move_to_files(lines.iter().filter_map(|line| line.at.file.as_deref()));
     if !lines.is_empty() {
         rows(page, report, by_symbol);
@@ -71,6 +74,32 @@ fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
     page.assumed_own(report.body.assumed_own.as_deref());
 }
 
+/// Says that the profile has no own source, if that is so, and shows where the cost is instead.
+fn modules(page: &mut Page, report: &Report<Lines>) {
+    let (event, modules) = (&report.event, &report.body.modules);
+    if modules.is_empty() {
+        return;
+    }
+    page.paragraph(Text::plain(
+        "This profile has no source of your own to go by, so the cost is shown by module and function.",
+    ));
+    page.blank();
+    let mut table = Table::new([
+        Column::Number("share".into()),
+        Column::Number("cost".into()),
+        Column::KeepEnd("module".into()),
+    ]);
+    for module in modules.iter().take(MODULES_SHOWN) {
+        let path = Text::new(PATH, paths::short(&module.path, &page.here));
+        table.row([page::share(module.cost, event), Text::plain(units::cost(module.cost, event.unit)), path]);
+    }
+    page.table(table);
+    if modules.len() > MODULES_SHOWN {
+        page.note(format!("`callsite top --by module` shows all {} modules.", modules.len()));
+    }
+    page.blank();
+}
+
 fn source(line: &Line) -> Text {
     match (&line.text, &line.at.file, line.at.line) {
         (Some(text), ..) => Text::plain(untabbed(text).trim_start()),
@@ -85,6 +114,7 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
         let mut columns = vec![Column::Number("share".into()), Column::Number("cost".into())];
         columns.extend((!by_symbol).then_some(Column::KeepEnd("line".into())));
         columns.push(Column::KeepEnd("function".into()));
+        columns.extend(by_symbol.then_some(Column::Aside("module".into())));
         columns.extend(with_source.then_some(Column::KeepStart("source".into())));
         let mut table = Table::new(columns);
         for line in lines {
@@ -92,6 +122,7 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
                 vec![page::share(line.cost, event), Text::plain(units::cost(line.cost, event.unit))];
             cells.extend((!by_symbol).then(|| page.position(&line.at)));
             cells.push(Text::new(BOLD, &line.function));
+            cells.extend(by_symbol.then(|| Text::new(DIM, crate::names::file_name(&line.module))));
             cells.extend(with_source.then(|| source(line)));
             table.row(cells);
         }

@@ -128,7 +128,12 @@ impl Page {
     }
 
     pub(super) fn heading<Body>(&mut self, title: &str, Report { event, selected, .. }: &Report<Body>) {
-        let all = units::amount(event.total, event.unit, &event.name, event.samples);
+        let all = units::amount(
+            event.total,
+            event.unit,
+            &event.name,
+            event.has_sample_counts.then_some(event.samples),
+        );
         let mut heading = Text::new(BOLD, title).and(PLAIN, format!(": {all}"));
         if selected.samples != event.samples {
             heading = heading.and(

@@ -42,6 +42,16 @@ impl Mappings {
             .splice(first..after, [head, Some(Region { range, offset, image }), tail].into_iter().flatten());
     }
 
+    pub fn images(&self) -> impl Iterator<Item = ImageId> {
+        self.0.iter().map(|region| region.image)
+    }
+
+    pub fn replace_images(&mut self, mut replacement: impl FnMut(ImageId) -> ImageId) {
+        for region in &mut self.0 {
+            region.image = replacement(region.image);
+        }
+    }
+
     pub fn find(&self, address: ProcessAddress) -> Option<(ImageId, FileOffset)> {
         let region = self.0.get(self.0.partition_point(|region| region.range.end <= address))?;
         region.range.contains(&address).then(|| (region.image, region.offset_of(address)))

@@ -7,6 +7,7 @@ mod modules;
 mod origins;
 mod processes;
 mod sites;
+mod skid;
 mod tracer;
 mod unwind;
 

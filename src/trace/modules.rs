@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 /// A binary up to this size is copied, so that `cp` over it during the run takes nothing away.
 const LARGEST_COPY: usize = 16 << 20;
+const ANONYMOUS: &str = "[anonymous]";
 const ALL_COPIES: usize = 128 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +33,8 @@ enum Key {
     Region(String),
     /// The code that a process made at run time.
     Anonymous(u32),
+    /// Such code that a process got from its parent, whose image it was.
+    Inherited(u32, ImageId),
 }
 
 pub struct Modules {
@@ -78,7 +81,7 @@ impl Modules {
             Backing::Vdso => self.region("[vdso32]", || None),
             Backing::Anonymous => self.listed(Key::Anonymous(mapping.task.pid), |origins| {
                 (
-                    Module { path: "[anonymous]".to_owned(), ..Module::default() },
+                    Module { path: ANONYMOUS.to_owned(), ..Module::default() },
                     origins.perf_map(mapping.task.pid),
                 )
             }),
@@ -98,6 +101,19 @@ impl Modules {
         };
         self.images[image.0].module.executable |= executable;
         image
+    }
+
+    /// The image that a new process has where its parent had `image`. Each process lists its own generated code.
+    pub fn forked(&mut self, image: ImageId, child: u32) -> ImageId {
+        let Image { module, list: Some(parent), .. } = &self.images[image.0] else { return image };
+        let (module, parent) = (module.clone(), Box::new(parent.clone()));
+        self.listed(Key::Inherited(child, image), |origins| {
+            (module, origins.perf_map(child).map(|own| SymbolList::Forked { own: Box::new(own), parent }))
+        })
+    }
+
+    pub fn is_anonymous(&self, image: ImageId) -> bool {
+        self.images[image.0].module.path == ANONYMOUS
     }
 
     fn region(&mut self, name: &str, read: impl FnOnce() -> Option<Elf>) -> ImageId {
@@ -189,7 +205,7 @@ impl Modules {
                 *elf = Some(Arc::new(copy));
             }
             let binary = elf.clone().map(|elf| Arc::new(Binary::new(elf, around.clone())));
-            self.materials.push(Material { binary, list: list.take() });
+            self.materials.push(Material { binary, list: list.clone() });
             table.push_and_get_key(module.clone())
         })
     }

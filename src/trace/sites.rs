@@ -17,6 +17,7 @@ pub struct Sites {
     /// The flag tells a return address from an instruction that was stopped at.
     sites: FxHashMap<(ImageId, FileOffset, bool), Site>,
     locations: FxHashMap<Location, LocationId>,
+    pub call_checks: super::skid::CallChecks,
 }
 
 /// The code of one process.
@@ -28,7 +29,7 @@ pub struct ProcessCode<'a> {
 }
 
 impl ProcessCode<'_> {
-    fn binary_at(&self, location: LocationId) -> Option<&Binary> {
+    pub fn binary_at(&self, location: LocationId) -> Option<&Binary> {
         self.modules.materials[self.recording.locations[location].module].binary.as_deref()
     }
 
@@ -53,8 +54,11 @@ impl ProcessCode<'_> {
     }
 
     fn location(&mut self, image: ImageId, address: u64) -> LocationId {
-        let location =
-            Location { module: self.modules.module_of(image, &mut self.recording.modules), address };
+        let module = self.modules.module_of(image, &mut self.recording.modules);
+        self.intern(Location { module, address })
+    }
+
+    pub fn intern(&mut self, location: Location) -> LocationId {
         *self
             .sites
             .locations
@@ -74,7 +78,7 @@ impl Code for ProcessCode<'_> {
             None if is_return => return Err(StackEnd::Broken(Breakage::UnmappedCode)),
             None => (self.modules.unmapped(), FileOffset(0)),
         };
-        let Sites { sites, locations } = self.sites;
+        let Sites { sites, locations, .. } = self.sites;
         let site = sites.entry((image, offset, is_return)).or_insert_with(|| {
             let module = self.modules.module_of(image, &mut self.recording.modules);
             let binary = self.modules.materials[module].binary.clone();

@@ -5,6 +5,7 @@ use super::modules::Modules;
 use super::origins::Provenance;
 use super::processes::Processes;
 use super::sites::{ProcessCode, Sites};
+use super::skid;
 use super::unwind::{Code, Counter, FrameSizes, Memory, Unwound, unwind, unwind_from};
 use crate::address::{FileOffset, ProcessAddress};
 use crate::arch::{FRAME_POINTER, WORD};
@@ -86,7 +87,7 @@ impl Tracer {
                 let offset = if is_anonymous { FileOffset(mapping.range.start.0) } else { mapping.offset };
                 Arc::make_mut(&mut process.mappings).map(mapping.range, offset, image);
             }
-            Event::Fork { parent, child } => self.processes.fork(parent, child),
+            Event::Fork { parent, child } => self.fork(parent, child),
             Event::Exec { pid, name } => self.processes.exec(pid, &name),
             Event::Name { task, name } => self.processes.name(task, &name),
             Event::Exit(task) => self.processes.exit(task),
@@ -104,6 +105,14 @@ impl Tracer {
         }
     }
 
+    fn fork(&mut self, parent: Task, child: Task) {
+        self.processes.fork(parent, child);
+        let mappings = &mut self.processes.get(child.pid).mappings;
+        if child.pid != parent.pid && mappings.images().any(|image| self.modules.is_anonymous(image)) {
+            Arc::make_mut(mappings).replace_images(|image| self.modules.forked(image, child.pid));
+        }
+    }
+
     fn sample(&mut self, sample: &capture::Sample) {
         let Self { recording, sites, modules, .. } = self;
         let locations = &mut self.locations;
@@ -117,6 +126,9 @@ impl Tracer {
         let (task, process) = (sample.task, self.processes.get(sample.task.pid));
         let mut code = ProcessCode { mappings: &process.mappings, sites, modules, recording };
         let end = match &sample.callers {
+            Callers::InCopy(chain) if sample.is_precise => {
+                skid::unwind_precise(sample, chain, &mut code, locations)
+            }
             Callers::InCopy(chain) => match unwind(sample, &mut code, locations) {
                 Unwound::To(end) => end,
                 Unwound::ToSwitch { frame_pointers } => {

@@ -40,7 +40,12 @@ pub enum Memory<'a> {
     InPlace(&'a dyn Fn(u64) -> Option<u64>),
 }
 
-impl Memory<'_> {
+impl<'a> Memory<'a> {
+    pub fn copied_by(sample: &'a Sample) -> Self {
+        let start = sample.registers.and_then(|registers| registers.get(STACK_POINTER)).unwrap_or(0);
+        Self::Copy { start, bytes: &sample.stack, at_limit: sample.stack_at_limit }
+    }
+
     pub fn word(&self, address: u64) -> Result<u64, StackEnd> {
         match *self {
             Self::InPlace(read) => read(address).ok_or(UNUSABLE),
@@ -100,14 +105,9 @@ pub enum Unwound {
 /// Adds the sample's locations to `locations`, innermost first, and says how the stack ends.
 pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<LocationId>) -> Unwound {
     let registers = sample.registers.unwrap_or_default();
-    let stack = Memory::Copy {
-        start: registers.get(STACK_POINTER).unwrap_or(0),
-        bytes: &sample.stack,
-        at_limit: sample.stack_at_limit,
-    };
     // A counter's interrupt can come late, inside the kernel. The registers are always the program's.
     let address = registers.get(INSTRUCTION_POINTER).map_or(sample.address, ProcessAddress);
-    unwind_from(address, registers, &stack, None, code, locations)
+    unwind_from(address, registers, &Memory::copied_by(sample), None, code, locations)
 }
 
 pub fn unwind_from(
@@ -245,6 +245,7 @@ mod tests {
             event: EventId(0),
             weight: 1,
             address: ProcessAddress(1),
+            is_precise: false,
             kernel: Vec::new(),
             callers: crate::capture::Callers::InCopy(Vec::new()),
             registers: Some(registers),

@@ -66,6 +66,7 @@ impl Launch {
         let words = [wrapper, &self.words].concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).envs(self.environment.iter().cloned());
+        crate::capture::restore_signals_in(&mut command);
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }

@@ -165,6 +165,7 @@ impl<'p> Answerer<'p> {
                     lines,
                     outside_own_code: report.outside_own_code,
                     assumed_own: report.assumed_own,
+                    modules: report.modules,
                 })
             }
             ["flame", way @ ("down" | "up"), code @ ("all" | "own")] => {

@@ -58,12 +58,15 @@ pub struct HotLines {
     pub lines: Vec<HotLine>,
     pub outside_own_code: u64,
     pub assumed_own: Option<String>,
+    pub modules: Vec<lines::ModuleCost>,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct HotLine {
     pub id: FunctionId,
+    /// Only for a row without a file. It may stand for all the code of a binary that has no names.
+    pub name: Option<String>,
     pub at: SourceLine,
     pub cost: u64,
     pub text: Option<String>,
@@ -71,8 +74,15 @@ pub struct HotLine {
 }
 
 impl From<lines::Line> for HotLine {
-    fn from(lines::Line { link: (id, at), cost, text, caller, .. }: lines::Line) -> Self {
-        Self { id, at, cost, text, caller: caller.map(|caller| Box::new((*caller).into())) }
+    fn from(lines::Line { link: (id, at), function, cost, text, caller, .. }: lines::Line) -> Self {
+        Self {
+            id,
+            name: at.file.is_none().then_some(function),
+            at,
+            cost,
+            text,
+            caller: caller.map(|caller| Box::new((*caller).into())),
+        }
     }
 }
 

@@ -100,3 +100,96 @@ fn rustflags_that_strip_or_link_dynamically_still_give_lines() {
     crate::support::succeeded(lab.callsite("cargo").env_remove("LD_LIBRARY_PATH").output().unwrap());
     assert_eq!(rows(&lab.json("lines"), "lines")[0]["file"], lab.path("src/main.rs").to_str().unwrap());
 }
+
+/// Prints its folder, its arguments and its variables, as a binary and as any kind of test.
+const PRINTS_ITS_SURROUNDINGS: &str = r#"
+    pub fn main() {
+        println!("in {:?} with {:?}", std::env::current_dir().unwrap(), Vec::from_iter(std::env::args().skip(1)));
+        let mut variables = Vec::from_iter(std::env::vars().filter(|(name, _)| name != "_" && name != "SHLVL"));
+        variables.sort();
+        for (name, value) in variables {
+            // Other values may be secrets, and a failure would print them.
+            let is_shown = ["CARGO_PKG", "CARGO_MANIFEST", "CARGO_BIN", "FROM_", "RELATIVE", "OUT_DIR", "LD_"].iter().any(|start| name.starts_with(start));
+            println!("variable {name}={:?}", is_shown.then_some(value));
+        }
+    }
+    #[test]
+    fn unit() {
+        println!("\nunit test of {}", file!());
+        main();
+    }
+"#;
+
+#[test]
+fn the_program_gets_what_cargo_would_give_it() {
+    let lab = Lab::new();
+    lab.write("my app/Cargo.toml", "package = { name = 'app', edition = '2024', description = \"two\\nlines\" }\nbench = [{ name = 'timing', harness = false }]\nprofile.release = { debug = true, strip = false, split-debuginfo = 'off' }");
+    lab.write("my app/build.rs", r#"fn main() { println!("cargo::rustc-env=FROM_SCRIPT=1"); }"#);
+    for file in ["src/main.rs", "src/lib.rs", "tests/whole.rs", "benches/timing.rs"] {
+        lab.write(&format!("my app/{file}"), PRINTS_ITS_SURROUNDINGS);
+    }
+    lab.write(".cargo/config.toml", "env = { FROM_CONFIG = 'a b', RELATIVE = { value = 'x', relative = true } }\ntarget.'cfg(unix)'.runner = ['env', 'FROM_RUNNER=1']");
+    for (ours, cargos, expected) in [
+        ("", "run --release", "FROM_SCRIPT"),
+        ("--test whole", "test --release --test whole", "unit test of tests/whole.rs"),
+        ("--bench timing", "bench --bench timing", "--bench"),
+        ("--lib", "test --release --lib", "unit test of src/lib.rs"),
+        ("--unit-tests", "test --release --bin app", "unit test of src/main.rs"),
+        ("--test app", "test --release --bin app", "unit test of src/main.rs"),
+    ] {
+        let printed = |command: String| {
+            let text = lab.sh(&format!("{command} --manifest-path 'my app/Cargo.toml' -- --nocapture"));
+            // Cargo puts `--bench` after the user's arguments.
+            let text = text.replace(r#""--nocapture", "--bench""#, r#""--bench", "--nocapture""#);
+            Vec::from_iter(
+                text.lines()
+                    .filter(|line| ["in ", "variable ", "unit "].iter().any(|start| line.starts_with(start))),
+            )
+            .join("\n")
+        };
+        let recorded = printed(format!("$CALLSITE cargo {ours}"));
+        assert!(
+            [expected, "FROM_CONFIG", "FROM_RUNNER", "CARGO_PKG_DESCRIPTION"]
+                .iter()
+                .all(|text| recorded.contains(text)),
+            "{recorded}"
+        );
+        assert_eq!(
+            recorded,
+            printed(format!("${{CARGO:-cargo}} {cargos} --target-dir \"$PWD/my app/target/callsite\"")),
+            "{ours}"
+        );
+    }
+}
+
+#[test]
+fn criterion_is_told_to_leave_out_its_statistics() {
+    let lab = Lab::new();
+    let benches = "bench = [{ name = 'with', harness = false }, { name = 'without', harness = false }]";
+    lab.write("Cargo.toml", format!("package = {{ name = 'app', edition = '2024' }}\ndev-dependencies.criterion.path = 'criterion'\n{benches}"));
+    lab.write("criterion/Cargo.toml", "package = { name = 'criterion', edition = '2024' }");
+    let imitation = r#"
+        include!("../../spin.rs");
+        pub mod stats {
+            use super::*;
+            #[inline(never)]
+            pub fn bootstrap() { spin!(100) }
+        }
+        pub fn main() {
+            println!("criterion {:?}", Vec::from_iter(std::env::args().skip(1)));
+            if !std::env::args().any(|word| word == std::hint::black_box("--profile-time")) { stats::bootstrap() }
+        }"#;
+    lab.write("criterion/src/lib.rs", imitation);
+    lab.write("benches/with.rs", "fn main() { criterion::main() }");
+    lab.write("benches/without.rs", PROGRAM);
+    assert_eq!(
+        lab.run("cargo --bench with -- sort").stdout,
+        "criterion [\"--bench\", \"sort\", \"--profile-time\", \"5\"]\n"
+    );
+    let said = lab.run("cargo --bench with -- --save-baseline old");
+    assert!(
+        !said.stdout.contains("--profile-time") && said.stderr.contains("criterion's own statistics"),
+        "{said:?}"
+    );
+    assert!(lab.run("cargo --bench without").stdout.ends_with("[\"--bench\"]\n"));
+}

@@ -56,3 +56,19 @@ fn code_made_at_run_time_is_named_from_the_perf_map() {
         assert_named_from_map(&lab);
     }
 }
+
+#[test]
+fn a_forked_process_is_named_from_its_own_perf_map_first() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g forked_jit.c -o jit");
+    for record in [
+        "$CALLSITE record ./jit >maps",
+        "perf record -N -e cpu-clock:u ./jit >maps; $CALLSITE import perf.data",
+    ] {
+        lab.sh(&format!("{record}; rm -f $(<maps)"));
+        let stacks = lab.stacks();
+        let percent = |name| stacks.through(&[name]) * 100 / stacks.all();
+        assert!(percent("of_child").abs_diff(75) < 8 && percent("inherited").abs_diff(25) < 8, "{stacks:?}");
+        assert_eq!(stacks.through(&["of_parent"]), 0);
+    }
+}

@@ -103,6 +103,46 @@ fn a_server_that_stalls_or_sends_the_wrong_file_costs_only_the_names() {
             warnings(&info).contains(cause) && module(&info, "/program")["debug_info"] == false,
             "{info:#}"
         );
-        assert_eq!(lab.sh("find cache -type f -size +0"), "");
+        assert_eq!(lab.sh("find cache -mindepth 2 -type f -size +0"), "");
     }
+}
+
+#[test]
+fn a_server_that_never_answers_is_waited_for_once() {
+    let (lab, silent) = (stripped(), Mock::start(vec![Vec::new()]));
+    let record = |timeout| {
+        let settings = format!(
+            "NO_PROXY=127.0.0.1 DEBUGINFOD_CACHE_PATH=cache DEBUGINFOD_TIMEOUT={timeout} DEBUGINFOD_URLS={}",
+            silent.url
+        );
+        (lab.sh(&format!("{settings} $CALLSITE record -- ./program 2>&1")), silent.requests().len())
+    };
+    let ((first, asked), (second, asked_again)) = (record(1), record(1));
+    assert!(first.contains("does not answer") && first.contains("unset DEBUGINFOD_URLS"), "{first}");
+    assert!(second.contains("Skipping debuginfod") && second.contains("unset DEBUGINFOD_URLS"), "{second}");
+    assert!(asked > 0 && asked_again == asked);
+    assert!(record(2).1 > asked, "a longer timeout tries again");
+}
+
+#[test]
+fn the_headers_of_a_file_go_with_each_request() {
+    let (lab, server) = (stripped(), Mock::start(vec![answer("403 Forbidden", "")]));
+    let record = |headers: &str| {
+        lab.write("headers", headers);
+        let settings = format!(
+            "NO_PROXY=127.0.0.1 DEBUGINFOD_CACHE_PATH=cache DEBUGINFOD_HEADERS_FILE=headers DEBUGINFOD_URLS={}",
+            server.url
+        );
+        lab.sh(&format!("{settings} $CALLSITE record -- ./program 2>&1"))
+    };
+    let said = record("Bearer s3cret\n");
+    assert!(
+        said.contains("line 1 of headers") && !said.contains("s3cret") && server.requests().is_empty(),
+        "{said}"
+    );
+    record("\u{feff}Authorization: Bearer s3cret\r\n\r\nX-Team:tools");
+    assert_eq!(
+        ["authorization", "x-team"].map(|name| server.requests()[0].headers[name].clone()),
+        ["Bearer s3cret", "tools"]
+    );
 }

@@ -5,10 +5,14 @@ use crate::support::{Lab, complete_share, function, rows};
 
 #[test]
 fn stacks_are_complete_across_the_stack_switches_of_the_runtime() {
-    for flags in ["", "-ldflags='-s -w'", "-buildmode=pie -ldflags=-s"] {
+    // lld leaves the pointers of a position-independent binary to relocations.
+    let by_lld =
+        "-buildmode=pie -ldflags='-s -w -linkmode=external -extld=clang-22 -extldflags=-fuse-ld=lld'";
+    for flags in ["", "-ldflags='-s -w'", "-buildmode=pie -ldflags=-s", by_lld] {
         println!("{flags}");
         let lab = Lab::new();
-        lab.sh(&format!("go build {flags} -o program busy_runtime.go"));
+        let cgo = u8::from(flags == by_lld);
+        lab.sh(&format!("CGO_ENABLED={cgo} CC=gcc go build {flags} -o program busy_runtime.go"));
         lab.run("record -- ./program");
         assert!(complete_share(&lab.json("info")) >= 98.0, "{:#}", lab.json("info"));
         let stacks = lab.stacks();

@@ -28,11 +28,11 @@ pub fn answer(head: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
 impl Mock {
     /// The last answer is also that to all later requests.
     pub fn start(answers: Vec<Vec<u8>>) -> Self {
-        Self::answering(move |turn| answers[turn.min(answers.len() - 1)].clone())
+        Self::answering(move |turn, _| answers[turn.min(answers.len() - 1)].clone())
     }
 
     /// The connection stays open after an answer, so part of one is a stall.
-    pub fn answering(answer: impl Fn(usize) -> Vec<u8> + Send + 'static) -> Self {
+    pub fn answering(answer: impl Fn(usize, &Request) -> Vec<u8> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mock =
             Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
@@ -42,8 +42,8 @@ impl Mock {
             for (turn, stream) in listener.incoming().enumerate() {
                 let mut stream = stream.unwrap();
                 let request = read(&stream);
-                requests.lock().unwrap().push(request);
-                let _ = stream.write_all(&answer(turn));
+                requests.lock().unwrap().push(request.clone());
+                let _ = stream.write_all(&answer(turn, &request));
                 open.push(stream);
             }
         });

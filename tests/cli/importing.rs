@@ -21,7 +21,7 @@ fn folded_stacks_read_the_same_however_they_were_saved() {
     lab.write("stacks", "#comment\nmain 1\n 5\n");
     assert_eq!(lab.run("export --format folded -i stacks").stdout, "[no stack] 5\nmain 1\n");
     lab.write("stacks", "main;a 1\nmain;b 1,500\nmain;c 2\n");
-    assert_refused(lab.attempt("top -i stacks"), 1, "line 2 does not end in a whole number");
+    assert_refused(lab.attempt("top -i stacks"), 1, "line 2 does not end in a number of samples");
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn a_failure_leaves_the_output_as_it_was() {
     assert_refused(lab.attempt("import good bad -o out"), 1, "it is a program");
     for format in ["folded", "pprof", "firefox", "svg"] {
         assert_refused(lab.attempt(&format!("export --format {format} -i bad -o out")), 1, "bad is not");
-        let script = format!("trap '' XFSZ; ulimit -f 4; $CALLSITE export --format {format} -i good -o out");
+        let script = format!("ulimit -f 4; $CALLSITE export --format {format} -i good -o out");
         assert_refused(
             lab.command("bash").args(["-c", &script]).output().unwrap().into(),
             1,

@@ -98,3 +98,48 @@ fn the_gaps_of_a_stripped_binary_go_to_no_symbol() {
     assert!((share(&top, &hottest["total"]) - 75.0).abs() < 12.0);
     assert_eq!((count(&top, "exported"), count(&top, "main")), (0, 1));
 }
+
+#[test]
+fn an_async_body_is_the_function_that_was_written() {
+    for flags in ["", "-C symbol-mangling-version=v0"] {
+        let lab = Lab::new();
+        lab.sh(&format!("rustc --edition 2024 -O -g {flags} futures.rs"));
+        lab.run("record -- ./futures");
+        let top = lab.json("top");
+        for (name, expected) in [("parse", 40.0), ("Disk::store", 30.0), ("handle::{closure#0}", 20.0)] {
+            let total = share(&top, &function(&top, &format!("futures::{name}"))["total"]);
+            assert!((total - expected).abs() < 4.0, "{flags}: {name} has {total}");
+        }
+        for (name, markers) in
+            [("Disk::store", &["@line:wrapper", "@line:boxed"][..]), ("walk", &["@line:walk"])]
+        {
+            let report = lab.json(&format!("annotate {name}"));
+            for line in markers.iter().map(|marker| lab.line("futures.rs", marker)) {
+                let row = rows(&report, "lines").iter().find(|row| row["line"] == line).unwrap();
+                assert!(share(&report, &row["total"]) > 3.0, "{flags}: {report}");
+            }
+        }
+    }
+}
+
+#[test]
+fn constraints_and_target_clones_leave_a_name_readable() {
+    let lab = Lab::new();
+    lab.sh("clang++-22 -std=c++20 -O2 concepts.cpp -o concepts");
+    lab.run("record -- ./concepts");
+    let top = lab.json("top");
+    #[rustfmt::skip]
+    let names = [
+        "constrained", "enabled", "with_auto", "required", "ad_hoc", "abbreviated", "outer::{lambda#1}::operator()",
+        "Type::member", "Type::trailing",
+    ];
+    for name in names {
+        assert!(share(&top, &function(&top, &format!("geo::{name}"))["total"]) > 5.0);
+    }
+    for build in ["gcc", "gcc -g", "g++ -g", "clang-22", "clang-22 -g", "clang++-22 -g -xc++"] {
+        lab.sh(&format!("{build} -O2 clones.c -o clones"));
+        lab.run("record -- ./clones");
+        let top = lab.json("top");
+        assert!(share(&top, &function(&top, "cloned")["total"]) > 90.0, "{build}");
+    }
+}

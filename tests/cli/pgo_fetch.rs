@@ -1,6 +1,6 @@
 //! `pgo fetch`, against loopback servers that follow the protocols of Datadog and Pyroscope.
 
-use crate::http_mock::{Mock, answer};
+use crate::http_mock::{Mock, Request, answer};
 use crate::pgo_go::{gohot, recorded};
 use crate::support::{Lab, Said, assert_refused, number, parse, rows, succeeded};
 use serde_json::json;
@@ -77,10 +77,58 @@ fn datadog_is_asked_as_its_own_client_asks() {
     );
 }
 
+const DAY: u64 = 24 * 3_600_000;
+
+/// The start and the end of a query to Pyroscope, in milliseconds since 1970.
+fn range(request: &Request) -> (u64, u64) {
+    #[derive(prost::Message)]
+    struct Query {
+        #[prost(uint64, tag = "3")]
+        start: u64,
+        #[prost(uint64, tag = "4")]
+        end: u64,
+    }
+    let query: Query = prost::Message::decode(&request.body[..]).unwrap();
+    (query.start, query.end)
+}
+
+/// With the limits of a default server, and a program that has run for the last `days`.
+fn pyroscope(days: u64) -> Mock {
+    Mock::answering(move |_, request| {
+        let ((start, end), now) =
+            (range(request), std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64);
+        match () {
+            _ if end - start > DAY => {
+                answer("400 Bad Request", "the query time range exceeds the limit (max_query_length)")
+            }
+            _ if end < now - 7 * DAY + 60_000 => answer("400 Bad Request", "beyond max_query_lookback"),
+            _ if end < now - days * DAY + 60_000 => answer("200 OK", ""),
+            _ => answer("200 OK", recorded()),
+        }
+    })
+}
+
+#[test]
+fn a_long_range_is_asked_of_pyroscope_day_by_day() {
+    let lab = gohot();
+    let one_day = number(&lab.json("top -i recorded.pprof")["event"]["total"]);
+    for (from, days_run, days_fetched) in [("60h", 9, 3), ("5d", 2, 2), ("30d", 30, 7)] {
+        let mock = pyroscope(days_run);
+        let said = succeeded(lab.fetch(
+            &mock,
+            &[],
+            &format!("pyroscope a=b -o default.pgo --from {from} --fail --json"),
+        ));
+        assert_eq!(parse(&said.stdout)["nanoseconds"], days_fetched * one_day, "{from}");
+        let ranges = Vec::from_iter(mock.requests().iter().map(range));
+        assert!(ranges.windows(2).all(|pair| pair[1].1 + 1 == pair[0].0), "{ranges:?}");
+    }
+}
+
 #[test]
 fn pyroscope_is_asked_for_a_profile_to_optimise_by() {
     let lab = gohot();
-    let mock = Mock::start(vec![answer("200 OK", recorded())]);
+    let mock = pyroscope(9);
     let token = [("PROFILECLI_TOKEN", "token-789"), ("PROFILECLI_TENANT_ID", "tenant-1")];
     let said = succeeded(lab.fetch(
         &mock,
@@ -96,7 +144,7 @@ fn pyroscope_is_asked_for_a_profile_to_optimise_by() {
     let headers = ["authorization", "x-scope-orgid", "content-type"].map(|name| &*requests[0].headers[name]);
     assert_eq!(headers, ["Bearer token-789", "tenant-1", "application/proto"]);
     assert_eq!(requests[1].headers["authorization"], "Basic MTIzNDU6cGFzcy13b3Jk");
-    for (request, hours) in requests.iter().zip([1, 72]) {
+    for (request, hours) in requests.iter().zip([1, 24]) {
         let start = b"\x0a\x2bprocess_cpu:cpu:nanoseconds:cpu:nanoseconds\x12\x15{service_name=\"shop\"}";
         let mut rest = request.body.strip_prefix(start).unwrap();
         let [three, from, four, to] = [(); 4].map(|()| prost::encoding::decode_varint(&mut rest).unwrap());

@@ -159,7 +159,7 @@ fn services_are_profiled_at_the_same_time() {
     // Neither answers before both were asked.
     let barrier = Arc::new(Barrier::new(2));
     let [one, other] = [barrier.clone(), barrier].map(|barrier| {
-        Mock::answering(move |_| {
+        Mock::answering(move |_, _| {
             barrier.wait();
             answer("200 OK", recorded())
         })

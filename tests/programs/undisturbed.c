@@ -59,6 +59,15 @@ static void transfers(void) {
     close(ends[1]);
     CHECK(waitpid(reader, &status, 0) == reader && status == 0);
     CHECK(read(open("/dev/urandom", O_RDONLY), bytes, SIZE) == SIZE);
+    for (int i = 0; i < ROUNDS; i++) {
+        int device = open(i ? "/dev/zero" : "/dev/urandom", O_RDWR);
+        CHECK(readv(device, halves, 2) == SIZE);
+        CHECK(preadv(device, halves, 2, 7) == SIZE);
+        CHECK(preadv2(device, halves, 2, -1, 0) == SIZE);
+        memset(bytes, 1, SIZE);
+        CHECK(pread(device, bytes, SIZE, 7) == SIZE);
+        CHECK(i == 0 || !memchr(bytes, 1, SIZE));
+    }
     int from = fileno(tmpfile()), to = fileno(tmpfile());
     CHECK(write(from, bytes, SIZE) == SIZE);
     CHECK(sendfile(to, from, &(off_t){0}, SIZE) == SIZE && lseek(to, 0, SEEK_CUR) == SIZE);

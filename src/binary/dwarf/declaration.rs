@@ -92,7 +92,16 @@ impl<'a> Units<'a> {
     fn name(&self, found: &Attributes, budget: usize) -> Name {
         let is_call = found.name.as_ref().is_some_and(|name| name.starts_with("operator()"));
         let unnamed = if is_call { "{lambda}" } else { "{unnamed}" };
-        let scopes = || found.home.map(|home| self.scope_names(home, unnamed, budget)).unwrap_or_default();
+        let scopes = || match found.home.and_then(|home| Some((home, self.holding(home)?.0))) {
+            Some((home, unit)) if unit.parsed.language != Some(gimli::DW_LANG_Rust) => {
+                self.scope_names(home, unnamed, budget)
+            }
+            // A Rust name has its scopes. They are looked up only to tell async bodies from closures.
+            Some((home, unit)) if found.linkage_name.is_some() && unit.may_have_async_bodies() => {
+                self.scope_names(home, unnamed, budget)
+            }
+            _ => Vec::new(),
+        };
         let has_place = found.file.is_some() && found.line.is_some_and(|line| line as u32 > 0);
         Name::of_declaration(found.name.as_deref(), found.linkage_name.as_deref(), has_place, scopes)
     }
@@ -111,13 +120,10 @@ impl<'a> Units<'a> {
 
     /// Outermost first. gcc gives no linkage name to a C++ function that is private to its unit.
     fn scope_names(&self, function: DieRef, unnamed: &str, budget: usize) -> Vec<String> {
-        use gimli::{
-            DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99, DW_LANG_Go, DW_LANG_Rust,
-        };
+        use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99, DW_LANG_Go};
         let mut names = Vec::new();
         let Some((unit, _)) = self.holding(function).filter(|_| budget > 0) else { return names };
-        let needs_none =
-            [DW_LANG_C, DW_LANG_C89, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17, DW_LANG_Go, DW_LANG_Rust];
+        let needs_none = [DW_LANG_C, DW_LANG_C89, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17, DW_LANG_Go];
         if unit.parsed.language.is_some_and(|language| needs_none.contains(&language)) {
             return names;
         }
@@ -141,6 +147,16 @@ impl<'a> Units<'a> {
 }
 
 impl<'u> Unit<'u, '_> {
+    /// Scanning the scopes of a unit is slow, and searching its names is not.
+    fn may_have_async_bodies(&self) -> bool {
+        *self.all.has_async_names.get_or_init(|| {
+            let names = gimli::Section::reader(&self.entries.dwarf.debug_str).slice();
+            self.entries.dwarf.file_type == gimli::DwarfFileType::Dwo
+                || self.entries.dwarf.sup().is_some()
+                || memchr::memmem::find(names, b"{async_").is_some()
+        })
+    }
+
     fn scopes(&self) -> &'u [Scope] {
         self.parsed.scopes.get_or_init(|| {
             let mut scopes = Vec::new();

@@ -24,6 +24,7 @@ pub struct Units<'a> {
     first_code: u64,
     /// The first fault that was met.
     pub problem: OnceLock<String>,
+    pub has_async_names: OnceLock<bool>,
 }
 
 struct Slot<'a> {
@@ -55,7 +56,7 @@ pub struct Unit<'u, 'a> {
 
 impl<'a> Units<'a> {
     pub fn new(dwarf: Dwarf<Reader<'a>>, split_files: &'a SplitFiles, first_code: u64) -> Self {
-        let (by_root_entry, problem) = Default::default();
+        let (by_root_entry, problem, has_async_names) = Default::default();
         let by_aranges = RangeIndex::from_iter([]);
         let mut units = Self {
             dwarf,
@@ -66,6 +67,7 @@ impl<'a> Units<'a> {
             by_root_entry,
             first_code,
             problem,
+            has_async_names,
         };
         units.own = units.list(&units.dwarf);
         units.supplement = units.dwarf.sup().map(|supplement| units.list(supplement)).unwrap_or_default();

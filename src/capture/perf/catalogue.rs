@@ -36,9 +36,6 @@ const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "bra
 const CACHE_OPERATIONS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
-const ALIASES: [(&str, &str); 3] =
-    [("cpu-cycles", "cycles"), ("branch-instructions", "branches"), ("faults", "page-faults")];
-
 /// Every event that has a name, whether this machine has it or not.
 pub fn all() -> Vec<Selector> {
     let event = |name: String, kind, config| Selector {
@@ -69,11 +66,11 @@ pub fn all() -> Vec<Selector> {
 
 /// A raw code is `r` and hexadecimal digits. perf's `:u` and `:p` say what callsite does anyway.
 pub fn named(name: &str) -> Option<Selector> {
-    let name = name
-        .rsplit_once(':')
-        .filter(|(_, modifiers)| modifiers.chars().all(|c| "upP".contains(c)))
-        .map_or(name, |(name, _)| name);
-    let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);
+    let modifiers = name.rfind([':', '/']).map_or("", |end| &name[end + 1..]);
+    if !modifiers.chars().all(|c| "upP".contains(c)) || name.contains('=') || name.starts_with("cpu_") {
+        return None;
+    }
+    let name = crate::names::event_name(name);
     all().into_iter().find(|event| event.name.eq_ignore_ascii_case(name)).or_else(|| {
         let config = u64::from_str_radix(name.strip_prefix('r')?.trim_start_matches("0x"), 16).ok()?;
         Some(Selector { name: name.to_owned(), unit: Unit::Occurrences, kind: sys::PERF_TYPE_RAW, config })
@@ -114,6 +111,7 @@ fn names_give_the_kernels_numbers() {
     );
     assert_eq!(numbers("L1-dcache-load-misses"), Some((sys::PERF_TYPE_HW_CACHE, 0x1_00_00)));
     assert_eq!(numbers("dTLB-stores"), Some((sys::PERF_TYPE_HW_CACHE, 0x0_01_03)));
+    assert_eq!(numbers("cpu/cycles/P"), numbers("cycles"));
     assert_eq!(numbers("r01c2"), Some((sys::PERF_TYPE_RAW, 0x1c2)));
     assert_eq!((numbers("cycles:k"), numbers("rest")), (None, None));
 }

@@ -31,6 +31,7 @@ pub struct Layout {
     least_weight: u64,
     excludes_kernel: bool,
     excludes_user_chain: bool,
+    is_precise: bool,
     pub has_build_ids: bool,
     /// Whether each thread has its own counter.
     pub is_inherited: bool,
@@ -72,6 +73,8 @@ impl Layout {
             excludes_kernel: attributes.exclude_kernel() != 0,
             least_weight: least_weight(attributes),
             excludes_user_chain: attributes.exclude_callchain_user() != 0,
+            // perf asks for precision with its software clock too, which has no skid.
+            is_precise: attributes.precise_ip() > 0 && attributes.type_ != sys::PERF_TYPE_SOFTWARE,
             has_build_ids: attributes.build_id() != 0,
             is_inherited: attributes.inherit() != 0,
             is_native,
@@ -84,6 +87,11 @@ impl Layout {
 
     fn bytes_of(&self, fields: &[u32]) -> usize {
         8 * fields.iter().filter(|field| self.has(**field)).count()
+    }
+
+    /// Whether samples say which thread they are of.
+    pub fn has_tasks(&self) -> bool {
+        self.has(sys::PERF_SAMPLE_TID)
     }
 
     pub fn is_timed(&self) -> bool {
@@ -167,7 +175,7 @@ impl Layout {
         } else {
             kernel.splice(..kernel.len().min(1), [address]);
         }
-        if !is_in_kernel {
+        if !is_in_kernel && !is_copy {
             user.splice(..user.len().min(1), [address]);
         }
         let would_have_user_part = if self.has(sys::PERF_SAMPLE_STACK_USER) {
@@ -192,6 +200,7 @@ impl Layout {
             event: self.event,
             weight,
             address,
+            is_precise: self.is_precise && !is_in_kernel,
             kernel,
             callers,
             registers,

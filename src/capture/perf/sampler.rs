@@ -6,7 +6,11 @@ use super::drain::Drain;
 use super::layout::Layout;
 use super::plan::{Plan, SMALLEST_RING};
 use super::ring::{self, Ring};
-use super::{catalogue::Selector, machine::Machine, refusal};
+use super::{
+    catalogue::Selector,
+    machine::{Machine, best_precision},
+    refusal,
+};
 use crate::capture::{Event, Rate, Sender, Settings, processes};
 use crate::profile::{About, EventId, EventKind, Losses, Table};
 use anyhow::{Context, Result, ensure};
@@ -29,22 +33,22 @@ pub struct Sampler {
     sample_rings: Vec<Ring>,
     /// Apart, so that a flood of samples cannot push out a mapping. Empty if no memory is left for them.
     bookkeeping_rings: Vec<Ring>,
-    /// With those for each CPU.
-    attributes: Table<EventId, Vec<perf_event_attr>>,
+    /// With those for each CPU that has the event.
+    attributes: Table<EventId, Vec<Option<perf_event_attr>>>,
     counters: Counters,
     layouts: FxHashMap<u64, Layout>,
     pid: Option<u32>,
 }
 
 struct Counters {
-    /// With the name of each event.
-    sampling: Table<EventId, (String, Vec<Counter>)>,
+    /// With the name of each event. A counter comes with the index of the one in `bookkeeping` for its thread and CPU.
+    sampling: Table<EventId, (String, Vec<(Counter, usize)>)>,
     bookkeeping: Vec<Counter>,
 }
 
 impl Counters {
     fn all_sampling(&self) -> impl Iterator<Item = &Counter> {
-        self.sampling.iter().flat_map(|(_, counters)| counters)
+        self.sampling.iter().flat_map(|(_, counters)| counters).map(|(counter, _)| counter)
     }
 }
 
@@ -73,8 +77,9 @@ impl Sampler {
         let probe = |attributes, cpu| Counter::open(attributes, 0, cpu).map(drop);
         // If the kernel refuses every event, that is the news, and not which of them it lacks.
         probe(counter::bookkeeping(), cpus.first().copied().unwrap_or(0)).map_err(refused)?;
-        let has =
-            |event: &Selector| machine.fit(counter::sampling(event, Rate::Frequency(1), 8), &probe).is_ok();
+        let has = |event: &Selector| {
+            machine.fit(counter::sampling(event, Rate::Frequency(1), 8), 0, &probe).is_ok()
+        };
         let events = machine.select(&settings.events, has)?;
         let highest =
             refusal::kernel_setting("perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate.max(1) as u64);
@@ -96,13 +101,15 @@ impl Sampler {
             notes: Vec::from_iter(plan.note.clone()),
             ..About::default()
         };
-        let mut attributes = Table::new();
+        let (mut attributes, precision) = (Table::new(), best_precision(&events));
         for event in events {
             let rate = plan.rate_of(&event);
             let period = if let Rate::Period(period) = rate { Some(period) } else { None };
-            attributes.push(
-                machine.fit(counter::sampling(&event, rate, plan.stack_size), &probe).map_err(refused)?,
-            );
+            let fitted = machine
+                .fit(counter::sampling(&event, rate, plan.stack_size), precision, &probe)
+                .map_err(refused)?;
+            about.notes.extend(machine.note_if_partial(&event.name, &fitted));
+            attributes.push(fitted);
             about.events.push(EventKind { name: event.name, unit: event.unit, period });
         }
         let names = about.events.iter().map(|event| event.name.clone());
@@ -129,9 +136,10 @@ impl Sampler {
             let bookkeeping_ring = self.bookkeeping_rings.get(index).unwrap_or(ring);
             self.counters.bookkeeping.push(open(counter::bookkeeping(), cpu, bookkeeping_ring)?);
             for (event, attributes) in self.attributes.iter_enumerated() {
-                let counter = open(attributes[index], cpu, ring)?;
-                self.layouts.insert(counter.id()?, Layout::new(event, &attributes[index], true));
-                self.counters.sampling[event].1.push(counter);
+                let Some(attributes) = attributes[index] else { continue };
+                let counter = open(attributes, cpu, ring)?;
+                self.layouts.insert(counter.id()?, Layout::new(event, &attributes, true));
+                self.counters.sampling[event].1.push((counter, self.counters.bookkeeping.len() - 1));
             }
         }
         Ok(())
@@ -185,7 +193,7 @@ impl Sampler {
             move || drain.run(&stop, &events)
         })?;
         let has_hardware_events =
-            self.attributes.iter().flatten().any(|each| each.type_ != PERF_TYPE_SOFTWARE);
+            self.attributes.iter().flatten().flatten().any(|each| each.type_ != PERF_TYPE_SOFTWARE);
         Ok(Sampling { has_hardware_events, counters: self.counters, stop, drain, events })
     }
 }
@@ -204,11 +212,12 @@ impl Sampling {
             (losses.samples, losses.bookkeeping) = (samples + dropped, bookkeeping);
         }
         // The bookkeeping needs no counter, so it counts for as long as the threads run.
-        let counting = |counters: &[Counter]| counters.iter().filter_map(Counter::nanoseconds_counting).sum();
-        let notes = sampling
-            .iter()
-            .filter(|_| self.has_hardware_events)
-            .filter_map(|(name, counters)| shared_counter(name, counting(counters), counting(bookkeeping)));
+        let notes = sampling.iter().filter(|_| self.has_hardware_events).filter_map(|(name, counters)| {
+            let counting = counters.iter().filter_map(|(counter, _)| counter.nanoseconds_counting());
+            let running =
+                counters.iter().filter_map(|(_, beside)| bookkeeping[*beside].nanoseconds_counting());
+            shared_counter(name, counting.sum(), running.sum())
+        });
         self.events.send(notes.map(Event::Note).chain([Event::Losses(losses)]).collect());
     }
 }

@@ -6,7 +6,7 @@ use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
 use std::time::{Duration, Instant};
 
-/// It is ignored by default, so the program inherits the same with or without a handler here.
+/// It is ignored by default, so one that comes late does no harm.
 pub const SIGNAL: Signal = Signal::SIGURG;
 /// A signal that comes just before the wait begins is missed, so it is repeated.
 const REPEAT: Duration = Duration::from_micros(300);

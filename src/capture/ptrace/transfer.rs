@@ -5,12 +5,17 @@ use super::waits::descriptor;
 use crate::arch::Context;
 use crate::capture::Task;
 use nix::sys::socket::{SockType, getsockopt, sockopt};
+use nix::sys::stat::makedev;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use syscalls::Sysno;
 
 /// The kernel moves no more in one call.
 const MOST_BYTES: u64 = 0x7fff_f000;
 const MOST_BUFFERS: u64 = 1024;
-const ENDLESS: [&str; 4] = ["/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+/// The device numbers of `/dev/zero`, `/dev/full`, `/dev/random` and `/dev/urandom`, which always fill a buffer.
+const ENDLESS_DEVICES: [u64; 4] = [makedev(1, 5), makedev(1, 7), makedev(1, 8), makedev(1, 9)];
+/// As the offset of `preadv2` or `pwritev2`, it stands for the file's own position.
+const CURRENT_POSITION: u64 = u64::MAX;
 
 /// For a call that has moved some of its bytes, the one that goes on with the buffer where it stopped.
 pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Context> {
@@ -21,7 +26,12 @@ pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Cont
         process.read(task, address, bytes.as_flattened_mut()).map(|()| bytes.map(u64::from_ne_bytes))
     };
     let (list, count, call) = match call {
-        Sysno::writev => (arguments[1], arguments[2], Sysno::write),
+        Sysno::readv | Sysno::writev | Sysno::preadv | Sysno::pwritev | Sysno::preadv2 | Sysno::pwritev2 => {
+            let call =
+                for_one_buffer(call, arguments).filter(|call| waits_for_all(*call, arguments, task))?;
+            arguments[3] = arguments[3].wrapping_add(done);
+            (arguments[1], arguments[2], call)
+        }
         Sysno::sendmsg | Sysno::recvmsg => {
             let [list, count] =
                 pair(arguments[1].wrapping_add(std::mem::offset_of!(libc::msghdr, msg_iov) as u64))?;
@@ -41,10 +51,13 @@ pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Cont
                 context.calling(call, [arguments[0] + done, arguments[1] - done, arguments[2], 0, 0, 0])
             });
         }
-        Sysno::write | Sysno::sendto | Sysno::read | Sysno::recvfrom
+        Sysno::write | Sysno::pwrite64 | Sysno::sendto | Sysno::read | Sysno::pread64 | Sysno::recvfrom
             if done < arguments[2] && waits_for_all(call, arguments, task) =>
         {
-            (arguments[1], arguments[2]) = (arguments[1] + done, arguments[2] - done);
+            (arguments[1], arguments[2]) = (arguments[1] + done, arguments[2].min(MOST_BYTES) - done);
+            if matches!(call, Sysno::pread64 | Sysno::pwrite64) {
+                arguments[3] = arguments[3].wrapping_add(done);
+            }
             return Some(context.calling(call, arguments));
         }
         _ => return None,
@@ -61,14 +74,27 @@ pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Cont
     None
 }
 
+/// The call that does for one buffer what `call` does for a list of them. There is none that takes flags.
+fn for_one_buffer(call: Sysno, arguments: [u64; 6]) -> Option<Sysno> {
+    let [.., offset, _, flags] = arguments;
+    Some(match call {
+        Sysno::preadv2 | Sysno::pwritev2 if flags as u32 != 0 => return None,
+        Sysno::preadv2 if offset == CURRENT_POSITION => Sysno::read,
+        Sysno::pwritev2 if offset == CURRENT_POSITION => Sysno::write,
+        Sysno::preadv | Sysno::preadv2 => Sysno::pread64,
+        Sysno::pwritev | Sysno::pwritev2 => Sysno::pwrite64,
+        Sysno::readv => Sysno::read,
+        _ => Sysno::write,
+    })
+}
+
 /// Most reads return what there is, and must not wait for more.
 fn waits_for_all(call: Sysno, arguments: [u64; 6], task: Task) -> bool {
-    let file = || std::fs::read_link(format!("/proc/{}/fd/{}", task.tid, arguments[0] as i32));
+    let file = || std::fs::metadata(format!("/proc/{}/fd/{}", task.tid, arguments[0] as i32));
     match call {
-        Sysno::read => file().is_ok_and(|file| ENDLESS.iter().any(|device| file == **device)),
-        Sysno::sendfile => {
-            file().is_ok_and(|file| !file.as_os_str().as_encoded_bytes().starts_with(b"pipe:"))
-        }
+        Sysno::read | Sysno::pread64 => file()
+            .is_ok_and(|file| file.file_type().is_char_device() && ENDLESS_DEVICES.contains(&file.rdev())),
+        Sysno::sendfile => file().is_ok_and(|file| !file.file_type().is_fifo()),
         Sysno::recvfrom => {
             arguments[3] as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
                 && descriptor(task, arguments[0])

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+/// As in datadog-pgo.
+const DATADOG_RANGE: Duration = Duration::from_secs(72 * 3600);
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// Get a Go program's profiles from Datadog or Pyroscope, and merge them for its compiler
@@ -29,9 +31,9 @@ pub struct Args {
     /// The server's address
     #[arg(long)]
     url: Option<String>,
-    /// How far back to look
-    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = span)]
-    from: Duration,
+    /// How far back to look [default: 72h for Datadog, 24h for Pyroscope]
+    #[arg(long, value_name = "TIME", value_parser = span)]
+    from: Option<Duration>,
     /// How many profiles Datadog gives for each query, the busiest first
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     profiles: u32,
@@ -83,7 +85,11 @@ impl Args {
     fn fetch(&self, url: Option<Address>, path: &Path) -> Result<Vec<(String, Calls)>> {
         output::check(path)?;
         let now = SystemTime::now();
-        let time = (now - self.from).max(UNIX_EPOCH)..now;
+        let from = self.from.unwrap_or(match self.source {
+            Source::Datadog => DATADOG_RANGE,
+            Source::Pyroscope => pyroscope::LONGEST_RANGE,
+        });
+        let time = (now - from).max(UNIX_EPOCH)..now;
         let search =
             Search { queries: self.queries.clone(), url, time, timeout: self.timeout, say: output::note };
         let fetched = match self.source {
@@ -98,7 +104,7 @@ impl Args {
                 Err(error) => output::warning(&format!("The profile {name} is left out: {error:#}.")),
             }
         }
-        let from = humantime::format_duration(self.from);
+        let from = humantime::format_duration(from);
         ensure!(
             !inputs.is_empty(),
             "no usable profile of the last {from} matches {}",

@@ -72,6 +72,7 @@ fn attributes(bytes: &[u8]) -> perf_event_attr {
     attributes.set_inherit(flag(1));
     attributes.set_exclude_kernel(flag(5));
     attributes.set_freq(flag(10));
+    attributes.set_precise_ip(flag(15) | flag(16) << 1);
     attributes.set_sample_id_all(flag(18));
     attributes.set_exclude_callchain_user(flag(22));
     attributes.set_build_id(flag(34));

@@ -7,7 +7,7 @@ mod identity;
 mod records;
 
 use crate::capture::perf::{Decoder, Fields, Layout, Readings, Record, Sorter};
-use crate::capture::{Event, Sample};
+use crate::capture::{Event, Sample, Task};
 use crate::profile::{About, Losses, Usage};
 use crate::units::count;
 use anyhow::{Result, bail, ensure};
@@ -24,6 +24,10 @@ use std::time::SystemTime;
 const MOST_WAITING_BYTES: usize = 1 << 30;
 /// `perf record --off-cpu` ends with samples that have times from here up.
 const OFF_CPU_TIME: u64 = u64::MAX << 32;
+
+/// What each CPU runs when it has nothing to do. No record names it, so perf's reports do.
+const IDLE_TASK: Task = Task { pid: 0, tid: 0 };
+const IDLE_NAME: &str = "swapper";
 
 pub fn is_perf_data(bytes: &[u8]) -> bool {
     [b"PERFILE2", b"2ELIFREP", b"PERFFILE"].iter().any(|magic| bytes.starts_with(*magic))
@@ -151,6 +155,9 @@ impl<'a> PerfData<'a> {
             counters: FxHashMap::default(),
             times: None,
         };
+        if self.decoder.first.has_tasks() {
+            (reader.take)(Event::Name { task: IDLE_TASK, name: IDLE_NAME.to_owned() });
+        }
         let (mut losses, mut counted_lost, mut dropped, mut unreadable) =
             (Losses::default(), 0_u64, 0_u64, 0);
         let fault = records::each(self.records, |record| {
@@ -218,6 +225,10 @@ impl<Take: FnMut(Event)> Reader<'_, Take> {
             Event::Map(mapping) => self.file.identify(mapping),
             // The file may not list every thread, and has samples from the kernel's work after an exit.
             Event::Exit(_) => return,
+            // Records about a process outside perf's PID namespace have the idle task's ID, and would rename it.
+            Event::Name { task: IDLE_TASK, .. }
+            | Event::Exec { pid: 0, .. }
+            | Event::Fork { child: IDLE_TASK, .. } => return,
             Event::Sample(sample) => {
                 if sample.time >= OFF_CPU_TIME {
                     sample.time = self.times.map_or(0, |(_, last)| last);

@@ -56,7 +56,7 @@ impl Functions {
                 .flatten()
                 .unwrap_or(declared);
         }
-        let is_mangled = system_name.starts_with("_Z") || system_name.starts_with("_R");
+        let is_mangled = crate::names::is_mangled(&system_name);
         let is_go = built.profile.program.path(declared.file).is_some_and(|path| path.ends_with(".go"));
         let symbol = if is_mangled { Name::of_symbol(&system_name) } else { Name::plain(&system_name) };
         let generic = go_generic(&name).filter(|_| is_go);

@@ -53,10 +53,6 @@ impl Profile {
     pub fn check(&self, sample: &Sample) -> Result<()> {
         let (values, types) = (sample.values.len(), self.sample_types.len());
         anyhow::ensure!(values == types, "a sample has {values} values for {types} sample types");
-        anyhow::ensure!(
-            sample.values.iter().all(|value| *value >= 0),
-            "it has negative values, as the difference of two profiles does"
-        );
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! pprof's `profile.proto`, in both directions.
 
+mod differences;
 mod functions;
 mod limits;
 pub mod messages;

@@ -3,7 +3,7 @@
 use super::functions::{Functions, Written};
 use super::limits::decode;
 use super::pruning::Pruning;
-use super::{ID_LABELS, SAMPLES, THREAD_LABEL, messages as pb, units};
+use super::{ID_LABELS, SAMPLES, THREAD_LABEL, differences, messages as pb, units};
 use crate::formats::{NO_MODULE, NO_STACK, no_module};
 use crate::profile::*;
 use anyhow::{Context, Result, bail};
@@ -21,13 +21,20 @@ struct Reader<'a> {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Profile> {
-    let file = decode(bytes)?;
+    let mut file = decode(bytes)?;
+    differences::cancel_out(&mut file)?;
     let mut reader = Reader { file: &file, built: Builder::default(), functions: Functions::default() };
     let scales = reader.about()?;
     let locations = reader.locations()?;
     let (counts, events) = (reader.counts(), &reader.built.profile.recording.about.events);
     let clock = events.iter().position(|event| event.unit == Unit::Nanoseconds && event.period.is_some());
-    let clock = clock.and_then(|index| Some((index, (events.raw[index].period? / scales[index]) as i64)));
+    let clock =
+        clock.and_then(|index| Some((index, i64::try_from(events.raw[index].period? / scales[index]).ok()?)));
+    let counts_samples = counts.is_some_and(|index| events.raw[index].name.contains("sample"));
+    let about = &mut reader.built.profile.recording.about;
+    let columns = differences::split_events(&file, about);
+    let is_difference = file.samples.iter().flat_map(|sample| &sample.values).any(|value| *value < 0);
+    about.lacks_sample_counts = is_difference || !counts_samples && clock.is_none();
     let mut threads = FxHashMap::default();
     for sample in &file.samples {
         file.check(sample)?;
@@ -36,13 +43,17 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
             Some(thread) => *thread,
             None => *threads.entry(&sample.labels).or_insert(reader.thread(&sample.labels)?),
         };
-        let by_period = || clock.map(|(index, period)| (sample.values[index] / period).max(1));
-        let count = counts.map(|index| sample.values[index].max(1)).or_else(by_period).unwrap_or(1) as u64;
-        for (event, (value, scale)) in
-            sample.values.iter().zip(&scales).enumerate().filter(|(_, (value, _))| **value > 0)
-        {
-            let weight = (*value as u64).checked_mul(*scale).context("its costs overflow")?;
-            let sample = Sample { stack, time: 0, thread, event: event.into(), weight, count, run: RunId(0) };
+        let by_period = || clock.map(|(index, period)| sample.values[index] / period);
+        let count =
+            counts.map(|index| sample.values[index]).or_else(by_period).unwrap_or(1).unsigned_abs().max(1);
+        for ((value, scale), column) in sample.values.iter().zip(&scales).zip(&columns) {
+            let event = match value.signum() {
+                0 => continue,
+                1 => column.positive,
+                _ => column.negative,
+            };
+            let weight = value.unsigned_abs().checked_mul(*scale).context("its costs overflow")?;
+            let sample = Sample { stack, time: 0, thread, event, weight, count, run: RunId(0) };
             reader.built.profile.recording.samples.push(sample);
         }
     }
@@ -118,7 +129,7 @@ impl Reader<'_> {
     /// Nothing binds the values to the stated period, and Pyroscope's is one second whatever it was.
     fn true_period(&self, column: usize, unit: Unit) -> Option<u64> {
         let values =
-            self.file.samples.iter().filter_map(|sample| u64::try_from(*sample.values.get(column)?).ok());
+            self.file.samples.iter().filter_map(|sample| Some(sample.values.get(column)?.unsigned_abs()));
         match unit == Unit::Nanoseconds && self.counts().is_none() {
             true => Some(values.fold(self.file.period as u64, units::common_divisor))
                 .filter(|divisor| *divisor >= SHORTEST_PERIOD.min(self.file.period as u64)),

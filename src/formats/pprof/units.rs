@@ -13,6 +13,7 @@ pub fn meaning(stated: &str) -> Option<(Unit, u64)> {
         "second" | "sec" | "s" => (Unit::Nanoseconds, 1_000_000_000),
         "minute" => (Unit::Nanoseconds, 60_000_000_000),
         "hour" | "hr" => (Unit::Nanoseconds, 3_600_000_000_000),
+        "millionth" => (Unit::Millionths, 1),
         "byte" | "b" => (Unit::Bytes, 1),
         "kilobyte" | "kbyte" | "kb" => (Unit::Bytes, 1 << 10),
         "megabyte" | "mbyte" | "mb" => (Unit::Bytes, 1 << 20),

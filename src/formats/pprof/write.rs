@@ -40,8 +40,9 @@ pub fn message(summed: &Summed) -> pb::Profile {
     writer.add_mappings();
 
     // Go's compiler and Pyroscope look for `samples` and `cpu`.
-    let has_counts =
-        about.pprof.is_none() && summed.events.iter().all(|event| about.events[*event].name != SAMPLES.0);
+    let has_counts = about.pprof.is_none()
+        && !about.lacks_sample_counts
+        && summed.events.iter().all(|event| about.events[*event].name != SAMPLES.0);
     let counts = has_counts.then(|| writer.value_type(SAMPLES.0, SAMPLES.1));
     let types = Vec::from_iter(summed.events.iter().map(|event| writer.event_type(*event)));
     let labels = Vec::from_iter(profile.recording.threads.iter().map(|thread| writer.labels(thread)));
@@ -100,6 +101,7 @@ impl<'p> Writer<'p> {
         let unit = match event.unit {
             Unit::Nanoseconds => "nanoseconds",
             Unit::Bytes => "bytes",
+            Unit::Millionths => "millionths",
             Unit::Occurrences => stated.map_or(SAMPLES.1, |(_, unit)| unit),
         };
         self.value_type(if event.name == "cpu-clock" { "cpu" } else { &event.name }, unit)

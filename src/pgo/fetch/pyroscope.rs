@@ -2,12 +2,18 @@
 
 use super::request::Request;
 use super::{Address, Fetched, Search, at_once, calls, variable};
-use anyhow::{Context, Result};
+use crate::load::decode_pprof;
+use anyhow::{Context, Result, anyhow};
 use prost::Message;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::ops::Range;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 const PATH: &str = "/querier.v1.QuerierService/SelectMergeProfile";
 const CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
+/// A default server refuses a query over a longer time (`max_query_length`).
+pub const LONGEST_RANGE: Duration = Duration::from_secs(24 * 3600);
+/// And it looks no further back than this (`max_query_lookback`).
+const USUAL_LOOKBACK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Message)]
 struct SelectMergeProfile {
@@ -49,12 +55,14 @@ pub fn fetch(search: &Search) -> Result<Fetched> {
     let milliseconds =
         |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
 
-    let ask = |query: &String| {
+    let started = Instant::now();
+
+    let ask = |selector: &str, time: &Range<SystemTime>| {
         let message = SelectMergeProfile {
             profile_type: CPU.to_owned(),
-            label_selector: if query.contains('{') { query.clone() } else { format!("{{{query}}}") },
-            start: milliseconds(search.time.start),
-            end: milliseconds(search.time.end),
+            label_selector: selector.to_owned(),
+            start: milliseconds(time.start),
+            end: milliseconds(time.end),
             stack_trace_selector: StackTraceSelector {
                 go_pgo: GoPgo { keep_locations: 5, aggregate_callees: true },
             },
@@ -66,9 +74,48 @@ pub fn fetch(search: &Search) -> Result<Fetched> {
         if let Some(tenant) = variable("PROFILECLI_TENANT_ID") {
             request = request.header("X-Scope-OrgID", tenant);
         }
-        let sent =
-            request.posting("application/proto", message.encode_to_vec()).send(search.timeout, search.say)?;
-        Ok((message.label_selector, calls(&sent)))
+        let time_left = search.timeout.saturating_sub(Duration::from_secs(started.elapsed().as_secs()));
+        request.posting("application/proto", message.encode_to_vec()).send(time_left, search.say)
     };
-    at_once(&search.queries, ask).into_iter().collect()
+    let ask_by_day = |query: &String| {
+        let selector = if query.contains('{') { query.clone() } else { format!("{{{query}}}") };
+        let mut fetched = Fetched::new();
+        for time in ranges(&search.time) {
+            let name = format!("{selector} up to {}", humantime::format_rfc3339_seconds(time.end));
+            match ask(&selector, &time) {
+                Ok(sent) if has_no_samples(&sent) => {}
+                Ok(sent) => fetched.push((name, calls(&sent))),
+                Err(error) if time.end == search.time.end => return Err(error),
+                Err(error) if time.start + USUAL_LOOKBACK <= search.time.end => {
+                    (search.say)(&format!("The server gives nothing older for {selector}: {error:#}."));
+                    break;
+                }
+                Err(error) => {
+                    fetched.push((name, Err(error)));
+                    break;
+                }
+            }
+        }
+        if fetched.is_empty() {
+            fetched.push((selector, Err(anyhow!("it is empty"))));
+        }
+        Ok(fetched)
+    };
+    let fetched: Vec<Fetched> = at_once(&search.queries, ask_by_day).into_iter().collect::<Result<_>>()?;
+    Ok(fetched.into_iter().flatten().collect())
+}
+
+/// Cuts `time` into ranges that a default server accepts, the latest first. The server includes both ends of a range,
+/// so each ends a millisecond before the next starts.
+fn ranges(time: &Range<SystemTime>) -> impl Iterator<Item = Range<SystemTime>> {
+    let ends = std::iter::successors(Some(time.end), |end| end.checked_sub(LONGEST_RANGE));
+    ends.take_while(|end| *end > time.start).map(|end| {
+        let start = end.checked_sub(LONGEST_RANGE).map_or(time.start, |start| start.max(time.start));
+        start..if end == time.end { end } else { end - Duration::from_millis(1) }
+    })
+}
+
+/// A day on which the program did not run is no fault.
+fn has_no_samples(sent: &[u8]) -> bool {
+    sent.is_empty() || decode_pprof(sent).is_ok_and(|file| file.samples.is_empty())
 }

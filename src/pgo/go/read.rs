@@ -109,6 +109,10 @@ fn weights(file: &pb::Profile) -> Result<(Vec<Weight>, u64)> {
     let mut weights = Vec::new();
     for sample in &file.samples {
         file.check(sample)?;
+        ensure!(
+            sample.values.iter().all(|value| *value >= 0),
+            "it has negative values, as the difference of two profiles does"
+        );
         let [samples, nanoseconds] =
             [counts, times].map(|column| column.map_or(0, |at| sample.values[at] as u64));
         weights.push(Weight::new(samples, nanoseconds));

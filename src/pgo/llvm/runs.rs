@@ -82,7 +82,7 @@ pub(super) fn run_all(
             let errors = tempfile::tempfile()?;
             command.env("LLVM_PROFILE_FILE", pool.open(run)?).process_group(0);
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors.try_clone()?);
-            signals.unblock_in(&mut command);
+            crate::capture::restore_signals_in(&mut command);
             running.push(Running {
                 run,
                 child: command.spawn().context("cannot run sh")?,

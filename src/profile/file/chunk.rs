@@ -76,9 +76,13 @@ pub fn plain(tag: Tag, rows: impl IntoIterator<Item = impl Serialize>) -> Result
 
 pub fn compress((tag, plain): Plain) -> Result<Vec<u8>> {
     ensure!(plain.len() as u64 <= LARGEST, "a table of the profile is larger than 2 GiB");
-    let payload = zstd::bulk::compress(&plain, COMPRESSION_LEVEL)?;
+    framed(tag, &zstd::bulk::compress(&plain, COMPRESSION_LEVEL)?)
+}
+
+/// The payload with its tag, length and checksum before it.
+pub fn framed(tag: Tag, payload: &[u8]) -> Result<Vec<u8>> {
     let length = u32::try_from(payload.len())?;
-    Ok([&tag[..], &length.to_le_bytes(), &checksum(tag, &payload).to_le_bytes(), &payload].concat())
+    Ok([&tag[..], &length.to_le_bytes(), &checksum(tag, payload).to_le_bytes(), payload].concat())
 }
 
 /// On all cores, with few of them in memory at a time.
@@ -89,7 +93,7 @@ pub fn compress_all(chunks: impl Iterator<Item = Result<Plain>> + Send) -> Resul
 
 pub struct Chunk<'a> {
     pub tag: Tag,
-    payload: &'a [u8],
+    pub payload: &'a [u8],
 }
 
 impl<'a> Chunk<'a> {

@@ -2,12 +2,13 @@
 
 pub(crate) mod chunk;
 mod output;
+mod overflow;
 mod read;
 #[cfg(test)]
 mod tests;
 mod write;
 
-pub use output::Output;
+pub use output::{Output, previous_path};
 pub use read::{Contents, parse};
 pub use write::Draft;
 
@@ -44,5 +45,6 @@ mod tag {
     pub const FILES: Tag = *b"FILE";
     pub const SOURCES: Tag = *b"SOUR";
     pub const REMARKS: Tag = *b"rema";
+    pub const OVERFLOW: Tag = *b"OVER";
     pub const END: Tag = *b"END.";
 }

@@ -1,5 +1,6 @@
 //! The file that a recording goes to: first a log that only grows, then the finished profile.
 
+use super::overflow::Overflow;
 use super::{State, header, read, write};
 use crate::profile::{Profile, Recording};
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +14,8 @@ pub struct Output {
     path: PathBuf,
     /// Locked, so that a second recording does not take the name.
     log: File,
-    written: Option<write::Written>,
+    /// After a failed write, its `errno`.
+    written: Result<write::Written, i32>,
     /// The first bytes of the log, which hold the time that it was begun and so tell it from any other.
     start: Vec<u8>,
     /// As far as it is whole.
@@ -40,7 +42,7 @@ impl Output {
             let path = replaceable(path)?;
             let new = beside(&path, &write::Draft::default().finish(profile)?)?;
             if path.exists() {
-                fs::rename(&path, old(&path))?;
+                fs::rename(&path, previous_path(&path))?;
             }
             anyhow::Ok(new.persist(&path).map(drop)?)
         };
@@ -59,7 +61,8 @@ impl Output {
         let path = replaceable(path)?;
         let had_previous = path.exists();
         let mut written = write::Written::default();
-        let start = [header(State::Log), written.advance(recording)?].concat();
+        let start =
+            [header(State::Log), Overflow::default().to_chunk()?, written.advance(recording)?].concat();
         let log = beside(&path, std::slice::from_ref(&start))?;
         // Some network file systems have no locks, and recording there still works.
         let _ = log.as_file().try_lock();
@@ -69,7 +72,7 @@ impl Output {
             displaced.make_room(had_previous).and_then(|()| Ok(log.persist(&path).map_err(|e| e.error)?));
         match log {
             Ok(log) => Ok((
-                Self { path, log, written: Some(written), length: start.len() as u64, start, samples: 0 },
+                Self { path, log, written: Ok(written), length: start.len() as u64, start, samples: 0 },
                 displaced,
             )),
             Err(error) => {
@@ -79,20 +82,36 @@ impl Output {
         }
     }
 
-    /// Adds what is new in `recording` to the log, and moves its samples there. After a failed write the log stays as
-    /// it is, and `finish` finds out whether there is room again.
+    /// Adds what is new in `recording` to the log, and moves its samples there. After a failed write the samples stay
+    /// in memory, and `finish` finds out whether there is room again.
     pub fn append(&mut self, recording: &mut Recording) {
-        let Some(written) = &mut self.written else { return };
-        match written
-            .advance(recording)
-            .and_then(|chunks| Ok(self.log.write_all(&chunks).map(|()| chunks.len())?))
-        {
-            Ok(length) => {
-                self.length += length as u64;
-                self.samples += std::mem::take(&mut recording.samples).len();
+        if let Ok(written) = &mut self.written {
+            let append = |chunks: Vec<u8>| Ok(self.log.write_all(&chunks).map(|()| chunks.len())?);
+            match written.advance(recording).and_then(append) {
+                Ok(length) => {
+                    self.length += length as u64;
+                    self.samples += std::mem::take(&mut recording.samples).len();
+                }
+                Err(error) => {
+                    let number = error.downcast_ref().and_then(std::io::Error::raw_os_error);
+                    self.written = Err(number.unwrap_or(libc::EFBIG));
+                }
             }
-            Err(_) => self.written = None,
         }
+        if let Err(error_number) = self.written {
+            // If even this fails, the log still says how much of the run it has.
+            let _ = self.note_overflow(recording, error_number);
+        }
+    }
+
+    fn note_overflow(&mut self, recording: &Recording, error_number: i32) -> Result<()> {
+        let (unwritten_samples, usage) = (recording.samples.len() as u64, recording.about.usage());
+        let chunk = Overflow { unwritten_samples, wall_nanoseconds: usage.wall_nanoseconds, error_number }
+            .to_chunk()?;
+        let offset = header(State::Log).len();
+        self.log.write_all_at(&chunk, offset as u64)?;
+        self.start[offset..][..chunk.len()].copy_from_slice(&chunk);
+        Ok(())
     }
 
     /// How many have been moved to the log.
@@ -107,7 +126,7 @@ impl Output {
         let _ = self.log.read_exact_at(&mut log, 0);
         let mut samples = read::samples_of_log(&log, &self.start);
         if samples.len() < self.samples {
-            recording.about.losses.samples += (self.samples - samples.len()) as u64;
+            recording.about.losses.unwritten += (self.samples - samples.len()) as u64;
             recording.about.notes.push(
                 "The profile's file was overwritten during the recording, and samples were lost with it."
                     .to_owned(),
@@ -125,10 +144,10 @@ impl Output {
         let replace = || anyhow::Ok(beside(&self.path, &parts)?.persist(&self.path).map(drop)?);
         replace().with_context(|| {
             let elsewhere = || anyhow::Ok(beside(&std::env::temp_dir().join("profile"), &parts)?.keep()?.1);
-            match (!self.path.exists()).then(elsewhere) {
-                None => unfinished(),
-                Some(Ok(saved)) => format!("cannot write {path}, so the profile is in {}", saved.display()),
-                Some(Err(_)) => format!("cannot write {path}"),
+            match elsewhere() {
+                Ok(saved) => format!("cannot write {path}, so the profile is in {}", saved.display()),
+                Err(_) if self.path.exists() => unfinished(),
+                Err(_) => format!("cannot write {path}"),
             }
         })
     }
@@ -137,12 +156,12 @@ impl Output {
 impl Displaced {
     fn make_room(&mut self, has_previous: bool) -> Result<()> {
         if has_previous {
-            if old(&self.path).exists() {
+            if previous_path(&self.path).exists() {
                 let older = beside(&self.path, &[])?.into_temp_path();
-                fs::rename(old(&self.path), &older)?;
+                fs::rename(previous_path(&self.path), &older)?;
                 self.older = Some(older);
             }
-            fs::rename(&self.path, old(&self.path))?;
+            fs::rename(&self.path, previous_path(&self.path))?;
             self.had_previous = true;
         }
         Ok(())
@@ -157,10 +176,10 @@ impl Displaced {
     fn put_back(self) {
         // These reverse renames that have just worked, and the caller is reporting a failure already.
         if self.had_previous {
-            let _ = fs::rename(old(&self.path), &self.path);
+            let _ = fs::rename(previous_path(&self.path), &self.path);
         }
         if let Some(older) = self.older {
-            let _ = older.persist(old(&self.path));
+            let _ = older.persist(previous_path(&self.path));
         }
     }
 }
@@ -177,12 +196,13 @@ fn replaceable(path: &Path) -> Result<PathBuf> {
         if let Ok(Err(TryLockError::WouldBlock)) = File::open(&path).map(|file| file.try_lock_shared()) {
             bail!("another recording is writing to it");
         }
-        ensure!(!old(&path).is_dir(), "{} is a folder", old(&path).display());
+        ensure!(!previous_path(&path).is_dir(), "{} is a folder", previous_path(&path).display());
     }
     Ok(path)
 }
 
-fn old(path: &Path) -> PathBuf {
+/// Where the file that was at `path` is kept.
+pub fn previous_path(path: &Path) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(".old");
     name.into()

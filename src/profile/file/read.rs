@@ -1,5 +1,6 @@
 //! Chunks to tables.
 
+use super::overflow::Overflow;
 use super::{MAGIC, State, VERSION, chunk::Chunk, tag};
 use crate::profile::{FileId, Profile, Recording, Samples, Source, SourceFile};
 use anyhow::{Context, Result, bail, ensure};
@@ -23,12 +24,16 @@ pub fn parse(bytes: &[u8]) -> Result<Contents> {
 }
 
 fn parse_log(mut bytes: &[u8]) -> Result<Contents> {
-    let mut profile = Profile::default();
+    let (mut profile, mut overflow) = (Profile::default(), Overflow::default());
     // The last chunk of a log may be half written.
     while let Ok(chunk) = Chunk::take(&mut bytes) {
-        absorb(&mut profile, &chunk)?;
+        match chunk.tag {
+            tag::OVERFLOW => overflow = Overflow::from_chunk(&chunk).unwrap_or_default(),
+            _ => absorb(&mut profile, &chunk)?,
+        }
     }
     profile.recording.validate()?;
+    overflow.note_in(&mut profile.recording);
     Ok(Contents::Log(Box::new(profile.recording)))
 }
 

@@ -64,7 +64,7 @@ fn samples_leave_the_memory_for_the_log_and_come_back_or_count_as_lost() {
         }
         output.restore(&mut recording);
         let expected = if is_overwritten { (Samples::default(), 2) } else { (whole.samples.clone(), 0) };
-        assert_eq!((recording.samples, recording.about.losses.samples), expected);
+        assert_eq!((recording.samples, recording.about.losses.unwritten), expected);
     }
 }
 

@@ -27,6 +27,7 @@ export function duration(nanoseconds) {
 export function cost(amount, unit) {
   if (unit === "nanoseconds") return duration(amount);
   if (unit === "occurrences") return grouped(amount);
+  if (unit === "millionths") return (amount / 1e6).toLocaleString("en-US", { maximumFractionDigits: 6 });
   const power = Math.min(Math.floor(Math.log2(Math.max(amount, 1)) / 10), 4);
   return power === 0 ? `${amount} B` : `${(amount / 1024 ** power).toFixed(1)} ${"KMGT"[power - 1]}iB`;
 }

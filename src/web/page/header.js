@@ -99,9 +99,9 @@ export function header(switchTheme) {
     const wall = about.wall_seconds > 0 && `ran ${duration(about.wall_seconds * 1e9)}`;
     facts.textContent = [
       wall,
-      event.name !== "samples" &&
-        `${cost(event.total, event.unit)} ${event.unit === "occurrences" ? "" : "of "}${event.name}`,
-      count(event.samples, "sample"),
+      (event.name !== "samples" || !event.has_sample_counts) &&
+        `${cost(event.total, event.unit)} ${["bytes", "nanoseconds"].includes(event.unit) ? "of " : ""}${event.name}`,
+      event.has_sample_counts && count(event.samples, "sample"),
     ]
       .filter(Boolean)
       .join(" · ");

@@ -6,11 +6,12 @@ import { about, ask, lineKey } from "./data.js";
 import { make, notice } from "./dom.js";
 import { flameGraph } from "./flame.js";
 import { profileLook } from "./flame_look.js";
-import { cost, fullPlace, nameOf, place, shareAndCost, tail } from "./format.js";
+import { cost, fullPlace, nameOf, percent, place, shareAndCost, tail } from "./format.js";
 import { List } from "./list.js";
 import { go, note, state } from "./state.js";
 
 const IN_SIGHT = 10;
+const MODULES_NAMED = 4;
 
 /**
  * @param {EventTotal} event
@@ -33,7 +34,8 @@ export async function overview(event, isEmpty) {
 
   /** @param {number} index */
   function draw(index) {
-    const { id, at, text, caller, cost: amount } = lines[index];
+    const { id, name, at, text, caller, cost: amount } = lines[index];
+    const title = name === null || name === nameOf(id) ? functionName(id) : make("span", {}, name);
     const through =
       caller &&
       make(
@@ -46,7 +48,7 @@ export async function overview(event, isEmpty) {
       );
     const body = [
       shareBar(amount, event, lines[0].cost),
-      text === null ? functionName(id) : make("code", { title: text.trim() }, text.trim()),
+      text === null ? title : make("code", { title: text.trim() }, text.trim()),
       make("span", "number quiet", cost(amount, event.unit)),
       make(
         "span",
@@ -86,15 +88,20 @@ export async function overview(event, isEmpty) {
     report.outside_own_code > 0 &&
     `${shareAndCost(report.outside_own_code, event)} has no own code in its stack.`;
   const assumed = report.assumed_own && `Own code is taken to be ${report.assumed_own}.`;
+  const modules = report.modules
+    .slice(0, MODULES_NAMED)
+    .map(({ path, cost: amount }) => `${path.split("/").pop()} (${percent(amount, event.total)})`);
   const hottest = make(
     "section",
     "card hottest",
     make(
       "div",
       "bar",
-      make("h2", {}, "Hottest own lines"),
-      make("span", "quiet", "with the library code that they call"),
+      make("h2", {}, modules.length > 0 ? "Hottest symbols" : "Hottest own lines"),
+      modules.length === 0 && make("span", "quiet", "with the library code that they call"),
     ),
+    modules.length > 0 &&
+      notice(`This profile has no source of your own to go by. The cost is in ${modules.join(", ")}.`),
     lines.length === 0 &&
       notice(
         isEmpty

@@ -1,0 +1,127 @@
+//! Telling what a file is from its first bytes.
+
+use super::perf_data::is_perf_data;
+use super::{folded, llvm_sample, perf_script};
+use crate::profile::file;
+use std::io::Read;
+
+/// How much of a file is looked at to tell what it is.
+pub const SNIFFED: u64 = 64 << 10;
+pub const GZIP: &[u8] = b"\x1f\x8b";
+const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Callsite,
+    PerfData,
+    Gzip,
+    Pprof,
+    PerfScript,
+    Folded,
+}
+
+const HEAPTRACK: &str =
+    "it is a recording of heaptrack. `heaptrack_print -F stacks.txt FILE` turns it into folded stacks";
+
+/// Files that are often taken for a profile: where their mark is, the mark, and what to tell the user.
+const OTHER_FILES: [(usize, &[u8], &str); 11] = [
+    (0, b"\x7fELF", "it is a program. `callsite record -- COMMAND` makes a profile"),
+    (0, ZSTD, "it is compressed with zstd. Expand it with `zstd -d`"),
+    (0, b"\xfd7zXZ\0", "it is compressed with xz. Expand it with `xz -d`"),
+    (4, b"1AY&SY", "it is compressed with bzip2. Expand it with `bzip2 -d`"),
+    (0, b"PK\x03\x04", "it is a ZIP archive. Unpack it with `unzip`"),
+    (257, b"ustar", "it is a tar archive. Unpack it with `tar xf`"),
+    (
+        0,
+        b"FLR\0",
+        "it is a Java Flight Recorder file. async-profiler's `jfrconv` turns it into folded stacks",
+    ),
+    (
+        0,
+        b"\x81rforpl\xff",
+        "it holds LLVM's raw counters. `llvm-profdata merge` makes a file for `callsite pgo` of them",
+    ),
+    (0, b"\xfflprofi\x81", "it holds LLVM's counters for PGO. `callsite pgo stats` reads it"),
+    (0, b"gmon\x01", "it is a profile for gprof"),
+    (0, b"# callgrind format", "it is a profile of Callgrind"),
+];
+
+/// heaptrack's text starts with `v`, its own version and that of the format.
+fn is_heaptrack(start: &[u8]) -> bool {
+    let first_line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let versions = first_line.strip_prefix(b"v ").filter(|versions| versions.len() >= 5);
+    versions.is_some_and(|versions| versions.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b' '))
+}
+
+fn is_compressed_heaptrack(start: &[u8]) -> bool {
+    let mut text = [0; 32];
+    start.starts_with(ZSTD)
+        && zstd::Decoder::with_buffer(start).and_then(|mut decoder| decoder.read_exact(&mut text)).is_ok()
+        && is_heaptrack(&text)
+}
+
+/// What a text is, if it is another tool's and no profile that callsite reads.
+fn other_text(text: &str) -> Option<&'static str> {
+    let first = text.lines().next().unwrap_or_default();
+    let is_go_profile = first.split_once(" profile: ").is_some_and(|(kind, rest)| {
+        !kind.contains([' ', ';']) && (rest.starts_with("total ") || rest.contains(" @ "))
+    });
+    let is_go_traceback = first.starts_with("goroutine ") && first.ends_with("]:");
+    if is_go_profile || is_go_traceback || ["--- mutex:", "--- contention:"].contains(&first) {
+        Some(
+            "it is a Go profile as text, which `debug=1` and `debug=2` give. Fetch or write it again with `debug=0`",
+        )
+    } else if llvm_sample::fits(text) {
+        Some("it is a profile for clang, which `llvm-profdata show --sample` lists")
+    } else if first.starts_with("<?xml")
+        || first.starts_with("<svg")
+        || first.to_lowercase().starts_with("<!doctype")
+    {
+        Some("it is a picture or a web page. callsite needs the profile that it was made from")
+    } else if ["{\"", "[{"].iter().any(|start| first.starts_with(start)) || ["{", "["].contains(&first.trim())
+    {
+        Some("it is JSON")
+    } else {
+        None
+    }
+}
+
+/// The error says what else the file is, if that can be told.
+pub fn format_of(start: &[u8]) -> Result<Format, Option<&'static str>> {
+    let start = &start[..start.len().min(SNIFFED as usize)];
+    match start {
+        [] => return Err(Some("it is empty")),
+        _ if start.starts_with(file::MAGIC) => return Ok(Format::Callsite),
+        _ if is_perf_data(start) => return Ok(Format::PerfData),
+        _ if start.starts_with(GZIP) => return Ok(Format::Gzip),
+        _ if is_heaptrack(start) || is_compressed_heaptrack(start) => return Err(Some(HEAPTRACK)),
+        _ if start.starts_with(b"go 1.") && start.contains(&0) => {
+            return Err(Some(
+                "it is an execution trace of Go. `go tool trace -pprof=TYPE` makes a profile of it",
+            ));
+        }
+        _ => {}
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(start);
+    let is_text = !text.contains(|c: char| c.is_ascii_control() && !c.is_ascii_whitespace());
+    // A name in folded stacks could have one of the marks that are not at the start.
+    let has_mark = |offset: usize, mark| {
+        (offset == 0 || !is_text) && start.get(offset..).is_some_and(|rest| rest.starts_with(mark))
+    };
+    if let Some((.., advice)) = OTHER_FILES.iter().find(|(offset, mark, _)| has_mark(*offset, mark)) {
+        return Err(Some(advice));
+    }
+    if !is_text {
+        // The first field of a pprof file can be any of its fourteen: a number, or bytes with their length.
+        let is_field = (1..=14).contains(&(start[0] >> 3)) && [0, 2].contains(&(start[0] & 7));
+        return if is_field { Ok(Format::Pprof) } else { Err(None) };
+    }
+    // A line that is longer than what was looked at may still end in a number.
+    let is_long_stack = start.len() == SNIFFED as usize && text.contains(';') && text.lines().count() <= 3;
+    match other_text(&text) {
+        Some(advice) => Err(Some(advice)),
+        None if perf_script::fits(&text) => Ok(Format::PerfScript),
+        None if folded::fits(&text) || is_long_stack => Ok(Format::Folded),
+        None => Err(None),
+    }
+}

@@ -1,0 +1,176 @@
+//! Unwinding a precise sample, whose address does not belong to its registers.
+//!
+//! With `precise_ip`, Intel's PEBS and AMD's IBS note the instruction that caused the event. The interrupt comes a few
+//! instructions later, which is called skid. The kernel reports the noted address with the stack of the interrupt. The
+//! other registers are those of the interrupt too or, in newer kernels, those just after the noted instruction. The
+//! unwind rule of the noted address is then wrong whenever a push, a pop, a call or a return lies in between.
+//!
+//! So the stack is unwound from an address that fits the registers, and the noted address is put on top afterwards.
+
+use super::chain::resume;
+use super::sites::ProcessCode;
+use super::unwind::{Code, Counter, Memory, Unwound, unwind_from};
+use crate::address::{ElfAddress, ProcessAddress};
+use crate::arch::{FRAME_POINTER, Flow, Registers, STACK_POINTER, WORD};
+use crate::binary::{Binary, CallSearch};
+use crate::capture::Sample;
+use crate::profile::{Breakage, Location, LocationId, StackEnd, Truncation};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+/// A skid is too short to cross more calls than this, and a stack that goes on beyond them started right.
+const MAX_SKIDDED_FRAMES: usize = 3;
+
+/// What has been found out by decoding instructions, for a call and the frame below it.
+#[derive(Default)]
+pub struct CallChecks {
+    may_lead: FxHashMap<(LocationId, LocationId), bool>,
+    /// The calls that lead from the function of the first location to that of the second.
+    paths: FxHashMap<(LocationId, LocationId, CallSearch), Option<Vec<LocationId>>>,
+}
+
+/// Adds the sample's locations to `locations`, innermost first, and says how the stack ends. `chain` is the kernel's
+/// call chain, which `perf record --call-graph dwarf` leaves out.
+pub fn unwind_precise(
+    sample: &Sample,
+    chain: &[ProcessAddress],
+    code: &mut ProcessCode,
+    locations: &mut Vec<LocationId>,
+) -> StackEnd {
+    let precise = match code.frame(Counter::Instruction(sample.address)) {
+        Ok((location, _)) => location,
+        Err(end) => return end,
+    };
+    let (registers, memory) = (sample.registers.unwrap_or_default(), Memory::copied_by(sample));
+    // The kernel followed the frame pointer of the interrupt. One that leads elsewhere is of an earlier moment.
+    let first_return =
+        registers.get(FRAME_POINTER).and_then(|frame| memory.word(frame.wrapping_add_signed(WORD)).ok());
+    let is_of_interrupt = first_return.zip(chain.get(1)).is_none_or(|(found, followed)| found == followed.0);
+    let at_interrupt = chain.first().filter(|_| is_of_interrupt).map(|address| (*address, registers));
+    let just_after = after_instruction(sample.address, precise, registers, code);
+    let mut stack = Vec::new();
+    for (address, registers) in
+        [at_interrupt, just_after, Some((sample.address, registers))].into_iter().flatten()
+    {
+        stack.clear();
+        let end = match unwind_from(address, registers, &memory, None, code, &mut stack) {
+            Unwound::To(end) => end,
+            Unwound::ToSwitch { frame_pointers } => {
+                resume(chain.get(frame_pointers + 1..).unwrap_or_default(), code, &mut stack)
+            }
+        };
+        if !sample.stack.is_empty()
+            && starts_right(&stack, end, code)
+            && put_on_top(precise, &mut stack, code)
+        {
+            locations.append(&mut stack);
+            return end;
+        }
+    }
+    locations.push(precise);
+    StackEnd::Broken(if sample.registers.is_some() { Breakage::Skid } else { Breakage::NoRegisters })
+}
+
+/// An address and registers that fit each other, if the registers are those just after the precise instruction.
+fn after_instruction(
+    address: ProcessAddress,
+    location: LocationId,
+    mut registers: Registers,
+    code: &ProcessCode,
+) -> Option<(ProcessAddress, Registers)> {
+    let (binary, at) = in_binary(location, code)?;
+    let instruction = binary.instruction_at(at)?;
+    match instruction.flow() {
+        Flow::Next => Some((ProcessAddress(address.0.checked_add(instruction.length.into())?), registers)),
+        Flow::Call => {
+            registers.set(STACK_POINTER, registers.get(STACK_POINTER)?.checked_add_signed(WORD));
+            Some((address, registers))
+        }
+        _ => None,
+    }
+}
+
+/// Whether a stack looks as if its first address fitted the registers. A rule that does not fit finds no return
+/// address, or an old one, whose call goes elsewhere.
+fn starts_right(stack: &[LocationId], end: StackEnd, code: &mut ProcessCode) -> bool {
+    use {Breakage::*, StackEnd::*};
+    let went_astray = matches!(
+        end,
+        Broken(UnmappedCode | FalseReturnAddress | UnusableRule) | Truncated(Truncation::OtherStack)
+    );
+    (stack.len() > MAX_SKIDDED_FRAMES || !went_astray)
+        && stack.windows(2).take(MAX_SKIDDED_FRAMES).all(|pair| call_may_lead(pair[1], pair[0], code))
+}
+
+fn in_binary<'c>(location: LocationId, code: &'c ProcessCode) -> Option<(&'c Binary, ElfAddress)> {
+    Some((code.binary_at(location)?, ElfAddress(code.recording.locations[location].address)))
+}
+
+/// The function around `location`, if that lies in the same module as `other`.
+fn function_beside(location: LocationId, other: LocationId, code: &ProcessCode) -> Option<Range<u64>> {
+    let (binary, address) = in_binary(location, code)?;
+    let [module, other_module] = [location, other].map(|id| code.recording.locations[id].module);
+    binary.function_around(address).filter(|_| module == other_module)
+}
+
+fn call_may_lead(call: LocationId, callee: LocationId, code: &mut ProcessCode) -> bool {
+    if let Some(known) = code.sites.call_checks.may_lead.get(&(call, callee)) {
+        return *known;
+    }
+    let may_lead = in_binary(call, code).is_none_or(|(binary, address)| {
+        // A signal handler is entered by no call, and neither is the code that it interrupted.
+        let is_signal = |location| {
+            in_binary(location, code).is_some_and(|(binary, at)| binary.rule_at(at).is_signal_frame())
+        };
+        is_signal(call)
+            || is_signal(callee)
+            || binary.call_may_lead_to(address, function_beside(callee, call, code).as_ref())
+    });
+    code.sites.call_checks.may_lead.insert((call, callee), may_lead);
+    may_lead
+}
+
+/// Makes the stack of the interrupt that of the precise address. Returns false if the instructions do not show how
+/// the two are linked.
+fn put_on_top(precise: LocationId, stack: &mut Vec<LocationId>, code: &mut ProcessCode) -> bool {
+    let near = stack.len().min(MAX_SKIDDED_FRAMES);
+    let is_same_function = |frame: &LocationId| {
+        let address = code.recording.locations[*frame].address;
+        *frame == precise
+            || function_beside(precise, *frame, code).is_some_and(|function| function.contains(&address))
+    };
+    if let Some(depth) = stack[..near].iter().position(is_same_function) {
+        stack.splice(..=depth, [precise]);
+        return true;
+    }
+    // The function has returned.
+    for search in [CallSearch::JustBefore, CallSearch::Anywhere, CallSearch::Indirect] {
+        for depth in 0..near {
+            if let Some(calls) = recent_calls(stack[depth], precise, search, code) {
+                stack.splice(..=depth, [precise].into_iter().chain(calls));
+                return true;
+            }
+        }
+    }
+    false
+}
+
+fn recent_calls(
+    frame: LocationId,
+    callee: LocationId,
+    search: CallSearch,
+    code: &mut ProcessCode,
+) -> Option<Vec<LocationId>> {
+    if let Some(known) = code.sites.call_checks.paths.get(&(frame, callee, search)) {
+        return known.clone();
+    }
+    let module = code.recording.locations[frame].module;
+    let calls = in_binary(frame, code).and_then(|(binary, address)| {
+        binary.recent_calls(address, function_beside(callee, frame, code).as_ref(), search)
+    });
+    let calls = calls.map(|calls| {
+        Vec::from_iter(calls.into_iter().map(|call| code.intern(Location { module, address: call.0 })))
+    });
+    code.sites.call_checks.paths.insert((frame, callee, search), calls.clone());
+    calls
+}

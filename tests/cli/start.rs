@@ -1,0 +1,75 @@
+//! A recorded program starts as it would alone, and the recording takes none of its files away.
+
+use crate::support::{Background, Lab, assert_refused, number, warnings};
+
+#[test]
+fn signals_limits_and_closed_streams_are_inherited() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 inherited.c -o inherited");
+    for setup in [
+        "env",
+        "env --ignore-signal",
+        "env --block-signal",
+        "env --ignore-signal=PIPE,URG --block-signal=USR1",
+    ] {
+        let run = |recorder: &str| {
+            lab.sh(&format!("ulimit -Sn 200 -Ss 4000 -Sf 100000; {setup} {recorder} ./inherited <&-"))
+        };
+        let alone = run("");
+        assert!(alone.contains("SigIgn") && alone.contains("stdin closed"), "{alone}");
+        for sampler in ["perf", "ptrace"] {
+            assert_eq!(run(&format!("$CALLSITE record --sampler {sampler} --")), alone, "{setup}, {sampler}");
+        }
+    }
+}
+
+#[test]
+fn the_profile_does_not_replace_the_program_or_its_input() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 two_parts.c -o program; echo precious | tee input >kept.old; ln input link; printf '#!/bin/sh\n' >script; chmod +x script");
+    let before = lab.sh("ls -A; cat input kept.old script; md5sum program");
+    for (arguments, role) in [
+        ("-o program -- ./program", "the program itself"),
+        ("-o script -- ./script", "the program itself"),
+        ("-o program -- sh -c ./pro*", "a program or a library"),
+        ("-o input -- cat ./input", "named in the program's arguments"),
+        ("-o link -- sort --files0-from=input", "named in the program's arguments"),
+        ("-o input -- sh -c 'wc <input'", "named in the program's arguments"),
+        ("-o kept -- cat kept.old", "named in the program's arguments"),
+    ] {
+        assert_refused(lab.attempt(&format!("record {arguments}")), 1, role);
+    }
+    let input = || std::fs::File::open(lab.path("input")).unwrap();
+    assert_refused(
+        lab.callsite("record -o input -- cat").stdin(input()).output().unwrap().into(),
+        1,
+        "standard input",
+    );
+    let running = Background::start(lab.command("sleep").arg("100").stdin(input()));
+    assert_refused(
+        lab.attempt(&format!("record -o input --pid {}", running.0.id())),
+        1,
+        "open in the process",
+    );
+    for command in ["record -o - -- true", "cargo -o -", "import input -o -", "pgo merge input -o -"] {
+        assert_refused(lab.attempt(command), 2, "cannot go to standard output");
+    }
+    assert_eq!(lab.sh("ls -A; cat input kept.old script; md5sum program"), before);
+    lab.sh("for _ in 1 2; do $CALLSITE record -o test -- echo test; done");
+}
+
+#[test]
+fn a_log_that_could_not_grow_says_how_much_it_lacks() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g -pthread crowd.c -o crowd");
+    let script = "ulimit -f 3; $CALLSITE record ./crowd 1 3000 16";
+    assert_refused(lab.command("bash").args(["-c", script]).output().unwrap().into(), 1, "still opens");
+    let info = lab.json("info");
+    let (kept, lost, said) = (number(&info["event"]["samples"]), number(&info["lost"]), warnings(&info));
+    assert!(lost > kept && (2500..3500).contains(&(kept + lost)), "{info:#}");
+    assert!(
+        said.contains("could not grow: file too large") && said.contains("missing from the profile's file"),
+        "{said}"
+    );
+    assert!(!said.contains("-F") && !said.contains("last moment"), "{said}");
+}
