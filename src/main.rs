@@ -2,34 +2,12 @@
 
 #![cfg_attr(feature = "fuzz", no_main, allow(dead_code, unused_imports))]
 
-mod address;
-mod analysis;
-mod arch;
-mod binary;
-mod builds;
-mod capture;
 mod cli;
-mod code;
-mod formats;
 #[cfg(feature = "fuzz")]
 mod fuzz;
-mod harmless;
 mod highlight;
-mod http;
 mod load;
-mod names;
-mod pgo;
-mod profile;
-mod recorder;
-mod remarks;
-mod shifts;
-mod symbolise;
-mod temporary;
 mod terminal;
-mod threads;
-mod trace;
-mod tune;
-mod units;
 mod web;
 
 #[cfg(not(feature = "fuzz"))]

@@ -2,9 +2,10 @@
 
 use super::input::Input;
 use super::presentation::Presentation;
-use crate::analysis::annotate::{Options, annotate};
-use crate::arch::Syntax;
-use crate::terminal::{self, View};
+use crate::terminal;
+use crate::terminal::View;
+use callsite_analysis::reports::annotate::{Options, annotate};
+use callsite_binary::arch::Syntax;
 use std::num::NonZeroU32;
 
 /// Show a function's source or assembly with the cost of each line

@@ -1,11 +1,13 @@
 //! `callsite cargo`.
 
 use super::cargo_target::CargoTarget;
-use super::fail_below::{self, FailBelow};
+use super::fail_below;
+use super::fail_below::FailBelow;
 use super::record::Recording;
 use super::{output, verify};
-use crate::builds::{cargo::Project, criterion, profiled};
-use crate::capture::Target;
+use callsite_optimize::builds::cargo::Project;
+use callsite_optimize::builds::{criterion, profiled};
+use callsite_record::Target;
 use std::{ffi::OsString, process::ExitCode};
 
 /// Build a Cargo project's release profile with debug information, and record it

@@ -1,6 +1,6 @@
 //! The arguments that pick what to build in a Cargo project.
 
-use crate::builds::cargo::Request;
+use callsite_optimize::builds::cargo::Request;
 use cargo_metadata::TargetKind;
 use std::path::PathBuf;
 

@@ -4,13 +4,13 @@ use super::input::Filters;
 use super::output;
 use super::presentation::Presentation;
 use super::values;
-use crate::analysis::diff::functions::{Options, functions};
-use crate::analysis::diff::{Comparison, lines};
-use crate::formats::markdown;
 use crate::load::load_both;
-use crate::profile::{Profile, split_before_and_after};
 use crate::terminal;
 use anyhow::{Result, bail, ensure};
+use callsite_analysis::comparisons::diff::functions::{Options, functions};
+use callsite_analysis::comparisons::diff::{Comparison, lines};
+use callsite_formats::diff_text::markdown;
+use callsite_profile::{Profile, split_before_and_after};
 use std::path::PathBuf;
 
 pub const FUNCTIONS_SHOWN: usize = 20;

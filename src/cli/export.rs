@@ -2,10 +2,16 @@
 
 use super::input::{Base, Input};
 use super::output;
-use crate::analysis::{Report, Selection, diff, line_counts::line_counts, stacks, timeline::timeline, tree};
-use crate::formats::{firefox, folded, json, llvm_sample, pprof, svg};
-use crate::web::{self, Answerer};
+use crate::web;
+use crate::web::Answerer;
 use anyhow::{Result, ensure};
+use callsite_analysis::comparisons::diff;
+use callsite_analysis::reports::exports::line_counts::line_counts;
+use callsite_analysis::reports::exports::stacks;
+use callsite_analysis::reports::exports::timeline::timeline;
+use callsite_analysis::reports::tree;
+use callsite_analysis::{Report, Selection};
+use callsite_formats::{firefox, folded, json, llvm_sample, pprof, svg};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 

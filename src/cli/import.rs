@@ -3,10 +3,11 @@
 use super::input::{DEFAULT_PROFILE, OwnCode};
 use super::search::Search;
 use super::summary;
-use crate::load::{self, load};
-use crate::profile::file::Output;
-use crate::profile::merge;
+use crate::load;
+use crate::load::load;
 use anyhow::Result;
+use callsite_profile::file::Output;
+use callsite_profile::merge;
 use std::path::PathBuf;
 
 /// Make one profile of perf.data, pprof, folded or callsite files, and find the names that they lack

@@ -2,7 +2,7 @@
 
 use super::input::Input;
 use super::presentation::Presentation;
-use crate::{analysis, terminal};
+use crate::terminal;
 
 /// Show how a profile was made, its threads and modules, and what limits trust in it
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ impl Args {
     pub fn run(self) -> anyhow::Result<()> {
         let limit = self.presentation.limit_or(12);
         self.input.select(|selection| {
-            self.presentation.show(&analysis::info::info(selection, limit), terminal::info)
+            self.presentation.show(&callsite_analysis::reports::info::info(selection, limit), terminal::info)
         })
     }
 }

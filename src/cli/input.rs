@@ -2,12 +2,13 @@
 
 use super::search::Search;
 use super::values::time_range;
-use crate::analysis::diff::Comparison;
-use crate::analysis::{Correction, Corrections, Query, Selection};
-use crate::load::{self, load};
-use crate::profile::Profile;
+use crate::load;
+use crate::load::load;
 use crate::web::Subject;
 use anyhow::Result;
+use callsite_analysis::comparisons::diff::Comparison;
+use callsite_analysis::{Correction, Corrections, Query, Selection};
+use callsite_profile::Profile;
 use regex::Regex;
 use std::ops::Range;
 use std::path::{Path, PathBuf};

@@ -2,7 +2,7 @@
 
 use super::input::Input;
 use super::presentation::Presentation;
-use crate::{analysis, terminal};
+use crate::terminal;
 
 /// Show the hottest lines of your own code, with the cost of all that they call in libraries
 #[derive(clap::Args)]
@@ -18,7 +18,8 @@ impl Args {
     pub fn run(self) -> anyhow::Result<()> {
         let limit = self.presentation.limit_or(20);
         self.input.select(|selection| {
-            self.presentation.show(&analysis::lines::lines(selection, limit), terminal::lines)
+            self.presentation
+                .show(&callsite_analysis::reports::lines::lines(selection, limit), terminal::lines)
         })
     }
 }

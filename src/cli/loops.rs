@@ -2,7 +2,8 @@
 
 use super::input::Input;
 use super::presentation::Presentation;
-use crate::{analysis::loops::loops, terminal};
+use crate::terminal;
+use callsite_analysis::reports::loops::loops;
 
 /// Show the hottest loops, or those of one function, with their vector width and the calls left inside
 #[derive(clap::Args)]

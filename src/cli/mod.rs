@@ -60,7 +60,7 @@ enum Command {
 
 pub fn run() -> ExitCode {
     // Setting a disposition fails only for a signal that does not exist.
-    let _ = crate::capture::set_own_dispositions();
+    let _ = callsite_record::set_own_dispositions();
     let succeeded = |()| ExitCode::SUCCESS;
     let result = match Command::parse() {
         Command::Record(args) => args.run(),

@@ -1,9 +1,10 @@
 //! Writing to standard output, standard error and files. A reader that has left is no error.
 
-use crate::harmless::harmless;
 use crate::terminal::{ERROR, Page};
-use crate::{temporary, units::age};
 use anyhow::{Context, Result};
+use callsite_profile::file::temporary;
+use callsite_profile::text::sanitize::harmless;
+use callsite_profile::text::units::age;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! Refusing a profile's path that names something which the recorded program needs.
 
-use crate::profile::file::{MAGIC, previous_path};
 use anyhow::{Result, bail};
+use callsite_profile::file::{MAGIC, previous_path};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;

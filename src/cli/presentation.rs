@@ -1,9 +1,9 @@
 //! The arguments that say how a report is shown.
 
 use super::output;
-use crate::formats::json;
 use crate::terminal::Page;
 use anyhow::Result;
+use callsite_formats::json;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]

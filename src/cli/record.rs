@@ -1,18 +1,20 @@
 //! `callsite record`, and the options and the closing summary that `callsite cargo` shares with it.
 
 use super::input::{DEFAULT_PROFILE, OwnCode};
-use super::overwriting::{self, Uses};
+use super::overwriting;
+use super::overwriting::Uses;
 use super::search::Search;
 use super::values::seconds;
 use super::{output, summary};
-use crate::capture::{self, Ending, LARGEST_STACK, Method, Rate, Settings, Signals, Target};
+use callsite_record::{Ending, LARGEST_STACK, Method, Rate, Settings, Signals, Target};
 
 use crate::load;
-use crate::profile::{Profile, WALL_CLOCK};
-use crate::recorder::{self, Outcome};
-use crate::remarks::Records;
 use crate::terminal::StatusLine;
 use anyhow::{Context, Result};
+use callsite_binary::remarks::Records;
+use callsite_profile::{Profile, WALL_CLOCK};
+use callsite_record::session::live;
+use callsite_record::session::live::Outcome;
 use clap::value_parser;
 use nix::sys::signal::Signal;
 use std::ffi::OsString;
@@ -112,14 +114,14 @@ impl Recording {
         let rate = self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period));
         let events = self.wall.then(|| WALL_CLOCK.to_owned()).into_iter().chain(self.event.clone()).collect();
         let mut settings = Settings { events, rate, stack_size: self.stack_size, ..Settings::default() };
-        capture::choose(&mut settings, self.sampler, pid).map(|notice| (settings, notice))
+        callsite_record::choose(&mut settings, self.sampler, pid).map(|notice| (settings, notice))
     }
 
     /// Finds what would stop the recording, before a long build.
     pub fn check(&self, arguments: &[OsString]) -> Result<()> {
         overwriting::check(&self.output, &Uses::Arguments(arguments))?;
         self.search.options(self.no_source)?;
-        recorder::check(&self.settings(None)?.0, &self.output)
+        live::check(&self.settings(None)?.0, &self.output)
     }
 
     /// `then` is given the saved profile. Its failure outranks only a program's success.
@@ -132,7 +134,7 @@ impl Recording {
         let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
         let (settings, notice) = self.settings(target.pid())?;
         notice.inspect(|notice| output::lines(std::slice::from_ref(notice)));
-        let options = recorder::Options {
+        let options = live::Options {
             settings,
             output: self.output.clone(),
             runs: self.repeat,
@@ -144,16 +146,16 @@ impl Recording {
         let signals = Signals::block()?;
         let mut status_line = StatusLine::default();
         let Outcome { profile, unsaved, mut running, ending } =
-            recorder::record(target, options, &signals, move |progress| status_line.show(progress))?;
+            live::record(target, options, &signals, move |progress| status_line.show(progress))?;
         let (status, saved, report) = std::thread::scope(|scope| {
             let saving = scope.spawn(|| unsaved.save(&profile));
-            let status = capture::conclude(&mut running, ending, &signals, || {
+            let status = callsite_record::conclude(&mut running, ending, &signals, || {
                 output::message(|page| {
                     page.note("The recording has ended. Waiting for the program to exit; Ctrl-C kills it.")
                 });
             });
             let report = summary::show(&profile, &self.own_code);
-            (status, crate::threads::outcome(saving.join()), report)
+            (status, saving.join().expect("a thread panicked"), report)
         });
         saved?;
         if let Ending::Exited(status @ 1..) = ending {

@@ -2,7 +2,8 @@
 
 use super::input::Input;
 use super::presentation::Presentation;
-use crate::{analysis::remarks::remarks, terminal};
+use crate::terminal;
+use callsite_analysis::reports::remarks::remarks;
 
 /// Show which hot calls were not inlined and which hot loops not vectorised, with the compiler's reasons
 #[derive(clap::Args)]

@@ -1,10 +1,10 @@
 //! The arguments that say where debug files and source are.
 
 use super::output;
-use crate::binary::{Debuginfod, Lookup};
 use crate::load;
-use crate::symbolise::SourceSearch;
 use anyhow::{Context, Result, ensure};
+use callsite_binary::symbolize::SourceSearch;
+use callsite_binary::{Debuginfod, Lookup};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

@@ -2,11 +2,11 @@
 
 use super::input::{DEFAULT_PROFILE, OwnCode};
 use super::output;
-use crate::analysis::lines::{Lines, lines};
-use crate::analysis::{Query, Report, Selection};
-use crate::profile::Profile;
 use crate::terminal;
 use anyhow::Result;
+use callsite_analysis::reports::lines::{Lines, lines};
+use callsite_analysis::{Query, Report, Selection};
+use callsite_profile::Profile;
 use std::path::Path;
 
 const LINES_SHOWN: usize = 8;

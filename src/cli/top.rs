@@ -2,8 +2,8 @@
 
 use super::input::Input;
 use super::presentation::Presentation;
-use crate::analysis::top::{By, Options, Sort, top};
 use crate::terminal;
+use callsite_analysis::reports::top::{By, Options, Sort, top};
 
 /// Show the costliest functions, inlined ones included
 #[derive(clap::Args)]

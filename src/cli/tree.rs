@@ -3,9 +3,9 @@
 use super::input::Input;
 use super::presentation::Presentation;
 use super::{output, values};
-use crate::analysis::tree::{Options, tree};
-use crate::formats::json;
 use crate::terminal;
+use callsite_analysis::reports::tree::{Options, tree};
+use callsite_formats::json;
 
 /// Show the call tree, with inlined calls marked
 #[derive(clap::Args)]

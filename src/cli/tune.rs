@@ -3,16 +3,18 @@
 use super::cargo_target::CargoTarget;
 use super::diff::FUNCTIONS_SHOWN;
 use super::{output, values};
-use crate::analysis::Query;
-use crate::analysis::diff::{Comparison, functions};
-use crate::builds::cargo::{Project, Request};
-use crate::formats::json;
 use crate::terminal;
-use crate::tune::report::Tuning;
-use crate::tune::settings::{self, Settings};
-use crate::tune::{Built, Source, Variant, cargo, commands, config, explain, race::race};
-use crate::units::{count, duration};
 use anyhow::{Context, Result, anyhow, ensure};
+use callsite_analysis::Query;
+use callsite_analysis::comparisons::diff::{Comparison, functions};
+use callsite_formats::json;
+use callsite_optimize::builds::cargo::{Project, Request};
+use callsite_optimize::tune::race::race;
+use callsite_optimize::tune::report::Tuning;
+use callsite_optimize::tune::settings;
+use callsite_optimize::tune::settings::Settings;
+use callsite_optimize::tune::{Built, Source, Variant, cargo, commands, config, explain};
+use callsite_profile::text::units::{count, duration};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -195,7 +197,8 @@ fn add_explanation(
     let launches = [launch(0)?, launch(best)?];
     output::note(&format!("Recording each {} times", explain::RUNS));
     let paths = ["baseline.callsite", "best.callsite"].map(|name| source.folder().join(name));
-    let profiles = explain::profiles(launches.each_ref(), &paths)?;
+    let profiles =
+        explain::profiles(launches.each_ref(), &paths, |path| crate::load::load(path, &Default::default()))?;
     let comparison = Comparison::new(profiles.each_ref(), &Query::default(), false)?;
     let options = functions::Options { notable_only: !in_full, limit: (!in_full).then_some(FUNCTIONS_SHOWN) };
     tuning.explanation = Some(functions::functions(&comparison, options));

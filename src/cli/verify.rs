@@ -1,15 +1,17 @@
 //! `callsite verify`.
 
-use super::fail_below::{self, FailBelow};
+use super::fail_below;
+use super::fail_below::FailBelow;
 use super::input::Input;
 use super::output;
 use super::presentation::Presentation;
-use crate::analysis::verify::{Options, Verification, verify};
-use crate::analysis::{Query, Report, Selection};
-use crate::binary::{Binary, Elf, Surroundings};
-use crate::profile::Profile;
-use crate::{terminal, units};
+use crate::terminal;
 use anyhow::{Context, Result};
+use callsite_analysis::comparisons::verify::{Options, Verification, verify};
+use callsite_analysis::{Query, Report, Selection};
+use callsite_binary::{Binary, Elf, Surroundings};
+use callsite_profile::Profile;
+use callsite_profile::text::units;
 use std::path::{Path, PathBuf};
 
 pub const LEAST_SAME_PERCENT: &str = "95";

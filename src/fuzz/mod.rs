@@ -1,16 +1,18 @@
 //! The targets of `scripts/fuzz`. `READER` picks one, and each gets its input as a file, as the tool would.
 
-use crate::address::ElfAddress;
-use crate::analysis::{Query, Selection, annotate, info, lines, loops, stacks, top, tree};
-use crate::binary::{Binary, Elf, Surroundings};
 use crate::load::{Options, load};
-use crate::profile::Profile;
-use crate::profile::file::chunk::{Chunk, compress};
-use crate::remarks::Records;
+use callsite_analysis::reports::exports::stacks;
+use callsite_analysis::reports::{annotate, info, lines, loops, top, tree};
+use callsite_analysis::{Query, Selection};
+use callsite_binary::remarks::Records;
+use callsite_binary::{Binary, Elf, Surroundings};
+use callsite_profile::Profile;
+use callsite_profile::address::ElfAddress;
+use callsite_profile::file::chunk::{Chunk, compress};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-const FIXTURE: &[u8] = include_bytes!("../tests/fixtures/version-1.callsite");
+const FIXTURE: &[u8] = include_bytes!("../../tests/fixtures/version-1.callsite");
 const HEADER: usize = 12;
 const ADDRESSES: u64 = 64;
 

@@ -1,13 +1,13 @@
 //! Telling what a file is from its first bytes.
 
-use super::perf_data::is_perf_data;
-use super::{folded, llvm_sample, perf_script};
-use crate::profile::file;
+use callsite_formats::import::GZIP;
+use callsite_formats::{folded, llvm_sample, perf_script};
+use callsite_profile::file;
+use callsite_record::is_perf_data;
 use std::io::Read;
 
 /// How much of a file is looked at to tell what it is.
 pub const SNIFFED: u64 = 64 << 10;
-pub const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,9 +112,7 @@ pub fn format_of(start: &[u8]) -> Result<Format, Option<&'static str>> {
         return Err(Some(advice));
     }
     if !is_text {
-        // The first field of a pprof file can be any of its fourteen: a number, or bytes with their length.
-        let is_field = (1..=14).contains(&(start[0] >> 3)) && [0, 2].contains(&(start[0] & 7));
-        return if is_field { Ok(Format::Pprof) } else { Err(None) };
+        return if callsite_formats::pprof::fits(start) { Ok(Format::Pprof) } else { Err(None) };
     }
     // A line that is longer than what was looked at may still end in a number.
     let is_long_stack = start.len() == SNIFFED as usize && text.contains(';') && text.lines().count() <= 3;

@@ -1,15 +1,22 @@
 //! Opening a profile of any format, told by its content.
 
-use crate::binary::{Lookup, MappedFile};
-use crate::formats::kinds::{Format, GZIP, SNIFFED, format_of};
-use crate::formats::perf_data::PerfData;
-use crate::formats::{folded, perf_script, pprof};
-use crate::profile::file::{self, Contents};
-use crate::profile::{Profile, align_units};
-use crate::symbolise::{self, SourceSearch, Symboliser};
-use crate::trace::{Provenance, Tracer};
+mod detect;
+mod feedback;
+
+pub use feedback::{load_feedback, load_go_calls};
+
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
+use callsite_binary::symbolize;
+use callsite_binary::symbolize::SourceSearch;
+use callsite_binary::{Lookup, MappedFile};
+use callsite_formats::import::read_to_limit;
+use callsite_formats::{folded, perf_script, pprof};
+use callsite_profile::file;
+use callsite_profile::file::Contents;
+use callsite_profile::{Profile, align_units};
+use callsite_record::session::import::import;
+use detect::{Format, SNIFFED, format_of};
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -17,8 +24,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-/// Of what is gzipped, or comes through a pipe and is no `perf.data`. It has to be held in memory.
-const LARGEST_EXPANDED: u64 = 512 << 20;
 const KINDS: &str =
     "is not a callsite profile, a perf.data or pprof file, the text of `perf script`, or folded stacks";
 
@@ -33,16 +38,6 @@ pub struct Options {
 /// From the making of a file to its last change.
 type Written<'a> = &'a Range<SystemTime>;
 
-pub fn read_to_limit(reader: impl Read, bytes: &mut Vec<u8>) -> Result<()> {
-    reader.take(LARGEST_EXPANDED + 1).read_to_end(bytes).context("it is cut short or damaged")?;
-    ensure!(
-        bytes.len() as u64 <= LARGEST_EXPANDED,
-        "it holds more than the limit of {} MB",
-        LARGEST_EXPANDED >> 20
-    );
-    Ok(())
-}
-
 /// `-` is standard input.
 pub fn load(path: &Path, options: &Options) -> Result<Profile> {
     open(path, |bytes, format, written| parse(bytes, format, written, options))
@@ -55,7 +50,7 @@ pub fn load(path: &Path, options: &Options) -> Result<Profile> {
 pub fn load_both(paths: [&Path; 2], options: &Options) -> Result<[Profile; 2]> {
     let (first, second) = std::thread::scope(|scope| {
         let second = scope.spawn(|| load(paths[1], options));
-        (load(paths[0], options), crate::threads::outcome(second.join()))
+        (load(paths[0], options), second.join().expect("a thread panicked"))
     });
     let (mut first, mut second) = (first?, second?);
     align_units(&mut first.recording, &mut second.recording)?;
@@ -73,18 +68,6 @@ pub fn load_or_decode(path: &Path, options: &Options) -> Result<Loaded> {
         Format::Pprof => Ok(Loaded::Pprof(pprof::decode(bytes)?.into())),
         _ => Ok(Loaded::Other(parse(bytes, format, written, options)?.into())),
     })
-}
-
-/// For what a server sent, which may be gzipped.
-pub fn decode_pprof(sent: &[u8]) -> Result<pprof::messages::Profile> {
-    let mut expanded = Vec::new();
-    if sent.starts_with(GZIP) {
-        read_to_limit(flate2::read::MultiGzDecoder::new(sent), &mut expanded)?;
-    }
-    let bytes = if sent.starts_with(GZIP) { &expanded } else { sent };
-    ensure!(!bytes.is_empty(), "it is empty");
-    ensure!(format_of(bytes) == Ok(Format::Pprof), "it is not a pprof file");
-    pprof::decode(bytes)
 }
 
 fn open<T>(path: &Path, parse: impl Fn(&Bytes, Format, Written) -> Result<T>) -> Result<T> {
@@ -164,10 +147,10 @@ fn parse(bytes: &Bytes, format: Format, written: Written, options: &Options) -> 
         Format::Callsite => match file::parse(bytes)? {
             Contents::Finished(profile) => with_plain_event_names(*profile),
             Contents::Log(recording) => {
-                return Ok(symbolise::name_log(*recording, &options.lookup, &options.sources));
+                return Ok(symbolize::name_log(*recording, &options.lookup, &options.sources));
             }
         },
-        Format::PerfData => trace(bytes, written, options)?,
+        Format::PerfData => import(bytes, written, &options.lookup, &options.sources)?,
         Format::Pprof => pprof::read(bytes)?,
         Format::Folded => folded::read(&encoding_rs::UTF_8.decode(bytes).0)?,
         Format::PerfScript => perf_script::read(&encoding_rs::UTF_8.decode(bytes).0)?,
@@ -184,7 +167,7 @@ fn parse(bytes: &Bytes, format: Format, written: Written, options: &Options) -> 
             .iter()
             .any(|module| module.unreadable.is_some() && module.path.starts_with('/'));
     if lacks_binary || options.looks_again && format != Format::PerfData {
-        profile = symbolise::improve(profile, &options.lookup, &options.sources)?;
+        profile = symbolize::improve(profile, &options.lookup, &options.sources)?;
     }
     options.sources.complete(&mut profile.program);
     Ok(profile)
@@ -193,8 +176,9 @@ fn parse(bytes: &Bytes, format: Format, written: Written, options: &Options) -> 
 /// An older callsite kept perf's `cpu/cycles/P` as it was.
 fn with_plain_event_names(mut profile: Profile) -> Profile {
     let events = &mut profile.recording.about.events;
-    let (names, _) =
-        crate::names::distinct_events(&Vec::from_iter(events.iter().map(|event| event.name.as_str())));
+    let (names, _) = callsite_profile::names::distinct_events(&Vec::from_iter(
+        events.iter().map(|event| event.name.as_str()),
+    ));
     if names.len() == events.len() {
         for (event, name) in events.iter_mut().zip(names).filter(|(event, _)| event.name.starts_with("cpu/"))
         {
@@ -202,46 +186,6 @@ fn with_plain_event_names(mut profile: Profile) -> Profile {
         }
     }
     profile
-}
-
-/// By the steps that follow the sampler in a live recording.
-fn trace(bytes: &Bytes, written: Written, options: &Options) -> Result<Profile> {
-    debug_assert!(rayon::current_thread_index().is_none(), "see `load_both`");
-    let file = PerfData::open(bytes, written.clone())?;
-    let provenance = Provenance::Saved { written: written.end, is_from_here: file.is_from_here };
-    let mut tracer = Tracer::new(file.about.clone(), options.lookup.clone(), provenance);
-    let (mut feed, unnamed) = symbolise::feed();
-    let name = || {
-        let mut symboliser = Symboliser::new(options.sources.clone());
-        unnamed.into_iter().for_each(|batch| symboliser.add(batch));
-        let program = symboliser.finish();
-        // Freeing the indexes of large binaries takes long, and nobody need wait for it.
-        rayon::spawn(move || drop(symboliser));
-        program
-    };
-    let (started, program) = std::thread::scope(|scope| {
-        let (naming, mut due) = (scope.spawn(name), 1);
-        let mut hand_over =
-            move |tracer: &Tracer| feed.hand_over(tracer.recording(), |id| tracer.material(id));
-        // Batches go by the count of samples and not by time, so that a file always gives the same profile.
-        let started = file.read(|event| {
-            tracer.take(event);
-            if tracer.recording().samples.len() >= due {
-                hand_over(&tracer);
-                due *= 8;
-            }
-        });
-        hand_over(&tracer);
-        drop(hand_over);
-        (started, crate::threads::outcome(naming.join()))
-    });
-    let mut recording = tracer.take_recording();
-    (recording.about.started, recording.about.source_withheld) = (started, options.sources.is_withheld);
-    // Unmapping a large file is slow too.
-    let last_uses = (tracer, bytes.clone());
-    rayon::spawn(move || drop(last_uses));
-    recording.validate()?;
-    Ok(Profile { recording, program })
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! One function: its source or its assembly, where it is called from, and what a line calls.
 
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
 use super::{assembly, source};
-use crate::analysis::annotate::{Annotation, Line};
-use crate::analysis::{EventTotal, Report};
-use crate::units;
+use callsite_analysis::reports::annotate::{Annotation, Line};
+use callsite_analysis::{EventTotal, Report};
+use callsite_profile::text::units;
 
 const INSTANCES_SHOWN: usize = 6;
 const SHARE_WIDTH: usize = "100.0%".len();

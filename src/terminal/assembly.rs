@@ -1,15 +1,17 @@
 //! A function's instructions, under the lines that own them.
 
-use super::arrows::{self, Jump};
-use super::page::{self, Page};
+use super::arrows;
+use super::arrows::Jump;
+use super::page;
+use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use super::{folds, loops};
-use crate::analysis::annotate::Annotation;
-use crate::analysis::assembly::{Instruction, Step};
-use crate::analysis::{EventTotal, Position};
 use crate::highlight::untabbed;
-use crate::units;
+use callsite_analysis::reports::annotate::Annotation;
+use callsite_analysis::reports::assembly::{Instruction, Step};
+use callsite_analysis::{EventTotal, Position};
+use callsite_profile::text::units;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 

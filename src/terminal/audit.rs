@@ -1,11 +1,12 @@
 //! What a training covers of the real cost.
 
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, PLAIN, Text};
-use crate::analysis::audit::{Audit, Heat};
-use crate::analysis::{EventTotal, Report};
-use crate::units;
+use callsite_analysis::comparisons::audit::{Audit, Heat};
+use callsite_analysis::{EventTotal, Report};
+use callsite_profile::text::units;
 
 pub fn audit(page: &mut Page, report: &Report<Audit>) {
     let Audit { covered, instrumented, outside, untrained, omitted, .. } = &report.body;

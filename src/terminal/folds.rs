@@ -24,8 +24,10 @@ pub fn shown(rows: usize, context: impl Fn(usize) -> Option<usize>) -> Vec<bool>
 
 /// Stands for so many rows, of which the hottest has this cost.
 pub fn note(rows: usize, noun: &str, hottest: u64, whole: u64) -> String {
-    match (crate::units::count(rows as u64, noun), hottest) {
+    match (callsite_profile::text::units::count(rows as u64, noun), hottest) {
         (rows, 0) => format!("⋮ {rows} with no samples"),
-        (rows, _) => format!("⋮ {rows}, the hottest {}", crate::units::percent(hottest, whole)),
+        (rows, _) => {
+            format!("⋮ {rows}, the hottest {}", callsite_profile::text::units::percent(hottest, whole))
+        }
     }
 }

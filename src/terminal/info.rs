@@ -1,13 +1,14 @@
 //! How a profile was made, and its threads and modules.
 
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, Text};
-use crate::analysis::info::{Info, Module, Stacks, Thread};
-use crate::analysis::{EventTotal, Report};
-use crate::profile::Unit;
-use crate::units;
+use callsite_analysis::reports::info::{Info, Module, Stacks, Thread};
+use callsite_analysis::{EventTotal, Report};
+use callsite_profile::Unit;
+use callsite_profile::text::units;
 use rustc_hash::FxHashSet;
 
 const LABEL_WIDTH: usize = 9;

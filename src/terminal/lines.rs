@@ -1,13 +1,14 @@
 //! The hottest own lines, as a report and as the summary of a recording.
 
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
-use crate::analysis::Report;
-use crate::analysis::lines::{Line, Lines};
 use crate::highlight::untabbed;
-use crate::units;
+use callsite_analysis::Report;
+use callsite_analysis::reports::lines::{Line, Lines};
+use callsite_profile::text::units;
 
 /// With less room than this beside a line, its source goes under it.
 const ROOM_FOR_SOURCE: usize = 56;
@@ -122,7 +123,7 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
                 vec![page::share(line.cost, event), Text::plain(units::cost(line.cost, event.unit))];
             cells.extend((!by_symbol).then(|| page.position(&line.at)));
             cells.push(Text::new(BOLD, &line.function));
-            cells.extend(by_symbol.then(|| Text::new(DIM, crate::names::file_name(&line.module))));
+            cells.extend(by_symbol.then(|| Text::new(DIM, callsite_profile::names::file_name(&line.module))));
             cells.extend(with_source.then(|| source(line)));
             table.row(cells);
         }

@@ -1,13 +1,14 @@
 //! The table of loops.
 
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::analysis::loops::{LoopList, SourceLoop};
-use crate::analysis::{EventTotal, Report};
 use crate::highlight::untabbed;
-use crate::units;
 use anstyle::{AnsiColor, Style};
+use callsite_analysis::reports::loops::{LoopList, SourceLoop};
+use callsite_analysis::{EventTotal, Report};
+use callsite_profile::text::units;
 
 pub const STYLE: Style = AnsiColor::Magenta.on_default();
 const CALLS_NAMED: usize = 3;

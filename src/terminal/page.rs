@@ -3,9 +3,9 @@
 use super::paths;
 use super::table::Table;
 use super::text::{BOLD, DIM, PATH, PLAIN, Text, WARNING};
-use crate::analysis::{EventTotal, MissingSource, Omitted, Position, Report};
-use crate::units;
 use anstyle::AnsiColor;
+use callsite_analysis::{EventTotal, MissingSource, Omitted, Position, Report};
+use callsite_profile::text::units;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::os::fd::AsFd;

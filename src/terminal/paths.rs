@@ -1,6 +1,6 @@
 //! Paths as short as they can be and still be found.
 
-use crate::analysis::Position;
+use callsite_analysis::Position;
 use std::path::{Path, PathBuf};
 
 /// From `here` if it is below it, and otherwise without the folders that only a toolchain cares about.

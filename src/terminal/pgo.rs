@@ -4,12 +4,12 @@ use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
-use crate::pgo::go::Merged;
-use crate::pgo::llvm::CutOff;
-use crate::pgo::llvm::applied::Unmatched;
-use crate::pgo::llvm::builder::Optimised;
-use crate::pgo::stats::{Detail, HotEdges, Stats};
-use crate::units::{count, duration, grouped, listed, percent};
+use callsite_optimize::pgo::go::Merged;
+use callsite_optimize::pgo::llvm::CutOff;
+use callsite_optimize::pgo::llvm::applied::Unmatched;
+use callsite_optimize::pgo::llvm::builder::Optimised;
+use callsite_optimize::pgo::stats::{Detail, HotEdges, Stats};
+use callsite_profile::text::units::{count, duration, grouped, listed, percent};
 use std::path::Path;
 
 const NAMED: usize = 4;

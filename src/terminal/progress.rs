@@ -2,8 +2,8 @@
 //! row out of the scrolling region, where the program's output neither hits it nor carries it along.
 
 use super::text::{DIM, Text};
-use crate::recorder::Progress;
-use crate::units;
+use callsite_profile::text::units;
+use callsite_record::session::live::Progress;
 use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use std::io::{Write, stderr};

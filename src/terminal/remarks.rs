@@ -1,14 +1,15 @@
 //! The compiler's reasons: for hot calls, for hot loops, and all the rest by cost.
 
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::analysis::remarks::{Remark, Remarks};
-use crate::analysis::{EventTotal, Report};
 use crate::highlight::untabbed;
-use crate::profile::RemarkKind;
-use crate::units;
 use anstyle::AnsiColor;
+use callsite_analysis::reports::remarks::{Remark, Remarks};
+use callsite_analysis::{EventTotal, Report};
+use callsite_profile::RemarkKind;
+use callsite_profile::text::units;
 
 const REASONS_SHOWN: usize = 3;
 const INDENT: usize = 8;

@@ -1,16 +1,17 @@
 //! A function's source with its costs, its loops and the compiler's remarks, and its cold stretches folded.
 
 use super::highlight::coloured;
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use super::{folds, loops, paths, remarks};
-use crate::analysis::EventTotal;
-use crate::analysis::annotate::{AllCosts, Annotation, Line};
-use crate::analysis::loops::SourceLoop;
-use crate::analysis::remarks::Remark;
 use crate::highlight::{Highlighter, untabbed};
-use crate::units;
+use callsite_analysis::EventTotal;
+use callsite_analysis::reports::annotate::{AllCosts, Annotation, Line};
+use callsite_analysis::reports::loops::SourceLoop;
+use callsite_analysis::reports::remarks::Remark;
+use callsite_profile::text::units;
 
 const CONTEXT: usize = 2;
 const CALLEES_NAMED: usize = 3;

@@ -1,8 +1,8 @@
 //! Styled text that knows its width. All that comes from a profile enters through `Text::new`,
 //! which keeps it from steering the terminal.
 
-use crate::harmless::harmless;
 use anstyle::{AnsiColor, Style};
+use callsite_profile::text::sanitize::harmless;
 use std::fmt;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 

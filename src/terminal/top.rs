@@ -1,11 +1,12 @@
 //! The table of functions, symbols, instantiations, files or modules.
 
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::analysis::Report;
-use crate::analysis::top::{By, Row, Top};
+use callsite_analysis::Report;
+use callsite_analysis::reports::top::{By, Row, Top};
 
 pub fn top(page: &mut Page, report: &Report<Top>) {
     let (event, by) = (&report.event, report.body.by);
@@ -36,7 +37,7 @@ pub fn top(page: &mut Page, report: &Report<Top>) {
         let name = Text::new(if row.own { BOLD } else { PLAIN }, name).and(DIM, inlining(row));
         let place = match row.at.file {
             Some(_) => page.position(&row.at),
-            None => Text::new(DIM, crate::names::file_name(&row.module)),
+            None => Text::new(DIM, callsite_profile::names::file_name(&row.module)),
         };
         let [self_cost, total] =
             [row.self_cost, row.total].map(|cost| [page::share(cost, event), page::cost(cost, event)]);

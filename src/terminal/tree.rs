@@ -1,11 +1,12 @@
 //! The call tree. Optimised code makes it deep and narrow, so it is indented only where it branches.
 
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::analysis::tree::{Node, Tree};
-use crate::analysis::{Omitted, Report};
-use crate::units;
+use callsite_analysis::reports::tree::{Node, Tree};
+use callsite_analysis::{Omitted, Report};
+use callsite_profile::text::units;
 
 /// The least that a name keeps of the width.
 const ROOM_FOR_NAME: usize = 32;
@@ -99,12 +100,12 @@ fn repeats(nodes: &[Node], ranks: &[Rank]) -> usize {
 
 #[test]
 fn a_terminal_may_be_narrower_than_the_shares() {
-    use crate::analysis::{Query, Selection};
-    let profile = crate::profile::drawn::draw("main:1;a:5 2 \n main:2;b:9 1");
+    use callsite_analysis::{Query, Selection};
+    let profile = callsite_profile::testing::draw("main:1;a:5 2 \n main:2;b:9 1");
     let selection = Selection::new(&profile, &Query::default()).unwrap();
     let mut page = Page::for_stream(&std::io::stdout());
     (page.width, page.coloured) = (ROOM_FOR_SHARES, false);
-    tree(&mut page, &crate::analysis::tree::tree(&selection, Default::default()));
+    tree(&mut page, &callsite_analysis::reports::tree::tree(&selection, Default::default()));
     let text = page.into_text();
     assert!(text.contains("66.7%") && text.lines().all(|line| line.chars().count() <= ROOM_FOR_SHARES));
 }

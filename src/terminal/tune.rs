@@ -3,11 +3,11 @@
 use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, ERROR, PLAIN, Text, WARNING};
-use crate::analysis::timings::Verdict;
-use crate::profile::Unit;
-use crate::tune::report::{Row, Tuning};
-use crate::units;
 use anstyle::AnsiColor;
+use callsite_analysis::comparisons::timings::Verdict;
+use callsite_optimize::tune::report::{Row, Tuning};
+use callsite_profile::Unit;
+use callsite_profile::text::units;
 
 /// With three digits or more.
 fn seconds(seconds: f64) -> String {

@@ -1,12 +1,13 @@
 //! Whether the profiled code is the shipped code.
 
-use super::page::{self, Page};
+use super::page;
+use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
-use crate::analysis::verify::{Verdict, Verification};
-use crate::analysis::{EventTotal, Report};
-use crate::units;
+use callsite_analysis::comparisons::verify::{Verdict, Verification};
+use callsite_analysis::{EventTotal, Report};
+use callsite_profile::text::units;
 
 pub fn verify(page: &mut Page, report: &Report<Verification>) {
     let Verification { same, compared, functions, .. } = &report.body;

@@ -2,15 +2,17 @@
 
 use super::answers::*;
 use super::changes::Changes;
-use crate::analysis::catalogue::{Callees, catalogue, machine};
-use crate::analysis::diff::Comparison;
-use crate::analysis::inspect::{Inspector, Route};
-use crate::analysis::{
-    Query, Report, Selection, activity::activity, lines::lines, loops::loops, remarks, top, tree,
-};
 use crate::highlight::untabbed;
-use crate::profile::{FileId, FunctionId, Profile, SourceLine, Table};
 use anyhow::{Context, Result, bail};
+use callsite_analysis::comparisons::diff::Comparison;
+use callsite_analysis::reports::lines::lines;
+use callsite_analysis::reports::loops::loops;
+use callsite_analysis::reports::page::activity::activity;
+use callsite_analysis::reports::page::catalogue::{Callees, catalogue, machine};
+use callsite_analysis::reports::page::inspect::{Inspector, Route};
+use callsite_analysis::reports::{remarks, top, tree};
+use callsite_analysis::{Query, Report, Selection};
+use callsite_profile::{FileId, FunctionId, Profile, SourceLine, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use std::collections::VecDeque;

@@ -1,12 +1,13 @@
 //! The reports as the page gets them, with numbers to link by. `page/reports.d.ts` is made from these types.
 
-use crate::analysis::catalogue::Catalogue;
-use crate::analysis::loops::SourceLoop;
-use crate::analysis::remarks::{Call, Ranked, Remark, ScalarLoop};
-use crate::analysis::tree::Tree;
-use crate::analysis::{Amount, EventTotal, Omitted, lines};
 use crate::highlight::{Highlighter, Token};
-use crate::profile::{FunctionId, Program, SourceLine};
+use callsite_analysis::reports::lines;
+use callsite_analysis::reports::loops::SourceLoop;
+use callsite_analysis::reports::page::catalogue::Catalogue;
+use callsite_analysis::reports::remarks::{Call, Ranked, Remark, ScalarLoop};
+use callsite_analysis::reports::tree::Tree;
+use callsite_analysis::{Amount, EventTotal, Omitted};
+use callsite_profile::{FunctionId, Program, SourceLine};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;

@@ -1,14 +1,16 @@
 //! A comparison as the page gets it.
 
 use super::answers::{Flame, MOST_FRAMES, token_lengths};
-use crate::analysis::diff::functions::{self, Row};
-use crate::analysis::diff::lines::{self, ChangedLine};
-use crate::analysis::diff::{Comparison, Overall, Shift, tree};
-use crate::analysis::{EventTotal, MissingSource};
 use crate::highlight::{Highlighter, Token, untabbed};
-use crate::profile::FunctionId;
-use crate::shifts::{MOVED_ALIKE, Wording};
 use anyhow::{Context, Result};
+use callsite_analysis::comparisons::diff::functions;
+use callsite_analysis::comparisons::diff::functions::Row;
+use callsite_analysis::comparisons::diff::lines;
+use callsite_analysis::comparisons::diff::lines::ChangedLine;
+use callsite_analysis::comparisons::diff::{Comparison, Overall, Shift, tree};
+use callsite_analysis::{EventTotal, MissingSource};
+use callsite_formats::diff_text::{MOVED_ALIKE, Wording};
+use callsite_profile::FunctionId;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 

@@ -2,8 +2,8 @@
 
 use super::answerer::{Answerer, Filters, path_of};
 use super::document::document;
-use crate::analysis::inspections::inspections;
 use anyhow::Result;
+use callsite_analysis::reports::page::precompute::inspections;
 use flate2::{Compression, write::GzEncoder};
 use rayon::prelude::*;
 use serde::Serialize;

@@ -2,12 +2,14 @@
 
 use super::answerer::{Answerer, Filters, Subject, path_of};
 use super::answers::*;
-use crate::analysis::inspect::{Inspection, Route};
-use crate::analysis::{
-    Query, activity::Activity, annotate, catalogue::Machine, inspections::inspections, top,
-};
-use crate::profile::drawn::{any_drawing, draw, seeded};
-use crate::profile::{FunctionId, Profile};
+use callsite_analysis::Query;
+use callsite_analysis::reports::page::activity::Activity;
+use callsite_analysis::reports::page::catalogue::Machine;
+use callsite_analysis::reports::page::inspect::{Inspection, Route};
+use callsite_analysis::reports::page::precompute::inspections;
+use callsite_analysis::reports::{annotate, top};
+use callsite_profile::testing::{any_drawing, draw, seeded};
+use callsite_profile::{FunctionId, Profile};
 use proptest::prelude::*;
 use std::any::TypeId;
 use std::collections::{BTreeMap, BTreeSet};

@@ -13,7 +13,6 @@ mod ending;
 mod go;
 mod http_mock;
 mod importing;
-mod layers;
 mod lifetime;
 mod limits;
 mod loops;

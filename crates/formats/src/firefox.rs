@@ -1,8 +1,8 @@
 //! The Firefox Profiler's processed format. The profiler upgrades every earlier version as it loads
 //! it, so this one stays readable.
 
-use crate::analysis::timeline::{Timeline, Track};
-use crate::profile::{
+use callsite_analysis::reports::exports::timeline::{Timeline, Track};
+use callsite_profile::{
     Caller, FileId, Frame, FunctionId, LocationId, ModuleId, Profile, StackEnd, StackId, SymbolId, Unit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};

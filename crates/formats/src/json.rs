@@ -1,7 +1,7 @@
 //! Reports as JSON.
 
-use crate::analysis::Report;
-use crate::analysis::tree::Tree;
+use callsite_analysis::Report;
+use callsite_analysis::reports::tree::Tree;
 use serde::Serialize;
 use std::io::{Result, Write};
 

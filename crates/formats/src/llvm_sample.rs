@@ -1,6 +1,6 @@
 //! The text that clang's `-fprofile-sample-use` reads.
 
-use crate::analysis::line_counts::{Key, LineCounts};
+use callsite_analysis::reports::exports::line_counts::{Key, LineCounts};
 use std::io::{Result, Write};
 
 fn place((offset, discriminator): Key) -> String {

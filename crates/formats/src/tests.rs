@@ -1,9 +1,14 @@
 //! What is exported keeps its costs, and reads back as it was written.
 
-use super::{firefox, folded, pprof, svg};
-use crate::analysis::{Query, Selection, stacks, timeline::timeline, top, tree};
-use crate::profile::drawn::{any_drawing, draw, seeded};
-use crate::profile::{Profile, Unit, merge};
+use crate::{firefox, folded, pprof, svg};
+
+use callsite_analysis::reports::exports::stacks;
+use callsite_analysis::reports::exports::timeline::timeline;
+use callsite_analysis::reports::{top, tree};
+use callsite_analysis::{Query, Selection};
+use callsite_profile::merge;
+use callsite_profile::testing::{any_drawing, draw, seeded};
+use callsite_profile::{Profile, Unit};
 use proptest::prelude::*;
 use serde_json::Value;
 use std::collections::BTreeMap;

@@ -1,12 +1,13 @@
 //! `callsite pgo audit`.
 
-use crate::analysis::audit::audit;
-use crate::cli::fail_below::{self, FailBelow};
+use crate::cli::fail_below;
+use crate::cli::fail_below::FailBelow;
 use crate::cli::input::Input;
 use crate::cli::presentation::Presentation;
-use crate::pgo::Feedback;
-use crate::{terminal, units};
+use crate::terminal;
 use anyhow::Result;
+use callsite_analysis::comparisons::audit::audit;
+use callsite_profile::text::units;
 use std::path::PathBuf;
 
 /// Show how much of the real cost lies in code that a training ran
@@ -26,7 +27,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let training = Feedback::load(&self.training, &self.input.filters.options()?)?.training();
+        let training = crate::load::load_feedback(&self.training, &self.input.filters.options()?)?.training();
         self.input.select(|selection| {
             let report = audit(selection, &training, self.presentation.limit_or(20))?;
             self.presentation.show(&report, terminal::audit)?;

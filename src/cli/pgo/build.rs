@@ -2,9 +2,9 @@
 
 use super::builder::How;
 use crate::cli::output;
-use crate::pgo::llvm::Counts;
 use crate::terminal;
 use anyhow::{Result, ensure};
+use callsite_optimize::pgo::llvm::Counts;
 use std::path::PathBuf;
 
 /// Build with the profile of a training, and check that the compiler used it

@@ -1,9 +1,11 @@
 //! The arguments that say how `pgo train` and `pgo build` build.
 
-use crate::builds::cargo::Request;
-use crate::cli::{cargo_target::CargoTarget, misuse, output};
-use crate::pgo::llvm::{builder::Builder, settings};
+use crate::cli::cargo_target::CargoTarget;
+use crate::cli::{misuse, output};
 use anyhow::Result;
+use callsite_optimize::builds::cargo::Request;
+use callsite_optimize::pgo::llvm::builder::Builder;
+use callsite_optimize::pgo::llvm::settings;
 use std::path::Path;
 
 #[derive(clap::Args)]

@@ -2,10 +2,10 @@
 
 use crate::cli::output;
 use crate::cli::presentation::Presentation;
-use crate::formats::pprof;
-use crate::pgo::go::{BADLY_INLINED, Calls, Merged};
 use crate::terminal;
 use anyhow::Result;
+use callsite_formats::pprof;
+use callsite_optimize::pgo::go::{BADLY_INLINED, Calls, Merged};
 use std::path::Path;
 
 #[derive(clap::Args)]

@@ -1,10 +1,10 @@
 //! `callsite pgo merge`.
 
 use super::go_output::GoOutput;
-use crate::cli::{output, search::Search};
-use crate::pgo::fetch::{Address, at_once, service};
-use crate::pgo::go::Calls;
+use crate::cli::output;
+use crate::cli::search::Search;
 use anyhow::{Result, bail, ensure};
+use callsite_optimize::pgo::fetch::{Address, at_once, service};
 use std::path::{Path, PathBuf};
 
 /// Merge profiles of a Go program into one for its compiler
@@ -45,7 +45,9 @@ impl Args {
                 None if !input.exists() && starts_with_host_and_port(input) => {
                     bail!("there is no such file. An address starts with http:// or https://")
                 }
-                None => inputs.push((input.display().to_string(), Calls::load(input, &options)?)),
+                None => {
+                    inputs.push((input.display().to_string(), crate::load::load_go_calls(input, &options)?))
+                }
             }
         }
         let fetched =

@@ -1,7 +1,7 @@
 //! `callsite pgo stats`.
 
-use crate::cli::{presentation::Presentation, search::Search};
-use crate::pgo::Feedback;
+use crate::cli::presentation::Presentation;
+use crate::cli::search::Search;
 use crate::terminal;
 use std::path::PathBuf;
 
@@ -17,7 +17,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
-        let feedback = Feedback::load(&self.file, &Search::default().options(true)?)?;
+        let feedback = crate::load::load_feedback(&self.file, &Search::default().options(true)?)?;
         self.presentation.show(&feedback.stats(self.presentation.limit_or(15)), terminal::stats)
     }
 }

@@ -3,12 +3,13 @@
 use super::builder::How;
 use crate::cli::presentation::Presentation;
 use crate::cli::{misuse, output};
-use crate::formats::json;
-use crate::pgo::Feedback;
-use crate::pgo::llvm::train::{PROGRAM, Plan, train};
-use crate::pgo::llvm::{builder::Builder, settings};
 use crate::terminal;
 use anyhow::{Result, anyhow};
+use callsite_formats::json;
+use callsite_optimize::pgo::Feedback;
+use callsite_optimize::pgo::llvm::builder::Builder;
+use callsite_optimize::pgo::llvm::settings;
+use callsite_optimize::pgo::llvm::train::{PROGRAM, Plan, train};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 

@@ -1,9 +1,10 @@
 //! `pgo audit`: how much of the real cost lies in code that a training ran.
 
-use super::{Omitted, Position, Report, Selection};
-use crate::names;
-use crate::profile::{Compiler, Frame, FunctionId, InstantiationId, ModuleId, Program, Table};
+use crate::queries::select::Selection;
+use crate::reports::{Omitted, Position, Report};
 use anyhow::{Result, ensure};
+use callsite_profile::names;
+use callsite_profile::{Compiler, Frame, FunctionId, InstantiationId, ModuleId, Program, Table};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -181,7 +182,7 @@ pub fn audit(selection: &Selection, training: &Training, limit: Option<usize>) -
     if let Some((costliest, _)) = unknown.iter().max_by_key(|(_, cost)| **cost).filter(|_| is_notable(sum)) {
         report.warnings.push(format!(
             "{} of the cost is under functions of your own that the training has no record of, above all {}. They are judged by their callers, which is wrong if they were written after the training.",
-            crate::units::percent(sum, instrumented),
+            callsite_profile::text::units::percent(sum, instrumented),
             program.functions[*costliest].name
         ));
     }

@@ -1,12 +1,14 @@
 //! `verify`: how much of the cost ran in code that another binary has too.
 
-use super::{Omitted, Position, Report, Selection, symbols};
-use crate::binary::Inventory;
-use crate::code::Lookalikes;
-use crate::names;
-use crate::profile::library_paths::is_installed;
-use crate::profile::{Module, ModuleId, Piece, Symbol, SymbolId};
+use crate::queries::select::Selection;
+use crate::queries::symbols;
+use crate::reports::{Omitted, Position, Report};
 use anyhow::{Context, Result, ensure};
+use callsite_binary::Inventory;
+use callsite_binary::disassembly::Lookalikes;
+use callsite_profile::names;
+use callsite_profile::names::library_paths::is_installed;
+use callsite_profile::{Module, ModuleId, Piece, Symbol, SymbolId};
 use rayon::prelude::*;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -140,7 +142,7 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
     let unknown: u64 =
         symbols.values().filter(|sampled| sampled.pieces.is_empty()).map(|sampled| sampled.cost).sum();
     if unknown > 0 {
-        let share = crate::units::percent(unknown, compared);
+        let share = callsite_profile::text::units::percent(unknown, compared);
         report
             .warnings
             .push(format!("The profile lacks the code of {share} of this cost, which counts as missing."));

@@ -1,14 +1,17 @@
 //! All that limits trust in a report, in words, each with what would mend it.
 
-use super::ownership::Owner;
-use super::tally::Tally;
-use super::{Selection, modules, symbols};
-use crate::names::Name;
-use crate::profile::library_paths::is_installed;
-use crate::profile::{
+pub(crate) mod modules;
+
+use crate::queries::ownership::Owner;
+use crate::queries::select::Selection;
+use crate::queries::symbols;
+use crate::queries::tally::Tally;
+use callsite_profile::names::Name;
+use callsite_profile::names::library_paths::is_installed;
+use callsite_profile::text::units::{cost, count, duration, listed, percent};
+use callsite_profile::{
     Breakage, EventKind, Findings, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit, WALL_CLOCK,
 };
-use crate::units::{cost, count, duration, listed, percent};
 use std::collections::BTreeMap;
 
 /// With fewer, a share is uncertain by ten points.
@@ -132,7 +135,7 @@ fn losses(selection: &Selection) -> Vec<String> {
         warnings.push(format!(
             "{} of the samples ({}) are missing from the profile's file, so costs are too low.",
             percent(losses.unwritten, taken),
-            crate::units::grouped(losses.unwritten)
+            callsite_profile::text::units::grouped(losses.unwritten)
         ));
     }
     if losses.bookkeeping > 0 {
@@ -371,7 +374,7 @@ fn changed_source(selection: &Selection) -> Option<String> {
     let changed = files.filter(|(id, file)| {
         matches!(file.source, Source::Text { has_changed: true, .. }) && selection.ownership.is_own_file(*id)
     });
-    let names = listed(changed.map(|(_, file)| crate::names::file_name(&file.path)), MOST_NAMED)?;
+    let names = listed(changed.map(|(_, file)| callsite_profile::names::file_name(&file.path)), MOST_NAMED)?;
     Some(format!(
         "Source changed after the build ({names}), so its text may not match the line numbers. Rebuild and record again."
     ))

@@ -1,7 +1,7 @@
 //! In words: where a module's names came from, what kept them from it, and what would improve them.
 
-use crate::profile::library_paths::is_installed;
-use crate::profile::{Compiler, Findings, Module};
+use callsite_profile::names::library_paths::is_installed;
+use callsite_profile::{Compiler, Findings, Module};
 
 pub const HOW_TO_INSTALL: &str = "Install its debug symbols package, or set DEBUGINFOD_URLS.";
 

@@ -1,8 +1,8 @@
 //! From what a user types for FUNCTION to one function of the profile, and back.
 
-use crate::names::ends_in;
-use crate::profile::{FunctionId, Profile, Program};
 use anyhow::{Result, bail};
+use callsite_profile::names::ends_in;
+use callsite_profile::{FunctionId, Profile, Program};
 use std::collections::BTreeSet;
 use std::path::Path;
 

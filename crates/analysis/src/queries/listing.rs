@@ -1,7 +1,7 @@
 //! Which lines make up a function: those with code in any of its instances, sampled or not, and
 //! the lines between them.
 
-use crate::profile::{FileId, FunctionId, Program, SourceLine};
+use callsite_profile::{FileId, FunctionId, Program, SourceLine};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;

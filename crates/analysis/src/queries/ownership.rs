@@ -4,10 +4,10 @@
 //! that is not on this machine, and for code without debug information.
 
 use super::select::Weighted;
-use crate::profile::library_paths::{
+use callsite_profile::names::library_paths::{
     is_in_go_root, is_installed, is_library, is_library_below, is_system_library, is_toolchain,
 };
-use crate::profile::{
+use callsite_profile::{
     FileId, Frame, Module, ModuleId, Profile, Program, Source, SourceFile, StackEnd, Table,
 };
 use rustc_hash::FxHashSet;
@@ -225,7 +225,7 @@ impl Ownership {
         }
         self.assumed =
             self.first_own_module(sampled).map(|module| match &program.modules[module].crate_root {
-                Some(root) => format!("the crate {}", crate::names::file_name(root)),
+                Some(root) => format!("the crate {}", callsite_profile::names::file_name(root)),
                 None => format!("the source of {}", recording.modules[module].file_name()),
             });
     }

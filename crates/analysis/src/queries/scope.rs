@@ -1,12 +1,13 @@
 //! The part of a profile that is about one function: all its instances, or those under given callers.
 
-use super::inspect::Route;
+use super::find;
+use super::select::Selection;
 use super::select::Weighted;
-use super::{Selection, find};
-use crate::profile::{
+use crate::reports::page::inspect::Route;
+use anyhow::{Result, ensure};
+use callsite_profile::{
     FileId, Frame, FunctionId, InstanceId, LocationId, Profile, Program, SourceLine, SymbolId,
 };
-use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 use std::num::NonZeroU32;
 use std::path::Path;

@@ -1,11 +1,11 @@
 //! Applying a query's filters: from all samples to the distinct stacks that a report is about.
 
 use super::ownership::{Corrections, Ownership};
-use super::report::{Amount, EventTotal};
-use crate::profile::{
+use crate::reports::{Amount, EventTotal};
+use anyhow::{Context, Result, ensure};
+use callsite_profile::{
     Caller, EventId, EventKind, FunctionId, Profile, Sample, StackEnd, StackId, Table, Thread, ThreadId,
 };
-use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -31,16 +31,16 @@ pub struct Query {
 }
 
 pub struct Selection<'p> {
-    pub(super) profile: &'p Profile,
-    pub(super) events: Table<EventId, EventTotal>,
-    pub(super) event: EventId,
+    pub(crate) profile: &'p Profile,
+    pub(crate) events: Table<EventId, EventTotal>,
+    pub(crate) event: EventId,
     query: Arc<Query>,
     filter: Arc<Filter>,
     /// Each stack once.
-    pub(super) stacks: Vec<Weighted>,
-    pub(super) by_thread: Arc<Table<ThreadId, Amount>>,
-    pub(super) ownership: Arc<Ownership>,
-    pub(super) warnings: OnceLock<Vec<String>>,
+    pub(crate) stacks: Vec<Weighted>,
+    pub(crate) by_thread: Arc<Table<ThreadId, Amount>>,
+    pub(crate) ownership: Arc<Ownership>,
+    pub(crate) warnings: OnceLock<Vec<String>>,
 }
 
 struct Filter {
@@ -120,7 +120,7 @@ impl<'p> Selection<'p> {
     }
 
     /// For many passes over the few stacks that matter to them. All else is still of the whole selection.
-    pub(super) fn with_stacks(&self, stacks: Vec<Weighted>) -> Self {
+    pub(crate) fn with_stacks(&self, stacks: Vec<Weighted>) -> Self {
         Self {
             profile: self.profile,
             events: self.events.clone(),
@@ -144,7 +144,7 @@ impl<'p> Selection<'p> {
             .collect()
     }
 
-    pub(super) fn samples(&self) -> impl Iterator<Item = Sample> {
+    pub(crate) fn samples(&self) -> impl Iterator<Item = Sample> {
         self.profile
             .recording
             .samples
@@ -152,20 +152,20 @@ impl<'p> Selection<'p> {
             .filter(|sample| sample.event == self.event && self.filter.keeps(sample))
     }
 
-    pub(super) fn names_event(&self) -> bool {
+    pub(crate) fn names_event(&self) -> bool {
         self.query.event.is_some()
     }
 
-    pub(super) fn event(&self) -> &EventTotal {
+    pub(crate) fn event(&self) -> &EventTotal {
         &self.events[self.event]
     }
 
     /// Of all the event's samples, and at least 1.
-    pub(super) fn mean_weight(&self) -> u64 {
+    pub(crate) fn mean_weight(&self) -> u64 {
         (self.event().total / self.event().samples.max(1)).max(1)
     }
 
-    pub(super) fn amount(&self) -> Amount {
+    pub(crate) fn amount(&self) -> Amount {
         let mut sum = Amount::default();
         self.by_thread.iter().for_each(|amount| sum.add(*amount));
         sum
@@ -186,8 +186,8 @@ fn pick_event(profile: &Profile, name: Option<&str>) -> Result<EventId> {
         return Ok(profile.recording.about.default_event.or_else(first).unwrap_or_default());
     };
     let named = |name: &str| events.position(|event| event.name == name);
-    let plain = crate::names::event_name(name);
-    let alike = || events.position(|event| crate::names::is_same_event(&event.name, plain));
+    let plain = callsite_profile::names::event_name(name);
+    let alike = || events.position(|event| callsite_profile::names::is_same_event(&event.name, plain));
     let changed = || {
         named(&format!("{name}{}", EventKind::INCREASE))
             .or_else(|| named(&format!("{name}{}", EventKind::DECREASE)))

@@ -1,7 +1,7 @@
 //! The names that reports give to symbols and instantiations.
 
-use crate::names;
-use crate::profile::{Function, FunctionId, InstanceId, InstantiationId, Program, Symbol};
+use callsite_profile::names;
+use callsite_profile::{Function, FunctionId, InstanceId, InstantiationId, Program, Symbol};
 
 /// The function that stands alone in the symbol. All others there are inlined into it.
 pub fn root_id(program: &Program, symbol: &Symbol) -> FunctionId {

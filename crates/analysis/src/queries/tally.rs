@@ -1,7 +1,7 @@
 //! Adding up costs so that a stack counts once for a key, however often recursion repeats it.
 
 use super::select::Weighted;
-use crate::profile::StackId;
+use callsite_profile::StackId;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 

@@ -1,14 +1,20 @@
 //! `annotate`: the four costs of each line of one function, and what else is known of its lines.
 
-use super::assembly::{self, Instruction};
-use super::loops::{self, SourceLoop};
-use super::remarks::{self, Remark};
-use super::scope::{self, Kind, Scope};
-use super::tally::Tally;
-use super::{EventTotal, MissingSource, Omitted, Position, Report, Selection, find, listing};
-use crate::arch::Syntax;
-use crate::profile::{FunctionId, Profile, SourceLine};
+use super::assembly;
+use super::assembly::Instruction;
+use super::loops;
+use super::loops::SourceLoop;
+use super::remarks;
+use super::remarks::Remark;
+use super::{EventTotal, MissingSource, Omitted, Position, Report};
+use crate::queries::scope;
+use crate::queries::scope::{Kind, Scope};
+use crate::queries::select::Selection;
+use crate::queries::tally::Tally;
+use crate::queries::{find, listing};
 use anyhow::{Context, Result};
+use callsite_binary::arch::Syntax;
+use callsite_profile::{FunctionId, Profile, SourceLine};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -57,7 +63,7 @@ pub struct Summary {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Costs {
     #[serde(rename = "self")]
     pub self_cost: u64,
@@ -109,7 +115,7 @@ pub struct Instance {
 }
 
 #[derive(Default)]
-pub(super) struct Tallies {
+pub(crate) struct Tallies {
     /// The line is `None` for the whole function, and the kind is `None` for the total.
     costs: Tally<(Option<SourceLine>, Option<Kind>)>,
     /// By the calling line, the callee and whether it is inlined.

@@ -1,12 +1,15 @@
 //! A function's instructions, each with its cost and its chain.
 
-use super::scope::{Kind, Scope};
-use super::tally::Tally;
-use super::{Position, Selection, symbols};
-use crate::arch::{Flow, Printer, Syntax};
-use crate::code::{Code, Placed};
-use crate::names::{self, Name};
-use crate::profile::{Frame, InstanceId, LocationId, Program, SourceLine, SymbolId, Target};
+use super::Position;
+use crate::queries::scope::{Kind, Scope};
+use crate::queries::select::Selection;
+use crate::queries::symbols;
+use crate::queries::tally::Tally;
+use callsite_binary::arch::{Flow, Printer, Syntax};
+use callsite_binary::disassembly::{Code, Placed};
+use callsite_profile::names;
+use callsite_profile::names::Name;
+use callsite_profile::{Frame, InstanceId, LocationId, Program, SourceLine, SymbolId, Target};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -58,7 +61,7 @@ fn target_name(target: &Target) -> String {
 }
 
 /// The instruction as it is listed, and where it jumps to within its symbol.
-pub(super) fn text(
+pub(crate) fn text(
     code: &Code,
     Placed { instruction, bytes, .. }: &Placed,
     printer: &mut Printer,
@@ -71,7 +74,7 @@ pub(super) fn text(
 }
 
 /// By location, and by whether that is a call that is running.
-pub(super) fn costs(
+pub(crate) fn costs(
     selection: &Selection,
     scope: &Scope,
     propagate: bool,

@@ -1,9 +1,11 @@
 //! `info`: how the profile was made, and what is in it.
 
-use super::report::Amount;
-use super::tally::Tally;
-use super::{EventTotal, Omitted, Report, Selection, modules};
-use crate::profile::{Label, ModuleId, StackEnd};
+use super::Amount;
+use super::{EventTotal, Omitted, Report};
+use crate::diagnostics::modules;
+use crate::queries::select::Selection;
+use crate::queries::tally::Tally;
+use callsite_profile::{Label, ModuleId, StackEnd};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -1,12 +1,14 @@
 //! `lines`: each sample goes to the innermost line of own code in its stack. A profile that has no such line at
 //! all is shown by module and function instead.
 
-use super::listing::Texts;
-use super::ownership::Owner;
-use super::select::Weighted;
-use super::tally::Tally;
-use super::{MissingSource, Omitted, Position, Report, Selection, find};
-use crate::profile::{Frame, FunctionId, ModuleId, SourceLine};
+use super::{MissingSource, Omitted, Position, Report};
+use crate::queries::find;
+use crate::queries::listing::Texts;
+use crate::queries::ownership::Owner;
+use crate::queries::select::Selection;
+use crate::queries::select::Weighted;
+use crate::queries::tally::Tally;
+use callsite_profile::{Frame, FunctionId, ModuleId, SourceLine};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -29,7 +31,7 @@ pub struct Lines {
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct ModuleCost {
     pub path: String,
     pub cost: u64,

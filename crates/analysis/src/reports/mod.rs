@@ -1,7 +1,21 @@
 //! What every report has in common. Field names here and in the reports are those of the JSON.
 
-use super::{Selection, trust};
-use crate::profile::{Program, Source, SourceFile, SourceLine, Unit};
+pub mod annotate;
+pub mod assembly;
+pub mod exports;
+pub mod info;
+pub mod lines;
+pub mod loops;
+pub mod page;
+pub mod remarks;
+#[cfg(test)]
+mod tests;
+pub mod top;
+pub mod tree;
+
+use crate::diagnostics;
+use crate::queries::select::Selection;
+use callsite_profile::{Program, Source, SourceFile, SourceLine, Unit};
 use serde::Serialize;
 use std::collections::BTreeSet;
 
@@ -20,14 +34,14 @@ impl<Body> Report<Body> {
         Self {
             event: selection.event().clone(),
             selected: selection.amount(),
-            warnings: selection.warnings.get_or_init(|| trust::warnings(selection)).clone(),
+            warnings: selection.warnings.get_or_init(|| diagnostics::warnings(selection)).clone(),
             body,
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct EventTotal {
     pub name: String,
     pub unit: Unit,
@@ -38,14 +52,14 @@ pub struct EventTotal {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Amount {
     pub samples: u64,
     pub total: u64,
 }
 
 impl Amount {
-    pub(super) fn add(&mut self, other: Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         self.samples += other.samples;
         self.total += other.total;
     }
@@ -53,7 +67,7 @@ impl Amount {
 
 /// The rows that a limit left out, and the cost that is theirs alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Omitted {
     pub rows: usize,
     pub cost: u64,
@@ -61,7 +75,7 @@ pub struct Omitted {
 
 impl Omitted {
     /// The rows that are kept stay in their order.
-    pub(super) fn keep_costliest<Row, Rank: Ord>(
+    pub(crate) fn keep_costliest<Row, Rank: Ord>(
         rows: &mut Vec<Row>,
         limit: Option<usize>,
         rank: impl Fn(&Row) -> Rank,
@@ -76,45 +90,45 @@ impl Omitted {
     }
 
     /// Keeps the first rows.
-    pub(super) fn cut<Row>(rows: &mut Vec<Row>, limit: Option<usize>, cost: impl Fn(&Row) -> u64) -> Self {
+    pub(crate) fn cut<Row>(rows: &mut Vec<Row>, limit: Option<usize>, cost: impl Fn(&Row) -> u64) -> Self {
         let rest = rows.split_off(limit.unwrap_or(usize::MAX).min(rows.len()));
         Self { rows: rest.len(), cost: rest.iter().map(cost).sum() }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Position {
     pub file: Option<String>,
     pub line: Option<u32>,
 }
 
 impl Position {
-    pub(super) fn of(program: &Program, at: SourceLine) -> Self {
+    pub(crate) fn of(program: &Program, at: SourceLine) -> Self {
         Self { file: program.path(at.file).map(str::to_owned), line: at.line.map(u32::from) }
     }
 
     /// `FILE:LINE` without the folders, or as much of it as is known.
     pub fn brief(&self) -> String {
-        let file = self.file.as_deref().map(crate::names::file_name).unwrap_or_default();
+        let file = self.file.as_deref().map(callsite_profile::names::file_name).unwrap_or_default();
         self.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}"))
     }
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct MissingSource {
     pub file: String,
     pub reason: String,
 }
 
 impl MissingSource {
-    pub(super) fn among(program: &Program, lines: impl Iterator<Item = SourceLine>) -> Vec<Self> {
+    pub(crate) fn among(program: &Program, lines: impl Iterator<Item = SourceLine>) -> Vec<Self> {
         let files: BTreeSet<_> = lines.filter_map(|at| at.file).collect();
         files.into_iter().filter_map(|file| Self::of(&program.files[file])).collect()
     }
 
-    pub(super) fn of(file: &SourceFile) -> Option<Self> {
+    pub(crate) fn of(file: &SourceFile) -> Option<Self> {
         let reason = match &file.source {
             Source::Text { .. } => return None,
             Source::NotSampled => "no sample is on its lines",

@@ -1,9 +1,12 @@
 //! The reports on one profile, on profiles drawn as text.
 
+use super::exports::stacks;
 use super::top::By;
 use super::*;
-use crate::profile::drawn::{any_drawing, draw};
-use crate::profile::{ModuleId, Profile, RunId, Unit, Usage};
+use crate::queries::find;
+use crate::{Correction, Corrections, Query, diagnostics};
+use callsite_profile::testing::{any_drawing, draw};
+use callsite_profile::{ModuleId, Profile, RunId, Unit, Usage};
 use proptest::prelude::*;
 use regex::Regex;
 
@@ -103,7 +106,7 @@ fn a_scope_keeps_the_instances_under_a_caller_or_a_call_site() {
 
 #[test]
 fn counted_events_propagate_without_a_stack_and_give_instructions_a_cycle() {
-    use crate::profile::{EventId, EventKind, Sample, Samples};
+    use callsite_profile::{EventId, EventKind, Sample, Samples};
     let mut profile =
         draw("...;main:1;[inlined]step:9 200 \n ...;main:1;[inlined]step:9 500 \n ...;main:2 100");
     let event = |name: &str| EventKind { name: name.into(), unit: Unit::Occurrences, period: None };
@@ -243,7 +246,7 @@ fn a_program_from_a_registry_has_its_own_crate_taken() {
     };
     assert_eq!(line_rows(&with(&profile, "regex-1.0")), ["find:9 5"]);
     assert!(with(&profile, "regex-1.0").ownership.assumed.is_some());
-    assert!(trust::warnings(&with(&profile, "regex-2")).join("").contains("--own regex-2 fits no"));
+    assert!(diagnostics::warnings(&with(&profile, "regex-2")).join("").contains("--own regex-2 fits no"));
 }
 
 #[test]
@@ -288,7 +291,7 @@ fn time_that_was_not_sampled_is_named() {
 }
 
 proptest! {
-    #![proptest_config(crate::profile::drawn::seeded())]
+    #![proptest_config(callsite_profile::testing::seeded())]
     #[test]
     fn every_report_accounts_for_the_whole_cost_and_no_more(drawing in any_drawing()) {
         let profile = draw(&drawing);

@@ -1,9 +1,10 @@
 //! `top`: self and total cost by function, inlined ones included, or by a coarser or finer grouping.
 
-use super::tally::Tally;
-use super::{Omitted, Position, Report, Selection};
-use crate::names;
-use crate::profile::{
+use super::{Omitted, Position, Report};
+use crate::queries::select::Selection;
+use crate::queries::tally::Tally;
+use callsite_profile::names;
+use callsite_profile::{
     FileId, Frame, FunctionId, InstanceId, InstantiationId, ModuleId, Profile, Program, SourceLine, SymbolId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -50,7 +51,7 @@ pub struct Top {
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Row {
     pub name: String,
     #[serde(flatten)]
@@ -199,7 +200,7 @@ impl<'p> FullNames<'p> {
     }
 
     fn of(&self, instantiation: InstantiationId) -> String {
-        super::symbols::full_name(self.program, instantiation)
+        crate::queries::symbols::full_name(self.program, instantiation)
     }
 
     fn first_like(&mut self, instantiation: InstantiationId) -> InstantiationId {

@@ -1,9 +1,10 @@
 //! `tree`: the stacks merged from their roots down, or from the sampled functions up to their callers.
 
-use super::diff::Shift;
-use super::ownership::Owner;
-use super::{Omitted, Position, Report, Selection};
-use crate::profile::{FunctionId, SourceLine, StackEnd};
+use super::{Omitted, Position, Report};
+use crate::comparisons::diff::Shift;
+use crate::queries::ownership::Owner;
+use crate::queries::select::Selection;
+use callsite_profile::{FunctionId, SourceLine, StackEnd};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -91,7 +92,7 @@ pub fn tree(selection: &Selection, options: Options) -> Report<Tree> {
 
 /// From the parent and the total of each branch to the index and depth of those to show, each followed by
 /// its descendants.
-pub(super) fn costliest(
+pub(crate) fn costliest(
     branches: &[(Option<usize>, u64)],
     whole: u64,
     options: Options,

@@ -4,12 +4,12 @@
 mod instruction;
 mod jump_tables;
 mod shape;
-mod system_call;
+mod wait;
 
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse, disassemble, instructions};
 pub use jump_tables::{ReadOnlyData, jump_tables};
 pub use shape::Shape;
-pub use system_call::{Context, Wait, address_of_call};
+pub use wait::Wait;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
@@ -65,6 +65,16 @@ impl Registers {
     /// The registers that a caller can count on.
     pub fn preserved_across_calls(&self) -> Self {
         Self { values: self.values, known: self.known & CALLEE_SAVED }
+    }
+}
+
+impl Registers {
+    /// All that can be known of a waiting thread without stopping it.
+    pub fn of_waiting(stack_pointer: u64, address: u64) -> Self {
+        let mut registers = Self::default();
+        registers.set(STACK_POINTER, Some(stack_pointer));
+        registers.set(INSTRUCTION_POINTER, Some(address));
+        registers
     }
 }
 

@@ -1,9 +1,9 @@
 //! Fetching files by build ID from the servers of `DEBUGINFOD_URLS`, into the cache that gdb, perf
 //! and elfutils share.
 
-use crate::profile::Unit;
-use crate::units::{age, cost};
 use anyhow::{Context, Result, bail, ensure};
+use callsite_profile::Unit;
+use callsite_profile::text::units::{age, cost};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -89,13 +89,13 @@ impl Debuginfod {
         self.is_cancelled.store(true, Relaxed);
     }
 
-    pub(super) fn cached(&self, id: &[u8], kind: &str) -> Option<PathBuf> {
+    pub(crate) fn cached(&self, id: &[u8], kind: &str) -> Option<PathBuf> {
         let path = self.cache.join(hex::encode(id)).join(kind);
-        super::Elf::open(&path, &path).is_ok_and(|elf| elf.has_build_id(id)).then_some(path)
+        crate::elf::Elf::open(&path, &path).is_ok_and(|elf| elf.has_build_id(id)).then_some(path)
     }
 
     /// `kind` is `debuginfo` or `executable`, and `name` is for the user. `None` if no server has it.
-    pub(super) fn fetch(&self, id: &[u8], kind: &str, name: &str) -> Result<Option<PathBuf>> {
+    pub(crate) fn fetch(&self, id: &[u8], kind: &str, name: &str) -> Result<Option<PathBuf>> {
         let folder = self.cache.join(hex::encode(id));
         let path = folder.join(kind);
         match fs::metadata(&path) {
@@ -206,7 +206,7 @@ impl Debuginfod {
             }
         };
         if is_there {
-            let elf = super::Elf::open(part.path(), path).context("what it sent cannot be used")?;
+            let elf = crate::elf::Elf::open(part.path(), path).context("what it sent cannot be used")?;
             ensure!(elf.has_build_id(id), "what it sent has another build ID");
             (self.say)(&format!("Downloaded the {what}: {}.", cost(elf.size() as u64, Unit::Bytes)));
             part.persist(path)?;
@@ -235,7 +235,7 @@ fn headers() -> Result<Vec<(HeaderName, HeaderValue)>> {
 }
 
 fn transfer(url: &str, headers: Vec<(HeaderName, HeaderValue)>, mut file: File) -> Result<bool> {
-    let request = crate::http::settings().build().new_agent().get(url);
+    let request = super::http::settings().build().new_agent().get(url);
     match headers.into_iter().fold(request, |request, (name, value)| request.header(name, value)).call() {
         Err(ureq::Error::StatusCode(404)) => Ok(false),
         response => {

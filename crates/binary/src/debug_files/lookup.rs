@@ -1,7 +1,7 @@
 //! The places where a binary, or the files that describe it, may be.
 
 use super::debuginfod::Debuginfod;
-use super::elf::Elf;
+use crate::elf::Elf;
 use anyhow::Result;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
@@ -31,11 +31,11 @@ impl Lookup {
     }
 
     /// The user's, then the system's.
-    pub(super) fn all_dirs(&self) -> impl Iterator<Item = &Path> {
+    pub(crate) fn all_dirs(&self) -> impl Iterator<Item = &Path> {
         self.dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DIR)])
     }
 
-    pub(super) fn in_build_id_folders(&self, id: &[u8], suffix: &str) -> Vec<PathBuf> {
+    pub(crate) fn in_build_id_folders(&self, id: &[u8], suffix: &str) -> Vec<PathBuf> {
         let Some((first, rest)) = id.split_first() else { return Vec::new() };
         self.all_dirs()
             .map(|dir| dir.join(format!(".build-id/{first:02x}/{}{suffix}", hex::encode(rest))))
@@ -43,7 +43,7 @@ impl Lookup {
     }
 
     /// The files under the user's folders that have this build ID or this name.
-    pub(super) fn loose<'a>(&'a self, id: Option<&'a [u8]>, like: &'a Path) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn loose<'a>(&'a self, id: Option<&'a [u8]>, like: &'a Path) -> impl Iterator<Item = PathBuf> {
         let scan = |dir: &PathBuf| {
             let walk = walkdir::WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter();
             let entries =
@@ -141,7 +141,7 @@ impl Surroundings {
     }
 
     /// Each file that is at one of these paths.
-    pub(super) fn open_each(
+    pub(crate) fn open_each(
         &self,
         paths: impl IntoIterator<Item = PathBuf>,
     ) -> impl Iterator<Item = (PathBuf, Result<Elf>)> {

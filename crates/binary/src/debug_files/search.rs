@@ -1,7 +1,7 @@
 //! Finding the file that holds a binary's debug information, and that file's `dwz` supplement.
 
-use super::elf::Elf;
 use super::lookup::{SYSTEM_DIR, Surroundings};
+use crate::elf::Elf;
 use anyhow::{Result, ensure};
 use gimli::{LittleEndian, Reader as _};
 use object::Object;

@@ -1,9 +1,9 @@
 //! What debug information of any kind says about one symbol, and about the functions in it.
 
 use super::dwarf::DieRef;
-use super::go::GoOrigin;
-use crate::names::Name;
-use crate::profile::{CallSite, SourceLine};
+use super::gopclntab::GoOrigin;
+use callsite_profile::names::Name;
+use callsite_profile::{CallSite, SourceLine};
 use std::num::NonZeroU32;
 use std::{ops::Range, sync::Arc};
 

@@ -2,11 +2,11 @@
 //! It has lines and inlined calls, survives `-s -w`, and alone tells which functions switch stacks.
 
 use super::body::{Body, BodyInstance, Declaration, FileName, LineRange, Origin};
-use super::elf::Elf;
-use super::references::Relocated;
-use super::rule::Rule;
-use crate::names::Name;
-use crate::profile::{CallSite, FileId, InstanceId, SourceLine, StackEnd, Truncation};
+use crate::elf::Elf;
+use crate::module::references::Relocated;
+use crate::unwind_tables::rule::Rule;
+use callsite_profile::names::Name;
+use callsite_profile::{CallSite, FileId, InstanceId, SourceLine, StackEnd, Truncation};
 use gimli::{EndianSlice, LittleEndian, Reader};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;

@@ -155,7 +155,7 @@ fn vector_bits(code: &Code, own: &[usize]) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{InstanceId, JumpTable, Piece, References, SourceLine, Span, Symbol, Target};
+    use callsite_profile::{InstanceId, JumpTable, Piece, References, SourceLine, Span, Symbol, Target};
     use proptest::prelude::*;
 
     fn symbol(code: &[u8], references: References) -> Symbol {
@@ -228,7 +228,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::profile::drawn::seeded())]
+        #![proptest_config(callsite_profile::testing::seeded())]
         #[test]
         fn any_bytes_give_loops_that_nest(code in prop::collection::vec(prop_oneof![any::<u8>(), Just(0x75), 0xe0..=0xff_u8], 0..200)) {
             let symbol = symbol(&code, References::default());

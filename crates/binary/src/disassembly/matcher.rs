@@ -1,9 +1,10 @@
 //! Finding a piece of code in another binary, wherever it was put and whatever it is called.
 
-use crate::arch::{self, Flow, Shape};
-use crate::binary::{Inventory, Stretch};
-use crate::names;
-use crate::profile::Piece;
+use crate::arch;
+use crate::arch::{Flow, Shape};
+use crate::module::inventory::{Inventory, Stretch};
+use callsite_profile::Piece;
+use callsite_profile::names;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 

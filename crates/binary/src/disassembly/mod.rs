@@ -1,15 +1,16 @@
 //! The machine code of a saved symbol, as instructions, basic blocks and loops.
 
 mod blocks;
-mod lookalikes;
 mod loops;
+mod matcher;
 
-pub use lookalikes::Lookalikes;
 pub use loops::{Loop, Loops};
+pub use matcher::Lookalikes;
 
-use crate::arch::{self, Flow, Instruction};
-use crate::names::Name;
-use crate::profile::{InstanceId, SourceLine, Symbol, Target};
+use crate::arch;
+use crate::arch::{Flow, Instruction};
+use callsite_profile::names::Name;
+use callsite_profile::{InstanceId, SourceLine, Symbol, Target};
 
 pub struct Code<'p> {
     pub symbol: &'p Symbol,

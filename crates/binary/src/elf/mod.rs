@@ -1,10 +1,14 @@
 //! An ELF file in memory: its identity, its layout and its bytes.
 
-use super::mapping::MappedFile;
-use crate::address::{ElfAddress, FileOffset};
+pub(crate) mod mmap;
+pub(crate) mod plt;
+pub(crate) mod symtab;
+
 use crate::arch;
-use crate::profile::{self, Compiler, Stamp};
 use anyhow::{Context, Result, ensure};
+use callsite_profile::address::{ElfAddress, FileOffset};
+use callsite_profile::{Compiler, Stamp};
+use mmap::MappedFile;
 use object::elf::{PT_GNU_EH_FRAME, PT_INTERP};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{
@@ -46,7 +50,7 @@ struct Segment {
     executable: bool,
 }
 
-pub(super) struct Section {
+pub(crate) struct Section {
     pub name: String,
     pub addresses: Range<u64>,
     pub is_code: bool,
@@ -54,7 +58,7 @@ pub(super) struct Section {
 }
 
 /// The contents of a section, decompressed.
-pub(super) enum Contents {
+pub(crate) enum Contents {
     Stored(Arc<Elf>, Range<usize>),
     Expanded(Vec<u8>),
 }
@@ -107,11 +111,11 @@ impl Elf {
         Self::parse(Bytes::Owned(bytes), "[vdso]".into(), None)
     }
 
-    pub(super) fn from_bytes(bytes: Vec<u8>, path: &Path) -> Result<Self> {
+    pub(crate) fn from_bytes(bytes: Vec<u8>, path: &Path) -> Result<Self> {
         Self::parse(Bytes::Owned(bytes), path.to_owned(), None)
     }
 
-    pub(super) fn with_code(self, mut known_code: Vec<(u64, Vec<u8>)>) -> Self {
+    pub(crate) fn with_code(self, mut known_code: Vec<(u64, Vec<u8>)>) -> Self {
         known_code.sort_unstable();
         Self { known_code, ..self }
     }
@@ -166,7 +170,7 @@ impl Elf {
         })
     }
 
-    pub(super) fn object(&self) -> Option<ElfFile64<'_, LittleEndian>> {
+    pub(crate) fn object(&self) -> Option<ElfFile64<'_, LittleEndian>> {
         ElfFile64::parse(&*self.bytes).ok()
     }
 
@@ -190,7 +194,7 @@ impl Elf {
     }
 
     /// As `.gnu_debuglink` states it.
-    pub(super) fn checksum(&self) -> u32 {
+    pub(crate) fn checksum(&self) -> u32 {
         crc32fast::hash(&self.bytes)
     }
 
@@ -200,16 +204,16 @@ impl Elf {
     }
 
     /// Its largest segment of code.
-    pub fn code_segment(&self) -> Option<profile::Segment> {
+    pub fn code_segment(&self) -> Option<callsite_profile::Segment> {
         let size = |segment: &Segment| segment.file.end - segment.file.start;
         let code =
             self.segments.iter().filter(|segment| segment.executable).max_by_key(|segment| size(segment))?;
-        Some(profile::Segment { address: code.address, offset: code.file.start, size: size(code) })
+        Some(callsite_profile::Segment { address: code.address, offset: code.file.start, size: size(code) })
     }
 
     /// For a debug file, whose own offsets mean nothing: where a mapping of the binary lies among its
     /// addresses, if that can only be its one segment of code.
-    pub fn place_of(&self, mapped: profile::Segment) -> Option<profile::Segment> {
+    pub fn place_of(&self, mapped: callsite_profile::Segment) -> Option<callsite_profile::Segment> {
         const PAGE: u64 = 4096;
         let [code] = Vec::from_iter(self.segments.iter().filter(|segment| segment.executable))[..] else {
             return None;
@@ -220,7 +224,7 @@ impl Elf {
             mapped.offset == 0 && self.segments.iter().all(|segment| segment.address >= code.address);
         let address = code.address - code.address % PAGE + mapped.offset % PAGE;
         (is_first || pages(code.address, code.size) == pages(mapped.offset, mapped.size))
-            .then_some(profile::Segment { address, ..mapped })
+            .then_some(callsite_profile::Segment { address, ..mapped })
     }
 
     pub fn inode(&self) -> Option<u64> {
@@ -262,27 +266,27 @@ impl Elf {
     }
 
     /// The bytes from `address` to the end of its segment.
-    pub(super) fn code_from(&self, address: u64) -> &[u8] {
+    pub(crate) fn code_from(&self, address: u64) -> &[u8] {
         self.split_at(address).1
     }
 
     /// As much of the range as the file holds.
-    pub(super) fn code(&self, range: &Range<u64>) -> &[u8] {
+    pub(crate) fn code(&self, range: &Range<u64>) -> &[u8] {
         let bytes = self.code_from(range.start);
         bytes.get(..range.end.saturating_sub(range.start) as usize).unwrap_or(bytes)
     }
 
-    pub(super) fn code_before(&self, address: u64, most: usize) -> &[u8] {
+    pub(crate) fn code_before(&self, address: u64, most: usize) -> &[u8] {
         let (before, _) = self.split_at(address.saturating_sub(1));
         self.code(&(address.saturating_sub(most.min(before.len() + 1) as u64)..address))
     }
 
-    pub(super) fn entry(&self) -> u64 {
+    pub(crate) fn entry(&self) -> u64 {
         self.entry
     }
 
     /// Whether it needs no other file to run. Old linkers give libraries an entry point that means nothing.
-    pub(super) fn can_be_started(&self) -> bool {
+    pub(crate) fn can_be_started(&self) -> bool {
         self.entry != 0 && (self.segment_address(PT_INTERP).is_some() || !self.has(".init"))
     }
 
@@ -292,16 +296,16 @@ impl Elf {
         Some(header.p_vaddr(LittleEndian))
     }
 
-    pub(super) fn eh_frame_header_address(&self) -> Option<u64> {
+    pub(crate) fn eh_frame_header_address(&self) -> Option<u64> {
         self.segment_address(PT_GNU_EH_FRAME)
     }
 
-    pub(super) fn sections(&self) -> &[Section] {
+    pub(crate) fn sections(&self) -> &[Section] {
         &self.sections
     }
 
     /// A debug file keeps the headers of the sections that it has no bytes for. Those do not count.
-    pub(super) fn section(&self, name: &str) -> Option<&Section> {
+    pub(crate) fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.name == name && section.stored.compressed_size > 0)
     }
 
@@ -309,12 +313,12 @@ impl Elf {
         self.section(name).is_some()
     }
 
-    pub(super) fn code_section_at(&self, address: u64) -> Option<&Section> {
+    pub(crate) fn code_section_at(&self, address: u64) -> Option<&Section> {
         self.sections.iter().find(|section| section.is_code && section.addresses.contains(&address))
     }
 
     /// Empty if there is no such section.
-    pub(super) fn contents(self: &Arc<Self>, name: &str) -> Result<Contents> {
+    pub(crate) fn contents(self: &Arc<Self>, name: &str) -> Result<Contents> {
         let Some(Section { stored, .. }) = self.section(name) else {
             return Ok(Contents::Expanded(Vec::new()));
         };
@@ -341,7 +345,7 @@ impl Elf {
     }
 
     /// The start-up files of every program come from gcc, so any other compiler's mark wins.
-    pub(super) fn compiler(self: &Arc<Self>) -> Option<Compiler> {
+    pub(crate) fn compiler(self: &Arc<Self>) -> Option<Compiler> {
         let comment = self.contents(".comment").ok()?;
         let comment = String::from_utf8_lossy(&comment);
         let marks = [("rustc", Compiler::Rustc), ("clang", Compiler::Clang), ("GCC", Compiler::Gcc)];

@@ -1,9 +1,10 @@
 //! The stubs through which a binary calls other libraries. They have no symbols, and from lld and
 //! mold no unwind table, so both are worked out from their code.
 
-use super::Rule;
-use super::elf::{Elf, Section};
-use crate::arch::{self, PLT_ENTRY};
+use super::{Elf, Section};
+use crate::arch;
+use crate::arch::PLT_ENTRY;
+use crate::unwind_tables::rule::Rule;
 
 use std::ops::Range;
 

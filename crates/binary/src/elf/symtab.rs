@@ -1,8 +1,8 @@
 //! The symbol tables: which names stand for which code.
 
-use super::elf::Elf;
-use super::go::GoTable;
-use super::ranges::RangeIndex;
+use super::Elf;
+use crate::debug_info::gopclntab::GoTable;
+use crate::debug_info::ranges::RangeIndex;
 use object::elf::{STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
 use object::{Object, ObjectSymbol};
 use std::{cmp::Reverse, ops::Range, sync::Arc};

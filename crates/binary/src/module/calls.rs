@@ -1,8 +1,10 @@
 //! Which calls can lead to which functions, as far as the instructions tell.
 
-use super::{Binary, plt};
-use crate::address::ElfAddress;
-use crate::arch::{self, Flow, Instruction};
+use super::Binary;
+use crate::arch;
+use crate::arch::{Flow, Instruction};
+use crate::elf::plt;
+use callsite_profile::address::ElfAddress;
 use std::ops::Range;
 
 /// How many tail calls in a row are followed. Beyond that, a function is taken to lead anywhere.

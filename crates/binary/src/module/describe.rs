@@ -1,12 +1,13 @@
 //! From an address to its symbol, and from a symbol to the chain of each of its instructions.
 
-use super::body::{Body, Declaration, FileNames, Origin};
-use super::dwarf::DieRef;
-use super::symbols::{ElfSymbol, Kind};
-use super::{Binary, plt};
-use crate::address::ElfAddress;
-use crate::names;
-use crate::profile::{CallSite, InstanceId, Piece, References, SourceLine, Span};
+use super::Binary;
+use crate::debug_info::body::{Body, Declaration, FileNames, Origin};
+use crate::debug_info::dwarf::DieRef;
+use crate::elf::plt;
+use crate::elf::symtab::{ElfSymbol, Kind};
+use callsite_profile::address::ElfAddress;
+use callsite_profile::names;
+use callsite_profile::{CallSite, InstanceId, Piece, References, SourceLine, Span};
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -62,7 +63,7 @@ impl Binary {
     }
 
     /// A symbol without a size ends where the unwind table shows another function.
-    pub(super) fn symbol_around(&self, address: u64) -> Option<(&ElfSymbol, Range<u64>)> {
+    pub(crate) fn symbol_around(&self, address: u64) -> Option<(&ElfSymbol, Range<u64>)> {
         let (symbol, mut range) = self.symbols().find(address)?;
         for table in self.unwind_tables().filter(|_| symbol.kind != Kind::Sized) {
             let end =

@@ -2,9 +2,10 @@
 
 use super::Binary;
 use super::references::Relocated;
-use crate::arch::{self, Flow};
-use crate::names;
+use crate::arch;
+use crate::arch::Flow;
 use anyhow::{Result, ensure};
+use callsite_profile::names;
 use object::elf::PT_TLS;
 use object::read::elf::ProgramHeader;
 use object::{LittleEndian, Object, ObjectKind, ObjectSegment};

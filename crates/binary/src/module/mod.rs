@@ -1,47 +1,27 @@
 //! One executable or library: its unwind tables, symbols and debug information, each read when it
-//! is first needed. Every plain `u64` address in this folder is an ELF address.
+//! is first needed.
 
-mod body;
-mod calls;
-mod cfi;
-mod debug_file;
-mod debuginfod;
-mod describe;
-mod dwarf;
-mod elf;
-mod go;
-mod inventory;
-mod lookup;
-mod mapping;
-mod plt;
-mod ranges;
-mod references;
-mod rule;
-mod symbol_list;
-mod symbols;
+pub(crate) mod calls;
+pub(crate) mod describe;
+pub(crate) mod inventory;
+pub(crate) mod references;
 
-pub use body::{Declaration, Origin};
-pub use calls::Search as CallSearch;
-pub use debuginfod::Debuginfod;
-pub use describe::{Description, Extent};
-pub use elf::{Elf, stamp};
-pub use inventory::{Inventory, Stretch};
-pub use lookup::{Lookup, Root, Surroundings};
-pub use mapping::MappedFile;
-pub use rule::{Cfa, Rule, Saved, Step};
-pub use symbol_list::SymbolList;
-
-use crate::address::ElfAddress;
 use crate::arch;
-use crate::profile::{Breakage, Findings, StackEnd};
-use cfi::{TableKind, UnwindTable};
-use dwarf::{DebugInfo, SplitFiles};
-use go::{GoFunction, GoTable};
+use crate::debug_files::lookup::Surroundings;
+use crate::debug_files::search;
+use crate::debug_info::dwarf::{DebugInfo, SplitFiles};
+use crate::debug_info::gopclntab::{GoFunction, GoTable};
+use crate::debug_info::symbol_list::SymbolList;
+use crate::elf::symtab::SymbolTable;
+use crate::elf::{Elf, plt};
+use crate::unwind_tables::cfi::{TableKind, UnwindTable};
+use crate::unwind_tables::rule::Rule;
+use callsite_profile::address::ElfAddress;
+use callsite_profile::{Breakage, Findings, StackEnd};
 use references::Relocated;
 use rustc_hash::FxHashMap;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use symbols::SymbolTable;
 
 /// Code that is the first of its thread, and has no unwind rule to say so.
 const THREAD_STARTS: [&str; 7] = [
@@ -66,7 +46,7 @@ pub struct Material {
 pub struct Binary {
     elf: Arc<Elf>,
     around: Surroundings,
-    debug_file: OnceLock<debug_file::Search>,
+    debug_file: OnceLock<search::Search>,
     eh_frame: OnceLock<Option<UnwindTable>>,
     debug_frame: OnceLock<Option<UnwindTable>>,
     go: OnceLock<Option<GoTable>>,
@@ -88,7 +68,7 @@ impl Binary {
         code: Vec<(u64, Vec<u8>)>,
         around: Surroundings,
     ) -> Result<Self, Option<String>> {
-        let search = debug_file::find_by_build_id(path, id, &around);
+        let search = search::find_by_build_id(path, id, &around);
         let Some(file) = &search.file else { return Err(search.rejected) };
         let elf = Elf::open(file.path(), path).map_err(|error| error.to_string())?.with_code(code);
         Ok(Self { debug_file: search.into(), ..Self::new(Arc::new(elf), around) })
@@ -112,8 +92,8 @@ impl Binary {
         &self.elf
     }
 
-    fn debug_search(&self) -> &debug_file::Search {
-        self.debug_file.get_or_init(|| debug_file::find(&self.elf, &self.around))
+    fn debug_search(&self) -> &search::Search {
+        self.debug_file.get_or_init(|| search::find(&self.elf, &self.around))
     }
 
     /// The binary, then its separate debug file.
@@ -144,7 +124,7 @@ impl Binary {
             let file = self.debug_search().file.as_ref().filter(|file| file.has(".debug_info"))?;
             let split =
                 SplitFiles::new(self.around.clone(), [&self.elf, file].map(|each| each.path().to_owned()));
-            Some(DebugInfo::read(file, debug_file::supplement(file, &self.around), split))
+            Some(DebugInfo::read(file, search::supplement(file, &self.around), split))
         };
         self.debug_info.get_or_init(read).as_ref()?.as_ref().ok()
     }

@@ -1,12 +1,15 @@
 //! What a symbol's code refers to outside itself: the functions that it calls, and its jump tables.
 //! A profile keeps these, so that the code can be read with the binary gone.
 
-use super::elf::Elf;
-use super::{Binary, Cfa, Rule, Step, plt};
-use crate::address::ElfAddress;
-use crate::arch::{self, Flow, Instruction, ReadOnlyData};
-use crate::names;
-use crate::profile::{JumpTable, Piece, References, Target};
+use super::Binary;
+use crate::arch;
+use crate::arch::{Flow, Instruction, ReadOnlyData};
+use crate::elf::Elf;
+use crate::elf::plt;
+use crate::unwind_tables::rule::{Cfa, Rule, Step};
+use callsite_profile::address::ElfAddress;
+use callsite_profile::names;
+use callsite_profile::{JumpTable, Piece, References, Target};
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -60,7 +63,7 @@ impl ReadOnlyData for Binary {
 }
 
 impl Binary {
-    pub(super) fn references(&self, pieces: &[Piece]) -> References {
+    pub(crate) fn references(&self, pieces: &[Piece]) -> References {
         let mut code = Vec::with_capacity(pieces.iter().map(|piece| piece.code.len() / 4).sum());
         pieces.iter().for_each(|piece| code.extend(arch::instructions(&piece.code, piece.address)));
         code.sort_unstable_by_key(|instruction| instruction.address);
@@ -117,7 +120,7 @@ impl Binary {
     }
 
     /// The function that a slot points to.
-    pub(super) fn target_in(&self, slot: u64) -> Option<Target> {
+    pub(crate) fn target_in(&self, slot: u64) -> Option<Target> {
         // A writable pointer to a function may point elsewhere by the time that it is used.
         self.elf
             .sections()

@@ -2,7 +2,7 @@
 //! they are taken a document at a time, and only those on a wanted line are parsed.
 
 use super::Said;
-use crate::profile::RemarkKind;
+use callsite_profile::RemarkKind;
 use saphyr_parser::{Event, Parser};
 use std::io;
 

@@ -4,9 +4,9 @@ mod llvm;
 mod sampled;
 mod text;
 
-use crate::names::Name;
-use crate::profile::{Program, Remark, RemarkKind, SourceLine};
 use anyhow::{Context, Result, ensure};
+use callsite_profile::names::Name;
+use callsite_profile::{Program, Remark, RemarkKind, SourceLine};
 use regex::Regex;
 use rustc_hash::FxHashMap;
 use sampled::Sampled;

@@ -2,8 +2,8 @@
 //! given, which is often relative to a folder that it does not name.
 
 use super::Said;
-use crate::names::Name;
-use crate::profile::{FileId, Program, SourceLine};
+use callsite_profile::names::Name;
+use callsite_profile::{FileId, Program, SourceLine};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::num::NonZeroU32;
 use std::path::{Component, Path, PathBuf};

@@ -1,7 +1,7 @@
 //! Remarks as lines of text: gcc's `-fopt-info`, and the notes that rustc prints for `-C remark`.
 
 use super::Said;
-use crate::profile::RemarkKind;
+use callsite_profile::RemarkKind;
 use regex::Regex;
 use std::{io, sync::LazyLock};
 

@@ -1,7 +1,7 @@
 //! Handing what a recording gains to the thread that names it.
 
-use crate::binary::Material;
-use crate::profile::{Location, Module, ModuleId, Recording};
+use crate::module::Material;
+use callsite_profile::{Location, Module, ModuleId, Recording};
 use std::sync::mpsc;
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Interning files, functions and instantiations. This decides what counts as one function.
 
-use crate::names::{AsyncPart, Name};
-use crate::profile::{
+use callsite_profile::names::{AsyncPart, Name};
+use callsite_profile::{
     FileId, Function, FunctionId, Instantiation, InstantiationId, ModuleId, Program, Source, SourceFile,
     SourceLine,
 };

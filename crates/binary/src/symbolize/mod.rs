@@ -3,17 +3,20 @@
 
 mod feed;
 mod functions;
-mod local;
+mod resymbolize;
 mod source;
 mod symbols;
 
 pub use feed::{Batch, Feed, feed};
-pub use local::{improve, name_log};
+pub use resymbolize::{improve, name_log};
 pub use source::SourceSearch;
 
-use crate::address::ElfAddress;
-use crate::binary::{Binary, Declaration, Description, Extent, Material, Origin, SymbolList};
-use crate::profile::{
+use crate::debug_info::body::{Declaration, Origin};
+use crate::debug_info::symbol_list::SymbolList;
+use crate::module::describe::{Description, Extent};
+use crate::module::{Binary, Material};
+use callsite_profile::address::ElfAddress;
+use callsite_profile::{
     Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId, Table,
 };
 use functions::Functions;

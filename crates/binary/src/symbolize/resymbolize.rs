@@ -1,10 +1,14 @@
 //! Names that come after the recording, from the files on this machine that match it.
 
 use super::{Batch, SourceSearch, Symboliser};
-use crate::address::FileOffset;
-use crate::binary::{Binary, Elf, Lookup, Material, Surroundings, SymbolList};
-use crate::profile::{Location, LocationId, Module, ModuleId, Profile, Program, Recording, SymbolId, merge};
+use crate::debug_files::lookup::{Lookup, Surroundings};
+use crate::debug_info::symbol_list::SymbolList;
+use crate::elf::Elf;
+use crate::module::{Binary, Material};
 use anyhow::{Result, ensure};
+use callsite_profile::address::FileOffset;
+use callsite_profile::merge;
+use callsite_profile::{Location, LocationId, Module, ModuleId, Profile, Program, Recording, SymbolId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -120,7 +124,7 @@ pub fn improve(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearch) -
             old.symbols[old.places[*at].symbol]
                 .linkage_name
                 .as_ref()
-                .is_some_and(|name| name.ends_with(crate::names::PLT_SUFFIX))
+                .is_some_and(|name| name.ends_with(callsite_profile::names::PLT_SUFFIX))
         };
         let locations: Vec<(LocationId, Location)> =
             locations.into_iter().map(|(id, at)| (id, *at)).filter(|(id, _)| !is_stub(id)).collect();

@@ -2,9 +2,9 @@
 //! information of a matching binary gave it, or if it lies in a folder that the user named.
 
 use super::Symboliser;
-use crate::binary::stamp;
-use crate::profile::library_paths::is_toolchain;
-use crate::profile::{Compiled, FileId, LocationId, Program, Source};
+use crate::elf::stamp;
+use callsite_profile::names::library_paths::is_toolchain;
+use callsite_profile::{Compiled, FileId, LocationId, Program, Source};
 use md5::{Digest, Md5};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -78,7 +78,7 @@ fn in_checkout(dir: &Path, files: &[(FileId, String)]) -> Vec<(FileId, PathBuf)>
         }
     }
     let rank = |(start, found): &(PathBuf, Vec<_>)| {
-        let is_own = !crate::profile::library_paths::is_library(&start.join("file"), &[]);
+        let is_own = !callsite_profile::names::library_paths::is_library(&start.join("file"), &[]);
         (
             is_own && !found.is_empty(),
             found.len(),

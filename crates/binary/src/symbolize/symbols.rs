@@ -2,9 +2,10 @@
 
 use super::Symboliser;
 use super::functions::Home;
-use crate::binary::{Declaration, Description, Extent};
-use crate::names::Name;
-use crate::profile::{
+use crate::debug_info::body::Declaration;
+use crate::module::describe::{Description, Extent};
+use callsite_profile::names::Name;
+use callsite_profile::{
     FileId, Instance, InstanceId, InstantiationId, ModuleId, Place, SourceLine, Symbol, SymbolId,
 };
 use rustc_hash::FxHashMap;
@@ -97,7 +98,7 @@ impl Symboliser {
             }
             return None;
         };
-        let is_mangled = crate::names::is_mangled(listed);
+        let is_mangled = callsite_profile::names::is_mangled(listed);
         if is_undeclared || is_mangled && declaration.line.is_none() {
             declaration.name = Name::of_symbol(listed);
         }

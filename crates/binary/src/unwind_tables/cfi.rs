@@ -1,12 +1,12 @@
 //! Unwind tables: `.eh_frame` and `.debug_frame`. They are indexed by reading them through once,
 //! which also serves where there is no `.eh_frame_hdr`.
 
-use super::dwarf::Reader;
-use super::elf::{Contents, Elf};
-use super::ranges::RangeIndex;
-use super::{Cfa, Rule, Saved, Step};
+use super::rule::{Cfa, Rule, Saved, Step};
 use crate::arch;
-use crate::profile::{Breakage, StackEnd};
+use crate::debug_info::dwarf::Reader;
+use crate::debug_info::ranges::RangeIndex;
+use crate::elf::{Contents, Elf};
+use callsite_profile::{Breakage, StackEnd};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, RegisterRule,
     UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,

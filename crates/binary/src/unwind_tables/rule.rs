@@ -1,8 +1,9 @@
 //! How to get from one frame to its caller. A rule owns all that it needs, so it can be cached by
 //! address and followed without the binary.
 
-use crate::arch::{self, Register};
-use crate::profile::StackEnd;
+use crate::arch;
+use crate::arch::Register;
+use callsite_profile::StackEnd;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rule {

@@ -1,12 +1,12 @@
 //! A comparison as a comment for a pull request, in GitHub's Markdown.
 
-use crate::analysis::diff::Shift;
-use crate::analysis::diff::functions::{Change, Differences};
-use crate::analysis::diff::lines::{Edit, LineByLine};
-use crate::analysis::{Position, Report};
-use crate::harmless::harmless;
-use crate::shifts::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
-use crate::units;
+use super::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
+use callsite_analysis::comparisons::diff::Shift;
+use callsite_analysis::comparisons::diff::functions::{Change, Differences};
+use callsite_analysis::comparisons::diff::lines::{Edit, LineByLine};
+use callsite_analysis::{Position, Report};
+use callsite_profile::text::sanitize::harmless;
+use callsite_profile::text::units;
 use std::io::{Result, Write};
 
 /// For each function. They are few, since a comment holds only 65,536 characters.
@@ -70,7 +70,7 @@ fn cells(shift: Shift, wording: &Wording) -> String {
 }
 
 fn place(at: &Position) -> String {
-    let file = at.file.as_deref().map(crate::names::file_name);
+    let file = at.file.as_deref().map(callsite_profile::names::file_name);
     file.zip(at.line).map(|(file, line)| code(&format!("{file}:{line}"))).unwrap_or_default()
 }
 

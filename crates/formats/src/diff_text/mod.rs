@@ -1,8 +1,10 @@
 //! A pair of costs in words.
 
-use crate::analysis::EventTotal;
-use crate::analysis::diff::{Overall, Shift};
-use crate::units;
+pub mod markdown;
+
+use callsite_analysis::EventTotal;
+use callsite_analysis::comparisons::diff::{Overall, Shift};
+use callsite_profile::text::units;
 
 pub struct Wording<'a> {
     pub event: &'a EventTotal,

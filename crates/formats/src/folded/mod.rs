@@ -5,8 +5,8 @@ mod read;
 
 pub use read::{fits, read};
 
-use crate::analysis::stacks::NamedStacks;
-use crate::profile::Unit;
+use callsite_analysis::reports::exports::stacks::NamedStacks;
+use callsite_profile::Unit;
 use std::io::{Result, Write};
 
 pub fn write(stacks: &NamedStacks, unit: Unit, out: &mut dyn Write) -> Result<()> {
@@ -15,7 +15,9 @@ pub fn write(stacks: &NamedStacks, unit: Unit, out: &mut dyn Write) -> Result<()
         let names: Vec<String> =
             names.iter().map(|name| name.replace(';', ",").replace(char::is_control, " ")).collect();
         let amount = match unit {
-            Unit::Millionths => format!("{}{}", amount / Unit::MILLION, crate::units::fraction(*amount)),
+            Unit::Millionths => {
+                format!("{}{}", amount / Unit::MILLION, callsite_profile::text::units::fraction(*amount))
+            }
             _ => amount.to_string(),
         };
         writeln!(out, "{} {amount}", names.join(";"))?;

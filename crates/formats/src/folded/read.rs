@@ -1,10 +1,10 @@
 //! From folded stacks to a profile.
 
 use super::frames;
-use crate::formats::named_stacks::{NamedFrame, NamedStacks, named_module, numbered_lines};
-use crate::formats::{DEEPEST_STACK, KERNEL, NO_STACK, no_module};
-use crate::profile::*;
+use crate::import::named_stacks::{NamedFrame, NamedStacks, named_module, numbered_lines};
+use crate::import::{DEEPEST_STACK, KERNEL, NO_STACK, no_module};
 use anyhow::{Context, Result, ensure};
+use callsite_profile::*;
 
 /// A count that is written as a decimal number.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! Building a profile from stacks that are only text, as folded stacks and the output of `perf script` are.
 
-use crate::names::Name;
-use crate::profile::*;
+use callsite_profile::names::Name;
+use callsite_profile::*;
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
 
@@ -60,7 +60,7 @@ impl NamedStacks {
         if let Some(instantiation) = known.get(frame.name) {
             return (*instantiation, at);
         }
-        let is_mangled = crate::names::is_mangled(frame.name);
+        let is_mangled = callsite_profile::names::is_mangled(frame.name);
         let name =
             if is_mangled { Name::of_symbol(frame.name) } else { Name::plain(without_rust_hash(frame.name)) };
         let function =

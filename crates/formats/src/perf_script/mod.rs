@@ -2,12 +2,13 @@
 
 mod lines;
 
-use super::named_stacks::{NamedFrame, NamedStacks, named_module, numbered_lines};
-use super::{DEEPEST_STACK, NO_STACK};
-use crate::names::{self, event_name};
-use crate::profile::*;
-use crate::units::count;
+use crate::import::named_stacks::{NamedFrame, NamedStacks, named_module, numbered_lines};
+use crate::import::{DEEPEST_STACK, NO_STACK};
 use anyhow::{Context, Result, ensure};
+use callsite_profile::names;
+use callsite_profile::names::event_name;
+use callsite_profile::text::units::count;
+use callsite_profile::*;
 use lines::{Frame, Header};
 use rustc_hash::FxHashMap;
 

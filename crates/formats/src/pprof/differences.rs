@@ -2,8 +2,8 @@
 //! values becomes two events: one for the stacks that grew and one for those that shrank.
 
 use super::messages as pb;
-use crate::profile::{About, EventId, EventKind, Table};
 use anyhow::{Context, Result};
+use callsite_profile::{About, EventId, EventKind, Table};
 use rustc_hash::FxHashMap;
 
 /// `pprof -diff_base` keeps the samples of the earlier profile apart, negated and with this label.

@@ -1,7 +1,7 @@
 //! Which of a pprof file's functions are one function.
 
-use crate::names::{Name, go_generic};
-use crate::profile::{Builder, Function, FunctionId, Instantiation, InstantiationId, ModuleId, SourceLine};
+use callsite_profile::names::{Name, go_generic};
+use callsite_profile::{Builder, Function, FunctionId, Instantiation, InstantiationId, ModuleId, SourceLine};
 use rustc_hash::FxHashMap;
 
 /// As the file has it.
@@ -56,7 +56,7 @@ impl Functions {
                 .flatten()
                 .unwrap_or(declared);
         }
-        let is_mangled = crate::names::is_mangled(&system_name);
+        let is_mangled = callsite_profile::names::is_mangled(&system_name);
         let is_go = built.profile.program.path(declared.file).is_some_and(|path| path.ends_with(".go"));
         let symbol = if is_mangled { Name::of_symbol(&system_name) } else { Name::plain(&system_name) };
         let generic = go_generic(&name).filter(|_| is_go);

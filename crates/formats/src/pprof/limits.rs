@@ -2,7 +2,7 @@
 //! number for a long name or a deep chain.
 
 use super::messages as pb;
-use crate::formats::DEEPEST_STACK;
+use crate::import::DEEPEST_STACK;
 use anyhow::{Context, Result, ensure};
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};

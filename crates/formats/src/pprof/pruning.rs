@@ -1,8 +1,8 @@
 //! Which functions a file wants left out, by its `drop_frames` and `keep_frames`.
 
 use super::messages as pb;
-use crate::names;
 use anyhow::Result;
+use callsite_profile::names;
 use regex::Regex;
 
 #[derive(Default)]

@@ -4,9 +4,9 @@ use super::functions::{Functions, Written};
 use super::limits::decode;
 use super::pruning::Pruning;
 use super::{ID_LABELS, SAMPLES, THREAD_LABEL, differences, messages as pb, units};
-use crate::formats::{NO_MODULE, NO_STACK, no_module};
-use crate::profile::*;
+use crate::import::{NO_MODULE, NO_STACK, no_module};
 use anyhow::{Context, Result, bail};
+use callsite_profile::*;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::num::NonZeroU32;

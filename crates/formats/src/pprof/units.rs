@@ -1,6 +1,6 @@
 //! The units that pprof's own tool knows.
 
-use crate::profile::Unit;
+use callsite_profile::Unit;
 
 /// With how many of callsite's unit one of it is.
 pub fn meaning(stated: &str) -> Option<(Unit, u64)> {

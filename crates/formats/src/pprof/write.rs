@@ -1,10 +1,10 @@
 //! From summed stacks to a gzipped pprof file.
 
 use super::{ID_LABELS, SAMPLES, THREAD_LABEL, messages as pb};
-use crate::analysis::stacks::Summed;
-use crate::formats::NO_MODULE;
-use crate::names::go_generic;
-use crate::profile::{EventId, Frame, LocationId, ModuleId, Profile, StackEnd, Table, Thread, Unit};
+use crate::import::NO_MODULE;
+use callsite_analysis::reports::exports::stacks::Summed;
+use callsite_profile::names::go_generic;
+use callsite_profile::{EventId, Frame, LocationId, ModuleId, Profile, StackEnd, Table, Thread, Unit};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::{Result, Write};

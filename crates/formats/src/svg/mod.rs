@@ -1,10 +1,11 @@
 //! A flame graph as one SVG file. It is whole as a picture, and its script adds zoom and search.
 
-use crate::analysis::Report;
-use crate::analysis::diff::Overall;
-use crate::analysis::tree::{Node, Tree};
-use crate::units;
-use crate::{harmless::harmless, shifts::Wording};
+use crate::diff_text::Wording;
+use callsite_analysis::Report;
+use callsite_analysis::comparisons::diff::Overall;
+use callsite_analysis::reports::tree::{Node, Tree};
+use callsite_profile::text::sanitize::harmless;
+use callsite_profile::text::units;
 use std::io::{Result, Write};
 
 const WIDTH: u32 = 1200;
@@ -136,10 +137,9 @@ pub fn write(
             Some((wording, shift)) => wording.shift(shift),
             None => format!("{}, {}", units::cost(node.total, event.unit), units::percent(node.total, whole)),
         };
-        let place =
-            node.declared.file.as_ref().map(|file| {
-                format!(", {}:{}", crate::names::file_name(file), node.declared.line.unwrap_or(0))
-            });
+        let place = node.declared.file.as_ref().map(|file| {
+            format!(", {}:{}", callsite_profile::names::file_name(file), node.declared.line.unwrap_or(0))
+        });
         writeln!(
             out,
             r#"<svg class="{}{fit}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW}" data-start="{start}" data-total="{}"><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
@@ -151,5 +151,5 @@ pub fn write(
             text(&place.unwrap_or_default()),
         )?;
     }
-    writeln!(out, "</g><script><![CDATA[\n{}]]></script></svg>", include_str!("svg.js"))
+    writeln!(out, "</g><script><![CDATA[\n{}]]></script></svg>", include_str!("zoom.js"))
 }

@@ -1,7 +1,7 @@
 //! Running the user's own build command with more flags for clang, and learning what clang did from
 //! its logs, which hold whatever the build does with its output.
 
-use super::said::{lines, said_in};
+use super::child_output::{lines, said_in};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeSet;
 use std::io::Read;

@@ -3,10 +3,10 @@
 pub mod cargo;
 mod cargo_runner;
 mod cargo_wrapper;
-pub mod clang;
+pub(crate) mod child_output;
+pub(crate) mod clang;
 pub mod criterion;
-pub mod debug_settings;
-pub mod profile_settings;
+pub(crate) mod debug_settings;
+pub(crate) mod profile_settings;
 pub mod profiled;
-pub mod rustflags;
-pub mod said;
+pub(crate) mod rustflags;

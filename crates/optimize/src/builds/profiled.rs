@@ -1,13 +1,12 @@
 //! Building a Cargo project as it is released, but with debug information.
 
 use super::cargo::Project;
+use super::child_output::lines;
 use super::profile_settings::Profile;
-use super::said::lines;
 use super::{cargo_wrapper, debug_settings};
-use crate::binary::Elf;
-use crate::remarks::is_rustc_remark;
-use crate::threads::outcome;
 use anyhow::Result;
+use callsite_binary::Elf;
+use callsite_binary::remarks::is_rustc_remark;
 use cargo_metadata::diagnostic::{Diagnostic, DiagnosticLevel};
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
@@ -57,7 +56,7 @@ fn build_keeping_remarks(project: &Project, mut cargo: Command, path: &Path) -> 
     };
     let (built, printed) = std::thread::scope(|scope| {
         let reading = scope.spawn(|| remarks_among(errors, |line| anstream::eprintln!("{line}")));
-        (project.build(cargo, Some(&mut listen)), outcome(reading.join()))
+        (project.build(cargo, Some(&mut listen)), reading.join().expect("a thread panicked"))
     });
     file.write_all(printed.as_bytes())?;
     file.flush()?;

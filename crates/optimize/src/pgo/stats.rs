@@ -2,7 +2,7 @@
 
 use super::go::{Calls, Edge};
 use super::llvm::{Counts, CutOff};
-use crate::units::{count, percent};
+use callsite_profile::text::units::{count, percent};
 use serde::Serialize;
 
 /// This many blocks are a few loops, and this percentage of the counts is nearly all.

@@ -2,10 +2,11 @@
 
 use super::settings::{KEYS, Settings};
 use super::{Built, Launch, Variant, reason_in};
-use crate::builds::cargo::{self, Project};
-use crate::builds::{
-    debug_settings::with_debug_information, profile_settings::Profile, rustflags::Toolchain,
-};
+use crate::builds::cargo;
+use crate::builds::cargo::Project;
+use crate::builds::debug_settings::with_debug_information;
+use crate::builds::profile_settings::Profile;
+use crate::builds::rustflags::Toolchain;
 use crate::pgo::llvm::builder::Builder;
 use crate::pgo::llvm::runs::Interrupted;
 use crate::pgo::llvm::train::{PROGRAM, Plan, train};

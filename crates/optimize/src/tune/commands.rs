@@ -1,6 +1,7 @@
 //! The variants that `callsite.toml` names, each with a command to build it and one to run it.
 
-use super::config::{self, Entry};
+use super::config;
+use super::config::Entry;
 use super::journal::Journal;
 use super::{Built, Launch, Variant, reason_in};
 use anyhow::{Context, Result, bail, ensure};

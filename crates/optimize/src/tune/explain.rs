@@ -1,18 +1,22 @@
 //! Profiles of two variants, recorded in turns.
 
 use super::Launch;
-use crate::builds::said::last_words;
-use crate::load::{self, load};
-use crate::profile::file::Output;
-use crate::profile::{Profile, merge};
+use crate::builds::child_output::last_words;
 use anyhow::{Result, ensure};
+use callsite_profile::Profile;
+use callsite_profile::file::Output;
+use callsite_profile::merge;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub const RUNS: usize = 5;
 
-/// Saves them too.
-pub fn profiles(launches: [&Launch; 2], paths: &[PathBuf; 2]) -> Result<[Profile; 2]> {
+/// Records each variant `RUNS` times and saves the merged profiles at `paths`. `load` opens one recording.
+pub fn profiles(
+    launches: [&Launch; 2],
+    paths: &[PathBuf; 2],
+    load: impl Fn(&Path) -> Result<Profile>,
+) -> Result<[Profile; 2]> {
     let scratch = tempfile::tempdir()?;
     let file = |side: usize, run: usize| scratch.path().join(format!("{side}-{run}"));
     for run in 0..RUNS {
@@ -34,7 +38,7 @@ pub fn profiles(launches: [&Launch; 2], paths: &[PathBuf; 2]) -> Result<[Profile
         }
     }
     let merged = |side: usize| {
-        let profile = merge((0..RUNS).map(|run| load(&file(side, run), &load::Options::default())))?;
+        let profile = merge((0..RUNS).map(|run| load(&file(side, run))))?;
         Output::save(&paths[side], &profile).map(|()| profile)
     };
     Ok([merged(0)?, merged(1)?])

@@ -1,9 +1,9 @@
 //! One run of a variant.
 
-use crate::builds::said::last_words;
-use crate::capture::kill_family;
-use crate::units::duration;
+use crate::builds::child_output::last_words;
 use anyhow::{Context, Result, bail, ensure};
+use callsite_profile::text::units::duration;
+use callsite_record::kill_family;
 use md5::{Digest, Md5};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -66,7 +66,7 @@ impl Launch {
         let words = [wrapper, &self.words].concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).envs(self.environment.iter().cloned());
-        crate::capture::restore_signals_in(&mut command);
+        callsite_record::restore_signals_in(&mut command);
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }

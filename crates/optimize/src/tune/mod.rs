@@ -14,7 +14,7 @@ mod source;
 pub use launch::Launch;
 pub use source::Source;
 
-use crate::builds::said::said_in;
+use crate::builds::child_output::said_in;
 use std::path::Path;
 
 /// A variant, as it was built.

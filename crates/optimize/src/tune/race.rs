@@ -1,7 +1,7 @@
 //! Running the variants in shuffled rounds.
 
 use super::Variant;
-use crate::analysis::timings::{FEWEST_ROUNDS, Timings};
+use callsite_analysis::comparisons::timings::{FEWEST_ROUNDS, Timings};
 use std::time::{Duration, Instant};
 
 /// A run is taken to hang after so many times the baseline's, if the budget has passed too.

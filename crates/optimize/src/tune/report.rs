@@ -2,9 +2,9 @@
 
 use super::Variant;
 use super::race::Race;
-use crate::analysis::Report;
-use crate::analysis::diff::functions::Differences;
-use crate::analysis::timings::{Estimate, Verdict};
+use callsite_analysis::Report;
+use callsite_analysis::comparisons::diff::functions::Differences;
+use callsite_analysis::comparisons::timings::{Estimate, Verdict};
 use serde::Serialize;
 
 #[derive(Serialize)]

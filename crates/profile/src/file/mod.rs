@@ -1,9 +1,10 @@
 //! The profile file: a header, then chunks. `docs/file-format.md` describes it.
 
-pub(crate) mod chunk;
+pub mod chunk;
 mod output;
 mod overflow;
 mod read;
+pub mod temporary;
 #[cfg(test)]
 mod tests;
 mod write;

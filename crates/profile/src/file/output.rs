@@ -2,7 +2,7 @@
 
 use super::overflow::Overflow;
 use super::{State, header, read, write};
-use crate::profile::{Profile, Recording};
+use crate::model::{Profile, Recording};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
@@ -212,7 +212,7 @@ pub fn previous_path(path: &Path) -> PathBuf {
 fn beside(path: &Path, parts: &[Vec<u8>]) -> Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());
-    let mut file = crate::temporary::beside(path, 0o600)?;
+    let mut file = super::temporary::beside(path, 0o600)?;
     parts.iter().try_for_each(|part| file.as_file_mut().write_all(part))?;
     Ok(file)
 }

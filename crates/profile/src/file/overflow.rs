@@ -5,7 +5,7 @@
 
 use super::chunk::{Chunk, framed};
 use super::tag;
-use crate::profile::Recording;
+use crate::model::Recording;
 use anyhow::Result;
 use std::time::Duration;
 

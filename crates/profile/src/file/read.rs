@@ -1,8 +1,9 @@
 //! Chunks to tables.
 
+use super::chunk::Chunk;
 use super::overflow::Overflow;
-use super::{MAGIC, State, VERSION, chunk::Chunk, tag};
-use crate::profile::{FileId, Profile, Recording, Samples, Source, SourceFile};
+use super::{MAGIC, State, VERSION, tag};
+use crate::model::{FileId, Profile, Recording, Samples, Source, SourceFile};
 use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Debug, PartialEq)]

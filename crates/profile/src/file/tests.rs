@@ -1,8 +1,8 @@
 use super::read::{Contents, parse};
 use super::write::{Draft, Written};
 use super::{State, chunk, header, tag};
-use crate::profile::drawn::{any_drawing, draw};
-use crate::profile::{Caller, InstanceId, Profile, Recording, Sample, Samples, Source, StackId, SymbolId};
+use crate::model::{Caller, InstanceId, Profile, Recording, Sample, Samples, Source, StackId, SymbolId};
+use crate::testing::{any_drawing, draw};
 use proptest::prelude::*;
 
 const DRAWING: &str = "main:1;[inlined]step:2 5 at=1 \n main:1;work:7 3 at=0.5 thread=other";
@@ -16,7 +16,7 @@ fn refusal(bytes: &[u8]) -> String {
 }
 
 proptest! {
-    #![proptest_config(crate::profile::drawn::seeded())]
+    #![proptest_config(crate::testing::seeded())]
     #[test]
     fn a_profile_reads_back_as_it_was_written(drawing in any_drawing()) {
         let profile = draw(&drawing);
@@ -36,9 +36,9 @@ fn tables_of_many_chunks_read_back_in_order() {
         profile
             .program
             .symbols
-            .push(crate::profile::Symbol { linkage_name: Some(text.clone()), ..symbol.clone() });
+            .push(crate::model::Symbol { linkage_name: Some(text.clone()), ..symbol.clone() });
         let source = Source::Text { text, has_changed: false };
-        profile.program.files.push(crate::profile::SourceFile {
+        profile.program.files.push(crate::model::SourceFile {
             path: number.to_string(),
             source,
             compiled: Default::default(),

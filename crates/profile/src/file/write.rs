@@ -2,7 +2,7 @@
 
 use super::chunk::{Pending, Plain, compress, compress_all, plain};
 use super::{State, header, tag};
-use crate::profile::{FileId, Profile, Program, Recording, Samples, Source};
+use crate::model::{FileId, Profile, Program, Recording, Samples, Source};
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 

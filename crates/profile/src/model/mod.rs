@@ -1,24 +1,21 @@
 //! The model that every source of samples fills and every analysis reads: interned tables with
 //! typed indexes, and the file that holds them.
 
+pub mod address;
 mod builder;
-#[cfg(test)]
-pub mod drawn;
 mod events;
-pub mod file;
 mod frames;
-pub mod library_paths;
 mod merge;
-mod program;
 mod recording;
+mod symbol_tables;
 mod validate;
 
 pub use builder::Builder;
 pub use events::{align_units, split_before_and_after};
 pub use frames::Frame;
 pub use merge::merge;
-pub use program::*;
 pub use recording::*;
+pub use symbol_tables::*;
 
 pub type Table<Id, Row> = typed_index_collections::TiVec<Id, Row>;
 
@@ -32,7 +29,7 @@ macro_rules! indexes {
     ($($name:ident),*) => {$(
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize)]
-        #[cfg_attr(test, derive(ts_rs::TS))]
+        #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
         pub struct $name(pub u32);
 
         impl From<usize> for $name {

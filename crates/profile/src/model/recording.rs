@@ -94,7 +94,7 @@ pub struct EventKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Unit {
     Nanoseconds,
@@ -388,7 +388,7 @@ impl Samples {
         })
     }
 
-    pub(super) fn columns_agree(&self) -> bool {
+    pub(crate) fn columns_agree(&self) -> bool {
         [self.time_step.len(), self.thread.len(), self.event.len(), self.weight.len(), self.run.len()]
             == [self.len(); 5]
     }

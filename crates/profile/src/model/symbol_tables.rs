@@ -51,7 +51,7 @@ pub enum Compiler {
 
 /// A line of source. DWARF's line 0, for code that belongs to no one line, is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct SourceLine {
     pub file: Option<FileId>,
     pub line: Option<NonZeroU32>,
@@ -118,7 +118,7 @@ pub struct Remark {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum RemarkKind {
     Missed,

@@ -37,7 +37,7 @@ impl Recording {
 }
 
 impl Program {
-    pub(super) fn validate(&self, recording: &Recording) -> Result<()> {
+    pub(crate) fn validate(&self, recording: &Recording) -> Result<()> {
         ensure!(
             self.modules.len() == recording.modules.len() && self.places.len() == recording.locations.len(),
             "its names do not fit its addresses"

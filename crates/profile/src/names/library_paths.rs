@@ -128,7 +128,7 @@ pub fn is_system_library(module: &str) -> bool {
         "ld", "libc", "libm", "libmvec", "libpthread", "libdl", "librt", "libgcc_s", "libstdc++", "libc++",
         "libc++abi", "libgomp",
     ];
-    let name = crate::names::file_name(module);
+    let name = super::file_name(module);
     name.contains(".so") && name.split(['.', '-']).next().is_some_and(|stem| STEMS.contains(&stem))
 }
 

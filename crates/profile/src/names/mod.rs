@@ -3,6 +3,7 @@
 
 mod cpp;
 mod event;
+pub mod library_paths;
 mod rust;
 
 pub use event::{distinct_events, event_name, is_same_event};

@@ -7,7 +7,7 @@
 //! A frame is `NAME[@FILE]:LINE`, with the file `/app/main.c` unless it says otherwise, or a bare
 //! name where there is no debug information. A stack that starts with `...` is truncated.
 
-use super::*;
+use crate::model::*;
 use std::num::NonZeroU32;
 
 pub fn draw(text: &str) -> Profile {

@@ -1,6 +1,6 @@
 //! Numbers and lists as people read them.
 
-use crate::profile::Unit;
+use crate::model::Unit;
 
 pub fn duration(nanoseconds: u64) -> String {
     let milliseconds = nanoseconds as f64 / 1e6;

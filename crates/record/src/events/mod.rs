@@ -1,9 +1,12 @@
 //! What a source of samples tells the rest of the pipeline. Nothing here is particular to perf
 //! events. Events arrive in the order in which they happened.
 
-use crate::address::{FileOffset, ProcessAddress};
-use crate::arch::{Registers, Wait};
-use crate::profile::{EventId, Losses, StackEnd, StackId, Usage};
+pub(crate) mod queue;
+
+use callsite_binary::arch::Registers;
+use callsite_binary::arch::Wait;
+use callsite_profile::address::{FileOffset, ProcessAddress};
+use callsite_profile::{EventId, Losses, StackEnd, StackId, Usage};
 use std::{ops::Range, path::PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

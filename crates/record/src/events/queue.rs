@@ -13,7 +13,7 @@ pub struct Sender {
     batches: mpsc::Sender<Vec<Event>>,
     bytes: Arc<AtomicUsize>,
     /// Takes the events at once. The queue then only tells that there were some.
-    pub(super) unwinder: Option<Arc<dyn Unwinder>>,
+    pub(crate) unwinder: Option<Arc<dyn Unwinder>>,
 }
 
 pub struct Receiver {

@@ -3,11 +3,11 @@
 
 use super::mappings::Mappings;
 use super::modules::{ImageId, Modules};
-use super::unwind::{Code, Counter};
-use crate::address::{ElfAddress, FileOffset, ProcessAddress};
-use crate::arch::Wait;
-use crate::binary::{Binary, Rule};
-use crate::profile::{Breakage, Location, LocationId, Recording, StackEnd};
+use crate::unwind::{Code, Counter};
+use callsite_binary::arch::Wait;
+use callsite_binary::{Binary, Rule};
+use callsite_profile::address::{ElfAddress, FileOffset, ProcessAddress};
+use callsite_profile::{Breakage, Location, LocationId, Recording, StackEnd};
 use rustc_hash::FxHashMap;
 
 type Site = Result<(LocationId, Rule), StackEnd>;
@@ -17,7 +17,7 @@ pub struct Sites {
     /// The flag tells a return address from an instruction that was stopped at.
     sites: FxHashMap<(ImageId, FileOffset, bool), Site>,
     locations: FxHashMap<Location, LocationId>,
-    pub call_checks: super::skid::CallChecks,
+    pub call_checks: crate::unwind::skid::CallChecks,
 }
 
 /// The code of one process.

@@ -1,7 +1,7 @@
 //! The code that one process has mapped at one moment.
 
 use super::modules::ImageId;
-use crate::address::{FileOffset, ProcessAddress};
+use callsite_profile::address::{FileOffset, ProcessAddress};
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
@@ -64,7 +64,7 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
-        #![proptest_config(crate::profile::drawn::seeded())]
+        #![proptest_config(callsite_profile::testing::seeded())]
         #[test]
         fn each_address_belongs_to_the_last_mapping_over_it(maps in prop::collection::vec((0..40_u64, 0..12_u64), 0..12)) {
             let mut mappings = Mappings::default();

@@ -1,20 +1,26 @@
 //! Takes events in order and grows a recording from them. A sample's stack bytes end here.
 
-use super::chain::{follow, resume};
-use super::modules::Modules;
-use super::origins::Provenance;
-use super::processes::Processes;
-use super::sites::{ProcessCode, Sites};
-use super::skid;
-use super::unwind::{Code, Counter, FrameSizes, Memory, Unwound, unwind, unwind_from};
-use crate::address::{FileOffset, ProcessAddress};
-use crate::arch::{FRAME_POINTER, WORD};
-use crate::binary::{Lookup, Material};
-use crate::capture::{self, Backing, Callers, Event, KERNEL_PID, Spent, Standing, Task, Unwinder};
-use crate::profile::{
+pub(crate) mod locations;
+mod mappings;
+mod modules;
+pub(crate) mod origins;
+mod processes;
+
+use crate::events::{Backing, Callers, Event, KERNEL_PID, Spent, Standing, Task, Unwinder};
+use crate::unwind::call_chain::{follow, resume};
+use crate::unwind::skid;
+use crate::unwind::{Code, Counter, FrameSizes, Memory, Unwound, unwind, unwind_from};
+use callsite_binary::arch::{FRAME_POINTER, WORD};
+use callsite_binary::{Lookup, Material};
+use callsite_profile::address::{FileOffset, ProcessAddress};
+use callsite_profile::{
     About, Caller, LocationId, Losses, ModuleId, Recording, RunId, Sample, Stack, StackEnd, StackId, Thread,
     ThreadId, Truncation, Usage,
 };
+use locations::{ProcessCode, Sites};
+use modules::Modules;
+use origins::Provenance;
+use processes::Processes;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -113,7 +119,7 @@ impl Tracer {
         }
     }
 
-    fn sample(&mut self, sample: &capture::Sample) {
+    fn sample(&mut self, sample: &crate::events::Sample) {
         let Self { recording, sites, modules, .. } = self;
         let locations = &mut self.locations;
         locations.clear();
@@ -143,7 +149,7 @@ impl Tracer {
             }
             Callers::None => StackEnd::Complete,
         };
-        let capture::Sample { time, event, weight, .. } = *sample;
+        let crate::events::Sample { time, event, weight, .. } = *sample;
         let stack = self.stack_ending_in(end);
         self.add(Spent { task, time, event, stack, count: 1, weight });
     }

@@ -2,9 +2,9 @@
 //! rebuilt a moment later, and becomes a module of the recording once it is on a stack.
 
 use super::origins::{Origins, Provenance};
-use crate::binary::{Binary, Elf, Lookup, Material, Surroundings, SymbolList, stamp};
-use crate::capture::{Backing, Identity, Mapping};
-use crate::profile::{Module, ModuleId, Segment, Stamp, Table};
+use crate::events::{Backing, Identity, Mapping};
+use callsite_binary::{Binary, Elf, Lookup, Material, Surroundings, SymbolList, stamp};
+use callsite_profile::{Module, ModuleId, Segment, Stamp, Table};
 
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};

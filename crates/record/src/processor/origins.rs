@@ -1,8 +1,8 @@
 //! Getting at the very file that a process mapped, and at the lists that name code without a file.
 
-use crate::binary::{Elf, Lookup, Root, Surroundings, SymbolList};
-use crate::capture::{Identity, Mapping, Task};
+use crate::events::{Identity, Mapping, Task};
 use anyhow::{Result, anyhow, ensure};
+use callsite_binary::{Elf, Lookup, Root, Surroundings, SymbolList};
 use rustc_hash::FxHashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! The processes that are alive at this point of the events, with their threads and mappings.
 
 use super::mappings::Mappings;
-use crate::capture::Task;
+use crate::events::Task;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 

@@ -1,15 +1,22 @@
 //! One recording from start to finish. It joins the stages, each on its own thread: the sampler,
 //! the tracer with its log, and the symboliser. The calling thread watches the program.
 
-use crate::binary::Lookup;
-use crate::capture::{self, Ending, Receiver, Running, Sampler, Series, Settings, Signals, Target};
-use crate::profile::file::{Draft, Output};
-use crate::profile::{About, Profile, Program, Recording, Usage};
-use crate::remarks::Records;
-use crate::symbolise::{self, Batch, Feed, SourceSearch, Symboliser};
-use crate::threads::outcome;
-use crate::trace::{Provenance, SharedTracer, Tracer};
+use super::runs::Series;
+use super::watch::Ending;
+use crate::events::queue::Receiver;
+use crate::processor::origins::Provenance;
+use crate::processor::{SharedTracer, Tracer};
+use crate::sources::sampler::Sampler;
+use crate::sources::settings::Settings;
+use crate::target::signals::Signals;
+use crate::target::{Running, Target};
 use anyhow::Result;
+use callsite_binary::Lookup;
+use callsite_binary::remarks::Records;
+use callsite_binary::symbolize;
+use callsite_binary::symbolize::{Batch, Feed, SourceSearch, Symboliser};
+use callsite_profile::file::{Draft, Output};
+use callsite_profile::{About, Profile, Program, Recording, Usage};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
@@ -88,7 +95,7 @@ pub fn record(
     let since = if about.pid.is_some() { UNIX_EPOCH } else { SystemTime::now() - Duration::from_millis(50) };
     let tracer = Tracer::new(about, options.lookup.clone(), Provenance::Live { since });
     let (output, displaced) = Output::create(&options.output, tracer.recording())?;
-    let ((events, queued), tracer) = (capture::queue(), SharedTracer::new(tracer));
+    let ((events, queued), tracer) = (crate::events::queue::queue(), SharedTracer::new(tracer));
     let events = sampler.sender(events, tracer.clone());
     let (settings, runs, duration) = (&options.settings, options.runs, options.duration);
     let mut series = Series { target, settings, runs, duration, signals, events };
@@ -102,7 +109,7 @@ pub fn record(
     drop(displaced);
 
     let counts = Mutex::new(Progress::default());
-    let ((feed, unnamed), has_ended) = (symbolise::feed(), &AtomicBool::new(false));
+    let ((feed, unnamed), has_ended) = (symbolize::feed(), &AtomicBool::new(false));
     let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
         let tracing = scope.spawn(|| trace(tracer, queued, output, feed, &counts, cores));
@@ -122,7 +129,7 @@ pub fn record(
             }
         }
         let ((mut recording, output), (mut program, draft)) =
-            (outcome(tracing.join()), outcome(naming.join()));
+            (tracing.join().expect("a thread panicked"), naming.join().expect("a thread panicked"));
         let (remarks, notes) = options.remarks.read(&program);
         program.remarks = remarks;
         recording.about.notes.extend(notes);

@@ -1,7 +1,12 @@
 //! The runs of one recording, one after another.
 
-use super::sampler::{Sampler, Sampling};
-use super::{Ending, Event, Running, Sender, Settings, Signals, Target, conclude, watch};
+use super::watch::{Ending, conclude, watch};
+use crate::events::Event;
+use crate::events::queue::Sender;
+use crate::sources::sampler::{Sampler, Sampling};
+use crate::sources::settings::Settings;
+use crate::target::signals::Signals;
+use crate::target::{Running, Target};
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{Whence, lseek};

@@ -1,8 +1,11 @@
 //! Waiting for the end of a recording, and seeing the program off afterwards.
 
-use super::signals::Interrupt;
-use super::{Event, Running, Sender, Signals, processes};
-use crate::profile::{RunEnd, Usage};
+use crate::events::Event;
+use crate::events::queue::Sender;
+use crate::target::signals::Interrupt;
+use crate::target::signals::Signals;
+use crate::target::{Running, process_tree};
+use callsite_profile::{RunEnd, Usage};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::Stat;
@@ -114,7 +117,7 @@ fn wait_for_exit(running: &mut Running, signals: &Signals, time: Duration) -> Re
 }
 
 fn signal_all(family: &[Stat], signal: Signal) {
-    for member in family.iter().filter(|member| processes::is_alive(member)) {
+    for member in family.iter().filter(|member| process_tree::is_alive(member)) {
         // It may exit first. If it is stopped, it acts on the signal only once it continues.
         let _ = kill(Pid::from_raw(member.pid), signal);
         let _ = kill(Pid::from_raw(member.pid), Signal::SIGCONT);
@@ -122,5 +125,5 @@ fn signal_all(family: &[Stat], signal: Signal) {
 }
 
 pub fn kill_family(pid: u32) {
-    signal_all(&processes::family(pid, &[]), Signal::SIGKILL);
+    signal_all(&process_tree::family(pid, &[]), Signal::SIGKILL);
 }

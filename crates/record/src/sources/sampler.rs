@@ -1,8 +1,12 @@
 //! The choice between the two samplers, and what they have in common.
 
-use super::{Method, Running, Sender, Settings, Unwinder, perf, ptrace};
-use crate::profile::{About, WALL_CLOCK};
+use super::settings::{Method, Settings};
+use super::{perf_events, ptrace};
+use crate::events::Unwinder;
+use crate::events::queue::Sender;
+use crate::target::Running;
 use anyhow::{Result, bail, ensure};
+use callsite_profile::{About, WALL_CLOCK};
 use std::sync::Arc;
 
 /// Sets the method. Returns a notice if that is the second best.
@@ -13,7 +17,7 @@ pub fn choose(settings: &mut Settings, wanted: Option<Method>, pid: Option<u32>)
         "perf events see only threads that run, so --wall needs --sampler ptrace"
     );
     settings.method = wanted.unwrap_or(if has_wall { Method::Ptrace } else { Method::Perf });
-    let Some(refusal) = (wanted.is_none() && !has_wall).then(perf::refused).flatten() else {
+    let Some(refusal) = (wanted.is_none() && !has_wall).then(perf_events::refused).flatten() else {
         return Ok(None);
     };
     if let Some(event) = ptrace::first_lacking(settings) {
@@ -30,12 +34,12 @@ pub fn choose(settings: &mut Settings, wanted: Option<Method>, pid: Option<u32>)
 }
 
 pub enum Sampler {
-    Perf(Box<perf::Sampler>),
+    Perf(Box<perf_events::Sampler>),
     Ptrace(ptrace::Sampler),
 }
 
 pub enum Sampling {
-    Perf(perf::Sampling),
+    Perf(perf_events::Sampling),
     Ptrace(ptrace::Sampling),
 }
 
@@ -44,9 +48,8 @@ impl Sampler {
     /// this thread starts next. Also says what will be sampled.
     pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, About)> {
         match settings.method {
-            Method::Perf => {
-                perf::Sampler::open(settings, pid).map(|(sampler, about)| (Self::Perf(sampler.into()), about))
-            }
+            Method::Perf => perf_events::Sampler::open(settings, pid)
+                .map(|(sampler, about)| (Self::Perf(sampler.into()), about)),
             Method::Ptrace => {
                 ptrace::Sampler::open(settings, pid).map(|(sampler, about)| (Self::Ptrace(sampler), about))
             }
@@ -59,7 +62,7 @@ impl Sampler {
         queued
     }
 
-    pub(super) fn start(self, events: Sender) -> Result<Sampling> {
+    pub(crate) fn start(self, events: Sender) -> Result<Sampling> {
         match self {
             Self::Perf(sampler) => sampler.start(events).map(Sampling::Perf),
             Self::Ptrace(sampler) => sampler.start(events).map(Sampling::Ptrace),
@@ -69,14 +72,14 @@ impl Sampler {
 
 impl Sampling {
     /// For a program that has just been started.
-    pub(super) fn follow(&mut self, running: &mut Running) {
+    pub(crate) fn follow(&mut self, running: &mut Running) {
         if let Self::Ptrace(sampling) = self {
             sampling.follow(running);
         }
     }
 
     /// Returns once the last event has been sent.
-    pub(super) fn stop(self) {
+    pub(crate) fn stop(self) {
         match self {
             Self::Perf(sampling) => sampling.stop(),
             Self::Ptrace(sampling) => sampling.stop(),

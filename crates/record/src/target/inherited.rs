@@ -66,7 +66,7 @@ fn inherited() -> Inherited {
     })
 }
 
-pub(super) fn was_ignored(signal: Signal) -> bool {
+pub(crate) fn was_ignored(signal: Signal) -> bool {
     inherited().ignored_signals >> (signal as i32 - 1) & 1 == 1
 }
 
@@ -103,7 +103,7 @@ pub fn restore_signals_in(command: &mut Command) {
 }
 
 /// For a program that shares callsite's standard streams: those that were closed are closed for it too.
-pub(super) fn restore_streams_in(command: &mut Command) {
+pub(crate) fn restore_streams_in(command: &mut Command) {
     let streams = STANDARD_STREAMS.into_iter().zip(inherited().closed_streams);
     // SAFETY: `close` is safe between fork and exec, and these descriptors hold only `/dev/null`.
     unsafe {

@@ -1,8 +1,11 @@
 //! The program that is recorded: a command to start, or a process that already runs.
 
-use super::{inherited, processes};
-use crate::profile::Usage;
+pub(crate) mod inherited;
+pub(crate) mod process_tree;
+pub(crate) mod signals;
+
 use anyhow::{Context, Result, anyhow};
+use callsite_profile::Usage;
 use nix::errno::Errno;
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::resource::{UsageWho, getrusage};
@@ -31,7 +34,7 @@ impl Target {
     /// The process with this ID, or with a thread of this ID.
     pub fn process(id: u32) -> Result<Self> {
         let find = || Process::new(Process::new(id as i32)?.status()?.tgid)?.stat();
-        let stat = find().ok().filter(processes::is_alive);
+        let stat = find().ok().filter(process_tree::is_alive);
         Ok(Self::Process(Box::new(stat.with_context(|| format!("there is no running process {id}"))?)))
     }
 
@@ -66,9 +69,10 @@ impl Target {
                 let pid = command.spawn().map_err(|error| cannot_start(command, error))?.id();
                 (before, Kind::Child { pid, strangers, status: None })
             }
-            Self::Process(stat) => {
-                (processes::cpu_time(&processes::family(stat.pid as u32, &[])), Kind::Attached(stat.clone()))
-            }
+            Self::Process(stat) => (
+                process_tree::cpu_time(&process_tree::family(stat.pid as u32, &[])),
+                Kind::Attached(stat.clone()),
+            ),
         };
         Ok(Running { kind, started, cpu_before, usage: Usage::default(), reaped: None })
     }
@@ -79,7 +83,7 @@ fn descendants(except: &[i32]) -> Vec<Stat> {
     let any = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     match waitid(Id::All, any) {
         Err(Errno::ECHILD) => Vec::new(),
-        _ => processes::family(std::process::id(), except).into_iter().skip(1).collect(),
+        _ => process_tree::family(std::process::id(), except).into_iter().skip(1).collect(),
     }
 }
 
@@ -132,7 +136,7 @@ pub struct Running {
     cpu_before: (u64, u64),
     usage: Usage,
     /// While another thread waits for callsite's children, the process and status of each that exits.
-    pub(super) reaped: Option<Receiver<(i32, i32)>>,
+    pub(crate) reaped: Option<Receiver<(i32, i32)>>,
 }
 
 enum Kind {
@@ -146,22 +150,22 @@ enum Kind {
 }
 
 impl Running {
-    pub(super) fn child(&self) -> Option<u32> {
+    pub(crate) fn child(&self) -> Option<u32> {
         if let Kind::Child { pid, .. } = self.kind { Some(pid) } else { None }
     }
 
-    pub(super) fn is_child(&self) -> bool {
+    pub(crate) fn is_child(&self) -> bool {
         self.child().is_some()
     }
 
-    pub(super) fn elapsed(&self) -> Duration {
+    pub(crate) fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
     /// Its exit status as a shell gives it, once it has exited. That of an attached process is 0.
-    pub(super) fn exit_status(&mut self) -> Option<u8> {
+    pub(crate) fn exit_status(&mut self) -> Option<u8> {
         match &mut self.kind {
-            Kind::Attached(stat) => (!processes::is_alive(stat)).then_some(0),
+            Kind::Attached(stat) => (!process_tree::is_alive(stat)).then_some(0),
             Kind::Child { pid, status, .. } => {
                 while let Some((reaped, raw)) = next_exit(self.reaped.as_ref()) {
                     if reaped as u32 == *pid {
@@ -176,18 +180,18 @@ impl Running {
     }
 
     /// The processes that are being recorded.
-    pub(super) fn family(&self) -> Vec<Stat> {
+    pub(crate) fn family(&self) -> Vec<Stat> {
         match &self.kind {
             Kind::Child { strangers, .. } => descendants(strangers),
-            Kind::Attached(stat) => processes::family(stat.pid as u32, &[]),
+            Kind::Attached(stat) => process_tree::family(stat.pid as u32, &[]),
         }
     }
 
-    pub(super) fn usage(&mut self) -> Usage {
+    pub(crate) fn usage(&mut self) -> Usage {
         self.usage.wall_nanoseconds = self.elapsed().as_nanos() as u64;
         let reaped = if self.is_child() { reaped_cpu_time() } else { (0, 0) };
         // In this order, a process that is reaped meanwhile is not counted twice.
-        let living = processes::cpu_time(&self.family());
+        let living = process_tree::cpu_time(&self.family());
         let user = (living.0 + reaped.0).saturating_sub(self.cpu_before.0);
         let system = (living.1 + reaped.1).saturating_sub(self.cpu_before.1);
         // A process that has gone takes its accounts with it, so the last reading stands.

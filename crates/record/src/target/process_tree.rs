@@ -1,8 +1,8 @@
 //! What `/proc` says about a process and its descendants. Any of them can exit at any moment, so
 //! one that cannot be read is passed over.
 
-use super::{Backing, Event, Identity, Mapping, Task};
-use crate::address::{FileOffset, ProcessAddress};
+use crate::events::{Backing, Event, Identity, Mapping, Task};
+use callsite_profile::address::{FileOffset, ProcessAddress};
 use procfs::process::{Process, Stat};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::unix::ffi::OsStrExt;

@@ -1,12 +1,12 @@
 //! Following a call chain that the kernel made from frame pointers or from the CPU's branch records.
 //! The kernel checks nothing, so each step is checked here as an unwound one is.
 
-use super::sites::ProcessCode;
-use super::unwind::{Code, Counter};
-use crate::address::ProcessAddress;
-use crate::arch::{FRAME_POINTER, STACK_POINTER, WORD};
-use crate::binary::{Cfa, Rule, Step};
-use crate::profile::{Breakage, LocationId, StackEnd, Truncation};
+use super::{Code, Counter};
+use crate::processor::locations::ProcessCode;
+use callsite_binary::arch::{FRAME_POINTER, STACK_POINTER, WORD};
+use callsite_binary::{Cfa, Rule, Step};
+use callsite_profile::address::ProcessAddress;
+use callsite_profile::{Breakage, LocationId, StackEnd, Truncation};
 
 /// Adds the locations to `locations`, innermost first. `are_calls` tells that the callers are given
 /// by their call instructions, and not by return addresses.

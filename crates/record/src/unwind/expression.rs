@@ -1,8 +1,9 @@
 //! The DWARF expressions of unwind rules, as in PLT stubs and in frames that realign the stack.
 
-use super::unwind::{Memory, UNUSABLE};
-use crate::arch::{self, Registers};
-use crate::profile::StackEnd;
+use super::{Memory, UNUSABLE};
+use callsite_binary::arch;
+use callsite_binary::arch::Registers;
+use callsite_profile::StackEnd;
 use gimli::{Encoding, EndianSlice, Evaluation, EvaluationResult, Format, LittleEndian, Location, Value};
 
 const MOST_STEPS: u32 = 256;

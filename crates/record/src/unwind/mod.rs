@@ -1,12 +1,17 @@
 //! Unwinding one stack by its rules. This does no I/O and guesses nothing: where a rule or the
 //! copied stack gives out, the stack ends with the reason.
 
-use super::expression::evaluate;
-use crate::address::ProcessAddress;
-use crate::arch::{self, FRAME_POINTER, INSTRUCTION_POINTER, Registers, STACK_POINTER};
-use crate::binary::{Cfa, Rule, Saved, Step};
-use crate::capture::Sample;
-use crate::profile::{Breakage, LocationId, StackEnd, Truncation};
+pub(crate) mod call_chain;
+mod expression;
+pub(crate) mod skid;
+
+use crate::events::Sample;
+use callsite_binary::arch;
+use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER, Registers, STACK_POINTER};
+use callsite_binary::{Cfa, Rule, Saved, Step};
+use callsite_profile::address::ProcessAddress;
+use callsite_profile::{Breakage, LocationId, StackEnd, Truncation};
+use expression::evaluate;
 use rustc_hash::FxHashMap;
 
 pub const UNUSABLE: StackEnd = StackEnd::Broken(Breakage::UnusableRule);
@@ -202,8 +207,8 @@ fn leave(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::capture::Task;
-    use crate::profile::EventId;
+    use crate::events::Task;
+    use callsite_profile::EventId;
 
     const START: u64 = 0x7000;
 
@@ -247,7 +252,7 @@ mod tests {
             address: ProcessAddress(1),
             is_precise: false,
             kernel: Vec::new(),
-            callers: crate::capture::Callers::InCopy(Vec::new()),
+            callers: crate::events::Callers::InCopy(Vec::new()),
             registers: Some(registers),
             stack: words.iter().flat_map(|word| word.to_ne_bytes()).collect(),
             stack_at_limit,

@@ -7,14 +7,14 @@
 //!
 //! So the stack is unwound from an address that fits the registers, and the noted address is put on top afterwards.
 
-use super::chain::resume;
-use super::sites::ProcessCode;
-use super::unwind::{Code, Counter, Memory, Unwound, unwind_from};
-use crate::address::{ElfAddress, ProcessAddress};
-use crate::arch::{FRAME_POINTER, Flow, Registers, STACK_POINTER, WORD};
-use crate::binary::{Binary, CallSearch};
-use crate::capture::Sample;
-use crate::profile::{Breakage, Location, LocationId, StackEnd, Truncation};
+use super::call_chain::resume;
+use super::{Code, Counter, Memory, Unwound, unwind_from};
+use crate::events::Sample;
+use crate::processor::locations::ProcessCode;
+use callsite_binary::arch::{FRAME_POINTER, Flow, Registers, STACK_POINTER, WORD};
+use callsite_binary::{Binary, CallSearch};
+use callsite_profile::address::{ElfAddress, ProcessAddress};
+use callsite_profile::{Breakage, Location, LocationId, StackEnd, Truncation};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 

@@ -2,10 +2,12 @@
 
 use super::pairing::{Line, Pair};
 use super::{AFTER, BEFORE, Comparison};
-use crate::analysis::loops::{self, Decoded, SourceLoop};
-use crate::analysis::{Amount, Position, symbols};
-use crate::profile::{FunctionId, InstanceId, ModuleId, SourceLine, StackId, SymbolId};
-use crate::units;
+use crate::queries::symbols;
+use crate::reports::loops;
+use crate::reports::loops::{Decoded, SourceLoop};
+use crate::reports::{Amount, Position};
+use callsite_profile::text::units;
+use callsite_profile::{FunctionId, InstanceId, ModuleId, SourceLine, StackId, SymbolId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -19,7 +21,7 @@ const LEAST_GROWTH: f64 = 1.25;
 const FEWEST_BYTES: u64 = 32;
 
 #[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Change {
     pub kind: Kind,
     pub text: String,
@@ -31,7 +33,7 @@ pub struct Change {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "ChangeKind"))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "ChangeKind"))]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Inlining,

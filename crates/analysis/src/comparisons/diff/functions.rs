@@ -4,8 +4,8 @@ pub use super::changes::Change;
 use super::noise::Measured;
 use super::pairing::Pair;
 use super::{AFTER, BEFORE, Comparison, Overall, Shift, changes};
-use crate::analysis::ownership::Owner;
-use crate::analysis::{Omitted, Position, Report};
+use crate::queries::ownership::Owner;
+use crate::reports::{Omitted, Position, Report};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -27,7 +27,7 @@ pub struct Differences {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "ChangedFunction"))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "ChangedFunction"))]
 pub struct Row {
     /// Stands for the function in `lines::lines`.
     #[serde(rename = "id")]

@@ -1,6 +1,6 @@
 //! Following lines through an edit.
 
-use crate::profile::{FileId, Program, Source};
+use callsite_profile::{FileId, Program, Source};
 use rustc_hash::FxHashMap;
 use similar::{Algorithm, DiffOp};
 use std::ops::RangeInclusive;

@@ -1,12 +1,14 @@
 //! The cost of each line of one function in both profiles.
 
-use super::functions::{self, Row};
+use super::functions;
+use super::functions::Row;
 use super::noise::Measured;
 use super::pairing::{Line, Pair};
 use super::{AFTER, BEFORE, Comparison, Overall, Shift};
-use crate::analysis::{MissingSource, Position, Report, find, listing};
-use crate::profile::{FunctionId, SourceLine};
+use crate::queries::{find, listing};
+use crate::reports::{MissingSource, Position, Report};
 use anyhow::{Context, Result};
+use callsite_profile::{FunctionId, SourceLine};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +22,7 @@ pub struct LineByLine {
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct ChangedLine {
     /// In the later build. A line that is gone has only its file.
     #[serde(flatten)]
@@ -33,7 +35,7 @@ pub struct ChangedLine {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Edit {
     Added,

@@ -2,8 +2,8 @@
 
 use super::line_map::{follow, text_of};
 use super::{AFTER, BEFORE};
-use crate::names;
-use crate::profile::{FileId, FunctionId, Profile, Program, SourceLine, Table};
+use callsite_profile::names;
+use callsite_profile::{FileId, FunctionId, Profile, Program, SourceLine, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::cmp::Reverse;

@@ -12,9 +12,10 @@ mod side;
 mod tests;
 pub mod tree;
 
-use super::{Query, Report, Selection};
-use crate::profile::{FunctionId, Profile, Unit};
+use crate::queries::select::{Query, Selection};
+use crate::reports::Report;
 use anyhow::{Context, Result, ensure};
+use callsite_profile::{FunctionId, Profile, Unit};
 use noise::Measured;
 use pairing::{Pair, Pairing};
 use serde::Serialize;
@@ -32,7 +33,7 @@ pub struct Comparison<'p> {
 
 /// A cost in one run, as the mean of all that came to their end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Shift {
     pub before: u64,
     pub after: u64,
@@ -53,7 +54,7 @@ impl Shift {
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Overall {
     /// Of all that the filters kept. It is never normalized.
     #[serde(flatten)]

@@ -2,7 +2,7 @@
 //! and, where there are several runs, more than runs differ by.
 
 use super::Shift;
-use crate::analysis::Amount;
+use crate::reports::Amount;
 use rustc_hash::FxHashSet;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 

@@ -4,7 +4,7 @@
 use super::line_map::{follow, text_of};
 use super::matching::{Build, Files, pair_files, pair_functions};
 use super::{AFTER, BEFORE};
-use crate::profile::{FileId, Function, FunctionId, Profile, Program, SourceLine, Table};
+use callsite_profile::{FileId, Function, FunctionId, Profile, Program, SourceLine, Table};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;

@@ -1,9 +1,10 @@
 //! One of the two profiles, with the cost of each stack in each run.
 
 use super::noise::Measured;
-use crate::analysis::select::Weighted;
-use crate::analysis::{Amount, Selection};
-use crate::profile::{RunEnd, RunId, StackId, Table};
+use crate::queries::select::Selection;
+use crate::queries::select::Weighted;
+use crate::reports::Amount;
+use callsite_profile::{RunEnd, RunId, StackId, Table};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 

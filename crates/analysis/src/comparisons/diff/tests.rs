@@ -3,9 +3,10 @@
 use super::functions::{Differences, Options, Row, functions};
 use super::lines::{Edit, annotate};
 use super::{Comparison, Shift, tree};
-use crate::analysis::{Query, top};
-use crate::profile::drawn::{any_drawing, draw, seeded};
-use crate::profile::{Profile, RunId, Source};
+use crate::queries::select::Query;
+use crate::reports::top;
+use callsite_profile::testing::{any_drawing, draw, seeded};
+use callsite_profile::{Profile, RunId, Source};
 use proptest::prelude::*;
 
 fn compare<'p>(before: &'p Profile, after: &'p Profile) -> Comparison<'p> {

@@ -5,9 +5,9 @@
 use super::Comparison;
 use super::noise::Measured;
 use super::pairing::Pair;
-use crate::analysis::tree::{Node, Options, Tree, costliest};
-use crate::analysis::{Position, Report};
-use crate::profile::StackEnd;
+use crate::reports::tree::{Node, Options, Tree, costliest};
+use crate::reports::{Position, Report};
+use callsite_profile::StackEnd;
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,11 +1,12 @@
 //! Samples by function, inlined call and line, as LLVM's sample-based PGO keys them.
 
-use super::{Report, Selection};
-use crate::code::Code;
-use crate::names::clone_suffix;
-use crate::profile::{Compiler, InstanceId, LocationId, Program, SourceLine, Symbol, SymbolId};
-use crate::units::percent;
+use crate::queries::select::Selection;
+use crate::reports::Report;
 use anyhow::{Result, ensure};
+use callsite_binary::disassembly::Code;
+use callsite_profile::names::clone_suffix;
+use callsite_profile::text::units::percent;
+use callsite_profile::{Compiler, InstanceId, LocationId, Program, SourceLine, Symbol, SymbolId};
 use std::collections::BTreeMap;
 
 const FLAGS: &str =

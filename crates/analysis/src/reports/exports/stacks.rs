@@ -1,7 +1,8 @@
 //! The distinct stacks, for exports: by the names of their functions, or as the chain of each address.
 
-use super::{Position, Report, Selection};
-use crate::profile::{EventId, Profile, StackEnd, StackId, ThreadId, Unit};
+use crate::queries::select::Selection;
+use crate::reports::{Position, Report};
+use callsite_profile::{EventId, Profile, StackEnd, StackId, ThreadId, Unit};
 use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -56,7 +57,7 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
     for (column, each) in selections.iter().enumerate() {
         // The values of a pprof file are of the same samples. Events that were recorded have their own.
         let apart = if profile.recording.about.pprof.is_some() { 0 } else { column };
-        for crate::profile::Sample { stack, thread, weight, count, event, .. } in each.samples() {
+        for callsite_profile::Sample { stack, thread, weight, count, event, .. } in each.samples() {
             let new =
                 || Sum { stack, end: ends[stack], thread, samples: 0, costs: vec![0; selections.len()] };
             let row = rows.entry((stack, thread, apart)).or_insert_with(new);
@@ -104,7 +105,7 @@ pub fn addresses<'p>(selection: &Selection<'p>) -> Report<Vec<Address<'p>>> {
         Address {
             module: &recording.modules[location.module].path,
             address: location.address,
-            symbols: super::symbols::linkage_names(symbol).collect(),
+            symbols: crate::queries::symbols::linkage_names(symbol).collect(),
             chain: chain.collect(),
         }
     });

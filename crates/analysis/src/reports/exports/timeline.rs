@@ -1,7 +1,8 @@
 //! The selected samples of each thread, in order of time.
 
-use super::{Report, Selection};
-use crate::profile::{EventKind, Frame, Profile, Sample, Thread, Unit};
+use crate::queries::select::Selection;
+use crate::reports::Report;
+use callsite_profile::{EventKind, Frame, Profile, Sample, Thread, Unit};
 use std::collections::BTreeMap;
 
 pub struct Timeline<'a> {

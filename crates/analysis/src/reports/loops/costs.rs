@@ -2,11 +2,12 @@
 
 use super::LoopCopy;
 use super::decoded::{Key, Named};
-use crate::analysis::scope::Scope;
-use crate::analysis::select::Weighted;
-use crate::analysis::tally::Tally;
-use crate::analysis::{Selection, symbols};
-use crate::profile::{Frame, InstanceId, Profile, Symbol, SymbolId};
+use crate::queries::scope::Scope;
+use crate::queries::select::Selection;
+use crate::queries::select::Weighted;
+use crate::queries::symbols;
+use crate::queries::tally::Tally;
+use callsite_profile::{Frame, InstanceId, Profile, Symbol, SymbolId};
 use std::collections::BTreeMap;
 
 #[derive(Default)]

@@ -1,9 +1,9 @@
 //! The machine loops of each symbol, and which source loop each is a copy of.
 
 use super::naming::{LoopName, Namer};
-use crate::analysis::Selection;
-use crate::code::{Code, Loops};
-use crate::profile::{Frame, FunctionId, Program, SourceLine, SymbolId, Table};
+use crate::queries::select::Selection;
+use callsite_binary::disassembly::{Code, Loops};
+use callsite_profile::{Frame, FunctionId, Program, SourceLine, SymbolId, Table};
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;

@@ -4,14 +4,16 @@ mod costs;
 mod decoded;
 mod naming;
 
-pub(super) use decoded::Decoded;
+pub(crate) use decoded::Decoded;
 
-use super::scope::Scope;
-use super::tally::Tally;
-use super::{Omitted, Position, Report, Selection, listing, symbols};
-use crate::arch::Flow;
-use crate::profile::{FunctionId, Program, SourceLine, SymbolId};
+use super::{Omitted, Position, Report};
+use crate::queries::scope::Scope;
+use crate::queries::select::Selection;
+use crate::queries::tally::Tally;
+use crate::queries::{listing, symbols};
 use anyhow::Result;
+use callsite_binary::arch::Flow;
+use callsite_profile::{FunctionId, Program, SourceLine, SymbolId};
 use costs::Costs;
 use decoded::{Key, Named};
 use naming::LoopName;
@@ -35,7 +37,7 @@ pub struct LoopList {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct SourceLoop {
     pub function: String,
     #[serde(flatten)]
@@ -53,14 +55,14 @@ pub struct SourceLoop {
     pub calls: Vec<Call>,
     pub copies: Vec<MachineLoop>,
     #[serde(skip)]
-    pub(super) lines: LoopLines,
+    pub(crate) lines: LoopLines,
     #[serde(skip)]
     pub link: (FunctionId, SourceLine),
 }
 
 /// The lines that a compiler's remark on a loop may name.
 #[derive(Clone, Debug, Default)]
-pub(super) struct LoopLines {
+pub(crate) struct LoopLines {
     /// Those of its own function.
     pub written: BTreeSet<SourceLine>,
     /// Those of the code that is inlined into it.
@@ -70,14 +72,14 @@ pub(super) struct LoopLines {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "CallInLoop"))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "CallInLoop"))]
 pub struct Call {
     pub name: String,
     pub total: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct MachineLoop {
     #[serde(skip)]
     pub symbol: SymbolId,
@@ -118,7 +120,7 @@ pub fn loops(
     Ok(Report::new(selection, LoopList { function, scope_total, loops, omitted, incomplete, has_code }))
 }
 
-pub(super) struct Found {
+pub(crate) struct Found {
     /// Each after the one around it.
     pub loops: Vec<SourceLoop>,
     /// The functions that may have more.
@@ -129,7 +131,7 @@ pub(super) struct Found {
 type LoopCopy = (SymbolId, usize);
 
 /// The loops in scope, or without a scope all that have a cost.
-pub(super) fn find<'p>(selection: &Selection<'p>, scope: Option<&Scope>, decoded: &Decoded<'p>) -> Found {
+pub(crate) fn find<'p>(selection: &Selection<'p>, scope: Option<&Scope>, decoded: &Decoded<'p>) -> Found {
     let (recording, program) = (&selection.profile.recording, &selection.profile.program);
     let instances = scope.map(|scope| scope.instances(selection));
     let searched: BTreeSet<SymbolId> = match &instances {

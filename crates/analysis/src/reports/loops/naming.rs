@@ -1,10 +1,10 @@
 //! Naming a machine loop by the source line that a programmer would point at.
 
-use crate::analysis::Selection;
-use crate::analysis::listing::Texts;
-use crate::code::{Code, Loop, Loops};
-use crate::profile::library_paths::is_toolchain;
-use crate::profile::{Frame, Program, SourceLine, SymbolId};
+use crate::queries::listing::Texts;
+use crate::queries::select::Selection;
+use callsite_binary::disassembly::{Code, Loop, Loops};
+use callsite_profile::names::library_paths::is_toolchain;
+use callsite_profile::{Frame, Program, SourceLine, SymbolId};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
 use std::path::Path;

@@ -1,7 +1,8 @@
 //! The cost of each thread over time.
 
-use super::{Omitted, Selection};
-use crate::profile::{Sample, Unit, WALL_CLOCK};
+use crate::queries::select::Selection;
+use crate::reports::Omitted;
+use callsite_profile::{Sample, Unit, WALL_CLOCK};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ const FEWEST_STRETCHES: u64 = 20;
 const MOST_STRETCHES: u64 = 500;
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Activity {
     /// Of the longest run, since runs lie over one another. 0 if the samples have no times.
     pub nanoseconds: u64,
@@ -23,7 +24,7 @@ pub struct Activity {
 }
 
 #[derive(Debug, Default, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Busy {
     pub tid: u32,
     /// The last that it had.
@@ -104,7 +105,7 @@ fn spread(sample: &Sample, length: u64, stretches: &mut [u64]) {
 
 #[test]
 fn a_long_wait_is_spread_back_from_its_end() {
-    let profile = crate::profile::drawn::draw("main:1 25");
+    let profile = callsite_profile::testing::draw("main:1 25");
     let sample = Sample { time: 32, ..profile.recording.samples.iter().next().unwrap() };
     let mut stretches = [0; 5];
     spread(&sample, 10, &mut stretches);

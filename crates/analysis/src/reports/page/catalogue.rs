@@ -1,17 +1,20 @@
 //! What the numbers in an inspection stand for: functions, files, modules, and the code of a symbol.
 
-use super::{MissingSource, Selection, assembly, modules, symbols};
-use crate::arch::{Printer, Syntax};
-use crate::code::Code;
-use crate::names::PLT_SUFFIX;
-use crate::profile::{
+use crate::diagnostics::modules;
+use crate::queries::select::Selection;
+use crate::queries::symbols;
+use crate::reports::{MissingSource, assembly};
+use callsite_binary::arch::{Printer, Syntax};
+use callsite_binary::disassembly::Code;
+use callsite_profile::names::PLT_SUFFIX;
+use callsite_profile::{
     FunctionId, InstanceId, ModuleId, Profile, Program, SourceFile, SourceLine, SymbolId, Target,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 #[derive(Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Catalogue {
     pub functions: Vec<KnownFunction>,
     pub files: Vec<KnownFile>,
@@ -19,7 +22,7 @@ pub struct Catalogue {
 }
 
 #[derive(Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct KnownFunction {
     pub name: String,
     pub declared: SourceLine,
@@ -28,7 +31,7 @@ pub struct KnownFunction {
 }
 
 #[derive(Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct KnownFile {
     pub path: String,
     /// Why the profile lacks its text.
@@ -36,7 +39,7 @@ pub struct KnownFile {
 }
 
 #[derive(Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct KnownModule {
     pub name: String,
     pub found: String,
@@ -44,7 +47,7 @@ pub struct KnownModule {
 }
 
 #[derive(Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Machine {
     pub name: String,
     pub instances: Vec<Inlined>,
@@ -54,7 +57,7 @@ pub struct Machine {
 
 /// The first stands alone, and has no caller.
 #[derive(Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Inlined {
     pub function: FunctionId,
     pub caller: Option<InstanceId>,
@@ -63,7 +66,7 @@ pub struct Inlined {
 }
 
 #[derive(Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Decoding {
     pub address: String,
     pub text: String,

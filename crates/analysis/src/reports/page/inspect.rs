@@ -1,12 +1,15 @@
 //! One function, or the instance of it that a route of calls leads to: the costs of `annotate`, for
 //! every event and with and without propagation, and with its code referred to instead of listed.
 
-use super::annotate::{Costs, Tallies};
-use super::loops::{self, Decoded};
-use super::scope::Scope;
-use super::tally::Tally;
-use super::{EventTotal, Selection, assembly, listing, symbols};
-use crate::profile::{FileId, FunctionId, InstanceId, Profile, SourceLine, SymbolId, Table};
+use crate::queries::scope::Scope;
+use crate::queries::select::Selection;
+use crate::queries::tally::Tally;
+use crate::queries::{listing, symbols};
+use crate::reports::annotate::{Costs, Tallies};
+use crate::reports::loops;
+use crate::reports::loops::Decoded;
+use crate::reports::{EventTotal, assembly};
+use callsite_profile::{FileId, FunctionId, InstanceId, Profile, SourceLine, SymbolId, Table};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +24,7 @@ pub struct Route {
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Inspection {
     /// The reported one first. Each list of costs is in this order.
     pub events: Vec<EventTotal>,
@@ -41,14 +44,14 @@ pub struct Inspection {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Propagated {
     pub on: Costs,
     pub off: Costs,
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct CostlyLine {
     pub at: SourceLine,
     pub costs: Vec<Propagated>,
@@ -57,7 +60,7 @@ pub struct CostlyLine {
 
 /// A caller with the line of its call, or a callee.
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Link {
     pub function: FunctionId,
     pub at: SourceLine,
@@ -66,7 +69,7 @@ pub struct Link {
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct OwnLoop {
     pub at: SourceLine,
     pub total: u64,
@@ -75,7 +78,7 @@ pub struct OwnLoop {
 
 /// The function's instances in one symbol.
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Copies {
     pub symbol: SymbolId,
     pub instances: Vec<InstanceId>,
@@ -83,7 +86,7 @@ pub struct Copies {
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Sampled {
     /// Its position in the symbol, by address.
     pub instruction: usize,
@@ -91,7 +94,7 @@ pub struct Sampled {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Spent {
     #[serde(rename = "self")]
     pub self_cost: u64,
@@ -155,7 +158,7 @@ impl<'p> Inspector<'p> {
         listing::lines_of(&self.profile.program, function, with_code.iter().copied(), sampled)
     }
 
-    pub(super) fn scope(&self, route: &Route) -> Scope {
+    pub(crate) fn scope(&self, route: &Route) -> Scope {
         Scope::along(&self.profile.program, route, &self.functions[route.function()].instances)
     }
 
@@ -168,7 +171,7 @@ impl<'p> Inspector<'p> {
         )
     }
 
-    pub(super) fn inspect_within(&self, selections: &[Selection<'p>], scope: &Scope) -> Inspection {
+    pub(crate) fn inspect_within(&self, selections: &[Selection<'p>], scope: &Scope) -> Inspection {
         let (program, reported) = (&self.profile.program, &selections[0]);
         let tallies = Vec::from_iter(
             selections.iter().map(|each| [true, false].map(|propagate| Tallies::of(each, scope, propagate))),

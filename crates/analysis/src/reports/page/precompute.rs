@@ -1,9 +1,9 @@
 //! Every inspection that is not negligible, for a page that has no server to ask. Routes multiply with
 //! the depth of the stacks, but most lead to the same frames of the same stacks as another.
 
-use super::Selection;
 use super::inspect::{Inspection, Inspector, Route};
-use crate::profile::{FunctionId, SourceLine, Table};
+use crate::queries::select::Selection;
+use callsite_profile::{FunctionId, SourceLine, Table};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;

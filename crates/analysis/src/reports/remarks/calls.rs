@@ -2,13 +2,13 @@
 
 use super::ByLine;
 use super::costs::{Costs, Site};
-use crate::analysis::Position;
-use crate::profile::{FunctionId, Program, RemarkKind, SourceLine};
+use crate::reports::Position;
+use callsite_profile::{FunctionId, Program, RemarkKind, SourceLine};
 use serde::Serialize;
 use std::cmp::Reverse;
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Call {
     pub function: String,
     #[serde(flatten)]

@@ -1,11 +1,12 @@
 //! The cost of each line and of each real call, which is what remarks are ranked by.
 
-use crate::analysis::scope::Scope;
-use crate::analysis::tally::Tally;
-use crate::analysis::{Selection, symbols};
-use crate::code::Code;
-use crate::names::{Name, PLT_SUFFIX};
-use crate::profile::{Frame, FunctionId, LocationId, ModuleId, Profile, SourceLine, SymbolId};
+use crate::queries::scope::Scope;
+use crate::queries::select::Selection;
+use crate::queries::symbols;
+use crate::queries::tally::Tally;
+use callsite_binary::disassembly::Code;
+use callsite_profile::names::{Name, PLT_SUFFIX};
+use callsite_profile::{Frame, FunctionId, LocationId, ModuleId, Profile, SourceLine, SymbolId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A call instruction.

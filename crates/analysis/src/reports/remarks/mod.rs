@@ -8,11 +8,13 @@ mod scalar_loops;
 pub use calls::Call;
 pub use scalar_loops::ScalarLoop;
 
-use super::loops::{self, SourceLoop};
-use super::scope::Scope;
-use super::{Omitted, Position, Report, Selection};
-use crate::profile::{self, Compiler, FunctionId, Program, RemarkKind, SourceLine};
+use super::loops;
+use super::loops::SourceLoop;
+use super::{Omitted, Position, Report};
+use crate::queries::scope::Scope;
+use crate::queries::select::Selection;
 use anyhow::Result;
+use callsite_profile::{Compiler, FunctionId, Program, RemarkKind, SourceLine};
 use costs::Costs;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -31,7 +33,7 @@ pub struct Remarks {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Remark {
     pub pass: String,
     pub kind: RemarkKind,
@@ -41,7 +43,7 @@ pub struct Remark {
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Ranked {
     #[serde(flatten)]
     pub at: Position,
@@ -52,8 +54,8 @@ pub struct Ranked {
     pub link: (FunctionId, SourceLine),
 }
 
-impl From<&profile::Remark> for Remark {
-    fn from(remark: &profile::Remark) -> Self {
+impl From<&callsite_profile::Remark> for Remark {
+    fn from(remark: &callsite_profile::Remark) -> Self {
         Self { pass: remark.pass.clone(), kind: remark.kind, text: remark.text.clone(), count: remark.count }
     }
 }

@@ -1,15 +1,15 @@
 //! The hot loops that were not vectorised, with the compiler's reasons.
 
 use super::{ByLine, Remark};
-use crate::analysis::loops::{LoopLines, SourceLoop};
-use crate::profile::{RemarkKind, SourceLine};
+use crate::reports::loops::{LoopLines, SourceLoop};
+use callsite_profile::{RemarkKind, SourceLine};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct ScalarLoop {
     #[serde(flatten)]
     pub source_loop: SourceLoop,

@@ -4,8 +4,9 @@
 use super::DieRef;
 use super::instances::file_number;
 use super::units::{Unit, Units};
-use crate::binary::body::Declaration;
-use crate::names::{self, Name};
+use crate::debug_info::body::Declaration;
+use callsite_profile::names;
+use callsite_profile::names::Name;
 use gimli::UnitOffset;
 use std::borrow::Cow;
 use std::num::NonZeroU32;

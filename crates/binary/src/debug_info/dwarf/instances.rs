@@ -3,9 +3,9 @@
 use super::lines::source_line;
 use super::units::Unit;
 use super::{DieRef, Reader};
-use crate::binary::body::{Body, BodyInstance, Origin};
-use crate::binary::ranges::RangeIndex;
-use crate::profile::{CallSite, InstanceId};
+use crate::debug_info::body::{Body, BodyInstance, Origin};
+use crate::debug_info::ranges::RangeIndex;
+use callsite_profile::{CallSite, InstanceId};
 use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset};
 use std::ops::Range;
 

@@ -2,9 +2,9 @@
 
 use super::Reader;
 use super::units::Unit;
-use crate::binary::body::{FileName, FileNames, LineRange};
-use crate::binary::ranges::RangeIndex;
-use crate::profile::{FileId, SourceLine};
+use crate::debug_info::body::{FileName, FileNames, LineRange};
+use crate::debug_info::ranges::RangeIndex;
+use callsite_profile::{FileId, SourceLine};
 use gimli::{FileEntry, LineProgramHeader};
 use std::ffi::OsStr;
 use std::num::NonZeroU32;

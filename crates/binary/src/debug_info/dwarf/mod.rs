@@ -10,7 +10,7 @@ mod units;
 pub use split::SplitFiles;
 
 use super::body::{Body, Declaration};
-use super::elf::{Contents, Elf};
+use crate::elf::{Contents, Elf};
 use anyhow::Result;
 use gimli::{LittleEndian, SectionId};
 use std::{ops::Range, sync::Arc};
@@ -69,7 +69,7 @@ impl Sections {
         std::thread::scope(|scope| {
             let rest = scope.spawn(|| read(rest));
             let mut sections = read(largest)?;
-            sections.extend(crate::threads::outcome(rest.join())?);
+            sections.extend(rest.join().expect("a thread panicked")?);
             Ok(Self(sections))
         })
     }
@@ -113,7 +113,7 @@ impl DebugInfo {
         let read = |file: &Arc<Elf>| anyhow::Ok((file.path().display().to_string(), Sections::read(file)?));
         let shared = supplement.iter().flatten().next().map(read).transpose()?;
         // A debug file's code sections have no contents, and so no kind, but they do have addresses.
-        let is_code = |section: &&super::elf::Section| section.is_code || section.name == ".text";
+        let is_code = |section: &&crate::elf::Section| section.is_code || section.name == ".text";
         let first_code = file.sections().iter().filter(is_code).map(|section| section.addresses.start).min();
         Self::try_new(Files { own: Sections::read(file)?, supplement: shared, split }, |files| {
             let mut dwarf = files.own.dwarf()?;

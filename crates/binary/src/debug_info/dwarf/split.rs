@@ -2,7 +2,7 @@
 //! is in a `.dwo` file or in a package of them.
 
 use super::{Reader, Sections};
-use crate::binary::lookup::Surroundings;
+use crate::debug_files::lookup::Surroundings;
 use elsa::sync::FrozenMap;
 use gimli::{Dwarf, DwarfPackage, LittleEndian, Unit};
 use std::path::{Path, PathBuf};

@@ -3,8 +3,8 @@
 use super::declaration::Scope;
 use super::lines::LineTable;
 use super::{DieRef, Part, Reader, SplitFiles};
-use crate::binary::body::FileNames;
-use crate::binary::ranges::RangeIndex;
+use crate::debug_info::body::FileNames;
+use crate::debug_info::ranges::RangeIndex;
 use gimli::{AttributeValue, Dwarf, UnitHeader, UnitOffset, UnitRef, UnitType};
 use rayon::prelude::*;
 use std::{borrow::Cow, ops::Range, sync::OnceLock};

@@ -2,8 +2,8 @@
 
 use super::request::Request;
 use super::{Address, Fetched, Search, calls, variable};
-use crate::load::read_to_limit;
 use anyhow::{Context, Result, ensure};
+use callsite_formats::import::read_to_limit;
 use serde_json::json;
 
 const PATH: &str = "/api/unstable/profiles/gopgo";

@@ -9,9 +9,8 @@ pub mod service;
 pub use address::Address;
 
 use super::go::Calls;
-use crate::load::decode_pprof;
-use crate::threads::outcome;
 use anyhow::Result;
+use callsite_formats::pprof::decode_response;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
@@ -29,7 +28,7 @@ pub struct Search {
 pub type Fetched = Vec<(String, Result<Calls>)>;
 
 fn calls(sent: &[u8]) -> Result<Calls> {
-    Calls::of_pprof(&decode_pprof(sent)?)
+    Calls::of_pprof(&decode_response(sent)?)
 }
 
 /// Secrets often come with a line end.
@@ -41,6 +40,6 @@ fn variable(name: &str) -> Option<String> {
 pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
-        threads.into_iter().map(|thread| outcome(thread.join())).collect()
+        threads.into_iter().map(|thread| thread.join().expect("a thread panicked")).collect()
     })
 }

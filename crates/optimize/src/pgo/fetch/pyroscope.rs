@@ -2,8 +2,8 @@
 
 use super::request::Request;
 use super::{Address, Fetched, Search, at_once, calls, variable};
-use crate::load::decode_pprof;
 use anyhow::{Context, Result, anyhow};
+use callsite_formats::pprof::decode_response;
 use prost::Message;
 use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -117,5 +117,5 @@ fn ranges(time: &Range<SystemTime>) -> impl Iterator<Item = Range<SystemTime>> {
 
 /// A day on which the program did not run is no fault.
 fn has_no_samples(sent: &[u8]) -> bool {
-    sent.is_empty() || decode_pprof(sent).is_ok_and(|file| file.samples.is_empty())
+    sent.is_empty() || decode_response(sent).is_ok_and(|file| file.samples.is_empty())
 }

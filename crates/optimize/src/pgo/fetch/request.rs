@@ -1,9 +1,9 @@
 //! One request with its retries. Its secrets are in no message, and no redirect is followed.
 
 use super::Address;
-use crate::load::read_to_limit;
 use anyhow::{Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use callsite_formats::import::read_to_limit;
 use std::io::Read;
 use std::time::{Duration, Instant, SystemTime};
 use ureq::http::{self, StatusCode};
@@ -116,7 +116,8 @@ impl Request {
     }
 
     fn ask(&self, timeout: Duration) -> Result<http::Response<ureq::Body>, ureq::Error> {
-        let settings = crate::http::settings().max_redirects(0).http_status_as_error(false);
+        let settings =
+            callsite_binary::debug_files::http::settings().max_redirects(0).http_status_as_error(false);
         let settings = if self.address.is_local { settings.proxy(None) } else { settings };
         let agent = settings.timeout_global(Some(timeout)).build().new_agent();
         let url = format!("{}?{}", self.address, self.address.query.join("&"));

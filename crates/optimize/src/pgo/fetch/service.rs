@@ -1,6 +1,7 @@
 //! A profile of a running Go service, from its `net/http/pprof` handler.
 
-use super::{Address, request::Request};
+use super::Address;
+use super::request::Request;
 use crate::pgo::go::Calls;
 use anyhow::{Context, Result};
 use std::time::Duration;

@@ -12,8 +12,8 @@ pub use edges::Edge;
 pub use merged::Merged;
 pub use no_inline::BADLY_INLINED;
 
-use crate::analysis::audit::{Heat, Record, Training};
-use crate::names::Name;
+use callsite_analysis::comparisons::audit::{Heat, Record, Training};
+use callsite_profile::names::Name;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -3,8 +3,8 @@
 
 use super::edges::is_called;
 use super::{Calls, Frame, Node, Weight, function_of};
-use crate::names::ends_in;
 use anyhow::{Result, bail};
+use callsite_profile::names::ends_in;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,14 +1,15 @@
 //! From a pprof file or a recording to what Go's compiler reads of it. What it would misread is refused.
 
 use super::{Calls, Frame, Node, Weight, periods};
-use crate::analysis::{Query, Selection, stacks};
-use crate::formats::pprof::units::{self, common_divisor};
-use crate::formats::pprof::{self, SAMPLES, messages as pb};
-use crate::load::{self, Loaded};
-use crate::profile::{Profile, StackEnd, Unit};
 use anyhow::{Context, Result, bail, ensure};
+use callsite_analysis::reports::exports::stacks;
+use callsite_analysis::{Query, Selection};
+use callsite_formats::pprof;
+use callsite_formats::pprof::units;
+use callsite_formats::pprof::units::common_divisor;
+use callsite_formats::pprof::{SAMPLES, messages as pb};
+use callsite_profile::{Profile, StackEnd, Unit};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::path::Path;
 use std::sync::Arc;
 
 pub(super) const CPU: (&str, &str) = ("cpu", "nanoseconds");
@@ -18,15 +19,7 @@ const SHORTEST_PERIOD: u64 = 1_000;
 const MOST_FRAMES: usize = 20_000_000;
 
 impl Calls {
-    pub fn load(path: &Path, options: &load::Options) -> Result<Self> {
-        let calls = match load::load_or_decode(path, options)? {
-            Loaded::Pprof(file) => Self::of_pprof(&file),
-            Loaded::Other(profile) => Self::of_recording(&profile),
-        };
-        calls.with_context(|| format!("Go's compiler cannot use {}", path.display()))
-    }
-
-    fn of_recording(profile: &Profile) -> Result<Self> {
+    pub fn of_recording(profile: &Profile) -> Result<Self> {
         let about = &profile.recording.about;
         let clock =
             about.events.iter().find(|event| ["cpu-clock", "task-clock", CPU.0].contains(&&*event.name));

@@ -2,7 +2,7 @@
 
 use super::no_inline::{Blocked, PREFIX};
 use super::*;
-use crate::profile::drawn::seeded;
+use callsite_profile::testing::seeded;
 use proptest::prelude::*;
 
 /// Each line is like `main:3 | parse:10 next:7 = 30`: the outer location, the inner one, and the samples.

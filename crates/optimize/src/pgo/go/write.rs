@@ -2,8 +2,8 @@
 
 use super::read::CPU;
 use super::{Calls, Frame, Weight};
-use crate::formats::pprof::{SAMPLES, messages as pb};
 use anyhow::{Context, Result};
+use callsite_formats::pprof::{SAMPLES, messages as pb};
 use std::collections::BTreeMap;
 
 /// The number of a key, from 0 in order of first use, and whether it is new.

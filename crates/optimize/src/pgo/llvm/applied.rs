@@ -1,7 +1,8 @@
 //! What LLVM's warnings and remarks show of how far it applied a profile.
 
 use super::counts::{Counts, split};
-use crate::names::{self, Name};
+use callsite_profile::names;
+use callsite_profile::names::Name;
 use regex::Regex;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};

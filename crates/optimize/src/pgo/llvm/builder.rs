@@ -3,9 +3,12 @@
 use super::applied::{Applied, Reports};
 use super::counts::Counts;
 use super::plain_command;
-use super::tool::{self, Tool};
+use super::tool;
+use super::tool::Tool;
 use crate::builds::cargo::{Project, Request};
-use crate::builds::{clang, rustflags::Toolchain, said::said_by};
+use crate::builds::child_output::said_by;
+use crate::builds::clang;
+use crate::builds::rustflags::Toolchain;
 use anyhow::{Context, Result, ensure};
 use cargo_metadata::diagnostic::Diagnostic;
 use md5::{Digest, Md5};

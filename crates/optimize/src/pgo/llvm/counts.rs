@@ -1,10 +1,12 @@
 //! The counters of a `.profdata` file, and the thresholds that LLVM draws from them.
 
 use super::tool::Tool;
-use crate::analysis::audit::{self, Heat, Training};
-use crate::names::{self, Name};
 use crate::pgo::start_of;
 use anyhow::{Context, Result, bail, ensure};
+use callsite_analysis::comparisons::audit;
+use callsite_analysis::comparisons::audit::{Heat, Training};
+use callsite_profile::names;
+use callsite_profile::names::Name;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

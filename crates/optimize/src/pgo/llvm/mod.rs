@@ -5,7 +5,7 @@ pub mod builder;
 mod counts;
 mod plain_command;
 mod pool;
-pub mod runs;
+pub(crate) mod runs;
 pub mod settings;
 mod tool;
 pub mod train;

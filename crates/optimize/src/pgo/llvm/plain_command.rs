@@ -1,6 +1,8 @@
 //! The shell command that builds with a profile and needs no callsite, for CI.
 
-use crate::builds::{cargo::Project, clang, rustflags::Toolchain};
+use crate::builds::cargo::Project;
+use crate::builds::clang;
+use crate::builds::rustflags::Toolchain;
 use anyhow::Result;
 use std::path::Path;
 

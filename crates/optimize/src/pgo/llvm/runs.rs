@@ -1,9 +1,9 @@
 //! Running the commands of a training, several at a time.
 
 use super::pool::Pool;
-use crate::builds::said::last_words;
-use crate::capture::Signals;
+use crate::builds::child_output::last_words;
 use anyhow::{Context, Result, bail};
+use callsite_record::Signals;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use std::fs::File;
@@ -82,7 +82,7 @@ pub(super) fn run_all(
             let errors = tempfile::tempfile()?;
             command.env("LLVM_PROFILE_FILE", pool.open(run)?).process_group(0);
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors.try_clone()?);
-            crate::capture::restore_signals_in(&mut command);
+            callsite_record::restore_signals_in(&mut command);
             running.push(Running {
                 run,
                 child: command.spawn().context("cannot run sh")?,

@@ -1,7 +1,7 @@
 //! Finding and running `llvm-profdata`. Its files differ from one release of LLVM to the next, so it
 //! must be of the compiler's release.
 
-use crate::builds::said::said_by;
+use crate::builds::child_output::said_by;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

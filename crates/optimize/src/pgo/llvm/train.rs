@@ -4,9 +4,9 @@ use super::builder::Builder;
 use super::counts::{Counts, split};
 use super::pool::Pool;
 use super::runs::{Outcome, run_all};
-use crate::names::Name;
-use crate::units::{duration, percent};
 use anyhow::{Context, Result, ensure};
+use callsite_profile::names::Name;
+use callsite_profile::text::units::{duration, percent};
 use std::path::Path;
 use std::process::Command;
 

@@ -1,9 +1,9 @@
 //! The names and units of a file's events.
 
 use super::header::Header;
-use crate::capture::perf::{fixed_period, is_clock, name_of};
-use crate::names::{distinct_events, event_name};
-use crate::profile::{EventId, EventKind, Table, Unit};
+use crate::sources::perf_events::{fixed_period, is_clock, name_of};
+use callsite_profile::names::{distinct_events, event_name};
+use callsite_profile::{EventId, EventKind, Table, Unit};
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
 
 /// The profile's events, and which of them each of the file's is. The dummy event only brings mappings, and is none.

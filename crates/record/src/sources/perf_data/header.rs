@@ -1,7 +1,7 @@
 //! What a `perf.data` file says about its records: the events, the machine and the build IDs. A file
 //! has it in sections around the records, and a pipe in records of its own.
 
-use crate::capture::perf::Fields;
+use crate::sources::perf_events::Fields;
 use anyhow::{Context, Result, ensure};
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;

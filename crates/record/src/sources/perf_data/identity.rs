@@ -2,9 +2,9 @@
 //! of a file that took the path after the mapping was made.
 
 use super::{PerfData, records};
-use crate::binary::Elf;
-use crate::capture::perf::Record;
-use crate::capture::{Backing, Event, Identity, Mapping};
+use crate::events::{Backing, Event, Identity, Mapping};
+use crate::sources::perf_events::Record;
+use callsite_binary::Elf;
 use perf_event_open_sys::bindings::PERF_RECORD_MMAP2;
 use rustc_hash::FxHashMap;
 use std::os::unix::fs::MetadataExt;

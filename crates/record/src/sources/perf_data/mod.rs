@@ -6,12 +6,12 @@ mod header;
 mod identity;
 mod records;
 
-use crate::capture::perf::{Decoder, Fields, Layout, Readings, Record, Sorter};
-use crate::capture::{Event, Sample, Task};
-use crate::profile::{About, Losses, Usage};
-use crate::units::count;
+use super::perf_events::{Decoder, Fields, Layout, Readings, Record, Sorter};
+use crate::events::{Event, Sample, Task};
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
+use callsite_profile::text::units::count;
+use callsite_profile::{About, Losses, Usage};
 use header::Header;
 use perf_event_open_sys::bindings as sys;
 use records::kind;

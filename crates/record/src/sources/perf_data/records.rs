@@ -1,6 +1,6 @@
 //! Cutting the data of a `perf.data` file into records, and expanding those that are compressed.
 
-use crate::capture::perf::Fields;
+use crate::sources::perf_events::Fields;
 use anyhow::{Context, Result, ensure};
 use zstd::stream::raw::{Decoder, Operation};
 

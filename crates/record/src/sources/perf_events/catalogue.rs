@@ -1,6 +1,6 @@
 //! The events that can be sampled, by the names that `perf` gives them.
 
-use crate::profile::Unit;
+use callsite_profile::Unit;
 use perf_event_open_sys::bindings as sys;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,7 +70,7 @@ pub fn named(name: &str) -> Option<Selector> {
     if !modifiers.chars().all(|c| "upP".contains(c)) || name.contains('=') || name.starts_with("cpu_") {
         return None;
     }
-    let name = crate::names::event_name(name);
+    let name = callsite_profile::names::event_name(name);
     all().into_iter().find(|event| event.name.eq_ignore_ascii_case(name)).or_else(|| {
         let config = u64::from_str_radix(name.strip_prefix('r')?.trim_start_matches("0x"), 16).ok()?;
         Some(Selector { name: name.to_owned(), unit: Unit::Occurrences, kind: sys::PERF_TYPE_RAW, config })

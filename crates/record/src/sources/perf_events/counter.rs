@@ -1,8 +1,8 @@
 //! One open perf event, and the attributes of the three kinds that a recording uses.
 
 use super::catalogue::Selector;
-use crate::arch;
-use crate::capture::Rate;
+use crate::sources::settings::Rate;
+use callsite_binary::arch;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use perf_event_open_sys::ioctls;
 use std::fs::File;

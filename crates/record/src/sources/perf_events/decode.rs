@@ -2,9 +2,9 @@
 
 use super::fields::Fields;
 use super::layout::{Layout, Readings};
-use crate::address::{FileOffset, ProcessAddress};
-use crate::capture::{Backing, Event, Identity, KERNEL_PID, Mapping, Task};
+use crate::events::{Backing, Event, Identity, KERNEL_PID, Mapping, Task};
 use bytes::Bytes;
+use callsite_profile::address::{FileOffset, ProcessAddress};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
 
@@ -128,11 +128,11 @@ fn mapping(mut fields: Fields, flags: u32, has_identity: bool, layout: &Layout) 
 
 #[cfg(test)]
 mod tests {
-    use super::super::{catalogue, counter};
     use super::*;
-    use crate::arch;
-    use crate::capture::Rate;
-    use crate::profile::EventId;
+    use crate::sources::perf_events::{catalogue, counter};
+    use crate::sources::settings::Rate;
+    use callsite_binary::arch;
+    use callsite_profile::EventId;
 
     fn sample_record(period: Option<u64>) -> Vec<u8> {
         let mut words = vec![

@@ -4,8 +4,10 @@
 use super::decode::{Decoder, Record};
 use super::order::Sorter;
 use super::ring::Ring;
-use crate::capture::{Event, Sender, scheduling::ask_for_short_slices};
-use crate::profile::{EventId, Losses};
+use crate::events::Event;
+use crate::events::queue::Sender;
+use crate::sources::scheduling::ask_for_short_slices;
+use callsite_profile::{EventId, Losses};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::EventFd;
 use rustc_hash::FxHashMap;

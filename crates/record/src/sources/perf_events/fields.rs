@@ -1,6 +1,6 @@
 //! Reading the fields of a record one after another. Each gives `None` past its end.
 
-use crate::capture::Task;
+use crate::events::Task;
 
 #[derive(Clone, Copy)]
 pub struct Fields<'a>(pub &'a [u8]);

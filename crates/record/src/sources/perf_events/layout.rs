@@ -1,11 +1,12 @@
 //! Which fields the records of one event have, and reading a sample by them.
 
 use super::fields::Fields;
-use crate::address::ProcessAddress;
-use crate::arch::{self, Registers};
-use crate::capture::{Callers, Sample, Task};
-use crate::profile::EventId;
+use crate::events::{Callers, Sample, Task};
 use bytes::Bytes;
+use callsite_binary::arch;
+use callsite_binary::arch::Registers;
+use callsite_profile::EventId;
+use callsite_profile::address::ProcessAddress;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 /// The values from here up are no addresses. They say whose code the next ones are.

@@ -1,6 +1,7 @@
 //! This machine's CPUs, and what each of them can count.
 
-use super::catalogue::{self, Selector};
+use super::catalogue;
+use super::catalogue::Selector;
 use anyhow::{Context, Result, bail};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use std::collections::BTreeMap;
@@ -152,9 +153,9 @@ impl Machine {
 
 #[cfg(test)]
 mod tests {
-    use super::super::counter;
     use super::*;
-    use crate::capture::Rate;
+    use crate::sources::perf_events::counter;
+    use crate::sources::settings::Rate;
 
     /// Two fast cores and a small one. A fourth CPU is offline.
     fn hybrid() -> Machine {

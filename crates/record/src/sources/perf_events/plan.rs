@@ -3,9 +3,9 @@
 
 use super::catalogue::Selector;
 use super::layout::SHORTEST_CLOCK_PERIOD;
-use crate::capture::{LARGEST_STACK, Rate, Settings};
-use crate::profile::Unit;
+use crate::sources::settings::{LARGEST_STACK, Rate, Settings};
 use anyhow::{Result, ensure};
+use callsite_profile::Unit;
 
 /// Not 1,000, which would fall into step with the program's own timers.
 const DEFAULT_FREQUENCY: u64 = 999;
@@ -121,8 +121,8 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use super::super::catalogue;
     use super::*;
+    use crate::sources::perf_events::catalogue;
 
     fn fitted(rate: Option<Rate>, stack_size: Option<u32>, ring: usize) -> Plan {
         let settings = Settings { rate, stack_size, ..Settings::default() };

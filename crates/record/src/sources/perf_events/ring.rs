@@ -1,6 +1,7 @@
 //! The rings that the kernel writes records to, one for each CPU.
 
-use super::counter::{self, Counter};
+use super::counter;
+use super::counter::Counter;
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 use std::io;

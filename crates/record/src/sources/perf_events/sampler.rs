@@ -1,19 +1,22 @@
 //! Opening the events of a recording, and starting and stopping them.
 
-use super::counter::{self, Counter};
+use super::catalogue::Selector;
+use super::counter;
+use super::counter::Counter;
 use super::decode::Decoder;
 use super::drain::Drain;
 use super::layout::Layout;
+use super::machine::{Machine, best_precision};
 use super::plan::{Plan, SMALLEST_RING};
-use super::ring::{self, Ring};
-use super::{
-    catalogue::Selector,
-    machine::{Machine, best_precision},
-    refusal,
-};
-use crate::capture::{Event, Rate, Sender, Settings, processes};
-use crate::profile::{About, EventId, EventKind, Losses, Table};
+use super::refusal;
+use super::ring;
+use super::ring::Ring;
+use crate::events::Event;
+use crate::events::queue::Sender;
+use crate::sources::settings::{Rate, Settings};
+use crate::target::process_tree;
 use anyhow::{Context, Result, ensure};
+use callsite_profile::{About, EventId, EventKind, Losses, Table};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
@@ -150,7 +153,7 @@ impl Sampler {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
         let mut forbidden = FxHashSet::default();
-        for task in processes::threads_to_attach(pid) {
+        for task in process_tree::threads_to_attach(pid) {
             match self.follow(task.tid) {
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && task.pid != pid => {
@@ -173,7 +176,7 @@ impl Sampler {
         if let Some(pid) = self.pid {
             // Changes are heard of from before the snapshot, so that none falls between the two.
             self.counters.bookkeeping.iter().try_for_each(Counter::enable)?;
-            events.send(processes::snapshot(pid));
+            events.send(process_tree::snapshot(pid));
             self.counters.all_sampling().try_for_each(Counter::enable)?;
         }
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
@@ -205,7 +208,7 @@ impl Sampling {
         // Neither fails on a descriptor that is open, and a recording is not given up for it.
         let _ = self.counters.all_sampling().chain(bookkeeping).try_for_each(Counter::disable);
         let _ = self.stop.write(1);
-        let (mut losses, dropped) = crate::threads::outcome(self.drain.join());
+        let (mut losses, dropped) = self.drain.join().expect("a thread panicked");
         // A ring tells of a loss only with its next record, so the last loss is in the counters alone.
         let lost: Option<u64> = self.counters.all_sampling().map(Counter::lost).sum();
         if let Some((samples, bookkeeping)) = lost.zip(bookkeeping.iter().map(Counter::lost).sum()) {
@@ -238,7 +241,7 @@ fn shared_counter(name: &str, counting: u64, running: u64) -> Option<String> {
         format!(
             "{name} was counted for only {} of the time, because the CPU has too few counters. Its shares hold, \
              but its costs are too low. Record fewer events at once.",
-            crate::units::percent(counting, running)
+            callsite_profile::text::units::percent(counting, running)
         )
     })
 }

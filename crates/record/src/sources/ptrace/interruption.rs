@@ -2,12 +2,12 @@
 //! program ignores, which an untraced one would never get. Most calls then start again by themselves. For
 //! the others, that is done here.
 
-use super::accounts::status;
 use super::process::Process;
 use super::requests::{Stop, Tracee};
+use super::schedstat::status;
+use super::user_regs::Context;
 use super::{transfer, waits};
-use crate::arch::Context;
-use crate::capture::Task;
+use crate::events::Task;
 use std::time::{Duration, Instant};
 
 const EINTR: i64 = -libc::EINTR as i64;

@@ -1,32 +1,35 @@
 //! The sampler built on `ptrace`. One thread traces the program, since only the thread that attached may.
 
-mod accounts;
 mod alarm;
-mod charges;
-mod follower;
 mod ignored_signals;
 mod interruption;
 mod poll;
 mod process;
 mod refusal;
 mod requests;
+mod schedstat;
 mod thread;
+mod time_accounting;
+mod tracer;
 mod transfer;
+pub mod user_regs;
 mod waits;
 
 pub use refusal::probe;
 
-use super::{Rate, Running, Sender, Settings};
-use crate::names::event_name;
-use crate::profile::{About, EventKind, Unit, WALL_CLOCK};
+use super::settings::{Rate, Settings};
+use crate::events::queue::Sender;
+use crate::target::Running;
 use anyhow::{Context, Result, bail, ensure};
-use charges::Clocks;
-use follower::Follower;
+use callsite_profile::names::event_name;
+use callsite_profile::{About, EventKind, Unit, WALL_CLOCK};
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
+use time_accounting::Clocks;
+use tracer::Follower;
 
 /// docs/benchmarks.md has its cost. A round number would fall into step with the program's own timers.
 const DEFAULT_FREQUENCY: u64 = 249;
@@ -139,7 +142,7 @@ impl Sampling {
         self.is_ending.store(true, Relaxed);
         drop(self.child);
         let _ = nix::sys::pthread::pthread_kill(self.thread.as_pthread_t(), alarm::SIGNAL);
-        let tid = crate::threads::outcome(self.thread.join());
+        let tid = self.thread.join().expect("a thread panicked");
         // A thread can be joined a moment before that.
         while std::path::Path::new(&format!("/proc/self/task/{tid}")).exists() {
             std::thread::sleep(Duration::from_micros(50));

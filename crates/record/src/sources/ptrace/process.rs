@@ -1,10 +1,13 @@
 //! The memory and the mappings of a traced process. Nothing reports a new mapping, so they are read again
 //! whenever a stack shows a need.
 
-use crate::address::ProcessAddress;
-use crate::arch::{self, Registers, Wait};
-use crate::capture::{Backing, Event, Mapping, Standing, Task, Unwinder, processes};
-use crate::profile::{StackEnd, StackId};
+use callsite_profile::address::ProcessAddress;
+
+use crate::events::{Backing, Event, Mapping, Standing, Task, Unwinder};
+use crate::target::process_tree;
+use callsite_binary::arch::Registers;
+use callsite_binary::arch::Wait;
+use callsite_profile::{StackEnd, StackId};
 use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -53,7 +56,7 @@ impl Process {
     pub fn note_if_hidden(&mut self, task: Task, unwinder: &dyn Unwinder) {
         let is_denied = |error: std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
         // So is that of a thread that is exiting.
-        let has_memory = || super::accounts::status(task.tid).is_some_and(|status| status.vmsize.is_some());
+        let has_memory = || super::schedstat::status(task.tid).is_some_and(|status| status.vmsize.is_some());
         if self.memory(task).is_none()
             && File::open(format!("/proc/{}/mem", task.tid)).is_err_and(is_denied)
             && has_memory()
@@ -69,7 +72,7 @@ impl Process {
 
     fn read_mappings(&mut self, task: Task, unwinder: &dyn Unwinder) {
         let started = Instant::now();
-        let Some(now) = processes::mappings(task) else { return };
+        let Some(now) = process_tree::mappings(task) else { return };
         let now = Vec::from_iter(
             now.into_iter().map(|mapping| Mapping { task: Task { tid: task.pid, ..task }, ..mapping }),
         );
@@ -109,7 +112,7 @@ impl Process {
     ) -> Option<Result<StackId, StackEnd>> {
         let Place { task, registers, wait, .. } = *place;
         let address = ProcessAddress(
-            place.call.map_or(place.address, |call| arch::address_of_call(call, place.address)),
+            place.call.map_or(place.address, |call| super::user_regs::address_of_call(call, place.address)),
         );
         let is_fresh = !self.is_current_at(task, address);
         if is_fresh {

@@ -1,8 +1,8 @@
 //! Finding out whether `ptrace` is allowed before the program starts, and saying why not.
 
-use super::accounts::Accounts;
 use super::requests::Tracee;
-use crate::capture::Task;
+use super::schedstat::Accounts;
+use crate::events::Task;
 use anyhow::{Result, anyhow, ensure};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};

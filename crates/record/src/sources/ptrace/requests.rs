@@ -1,6 +1,6 @@
 //! `ptrace` and `waitpid` themselves. nix's know no real-time signal, and lack `PTRACE_LISTEN`.
 
-use crate::arch::Context;
+use super::user_regs::Context;
 use nix::errno::Errno;
 use std::mem::MaybeUninit;
 

@@ -1,8 +1,8 @@
 //! What `/proc` tells of a thread without stopping it. These files are read at every tick, so they are kept
 //! open and parsed only as far as needed.
 
-use crate::arch::Wait;
-use crate::capture::Task;
+use crate::events::Task;
+use callsite_binary::arch::Wait;
 use procfs::process::{Process, Status};
 use std::fs::File;
 use std::os::unix::fs::FileExt;

@@ -1,14 +1,16 @@
 //! Sampling one thread. It is stopped only if it has run, and one that waits is read where it stands.
 
-use super::accounts::{Accounts, Blocked, State, Used};
-use super::charges::{Charges, Ledger};
 use super::interruption::{Interruption, Resumed};
 use super::process::{Place, Process};
 use super::requests::{Stop, Tracee};
+use super::schedstat::{Accounts, Blocked, State, Used};
+use super::time_accounting::{Charges, Ledger};
+use super::user_regs::Context;
 use super::waits;
-use crate::arch::{Context, Registers, Wait};
-use crate::capture::Task;
-use crate::profile::{Breakage, StackEnd, StackId, Truncation};
+use crate::events::Task;
+use callsite_binary::arch::Registers;
+use callsite_binary::arch::Wait;
+use callsite_profile::{Breakage, StackEnd, StackId, Truncation};
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 use syscalls::Sysno;

@@ -1,8 +1,8 @@
 //! Turning time into samples. Each stands for a whole number of periods, so that counts and costs agree
 //! in every format, and the rest of the time is carried over to the thread's next sample.
 
-use crate::capture::{Event, Spent, Task, Unwinder};
-use crate::profile::{EventId, StackId};
+use crate::events::{Event, Spent, Task, Unwinder};
+use callsite_profile::{EventId, StackId};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::time::Instant;

@@ -1,14 +1,18 @@
 //! Following the threads of a program as they come and go, and answering each of their stops.
 
-use super::accounts::{self, status};
 use super::alarm::Alarm;
-use super::charges::{Clocks, Ledger};
 use super::ignored_signals;
 use super::poll::{Group, Poller};
 use super::refusal;
-use super::requests::{self, Stop, Tracee};
+use super::requests;
+use super::requests::{Stop, Tracee};
+use super::schedstat;
+use super::schedstat::status;
 use super::thread::{Request, Thread};
-use crate::capture::{Event, Sender, Task, processes};
+use super::time_accounting::{Clocks, Ledger};
+use crate::events::queue::Sender;
+use crate::events::{Event, Task};
+use crate::target::process_tree;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
@@ -50,7 +54,7 @@ impl Follower {
         let (groups, pids, watched, orphaned) = Default::default();
         let most_open = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX)
             / 2
-            / (accounts::FILES + 1);
+            / (schedstat::FILES + 1);
         Ok(Self {
             groups,
             pids,
@@ -79,7 +83,7 @@ impl Follower {
         let first = Task { pid, tid: pid };
         let refused = Tracee(pid).seize().map(|()| self.add(first, is_new)).err();
         let mut forbidden = FxHashSet::default();
-        for task in processes::threads_to_attach(pid).filter(|task| *task != first) {
+        for task in process_tree::threads_to_attach(pid).filter(|task| *task != first) {
             let is_out_of_reach = || {
                 status(task.tid).is_some_and(|status| {
                     status.tracerpid != gettid().as_raw() && !status.state.starts_with('Z')

@@ -1,9 +1,9 @@
 //! The calls that a stop cuts short, such as a large write to a pipe, and the call that does the rest.
 
 use super::process::Process;
+use super::user_regs::Context;
 use super::waits::descriptor;
-use crate::arch::Context;
-use crate::capture::Task;
+use crate::events::Task;
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::sys::stat::makedev;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};

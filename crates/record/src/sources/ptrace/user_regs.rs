@@ -1,6 +1,6 @@
 //! The registers of a stopped thread, and the system call that it is in.
 
-use super::{INSTRUCTION_POINTER, Registers, STACK_POINTER};
+use callsite_binary::arch::Registers;
 use syscalls::Sysno;
 
 /// The code segment of 64-bit programs.
@@ -90,54 +90,6 @@ fn is_clone(call: Sysno) -> bool {
 /// unwind table for `clone` ends before that instruction.
 pub fn address_of_call(call: Sysno, next: u64) -> u64 {
     next.wrapping_sub(1 + if is_clone(call) { SYSCALL_LENGTH } else { 0 })
-}
-
-impl Registers {
-    /// All that can be known of a waiting thread without stopping it.
-    pub fn of_waiting(stack_pointer: u64, address: u64) -> Self {
-        let mut registers = Self::default();
-        registers.set(STACK_POINTER, Some(stack_pointer));
-        registers.set(INSTRUCTION_POINTER, Some(address));
-        registers
-    }
-}
-
-/// What a thread waits in.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wait {
-    Call(u32),
-    PageFault,
-    /// For `SIGCONT`.
-    Stopped,
-}
-
-impl Wait {
-    pub fn call(self) -> Option<Sysno> {
-        if let Self::Call(number) = self { Sysno::new(number as usize) } else { None }
-    }
-
-    /// The name of its frame.
-    pub fn name(self) -> String {
-        match self {
-            Self::Call(number) => Sysno::new(number as usize)
-                .map_or_else(|| format!("[system call {number}]"), |call| format!("[{}]", call.name())),
-            Self::PageFault => "[page fault]".to_owned(),
-            Self::Stopped => "[stopped]".to_owned(),
-        }
-    }
-
-    /// Each has an address of its own, as if it were code.
-    pub fn address(self) -> u64 {
-        match self {
-            Self::PageFault => 0,
-            Self::Stopped => 1,
-            Self::Call(number) => u64::from(number) + 2,
-        }
-    }
-
-    pub fn all() -> impl Iterator<Item = Self> {
-        [Self::PageFault, Self::Stopped].into_iter().chain((0..1024).map(Self::Call))
-    }
 }
 
 #[test]

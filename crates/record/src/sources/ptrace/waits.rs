@@ -2,7 +2,7 @@
 //! signal(7) lists them.
 
 use super::process::Process;
-use crate::capture::Task;
+use crate::events::Task;
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};

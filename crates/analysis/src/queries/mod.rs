@@ -1,0 +1,9 @@
+//! Choosing the samples and the code that a report is about, and adding up their costs.
+
+pub(crate) mod find;
+pub(crate) mod listing;
+pub(crate) mod ownership;
+pub(crate) mod scope;
+pub(crate) mod select;
+pub(crate) mod symbols;
+pub(crate) mod tally;

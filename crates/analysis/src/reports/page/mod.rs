@@ -1,0 +1,6 @@
+//! The reports that only the web page uses.
+
+pub mod activity;
+pub mod catalogue;
+pub mod inspect;
+pub mod precompute;

@@ -1,0 +1,6 @@
+//! Finding the separate debug files of a binary, on this machine and on debuginfod servers.
+
+pub(crate) mod debuginfod;
+pub mod http;
+pub(crate) mod lookup;
+pub(crate) mod search;

@@ -1,0 +1,7 @@
+//! The sources of function names and lines: DWARF, Go's own table, and lists of symbols.
+
+pub(crate) mod body;
+pub(crate) mod dwarf;
+pub(crate) mod gopclntab;
+pub(crate) mod ranges;
+pub(crate) mod symbol_list;

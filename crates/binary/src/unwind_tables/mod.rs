@@ -1,0 +1,4 @@
+//! Call frame information (CFI), which tells how to get from a frame to its caller.
+
+pub(crate) mod cfi;
+pub(crate) mod rule;

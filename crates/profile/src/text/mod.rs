@@ -1,0 +1,4 @@
+//! Turning a profile's numbers and names into text that people read.
+
+pub mod sanitize;
+pub mod units;

@@ -1,0 +1,19 @@
+//! Recording a profile.
+//!
+//! One of the `sources` turns what the `target` program does into `events`. The `processor` follows those events and
+//! has each sample's stack unwound by `unwind`. A `session` joins these stages, each on its own thread.
+
+mod events;
+mod processor;
+pub mod session;
+mod sources;
+mod target;
+mod unwind;
+
+pub use session::watch::{Ending, conclude, kill_family};
+pub use sources::perf_data::is_perf_data;
+pub use sources::sampler::choose;
+pub use sources::settings::{LARGEST_STACK, Method, Rate, Settings};
+pub use target::Target;
+pub use target::inherited::{restore_signals_in, set_own_dispositions};
+pub use target::signals::Signals;

@@ -1,0 +1,8 @@
+//! The sources of samples: the kernel's perf events, ptrace, and `perf.data` files.
+
+pub mod perf_data;
+mod perf_events;
+pub mod ptrace;
+pub(crate) mod sampler;
+mod scheduling;
+pub(crate) mod settings;
