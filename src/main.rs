@@ -10,9 +10,13 @@ mod load;
 mod terminal;
 mod web;
 
+use callsite_profile::text::sanitize::sanitize;
+use std::io::Write;
+
 #[cfg(not(feature = "fuzz"))]
 fn main() -> std::process::ExitCode {
     tune_allocator();
+    start_logging();
     cli::run()
 }
 
@@ -24,4 +28,14 @@ fn tune_allocator() {
         // SAFETY: mallopt takes no memory, and locks the allocator itself.
         unsafe { libc::mallopt(setting, bytes) };
     }
+}
+
+/// `CALLSITE_LOG=debug` shows what callsite does, and the errors that it passes over.
+///
+/// Other crates are left out, because those that speak HTTP would log the secrets in a request's headers.
+fn start_logging() {
+    let Ok(filter) = std::env::var("CALLSITE_LOG") else { return };
+    let mut logger = env_logger::Builder::new();
+    logger.filter_module("callsite", filter.parse().unwrap_or(log::LevelFilter::Debug));
+    logger.format(|out, record| writeln!(out, "callsite: {}", sanitize(&record.args().to_string()))).init();
 }

@@ -80,11 +80,11 @@ impl Args {
         self.check()?;
         let (mut profile, mut base) = self.base.load(&self.input)?;
         if self.no_source {
-            base.iter_mut().chain([&mut profile]).for_each(|profile| profile.program.withhold_source());
+            base.iter_mut().chain([&mut profile]).for_each(|profile| profile.tables.withhold_source());
         }
         let subject = self.base.subject(&self.input, &profile, base.as_ref())?;
         let selection = &Selection::new(&profile, &subject.query)?;
-        let runs = profile.recording.about.runs.len();
+        let runs = profile.recording.metadata.runs.len();
         if runs > 1 && matches!(self.format, Format::Folded | Format::Pprof) {
             output::note(&format!(
                 "This format has no runs, so its costs are the sum of all {runs}. Give `diff` the profile itself."

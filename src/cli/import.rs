@@ -39,7 +39,7 @@ impl Args {
             several => merge(several.iter().map(|path| load(path, &options)))?,
         };
         if self.no_source {
-            profile.program.withhold_source();
+            profile.tables.withhold_source();
         }
         Output::save(&self.output, &profile)?;
         summary::say_what_next(&summary::show(&profile, &self.own_code)?, &self.output, &self.own_code);

@@ -109,7 +109,7 @@ impl Input {
     fn subject<'p>(&self, profile: &'p Profile) -> Subject<'p> {
         let title = profile
             .recording
-            .about
+            .metadata
             .short_command()
             .unwrap_or_else(|| self.input.file_name().unwrap_or_default().to_string_lossy().into_owned());
         let flags = self.filters.narrowing_flags().into_iter().map(|(flag, value)| format!("{flag} {value}"));

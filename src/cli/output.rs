@@ -3,7 +3,7 @@
 use crate::terminal::{ERROR, Page};
 use anyhow::{Context, Result};
 use callsite_profile::file::temporary;
-use callsite_profile::text::sanitize::harmless;
+use callsite_profile::text::sanitize::sanitize;
 use callsite_profile::text::units::age;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -85,10 +85,10 @@ pub fn warning(text: &str) {
 
 /// Never wrapped, so that an address or a command can be copied.
 pub fn lines(lines: &[String]) {
-    let _ = writeln!(io::stderr(), "{}", Vec::from_iter(lines.iter().map(|line| harmless(line))).join("\n"));
+    let _ = writeln!(io::stderr(), "{}", Vec::from_iter(lines.iter().map(|line| sanitize(line))).join("\n"));
 }
 
 pub fn error(error: &anyhow::Error) {
-    let lines: Vec<String> = format!("{error:#}").lines().map(harmless).collect();
+    let lines: Vec<String> = format!("{error:#}").lines().map(sanitize).collect();
     let _ = writeln!(anstream::stderr(), "{ERROR}error:{ERROR:#} {}", lines.join("\n"));
 }

@@ -6,7 +6,7 @@ use super::overwriting::Uses;
 use super::search::Search;
 use super::values::seconds;
 use super::{output, summary};
-use callsite_record::{Ending, LARGEST_STACK, Method, Rate, Settings, Signals, Target};
+use callsite_record::{Ending, MAX_STACK_SIZE, Method, Rate, Settings, Signals, Target};
 
 use crate::load;
 use crate::terminal::StatusLine;
@@ -93,7 +93,7 @@ pub struct Recording {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
     repeat: u32,
     /// The most stack to copy for a sample [default: 65528, the kernel's limit]
-    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(8..=i64::from(LARGEST_STACK) + 8))]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(8..=i64::from(MAX_STACK_SIZE) + 8))]
     stack_size: Option<u32>,
     /// Leave source code out of the profile
     #[arg(long)]

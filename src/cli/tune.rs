@@ -19,7 +19,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-const MOST_VARIANTS: usize = 64;
+const MAX_VARIANTS: usize = 64;
 const BETWEEN_NOTES: Duration = Duration::from_secs(5);
 
 /// Build variants of a program, and find out which is the fastest
@@ -141,8 +141,8 @@ fn show_plan(names: &[String], budget: Duration) {
 fn build_all(source: &Source, budget: Duration) -> Result<(Vec<Variant>, Vec<String>)> {
     let names = source.names();
     ensure!(
-        names.len() <= MOST_VARIANTS,
-        "that makes {} variants, and the limit is {MOST_VARIANTS}",
+        names.len() <= MAX_VARIANTS,
+        "that makes {} variants, and the limit is {MAX_VARIANTS}",
         names.len()
     );
     show_plan(&names, budget);

@@ -9,7 +9,7 @@ use crate::terminal;
 use anyhow::{Context, Result};
 use callsite_analysis::comparisons::verify::{Options, Verification, verify};
 use callsite_analysis::{Query, Report, Selection};
-use callsite_binary::{Binary, Elf, Surroundings};
+use callsite_binary::{Binary, Elf, SearchContext};
 use callsite_profile::Profile;
 use callsite_profile::text::units;
 use std::path::{Path, PathBuf};
@@ -66,7 +66,7 @@ pub fn after_recording(profile: &Profile, shipped: &Path, fail_below: &FailBelow
 fn compare(selection: &Selection, shipped: &Path, options: &Options) -> Result<Report<Verification>> {
     let unusable = || format!("cannot compare with {}", shipped.display());
     let binary =
-        Binary::new(Elf::open(shipped, shipped).with_context(unusable)?.into(), Surroundings::default());
+        Binary::new(Elf::open(shipped, shipped).with_context(unusable)?.into(), SearchContext::default());
     verify(selection, &binary.inventory().with_context(unusable)?, options)
 }
 

@@ -5,7 +5,7 @@ use callsite_analysis::reports::exports::stacks;
 use callsite_analysis::reports::{annotate, info, lines, loops, top, tree};
 use callsite_analysis::{Query, Selection};
 use callsite_binary::remarks::Records;
-use callsite_binary::{Binary, Elf, Surroundings};
+use callsite_binary::{Binary, Elf, SearchContext};
 use callsite_profile::Profile;
 use callsite_profile::address::ElfAddress;
 use callsite_profile::file::chunk::{Chunk, compress};
@@ -24,8 +24,8 @@ libfuzzer_sys::fuzz_target!(init: seed(), |bytes: &[u8]| {
     match READER.as_str() {
         "binary" => binary(written(bytes)),
         "remarks" => {
-            let program = &PROFILE.program;
-            drop(Records::find(&[written(bytes).into()]).map(|records| records.read(program)));
+            let tables = &PROFILE.tables;
+            drop(Records::find(&[written(bytes).into()]).map(|records| records.read(tables)));
         }
         "tables" => bytes.split_first().into_iter().for_each(|(index, plain)| profile(written(&with_table(*index, plain)))),
         _ => profile(written(bytes)),
@@ -76,7 +76,7 @@ fn profile(path: &Path) {
 fn binary(path: &Path) {
     let Ok(elf) = Elf::open(path, path) else { return };
     let code = elf.code_segment().unwrap_or_default();
-    let binary = Binary::new(elf.into(), Surroundings::default());
+    let binary = Binary::new(elf.into(), SearchContext::default());
     let addresses = Vec::from_iter(
         (0..ADDRESSES).map(|step| ElfAddress(code.address.wrapping_add(code.size / ADDRESSES * step))),
     );
@@ -89,5 +89,5 @@ fn binary(path: &Path) {
             ));
         }
     }
-    drop((binary.findings(), binary.inventory()));
+    drop((binary.debug_status(), binary.inventory()));
 }

@@ -147,7 +147,7 @@ fn parse(bytes: &Bytes, format: Format, written: Written, options: &Options) -> 
         Format::Callsite => match file::parse(bytes)? {
             Contents::Finished(profile) => with_plain_event_names(*profile),
             Contents::Log(recording) => {
-                return Ok(symbolize::name_log(*recording, &options.lookup, &options.sources));
+                return Ok(symbolize::symbolize_log(*recording, &options.lookup, &options.sources));
             }
         },
         Format::PerfData => import(bytes, written, &options.lookup, &options.sources)?,
@@ -167,15 +167,15 @@ fn parse(bytes: &Bytes, format: Format, written: Written, options: &Options) -> 
             .iter()
             .any(|module| module.unreadable.is_some() && module.path.starts_with('/'));
     if lacks_binary || options.looks_again && format != Format::PerfData {
-        profile = symbolize::improve(profile, &options.lookup, &options.sources)?;
+        profile = symbolize::resymbolize(profile, &options.lookup, &options.sources)?;
     }
-    options.sources.complete(&mut profile.program);
+    options.sources.complete(&mut profile.tables);
     Ok(profile)
 }
 
 /// An older callsite kept perf's `cpu/cycles/P` as it was.
 fn with_plain_event_names(mut profile: Profile) -> Profile {
-    let events = &mut profile.recording.about.events;
+    let events = &mut profile.recording.metadata.events;
     let (names, _) = callsite_profile::names::distinct_events(&Vec::from_iter(
         events.iter().map(|event| event.name.as_str()),
     ));

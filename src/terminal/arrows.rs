@@ -1,7 +1,7 @@
 //! Jumps drawn as arrows in the margin of a listing.
 
 /// More lanes than this are more than an eye can follow.
-const MOST_LANES: usize = 6;
+const MAX_LANES: usize = 6;
 
 /// Where a row jumps to.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +40,7 @@ pub fn margins(jumps: &[Jump]) -> Vec<String> {
             .iter()
             .position(|lane| lane[rows.clone()].iter().all(|cell| *cell == ' '))
             .unwrap_or(lanes.len());
-        if free == MOST_LANES {
+        if free == MAX_LANES {
             continue;
         }
         lanes.resize(lanes.len().max(free + 1), vec![' '; jumps.len()]);

@@ -6,7 +6,7 @@ use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
 use crate::highlight::untabbed;
 use anstyle::{AnsiColor, Style};
-use callsite_analysis::comparisons::diff::Shift;
+use callsite_analysis::comparisons::diff::Delta;
 use callsite_analysis::comparisons::diff::functions::{Change, Differences};
 use callsite_analysis::comparisons::diff::lines::{ChangedLine, Edit, LineByLine};
 use callsite_analysis::{Position, Report};
@@ -16,20 +16,20 @@ use callsite_profile::text::units;
 const CHANGES_SHOWN: usize = 3;
 const CONTEXT: usize = 2;
 
-fn style(shift: Shift) -> Style {
+fn style(shift: Delta) -> Style {
     if shift.after > shift.before { AnsiColor::Red } else { AnsiColor::Blue }.on_default().bold()
 }
 
 /// A change within the noise gets no figure.
-fn difference(shift: Shift, wording: &Wording) -> Text {
+fn difference(shift: Delta, wording: &Wording) -> Text {
     match shift.significant {
         true => Text::new(style(shift), wording.difference(shift)),
-        false => Text::new(DIM, if shift == Shift::default() { "" } else { "~" }),
+        false => Text::new(DIM, if shift == Delta::default() { "" } else { "~" }),
     }
 }
 
-fn cells(shift: Shift, wording: &Wording) -> Vec<Text> {
-    let cost = |cost| Text::plain(if shift == Shift::default() { String::new() } else { wording.cost(cost) });
+fn cells(shift: Delta, wording: &Wording) -> Vec<Text> {
+    let cost = |cost| Text::plain(if shift == Delta::default() { String::new() } else { wording.cost(cost) });
     let ratio =
         Text::new(style(shift), if shift.significant { Wording::ratio(shift) } else { String::new() });
     vec![cost(shift.before), cost(shift.after), difference(shift, wording), ratio]

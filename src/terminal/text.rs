@@ -2,7 +2,7 @@
 //! which keeps it from steering the terminal.
 
 use anstyle::{AnsiColor, Style};
-use callsite_profile::text::sanitize::harmless;
+use callsite_profile::text::sanitize::sanitize;
 use std::fmt;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -32,7 +32,7 @@ impl Text {
 
     pub fn and(mut self, style: Style, text: impl AsRef<str>) -> Self {
         if !text.as_ref().is_empty() {
-            self.0.push((style, harmless(text.as_ref())));
+            self.0.push((style, sanitize(text.as_ref())));
         }
         self
     }

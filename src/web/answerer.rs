@@ -104,8 +104,8 @@ impl<'p> Answerer<'p> {
         let answerer = Self {
             subject,
             inspector: Inspector::new(profile),
-            callees: Callees::new(&profile.program),
-            remarks: remarks::by_line(&profile.program),
+            callees: Callees::new(&profile.tables),
+            remarks: remarks::by_line(&profile.tables),
             selections: Mutex::default(),
             changes: OnceLock::new(),
         };
@@ -128,7 +128,7 @@ impl<'p> Answerer<'p> {
     }
 
     pub(super) fn about(&self, left_out: Option<String>) -> Result<Box<RawValue>> {
-        let (Subject { title, flags, .. }, about) = (&self.subject, &self.subject.profile.recording.about);
+        let (Subject { title, flags, .. }, about) = (&self.subject, &self.subject.profile.recording.metadata);
         json(About {
             title: title.clone(),
             wall_seconds: about.usage().wall_nanoseconds as f64 / 1e9,
@@ -141,7 +141,7 @@ impl<'p> Answerer<'p> {
     }
 
     pub(super) fn has_source(&self) -> bool {
-        self.subject.profile.program.files.iter().any(|file| file.lines().is_some())
+        self.subject.profile.tables.files.iter().any(|file| file.lines().is_some())
     }
 
     pub(super) fn changes(&self) -> Result<(&Comparison<'p>, &Changes)> {
@@ -151,7 +151,7 @@ impl<'p> Answerer<'p> {
     }
 
     pub fn answer(&self, path: &str, filters: &Filters) -> Result<Box<RawValue>> {
-        let (program, selections) = (&self.subject.profile.program, self.select(filters)?);
+        let (tables, selections) = (&self.subject.profile.tables, self.select(filters)?);
         let selection = &selections[0];
         match Vec::from_iter(path.split('/'))[..] {
             ["about"] => self.about(None),
@@ -174,7 +174,7 @@ impl<'p> Answerer<'p> {
                 let options = tree::Options {
                     callers: way == "up",
                     own_only: code == "own",
-                    limit: Some(MOST_FRAMES),
+                    limit: Some(MAX_FRAMES),
                     min_share: 0.0,
                 };
                 json(Flame::from(tree::tree(selection, options).body))
@@ -198,18 +198,16 @@ impl<'p> Answerer<'p> {
             }
             ["inspection", start, ref steps @ ..] => {
                 let steps = steps.iter().map(|step| self.step(step)).collect::<Result<_>>()?;
-                let route = Route { start: id_in(&program.functions, start)?, steps };
+                let route = Route { start: id_in(&tables.functions, start)?, steps };
                 json(self.inspector.inspect(&selections, &route))
             }
             ["changes"] => json(self.changes()?.1),
             ["changed", id] => {
                 self.changes().and_then(|(comparison, changes)| json(changes.lines(comparison, id)?))
             }
-            ["listing", function] => json(self.listing(id_in(&program.functions, function)?)),
-            ["colours", function] => {
-                json(self.listing(id_in(&program.functions, function)?).colours(program))
-            }
-            ["symbol", symbol] => json(machine(program, id_in(&program.symbols, symbol)?, &self.callees)),
+            ["listing", function] => json(self.listing(id_in(&tables.functions, function)?)),
+            ["colours", function] => json(self.listing(id_in(&tables.functions, function)?).colours(tables)),
+            ["symbol", symbol] => json(machine(tables, id_in(&tables.symbols, symbol)?, &self.callees)),
             _ => bail!("There is no such report."),
         }
     }
@@ -220,7 +218,7 @@ impl<'p> Answerer<'p> {
             bail!("The profile has no such place.")
         };
         let at = SourceLine { file: file.parse().ok().map(FileId), line: line.parse().ok() };
-        Ok((at, id_in(&self.subject.profile.program.functions, callee)?))
+        Ok((at, id_in(&self.subject.profile.tables.functions, callee)?))
     }
 
     fn listing(&self, function: FunctionId) -> Listing {

@@ -7,13 +7,13 @@ use callsite_analysis::reports::page::catalogue::Catalogue;
 use callsite_analysis::reports::remarks::{Call, Ranked, Remark, ScalarLoop};
 use callsite_analysis::reports::tree::Tree;
 use callsite_analysis::{Amount, EventTotal, Omitted};
-use callsite_profile::{FunctionId, Program, SourceLine};
+use callsite_profile::{FunctionId, SourceLine, SymbolTables};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 /// Of a flame graph. The rest are far narrower than a pixel.
-pub const MOST_FRAMES: usize = 100_000;
+pub const MAX_FRAMES: usize = 100_000;
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
@@ -174,13 +174,13 @@ pub struct ListedRemark {
 pub struct Colours(pub Vec<Vec<(Token, usize)>>);
 
 impl Listing {
-    pub fn colours(&self, program: &Program) -> Colours {
+    pub fn colours(&self, tables: &SymbolTables) -> Colours {
         const LINES_AT_ONCE: usize = 500;
         let files = self.lines.chunk_by(|a, b| a.at.file == b.at.file);
         let pieces = files
             .flat_map(|file| (0..file.len()).step_by(LINES_AT_ONCE).map(move |start| file.split_at(start)));
         let colour = |(before, rest): (&[ListedLine], &[ListedLine])| {
-            let mut highlighter = program.path(rest[0].at.file).and_then(Highlighter::for_file);
+            let mut highlighter = tables.path(rest[0].at.file).and_then(Highlighter::for_file);
             if let Some(highlighter) = &mut highlighter {
                 before.iter().filter_map(|line| line.text.as_deref()).for_each(|text| highlighter.skip(text));
             }

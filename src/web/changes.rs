@@ -1,13 +1,13 @@
 //! A comparison as the page gets it.
 
-use super::answers::{Flame, MOST_FRAMES, token_lengths};
+use super::answers::{Flame, MAX_FRAMES, token_lengths};
 use crate::highlight::{Highlighter, Token, untabbed};
 use anyhow::{Context, Result};
 use callsite_analysis::comparisons::diff::functions;
 use callsite_analysis::comparisons::diff::functions::Row;
 use callsite_analysis::comparisons::diff::lines;
 use callsite_analysis::comparisons::diff::lines::ChangedLine;
-use callsite_analysis::comparisons::diff::{Comparison, Overall, Shift, tree};
+use callsite_analysis::comparisons::diff::{Comparison, Delta, Overall, tree};
 use callsite_analysis::{EventTotal, MissingSource};
 use callsite_formats::diff_text::{MOVED_ALIKE, Wording};
 use callsite_profile::FunctionId;
@@ -34,7 +34,7 @@ pub struct ChangedFrame {
     /// One of `functions`.
     pub id: Option<usize>,
     #[serde(flatten)]
-    pub shift: Shift,
+    pub shift: Delta,
     pub grade: i8,
 }
 
@@ -51,7 +51,7 @@ pub struct ChangedLines {
 impl Changes {
     pub fn new(comparison: &Comparison) -> Self {
         let report = functions::functions(comparison, functions::Options::default());
-        let (tree, ids) = tree::tree(comparison, 0.0, Some(MOST_FRAMES));
+        let (tree, ids) = tree::tree(comparison, 0.0, Some(MAX_FRAMES));
         let frames = tree.body.nodes.iter().zip(ids).map(|(node, id)| {
             let shift = node.shift.unwrap_or_default();
             ChangedFrame { id, shift, grade: shift.grade() }

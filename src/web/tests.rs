@@ -84,7 +84,7 @@ fn answerer(profile: &Profile) -> Answerer<'_> {
 fn a_route_keeps_the_calls_that_lie_on_it_and_no_others() {
     let profile = draw("main:1;[inlined]mix:9 5 \n main:1;helper:4;[inlined]mix:9 30 \n main:2;mix:8 200");
     let (answerer, id) =
-        (answerer(&profile), |name| profile.program.functions.position(|each| each.name == name).unwrap());
+        (answerer(&profile), |name| profile.tables.functions.position(|each| each.name == name).unwrap());
     let selections = answerer.select(&Filters::default()).unwrap();
     let main = answerer.inspector.inspect(&selections, &Route { start: id("main"), steps: Vec::new() });
     let total = |line: usize| {
@@ -109,7 +109,7 @@ proptest! {
         let inspection = answerer.inspector.inspect(&selections, &Route { start: FunctionId(0), steps: Vec::new() });
         for propagate in [true, false] {
             let options = annotate::Options { propagate, ..Default::default() };
-            let report = annotate::annotate(&selections[0], &profile.program.functions[FunctionId(0)].name, &options).unwrap();
+            let report = annotate::annotate(&selections[0], &profile.tables.functions[FunctionId(0)].name, &options).unwrap();
             let theirs = report.body.lines.iter().map(|line| (line.at.line, line.costs.reported));
             let ours = inspection.lines.iter().map(|line| (line.at.line.map(u32::from), if propagate { line.costs[0].on } else { line.costs[0].off }));
             let costly = |(_, costs): &(_, annotate::Costs)| costs.total > 0;

@@ -13,11 +13,11 @@ pub mod symbolize;
 mod unwind_tables;
 
 pub use debug_files::debuginfod::Debuginfod;
-pub use debug_files::lookup::{Lookup, Root, Surroundings};
+pub use debug_files::lookup::{Lookup, Root, SearchContext};
 pub use debug_info::symbol_list::SymbolList;
 pub use elf::mmap::MappedFile;
 pub use elf::{Elf, stamp};
 pub use module::calls::Search as CallSearch;
 pub use module::inventory::Inventory;
-pub use module::{Binary, Material};
-pub use unwind_tables::rule::{Cfa, Rule, Saved, Step};
+pub use module::{Binary, SymbolSource};
+pub use unwind_tables::rule::{Cfa, RegisterRule, Rule, Step};

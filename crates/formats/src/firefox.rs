@@ -102,9 +102,9 @@ pub fn write(timeline: &Timeline, out: &mut dyn Write) -> Result<()> {
     let period = timeline.event.period.filter(|_| timeline.event.unit == Unit::Nanoseconds);
     let mut meta = json!({
         "version": GECKO_VERSION, "preprocessedProfileVersion": PROCESSED_VERSION,
-        "product": recording.about.command.first().map_or("callsite", |program| program), "importedFrom": "callsite",
-        "arguments": recording.about.command.join(" "),
-        "interval": period.map_or(1.0, milliseconds), "startTime": milliseconds(recording.about.started.unwrap_or(0)),
+        "product": recording.metadata.command.first().map_or("callsite", |tables| tables), "importedFrom": "callsite",
+        "arguments": recording.metadata.command.join(" "),
+        "interval": period.map_or(1.0, milliseconds), "startTime": milliseconds(recording.metadata.started.unwrap_or(0)),
         "processType": 0, "stackwalk": 1, "symbolicated": true, "markerSchema": [],
         "usesOnlyOneStackType": true, "doesNotUseFrameImplementation": true, "sourceCodeIsNotOnSearchfox": true,
         "categories": CATEGORIES.map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]})),
@@ -139,7 +139,7 @@ fn breakpad_id(build_id: &str) -> Option<String> {
 }
 
 fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
-    let mut tables = Tables {
+    let mut firefox_tables = Tables {
         timeline,
         resources: Columns::new(RESOURCE_COLUMNS),
         symbols: Columns::new(SYMBOL_COLUMNS),
@@ -155,7 +155,7 @@ fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
             Unit::Millionths => (sample.weight as f64 / Unit::MILLION as f64).into(),
             Unit::Occurrences | Unit::Bytes => sample.weight.into(),
         };
-        samples.push([tables.stack(sample.stack).into(), milliseconds(sample.time).into(), weight]);
+        samples.push([firefox_tables.stack(sample.stack).into(), milliseconds(sample.time).into(), weight]);
     }
     let mut samples = samples.into_json();
     if unit == Unit::Nanoseconds {
@@ -167,7 +167,7 @@ fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
         Unit::Occurrences | Unit::Millionths => "samples",
     }
     .into();
-    let mut strings = Vec::from_iter(tables.known.strings);
+    let mut strings = Vec::from_iter(firefox_tables.known.strings);
     strings.sort_unstable_by_key(|(_, index)| *index);
     let name = if track.thread.name.is_empty() { "all" } else { &track.thread.name };
     json!({
@@ -176,9 +176,9 @@ fn thread(timeline: &Timeline, track: &Track, id: Value) -> Value {
         "processStartupTime": 0, "processShutdownTime": null, "registerTime": 0, "unregisterTime": null, "pausedRanges": [],
         "samples": samples,
         "markers": Columns::new(["data", "name", "startTime", "endTime", "phase", "category"]).into_json(),
-        "stackTable": tables.stacks.into_json(), "frameTable": tables.frames.into_json(),
-        "funcTable": tables.functions.into_json(), "resourceTable": tables.resources.into_json(),
-        "nativeSymbols": tables.symbols.into_json(),
+        "stackTable": firefox_tables.stacks.into_json(), "frameTable": firefox_tables.frames.into_json(),
+        "funcTable": firefox_tables.functions.into_json(), "resourceTable": firefox_tables.resources.into_json(),
+        "nativeSymbols": firefox_tables.symbols.into_json(),
         "stringArray": Value::from_iter(strings.into_iter().map(|(text, _)| text)),
     })
 }
@@ -190,19 +190,19 @@ impl Tables<'_> {
     }
 
     fn function(&mut self, frame: &Frame) -> usize {
-        let Profile { recording, program } = self.timeline.profile;
+        let Profile { recording, tables } = self.timeline.profile;
         // The format gives a line its file through its function.
         if let Some(known) = self.known.functions.get(&(frame.function, frame.at.file)) {
             return *known;
         }
-        let function = &program.functions[frame.function];
+        let function = &tables.functions[frame.function];
         let library = self.text(recording.modules[frame.module].file_name());
         let resource =
             *self.known.resources.entry(frame.module).or_insert_with(|| {
                 self.resources.push(row![frame.module.0, library, NULL, LIBRARY_RESOURCE])
             });
         let name = self.text(&function.name);
-        let file = program.path(frame.at.file).map(|path| self.text(path));
+        let file = tables.path(frame.at.file).map(|path| self.text(path));
         let line = function.declared.line.filter(|_| function.declared.file == frame.at.file).map(u32::from);
         let row = self.functions.push(row![name, false, false, resource, file, line, NULL]);
         *self.known.functions.entry((frame.function, frame.at.file)).or_insert(row)
@@ -213,8 +213,8 @@ impl Tables<'_> {
         if let Some(known) = self.known.frames.get(&location) {
             return known.clone();
         }
-        let Profile { recording, program } = self.timeline.profile;
-        let (at, chain) = (recording.locations[location], Vec::from_iter(program.chain(location)));
+        let Profile { recording, tables } = self.timeline.profile;
+        let (at, chain) = (recording.locations[location], Vec::from_iter(tables.chain(location)));
         // Addresses count from the start of the library.
         let base = recording.modules[at.module]
             .code
@@ -222,9 +222,9 @@ impl Tables<'_> {
         let relative =
             |address: u64| address.checked_sub(base).and_then(|address| i32::try_from(address).ok());
         let symbol = chain.last().and_then(|outermost| {
-            let entry = program.symbols[outermost.symbol].pieces.first()?;
+            let entry = tables.symbols[outermost.symbol].pieces.first()?;
             let address = relative(entry.address)?;
-            let name = self.text(&program.functions[outermost.function].name);
+            let name = self.text(&tables.functions[outermost.function].name);
             let row = row![at.module.0, address, name, entry.code.len()];
             Some(*self.known.symbols.entry(outermost.symbol).or_insert_with(|| self.symbols.push(row)))
         });

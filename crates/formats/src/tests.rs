@@ -39,15 +39,15 @@ fn as_pprof(profile: &Profile) -> Vec<u8> {
 
 /// Every stack with the name, line and inlining of its frames, and its cost in the reported event.
 fn picture(profile: &Profile) -> BTreeMap<String, u64> {
-    let (program, ends) = (&profile.program, profile.recording.stack_ends());
-    let event = profile.recording.about.default_event.unwrap_or_default();
+    let (tables, ends) = (&profile.tables, profile.recording.stack_ends());
+    let event = profile.recording.metadata.default_event.unwrap_or_default();
     let mut costs = BTreeMap::new();
     for sample in profile.recording.samples.iter().filter(|sample| sample.event == event) {
         let frames = profile.frames(sample.stack).map(|frame| {
             format!(
                 "{} {:?} {:?} {};",
-                program.functions[frame.function].name,
-                program.path(frame.at.file),
+                tables.functions[frame.function].name,
+                tables.path(frame.at.file),
                 frame.at.line,
                 frame.inlined
             )

@@ -2,6 +2,7 @@
 //! the file that holds it.
 
 pub mod file;
+pub mod logging;
 mod model;
 pub mod names;
 #[cfg(any(test, feature = "testing"))]

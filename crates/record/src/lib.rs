@@ -13,7 +13,7 @@ mod unwind;
 pub use session::watch::{Ending, conclude, kill_family};
 pub use sources::perf_data::is_perf_data;
 pub use sources::sampler::choose;
-pub use sources::settings::{LARGEST_STACK, Method, Rate, Settings};
+pub use sources::settings::{MAX_STACK_SIZE, Method, Rate, Settings};
 pub use target::Target;
 pub use target::inherited::{restore_signals_in, set_own_dispositions};
 pub use target::signals::Signals;

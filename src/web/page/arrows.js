@@ -3,7 +3,7 @@
 import { ROW } from "./pane.js";
 
 const SVG = "http://www.w3.org/2000/svg";
-const MOST_LANES = 6;
+const MAX_LANES = 6;
 const LANE = 6;
 const TIP = 9;
 
@@ -22,7 +22,7 @@ export function arrows(targets) {
   const shortestFirst = [...spans.values()].sort((a, b) => a.last - a.first - (b.last - b.first));
   for (const { target, first, last } of shortestFirst) {
     const free = lanes.find((lane) => lane.subarray(first, last + 1).every((taken) => taken < 0));
-    if (!free && lanes.length < MOST_LANES) lanes.push(new Int32Array(targets.length).fill(-1));
+    if (!free && lanes.length < MAX_LANES) lanes.push(new Int32Array(targets.length).fill(-1));
     else if (!free) continue;
     (free ?? lanes[lanes.length - 1]).fill(target, first, last + 1);
   }

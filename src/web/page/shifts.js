@@ -1,12 +1,12 @@
 // A pair of costs in words, as in the terminal.
 
-/** @import { Changes, Shift } from "./reports.js" */
+/** @import { Changes, Delta } from "./reports.js" */
 import { make } from "./dom.js";
 import { cost, percent } from "./format.js";
 
 /** @typedef {ReturnType<typeof wording>} Wording */
 
-/** @param {Shift} shift */
+/** @param {Delta} shift */
 function ratio({ before, after }) {
   if (before === 0 || after === 0) return before === 0 ? "new" : "gone";
   const change = (after / before - 1) * 100;
@@ -18,7 +18,7 @@ export function wording({ event, overall }) {
   /** @param {number} value */
   const amount = (value) => (overall.normalized ? percent(value, overall.before) : cost(value, event.unit));
 
-  /** @param {Shift} shift */
+  /** @param {Delta} shift */
   function difference({ before, after }) {
     const size = Math.abs(after - before);
     const text = overall.normalized ? `${((size * 100) / overall.before).toFixed(1)} points` : amount(size);
@@ -27,12 +27,12 @@ export function wording({ event, overall }) {
 
   return {
     amount,
-    /** @param {Shift} shift */
+    /** @param {Delta} shift */
     sentence: (shift) =>
       `${amount(shift.before)} → ${amount(shift.after)}, ${shift.significant ? `${difference(shift)} (${ratio(shift)})` : "within the noise"}`,
     /**
      * Over a bar.
-     * @param {Shift} shift
+     * @param {Delta} shift
      * @param {number} fullBar
      */
     cell(shift, fullBar) {
@@ -52,7 +52,7 @@ export function wording({ event, overall }) {
   };
 }
 
-/** @param {Shift[]} shifts */
+/** @param {Delta[]} shifts */
 export const largest = (shifts) =>
   shifts.reduce(
     (most, { before, after, significant }) => Math.max(most, significant ? Math.abs(after - before) : 0),

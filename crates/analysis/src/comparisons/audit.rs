@@ -4,7 +4,7 @@ use crate::queries::select::Selection;
 use crate::reports::{Omitted, Position, Report};
 use anyhow::{Result, ensure};
 use callsite_profile::names;
-use callsite_profile::{Compiler, Frame, FunctionId, InstantiationId, ModuleId, Program, Table};
+use callsite_profile::{Compiler, Frame, FunctionId, InstantiationId, ModuleId, SymbolTables, Table};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -64,22 +64,22 @@ pub struct Untrained {
 }
 
 struct Judge<'a> {
-    program: &'a Program,
+    tables: &'a SymbolTables,
     is_go: bool,
     records: Table<InstantiationId, Vec<&'a Record>>,
     is_trained: Table<ModuleId, bool>,
 }
 
 impl<'a> Judge<'a> {
-    fn new(program: &'a Program, training: &'a Training) -> Self {
-        let records = program.instantiations.iter().map(|instantiation| {
-            let function = &program.functions[instantiation.function];
+    fn new(tables: &'a SymbolTables, training: &'a Training) -> Self {
+        let records = tables.instantiations.iter().map(|instantiation| {
+            let function = &tables.functions[instantiation.function];
             let name = match training.is_go {
                 true => function.name.trim_end_matches(".abi0").to_owned(),
                 false => names::lasting(instantiation.linkage_name.as_ref().unwrap_or(&function.name)),
             };
             let mut records = Vec::from_iter(training.records.get(&name).into_iter().flatten());
-            let declared = program.path(function.declared.file).map(Path::new);
+            let declared = tables.path(function.declared.file).map(Path::new);
             let is_in_file = |record: &&Record| {
                 let unit = record.file.as_deref().map(|file| Path::new(file.trim_start_matches(['.', '/'])));
                 declared.zip(unit).is_some_and(|(declared, unit)| declared.ends_with(unit))
@@ -92,8 +92,8 @@ impl<'a> Judge<'a> {
             records
         });
         let records: Table<InstantiationId, _> = records.collect();
-        let mut symbols: Table<ModuleId, _> = vec![(0, 0); program.modules.len()].into();
-        for symbol in &program.symbols {
+        let mut symbols: Table<ModuleId, _> = vec![(0, 0); tables.modules.len()].into();
+        for symbol in &tables.symbols {
             let is_known =
                 symbol.instances.iter().any(|instance| !records[instance.instantiation].is_empty());
             let (known, all) = &mut symbols[symbol.module];
@@ -102,16 +102,16 @@ impl<'a> Judge<'a> {
         }
         let is_trained =
             symbols.iter().map(|(known, all)| *known > 0 && known * KNOWN_SYMBOLS >= *all).collect();
-        Self { program, is_go: training.is_go, records, is_trained }
+        Self { tables, is_go: training.is_go, records, is_trained }
     }
 
     /// `None` for a frame that is judged by its caller.
     fn heat(&self, frame: &Frame, caller: Option<&Frame>) -> Option<Heat> {
-        let file = |frame: &Frame| self.program.path(self.program.functions[frame.function].declared.file);
+        let file = |frame: &Frame| self.tables.path(self.tables.functions[frame.function].declared.file);
         let records = &self.records[frame.instantiation];
         let heat = records.iter().map(|record| record.heat).max();
         if self.is_go {
-            let is_of_go = self.program.modules[frame.module].compiler == Some(Compiler::Go);
+            let is_of_go = self.tables.modules[frame.module].compiler == Some(Compiler::Go);
             let is_go = file(frame)
                 .map_or(heat.is_some() || is_of_go, |path| path.ends_with(".go") || path.ends_with(".s"));
             return is_go.then(|| heat.unwrap_or(Heat::Missed));
@@ -125,7 +125,7 @@ impl<'a> Judge<'a> {
             is_header || file(frame) == file(caller)
         });
         // Where the name lacks its generic arguments, the records may all be of other instantiations.
-        let is_ambiguous = !self.program.instantiations[frame.instantiation].arguments.is_empty();
+        let is_ambiguous = !self.tables.instantiations[frame.instantiation].arguments.is_empty();
         let may_be_early = frame.inlined
             && (is_ambiguous || is_in_unit_of_caller && records.iter().all(|record| record.is_small));
         heat.filter(|heat| self.is_trained[frame.module] && (*heat == Heat::Hot || !may_be_early))
@@ -133,8 +133,8 @@ impl<'a> Judge<'a> {
 }
 
 pub fn audit(selection: &Selection, training: &Training, limit: Option<usize>) -> Result<Report<Audit>> {
-    let (profile, program) = (selection.profile, &selection.profile.program);
-    let judge = Judge::new(program, training);
+    let (profile, tables) = (selection.profile, &selection.profile.tables);
+    let judge = Judge::new(tables, training);
     let (mut covered, mut instrumented) = (0, 0);
     let mut costs = BTreeMap::<(FunctionId, Heat), u64>::new();
     // Under own functions that the training has no record of.
@@ -155,7 +155,7 @@ pub fn audit(selection: &Selection, training: &Training, limit: Option<usize>) -
         let is_own = |frame: &&Frame| {
             frame.module == frames[at].module
                 && frame.at.file.is_some()
-                && selection.ownership.is_own(program, frame)
+                && selection.ownership.is_own(tables, frame)
         };
         if let Some(frame) = callees.rfind(is_own) {
             *unknown.entry(frame.function).or_default() += cost;
@@ -169,8 +169,8 @@ pub fn audit(selection: &Selection, training: &Training, limit: Option<usize>) -
     let is_notable = |cost: u64| cost.saturating_mul(100) >= instrumented.saturating_mul(NOTABLE);
     let listed = costs.into_iter().filter(|((_, heat), cost)| *heat == Heat::Missed || is_notable(*cost));
     let mut untrained = Vec::from_iter(listed.map(|((function, verdict), cost)| {
-        let function = &program.functions[function];
-        Untrained { name: function.name.clone(), at: Position::of(program, function.declared), cost, verdict }
+        let function = &tables.functions[function];
+        Untrained { name: function.name.clone(), at: Position::of(tables, function.declared), cost, verdict }
     }));
     untrained.sort_by_key(|row| std::cmp::Reverse(row.cost));
     let omitted = Omitted::cut(&mut untrained, limit, |row| row.cost);
@@ -183,7 +183,7 @@ pub fn audit(selection: &Selection, training: &Training, limit: Option<usize>) -
         report.warnings.push(format!(
             "{} of the cost is under functions of your own that the training has no record of, above all {}. They are judged by their callers, which is wrong if they were written after the training.",
             callsite_profile::text::units::percent(sum, instrumented),
-            program.functions[*costliest].name
+            tables.functions[*costliest].name
         ));
     }
     Ok(report)

@@ -8,12 +8,12 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 const RISK: f64 = 0.025;
 /// From each end of the rounds, since a run can be disturbed by any amount.
 const TRIMMED: f64 = 0.2;
-pub const FEWEST_ROUNDS: usize = 3;
-const FEWEST_TO_WIN: usize = 6;
+pub const MIN_ROUNDS: usize = 3;
+const MIN_TO_WIN: usize = 6;
 /// Rounds can agree by chance, and to stop just then would give intervals that are too narrow. So
 /// narrowness is judged on only this share of the rounds, the earliest.
 const JUDGED: f64 = 0.7;
-const FEWEST_TO_BE_NARROW: usize = 15;
+const MIN_TO_BE_NARROW: usize = 15;
 /// An interval has settled once it is this narrow to each side, or this part of the difference.
 const NARROW: f64 = 0.01;
 const PART_OF_DIFFERENCE: f64 = 0.25;
@@ -95,8 +95,7 @@ impl Timings {
         let rounds = self.0[0].len();
         let present = (1..self.0.len()).filter(|variant| self.0[*variant].len() == rounds);
         let staying = Vec::from_iter(present.filter(|variant| self.standing(*variant) != Standing::Lost));
-        if rounds >= FEWEST_ROUNDS
-            && staying.iter().all(|variant| self.standing(*variant) == Standing::Settled)
+        if rounds >= MIN_ROUNDS && staying.iter().all(|variant| self.standing(*variant) == Standing::Settled)
         {
             Vec::new()
         } else {
@@ -106,7 +105,7 @@ impl Timings {
 
     fn standing(&self, variant: usize) -> Standing {
         let rounds = self.0[0].len();
-        let Some(ratio) = self.ratio(variant, 0).filter(|_| rounds >= FEWEST_ROUNDS) else {
+        let Some(ratio) = self.ratio(variant, 0).filter(|_| rounds >= MIN_ROUNDS) else {
             return Standing::Open;
         };
         let is_clear = ratio.margin <= ratio.middle.abs() * PART_OF_DIFFERENCE;
@@ -116,7 +115,7 @@ impl Timings {
         };
         if is_clear && ratio.middle > 0.0 {
             Standing::Lost
-        } else if rounds >= FEWEST_TO_WIN && is_clear || rounds >= FEWEST_TO_BE_NARROW && is_narrow() {
+        } else if rounds >= MIN_TO_WIN && is_clear || rounds >= MIN_TO_BE_NARROW && is_narrow() {
             Standing::Settled
         } else {
             Standing::Open

@@ -5,7 +5,7 @@ use crate::queries::symbols;
 use crate::reports::{Omitted, Position, Report};
 use anyhow::{Context, Result, ensure};
 use callsite_binary::Inventory;
-use callsite_binary::disassembly::Lookalikes;
+use callsite_binary::disassembly::CodeMatcher;
 use callsite_profile::names;
 use callsite_profile::names::library_paths::is_installed;
 use callsite_profile::{Module, ModuleId, Piece, Symbol, SymbolId};
@@ -70,12 +70,12 @@ pub struct Options<'a> {
 }
 
 pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> Result<Report<Verification>> {
-    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let mut modules = BTreeMap::<ModuleId, Symbols>::new();
     for weighted in &selection.stacks {
         let location = recording.stacks[weighted.stack].location;
-        let (id, address) = (program.places[location].symbol, recording.locations[location].address);
-        let symbol = &program.symbols[id];
+        let (id, address) = (tables.resolved[location].symbol, recording.locations[location].address);
+        let symbol = &tables.symbols[id];
         let sampled = modules.entry(symbol.module).or_default().entry(id).or_default();
         sampled.cost += weighted.amount.total;
         sampled.pieces.extend(symbol.pieces.iter().position(|piece| piece.holds(address)));
@@ -86,32 +86,31 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
         "the profile holds no machine code. Record with callsite, or import a perf.data file beside its binaries"
     );
 
-    let lookalikes = Lookalikes::new(shipped);
+    let matcher = CodeMatcher::new(shipped);
     let is_same = |id: &SymbolId, sampled: &Sampled| {
-        let Symbol { linkage_name, pieces, .. } = &program.symbols[*id];
+        let Symbol { linkage_name, pieces, .. } = &tables.symbols[*id];
         // Each linker makes stubs in its own way.
         let import = linkage_name.as_ref().and_then(|name| name.strip_suffix(names::PLT_SUFFIX));
         import.is_some_and(|name| shipped.imports.contains(name))
             || !sampled.pieces.is_empty()
-                && sampled.pieces.iter().all(|piece| lookalikes.has(&pieces[*piece], linkage_name.as_deref()))
+                && sampled.pieces.iter().all(|piece| matcher.has(&pieces[*piece], linkage_name.as_deref()))
     };
     let module = pick_module(selection, &modules, shipped, options.module, &is_same)?;
     let symbols = &modules[&module];
     let judged: Vec<_> = symbols
         .par_iter()
-        .map(|(id, sampled)| (&program.symbols[*id], sampled, is_same(id, sampled)))
+        .map(|(id, sampled)| (&tables.symbols[*id], sampled, is_same(id, sampled)))
         .collect();
     let unnamed = |symbol: &Symbol| !shipped.has_names || symbol.linkage_name.is_none();
     let sought = judged.iter().filter(|(symbol, _, is_same)| !is_same && unnamed(symbol));
     let sought: Vec<&Piece> = sought.filter_map(|(symbol, ..)| symbol.pieces.first()).collect();
-    let likest = BTreeMap::from_iter(
-        sought.iter().map(|piece| piece.address).zip(lookalikes.likeness_of_any(&sought)),
-    );
+    let likest =
+        BTreeMap::from_iter(sought.iter().map(|piece| piece.address).zip(matcher.likeness_of_any(&sought)));
 
     let mut functions = Vec::from_iter(judged.into_iter().map(|(symbol, sampled, is_same)| {
         let likeness = symbol.pieces.first().filter(|_| !is_same).and_then(|entry| {
             let namesake =
-                symbol.linkage_name.as_ref().and_then(|name| lookalikes.likeness_of_namesake(entry, name));
+                symbol.linkage_name.as_ref().and_then(|name| matcher.likeness_of_namesake(entry, name));
             namesake.or(likest.get(&entry.address).copied().filter(|likeness| *likeness >= ALIKE))
         });
         let verdict = match likeness {
@@ -119,8 +118,8 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
             Some(_) => Verdict::Different,
             None => Verdict::Missing,
         };
-        let at = Position::of(program, symbols::root(program, symbol).declared);
-        Row { name: symbols::name(program, symbol), at, self_cost: sampled.cost, verdict, likeness }
+        let at = Position::of(tables, symbols::root(tables, symbol).declared);
+        Row { name: symbols::name(tables, symbol), at, self_cost: sampled.cost, verdict, likeness }
     }));
     functions.sort_by_key(|row| (row.verdict == Verdict::Same, std::cmp::Reverse(row.self_cost)));
     let compared: u64 = functions.iter().map(|row| row.self_cost).sum();

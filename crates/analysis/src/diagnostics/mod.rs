@@ -10,7 +10,8 @@ use callsite_profile::names::Name;
 use callsite_profile::names::library_paths::is_installed;
 use callsite_profile::text::units::{cost, count, duration, listed, percent};
 use callsite_profile::{
-    Breakage, EventKind, Findings, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit, WALL_CLOCK,
+    DebugInfoStatus, EventKind, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit, UnwindError,
+    WALL_CLOCK,
 };
 use std::collections::BTreeMap;
 
@@ -18,12 +19,12 @@ use std::collections::BTreeMap;
 const FEW_SAMPLES: u64 = 100;
 /// The kernel's accounts go in ticks of up to 10 ms, and starting a program takes a few.
 const NEGLIGIBLE_NANOSECONDS: u64 = 50_000_000;
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 /// A record of the kernel's holds under 64 KB, so a copy of the stack cannot be much larger than this.
 const LARGE_STACK_COPY: u32 = 63 << 10;
 
 pub fn warnings(selection: &Selection) -> Vec<String> {
-    let mut warnings = selection.profile.recording.about.notes.clone();
+    let mut warnings = selection.profile.recording.metadata.notes.clone();
     warnings.extend(scarcity(selection));
     warnings.extend(signed_change(selection));
     warnings.extend(losses(selection));
@@ -44,8 +45,8 @@ fn reaches(cost: u64, percentage: u64, whole: u64) -> bool {
 
 fn scarcity(selection: &Selection) -> Option<String> {
     let (event, selected) = (selection.event(), selection.amount().samples);
-    let usage = selection.profile.recording.about.usage();
-    if selection.profile.recording.about.format.is_some() {
+    let usage = selection.profile.recording.metadata.usage();
+    if selection.profile.recording.metadata.format.is_some() {
         return (selected < FEW_SAMPLES && event.has_sample_counts).then(|| {
             format!(
                 "There {} {}, so the shares are rough.",
@@ -113,7 +114,7 @@ fn signed_change(selection: &Selection) -> Option<String> {
 
 fn losses(selection: &Selection) -> Vec<String> {
     let recording = &selection.profile.recording;
-    let losses = recording.about.losses;
+    let losses = recording.metadata.losses;
     let taken =
         losses.samples.saturating_add(losses.unwritten).saturating_add(recording.samples.len() as u64);
     let mut warnings = Vec::new();
@@ -124,7 +125,7 @@ fn losses(selection: &Selection) -> Vec<String> {
              {}",
             percent(losses.samples, taken),
             losses.samples,
-            if recording.about.format.is_some() {
+            if recording.metadata.format.is_some() {
                 "Give perf a lower -F, or a higher -m."
             } else {
                 "Lower -F or --stack-size, or raise `ulimit -l`."
@@ -138,8 +139,8 @@ fn losses(selection: &Selection) -> Vec<String> {
             callsite_profile::text::units::grouped(losses.unwritten)
         ));
     }
-    if losses.bookkeeping > 0 {
-        let records = count(losses.bookkeeping, "record");
+    if losses.side_band > 0 {
+        let records = count(losses.side_band, "record");
         warnings.push(format!(
             "The kernel dropped {records} of mappings and threads, so some names may be missing or wrong."
         ));
@@ -154,12 +155,12 @@ fn losses(selection: &Selection) -> Vec<String> {
 /// With perf events, a clock samples only the time that a thread runs outside the kernel.
 fn unseen_time(selection: &Selection) -> Vec<String> {
     let mut warnings = Vec::new();
-    let (event, about) = (selection.event(), &selection.profile.recording.about);
-    let usage = about.usage();
-    let (wall, system) = (usage.wall_nanoseconds, about.unsampled_system_nanoseconds());
+    let (event, metadata) = (selection.event(), &selection.profile.recording.metadata);
+    let usage = metadata.usage();
+    let (wall, system) = (usage.wall_nanoseconds, metadata.unsampled_system_nanoseconds());
     let sampled = usage.user_nanoseconds.saturating_add(usage.system_nanoseconds - system);
     let cpu = sampled.max(event.total).saturating_add(system);
-    if event.unit != Unit::Nanoseconds || about.format.is_some() || event.name == WALL_CLOCK {
+    if event.unit != Unit::Nanoseconds || metadata.format.is_some() || event.name == WALL_CLOCK {
         return warnings;
     }
     if wall / 2 > cpu && wall - cpu > 4 * NEGLIGIBLE_NANOSECONDS {
@@ -179,14 +180,14 @@ fn unseen_time(selection: &Selection) -> Vec<String> {
     }
     // The split between user and system time is itself an estimate, from the timer's ticks.
     let unexplained = sampled.saturating_sub(event.total);
-    let has_lost = about.losses.samples > 0 || about.losses.unwritten > 0;
+    let has_lost = metadata.losses.samples > 0 || metadata.losses.unwritten > 0;
     if !has_lost && unexplained >= 2 * NEGLIGIBLE_NANOSECONDS && reaches(unexplained, 20, cpu) {
         warnings.push(format!(
             "The samples cover {} of {} of {} time. They miss processes and threads that are shorter than \
              the time between two samples, and programs that raise their privileges.",
             duration(event.total),
             duration(sampled),
-            if about.is_traced { "CPU" } else { "user" }
+            if metadata.is_traced { "CPU" } else { "user" }
         ));
     }
     warnings
@@ -214,17 +215,20 @@ fn incomplete_stacks(selection: &Selection) -> Vec<String> {
         };
         let advice = match end {
             StackEnd::Truncated(_)
-                if recording.about.format.is_some() && recording.about.stack_size < LARGE_STACK_COPY =>
+                if recording.metadata.format.is_some()
+                    && recording.metadata.stack_size < LARGE_STACK_COPY =>
             {
                 " `perf record --call-graph dwarf,65528` and `callsite record` get whole ones."
             }
-            StackEnd::Truncated(Truncation::CopyLimit) if recording.about.stack_size < LARGE_STACK_COPY => {
+            StackEnd::Truncated(Truncation::CopyLimit)
+                if recording.metadata.stack_size < LARGE_STACK_COPY =>
+            {
                 " Raise --stack-size."
             }
-            StackEnd::Broken(Breakage::Skid) if recording.about.format.is_some() => {
+            StackEnd::Broken(UnwindError::Skid) if recording.metadata.format.is_some() => {
                 " That is the skid of a precise event. Give perf one without `:p` or `:P`, as in `-e cycles`, or use `callsite record`."
             }
-            StackEnd::Broken(Breakage::NoUnwindTable) if module.stamp.is_some() => {
+            StackEnd::Broken(UnwindError::NoUnwindTable) if module.stamp.is_some() => {
                 " Build it with -fasynchronous-unwind-tables."
             }
             _ => "",
@@ -257,7 +261,8 @@ fn missing_names(selection: &Selection) -> Vec<String> {
     let whole = selection.amount().total;
     let mut warnings = Vec::new();
     let mut by_problem = BTreeMap::<String, Vec<(u64, &str)>>::new();
-    for ((id, module), findings) in profile.recording.modules.iter_enumerated().zip(&profile.program.modules)
+    for ((id, module), debug_status) in
+        profile.recording.modules.iter_enumerated().zip(&profile.tables.modules)
     {
         let (name, total) = (module.file_name(), totals.get(&id));
         let share = percent(total, whole);
@@ -268,17 +273,20 @@ fn missing_names(selection: &Selection) -> Vec<String> {
                      `perf record --call-graph dwarf` and `callsite record` need none."
                 ));
             }
-        } else if let Some(problem) = modules::problem(module, findings) {
+        } else if let Some(problem) = modules::problem(module, debug_status) {
             if reaches(total, 1, whole) {
                 by_problem.entry(problem).or_default().push((total, name));
             }
-        } else if module.path == "[anonymous]" && findings.symbol_file.is_none() && reaches(total, 5, whole) {
-            let advice = modules::advice(module, findings);
+        } else if module.path == "[anonymous]"
+            && debug_status.symbol_file.is_none()
+            && reaches(total, 5, whole)
+        {
+            let advice = modules::advice(module, debug_status);
             warnings.extend(
                 advice.map(|advice| format!("{share} of the cost is in code made at run time. {advice}")),
             );
         } else {
-            warnings.extend(missing_lines(module, findings, without_lines.get(&id), whole));
+            warnings.extend(missing_lines(module, debug_status, without_lines.get(&id), whole));
         }
     }
     warnings.dedup();
@@ -287,12 +295,12 @@ fn missing_names(selection: &Selection) -> Vec<String> {
 }
 
 /// `cost` is that of the module's code that has no lines.
-fn missing_lines(module: &Module, findings: &Findings, cost: u64, whole: u64) -> Option<String> {
+fn missing_lines(module: &Module, debug_status: &DebugInfoStatus, cost: u64, whole: u64) -> Option<String> {
     let (name, is_own) = (module.file_name(), !is_installed(&module.path));
     if module.stamp.is_none() || !reaches(cost, if is_own { 5 } else { 20 }, whole) {
         return None;
     }
-    let lack = match (&findings.debug_file, findings.symbol_table) {
+    let lack = match (&debug_status.debug_file, debug_status.symbol_table) {
         (Some(_), _) => format!(
             "{} of the cost is in parts of {name} that have no debug information, and is shown by symbol",
             percent(cost, whole)
@@ -304,7 +312,7 @@ fn missing_lines(module: &Module, findings: &Findings, cost: u64, whole: u64) ->
             "{name} is stripped and has no debug information, so it is shown by address or exported symbol"
         ),
     };
-    let advice = if is_own { modules::how_to_build(findings.compiler) } else { modules::HOW_TO_INSTALL };
+    let advice = if is_own { modules::how_to_build(debug_status.compiler) } else { modules::HOW_TO_INSTALL };
     Some(format!("{lack}. {advice}"))
 }
 
@@ -314,7 +322,7 @@ fn unreadable(problem: &str, mut modules: Vec<(u64, &str)>) -> Option<String> {
     let mut names = modules.into_iter().map(|(_, name)| name);
     let first = names.next()?;
     let others =
-        listed(names, MOST_NAMED).map(|names| format!(" The same goes for {names}.")).unwrap_or_default();
+        listed(names, MAX_NAMED).map(|names| format!(" The same goes for {names}.")).unwrap_or_default();
     Some(format!(
         "Names in {first} are missing, because {problem}.{others} `callsite info` says what would help."
     ))
@@ -322,15 +330,15 @@ fn unreadable(problem: &str, mut modules: Vec<(u64, &str)>) -> Option<String> {
 
 /// A linker or compiler can keep one copy of several functions that have the same code.
 fn folded_functions(selection: &Selection) -> Vec<String> {
-    let (profile, program) = (selection.profile, &selection.profile.program);
+    let (profile, tables) = (selection.profile, &selection.profile.tables);
     let mut totals = Tally::<SymbolId>::default();
     for weighted in &selection.stacks {
         for location in profile.recording.locations_of(weighted.stack) {
-            let symbol = program.places[location].symbol;
+            let symbol = tables.resolved[location].symbol;
             let is_own = |frame| {
-                !program.symbols[symbol].aliases.is_empty() && selection.ownership.is_own(program, &frame)
+                !tables.symbols[symbol].aliases.is_empty() && selection.ownership.is_own(tables, &frame)
             };
-            if program.chain(location).last().is_some_and(is_own) {
+            if tables.chain(location).last().is_some_and(is_own) {
                 totals.add(symbol, weighted);
             }
         }
@@ -340,12 +348,12 @@ fn folded_functions(selection: &Selection) -> Vec<String> {
         totals.iter().filter(|(_, cost)| reaches(*cost, 1, whole)).map(|(symbol, _)| *symbol).collect();
     costly.sort_unstable();
     let warning = |symbol: SymbolId| {
-        let symbol = &program.symbols[symbol];
-        let shown = &symbols::root(program, symbol).name;
+        let symbol = &tables.symbols[symbol];
+        let shown = &symbols::root(tables, symbol).name;
         let names = symbols::linkage_names(symbol).map(|name| Name::of_symbol(name).short);
         let mut others: Vec<String> = names.filter(|name| name != shown).collect();
         others.dedup();
-        let others = listed(others, MOST_NAMED)?;
+        let others = listed(others, MAX_NAMED)?;
         Some(format!("{shown} shares its machine code with {others}, and shows the cost of all of them."))
     };
     costly.into_iter().filter_map(warning).collect()
@@ -353,7 +361,7 @@ fn folded_functions(selection: &Selection) -> Vec<String> {
 
 /// criterion resamples its measurements under the caller's own line, where that looks like the cost of the benchmark.
 fn benchmark_statistics(selection: &Selection) -> Option<String> {
-    let functions = &selection.profile.program.functions;
+    let functions = &selection.profile.tables.functions;
     let is_statistics =
         |name: &str| ["criterion::stats::", "criterion::plot::"].iter().any(|start| name.starts_with(start));
     functions.iter().find(|function| is_statistics(&function.name))?;
@@ -370,11 +378,11 @@ fn benchmark_statistics(selection: &Selection) -> Option<String> {
 }
 
 fn changed_source(selection: &Selection) -> Option<String> {
-    let files = selection.profile.program.files.iter_enumerated();
+    let files = selection.profile.tables.files.iter_enumerated();
     let changed = files.filter(|(id, file)| {
         matches!(file.source, Source::Text { has_changed: true, .. }) && selection.ownership.is_own_file(*id)
     });
-    let names = listed(changed.map(|(_, file)| callsite_profile::names::file_name(&file.path)), MOST_NAMED)?;
+    let names = listed(changed.map(|(_, file)| callsite_profile::names::file_name(&file.path)), MAX_NAMED)?;
     Some(format!(
         "Source changed after the build ({names}), so its text may not match the line numbers. Rebuild and record again."
     ))

@@ -1,39 +1,39 @@
 //! In words: where a module's names came from, what kept them from it, and what would improve them.
 
 use callsite_profile::names::library_paths::is_installed;
-use callsite_profile::{Compiler, Findings, Module};
+use callsite_profile::{Compiler, DebugInfoStatus, Module};
 
 pub const HOW_TO_INSTALL: &str = "Install its debug symbols package, or set DEBUGINFOD_URLS.";
 
-pub fn problem(module: &Module, findings: &Findings) -> Option<String> {
-    let unreadable = module.unreadable.as_ref().filter(|_| findings.symbol_file.is_none());
-    findings.problem.clone().or(unreadable.cloned())
+pub fn problem(module: &Module, debug_status: &DebugInfoStatus) -> Option<String> {
+    let unreadable = module.unreadable.as_ref().filter(|_| debug_status.symbol_file.is_none());
+    debug_status.problem.clone().or(unreadable.cloned())
 }
 
-pub fn found(module: &Module, findings: &Findings) -> String {
-    let by = findings.found_by.as_ref().map(|way| format!(", found by {way}")).unwrap_or_default();
-    let parts = String::from_iter(findings.debug_parts.iter().map(|part| format!(", with {part}")));
-    match (&findings.debug_file, &findings.symbol_file) {
+pub fn found(module: &Module, debug_status: &DebugInfoStatus) -> String {
+    let by = debug_status.found_by.as_ref().map(|way| format!(", found by {way}")).unwrap_or_default();
+    let parts = String::from_iter(debug_status.debug_parts.iter().map(|part| format!(", with {part}")));
+    match (&debug_status.debug_file, &debug_status.symbol_file) {
         (Some(file), _) if *file == module.path => format!("its own debug information{parts}"),
         (Some(file), _) => format!("debug information in {file}{by}{parts}"),
         (_, Some(file)) if *file == module.path => format!("symbols only{by}"),
         (_, Some(file)) => format!("symbols only, in {file}{by}"),
-        _ if findings.is_named_by_profile => "the names that came with the profile".to_owned(),
-        _ if findings.symbol_table => "its own symbols only".to_owned(),
+        _ if debug_status.is_named_by_profile => "the names that came with the profile".to_owned(),
+        _ if debug_status.symbol_table => "its own symbols only".to_owned(),
         _ if module.code.is_some() && module.unreadable.is_none() => "exported symbols only".to_owned(),
         _ => "no names".to_owned(),
     }
 }
 
-pub fn advice(module: &Module, findings: &Findings) -> Option<String> {
+pub fn advice(module: &Module, debug_status: &DebugInfoStatus) -> Option<String> {
     const AGAIN: &str = "`callsite import PROFILE --debug-dir DIR`";
-    let has_problem = problem(module, findings).is_some();
+    let has_problem = problem(module, debug_status).is_some();
     Some(match module.path.as_str() {
-        "[anonymous]" if findings.symbol_file.is_none() => {
+        "[anonymous]" if debug_status.symbol_file.is_none() => {
             "Have its runtime write /tmp/perf-PID.map, as `node --perf-basic-prof` and `python -X perf` do."
                 .to_owned()
         }
-        path if path.starts_with('[') || path.ends_with(".ko") || findings.is_named_by_profile => {
+        path if path.starts_with('[') || path.ends_with(".ko") || debug_status.is_named_by_profile => {
             return None;
         }
         _ if module.unreadable.is_some() && module.build_id.is_some() => {
@@ -42,15 +42,15 @@ pub fn advice(module: &Module, findings: &Findings) -> Option<String> {
         _ if module.unreadable.is_some() => {
             "It has no build ID to be found by. Record again with the binary in place, and give perf --buildid-mmap.".to_owned()
         }
-        _ if findings.debug_file.is_some() && has_problem => {
+        _ if debug_status.debug_file.is_some() && has_problem => {
             format!("Put all its debug files, whole, in a folder, and run {AGAIN}.")
         }
-        _ if findings.debug_file.is_some() => return None,
+        _ if debug_status.debug_file.is_some() => return None,
         path if is_installed(path) => format!("{HOW_TO_INSTALL} Then run `callsite import PROFILE`."),
         _ if module.build_id.is_some() => {
-            format!("If it has a debug file, run {AGAIN}. Otherwise: {}", how_to_build(findings.compiler))
+            format!("If it has a debug file, run {AGAIN}. Otherwise: {}", how_to_build(debug_status.compiler))
         }
-        _ => how_to_build(findings.compiler).to_owned(),
+        _ => how_to_build(debug_status.compiler).to_owned(),
     })
 }
 

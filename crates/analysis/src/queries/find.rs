@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use callsite_profile::names::ends_in;
-use callsite_profile::{FunctionId, Profile, Program};
+use callsite_profile::{FunctionId, Profile, SymbolTables};
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -10,7 +10,7 @@ const SUGGESTIONS: usize = 5;
 const LISTED: usize = 20;
 
 struct Finder<'p> {
-    program: &'p Program,
+    tables: &'p SymbolTables,
     /// A profile also knows the functions that were inlined beside the sampled ones.
     sampled: BTreeSet<FunctionId>,
 }
@@ -49,9 +49,9 @@ fn quoted(text: &str) -> String {
 }
 
 impl<'p> Finder<'p> {
-    fn new(Profile { recording, program }: &'p Profile) -> Self {
-        let frames = recording.locations.keys().flat_map(|location| program.chain(location));
-        Self { program, sampled: frames.map(|frame| frame.function).collect() }
+    fn new(Profile { recording, tables }: &'p Profile) -> Self {
+        let frames = recording.locations.keys().flat_map(|location| tables.chain(location));
+        Self { tables, sampled: frames.map(|frame| frame.function).collect() }
     }
 
     fn fitting(&self, wanted: &str) -> Vec<FunctionId> {
@@ -71,15 +71,15 @@ impl<'p> Finder<'p> {
         let with_line = pick.rsplit_once(':').and_then(|(file, line)| Some((file, Some(line.parse().ok()?))));
         let (file, line) = with_line.unwrap_or((pick, None));
         self.named(name, |function| {
-            let declared = self.program.functions[function].declared;
-            self.program.path(declared.file).is_some_and(|path| Path::new(path).ends_with(file))
+            let declared = self.tables.functions[function].declared;
+            self.tables.path(declared.file).is_some_and(|path| Path::new(path).ends_with(file))
                 && (line.is_none() || line == declared.line)
         })
     }
 
     /// A full name is better than an end, and a sampled function better than one that is not.
     fn named(&self, name: &str, is_allowed: impl Fn(FunctionId) -> bool) -> Vec<FunctionId> {
-        let ranked = self.program.functions.iter_enumerated().filter_map(|(id, function)| {
+        let ranked = self.tables.functions.iter_enumerated().filter_map(|(id, function)| {
             let is_exact = function.name == name;
             // rustc adds a `main` without source, which only starts the user's.
             let has_source = name != "main" || function.declared.file.is_some();
@@ -92,9 +92,9 @@ impl<'p> Finder<'p> {
     }
 
     fn way_to_name(&self, id: FunctionId) -> String {
-        let (name, declared) = (&self.program.functions[id].name, self.program.functions[id].declared);
+        let (name, declared) = (&self.tables.functions[id].name, self.tables.functions[id].declared);
         let line = declared.line.map(|line| format!(":{line}")).unwrap_or_default();
-        let path = self.program.path(declared.file).unwrap_or_default();
+        let path = self.tables.path(declared.file).unwrap_or_default();
         let path_ends = path.rmatch_indices('/').map(|(slash, _)| &path[slash + 1..]).chain([path]);
         let by_place = path_ends.filter(|end| !end.is_empty()).map(|end| format!("{name}@{end}{line}"));
         let by_number = || {
@@ -109,7 +109,7 @@ impl<'p> Finder<'p> {
         let last_part = |name: &str| name.rsplit("::").next().unwrap_or(name).to_lowercase();
         let wanted = last_part(wanted.split(['<', '(', '@']).next().unwrap_or(wanted));
         let names: BTreeSet<&str> =
-            self.sampled.iter().map(|id| self.program.functions[*id].name.as_str()).collect();
+            self.sampled.iter().map(|id| self.tables.functions[*id].name.as_str()).collect();
         let likeness = |name: &str| {
             let bonus = if name.to_lowercase().contains(&wanted) { 0.5 } else { 0.0 };
             strsim::normalized_damerau_levenshtein(&wanted, &last_part(name)) + bonus

@@ -1,7 +1,7 @@
 //! Which lines make up a function: those with code in any of its instances, sampled or not, and
 //! the lines between them.
 
-use callsite_profile::{FileId, FunctionId, Program, SourceLine};
+use callsite_profile::{FileId, FunctionId, SourceLine, SymbolTables};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
@@ -13,12 +13,12 @@ const WIDEST_GAP: u32 = 8;
 /// In order: the function's own file, then any others, then code with no line. `costly` lines are
 /// always among them.
 pub fn lines_of(
-    program: &Program,
+    tables: &SymbolTables,
     function: FunctionId,
     with_code: impl Iterator<Item = SourceLine>,
     costly: &BTreeSet<SourceLine>,
 ) -> Vec<(SourceLine, Option<String>)> {
-    let declared = program.functions[function].declared;
+    let declared = tables.functions[function].declared;
     let mut files = BTreeMap::<FileId, BTreeSet<u32>>::new();
 
     for at in with_code.chain([declared]).chain(costly.iter().copied()) {
@@ -30,11 +30,11 @@ pub fn lines_of(
     }
     let mut files = Vec::from_iter(files);
     files.retain(|(file, _)| Some(*file) == declared.file || costly.iter().any(|at| at.file == Some(*file)));
-    files.sort_by_key(|(file, _)| (Some(*file) != declared.file, &program.files[*file].path));
+    files.sort_by_key(|(file, _)| (Some(*file) != declared.file, &tables.files[*file].path));
 
     let mut listing = Vec::new();
     for (file, mut numbers) in files {
-        let text: Vec<&str> = program.files[file].lines().into_iter().flatten().collect();
+        let text: Vec<&str> = tables.files[file].lines().into_iter().flatten().collect();
         let start = declared.line.map(u32::from).filter(|_| Some(file) == declared.file);
         fill(&mut numbers, &text, start);
         listing.extend(numbers.into_iter().map(|number| {
@@ -48,19 +48,19 @@ pub fn lines_of(
 
 /// For the text of many lines. A file is cut into lines when it is first needed.
 pub struct Texts<'p> {
-    program: &'p Program,
+    tables: &'p SymbolTables,
     files: FxHashMap<FileId, Vec<&'p str>>,
 }
 
 impl<'p> Texts<'p> {
-    pub fn new(program: &'p Program) -> Self {
-        Self { program, files: FxHashMap::default() }
+    pub fn new(tables: &'p SymbolTables) -> Self {
+        Self { tables, files: FxHashMap::default() }
     }
 
     /// Empty without source.
     pub fn file(&mut self, file: FileId) -> &[&'p str] {
-        let program = self.program;
-        self.files.entry(file).or_insert_with(|| program.files[file].lines().into_iter().flatten().collect())
+        let tables = self.tables;
+        self.files.entry(file).or_insert_with(|| tables.files[file].lines().into_iter().flatten().collect())
     }
 
     pub fn line(&mut self, at: SourceLine) -> Option<&'p str> {
@@ -70,8 +70,8 @@ impl<'p> Texts<'p> {
 }
 
 /// For the text of one line.
-pub fn text_of(program: &Program, at: SourceLine) -> Option<String> {
-    program.files[at.file?].lines()?.nth(at.line?.get() as usize - 1).map(str::to_owned)
+pub fn text_of(tables: &SymbolTables, at: SourceLine) -> Option<String> {
+    tables.files[at.file?].lines()?.nth(at.line?.get() as usize - 1).map(str::to_owned)
 }
 
 /// Adds the lines that have text and no code. `start` is the declaration, if it is in this file.

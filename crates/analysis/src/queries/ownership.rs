@@ -3,12 +3,12 @@
 //! The source decides: a file is own code unless its path is a library's. Where a binary lies matters only for source
 //! that is not on this machine, and for code without debug information.
 
-use super::select::Weighted;
+use super::select::WeightedStack;
 use callsite_profile::names::library_paths::{
     is_in_go_root, is_installed, is_library, is_library_below, is_system_library, is_toolchain,
 };
 use callsite_profile::{
-    FileId, Frame, Module, ModuleId, Profile, Program, Source, SourceFile, StackEnd, Table,
+    FileId, Frame, Module, ModuleId, Profile, Source, SourceFile, StackEnd, SymbolTables, Table,
 };
 use rustc_hash::FxHashSet;
 use std::path::{Path, PathBuf};
@@ -102,8 +102,8 @@ pub enum Owner {
 type SampledFiles = FxHashSet<(ModuleId, FileId)>;
 
 /// The file of a frame's line, and that of its function. A macro or `#include` makes them differ.
-fn files_of(program: &Program, frame: &Frame) -> impl Iterator<Item = FileId> + use<> {
-    [frame.at.file, program.functions[frame.function].declared.file].into_iter().flatten()
+fn files_of(tables: &SymbolTables, frame: &Frame) -> impl Iterator<Item = FileId> + use<> {
+    [frame.at.file, tables.functions[frame.function].declared.file].into_iter().flatten()
 }
 
 /// An older callsite marked every file as withheld under `--no-source`, whether it was there or not.
@@ -116,21 +116,20 @@ fn is_present(file: &SourceFile) -> bool {
 }
 
 /// The folder that holds the packages of Go's standard library, if the profile has Go code.
-fn go_root(program: &Program) -> Option<&str> {
-    let mut of_runtime = program.functions.iter().filter(|function| function.name.starts_with("runtime."));
-    of_runtime.find_map(|function| Some(program.path(function.declared.file)?.rsplit_once("runtime/")?.0))
+fn go_root(tables: &SymbolTables) -> Option<&str> {
+    let mut of_runtime = tables.functions.iter().filter(|function| function.name.starts_with("runtime."));
+    of_runtime.find_map(|function| Some(tables.path(function.declared.file)?.rsplit_once("runtime/")?.0))
 }
 
 impl Ownership {
     pub fn new(profile: &Profile, Corrections(corrections): &Corrections) -> Self {
-        let Profile { recording, program } = profile;
-        let files: Vec<PathBuf> = program.files.iter().map(|file| path_clean::clean(&file.path)).collect();
+        let Profile { recording, tables } = profile;
+        let files: Vec<PathBuf> = tables.files.iter().map(|file| path_clean::clean(&file.path)).collect();
         let modules: Vec<PathBuf> =
             recording.modules.iter().map(|module| module.path.clone().into()).collect();
-        let frames = recording.locations.keys().flat_map(|location| program.chain(location));
-        let sampled: SampledFiles = frames
-            .flat_map(|frame| files_of(program, &frame).map(move |file| (frame.module, file)))
-            .collect();
+        let frames = recording.locations.keys().flat_map(|location| tables.chain(location));
+        let sampled: SampledFiles =
+            frames.flat_map(|frame| files_of(tables, &frame).map(move |file| (frame.module, file))).collect();
 
         let mut ownership = Self::by_default(profile, &files, &sampled);
         let is_idle = |rule: &&Correction| !rule.matches_any(&files) && !rule.matches_any(&modules);
@@ -148,14 +147,14 @@ impl Ownership {
     }
 
     fn by_default(
-        Profile { recording, program }: &Profile,
+        Profile { recording, tables }: &Profile,
         paths: &[PathBuf],
         sampled: &SampledFiles,
     ) -> Self {
         let executables = recording.modules.iter().filter(|module| module.executable);
         let executables: Vec<&Path> = executables.map(|module| Path::new(&module.path)).collect();
-        let go_root = go_root(program);
-        let files = program.files.iter().zip(paths).map(|(file, path)| {
+        let go_root = go_root(tables);
+        let files = tables.files.iter().zip(paths).map(|(file, path)| {
             let is_toolchain = is_toolchain(path) || go_root.is_some_and(|root| is_in_go_root(path, root));
             FileOwnership {
                 corrected: None,
@@ -203,17 +202,12 @@ impl Ownership {
     }
 
     /// Takes the source of the executables as own code, as for a program that came from a registry.
-    fn assume(
-        &mut self,
-        Profile { recording, program }: &Profile,
-        files: &[PathBuf],
-        sampled: &SampledFiles,
-    ) {
+    fn assume(&mut self, Profile { recording, tables }: &Profile, files: &[PathBuf], sampled: &SampledFiles) {
         // In a perf.data file, the first mapping of a process that was already running may be any library.
         let is_program = |module: &Module| module.executable && !module.is_shared_library();
-        let programs =
-            recording.modules.iter().zip(&program.modules).filter(|(module, _)| is_program(module));
-        let roots: Vec<&str> = programs.filter_map(|(_, findings)| findings.crate_root.as_deref()).collect();
+        let programs = recording.modules.iter().zip(&tables.modules).filter(|(module, _)| is_program(module));
+        let roots: Vec<&str> =
+            programs.filter_map(|(_, debug_status)| debug_status.crate_root.as_deref()).collect();
         for (file, path) in self.files.iter_mut().zip(files) {
             let is_in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
             file.by_default = is_in_crate && !file.is_toolchain;
@@ -224,7 +218,7 @@ impl Ownership {
             }
         }
         self.assumed =
-            self.first_own_module(sampled).map(|module| match &program.modules[module].crate_root {
+            self.first_own_module(sampled).map(|module| match &tables.modules[module].crate_root {
                 Some(root) => format!("the crate {}", callsite_profile::names::file_name(root)),
                 None => format!("the source of {}", recording.modules[module].file_name()),
             });
@@ -249,8 +243,8 @@ impl Ownership {
     }
 
     /// A line that a macro or `#include` put into an own function belongs to that function.
-    pub fn is_own(&self, program: &Program, frame: &Frame) -> bool {
-        files_of(program, frame).any(|file| self.is_own_in(frame.module, file))
+    pub fn is_own(&self, tables: &SymbolTables, frame: &Frame) -> bool {
+        files_of(tables, frame).any(|file| self.is_own_in(frame.module, file))
     }
 
     /// Whether the user probably built the module.
@@ -262,11 +256,11 @@ impl Ownership {
         self.files[file].corrected.unwrap_or(self.files[file].by_default)
     }
 
-    pub fn owner(&self, profile: &Profile, weighted: &Weighted) -> Owner {
+    pub fn owner(&self, profile: &Profile, weighted: &WeightedStack) -> Owner {
         let mut nameless = None;
         let mut frames = profile.frames(weighted.stack).enumerate().peekable();
         while let Some((depth, frame)) = frames.next() {
-            if self.is_own(&profile.program, &frame) {
+            if self.is_own(&profile.tables, &frame) {
                 return Owner::Line(frame, depth);
             }
             // `_start` is linked into every executable without debug information, and is nobody's own.

@@ -2,11 +2,11 @@
 
 use super::find;
 use super::select::Selection;
-use super::select::Weighted;
+use super::select::WeightedStack;
 use crate::reports::page::inspect::Route;
 use anyhow::{Result, ensure};
 use callsite_profile::{
-    FileId, Frame, FunctionId, InstanceId, LocationId, Profile, Program, SourceLine, SymbolId,
+    FileId, Frame, FunctionId, InstanceId, LocationId, Profile, SourceLine, SymbolId, SymbolTables,
 };
 use rustc_hash::FxHashSet;
 use std::num::NonZeroU32;
@@ -53,7 +53,7 @@ impl Above {
 pub fn files_named(profile: &Profile, end: &str) -> Vec<FileId> {
     let end = path_clean::clean(end);
     let named = profile
-        .program
+        .tables
         .files
         .iter_enumerated()
         .filter(|(_, file)| path_clean::clean(&file.path).ends_with(&end));
@@ -62,7 +62,7 @@ pub fn files_named(profile: &Profile, end: &str) -> Vec<FileId> {
 
 /// The shortest `FILE:LINE` that means this line alone.
 pub fn way_to_name_site(profile: &Profile, at: SourceLine) -> Option<String> {
-    let path = path_clean::clean(&profile.program.files[at.file?].path);
+    let path = path_clean::clean(&profile.tables.files[at.file?].path);
     let mut ends =
         path.ancestors().skip(1).filter_map(|above| path.strip_prefix(above).ok().and_then(Path::to_str));
     let end = ends.find(|end| files_named(profile, end).len() == 1).or(path.to_str())?;
@@ -79,7 +79,7 @@ pub enum Kind {
 
 /// One frame of the function in one stack.
 pub struct Hit<'a> {
-    pub weighted: &'a Weighted,
+    pub weighted: &'a WeightedStack,
     pub frame: &'a Frame,
     /// The instruction whose chain it is in.
     pub location: LocationId,
@@ -107,13 +107,13 @@ impl Scope {
     }
 
     /// `instances` are all those of the route's last function.
-    pub fn along(program: &Program, route: &Route, instances: &[(SymbolId, InstanceId)]) -> Self {
+    pub fn along(tables: &SymbolTables, route: &Route, instances: &[(SymbolId, InstanceId)]) -> Self {
         let callers = std::iter::once(route.start).chain(route.steps.iter().map(|(_, callee)| *callee));
         let mut sites = Vec::from_iter(callers.zip(route.steps.iter().map(|(at, _)| *at)));
         sites.reverse();
         // Beyond its symbol, any instance may be called along the rest of the route.
         let may_fit = |&(symbol, instance): &(SymbolId, InstanceId)| {
-            let above = program.chain_from(symbol, instance, SourceLine::default()).skip(1);
+            let above = tables.chain_from(symbol, instance, SourceLine::default()).skip(1);
             above.zip(&sites).all(|(frame, site)| (frame.function, frame.at) == *site)
         };
         let instances = Some(instances.iter().copied().filter(may_fit).collect());
@@ -165,16 +165,15 @@ impl Scope {
         if let Some(known) = &self.instances {
             return known.clone();
         }
-        let program = &selection.profile.program;
+        let tables = &selection.profile.tables;
         let mut instances = FxHashSet::default();
-        for (id, symbol) in program.symbols.iter_enumerated() {
+        for (id, symbol) in tables.symbols.iter_enumerated() {
             for (instance, _) in symbol
                 .instances
                 .iter_enumerated()
-                .filter(|(_, each)| program.function_of(each) == self.function)
+                .filter(|(_, each)| tables.function_of(each) == self.function)
             {
-                let above =
-                    || Vec::from_iter(program.chain_from(id, instance, SourceLine::default()).skip(1));
+                let above = || Vec::from_iter(tables.chain_from(id, instance, SourceLine::default()).skip(1));
                 if !self.is_narrowed() || self.admits(&above()) {
                     instances.insert((id, instance));
                 }

@@ -37,7 +37,7 @@ pub struct Selection<'p> {
     query: Arc<Query>,
     filter: Arc<Filter>,
     /// Each stack once.
-    pub(crate) stacks: Vec<Weighted>,
+    pub(crate) stacks: Vec<WeightedStack>,
     pub(crate) by_thread: Arc<Table<ThreadId, Amount>>,
     pub(crate) ownership: Arc<Ownership>,
     pub(crate) warnings: OnceLock<Vec<String>>,
@@ -60,7 +60,7 @@ impl Filter {
 }
 
 #[derive(Clone, Copy)]
-pub struct Weighted {
+pub struct WeightedStack {
     pub stack: StackId,
     pub end: StackEnd,
     pub amount: Amount,
@@ -71,7 +71,7 @@ impl<'p> Selection<'p> {
         let recording = &profile.recording;
         let event = pick_event(profile, query.event.as_deref())?;
         ensure!(
-            query.time.is_none() || !recording.about.lacks_times,
+            query.time.is_none() || !recording.metadata.lacks_times,
             "the samples of this profile have no times, so --time cannot be used"
         );
         let filter = Filter {
@@ -81,7 +81,7 @@ impl<'p> Selection<'p> {
             ignored: stacks_through(profile, &query.ignore),
         };
         let (kinds, has_sample_counts) =
-            (recording.about.events.iter(), !recording.about.lacks_sample_counts);
+            (recording.metadata.events.iter(), !recording.metadata.lacks_sample_counts);
         let mut events: Table<EventId, _> = kinds
             .map(|kind| EventTotal {
                 name: kind.name.clone(),
@@ -105,7 +105,8 @@ impl<'p> Selection<'p> {
 
         let ends = recording.stack_ends();
         let stacks = amounts.into_iter_enumerated().filter(|(_, amount)| amount.samples > 0);
-        let stacks = stacks.map(|(stack, amount)| Weighted { stack, end: ends[stack], amount }).collect();
+        let stacks =
+            stacks.map(|(stack, amount)| WeightedStack { stack, end: ends[stack], amount }).collect();
         Ok(Self {
             profile,
             events,
@@ -120,7 +121,7 @@ impl<'p> Selection<'p> {
     }
 
     /// For many passes over the few stacks that matter to them. All else is still of the whole selection.
-    pub(crate) fn with_stacks(&self, stacks: Vec<Weighted>) -> Self {
+    pub(crate) fn with_stacks(&self, stacks: Vec<WeightedStack>) -> Self {
         Self {
             profile: self.profile,
             events: self.events.clone(),
@@ -173,7 +174,7 @@ impl<'p> Selection<'p> {
 }
 
 fn pick_event(profile: &Profile, name: Option<&str>) -> Result<EventId> {
-    let events = &profile.recording.about.events;
+    let events = &profile.recording.metadata.events;
     let Some(name) = name else {
         let mut sampled = profile.recording.samples.iter().map(|sample| sample.event);
         let first = || {
@@ -183,7 +184,7 @@ fn pick_event(profile: &Profile, name: Option<&str>) -> Result<EventId> {
                 profile.recording.samples.iter().map(|sample| sample.event).min()
             }
         };
-        return Ok(profile.recording.about.default_event.or_else(first).unwrap_or_default());
+        return Ok(profile.recording.metadata.default_event.or_else(first).unwrap_or_default());
     };
     let named = |name: &str| events.position(|event| event.name == name);
     let plain = callsite_profile::names::event_name(name);
@@ -257,17 +258,17 @@ fn thread_names(profile: &Profile) -> String {
 
 /// For each stack, whether one of its frames is of a function that fits a pattern. `None` without patterns.
 fn stacks_through(
-    Profile { recording, program }: &Profile,
+    Profile { recording, tables }: &Profile,
     patterns: &[Regex],
 ) -> Option<Table<StackId, bool>> {
     patterns.first()?;
     let fits = |name| patterns.iter().any(|pattern| pattern.is_match(name));
     let functions: Table<FunctionId, bool> =
-        program.functions.iter().map(|function| fits(&function.name)).collect();
+        tables.functions.iter().map(|function| fits(&function.name)).collect();
     let mut through = Table::with_capacity(recording.stacks.len());
     for stack in &recording.stacks {
         let above = matches!(stack.caller, Caller::Stack(caller) if through[caller]);
-        through.push(above || program.chain(stack.location).any(|frame| functions[frame.function]));
+        through.push(above || tables.chain(stack.location).any(|frame| functions[frame.function]));
     }
     Some(through)
 }

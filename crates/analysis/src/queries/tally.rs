@@ -1,6 +1,6 @@
 //! Adding up costs so that a stack counts once for a key, however often recursion repeats it.
 
-use super::select::Weighted;
+use super::select::WeightedStack;
 use callsite_profile::StackId;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
@@ -15,7 +15,7 @@ impl<Key> Default for Tally<Key> {
 
 impl<Key: Hash + Eq> Tally<Key> {
     /// All calls for one stack must come together.
-    pub fn add(&mut self, key: Key, weighted: &Weighted) {
+    pub fn add(&mut self, key: Key, weighted: &WeightedStack) {
         let (cost, last) = self.0.entry(key).or_default();
         if last.replace(weighted.stack) != Some(weighted.stack) {
             *cost += weighted.amount.total;

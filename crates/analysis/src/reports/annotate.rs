@@ -157,7 +157,7 @@ impl Tallies {
 }
 
 pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Result<Report<Annotation>> {
-    let (profile, program) = (selection.profile, &selection.profile.program);
+    let (profile, tables) = (selection.profile, &selection.profile.tables);
     let scope = Scope::new(selection, wanted, &options.scopes)?;
     let others = selection.other_events();
     let selections = Vec::from_iter(std::iter::once(selection).chain(&others));
@@ -180,8 +180,8 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
     };
 
     let costly: BTreeSet<SourceLine> = by_event.iter().flat_map(Tallies::costly_lines).collect();
-    let with_code = program.lines_with_code().filter(|(of, _)| *of == scope.function).map(|(_, at)| at);
-    let mut listed = listing::lines_of(program, scope.function, with_code, &costly);
+    let with_code = tables.lines_with_code().filter(|(of, _)| *of == scope.function).map(|(_, at)| at);
+    let mut listed = listing::lines_of(tables, scope.function, with_code, &costly);
     let only = options.line.as_ref().map(|line| pick_line(profile, &listed, line, wanted)).transpose()?;
     let keeps = |at: SourceLine| only.is_none_or(|only| only == at);
     listed.retain(|(at, _)| keeps(*at));
@@ -191,12 +191,12 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
         |(at, _)| tallies.costs(Some(*at)).total,
         |(at, _)| tallies.costs(Some(*at)).self_cost,
     );
-    let missing_source = MissingSource::among(program, listed.iter().map(|(at, _)| *at));
+    let missing_source = MissingSource::among(tables, listed.iter().map(|(at, _)| *at));
 
     let mut callees = callees(profile, tallies, only, &options.scopes);
-    let mut remarks = remarks::by_line(program);
+    let mut remarks = remarks::by_line(tables);
     let lines = listed.into_iter().map(|(at, text)| Line {
-        at: Position::of(program, at),
+        at: Position::of(tables, at),
         text,
         costs: costs(Some(at)),
         callees: callees.remove(&at).unwrap_or_default(),
@@ -213,11 +213,11 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
     let cut = |rows: &mut Vec<Instruction>| {
         Omitted::keep_costliest(rows, options.limit, |row| row.cost.max(row.calls), |row| row.cost)
     };
-    let function = &program.functions[scope.function];
+    let function = &tables.functions[scope.function];
     let annotation = Annotation {
         function: Summary {
             name: function.name.clone(),
-            declared: Position::of(program, function.declared),
+            declared: Position::of(tables, function.declared),
             costs: costs(None),
         },
         propagate: options.propagate,
@@ -225,7 +225,7 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
         instances: instances(profile, tallies),
         other_events: others.iter().map(|other| other.event().clone()).collect(),
         lines: lines.collect(),
-        loops: loops::find(selection, Some(&scope), &loops::Decoded::new(program)).loops,
+        loops: loops::find(selection, Some(&scope), &loops::Decoded::new(tables)).loops,
         omitted_instructions: instructions.as_mut().map(cut).unwrap_or_default(),
         instructions,
         omitted,
@@ -271,7 +271,7 @@ fn callees(
                 .flat_map(|scope| ["--scope".to_owned(), scope.clone()]);
             std::iter::once(find::way_to_name(profile, callee)).chain(scopes).collect()
         });
-        let name = profile.program.functions[callee].name.clone();
+        let name = profile.tables.functions[callee].name.clone();
         callees.entry(at).or_default().push(Callee {
             name,
             inlined,
@@ -285,12 +285,12 @@ fn callees(
     callees
 }
 
-fn instances(Profile { program, .. }: &Profile, tallies: &Tallies) -> Vec<Instance> {
+fn instances(Profile { tables, .. }: &Profile, tallies: &Tallies) -> Vec<Instance> {
     let mut sites = Vec::from_iter(tallies.instances.iter());
     sites.sort_by_key(|(site, total)| (Reverse(*total), **site));
     let instance = |(&(caller, at, inlined), total): (&(FunctionId, SourceLine, bool), u64)| Instance {
-        caller: program.functions[caller].name.clone(),
-        at: Position::of(program, at),
+        caller: tables.functions[caller].name.clone(),
+        at: Position::of(tables, at),
         inlined,
         total,
     };

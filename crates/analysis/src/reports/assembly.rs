@@ -9,7 +9,7 @@ use callsite_binary::arch::{Flow, Printer, Syntax};
 use callsite_binary::disassembly::{Code, Placed};
 use callsite_profile::names;
 use callsite_profile::names::Name;
-use callsite_profile::{Frame, InstanceId, LocationId, Program, SourceLine, SymbolId, Target};
+use callsite_profile::{Frame, InstanceId, LocationId, SourceLine, SymbolId, SymbolTables, Target};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -118,7 +118,7 @@ fn spent_by_symbol(
     scope: &Scope,
     options: &Options,
 ) -> BTreeMap<SymbolId, BTreeMap<u64, Spent>> {
-    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let mut symbols = BTreeMap::<SymbolId, BTreeMap<u64, Spent>>::new();
     let numbered = others.iter().enumerate().map(|(other, selection)| (Some(other), selection));
     for (other, selection) in std::iter::once((None, selection)).chain(numbered) {
@@ -126,7 +126,7 @@ fn spent_by_symbol(
             if is_call && other.is_some() {
                 continue;
             }
-            let addresses = symbols.entry(program.places[location].symbol).or_default();
+            let addresses = symbols.entry(tables.resolved[location].symbol).or_default();
             let address = recording.locations[location].address;
             let spent = addresses.entry(address).or_insert_with(|| Spent::nothing(others.len()));
             match other {
@@ -146,7 +146,7 @@ pub fn instructions(
     scope: &Scope,
     options: &Options,
 ) -> Vec<Instruction> {
-    let program = &selection.profile.program;
+    let tables = &selection.profile.tables;
     let instances = scope.instances(selection);
     let mut by_symbol = spent_by_symbol(selection, others, scope, options);
     for (symbol, _) in &instances {
@@ -160,15 +160,15 @@ pub fn instructions(
     let mut printer = Printer::new(options.syntax);
     let mut rows = Vec::new();
     for (symbol, sampled) in by_symbol {
-        let code = Code::of(&program.symbols[symbol]);
-        let symbol_name = symbols::name(program, code.symbol);
+        let code = Code::of(&tables.symbols[symbol]);
+        let symbol_name = symbols::name(tables, code.symbol);
         let row = |address, text, chain: &[Frame], owner, spent: Spent| Instruction {
             address,
             text,
             cost: spent.cost,
             calls: spent.calls,
             other_costs: spent.others,
-            chain: steps(program, chain),
+            chain: steps(tables, chain),
             owner,
             symbol: symbol_name.clone(),
             cold: false,
@@ -185,7 +185,7 @@ pub fn instructions(
             let instruction = &placed.instruction;
             let mut spent = Spent::nothing(others.len());
             sampled.range(instruction.address..instruction.end()).for_each(|(_, more)| spent.add(more));
-            let chain = Vec::from_iter(program.chain_from(symbol, placed.instance, placed.at));
+            let chain = Vec::from_iter(tables.chain_from(symbol, placed.instance, placed.at));
             // A call that is inlined at a line is that line's call, with or without propagation.
             let reach = if options.propagate || spent.calls > 0 { chain.len() } else { 1 };
             let owns = |frame: &Frame| {
@@ -206,7 +206,7 @@ pub fn instructions(
                 ..row(instruction.address, text, &chain, owner, spent)
             });
         }
-        let chain = Vec::from_iter(program.chain_from(symbol, InstanceId(0), SourceLine::default()));
+        let chain = Vec::from_iter(tables.chain_from(symbol, InstanceId(0), SourceLine::default()));
         let without_code = sampled.iter().filter(|(address, _)| code.index_of(**address).is_none());
         rows.extend(without_code.map(|(address, spent)| {
             row(*address, "(the profile has no code here)".to_owned(), &chain, 0, spent.clone())
@@ -215,12 +215,12 @@ pub fn instructions(
     rows
 }
 
-fn steps(program: &Program, chain: &[Frame]) -> Vec<Step> {
+fn steps(tables: &SymbolTables, chain: &[Frame]) -> Vec<Step> {
     chain
         .iter()
         .map(|frame| Step {
-            function: program.functions[frame.function].name.clone(),
-            at: Position::of(program, frame.at),
+            function: tables.functions[frame.function].name.clone(),
+            at: Position::of(tables, frame.at),
         })
         .collect()
 }

@@ -75,8 +75,8 @@ pub struct Module {
 }
 
 pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
-    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
-    let about = &recording.about;
+    let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
+    let metadata = &recording.metadata;
     let mut stacks = Stacks::default();
     let mut module_costs = Tally::<ModuleId>::default();
     for weighted in &selection.stacks {
@@ -108,40 +108,40 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         .collect();
     threads.sort_by_key(|thread| Reverse(thread.amount.total));
     let modules =
-        recording.modules.iter_enumerated().zip(&program.modules).map(|((id, module), findings)| Module {
+        recording.modules.iter_enumerated().zip(&tables.modules).map(|((id, module), debug_status)| Module {
             path: module.path.clone(),
             build_id: module.build_id.clone(),
-            debug_info: findings.debug_file.is_some(),
-            debug_file: findings.debug_file.clone(),
-            symbol_table: findings.symbol_table,
-            found: modules::found(module, findings),
-            problem: modules::problem(module, findings),
-            advice: modules::advice(module, findings),
+            debug_info: debug_status.debug_file.is_some(),
+            debug_file: debug_status.debug_file.clone(),
+            symbol_table: debug_status.symbol_table,
+            found: modules::found(module, debug_status),
+            problem: modules::problem(module, debug_status),
+            advice: modules::advice(module, debug_status),
             self_cost: module_costs.get(&id),
         });
     let mut modules: Vec<_> = modules.collect();
     modules.sort_by_key(|module| Reverse(module.self_cost));
 
-    let usage = about.usage();
+    let usage = metadata.usage();
     let seconds = |nanoseconds| std::time::Duration::from_nanos(nanoseconds).as_secs_f64();
     let events = selection
         .events
         .iter()
-        .zip(&about.events)
+        .zip(&metadata.events)
         .map(|(total, kind)| Event { total: total.clone(), period: kind.period });
     let info = Info {
-        format: about.format.clone(),
-        runs: about.runs.len(),
-        command: about.command.clone(),
-        pid: about.pid,
+        format: metadata.format.clone(),
+        runs: metadata.runs.len(),
+        command: metadata.command.clone(),
+        pid: metadata.pid,
         events: events.collect(),
-        lost: about.losses.samples.saturating_add(about.losses.unwritten),
+        lost: metadata.losses.samples.saturating_add(metadata.losses.unwritten),
         wall_seconds: seconds(usage.wall_nanoseconds),
         user_seconds: seconds(usage.user_nanoseconds),
         system_seconds: seconds(usage.system_nanoseconds),
-        unsampled_system_seconds: seconds(about.unsampled_system_nanoseconds()),
-        sampler: about.format.is_none().then_some(if about.is_traced { "ptrace" } else { "perf" }),
-        stack_size: about.stack_size,
+        unsampled_system_seconds: seconds(metadata.unsampled_system_nanoseconds()),
+        sampler: metadata.format.is_none().then_some(if metadata.is_traced { "ptrace" } else { "perf" }),
+        stack_size: metadata.stack_size,
         stacks,
         omitted_threads: Omitted::cut(&mut threads, limit, |thread| thread.amount.total),
         omitted_modules: Omitted::cut(&mut modules, limit, |module| module.self_cost),

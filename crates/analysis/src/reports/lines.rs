@@ -6,7 +6,7 @@ use crate::queries::find;
 use crate::queries::listing::Texts;
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
-use crate::queries::select::Weighted;
+use crate::queries::select::WeightedStack;
 use crate::queries::tally::Tally;
 use callsite_profile::{Frame, FunctionId, ModuleId, SourceLine};
 use rustc_hash::FxHashMap;
@@ -67,7 +67,7 @@ struct Attribution {
 }
 
 impl Attribution {
-    fn add(&mut self, frame: Frame, weighted: &Weighted) {
+    fn add(&mut self, frame: Frame, weighted: &WeightedStack) {
         self.modules.entry(frame.function).or_insert(frame.module);
         self.costs.add((frame.function, frame.at), weighted);
     }
@@ -80,7 +80,7 @@ impl Attribution {
                 Owner::Line(frame, depth) => {
                     attribution.add(frame, weighted);
                     let is_caller = |above: &Frame| {
-                        above.function != frame.function && ownership.is_own(&profile.program, above)
+                        above.function != frame.function && ownership.is_own(&profile.tables, above)
                     };
                     if let Some(caller) = profile.frames(weighted.stack).skip(depth).find(is_caller) {
                         attribution.modules.entry(caller.function).or_insert(caller.module);
@@ -114,7 +114,7 @@ impl Attribution {
 
 fn has_names(selection: &Selection, module: ModuleId) -> bool {
     selection.profile.recording.modules[module].unreadable.is_none()
-        || selection.profile.program.modules[module].symbol_file.is_some()
+        || selection.profile.tables.modules[module].symbol_file.is_some()
 }
 
 fn module_costs(selection: &Selection) -> Vec<ModuleCost> {
@@ -131,10 +131,10 @@ fn module_costs(selection: &Selection) -> Vec<ModuleCost> {
 
 pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let (profile, ownership) = (selection.profile, &selection.ownership);
-    let (recording, program) = (&profile.recording, &profile.program);
+    let (recording, tables) = (&profile.recording, &profile.tables);
     // A file that brings its own names does not tell reliably which binary a function is in.
-    let has_own_symbols = program.modules.iter_enumerated().any(|(module, findings)| {
-        ownership.may_be_own(module) && has_names(selection, module) && !findings.is_named_by_profile
+    let has_own_symbols = tables.modules.iter_enumerated().any(|(module, debug_status)| {
+        ownership.may_be_own(module) && has_names(selection, module) && !debug_status.is_named_by_profile
     });
     let Attribution { costs, calls, modules, unnamed, outside_own_code } =
         match ownership.has_own_source || has_own_symbols {
@@ -149,21 +149,21 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
 
     let mut rows: Vec<(Key, u64)> = costs.iter().map(|(key, cost)| (*key, cost)).collect();
     rows.sort_by_key(|&((function, at), cost)| {
-        (Reverse(cost), program.path(at.file), at.line, &program.functions[function].name)
+        (Reverse(cost), tables.path(at.file), at.line, &tables.functions[function].name)
     });
     let omitted = Omitted::cut(&mut rows, limit, |(_, cost)| *cost);
     let hottest = rows.first().filter(|((_, at), _)| at.file.is_some());
     let hottest_function = hottest.map(|((function, _), _)| find::way_to_name(profile, *function));
 
-    let missing_source = MissingSource::among(program, rows.iter().map(|((_, at), _)| *at));
-    let mut texts = Texts::new(program);
+    let missing_source = MissingSource::among(tables, rows.iter().map(|((_, at), _)| *at));
+    let mut texts = Texts::new(tables);
     let mut row = |(function, at): Key, cost: u64| {
         let module = &recording.modules[modules[&function]];
         Line {
-            at: Position::of(program, at),
+            at: Position::of(tables, at),
             function: match unnamed.contains_key(&modules[&function]) {
                 true => format!("[{}]", module.bare_name()),
-                false => program.functions[function].name.clone(),
+                false => tables.functions[function].name.clone(),
             },
             module: module.path.clone(),
             cost,

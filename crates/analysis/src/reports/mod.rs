@@ -15,7 +15,7 @@ pub mod tree;
 
 use crate::diagnostics;
 use crate::queries::select::Selection;
-use callsite_profile::{Program, Source, SourceFile, SourceLine, Unit};
+use callsite_profile::{Source, SourceFile, SourceLine, SymbolTables, Unit};
 use serde::Serialize;
 use std::collections::BTreeSet;
 
@@ -104,8 +104,8 @@ pub struct Position {
 }
 
 impl Position {
-    pub(crate) fn of(program: &Program, at: SourceLine) -> Self {
-        Self { file: program.path(at.file).map(str::to_owned), line: at.line.map(u32::from) }
+    pub(crate) fn of(tables: &SymbolTables, at: SourceLine) -> Self {
+        Self { file: tables.path(at.file).map(str::to_owned), line: at.line.map(u32::from) }
     }
 
     /// `FILE:LINE` without the folders, or as much of it as is known.
@@ -123,9 +123,9 @@ pub struct MissingSource {
 }
 
 impl MissingSource {
-    pub(crate) fn among(program: &Program, lines: impl Iterator<Item = SourceLine>) -> Vec<Self> {
+    pub(crate) fn among(tables: &SymbolTables, lines: impl Iterator<Item = SourceLine>) -> Vec<Self> {
         let files: BTreeSet<_> = lines.filter_map(|at| at.file).collect();
-        files.into_iter().filter_map(|file| Self::of(&program.files[file])).collect()
+        files.into_iter().filter_map(|file| Self::of(&tables.files[file])).collect()
     }
 
     pub(crate) fn of(file: &SourceFile) -> Option<Self> {

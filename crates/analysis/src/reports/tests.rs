@@ -110,7 +110,7 @@ fn counted_events_propagate_without_a_stack_and_give_instructions_a_cycle() {
     let mut profile =
         draw("...;main:1;[inlined]step:9 200 \n ...;main:1;[inlined]step:9 500 \n ...;main:2 100");
     let event = |name: &str| EventKind { name: name.into(), unit: Unit::Occurrences, period: None };
-    profile.recording.about.events = vec![event("cycles"), event("instructions")].into();
+    profile.recording.metadata.events = vec![event("cycles"), event("instructions")].into();
     let mut samples = Samples::default();
     samples.extend(
         profile
@@ -236,7 +236,7 @@ fn the_longest_correction_decides() {
 fn a_program_from_a_registry_has_its_own_crate_taken() {
     let cache = "/home/u/.cargo/registry/src/index";
     let mut profile = draw(&format!("main@{cache}/tool-1.0/main.rs:4;find@{cache}/regex-1.0/lib.rs:9 5"));
-    profile.program.modules[ModuleId(0)].crate_root = Some(format!("{cache}/tool-1.0"));
+    profile.tables.modules[ModuleId(0)].crate_root = Some(format!("{cache}/tool-1.0"));
     assert_eq!(line_rows(&all(&profile)), ["main:4 5"]);
     assert_eq!(lines::lines(&all(&profile), None).body.assumed_own.unwrap(), "the crate tool-1.0");
 
@@ -262,7 +262,7 @@ fn a_function_is_found_by_its_end_and_every_choice_can_be_typed_back() {
     let profile =
         draw("rank:1;a::rank:2;a::step@/app/x.c:3;a::step@/app/y.c:4;b::step:5;frank:6;a::only:7 1");
     let found =
-        |wanted: &str| find::function(&profile, wanted).map(|id| profile.program.functions[id].name.clone());
+        |wanted: &str| find::function(&profile, wanted).map(|id| profile.tables.functions[id].name.clone());
     assert_eq!(
         [found("rank").unwrap(), found("a::rank").unwrap(), found("only").unwrap()],
         ["rank", "a::rank", "a::only"]
@@ -270,7 +270,7 @@ fn a_function_is_found_by_its_end_and_every_choice_can_be_typed_back() {
     let choices = found("step").unwrap_err().to_string();
     assert!(choices.contains("fits 3 functions") && choices.contains("a::step@y.c"), "{choices}");
     assert!(found("onyl").unwrap_err().to_string().contains("nearest: a::only."));
-    for id in profile.program.functions.keys() {
+    for id in profile.tables.functions.keys() {
         assert_eq!(find::function(&profile, &find::way_to_name(&profile, id)).unwrap(), id);
     }
 }
@@ -278,9 +278,9 @@ fn a_function_is_found_by_its_end_and_every_choice_can_be_typed_back() {
 #[test]
 fn time_that_was_not_sampled_is_named() {
     let mut profile = draw("main:1 400000000");
-    profile.recording.about.events.raw[0].unit = Unit::Nanoseconds;
+    profile.recording.metadata.events.raw[0].unit = Unit::Nanoseconds;
     let mut said = |wall_nanoseconds, user_nanoseconds, system_nanoseconds| {
-        profile.recording.about.runs[RunId(0)] =
+        profile.recording.metadata.runs[RunId(0)] =
             Usage { wall_nanoseconds, user_nanoseconds, system_nanoseconds, ..Usage::default() };
         info::info(&all(&profile), None).warnings[1..].join("\n")
     };

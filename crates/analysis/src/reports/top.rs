@@ -5,7 +5,8 @@ use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
 use callsite_profile::names;
 use callsite_profile::{
-    FileId, Frame, FunctionId, InstanceId, InstantiationId, ModuleId, Profile, Program, SourceLine, SymbolId,
+    FileId, Frame, FunctionId, InstanceId, InstantiationId, ModuleId, Profile, SourceLine, SymbolId,
+    SymbolTables,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -80,7 +81,7 @@ enum Key {
 
 pub fn top(selection: &Selection, options: Options) -> Report<Top> {
     let profile = selection.profile;
-    let mut full_names = FullNames::new(&profile.program);
+    let mut full_names = FullNames::new(&profile.tables);
     let [mut selves, mut totals, mut inlined] = <[Tally<Key>; 3]>::default();
     let mut seen = FxHashMap::<Key, (Frame, bool)>::default();
     let mut instantiations = FxHashMap::<FunctionId, FxHashSet<InstantiationId>>::default();
@@ -101,7 +102,7 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
                 instantiations.entry(frame.function).or_default().insert(frame.instantiation);
             }
             let (_, own) = seen.entry(key).or_insert((frame, false));
-            *own = *own || selection.ownership.is_own(&profile.program, &frame);
+            *own = *own || selection.ownership.is_own(&profile.tables, &frame);
         }
     }
 
@@ -122,7 +123,7 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
         let (Frame { module, function, .. }, own) = seen[&key];
         let link = (function, at);
         let module = profile.recording.modules[module].path.clone();
-        let at = Position::of(&profile.program, at);
+        let at = Position::of(&profile.tables, at);
         Row {
             name,
             at,
@@ -153,28 +154,28 @@ fn describe(
     options: Options,
     full_names: &mut FullNames,
 ) -> (String, SourceLine) {
-    let program = &profile.program;
+    let tables = &profile.tables;
     let declared = |instantiation: InstantiationId| {
-        program.functions[program.instantiations[instantiation].function].declared
+        tables.functions[tables.instantiations[instantiation].function].declared
     };
     match key {
         Key::Function(function) => {
-            (program.functions[function].name.clone(), program.functions[function].declared)
+            (tables.functions[function].name.clone(), tables.functions[function].declared)
         }
         Key::Instantiation(instantiation) => (full_names.of(instantiation), declared(instantiation)),
         Key::Symbol(symbol) => {
-            let symbol = &program.symbols[symbol];
+            let symbol = &tables.symbols[symbol];
             let root = &symbol.instances[InstanceId(0)];
             let name = match options.full_names {
                 true => full_names.of(root.instantiation),
-                false => program.functions[program.function_of(root)].name.clone(),
+                false => tables.functions[tables.function_of(root)].name.clone(),
             };
             (
                 name + symbol.linkage_name.as_deref().map_or("", names::clone_suffix),
                 declared(root.instantiation),
             )
         }
-        Key::File(file) => (program.files[file].path.clone(), SourceLine { file: Some(file), line: None }),
+        Key::File(file) => (tables.files[file].path.clone(), SourceLine { file: Some(file), line: None }),
         Key::Module(module) => {
             let module = &profile.recording.modules[module];
             let name = if options.by == By::File {
@@ -189,25 +190,25 @@ fn describe(
 
 /// Two crates or units can each compile the same instantiation, under linkage names that differ in a hash.
 struct FullNames<'p> {
-    program: &'p Program,
+    tables: &'p SymbolTables,
     by_name: FxHashMap<(FunctionId, String), InstantiationId>,
     firsts: FxHashMap<InstantiationId, InstantiationId>,
 }
 
 impl<'p> FullNames<'p> {
-    fn new(program: &'p Program) -> Self {
-        Self { program, by_name: FxHashMap::default(), firsts: FxHashMap::default() }
+    fn new(tables: &'p SymbolTables) -> Self {
+        Self { tables, by_name: FxHashMap::default(), firsts: FxHashMap::default() }
     }
 
     fn of(&self, instantiation: InstantiationId) -> String {
-        crate::queries::symbols::full_name(self.program, instantiation)
+        crate::queries::symbols::full_name(self.tables, instantiation)
     }
 
     fn first_like(&mut self, instantiation: InstantiationId) -> InstantiationId {
         if let Some(first) = self.firsts.get(&instantiation) {
             return *first;
         }
-        let key = (self.program.instantiations[instantiation].function, self.of(instantiation));
+        let key = (self.tables.instantiations[instantiation].function, self.of(instantiation));
         let first = *self.by_name.entry(key).or_insert(instantiation);
         self.firsts.insert(instantiation, first);
         first

@@ -1,7 +1,7 @@
 //! `tree`: the stacks merged from their roots down, or from the sampled functions up to their callers.
 
 use super::{Omitted, Position, Report};
-use crate::comparisons::diff::Shift;
+use crate::comparisons::diff::Delta;
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
 use callsite_profile::{FunctionId, SourceLine, StackEnd};
@@ -55,7 +55,7 @@ pub struct Node {
     pub total: u64,
     /// In a tree of two profiles.
     #[serde(skip)]
-    pub shift: Option<Shift>,
+    pub shift: Option<Delta>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -146,7 +146,7 @@ fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
         let owner = ownership.owner(profile, weighted);
         path.extend(profile.frames(weighted.stack).enumerate().map(|(depth, frame)| Passed {
             step: Step::Function { function: frame.function, inlined: frame.inlined },
-            own: ownership.is_own(&profile.program, &frame),
+            own: ownership.is_own(&profile.tables, &frame),
             may_be_own: matches!(owner, Owner::Symbol(_))
                 && frame.at.file.is_none()
                 && ownership.may_be_own(frame.module),
@@ -199,11 +199,11 @@ fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
 }
 
 fn node(selection: &Selection, branch: &Branch, depth: usize) -> Node {
-    let program = &selection.profile.program;
+    let tables = &selection.profile.tables;
     let (name, declared, inlined) = match branch.step {
         Step::Function { function, inlined } => {
-            let function = &program.functions[function];
-            (function.name.clone(), Position::of(program, function.declared), inlined)
+            let function = &tables.functions[function];
+            (function.name.clone(), Position::of(tables, function.declared), inlined)
         }
         Step::Missing(end) => (end.label().unwrap_or_default(), Position::default(), false),
         Step::Library => ("[library code]".to_owned(), Position::default(), false),

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 pub const SYSTEM_DIR: &str = "/usr/lib/debug";
 /// Of each `--debug-dir`, apart from its `.build-id` folder.
-const MOST_LOOSE_FILES: usize = 50_000;
+const MAX_LOOSE_FILES: usize = 50_000;
 
 #[derive(Default)]
 pub struct Lookup {
@@ -47,7 +47,7 @@ impl Lookup {
         let scan = |dir: &PathBuf| {
             let walk = walkdir::WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter();
             let entries =
-                walk.filter_entry(|entry| entry.file_name() != ".build-id").flatten().take(MOST_LOOSE_FILES);
+                walk.filter_entry(|entry| entry.file_name() != ".build-id").flatten().take(MAX_LOOSE_FILES);
             entries.filter_map(|entry| {
                 let id = Elf::open(entry.path(), entry.path()).ok()?.build_id().map(<[u8]>::to_vec);
                 Some((entry.into_path(), id))
@@ -107,11 +107,11 @@ impl Root {
 
     /// With its links followed here, since the kernel would start an absolute one from callsite's root.
     pub fn way_to(&self, path: &Path) -> PathBuf {
-        const MOST_LINKS: usize = 40;
+        const MAX_LINKS: usize = 40;
         let root = PathBuf::from(format!("/proc/self/fd/{}", self.folder.as_raw_fd()));
         let outside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
         let mut path = path_clean::clean(path);
-        for _ in 0..MOST_LINKS {
+        for _ in 0..MAX_LINKS {
             let folders = Vec::from_iter(path.ancestors().filter(|folder| folder.parent().is_some()));
             let first_link = folders.into_iter().rev().find_map(|folder| {
                 let target = folder.parent()?.join(fs::read_link(outside(folder)).ok()?);
@@ -126,16 +126,16 @@ impl Root {
 
 /// Where to look on behalf of one binary.
 #[derive(Clone, Default)]
-pub struct Surroundings {
+pub struct SearchContext {
     pub lookup: Arc<Lookup>,
     pub root: Option<Arc<Root>>,
     /// Whether a server may be asked, which takes its time.
     pub is_online: bool,
 }
 
-impl Surroundings {
+impl SearchContext {
     /// The path as the process sees it, then as callsite does.
-    pub fn ways_to(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    pub fn candidate_paths(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         let inside = self.root.as_ref().filter(|_| path.is_absolute()).map(|root| root.way_to(path));
         inside.into_iter().chain([path.to_owned()])
     }
@@ -146,7 +146,7 @@ impl Surroundings {
         paths: impl IntoIterator<Item = PathBuf>,
     ) -> impl Iterator<Item = (PathBuf, Result<Elf>)> {
         paths.into_iter().flat_map(|path| {
-            self.ways_to(&path)
+            self.candidate_paths(&path)
                 .filter(|way| way.exists())
                 .map(move |way| (path.clone(), Elf::open(&way, &path)))
         })

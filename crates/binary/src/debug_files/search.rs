@@ -1,6 +1,6 @@
 //! Finding the file that holds a binary's debug information, and that file's `dwz` supplement.
 
-use super::lookup::{SYSTEM_DIR, Surroundings};
+use super::lookup::{SYSTEM_DIR, SearchContext};
 use crate::elf::Elf;
 use anyhow::{Result, ensure};
 use gimli::{LittleEndian, Reader as _};
@@ -24,7 +24,7 @@ pub struct Search {
     pub rejected: Option<String>,
 }
 
-pub fn find(binary: &Arc<Elf>, around: &Surroundings) -> Search {
+pub fn find(binary: &Arc<Elf>, around: &SearchContext) -> Search {
     if binary.has(".debug_info") {
         return Search { file: Some(binary.clone()), ..Search::default() };
     }
@@ -42,7 +42,7 @@ pub fn find(binary: &Arc<Elf>, around: &Surroundings) -> Search {
 }
 
 /// For a binary that is not here itself.
-pub fn find_by_build_id(path: &Path, id: &[u8], around: &Surroundings) -> Search {
+pub fn find_by_build_id(path: &Path, id: &[u8], around: &SearchContext) -> Search {
     let mut search = Search::default();
     search.locally(path, Some(id), None, around);
     search.on_servers(path, Some(id), around);
@@ -79,7 +79,7 @@ impl Search {
         binary: &Path,
         id: Option<&[u8]>,
         link: Option<(&Path, u32)>,
-        around: &Surroundings,
+        around: &SearchContext,
     ) {
         let lookup = &around.lookup;
         let check = |file: &Elf| {
@@ -111,7 +111,7 @@ impl Search {
         }
     }
 
-    fn on_servers(&mut self, binary: &Path, id: Option<&[u8]>, around: &Surroundings) {
+    fn on_servers(&mut self, binary: &Path, id: Option<&[u8]>, around: &SearchContext) {
         let Some(id) = id.filter(|_| !self.is_done()) else { return };
         match fetch(binary, id, around) {
             Ok(path) => self.try_each("debuginfod", around.open_each(path), |file| {
@@ -123,7 +123,7 @@ impl Search {
     }
 }
 
-fn fetch(binary: &Path, id: &[u8], around: &Surroundings) -> Result<Option<PathBuf>> {
+fn fetch(binary: &Path, id: &[u8], around: &SearchContext) -> Result<Option<PathBuf>> {
     let Some(servers) = &around.lookup.servers else { return Ok(None) };
     if !around.is_online {
         return Ok(servers.cached(id, "debuginfo"));
@@ -144,7 +144,7 @@ fn mini_debug_info(binary: &Arc<Elf>) -> Option<Arc<Elf>> {
 
 /// The file that `dwz` moved the shared part of the debug information to, if it moved any. The error
 /// is the name of one that cannot be found.
-pub fn supplement(file: &Arc<Elf>, around: &Surroundings) -> Result<Option<Arc<Elf>>, String> {
+pub fn supplement(file: &Arc<Elf>, around: &SearchContext) -> Result<Option<Arc<Elf>>, String> {
     let gnu_link = file.object().and_then(|object| object.gnu_debugaltlink().ok()?);
     let Some((name, id)) =
         gnu_link.map(|(name, id)| (name.to_vec(), id.to_vec())).or_else(|| dwarf5_link(file))

@@ -14,7 +14,7 @@ const GLANCE: usize = 32;
 /// Another link may put an address this far away, or half the size of the binary.
 const FARTHEST_MOVE: i64 = 16 << 20;
 
-pub struct Lookalikes<'a> {
+pub struct CodeMatcher<'a> {
     binary: &'a Inventory<'a>,
     /// With its number of instructions.
     functions: Vec<(&'a Stretch<'a>, usize)>,
@@ -32,7 +32,7 @@ fn shape_of_piece(piece: &Piece) -> Shape {
     Shape::of(&piece.code, piece.address)
 }
 
-impl<'a> Lookalikes<'a> {
+impl<'a> CodeMatcher<'a> {
     pub fn new(binary: &'a Inventory<'a>) -> Self {
         let summary = |function| {
             let shape = shape(function);

@@ -5,7 +5,7 @@ mod loops;
 mod matcher;
 
 pub use loops::{Loop, Loops};
-pub use matcher::Lookalikes;
+pub use matcher::CodeMatcher;
 
 use crate::arch;
 use crate::arch::{Flow, Instruction};
@@ -31,9 +31,9 @@ pub struct Placed<'p> {
 /// A jump forward into the middle of an instruction shows that it jumps over data, so decoding starts
 /// anew at its target.
 fn disassemble_around_data(mut code: &[u8], mut address: u64) -> Vec<Instruction> {
-    const MOST_ISLANDS: usize = 64;
+    const MAX_ISLANDS: usize = 64;
     let mut all = Vec::new();
-    for _ in 0..MOST_ISLANDS {
+    for _ in 0..MAX_ISLANDS {
         let decoded = arch::disassemble(code, address);
         let cut = decoded.iter().find_map(|each| {
             let Flow::Jump(to) = each.flow() else { return None };

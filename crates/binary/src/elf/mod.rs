@@ -7,7 +7,7 @@ pub(crate) mod symtab;
 use crate::arch;
 use anyhow::{Context, Result, ensure};
 use callsite_profile::address::{ElfAddress, FileOffset};
-use callsite_profile::{Compiler, Stamp};
+use callsite_profile::{Compiler, FileStamp};
 use mmap::MappedFile;
 use object::elf::{PT_GNU_EH_FRAME, PT_INTERP};
 use object::read::elf::{ElfFile64, ProgramHeader};
@@ -85,10 +85,10 @@ impl Deref for Contents {
     }
 }
 
-pub fn stamp(metadata: &Metadata) -> Stamp {
+pub fn stamp(metadata: &Metadata) -> FileStamp {
     let modified_nanoseconds =
         metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
-    Stamp { size: metadata.size(), modified_nanoseconds }
+    FileStamp { size: metadata.size(), modified_nanoseconds }
 }
 
 impl Elf {
@@ -178,6 +178,10 @@ impl Elf {
         &self.path
     }
 
+    pub fn architecture(&self) -> callsite_profile::Architecture {
+        callsite_profile::Architecture::X86_64
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -231,7 +235,7 @@ impl Elf {
         self.metadata.as_ref().map(Metadata::ino)
     }
 
-    pub fn stamp(&self) -> Option<Stamp> {
+    pub fn stamp(&self) -> Option<FileStamp> {
         self.metadata.as_ref().map(stamp)
     }
 

@@ -37,12 +37,12 @@ impl ElfSymbol {
     }
 }
 
-pub struct SymbolTable {
+pub struct ElfSymbolTable {
     /// The best name for an address comes first. One without a size reaches to the next of its kind or a better.
     symbols: RangeIndex<ElfSymbol>,
 }
 
-impl SymbolTable {
+impl ElfSymbolTable {
     /// `full` is the file with a `.symtab`, if there is one. The exported symbols are in `elf`.
     pub fn read(elf: &Elf, full: Option<&Arc<Elf>>, go: Option<&GoTable>) -> Self {
         let (own, file) = (elf.object(), full.and_then(|full| full.object()));

@@ -7,17 +7,17 @@ pub(crate) mod inventory;
 pub(crate) mod references;
 
 use crate::arch;
-use crate::debug_files::lookup::Surroundings;
+use crate::debug_files::lookup::SearchContext;
 use crate::debug_files::search;
 use crate::debug_info::dwarf::{DebugInfo, SplitFiles};
 use crate::debug_info::gopclntab::{GoFunction, GoTable};
 use crate::debug_info::symbol_list::SymbolList;
-use crate::elf::symtab::SymbolTable;
+use crate::elf::symtab::ElfSymbolTable;
 use crate::elf::{Elf, plt};
 use crate::unwind_tables::cfi::{TableKind, UnwindTable};
 use crate::unwind_tables::rule::Rule;
 use callsite_profile::address::ElfAddress;
-use callsite_profile::{Breakage, Findings, StackEnd};
+use callsite_profile::{DebugInfoStatus, StackEnd, UnwindError};
 use references::Relocated;
 use rustc_hash::FxHashMap;
 use std::path::Path;
@@ -38,25 +38,25 @@ const LONGEST_ENTRY_STUB: u64 = 64;
 
 /// What the names of a module can come from.
 #[derive(Clone, Default)]
-pub struct Material {
+pub struct SymbolSource {
     pub binary: Option<Arc<Binary>>,
     pub list: Option<SymbolList>,
 }
 
 pub struct Binary {
     elf: Arc<Elf>,
-    around: Surroundings,
+    around: SearchContext,
     debug_file: OnceLock<search::Search>,
     eh_frame: OnceLock<Option<UnwindTable>>,
     debug_frame: OnceLock<Option<UnwindTable>>,
     go: OnceLock<Option<GoTable>>,
-    symbols: OnceLock<SymbolTable>,
+    symbols: OnceLock<ElfSymbolTable>,
     relocations: OnceLock<FxHashMap<u64, Relocated>>,
     debug_info: OnceLock<Option<anyhow::Result<DebugInfo>>>,
 }
 
 impl Binary {
-    pub fn new(elf: Arc<Elf>, around: Surroundings) -> Self {
+    pub fn new(elf: Arc<Elf>, around: SearchContext) -> Self {
         let (debug_file, eh_frame, debug_frame, go, symbols, relocations, debug_info) = Default::default();
         Self { elf, around, debug_file, eh_frame, debug_frame, go, symbols, relocations, debug_info }
     }
@@ -66,7 +66,7 @@ impl Binary {
         path: &Path,
         id: &[u8],
         code: Vec<(u64, Vec<u8>)>,
-        around: Surroundings,
+        around: SearchContext,
     ) -> Result<Self, Option<String>> {
         let search = search::find_by_build_id(path, id, &around);
         let Some(file) = &search.file else { return Err(search.rejected) };
@@ -77,14 +77,15 @@ impl Binary {
     /// For naming. Unwinding cannot wait for a server, so the two do not share what they have read.
     pub fn online(self: &Arc<Self>) -> Arc<Self> {
         match self.around.lookup.servers.is_some() && !self.around.is_online && !self.elf.has(".debug_info") {
-            true => {
-                Arc::new(Self::new(self.elf.clone(), Surroundings { is_online: true, ..self.around.clone() }))
-            }
+            true => Arc::new(Self::new(
+                self.elf.clone(),
+                SearchContext { is_online: true, ..self.around.clone() },
+            )),
             false => self.clone(),
         }
     }
 
-    pub fn surroundings(&self) -> &Surroundings {
+    pub fn search_context(&self) -> &SearchContext {
         &self.around
     }
 
@@ -109,9 +110,9 @@ impl Binary {
         self.go()?.function_at(address)
     }
 
-    fn symbols(&self) -> &SymbolTable {
+    fn symbols(&self) -> &ElfSymbolTable {
         self.symbols.get_or_init(|| {
-            SymbolTable::read(&self.elf, self.files().find(|file| file.has(".symtab")), self.go())
+            ElfSymbolTable::read(&self.elf, self.files().find(|file| file.has(".symtab")), self.go())
         })
     }
 
@@ -151,7 +152,7 @@ impl Binary {
             None if self.is_entry_stub(address) || self.is_thread_start(address) => {
                 Rule::End(StackEnd::Complete)
             }
-            None => Rule::End(StackEnd::Broken(Breakage::NoUnwindTable)),
+            None => Rule::End(StackEnd::Broken(UnwindError::NoUnwindTable)),
         }
     }
 
@@ -173,7 +174,7 @@ impl Binary {
         } else {
             match self.rule_at(ElfAddress(call)) {
                 rule if self.follows_call(address) || rule.is_signal_frame() => Ok((ElfAddress(call), rule)),
-                _ => Err(StackEnd::Broken(Breakage::FalseReturnAddress)),
+                _ => Err(StackEnd::Broken(UnwindError::FalseReturnAddress)),
             }
         }
     }
@@ -203,12 +204,12 @@ impl Binary {
     }
 
     /// What is known of the binary by now. Damage shows only in the parts that were read.
-    pub fn findings(&self) -> Findings {
+    pub fn debug_status(&self) -> DebugInfoStatus {
         let debug_info = self.debug_info();
         let search = self.debug_search();
         let file = search.file.as_ref().map(|file| file.path().display().to_string());
         let unreadable = self.debug_info.get().and_then(|read| read.as_ref()?.as_ref().err());
-        Findings {
+        DebugInfoStatus {
             debug_file: file
                 .clone()
                 .filter(|_| debug_info.is_some())

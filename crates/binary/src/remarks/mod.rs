@@ -6,7 +6,7 @@ mod text;
 
 use anyhow::{Context, Result, ensure};
 use callsite_profile::names::Name;
-use callsite_profile::{Program, Remark, RemarkKind, SourceLine};
+use callsite_profile::{Remark, RemarkKind, SourceLine, SymbolTables};
 use regex::Regex;
 use rustc_hash::FxHashMap;
 use sampled::Sampled;
@@ -63,12 +63,12 @@ impl Records {
     }
 
     /// Those that touch sampled code, with duplicates merged, and a note for each file that was cut short.
-    pub fn read(&self, program: &Program) -> (Vec<Remark>, Vec<String>) {
+    pub fn read(&self, tables: &SymbolTables) -> (Vec<Remark>, Vec<String>) {
         let mut notes = Vec::new();
         if self.0.is_empty() {
             return (Vec::new(), notes);
         }
-        let sampled = Sampled::new(program);
+        let sampled = Sampled::new(tables);
         let mut counts = FxHashMap::<(SourceLine, String, RemarkKind, String), u32>::default();
         for (path, format) in &self.0 {
             let records = path.canonicalize().unwrap_or_default();

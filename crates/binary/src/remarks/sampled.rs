@@ -3,7 +3,7 @@
 
 use super::Said;
 use callsite_profile::names::Name;
-use callsite_profile::{FileId, Program, SourceLine};
+use callsite_profile::{FileId, SourceLine, SymbolTables};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::num::NonZeroU32;
 use std::path::{Component, Path, PathBuf};
@@ -24,9 +24,9 @@ fn last_part(name: &str) -> &str {
     name.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(name)
 }
 
-fn lines_of(program: &Program) -> FxHashMap<u32, FxHashSet<FileId>> {
-    let declared = program.functions.iter_enumerated().map(|(id, function)| (id, function.declared));
-    let all = program.lines_with_code().chain(declared);
+fn lines_of(tables: &SymbolTables) -> FxHashMap<u32, FxHashSet<FileId>> {
+    let declared = tables.functions.iter_enumerated().map(|(id, function)| (id, function.declared));
+    let all = tables.lines_with_code().chain(declared);
     let all =
         BTreeSet::from_iter(all.filter_map(|(function, at)| Some((function, at.file?, at.line?.get()))));
     let mut lines = FxHashMap::<u32, FxHashSet<FileId>>::default();
@@ -45,13 +45,13 @@ fn lines_of(program: &Program) -> FxHashMap<u32, FxHashSet<FileId>> {
 }
 
 impl<'p> Sampled<'p> {
-    pub fn new(program: &'p Program) -> Self {
+    pub fn new(tables: &'p SymbolTables) -> Self {
         let mut sampled = Self {
-            lines: lines_of(program),
+            lines: lines_of(tables),
             by_file_name: FxHashMap::default(),
             functions: FxHashMap::default(),
         };
-        for (id, file) in program.files.iter_enumerated() {
+        for (id, file) in tables.files.iter_enumerated() {
             let path = path_clean::clean(&file.path);
             sampled
                 .by_file_name
@@ -59,7 +59,7 @@ impl<'p> Sampled<'p> {
                 .or_default()
                 .push((id, path));
         }
-        for function in &program.functions {
+        for function in &tables.functions {
             sampled.functions.entry(last_part(&function.name)).or_default().extend(function.declared.file);
         }
         sampled

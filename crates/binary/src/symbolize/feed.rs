@@ -1,12 +1,12 @@
 //! Handing what a recording gains to the thread that names it.
 
-use crate::module::Material;
+use crate::module::SymbolSource;
 use callsite_profile::{Location, Module, ModuleId, Recording};
 use std::sync::mpsc;
 
 #[derive(Default)]
 pub struct Batch {
-    pub modules: Vec<(Module, Material)>,
+    pub modules: Vec<(Module, SymbolSource)>,
     pub locations: Vec<Location>,
 }
 
@@ -31,10 +31,10 @@ pub fn feed() -> (Feed, mpsc::Receiver<Batch>) {
 }
 
 impl Feed {
-    pub fn hand_over(&mut self, recording: &Recording, material: impl Fn(ModuleId) -> Material) {
+    pub fn hand_over(&mut self, recording: &Recording, symbol_source: impl Fn(ModuleId) -> SymbolSource) {
         let modules = (self.modules..recording.modules.len()).map(ModuleId::from);
         let batch = Batch {
-            modules: modules.map(|id| (recording.modules[id].clone(), material(id))).collect(),
+            modules: modules.map(|id| (recording.modules[id].clone(), symbol_source(id))).collect(),
             locations: recording.locations.raw[self.locations..].to_vec(),
         };
         (self.modules, self.locations) = (recording.modules.len(), recording.locations.len());

@@ -2,8 +2,8 @@
 
 use callsite_profile::names::{AsyncPart, Name};
 use callsite_profile::{
-    FileId, Function, FunctionId, Instantiation, InstantiationId, ModuleId, Program, Source, SourceFile,
-    SourceLine,
+    FileId, Function, FunctionId, Instantiation, InstantiationId, ModuleId, Source, SourceFile, SourceLine,
+    SymbolTables,
 };
 use hashbrown::hash_table::{Entry, HashTable};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -38,15 +38,15 @@ pub struct Functions {
 }
 
 impl Functions {
-    pub fn knowing(program: &Program) -> Self {
-        let files = program.files.iter_enumerated().map(|(id, file)| (path_clean::clean(&file.path), id));
+    pub fn knowing(tables: &SymbolTables) -> Self {
+        let files = tables.files.iter_enumerated().map(|(id, file)| (path_clean::clean(&file.path), id));
         Self { files: files.collect(), ..Self::default() }
     }
 
     /// `binary` is the path of the module that names the file.
     pub fn file(
         &mut self,
-        program: &mut Program,
+        tables: &mut SymbolTables,
         module: ModuleId,
         binary: &Path,
         path: &Arc<str>,
@@ -55,7 +55,7 @@ impl Functions {
             let path = absolute(Path::new(&**path), binary);
             // One header can be reached as `src/../include/a.h` and as `include/a.h`.
             *self.files.entry(path_clean::clean(&path)).or_insert_with(|| {
-                program.files.push_and_get_key(SourceFile {
+                tables.files.push_and_get_key(SourceFile {
                     path: path.display().to_string(),
                     source: Source::NotSampled,
                     compiled: Default::default(),
@@ -66,7 +66,7 @@ impl Functions {
 
     pub fn instantiation(
         &mut self,
-        program: &mut Program,
+        tables: &mut SymbolTables,
         name: Name,
         linkage_name: Option<String>,
         home: Home,
@@ -87,19 +87,19 @@ impl Functions {
         let function = self.functions.entry(identity).or_insert_with(|| {
             match other_part.and_then(|key| self.async_parts.get(&key)) {
                 Some(&function) => {
-                    let declared = &mut program.functions[function].declared;
+                    let declared = &mut tables.functions[function].declared;
                     *declared = home.declared.min(*declared);
                     function
                 }
                 None => {
-                    program.functions.push_and_get_key(Function { name: name.short, declared: home.declared })
+                    tables.functions.push_and_get_key(Function { name: name.short, declared: home.declared })
                 }
             }
         });
         self.async_parts.extend(part.map(|part| ((part, home.declared.file), *function)));
         let row =
             Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
-        let (rows, hash) = (&mut program.instantiations, FxBuildHasher.hash_one(&row));
+        let (rows, hash) = (&mut tables.instantiations, FxBuildHasher.hash_one(&row));
         match self.instantiations.entry(hash, |(_, id)| rows[*id] == row, |(hash, _)| *hash) {
             Entry::Occupied(known) => known.get().1,
             Entry::Vacant(new) => new.insert((hash, rows.push_and_get_key(row))).get().1,

@@ -8,24 +8,25 @@ mod source;
 mod symbols;
 
 pub use feed::{Batch, Feed, feed};
-pub use resymbolize::{improve, name_log};
+pub use resymbolize::{resymbolize, symbolize_log};
 pub use source::SourceSearch;
 
 use crate::debug_info::body::{Declaration, Origin};
 use crate::debug_info::symbol_list::SymbolList;
 use crate::module::describe::{Description, Extent};
-use crate::module::{Binary, Material};
+use crate::module::{Binary, SymbolSource};
 use callsite_profile::address::ElfAddress;
 use callsite_profile::{
-    Findings, InstantiationId, Location, LocationId, Module, ModuleId, Place, Program, SymbolId, Table,
+    DebugInfoStatus, InstantiationId, Location, LocationId, Module, ModuleId, ResolvedLocation, SymbolId,
+    SymbolTables, Table,
 };
 use functions::Functions;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{path::PathBuf, sync::Arc};
 
-pub struct Symboliser {
-    program: Program,
+pub struct Symbolizer {
+    tables: SymbolTables,
     modules: Table<ModuleId, ModuleState>,
     functions: Functions,
     /// For each piece of a symbol, where its spans end.
@@ -54,27 +55,27 @@ struct Reading {
     new_symbols: Vec<(Extent, Description)>,
     /// Of the origins that are new, in the order in which the symbols first have them.
     declarations: Vec<Declaration>,
-    findings: Option<Findings>,
+    debug_status: Option<DebugInfoStatus>,
 }
 
-impl Symboliser {
+impl Symbolizer {
     pub fn new(sources: SourceSearch) -> Self {
-        Self::resume(Program::default(), &Table::new(), sources)
+        Self::resume(SymbolTables::default(), &Table::new(), sources)
     }
 
     /// To add to a program that already has these modules.
-    fn resume(program: Program, modules: &Table<ModuleId, Module>, sources: SourceSearch) -> Self {
+    fn resume(tables: SymbolTables, modules: &Table<ModuleId, Module>, sources: SourceSearch) -> Self {
         let modules = modules
             .iter()
             .map(|module| ModuleState { module: module.clone(), ..ModuleState::default() })
             .collect();
         let (span_ends, rust_sources) = Default::default();
-        Self { functions: Functions::knowing(&program), program, modules, span_ends, sources, rust_sources }
+        Self { functions: Functions::knowing(&tables), tables, modules, span_ends, sources, rust_sources }
     }
 
     pub fn add(&mut self, batch: Batch) {
-        for (module, Material { binary, list }) in batch.modules {
-            self.program.modules.push(Findings::default());
+        for (module, SymbolSource { binary, list }) in batch.modules {
+            self.tables.modules.push(DebugInfoStatus::default());
             self.modules.push(ModuleState {
                 module,
                 binary,
@@ -82,9 +83,9 @@ impl Symboliser {
                 ..ModuleState::default()
             });
         }
-        let (first, places) = (self.program.places.len(), self.resolve(&batch.locations));
-        self.program.places.extend(places);
-        let ids = (first..self.program.places.len()).map(LocationId::from);
+        let (first, resolved) = (self.tables.resolved.len(), self.resolve(&batch.locations));
+        self.tables.resolved.extend(resolved);
+        let ids = (first..self.tables.resolved.len()).map(LocationId::from);
         for (id, location) in ids.clone().zip(batch.locations) {
             self.modules[location.module]
                 .list
@@ -103,12 +104,12 @@ impl Symboliser {
     ) {
         self.modules[id] =
             ModuleState { module: module.clone(), binary: Some(Arc::new(binary)), ..ModuleState::default() };
-        let places = self.resolve(&Vec::from_iter(locations.iter().map(|(_, location)| *location)));
-        locations.iter().zip(places).for_each(|((id, _), place)| self.program.places[*id] = place);
+        let resolved = self.resolve(&Vec::from_iter(locations.iter().map(|(_, location)| *location)));
+        locations.iter().zip(resolved).for_each(|((id, _), place)| self.tables.resolved[*id] = place);
         self.take_source(locations.iter().map(|(id, _)| *id));
     }
 
-    fn resolve(&mut self, locations: &[Location]) -> Vec<Place> {
+    fn resolve(&mut self, locations: &[Location]) -> Vec<ResolvedLocation> {
         let mut addresses = std::collections::BTreeMap::<ModuleId, Vec<ElfAddress>>::new();
         for location in locations {
             addresses.entry(location.module).or_default().push(ElfAddress(location.address));
@@ -119,13 +120,13 @@ impl Symboliser {
             .map(|(module, addresses)| (*module, self.modules[*module].read(addresses)))
             .collect();
 
-        let mut places = FxHashMap::<Location, Place>::default();
+        let mut resolved = FxHashMap::<Location, ResolvedLocation>::default();
         for (module, mut reading) in readings {
             if self.drop_if_overwritten(module) {
                 reading = Reading::default();
             }
-            if let Some(findings) = reading.findings {
-                self.program.modules[module] = findings;
+            if let Some(debug_status) = reading.debug_status {
+                self.tables.modules[module] = debug_status;
             }
             let mut declarations = reading.declarations.into_iter();
             for (extent, description) in reading.new_symbols {
@@ -134,10 +135,10 @@ impl Symboliser {
             }
             reading.extents.resize(addresses[&module].len(), None);
             for (&ElfAddress(address), extent) in addresses[&module].iter().zip(reading.extents) {
-                places.insert(Location { module, address }, self.place(module, extent, address));
+                resolved.insert(Location { module, address }, self.place(module, extent, address));
             }
         }
-        locations.iter().map(|location| places[location]).collect()
+        locations.iter().map(|location| resolved[location]).collect()
     }
 
     fn name_from_list(&mut self, module: ModuleId) -> Option<()> {
@@ -151,32 +152,35 @@ impl Symboliser {
                 let symbol = self.add_symbol(module, &extent, description, &mut std::iter::empty());
                 self.modules[module].symbols.insert(Some(extent.clone()), symbol);
             }
-            self.program.places[id] = self.place(module, Some(extent), address);
+            self.tables.resolved[id] = self.place(module, Some(extent), address);
         }
-        self.program.modules[module] =
-            Findings { symbol_file: Some(list.name().to_owned()), symbol_table: true, ..Findings::default() };
+        self.tables.modules[module] = DebugInfoStatus {
+            symbol_file: Some(list.name().to_owned()),
+            symbol_table: true,
+            ..DebugInfoStatus::default()
+        };
         Some(())
     }
 
     fn drop_if_overwritten(&mut self, module: ModuleId) -> bool {
         let is_dropped = self.modules[module].binary.take_if(|binary| !binary.elf().is_intact()).is_some();
         if is_dropped {
-            self.program.modules[module].problem = Some("it was overwritten during the recording".to_owned());
+            self.tables.modules[module].problem = Some("it was overwritten during the recording".to_owned());
         }
         is_dropped
     }
 
-    pub fn program(&self) -> &Program {
-        &self.program
+    pub fn tables(&self) -> &SymbolTables {
+        &self.tables
     }
 
     /// Nothing can be added afterwards.
-    pub fn finish(&mut self) -> Program {
+    pub fn finish(&mut self) -> SymbolTables {
         for module in self.modules.keys() {
             self.name_from_list(module);
         }
-        self.sources.complete(&mut self.program);
-        std::mem::take(&mut self.program)
+        self.sources.complete(&mut self.tables);
+        std::mem::take(&mut self.tables)
     }
 }
 
@@ -206,6 +210,6 @@ impl ModuleState {
             origins.filter(|origin| !self.origins.contains_key(origin) && seen.insert(*origin)),
         );
         let declarations = binary.declarations(&origins);
-        Reading { extents, new_symbols, declarations, findings: Some(binary.findings()) }
+        Reading { extents, new_symbols, declarations, debug_status: Some(binary.debug_status()) }
     }
 }

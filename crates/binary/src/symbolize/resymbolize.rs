@@ -1,25 +1,25 @@
 //! Names that come after the recording, from the files on this machine that match it.
 
-use super::{Batch, SourceSearch, Symboliser};
-use crate::debug_files::lookup::{Lookup, Surroundings};
+use super::{Batch, SourceSearch, Symbolizer};
+use crate::debug_files::lookup::{Lookup, SearchContext};
 use crate::debug_info::symbol_list::SymbolList;
 use crate::elf::Elf;
-use crate::module::{Binary, Material};
+use crate::module::{Binary, SymbolSource};
 use anyhow::{Result, ensure};
 use callsite_profile::address::FileOffset;
 use callsite_profile::merge;
-use callsite_profile::{Location, LocationId, Module, ModuleId, Profile, Program, Recording, SymbolId};
+use callsite_profile::{Location, LocationId, Module, ModuleId, Profile, Recording, SymbolId, SymbolTables};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-fn surroundings(lookup: &Arc<Lookup>) -> Surroundings {
-    Surroundings { lookup: lookup.clone(), root: None, is_online: true }
+fn search_context(lookup: &Arc<Lookup>) -> SearchContext {
+    SearchContext { lookup: lookup.clone(), root: None, is_online: true }
 }
 
 /// For a recording that was never finished.
-pub fn name_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &SourceSearch) -> Profile {
-    recording.about.notes.push(
+pub fn symbolize_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &SourceSearch) -> Profile {
+    recording.metadata.notes.push(
         "The recording is unfinished, so its names come from the binaries that are here now.".to_owned(),
     );
     let mut batch = Batch { locations: recording.locations.raw.clone(), ..Batch::default() };
@@ -32,20 +32,20 @@ pub fn name_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &Source
                 .map(|error| format!("it could not be read: {error}")),
         );
         let binary =
-            elf.and_then(Result::ok).map(|elf| Arc::new(Binary::new(Arc::new(elf), surroundings(lookup))));
+            elf.and_then(Result::ok).map(|elf| Arc::new(Binary::new(Arc::new(elf), search_context(lookup))));
         batch.modules.push((
             module.clone(),
-            Material { binary, list: (module.path == Module::WAITING).then_some(SymbolList::Waits) },
+            SymbolSource { binary, list: (module.path == Module::WAITING).then_some(SymbolList::Waits) },
         ));
     }
-    let mut symboliser =
-        Symboliser::new(SourceSearch { is_withheld: recording.about.source_withheld, ..sources.clone() });
-    symboliser.add(batch);
-    let mut program = symboliser.finish();
-    for (findings, problem) in program.modules.iter_mut().zip(problems) {
-        findings.problem = problem.or(findings.problem.take());
+    let mut symbolizer =
+        Symbolizer::new(SourceSearch { is_withheld: recording.metadata.source_withheld, ..sources.clone() });
+    symbolizer.add(batch);
+    let mut tables = symbolizer.finish();
+    for (debug_status, problem) in tables.modules.iter_mut().zip(problems) {
+        debug_status.problem = problem.or(debug_status.problem.take());
     }
-    Profile { recording, program }
+    Profile { recording, tables }
 }
 
 /// `None` for a module that had no file to begin with.
@@ -71,31 +71,31 @@ fn open(module: &Module, lookup: &Lookup) -> Option<Result<Elf>> {
 }
 
 /// Names again the modules of a finished profile for which more is found now.
-pub fn improve(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearch) -> Result<Profile> {
-    let Profile { mut recording, mut program } = profile;
+pub fn resymbolize(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearch) -> Result<Profile> {
+    let Profile { mut recording, mut tables } = profile;
     let sampled = FxHashSet::from_iter(recording.locations.iter().map(|at| at.module));
-    let places = recording.locations.iter().zip(&program.places);
+    let resolved = recording.locations.iter().zip(&tables.resolved);
     let with_lines =
-        FxHashSet::from_iter(places.filter(|(_, place)| place.at.file.is_some()).map(|(at, _)| at.module));
+        FxHashSet::from_iter(resolved.filter(|(_, place)| place.at.file.is_some()).map(|(at, _)| at.module));
     let mut found = Vec::new();
     for (id, module) in recording.modules.iter_enumerated() {
-        let known = &program.modules[id];
+        let known = &tables.modules[id];
         let has_lines = known.debug_file.is_some() || known.is_named_by_profile && with_lines.contains(&id);
         match (sampled.contains(&id) && !(has_lines && known.problem.is_none()))
-            .then(|| better(id, module, &program, lookup))
+            .then(|| better(id, module, &tables, lookup))
         {
             Some(Ok(binary)) => found.push((id, binary)),
-            Some(Err(Some(problem))) => program.modules[id].problem = Some(problem),
+            Some(Err(Some(problem))) => tables.modules[id].problem = Some(problem),
             _ => {}
         }
     }
     if found.is_empty() {
-        return Ok(Profile { recording, program });
+        return Ok(Profile { recording, tables });
     }
 
-    let old = program.clone();
-    let sources = SourceSearch { is_withheld: recording.about.source_withheld, ..sources.clone() };
-    let mut symboliser = Symboliser::resume(program, &recording.modules, sources);
+    let old = tables.clone();
+    let sources = SourceSearch { is_withheld: recording.metadata.source_withheld, ..sources.clone() };
+    let mut symbolizer = Symbolizer::resume(tables, &recording.modules, sources);
     for (id, binary) in found {
         let (module, elf) = (&mut recording.modules[id], binary.elf());
         let mut locations =
@@ -121,18 +121,18 @@ pub fn improve(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearch) -
         }
         // A debug file has no stubs.
         let is_stub = |at: &LocationId| {
-            old.symbols[old.places[*at].symbol]
+            old.symbols[old.resolved[*at].symbol]
                 .linkage_name
                 .as_ref()
                 .is_some_and(|name| name.ends_with(callsite_profile::names::PLT_SUFFIX))
         };
         let locations: Vec<(LocationId, Location)> =
             locations.into_iter().map(|(id, at)| (id, *at)).filter(|(id, _)| !is_stub(id)).collect();
-        symboliser.name_again(id, module, binary, &locations);
+        symbolizer.name_again(id, module, binary, &locations);
     }
-    let mut program = symboliser.finish();
-    keep_references(&old, &mut program);
-    merge([Ok(Profile { recording, program })])
+    let mut tables = symbolizer.finish();
+    keep_references(&old, &mut tables);
+    merge([Ok(Profile { recording, tables })])
 }
 
 /// Whether its locations are not yet addresses of its ELF file.
@@ -144,19 +144,19 @@ fn has_offsets(module: &Module) -> bool {
 fn better(
     id: ModuleId,
     module: &Module,
-    program: &Program,
+    tables: &SymbolTables,
     lookup: &Arc<Lookup>,
 ) -> Result<Binary, Option<String>> {
     let binary = match (
         open(module, lookup).ok_or(None)?,
         module.build_id.as_ref().and_then(|id| hex::decode(id).ok()),
     ) {
-        (Ok(elf), _) => Binary::new(Arc::new(elf), surroundings(lookup)),
+        (Ok(elf), _) => Binary::new(Arc::new(elf), search_context(lookup)),
         (Err(_), Some(build_id)) => {
             let pieces =
-                program.symbols.iter().filter(|symbol| symbol.module == id).flat_map(|symbol| &symbol.pieces);
+                tables.symbols.iter().filter(|symbol| symbol.module == id).flat_map(|symbol| &symbol.pieces);
             let code = pieces.map(|piece| (piece.address, piece.code.clone())).collect();
-            Binary::described(Path::new(&module.path), &build_id, code, surroundings(lookup))?
+            Binary::described(Path::new(&module.path), &build_id, code, search_context(lookup))?
         }
         _ => return Err(None),
     };
@@ -167,7 +167,7 @@ fn better(
             "its debug file does not tell where its code was mapped, so the binary is needed too".to_owned(),
         ));
     }
-    let (now, known) = (binary.findings(), &program.modules[id]);
+    let (now, known) = (binary.debug_status(), &tables.modules[id]);
     let gains_symbols = now.symbol_table && !known.symbol_table && known.debug_file.is_none();
     if now.debug_file.is_some() || gains_symbols || module.unreadable.is_some() {
         Ok(binary)
@@ -177,13 +177,13 @@ fn better(
 }
 
 /// Jump tables and the targets of stubs are in the binary's data, which a debug file lacks.
-fn keep_references(old: &Program, program: &mut Program) {
+fn keep_references(old: &SymbolTables, tables: &mut SymbolTables) {
     let by_entry: FxHashMap<_, _> = old
         .symbols
         .iter()
         .filter_map(|symbol| Some(((symbol.module, symbol.pieces.first()?.address), &symbol.references)))
         .collect();
-    for symbol in &mut program.symbols[SymbolId::from(old.symbols.len())..] {
+    for symbol in &mut tables.symbols[SymbolId::from(old.symbols.len())..] {
         let references = &mut symbol.references;
         for known in symbol.pieces.iter().filter_map(|piece| by_entry.get(&(symbol.module, piece.address))) {
             references.targets.extend(known.targets.iter().cloned());

@@ -1,10 +1,10 @@
 //! Taking the source of sampled files into the profile. A path is opened only if the debug
 //! information of a matching binary gave it, or if it lies in a folder that the user named.
 
-use super::Symboliser;
+use super::Symbolizer;
 use crate::elf::stamp;
 use callsite_profile::names::library_paths::is_toolchain;
-use callsite_profile::{Compiled, FileId, LocationId, Program, Source};
+use callsite_profile::{Compiled, FileId, LocationId, Source, SymbolTables};
 use md5::{Digest, Md5};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -51,16 +51,16 @@ impl SourceSearch {
     }
 
     /// Gives source to the files that lack it, from the user's folders alone.
-    pub fn complete(&self, program: &mut Program) {
+    pub fn complete(&self, tables: &mut SymbolTables) {
         let lacks = |source: &Source| !matches!(source, Source::Text { .. } | Source::NotSampled);
         let lacking =
-            program.files.iter_enumerated().filter(|(_, file)| lacks(&file.source) && !self.is_withheld);
+            tables.files.iter_enumerated().filter(|(_, file)| lacks(&file.source) && !self.is_withheld);
         let lacking = Vec::from_iter(lacking.map(|(id, file)| (id, file.path.clone())));
         let mapped = lacking.iter().filter_map(|(id, path)| Some((*id, self.mapped(path)?)));
         for (id, path) in mapped.chain(self.dirs.iter().flat_map(|dir| in_checkout(dir, &lacking))) {
-            if lacks(&program.files[id].source) {
-                program.files[id].source =
-                    read(&path, program.files[id].compiled).unwrap_or_else(Source::Unreadable);
+            if lacks(&tables.files[id].source) {
+                tables.files[id].source =
+                    read(&path, tables.files[id].compiled).unwrap_or_else(Source::Unreadable);
             }
         }
     }
@@ -102,19 +102,19 @@ fn rust_source(hash: &str) -> Option<PathBuf> {
     })
 }
 
-impl Symboliser {
+impl Symbolizer {
     pub(super) fn take_source(&mut self, locations: impl Iterator<Item = LocationId>) {
         let mut wanted = Vec::new();
-        for frame in locations.flat_map(|location| self.program.chain(location)) {
+        for frame in locations.flat_map(|location| self.tables.chain(location)) {
             let files =
-                [frame.at.file, self.program.functions[frame.function].declared.file].into_iter().flatten();
-            let new = files.filter(|file| self.program.files[*file].source == Source::NotSampled);
+                [frame.at.file, self.tables.functions[frame.function].declared.file].into_iter().flatten();
+            let new = files.filter(|file| self.tables.files[*file].source == Source::NotSampled);
             wanted.extend(new.map(|file| (file, frame.module)));
         }
         wanted.sort_unstable();
         wanted.dedup_by_key(|(file, _)| *file);
         for (id, module) in wanted {
-            let (file, state) = (&mut self.program.files[id], &self.modules[module]);
+            let (file, state) = (&mut self.tables.files[id], &self.modules[module]);
             let Some(binary) = &state.binary else { continue };
             file.compiled.binary = state.module.stamp;
             let standard = file.path.strip_prefix("/rustc/").and_then(|rest| rest.split_once('/')).and_then(
@@ -130,8 +130,8 @@ impl Symboliser {
             );
             // What a relative path names in the current folder is some other file.
             let named = binary
-                .surroundings()
-                .ways_to(Path::new(&file.path))
+                .search_context()
+                .candidate_paths(Path::new(&file.path))
                 .filter(|way| way.is_absolute() && way.exists());
             let found = self.sources.mapped(&file.path).into_iter().chain(named).chain(standard).next();
             file.source = match found {

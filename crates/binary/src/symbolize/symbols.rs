@@ -1,20 +1,20 @@
 //! Turning what a binary says of a symbol into rows of the program's tables.
 
-use super::Symboliser;
+use super::Symbolizer;
 use super::functions::Home;
 use crate::debug_info::body::Declaration;
 use crate::module::describe::{Description, Extent};
 use callsite_profile::names::Name;
 use callsite_profile::{
-    FileId, Instance, InstanceId, InstantiationId, ModuleId, Place, SourceLine, Symbol, SymbolId,
+    FileId, Instance, InstanceId, InstantiationId, ModuleId, ResolvedLocation, SourceLine, Symbol, SymbolId,
 };
 use rustc_hash::FxHashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-impl Symboliser {
+impl Symbolizer {
     fn file(&mut self, module: ModuleId, path: &Arc<str>) -> FileId {
-        self.functions.file(&mut self.program, module, Path::new(&self.modules[module].module.path), path)
+        self.functions.file(&mut self.tables, module, Path::new(&self.modules[module].module.path), path)
     }
 
     pub(super) fn add_symbol(
@@ -45,7 +45,7 @@ impl Symboliser {
             instances.push(Instance { instantiation, inlined_at });
         }
         let Description { linkage_name, aliases, pieces, references, .. } = symbol;
-        self.program.symbols.push_and_get_key(Symbol {
+        self.tables.symbols.push_and_get_key(Symbol {
             module,
             linkage_name,
             aliases,
@@ -65,7 +65,7 @@ impl Symboliser {
             let mut intern = |number: FileId| {
                 let name = symbol.files.get(usize::from(number))?.as_ref()?;
                 let file = self.file(module, &name.path);
-                let compiled = &mut self.program.files[file].compiled;
+                let compiled = &mut self.tables.files[file].compiled;
                 compiled.md5 = compiled.md5.or(name.md5);
                 Some(file)
             };
@@ -125,19 +125,24 @@ impl Symboliser {
             None => SourceLine { file: own_file, line: None },
         };
         self.functions.instantiation(
-            &mut self.program,
+            &mut self.tables,
             name,
             linkage_name,
             Home { module, declared, local_to },
         )
     }
 
-    pub(super) fn place(&mut self, module: ModuleId, extent: Option<Extent>, address: u64) -> Place {
+    pub(super) fn place(
+        &mut self,
+        module: ModuleId,
+        extent: Option<Extent>,
+        address: u64,
+    ) -> ResolvedLocation {
         let symbol = match self.modules[module].symbols.get(&extent) {
             Some(symbol) => *symbol,
             None => self.add_stand_in(module),
         };
-        let pieces = &self.program.symbols[symbol].pieces;
+        let pieces = &self.tables.symbols[symbol].pieces;
         let ends = self.span_ends.entry(symbol).or_insert_with(|| {
             pieces.iter().map(|piece| piece.ranges().map(|(range, _)| range.end).collect()).collect()
         });
@@ -145,8 +150,8 @@ impl Symboliser {
         match candidates
             .find_map(|(piece, ends)| piece.spans.get(ends.partition_point(|end| *end <= address)))
         {
-            Some(span) => Place { symbol, instance: span.instance, at: span.at },
-            None => Place { symbol, instance: InstanceId(0), at: SourceLine::default() },
+            Some(span) => ResolvedLocation { symbol, instance: span.instance, at: span.at },
+            None => ResolvedLocation { symbol, instance: InstanceId(0), at: SourceLine::default() },
         }
     }
 
@@ -165,7 +170,7 @@ impl Symboliser {
             references: Default::default(),
             instances: instances.into(),
         };
-        let symbol = self.program.symbols.push_and_get_key(symbol);
+        let symbol = self.tables.symbols.push_and_get_key(symbol);
         self.modules[module].symbols.insert(None, symbol);
         symbol
     }

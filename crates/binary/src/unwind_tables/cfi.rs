@@ -1,15 +1,15 @@
 //! Unwind tables: `.eh_frame` and `.debug_frame`. They are indexed by reading them through once,
 //! which also serves where there is no `.eh_frame_hdr`.
 
-use super::rule::{Cfa, Rule, Saved, Step};
+use super::rule::{Cfa, RegisterRule, Rule, Step};
 use crate::arch;
 use crate::debug_info::dwarf::Reader;
 use crate::debug_info::ranges::RangeIndex;
 use crate::elf::{Contents, Elf};
-use callsite_profile::{Breakage, StackEnd};
+use callsite_profile::{StackEnd, UnwindError};
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, RegisterRule,
-    UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, UnwindContext,
+    UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 use std::{ops::Range, sync::Arc};
 
@@ -31,7 +31,7 @@ pub struct UnwindTable {
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
-    type Rules = [(gimli::Register, RegisterRule<usize>); 64];
+    type Rules = [(gimli::Register, gimli::RegisterRule<usize>); 64];
     type Stack = Box<[UnwindTableRow<usize, Self>; 16]>;
 }
 
@@ -74,7 +74,7 @@ impl UnwindTable {
                 rule(&DebugFrame::new(&self.contents, LittleEndian), &self.bases, offset, address)
             }
         };
-        Some(rule.unwrap_or(Rule::End(StackEnd::Broken(Breakage::UnusableRule))))
+        Some(rule.unwrap_or(Rule::End(StackEnd::Broken(UnwindError::UnusableRule))))
     }
 }
 
@@ -123,7 +123,7 @@ fn rule<'a, S: UnwindSection<Reader<'a>>>(
         }
     };
     let return_address = function.cie().return_address_register();
-    if row.register(return_address)? == RegisterRule::Undefined {
+    if row.register(return_address)? == gimli::RegisterRule::Undefined {
         return Some(Rule::End(StackEnd::Complete));
     }
     let bytes = |expression: &UnwindExpression<usize>| {
@@ -135,14 +135,16 @@ fn rule<'a, S: UnwindSection<Reader<'a>>>(
     };
     let saved = row.registers().map(|(register, rule)| {
         let saved = match rule {
-            RegisterRule::Offset(offset) if offset.saturating_add(deepest) < 0 => Saved::InRedZone(*offset),
-            RegisterRule::Offset(offset) => Saved::At(*offset),
-            RegisterRule::ValOffset(offset) => Saved::Is(*offset),
-            RegisterRule::SameValue => Saved::In(register.0),
-            RegisterRule::Register(other) => Saved::In(other.0),
-            RegisterRule::Expression(expression) => Saved::AtExpression(bytes(expression)?),
-            RegisterRule::ValExpression(expression) => Saved::IsExpression(bytes(expression)?),
-            _ => Saved::Lost,
+            gimli::RegisterRule::Offset(offset) if offset.saturating_add(deepest) < 0 => {
+                RegisterRule::OffsetInRedZone(*offset)
+            }
+            gimli::RegisterRule::Offset(offset) => RegisterRule::Offset(*offset),
+            gimli::RegisterRule::ValOffset(offset) => RegisterRule::ValOffset(*offset),
+            gimli::RegisterRule::SameValue => RegisterRule::Register(register.0),
+            gimli::RegisterRule::Register(other) => RegisterRule::Register(other.0),
+            gimli::RegisterRule::Expression(expression) => RegisterRule::Expression(bytes(expression)?),
+            gimli::RegisterRule::ValExpression(expression) => RegisterRule::ValExpression(bytes(expression)?),
+            _ => RegisterRule::Undefined,
         };
         Some((if *register == return_address { arch::INSTRUCTION_POINTER } else { register.0 }, saved))
     });

@@ -16,7 +16,7 @@ pub enum Rule {
 pub struct Step {
     pub cfa: Cfa,
     /// The caller's registers that differ, the instruction pointer among them.
-    pub saved: Box<[(Register, Saved)]>,
+    pub saved: Box<[(Register, RegisterRule)]>,
     /// The caller made no call: a signal stopped it at an instruction.
     pub signal: bool,
 }
@@ -29,29 +29,31 @@ pub enum Cfa {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Saved {
+pub enum RegisterRule {
     /// In memory, at this offset from the CFA.
-    At(i64),
+    Offset(i64),
     /// The same, below any place that the stack pointer has been. A leaf may keep things there.
-    InRedZone(i64),
+    OffsetInRedZone(i64),
     /// The CFA plus this offset.
-    Is(i64),
-    In(Register),
-    AtExpression(Box<[u8]>),
-    IsExpression(Box<[u8]>),
-    Lost,
+    ValOffset(i64),
+    Register(Register),
+    Expression(Box<[u8]>),
+    ValExpression(Box<[u8]>),
+    Undefined,
 }
 
 impl Rule {
     /// For code that has pushed so many bytes since it was called, and done nothing else.
     pub fn after_pushing(bytes: i64) -> Self {
-        let saved = [(arch::INSTRUCTION_POINTER, Saved::At(-arch::WORD))].into();
+        let saved = [(arch::INSTRUCTION_POINTER, RegisterRule::Offset(-arch::WORD))].into();
         Self::Step(Step { cfa: Cfa::Offset(arch::STACK_POINTER, bytes + arch::WORD), saved, signal: false })
     }
 
     /// For a signal trampoline. The kernel fixes this layout, and only glibc describes it in a table.
     pub fn signal_return() -> Self {
-        let saved = arch::signal_context().map(|(register, offset)| (register, Saved::At(offset))).collect();
+        let saved = arch::signal_context()
+            .map(|(register, offset)| (register, RegisterRule::Offset(offset)))
+            .collect();
         Self::Step(Step { cfa: Cfa::Offset(arch::STACK_POINTER, 0), saved, signal: true })
     }
 

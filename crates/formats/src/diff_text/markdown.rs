@@ -1,11 +1,11 @@
 //! A comparison as a comment for a pull request, in GitHub's Markdown.
 
 use super::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
-use callsite_analysis::comparisons::diff::Shift;
+use callsite_analysis::comparisons::diff::Delta;
 use callsite_analysis::comparisons::diff::functions::{Change, Differences};
 use callsite_analysis::comparisons::diff::lines::{Edit, LineByLine};
 use callsite_analysis::{Position, Report};
-use callsite_profile::text::sanitize::harmless;
+use callsite_profile::text::sanitize::sanitize;
 use callsite_profile::text::units;
 use std::io::{Result, Write};
 
@@ -15,7 +15,7 @@ const PUNCTUATION: [char; 4] = [',', '.', ':', ';'];
 
 /// In a code span nothing is markup, a link or a mention. A table's bar still is.
 fn code(text: &str) -> String {
-    let text = harmless(text.trim());
+    let text = sanitize(text.trim());
     let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
     let (fence, pad) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
     if text.is_empty() { text } else { format!("{fence}{pad}{}{pad}{fence}", text.replace('|', "\\|")) }
@@ -52,7 +52,7 @@ fn names(words: &[&str]) -> String {
     spans.join(" ")
 }
 
-fn difference(shift: Shift, wording: &Wording) -> String {
+fn difference(shift: Delta, wording: &Wording) -> String {
     if shift.significant {
         format!("**{}** ({})", wording.difference(shift), Wording::ratio(shift))
     } else {
@@ -60,7 +60,7 @@ fn difference(shift: Shift, wording: &Wording) -> String {
     }
 }
 
-fn cells(shift: Shift, wording: &Wording) -> String {
+fn cells(shift: Delta, wording: &Wording) -> String {
     format!(
         "{} | {} | {}",
         prose(&wording.cost(shift.before)),
@@ -123,7 +123,7 @@ pub fn lines(report: &Report<LineByLine>, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "### {}\n\n{}.\n", code(&function.name), prose(&wording.shift(function.total)))?;
     function.changes.iter().try_for_each(|change| writeln!(out, "- {}", prose(&change.text)))?;
     writeln!(out, "\n| line | before | after | change | source |\n|:--|--:|--:|--:|:--|")?;
-    for line in lines.iter().filter(|line| line.total != Shift::default() || line.edit.is_some()) {
+    for line in lines.iter().filter(|line| line.total != Delta::default() || line.edit.is_some()) {
         let edit = line.edit.map_or("", |edit| match edit {
             Edit::Added => " (new)",
             Edit::Removed => " (gone)",

@@ -3,7 +3,7 @@
 pub mod markdown;
 
 use callsite_analysis::EventTotal;
-use callsite_analysis::comparisons::diff::{Overall, Shift};
+use callsite_analysis::comparisons::diff::{Delta, Overall};
 use callsite_profile::text::units;
 
 pub struct Wording<'a> {
@@ -20,7 +20,7 @@ impl Wording<'_> {
     }
 
     /// `+120 ms`, or for shares `+4.0 points`.
-    pub fn difference(&self, shift: Shift) -> String {
+    pub fn difference(&self, shift: Delta) -> String {
         let sign = if shift.after < shift.before { "-" } else { "+" };
         match self.overall.normalized {
             true => format!(
@@ -32,7 +32,7 @@ impl Wording<'_> {
     }
 
     /// `+12%`, or `new` or `gone`.
-    pub fn ratio(shift: Shift) -> String {
+    pub fn ratio(shift: Delta) -> String {
         match (shift.before, shift.after) {
             (0, _) => "new".to_owned(),
             (_, 0) => "gone".to_owned(),
@@ -46,7 +46,7 @@ impl Wording<'_> {
     }
 
     /// `1.20 s → 900 ms, -300 ms (-25%)`.
-    pub fn shift(&self, shift: Shift) -> String {
+    pub fn shift(&self, shift: Delta) -> String {
         let change = match shift.significant {
             true => format!("{} ({})", self.difference(shift), Self::ratio(shift)),
             false => "within the noise".to_owned(),

@@ -120,7 +120,7 @@ pub fn read(text: &str) -> Result<Profile> {
         }
     }
     let mut profile = stacks.built.profile;
-    profile.recording.about = About {
+    profile.recording.metadata = Metadata {
         default_event: (names.len() > 1).then_some(EventId(1)),
         events: names
             .into_iter()
@@ -131,7 +131,7 @@ pub fn read(text: &str) -> Result<Profile> {
         lacks_times: true,
         lacks_sample_counts: has_fractions,
         notes,
-        ..About::default()
+        ..Metadata::default()
     };
     Ok(profile)
 }

@@ -3,7 +3,7 @@
 pub(crate) mod named_stacks;
 
 use anyhow::{Context, Result, ensure};
-use callsite_profile::{Builder, Findings, Module, ModuleId};
+use callsite_profile::{Builder, DebugInfoStatus, Module, ModuleId};
 use std::io::Read;
 
 /// Of the stacks in a file that is read. The kernel's own limit is 127, and a copy holds 8,191.
@@ -15,7 +15,7 @@ pub(crate) const KERNEL: &str = "[kernel.kallsyms]";
 /// For frames that a file gives only by name.
 pub(crate) fn no_module(built: &mut Builder) -> ModuleId {
     let module = Module { path: NO_MODULE.to_owned(), executable: true, ..Module::default() };
-    built.module(module, Findings { is_named_by_profile: true, ..Findings::default() })
+    built.module(module, DebugInfoStatus { is_named_by_profile: true, ..DebugInfoStatus::default() })
 }
 
 pub const GZIP: &[u8] = b"\x1f\x8b";

@@ -29,7 +29,7 @@ pub struct NamedStacks {
 /// A module whose names all come from the text.
 pub fn named_module(built: &mut Builder, path: &str) -> ModuleId {
     let module = Module { path: path.to_owned(), ..Module::default() };
-    built.module(module, Findings { is_named_by_profile: true, ..Findings::default() })
+    built.module(module, DebugInfoStatus { is_named_by_profile: true, ..DebugInfoStatus::default() })
 }
 
 /// `perf` and older Rust tools demangle a legacy Rust name, and leave its hash at the end.
@@ -66,7 +66,7 @@ impl NamedStacks {
         let function =
             *self.functions.entry((module, file, name.anywhere().to_owned())).or_insert_with(|| {
                 let function = Function { name: name.short, declared: SourceLine { file, line: None } };
-                self.built.profile.program.functions.push_and_get_key(function)
+                self.built.profile.tables.functions.push_and_get_key(function)
             });
         let linkage_name = is_mangled.then(|| frame.name.to_owned());
         let instantiation =

@@ -65,7 +65,7 @@ struct Reader<'t> {
     names: FxHashMap<&'t str, String>,
     /// Of the first sample and of the last.
     times: Option<(u64, u64)>,
-    about: About,
+    metadata: Metadata,
 }
 
 pub fn read(text: &str) -> Result<Profile> {
@@ -73,7 +73,7 @@ pub fn read(text: &str) -> Result<Profile> {
     for (number, line) in numbered_lines(text) {
         let line = line.trim_end();
         if let Some(command) = line.strip_prefix("# cmdline : ") {
-            reader.about.command = command.split_whitespace().map(str::to_owned).collect();
+            reader.metadata.command = command.split_whitespace().map(str::to_owned).collect();
         }
         if line.is_empty() || is_comment(line) {
             continue;
@@ -140,7 +140,7 @@ impl<'t> Reader<'t> {
             name: header.thread_name.to_owned(),
             labels: Vec::new(),
         });
-        self.about.lacks_times |= header.nanoseconds.is_none();
+        self.metadata.lacks_times |= header.nanoseconds.is_none();
         let time = header.nanoseconds.map_or(0, |now| {
             let (first, last) = self.times.get_or_insert((now, now));
             *last = now.max(*last);
@@ -154,7 +154,7 @@ impl<'t> Reader<'t> {
 
     /// Its name is shortened at the end, when all of them are known.
     fn event(&mut self, header: &Header<'t>) -> EventId {
-        let (name, events) = (header.event.unwrap_or("samples"), &mut self.about.events);
+        let (name, events) = (header.event.unwrap_or("samples"), &mut self.metadata.events);
         let id = *self.events.entry(name).or_insert_with(|| {
             let is_clock = ["cpu-clock", "task-clock"].contains(&event_name(name)) && header.period.is_some();
             let unit = if is_clock { Unit::Nanoseconds } else { Unit::Occurrences };
@@ -211,29 +211,29 @@ impl<'t> Reader<'t> {
     }
 
     fn finish(self, unread: &[usize]) -> Result<Profile> {
-        let Self { stacks, times, mut about, .. } = self;
+        let Self { stacks, times, mut metadata, .. } = self;
         let mut profile = stacks.built.profile;
-        ensure!(!about.events.is_empty(), "it has no samples");
-        let printed = Vec::from_iter(about.events.iter().map(|event| event.name.as_str()));
+        ensure!(!metadata.events.is_empty(), "it has no samples");
+        let printed = Vec::from_iter(metadata.events.iter().map(|event| event.name.as_str()));
         let (names, ids) = names::distinct_events(&printed);
         let kinds = names.into_iter().enumerate().filter_map(|(id, name)| {
             let first = ids.iter().position(|merged| *merged == id)?;
-            Some(EventKind { name, ..about.events.raw[first].clone() })
+            Some(EventKind { name, ..metadata.events.raw[first].clone() })
         });
-        about.events = kinds.collect();
+        metadata.events = kinds.collect();
         for sample in std::mem::take(&mut profile.recording.samples).iter() {
             profile.recording.samples.push(Sample { event: ids[usize::from(sample.event)].into(), ..sample });
         }
-        about.notes.extend(unread.first().map(|first| {
+        metadata.notes.extend(unread.first().map(|first| {
             format!(
                 "Skipped {} that `perf script` does not print, from line {first} on.",
                 count(unread.len() as u64, "line")
             )
         }));
         let wall_nanoseconds = times.map_or(0, |(first, last)| last - first);
-        about.runs.push(Usage { wall_nanoseconds, ..Usage::default() });
-        about.format = Some("perf script".to_owned());
-        profile.recording.about = about;
+        metadata.runs.push(Usage { wall_nanoseconds, ..Usage::default() });
+        metadata.format = Some("perf script".to_owned());
+        profile.recording.metadata = metadata;
         Ok(profile)
     }
 }

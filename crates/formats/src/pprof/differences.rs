@@ -3,7 +3,7 @@
 
 use super::messages as pb;
 use anyhow::{Context, Result};
-use callsite_profile::{About, EventId, EventKind, Table};
+use callsite_profile::{EventId, EventKind, Metadata, Table};
 use rustc_hash::FxHashMap;
 
 /// `pprof -diff_base` keeps the samples of the earlier profile apart, negated and with this label.
@@ -38,10 +38,10 @@ pub struct Column {
     pub negative: EventId,
 }
 
-/// `about` has one event for each sample type. Those that have negative values are renamed and split.
-pub fn split_events(file: &pb::Profile, about: &mut About) -> Vec<Column> {
+/// `metadata` has one event for each sample type. Those that have negative values are renamed and split.
+pub fn split_events(file: &pb::Profile, metadata: &mut Metadata) -> Vec<Column> {
     let (mut events, mut columns) = (Table::<EventId, EventKind>::new(), Vec::new());
-    for (index, event) in std::mem::take(&mut about.events).into_iter().enumerate() {
+    for (index, event) in std::mem::take(&mut metadata.events).into_iter().enumerate() {
         let has = |sign| {
             file.samples
                 .iter()
@@ -58,7 +58,7 @@ pub fn split_events(file: &pb::Profile, about: &mut About) -> Vec<Column> {
         );
         columns.push(Column { positive, negative: events.last_key().unwrap_or(positive) });
     }
-    about.default_event = about.default_event.map(|event| columns[usize::from(event)].positive);
-    about.events = events;
+    metadata.default_event = metadata.default_event.map(|event| columns[usize::from(event)].positive);
+    metadata.events = events;
     columns
 }

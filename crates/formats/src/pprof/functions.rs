@@ -57,7 +57,7 @@ impl Functions {
                 .unwrap_or(declared);
         }
         let is_mangled = callsite_profile::names::is_mangled(&system_name);
-        let is_go = built.profile.program.path(declared.file).is_some_and(|path| path.ends_with(".go"));
+        let is_go = built.profile.tables.path(declared.file).is_some_and(|path| path.ends_with(".go"));
         let symbol = if is_mangled { Name::of_symbol(&system_name) } else { Name::plain(&system_name) };
         let generic = go_generic(&name).filter(|_| is_go);
         let linkage_name = Some(system_name.clone())
@@ -78,7 +78,7 @@ impl Functions {
                 file.is_none().then_some(module),
             ),
         };
-        let functions = &mut built.profile.program.functions;
+        let functions = &mut built.profile.tables.functions;
         let function = *self
             .known
             .entry(identity)

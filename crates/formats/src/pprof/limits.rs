@@ -9,13 +9,13 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Of samples, their values and labels, locations, their lines, functions and strings together.
-const MOST_ENTRIES: usize = 30_000_000;
+const MAX_ENTRIES: usize = 30_000_000;
 const LONGEST_CHAIN: usize = 10_000;
-const MOST_SAMPLE_TYPES: usize = 1_000;
+const MAX_SAMPLE_TYPES: usize = 1_000;
 /// Of all stacks, with their inlined frames.
-const MOST_FRAMES: usize = 500_000_000;
+const MAX_FRAMES: usize = 500_000_000;
 /// With each counted as often as it is used.
-const MOST_BYTES_OF_NAMES: usize = 512 << 20;
+const MAX_BYTES_OF_NAMES: usize = 512 << 20;
 const DAMAGED: &str = "it is cut short or damaged";
 
 /// The number of each field of a message, with its bytes if it is no number.
@@ -40,7 +40,7 @@ fn count_entries(bytes: &[u8]) -> Result<()> {
     let mut entries = 0;
     let mut add = |packed: &[u8]| {
         entries += packed.iter().filter(|byte| **byte < 0x80).count().max(1);
-        ensure!(entries <= MOST_ENTRIES, "it has more entries than the limit of {MOST_ENTRIES}");
+        ensure!(entries <= MAX_ENTRIES, "it has more entries than the limit of {MAX_ENTRIES}");
         Ok(())
     };
     for field in fields(bytes) {
@@ -70,8 +70,8 @@ pub fn decode(bytes: &[u8]) -> Result<pb::Profile> {
     );
     ensure!(!file.sample_types.is_empty(), "it has no sample type");
     ensure!(
-        file.sample_types.len() <= MOST_SAMPLE_TYPES,
-        "it has more sample types than the limit of {MOST_SAMPLE_TYPES}"
+        file.sample_types.len() <= MAX_SAMPLE_TYPES,
+        "it has more sample types than the limit of {MAX_SAMPLE_TYPES}"
     );
 
     let labels = FxHashSet::from_iter(file.samples.iter().map(|sample| &sample.labels));
@@ -85,9 +85,9 @@ pub fn decode(bytes: &[u8]) -> Result<pb::Profile> {
     let bytes: usize =
         texts.filter_map(|index| file.strings.get(usize::try_from(index).ok()?)).map(Vec::len).sum();
     ensure!(
-        bytes <= MOST_BYTES_OF_NAMES,
+        bytes <= MAX_BYTES_OF_NAMES,
         "its names and labels take more than the limit of {} MB",
-        MOST_BYTES_OF_NAMES >> 20
+        MAX_BYTES_OF_NAMES >> 20
     );
 
     let chains = FxHashMap::from_iter(
@@ -107,8 +107,8 @@ pub fn decode(bytes: &[u8]) -> Result<pb::Profile> {
         "a stack is deeper than the limit of {DEEPEST_STACK} frames"
     );
     ensure!(
-        depths.iter().sum::<usize>() <= MOST_FRAMES,
-        "its stacks have more frames than the limit of {MOST_FRAMES}"
+        depths.iter().sum::<usize>() <= MAX_FRAMES,
+        "its stacks have more frames than the limit of {MAX_FRAMES}"
     );
     Ok(file)
 }
@@ -133,6 +133,6 @@ fn a_small_file_cannot_stand_for_a_huge_profile() {
     assert!(
         refusal(vec![pb::Sample { labels, ..Default::default() }], Vec::new()).contains("names and labels")
     );
-    let values = vec![1; MOST_ENTRIES];
+    let values = vec![1; MAX_ENTRIES];
     assert!(refusal(vec![pb::Sample { values, ..Default::default() }], Vec::new()).contains("more entries"));
 }

@@ -24,17 +24,17 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let mut file = decode(bytes)?;
     differences::cancel_out(&mut file)?;
     let mut reader = Reader { file: &file, built: Builder::default(), functions: Functions::default() };
-    let scales = reader.about()?;
+    let scales = reader.metadata()?;
     let locations = reader.locations()?;
-    let (counts, events) = (reader.counts(), &reader.built.profile.recording.about.events);
+    let (counts, events) = (reader.counts(), &reader.built.profile.recording.metadata.events);
     let clock = events.iter().position(|event| event.unit == Unit::Nanoseconds && event.period.is_some());
     let clock =
         clock.and_then(|index| Some((index, i64::try_from(events.raw[index].period? / scales[index]).ok()?)));
     let counts_samples = counts.is_some_and(|index| events.raw[index].name.contains("sample"));
-    let about = &mut reader.built.profile.recording.about;
-    let columns = differences::split_events(&file, about);
+    let metadata = &mut reader.built.profile.recording.metadata;
+    let columns = differences::split_events(&file, metadata);
     let is_difference = file.samples.iter().flat_map(|sample| &sample.values).any(|value| *value < 0);
-    about.lacks_sample_counts = is_difference || !counts_samples && clock.is_none();
+    metadata.lacks_sample_counts = is_difference || !counts_samples && clock.is_none();
     let mut threads = FxHashMap::default();
     for sample in &file.samples {
         file.check(sample)?;
@@ -77,7 +77,7 @@ enum Step {
 
 impl Reader<'_> {
     /// Returns what each sample type's values are multiplied by.
-    fn about(&mut self) -> Result<Vec<u64>> {
+    fn metadata(&mut self) -> Result<Vec<u64>> {
         let file = self.file;
         let mut extras = PprofExtras {
             period: file.period,
@@ -110,7 +110,7 @@ impl Reader<'_> {
             scales.push(scale);
         }
         let default = self.file.text(file.default_sample_type)?;
-        self.built.profile.recording.about = About {
+        self.built.profile.recording.metadata = Metadata {
             default_event: events
                 .position(|event| !default.is_empty() && event.name == default)
                 .or(events.last_key()),
@@ -121,7 +121,7 @@ impl Reader<'_> {
             lacks_times: true,
             started: u64::try_from(file.time_nanos).ok().filter(|time| *time > 0),
             pprof: Some(extras),
-            ..About::default()
+            ..Metadata::default()
         };
         Ok(scales)
     }
@@ -171,11 +171,14 @@ impl Reader<'_> {
                     offset: mapping.offset,
                     size: mapping.limit.saturating_sub(mapping.start),
                 }),
-                stamp: None,
+                ..Module::default()
             };
             modules.insert(
                 mapping.id,
-                self.built.module(module, Findings { is_named_by_profile: is_named, ..Findings::default() }),
+                self.built.module(
+                    module,
+                    DebugInfoStatus { is_named_by_profile: is_named, ..DebugInfoStatus::default() },
+                ),
             );
         }
         Ok(modules)
@@ -191,7 +194,7 @@ impl Reader<'_> {
 
     fn locations(&mut self) -> Result<FxHashMap<u64, Step>> {
         let (pruning, note) = Pruning::of(self.file)?;
-        self.built.profile.recording.about.notes.extend(note);
+        self.built.profile.recording.metadata.notes.extend(note);
         let mut functions = FxHashMap::default();
         for function in &self.file.functions {
             let (name, path) = (self.file.text(function.name)?, self.file.text(function.file)?);

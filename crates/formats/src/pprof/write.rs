@@ -33,16 +33,16 @@ pub fn encode(file: &pb::Profile, out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn message(summed: &Summed) -> pb::Profile {
-    let (profile, about) = (summed.profile, &summed.profile.recording.about);
+    let (profile, metadata) = (summed.profile, &summed.profile.recording.metadata);
     let (file, strings, mappings, functions, locations) = Default::default();
     let mut writer = Writer { profile, file, strings, mappings, functions, locations };
     writer.text("");
     writer.add_mappings();
 
     // Go's compiler and Pyroscope look for `samples` and `cpu`.
-    let has_counts = about.pprof.is_none()
-        && !about.lacks_sample_counts
-        && summed.events.iter().all(|event| about.events[*event].name != SAMPLES.0);
+    let has_counts = metadata.pprof.is_none()
+        && !metadata.lacks_sample_counts
+        && summed.events.iter().all(|event| metadata.events[*event].name != SAMPLES.0);
     let counts = has_counts.then(|| writer.value_type(SAMPLES.0, SAMPLES.1));
     let types = Vec::from_iter(summed.events.iter().map(|event| writer.event_type(*event)));
     let labels = Vec::from_iter(profile.recording.threads.iter().map(|thread| writer.labels(thread)));
@@ -61,18 +61,24 @@ pub fn message(summed: &Summed) -> pb::Profile {
     }
 
     let reported = writer.event_type(summed.reported);
-    let (period_type, period) = match &about.pprof {
+    let (period_type, period) = match &metadata.pprof {
         Some(extras) => {
             (extras.period_type.as_ref().map(|(name, unit)| writer.value_type(name, unit)), extras.period)
         }
-        None => (Some(reported), about.events[summed.reported].period.unwrap_or(summed.mean_weight) as i64),
+        None => {
+            (Some(reported), metadata.events[summed.reported].period.unwrap_or(summed.mean_weight) as i64)
+        }
     };
-    let comments =
-        about.pprof.iter().flat_map(|extras| &extras.comments).map(|comment| writer.text(comment)).collect();
+    let comments = metadata
+        .pprof
+        .iter()
+        .flat_map(|extras| &extras.comments)
+        .map(|comment| writer.text(comment))
+        .collect();
     pb::Profile {
         sample_types: counts.into_iter().chain(types).collect(),
-        time_nanos: about.started.unwrap_or(0) as i64,
-        duration_nanos: about.usage().wall_nanoseconds as i64,
+        time_nanos: metadata.started.unwrap_or(0) as i64,
+        duration_nanos: metadata.usage().wall_nanoseconds as i64,
         period_type,
         period,
         comments,
@@ -94,10 +100,10 @@ impl<'p> Writer<'p> {
     }
 
     fn event_type(&mut self, event: EventId) -> pb::ValueType {
-        let about = &self.profile.recording.about;
-        let event = &about.events[event];
+        let metadata = &self.profile.recording.metadata;
+        let event = &metadata.events[event];
         let stated =
-            about.pprof.iter().flat_map(|extras| &extras.units).find(|(name, _)| *name == event.name);
+            metadata.pprof.iter().flat_map(|extras| &extras.units).find(|(name, _)| *name == event.name);
         let unit = match event.unit {
             Unit::Nanoseconds => "nanoseconds",
             Unit::Bytes => "bytes",
@@ -109,7 +115,7 @@ impl<'p> Writer<'p> {
 
     /// The first is taken to be the program's.
     fn add_mappings(&mut self) {
-        let Profile { recording, program } = self.profile;
+        let Profile { recording, tables } = self.profile;
         let mut ends: Table<ModuleId, u64> = vec![0; recording.modules.len()].into();
         recording
             .locations
@@ -127,8 +133,8 @@ impl<'p> Writer<'p> {
             };
             let (address, offset, size) =
                 module.code.map_or((0, 0, 0), |code| (code.address, code.offset, code.size));
-            let findings = &program.modules[id];
-            let has_lines = findings.debug_file.is_some() || findings.is_named_by_profile;
+            let debug_status = &tables.modules[id];
+            let has_lines = debug_status.debug_file.is_some() || debug_status.is_named_by_profile;
             let mapping = pb::Mapping {
                 id: number as u64 + 1,
                 start: address.wrapping_add(base),
@@ -136,7 +142,7 @@ impl<'p> Writer<'p> {
                 offset,
                 file: self.text(if module.path == NO_MODULE { "" } else { &module.path }),
                 build_id: self.text(module.build_id.as_deref().unwrap_or_default()),
-                has_functions: has_lines || findings.symbol_table,
+                has_functions: has_lines || debug_status.symbol_table,
                 has_files: has_lines,
                 has_lines,
                 has_inlined_frames: has_lines,
@@ -180,11 +186,11 @@ impl<'p> Writer<'p> {
     }
 
     fn line(&mut self, frame: Frame) -> pb::Line {
-        let program = &self.profile.program;
+        let tables = &self.profile.tables;
         let (function, instantiation) =
-            (&program.functions[frame.function], &program.instantiations[frame.instantiation]);
+            (&tables.functions[frame.function], &tables.instantiations[frame.instantiation]);
         let number = |line: Option<std::num::NonZeroU32>| line.map_or(0, |line| line.get().into());
-        let is_go = program.path(function.declared.file).is_some_and(|path| path.ends_with(".go"));
+        let is_go = tables.path(function.declared.file).is_some_and(|path| path.ends_with(".go"));
         let key = [
             // Go's compiler knows an instantiation by its full name.
             self.text(
@@ -195,7 +201,7 @@ impl<'p> Writer<'p> {
                     .unwrap_or(&function.name),
             ),
             self.text(instantiation.linkage_name.as_deref().unwrap_or_default()),
-            self.text(program.path(frame.at.file).unwrap_or_default()),
+            self.text(tables.path(frame.at.file).unwrap_or_default()),
             number(
                 instantiation
                     .moved_to
@@ -211,16 +217,16 @@ impl<'p> Writer<'p> {
         if let Some(id) = self.locations.get(&key) {
             return *id;
         }
-        let (Profile { recording, program }, id) = (self.profile, self.file.locations.len() as u64 + 1);
+        let (Profile { recording, tables }, id) = (self.profile, self.file.locations.len() as u64 + 1);
         let location = match key {
             Ok(location) => {
                 let at = recording.locations[location];
                 let (mapping, base) = self.mappings[at.module];
                 // Whoever has the binary can name what has only an offset.
                 let has_names = recording.modules[at.module].unreadable.is_none()
-                    || program.modules[at.module].symbol_table;
+                    || tables.modules[at.module].symbol_table;
                 let lines =
-                    program.chain(location).filter(|_| has_names).map(|frame| self.line(frame)).collect();
+                    tables.chain(location).filter(|_| has_names).map(|frame| self.line(frame)).collect();
                 pb::Location { id, mapping, address: at.address.wrapping_add(base), lines }
             }
             Err(end) => {

@@ -4,7 +4,7 @@ use crate::diff_text::Wording;
 use callsite_analysis::Report;
 use callsite_analysis::comparisons::diff::Overall;
 use callsite_analysis::reports::tree::{Node, Tree};
-use callsite_profile::text::sanitize::harmless;
+use callsite_profile::text::sanitize::sanitize;
 use callsite_profile::text::units;
 use std::io::{Result, Write};
 
@@ -46,7 +46,7 @@ const CONTROLS: &str = r#"<foreignObject id="controls" class="hidden" x="432" y=
 
 /// XML has no way to write most control characters.
 fn text(text: &str) -> String {
-    quick_xml::escape::escape(harmless(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")).into_owned()
+    quick_xml::escape::escape(sanitize(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")).into_owned()
 }
 
 fn class(node: &Node) -> String {

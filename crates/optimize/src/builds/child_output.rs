@@ -31,7 +31,7 @@ pub fn lines(pipe: impl Read) -> impl Iterator<Item = String> {
 }
 
 /// The last line of a program's standard error, or the message of its panic.
-pub fn last_words(errors: &File) -> Result<String> {
+pub fn stderr_tail(errors: &File) -> Result<String> {
     let length = errors.metadata()?.len();
     let mut end = vec![0; length.min(KEPT_BYTES) as usize];
     errors.read_exact_at(&mut end, length.saturating_sub(KEPT_BYTES))?;

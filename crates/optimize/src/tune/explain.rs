@@ -1,7 +1,7 @@
 //! Profiles of two variants, recorded in turns.
 
 use super::Launch;
-use crate::builds::child_output::last_words;
+use crate::builds::child_output::stderr_tail;
 use anyhow::{Result, ensure};
 use callsite_profile::Profile;
 use callsite_profile::file::Output;
@@ -34,7 +34,7 @@ pub fn profiles(
                 .stdout(tempfile::tempfile()?)
                 .stderr(errors.try_clone()?)
                 .status()?;
-            ensure!(status.success(), "the recording failed ({status}): {}", last_words(&errors)?);
+            ensure!(status.success(), "the recording failed ({status}): {}", stderr_tail(&errors)?);
         }
     }
     let merged = |side: usize| {

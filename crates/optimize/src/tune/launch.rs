@@ -1,6 +1,6 @@
 //! One run of a variant.
 
-use crate::builds::child_output::last_words;
+use crate::builds::child_output::stderr_tail;
 use anyhow::{Context, Result, bail, ensure};
 use callsite_profile::text::units::duration;
 use callsite_record::kill_family;
@@ -106,7 +106,7 @@ impl Launch {
             kill_family(pid);
             bail!("it was stopped after {}", duration(limit.as_nanos() as u64));
         };
-        let (status, said) = (status?, last_words(&errors)?);
+        let (status, said) = (status?, stderr_tail(&errors)?);
         ensure!(status.success(), "it failed ({status}){}{said}", if said.is_empty() { "" } else { ": " });
         Ok(Ran { seconds: elapsed.as_secs_f64(), digest })
     }

@@ -1,7 +1,7 @@
 //! Running the variants in shuffled rounds.
 
 use super::Variant;
-use callsite_analysis::comparisons::timings::{FEWEST_ROUNDS, Timings};
+use callsite_analysis::comparisons::timings::{MIN_ROUNDS, Timings};
 use std::time::{Duration, Instant};
 
 /// A run is taken to hang after so many times the baseline's, if the budget has passed too.
@@ -53,7 +53,7 @@ pub fn race(variants: &[Variant], budget: Duration, mut progress: impl FnMut(usi
         let mut order = race.timings.contenders();
         order.retain(|variant| variants[*variant].built.is_ok() && race.failures[*variant].is_none());
         race.has_settled = order.is_empty();
-        if !order.contains(&0) || round > FEWEST_ROUNDS && started.elapsed() + last_round > budget {
+        if !order.contains(&0) || round > MIN_ROUNDS && started.elapsed() + last_round > budget {
             break;
         }
         progress(round, started.elapsed());

@@ -32,14 +32,14 @@ fn header(state: State) -> Vec<u8> {
 mod tag {
     use super::chunk::Tag;
 
-    pub const ABOUT: Tag = *b"abou";
+    pub const METADATA: Tag = *b"abou";
     pub const THREADS: Tag = *b"thre";
     pub const MODULES: Tag = *b"modu";
-    pub const FINDINGS: Tag = *b"find";
+    pub const DEBUG_STATUS: Tag = *b"find";
     pub const LOCATIONS: Tag = *b"LOCA";
     pub const STACKS: Tag = *b"STAC";
     pub const SAMPLES: Tag = *b"SAMP";
-    pub const PLACES: Tag = *b"PLAC";
+    pub const RESOLVED_LOCATIONS: Tag = *b"PLAC";
     pub const SYMBOLS: Tag = *b"SYMB";
     pub const INSTANTIATIONS: Tag = *b"INST";
     pub const FUNCTIONS: Tag = *b"FUNC";

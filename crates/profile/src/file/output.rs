@@ -105,7 +105,7 @@ impl Output {
     }
 
     fn note_overflow(&mut self, recording: &Recording, error_number: i32) -> Result<()> {
-        let (unwritten_samples, usage) = (recording.samples.len() as u64, recording.about.usage());
+        let (unwritten_samples, usage) = (recording.samples.len() as u64, recording.metadata.usage());
         let chunk = Overflow { unwritten_samples, wall_nanoseconds: usage.wall_nanoseconds, error_number }
             .to_chunk()?;
         let offset = header(State::Log).len();
@@ -126,8 +126,8 @@ impl Output {
         let _ = self.log.read_exact_at(&mut log, 0);
         let mut samples = read::samples_of_log(&log, &self.start);
         if samples.len() < self.samples {
-            recording.about.losses.unwritten += (self.samples - samples.len()) as u64;
-            recording.about.notes.push(
+            recording.metadata.losses.unwritten += (self.samples - samples.len()) as u64;
+            recording.metadata.notes.push(
                 "The profile's file was overwritten during the recording, and samples were lost with it."
                     .to_owned(),
             );

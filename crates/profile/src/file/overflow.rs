@@ -33,10 +33,10 @@ impl Overflow {
     /// Notes in a recording that was read from a log how much of the run it has.
     pub fn note_in(&self, recording: &mut Recording) {
         let seconds = |nanoseconds| format!("{:.1} s", Duration::from_nanos(nanoseconds).as_secs_f64());
-        let about = &mut recording.about;
-        let held = seconds(about.usage().wall_nanoseconds);
-        about.losses.unwritten = self.unwritten_samples;
-        about.notes.push(match self.unwritten_samples {
+        let metadata = &mut recording.metadata;
+        let held = seconds(metadata.usage().wall_nanoseconds);
+        metadata.losses.unwritten = self.unwritten_samples;
+        metadata.notes.push(match self.unwritten_samples {
             0 => format!("The recording was cut off, or is still running. The profile has only its first {held}."),
             _ => format!(
                 "The recording was cut off after {held} of {}, because its file could not grow: {}. Make room or \

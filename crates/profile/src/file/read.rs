@@ -56,13 +56,13 @@ fn parse_finished(mut bytes: &[u8]) -> Result<Contents> {
         }
     }
     profile.recording.validate()?;
-    profile.program.validate(&profile.recording)?;
+    profile.tables.validate(&profile.recording)?;
     Ok(Contents::Finished(Box::new(profile)))
 }
 
-fn absorb(Profile { recording, program }: &mut Profile, chunk: &Chunk) -> Result<()> {
+fn absorb(Profile { recording, tables }: &mut Profile, chunk: &Chunk) -> Result<()> {
     match chunk.tag {
-        tag::ABOUT => recording.about = chunk.rows()?.pop().unwrap_or_default(),
+        tag::METADATA => recording.metadata = chunk.rows()?.pop().unwrap_or_default(),
         tag::THREADS => recording.threads.raw.append(&mut chunk.rows()?),
         tag::MODULES => recording.modules.raw.append(&mut chunk.rows()?),
         tag::LOCATIONS => recording.locations.raw.append(&mut chunk.rows()?),
@@ -76,20 +76,20 @@ fn absorb(Profile { recording, program }: &mut Profile, chunk: &Chunk) -> Result
                 }
             }
         }
-        tag::FINDINGS => program.modules.raw.append(&mut chunk.rows()?),
-        tag::PLACES => program.places.raw.append(&mut chunk.rows()?),
-        tag::SYMBOLS => program.symbols.raw.append(&mut chunk.rows()?),
-        tag::INSTANTIATIONS => program.instantiations.raw.append(&mut chunk.rows()?),
-        tag::FUNCTIONS => program.functions.raw.append(&mut chunk.rows()?),
-        tag::FILES => program.files.extend(chunk.rows()?.into_iter().map(|(path, compiled)| SourceFile {
+        tag::DEBUG_STATUS => tables.modules.raw.append(&mut chunk.rows()?),
+        tag::RESOLVED_LOCATIONS => tables.resolved.raw.append(&mut chunk.rows()?),
+        tag::SYMBOLS => tables.symbols.raw.append(&mut chunk.rows()?),
+        tag::INSTANTIATIONS => tables.instantiations.raw.append(&mut chunk.rows()?),
+        tag::FUNCTIONS => tables.functions.raw.append(&mut chunk.rows()?),
+        tag::FILES => tables.files.extend(chunk.rows()?.into_iter().map(|(path, compiled)| SourceFile {
             path,
             source: Source::NotSampled,
             compiled,
         })),
-        tag::REMARKS => program.remarks.append(&mut chunk.rows()?),
+        tag::REMARKS => tables.remarks.append(&mut chunk.rows()?),
         tag::SOURCES => {
             for (file, source) in chunk.rows::<(FileId, Source)>()? {
-                program.files.get_mut(file).context("some source has no file")?.source = source;
+                tables.files.get_mut(file).context("some source has no file")?.source = source;
             }
         }
         _ => {} // a later version's addition

@@ -28,23 +28,23 @@ proptest! {
 fn tables_of_many_chunks_read_back_in_order() {
     let mut profile = draw(DRAWING);
     let (sample, symbol) =
-        (profile.recording.samples.iter().next().unwrap(), profile.program.symbols.raw[0].clone());
+        (profile.recording.samples.iter().next().unwrap(), profile.tables.symbols.raw[0].clone());
     profile.recording.samples.extend((0..200_000).map(|time| Sample { time, ..sample }));
     let mut draft = Draft::default();
     for number in 0..40 {
         let text = format!("{number} ").repeat(20_000);
         profile
-            .program
+            .tables
             .symbols
             .push(crate::model::Symbol { linkage_name: Some(text.clone()), ..symbol.clone() });
         let source = Source::Text { text, has_changed: false };
-        profile.program.files.push(crate::model::SourceFile {
+        profile.tables.files.push(crate::model::SourceFile {
             path: number.to_string(),
             source,
             compiled: Default::default(),
         });
         if number % 15 == 14 {
-            draft.advance(&profile.program).unwrap();
+            draft.advance(&profile.tables).unwrap();
         }
     }
     let bytes = draft.finish(&profile).unwrap().concat();
@@ -64,7 +64,7 @@ fn samples_leave_the_memory_for_the_log_and_come_back_or_count_as_lost() {
         }
         output.restore(&mut recording);
         let expected = if is_overwritten { (Samples::default(), 2) } else { (whole.samples.clone(), 0) };
-        assert_eq!((recording.samples, recording.about.losses.unwritten), expected);
+        assert_eq!((recording.samples, recording.metadata.losses.unwritten), expected);
     }
 }
 
@@ -112,14 +112,11 @@ fn a_chunk_from_a_later_version_is_passed_over_and_a_later_format_is_named() {
 fn tables_that_contradict_each_other_are_refused() {
     let faults: [fn(&mut Profile); 4] = [
         |profile| profile.recording.stacks[StackId(0)].caller = Caller::Stack(StackId(0)),
-        |profile| profile.program.functions.clear(),
+        |profile| profile.tables.functions.clear(),
         |profile| profile.recording.threads.clear(),
         |profile| {
-            profile.program.symbols[SymbolId(0)].instances[InstanceId(1)]
-                .inlined_at
-                .as_mut()
-                .unwrap()
-                .caller = InstanceId(1)
+            profile.tables.symbols[SymbolId(0)].instances[InstanceId(1)].inlined_at.as_mut().unwrap().caller =
+                InstanceId(1)
         },
     ];
     for fault in faults {

@@ -2,7 +2,7 @@
 
 use super::chunk::{Pending, Plain, compress, compress_all, plain};
 use super::{State, header, tag};
-use crate::model::{FileId, Profile, Program, Recording, Samples, Source};
+use crate::model::{FileId, Profile, Recording, Samples, Source, SymbolTables};
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
@@ -33,7 +33,7 @@ impl Written {
             Some(plain(tag::SAMPLES, [block]))
         });
         let tables = [
-            plain(tag::ABOUT, [&recording.about]),
+            plain(tag::METADATA, [&recording.metadata]),
             plain(tag::THREADS, new_rows(&recording.threads.raw, &mut self.threads)),
             plain(tag::MODULES, new_rows(&recording.modules.raw, &mut self.modules)),
             plain(tag::LOCATIONS, new_rows(&recording.locations.raw, &mut self.locations)),
@@ -68,28 +68,28 @@ impl Default for Draft {
 }
 
 impl Draft {
-    pub fn advance(&mut self, program: &Program) -> Result<()> {
+    pub fn advance(&mut self, tables: &SymbolTables) -> Result<()> {
         let Self { symbols, instantiations, sources, chunks } = self;
-        let texts = sources_of(program)
+        let texts = sources_of(tables)
             .filter(|(id, source)| matches!(source, Source::Text { .. }) && sources.1.insert(*id));
-        let full = (symbols.0.fill(new_rows(&program.symbols.raw, &mut symbols.1).iter()))
-            .chain(instantiations.0.fill(new_rows(&program.instantiations.raw, &mut instantiations.1).iter()))
+        let full = (symbols.0.fill(new_rows(&tables.symbols.raw, &mut symbols.1).iter()))
+            .chain(instantiations.0.fill(new_rows(&tables.instantiations.raw, &mut instantiations.1).iter()))
             .chain(sources.0.fill(texts));
         chunks.extend(compress_all(full)?);
         Ok(())
     }
 
     /// The whole file, in parts.
-    pub(super) fn finish(mut self, Profile { recording, program }: &Profile) -> Result<Vec<Vec<u8>>> {
-        self.advance(program)?;
-        let lacking = sources_of(program)
+    pub(super) fn finish(mut self, Profile { recording, tables }: &Profile) -> Result<Vec<Vec<u8>>> {
+        self.advance(tables)?;
+        let lacking = sources_of(tables)
             .filter(|(_, source)| !matches!(source, Source::Text { .. } | Source::NotSampled));
         let names = [
-            plain(tag::FINDINGS, &program.modules),
-            plain(tag::PLACES, &program.places),
-            plain(tag::FUNCTIONS, &program.functions),
-            plain(tag::REMARKS, &program.remarks),
-            plain(tag::FILES, program.files.iter().map(|file| (&file.path, file.compiled))),
+            plain(tag::DEBUG_STATUS, &tables.modules),
+            plain(tag::RESOLVED_LOCATIONS, &tables.resolved),
+            plain(tag::FUNCTIONS, &tables.functions),
+            plain(tag::REMARKS, &tables.remarks),
+            plain(tag::FILES, tables.files.iter().map(|file| (&file.path, file.compiled))),
         ];
         let last = [
             Ok(self.symbols.0.take()),
@@ -107,8 +107,8 @@ impl Draft {
     }
 }
 
-fn sources_of(program: &Program) -> impl Iterator<Item = (FileId, &Source)> {
-    program.files.iter_enumerated().map(|(id, file)| (id, &file.source))
+fn sources_of(tables: &SymbolTables) -> impl Iterator<Item = (FileId, &Source)> {
+    tables.files.iter_enumerated().map(|(id, file)| (id, &file.source))
 }
 
 fn new_rows<'a, Row>(rows: &'a [Row], written: &mut usize) -> &'a [Row] {

@@ -8,13 +8,13 @@ use std::hash::Hash;
 pub struct Builder {
     pub profile: Profile,
     threads: FxHashMap<Thread, ThreadId>,
-    modules: FxHashMap<(Module, Findings), ModuleId>,
+    modules: FxHashMap<(Module, DebugInfoStatus), ModuleId>,
     files: FxHashMap<String, FileId>,
     instantiations: FxHashMap<Instantiation, InstantiationId>,
     /// Those without code.
     symbols: FxHashMap<(ModuleId, InstantiationId), SymbolId>,
     instances: FxHashMap<(SymbolId, Instance), InstanceId>,
-    locations: FxHashMap<(Location, Place), LocationId>,
+    locations: FxHashMap<(Location, ResolvedLocation), LocationId>,
     stacks: FxHashMap<Stack, StackId>,
 }
 
@@ -31,16 +31,16 @@ impl Builder {
         intern(&mut self.threads, &mut self.profile.recording.threads, thread)
     }
 
-    pub fn module(&mut self, module: Module, findings: Findings) -> ModuleId {
-        *self.modules.entry((module, findings)).or_insert_with_key(|(module, findings)| {
-            self.profile.program.modules.push(findings.clone());
+    pub fn module(&mut self, module: Module, debug_status: DebugInfoStatus) -> ModuleId {
+        *self.modules.entry((module, debug_status)).or_insert_with_key(|(module, debug_status)| {
+            self.profile.tables.modules.push(debug_status.clone());
             self.profile.recording.modules.push_and_get_key(module.clone())
         })
     }
 
     /// A new one has `source`.
     pub fn file(&mut self, path: &str, source: Source) -> FileId {
-        let files = &mut self.profile.program.files;
+        let files = &mut self.profile.tables.files;
         *self.files.entry(path.to_owned()).or_insert_with(|| {
             files.push_and_get_key(SourceFile {
                 path: path.to_owned(),
@@ -51,7 +51,7 @@ impl Builder {
     }
 
     pub fn instantiation(&mut self, instantiation: Instantiation) -> InstantiationId {
-        intern(&mut self.instantiations, &mut self.profile.program.instantiations, instantiation)
+        intern(&mut self.instantiations, &mut self.profile.tables.instantiations, instantiation)
     }
 
     /// The start of a chain that has no code. Its steps are given from the symbol inwards.
@@ -60,26 +60,29 @@ impl Builder {
         module: ModuleId,
         outermost: (InstantiationId, SourceLine),
         inlined: &[(InstantiationId, SourceLine)],
-    ) -> Place {
-        let (symbols, (instantiation, at)) = (&mut self.profile.program.symbols, outermost);
+    ) -> ResolvedLocation {
+        let (symbols, (instantiation, at)) = (&mut self.profile.tables.symbols, outermost);
         let symbol = *self.symbols.entry((module, instantiation)).or_insert_with(|| {
             let instances = vec![Instance { instantiation, inlined_at: None }].into();
             symbols.push_and_get_key(Symbol { module, instances, ..Symbol::default() })
         });
-        inlined.iter().fold(Place { symbol, instance: InstanceId(0), at }, |caller, &(instantiation, at)| {
-            let site = CallSite { caller: caller.instance, at: caller.at, discriminator: 0 };
-            let row = Instance { instantiation, inlined_at: Some(site) };
-            let instance = self
-                .instances
-                .entry((symbol, row))
-                .or_insert_with(|| symbols[symbol].instances.push_and_get_key(row));
-            Place { symbol, instance: *instance, at }
-        })
+        inlined.iter().fold(
+            ResolvedLocation { symbol, instance: InstanceId(0), at },
+            |caller, &(instantiation, at)| {
+                let site = CallSite { caller: caller.instance, at: caller.at, discriminator: 0 };
+                let row = Instance { instantiation, inlined_at: Some(site) };
+                let instance = self
+                    .instances
+                    .entry((symbol, row))
+                    .or_insert_with(|| symbols[symbol].instances.push_and_get_key(row));
+                ResolvedLocation { symbol, instance: *instance, at }
+            },
+        )
     }
 
-    pub fn location(&mut self, location: Location, place: Place) -> LocationId {
+    pub fn location(&mut self, location: Location, place: ResolvedLocation) -> LocationId {
         *self.locations.entry((location, place)).or_insert_with(|| {
-            self.profile.program.places.push(place);
+            self.profile.tables.resolved.push(place);
             self.profile.recording.locations.push_and_get_key(location)
         })
     }

@@ -10,10 +10,10 @@ pub fn align_units(first: &mut Recording, second: &mut Recording) -> Result<()> 
 }
 
 fn convert_to_fractions(recording: &mut Recording, other: &Recording) -> Result<()> {
-    for id in recording.about.events.keys() {
-        let event = &mut recording.about.events[id];
+    for id in recording.metadata.events.keys() {
+        let event = &mut recording.metadata.events[id];
         let has_fractions = |twin: &EventKind| twin.name == event.name && twin.unit == Unit::Millionths;
-        if event.unit != Unit::Occurrences || !other.about.events.iter().any(has_fractions) {
+        if event.unit != Unit::Occurrences || !other.metadata.events.iter().any(has_fractions) {
             continue;
         }
         (event.unit, event.period) = (Unit::Millionths, None);
@@ -29,12 +29,12 @@ fn convert_to_fractions(recording: &mut Recording, other: &Recording) -> Result<
 
 /// The two sides of folded stacks that have a count from before and one from after on each line.
 pub fn split_before_and_after(profile: &Profile) -> Option<[Profile; 2]> {
-    let events = &profile.recording.about.events;
+    let events = &profile.recording.metadata.events;
     let side = |event: EventId| {
         let mut side = profile.clone();
-        let about = &mut side.recording.about;
-        about.events = vec![EventKind { name: "samples".to_owned(), ..events[event].clone() }].into();
-        (about.default_event, about.notes) = (None, Vec::new());
+        let metadata = &mut side.recording.metadata;
+        metadata.events = vec![EventKind { name: "samples".to_owned(), ..events[event].clone() }].into();
+        (metadata.default_event, metadata.notes) = (None, Vec::new());
         let all = std::mem::take(&mut side.recording.samples);
         let kept = all.iter().filter(|sample| sample.event == event);
         side.recording.samples.extend(kept.map(|sample| Sample { event: EventId(0), ..sample }));

@@ -1,8 +1,8 @@
 //! Reading a stack as frames, inlined ones included, from the innermost outwards.
 
 use super::{
-    Caller, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, Profile, Program, Recording,
-    SourceLine, Stack, StackEnd, StackId, SymbolId, Table,
+    Caller, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, Profile, Recording, SourceLine,
+    Stack, StackEnd, StackId, SymbolId, SymbolTables, Table,
 };
 use std::iter::successors;
 
@@ -20,9 +20,9 @@ pub struct Frame {
     pub inlined: bool,
 }
 
-impl Program {
+impl SymbolTables {
     pub fn chain(&self, location: LocationId) -> impl Iterator<Item = Frame> {
-        let place = self.places[location];
+        let place = self.resolved[location];
         self.chain_from(place.symbol, place.instance, place.at)
     }
 
@@ -93,6 +93,6 @@ impl Recording {
 
 impl Profile {
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = Frame> {
-        self.recording.locations_of(stack).flat_map(|location| self.program.chain(location))
+        self.recording.locations_of(stack).flat_map(|location| self.tables.chain(location))
     }
 }

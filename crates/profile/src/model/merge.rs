@@ -18,7 +18,7 @@ struct Merger {
 /// One profile, and what its rows have become.
 struct Part<'a> {
     merger: &'a mut Merger,
-    program: &'a Program,
+    tables: &'a SymbolTables,
     modules: Table<ModuleId, ModuleId>,
     files: Table<FileId, FileId>,
     functions: FxHashMap<FunctionId, FunctionId>,
@@ -33,7 +33,7 @@ pub fn merge(profiles: impl IntoIterator<Item = Result<Profile>>) -> Result<Prof
         merger.add(&profile)?;
     }
     let mut profile = merger.built.profile;
-    profile.recording.about.notes.extend(merger.files_that_differ.first().map(|path| {
+    profile.recording.metadata.notes.extend(merger.files_that_differ.first().map(|path| {
         format!("The merged profiles have different source for {path}, so their lines do not match. The first is shown.")
     }));
     profile.recording.validate()?;
@@ -41,13 +41,13 @@ pub fn merge(profiles: impl IntoIterator<Item = Result<Profile>>) -> Result<Prof
 }
 
 /// Returns what each event has become.
-fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> {
+fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId, EventId>> {
     if all.runs.is_empty() {
-        *all = about.clone();
-        return Ok(about.events.keys().collect());
+        *all = metadata.clone();
+        return Ok(metadata.events.keys().collect());
     }
     let mut events = Table::new();
-    for event in &about.events {
+    for event in &metadata.events {
         let id = all.events.position(|known| crate::names::is_same_event(&known.name, &event.name));
         let id = id.unwrap_or_else(|| all.events.push_and_get_key(event.clone()));
         ensure!(all.events[id].unit == event.unit, "the inputs count `{}` in different units", event.name);
@@ -56,8 +56,9 @@ fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> 
     }
     let reported = all.default_event.unwrap_or_default();
     if !events.raw.contains(&reported) {
-        let [first, other] = [&all.events[reported], &about.events[about.default_event.unwrap_or_default()]]
-            .map(|event| &event.name);
+        let [first, other] =
+            [&all.events[reported], &metadata.events[metadata.default_event.unwrap_or_default()]]
+                .map(|event| &event.name);
         let note = format!(
             "An input has no `{first}`, and is left out of reports on it. `--event {other}` shows that input."
         );
@@ -65,40 +66,41 @@ fn add_about(all: &mut About, about: &About) -> Result<Table<EventId, EventId>> 
             all.notes.push(note);
         }
     }
-    all.runs.extend(about.runs.iter().copied());
-    all.losses = all.losses.and(about.losses);
-    let new_notes = Vec::from_iter(about.notes.iter().filter(|note| !all.notes.contains(note)).cloned());
+    all.runs.extend(metadata.runs.iter().copied());
+    all.losses = all.losses.and(metadata.losses);
+    let new_notes = Vec::from_iter(metadata.notes.iter().filter(|note| !all.notes.contains(note)).cloned());
     all.notes.extend(new_notes);
-    all.stack_size = all.stack_size.max(about.stack_size);
-    all.source_withheld |= about.source_withheld;
-    all.is_traced &= about.is_traced;
-    all.lacks_times |= about.lacks_times;
-    all.lacks_sample_counts |= about.lacks_sample_counts;
-    all.started = all.started.into_iter().chain(about.started).min();
-    if all.format != about.format {
+    all.stack_size = all.stack_size.max(metadata.stack_size);
+    all.source_withheld |= metadata.source_withheld;
+    all.is_traced &= metadata.is_traced;
+    all.lacks_times |= metadata.lacks_times;
+    all.lacks_sample_counts |= metadata.lacks_sample_counts;
+    all.started = all.started.into_iter().chain(metadata.started).min();
+    if all.format != metadata.format {
         all.format = Some("several formats".to_owned());
     }
     Ok(events)
 }
 
 impl Merger {
-    fn add(&mut self, Profile { recording, program }: &Profile) -> Result<()> {
-        let first_run = self.built.profile.recording.about.runs.len();
-        let events = add_about(&mut self.built.profile.recording.about, &recording.about)?;
+    fn add(&mut self, Profile { recording, tables }: &Profile) -> Result<()> {
+        let first_run = self.built.profile.recording.metadata.runs.len();
+        let events = add_metadata(&mut self.built.profile.recording.metadata, &recording.metadata)?;
         let threads: Table<ThreadId, _> =
             recording.threads.iter().map(|thread| self.built.thread(thread.clone())).collect();
-        let modules = recording.modules.iter().zip(&program.modules);
-        let modules =
-            modules.map(|(module, findings)| self.built.module(module.clone(), findings.clone())).collect();
-        let files = program.files.iter().map(|file| self.file(file)).collect();
+        let modules = recording.modules.iter().zip(&tables.modules);
+        let modules = modules
+            .map(|(module, debug_status)| self.built.module(module.clone(), debug_status.clone()))
+            .collect();
+        let files = tables.files.iter().map(|file| self.file(file)).collect();
         let (functions, taken) = Default::default();
-        let mut part = Part { merger: self, program, modules, files, functions, taken };
+        let mut part = Part { merger: self, tables, modules, files, functions, taken };
 
         let locations =
             recording.locations.iter_enumerated().map(|(id, location)| part.location(id, *location));
         let locations: Table<LocationId, _> = locations.collect();
         let remarks = Vec::from_iter(
-            program.remarks.iter().map(|remark| Remark { at: part.line(remark.at), ..remark.clone() }),
+            tables.remarks.iter().map(|remark| Remark { at: part.line(remark.at), ..remark.clone() }),
         );
         let mut stacks = Table::<StackId, StackId>::new();
         for stack in &recording.stacks {
@@ -118,20 +120,20 @@ impl Merger {
             ..sample
         }));
         let key = |remark: &Remark| (remark.at, remark.pass.clone(), remark.kind, remark.text.clone());
-        all.program.remarks.extend(remarks);
-        all.program.remarks.sort_by_cached_key(key);
-        all.program.remarks.dedup_by_key(|remark| key(remark));
+        all.tables.remarks.extend(remarks);
+        all.tables.remarks.sort_by_cached_key(key);
+        all.tables.remarks.dedup_by_key(|remark| key(remark));
         Ok(())
     }
 
     fn file(&mut self, file: &SourceFile) -> FileId {
         let id = self.built.file(&file.path, Source::NotSampled);
-        let compiled = &mut self.built.profile.program.files[id].compiled;
+        let compiled = &mut self.built.profile.tables.files[id].compiled;
         *compiled = Compiled {
             md5: compiled.md5.or(file.compiled.md5),
             binary: compiled.binary.or(file.compiled.binary),
         };
-        match (&mut self.built.profile.program.files[id].source, &file.source) {
+        match (&mut self.built.profile.tables.files[id].source, &file.source) {
             (Source::Text { text, .. }, Source::Text { text: other, .. }) if text != other => {
                 self.files_that_differ.push(file.path.clone());
             }
@@ -148,16 +150,16 @@ impl Part<'_> {
     }
 
     fn instantiation(&mut self, id: InstantiationId, module: ModuleId) -> InstantiationId {
-        let row = &self.program.instantiations[id];
+        let row = &self.tables.instantiations[id];
         let function = self.functions.get(&row.function).copied().unwrap_or_else(|| {
-            let Function { name, declared } = &self.program.functions[row.function];
+            let Function { name, declared } = &self.tables.functions[row.function];
             let function = Function { name: name.clone(), declared: self.line(*declared) };
             let Merger { functions, built, .. } = &mut *self.merger;
             let mut twins = (0..).map(|number| {
                 let key = (function.clone(), declared.file.is_none().then_some(module), number);
                 *functions
                     .entry(key)
-                    .or_insert_with(|| built.profile.program.functions.push_and_get_key(function.clone()))
+                    .or_insert_with(|| built.profile.tables.functions.push_and_get_key(function.clone()))
             });
             twins.find(|twin| self.taken.insert(*twin)).unwrap_or_default()
         });
@@ -166,17 +168,17 @@ impl Part<'_> {
     }
 
     fn location(&mut self, id: LocationId, location: Location) -> LocationId {
-        let (program, module) = (self.program, self.modules[location.module]);
-        let place = program.places[id];
-        let symbol = &program.symbols[place.symbol];
+        let (tables, module) = (self.tables, self.modules[location.module]);
+        let place = tables.resolved[id];
+        let symbol = &tables.symbols[place.symbol];
         let place = match symbol.pieces.first() {
-            Some(entry) => Place {
+            Some(entry) => ResolvedLocation {
                 symbol: self.symbol(symbol, module, entry.address, place.instance),
                 at: self.line(place.at),
                 ..place
             },
             None => {
-                let steps = program
+                let steps = tables
                     .chain(id)
                     .map(|frame| (self.instantiation(frame.instantiation, module), self.line(frame.at)));
                 let mut steps = Vec::from_iter(steps);
@@ -189,7 +191,7 @@ impl Part<'_> {
 
     /// It is one that has `instance`, whatever a damaged file claims about its module.
     fn symbol(&mut self, symbol: &Symbol, module: ModuleId, entry: u64, instance: InstanceId) -> SymbolId {
-        let symbols = &self.merger.built.profile.program.symbols;
+        let symbols = &self.merger.built.profile.tables.symbols;
         if let Some(known) = self
             .merger
             .symbols
@@ -208,7 +210,7 @@ impl Part<'_> {
             instance.instantiation = self.instantiation(instance.instantiation, module);
             instance.inlined_at.iter_mut().for_each(|site| site.at = self.line(site.at));
         }
-        let id = self.merger.built.profile.program.symbols.push_and_get_key(symbol);
+        let id = self.merger.built.profile.tables.symbols.push_and_get_key(symbol);
         self.merger.symbols.insert((module, entry), id);
         id
     }

@@ -2,6 +2,7 @@
 //! typed indexes, and the file that holds them.
 
 pub mod address;
+mod architecture;
 mod builder;
 mod events;
 mod frames;
@@ -10,6 +11,7 @@ mod recording;
 mod symbol_tables;
 mod validate;
 
+pub use architecture::Architecture;
 pub use builder::Builder;
 pub use events::{align_units, split_before_and_after};
 pub use frames::Frame;
@@ -22,7 +24,7 @@ pub type Table<Id, Row> = typed_index_collections::TiVec<Id, Row>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     pub recording: Recording,
-    pub program: Program,
+    pub tables: SymbolTables,
 }
 
 macro_rules! indexes {

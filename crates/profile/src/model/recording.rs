@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recording {
-    pub about: About,
+    pub metadata: Metadata,
     pub threads: Table<ThreadId, Thread>,
     pub modules: Table<ModuleId, Module>,
     pub locations: Table<LocationId, Location>,
@@ -17,7 +17,7 @@ pub struct Recording {
 /// How the recording was made, and how it went.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct About {
+pub struct Metadata {
     pub command: Vec<String>,
     /// The process that was attached to, if the command was already running.
     pub pid: Option<u32>,
@@ -58,11 +58,11 @@ pub struct PprofExtras {
     pub units: Vec<(String, String)>,
 }
 
-impl About {
+impl Metadata {
     /// With the program's folders left out.
     pub fn short_command(&self) -> Option<String> {
-        let (program, arguments) = self.command.split_first()?;
-        let words = program.rsplit('/').take(1).chain(arguments.iter().map(String::as_str));
+        let (tables, arguments) = self.command.split_first()?;
+        let words = tables.rsplit('/').take(1).chain(arguments.iter().map(String::as_str));
         Some(Vec::from_iter(words).join(" "))
     }
 
@@ -143,7 +143,8 @@ pub enum RunEnd {
 pub struct Losses {
     pub samples: u64,
     /// Records of mappings, threads and processes.
-    pub bookkeeping: u64,
+    #[serde(rename = "bookkeeping")]
+    pub side_band: u64,
     /// How often the kernel paused sampling because it took too much of the CPU.
     pub throttles: u64,
     /// Samples that were taken, and are not in the profile's file because it could not be written or was overwritten.
@@ -154,7 +155,7 @@ impl Losses {
     pub fn and(self, more: Self) -> Self {
         Self {
             samples: self.samples.saturating_add(more.samples),
-            bookkeeping: self.bookkeeping.saturating_add(more.bookkeeping),
+            side_band: self.side_band.saturating_add(more.side_band),
             throttles: self.throttles.saturating_add(more.throttles),
             unwritten: self.unwritten.saturating_add(more.unwritten),
         }
@@ -186,10 +187,12 @@ pub struct Label {
 #[serde(default)]
 pub struct Module {
     pub path: String,
+    /// `None` where it is unknown, as for a binary that could not be read.
+    pub architecture: Option<super::Architecture>,
     /// In hexadecimal.
     pub build_id: Option<String>,
     /// Tells the file from a later one at its path, where there is no build ID.
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<FileStamp>,
     /// Whether a process ran it as its executable.
     pub executable: bool,
     /// Why the file could not be read.
@@ -233,7 +236,7 @@ impl Module {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct FileStamp {
     pub size: u64,
     pub modified_nanoseconds: i64,
 }
@@ -264,7 +267,7 @@ pub enum Caller {
 pub enum StackEnd {
     Complete,
     Truncated(Truncation),
-    Broken(Breakage),
+    Broken(UnwindError),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -277,7 +280,7 @@ pub enum Truncation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Breakage {
+pub enum UnwindError {
     NoUnwindTable,
     NoBinary,
     UnmappedCode,
@@ -296,19 +299,19 @@ impl StackEnd {
             Self::Truncated(Truncation::OtherStack) => "the callers are on another stack",
             Self::Truncated(Truncation::NotRecorded) => "the callers were not recorded",
             Self::Truncated(Truncation::ChainEnded) => "the recorded call chain ends early",
-            Self::Broken(Breakage::NoUnwindTable) => "no unwind table",
-            Self::Broken(Breakage::NoBinary) => "the binary could not be read",
-            Self::Broken(Breakage::UnmappedCode) => "code in no known mapping",
-            Self::Broken(Breakage::FalseReturnAddress) => "the unwind table led to no call",
-            Self::Broken(Breakage::UnusableRule) => "an unwind rule could not be followed",
-            Self::Broken(Breakage::NoRegisters) => "no 64-bit registers",
-            Self::Broken(Breakage::Skid) => "the registers were taken after the precise address",
+            Self::Broken(UnwindError::NoUnwindTable) => "no unwind table",
+            Self::Broken(UnwindError::NoBinary) => "the binary could not be read",
+            Self::Broken(UnwindError::UnmappedCode) => "code in no known mapping",
+            Self::Broken(UnwindError::FalseReturnAddress) => "the unwind table led to no call",
+            Self::Broken(UnwindError::UnusableRule) => "an unwind rule could not be followed",
+            Self::Broken(UnwindError::NoRegisters) => "no 64-bit registers",
+            Self::Broken(UnwindError::Skid) => "the registers were taken after the precise address",
         })
     }
 
     /// The end that `label` gave this name.
     pub fn labelled(name: &str) -> Option<Self> {
-        use {Breakage::*, Truncation::*};
+        use {Truncation::*, UnwindError::*};
         name.strip_prefix('[')?;
         let truncated = [CopyLimit, UntouchedPage, OtherStack, NotRecorded, ChainEnded].map(Self::Truncated);
         let broken =

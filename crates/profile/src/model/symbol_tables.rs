@@ -1,16 +1,18 @@
 //! What the recorded addresses mean: symbols, their instances, functions and source. With these
 //! tables a profile needs no binary.
 
-use super::{FileId, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, Stamp, SymbolId, Table};
+use super::{
+    FileId, FileStamp, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, SymbolId, Table,
+};
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroU32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Program {
+pub struct SymbolTables {
     /// One for each module of the recording.
-    pub modules: Table<ModuleId, Findings>,
+    pub modules: Table<ModuleId, DebugInfoStatus>,
     /// One for each location of the recording.
-    pub places: Table<LocationId, Place>,
+    pub resolved: Table<LocationId, ResolvedLocation>,
     pub symbols: Table<SymbolId, Symbol>,
     pub instantiations: Table<InstantiationId, Instantiation>,
     pub functions: Table<FunctionId, Function>,
@@ -21,7 +23,7 @@ pub struct Program {
 /// What was found out about a module.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Findings {
+pub struct DebugInfoStatus {
     /// The file that its debug information came from, which may be the module itself.
     pub debug_file: Option<String>,
     /// The file that its symbols came from, where that is neither of those.
@@ -59,7 +61,7 @@ pub struct SourceLine {
 
 /// The start of a location's chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Place {
+pub struct ResolvedLocation {
     pub symbol: SymbolId,
     pub instance: InstanceId,
     pub at: SourceLine,
@@ -201,7 +203,7 @@ pub struct SourceFile {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Compiled {
     pub md5: Option<[u8; 16]>,
-    pub binary: Option<Stamp>,
+    pub binary: Option<FileStamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,7 +230,7 @@ impl SourceFile {
     }
 }
 
-impl Program {
+impl SymbolTables {
     pub fn withhold_source(&mut self) {
         self.files
             .iter_mut()

@@ -1,7 +1,7 @@
 //! The checks that let the rest of the program index a profile's tables freely, whoever wrote the
 //! file: every index is in range, no chain of callers loops, and no cost overflows.
 
-use super::{Caller, InstanceId, Program, Recording, SourceLine, Symbol, Table};
+use super::{Caller, InstanceId, Recording, SourceLine, Symbol, SymbolTables, Table};
 use anyhow::{Result, ensure};
 
 fn has<Id: Into<usize>, Row>(table: &Table<Id, Row>, id: Id) -> bool {
@@ -10,7 +10,7 @@ fn has<Id: Into<usize>, Row>(table: &Table<Id, Row>, id: Id) -> bool {
 
 impl Recording {
     pub fn validate(&self) -> Result<()> {
-        ensure!(!self.about.events.is_empty(), "it names no event");
+        ensure!(!self.metadata.events.is_empty(), "it names no event");
         ensure!(self.locations.iter().all(|at| has(&self.modules, at.module)), "a location has no module");
         for (id, stack) in self.stacks.iter_enumerated() {
             ensure!(has(&self.locations, stack.location), "a stack has no location");
@@ -21,25 +21,25 @@ impl Recording {
             ensure!(
                 has(&self.stacks, sample.stack)
                     && has(&self.threads, sample.thread)
-                    && has(&self.about.events, sample.event)
-                    && has(&self.about.runs, sample.run),
+                    && has(&self.metadata.events, sample.event)
+                    && has(&self.metadata.runs, sample.run),
                 "a sample refers to something that is not there"
             );
             total = total.and_then(|total| total.checked_add(sample.weight.max(sample.count)));
         }
         ensure!(total.is_some_and(|total| i64::try_from(total).is_ok()), "its costs overflow");
         ensure!(
-            self.about.default_event.is_none_or(|event| has(&self.about.events, event)),
+            self.metadata.default_event.is_none_or(|event| has(&self.metadata.events, event)),
             "its default event is not there"
         );
         Ok(())
     }
 }
 
-impl Program {
+impl SymbolTables {
     pub(crate) fn validate(&self, recording: &Recording) -> Result<()> {
         ensure!(
-            self.modules.len() == recording.modules.len() && self.places.len() == recording.locations.len(),
+            self.modules.len() == recording.modules.len() && self.resolved.len() == recording.locations.len(),
             "its names do not fit its addresses"
         );
         ensure!(self.functions.iter().all(|row| self.has_line(row.declared)), "a function has no file");
@@ -49,7 +49,7 @@ impl Program {
         );
         ensure!(self.symbols.iter().all(|symbol| self.is_sound(symbol)), "a symbol is inconsistent");
         ensure!(self.remarks.iter().all(|remark| self.has_line(remark.at)), "a remark has no file");
-        for place in &self.places {
+        for place in &self.resolved {
             let instances = self.symbols.get(place.symbol).map(|symbol| &symbol.instances);
             ensure!(
                 instances.is_some_and(|instances| has(instances, place.instance)) && self.has_line(place.at),

@@ -12,15 +12,15 @@ use std::num::NonZeroU32;
 
 pub fn draw(text: &str) -> Profile {
     let mut profile = Profile::default();
-    let about = &mut profile.recording.about;
-    about.events.push(EventKind { name: "page-faults".into(), unit: Unit::Occurrences, period: None });
-    about.runs.push(Usage::default());
+    let metadata = &mut profile.recording.metadata;
+    metadata.events.push(EventKind { name: "page-faults".into(), unit: Unit::Occurrences, period: None });
+    metadata.runs.push(Usage::default());
     profile.recording.modules.push(Module {
         path: "/app/program".into(),
         executable: true,
         ..Module::default()
     });
-    profile.program.modules.push(Findings::default());
+    profile.tables.modules.push(DebugInfoStatus::default());
     text.lines().filter(|line| !line.trim().is_empty()).for_each(|line| add_sample(&mut profile, line));
     profile
 }
@@ -38,8 +38,8 @@ fn add_sample(profile: &mut Profile, line: &str) {
     };
     let mut caller = Caller::None(end);
     for chain in Vec::from_iter(frames.split(';')).chunk_by(|_, next| next.starts_with("[inlined]")) {
-        let place = add_chain(&mut profile.program, chain);
-        let location = intern(&mut profile.program.places, place);
+        let place = add_chain(&mut profile.tables, chain);
+        let location = intern(&mut profile.tables.resolved, place);
         intern(
             &mut profile.recording.locations,
             Location { module: ModuleId(0), address: location.0.into() },
@@ -55,7 +55,7 @@ fn add_sample(profile: &mut Profile, line: &str) {
     let time = (option("at=").unwrap_or("0").parse::<f64>().unwrap() * 1e9) as u64;
     let weight = words[1].parse().unwrap();
     let run = RunId(option("run=").map_or(0, |run| run.parse().unwrap()));
-    let runs = &mut profile.recording.about.runs;
+    let runs = &mut profile.recording.metadata.runs;
     runs.resize(runs.len().max(run.0 as usize + 1), Usage::default());
     profile.recording.samples.push(Sample {
         stack,
@@ -68,17 +68,17 @@ fn add_sample(profile: &mut Profile, line: &str) {
     });
 }
 
-fn add_chain(program: &mut Program, chain: &[&str]) -> Place {
-    let mut place = None::<Place>;
+fn add_chain(tables: &mut SymbolTables, chain: &[&str]) -> ResolvedLocation {
+    let mut place = None::<ResolvedLocation>;
     for frame in chain {
-        let (instantiation, at) = add_frame(program, frame.trim_start_matches("[inlined]"));
+        let (instantiation, at) = add_frame(tables, frame.trim_start_matches("[inlined]"));
         let inlined_at =
             place.map(|caller| CallSite { caller: caller.instance, at: caller.at, discriminator: 0 });
         let instance = Instance { instantiation, inlined_at };
-        let known = || program.symbols.position(|symbol| symbol.instances[InstanceId(0)] == instance);
+        let known = || tables.symbols.position(|symbol| symbol.instances[InstanceId(0)] == instance);
         let symbol = place.map(|caller| caller.symbol).or_else(known).unwrap_or_else(|| {
             let (linkage_name, aliases, pieces, instances, references) = Default::default();
-            program.symbols.push_and_get_key(Symbol {
+            tables.symbols.push_and_get_key(Symbol {
                 module: ModuleId(0),
                 linkage_name,
                 aliases,
@@ -87,31 +87,34 @@ fn add_chain(program: &mut Program, chain: &[&str]) -> Place {
                 references,
             })
         });
-        place =
-            Some(Place { symbol, instance: intern(&mut program.symbols[symbol].instances, instance), at });
+        place = Some(ResolvedLocation {
+            symbol,
+            instance: intern(&mut tables.symbols[symbol].instances, instance),
+            at,
+        });
     }
     place.unwrap()
 }
 
-fn add_frame(program: &mut Program, frame: &str) -> (InstantiationId, SourceLine) {
+fn add_frame(tables: &mut SymbolTables, frame: &str) -> (InstantiationId, SourceLine) {
     let with_line = frame.rsplit_once(':').and_then(|(rest, line)| Some((rest, Some(line.parse().ok()?))));
     let (rest, line) = with_line.unwrap_or((frame, None));
     let (name, path) = rest.split_once('@').unwrap_or((rest, "/app/main.c"));
     let file = line.map(|_| {
         intern(
-            &mut program.files,
+            &mut tables.files,
             SourceFile { path: path.into(), source: Source::Withheld, compiled: Compiled::default() },
         )
     });
     let (name, arguments) = crate::names::split_arguments(name);
     let function = intern(
-        &mut program.functions,
+        &mut tables.functions,
         Function { name: name.into(), declared: SourceLine { file, line: None } },
     );
     let instantiation =
         Instantiation { function, linkage_name: None, arguments: arguments.into(), moved_to: None };
     (
-        intern(&mut program.instantiations, instantiation),
+        intern(&mut tables.instantiations, instantiation),
         SourceLine { file, line: line.and_then(NonZeroU32::new) },
     )
 }

@@ -18,7 +18,7 @@ pub struct Task {
 #[derive(Debug, PartialEq)]
 pub enum Event {
     Sample(Box<Sample>),
-    Spent(Spent),
+    UnwoundSample(UnwoundSample),
     /// Code was mapped, in place of whatever was at those addresses.
     Map(Mapping),
     /// A new thread, or a new process if the two differ in `pid`.
@@ -71,7 +71,7 @@ pub struct Sample {
 
 /// Samples on a stack that an `Unwinder` gave.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Spent {
+pub struct UnwoundSample {
     pub task: Task,
     pub time: u64,
     pub event: EventId,
@@ -81,7 +81,7 @@ pub struct Spent {
 }
 
 /// A thread that stands still, so that its stack can be read in place.
-pub struct Standing<'a> {
+pub struct StoppedThread<'a> {
     pub task: Task,
     pub address: ProcessAddress,
     pub registers: Option<Registers>,
@@ -94,7 +94,8 @@ pub struct Standing<'a> {
 pub trait Unwinder: Send + Sync {
     fn take(&self, events: Vec<Event>);
     /// Keeps no stack whose end is not `wanted`.
-    fn unwind(&self, standing: &Standing, wanted: &dyn Fn(StackEnd) -> bool) -> Result<StackId, StackEnd>;
+    fn unwind(&self, stopped: &StoppedThread, wanted: &dyn Fn(StackEnd) -> bool)
+    -> Result<StackId, StackEnd>;
 }
 
 /// What a sample has of the program's own stack.

@@ -3,11 +3,11 @@
 
 use super::mappings::Mappings;
 use super::modules::{ImageId, Modules};
-use crate::unwind::{Code, Counter};
+use crate::unwind::{Code, FrameAddress};
 use callsite_binary::arch::Wait;
 use callsite_binary::{Binary, Rule};
 use callsite_profile::address::{ElfAddress, FileOffset, ProcessAddress};
-use callsite_profile::{Breakage, Location, LocationId, Recording, StackEnd};
+use callsite_profile::{Location, LocationId, Recording, StackEnd, UnwindError};
 use rustc_hash::FxHashMap;
 
 type Site = Result<(LocationId, Rule), StackEnd>;
@@ -30,7 +30,7 @@ pub struct ProcessCode<'a> {
 
 impl ProcessCode<'_> {
     pub fn binary_at(&self, location: LocationId) -> Option<&Binary> {
-        self.modules.materials[self.recording.locations[location].module].binary.as_deref()
+        self.modules.symbol_sources[self.recording.locations[location].module].binary.as_deref()
     }
 
     pub fn is_go(&self, location: LocationId) -> bool {
@@ -68,42 +68,42 @@ impl ProcessCode<'_> {
 }
 
 impl Code for ProcessCode<'_> {
-    fn frame(&mut self, counter: Counter) -> Result<(LocationId, &Rule), StackEnd> {
-        let (Counter::Instruction(address) | Counter::ReturnAddress(address)) = counter;
-        let is_return = matches!(counter, Counter::ReturnAddress(_));
+    fn frame(&mut self, frame_address: FrameAddress) -> Result<(LocationId, &Rule), StackEnd> {
+        let (FrameAddress::Instruction(address) | FrameAddress::ReturnAddress(address)) = frame_address;
+        let is_return = matches!(frame_address, FrameAddress::ReturnAddress(_));
         // A call can be the last instruction of a mapping.
         let back = u64::from(is_return);
         let (image, offset) = match self.mappings.find(ProcessAddress(address.0.wrapping_sub(back))) {
             Some(found) => found,
-            None if is_return => return Err(StackEnd::Broken(Breakage::UnmappedCode)),
+            None if is_return => return Err(StackEnd::Broken(UnwindError::UnmappedCode)),
             None => (self.modules.unmapped(), FileOffset(0)),
         };
         let Sites { sites, locations, .. } = self.sites;
         let site = sites.entry((image, offset, is_return)).or_insert_with(|| {
             let module = self.modules.module_of(image, &mut self.recording.modules);
-            let binary = self.modules.materials[module].binary.clone();
+            let binary = self.modules.symbol_sources[module].binary.clone();
             let ends = |breakage| Rule::End(StackEnd::Broken(breakage));
-            let (address, rule) = match binary
-                .as_ref()
-                .map(|binary| (binary, binary.elf().address_of(offset)))
-            {
-                Some((binary, Some(address))) if !binary.elf().is_intact() => {
-                    (address.0, ends(Breakage::NoBinary))
-                }
-                Some((binary, Some(mut address))) if is_return => {
-                    address.0 += 1;
-                    binary.frame_returning_to(address).map(|(address, rule)| (address.0, rule))?
-                }
-                Some((binary, Some(address))) => (address.0, binary.rule_at(address)),
-                Some((_, None)) if is_return => return Err(StackEnd::Broken(Breakage::FalseReturnAddress)),
-                // The padding of a page has no address. 0 is in no symbol either.
-                Some((_, None)) => (0, ends(Breakage::NoUnwindTable)),
-                None if self.recording.modules[module].unreadable.is_some() => {
-                    (offset.0, ends(Breakage::NoBinary))
-                }
-                None if image == self.modules.unmapped() => (0, ends(Breakage::UnmappedCode)),
-                None => (offset.0, ends(Breakage::NoUnwindTable)),
-            };
+            let (address, rule) =
+                match binary.as_ref().map(|binary| (binary, binary.elf().address_of(offset))) {
+                    Some((binary, Some(address))) if !binary.elf().is_intact() => {
+                        (address.0, ends(UnwindError::NoBinary))
+                    }
+                    Some((binary, Some(mut address))) if is_return => {
+                        address.0 += 1;
+                        binary.frame_returning_to(address).map(|(address, rule)| (address.0, rule))?
+                    }
+                    Some((binary, Some(address))) => (address.0, binary.rule_at(address)),
+                    Some((_, None)) if is_return => {
+                        return Err(StackEnd::Broken(UnwindError::FalseReturnAddress));
+                    }
+                    // The padding of a page has no address. 0 is in no symbol either.
+                    Some((_, None)) => (0, ends(UnwindError::NoUnwindTable)),
+                    None if self.recording.modules[module].unreadable.is_some() => {
+                        (offset.0, ends(UnwindError::NoBinary))
+                    }
+                    None if image == self.modules.unmapped() => (0, ends(UnwindError::UnmappedCode)),
+                    None => (offset.0, ends(UnwindError::NoUnwindTable)),
+                };
             let location = Location { module, address };
             Ok((
                 *locations

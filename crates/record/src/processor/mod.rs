@@ -6,16 +6,16 @@ mod modules;
 pub(crate) mod origins;
 mod processes;
 
-use crate::events::{Backing, Callers, Event, KERNEL_PID, Spent, Standing, Task, Unwinder};
+use crate::events::{Backing, Callers, Event, KERNEL_PID, StoppedThread, Task, Unwinder, UnwoundSample};
 use crate::unwind::call_chain::{follow, resume};
 use crate::unwind::skid;
-use crate::unwind::{Code, Counter, FrameSizes, Memory, Unwound, unwind, unwind_from};
+use crate::unwind::{Code, FrameAddress, FrameSizes, Memory, Unwound, unwind, unwind_from};
 use callsite_binary::arch::{FRAME_POINTER, WORD};
-use callsite_binary::{Lookup, Material};
+use callsite_binary::{Lookup, SymbolSource};
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
-    About, Caller, LocationId, Losses, ModuleId, Recording, RunId, Sample, Stack, StackEnd, StackId, Thread,
-    ThreadId, Truncation, Usage,
+    Caller, LocationId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Stack, StackEnd, StackId,
+    Thread, ThreadId, Truncation, Usage,
 };
 use locations::{ProcessCode, Sites};
 use modules::Modules;
@@ -24,7 +24,7 @@ use processes::Processes;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub struct Tracer {
+pub struct SampleProcessor {
     recording: Recording,
     run: RunId,
     earlier_losses: Losses,
@@ -38,11 +38,11 @@ pub struct Tracer {
     locations: Vec<LocationId>,
 }
 
-impl Tracer {
-    pub fn new(mut about: About, lookup: Arc<Lookup>, provenance: Provenance) -> Self {
-        let run = about.runs.push_and_get_key(Usage::default());
+impl SampleProcessor {
+    pub fn new(mut metadata: Metadata, lookup: Arc<Lookup>, provenance: Provenance) -> Self {
+        let run = metadata.runs.push_and_get_key(Usage::default());
         let (processes, sites, stacks, threads, locations) = Default::default();
-        let recording = Recording { about, ..Recording::default() };
+        let recording = Recording { metadata, ..Recording::default() };
         Self {
             recording,
             run,
@@ -72,15 +72,15 @@ impl Tracer {
     }
 
     /// Where the module's names are to come from.
-    pub fn material(&self, module: ModuleId) -> Material {
-        let Material { binary, list } = &self.modules.materials[module];
-        Material { binary: binary.as_ref().map(|binary| binary.online()), list: list.clone() }
+    pub fn symbol_source(&self, module: ModuleId) -> SymbolSource {
+        let SymbolSource { binary, list } = &self.modules.symbol_sources[module];
+        SymbolSource { binary: binary.as_ref().map(|binary| binary.online()), list: list.clone() }
     }
 
     pub fn take(&mut self, event: Event) {
         match event {
             Event::Sample(sample) => self.sample(&sample),
-            Event::Spent(spent) => self.add(spent),
+            Event::UnwoundSample(spent) => self.add(spent),
             Event::Map(mapping) => {
                 let process = self.processes.get(mapping.task.pid);
                 // The stack, if it is executable, is mapped before the program.
@@ -97,17 +97,17 @@ impl Tracer {
             Event::Exec { pid, name } => self.processes.exec(pid, &name),
             Event::Name { task, name } => self.processes.name(task, &name),
             Event::Exit(task) => self.processes.exit(task),
-            Event::Note(note) if self.recording.about.notes.contains(&note) => {}
-            Event::Note(note) => self.recording.about.notes.push(note),
-            Event::Losses(losses) => self.recording.about.losses = self.earlier_losses.and(losses),
-            Event::CutShort => self.recording.about.runs[self.run].is_cut_short = true,
+            Event::Note(note) if self.recording.metadata.notes.contains(&note) => {}
+            Event::Note(note) => self.recording.metadata.notes.push(note),
+            Event::Losses(losses) => self.recording.metadata.losses = self.earlier_losses.and(losses),
+            Event::CutShort => self.recording.metadata.runs[self.run].is_cut_short = true,
             Event::NextRun => {
-                let about = &mut self.recording.about;
+                let metadata = &mut self.recording.metadata;
                 (self.run, self.earlier_losses) =
-                    (about.runs.push_and_get_key(Usage::default()), about.losses);
+                    (metadata.runs.push_and_get_key(Usage::default()), metadata.losses);
                 self.processes = Processes::default();
             }
-            Event::Usage(usage) => self.recording.about.runs[self.run] = usage,
+            Event::Usage(usage) => self.recording.metadata.runs[self.run] = usage,
         }
     }
 
@@ -126,8 +126,9 @@ impl Tracer {
         for (depth, &address) in sample.kernel.iter().enumerate() {
             let mut code =
                 ProcessCode { mappings: &self.processes.get(KERNEL_PID).mappings, sites, modules, recording };
-            let counter = Counter::Instruction(ProcessAddress(address.0.wrapping_sub((depth > 0).into())));
-            locations.extend(code.frame(counter).map(|(location, _)| location));
+            let frame_address =
+                FrameAddress::Instruction(ProcessAddress(address.0.wrapping_sub((depth > 0).into())));
+            locations.extend(code.frame(frame_address).map(|(location, _)| location));
         }
         let (task, process) = (sample.task, self.processes.get(sample.task.pid));
         let mut code = ProcessCode { mappings: &process.mappings, sites, modules, recording };
@@ -151,44 +152,39 @@ impl Tracer {
         };
         let crate::events::Sample { time, event, weight, .. } = *sample;
         let stack = self.stack_ending_in(end);
-        self.add(Spent { task, time, event, stack, count: 1, weight });
+        self.add(UnwoundSample { task, time, event, stack, count: 1, weight });
     }
 
     /// Keeps no stack whose end is not `wanted`.
     pub fn unwind(
         &mut self,
-        standing: &Standing,
+        stopped: &StoppedThread,
         wanted: &dyn Fn(StackEnd) -> bool,
     ) -> Result<StackId, StackEnd> {
         let Self { recording, sites, modules, locations, frame_sizes, .. } = self;
         let mut code = ProcessCode {
-            mappings: &self.processes.get(standing.task.pid).mappings,
+            mappings: &self.processes.get(stopped.task.pid).mappings,
             sites,
             modules,
             recording,
         };
-        let (memory, registers) = (Memory::InPlace(standing.memory), standing.registers.unwrap_or_default());
+        let (memory, registers) = (Memory::InPlace(stopped.memory), stopped.registers.unwrap_or_default());
         locations.clear();
-        let end = match unwind_from(
-            standing.address,
-            registers,
-            &memory,
-            Some(frame_sizes),
-            &mut code,
-            locations,
-        ) {
-            Unwound::To(end) => end,
-            Unwound::ToSwitch { frame_pointers } => {
-                let links = memory.links(registers.get(FRAME_POINTER)).skip(frame_pointers);
-                let returns = links
-                    .map_while(|link| memory.word(link.wrapping_add_signed(WORD)).ok().map(ProcessAddress));
-                resume(&Vec::from_iter(returns), &mut code, locations)
-            }
-        };
+        let end =
+            match unwind_from(stopped.address, registers, &memory, Some(frame_sizes), &mut code, locations) {
+                Unwound::To(end) => end,
+                Unwound::ToSwitch { frame_pointers } => {
+                    let links = memory.links(registers.get(FRAME_POINTER)).skip(frame_pointers);
+                    let returns = links.map_while(|link| {
+                        memory.word(link.wrapping_add_signed(WORD)).ok().map(ProcessAddress)
+                    });
+                    resume(&Vec::from_iter(returns), &mut code, locations)
+                }
+            };
         if !wanted(end) {
             return Err(end);
         }
-        locations.splice(..0, standing.wait.map(|wait| code.waiting_in(wait)));
+        locations.splice(..0, stopped.wait.map(|wait| code.waiting_in(wait)));
         Ok(self.stack_ending_in(end))
     }
 
@@ -204,7 +200,7 @@ impl Tracer {
         innermost
     }
 
-    fn add(&mut self, Spent { task, time, event, stack, count, weight }: Spent) {
+    fn add(&mut self, UnwoundSample { task, time, event, stack, count, weight }: UnwoundSample) {
         let name = self.processes.get(task.pid).thread_name(task);
         let thread = *self.threads.entry((task, name)).or_insert_with_key(|(_, name)| {
             self.recording.threads.push_and_get_key(Thread {
@@ -219,25 +215,29 @@ impl Tracer {
 }
 
 /// A tracer that a sampler's thread can use too.
-pub struct SharedTracer(Mutex<Tracer>);
+pub struct SharedProcessor(Mutex<SampleProcessor>);
 
-impl SharedTracer {
-    pub fn new(tracer: Tracer) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(tracer)))
+impl SharedProcessor {
+    pub fn new(processor: SampleProcessor) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(processor)))
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Tracer> {
+    pub fn lock(&self) -> MutexGuard<'_, SampleProcessor> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Unwinder for SharedTracer {
+impl Unwinder for SharedProcessor {
     fn take(&self, events: Vec<Event>) {
-        let mut tracer = self.lock();
-        events.into_iter().for_each(|event| tracer.take(event));
+        let mut processor = self.lock();
+        events.into_iter().for_each(|event| processor.take(event));
     }
 
-    fn unwind(&self, standing: &Standing, wanted: &dyn Fn(StackEnd) -> bool) -> Result<StackId, StackEnd> {
-        self.lock().unwind(standing, wanted)
+    fn unwind(
+        &self,
+        stopped: &StoppedThread,
+        wanted: &dyn Fn(StackEnd) -> bool,
+    ) -> Result<StackId, StackEnd> {
+        self.lock().unwind(stopped, wanted)
     }
 }

@@ -3,8 +3,8 @@
 
 use super::origins::{Origins, Provenance};
 use crate::events::{Backing, Identity, Mapping};
-use callsite_binary::{Binary, Elf, Lookup, Material, Surroundings, SymbolList, stamp};
-use callsite_profile::{Module, ModuleId, Segment, Stamp, Table};
+use callsite_binary::{Binary, Elf, Lookup, SearchContext, SymbolList, SymbolSource, stamp};
+use callsite_profile::{FileStamp, Module, ModuleId, Segment, Table};
 
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ pub struct ImageId(pub usize);
 struct Image {
     module: Module,
     elf: Option<Arc<Elf>>,
-    around: Surroundings,
+    around: SearchContext,
     list: Option<SymbolList>,
     id: Option<ModuleId>,
 }
@@ -29,7 +29,7 @@ struct Image {
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     /// An inode can be written again, so it goes with a stamp.
-    File(PathBuf, Identity, Option<Stamp>),
+    File(PathBuf, Identity, Option<FileStamp>),
     Region(String),
     /// The code that a process made at run time.
     Anonymous(u32),
@@ -43,7 +43,7 @@ pub struct Modules {
     origins: Origins,
     copied: usize,
     /// One for each module of the recording.
-    pub materials: Table<ModuleId, Material>,
+    pub symbol_sources: Table<ModuleId, SymbolSource>,
 }
 
 impl Modules {
@@ -53,7 +53,7 @@ impl Modules {
             by_key: FxHashMap::default(),
             origins: Origins::new(lookup, provenance),
             copied: 0,
-            materials: Table::new(),
+            symbol_sources: Table::new(),
         }
     }
 
@@ -155,7 +155,7 @@ impl Modules {
         if let Some((image, None)) = known.filter(|_| self.origins.is_saved()) {
             return image;
         }
-        let around = self.origins.surroundings(mapping.task);
+        let around = self.origins.search_context(mapping.task);
         match (self.origins.open(mapping, path, identity, &around), known) {
             (Ok(elf), _) => {
                 let image = self.add(key, module, Some(elf));
@@ -173,13 +173,14 @@ impl Modules {
 
     fn add(&mut self, key: Key, mut module: Module, elf: Option<Elf>) -> ImageId {
         if let Some(elf) = &elf {
+            module.architecture = Some(elf.architecture());
             (module.build_id, module.stamp, module.code) =
                 (elf.build_id().map(hex::encode), elf.stamp(), elf.code_segment());
         }
         self.images.push(Image {
             module,
             elf: elf.map(Arc::new),
-            around: Surroundings::default(),
+            around: SearchContext::default(),
             list: None,
             id: None,
         });
@@ -205,7 +206,7 @@ impl Modules {
                 *elf = Some(Arc::new(copy));
             }
             let binary = elf.clone().map(|elf| Arc::new(Binary::new(elf, around.clone())));
-            self.materials.push(Material { binary, list: list.clone() });
+            self.symbol_sources.push(SymbolSource { binary, list: list.clone() });
             table.push_and_get_key(module.clone())
         })
     }

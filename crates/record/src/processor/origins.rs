@@ -2,7 +2,7 @@
 
 use crate::events::{Identity, Mapping, Task};
 use anyhow::{Result, anyhow, ensure};
-use callsite_binary::{Elf, Lookup, Root, Surroundings, SymbolList};
+use callsite_binary::{Elf, Lookup, Root, SearchContext, SymbolList};
 use rustc_hash::FxHashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -42,16 +42,16 @@ impl Origins {
         matches!(self.provenance, Provenance::Saved { .. })
     }
 
-    pub fn surroundings(&mut self, task: Task) -> Surroundings {
+    pub fn search_context(&mut self, task: Task) -> SearchContext {
         // Each open root takes two descriptors, and a build can start thousands of sandboxes.
-        const MOST_ROOTS: usize = 64;
+        const MAX_ROOTS: usize = 64;
         let identity = if self.is_saved() { None } else { Root::identity(task.tid) };
         let root = identity
-            .filter(|identity| self.roots.len() < MOST_ROOTS || self.roots.contains_key(identity))
+            .filter(|identity| self.roots.len() < MAX_ROOTS || self.roots.contains_key(identity))
             .and_then(|identity| {
                 self.roots.entry(identity).or_insert_with(|| Root::open(task.tid).map(Arc::new)).clone()
             });
-        Surroundings { lookup: self.lookup.clone(), root, is_online: self.is_saved() }
+        SearchContext { lookup: self.lookup.clone(), root, is_online: self.is_saved() }
     }
 
     /// By any way that still leads to it.
@@ -60,13 +60,13 @@ impl Origins {
         mapping: &Mapping,
         path: &Path,
         identity: &Identity,
-        around: &Surroundings,
+        around: &SearchContext,
     ) -> Result<Elf> {
         let open =
             |way: &PathBuf| Elf::open(way, path).and_then(|elf| self.check(&elf, identity).map(|()| elf));
         let mut fault =
             anyhow!(if self.is_saved() { "it is not on this machine" } else { "it had been deleted" });
-        for way in around.ways_to(path).filter(|way| way.is_absolute() && way.exists()) {
+        for way in around.candidate_paths(path).filter(|way| way.is_absolute() && way.exists()) {
             match open(&way) {
                 Ok(elf) => return Ok(elf),
                 Err(error) => fault = error,
@@ -125,7 +125,7 @@ impl Origins {
             }
         };
         let name = format!("/tmp/perf-{}.map", inner_pid.unwrap_or(pid as i32));
-        let way = self.surroundings(Task { pid, tid: pid }).ways_to(Path::new(&name)).next()?;
+        let way = self.search_context(Task { pid, tid: pid }).candidate_paths(Path::new(&name)).next()?;
         Some(SymbolList::PerfMap { way, name, since, owner })
     }
 }

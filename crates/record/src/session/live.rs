@@ -5,7 +5,7 @@ use super::runs::Series;
 use super::watch::Ending;
 use crate::events::queue::Receiver;
 use crate::processor::origins::Provenance;
-use crate::processor::{SharedTracer, Tracer};
+use crate::processor::{SampleProcessor, SharedProcessor};
 use crate::sources::sampler::Sampler;
 use crate::sources::settings::Settings;
 use crate::target::signals::Signals;
@@ -14,9 +14,9 @@ use anyhow::Result;
 use callsite_binary::Lookup;
 use callsite_binary::remarks::Records;
 use callsite_binary::symbolize;
-use callsite_binary::symbolize::{Batch, Feed, SourceSearch, Symboliser};
+use callsite_binary::symbolize::{Batch, Feed, SourceSearch, Symbolizer};
 use callsite_profile::file::{Draft, Output};
-use callsite_profile::{About, Profile, Program, Recording, Usage};
+use callsite_profile::{Metadata, Profile, Recording, SymbolTables, Usage};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
@@ -83,20 +83,21 @@ pub fn record(
     signals: &Signals,
     mut progress: impl FnMut(Option<Progress>),
 ) -> Result<Outcome> {
-    let (sampler, about) = Sampler::open(&options.settings, target.pid())?;
-    let about = About {
+    let (sampler, metadata) = Sampler::open(&options.settings, target.pid())?;
+    let metadata = Metadata {
         command: target.command_line(),
         pid: target.pid(),
         source_withheld: options.sources.is_withheld,
         started: UNIX_EPOCH.elapsed().ok().map(|time| time.as_nanos() as u64),
-        ..about
+        ..metadata
     };
     // A file's time is taken from a coarser clock.
-    let since = if about.pid.is_some() { UNIX_EPOCH } else { SystemTime::now() - Duration::from_millis(50) };
-    let tracer = Tracer::new(about, options.lookup.clone(), Provenance::Live { since });
-    let (output, displaced) = Output::create(&options.output, tracer.recording())?;
-    let ((events, queued), tracer) = (crate::events::queue::queue(), SharedTracer::new(tracer));
-    let events = sampler.sender(events, tracer.clone());
+    let since =
+        if metadata.pid.is_some() { UNIX_EPOCH } else { SystemTime::now() - Duration::from_millis(50) };
+    let processor = SampleProcessor::new(metadata, options.lookup.clone(), Provenance::Live { since });
+    let (output, displaced) = Output::create(&options.output, processor.recording())?;
+    let ((events, queued), processor) = (crate::events::queue::queue(), SharedProcessor::new(processor));
+    let events = sampler.sender(events, processor.clone());
     let (settings, runs, duration) = (&options.settings, options.runs, options.duration);
     let mut series = Series { target, settings, runs, duration, signals, events };
     let first = match series.start(sampler) {
@@ -112,7 +113,7 @@ pub fn record(
     let ((feed, unnamed), has_ended) = (symbolize::feed(), &AtomicBool::new(false));
     let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
-        let tracing = scope.spawn(|| trace(tracer, queued, output, feed, &counts, cores));
+        let tracing = scope.spawn(|| trace(processor, queued, output, feed, &counts, cores));
         let naming = scope.spawn(move || name(unnamed, options.sources, has_ended, cores));
         let (running, ending) = series.finish(first, |run, elapsed| {
             let run = (runs > 1).then_some((run, runs));
@@ -128,13 +129,13 @@ pub fn record(
                 servers.cancel();
             }
         }
-        let ((mut recording, output), (mut program, draft)) =
+        let ((mut recording, output), (mut tables, draft)) =
             (tracing.join().expect("a thread panicked"), naming.join().expect("a thread panicked"));
-        let (remarks, notes) = options.remarks.read(&program);
-        program.remarks = remarks;
-        recording.about.notes.extend(notes);
+        let (remarks, notes) = options.remarks.read(&tables);
+        tables.remarks = remarks;
+        recording.metadata.notes.extend(notes);
         Ok(Outcome {
-            profile: Profile { recording, program },
+            profile: Profile { recording, tables },
             unsaved: Unsaved { output, draft },
             running,
             ending,
@@ -152,29 +153,29 @@ fn name(
     sources: SourceSearch,
     has_ended: &AtomicBool,
     cores: usize,
-) -> (Program, Result<Draft>) {
-    let (mut symboliser, mut draft) = (Symboliser::new(sources), Ok(Draft::default()));
+) -> (SymbolTables, Result<Draft>) {
+    let (mut symbolizer, mut draft) = (Symbolizer::new(sources), Ok(Draft::default()));
     // The other cores are the program's for as long as it runs.
     let beside_program = rayon::ThreadPoolBuilder::new().num_threads(cores.div_ceil(2)).build();
     while let Ok(first) = unnamed.recv() {
         let batch = unnamed.try_iter().fold(first, Batch::followed_by);
         let work = || {
-            symboliser.add(batch);
-            draft.and_then(|mut draft: Draft| draft.advance(symboliser.program()).map(|()| draft))
+            symbolizer.add(batch);
+            draft.and_then(|mut draft: Draft| draft.advance(symbolizer.tables()).map(|()| draft))
         };
         draft = match &beside_program {
             Ok(pool) if !has_ended.load(Relaxed) => pool.install(work),
             _ => work(),
         };
     }
-    let program = symboliser.finish();
-    leave_to_exit(symboliser);
-    (program, draft)
+    let tables = symbolizer.finish();
+    leave_to_exit(symbolizer);
+    (tables, draft)
 }
 
 /// A program counts as filling every core until the first account of its time.
 fn naming_interval(recording: &Recording, cores: usize) -> Duration {
-    let Usage { wall_nanoseconds, user_nanoseconds, system_nanoseconds, .. } = recording.about.usage();
+    let Usage { wall_nanoseconds, user_nanoseconds, system_nanoseconds, .. } = recording.metadata.usage();
     let fills_cores =
         (user_nanoseconds + system_nanoseconds) as f64 >= wall_nanoseconds as f64 * (cores as f64 - 0.5);
     let is_large =
@@ -183,37 +184,39 @@ fn naming_interval(recording: &Recording, cores: usize) -> Duration {
 }
 
 fn trace(
-    shared: Arc<SharedTracer>,
+    shared: Arc<SharedProcessor>,
     queued: Receiver,
     mut output: Output,
     mut feed: Feed,
     counts: &Mutex<Progress>,
     cores: usize,
 ) -> (Recording, Output) {
-    let mut hand_over = |tracer: &Tracer| feed.hand_over(tracer.recording(), |id| tracer.material(id));
+    let mut hand_over =
+        |processor: &SampleProcessor| feed.hand_over(processor.recording(), |id| processor.symbol_source(id));
     let (mut logged, mut named) = (Instant::now(), Instant::now());
     for events in queued {
-        let mut tracer = shared.lock();
-        events.into_iter().for_each(|event| tracer.take(event));
-        let Recording { about, samples, .. } = tracer.recording();
+        let mut processor = shared.lock();
+        events.into_iter().for_each(|event| processor.take(event));
+        let Recording { metadata, samples, .. } = processor.recording();
         if let Ok(mut counts) = counts.lock() {
-            (counts.samples, counts.lost) = (output.samples() + samples.len(), about.losses.samples);
+            (counts.samples, counts.lost) = (output.samples() + samples.len(), metadata.losses.samples);
         }
-        if named.elapsed() >= NAMING_INTERVAL && named.elapsed() >= naming_interval(tracer.recording(), cores)
+        if named.elapsed() >= NAMING_INTERVAL
+            && named.elapsed() >= naming_interval(processor.recording(), cores)
         {
-            hand_over(&tracer);
+            hand_over(&processor);
             named = Instant::now();
         }
         if logged.elapsed() >= LOG_INTERVAL {
-            output.append(tracer.recording_mut());
+            output.append(processor.recording_mut());
             logged = Instant::now();
         }
     }
     leave_to_exit(shared.clone());
-    let mut tracer = shared.lock();
-    hand_over(&tracer);
-    output.append(tracer.recording_mut());
-    let mut recording = tracer.take_recording();
+    let mut processor = shared.lock();
+    hand_over(&processor);
+    output.append(processor.recording_mut());
+    let mut recording = processor.take_recording();
     output.restore(&mut recording);
     (recording, output)
 }

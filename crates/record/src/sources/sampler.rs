@@ -6,7 +6,7 @@ use crate::events::Unwinder;
 use crate::events::queue::Sender;
 use crate::target::Running;
 use anyhow::{Result, bail, ensure};
-use callsite_profile::{About, WALL_CLOCK};
+use callsite_profile::{Metadata, WALL_CLOCK};
 use std::sync::Arc;
 
 /// Sets the method. Returns a notice if that is the second best.
@@ -46,13 +46,12 @@ pub enum Sampling {
 impl Sampler {
     /// Prepares to sample the process `pid` with its descendants or, without one, the program that
     /// this thread starts next. Also says what will be sampled.
-    pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, About)> {
+    pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, Metadata)> {
         match settings.method {
             Method::Perf => perf_events::Sampler::open(settings, pid)
-                .map(|(sampler, about)| (Self::Perf(sampler.into()), about)),
-            Method::Ptrace => {
-                ptrace::Sampler::open(settings, pid).map(|(sampler, about)| (Self::Ptrace(sampler), about))
-            }
+                .map(|(sampler, metadata)| (Self::Perf(sampler.into()), metadata)),
+            Method::Ptrace => ptrace::Sampler::open(settings, pid)
+                .map(|(sampler, metadata)| (Self::Ptrace(sampler), metadata)),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What the user asked to be sampled.
 
 /// A record of the kernel's holds at most 65,535 bytes, and the copy is a multiple of 8.
-pub const LARGEST_STACK: u32 = 65_528;
+pub const MAX_STACK_SIZE: u32 = 65_528;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {

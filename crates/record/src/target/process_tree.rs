@@ -49,13 +49,13 @@ fn threads_of(pid: i32) -> impl Iterator<Item = Task> {
 
 /// Each thread of a family once. They are listed again when all have been taken, to find those that started meanwhile.
 pub fn threads_to_attach(root: u32) -> impl Iterator<Item = Task> {
-    const MOST_LISTINGS: usize = 8;
+    const MAX_LISTINGS: usize = 8;
     let mut seen = FxHashSet::default();
     let unseen = move |_| {
         let all = family(root, &[]).into_iter().flat_map(|stat| threads_of(stat.pid));
         Some(Vec::from_iter(all.filter(|task| seen.insert(*task)))).filter(|new| !new.is_empty())
     };
-    (0..MOST_LISTINGS).map_while(unseen).flatten()
+    (0..MAX_LISTINGS).map_while(unseen).flatten()
 }
 
 /// The events that would have led to the present state of a family.

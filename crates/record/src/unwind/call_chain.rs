@@ -1,12 +1,12 @@
 //! Following a call chain that the kernel made from frame pointers or from the CPU's branch records.
 //! The kernel checks nothing, so each step is checked here as an unwound one is.
 
-use super::{Code, Counter};
+use super::{Code, FrameAddress};
 use crate::processor::locations::ProcessCode;
 use callsite_binary::arch::{FRAME_POINTER, STACK_POINTER, WORD};
 use callsite_binary::{Cfa, Rule, Step};
 use callsite_profile::address::ProcessAddress;
-use callsite_profile::{Breakage, LocationId, StackEnd, Truncation};
+use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
 
 /// Adds the locations to `locations`, innermost first. `are_calls` tells that the callers are given
 /// by their call instructions, and not by return addresses.
@@ -44,9 +44,12 @@ fn walk(
 ) -> StackEnd {
     let (mut end, mut skips_caller) = (StackEnd::Truncated(Truncation::ChainEnded), false);
     for &address in chain {
-        let counter =
-            if is_instruction { Counter::Instruction(address) } else { Counter::ReturnAddress(address) };
-        let (location, rule) = match code.frame(counter) {
+        let frame_address = if is_instruction {
+            FrameAddress::Instruction(address)
+        } else {
+            FrameAddress::ReturnAddress(address)
+        };
+        let (location, rule) = match code.frame(frame_address) {
             Ok((location, rule)) => (location, rule.clone()),
             Err(fault) => {
                 end = fault;
@@ -69,7 +72,7 @@ fn walk(
         skips_caller = !is_instruction && matches!(&rule, Rule::Step(step) if is_frameless(step));
         end = match rule {
             Rule::End(StackEnd::Complete) => return StackEnd::Complete,
-            Rule::End(unknown @ StackEnd::Broken(Breakage::NoBinary)) => unknown,
+            Rule::End(unknown @ StackEnd::Broken(UnwindError::NoBinary)) => unknown,
             _ => StackEnd::Truncated(Truncation::ChainEnded),
         };
     }

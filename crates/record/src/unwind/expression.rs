@@ -6,7 +6,7 @@ use callsite_binary::arch::Registers;
 use callsite_profile::StackEnd;
 use gimli::{Encoding, EndianSlice, Evaluation, EvaluationResult, Format, LittleEndian, Location, Value};
 
-const MOST_STEPS: u32 = 256;
+const MAX_STEPS: u32 = 256;
 
 pub fn evaluate(
     code: &[u8],
@@ -16,7 +16,7 @@ pub fn evaluate(
 ) -> Result<u64, StackEnd> {
     let encoding = Encoding { address_size: arch::WORD as u8, format: Format::Dwarf32, version: 4 };
     let mut evaluation = Evaluation::new(EndianSlice::new(code, LittleEndian), encoding);
-    evaluation.set_max_iterations(MOST_STEPS);
+    evaluation.set_max_iterations(MAX_STEPS);
     if let Some(cfa) = cfa {
         evaluation.set_initial_value(cfa);
     }

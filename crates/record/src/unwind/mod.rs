@@ -8,19 +8,19 @@ pub(crate) mod skid;
 use crate::events::Sample;
 use callsite_binary::arch;
 use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER, Registers, STACK_POINTER};
-use callsite_binary::{Cfa, Rule, Saved, Step};
+use callsite_binary::{Cfa, RegisterRule, Rule, Step};
 use callsite_profile::address::ProcessAddress;
-use callsite_profile::{Breakage, LocationId, StackEnd, Truncation};
+use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
 use expression::evaluate;
 use rustc_hash::FxHashMap;
 
-pub const UNUSABLE: StackEnd = StackEnd::Broken(Breakage::UnusableRule);
+pub const UNUSABLE: StackEnd = StackEnd::Broken(UnwindError::UnusableRule);
 /// No thread's stack is so large that an address this far beyond the copy could be part of it.
 const FARTHEST: u64 = 1 << 30;
 
 /// Where a frame stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Counter {
+pub enum FrameAddress {
     /// The instruction that was sampled, or that a signal interrupted.
     Instruction(ProcessAddress),
     /// The one after a call.
@@ -29,11 +29,11 @@ pub enum Counter {
 
 pub trait Code {
     /// The frame's location and the rule for leaving it. Only a return address can be refused.
-    fn frame(&mut self, counter: Counter) -> Result<(LocationId, &Rule), StackEnd>;
+    fn frame(&mut self, frame_address: FrameAddress) -> Result<(LocationId, &Rule), StackEnd>;
 }
 
 /// Deeper than the frames that fit in a stack of 8 MB.
-const MOST_FRAMES: usize = 1 << 20;
+const MAX_FRAMES: usize = 1 << 20;
 
 pub enum Memory<'a> {
     Copy {
@@ -70,7 +70,7 @@ impl<'a> Memory<'a> {
     fn most_frames(&self) -> usize {
         match self {
             Self::Copy { bytes, .. } => bytes.len() / arch::WORD as usize + 4,
-            Self::InPlace(_) => MOST_FRAMES,
+            Self::InPlace(_) => MAX_FRAMES,
         }
     }
 
@@ -124,15 +124,15 @@ pub fn unwind_from(
     locations: &mut Vec<LocationId>,
 ) -> Unwound {
     let (start, first_link) = (registers.get(STACK_POINTER), registers.get(FRAME_POINTER));
-    let mut counter = Counter::Instruction(address);
+    let mut frame_address = FrameAddress::Instruction(address);
     for _ in 0..stack.most_frames() {
-        let (location, rule) = match code.frame(counter) {
+        let (location, rule) = match code.frame(frame_address) {
             Ok(frame) => frame,
             Err(end) => return Unwound::To(end),
         };
         locations.push(location);
         let step = match rule {
-            _ if start.is_none() => return Unwound::To(StackEnd::Broken(Breakage::NoRegisters)),
+            _ if start.is_none() => return Unwound::To(StackEnd::Broken(UnwindError::NoRegisters)),
             Rule::Step(step) => step,
             Rule::End(StackEnd::Truncated(Truncation::OtherStack)) => {
                 let unwound = start.unwrap_or(0)..registers.get(STACK_POINTER).unwrap_or(0);
@@ -146,13 +146,14 @@ pub fn unwind_from(
         if let (Some(sizes), Cfa::Offset(FRAME_POINTER, _)) = (&mut sizes, &step.cfa) {
             sizes.learn_or_fill_in(location, &mut registers);
         }
-        registers = match leave(step, &registers, stack, matches!(counter, Counter::Instruction(_))) {
-            Ok(caller) => caller,
-            Err(end) => return Unwound::To(end),
-        };
-        counter = match registers.get(INSTRUCTION_POINTER).map(ProcessAddress) {
-            Some(address) if step.signal => Counter::Instruction(address),
-            Some(address) => Counter::ReturnAddress(address),
+        registers =
+            match leave(step, &registers, stack, matches!(frame_address, FrameAddress::Instruction(_))) {
+                Ok(caller) => caller,
+                Err(end) => return Unwound::To(end),
+            };
+        frame_address = match registers.get(INSTRUCTION_POINTER).map(ProcessAddress) {
+            Some(address) if step.signal => FrameAddress::Instruction(address),
+            Some(address) => FrameAddress::ReturnAddress(address),
             None => break,
         };
     }
@@ -189,13 +190,13 @@ fn leave(
             word => word,
         };
         let value = match saved {
-            Saved::At(offset) => load(cfa.wrapping_add_signed(*offset)),
-            Saved::InRedZone(offset) => stack.word(cfa.wrapping_add_signed(*offset)),
-            Saved::Is(offset) => Ok(cfa.wrapping_add_signed(*offset)),
-            Saved::In(other) => registers.get(*other).ok_or(UNUSABLE),
-            Saved::AtExpression(code) => evaluate(code, Some(cfa), registers, stack).and_then(load),
-            Saved::IsExpression(code) => evaluate(code, Some(cfa), registers, stack),
-            Saved::Lost => Err(UNUSABLE),
+            RegisterRule::Offset(offset) => load(cfa.wrapping_add_signed(*offset)),
+            RegisterRule::OffsetInRedZone(offset) => stack.word(cfa.wrapping_add_signed(*offset)),
+            RegisterRule::ValOffset(offset) => Ok(cfa.wrapping_add_signed(*offset)),
+            RegisterRule::Register(other) => registers.get(*other).ok_or(UNUSABLE),
+            RegisterRule::Expression(code) => evaluate(code, Some(cfa), registers, stack).and_then(load),
+            RegisterRule::ValExpression(code) => evaluate(code, Some(cfa), registers, stack),
+            RegisterRule::Undefined => Err(UNUSABLE),
         };
         // Any other register that is lost matters only if a later rule needs it.
         let is_vital = [INSTRUCTION_POINTER, STACK_POINTER].contains(register);
@@ -213,34 +214,38 @@ mod tests {
     const START: u64 = 0x7000;
 
     /// A rule for each address, which is also its location.
-    struct Rules(Vec<(Counter, Rule)>);
+    struct Rules(Vec<(FrameAddress, Rule)>);
 
     impl Code for Rules {
-        fn frame(&mut self, counter: Counter) -> Result<(LocationId, &Rule), StackEnd> {
-            let (Counter::Instruction(address) | Counter::ReturnAddress(address)) = counter;
+        fn frame(&mut self, frame_address: FrameAddress) -> Result<(LocationId, &Rule), StackEnd> {
+            let (FrameAddress::Instruction(address) | FrameAddress::ReturnAddress(address)) = frame_address;
             let (_, rule) = self
                 .0
                 .iter()
-                .find(|(at, _)| *at == counter)
-                .ok_or(StackEnd::Broken(Breakage::UnmappedCode))?;
+                .find(|(at, _)| *at == frame_address)
+                .ok_or(StackEnd::Broken(UnwindError::UnmappedCode))?;
             Ok((LocationId(address.0 as u32), rule))
         }
     }
 
-    fn at(address: u64) -> Counter {
-        Counter::Instruction(ProcessAddress(address))
+    fn at(address: u64) -> FrameAddress {
+        FrameAddress::Instruction(ProcessAddress(address))
     }
 
-    fn after(address: u64) -> Counter {
-        Counter::ReturnAddress(ProcessAddress(address))
+    fn after(address: u64) -> FrameAddress {
+        FrameAddress::ReturnAddress(ProcessAddress(address))
     }
 
-    fn step(cfa: Cfa, saved: &[(u16, Saved)]) -> Rule {
-        let saved = saved.iter().cloned().chain([(INSTRUCTION_POINTER, Saved::At(-8))]).collect();
+    fn step(cfa: Cfa, saved: &[(u16, RegisterRule)]) -> Rule {
+        let saved = saved.iter().cloned().chain([(INSTRUCTION_POINTER, RegisterRule::Offset(-8))]).collect();
         Rule::Step(Step { cfa, saved, signal: false })
     }
 
-    fn unwound(words: &[u64], stack_at_limit: bool, rules: Vec<(Counter, Rule)>) -> (Vec<u32>, StackEnd) {
+    fn unwound(
+        words: &[u64],
+        stack_at_limit: bool,
+        rules: Vec<(FrameAddress, Rule)>,
+    ) -> (Vec<u32>, StackEnd) {
         let mut registers = Registers::default();
         registers.set(STACK_POINTER, Some(START));
         registers.set(FRAME_POINTER, Some(START + 16));
@@ -280,7 +285,7 @@ mod tests {
 
     #[test]
     fn a_frame_pointer_that_was_just_popped_is_taken_from_its_register() {
-        let epilogue = step(Cfa::Offset(STACK_POINTER, 8), &[(FRAME_POINTER, Saved::At(-16))]);
+        let epilogue = step(Cfa::Offset(STACK_POINTER, 8), &[(FRAME_POINTER, RegisterRule::Offset(-16))]);
         let rules =
             vec![(at(1), epilogue), (after(2), step(Cfa::Offset(FRAME_POINTER, 16), &[])), (after(3), ROOT)];
         assert_eq!(unwound(&[2, 0, 0, 3], true, rules), (vec![1, 2, 3], StackEnd::Complete));

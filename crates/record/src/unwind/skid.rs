@@ -8,13 +8,13 @@
 //! So the stack is unwound from an address that fits the registers, and the noted address is put on top afterwards.
 
 use super::call_chain::resume;
-use super::{Code, Counter, Memory, Unwound, unwind_from};
+use super::{Code, FrameAddress, Memory, Unwound, unwind_from};
 use crate::events::Sample;
 use crate::processor::locations::ProcessCode;
 use callsite_binary::arch::{FRAME_POINTER, Flow, Registers, STACK_POINTER, WORD};
 use callsite_binary::{Binary, CallSearch};
 use callsite_profile::address::{ElfAddress, ProcessAddress};
-use callsite_profile::{Breakage, Location, LocationId, StackEnd, Truncation};
+use callsite_profile::{Location, LocationId, StackEnd, Truncation, UnwindError};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -37,7 +37,7 @@ pub fn unwind_precise(
     code: &mut ProcessCode,
     locations: &mut Vec<LocationId>,
 ) -> StackEnd {
-    let precise = match code.frame(Counter::Instruction(sample.address)) {
+    let precise = match code.frame(FrameAddress::Instruction(sample.address)) {
         Ok((location, _)) => location,
         Err(end) => return end,
     };
@@ -68,7 +68,7 @@ pub fn unwind_precise(
         }
     }
     locations.push(precise);
-    StackEnd::Broken(if sample.registers.is_some() { Breakage::Skid } else { Breakage::NoRegisters })
+    StackEnd::Broken(if sample.registers.is_some() { UnwindError::Skid } else { UnwindError::NoRegisters })
 }
 
 /// An address and registers that fit each other, if the registers are those just after the precise instruction.
@@ -93,7 +93,7 @@ fn after_instruction(
 /// Whether a stack looks as if its first address fitted the registers. A rule that does not fit finds no return
 /// address, or an old one, whose call goes elsewhere.
 fn starts_right(stack: &[LocationId], end: StackEnd, code: &mut ProcessCode) -> bool {
-    use {Breakage::*, StackEnd::*};
+    use {StackEnd::*, UnwindError::*};
     let went_astray = matches!(
         end,
         Broken(UnmappedCode | FalseReturnAddress | UnusableRule) | Truncated(Truncation::OtherStack)

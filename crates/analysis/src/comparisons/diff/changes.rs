@@ -14,11 +14,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// Fewer do not show how a call is mostly made.
-const FEWEST_SAMPLES: u64 = 3;
+const MIN_SAMPLES: u64 = 3;
 const MOSTLY: f64 = 0.9;
 /// A symbol's size must change by this factor and by this many bytes.
 const LEAST_GROWTH: f64 = 1.25;
-const FEWEST_BYTES: u64 = 32;
+const MIN_BYTES: u64 = 32;
 
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
@@ -57,7 +57,7 @@ pub fn changes(comparison: &Comparison) -> FxHashMap<Pair, Vec<Change>> {
 }
 
 /// A line that both builds have, by its place in the later.
-type Place = (Pair, SourceLine);
+type ResolvedLocation = (Pair, SourceLine);
 
 /// What ran under a call in one build.
 #[derive(Clone, Copy, Default)]
@@ -70,7 +70,7 @@ impl Made {
     /// `None` unless it was mostly made in one way.
     fn is_inlined(self) -> Option<bool> {
         let all = self.called.samples + self.inlined.samples;
-        let is_most = |part: Amount| all >= FEWEST_SAMPLES && part.samples as f64 >= all as f64 * MOSTLY;
+        let is_most = |part: Amount| all >= MIN_SAMPLES && part.samples as f64 >= all as f64 * MOSTLY;
         (is_most(self.called) || is_most(self.inlined)).then(|| is_most(self.inlined))
     }
 }
@@ -80,7 +80,7 @@ struct Call {
     /// For each side.
     made: [Made; 2],
     /// The own lines that lead to it.
-    owners: BTreeMap<Place, u64>,
+    owners: BTreeMap<ResolvedLocation, u64>,
 }
 
 struct Finder<'a> {
@@ -102,7 +102,7 @@ impl<'a> Finder<'a> {
         Self { comparison, rebuilt }
     }
 
-    fn place(&self, side: usize, function: FunctionId, at: SourceLine) -> Option<Place> {
+    fn place(&self, side: usize, function: FunctionId, at: SourceLine) -> Option<ResolvedLocation> {
         let pairing = &self.comparison.pairing;
         match pairing.line(side, function, at) {
             Line::Now(at) if at.line.is_some() => Some((pairing.pair(side, function), at)),
@@ -111,7 +111,7 @@ impl<'a> Finder<'a> {
     }
 
     fn position(&self, at: SourceLine) -> (Position, String) {
-        let at = Position::of(&self.comparison.sides[AFTER].selection.profile.program, at);
+        let at = Position::of(&self.comparison.sides[AFTER].selection.profile.tables, at);
         let text = at.brief();
         (at, text)
     }
@@ -122,7 +122,7 @@ impl<'a> Finder<'a> {
         before.max(after)
     }
 
-    fn calls(&self) -> BTreeMap<(Place, Pair), Call> {
+    fn calls(&self) -> BTreeMap<(ResolvedLocation, Pair), Call> {
         let mut calls = BTreeMap::<_, Call>::new();
         for (number, side) in self.comparison.sides.iter().enumerate() {
             let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
@@ -131,7 +131,7 @@ impl<'a> Finder<'a> {
                 let frames = Vec::from_iter(profile.frames(weighted.stack));
                 let mut owner = None;
                 for (callee, caller) in frames.iter().zip(frames.iter().skip(1)).rev() {
-                    if ownership.is_own(&profile.program, caller) {
+                    if ownership.is_own(&profile.tables, caller) {
                         owner = Some((caller.function, caller.at));
                     }
                     if self.rebuilt[number].contains(&caller.module) {
@@ -196,16 +196,16 @@ impl<'a> Finder<'a> {
     }
 
     /// The sampled loops of rebuilt code that are on a line of both builds.
-    fn loops(&self, side: usize) -> BTreeMap<Place, SourceLoop> {
+    fn loops(&self, side: usize) -> BTreeMap<ResolvedLocation, SourceLoop> {
         let (selection, rebuilt) = (&self.comparison.sides[side].selection, &self.rebuilt[side]);
         if rebuilt.is_empty() {
             return BTreeMap::new();
         }
-        let program = &selection.profile.program;
-        let mut found = loops::find(selection, None, &Decoded::new(program)).loops;
+        let tables = &selection.profile.tables;
+        let mut found = loops::find(selection, None, &Decoded::new(tables)).loops;
         found.retain(|each| {
             each.self_cost > 0
-                && each.copies.iter().any(|copy| rebuilt.contains(&program.symbols[copy.symbol].module))
+                && each.copies.iter().any(|copy| rebuilt.contains(&tables.symbols[copy.symbol].module))
         });
         // Of the loops on one line, the costliest stays.
         found.sort_by_key(|each| each.self_cost);
@@ -240,20 +240,20 @@ impl<'a> Finder<'a> {
     /// The bytes and the self cost of each sampled symbol of rebuilt code, by its function and full name.
     fn sizes(&self, side: usize) -> BTreeMap<(Pair, String), (u64, u64)> {
         let selection = &self.comparison.sides[side].selection;
-        let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+        let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
         let mut costs = BTreeMap::<SymbolId, u64>::new();
         for weighted in &selection.stacks {
             let location = recording.stacks[weighted.stack].location;
-            *costs.entry(program.places[location].symbol).or_default() += weighted.amount.total;
+            *costs.entry(tables.resolved[location].symbol).or_default() += weighted.amount.total;
         }
-        let mut sampled = Vec::from_iter(costs.into_iter().map(|(id, cost)| (&program.symbols[id], cost)));
+        let mut sampled = Vec::from_iter(costs.into_iter().map(|(id, cost)| (&tables.symbols[id], cost)));
         sampled
             .retain(|(symbol, _)| self.rebuilt[side].contains(&symbol.module) && !symbol.pieces.is_empty());
         // Of the copies of one instantiation, the costliest stays.
         sampled.sort_by_key(|(_, cost)| *cost);
         let sizes = sampled.into_iter().map(|(symbol, cost)| {
-            let pair = self.comparison.pairing.pair(side, symbols::root_id(program, symbol));
-            let name = symbols::full_name(program, symbol.instances[InstanceId(0)].instantiation);
+            let pair = self.comparison.pairing.pair(side, symbols::root_id(tables, symbol));
+            let name = symbols::full_name(tables, symbol.instances[InstanceId(0)].instantiation);
             let bytes: u64 = symbol.pieces.iter().map(|piece| piece.code.len() as u64).sum();
             ((pair, name), (bytes, cost))
         });
@@ -273,7 +273,7 @@ impl<'a> Finder<'a> {
                 at: Position::default(),
                 cost: self.in_one_run([old_cost, new_cost]),
             };
-            (old.abs_diff(new) >= FEWEST_BYTES && old.max(new) as f64 >= old.min(new) as f64 * LEAST_GROWTH)
+            (old.abs_diff(new) >= MIN_BYTES && old.max(new) as f64 >= old.min(new) as f64 * LEAST_GROWTH)
                 .then_some((key.0, change))
         });
         changes.collect()

@@ -3,7 +3,7 @@
 pub use super::changes::Change;
 use super::noise::Measured;
 use super::pairing::Pair;
-use super::{AFTER, BEFORE, Comparison, Overall, Shift, changes};
+use super::{AFTER, BEFORE, Comparison, Delta, Overall, changes};
 use crate::queries::ownership::Owner;
 use crate::reports::{Omitted, Position, Report};
 use rustc_hash::FxHashMap;
@@ -37,9 +37,9 @@ pub struct Row {
     pub at: Position,
     pub own: bool,
     #[serde(flatten)]
-    pub total: Shift,
+    pub total: Delta,
     /// For own code, what `lines` puts on its lines. For other code, its self cost.
-    pub here: Shift,
+    pub here: Delta,
     pub changes: Vec<Change>,
     /// Whether its cost or its code changed. A library's must have changed itself, and not be always inlined.
     pub notable: bool,
@@ -96,7 +96,7 @@ fn costs(comparison: &Comparison) -> FxHashMap<Pair, Costs> {
                 };
                 let costs =
                     costs.entry(comparison.pairing.pair(number, frame.function)).or_insert_with(nothing);
-                costs.own = costs.own || ownership.is_own(&profile.program, &frame);
+                costs.own = costs.own || ownership.is_own(&profile.tables, &frame);
                 if costs.last.replace((number, index)) != Some((number, index)) {
                     costs.total[number].add(measured);
                     if depth == 0 || Some(depth) == owner {
@@ -115,7 +115,7 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
     let (mut changes, overall) = (changes::changes(comparison), comparison.overall());
     let shifts = comparison.judge(costs.values().flat_map(|costs| [&costs.total, &costs.here]));
     let mut rows = Vec::from_iter(costs.iter().zip(shifts.chunks(2)).map(|((pair, costs), shifts)| {
-        let (program, function) = comparison.pairing.newest(*pair);
+        let (tables, function) = comparison.pairing.newest(*pair);
         let (total, here, changes) = (shifts[0], shifts[1], changes.remove(pair).unwrap_or_default());
         let has_new_code = changes.iter().any(|change| is_notable(change, overall));
         Row {
@@ -126,7 +126,7 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
             },
             number: pair.0,
             name: function.name.clone(),
-            at: Position::of(program, function.declared),
+            at: Position::of(tables, function.declared),
             own: costs.own,
             total,
             here,
@@ -134,7 +134,7 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
         }
     }));
     rows.sort_by_key(|Row { total, here, number, notable, .. }| {
-        let sure = |shift: &Shift| if shift.significant { shift.size() } else { 0 };
+        let sure = |shift: &Delta| if shift.significant { shift.size() } else { 0 };
         (Reverse((*notable, sure(here), sure(total), here.size(), total.before.max(total.after))), *number)
     });
     rows
@@ -164,7 +164,7 @@ impl Differences {
     /// costs are normalized a function's share, in points.
     pub fn grown_by_more_than(&self, percent: f64) -> Option<(Option<&Row>, f64)> {
         let whole = self.overall.cost.before.max(1) as f64;
-        let growth = |shift: &Shift| {
+        let growth = |shift: &Delta| {
             Some((shift.after as f64 - shift.before as f64) * 100.0 / whole)
                 .filter(|growth| shift.significant && *growth > percent)
         };

@@ -1,13 +1,13 @@
 //! Following lines through an edit.
 
-use callsite_profile::{FileId, Program, Source};
+use callsite_profile::{FileId, Source, SymbolTables};
 use rustc_hash::FxHashMap;
 use similar::{Algorithm, DiffOp};
 use std::ops::RangeInclusive;
 
 /// The text that was compiled.
-pub fn text_of(program: &Program, file: FileId) -> Option<&str> {
-    match &program.files[file].source {
+pub fn text_of(tables: &SymbolTables, file: FileId) -> Option<&str> {
+    match &tables.files[file].source {
         Source::Text { text, has_changed: false } => Some(text),
         _ => None,
     }

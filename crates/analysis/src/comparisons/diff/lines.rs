@@ -4,7 +4,7 @@ use super::functions;
 use super::functions::Row;
 use super::noise::Measured;
 use super::pairing::{Line, Pair};
-use super::{AFTER, BEFORE, Comparison, Overall, Shift};
+use super::{AFTER, BEFORE, Comparison, Delta, Overall};
 use crate::queries::{find, listing};
 use crate::reports::{MissingSource, Position, Report};
 use anyhow::{Context, Result};
@@ -31,7 +31,7 @@ pub struct ChangedLine {
     pub text: Option<String>,
     pub edit: Option<Edit>,
     #[serde(flatten)]
-    pub total: Shift,
+    pub total: Delta,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -56,7 +56,7 @@ pub fn annotate(comparison: &Comparison, wanted: &str) -> Result<Report<LineByLi
 
 pub fn lines(comparison: &Comparison, function: Row) -> Report<LineByLine> {
     let (pairing, ids) = (&comparison.pairing, comparison.pairing.ids(Pair(function.number)));
-    let programs = comparison.sides.each_ref().map(|side| &side.selection.profile.program);
+    let programs = comparison.sides.each_ref().map(|side| &side.selection.profile.tables);
     let mut costs = BTreeMap::<Line, [Measured; 2]>::new();
     let [earlier, later] = [BEFORE, AFTER].map(|side| {
         let listed = ids[side].map(|id| {

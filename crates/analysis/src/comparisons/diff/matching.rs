@@ -3,7 +3,7 @@
 use super::line_map::{follow, text_of};
 use super::{AFTER, BEFORE};
 use callsite_profile::names;
-use callsite_profile::{FileId, FunctionId, Profile, Program, SourceLine, Table};
+use callsite_profile::{FileId, FunctionId, Profile, SourceLine, SymbolTables, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// What one build knows of its functions.
 pub struct Build<'p> {
-    pub program: &'p Program,
+    pub tables: &'p SymbolTables,
     linkage_names: Table<FunctionId, Vec<&'p str>>,
     pub with_code: Table<FunctionId, BTreeSet<SourceLine>>,
     /// The file name of a library that it was sampled in.
@@ -22,22 +22,22 @@ pub struct Build<'p> {
 pub type Files = [FxHashMap<FileId, FileId>; 2];
 
 impl<'p> Build<'p> {
-    pub fn new(Profile { recording, program }: &'p Profile) -> Self {
-        let mut linkage_names = Table::from(vec![Vec::new(); program.functions.len()]);
-        for each in &program.instantiations {
+    pub fn new(Profile { recording, tables }: &'p Profile) -> Self {
+        let mut linkage_names = Table::from(vec![Vec::new(); tables.functions.len()]);
+        for each in &tables.instantiations {
             linkage_names[each.function].extend(each.linkage_name.as_deref());
         }
-        let mut with_code = Table::from(vec![BTreeSet::new(); program.functions.len()]);
-        let mut libraries = Table::from(vec![None; program.functions.len()]);
-        for frame in recording.locations.keys().flat_map(|location| program.chain(location)) {
+        let mut with_code = Table::from(vec![BTreeSet::new(); tables.functions.len()]);
+        let mut libraries = Table::from(vec![None; tables.functions.len()]);
+        for frame in recording.locations.keys().flat_map(|location| tables.chain(location)) {
             let module = &recording.modules[frame.module];
             libraries[frame.function] = (!module.executable).then(|| module.file_name());
             with_code[frame.function].insert(frame.at);
         }
-        for (function, at) in program.lines_with_code() {
+        for (function, at) in tables.lines_with_code() {
             with_code[function].insert(at);
         }
-        Self { program, linkage_names, with_code, libraries }
+        Self { tables, linkage_names, with_code, libraries }
     }
 }
 
@@ -53,7 +53,7 @@ fn best_fits<Id: Copy + Eq + std::hash::Hash, Fit: Ord>(mut candidates: Vec<(Fit
 }
 
 /// Files with one name, by how much of the end of their paths is the same.
-pub fn pair_files(programs: [&Program; 2]) -> Files {
+pub fn pair_files(programs: [&SymbolTables; 2]) -> Files {
     let parts = |side: usize, file: FileId| programs[side].files[file].path.rsplit('/');
     let mut namesakes = BTreeMap::<_, [Vec<FileId>; 2]>::new();
     for side in [BEFORE, AFTER] {
@@ -78,7 +78,7 @@ pub fn pair_files(programs: [&Program; 2]) -> Files {
 pub fn pair_functions(builds: &[Build; 2], files: &Files) -> Vec<[Option<FunctionId>; 2]> {
     let mut namesakes = BTreeMap::<Cow<str>, [Vec<FunctionId>; 2]>::new();
     for (side, build) in builds.iter().enumerate() {
-        for (id, function) in build.program.functions.iter_enumerated() {
+        for (id, function) in build.tables.functions.iter_enumerated() {
             namesakes.entry(names::unnumbered(&function.name)).or_default()[side].push(id);
         }
     }
@@ -135,7 +135,7 @@ impl Matcher<'_> {
 
     fn candidates(&self, side: usize, ids: &[FunctionId]) -> Vec<Candidate> {
         let build = &self.builds[side];
-        let places = Vec::from_iter(ids.iter().map(|id| build.program.functions[*id].declared));
+        let places = Vec::from_iter(ids.iter().map(|id| build.tables.functions[*id].declared));
         let candidates = ids.iter().zip(&places).map(|(id, declared)| {
             let neighbours = || places.iter().filter(|other| other.file == declared.file);
             Candidate {
@@ -155,7 +155,7 @@ impl Matcher<'_> {
         let has_same_file = files.is_some_and(|(old, new)| self.files[BEFORE].get(&old) == Some(&new));
         let shared = Vec::from_iter(old.linkage_names.intersection(&new.linkage_names));
         let [old_name, new_name] = [(BEFORE, old), (AFTER, new)]
-            .map(|(side, each)| &self.builds[side].program.functions[each.id].name);
+            .map(|(side, each)| &self.builds[side].tables.functions[each.id].name);
         let is_numbered = names::unnumbered(old_name) != *old_name;
         let mut has_same_line = false;
         match (files, lines) {
@@ -194,15 +194,15 @@ impl Matcher<'_> {
 
     /// Whether the other build has this file as it is, so that nothing has moved out of it.
     fn is_unchanged(&self, side: usize, file: FileId) -> bool {
-        let text = text_of(self.builds[side].program, file);
+        let text = text_of(self.builds[side].tables, file);
         let other = self.files[side].get(&file);
-        text.is_some() && text == other.and_then(|other| text_of(self.builds[1 - side].program, *other))
+        text.is_some() && text == other.and_then(|other| text_of(self.builds[1 - side].tables, *other))
     }
 
     fn moved_to(&mut self, files: [FileId; 2], line: u32) -> Option<u32> {
         let texts = [
-            text_of(self.builds[BEFORE].program, files[BEFORE])?,
-            text_of(self.builds[AFTER].program, files[AFTER])?,
+            text_of(self.builds[BEFORE].tables, files[BEFORE])?,
+            text_of(self.builds[AFTER].tables, files[AFTER])?,
         ];
         if texts[BEFORE] == texts[AFTER] {
             return Some(line);

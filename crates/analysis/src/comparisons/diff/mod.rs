@@ -34,13 +34,13 @@ pub struct Comparison<'p> {
 /// A cost in one run, as the mean of all that came to their end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Shift {
+pub struct Delta {
     pub before: u64,
     pub after: u64,
     pub significant: bool,
 }
 
-impl Shift {
+impl Delta {
     pub fn size(&self) -> u64 {
         self.after.abs_diff(self.before)
     }
@@ -58,7 +58,7 @@ impl Shift {
 pub struct Overall {
     /// Of all that the filters kept. It is never normalized.
     #[serde(flatten)]
-    pub cost: Shift,
+    pub cost: Delta,
     pub before_runs: usize,
     pub after_runs: usize,
     /// Whether the other costs of the later profile are scaled, so that its total is that of the earlier.
@@ -107,7 +107,7 @@ impl<'p> Comparison<'p> {
     }
 
     /// The more rows there are, the more each must stand out.
-    fn judge<'m>(&self, rows: impl IntoIterator<Item = &'m [Measured; 2]>) -> Vec<Shift> {
+    fn judge<'m>(&self, rows: impl IntoIterator<Item = &'m [Measured; 2]>) -> Vec<Delta> {
         noise::judge(&Vec::from_iter(rows), self.sides.each_ref().map(Side::period))
     }
 

@@ -1,7 +1,7 @@
 //! Telling a change from noise. A change must pass two tests: it is more than sampling gives by chance,
 //! and, where there are several runs, more than runs differ by.
 
-use super::Shift;
+use super::Delta;
 use crate::reports::Amount;
 use rustc_hash::FxHashSet;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
@@ -60,7 +60,7 @@ impl Measured {
 }
 
 /// `periods` stand in where a row has no sample on a side.
-pub fn judge(rows: &[&[Measured; 2]], periods: [f64; 2]) -> Vec<Shift> {
+pub fn judge(rows: &[&[Measured; 2]], periods: [f64; 2]) -> Vec<Delta> {
     let step = periods[0].max(periods[1]).max(f64::MIN_POSITIVE);
     let chances = Vec::from_iter(
         rows.iter()
@@ -79,7 +79,7 @@ pub fn judge(rows: &[&[Measured; 2]], periods: [f64; 2]) -> Vec<Shift> {
     let allowed = (0..tests.len()).rfind(|rank| tests[*rank] < bar(*rank)).map_or(0.0, bar);
     let shifts = rows.iter().zip(chances).map(|(row, chance)| {
         let [before, after] = row.each_ref().map(|side| side.mean().round() as u64);
-        Shift { before, after, significant: chance < allowed }
+        Delta { before, after, significant: chance < allowed }
     });
     shifts.collect()
 }

@@ -4,7 +4,7 @@
 use super::line_map::{follow, text_of};
 use super::matching::{Build, Files, pair_files, pair_functions};
 use super::{AFTER, BEFORE};
-use callsite_profile::{FileId, Function, FunctionId, Profile, Program, SourceLine, Table};
+use callsite_profile::{FileId, Function, FunctionId, Profile, SourceLine, SymbolTables, Table};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
@@ -49,10 +49,10 @@ impl Moves {
 impl<'p> Pairing<'p> {
     pub fn new(profiles: [&'p Profile; 2]) -> Self {
         let builds = profiles.map(Build::new);
-        let files = pair_files(profiles.map(|profile| &profile.program));
+        let files = pair_files(profiles.map(|profile| &profile.tables));
         let functions = pair_functions(&builds, &files);
         let mut pairs =
-            builds.each_ref().map(|build| Table::from(vec![Pair(0); build.program.functions.len()]));
+            builds.each_ref().map(|build| Table::from(vec![Pair(0); build.tables.functions.len()]));
         for (index, ids) in functions.iter().enumerate() {
             for side in [BEFORE, AFTER] {
                 if let Some(id) = ids[side] {
@@ -72,10 +72,10 @@ impl<'p> Pairing<'p> {
     }
 
     /// The later one, if there is one.
-    pub fn newest(&self, pair: Pair) -> (&'p Program, &'p Function) {
+    pub fn newest(&self, pair: Pair) -> (&'p SymbolTables, &'p Function) {
         let [before, after] = self.ids(pair);
-        let program = self.builds[usize::from(after.is_some())].program;
-        (program, &program.functions[after.or(before).unwrap_or_default()])
+        let tables = self.builds[usize::from(after.is_some())].tables;
+        (tables, &tables.functions[after.or(before).unwrap_or_default()])
     }
 
     pub fn with_code(&self, side: usize, function: FunctionId) -> impl Iterator<Item = SourceLine> {
@@ -114,7 +114,7 @@ impl<'p> Pairing<'p> {
     fn find_moves(&self, pair: Pair) -> FxHashMap<FileId, (FileId, Moves)> {
         let [Some(before), Some(after)] = self.ids(pair) else { return FxHashMap::default() };
         let ids = [before, after];
-        let [old, new] = [BEFORE, AFTER].map(|side| self.builds[side].program.functions[ids[side]].declared);
+        let [old, new] = [BEFORE, AFTER].map(|side| self.builds[side].tables.functions[ids[side]].declared);
         let files: BTreeSet<FileId> =
             self.with_code(BEFORE, before).chain([old]).filter_map(|at| at.file).collect();
         let moves = files.into_iter().filter_map(|file| {
@@ -127,7 +127,7 @@ impl<'p> Pairing<'p> {
                 );
                 Some((lines.first()?.get(), lines.last()?.get()))
             };
-            let texts = [BEFORE, AFTER].map(|side| text_of(self.builds[side].program, files[side]));
+            let texts = [BEFORE, AFTER].map(|side| text_of(self.builds[side].tables, files[side]));
             let moves = match (texts, extent(BEFORE).zip(extent(AFTER))) {
                 ([Some(old), Some(new)], _) if old == new => Moves::AllBy(0),
                 ([Some(old), Some(new)], Some(((old_first, old_last), (new_first, new_last)))) => {

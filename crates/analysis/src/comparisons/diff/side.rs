@@ -2,7 +2,7 @@
 
 use super::noise::Measured;
 use crate::queries::select::Selection;
-use crate::queries::select::Weighted;
+use crate::queries::select::WeightedStack;
 use crate::reports::Amount;
 use callsite_profile::{RunEnd, RunId, StackId, Table};
 use rustc_hash::FxHashMap;
@@ -21,7 +21,7 @@ pub struct Side<'p> {
 
 impl<'p> Side<'p> {
     pub fn new(selection: Selection<'p>) -> Self {
-        let all = &selection.profile.recording.about.runs;
+        let all = &selection.profile.recording.metadata.runs;
         let has_whole_run = all.iter().any(|run| !run.is_cut_short);
         // For each run, its number among those that count.
         let mut numbers = Table::<RunId, Option<usize>>::new();
@@ -45,7 +45,7 @@ impl<'p> Side<'p> {
         let kept = selection.stacks.iter().filter_map(|weighted| {
             by_stack
                 .remove(&weighted.stack)
-                .map(|(amount, measured)| (Weighted { amount, ..*weighted }, measured))
+                .map(|(amount, measured)| (WeightedStack { amount, ..*weighted }, measured))
         });
         let (stacks, costs) = kept.unzip();
         Self { selection: selection.with_stacks(stacks), costs, total, scale: 1.0 }
@@ -56,12 +56,12 @@ impl<'p> Side<'p> {
     }
 
     pub fn leaves_out_a_run(&self) -> bool {
-        self.runs() < self.selection.profile.recording.about.runs.len()
+        self.runs() < self.selection.profile.recording.metadata.runs.len()
     }
 
     /// How its runs ended, in words. Empty if that is unknown.
     pub fn ends(&self) -> String {
-        let whole = self.selection.profile.recording.about.runs.iter().filter(|run| !run.is_cut_short);
+        let whole = self.selection.profile.recording.metadata.runs.iter().filter(|run| !run.is_cut_short);
         let words = BTreeSet::from_iter(whole.flat_map(|run| run.end)).into_iter().map(|end| match end {
             RunEnd::Exited(status) => format!("exited with {status}"),
             RunEnd::Stopped => "was stopped".to_owned(),
@@ -87,7 +87,7 @@ impl<'p> Side<'p> {
         all.period().unwrap_or(0.0)
     }
 
-    pub fn stacks(&self) -> impl Iterator<Item = (&Weighted, &Measured)> {
+    pub fn stacks(&self) -> impl Iterator<Item = (&WeightedStack, &Measured)> {
         self.selection.stacks.iter().zip(&self.costs)
     }
 }

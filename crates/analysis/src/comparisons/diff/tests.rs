@@ -2,7 +2,7 @@
 
 use super::functions::{Differences, Options, Row, functions};
 use super::lines::{Edit, annotate};
-use super::{Comparison, Shift, tree};
+use super::{Comparison, Delta, tree};
 use crate::queries::select::Query;
 use crate::reports::top;
 use callsite_profile::testing::{any_drawing, draw, seeded};
@@ -37,11 +37,11 @@ fn sampled(text: &str) -> Profile {
 /// Each function is declared on the first line that has its name.
 fn with_source(mut profile: Profile, text: &str) -> Profile {
     profile
-        .program
+        .tables
         .files
         .iter_mut()
         .for_each(|file| file.source = Source::Text { text: text.into(), has_changed: false });
-    for function in profile.program.functions.iter_mut() {
+    for function in profile.tables.functions.iter_mut() {
         let line = text.lines().position(|line| line.contains(&function.name)).unwrap();
         function.declared.line = std::num::NonZeroU32::new(line as u32 + 1);
     }
@@ -53,7 +53,7 @@ fn a_function_that_is_now_inlined_is_one_row_that_says_so() {
     let (before, after) = (sampled("main:3;rank:10 900"), sampled("main:3;[inlined]rank:10 300"));
     let table = table(&compare(&before, &after));
     let [rank] = rows(&table, "rank")[..] else { panic!("{table:?}") };
-    assert_eq!(rank.total, Shift { before: 900, after: 300, significant: true });
+    assert_eq!(rank.total, Delta { before: 900, after: 300, significant: true });
     assert_eq!(rank.changes[0].text, "now inlined into main at main.c:3");
     assert_eq!(rows(&table, "main")[0].changes[0].text, "now inlines rank at main.c:3");
     assert_eq!(table.functions[0].name, "rank", "the cost moved in its own lines");
@@ -91,7 +91,7 @@ fn lines_are_followed_through_an_edit_that_also_moves_the_function() {
         "\n\nwork() {\n new;\n  a;\n c;\n x;\n d + 1;\n}",
     );
     let report = annotate(&compare(&before, &after), "work").unwrap().body;
-    let lines = report.lines.iter().filter(|line| line.total != Shift::default());
+    let lines = report.lines.iter().filter(|line| line.total != Delta::default());
     assert_eq!(
         Vec::from_iter(lines.map(|line| (
             line.before_line,
@@ -116,12 +116,12 @@ fn a_new_closure_does_not_take_the_costs_of_those_after_it() {
     let after = sampled("main.func2:2 801 \n main.func3:3 201");
     let [before, after] = [(before, "a\nb", 1), (after, "new\na\nb", 2)].map(|(mut profile, text, first)| {
         profile
-            .program
+            .tables
             .files
             .iter_mut()
             .for_each(|file| file.source = Source::Text { text: text.into(), has_changed: false });
         profile
-            .program
+            .tables
             .functions
             .iter_mut()
             .zip(first..)
@@ -138,17 +138,17 @@ fn filters_may_leave_nothing_of_repeated_runs() {
     let query = Query { time: Some(50..60), ..Query::default() };
     assert_eq!(
         Comparison::new([&profile, &profile], &query, false).unwrap().overall().cost,
-        Shift::default()
+        Delta::default()
     );
 }
 
 #[test]
 fn a_cost_is_that_of_one_whole_run() {
     let mut before = sampled("main:1 100 run=0 \n main:1 104 run=1 \n main:1 9 run=2");
-    before.recording.about.runs[RunId(2)].is_cut_short = true;
+    before.recording.metadata.runs[RunId(2)].is_cut_short = true;
     let after = sampled("main:1 102");
     let report = functions(&compare(&before, &after), Options::default());
-    assert_eq!(report.body.overall.cost, Shift { before: 102, after: 102, significant: false });
+    assert_eq!(report.body.overall.cost, Delta { before: 102, after: 102, significant: false });
     assert!(report.warnings.iter().any(|text| text.contains("cut short")));
     assert!(!report.warnings.iter().any(|text| text.contains("sampling error")));
 }

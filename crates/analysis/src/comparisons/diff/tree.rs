@@ -34,7 +34,7 @@ fn grow(comparison: &Comparison) -> Vec<Branch> {
         for (weighted, measured) in side.stacks() {
             let frames = profile.frames(weighted.stack).map(|frame| {
                 let step = Step::Function(comparison.pairing.pair(number, frame.function));
-                (step, frame.inlined, ownership.is_own(&profile.program, &frame))
+                (step, frame.inlined, ownership.is_own(&profile.tables, &frame))
             });
             let mut path = Vec::from_iter(frames);
             let mut leads_to_own = false;
@@ -88,8 +88,8 @@ pub fn tree(
         let Branch { step, inlined, own, .. } = branches[index];
         let (name, declared) = match step {
             Step::Function(pair) => {
-                let (program, function) = comparison.pairing.newest(pair);
-                (function.name.clone(), Position::of(program, function.declared))
+                let (tables, function) = comparison.pairing.newest(pair);
+                (function.name.clone(), Position::of(tables, function.declared))
             }
             Step::Missing(end) => (end.label().unwrap_or_default(), Position::default()),
         };

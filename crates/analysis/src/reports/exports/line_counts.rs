@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use callsite_binary::disassembly::Code;
 use callsite_profile::names::clone_suffix;
 use callsite_profile::text::units::percent;
-use callsite_profile::{Compiler, InstanceId, LocationId, Program, SourceLine, Symbol, SymbolId};
+use callsite_profile::{Compiler, InstanceId, LocationId, SourceLine, Symbol, SymbolId, SymbolTables};
 use std::collections::BTreeMap;
 
 const FLAGS: &str =
@@ -42,21 +42,21 @@ fn base_discriminator(packed: u32) -> u32 {
 }
 
 fn key(
-    program: &Program,
+    tables: &SymbolTables,
     symbol: &Symbol,
     instance: InstanceId,
     at: SourceLine,
     discriminator: u32,
 ) -> Option<Key> {
-    let declared = program.functions[program.function_of(&symbol.instances[instance])].declared.line?;
+    let declared = tables.functions[tables.function_of(&symbol.instances[instance])].declared.line?;
     Some((at.line?.get().wrapping_sub(declared.get()) as u16, base_discriminator(discriminator)))
 }
 
-fn path<'p>(program: &'p Program, symbol: &Symbol, mut instance: InstanceId) -> Option<Path<'p>> {
+fn path<'p>(tables: &'p SymbolTables, symbol: &Symbol, mut instance: InstanceId) -> Option<Path<'p>> {
     let mut path = Vec::new();
     loop {
-        let instantiation = &program.instantiations[symbol.instances[instance].instantiation];
-        let function = &program.functions[instantiation.function];
+        let instantiation = &tables.instantiations[symbol.instances[instance].instantiation];
+        let function = &tables.functions[instantiation.function];
         let name = instantiation.linkage_name.as_ref().unwrap_or(&function.name);
         let name = name.strip_suffix(clone_suffix(name)).unwrap_or(name).split(".llvm.").next()?;
         // The format has no way to quote.
@@ -69,28 +69,28 @@ fn path<'p>(program: &'p Program, symbol: &Symbol, mut instance: InstanceId) -> 
             return Some(path);
         };
         // LLVM keys a call that has line 0 by that line.
-        let declared = program.functions[program.function_of(&symbol.instances[site.caller])].declared.line?;
+        let declared = tables.functions[tables.function_of(&symbol.instances[site.caller])].declared.line?;
         let lineless = (0u32.wrapping_sub(declared.get()) as u16, base_discriminator(site.discriminator));
-        path.push((key(program, symbol, site.caller, site.at, site.discriminator).unwrap_or(lineless), name));
+        path.push((key(tables, symbol, site.caller, site.at, site.discriminator).unwrap_or(lineless), name));
         instance = site.caller;
     }
 }
 
 pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p>>> {
-    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let mean_weight = selection.mean_weight();
     let mut costs = BTreeMap::<SymbolId, BTreeMap<LocationId, u64>>::new();
     for weighted in &selection.stacks {
         let location = recording.stacks[weighted.stack].location;
-        *costs.entry(program.places[location].symbol).or_default().entry(location).or_default() +=
+        *costs.entry(tables.resolved[location].symbol).or_default().entry(location).or_default() +=
             weighted.amount.total;
     }
 
     let mut counts = LineCounts { instances: BTreeMap::new(), has_rust: false };
     let (mut in_llvm, mut placed, mut has_discriminators) = (0, 0, false);
     for (symbol, costs) in costs {
-        let symbol = &program.symbols[symbol];
-        let compiler = program.modules[symbol.module].compiler;
+        let symbol = &tables.symbols[symbol];
+        let compiler = tables.modules[symbol.module].compiler;
         if !matches!(compiler, Some(Compiler::Clang | Compiler::Rustc)) {
             continue;
         }
@@ -105,14 +105,14 @@ pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p
         }
         for (instruction, cost) in code.instructions.iter().zip(by_instruction).filter(|(_, cost)| *cost > 0)
         {
-            let Some(path) = path(program, symbol, instruction.instance) else { continue };
+            let Some(path) = path(tables, symbol, instruction.instance) else { continue };
             let count = ((cost + mean_weight / 2) / mean_weight).max(1);
             placed += cost;
             for end in 1..=path.len() {
                 counts.instances.entry(path[..end].to_vec()).or_default().total += count;
             }
             if let Some(key) =
-                key(program, symbol, instruction.instance, instruction.at, instruction.discriminator)
+                key(tables, symbol, instruction.instance, instruction.at, instruction.discriminator)
             {
                 let row = counts.instances.entry(path).or_default().lines.entry(key).or_default();
                 *row = count.max(*row);

@@ -12,13 +12,13 @@ pub type NamedStacks<'p> = BTreeMap<Vec<Cow<'p, str>>, u64>;
 
 pub fn named<'p>(selection: &Selection<'p>) -> Report<NamedStacks<'p>> {
     let profile = selection.profile;
-    let event = &profile.recording.about.events[selection.event];
+    let event = &profile.recording.metadata.events[selection.event];
     let is_steady_clock = event.unit == Unit::Nanoseconds && event.period.is_some();
     let mut stacks = NamedStacks::new();
     for weighted in &selection.stacks {
         let names = profile
             .frames(weighted.stack)
-            .map(|frame| Cow::from(&profile.program.functions[frame.function].name));
+            .map(|frame| Cow::from(&profile.tables.functions[frame.function].name));
         let mut names: Vec<_> = names.chain(weighted.end.label().map(Cow::from)).collect();
         names.reverse();
         *stacks.entry(names).or_default() +=
@@ -56,7 +56,7 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
     let (ends, mut rows) = (profile.recording.stack_ends(), BTreeMap::new());
     for (column, each) in selections.iter().enumerate() {
         // The values of a pprof file are of the same samples. Events that were recorded have their own.
-        let apart = if profile.recording.about.pprof.is_some() { 0 } else { column };
+        let apart = if profile.recording.metadata.pprof.is_some() { 0 } else { column };
         for callsite_profile::Sample { stack, thread, weight, count, event, .. } in each.samples() {
             let new =
                 || Sum { stack, end: ends[stack], thread, samples: 0, costs: vec![0; selections.len()] };
@@ -92,15 +92,15 @@ pub struct ChainStep<'p> {
 }
 
 pub fn addresses<'p>(selection: &Selection<'p>) -> Report<Vec<Address<'p>>> {
-    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let locations: BTreeSet<_> =
         selection.stacks.iter().flat_map(|weighted| recording.locations_of(weighted.stack)).collect();
     let addresses = locations.into_iter().map(|id| {
-        let (location, symbol) = (recording.locations[id], &program.symbols[program.places[id].symbol]);
-        let chain = program.chain(id).map(|frame| ChainStep {
-            function: &program.functions[frame.function].name,
-            linkage_name: program.instantiations[frame.instantiation].linkage_name.as_deref(),
-            at: Position::of(program, frame.at),
+        let (location, symbol) = (recording.locations[id], &tables.symbols[tables.resolved[id].symbol]);
+        let chain = tables.chain(id).map(|frame| ChainStep {
+            function: &tables.functions[frame.function].name,
+            linkage_name: tables.instantiations[frame.instantiation].linkage_name.as_deref(),
+            at: Position::of(tables, frame.at),
         });
         Address {
             module: &recording.modules[location.module].path,

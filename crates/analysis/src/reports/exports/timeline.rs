@@ -21,16 +21,16 @@ pub struct Track<'a> {
 
 impl Timeline<'_> {
     pub fn is_own(&self, frame: &Frame) -> bool {
-        self.selection.ownership.is_own(&self.profile.program, frame)
+        self.selection.ownership.is_own(&self.profile.tables, frame)
     }
 }
 
 pub fn timeline<'a>(selection: &'a Selection<'a>) -> Report<Timeline<'a>> {
     const SAMPLE_WITHOUT_LENGTH: u64 = 1_000_000;
     let recording = &selection.profile.recording;
-    let event = &recording.about.events[selection.event];
+    let event = &recording.metadata.events[selection.event];
     let mut starts = vec![0_u64];
-    for run in &recording.about.runs {
+    for run in &recording.metadata.runs {
         starts.push(starts[starts.len() - 1].saturating_add(run.wall_nanoseconds));
     }
     let mut tracks = BTreeMap::<(u32, u32, &str), Track>::new();
@@ -51,7 +51,7 @@ pub fn timeline<'a>(selection: &'a Selection<'a>) -> Report<Timeline<'a>> {
         });
         let length =
             |last: &Sample| if event.unit == Unit::Nanoseconds { last.weight } else { SAMPLE_WITHOUT_LENGTH };
-        sample.time = match recording.about.lacks_times {
+        sample.time = match recording.metadata.lacks_times {
             true => track.samples.last().map_or(0, |last| last.time.saturating_add(length(last))),
             false => sample.time.saturating_add(starts[usize::from(sample.run)]),
         };

@@ -4,7 +4,7 @@ use super::LoopCopy;
 use super::decoded::{Key, Named};
 use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
-use crate::queries::select::Weighted;
+use crate::queries::select::WeightedStack;
 use crate::queries::symbols;
 use crate::queries::tally::Tally;
 use callsite_profile::{Frame, InstanceId, Profile, Symbol, SymbolId};
@@ -32,21 +32,21 @@ impl Costs {
     fn add(
         &mut self,
         profile: &Profile,
-        weighted: &Weighted,
+        weighted: &WeightedStack,
         scope: Option<&Scope>,
         named: &BTreeMap<SymbolId, &Named>,
     ) {
-        let Profile { recording, program } = profile;
+        let Profile { recording, tables } = profile;
         // Only a narrowed scope looks at the callers.
         let is_narrowed = scope.is_some_and(Scope::is_narrowed);
         let frames = if is_narrowed { Vec::from_iter(profile.frames(weighted.stack)) } else { Vec::new() };
         let mut callers = &frames[..];
         let mut inner = None::<&Symbol>;
         for location in recording.locations_of(weighted.stack) {
-            let symbol = program.places[location].symbol;
-            let callee = inner.replace(&program.symbols[symbol]);
+            let symbol = tables.resolved[location].symbol;
+            let callee = inner.replace(&tables.symbols[symbol]);
             if is_narrowed {
-                callers = &callers[program.chain(location).count()..];
+                callers = &callers[tables.chain(location).count()..];
             }
             let Some(named) = named.get(&symbol) else { continue };
             let Some(index) = named.code.index_of(recording.locations[location].address) else { continue };
@@ -64,7 +64,7 @@ impl Costs {
                 if let Some(callee) = callee {
                     // By the name in the code. What runs may be the end of a chain of stubs and tail calls.
                     let name = named.code.target_name(&named.code.instructions[index].instruction);
-                    let name = name.unwrap_or_else(|| symbols::root(program, callee).name.clone());
+                    let name = name.unwrap_or_else(|| symbols::root(tables, callee).name.clone());
                     self.calls.add((key, name), weighted);
                 } else {
                     self.selves.add((symbol, number), weighted);

@@ -3,7 +3,7 @@
 use super::naming::{LoopName, Namer};
 use crate::queries::select::Selection;
 use callsite_binary::disassembly::{Code, Loops};
-use callsite_profile::{Frame, FunctionId, Program, SourceLine, SymbolId, Table};
+use callsite_profile::{Frame, FunctionId, SourceLine, SymbolId, SymbolTables, Table};
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
@@ -30,8 +30,8 @@ pub struct Named<'p> {
 pub struct Decoded<'p>(Table<SymbolId, OnceLock<Named<'p>>>);
 
 impl<'p> Decoded<'p> {
-    pub fn new(program: &Program) -> Self {
-        Self(program.symbols.iter().map(|_| OnceLock::new()).collect())
+    pub fn new(tables: &SymbolTables) -> Self {
+        Self(tables.symbols.iter().map(|_| OnceLock::new()).collect())
     }
 
     pub fn code(&self, selection: &Selection<'p>, symbol: SymbolId) -> &Code<'p> {
@@ -49,7 +49,7 @@ impl<'p> Decoded<'p> {
 
     fn named(&self, selection: &Selection<'p>, namer: &mut Namer, symbol: SymbolId) -> &Named<'p> {
         self.0[symbol].get_or_init(|| {
-            let code = Code::of(&selection.profile.program.symbols[symbol]);
+            let code = Code::of(&selection.profile.tables.symbols[symbol]);
             let loops = Loops::of(&code);
             let names = namer.names(symbol, &code, &loops);
             Named { code, loops, names }

@@ -13,7 +13,7 @@ use crate::queries::tally::Tally;
 use crate::queries::{listing, symbols};
 use anyhow::Result;
 use callsite_binary::arch::Flow;
-use callsite_profile::{FunctionId, Program, SourceLine, SymbolId};
+use callsite_profile::{FunctionId, SourceLine, SymbolId, SymbolTables};
 use costs::Costs;
 use decoded::{Key, Named};
 use naming::LoopName;
@@ -98,8 +98,8 @@ pub fn loops(
     limit: Option<usize>,
 ) -> Result<Report<LoopList>> {
     let scope = function.map(|function| Scope::new(selection, function, callers)).transpose()?;
-    let program = &selection.profile.program;
-    let Found { mut loops, incomplete } = find(selection, scope.as_ref(), &Decoded::new(program));
+    let tables = &selection.profile.tables;
+    let Found { mut loops, incomplete } = find(selection, scope.as_ref(), &Decoded::new(tables));
     if scope.is_none() {
         loops.sort_by_key(|each| Reverse((each.self_cost, each.total)));
     }
@@ -114,9 +114,9 @@ pub fn loops(
         scope.each_hit(selection, |hit| total.add((), hit.weighted));
         total.get(&())
     });
-    let function = scope.map(|scope| program.functions[scope.function].name.clone());
+    let function = scope.map(|scope| tables.functions[scope.function].name.clone());
     let has_code =
-        program.symbols.iter().flat_map(|symbol| &symbol.pieces).any(|piece| !piece.code.is_empty());
+        tables.symbols.iter().flat_map(|symbol| &symbol.pieces).any(|piece| !piece.code.is_empty());
     Ok(Report::new(selection, LoopList { function, scope_total, loops, omitted, incomplete, has_code }))
 }
 
@@ -132,13 +132,13 @@ type LoopCopy = (SymbolId, usize);
 
 /// The loops in scope, or without a scope all that have a cost.
 pub(crate) fn find<'p>(selection: &Selection<'p>, scope: Option<&Scope>, decoded: &Decoded<'p>) -> Found {
-    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let instances = scope.map(|scope| scope.instances(selection));
     let searched: BTreeSet<SymbolId> = match &instances {
         Some(instances) => instances.iter().map(|(symbol, _)| *symbol).collect(),
         None => {
             let sampled = selection.stacks.iter().flat_map(|weighted| recording.locations_of(weighted.stack));
-            sampled.map(|location| program.places[location].symbol).collect()
+            sampled.map(|location| tables.resolved[location].symbol).collect()
         }
     };
     let named = decoded.all(selection, &searched);
@@ -161,7 +161,7 @@ pub(crate) fn find<'p>(selection: &Selection<'p>, scope: Option<&Scope>, decoded
     let rows = groups.into_iter().map(|(key, copies)| {
         let group = Group { key, copies, named: &named, costs: &costs };
         let (path, own) = group.place(selection);
-        let row = group.row(program, path.len(), own, outer_loops.contains(&key));
+        let row = group.row(tables, path.len(), own, outer_loops.contains(&key));
         let order = Vec::from_iter(path.into_iter().map(|Key { function, at, symbol, number }| {
             let is_inlined = Some(function) != scope.map(|scope| scope.function);
             (is_inlined, at, function, symbol, number)
@@ -169,7 +169,7 @@ pub(crate) fn find<'p>(selection: &Selection<'p>, scope: Option<&Scope>, decoded
         (order, row)
     });
     let incomplete = named.values().filter(|named| !named.loops.is_whole);
-    let incomplete = incomplete.map(|named| symbols::root(program, named.code.symbol).name.clone());
+    let incomplete = incomplete.map(|named| symbols::root(tables, named.code.symbol).name.clone());
     Found {
         loops: BTreeMap::from_iter(rows).into_values().collect(),
         incomplete: BTreeSet::from_iter(incomplete).into_iter().collect(),
@@ -196,17 +196,17 @@ impl Group<'_, '_> {
         });
         placed
             .max_by_key(|(cost, path, _)| (*cost, path.len()))
-            .map(|(_, path, frame)| (path, selection.ownership.is_own(&selection.profile.program, frame)))
+            .map(|(_, path, frame)| (path, selection.ownership.is_own(&selection.profile.tables, frame)))
             .unwrap_or_default()
     }
 
-    fn row(&self, program: &Program, depth: usize, own: bool, has_inner_loops: bool) -> SourceLoop {
+    fn row(&self, tables: &SymbolTables, depth: usize, own: bool, has_inner_loops: bool) -> SourceLoop {
         let Key { function, at, .. } = self.key;
         let copies = self.machine_loops();
         SourceLoop {
-            function: program.functions[function].name.clone(),
-            at: Position::of(program, at),
-            text: listing::text_of(program, at),
+            function: tables.functions[function].name.clone(),
+            at: Position::of(tables, at),
+            text: listing::text_of(tables, at),
             depth,
             self_cost: copies.iter().map(|copy| copy.self_cost).sum(),
             total: self.costs.totals.get(&self.key),
@@ -215,7 +215,7 @@ impl Group<'_, '_> {
             own,
             calls: self.calls(),
             copies,
-            lines: self.lines(program),
+            lines: self.lines(tables),
             link: (function, at),
         }
     }
@@ -261,14 +261,14 @@ impl Group<'_, '_> {
         calls
     }
 
-    fn lines(&self, program: &Program) -> LoopLines {
+    fn lines(&self, tables: &SymbolTables) -> LoopLines {
         let mut lines = LoopLines::default();
         lines.written.insert(self.key.at);
         for &(symbol, number) in &self.copies {
             let Named { code, loops, names } = self.named[&symbol];
             let (each, name) = (&loops.loops[number], &names[number]);
             for placed in each.own.iter().map(|index| &code.instructions[*index]) {
-                if program.function_of(&code.symbol.instances[placed.instance]) == self.key.function {
+                if tables.function_of(&code.symbol.instances[placed.instance]) == self.key.function {
                     lines.written.insert(placed.at);
                 } else {
                     lines.inlined.insert(placed.at);

@@ -4,7 +4,7 @@ use crate::queries::listing::Texts;
 use crate::queries::select::Selection;
 use callsite_binary::disassembly::{Code, Loop, Loops};
 use callsite_profile::names::library_paths::is_toolchain;
-use callsite_profile::{Frame, Program, SourceLine, SymbolId};
+use callsite_profile::{Frame, SourceLine, SymbolId, SymbolTables};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
 use std::path::Path;
@@ -35,7 +35,7 @@ pub struct Namer<'a, 'p> {
 
 impl<'a, 'p> Namer<'a, 'p> {
     pub fn new(selection: &'a Selection<'p>) -> Self {
-        Self { selection, texts: Texts::new(&selection.profile.program) }
+        Self { selection, texts: Texts::new(&selection.profile.tables) }
     }
 
     pub fn names(&mut self, symbol: SymbolId, code: &Code, loops: &Loops) -> Vec<LoopName> {
@@ -60,11 +60,11 @@ impl<'a, 'p> Namer<'a, 'p> {
     }
 
     fn name(&mut self, symbol: SymbolId, code: &Code, machine_loop: &Loop) -> LoopName {
-        let program = &self.selection.profile.program;
+        let tables = &self.selection.profile.tables;
         // Outermost first, so that those of one instance share a start.
         let chain = |index: &usize| {
             let placed = &code.instructions[*index];
-            let mut chain = Vec::from_iter(program.chain_from(symbol, placed.instance, placed.at));
+            let mut chain = Vec::from_iter(tables.chain_from(symbol, placed.instance, placed.at));
             chain.reverse();
             chain
         };
@@ -88,9 +88,9 @@ impl<'a, 'p> Namer<'a, 'p> {
         let holder = (1..controls[0].len()).take_while(holds).last().unwrap_or(0);
 
         let outwards = || (0..=holder).rev();
-        let is_own = |depth: &usize| self.selection.ownership.is_own(program, &controls[0][*depth]);
+        let is_own = |depth: &usize| self.selection.ownership.is_own(tables, &controls[0][*depth]);
         let is_written = |depth: &usize| {
-            program.path(controls[0][*depth].at.file).is_some_and(|path| !is_toolchain(Path::new(path)))
+            tables.path(controls[0][*depth].at.file).is_some_and(|path| !is_toolchain(Path::new(path)))
         };
         let depth = outwards().find(is_own).or_else(|| outwards().find(is_written)).unwrap_or(holder);
 
@@ -102,7 +102,7 @@ impl<'a, 'p> Namer<'a, 'p> {
                 .filter(|frame| frame.instance == controls[0][holder].instance);
             Vec::from_iter(frames.map(|frame| frame.at).filter(|at| at.line.is_some()))
         };
-        if let Some(statement) = self.statement(program, &chain[holder], lines(&controls), &lines(&body)) {
+        if let Some(statement) = self.statement(tables, &chain[holder], lines(&controls), &lines(&body)) {
             chain[holder].at = statement;
         }
         let text = self.texts.line(chain[depth].at);
@@ -113,7 +113,7 @@ impl<'a, 'p> Namer<'a, 'p> {
     /// The line of the loop statement that these tests and this body belong to.
     fn statement(
         &mut self,
-        program: &'p Program,
+        tables: &'p SymbolTables,
         holder: &Frame,
         mut tests: Vec<SourceLine>,
         body: &[SourceLine],
@@ -139,7 +139,7 @@ impl<'a, 'p> Namer<'a, 'p> {
         // `while (1)` and `loop` have no test of their own, only a `break` somewhere inside.
         let is_one_line =
             body.iter().filter(|at| at.line == NonZeroU32::new(first as u32)).count() * 10 >= body.len() * 9;
-        let declared = program.functions[holder.function].declared;
+        let declared = tables.functions[holder.function].declared;
         let start =
             declared.line.filter(|_| declared.file == Some(file)).map_or(1, |line| line.get() as usize);
         // The line numbers may lie far beyond the text.

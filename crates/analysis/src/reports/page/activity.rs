@@ -7,11 +7,11 @@ use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-const MOST_THREADS: usize = 200;
+const MAX_THREADS: usize = 200;
 /// With fewer samples in a stretch, steady work looks ragged.
 const SAMPLES_IN_STRETCH: u64 = 6;
-const FEWEST_STRETCHES: u64 = 20;
-const MOST_STRETCHES: u64 = 500;
+const MIN_STRETCHES: u64 = 20;
+const MAX_STRETCHES: u64 = 500;
 
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
@@ -39,19 +39,19 @@ pub struct Busy {
 pub fn activity(selection: &Selection) -> Activity {
     let recording = &selection.profile.recording;
     let mut threads = busy_threads(selection);
-    let omitted = Omitted::cut(&mut threads, Some(MOST_THREADS), |busy| busy.total);
-    if recording.about.lacks_times {
+    let omitted = Omitted::cut(&mut threads, Some(MAX_THREADS), |busy| busy.total);
+    if recording.metadata.lacks_times {
         return Activity { nanoseconds: 0, threads, omitted };
     }
 
-    let ends = recording.about.runs.iter().map(|run| run.wall_nanoseconds);
+    let ends = recording.metadata.runs.iter().map(|run| run.wall_nanoseconds);
     let nanoseconds =
         ends.chain(selection.samples().map(|sample| sample.time.saturating_add(1))).max().unwrap_or(0).max(1);
-    let period = recording.about.events[selection.event]
+    let period = recording.metadata.events[selection.event]
         .period
         .filter(|_| selection.event().unit == Unit::Nanoseconds);
-    let stretches = (nanoseconds / period.unwrap_or(1).max(1) / SAMPLES_IN_STRETCH)
-        .clamp(FEWEST_STRETCHES, MOST_STRETCHES);
+    let stretches =
+        (nanoseconds / period.unwrap_or(1).max(1) / SAMPLES_IN_STRETCH).clamp(MIN_STRETCHES, MAX_STRETCHES);
     let is_wall = selection.event().name == WALL_CLOCK;
     for busy in &mut threads {
         busy.costs.resize(stretches as usize, 0);

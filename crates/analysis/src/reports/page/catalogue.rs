@@ -8,7 +8,7 @@ use callsite_binary::arch::{Printer, Syntax};
 use callsite_binary::disassembly::Code;
 use callsite_profile::names::PLT_SUFFIX;
 use callsite_profile::{
-    FunctionId, InstanceId, ModuleId, Profile, Program, SourceFile, SourceLine, SymbolId, Target,
+    FunctionId, InstanceId, ModuleId, Profile, SourceFile, SourceLine, SymbolId, SymbolTables, Target,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -80,35 +80,35 @@ pub struct Decoding {
 }
 
 pub fn catalogue(selection: &Selection) -> Catalogue {
-    let Profile { recording, program } = selection.profile;
-    let known = program.functions.iter().map(|function| KnownFunction {
+    let Profile { recording, tables } = selection.profile;
+    let known = tables.functions.iter().map(|function| KnownFunction {
         name: function.name.clone(),
         declared: function.declared,
         own: false,
         module: ModuleId(0),
     });
     let mut functions = Vec::from_iter(known);
-    let instances = program.symbols.iter_enumerated().flat_map(|(id, symbol)| {
+    let instances = tables.symbols.iter_enumerated().flat_map(|(id, symbol)| {
         symbol
             .instances
             .keys()
-            .flat_map(move |instance| program.chain_from(id, instance, SourceLine::default()).take(1))
+            .flat_map(move |instance| tables.chain_from(id, instance, SourceLine::default()).take(1))
     });
-    for frame in instances.chain(recording.locations.keys().flat_map(|location| program.chain(location))) {
+    for frame in instances.chain(recording.locations.keys().flat_map(|location| tables.chain(location))) {
         let function = &mut functions[usize::from(frame.function)];
-        function.own = function.own || selection.ownership.is_own(program, &frame);
+        function.own = function.own || selection.ownership.is_own(tables, &frame);
         function.module = frame.module;
     }
     let file = |file: &SourceFile| KnownFile {
         path: file.path.clone(),
         missing: MissingSource::of(file).map(|missing| missing.reason),
     };
-    let modules = recording.modules.iter().zip(&program.modules).map(|(module, findings)| KnownModule {
+    let modules = recording.modules.iter().zip(&tables.modules).map(|(module, debug_status)| KnownModule {
         name: module.file_name().to_owned(),
-        found: modules::found(module, findings),
-        advice: modules::advice(module, findings),
+        found: modules::found(module, debug_status),
+        advice: modules::advice(module, debug_status),
     });
-    Catalogue { functions, files: program.files.iter().map(file).collect(), modules: modules.collect() }
+    Catalogue { functions, files: tables.files.iter().map(file).collect(), modules: modules.collect() }
 }
 
 /// Finds the function at the target of a call.
@@ -119,10 +119,10 @@ pub struct Callees<'p> {
 }
 
 impl<'p> Callees<'p> {
-    pub fn new(program: &'p Program) -> Self {
+    pub fn new(tables: &'p SymbolTables) -> Self {
         let (mut by_address, mut by_name) = (FxHashMap::default(), FxHashMap::default());
-        for symbol in &program.symbols {
-            let function = symbols::root_id(program, symbol);
+        for symbol in &tables.symbols {
+            let function = symbols::root_id(tables, symbol);
             by_address.extend(symbol.pieces.iter().map(|piece| ((symbol.module, piece.address), function)));
             for name in symbols::linkage_names(symbol) {
                 by_name.entry(name).or_insert(Some(function)).take_if(|known| *known != function);
@@ -138,12 +138,12 @@ impl<'p> Callees<'p> {
     }
 }
 
-pub fn machine(program: &Program, id: SymbolId, callees: &Callees) -> Machine {
-    let (code, mut printer) = (Code::of(&program.symbols[id]), Printer::new(Syntax::Intel));
+pub fn machine(tables: &SymbolTables, id: SymbolId, callees: &Callees) -> Machine {
+    let (code, mut printer) = (Code::of(&tables.symbols[id]), Printer::new(Syntax::Intel));
     let instances = code.symbol.instances.iter_enumerated().map(|(instance, row)| {
-        let caller = program.chain_from(id, instance, SourceLine::default()).nth(1);
+        let caller = tables.chain_from(id, instance, SourceLine::default()).nth(1);
         Inlined {
-            function: program.function_of(row),
+            function: tables.function_of(row),
             caller: caller.map(|frame| frame.instance),
             at: caller.map(|frame| frame.at).unwrap_or_default(),
         }
@@ -155,7 +155,7 @@ pub fn machine(program: &Program, id: SymbolId, callees: &Callees) -> Machine {
             address: format!("{:x}", instruction.address),
             text,
             instance: placed.instance,
-            at: program.chain_from(id, placed.instance, placed.at).next().map_or(placed.at, |frame| frame.at),
+            at: tables.chain_from(id, placed.instance, placed.at).next().map_or(placed.at, |frame| frame.at),
             cold: placed.piece > 0,
             jumps_to: jumps_to.and_then(|address| code.index_of(address)),
             callee: code.target_of(instruction).and_then(|target| {
@@ -164,7 +164,7 @@ pub fn machine(program: &Program, id: SymbolId, callees: &Callees) -> Machine {
         }
     });
     Machine {
-        name: symbols::name(program, code.symbol),
+        name: symbols::name(tables, code.symbol),
         instances: instances.collect(),
         instructions: instructions.collect(),
     }

@@ -136,30 +136,30 @@ fn costliest_first(mut links: Vec<Link>) -> Vec<Link> {
 
 impl<'p> Inspector<'p> {
     pub fn new(profile: &'p Profile) -> Self {
-        let Profile { recording, program } = profile;
-        let mut functions: Table<FunctionId, Known> = vec![Known::default(); program.functions.len()].into();
-        for (id, symbol) in program.symbols.iter_enumerated() {
+        let Profile { recording, tables } = profile;
+        let mut functions: Table<FunctionId, Known> = vec![Known::default(); tables.functions.len()].into();
+        for (id, symbol) in tables.symbols.iter_enumerated() {
             for (instance, row) in symbol.instances.iter_enumerated() {
-                functions[program.function_of(row)].instances.push((id, instance));
+                functions[tables.function_of(row)].instances.push((id, instance));
             }
         }
-        for (function, at) in program.lines_with_code() {
+        for (function, at) in tables.lines_with_code() {
             functions[function].with_code.insert(at);
         }
-        for frame in recording.locations.keys().flat_map(|location| program.chain(location)) {
+        for frame in recording.locations.keys().flat_map(|location| tables.chain(location)) {
             functions[frame.function].sampled.insert(frame.at);
         }
-        Self { profile, decoded: Decoded::new(program), functions }
+        Self { profile, decoded: Decoded::new(tables), functions }
     }
 
     /// Its lines, which are the same under any filter and on any route.
     pub fn listing(&self, function: FunctionId) -> Vec<(SourceLine, Option<String>)> {
         let Known { with_code, sampled, .. } = &self.functions[function];
-        listing::lines_of(&self.profile.program, function, with_code.iter().copied(), sampled)
+        listing::lines_of(&self.profile.tables, function, with_code.iter().copied(), sampled)
     }
 
     pub(crate) fn scope(&self, route: &Route) -> Scope {
-        Scope::along(&self.profile.program, route, &self.functions[route.function()].instances)
+        Scope::along(&self.profile.tables, route, &self.functions[route.function()].instances)
     }
 
     /// `selections` has one for each event, the reported one first.
@@ -172,7 +172,7 @@ impl<'p> Inspector<'p> {
     }
 
     pub(crate) fn inspect_within(&self, selections: &[Selection<'p>], scope: &Scope) -> Inspection {
-        let (program, reported) = (&self.profile.program, &selections[0]);
+        let (tables, reported) = (&self.profile.tables, &selections[0]);
         let tallies = Vec::from_iter(
             selections.iter().map(|each| [true, false].map(|propagate| Tallies::of(each, scope, propagate))),
         );
@@ -185,7 +185,7 @@ impl<'p> Inspector<'p> {
         let mut callees: BTreeMap<SourceLine, Vec<Link>> =
             tallies.iter().flat_map(|[on, _]| on.costly_lines()).map(|at| (at, Vec::new())).collect();
         for (&(line, function, inlined), total) in propagated.callees.iter() {
-            let at = program.functions[function].declared;
+            let at = tables.functions[function].declared;
             callees.entry(line).or_default().push(Link { function, at, inlined, total });
         }
         let lines = callees.into_iter().map(|(at, links)| CostlyLine {
@@ -217,22 +217,22 @@ impl<'p> Inspector<'p> {
 
     /// Those of the first few instantiations in these symbols, and the number of the others.
     fn full_names(&self, copies: &[Copies]) -> (Vec<String>, usize) {
-        let program = &self.profile.program;
+        let tables = &self.profile.tables;
         let instantiations = BTreeSet::from_iter(copies.iter().flat_map(|copies| {
-            let instances = &program.symbols[copies.symbol].instances;
+            let instances = &tables.symbols[copies.symbol].instances;
             copies.instances.iter().map(|instance| instances[*instance].instantiation)
         }));
-        let named = instantiations.iter().take(FULL_NAMES).map(|id| symbols::full_name(program, *id));
+        let named = instantiations.iter().take(FULL_NAMES).map(|id| symbols::full_name(tables, *id));
         (Vec::from_iter(BTreeSet::from_iter(named)), instantiations.len().saturating_sub(FULL_NAMES))
     }
 
     /// Those where it has a cost, or else the first. Also the number of the others.
     fn symbols(&self, selections: &[Selection<'p>], scope: &Scope) -> (Vec<Copies>, usize) {
-        let Profile { recording, program } = self.profile;
+        let Profile { recording, tables } = self.profile;
         let mut sampled = BTreeMap::<SymbolId, BTreeMap<usize, Vec<Spent>>>::new();
         for (event, selection) in selections.iter().enumerate() {
             for (&(location, is_call), cost) in assembly::costs(selection, scope, true, &|_| true).iter() {
-                let symbol = program.places[location].symbol;
+                let symbol = tables.resolved[location].symbol;
                 let instructions = sampled.entry(symbol).or_default();
                 let code = self.decoded.code(selection, symbol);
                 let Some(index) = code.index_of(recording.locations[location].address) else { continue };

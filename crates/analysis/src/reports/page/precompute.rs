@@ -13,8 +13,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 /// Under one in so many of the selected cost, in every event.
 const NEGLIGIBLE: u64 = 1000;
 /// These bound the size of a file and the time to write it, for a deep recursion.
-const MOST_INSTANCES: usize = 10_000;
-const MOST_FRAMES_VISITED: usize = 300_000_000;
+const MAX_INSTANCES: usize = 10_000;
+const MAX_FRAMES_VISITED: usize = 300_000_000;
 const LONGEST_ROUTE: usize = 256;
 const AT_ONCE: usize = 64;
 
@@ -65,7 +65,7 @@ fn whole_functions<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) 
     let least = Vec::from_iter(selections.iter().map(least_cost));
     // For each function and event, the positions of the stacks that it is in.
     let mut stacks: Table<FunctionId, _> =
-        vec![vec![Vec::new(); selections.len()]; profile.program.functions.len()].into();
+        vec![vec![Vec::new(); selections.len()]; profile.tables.functions.len()].into();
     for (event, selection) in selections.iter().enumerate() {
         for (position, weighted) in selection.stacks.iter().enumerate() {
             for frame in profile.frames(weighted.stack) {
@@ -121,7 +121,7 @@ pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) 
     let mut visited = 0;
 
     let mut batch = whole_functions(inspector, selections);
-    let most = batch.len() + MOST_INSTANCES;
+    let most = batch.len() + MAX_INSTANCES;
     while !batch.is_empty() {
         for Found { route, inspection, selections, fingerprint, frames } in batch {
             visited += if route.steps.is_empty() { 0 } else { frames };
@@ -139,7 +139,7 @@ pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) 
             all.kept.push((route, inspection));
             narrowed.push(selections);
         }
-        if all.kept.len() >= most || visited >= MOST_FRAMES_VISITED {
+        if all.kept.len() >= most || visited >= MAX_FRAMES_VISITED {
             break;
         }
         let follow = |Step { from: Reverse(from), call, .. }| {

@@ -3,7 +3,7 @@
 use super::ByLine;
 use super::costs::{Costs, Site};
 use crate::reports::Position;
-use callsite_profile::{FunctionId, Program, RemarkKind, SourceLine};
+use callsite_profile::{FunctionId, RemarkKind, SourceLine, SymbolTables};
 use serde::Serialize;
 use std::cmp::Reverse;
 
@@ -27,7 +27,7 @@ pub struct Call {
 }
 
 /// The costliest first.
-pub(super) fn not_inlined(program: &Program, costs: &Costs, said: &ByLine, most: usize) -> Vec<Call> {
+pub(super) fn not_inlined(tables: &SymbolTables, costs: &Costs, said: &ByLine, most: usize) -> Vec<Call> {
     let mut sites = Vec::from_iter(
         costs.callee_totals.iter().map(|(site, total)| (costs.callee_selves.get(site), total, site)),
     );
@@ -40,8 +40,8 @@ pub(super) fn not_inlined(program: &Program, costs: &Costs, said: &ByLine, most:
                 && may_be_about(&remark.text, &callee)
         });
         Call {
-            function: program.functions[function].name.clone(),
-            at: Position::of(program, named_at),
+            function: tables.functions[function].name.clone(),
+            at: Position::of(tables, named_at),
             link: (function, named_at),
             reasons: about_it.map(|remark| remark.text.clone()).collect(),
             callee,

@@ -31,7 +31,7 @@ pub struct Costs {
 
 impl Costs {
     pub fn of(selection: &Selection, scope: Option<&Scope>) -> Self {
-        let Profile { recording, program } = selection.profile;
+        let Profile { recording, tables } = selection.profile;
         let mut costs = Self::default();
         let mut sites = Sites::new(selection.profile);
         for weighted in &selection.stacks {
@@ -45,7 +45,7 @@ impl Costs {
                     costs.lines.add(frame.at, weighted);
                     costs.functions.insert(frame.at, frame.function);
                 }
-                let own = chain.iter().find(|frame| selection.ownership.is_own(program, frame));
+                let own = chain.iter().find(|frame| selection.ownership.is_own(tables, frame));
                 let Some(named) = own.or(chain.last().filter(|_| scope.is_some())) else { continue };
                 let Some(running) = chains[..depth].last().and_then(|inner| inner.last()) else { continue };
                 let (site, is_callee) = sites.site(location, chain[0].at, named, running);
@@ -85,17 +85,17 @@ struct Sites<'p> {
 
 impl<'p> Sites<'p> {
     fn new(profile: &'p Profile) -> Self {
-        let defined = profile.program.symbols.iter().flat_map(|symbol| {
+        let defined = profile.tables.symbols.iter().flat_map(|symbol| {
             symbols::linkage_names(symbol).map(|name| (symbol.module, Name::of_symbol(name).short))
         });
         Self { profile, code: FxHashMap::default(), called: FxHashMap::default(), defined: defined.collect() }
     }
 
     fn called_at(&mut self, location: LocationId) -> Called {
-        let Profile { recording, program } = self.profile;
+        let Profile { recording, tables } = self.profile;
         let decode = || {
-            let symbol = program.places[location].symbol;
-            let code = self.code.entry(symbol).or_insert_with(|| Code::of(&program.symbols[symbol]));
+            let symbol = tables.resolved[location].symbol;
+            let code = self.code.entry(symbol).or_insert_with(|| Code::of(&tables.symbols[symbol]));
             let Some(index) = code.index_of(recording.locations[location].address) else {
                 return Called::default();
             };
@@ -108,15 +108,15 @@ impl<'p> Sites<'p> {
 
     /// The call that `running` is under, and whether that frame counts as the callee itself.
     fn site(&mut self, location: LocationId, at: SourceLine, named: &Frame, running: &Frame) -> (Site, bool) {
-        let program = &self.profile.program;
+        let tables = &self.profile.tables;
         let Called { name, indirect } = self.called_at(location);
         // The function that was called, if it has passed the call on to the one that runs.
         let passed_on = name.filter(|target| {
             let spellings = [target.as_str(), target.trim_end_matches(PLT_SUFFIX)];
-            !symbols::linkage_names(&program.symbols[running.symbol])
+            !symbols::linkage_names(&tables.symbols[running.symbol])
                 .any(|name| spellings.contains(&Name::of_symbol(name).short.as_str()))
         });
-        let name = passed_on.as_ref().unwrap_or(&program.functions[running.function].name);
+        let name = passed_on.as_ref().unwrap_or(&tables.functions[running.function].name);
         let (has_left, is_stub) = (running.module != named.module, name.ends_with(PLT_SUFFIX));
         let callee = name.trim_end_matches(PLT_SUFFIX).to_owned();
         // A library calls its own exported functions through stubs too.

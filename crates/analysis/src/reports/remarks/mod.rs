@@ -14,7 +14,7 @@ use super::{Omitted, Position, Report};
 use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
 use anyhow::Result;
-use callsite_profile::{Compiler, FunctionId, Program, RemarkKind, SourceLine};
+use callsite_profile::{Compiler, FunctionId, RemarkKind, SourceLine, SymbolTables};
 use costs::Costs;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -62,9 +62,9 @@ impl From<&callsite_profile::Remark> for Remark {
 
 pub type ByLine = FxHashMap<SourceLine, Vec<Remark>>;
 
-pub fn by_line(program: &Program) -> ByLine {
+pub fn by_line(tables: &SymbolTables) -> ByLine {
     let mut lines = ByLine::default();
-    for remark in &program.remarks {
+    for remark in &tables.remarks {
         lines.entry(remark.at).or_default().push(remark.into());
     }
     lines
@@ -122,14 +122,14 @@ pub fn remarks(
     limit: Option<usize>,
     notable_only: bool,
 ) -> Result<Report<Remarks>> {
-    let (recording, program) = (&selection.profile.recording, &selection.profile.program);
+    let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let scope = function.map(|function| Scope::new(selection, function, &[])).transpose()?;
     let costs = Costs::of(selection, scope.as_ref());
-    let loops = loops::find(selection, scope.as_ref(), &loops::Decoded::new(program)).loops;
-    let said = by_line(program);
+    let loops = loops::find(selection, scope.as_ref(), &loops::Decoded::new(tables)).loops;
+    let said = by_line(tables);
     let most = limit.unwrap_or(usize::MAX);
 
-    let mut remarks = ranked(program, &costs, &loops);
+    let mut remarks = ranked(tables, &costs, &loops);
     remarks.retain(|ranked| ranked.cost > 0 || scope.is_none());
     let all = remarks.len();
     remarks.retain(|ranked| !notable_only || is_notable(selection, ranked));
@@ -141,24 +141,24 @@ pub fn remarks(
     let body = Remarks {
         omitted: Omitted { rows: all - remarks.len(), cost: 0 },
         remarks,
-        calls_not_inlined: calls::not_inlined(program, &costs, &said, most),
+        calls_not_inlined: calls::not_inlined(tables, &costs, &said, most),
         loops_not_vectorised: scalar_loops::not_vectorised(&loops, &said, scope.is_none(), most),
-        has_records: !program.remarks.is_empty(),
-        compiler: executables.find_map(|(id, _)| program.modules[id].compiler),
+        has_records: !tables.remarks.is_empty(),
+        compiler: executables.find_map(|(id, _)| tables.modules[id].compiler),
     };
     Ok(Report::new(selection, body))
 }
 
 /// Every remark, the costliest first.
-fn ranked(program: &Program, costs: &Costs, loops: &[SourceLoop]) -> Vec<Ranked> {
+fn ranked(tables: &SymbolTables, costs: &Costs, loops: &[SourceLoop]) -> Vec<Ranked> {
     let loops: FxHashMap<SourceLine, &SourceLoop> = loops.iter().map(|each| (each.link.1, each)).collect();
-    let mut ranked = Vec::from_iter(program.remarks.iter().map(|remark| {
+    let mut ranked = Vec::from_iter(tables.remarks.iter().map(|remark| {
         let on_line = loops.get(&remark.at);
         // A remark on a loop is worth the whole loop, and not just its first line.
         let of_loop = on_line.filter(|_| remark.pass.contains("loop")).map_or(0, |each| each.total);
         let function = costs.functions.get(&remark.at).copied().or(on_line.map(|each| each.link.0));
         Ranked {
-            at: Position::of(program, remark.at),
+            at: Position::of(tables, remark.at),
             remark: remark.into(),
             cost: of_loop.max(costs.lines.get(&remark.at)),
             link: (function.unwrap_or_default(), remark.at),

@@ -13,7 +13,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 /// Real chains of references and of scopes are far shorter. A damaged file may have a loop.
-const MOST_REFERENCES: usize = 16;
+const MAX_REFERENCES: usize = 16;
 
 #[derive(Default)]
 struct Attributes<'a> {
@@ -41,7 +41,7 @@ impl<'a> Units<'a> {
         if found.name.as_ref().is_some_and(|name| name.contains("._omp_fn.")) {
             found = around(&found).unwrap_or(found);
         }
-        let mut name = self.name(&found, MOST_REFERENCES);
+        let mut name = self.name(&found, MAX_REFERENCES);
         // And it gives the place of a lambda only to its type.
         if found.line.is_none()
             && found.name.as_ref().is_some_and(|name| name.starts_with("operator()"))
@@ -69,7 +69,7 @@ impl<'a> Units<'a> {
     fn attributes(&self, origin: DieRef) -> Attributes<'a> {
         let mut found = Attributes::default();
         let mut next = Some(origin);
-        for _ in 0..MOST_REFERENCES {
+        for _ in 0..MAX_REFERENCES {
             let Some((unit, offset)) = next.and_then(|reference| self.holding(reference)) else { break };
             let Some(entry) = self.check(unit.entries.entry(offset)) else { break };
             let either = |first, second| entry.attr_value(first).or_else(|| entry.attr_value(second));

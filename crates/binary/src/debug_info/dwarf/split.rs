@@ -2,14 +2,14 @@
 //! is in a `.dwo` file or in a package of them.
 
 use super::{Reader, Sections};
-use crate::debug_files::lookup::Surroundings;
+use crate::debug_files::lookup::SearchContext;
 use elsa::sync::FrozenMap;
 use gimli::{Dwarf, DwarfPackage, LittleEndian, Unit};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub struct SplitFiles {
-    around: Surroundings,
+    around: SearchContext,
     /// The binary and its debug file.
     neighbours: [PathBuf; 2],
     opened: FrozenMap<PathBuf, Box<Option<Sections>>>,
@@ -18,7 +18,7 @@ pub struct SplitFiles {
 }
 
 impl SplitFiles {
-    pub fn new(around: Surroundings, neighbours: [PathBuf; 2]) -> Self {
+    pub fn new(around: SearchContext, neighbours: [PathBuf; 2]) -> Self {
         Self { around, neighbours, opened: FrozenMap::new(), used: OnceLock::new() }
     }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 
 const PATH: &str = "/api/unstable/profiles/gopgo";
 const DEFAULT_SITE: &str = "datadoghq.com";
-const MOST_PROFILES: usize = 1_000;
+const MAX_PROFILES: usize = 1_000;
 
 /// `profiles` is how many to take for each query, the busiest first.
 pub fn fetch(search: &Search, profiles: u32) -> Result<Fetched> {
@@ -42,8 +42,8 @@ pub fn fetch(search: &Search, profiles: u32) -> Result<Fetched> {
     let mut archive = zip::ZipArchive::new(std::io::Cursor::new(sent))
         .with_context(|| format!("{address}: its answer is not a ZIP file of profiles"))?;
     ensure!(
-        archive.len() <= MOST_PROFILES,
-        "{address}: it sent more profiles than the limit of {MOST_PROFILES}"
+        archive.len() <= MAX_PROFILES,
+        "{address}: it sent more profiles than the limit of {MAX_PROFILES}"
     );
     let mut fetched = Vec::new();
     for index in 0..archive.len() {

@@ -16,11 +16,11 @@ pub(super) const CPU: (&str, &str) = ("cpu", "nanoseconds");
 /// That of Go's own profiler, for a file that states none.
 const USUAL_PERIOD: u64 = 10_000_000;
 const SHORTEST_PERIOD: u64 = 1_000;
-const MOST_FRAMES: usize = 20_000_000;
+const MAX_FRAMES: usize = 20_000_000;
 
 impl Calls {
     pub fn of_recording(profile: &Profile) -> Result<Self> {
-        let about = &profile.recording.about;
+        let about = &profile.recording.metadata;
         let clock =
             about.events.iter().find(|event| ["cpu-clock", "task-clock", CPU.0].contains(&&*event.name));
         let query = Query { event: clock.map(|clock| clock.name.clone()), ..Query::default() };
@@ -63,7 +63,7 @@ impl Calls {
             "its functions have no start lines. Profiles of Go 1.20 and later have them, unless a tool dropped them"
         );
         let frames: usize = pairs.keys().copied().flatten().map(|id| locations[id].1.len()).sum();
-        ensure!(frames <= MOST_FRAMES, "its calls have more frames than the limit of {MOST_FRAMES}");
+        ensure!(frames <= MAX_FRAMES, "its calls have more frames than the limit of {MAX_FRAMES}");
 
         for (ids, weight) in pairs {
             let frames = ids.iter().enumerate().rev().flat_map(|(depth, id)| {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 /// The processes of one run share this many files for each binary, which LLVM locks and adds to.
 const PATTERN: &str = "%4m.profraw";
-const MOST_WAITING: usize = 32;
+const MAX_WAITING: usize = 32;
 
 pub struct Pool<'a> {
     tool: &'a Tool,
@@ -57,7 +57,7 @@ impl<'a> Pool<'a> {
         if !empty.is_empty() {
             self.unwritten.push(run);
         }
-        if self.waiting.len() >= MOST_WAITING { self.merge() } else { Ok(()) }
+        if self.waiting.len() >= MAX_WAITING { self.merge() } else { Ok(()) }
     }
 
     pub fn merge(&mut self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Running the commands of a training, several at a time.
 
 use super::pool::Pool;
-use crate::builds::child_output::last_words;
+use crate::builds::child_output::stderr_tail;
 use anyhow::{Context, Result, bail};
 use callsite_record::Signals;
 use nix::sys::signal::{Signal, killpg};
@@ -16,7 +16,7 @@ pub struct Outcome {
     pub status: ExitStatus,
     pub elapsed: Duration,
     /// The last line that it wrote to standard error.
-    pub last_words: String,
+    pub stderr_tail: String,
     pub left_processes: bool,
 }
 
@@ -51,7 +51,7 @@ impl Running {
         Ok(Outcome {
             run: self.run,
             status,
-            last_words: last_words(&self.errors)?,
+            stderr_tail: stderr_tail(&self.errors)?,
             left_processes: has_living_members(self.child.id() as i32),
             elapsed: self.started.elapsed(),
         })

@@ -87,7 +87,7 @@ fn shell(text: &str, program: Option<&Command>) -> Result<Command> {
 }
 
 fn faults(
-    Outcome { run, status, last_words, left_processes, .. }: &Outcome,
+    Outcome { run, status, stderr_tail, left_processes, .. }: &Outcome,
     text: &str,
     pool: &Pool,
 ) -> Vec<String> {
@@ -99,7 +99,7 @@ fn faults(
     let is_counted = pool.counted.contains(run);
     if !status.success() {
         let counts = if is_counted { "The counts that it wrote are kept" } else { "It wrote no counts" };
-        let said = if last_words.is_empty() { String::new() } else { format!(" It said: {last_words}") };
+        let said = if stderr_tail.is_empty() { String::new() } else { format!(" It said: {stderr_tail}") };
         faults.insert(0, format!("{name} failed ({status}). {counts}.{said}"));
     } else if !is_counted && faults.is_empty() {
         faults.push(format!(

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 const PIPE_HEADER: u64 = 16;
 const HAS_BUILD_ID_SIZE: u16 = 1 << 15;
-const MOST_EVENTS: usize = 10_000;
+const MAX_EVENTS: usize = 10_000;
 
 mod feature {
     pub const BUILD_IDS: u64 = 2;
@@ -114,12 +114,12 @@ impl Header {
     }
 
     pub fn add_event(&mut self, bytes: &[u8], ids: &[u8]) -> Result<()> {
-        const MOST_IDS: usize = 4 << 20;
+        const MAX_IDS: usize = 4 << 20;
         let ids = Vec::from_iter(ids.as_chunks().0.iter().copied().map(u64::from_le_bytes));
         let all_ids = self.events.iter().map(|event| event.ids.len()).sum::<usize>() + ids.len();
         ensure!(
-            self.events.len() < MOST_EVENTS && all_ids <= MOST_IDS,
-            "it has more events than the limit of {MOST_EVENTS}"
+            self.events.len() < MAX_EVENTS && all_ids <= MAX_IDS,
+            "it has more events than the limit of {MAX_EVENTS}"
         );
         self.events.push(Described { attributes: attributes(bytes), ids });
         Ok(())

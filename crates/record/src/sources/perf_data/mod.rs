@@ -11,7 +11,7 @@ use crate::events::{Event, Sample, Task};
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use callsite_profile::text::units::count;
-use callsite_profile::{About, Losses, Usage};
+use callsite_profile::{Losses, Metadata, Usage};
 use header::Header;
 use perf_event_open_sys::bindings as sys;
 use records::kind;
@@ -21,7 +21,7 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 /// What may wait to be put in order, where a file does not mark its rounds.
-const MOST_WAITING_BYTES: usize = 1 << 30;
+const MAX_WAITING_BYTES: usize = 1 << 30;
 /// `perf record --off-cpu` ends with samples that have times from here up.
 const OFF_CPU_TIME: u64 = u64::MAX << 32;
 
@@ -37,7 +37,7 @@ pub struct PerfData<'a> {
     header: Header,
     records: &'a [u8],
     decoder: Decoder,
-    pub about: About,
+    pub metadata: Metadata,
     /// Whether this machine wrote it.
     pub is_from_here: bool,
     /// By its release. A pipe and a compressed file have no build IDs to tell.
@@ -113,7 +113,7 @@ impl<'a> PerfData<'a> {
             file: bytes.clone(),
         };
         let program = header.command.iter().position(|word| word == "--").map_or(0, |dashes| dashes + 1);
-        let about = About {
+        let metadata = Metadata {
             command: header.command[program..].to_vec(),
             events,
             stack_size: header
@@ -127,7 +127,7 @@ impl<'a> PerfData<'a> {
                 .events
                 .iter()
                 .any(|event| event.attributes.sample_type & u64::from(sys::PERF_SAMPLE_TIME) == 0),
-            ..About::default()
+            ..Metadata::default()
         };
         let machine = nix::sys::utsname::uname()?;
         let is_from_here = is_native && header.host.as_ref().is_none_or(|name| machine.nodename() == &**name);
@@ -137,7 +137,7 @@ impl<'a> PerfData<'a> {
             header,
             records,
             decoder,
-            about,
+            metadata,
             is_from_here,
             has_our_kernel,
             written,
@@ -208,7 +208,7 @@ impl<Take: FnMut(Event)> Reader<'_, Take> {
         }
         self.waiting_bytes += 512 + if let Event::Sample(sample) = &event { sample.size() } else { 0 };
         self.sorter.push(time, (event, readings));
-        if self.waiting_bytes > MOST_WAITING_BYTES {
+        if self.waiting_bytes > MAX_WAITING_BYTES {
             self.end_round();
         }
     }

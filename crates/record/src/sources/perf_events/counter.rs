@@ -47,7 +47,7 @@ pub fn ring_owner(wake_after_bytes: u32) -> perf_event_attr {
 }
 
 /// An event that reports mappings, threads and processes.
-pub fn bookkeeping() -> perf_event_attr {
+pub fn side_band() -> perf_event_attr {
     let mut attributes = dummy();
     attributes.set_inherit(1);
     attributes.set_mmap(1);

@@ -36,9 +36,9 @@ struct Origin {
 }
 
 impl Drain {
-    pub fn new(mut rings: Vec<Ring>, bookkeeping: Vec<Ring>, decoder: Decoder) -> Self {
+    pub fn new(mut rings: Vec<Ring>, side_band: Vec<Ring>, decoder: Decoder) -> Self {
         let sample_rings = rings.len();
-        rings.extend(bookkeeping);
+        rings.extend(side_band);
         let (losses, reported) = Default::default();
         Self {
             rings,
@@ -87,7 +87,7 @@ impl Drain {
                     self.sorter.push(time, (Origin { ring: index, source }, event));
                 }
                 Some(Record::Lost(count)) if index < self.sample_rings => self.losses.samples += count,
-                Some(Record::Lost(count)) => self.losses.bookkeeping += count,
+                Some(Record::Lost(count)) => self.losses.side_band += count,
                 Some(Record::Throttle) => self.losses.throttles += 1,
                 Some(Record::Dropped(count)) => {
                     self.losses.samples += count;

@@ -3,7 +3,7 @@
 
 use super::catalogue::Selector;
 use super::layout::SHORTEST_CLOCK_PERIOD;
-use crate::sources::settings::{LARGEST_STACK, Rate, Settings};
+use crate::sources::settings::{MAX_STACK_SIZE, Rate, Settings};
 use anyhow::{Result, ensure};
 use callsite_profile::Unit;
 
@@ -47,7 +47,7 @@ impl Plan {
             ),
         }
         let stack_size =
-            settings.stack_size.map_or(LARGEST_STACK, |size| size.next_multiple_of(8).min(LARGEST_STACK));
+            settings.stack_size.map_or(MAX_STACK_SIZE, |size| size.next_multiple_of(8).min(MAX_STACK_SIZE));
         Ok(Self { rate, stack_size, note: None })
     }
 

@@ -16,7 +16,7 @@ use crate::events::queue::Sender;
 use crate::sources::settings::{Rate, Settings};
 use crate::target::process_tree;
 use anyhow::{Context, Result, ensure};
-use callsite_profile::{About, EventId, EventKind, Losses, Table};
+use callsite_profile::{EventId, EventKind, Losses, Metadata, Table};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
@@ -29,13 +29,13 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-const BOOKKEEPING_RING: (usize, usize) = (32 << 10, 256 << 10);
+const SIDE_BAND_RING: (usize, usize) = (32 << 10, 256 << 10);
 /// Events that are open, and not yet running.
 pub struct Sampler {
     cpus: Vec<u32>,
     sample_rings: Vec<Ring>,
     /// Apart, so that a flood of samples cannot push out a mapping. Empty if no memory is left for them.
-    bookkeeping_rings: Vec<Ring>,
+    side_band_rings: Vec<Ring>,
     /// With those for each CPU that has the event.
     attributes: Table<EventId, Vec<Option<perf_event_attr>>>,
     counters: Counters,
@@ -44,9 +44,9 @@ pub struct Sampler {
 }
 
 struct Counters {
-    /// With the name of each event. A counter comes with the index of the one in `bookkeeping` for its thread and CPU.
+    /// With the name of each event. A counter comes with the index of the one in `side_band` for its thread and CPU.
     sampling: Table<EventId, (String, Vec<(Counter, usize)>)>,
-    bookkeeping: Vec<Counter>,
+    side_band: Vec<Counter>,
 }
 
 impl Counters {
@@ -66,20 +66,20 @@ pub struct Sampling {
 /// Why the kernel refuses every event, if it does.
 pub fn refused() -> Option<anyhow::Error> {
     let cpu = nix::sched::sched_getcpu().unwrap_or(0) as u32;
-    let error = Counter::open(counter::bookkeeping(), 0, cpu)
+    let error = Counter::open(counter::side_band(), 0, cpu)
         .err()
         .filter(|error| error.raw_os_error() != Some(libc::EMFILE))?;
     Some(refusal::explain(error, None))
 }
 
 impl Sampler {
-    pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, About)> {
+    pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, Metadata)> {
         let machine = Machine::read(Path::new("/sys/devices"))?;
         let cpus = Vec::from_iter(machine.cpus.iter().map(|(cpu, _)| *cpu));
         let refused = |error| refusal::explain(error, None);
         let probe = |attributes, cpu| Counter::open(attributes, 0, cpu).map(drop);
         // If the kernel refuses every event, that is the news, and not which of them it lacks.
-        probe(counter::bookkeeping(), cpus.first().copied().unwrap_or(0)).map_err(refused)?;
+        probe(counter::side_band(), cpus.first().copied().unwrap_or(0)).map_err(refused)?;
         let has = |event: &Selector| {
             machine.fit(counter::sampling(event, Rate::Frequency(1), 8), 0, &probe).is_ok()
         };
@@ -94,15 +94,15 @@ impl Sampler {
                 "no locked memory is left for the kernel's sample buffers. \
                  Stop your other profilers, or raise `ulimit -l`",
             )?;
-        let (smallest, largest) = BOOKKEEPING_RING;
-        let bookkeeping_rings =
+        let (smallest, largest) = SIDE_BAND_RING;
+        let side_band_rings =
             ring::allocate(&cpus, smallest, largest, |_| 1).map_err(refused)?.unwrap_or_default();
         let plan = wanted.fit(settings, &events, sample_rings.first().map_or(0, Ring::size), asked_for);
 
-        let mut about = About {
+        let mut metadata = Metadata {
             stack_size: plan.stack_size,
             notes: Vec::from_iter(plan.note.clone()),
-            ..About::default()
+            ..Metadata::default()
         };
         let (mut attributes, precision) = (Table::new(), best_precision(&events));
         for event in events {
@@ -111,21 +111,21 @@ impl Sampler {
             let fitted = machine
                 .fit(counter::sampling(&event, rate, plan.stack_size), precision, &probe)
                 .map_err(refused)?;
-            about.notes.extend(machine.note_if_partial(&event.name, &fitted));
+            metadata.notes.extend(machine.note_if_partial(&event.name, &fitted));
             attributes.push(fitted);
-            about.events.push(EventKind { name: event.name, unit: event.unit, period });
+            metadata.events.push(EventKind { name: event.name, unit: event.unit, period });
         }
-        let names = about.events.iter().map(|event| event.name.clone());
+        let names = metadata.events.iter().map(|event| event.name.clone());
         let counters =
-            Counters { sampling: names.map(|name| (name, Vec::new())).collect(), bookkeeping: Vec::new() };
+            Counters { sampling: names.map(|name| (name, Vec::new())).collect(), side_band: Vec::new() };
         let layouts = FxHashMap::default();
-        let mut sampler = Self { cpus, sample_rings, bookkeeping_rings, attributes, counters, layouts, pid };
+        let mut sampler = Self { cpus, sample_rings, side_band_rings, attributes, counters, layouts, pid };
         match pid {
             // The child inherits these, and its `exec` switches its copies on. Callsite's stay off.
             None => sampler.follow(0).map_err(refused)?,
-            Some(pid) => about.notes.extend(sampler.attach(pid)?),
+            Some(pid) => metadata.notes.extend(sampler.attach(pid)?),
         }
-        Ok((sampler, about))
+        Ok((sampler, metadata))
     }
 
     /// Follows one thread, and all that it starts from now on.
@@ -136,13 +136,13 @@ impl Sampler {
             counter.write_to(ring.as_fd()).map(|()| counter)
         };
         for (index, (&cpu, ring)) in self.cpus.iter().zip(&self.sample_rings).enumerate() {
-            let bookkeeping_ring = self.bookkeeping_rings.get(index).unwrap_or(ring);
-            self.counters.bookkeeping.push(open(counter::bookkeeping(), cpu, bookkeeping_ring)?);
+            let side_band_ring = self.side_band_rings.get(index).unwrap_or(ring);
+            self.counters.side_band.push(open(counter::side_band(), cpu, side_band_ring)?);
             for (event, attributes) in self.attributes.iter_enumerated() {
                 let Some(attributes) = attributes[index] else { continue };
                 let counter = open(attributes, cpu, ring)?;
                 self.layouts.insert(counter.id()?, Layout::new(event, &attributes, true));
-                self.counters.sampling[event].1.push((counter, self.counters.bookkeeping.len() - 1));
+                self.counters.sampling[event].1.push((counter, self.counters.side_band.len() - 1));
             }
         }
         Ok(())
@@ -175,17 +175,17 @@ impl Sampler {
         let origin = time_of_records()?;
         if let Some(pid) = self.pid {
             // Changes are heard of from before the snapshot, so that none falls between the two.
-            self.counters.bookkeeping.iter().try_for_each(Counter::enable)?;
+            self.counters.side_band.iter().try_for_each(Counter::enable)?;
             events.send(process_tree::snapshot(pid));
             self.counters.all_sampling().try_for_each(Counter::enable)?;
         }
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
         let drain = Drain::new(
             self.sample_rings,
-            self.bookkeeping_rings,
+            self.side_band_rings,
             Decoder {
                 layouts: self.layouts,
-                first: Layout::new(EventId(0), &counter::bookkeeping(), true),
+                first: Layout::new(EventId(0), &counter::side_band(), true),
                 is_only: false,
                 origin,
                 file: Default::default(),
@@ -204,21 +204,20 @@ impl Sampler {
 impl Sampling {
     /// Returns once the last event has been sent.
     pub fn stop(self) {
-        let Counters { sampling, bookkeeping } = &self.counters;
+        let Counters { sampling, side_band } = &self.counters;
         // Neither fails on a descriptor that is open, and a recording is not given up for it.
-        let _ = self.counters.all_sampling().chain(bookkeeping).try_for_each(Counter::disable);
+        let _ = self.counters.all_sampling().chain(side_band).try_for_each(Counter::disable);
         let _ = self.stop.write(1);
         let (mut losses, dropped) = self.drain.join().expect("a thread panicked");
         // A ring tells of a loss only with its next record, so the last loss is in the counters alone.
         let lost: Option<u64> = self.counters.all_sampling().map(Counter::lost).sum();
-        if let Some((samples, bookkeeping)) = lost.zip(bookkeeping.iter().map(Counter::lost).sum()) {
-            (losses.samples, losses.bookkeeping) = (samples + dropped, bookkeeping);
+        if let Some((samples, side_band)) = lost.zip(side_band.iter().map(Counter::lost).sum()) {
+            (losses.samples, losses.side_band) = (samples + dropped, side_band);
         }
         // The bookkeeping needs no counter, so it counts for as long as the threads run.
         let notes = sampling.iter().filter(|_| self.has_hardware_events).filter_map(|(name, counters)| {
             let counting = counters.iter().filter_map(|(counter, _)| counter.nanoseconds_counting());
-            let running =
-                counters.iter().filter_map(|(_, beside)| bookkeeping[*beside].nanoseconds_counting());
+            let running = counters.iter().filter_map(|(_, beside)| side_band[*beside].nanoseconds_counting());
             shared_counter(name, counting.sum(), running.sum())
         });
         self.events.send(notes.map(Event::Note).chain([Event::Losses(losses)]).collect());

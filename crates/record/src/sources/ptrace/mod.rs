@@ -22,14 +22,14 @@ use crate::events::queue::Sender;
 use crate::target::Running;
 use anyhow::{Context, Result, bail, ensure};
 use callsite_profile::names::event_name;
-use callsite_profile::{About, EventKind, Unit, WALL_CLOCK};
+use callsite_profile::{EventKind, Metadata, Unit, WALL_CLOCK};
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use time_accounting::Clocks;
-use tracer::Follower;
+use tracer::Tracer;
 
 /// docs/benchmarks.md has its cost. A round number would fall into step with the program's own timers.
 const DEFAULT_FREQUENCY: u64 = 249;
@@ -77,7 +77,7 @@ pub struct Sampling {
 }
 
 impl Sampler {
-    pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, About)> {
+    pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, Metadata)> {
         if let Some(event) = first_lacking(settings) {
             bail!(
                 "{event} needs perf events. ptrace, which --wall uses too, samples only cpu-clock and {WALL_CLOCK}"
@@ -89,15 +89,15 @@ impl Sampler {
             "ptrace takes at most {HIGHEST_FREQUENCY} samples a second. Lower -F, or raise -c"
         );
         probe(pid)?;
-        let mut about = About { is_traced: true, ..About::default() };
+        let mut metadata = Metadata { is_traced: true, ..Metadata::default() };
         let mut clocks = Clocks { period, cpu: None, wall: None };
         let default = settings.events.is_empty().then_some(CPU_CLOCKS[0]);
         for name in settings.events.iter().map(|event| event_name(event)).chain(default) {
             let kind = EventKind { name: name.to_owned(), unit: Unit::Nanoseconds, period: Some(period) };
             if name == WALL_CLOCK { &mut clocks.wall } else { &mut clocks.cpu }
-                .get_or_insert_with(|| about.events.push_and_get_key(kind));
+                .get_or_insert_with(|| metadata.events.push_and_get_key(kind));
         }
-        Ok((Self { clocks, pid }, about))
+        Ok((Self { clocks, pid }, metadata))
     }
 
     pub fn start(self, events: Sender) -> Result<Sampling> {
@@ -107,18 +107,18 @@ impl Sampler {
         let ends = is_ending.clone();
         let thread = std::thread::Builder::new().name("ptrace".into()).spawn(move || {
             super::scheduling::ask_for_short_slices();
-            let mut follower = Follower::new(self.clocks, origin, events, reaping);
-            if let (Ok(ready), Some(pid)) = (&mut follower, self.pid)
+            let mut tracer = Tracer::new(self.clocks, origin, events, reaping);
+            if let (Ok(ready), Some(pid)) = (&mut tracer, self.pid)
                 && let Err(error) = ready.attach(pid, false)
             {
-                follower = Err(error);
+                tracer = Err(error);
             }
-            match follower {
+            match tracer {
                 Err(error) => drop(tell.send(Err(error))),
-                Ok(mut follower) => {
+                Ok(mut tracer) => {
                     let _ = tell.send(Ok(()));
-                    if self.pid.is_some() || started.recv().map(|pid| follower.attach_to_child(pid)).is_ok() {
-                        follower.run(&ends);
+                    if self.pid.is_some() || started.recv().map(|pid| tracer.attach_to_child(pid)).is_ok() {
+                        tracer.run(&ends);
                     }
                 }
             }

@@ -73,10 +73,10 @@ impl Poller {
                     threads.values_mut().filter(|thread| is_idle(thread) && thread.request.is_none())
                 {
                     let longest = ((now - thread.active) / SAMPLES_IN_WAIT).min(LONGEST_SAMPLE);
-                    if u128::from(thread.charges.owed_ticks(ledger) * ledger.clocks.period)
+                    if u128::from(thread.accounting.owed_ticks(ledger) * ledger.clocks.period)
                         >= longest.as_nanos()
                     {
-                        thread.charges.wall(ledger, 0);
+                        thread.accounting.wall(ledger, 0);
                     }
                 }
             }

@@ -3,7 +3,7 @@
 
 use callsite_profile::address::ProcessAddress;
 
-use crate::events::{Backing, Event, Mapping, Standing, Task, Unwinder};
+use crate::events::{Backing, Event, Mapping, StoppedThread, Task, Unwinder};
 use crate::target::process_tree;
 use callsite_binary::arch::Registers;
 use callsite_binary::arch::Wait;
@@ -137,7 +137,7 @@ impl Process {
                 }
                 bytes[offset as usize..].first_chunk().map(|word| u64::from_ne_bytes(*word))
             };
-            Some(unwinder.unwind(&Standing { task, address, registers, wait, memory: &memory }, wanted))
+            Some(unwinder.unwind(&StoppedThread { task, address, registers, wait, memory: &memory }, wanted))
         };
         if !is_fresh && !self.may_rest() {
             let is_in_doubt = |end| matches!(end, StackEnd::Broken(_));

@@ -1,7 +1,7 @@
 //! Finding out whether `ptrace` is allowed before the program starts, and saying why not.
 
 use super::requests::Tracee;
-use super::schedstat::Accounts;
+use super::schedstat::SchedStat;
 use crate::events::Task;
 use anyhow::{Result, anyhow, ensure};
 use nix::errno::Errno;
@@ -21,7 +21,7 @@ pub fn probe(pid: Option<u32>) -> Result<()> {
     };
     let id = child.as_raw() as u32;
     let (seized, has_accounts) =
-        (Tracee(id).seize(), Accounts::new(Task { pid: id, tid: id }, false).used().is_some());
+        (Tracee(id).seize(), SchedStat::new(Task { pid: id, tid: id }, false).used().is_some());
     kill(child, Signal::SIGKILL)?;
     while let Ok(WaitStatus::PtraceEvent(..)) | Err(Errno::EINTR) = waitpid(child, Some(WaitPidFlag::__WALL))
     {

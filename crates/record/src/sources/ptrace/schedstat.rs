@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 /// How many descriptors the accounts of one thread may keep.
 pub const FILES: usize = 4;
 
-pub struct Accounts {
+pub struct SchedStat {
     task: Task,
     /// `None` if none may stay open.
     files: Option<[Option<File>; FILES]>,
@@ -22,7 +22,7 @@ pub struct Used {
     /// While the thread runs, this is up to one tick of the scheduler behind.
     pub nanoseconds: u64,
     /// How often it has been given a CPU.
-    pub turns: u64,
+    pub timeslices: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +46,7 @@ pub fn status(tid: u32) -> Option<Status> {
     Process::new(tid as i32).and_then(|thread| thread.status()).ok()
 }
 
-impl Accounts {
+impl SchedStat {
     pub fn new(task: Task, keeps_open: bool) -> Self {
         Self { task, files: keeps_open.then(Default::default) }
     }
@@ -65,7 +65,7 @@ impl Accounts {
     pub fn used(&mut self) -> Option<Used> {
         self.read(0, "schedstat", |bytes| {
             let mut numbers = std::str::from_utf8(bytes).ok()?.split_whitespace().flat_map(str::parse);
-            Some(Used { nanoseconds: numbers.next()?, turns: numbers.nth(1)? })
+            Some(Used { nanoseconds: numbers.next()?, timeslices: numbers.nth(1)? })
         })
     }
 

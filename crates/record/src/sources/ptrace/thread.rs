@@ -3,14 +3,14 @@
 use super::interruption::{Interruption, Resumed};
 use super::process::{Place, Process};
 use super::requests::{Stop, Tracee};
-use super::schedstat::{Accounts, Blocked, State, Used};
-use super::time_accounting::{Charges, Ledger};
+use super::schedstat::{Blocked, SchedStat, State, Used};
+use super::time_accounting::{Ledger, TimeAccounting};
 use super::user_regs::Context;
 use super::waits;
 use crate::events::Task;
 use callsite_binary::arch::Registers;
 use callsite_binary::arch::Wait;
-use callsite_profile::{Breakage, StackEnd, StackId, Truncation};
+use callsite_profile::{StackEnd, StackId, Truncation, UnwindError};
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 use syscalls::Sysno;
@@ -22,8 +22,8 @@ const TURNS_TO_RESUME: u64 = 2;
 
 pub struct Thread {
     pub task: Task,
-    accounts: Accounts,
-    pub charges: Charges,
+    schedstat: SchedStat,
+    pub accounting: TimeAccounting,
     pub seen: Used,
     /// When it was last found to have run.
     pub active: Instant,
@@ -62,18 +62,18 @@ pub enum Request {
 impl Thread {
     /// `is_new` if all its CPU time belongs to the recording.
     pub fn new(task: Task, is_new: bool, keeps_files: bool, ledger: &Ledger) -> Self {
-        let mut accounts = Accounts::new(task, keeps_files);
-        let start = (!is_new).then(|| accounts.used()).flatten();
+        let mut schedstat = SchedStat::new(task, keeps_files);
+        let start = (!is_new).then(|| schedstat.used()).flatten();
         let earlier = start.unwrap_or_default().nanoseconds;
         Self {
             task,
-            accounts,
-            charges: Charges::new(task, earlier, ledger),
-            seen: Used { nanoseconds: earlier, turns: u64::MAX },
+            schedstat,
+            accounting: TimeAccounting::new(task, earlier, ledger),
+            seen: Used { nanoseconds: earlier, timeslices: u64::MAX },
             active: Instant::now(),
             blocked: None,
             is_waiting: false,
-            turns_at_start: start.map(|used| used.turns),
+            turns_at_start: start.map(|used| used.timeslices),
             turns_at_stop: None,
             request: None,
             resumed: None,
@@ -88,7 +88,7 @@ impl Thread {
     }
 
     pub fn cpu_time(&mut self) -> u64 {
-        self.accounts.used().unwrap_or(self.seen).nanoseconds
+        self.schedstat.used().unwrap_or(self.seen).nanoseconds
     }
 
     pub fn has_changed_registers(&self) -> bool {
@@ -99,13 +99,13 @@ impl Thread {
     pub fn is_loose(&mut self) -> bool {
         self.request.is_none()
             && !self.is_exiting
-            && self.accounts.state().is_some_and(|(state, _)| state == State::Running)
+            && self.schedstat.state().is_some_and(|(state, _)| state == State::Running)
     }
 
     /// Whether it may not yet be back in the program after its last stop.
     pub fn is_resuming(&mut self) -> bool {
-        self.turns_at_stop.is_some_and(|turns| {
-            self.accounts.used().is_some_and(|used| used.turns <= turns + TURNS_TO_RESUME)
+        self.turns_at_stop.is_some_and(|timeslices| {
+            self.schedstat.used().is_some_and(|used| used.timeslices <= timeslices + TURNS_TO_RESUME)
         }) && self.is_loose()
     }
 
@@ -120,24 +120,24 @@ impl Thread {
         if self.request.is_some() || self.is_exiting || Instant::now() < self.rests_until {
             return;
         }
-        let Some(used) = self.accounts.used() else { return };
+        let Some(used) = self.schedstat.used() else { return };
         if used == self.seen {
-            return self.charges.wall(ledger, 0);
+            return self.accounting.wall(ledger, 0);
         }
-        let Some((state, name)) = self.accounts.state() else { return };
+        let Some((state, name)) = self.schedstat.state() else { return };
         if self.is_waiting {
             // It may be found late, and waited for all that it did not run.
-            self.charges.wall(
+            self.accounting.wall(
                 ledger,
                 (used.nanoseconds.saturating_sub(self.seen.nanoseconds) / ledger.clocks.period).max(1),
             );
         }
-        (self.charges.name, self.active) = (name, Instant::now());
+        (self.accounting.name, self.active) = (name, Instant::now());
         match state {
-            State::Running => self.ask(Request::Sample(used.turns)),
+            State::Running => self.ask(Request::Sample(used.timeslices)),
             State::Stopped if !self.is_suspended => return,
             State::Blocked | State::Stopped => {
-                self.blocked = Some((self.active, used.turns));
+                self.blocked = Some((self.active, used.timeslices));
                 if ledger.clocks.wall.is_some() && !self.sample_waiting(used, process, ledger) {
                     return;
                 }
@@ -149,7 +149,7 @@ impl Thread {
 
     /// Returns whether it held still for that.
     fn sample_waiting(&mut self, used: Used, process: &mut Process, ledger: &Ledger) -> bool {
-        let Some(mut blocked) = self.accounts.blocked() else {
+        let Some(mut blocked) = self.schedstat.blocked() else {
             process.note_if_hidden(self.task, &*ledger.unwinder);
             return false;
         };
@@ -165,13 +165,13 @@ impl Thread {
         let mut has_timeout =
             |call| waits::timeout(call, blocked.arguments, self.task, process).flatten().is_some();
         let must_go_on = self.is_suspended
-            || self.turns_at_start == Some(used.turns) && blocked.wait.call().is_some_and(&mut has_timeout);
-        if self
-            .stopped_in
-            .is_none_or(|(place, turns)| place != blocked || used.turns > turns + TURNS_TO_RESUME)
-        {
+            || self.turns_at_start == Some(used.timeslices)
+                && blocked.wait.call().is_some_and(&mut has_timeout);
+        if self.stopped_in.is_none_or(|(place, timeslices)| {
+            place != blocked || used.timeslices > timeslices + TURNS_TO_RESUME
+        }) {
             let registers = Some(Registers::of_waiting(blocked.stack_pointer, blocked.address));
-            let (place, accounts) = (
+            let (place, schedstat) = (
                 Place {
                     task: self.task,
                     address: blocked.address,
@@ -179,24 +179,24 @@ impl Thread {
                     call: blocked.wait.call(),
                     wait: Some(blocked.wait),
                 },
-                RefCell::new(&mut self.accounts),
+                RefCell::new(&mut self.schedstat),
             );
             let lacks_registers = |end| {
                 !must_go_on
                     && [
-                        StackEnd::Broken(Breakage::UnusableRule),
-                        StackEnd::Broken(Breakage::FalseReturnAddress),
-                        StackEnd::Broken(Breakage::UnmappedCode),
+                        StackEnd::Broken(UnwindError::UnusableRule),
+                        StackEnd::Broken(UnwindError::FalseReturnAddress),
+                        StackEnd::Broken(UnwindError::UnmappedCode),
                         StackEnd::Truncated(Truncation::OtherStack),
                     ]
                     .contains(&end)
             };
-            let has_held_still = || accounts.borrow_mut().used() == Some(used);
+            let has_held_still = || schedstat.borrow_mut().used() == Some(used);
             let stack =
                 process.stack(&place, &*ledger.unwinder, &|end| !lacks_registers(end) && has_held_still());
             let needs_stop = matches!(stack, Some(Err(end)) if lacks_registers(end) && has_held_still());
             match stack {
-                Some(Ok(stack)) => (self.charges.last, self.is_waiting) = (Some(stack), true),
+                Some(Ok(stack)) => (self.accounting.last, self.is_waiting) = (Some(stack), true),
                 _ if needs_stop => {
                     self.ask(Request::Registers(blocked));
                     return true;
@@ -204,7 +204,7 @@ impl Thread {
                 _ => return false,
             }
         }
-        self.charges.wall(ledger, 0);
+        self.accounting.wall(ledger, 0);
         true
     }
 
@@ -214,11 +214,13 @@ impl Thread {
         self.switches += 1;
         self.is_suspended = stop == Stop::Suspended;
         if let Some(context) = tracee.context() {
-            let used = self.accounts.used().unwrap_or(self.seen);
-            self.turns_at_stop = Some(used.turns);
+            let used = self.schedstat.used().unwrap_or(self.seen);
+            self.turns_at_stop = Some(used.timeslices);
             self.last_call = context.call().filter(|call| *call != Sysno::restart_syscall).or(self.last_call);
-            let blocked_since =
-                self.blocked.filter(|(_, turns)| used.turns == turns + 1).map(|(since, _)| since);
+            let blocked_since = self
+                .blocked
+                .filter(|(_, timeslices)| used.timeslices == timeslices + 1)
+                .map(|(since, _)| since);
             let was_running = matches!(request, Some(Request::Sample(_) | Request::Signal));
             if let Some(request) =
                 request.filter(|_| !matches!(stop, Stop::Exec | Stop::Exiting) && !context.is_new_thread())
@@ -231,15 +233,15 @@ impl Thread {
             }
             self.active = Instant::now();
             // A thread that starts many others, or exits with them, spends much of its time standing here.
-            let is_due = self.charges.owed_ticks(ledger) > 0;
+            let is_due = self.accounting.owed_ticks(ledger) > 0;
             if stop == Stop::Fork && (is_due || self.is_waiting)
                 || stop == Stop::Exiting && is_due && !self.is_waiting
             {
                 if std::mem::take(&mut self.is_waiting) {
-                    self.charges.wall(ledger, 0);
+                    self.accounting.wall(ledger, 0);
                 }
-                self.charges.last = self.stack(&context, None, process, ledger).or(self.charges.last);
-                self.charges.wall(ledger, 0);
+                self.accounting.last = self.stack(&context, None, process, ledger).or(self.accounting.last);
+                self.accounting.wall(ledger, 0);
             }
             let interruption = Interruption {
                 task: self.task,
@@ -270,23 +272,24 @@ impl Thread {
         ledger: &mut Ledger,
     ) {
         let (wait, owes_cpu) = match request {
-            Request::Sample(turns) => (
+            Request::Sample(timeslices) => (
                 None,
-                self.charges.owes_cpu(used.nanoseconds, ledger) && !self.has_just_woken(context, turns, used),
+                self.accounting.owes_cpu(used.nanoseconds, ledger)
+                    && !self.has_just_woken(context, timeslices, used),
             ),
             Request::Registers(blocked) => {
                 (Some(blocked).filter(|blocked| blocked.address == context.address()), false)
             }
             Request::Signal | Request::Other => return,
         };
-        if (owes_cpu || self.charges.owed_ticks(ledger) > 0)
+        if (owes_cpu || self.accounting.owed_ticks(ledger) > 0)
             && let Some(stack) = self.stack(context, wait.map(|blocked| blocked.wait), process, ledger)
         {
-            (self.charges.last, self.is_waiting) = (Some(stack), wait.is_some());
-            self.stopped_in = wait.map(|blocked| (blocked, used.turns));
-            self.charges.wall(ledger, 0);
+            (self.accounting.last, self.is_waiting) = (Some(stack), wait.is_some());
+            self.stopped_in = wait.map(|blocked| (blocked, used.timeslices));
+            self.accounting.wall(ledger, 0);
             if owes_cpu {
-                self.charges.cpu(ledger, stack, used.nanoseconds);
+                self.accounting.cpu(ledger, stack, used.nanoseconds);
             }
         }
     }
@@ -315,21 +318,22 @@ impl Thread {
 
     /// Whether it was only queueing for a CPU after a wait. The time that it owes was then used elsewhere.
     fn has_just_woken(&mut self, context: &Context, turns_before: u64, used: Used) -> bool {
-        if context.call().is_none() || used.turns == turns_before {
+        if context.call().is_none() || used.timeslices == turns_before {
             return false;
         }
-        let switches = self.accounts.waits().unwrap_or(0);
+        let switches = self.schedstat.waits().unwrap_or(0);
         std::mem::replace(&mut self.switches, switches) < switches
     }
 
     /// After this it gets no sample.
     pub fn finish(&mut self, ledger: &mut Ledger) {
         if !std::mem::replace(&mut self.is_exiting, true) {
-            if let Some((_, name)) = self.charges.name.is_empty().then(|| self.accounts.state()).flatten() {
-                self.charges.name = name;
+            if let Some((_, name)) = self.accounting.name.is_empty().then(|| self.schedstat.state()).flatten()
+            {
+                self.accounting.name = name;
             }
-            self.seen = self.accounts.used().unwrap_or(self.seen);
-            self.charges.settle(ledger, self.seen.nanoseconds);
+            self.seen = self.schedstat.used().unwrap_or(self.seen);
+            self.accounting.settle(ledger, self.seen.nanoseconds);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Turning time into samples. Each stands for a whole number of periods, so that counts and costs agree
 //! in every format, and the rest of the time is carried over to the thread's next sample.
 
-use crate::events::{Event, Spent, Task, Unwinder};
+use crate::events::{Event, Task, Unwinder, UnwoundSample};
 use callsite_profile::{EventId, StackId};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ impl Ledger {
 }
 
 /// How much of one thread's time has been put on stacks.
-pub struct Charges {
+pub struct TimeAccounting {
     task: Task,
     pub name: String,
     /// The name that the next stage has.
@@ -46,7 +46,7 @@ pub struct Charges {
     last_running: Option<StackId>,
 }
 
-impl Charges {
+impl TimeAccounting {
     /// The first period is cut short at random, so that a short thread has its fair chance.
     pub fn new(task: Task, cpu_at_start: u64, ledger: &Ledger) -> Self {
         let cpu_due = cpu_at_start + fastrand::u64(1..=ledger.clocks.period);
@@ -67,9 +67,15 @@ impl Charges {
         let is_news = self.told.as_ref() != Some(&self.name);
         let name = is_news
             .then(|| Event::Name { task: self.task, name: self.told.insert(self.name.clone()).clone() });
-        let spent =
-            Spent { task: self.task, time, event, stack, count, weight: count * ledger.clocks.period };
-        ledger.unwinder.take(name.into_iter().chain([Event::Spent(spent)]).collect());
+        let spent = UnwoundSample {
+            task: self.task,
+            time,
+            event,
+            stack,
+            count,
+            weight: count * ledger.clocks.period,
+        };
+        ledger.unwinder.take(name.into_iter().chain([Event::UnwoundSample(spent)]).collect());
     }
 
     /// Whether it may still end without a sample.

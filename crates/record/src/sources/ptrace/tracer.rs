@@ -28,7 +28,7 @@ const BETWEEN_NEWS: Duration = Duration::from_millis(40);
 /// For a thread that has been asked to stop, at the end.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
-pub struct Follower {
+pub struct Tracer {
     groups: FxHashMap<u32, Group>,
     /// The process of each thread.
     pids: FxHashMap<u32, u32>,
@@ -43,7 +43,7 @@ pub struct Follower {
     most_open: usize,
 }
 
-impl Follower {
+impl Tracer {
     pub fn new(
         clocks: Clocks,
         origin: Instant,

@@ -10,8 +10,8 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use syscalls::Sysno;
 
 /// The kernel moves no more in one call.
-const MOST_BYTES: u64 = 0x7fff_f000;
-const MOST_BUFFERS: u64 = 1024;
+const MAX_BYTES: u64 = 0x7fff_f000;
+const MAX_BUFFERS: u64 = 1024;
 /// The device numbers of `/dev/zero`, `/dev/full`, `/dev/random` and `/dev/urandom`, which always fill a buffer.
 const ENDLESS_DEVICES: [u64; 4] = [makedev(1, 5), makedev(1, 7), makedev(1, 8), makedev(1, 9)];
 /// As the offset of `preadv2` or `pwritev2`, it stands for the file's own position.
@@ -20,7 +20,7 @@ const CURRENT_POSITION: u64 = u64::MAX;
 /// For a call that has moved some of its bytes, the one that goes on with the buffer where it stopped.
 pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Context> {
     let (call, mut arguments) = (context.call()?, context.arguments());
-    let done = u64::try_from(context.result()).ok().filter(|done| (1..MOST_BYTES).contains(done))?;
+    let done = u64::try_from(context.result()).ok().filter(|done| (1..MAX_BYTES).contains(done))?;
     let mut pair = |address: u64| {
         let mut bytes = [[0; 8]; 2];
         process.read(task, address, bytes.as_flattened_mut()).map(|()| bytes.map(u64::from_ne_bytes))
@@ -43,7 +43,7 @@ pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Cont
         Sysno::sendfile | Sysno::copy_file_range => {
             let length = if call == Sysno::sendfile { 3 } else { 4 };
             arguments[length] =
-                arguments[length].min(MOST_BYTES).checked_sub(done).filter(|left| *left > 0)?;
+                arguments[length].min(MAX_BYTES).checked_sub(done).filter(|left| *left > 0)?;
             return waits_for_all(call, arguments, task).then(|| context.calling(call, arguments));
         }
         Sysno::getrandom => {
@@ -54,7 +54,7 @@ pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Cont
         Sysno::write | Sysno::pwrite64 | Sysno::sendto | Sysno::read | Sysno::pread64 | Sysno::recvfrom
             if done < arguments[2] && waits_for_all(call, arguments, task) =>
         {
-            (arguments[1], arguments[2]) = (arguments[1] + done, arguments[2].min(MOST_BYTES) - done);
+            (arguments[1], arguments[2]) = (arguments[1] + done, arguments[2].min(MAX_BYTES) - done);
             if matches!(call, Sysno::pread64 | Sysno::pwrite64) {
                 arguments[3] = arguments[3].wrapping_add(done);
             }
@@ -63,7 +63,7 @@ pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Cont
         _ => return None,
     };
     let mut skipped = done;
-    for index in 0..count.min(MOST_BUFFERS) {
+    for index in 0..count.min(MAX_BUFFERS) {
         let [start, length] = pair(list.wrapping_add(index * size_of::<libc::iovec>() as u64))?;
         if skipped < length {
             (arguments[1], arguments[2]) = (start + skipped, length - skipped);
