@@ -36,6 +36,7 @@ mod stress;
 mod support;
 mod text;
 mod tune;
+mod tutorial;
 mod unwinding;
 mod verify;
 mod versions;
