@@ -360,6 +360,10 @@ impl Samples {
         self.stack.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.stack.is_empty()
+    }
+
     pub fn push(&mut self, sample: Sample) {
         if sample.count != 1 {
             self.count.resize(self.len(), 1);
