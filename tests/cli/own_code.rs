@@ -69,3 +69,21 @@ fn a_profile_without_source_is_shown_by_module_and_function() {
     let threads = lab.json(&format!("info -i {} --thread swapper", file.display()));
     assert_eq!(Vec::from_iter(rows(&threads, "threads").iter().map(|thread| &thread["tid"])), [0]);
 }
+
+#[test]
+fn an_executable_whose_source_is_gone_stays_own_code_unless_it_is_an_interpreter() {
+    let lab = Lab::new();
+    lab.sh("mkdir elsewhere; cp host.c elsewhere; gcc -O2 -g elsewhere/host.c -o host; rm -r elsewhere; cp host python3.11
+            rustc --edition 2024 -O -g --crate-type cdylib extension.rs -o extension.so");
+    let has_host_lines = |arguments: &str| {
+        let tree = lab.json(&format!("tree --own-only {arguments}"));
+        rows(&tree, "roots").iter().any(|root| root["name"] == "main")
+    };
+    lab.run("record -- ./host ./extension.so");
+    assert!(has_host_lines(""));
+    lab.run("record -- ./python3.11 ./extension.so");
+    assert!(!has_host_lines(""));
+    // A pprof file has no source at all.
+    lab.run("export --format pprof -o exported.pb.gz");
+    assert!(!has_host_lines("-i exported.pb.gz"));
+}

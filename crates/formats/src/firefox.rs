@@ -231,7 +231,7 @@ impl Tables<'_> {
         let frames = Vec::from_iter(chain.iter().rev().enumerate().map(|(depth, frame)| {
             let category = if self.timeline.is_own(frame) { OWN_CODE } else { LIBRARIES };
             let function = self.function(frame);
-            let address = relative(at.address).unwrap_or(-1);
+            let address = relative(at.address.number()).unwrap_or(-1);
             let line = frame.at.line.map(u32::from);
             let row = row![address, depth, category, 0, function, symbol, 0, NULL, line, NULL];
             (self.frames.push(row), category)

@@ -49,7 +49,7 @@ fn picture(profile: &Profile) -> BTreeMap<String, u64> {
                 tables.functions[frame.function].name,
                 tables.path(frame.at.file),
                 frame.at.line,
-                frame.inlined
+                frame.is_inlined()
             )
         });
         *costs.entry(format!("{} {:?}", String::from_iter(frames), ends[sample.stack])).or_default() +=

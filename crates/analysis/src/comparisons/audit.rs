@@ -126,7 +126,7 @@ impl<'a> Judge<'a> {
         });
         // Where the name lacks its generic arguments, the records may all be of other instantiations.
         let is_ambiguous = !self.tables.instantiations[frame.instantiation].arguments.is_empty();
-        let may_be_early = frame.inlined
+        let may_be_early = frame.is_inlined()
             && (is_ambiguous || is_in_unit_of_caller && records.iter().all(|record| record.is_small));
         heat.filter(|heat| self.is_trained[frame.module] && (*heat == Heat::Hot || !may_be_early))
     }
@@ -148,7 +148,7 @@ pub fn audit(selection: &Selection, training: &Training, limit: Option<usize>) -
         instrumented += cost;
         covered += if heat == Heat::Missed { 0 } else { cost };
         // Counters do not tell how long a library takes, so a rare call to a slow one is no fault.
-        let mut callees = frames[..at].iter().filter(|frame| !frame.inlined).peekable();
+        let mut callees = frames[..at].iter().filter(|frame| !frame.is_inlined()).peekable();
         if heat == Heat::Missed || heat == Heat::Cold && callees.peek().is_none() {
             *costs.entry((frames[at].function, heat)).or_default() += cost;
         }

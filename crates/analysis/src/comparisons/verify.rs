@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use callsite_binary::Inventory;
 use callsite_binary::disassembly::CodeMatcher;
 use callsite_profile::names;
-use callsite_profile::names::library_paths::is_installed;
 use callsite_profile::{Module, ModuleId, Piece, Symbol, SymbolId};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -78,7 +77,9 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
         let symbol = &tables.symbols[id];
         let sampled = modules.entry(symbol.module).or_default().entry(id).or_default();
         sampled.cost += weighted.amount.total;
-        sampled.pieces.extend(symbol.pieces.iter().position(|piece| piece.holds(address)));
+        let piece =
+            address.elf().and_then(|address| symbol.pieces.iter().position(|piece| piece.holds(address.0)));
+        sampled.pieces.extend(piece);
     }
     ensure!(!modules.is_empty(), "there are no samples to compare");
     ensure!(
@@ -181,7 +182,7 @@ fn pick_module(
         (
             has_its_id(module),
             has_its_name(module),
-            !is_installed(&module.path),
+            !module.is_installed(),
             module.executable == shipped.is_program,
             // A few samples in one small function would fit any binary.
             same > cost / 2 && cost >= selection.amount().total / 100,

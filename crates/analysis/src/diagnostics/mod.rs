@@ -7,11 +7,10 @@ use crate::queries::select::Selection;
 use crate::queries::symbols;
 use crate::queries::tally::Tally;
 use callsite_profile::names::Name;
-use callsite_profile::names::library_paths::is_installed;
 use callsite_profile::text::units::{cost, count, duration, listed, percent};
 use callsite_profile::{
-    DebugInfoStatus, EventKind, Module, ModuleId, Source, StackEnd, SymbolId, Truncation, Unit, UnwindError,
-    WALL_CLOCK,
+    DebugInfoStatus, EventKind, Module, ModuleId, ModuleKind, Source, StackEnd, SymbolId, Synthetic,
+    Truncation, Unit, UnwindError, WALL_CLOCK,
 };
 use std::collections::BTreeMap;
 
@@ -266,7 +265,7 @@ fn missing_names(selection: &Selection) -> Vec<String> {
     {
         let (name, total) = (module.file_name(), totals.get(&id));
         let share = percent(total, whole);
-        if module.path == Module::GAP {
+        if module.kind == ModuleKind::Synthetic(Synthetic::SkippedCaller) {
             if reaches(total, 1, whole) {
                 warnings.push(format!(
                     "{share} of the cost has a {name}: the function under it keeps no frame pointer. \
@@ -277,7 +276,7 @@ fn missing_names(selection: &Selection) -> Vec<String> {
             if reaches(total, 1, whole) {
                 by_problem.entry(problem).or_default().push((total, name));
             }
-        } else if module.path == "[anonymous]"
+        } else if module.kind == ModuleKind::Jit
             && debug_status.symbol_file.is_none()
             && reaches(total, 5, whole)
         {
@@ -296,7 +295,7 @@ fn missing_names(selection: &Selection) -> Vec<String> {
 
 /// `cost` is that of the module's code that has no lines.
 fn missing_lines(module: &Module, debug_status: &DebugInfoStatus, cost: u64, whole: u64) -> Option<String> {
-    let (name, is_own) = (module.file_name(), !is_installed(&module.path));
+    let (name, is_own) = (module.file_name(), !module.is_installed());
     if module.stamp.is_none() || !reaches(cost, if is_own { 5 } else { 20 }, whole) {
         return None;
     }

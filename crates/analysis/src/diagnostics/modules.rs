@@ -1,7 +1,6 @@
 //! In words: where a module's names came from, what kept them from it, and what would improve them.
 
-use callsite_profile::names::library_paths::is_installed;
-use callsite_profile::{Compiler, DebugInfoStatus, Module};
+use callsite_profile::{Compiler, DebugInfoStatus, Module, ModuleKind};
 
 pub const HOW_TO_INSTALL: &str = "Install its debug symbols package, or set DEBUGINFOD_URLS.";
 
@@ -28,14 +27,13 @@ pub fn found(module: &Module, debug_status: &DebugInfoStatus) -> String {
 pub fn advice(module: &Module, debug_status: &DebugInfoStatus) -> Option<String> {
     const AGAIN: &str = "`callsite import PROFILE --debug-dir DIR`";
     let has_problem = problem(module, debug_status).is_some();
-    Some(match module.path.as_str() {
-        "[anonymous]" if debug_status.symbol_file.is_none() => {
+    Some(match module.kind {
+        _ if debug_status.is_named_by_profile => return None,
+        ModuleKind::Jit if debug_status.symbol_file.is_none() => {
             "Have its runtime write /tmp/perf-PID.map, as `node --perf-basic-prof` and `python -X perf` do."
                 .to_owned()
         }
-        path if path.starts_with('[') || path.ends_with(".ko") || debug_status.is_named_by_profile => {
-            return None;
-        }
+        kind if kind != ModuleKind::File => return None,
         _ if module.unreadable.is_some() && module.build_id.is_some() => {
             format!("Put the binary with this build ID in a folder, and run {AGAIN}.")
         }
@@ -46,7 +44,7 @@ pub fn advice(module: &Module, debug_status: &DebugInfoStatus) -> Option<String>
             format!("Put all its debug files, whole, in a folder, and run {AGAIN}.")
         }
         _ if debug_status.debug_file.is_some() => return None,
-        path if is_installed(path) => format!("{HOW_TO_INSTALL} Then run `callsite import PROFILE`."),
+        _ if module.is_installed() => format!("{HOW_TO_INSTALL} Then run `callsite import PROFILE`."),
         _ if module.build_id.is_some() => {
             format!("If it has a debug file, run {AGAIN}. Otherwise: {}", how_to_build(debug_status.compiler))
         }

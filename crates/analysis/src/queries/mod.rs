@@ -1,6 +1,7 @@
 //! Choosing the samples and the code that a report is about, and adding up their costs.
 
 pub(crate) mod find;
+mod labels;
 pub(crate) mod listing;
 pub(crate) mod ownership;
 pub(crate) mod scope;

@@ -5,7 +5,7 @@
 
 use super::select::WeightedStack;
 use callsite_profile::names::library_paths::{
-    is_in_go_root, is_installed, is_library, is_library_below, is_system_library, is_toolchain,
+    is_in_go_root, is_language_runtime, is_library, is_library_below, is_system_library, is_toolchain,
 };
 use callsite_profile::{
     FileId, Frame, Module, ModuleId, Profile, Source, SourceFile, StackEnd, SymbolTables, Table,
@@ -13,14 +13,15 @@ use callsite_profile::{
 use rustc_hash::FxHashSet;
 use std::path::{Path, PathBuf};
 
-/// `--own` and `--library`. The longest path that fits decides.
+/// The `--own` and `--library` options. Where several match a file, the longest path decides.
 #[derive(Clone, Debug, Default)]
 pub struct Corrections(pub Vec<Correction>);
 
 #[derive(Clone, Debug)]
 pub struct Correction {
     pub is_own: bool,
-    /// The names of one place. A relative one fits wherever its folders occur.
+    /// The ways to write the path, such as with and without symbolic links. A relative spelling matches wherever its
+    /// folders occur in a path.
     pub spellings: Vec<PathBuf>,
 }
 
@@ -81,9 +82,11 @@ struct ModuleOwnership {
 pub struct Ownership {
     files: Table<FileId, FileOwnership>,
     modules: Table<ModuleId, ModuleOwnership>,
-    /// What was taken as own code because nothing else is.
+    /// The folder that Go's toolchain was in, if the profile has Go code.
+    go_installation: Option<PathBuf>,
+    /// If no sampled code counted as own, this describes the code that was assumed to be.
     pub assumed: Option<String>,
-    /// The corrections that fit no file and no module.
+    /// The corrections that match no file and no module.
     pub idle: Vec<Correction>,
     /// Whether any sampled frame has a line of own code.
     pub has_own_source: bool,
@@ -93,12 +96,13 @@ pub struct Ownership {
 pub enum Owner {
     /// The innermost frame of own code, and how many frames are inside it.
     Line(Frame, usize),
-    /// No frame is, and this is the innermost that might be if it had debug information.
+    /// No frame is own code. This is the innermost frame that might be, if it had debug information.
     Symbol(Frame),
+    /// The whole stack is library code.
     Nobody,
 }
 
-/// Each file that a module has sampled code from.
+/// The source files that sampled code comes from, each with its module.
 type SampledFiles = FxHashSet<(ModuleId, FileId)>;
 
 /// The file of a frame's line, and that of its function. A macro or `#include` makes them differ.
@@ -170,10 +174,20 @@ impl Ownership {
         };
         let with_source_here = modules_with(|file| file.by_default && file.is_present);
         let with_source_elsewhere = modules_with(|file| file.by_default && !file.is_present);
+        let is_runtime = |id: &ModuleId| is_language_runtime(&recording.modules[*id].path);
+        // Source that is here, for a binary that has been installed, is that of an extension such as a Python package.
+        let hosts_extension = with_source_here.iter().any(|id| recording.modules[*id].is_installed());
+        let has_other_code =
+            with_source_elsewhere.iter().any(|id| !is_runtime(id) && !recording.modules[*id].is_installed());
         let modules = recording.modules.iter_enumerated().map(|(id, module)| {
-            let is_installed = is_installed(&module.path);
-            // An interpreter that someone else built is not own code beside an extension whose source is here.
-            let was_built_elsewhere = !with_source_here.is_empty() && with_source_elsewhere.contains(&id);
+            let is_installed = module.is_installed();
+            // A library whose source is missing is someone else's if the source of another module is here. An
+            // executable may well be the user's, built on another machine, unless it is there to run an extension.
+            let was_built_elsewhere = with_source_elsewhere.contains(&id)
+                && match is_runtime(&id) {
+                    true => !with_source_here.is_empty() || has_other_code,
+                    false => hosts_extension || !with_source_here.is_empty() && module.is_shared_library(),
+                };
             ModuleOwnership {
                 corrected: None,
                 by_default: with_source_here.contains(&id) || !is_installed && !was_built_elsewhere,
@@ -181,12 +195,27 @@ impl Ownership {
                 is_toolchain: is_system_library(&module.path),
             }
         });
-        Self { modules: modules.collect(), files, assumed: None, idle: Vec::new(), has_own_source: false }
+        let go_installation = go_root.and_then(|sources| Some(Path::new(sources).parent()?.to_owned()));
+        Self {
+            modules: modules.collect(),
+            files,
+            go_installation,
+            assumed: None,
+            idle: Vec::new(),
+            has_own_source: false,
+        }
     }
 
     fn correct(&mut self, corrections: &[&Correction], files: &[PathBuf], modules: &[PathBuf]) {
         for (file, path) in self.files.iter_mut().zip(files) {
-            file.corrected = longest_match(corrections, path).map(|(rule, _)| rule.is_own);
+            // Like a vendored folder, a Go toolchain that is unpacked inside an `--own` folder stays a library.
+            let holds_go_toolchain = |folder: &Path| {
+                file.is_toolchain
+                    && self.go_installation.as_ref().is_some_and(|go| go != folder && go.starts_with(folder))
+            };
+            let found = longest_match(corrections, path);
+            let found = found.filter(|(rule, start)| !(rule.is_own && holds_go_toolchain(start)));
+            file.corrected = found.map(|(rule, _)| rule.is_own);
         }
         for (module, path) in self.modules.iter_mut().zip(modules) {
             module.corrected = None;

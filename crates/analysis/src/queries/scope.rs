@@ -149,13 +149,13 @@ impl Scope {
             let mut locations = selection.profile.recording.locations_of(weighted.stack).peekable();
             for (depth, frame) in frames.iter().enumerate() {
                 let callers = &frames[depth + 1..];
-                let location = if frame.inlined { locations.peek().copied() } else { locations.next() }
+                let location = if frame.is_inlined() { locations.peek().copied() } else { locations.next() }
                     .unwrap_or_default();
                 if frame.function == self.function && self.admits(callers) {
                     take(Hit { weighted, frame, location, kind, callee: frames[..depth].last(), callers });
                 }
                 // Once a real call has been passed, every frame above is waiting for it.
-                kind = if frame.inlined && kind != Kind::Calls { Kind::Inlined } else { Kind::Calls };
+                kind = if frame.is_inlined() && kind != Kind::Calls { Kind::Inlined } else { Kind::Calls };
             }
         }
     }

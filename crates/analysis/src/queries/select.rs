@@ -1,5 +1,6 @@
 //! Applying a query's filters: from all samples to the distinct stacks that a report is about.
 
+use super::labels::LabelFilter;
 use super::ownership::{Corrections, Ownership};
 use crate::reports::{Amount, EventTotal};
 use anyhow::{Context, Result, ensure};
@@ -45,6 +46,7 @@ pub struct Selection<'p> {
 
 struct Filter {
     threads: Table<ThreadId, bool>,
+    labels: Vec<LabelFilter>,
     time: Range<u64>,
     focused: Option<Table<StackId, bool>>,
     ignored: Option<Table<StackId, bool>>,
@@ -53,6 +55,7 @@ struct Filter {
 impl Filter {
     fn keeps(&self, sample: &Sample) -> bool {
         self.threads[sample.thread]
+            && self.labels.iter().all(|label| label.keeps(sample))
             && self.time.contains(&sample.time)
             && self.focused.as_ref().is_none_or(|focused| focused[sample.stack])
             && self.ignored.as_ref().is_none_or(|ignored| !ignored[sample.stack])
@@ -75,7 +78,12 @@ impl<'p> Selection<'p> {
             "the samples of this profile have no times, so --time cannot be used"
         );
         let filter = Filter {
-            threads: pick_labels(profile, &query.labels, pick_threads(profile, &query.threads)?)?,
+            threads: pick_threads(profile, &query.threads)?,
+            labels: query
+                .labels
+                .iter()
+                .map(|label| LabelFilter::new(recording, label))
+                .collect::<Result<_>>()?,
             time: query.time.clone().unwrap_or(0..u64::MAX),
             focused: stacks_through(profile, &query.focus),
             ignored: stacks_through(profile, &query.ignore),
@@ -215,33 +223,6 @@ fn pick_threads(profile: &Profile, wanted: &[String]) -> Result<Table<ThreadId, 
         );
         for (is_picked, thread) in picked.iter_mut().zip(threads) {
             *is_picked |= fits(thread);
-        }
-    }
-    Ok(picked)
-}
-
-fn pick_labels(
-    profile: &Profile,
-    wanted: &[String],
-    mut picked: Table<ThreadId, bool>,
-) -> Result<Table<ThreadId, bool>> {
-    let threads = &profile.recording.threads;
-    for text in wanted {
-        let (key, value) = text.split_once('=').map_or((&**text, None), |(key, value)| (key, Some(value)));
-        let labels = |thread| {
-            let Thread { name, pid, tid, labels } = &threads[ThreadId::from(thread)];
-            let own = [("thread", name.clone()), ("pid", pid.to_string()), ("tid", tid.to_string())];
-            let own = own.into_iter().filter(|(_, value)| !["", "0"].contains(&value.as_str()));
-            own.chain(labels.iter().map(|label| (label.key.as_str(), label.value.clone())))
-                .filter(|(name, _)| *name == key)
-                .map(|(_, value)| value)
-        };
-        ensure!(
-            (0..threads.len()).any(|thread| labels(thread).next().is_some()),
-            "no sample has the label `{key}`. `callsite info` lists those that there are"
-        );
-        for (thread, is_picked) in picked.iter_mut().enumerate() {
-            *is_picked &= labels(thread).any(|label| value.is_none_or(|value| label == value));
         }
     }
     Ok(picked)

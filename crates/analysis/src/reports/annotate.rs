@@ -136,10 +136,10 @@ impl Tallies {
                 tallies.costs.add((line, None), hit.weighted);
             }
             if let Some(callee) = hit.callee {
-                tallies.callees.add((hit.frame.at, callee.function, callee.inlined), hit.weighted);
+                tallies.callees.add((hit.frame.at, callee.function, callee.is_inlined()), hit.weighted);
             }
             if let Some(caller) = hit.callers.first() {
-                tallies.instances.add((caller.function, caller.at, hit.frame.inlined), hit.weighted);
+                tallies.instances.add((caller.function, caller.at, hit.frame.is_inlined()), hit.weighted);
             }
         });
         tallies

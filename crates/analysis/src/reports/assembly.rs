@@ -127,7 +127,7 @@ fn spent_by_symbol(
                 continue;
             }
             let addresses = symbols.entry(tables.resolved[location].symbol).or_default();
-            let address = recording.locations[location].address;
+            let address = recording.locations[location].address.number();
             let spent = addresses.entry(address).or_insert_with(|| Spent::nothing(others.len()));
             match other {
                 Some(other) => spent.others[other] += cost,

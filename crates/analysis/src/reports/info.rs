@@ -92,20 +92,16 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         module_costs.add(recording.locations[recording.stacks[weighted.stack].location].module, weighted);
     }
 
-    let threads = recording
-        .threads
-        .iter()
-        .zip(selection.by_thread.iter().copied())
-        .filter(|(_, amount)| amount.samples > 0);
-    let mut threads: Vec<_> = threads
-        .map(|(thread, amount)| Thread {
-            pid: thread.pid,
-            tid: thread.tid,
-            name: thread.name.clone(),
-            labels: thread.labels.clone(),
-            amount,
-        })
-        .collect();
+    // A thread has one row for each combination of labels that its samples have.
+    let mut amounts = BTreeMap::<_, Amount>::new();
+    for sample in selection.samples() {
+        let amount = Amount { samples: sample.count, total: sample.weight };
+        amounts.entry((sample.thread, sample.labels)).or_default().add(amount);
+    }
+    let mut threads = Vec::from_iter(amounts.into_iter().map(|((thread, labels), amount)| {
+        let callsite_profile::Thread { pid, tid, name } = recording.threads[thread].clone();
+        Thread { pid, tid, name, labels: recording.labels(labels).to_vec(), amount }
+    }));
     threads.sort_by_key(|thread| Reverse(thread.amount.total));
     let modules =
         recording.modules.iter_enumerated().zip(&tables.modules).map(|((id, module), debug_status)| Module {

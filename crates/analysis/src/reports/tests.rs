@@ -233,6 +233,20 @@ fn the_longest_correction_decides() {
 }
 
 #[test]
+fn own_takes_in_a_package_cache_that_it_names_but_no_toolchain_below_it() {
+    let owner = |drawing: &str, own: &str| {
+        let corrections = Corrections(vec![Correction { is_own: true, spellings: vec![own.into()] }]);
+        let profile = draw(drawing);
+        let selection = Selection::new(&profile, &Query { corrections, ..Query::default() }).unwrap();
+        lines::lines(&selection, None).body.lines[0].function.clone()
+    };
+    let cached = "main:1;parse@/home/me/.cargo/registry/src/index-0123456789abcdef/json-1.0/src/lib.rs:2 1";
+    assert_eq!([owner(cached, "/home/me/.cargo"), owner(cached, "/home/me")], ["parse", "main"]);
+    let go = "main.main@/app/main.go:1;runtime.memmove@/app/tools/go/src/runtime/memmove.s:2 1";
+    assert_eq!([owner(go, "/app"), owner(go, "/app/tools/go")], ["main.main", "runtime.memmove"]);
+}
+
+#[test]
 fn a_program_from_a_registry_has_its_own_crate_taken() {
     let cache = "/home/u/.cargo/registry/src/index";
     let mut profile = draw(&format!("main@{cache}/tool-1.0/main.rs:4;find@{cache}/regex-1.0/lib.rs:9 5"));

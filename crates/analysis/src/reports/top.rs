@@ -88,14 +88,14 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
     for weighted in &selection.stacks {
         // A symbol is judged by its outermost frame, and is innermost if that is the first of them.
         let frames =
-            profile.frames(weighted.stack).filter(|frame| options.by != By::Symbol || !frame.inlined);
+            profile.frames(weighted.stack).filter(|frame| options.by != By::Symbol || !frame.is_inlined());
         for (depth, frame) in frames.enumerate() {
             let key = key_of(&frame, options.by, &mut full_names);
             totals.add(key, weighted);
             if depth == 0 {
                 selves.add(key, weighted);
             }
-            if frame.inlined && matches!(options.by, By::Function | By::Instantiation) {
+            if frame.is_inlined() && matches!(options.by, By::Function | By::Instantiation) {
                 inlined.add(key, weighted);
             }
             if options.full_names {

@@ -145,7 +145,7 @@ fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
         path.clear();
         let owner = ownership.owner(profile, weighted);
         path.extend(profile.frames(weighted.stack).enumerate().map(|(depth, frame)| Passed {
-            step: Step::Function { function: frame.function, inlined: frame.inlined },
+            step: Step::Function { function: frame.function, inlined: frame.is_inlined() },
             own: ownership.is_own(&profile.tables, &frame),
             may_be_own: matches!(owner, Owner::Symbol(_))
                 && frame.at.file.is_none()

@@ -9,7 +9,7 @@ mod wait;
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse, disassemble, instructions};
 pub use jump_tables::{ReadOnlyData, jump_tables};
 pub use shape::Shape;
-pub use wait::Wait;
+pub use wait::{system_call_of, wait_name};
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 

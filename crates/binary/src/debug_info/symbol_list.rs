@@ -1,7 +1,6 @@
 //! Names for code that has no binary: what a runtime lists in `/tmp/perf-PID.map`, and the kernel's own.
 
 use super::ranges::RangeIndex;
-use crate::arch::Wait;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -18,8 +17,6 @@ pub enum SymbolList {
     Forked { own: Box<SymbolList>, parent: Box<SymbolList> },
     /// Addresses count from this symbol.
     RunningKernel { anchor: String },
-    /// What threads wait in.
-    Waits,
 }
 
 pub struct ListedSymbols {
@@ -45,7 +42,6 @@ impl SymbolList {
             Self::PerfMap { name, .. } => name,
             Self::Forked { own, parent } => if own.is_there() { own } else { parent }.name(),
             Self::RunningKernel { .. } => "/proc/kallsyms",
-            Self::Waits => "the list of system calls",
         }
     }
 
@@ -71,9 +67,6 @@ impl SymbolList {
                 }),
             },
             Self::RunningKernel { anchor } => kernel(&std::fs::read_to_string(self.name()).ok()?, anchor),
-            Self::Waits => {
-                Some(Wait::all().map(|wait| (wait.address()..wait.address() + 1, (0, wait.name()))).collect())
-            }
         }
     }
 }

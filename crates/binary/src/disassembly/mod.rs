@@ -72,6 +72,11 @@ impl<'p> Code<'p> {
         Self { symbol, instructions }
     }
 
+    /// The instruction at the address of a location in this symbol.
+    pub fn index_at(&self, address: callsite_profile::Address) -> Option<usize> {
+        self.index_of(address.elf()?.0)
+    }
+
     /// The instruction that holds this byte.
     pub fn index_of(&self, address: u64) -> Option<usize> {
         let index = self

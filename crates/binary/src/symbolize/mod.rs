@@ -15,10 +15,9 @@ use crate::debug_info::body::{Declaration, Origin};
 use crate::debug_info::symbol_list::SymbolList;
 use crate::module::describe::{Description, Extent};
 use crate::module::{Binary, SymbolSource};
-use callsite_profile::address::ElfAddress;
 use callsite_profile::{
-    DebugInfoStatus, InstantiationId, Location, LocationId, Module, ModuleId, ResolvedLocation, SymbolId,
-    SymbolTables, Table,
+    Address, DebugInfoStatus, InstantiationId, Location, LocationId, Module, ModuleId, ModuleKind,
+    ResolvedLocation, SymbolId, SymbolTables, Synthetic, Table,
 };
 use functions::Functions;
 use rayon::prelude::*;
@@ -42,7 +41,7 @@ struct ModuleState {
     /// `None` if there never was one, or once it has been overwritten.
     binary: Option<Arc<Binary>>,
     /// With the locations that wait for it. A runtime may write it as it exits.
-    list: Option<(SymbolList, Vec<(LocationId, u64)>)>,
+    list: Option<(SymbolList, Vec<(LocationId, Address)>)>,
     /// Under `None` is the stand-in for code outside every symbol.
     symbols: FxHashMap<Option<Extent>, SymbolId>,
     origins: FxHashMap<Origin, InstantiationId>,
@@ -110,9 +109,9 @@ impl Symbolizer {
     }
 
     fn resolve(&mut self, locations: &[Location]) -> Vec<ResolvedLocation> {
-        let mut addresses = std::collections::BTreeMap::<ModuleId, Vec<ElfAddress>>::new();
+        let mut addresses = std::collections::BTreeMap::<ModuleId, Vec<Address>>::new();
         for location in locations {
-            addresses.entry(location.module).or_default().push(ElfAddress(location.address));
+            addresses.entry(location.module).or_default().push(location.address);
         }
         addresses.keys().for_each(|module| _ = self.drop_if_overwritten(*module));
         let readings: Vec<_> = addresses
@@ -134,7 +133,7 @@ impl Symbolizer {
                 self.modules[module].symbols.insert(Some(extent), symbol);
             }
             reading.extents.resize(addresses[&module].len(), None);
-            for (&ElfAddress(address), extent) in addresses[&module].iter().zip(reading.extents) {
+            for (&address, extent) in addresses[&module].iter().zip(reading.extents) {
                 resolved.insert(Location { module, address }, self.place(module, extent, address));
             }
         }
@@ -145,7 +144,7 @@ impl Symbolizer {
         let (list, waiting) = self.modules[module].list.take()?;
         let symbols = list.read()?;
         for (id, address) in waiting {
-            let Some((range, name)) = symbols.find(address) else { continue };
+            let Some((range, name)) = symbols.find(address.number()) else { continue };
             let extent = Extent::Listed(range.clone());
             if !self.modules[module].symbols.contains_key(&Some(extent.clone())) {
                 let description = Description { linkage_name: Some(name.clone()), ..Description::default() };
@@ -185,17 +184,37 @@ impl Symbolizer {
 }
 
 impl ModuleState {
-    fn read(&self, addresses: &[ElfAddress]) -> Reading {
-        let Some(binary) = &self.binary else {
-            // With no file to tell where functions start, each offset stands alone.
-            let offsets = addresses.iter().filter(|_| self.module.unreadable.is_some());
-            let extents = Vec::from_iter(offsets.map(|offset| Some(Extent::Nameless(offset.0..offset.0))));
-            let new_symbols =
-                extents.iter().flatten().map(|extent| (extent.clone(), Description::default())).collect();
-            return Reading { extents, new_symbols, ..Reading::default() };
-        };
-        binary.prepare(addresses);
-        let extents: Vec<_> = addresses.par_iter().map(|address| binary.extent_of(*address)).collect();
+    /// Without a binary, nothing tells where functions start. Each file offset becomes a symbol of its own, and so does
+    /// each thing that a thread waits for.
+    fn read_without_binary(&self, addresses: &[Address]) -> Reading {
+        let mut reading = Reading::default();
+        for &address in addresses {
+            let number = address.number();
+            let (extent, linkage_name) = match address {
+                Address::Offset(_) => (Extent::Nameless(number..number), None),
+                Address::Wait(wait) => {
+                    (Extent::Listed(number..number + 1), Some(crate::arch::wait_name(wait)))
+                }
+                _ => {
+                    reading.extents.push(None);
+                    continue;
+                }
+            };
+            reading.extents.push(Some(extent.clone()));
+            reading.new_symbols.push((extent, Description { linkage_name, ..Description::default() }));
+        }
+        if self.module.kind == ModuleKind::Synthetic(Synthetic::Wait) {
+            let symbol_file = Some("the list of system calls".to_owned());
+            reading.debug_status =
+                Some(DebugInfoStatus { symbol_file, symbol_table: true, ..Default::default() });
+        }
+        reading
+    }
+
+    fn read(&self, addresses: &[Address]) -> Reading {
+        let Some(binary) = &self.binary else { return self.read_without_binary(addresses) };
+        binary.prepare(&Vec::from_iter(addresses.iter().filter_map(|address| address.elf())));
+        let extents: Vec<_> = addresses.par_iter().map(|address| binary.extent_of(address.elf()?)).collect();
 
         let mut seen = FxHashSet::default();
         let new = extents.iter().filter(|extent| !self.symbols.contains_key(extent) && seen.insert(*extent));

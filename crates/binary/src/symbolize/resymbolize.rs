@@ -2,13 +2,15 @@
 
 use super::{Batch, SourceSearch, Symbolizer};
 use crate::debug_files::lookup::{Lookup, SearchContext};
-use crate::debug_info::symbol_list::SymbolList;
 use crate::elf::Elf;
 use crate::module::{Binary, SymbolSource};
 use anyhow::{Result, ensure};
-use callsite_profile::address::FileOffset;
+use callsite_profile::address::ElfAddress;
 use callsite_profile::merge;
-use callsite_profile::{Location, LocationId, Module, ModuleId, Profile, Recording, SymbolId, SymbolTables};
+use callsite_profile::{
+    Address, Location, LocationId, Module, ModuleId, ModuleKind, Profile, Recording, Segment, SymbolId,
+    SymbolTables,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -33,10 +35,7 @@ pub fn symbolize_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &S
         );
         let binary =
             elf.and_then(Result::ok).map(|elf| Arc::new(Binary::new(Arc::new(elf), search_context(lookup))));
-        batch.modules.push((
-            module.clone(),
-            SymbolSource { binary, list: (module.path == Module::WAITING).then_some(SymbolList::Waits) },
-        ));
+        batch.modules.push((module.clone(), SymbolSource { binary, list: None }));
     }
     let mut symbolizer =
         Symbolizer::new(SourceSearch { is_withheld: recording.metadata.source_withheld, ..sources.clone() });
@@ -51,8 +50,8 @@ pub fn symbolize_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &S
 /// `None` for a module that had no file to begin with.
 fn open(module: &Module, lookup: &Lookup) -> Option<Result<Elf>> {
     let path = Path::new(&module.path);
-    let elf = match module.path.as_str() {
-        "[vdso]" => Elf::vdso(),
+    let elf = match module.kind {
+        ModuleKind::Vdso => Elf::vdso(),
         _ if path.is_absolute() || module.is_mapped => Elf::open(path, path),
         _ => return None,
     };
@@ -108,16 +107,14 @@ pub fn resymbolize(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearc
             };
             for (_, at) in &mut locations {
                 let offset = module.offset_of(at.address);
-                let in_code = || code.map(|code| offset.wrapping_sub(code.offset).wrapping_add(code.address));
-                at.address = if elf.has_code() {
-                    elf.address_of(FileOffset(offset)).map(|address| address.0)
-                } else {
-                    in_code()
-                }
-                .unwrap_or(0);
+                let in_code = |code: Segment| offset.0.wrapping_sub(code.offset).wrapping_add(code.address);
+                let address =
+                    if elf.has_code() { elf.address_of(offset) } else { code.map(in_code).map(ElfAddress) };
+                at.address = address.map_or(Address::None, Address::Elf);
             }
             *module =
                 Module { unreadable: None, is_mapped: false, code, stamp: elf.stamp(), ..module.clone() };
+            module.architecture = Some(elf.architecture());
         }
         // A debug file has no stubs.
         let is_stub = |at: &LocationId| {

@@ -4,9 +4,11 @@ use super::Symbolizer;
 use super::functions::Home;
 use crate::debug_info::body::Declaration;
 use crate::module::describe::{Description, Extent};
+use callsite_profile::address::ElfAddress;
 use callsite_profile::names::Name;
 use callsite_profile::{
-    FileId, Instance, InstanceId, InstantiationId, ModuleId, ResolvedLocation, SourceLine, Symbol, SymbolId,
+    Address, FileId, Instance, InstanceId, InstantiationId, ModuleId, ResolvedLocation, SourceLine, Symbol,
+    SymbolId,
 };
 use rustc_hash::FxHashMap;
 use std::path::Path;
@@ -47,6 +49,7 @@ impl Symbolizer {
         let Description { linkage_name, aliases, pieces, references, .. } = symbol;
         self.tables.symbols.push_and_get_key(Symbol {
             module,
+            kind: self.modules[module].module.kind.frame_kind(),
             linkage_name,
             aliases,
             pieces,
@@ -136,12 +139,14 @@ impl Symbolizer {
         &mut self,
         module: ModuleId,
         extent: Option<Extent>,
-        address: u64,
+        address: Address,
     ) -> ResolvedLocation {
         let symbol = match self.modules[module].symbols.get(&extent) {
             Some(symbol) => *symbol,
             None => self.add_stand_in(module),
         };
+        let without_line = ResolvedLocation { symbol, instance: InstanceId(0), at: SourceLine::default() };
+        let Some(ElfAddress(address)) = address.elf() else { return without_line };
         let pieces = &self.tables.symbols[symbol].pieces;
         let ends = self.span_ends.entry(symbol).or_insert_with(|| {
             pieces.iter().map(|piece| piece.ranges().map(|(range, _)| range.end).collect()).collect()
@@ -151,7 +156,7 @@ impl Symbolizer {
             .find_map(|(piece, ends)| piece.spans.get(ends.partition_point(|end| *end <= address)))
         {
             Some(span) => ResolvedLocation { symbol, instance: span.instance, at: span.at },
-            None => ResolvedLocation { symbol, instance: InstanceId(0), at: SourceLine::default() },
+            None => without_line,
         }
     }
 
@@ -164,6 +169,7 @@ impl Symbolizer {
         }];
         let symbol = Symbol {
             module,
+            kind: self.modules[module].module.kind.frame_kind(),
             linkage_name: None,
             aliases: Vec::new(),
             pieces: Vec::new(),

@@ -115,7 +115,7 @@ pub fn read(text: &str) -> Result<Profile> {
         for (event, count) in line.counts.into_iter().enumerate() {
             let weight = count.in_unit(unit).context("its costs overflow")?;
             let count = if has_fractions { 1 } else { weight };
-            let sample = Sample { stack, time: 0, thread, event: event.into(), weight, count, run: RunId(0) };
+            let sample = Sample { stack, thread, event: event.into(), weight, count, ..Sample::default() };
             stacks.built.profile.recording.samples.extend((weight > 0).then_some(sample));
         }
     }

@@ -3,18 +3,17 @@
 pub(crate) mod named_stacks;
 
 use anyhow::{Context, Result, ensure};
-use callsite_profile::{Builder, DebugInfoStatus, Module, ModuleId};
+use callsite_profile::{Builder, DebugInfoStatus, Module, ModuleId, ModuleKind};
 use std::io::Read;
 
 /// Of the stacks in a file that is read. The kernel's own limit is 127, and a copy holds 8,191.
 pub(crate) const DEEPEST_STACK: usize = 100_000;
 pub(crate) const NO_STACK: &str = "[no stack]";
-pub(crate) const NO_MODULE: &str = "(no module)";
 pub(crate) const KERNEL: &str = "[kernel.kallsyms]";
 
 /// For frames that a file gives only by name.
 pub(crate) fn no_module(built: &mut Builder) -> ModuleId {
-    let module = Module { path: NO_MODULE.to_owned(), executable: true, ..Module::default() };
+    let module = Module { executable: true, ..Module::of_kind(ModuleKind::NotGiven) };
     built.module(module, DebugInfoStatus { is_named_by_profile: true, ..DebugInfoStatus::default() })
 }
 

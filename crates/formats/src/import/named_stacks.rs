@@ -28,7 +28,7 @@ pub struct NamedStacks {
 
 /// A module whose names all come from the text.
 pub fn named_module(built: &mut Builder, path: &str) -> ModuleId {
-    let module = Module { path: path.to_owned(), ..Module::default() };
+    let module = Module::from_path(path);
     built.module(module, DebugInfoStatus { is_named_by_profile: true, ..DebugInfoStatus::default() })
 }
 
@@ -47,7 +47,8 @@ impl NamedStacks {
         for chain in frames.chunk_by(|_, next| next.is_inlined) {
             let steps = Vec::from_iter(chain.iter().map(|frame| self.step(frame, chain[0].module)));
             let place = self.built.place(chain[0].module, steps[0], &steps[1..]);
-            let location = self.built.location(Location { module: chain[0].module, address: 0 }, place);
+            let location =
+                self.built.location(Location { module: chain[0].module, address: Address::None }, place);
             stack = Some(self.built.stack(location, stack.map_or(Caller::None(end), Caller::Stack)));
         }
         stack

@@ -138,7 +138,6 @@ impl<'t> Reader<'t> {
             pid: header.pid.unwrap_or(0),
             tid: header.tid.unwrap_or(0),
             name: header.thread_name.to_owned(),
-            labels: Vec::new(),
         });
         self.metadata.lacks_times |= header.nanoseconds.is_none();
         let time = header.nanoseconds.map_or(0, |now| {
@@ -147,7 +146,12 @@ impl<'t> Reader<'t> {
             now.saturating_sub(*first)
         });
         let weight = header.period.unwrap_or(1);
-        let sample = Sample { stack, time, thread, event, weight, count: 1, run: RunId(0) };
+        let cpu_mode = match self.stacks.built.profile.recording.innermost_module(stack).kind {
+            ModuleKind::Kernel => CpuMode::Kernel,
+            ModuleKind::File | ModuleKind::Vdso | ModuleKind::Jit => CpuMode::User,
+            _ => CpuMode::Unknown,
+        };
+        let sample = Sample { stack, time, thread, event, weight, cpu_mode, ..Sample::default() };
         self.stacks.built.profile.recording.samples.push(sample);
         Ok(())
     }

@@ -4,8 +4,9 @@ use super::functions::{Functions, Written};
 use super::limits::decode;
 use super::pruning::Pruning;
 use super::{ID_LABELS, SAMPLES, THREAD_LABEL, differences, messages as pb, units};
-use crate::import::{NO_MODULE, NO_STACK, no_module};
+use crate::import::{NO_STACK, no_module};
 use anyhow::{Context, Result, bail};
+use callsite_profile::address::ProcessAddress;
 use callsite_profile::*;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -39,9 +40,9 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     for sample in &file.samples {
         file.check(sample)?;
         let stack = reader.stack(sample, &locations)?;
-        let thread = match threads.get(&sample.labels) {
-            Some(thread) => *thread,
-            None => *threads.entry(&sample.labels).or_insert(reader.thread(&sample.labels)?),
+        let (thread, labels) = match threads.get(&sample.labels) {
+            Some(known) => *known,
+            None => *threads.entry(&sample.labels).or_insert(reader.thread_and_labels(&sample.labels)?),
         };
         let by_period = || clock.map(|(index, period)| sample.values[index] / period);
         let count =
@@ -53,7 +54,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
                 _ => column.negative,
             };
             let weight = value.unsigned_abs().checked_mul(*scale).context("its costs overflow")?;
-            let sample = Sample { stack, time: 0, thread, event, weight, count, run: RunId(0) };
+            let sample = Sample { stack, thread, labels, event, weight, count, ..Sample::default() };
             reader.built.profile.recording.samples.push(sample);
         }
     }
@@ -161,7 +162,6 @@ impl Reader<'_> {
             };
             let is_named = named.contains(&mapping.id) || !nameless.contains(&mapping.id);
             let module = Module {
-                path: text(mapping.file)?.unwrap_or(NO_MODULE.to_owned()),
                 build_id: text(mapping.build_id)?,
                 executable: index == 0,
                 unreadable: (!is_named).then(|| "the pprof file has no names for it".to_owned()),
@@ -171,7 +171,7 @@ impl Reader<'_> {
                     offset: mapping.offset,
                     size: mapping.limit.saturating_sub(mapping.start),
                 }),
-                ..Module::default()
+                ..text(mapping.file)?.map_or(Module::of_kind(ModuleKind::NotGiven), Module::from_path)
             };
             modules.insert(
                 mapping.id,
@@ -245,11 +245,12 @@ impl Reader<'_> {
         address: u64,
         chain: &[(InstantiationId, SourceLine)],
     ) -> LocationId {
+        let address = if address == 0 { Address::None } else { Address::Process(ProcessAddress(address)) };
         let place = match chain.split_first() {
             Some((outermost, inlined)) => self.built.place(module, *outermost, inlined),
             None => {
                 let row = &self.built.profile.recording.modules[module];
-                let name = format!("[{}+{:#x}]", row.bare_name(), row.offset_of(address));
+                let name = format!("[{}+{:#x}]", row.bare_name(), row.offset_of(address).0);
                 let frame = self.stand_in(name, module);
                 self.built.place(module, frame, &[])
             }
@@ -293,8 +294,9 @@ impl Reader<'_> {
         })
     }
 
-    fn thread(&mut self, labels: &[pb::Label]) -> Result<ThreadId> {
-        let mut thread = Thread::default();
+    /// Separates the labels that name a sample's thread from its other labels.
+    fn thread_and_labels(&mut self, labels: &[pb::Label]) -> Result<(ThreadId, Option<LabelSetId>)> {
+        let (mut thread, mut others) = (Thread::default(), Vec::new());
         for label in labels {
             let (key, text) =
                 (self.file.text(label.key)?.into_owned(), self.file.text(label.text)?.into_owned());
@@ -303,15 +305,14 @@ impl Reader<'_> {
                 _ if key == THREAD_LABEL && label.text != 0 && thread.name.is_empty() => thread.name = text,
                 Some(id) if key == ID_LABELS[0] => thread.pid = id,
                 Some(id) if key == ID_LABELS[1] => thread.tid = id,
-                _ if label.text != 0 => thread.labels.push(Label { key, value: text, unit: None }),
-                _ => thread.labels.push(Label {
+                _ if label.text != 0 => others.push(Label { key, value: text, unit: None }),
+                _ => others.push(Label {
                     key,
                     value: label.number.to_string(),
                     unit: Some(self.file.text(label.unit)?.into_owned()),
                 }),
             }
         }
-        thread.labels.sort_by(|a, b| a.key.cmp(&b.key));
-        Ok(self.built.thread(thread))
+        Ok((self.built.thread(thread), self.built.label_set(others)))
     }
 }

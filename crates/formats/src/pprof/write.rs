@@ -1,10 +1,11 @@
 //! From summed stacks to a gzipped pprof file.
 
 use super::{ID_LABELS, SAMPLES, THREAD_LABEL, messages as pb};
-use crate::import::NO_MODULE;
 use callsite_analysis::reports::exports::stacks::Summed;
 use callsite_profile::names::go_generic;
-use callsite_profile::{EventId, Frame, LocationId, ModuleId, Profile, StackEnd, Table, Thread, Unit};
+use callsite_profile::{
+    EventId, Frame, Label, LocationId, ModuleId, ModuleKind, Profile, StackEnd, Table, Thread, Unit,
+};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::{Result, Write};
@@ -45,7 +46,6 @@ pub fn message(summed: &Summed) -> pb::Profile {
         && summed.events.iter().all(|event| metadata.events[*event].name != SAMPLES.0);
     let counts = has_counts.then(|| writer.value_type(SAMPLES.0, SAMPLES.1));
     let types = Vec::from_iter(summed.events.iter().map(|event| writer.event_type(*event)));
-    let labels = Vec::from_iter(profile.recording.threads.iter().map(|thread| writer.labels(thread)));
     for row in &summed.rows {
         let locations = profile
             .recording
@@ -55,7 +55,8 @@ pub fn message(summed: &Summed) -> pb::Profile {
         let sample = pb::Sample {
             locations: locations.map(|location| writer.location(location)).collect(),
             values: counts.map(|_| row.samples).iter().chain(&row.costs).map(|value| *value as i64).collect(),
-            labels: labels[usize::from(row.thread)].clone(),
+            labels: writer
+                .labels(&profile.recording.threads[row.thread], profile.recording.labels(row.labels)),
         };
         writer.file.samples.push(sample);
     }
@@ -120,13 +121,13 @@ impl<'p> Writer<'p> {
         recording
             .locations
             .iter()
-            .for_each(|at| ends[at.module] = ends[at.module].max(at.address.saturating_add(1)));
+            .for_each(|at| ends[at.module] = ends[at.module].max(at.address.number().saturating_add(1)));
         let mut modules = Vec::from_iter(recording.modules.iter_enumerated());
-        modules.retain(|(_, module)| module.path != NO_MODULE || module.is_mapped);
+        modules.retain(|(_, module)| module.kind != ModuleKind::NotGiven || module.is_mapped);
         modules.sort_by_key(|(_, module)| !module.executable);
         self.mappings = vec![(0, 0); recording.modules.len()].into();
         for (number, (id, module)) in modules.into_iter().enumerate() {
-            let base = if module.is_mapped || module.path == "[anonymous]" {
+            let base = if module.is_mapped || module.kind == ModuleKind::Jit {
                 0
             } else {
                 number as u64 * BETWEEN_MAPPINGS
@@ -140,7 +141,7 @@ impl<'p> Writer<'p> {
                 start: address.wrapping_add(base),
                 limit: address.saturating_add(size).max(ends[id]).saturating_add(base),
                 offset,
-                file: self.text(if module.path == NO_MODULE { "" } else { &module.path }),
+                file: self.text(if module.kind == ModuleKind::NotGiven { "" } else { &module.path }),
                 build_id: self.text(module.build_id.as_deref().unwrap_or_default()),
                 has_functions: has_lines || debug_status.symbol_table,
                 has_files: has_lines,
@@ -152,7 +153,7 @@ impl<'p> Writer<'p> {
         }
     }
 
-    fn labels(&mut self, thread: &'p Thread) -> Vec<pb::Label> {
+    fn labels(&mut self, thread: &'p Thread, others: &'p [Label]) -> Vec<pb::Label> {
         let mut labels = Vec::new();
         let mut add = |key, text, number, unit| {
             labels.push(pb::Label {
@@ -168,7 +169,7 @@ impl<'p> Writer<'p> {
         for (key, id) in ID_LABELS.into_iter().zip([thread.pid, thread.tid]).filter(|(_, id)| *id != 0) {
             add(key, "", id.into(), "");
         }
-        for label in &thread.labels {
+        for label in others {
             match &label.unit {
                 Some(unit) => add(&label.key, "", label.value.parse().unwrap_or(0), unit),
                 None => add(&label.key, &label.value, 0, ""),
@@ -227,7 +228,7 @@ impl<'p> Writer<'p> {
                     || tables.modules[at.module].symbol_table;
                 let lines =
                     tables.chain(location).filter(|_| has_names).map(|frame| self.line(frame)).collect();
-                pb::Location { id, mapping, address: at.address.wrapping_add(base), lines }
+                pb::Location { id, mapping, address: at.address.number().wrapping_add(base), lines }
             }
             Err(end) => {
                 self.file.strings.push(end.label().unwrap_or_default().into());

@@ -6,13 +6,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use std::collections::BTreeMap;
 use std::io::Read;
 
-/// A tag in lower case marks JSON, and any other postcard.
+/// The rows of a chunk are JSON if its tag is in lower case, and postcard otherwise.
 pub type Tag = [u8; 4];
 
 /// The most that a chunk may hold once it is decompressed.
-const LARGEST: u64 = 2 << 30;
-/// A large table is cut into chunks of about this size, which compress side by side.
-const USUAL: usize = 512 << 10;
+const MAX_CHUNK_BYTES: u64 = 2 << 30;
+/// A large table is cut into chunks of about this size, so that they can be compressed in parallel.
+const TARGET_CHUNK_BYTES: usize = 512 << 10;
 const COMPRESSION_LEVEL: i32 = 2;
 
 fn is_json(tag: Tag) -> bool {
@@ -40,13 +40,13 @@ impl Pending {
         Self { tag, plain: Vec::new() }
     }
 
-    /// Takes rows as far as they are needed to give the next chunk that is full.
+    /// Adds rows, and yields a chunk each time one is full. The rows that are left over stay pending.
     pub fn fill(
         &mut self,
         mut rows: impl Iterator<Item = impl Serialize> + Send,
     ) -> impl Iterator<Item = Result<Plain>> + Send {
         std::iter::from_fn(move || {
-            while self.plain.len() < USUAL {
+            while self.plain.len() < TARGET_CHUNK_BYTES {
                 if let Err(error) = write_row(self.tag, &rows.next()?, &mut self.plain) {
                     return Some(Err(error));
                 }
@@ -75,17 +75,17 @@ pub fn plain(tag: Tag, rows: impl IntoIterator<Item = impl Serialize>) -> Result
 }
 
 pub fn compress((tag, plain): Plain) -> Result<Vec<u8>> {
-    ensure!(plain.len() as u64 <= LARGEST, "a table of the profile is larger than 2 GiB");
+    ensure!(plain.len() as u64 <= MAX_CHUNK_BYTES, "a table of the profile is larger than 2 GiB");
     framed(tag, &zstd::bulk::compress(&plain, COMPRESSION_LEVEL)?)
 }
 
-/// The payload with its tag, length and checksum before it.
+/// Puts the tag, the length and the checksum before a payload.
 pub fn framed(tag: Tag, payload: &[u8]) -> Result<Vec<u8>> {
     let length = u32::try_from(payload.len())?;
     Ok([&tag[..], &length.to_le_bytes(), &checksum(tag, payload).to_le_bytes(), payload].concat())
 }
 
-/// On all cores, with few of them in memory at a time.
+/// Compresses chunks on all cores and keeps their order. Only a few uncompressed ones are in memory at a time.
 pub fn compress_all(chunks: impl Iterator<Item = Result<Plain>> + Send) -> Result<Vec<Vec<u8>>> {
     let numbered = chunks.enumerate().par_bridge().map(|(number, plain)| Ok((number, compress(plain?)?)));
     Ok(numbered.collect::<Result<BTreeMap<_, _>>>()?.into_values().collect())
@@ -112,8 +112,8 @@ impl<'a> Chunk<'a> {
 
     pub fn plain(&self) -> Result<Vec<u8>> {
         let mut plain = Vec::new();
-        zstd::Decoder::with_buffer(self.payload)?.take(LARGEST + 1).read_to_end(&mut plain)?;
-        ensure!(plain.len() as u64 <= LARGEST, "a table is larger than 2 GiB");
+        zstd::Decoder::with_buffer(self.payload)?.take(MAX_CHUNK_BYTES + 1).read_to_end(&mut plain)?;
+        ensure!(plain.len() as u64 <= MAX_CHUNK_BYTES, "a table is larger than 2 GiB");
         Ok(plain)
     }
 

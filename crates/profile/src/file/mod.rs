@@ -7,6 +7,7 @@ mod read;
 pub mod temporary;
 #[cfg(test)]
 mod tests;
+mod version_1;
 mod write;
 
 pub use output::{Output, previous_path};
@@ -14,7 +15,7 @@ pub use read::{Contents, parse};
 pub use write::Draft;
 
 pub const MAGIC: &[u8; 8] = b"CALLSITE";
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 
 /// The last field of the header.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,13 +28,14 @@ fn header(state: State) -> Vec<u8> {
     [MAGIC.as_slice(), &VERSION.to_le_bytes(), &(state as u16).to_le_bytes()].concat()
 }
 
-/// Small tables are JSON, and can gain fields. Large ones are postcard, whose rows are fixed: what a
-/// later version adds to them goes in a chunk with a new tag.
+/// Small tables have lower-case tags. They are stored as JSON, so their rows can gain fields. Large tables are stored
+/// with postcard, whose rows are fixed. To add to one of those, use a chunk with a new tag or raise `VERSION`.
 mod tag {
     use super::chunk::Tag;
 
     pub const METADATA: Tag = *b"abou";
     pub const THREADS: Tag = *b"thre";
+    pub const LABEL_SETS: Tag = *b"labe";
     pub const MODULES: Tag = *b"modu";
     pub const DEBUG_STATUS: Tag = *b"find";
     pub const LOCATIONS: Tag = *b"LOCA";

@@ -2,6 +2,7 @@
 
 use super::overflow::Overflow;
 use super::{State, header, read, write};
+use crate::logging::LogError;
 use crate::model::{Profile, Recording};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
@@ -12,18 +13,20 @@ use tempfile::{NamedTempFile, TempPath};
 
 pub struct Output {
     path: PathBuf,
-    /// Locked, so that a second recording does not take the name.
+    /// The log is locked, so that a second recording cannot take its name.
     log: File,
-    /// After a failed write, its `errno`.
+    /// How many rows the log holds or, once a write has failed, the `errno` of that write.
     written: Result<write::Written, i32>,
-    /// The first bytes of the log, which hold the time that it was begun and so tell it from any other.
+    /// The first bytes of the log. They include the recording's start time, so they tell this log from any other.
     start: Vec<u8>,
-    /// As far as it is whole.
+    /// The length of the log up to the end of its last complete chunk.
     length: u64,
+    /// How many samples have been moved to the log.
     samples: usize,
 }
 
-/// What `Output::create` moved aside. Dropping this lets go of the profile before the last.
+/// The files that `Output::create` moved aside, kept until the program is known to have started. Dropping this deletes
+/// the former `NAME.old`.
 pub struct Displaced {
     path: PathBuf,
     had_previous: bool,
@@ -49,7 +52,7 @@ impl Output {
         save().map_err(|error| unwritable(path, &error))
     }
 
-    /// Whether `create` would work. It changes nothing.
+    /// Checks that `create` would work, without changing anything.
     pub fn check(path: &Path) -> Result<()> {
         replaceable(path)
             .and_then(|path| beside(&path, &[]))
@@ -65,7 +68,7 @@ impl Output {
             [header(State::Log), Overflow::default().to_chunk()?, written.advance(recording)?].concat();
         let log = beside(&path, std::slice::from_ref(&start))?;
         // Some network file systems have no locks, and recording there still works.
-        let _ = log.as_file().try_lock();
+        log.as_file().try_lock().ok_or_log("lock the log");
 
         let mut displaced = Displaced { path: path.clone(), had_previous: false, older: None };
         let log =
@@ -100,7 +103,7 @@ impl Output {
         }
         if let Err(error_number) = self.written {
             // If even this fails, the log still says how much of the run it has.
-            let _ = self.note_overflow(recording, error_number);
+            self.note_overflow(recording, error_number).ok_or_log("note in the log that it is incomplete");
         }
     }
 
@@ -114,16 +117,16 @@ impl Output {
         Ok(())
     }
 
-    /// How many have been moved to the log.
+    /// How many samples have been moved to the log.
     pub fn samples(&self) -> usize {
         self.samples
     }
 
-    /// Moves them back. Those that another program has overwritten count as lost.
+    /// Moves the log's samples back into `recording`. Those that another program has overwritten count as lost.
     pub fn restore(&self, recording: &mut Recording) {
         let mut log = vec![0; self.length as usize];
-        // What cannot be read stays zero, which is no chunk.
-        let _ = self.log.read_exact_at(&mut log, 0);
+        // Bytes that cannot be read stay zero, and parsing stops there.
+        self.log.read_exact_at(&mut log, 0).ok_or_log("read the log back");
         let mut samples = read::samples_of_log(&log, &self.start);
         if samples.len() < self.samples {
             recording.metadata.losses.unwritten += (self.samples - samples.len()) as u64;
@@ -136,7 +139,7 @@ impl Output {
         recording.samples = samples;
     }
 
-    /// Replaces the log, in one step.
+    /// Replaces the log with the finished profile, in one atomic step.
     pub fn finish(self, profile: &Profile, draft: write::Draft) -> Result<()> {
         let path = self.path.display();
         let unfinished = || format!("cannot finish {path}, which still opens as an unfinished recording");
@@ -167,19 +170,19 @@ impl Displaced {
         Ok(())
     }
 
-    /// Leaves the folder as it was, for a program that never started.
+    /// Restores the folder to what it was before, for use when the program never started.
     pub fn undo(self) {
-        let _ = fs::remove_file(&self.path);
+        fs::remove_file(&self.path).ok_or_log("remove the empty log");
         self.put_back();
     }
 
     fn put_back(self) {
         // These reverse renames that have just worked, and the caller is reporting a failure already.
         if self.had_previous {
-            let _ = fs::rename(previous_path(&self.path), &self.path);
+            fs::rename(previous_path(&self.path), &self.path).ok_or_log("put the previous profile back");
         }
         if let Some(older) = self.older {
-            let _ = older.persist(previous_path(&self.path));
+            older.persist(previous_path(&self.path)).ok_or_log("put the .old profile back");
         }
     }
 }
@@ -188,7 +191,7 @@ fn unwritable(path: &Path, error: &anyhow::Error) -> anyhow::Error {
     anyhow::anyhow!("cannot write {}: {error:#}. Choose another file with -o", path.display())
 }
 
-/// Through a symbolic link, it is the target that is replaced.
+/// Checks that `path` may be replaced, and returns the path to replace. For a symbolic link, that is its target.
 fn replaceable(path: &Path) -> Result<PathBuf> {
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     if path.exists() {
@@ -208,7 +211,7 @@ pub fn previous_path(path: &Path) -> PathBuf {
     name.into()
 }
 
-/// A new file in the folder of `path`, which only its owner can read.
+/// Writes `parts` to a temporary file in the folder of `path`. Only its owner can read it.
 fn beside(path: &Path, parts: &[Vec<u8>]) -> Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());

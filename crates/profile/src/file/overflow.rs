@@ -1,7 +1,7 @@
 //! What a log says about itself once it can no longer grow.
 //!
 //! A full disk or `ulimit -f` stops a file from growing, but its bytes can still be overwritten. So a log starts with
-//! a chunk of fixed size, which is not compressed, and which then tells how much the log lacks.
+//! an uncompressed chunk of fixed size, which callsite overwrites to say how much is missing.
 
 use super::chunk::{Chunk, framed};
 use super::tag;

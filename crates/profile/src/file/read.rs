@@ -1,8 +1,10 @@
-//! Chunks to tables.
+//! Reading the chunks of a profile file into tables.
 
 use super::chunk::Chunk;
 use super::overflow::Overflow;
+use super::version_1::OldTables;
 use super::{MAGIC, State, VERSION, tag};
+use crate::logging::LogError;
 use crate::model::{FileId, Profile, Recording, Samples, Source, SourceFile};
 use anyhow::{Context, Result, bail, ensure};
 
@@ -21,49 +23,85 @@ pub fn parse(bytes: &[u8]) -> Result<Contents> {
         "it has format version {version}, and this callsite reads up to {VERSION}. Install a newer callsite"
     );
     let is_log = u16::from_le_bytes([*s0, *s1]) == State::Log as u16;
-    if is_log { parse_log(chunks) } else { parse_finished(chunks) }.context("it is damaged")
+    let reader = Reader { profile: Profile::default(), version_1: (version <= 1).then(OldTables::default) };
+    if is_log { reader.log(chunks) } else { reader.finished(chunks) }.context("it is damaged")
 }
 
-fn parse_log(mut bytes: &[u8]) -> Result<Contents> {
-    let (mut profile, mut overflow) = (Profile::default(), Overflow::default());
-    // The last chunk of a log may be half written.
+struct Reader {
+    profile: Profile,
+    /// This is present if the file has format version 1.
+    version_1: Option<OldTables>,
+}
+
+impl Reader {
+    fn log(mut self, mut bytes: &[u8]) -> Result<Contents> {
+        let mut overflow = Overflow::default();
+        // The last chunk of a log may be half written.
+        while let Ok(chunk) = Chunk::take(&mut bytes) {
+            match chunk.tag {
+                tag::OVERFLOW => overflow = Overflow::from_chunk(&chunk).unwrap_or_default(),
+                _ => self.read(&chunk)?,
+            }
+        }
+        let mut recording = self.into_profile()?.recording;
+        overflow.note_in(&mut recording);
+        Ok(Contents::Log(Box::new(recording)))
+    }
+
+    fn finished(mut self, mut bytes: &[u8]) -> Result<Contents> {
+        loop {
+            match Chunk::take(&mut bytes)? {
+                Chunk { tag: tag::END, .. } => break,
+                chunk => self.read(&chunk)?,
+            }
+        }
+        let Profile { recording, mut tables } = self.into_profile()?;
+        tables.validate(&recording)?;
+        for symbol in &mut tables.symbols {
+            symbol.kind = recording.modules[symbol.module].kind.frame_kind();
+        }
+        Ok(Contents::Finished(Box::new(Profile { recording, tables })))
+    }
+
+    fn read(&mut self, chunk: &Chunk) -> Result<()> {
+        if let Some(old_tables) = &mut self.version_1
+            && old_tables.read(chunk)?
+        {
+            return Ok(());
+        }
+        add_rows(&mut self.profile, chunk)
+    }
+
+    fn into_profile(mut self) -> Result<Profile> {
+        if let Some(old_tables) = self.version_1 {
+            old_tables.migrate(&mut self.profile.recording)?;
+        }
+        self.profile.recording.validate()?;
+        Ok(self.profile)
+    }
+}
+
+/// Reads back the samples of a log that this process wrote, as far as its chunks are intact. If the log no longer
+/// begins with `start`, another program has overwritten it, and there are none.
+pub(super) fn samples_of_log(log: &[u8], start: &[u8]) -> Samples {
+    let mut profile = Profile::default();
+    let mut bytes = log.strip_prefix(start).unwrap_or_default();
     while let Ok(chunk) = Chunk::take(&mut bytes) {
-        match chunk.tag {
-            tag::OVERFLOW => overflow = Overflow::from_chunk(&chunk).unwrap_or_default(),
-            _ => absorb(&mut profile, &chunk)?,
+        if chunk.tag == tag::SAMPLES
+            && add_rows(&mut profile, &chunk).ok_or_log("read the log back").is_none()
+        {
+            break;
         }
     }
-    profile.recording.validate()?;
-    overflow.note_in(&mut profile.recording);
-    Ok(Contents::Log(Box::new(profile.recording)))
-}
-
-/// Those that are whole, of a log that should begin with `start`.
-pub(super) fn samples_of_log(log: &[u8], start: &[u8]) -> Samples {
-    let (mut profile, mut bytes) = (Profile::default(), log.strip_prefix(start).unwrap_or_default());
-    let chunks = std::iter::from_fn(|| Chunk::take(&mut bytes).ok());
-    let _ =
-        chunks.filter(|chunk| chunk.tag == tag::SAMPLES).try_for_each(|chunk| absorb(&mut profile, &chunk));
     profile.recording.samples
 }
 
-fn parse_finished(mut bytes: &[u8]) -> Result<Contents> {
-    let mut profile = Profile::default();
-    loop {
-        match Chunk::take(&mut bytes)? {
-            Chunk { tag: tag::END, .. } => break,
-            chunk => absorb(&mut profile, &chunk)?,
-        }
-    }
-    profile.recording.validate()?;
-    profile.tables.validate(&profile.recording)?;
-    Ok(Contents::Finished(Box::new(profile)))
-}
-
-fn absorb(Profile { recording, tables }: &mut Profile, chunk: &Chunk) -> Result<()> {
+/// Appends the rows of a chunk to their table.
+fn add_rows(Profile { recording, tables }: &mut Profile, chunk: &Chunk) -> Result<()> {
     match chunk.tag {
         tag::METADATA => recording.metadata = chunk.rows()?.pop().unwrap_or_default(),
         tag::THREADS => recording.threads.raw.append(&mut chunk.rows()?),
+        tag::LABEL_SETS => recording.label_sets.raw.append(&mut chunk.rows()?),
         tag::MODULES => recording.modules.raw.append(&mut chunk.rows()?),
         tag::LOCATIONS => recording.locations.raw.append(&mut chunk.rows()?),
         tag::STACKS => recording.stacks.raw.append(&mut chunk.rows()?),
@@ -92,7 +130,8 @@ fn absorb(Profile { recording, tables }: &mut Profile, chunk: &Chunk) -> Result<
                 tables.files.get_mut(file).context("some source has no file")?.source = source;
             }
         }
-        _ => {} // a later version's addition
+        // A later callsite may add chunks that this one can do without.
+        _ => {}
     }
     Ok(())
 }

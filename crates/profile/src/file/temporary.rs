@@ -5,7 +5,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use tempfile::NamedTempFile;
 
-/// In the folder of `path`. An error leaves out the temporary name, which would mean nothing to the user.
+/// Creates a temporary file in the folder of `path`.
+///
+/// An error leaves out the temporary name, which would mean nothing to the user.
 pub fn beside(path: &Path, mode: u32) -> std::io::Result<NamedTempFile> {
     let path = std::path::absolute(path)?;
     let create =

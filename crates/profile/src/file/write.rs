@@ -1,4 +1,4 @@
-//! Tables to chunks.
+//! Writing a profile's tables as chunks.
 
 use super::chunk::{Pending, Plain, compress, compress_all, plain};
 use super::{State, header, tag};
@@ -12,14 +12,15 @@ const SAMPLES_IN_BLOCK: usize = 1 << 16;
 #[derive(Default)]
 pub struct Written {
     threads: usize,
+    label_sets: usize,
     modules: usize,
     locations: usize,
     stacks: usize,
 }
 
 impl Written {
-    /// The chunks for the rows that are new, and for all samples. Each refers only to those before it, so the log can
-    /// end anywhere.
+    /// Returns the chunks that hold the new rows and all of the recording's samples. A chunk refers only to earlier
+    /// chunks, so the log is valid wherever it is cut.
     pub fn advance(&mut self, recording: &Recording) -> Result<Vec<u8>> {
         Ok(self.new_chunks(recording).map(|plain| compress(plain?)).collect::<Result<Vec<_>>>()?.concat())
     }
@@ -35,6 +36,7 @@ impl Written {
         let tables = [
             plain(tag::METADATA, [&recording.metadata]),
             plain(tag::THREADS, new_rows(&recording.threads.raw, &mut self.threads)),
+            plain(tag::LABEL_SETS, new_rows(&recording.label_sets.raw, &mut self.label_sets)),
             plain(tag::MODULES, new_rows(&recording.modules.raw, &mut self.modules)),
             plain(tag::LOCATIONS, new_rows(&recording.locations.raw, &mut self.locations)),
             plain(tag::STACKS, new_rows(&recording.stacks.raw, &mut self.stacks)),
@@ -46,10 +48,10 @@ impl Written {
     }
 }
 
-/// The bulk of a finished profile, compressed while the program still runs. These rows never change
-/// once they are there.
+/// The largest tables of a finished profile. Their rows never change once they are added, so they can be compressed
+/// while the program still runs, which leaves less to do when it exits.
 pub struct Draft {
-    /// Each with the rows that it has been given.
+    /// Each table has its unfinished chunk, and a record of which rows it has already taken.
     symbols: (Pending, usize),
     instantiations: (Pending, usize),
     sources: (Pending, FxHashSet<FileId>),
@@ -79,10 +81,10 @@ impl Draft {
         Ok(())
     }
 
-    /// The whole file, in parts.
+    /// Returns the whole file, as parts to be written in order.
     pub(super) fn finish(mut self, Profile { recording, tables }: &Profile) -> Result<Vec<Vec<u8>>> {
         self.advance(tables)?;
-        let lacking = sources_of(tables)
+        let missing_sources = sources_of(tables)
             .filter(|(_, source)| !matches!(source, Source::Text { .. } | Source::NotSampled));
         let names = [
             plain(tag::DEBUG_STATUS, &tables.modules),
@@ -95,10 +97,10 @@ impl Draft {
             Ok(self.symbols.0.take()),
             Ok(self.instantiations.0.take()),
             Ok(self.sources.0.take()),
-            plain(tag::SOURCES, lacking),
+            plain(tag::SOURCES, missing_sources),
             Ok((tag::END, Vec::new())),
         ];
-        // A source comes after its file, and the rest of a table after its start.
+        // The order matters: a source must come after its file's row, and a table's last chunk after its others.
         let (first, last) = rayon::join(
             || compress_all(Written::default().new_chunks(recording).chain(names)),
             || compress_all(last.into_iter()),

@@ -1,14 +1,64 @@
-//! The three spaces that a number can name code in. Mixing them up works with some linkers and
-//! gives wrong names with others, so each has a type.
+//! The address spaces in which a number can name code. Mixing them up works with some linkers and gives wrong names
+//! with others, so each has a type.
+
+use serde::{Deserialize, Serialize};
 
 /// An address in a running process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessAddress(pub u64);
 
 /// A position in the file that a process mapped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileOffset(pub u64);
 
 /// An address as the ELF file, its symbols and its debug information state it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ElfAddress(pub u64);
+
+/// Where a location lies within its module. The file stores variants by position, so add new ones at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Address {
+    /// The module's ELF file was read. Only this kind of address can be looked up in symbols or machine code.
+    Elf(ElfAddress),
+    /// The module's file could not be read, so only the offset is known. In the kernel, the offset counts from the
+    /// symbol at which perf anchors the mapping, such as `_text`.
+    Offset(FileOffset),
+    /// The code has no file, as with JIT code, or the location comes from a pprof file.
+    Process(ProcessAddress),
+    /// The location is no instruction. It says what the thread was waiting for.
+    Wait(Wait),
+    /// The location has no address, as in folded stacks, which give only names.
+    None,
+}
+
+/// What a thread that is not running waits for. The file stores variants by position, so add new ones at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Wait {
+    /// The thread is blocked in the system call with this number.
+    Call(u32),
+    PageFault,
+    /// A signal has stopped the thread, and it waits for `SIGCONT`.
+    Stopped,
+}
+
+impl Address {
+    pub fn elf(self) -> Option<ElfAddress> {
+        match self {
+            Self::Elf(address) => Some(address),
+            _ => None,
+        }
+    }
+
+    /// The bare number, for names and for other tools' formats, which have only one kind of address. Different waits
+    /// get different numbers.
+    pub fn number(self) -> u64 {
+        match self {
+            Self::Elf(ElfAddress(number))
+            | Self::Offset(FileOffset(number))
+            | Self::Process(ProcessAddress(number)) => number,
+            Self::None | Self::Wait(Wait::PageFault) => 0,
+            Self::Wait(Wait::Stopped) => 1,
+            Self::Wait(Wait::Call(number)) => u64::from(number) + 2,
+        }
+    }
+}

@@ -1,14 +1,15 @@
 //! Reading a stack as frames, inlined ones included, from the innermost outwards.
 
 use super::{
-    Caller, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, Profile, Recording, SourceLine,
-    Stack, StackEnd, StackId, SymbolId, SymbolTables, Table,
+    Caller, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, ModuleKind, Profile, Recording,
+    SourceLine, Stack, StackEnd, StackId, SymbolId, SymbolTables, Synthetic, Table,
 };
 use std::iter::successors;
 
-/// One step of a chain.
+/// One function on a stack, and the line that it is at.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Frame {
+    pub kind: FrameKind,
     pub function: FunctionId,
     pub instantiation: InstantiationId,
     pub symbol: SymbolId,
@@ -16,45 +17,64 @@ pub struct Frame {
     pub module: ModuleId,
     /// The line of `function` that is running.
     pub at: SourceLine,
-    /// Whether it is inlined into the next frame outwards.
-    pub inlined: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FrameKind {
+    /// A function that was compiled ahead of time and really called.
+    #[default]
+    Native,
+    /// A function that the compiler inlined into the next frame outwards.
+    Inlined,
+    Kernel,
+    /// Code that the program generated at run time.
+    Jit,
+    /// A frame that stands for no code, such as the system call that a thread waits in.
+    Synthetic,
+}
+
+impl Frame {
+    pub fn is_inlined(&self) -> bool {
+        self.kind == FrameKind::Inlined
+    }
 }
 
 impl SymbolTables {
+    /// The frames of one location, from the innermost inlined function out to the symbol's own.
     pub fn chain(&self, location: LocationId) -> impl Iterator<Item = Frame> {
-        let place = self.resolved[location];
-        self.chain_from(place.symbol, place.instance, place.at)
+        let resolved = self.resolved[location];
+        self.chain_from(resolved.symbol, resolved.instance, resolved.at)
     }
 
+    /// Does what `chain` does for any instruction of a symbol, whether it was sampled or not.
     pub fn chain_from(
         &self,
         symbol: SymbolId,
         instance: InstanceId,
         at: SourceLine,
     ) -> impl Iterator<Item = Frame> {
-        let super::Symbol { instances, module, .. } = &self.symbols[symbol];
+        let super::Symbol { instances, module, kind, .. } = &self.symbols[symbol];
         let outwards = |(instance, _): &(InstanceId, SourceLine)| {
             instances[*instance].inlined_at.map(|site| (site.caller, site.at))
         };
         successors(Some((instance, at)), outwards).map(move |(instance, at)| {
             let row = &instances[instance];
             let function = self.function_of(row);
-            let (at, inlined) = (self.settle(at, function), row.inlined_at.is_some());
             Frame {
+                kind: if row.inlined_at.is_some() { FrameKind::Inlined } else { *kind },
                 function,
                 instantiation: row.instantiation,
                 symbol,
                 instance,
                 module: *module,
-                at,
-                inlined,
+                at: self.with_reliable_file(at, function),
             }
         })
     }
 
-    /// The file beside a line 0 is whichever came before it in the line table, so such code is
-    /// given to the file of its function.
-    fn settle(&self, at: SourceLine, function: FunctionId) -> SourceLine {
+    /// DWARF gives a line 0 whichever file came before it in the line table. That file means nothing, so such code
+    /// gets the file of its function.
+    fn with_reliable_file(&self, at: SourceLine, function: FunctionId) -> SourceLine {
         match at.line {
             Some(_) => at,
             None => SourceLine { file: self.functions[function].declared.file.or(at.file), line: None },
@@ -70,15 +90,17 @@ impl Recording {
         })
     }
 
-    /// The sampled instruction, then each call above it.
+    /// The location of the sampled instruction, followed by that of each call above it.
     pub fn locations_of(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
         self.nodes(stack).map(|node| node.location)
     }
 
+    /// Whether the stack is that of a thread that was waiting, not running.
     pub fn is_waiting(&self, stack: StackId) -> bool {
-        self.modules[self.locations[self.stacks[stack].location].module].path == super::Module::WAITING
+        self.innermost_module(stack).kind == ModuleKind::Synthetic(Synthetic::Wait)
     }
 
+    /// How each stack ends, found in one pass over the tree.
     pub fn stack_ends(&self) -> Table<StackId, StackEnd> {
         let mut ends = Table::with_capacity(self.stacks.len());
         for stack in &self.stacks {

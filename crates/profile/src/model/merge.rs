@@ -1,4 +1,4 @@
-//! Joining profiles into one. Each keeps its runs, and only the rows that a stack needs are taken.
+//! Joining profiles into one. Each input keeps its own runs. Symbols and functions that no stack uses are dropped.
 
 use super::*;
 use anyhow::{Result, ensure};
@@ -7,21 +7,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 #[derive(Default)]
 struct Merger {
     built: Builder,
-    /// Without a declaration a name holds within its module. The number parts those that one
-    /// profile keeps apart although they look the same.
+    /// Functions without a declaration are the same only within one module, so their key includes the module. The
+    /// number separates functions that one input keeps apart although their keys are equal, such as overloads.
     functions: FxHashMap<(Function, Option<ModuleId>, usize), FunctionId>,
-    /// Those with code.
+    /// The symbols that have machine code, by module and entry address.
     symbols: FxHashMap<(ModuleId, u64), SymbolId>,
     files_that_differ: Vec<String>,
 }
 
-/// One profile, and what its rows have become.
-struct Part<'a> {
+/// One input profile, with the IDs that its rows have got in the merged profile.
+struct Input<'a> {
     merger: &'a mut Merger,
     tables: &'a SymbolTables,
     modules: Table<ModuleId, ModuleId>,
     files: Table<FileId, FileId>,
     functions: FxHashMap<FunctionId, FunctionId>,
+    /// The merged functions that some function of this input already maps to.
     taken: FxHashSet<FunctionId>,
 }
 
@@ -40,7 +41,7 @@ pub fn merge(profiles: impl IntoIterator<Item = Result<Profile>>) -> Result<Prof
     Ok(profile)
 }
 
-/// Returns what each event has become.
+/// Adds an input's metadata to `all`, and returns the ID that each of its events has there.
 fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId, EventId>> {
     if all.runs.is_empty() {
         *all = metadata.clone();
@@ -51,7 +52,9 @@ fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId
         let id = all.events.position(|known| crate::names::is_same_event(&known.name, &event.name));
         let id = id.unwrap_or_else(|| all.events.push_and_get_key(event.clone()));
         ensure!(all.events[id].unit == event.unit, "the inputs count `{}` in different units", event.name);
-        all.events[id].period.take_if(|period| Some(*period) != event.period);
+        if all.events[id].period != event.period {
+            all.events[id].period = None;
+        }
         events.push(id);
     }
     let reported = all.default_event.unwrap_or_default();
@@ -88,19 +91,21 @@ impl Merger {
         let events = add_metadata(&mut self.built.profile.recording.metadata, &recording.metadata)?;
         let threads: Table<ThreadId, _> =
             recording.threads.iter().map(|thread| self.built.thread(thread.clone())).collect();
+        let label_sets: Table<LabelSetId, _> =
+            recording.label_sets.iter().map(|labels| self.built.label_set(labels.clone())).collect();
         let modules = recording.modules.iter().zip(&tables.modules);
         let modules = modules
             .map(|(module, debug_status)| self.built.module(module.clone(), debug_status.clone()))
             .collect();
         let files = tables.files.iter().map(|file| self.file(file)).collect();
         let (functions, taken) = Default::default();
-        let mut part = Part { merger: self, tables, modules, files, functions, taken };
+        let mut input = Input { merger: self, tables, modules, files, functions, taken };
 
         let locations =
-            recording.locations.iter_enumerated().map(|(id, location)| part.location(id, *location));
+            recording.locations.iter_enumerated().map(|(id, location)| input.location(id, *location));
         let locations: Table<LocationId, _> = locations.collect();
         let remarks = Vec::from_iter(
-            tables.remarks.iter().map(|remark| Remark { at: part.line(remark.at), ..remark.clone() }),
+            tables.remarks.iter().map(|remark| Remark { at: input.line(remark.at), ..remark.clone() }),
         );
         let mut stacks = Table::<StackId, StackId>::new();
         for stack in &recording.stacks {
@@ -115,6 +120,7 @@ impl Merger {
         all.recording.samples.extend(recording.samples.iter().map(|sample| Sample {
             stack: stacks[sample.stack],
             thread: threads[sample.thread],
+            labels: sample.labels.and_then(|set| label_sets[set]),
             event: events[sample.event],
             run: RunId::from(first_run + usize::from(sample.run)),
             ..sample
@@ -144,38 +150,47 @@ impl Merger {
     }
 }
 
-impl Part<'_> {
+impl Input<'_> {
     fn line(&self, at: SourceLine) -> SourceLine {
         SourceLine { file: at.file.map(|file| self.files[file]), ..at }
     }
 
     fn instantiation(&mut self, id: InstantiationId, module: ModuleId) -> InstantiationId {
         let row = &self.tables.instantiations[id];
-        let function = self.functions.get(&row.function).copied().unwrap_or_else(|| {
-            let Function { name, declared } = &self.tables.functions[row.function];
-            let function = Function { name: name.clone(), declared: self.line(*declared) };
-            let Merger { functions, built, .. } = &mut *self.merger;
-            let mut twins = (0..).map(|number| {
-                let key = (function.clone(), declared.file.is_none().then_some(module), number);
-                *functions
-                    .entry(key)
-                    .or_insert_with(|| built.profile.tables.functions.push_and_get_key(function.clone()))
-            });
-            twins.find(|twin| self.taken.insert(*twin)).unwrap_or_default()
-        });
-        self.functions.insert(row.function, function);
+        let function = self.function(row.function, module);
         self.merger.built.instantiation(Instantiation { function, ..row.clone() })
+    }
+
+    fn function(&mut self, id: FunctionId, module: ModuleId) -> FunctionId {
+        if let Some(merged) = self.functions.get(&id) {
+            return *merged;
+        }
+        let Function { name, declared } = &self.tables.functions[id];
+        let function = Function { name: name.clone(), declared: self.line(*declared) };
+        let scope = declared.file.is_none().then_some(module);
+        let Merger { functions, built, .. } = &mut *self.merger;
+        let mut number = 0;
+        loop {
+            let entry = functions.entry((function.clone(), scope, number));
+            let merged =
+                *entry.or_insert_with(|| built.profile.tables.functions.push_and_get_key(function.clone()));
+            if self.taken.insert(merged) {
+                self.functions.insert(id, merged);
+                return merged;
+            }
+            number += 1;
+        }
     }
 
     fn location(&mut self, id: LocationId, location: Location) -> LocationId {
         let (tables, module) = (self.tables, self.modules[location.module]);
-        let place = tables.resolved[id];
-        let symbol = &tables.symbols[place.symbol];
-        let place = match symbol.pieces.first() {
+        let resolved = tables.resolved[id];
+        let symbol = &tables.symbols[resolved.symbol];
+        let resolved = match symbol.pieces.first() {
             Some(entry) => ResolvedLocation {
-                symbol: self.symbol(symbol, module, entry.address, place.instance),
-                at: self.line(place.at),
-                ..place
+                symbol: self.symbol(symbol, module, entry.address, resolved.instance),
+                at: self.line(resolved.at),
+                ..resolved
             },
             None => {
                 let steps = tables
@@ -186,10 +201,11 @@ impl Part<'_> {
                 self.merger.built.place(module, steps[0], &steps[1..])
             }
         };
-        self.merger.built.location(Location { module, ..location }, place)
+        self.merger.built.location(Location { module, ..location }, resolved)
     }
 
-    /// It is one that has `instance`, whatever a damaged file claims about its module.
+    /// Returns the merged symbol. One from an earlier input is reused only if it has `instance`, because a damaged file
+    /// may claim to have the same module with different symbols.
     fn symbol(&mut self, symbol: &Symbol, module: ModuleId, entry: u64, instance: InstanceId) -> SymbolId {
         let symbols = &self.merger.built.profile.tables.symbols;
         if let Some(known) = self
@@ -201,14 +217,14 @@ impl Part<'_> {
             return *known;
         }
         let mut symbol = Symbol { module, ..symbol.clone() };
-        symbol
-            .pieces
-            .iter_mut()
-            .flat_map(|piece| &mut piece.spans)
-            .for_each(|span| span.at = self.line(span.at));
+        for span in symbol.pieces.iter_mut().flat_map(|piece| &mut piece.spans) {
+            span.at = self.line(span.at);
+        }
         for instance in &mut symbol.instances {
             instance.instantiation = self.instantiation(instance.instantiation, module);
-            instance.inlined_at.iter_mut().for_each(|site| site.at = self.line(site.at));
+            if let Some(site) = &mut instance.inlined_at {
+                site.at = self.line(site.at);
+            }
         }
         let id = self.merger.built.profile.tables.symbols.push_and_get_key(symbol);
         self.merger.symbols.insert((module, entry), id);

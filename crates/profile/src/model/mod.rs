@@ -1,5 +1,4 @@
-//! The model that every source of samples fills and every analysis reads: interned tables with
-//! typed indexes, and the file that holds them.
+//! The model that every source of samples fills and every analysis reads: interned tables with typed indexes.
 
 pub mod address;
 mod architecture;
@@ -7,20 +6,31 @@ mod builder;
 mod events;
 mod frames;
 mod merge;
+mod metadata;
+mod modules;
 mod recording;
+pub(crate) mod samples;
+mod stacks;
 mod symbol_tables;
 mod validate;
 
+pub use address::{Address, Wait};
 pub use architecture::Architecture;
 pub use builder::Builder;
 pub use events::{align_units, split_before_and_after};
-pub use frames::Frame;
+pub use frames::{Frame, FrameKind};
 pub use merge::merge;
+pub use metadata::*;
+pub use modules::*;
 pub use recording::*;
+pub use samples::{CpuMode, Sample, Samples};
+pub use stacks::*;
 pub use symbol_tables::*;
 
+/// A vector that can be indexed only by its own type of ID.
 pub type Table<Id, Row> = typed_index_collections::TiVec<Id, Row>;
 
+/// A recording, together with the names, lines and code that its addresses stand for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     pub recording: Recording,
@@ -48,5 +58,5 @@ macro_rules! indexes {
     )*};
 }
 
-indexes!(EventId, RunId, ThreadId, ModuleId, LocationId, StackId);
+indexes!(EventId, RunId, ThreadId, LabelSetId, ModuleId, LocationId, StackId);
 indexes!(SymbolId, InstanceId, InstantiationId, FunctionId, FileId);

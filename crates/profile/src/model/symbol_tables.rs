@@ -2,16 +2,17 @@
 //! tables a profile needs no binary.
 
 use super::{
-    FileId, FileStamp, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, SymbolId, Table,
+    FileId, FileStamp, FrameKind, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, SymbolId,
+    Table,
 };
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroU32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SymbolTables {
-    /// One for each module of the recording.
+    /// This table has one row for each module of the recording.
     pub modules: Table<ModuleId, DebugInfoStatus>,
-    /// One for each location of the recording.
+    /// This table has one row for each location of the recording.
     pub resolved: Table<LocationId, ResolvedLocation>,
     pub symbols: Table<SymbolId, Symbol>,
     pub instantiations: Table<InstantiationId, Instantiation>,
@@ -20,25 +21,26 @@ pub struct SymbolTables {
     pub remarks: Vec<Remark>,
 }
 
-/// What was found out about a module.
+/// Which debug information and symbols were found for a module, and where.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DebugInfoStatus {
-    /// The file that its debug information came from, which may be the module itself.
+    /// The file that the debug information came from, which may be the module itself.
     pub debug_file: Option<String>,
-    /// The file that its symbols came from, where that is neither of those.
+    /// The file that the symbols came from, if they were not in the module or in its debug file.
     pub symbol_file: Option<String>,
-    /// How the one or the other was found.
+    /// How `debug_file` or `symbol_file` was found, for example by build ID.
     pub found_by: Option<String>,
-    /// A `dwz` supplement, a package of split units or the first `.dwo` file.
+    /// Further files that were needed: a `dwz` supplement, a `.dwp` package or the first `.dwo` file.
     pub debug_parts: Vec<String>,
-    /// Whether its names came with the profile.
+    /// Whether the names came from the imported file, and not from a binary.
     pub is_named_by_profile: bool,
+    /// Whether a full symbol table was found, and not only the exported symbols.
     pub symbol_table: bool,
     pub compiler: Option<Compiler>,
     /// For a Rust executable, the folder that its own crate was compiled in.
     pub crate_root: Option<String>,
-    /// What kept its names from being read in full.
+    /// Why some of the names could not be read.
     pub problem: Option<String>,
 }
 
@@ -59,7 +61,7 @@ pub struct SourceLine {
     pub line: Option<NonZeroU32>,
 }
 
-/// The start of a location's chain.
+/// What a location's address resolves to: its symbol, the innermost instance there, and the line in that instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ResolvedLocation {
     pub symbol: SymbolId,
@@ -67,18 +69,21 @@ pub struct ResolvedLocation {
     pub at: SourceLine,
 }
 
-/// Machine code that can be called. Code outside every symbol has one stand-in for each module,
-/// with no pieces.
+/// A range of machine code that can be called. Each module may also have one placeholder symbol without pieces, for
+/// its code outside every real symbol.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Symbol {
     pub module: ModuleId,
-    /// As the symbol table spells it.
+    /// The kind of the symbol's outermost frame. It follows from the module's kind, so the file does not store it.
+    #[serde(skip)]
+    pub kind: FrameKind,
+    /// The name as the symbol table spells it, which is usually mangled.
     pub linkage_name: Option<String>,
-    /// Other symbols at its address: second names, or functions with identical code.
+    /// The other symbols at the same address. They are second names, or functions that the linker folded into this one.
     pub aliases: Vec<String>,
-    /// The piece with the entry point, then any that the compiler moved away as cold.
+    /// The first piece has the entry point. Any others are cold code that the compiler moved away.
     pub pieces: Vec<Piece>,
-    /// The first stands alone, and the others are inlined into it.
+    /// The first instance is the symbol's own function, and the others are inlined into it.
     pub instances: Table<InstanceId, Instance>,
     pub references: References,
 }
@@ -86,7 +91,7 @@ pub struct Symbol {
 /// What a symbol's code refers to outside itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct References {
-    /// In order of address.
+    /// These are sorted by address.
     pub targets: Vec<Target>,
     pub jump_tables: Vec<JumpTable>,
 }
@@ -94,28 +99,33 @@ pub struct References {
 /// A function that is called or jumped to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
-    /// Its own, or that of the stub or the GOT slot that leads to it.
+    /// The address of the function, or of the PLT stub or GOT slot that leads to it.
     pub address: u64,
-    /// As the symbol table spells it.
+    /// The name as the symbol table spells it.
     pub name: String,
+    /// How far `address` lies beyond the start of the named symbol.
     pub offset: u64,
+    /// This is false for a function that never returns, such as `abort`.
     pub returns: bool,
 }
 
+/// The possible destinations of indirect jumps, as a `switch` statement has them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JumpTable {
+    /// The addresses of the jump instructions that use the table.
     pub jumps: Vec<u64>,
-    /// None for jumps that are tail calls.
+    /// This is empty if the jumps are tail calls.
     pub destinations: Vec<u64>,
 }
 
-/// What a compiler said about a line.
+/// An optimisation remark: what a compiler said about a line.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Remark {
     pub at: SourceLine,
     pub pass: String,
     pub kind: RemarkKind,
     pub text: String,
+    /// How many times the compiler made this same remark.
     pub count: u32,
 }
 
@@ -129,11 +139,12 @@ pub enum RemarkKind {
     Passed,
 }
 
+/// One contiguous part of a symbol's machine code.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Piece {
     pub address: u64,
     pub code: Vec<u8>,
-    /// These cover the piece from its start, with no gaps.
+    /// The spans cover the piece from its start, with no gaps.
     pub spans: Vec<Span>,
 }
 
@@ -142,7 +153,7 @@ impl Piece {
         address.checked_sub(self.address).is_some_and(|offset| offset < self.code.len() as u64)
     }
 
-    /// Each span with its addresses.
+    /// Yields each span with the addresses that it covers.
     pub fn ranges(&self) -> impl Iterator<Item = (std::ops::Range<u64>, &Span)> {
         self.spans.iter().scan(self.address, |start, span| {
             let end = start.saturating_add(span.bytes);
@@ -151,7 +162,7 @@ impl Piece {
     }
 }
 
-/// A run of instructions with the same chain.
+/// Consecutive instructions that have the same instance, line and discriminator.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Span {
     pub bytes: u64,
@@ -160,6 +171,7 @@ pub struct Span {
     pub discriminator: u32,
 }
 
+/// One copy of a function in machine code, either inlined at a call site or standing alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Instance {
     pub instantiation: InstantiationId,
@@ -168,7 +180,7 @@ pub struct Instance {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CallSite {
-    /// Always an earlier instance of the same symbol.
+    /// The caller is always an earlier instance of the same symbol.
     pub caller: InstanceId,
     pub at: SourceLine,
     pub discriminator: u32,
@@ -179,15 +191,16 @@ pub struct CallSite {
 pub struct Instantiation {
     pub function: FunctionId,
     pub linkage_name: Option<String>,
-    /// Such as `<u8>`. Empty where the linkage name holds them.
+    /// The generic arguments, such as `<u8>`. This is empty if the linkage name already holds them.
     pub arguments: String,
-    /// Where a pprof file of several builds starts it on another line than its function.
+    /// A pprof file that covers several builds can give one function several start lines. This is the start line of
+    /// this instantiation, if it differs from that of the function.
     pub moved_to: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Function {
-    /// With its scopes, and without parameters or generic arguments.
+    /// The name with its scopes, but without parameters or generic arguments.
     pub name: String,
     pub declared: SourceLine,
 }
@@ -199,20 +212,22 @@ pub struct SourceFile {
     pub compiled: Compiled,
 }
 
-/// What tells whether a file is still what was compiled.
+/// The evidence for whether a source file has changed since it was compiled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Compiled {
+    /// The checksum from DWARF 5's line table.
     pub md5: Option<[u8; 16]>,
+    /// The stamp of the binary. Without a checksum, a source file that is newer counts as changed.
     pub binary: Option<FileStamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Source {
-    /// No sample is on any of its lines.
+    /// No sample is on any of the file's lines.
     NotSampled,
     /// The user asked for a profile without source.
     Withheld,
-    /// The file that named it was not made here, and is not trusted to choose what is read.
+    /// The path comes from an imported file, which is not trusted to choose the files that callsite reads.
     NotOpened,
     Unreadable(String),
     Text {
@@ -232,17 +247,18 @@ impl SourceFile {
 
 impl SymbolTables {
     pub fn withhold_source(&mut self) {
-        self.files
-            .iter_mut()
-            .filter(|file| file.lines().is_some())
-            .for_each(|file| file.source = Source::Withheld);
+        for file in &mut self.files {
+            if file.lines().is_some() {
+                file.source = Source::Withheld;
+            }
+        }
     }
 
     pub fn path(&self, file: Option<FileId>) -> Option<&str> {
         file.map(|file| self.files[file].path.as_str())
     }
 
-    /// Every line that has code, sampled or not, with its function. A line may come many times.
+    /// Yields every line that has code, sampled or not, with its function. A line may be yielded many times.
     pub fn lines_with_code(&self) -> impl Iterator<Item = (FunctionId, SourceLine)> {
         self.symbols.iter().flat_map(move |symbol| {
             let own =

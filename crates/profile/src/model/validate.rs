@@ -21,6 +21,7 @@ impl Recording {
             ensure!(
                 has(&self.stacks, sample.stack)
                     && has(&self.threads, sample.thread)
+                    && sample.labels.is_none_or(|set| has(&self.label_sets, set))
                     && has(&self.metadata.events, sample.event)
                     && has(&self.metadata.runs, sample.run),
                 "a sample refers to something that is not there"
@@ -49,10 +50,11 @@ impl SymbolTables {
         );
         ensure!(self.symbols.iter().all(|symbol| self.is_sound(symbol)), "a symbol is inconsistent");
         ensure!(self.remarks.iter().all(|remark| self.has_line(remark.at)), "a remark has no file");
-        for place in &self.resolved {
-            let instances = self.symbols.get(place.symbol).map(|symbol| &symbol.instances);
+        for resolved in &self.resolved {
+            let instances = self.symbols.get(resolved.symbol).map(|symbol| &symbol.instances);
             ensure!(
-                instances.is_some_and(|instances| has(instances, place.instance)) && self.has_line(place.at),
+                instances.is_some_and(|instances| has(instances, resolved.instance))
+                    && self.has_line(resolved.at),
                 "an address has no instance"
             );
         }

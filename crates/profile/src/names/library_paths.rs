@@ -1,38 +1,38 @@
-//! The places where code lives that is not the user's to edit.
+//! Recognising, by its path, code that is not the user's to edit: toolchains, package caches and vendored folders.
 
 use std::path::Path;
 
-/// A path fits if it has one of the starts, or one of the parts anywhere.
-struct Places {
-    starts: &'static [&'static str],
-    parts: &'static [&'static str],
+/// A path matches if it starts with one of the prefixes, or contains one of the substrings.
+struct PathPatterns {
+    prefixes: &'static [&'static str],
+    substrings: &'static [&'static str],
 }
 
-impl Places {
-    fn hold(&self, path: &str) -> bool {
-        self.starts.iter().any(|start| path.starts_with(start))
-            || self.parts.iter().any(|part| path.contains(part))
+impl PathPatterns {
+    fn matches(&self, path: &str) -> bool {
+        self.prefixes.iter().any(|prefix| path.starts_with(prefix))
+            || self.substrings.iter().any(|substring| path.contains(substring))
     }
 }
 
 #[rustfmt::skip]
-const TOOLCHAINS: Places = Places {
-    starts: &[
+const TOOLCHAINS: PathPatterns = PathPatterns {
+    prefixes: &[
         "/usr/include/", "/usr/lib/", "/usr/lib32/", "/usr/lib64/", "/usr/share/", "/usr/src/rustc-",
         "/usr/local/include/", "/usr/local/lib/", "/usr/local/lib64/", "/usr/local/go/", "/usr/local/cuda",
         "/opt/rh/", "/opt/intel/", "/opt/nvidia/", "/opt/rocm", "/nix/store/", "/gnu/store/",
         "/rustc/", "/rust/deps/", "library/core/", "library/alloc/", "library/std/", "sysdeps/", "<frozen ",
     ],
-    parts: &[
+    substrings: &[
         "/include/c++/", "/lib/clang/", "/lib/gcc/", "/lib/rustlib/", "/sysroot/", "/libstdc++-v3/", "/libgcc/",
         "/sysdeps/",
     ],
 };
 
 #[rustfmt::skip]
-const PACKAGES: Places = Places {
-    starts: &["/usr/src/debug/"],
-    parts: &[
+const PACKAGES: PathPatterns = PathPatterns {
+    prefixes: &["/usr/src/debug/"],
+    substrings: &[
         "/.cargo/", "/pkg/mod/", "/.conan/", "/.conan2/", "/vcpkg/", "/vcpkg_installed/",
         "/site-packages/", "/dist-packages/", "/node_modules/", "/conda-bld/", "/feedstock_root/", "/.linuxbrew/",
         "/lib/python3.",
@@ -42,12 +42,12 @@ const PACKAGES: Places = Places {
 const CARGO_CACHES: [&str; 2] = ["/registry/src/", "/git/checkouts/"];
 
 #[rustfmt::skip]
-const INSTALLED: Places = Places {
-    starts: &[
+const INSTALLED: PathPatterns = PathPatterns {
+    prefixes: &[
         "/lib/", "/lib32/", "/lib64/", "/bin/", "/sbin/", "/usr/lib/", "/usr/lib32/", "/usr/lib64/",
-        "/usr/libexec/", "/usr/bin/", "/usr/sbin/", "/nix/store/", "/gnu/store/", "/snap/", "[",
+        "/usr/libexec/", "/usr/bin/", "/usr/sbin/", "/nix/store/", "/gnu/store/", "/snap/",
     ],
-    parts: &["/site-packages/", "/dist-packages/"],
+    substrings: &["/site-packages/", "/dist-packages/", "rustup/toolchains/"],
 };
 
 #[rustfmt::skip]
@@ -55,35 +55,42 @@ const VENDORED: [&str; 10] = [
     "vendor", "vendored", "third_party", "third-party", "thirdparty", "3rdparty", "external", "extern", "deps", "_deps",
 ];
 
-/// A system header, or part of a standard library.
+/// Whether a source file is a system header or part of a standard library.
 pub fn is_toolchain(source: &Path) -> bool {
-    TOOLCHAINS.hold(&source.to_string_lossy())
+    TOOLCHAINS.matches(&source.to_string_lossy())
 }
 
-/// `executables` are those of the profile.
+/// Whether a source file belongs to a toolchain, a cached package or a vendored folder. `executables` are the paths of
+/// the profile's executables.
 pub fn is_library(source: &Path, executables: &[&Path]) -> bool {
     is_toolchain(source) || is_cached(&source.to_string_lossy()) || is_vendored(source, executables)
 }
 
 /// Whether the part of `path` inside `folder` marks it as a library's, as `vendor/` or `.venv/lib/` does.
 pub fn is_library_below(folder: &Path, path: &Path) -> bool {
+    // Someone who names a package cache itself, such as `~/.cargo`, means the packages in it.
+    if PACKAGES.matches(&format!("{}/", folder.display())) {
+        return false;
+    }
     // The made-up root keeps a project's own `usr/include` from passing for the system's.
     path.strip_prefix(folder).is_ok_and(|rest| is_library(&Path::new("/folder").join(rest), &[]))
 }
 
-/// A crate of the user's may be called `registry`. Cargo's folders have a hash in the name after it.
+/// Whether a source file is in a package manager's cache. The user's own crate may be called `registry`, so Cargo's
+/// cache is recognised by the hash in the name of the next folder.
 fn is_cached(source: &str) -> bool {
     let has_hash = |rest: &str| {
         rest.split_once('/')
             .and_then(|(folder, _)| folder.rsplit_once('-'))
             .is_some_and(|(_, hash)| hash.len() == 16)
     };
-    PACKAGES.hold(source)
+    PACKAGES.matches(source)
         || CARGO_CACHES.iter().any(|cache| source.split_once(cache).is_some_and(|(_, rest)| has_hash(rest)))
 }
 
-/// A folder that also holds the program, as in `~/external/project/build/program`, does not count.
-/// Nor does a Rust module of that name: a vendored crate has a `src` of its own.
+/// Whether a source file is under a folder such as `vendor`. A folder that also holds the program, as in
+/// `~/external/project/build/program`, does not count. Nor does a Rust module of that name, which differs from a
+/// vendored crate in having no `src` below it.
 fn is_vendored(source: &Path, executables: &[&Path]) -> bool {
     let is_module = |folder: &Path| {
         source.extension().is_some_and(|extension| extension == "rs")
@@ -99,8 +106,8 @@ fn is_vendored(source: &Path, executables: &[&Path]) -> bool {
     })
 }
 
-/// `root` is what comes before `runtime/` in the paths of Go's runtime. `-trimpath` leaves nothing
-/// there, and gives a dependency its version.
+/// Whether a Go source file belongs to the standard library or a dependency. `root` is what comes before `runtime/` in
+/// the paths of Go's runtime. With `-trimpath` it is empty, and the path of a dependency holds `@v` and its version.
 pub fn is_in_go_root(source: &Path, root: &str) -> bool {
     #[rustfmt::skip]
     const PACKAGES: [&str; 49] = [
@@ -116,12 +123,13 @@ pub fn is_in_go_root(source: &Path, root: &str) -> bool {
         || source.is_relative() && source.to_string_lossy().contains("@v")
 }
 
-/// A binary that a package manager put there. Its debug information names folders that are gone.
+/// Whether a package manager installed a binary. The source paths in its debug information are those of another machine.
 pub fn is_installed(module: &str) -> bool {
-    INSTALLED.hold(module) || is_system_library(module)
+    INSTALLED.matches(module) || is_system_library(module)
 }
 
-/// The C and C++ runtimes, by their names. Containers, toolchains and other systems keep them in many places.
+/// Whether a binary is part of the C or C++ runtime. Its name decides, because containers and toolchains keep these
+/// libraries in many places.
 pub fn is_system_library(module: &str) -> bool {
     #[rustfmt::skip]
     const STEMS: [&str; 12] = [
@@ -130,6 +138,15 @@ pub fn is_system_library(module: &str) -> bool {
     ];
     let name = super::file_name(module);
     name.contains(".so") && name.split(['.', '-']).next().is_some_and(|stem| STEMS.contains(&stem))
+}
+
+/// Whether a binary is an interpreter or a virtual machine, which loads the user's native code as an extension.
+pub fn is_language_runtime(module: &str) -> bool {
+    const STEMS: [&str; 12] =
+        ["python", "pypy", "node", "ruby", "perl", "php", "java", "jvm", "lua", "luajit", "julia", "R"];
+    let name = super::file_name(module);
+    let stem = name.strip_prefix("lib").unwrap_or(name).split(['.', '-']).next().unwrap_or_default();
+    STEMS.contains(&stem.trim_end_matches(|character: char| character.is_ascii_digit()))
 }
 
 #[test]

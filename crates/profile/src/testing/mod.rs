@@ -38,20 +38,18 @@ fn add_sample(profile: &mut Profile, line: &str) {
     };
     let mut caller = Caller::None(end);
     for chain in Vec::from_iter(frames.split(';')).chunk_by(|_, next| next.starts_with("[inlined]")) {
-        let place = add_chain(&mut profile.tables, chain);
-        let location = intern(&mut profile.tables.resolved, place);
+        let resolved = add_chain(&mut profile.tables, chain);
+        let location = intern(&mut profile.tables.resolved, resolved);
         intern(
             &mut profile.recording.locations,
-            Location { module: ModuleId(0), address: location.0.into() },
+            Location { module: ModuleId(0), address: Address::Elf(address::ElfAddress(location.0.into())) },
         );
         caller = Caller::Stack(intern(&mut profile.recording.stacks, Stack { location, caller }));
     }
     let Caller::Stack(stack) = caller else { unreachable!() };
     let name = option("thread=").unwrap_or("main");
-    let thread = intern(
-        &mut profile.recording.threads,
-        Thread { pid: 1, tid: name.len() as u32, name: name.into(), labels: Vec::new() },
-    );
+    let thread =
+        intern(&mut profile.recording.threads, Thread { pid: 1, tid: name.len() as u32, name: name.into() });
     let time = (option("at=").unwrap_or("0").parse::<f64>().unwrap() * 1e9) as u64;
     let weight = words[1].parse().unwrap();
     let run = RunId(option("run=").map_or(0, |run| run.parse().unwrap()));
@@ -65,35 +63,29 @@ fn add_sample(profile: &mut Profile, line: &str) {
         weight,
         count: option("samples=").map_or(1, |count| count.parse().unwrap()),
         run,
+        ..Sample::default()
     });
 }
 
 fn add_chain(tables: &mut SymbolTables, chain: &[&str]) -> ResolvedLocation {
-    let mut place = None::<ResolvedLocation>;
+    let mut resolved = None::<ResolvedLocation>;
     for frame in chain {
         let (instantiation, at) = add_frame(tables, frame.trim_start_matches("[inlined]"));
         let inlined_at =
-            place.map(|caller| CallSite { caller: caller.instance, at: caller.at, discriminator: 0 });
+            resolved.map(|caller| CallSite { caller: caller.instance, at: caller.at, discriminator: 0 });
         let instance = Instance { instantiation, inlined_at };
         let known = || tables.symbols.position(|symbol| symbol.instances[InstanceId(0)] == instance);
-        let symbol = place.map(|caller| caller.symbol).or_else(known).unwrap_or_else(|| {
-            let (linkage_name, aliases, pieces, instances, references) = Default::default();
-            tables.symbols.push_and_get_key(Symbol {
-                module: ModuleId(0),
-                linkage_name,
-                aliases,
-                pieces,
-                instances,
-                references,
-            })
-        });
-        place = Some(ResolvedLocation {
+        let symbol = resolved
+            .map(|caller| caller.symbol)
+            .or_else(known)
+            .unwrap_or_else(|| tables.symbols.push_and_get_key(Symbol::default()));
+        resolved = Some(ResolvedLocation {
             symbol,
             instance: intern(&mut tables.symbols[symbol].instances, instance),
             at,
         });
     }
-    place.unwrap()
+    resolved.unwrap()
 }
 
 fn add_frame(tables: &mut SymbolTables, frame: &str) -> (InstantiationId, SourceLine) {

@@ -4,7 +4,7 @@
 pub(crate) mod queue;
 
 use callsite_binary::arch::Registers;
-use callsite_binary::arch::Wait;
+use callsite_profile::Wait;
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{EventId, Losses, StackEnd, StackId, Usage};
 use std::{ops::Range, path::PathBuf};

@@ -1,29 +1,35 @@
-//! The cache between unwinding and the binaries: for each distinct address, its location in the
-//! recording and the rule for leaving it.
+//! The cache between unwinding and the binaries. For each distinct address it keeps the location in the recording and
+//! the unwind rule, so that a binary is consulted once for each address and not once for each sample.
 
 use super::mappings::Mappings;
 use super::modules::{ImageId, Modules};
+use crate::unwind::skid::CallChecks;
 use crate::unwind::{Code, FrameAddress};
-use callsite_binary::arch::Wait;
 use callsite_binary::{Binary, Rule};
 use callsite_profile::address::{ElfAddress, FileOffset, ProcessAddress};
-use callsite_profile::{Location, LocationId, Recording, StackEnd, UnwindError};
+use callsite_profile::{
+    Address, Location, LocationId, Module, ModuleKind, Recording, StackEnd, Synthetic, UnwindError, Wait,
+};
 use rustc_hash::FxHashMap;
 
-type Site = Result<(LocationId, Rule), StackEnd>;
-
-#[derive(Default)]
-pub struct Sites {
-    /// The flag tells a return address from an instruction that was stopped at.
-    sites: FxHashMap<(ImageId, FileOffset, bool), Site>,
-    locations: FxHashMap<Location, LocationId>,
-    pub call_checks: crate::unwind::skid::CallChecks,
+#[derive(PartialEq, Eq, Hash)]
+struct FrameKey {
+    image: ImageId,
+    offset: FileOffset,
+    is_return_address: bool,
 }
 
-/// The code of one process.
+#[derive(Default)]
+pub struct FrameCache {
+    frames: FxHashMap<FrameKey, Result<(LocationId, Rule), StackEnd>>,
+    locations: FxHashMap<Location, LocationId>,
+    pub call_checks: CallChecks,
+}
+
+/// Everything that unwinding needs in order to look up addresses of one process.
 pub struct ProcessCode<'a> {
     pub mappings: &'a Mappings,
-    pub sites: &'a mut Sites,
+    pub cache: &'a mut FrameCache,
     pub modules: &'a mut Modules,
     pub recording: &'a mut Recording,
 }
@@ -33,85 +39,108 @@ impl ProcessCode<'_> {
         self.modules.symbol_sources[self.recording.locations[location].module].binary.as_deref()
     }
 
+    /// The binary that holds a location, and the location's address in it.
+    pub fn in_binary(&self, location: LocationId) -> Option<(&Binary, ElfAddress)> {
+        Some((self.binary_at(location)?, self.recording.locations[location].address.elf()?))
+    }
+
     pub fn is_go(&self, location: LocationId) -> bool {
         self.binary_at(location).is_some_and(|binary| binary.elf().is_go())
     }
 
     pub fn is_near_thread_start(&self, location: LocationId) -> bool {
-        let address = ElfAddress(self.recording.locations[location].address);
-        self.binary_at(location).is_some_and(|binary| binary.is_near_thread_start(address))
+        self.in_binary(location).is_some_and(|(binary, address)| binary.is_near_thread_start(address))
     }
 
-    /// Stands for callers that are known to be missing.
-    pub fn gap(&mut self) -> LocationId {
-        let image = self.modules.gap();
-        self.location(image, 0)
+    /// The synthetic frame that stands for a caller that is known to be missing.
+    pub fn skipped_caller(&mut self) -> LocationId {
+        self.synthetic(Synthetic::SkippedCaller, Address::None)
     }
 
+    /// The synthetic frame that goes on top of a waiting thread's stack.
     pub fn waiting_in(&mut self, wait: Wait) -> LocationId {
-        let image = self.modules.waiting();
-        self.location(image, wait.address())
+        self.synthetic(Synthetic::Wait, Address::Wait(wait))
     }
 
-    fn location(&mut self, image: ImageId, address: u64) -> LocationId {
+    fn synthetic(&mut self, kind: Synthetic, address: Address) -> LocationId {
+        let image = self.modules.of_kind(ModuleKind::Synthetic(kind));
         let module = self.modules.module_of(image, &mut self.recording.modules);
         self.intern(Location { module, address })
     }
 
     pub fn intern(&mut self, location: Location) -> LocationId {
-        *self
-            .sites
-            .locations
-            .entry(location)
-            .or_insert_with(|| self.recording.locations.push_and_get_key(location))
+        intern(&mut self.cache.locations, self.recording, location)
     }
+}
+
+fn intern(
+    known: &mut FxHashMap<Location, LocationId>,
+    recording: &mut Recording,
+    location: Location,
+) -> LocationId {
+    *known.entry(location).or_insert_with(|| recording.locations.push_and_get_key(location))
 }
 
 impl Code for ProcessCode<'_> {
     fn frame(&mut self, frame_address: FrameAddress) -> Result<(LocationId, &Rule), StackEnd> {
-        let (FrameAddress::Instruction(address) | FrameAddress::ReturnAddress(address)) = frame_address;
-        let is_return = matches!(frame_address, FrameAddress::ReturnAddress(_));
-        // A call can be the last instruction of a mapping.
-        let back = u64::from(is_return);
-        let (image, offset) = match self.mappings.find(ProcessAddress(address.0.wrapping_sub(back))) {
+        // A call can be the last instruction of a mapping, so it is the byte before a return address that is looked up.
+        let (address, is_return_address) = match frame_address {
+            FrameAddress::Instruction(address) => (address, false),
+            FrameAddress::ReturnAddress(address) => (ProcessAddress(address.0.wrapping_sub(1)), true),
+        };
+        let (image, offset) = match self.mappings.find(address) {
             Some(found) => found,
-            None if is_return => return Err(StackEnd::Broken(UnwindError::UnmappedCode)),
+            None if is_return_address => return Err(StackEnd::Broken(UnwindError::UnmappedCode)),
             None => (self.modules.unmapped(), FileOffset(0)),
         };
-        let Sites { sites, locations, .. } = self.sites;
-        let site = sites.entry((image, offset, is_return)).or_insert_with(|| {
+        let FrameCache { frames, locations, .. } = self.cache;
+        let frame = frames.entry(FrameKey { image, offset, is_return_address }).or_insert_with(|| {
             let module = self.modules.module_of(image, &mut self.recording.modules);
-            let binary = self.modules.symbol_sources[module].binary.clone();
-            let ends = |breakage| Rule::End(StackEnd::Broken(breakage));
-            let (address, rule) =
-                match binary.as_ref().map(|binary| (binary, binary.elf().address_of(offset))) {
-                    Some((binary, Some(address))) if !binary.elf().is_intact() => {
-                        (address.0, ends(UnwindError::NoBinary))
-                    }
-                    Some((binary, Some(mut address))) if is_return => {
-                        address.0 += 1;
-                        binary.frame_returning_to(address).map(|(address, rule)| (address.0, rule))?
-                    }
-                    Some((binary, Some(address))) => (address.0, binary.rule_at(address)),
-                    Some((_, None)) if is_return => {
-                        return Err(StackEnd::Broken(UnwindError::FalseReturnAddress));
-                    }
-                    // The padding of a page has no address. 0 is in no symbol either.
-                    Some((_, None)) => (0, ends(UnwindError::NoUnwindTable)),
-                    None if self.recording.modules[module].unreadable.is_some() => {
-                        (offset.0, ends(UnwindError::NoBinary))
-                    }
-                    None if image == self.modules.unmapped() => (0, ends(UnwindError::UnmappedCode)),
-                    None => (offset.0, ends(UnwindError::NoUnwindTable)),
-                };
-            let location = Location { module, address };
-            Ok((
-                *locations
-                    .entry(location)
-                    .or_insert_with(|| self.recording.locations.push_and_get_key(location)),
-                rule,
-            ))
+            let (address, rule) = match self.modules.symbol_sources[module].binary.clone() {
+                Some(binary) => frame_in_binary(&binary, offset, is_return_address)?,
+                None if image == self.modules.unmapped() => {
+                    (Address::None, broken(UnwindError::UnmappedCode))
+                }
+                None => frame_without_binary(&self.recording.modules[module], offset),
+            };
+            Ok((intern(locations, self.recording, Location { module, address }), rule))
         });
-        site.as_ref().map(|(location, rule)| (*location, rule)).map_err(|end| *end)
+        frame.as_ref().map(|(location, rule)| (*location, rule)).map_err(|end| *end)
+    }
+}
+
+fn broken(error: UnwindError) -> Rule {
+    Rule::End(StackEnd::Broken(error))
+}
+
+/// For a return address, `offset` is that of the byte before it.
+fn frame_in_binary(
+    binary: &Binary,
+    offset: FileOffset,
+    is_return_address: bool,
+) -> Result<(Address, Rule), StackEnd> {
+    match binary.elf().address_of(offset) {
+        Some(address) if !binary.elf().is_intact() => {
+            Ok((Address::Elf(address), broken(UnwindError::NoBinary)))
+        }
+        Some(address) if is_return_address => {
+            let (call, rule) = binary.frame_returning_to(ElfAddress(address.0 + 1))?;
+            Ok((Address::Elf(call), rule))
+        }
+        Some(address) => Ok((Address::Elf(address), binary.rule_at(address))),
+        // The padding at the end of a mapped page belongs to no segment, so it has no ELF address.
+        None if is_return_address => Err(StackEnd::Broken(UnwindError::FalseReturnAddress)),
+        None => Ok((Address::None, broken(UnwindError::NoUnwindTable))),
+    }
+}
+
+fn frame_without_binary(module: &Module, offset: FileOffset) -> (Address, Rule) {
+    if module.unreadable.is_some() {
+        (Address::Offset(offset), broken(UnwindError::NoBinary))
+    } else if module.kind == ModuleKind::Jit {
+        // Anonymous memory is mapped with its own address as the offset.
+        (Address::Process(ProcessAddress(offset.0)), broken(UnwindError::NoUnwindTable))
+    } else {
+        (Address::None, broken(UnwindError::NoUnwindTable))
     }
 }

@@ -17,7 +17,7 @@ impl Region {
     }
 }
 
-/// In order, and without overlaps.
+/// The regions are sorted by address, and do not overlap.
 #[derive(Clone, Debug, Default)]
 pub struct Mappings(Vec<Region>);
 

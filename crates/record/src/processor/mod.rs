@@ -1,4 +1,5 @@
-//! Takes events in order and grows a recording from them. A sample's stack bytes end here.
+//! Building a recording from events. The processor follows processes and their mappings, unwinds each sample, and
+//! then drops the sample's copy of the stack.
 
 pub(crate) mod locations;
 mod mappings;
@@ -6,7 +7,9 @@ mod modules;
 pub(crate) mod origins;
 mod processes;
 
-use crate::events::{Backing, Callers, Event, KERNEL_PID, StoppedThread, Task, Unwinder, UnwoundSample};
+use crate::events::{
+    Backing, Callers, Event, KERNEL_PID, Mapping, StoppedThread, Task, Unwinder, UnwoundSample,
+};
 use crate::unwind::call_chain::{follow, resume};
 use crate::unwind::skid;
 use crate::unwind::{Code, FrameAddress, FrameSizes, Memory, Unwound, unwind, unwind_from};
@@ -14,10 +17,10 @@ use callsite_binary::arch::{FRAME_POINTER, WORD};
 use callsite_binary::{Lookup, SymbolSource};
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
-    Caller, LocationId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Stack, StackEnd, StackId,
-    Thread, ThreadId, Truncation, Usage,
+    Caller, CpuMode, LocationId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Stack, StackEnd,
+    StackId, Thread, ThreadId, Truncation, Usage,
 };
-use locations::{ProcessCode, Sites};
+use locations::{FrameCache, ProcessCode};
 use modules::Modules;
 use origins::Provenance;
 use processes::Processes;
@@ -27,21 +30,22 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub struct SampleProcessor {
     recording: Recording,
     run: RunId,
+    /// The losses of the runs before this one.
     earlier_losses: Losses,
     processes: Processes,
     modules: Modules,
-    sites: Sites,
+    cache: FrameCache,
     stacks: FxHashMap<Stack, StackId>,
     threads: FxHashMap<(Task, Arc<str>), ThreadId>,
     frame_sizes: FrameSizes,
-    /// Of the sample in hand.
+    /// The locations of the sample that is being unwound, innermost first. The buffer is reused for every sample.
     locations: Vec<LocationId>,
 }
 
 impl SampleProcessor {
     pub fn new(mut metadata: Metadata, lookup: Arc<Lookup>, provenance: Provenance) -> Self {
         let run = metadata.runs.push_and_get_key(Usage::default());
-        let (processes, sites, stacks, threads, locations) = Default::default();
+        let (processes, cache, stacks, threads, locations) = Default::default();
         let recording = Recording { metadata, ..Recording::default() };
         Self {
             recording,
@@ -49,7 +53,7 @@ impl SampleProcessor {
             earlier_losses: Losses::default(),
             processes,
             modules: Modules::new(lookup, provenance),
-            sites,
+            cache,
             stacks,
             threads,
             frame_sizes: FrameSizes::default(),
@@ -61,17 +65,17 @@ impl SampleProcessor {
         &self.recording
     }
 
-    /// For moving its samples elsewhere. The other tables must stay.
+    /// This lets the caller move the samples to the log. It must not change the other tables.
     pub fn recording_mut(&mut self) -> &mut Recording {
         &mut self.recording
     }
 
-    /// No event can be taken afterwards.
+    /// Takes the recording out. No event may be processed after this.
     pub fn take_recording(&mut self) -> Recording {
         std::mem::take(&mut self.recording)
     }
 
-    /// Where the module's names are to come from.
+    /// The binary or the symbol list that names the module's code.
     pub fn symbol_source(&self, module: ModuleId) -> SymbolSource {
         let SymbolSource { binary, list } = &self.modules.symbol_sources[module];
         SymbolSource { binary: binary.as_ref().map(|binary| binary.online()), list: list.clone() }
@@ -80,19 +84,8 @@ impl SampleProcessor {
     pub fn take(&mut self, event: Event) {
         match event {
             Event::Sample(sample) => self.sample(&sample),
-            Event::UnwoundSample(spent) => self.add(spent),
-            Event::Map(mapping) => {
-                let process = self.processes.get(mapping.task.pid);
-                // The stack, if it is executable, is mapped before the program.
-                let is_file = matches!(mapping.backing, Backing::File { .. });
-                let image = self
-                    .modules
-                    .mapped(&mapping, is_file && !std::mem::replace(&mut process.has_program, true));
-                // A runtime lists its code by address.
-                let is_anonymous = mapping.backing == Backing::Anonymous;
-                let offset = if is_anonymous { FileOffset(mapping.range.start.0) } else { mapping.offset };
-                Arc::make_mut(&mut process.mappings).map(mapping.range, offset, image);
-            }
+            Event::UnwoundSample(sample) => self.add(sample, CpuMode::Unknown),
+            Event::Map(mapping) => self.map(mapping),
             Event::Fork { parent, child } => self.fork(parent, child),
             Event::Exec { pid, name } => self.processes.exec(pid, &name),
             Event::Name { task, name } => self.processes.name(task, &name),
@@ -111,27 +104,41 @@ impl SampleProcessor {
         }
     }
 
+    fn map(&mut self, mapping: Mapping) {
+        let process = self.processes.get(mapping.task.pid);
+        // The executable is the first file to be mapped, but not the first mapping: an executable stack comes earlier.
+        let is_executable = matches!(mapping.backing, Backing::File { .. }) && !process.has_program;
+        process.has_program |= is_executable;
+        let image = self.modules.mapped(&mapping, is_executable);
+        // A perf map lists JIT code by process address, so that address serves as the offset.
+        let is_anonymous = mapping.backing == Backing::Anonymous;
+        let offset = if is_anonymous { FileOffset(mapping.range.start.0) } else { mapping.offset };
+        Arc::make_mut(&mut process.mappings).map(mapping.range, offset, image);
+    }
+
     fn fork(&mut self, parent: Task, child: Task) {
         self.processes.fork(parent, child);
         let mappings = &mut self.processes.get(child.pid).mappings;
-        if child.pid != parent.pid && mappings.images().any(|image| self.modules.is_anonymous(image)) {
+        if child.pid != parent.pid && mappings.images().any(|image| self.modules.is_jit(image)) {
             Arc::make_mut(mappings).replace_images(|image| self.modules.forked(image, child.pid));
         }
     }
 
     fn sample(&mut self, sample: &crate::events::Sample) {
-        let Self { recording, sites, modules, .. } = self;
+        let Self { recording, cache, modules, .. } = self;
         let locations = &mut self.locations;
         locations.clear();
         for (depth, &address) in sample.kernel.iter().enumerate() {
             let mut code =
-                ProcessCode { mappings: &self.processes.get(KERNEL_PID).mappings, sites, modules, recording };
+                ProcessCode { mappings: &self.processes.get(KERNEL_PID).mappings, cache, modules, recording };
+            // All but the first are return addresses. The kernel's code is not at hand to check them against, so the
+            // byte before each is taken to be in its call.
             let frame_address =
                 FrameAddress::Instruction(ProcessAddress(address.0.wrapping_sub((depth > 0).into())));
             locations.extend(code.frame(frame_address).map(|(location, _)| location));
         }
         let (task, process) = (sample.task, self.processes.get(sample.task.pid));
-        let mut code = ProcessCode { mappings: &process.mappings, sites, modules, recording };
+        let mut code = ProcessCode { mappings: &process.mappings, cache, modules, recording };
         let end = match &sample.callers {
             Callers::InCopy(chain) if sample.is_precise => {
                 skid::unwind_precise(sample, chain, &mut code, locations)
@@ -152,19 +159,21 @@ impl SampleProcessor {
         };
         let crate::events::Sample { time, event, weight, .. } = *sample;
         let stack = self.stack_ending_in(end);
-        self.add(UnwoundSample { task, time, event, stack, count: 1, weight });
+        let cpu_mode = if sample.kernel.is_empty() { CpuMode::User } else { CpuMode::Kernel };
+        self.add(UnwoundSample { task, time, event, stack, count: 1, weight }, cpu_mode);
     }
 
-    /// Keeps no stack whose end is not `wanted`.
+    /// Unwinds a stopped thread by reading its memory. If `wanted` rejects the way that the stack ends, the stack is not
+    /// added to the recording, and its end is returned as the error.
     pub fn unwind(
         &mut self,
         stopped: &StoppedThread,
         wanted: &dyn Fn(StackEnd) -> bool,
     ) -> Result<StackId, StackEnd> {
-        let Self { recording, sites, modules, locations, frame_sizes, .. } = self;
+        let Self { recording, cache, modules, locations, frame_sizes, .. } = self;
         let mut code = ProcessCode {
             mappings: &self.processes.get(stopped.task.pid).mappings,
-            sites,
+            cache,
             modules,
             recording,
         };
@@ -184,11 +193,13 @@ impl SampleProcessor {
         if !wanted(end) {
             return Err(end);
         }
-        locations.splice(..0, stopped.wait.map(|wait| code.waiting_in(wait)));
+        if let Some(wait) = stopped.wait {
+            locations.insert(0, code.waiting_in(wait));
+        }
         Ok(self.stack_ending_in(end))
     }
 
-    /// Of the locations in hand. The sampled instruction always has one.
+    /// Interns the stack that `self.locations` holds. That is never empty, since the sampled instruction has a location.
     fn stack_ending_in(&mut self, end: StackEnd) -> StackId {
         let (mut caller, mut innermost) = (Caller::None(end), StackId::default());
         for &location in self.locations.iter().rev() {
@@ -200,21 +211,31 @@ impl SampleProcessor {
         innermost
     }
 
-    fn add(&mut self, UnwoundSample { task, time, event, stack, count, weight }: UnwoundSample) {
+    fn add(&mut self, sample: UnwoundSample, cpu_mode: CpuMode) {
+        let UnwoundSample { task, time, event, stack, count, weight } = sample;
         let name = self.processes.get(task.pid).thread_name(task);
         let thread = *self.threads.entry((task, name)).or_insert_with_key(|(_, name)| {
             self.recording.threads.push_and_get_key(Thread {
                 pid: task.pid,
                 tid: task.tid,
                 name: name.to_string(),
-                labels: Vec::new(),
             })
         });
-        self.recording.samples.push(Sample { stack, time, thread, event, weight, count, run: self.run });
+        self.recording.samples.push(Sample {
+            stack,
+            time,
+            thread,
+            event,
+            weight,
+            count,
+            run: self.run,
+            labels: None,
+            cpu_mode,
+        });
     }
 }
 
-/// A tracer that a sampler's thread can use too.
+/// A processor behind a lock, so that the ptrace sampler's thread can unwind with it too.
 pub struct SharedProcessor(Mutex<SampleProcessor>);
 
 impl SharedProcessor {

@@ -4,36 +4,38 @@
 use super::origins::{Origins, Provenance};
 use crate::events::{Backing, Identity, Mapping};
 use callsite_binary::{Binary, Elf, Lookup, SearchContext, SymbolList, SymbolSource, stamp};
-use callsite_profile::{FileStamp, Module, ModuleId, Segment, Table};
-
+use callsite_profile::logging::LogError;
+use callsite_profile::{FileStamp, Module, ModuleId, ModuleKind, Segment, Table};
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// A binary up to this size is copied, so that `cp` over it during the run takes nothing away.
-const LARGEST_COPY: usize = 16 << 20;
-const ANONYMOUS: &str = "[anonymous]";
-const ALL_COPIES: usize = 128 << 20;
+/// A binary up to this size is copied into memory, so that a `cp` over it during the run loses nothing.
+const MAX_COPY_BYTES: usize = 16 << 20;
+const MAX_TOTAL_COPY_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ImageId(pub usize);
 
+/// A mapped file or region. Most images are never sampled, and those get no row in the recording.
 struct Image {
     module: Module,
     elf: Option<Arc<Elf>>,
-    around: SearchContext,
+    search_context: SearchContext,
     list: Option<SymbolList>,
+    /// The image's row in the recording, once it has been on a stack.
     id: Option<ModuleId>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
-    /// An inode can be written again, so it goes with a stamp.
+    /// A file can be rewritten under the same inode, so the key includes its stamp.
     File(PathBuf, Identity, Option<FileStamp>),
+    /// A region that is the same in every process, by its name.
     Region(String),
-    /// The code that a process made at run time.
+    /// The JIT code of the process with this ID.
     Anonymous(u32),
-    /// Such code that a process got from its parent, whose image it was.
+    /// The JIT code that the process with this ID inherited by `fork`, with the image that its parent had for it.
     Inherited(u32, ImageId),
 }
 
@@ -41,8 +43,8 @@ pub struct Modules {
     images: Vec<Image>,
     by_key: FxHashMap<Key, ImageId>,
     origins: Origins,
-    copied: usize,
-    /// One for each module of the recording.
+    copied_bytes: usize,
+    /// This table has one row for each module of the recording.
     pub symbol_sources: Table<ModuleId, SymbolSource>,
 }
 
@@ -52,89 +54,85 @@ impl Modules {
             images: Vec::new(),
             by_key: FxHashMap::default(),
             origins: Origins::new(lookup, provenance),
-            copied: 0,
+            copied_bytes: 0,
             symbol_sources: Table::new(),
         }
     }
 
-    /// Stands for every address that is in no mapping.
+    /// The image that stands for every address outside the known mappings.
     pub fn unmapped(&mut self) -> ImageId {
-        self.region("[unknown]", || None)
+        self.of_kind(ModuleKind::Region)
     }
 
-    pub fn gap(&mut self) -> ImageId {
-        self.region(Module::GAP, || None)
+    /// The image without a file that has the default name of its kind.
+    pub fn of_kind(&mut self, kind: ModuleKind) -> ImageId {
+        self.region(kind.default_name(), kind)
     }
 
-    pub fn waiting(&mut self) -> ImageId {
-        self.listed(Key::Region(Module::WAITING.to_owned()), |_| {
-            (Module { path: Module::WAITING.to_owned(), ..Module::default() }, Some(SymbolList::Waits))
-        })
-    }
-
+    /// Returns the image of a new mapping, and opens its file if that is not open yet.
     pub fn mapped(&mut self, mapping: &Mapping, executable: bool) -> ImageId {
+        let pid = mapping.task.pid;
         let image = match &mapping.backing {
             Backing::File { path, identity } => self.file(mapping, path, identity),
-            Backing::Vdso if mapping.range.start.0 > u32::MAX.into() => {
-                self.region("[vdso]", || Elf::vdso().ok())
-            }
-            Backing::Vdso => self.region("[vdso32]", || None),
-            Backing::Anonymous => self.listed(Key::Anonymous(mapping.task.pid), |origins| {
-                (
-                    Module { path: ANONYMOUS.to_owned(), ..Module::default() },
-                    origins.perf_map(mapping.task.pid),
-                )
+            Backing::Vdso if mapping.range.start.0 > u32::MAX.into() => self.of_kind(ModuleKind::Vdso),
+            // A 32-bit process has another vDSO than callsite's own, so there is no copy to read.
+            Backing::Vdso => self.region("[vdso32]", ModuleKind::Region),
+            Backing::Anonymous => self.with_symbol_list(Key::Anonymous(pid), |origins| {
+                (Module::of_kind(ModuleKind::Jit), origins.perf_map(pid))
             }),
-            Backing::Kernel { name, anchor, build_id } => self.listed(Key::Region(name.clone()), |_| {
-                let list = anchor.clone().map(|anchor| SymbolList::RunningKernel { anchor });
-                let unreadable = Some("it is part of a kernel whose symbols are out of reach".to_owned());
-                (
-                    Module {
+            Backing::Kernel { name, anchor, build_id } => {
+                self.with_symbol_list(Key::Region(name.clone()), |_| {
+                    let module = Module {
                         path: name.clone(),
+                        kind: ModuleKind::Kernel,
                         build_id: build_id.as_ref().map(hex::encode),
-                        unreadable,
+                        unreadable: Some("it is part of a kernel whose symbols are out of reach".to_owned()),
                         ..Module::default()
-                    },
-                    list,
-                )
-            }),
+                    };
+                    (module, anchor.clone().map(|anchor| SymbolList::RunningKernel { anchor }))
+                })
+            }
         };
         self.images[image.0].module.executable |= executable;
         image
     }
 
-    /// The image that a new process has where its parent had `image`. Each process lists its own generated code.
+    /// The image that a forked process has where its parent had `image`. They differ only for JIT code, because each
+    /// process writes its own perf map.
     pub fn forked(&mut self, image: ImageId, child: u32) -> ImageId {
         let Image { module, list: Some(parent), .. } = &self.images[image.0] else { return image };
         let (module, parent) = (module.clone(), Box::new(parent.clone()));
-        self.listed(Key::Inherited(child, image), |origins| {
+        self.with_symbol_list(Key::Inherited(child, image), |origins| {
             (module, origins.perf_map(child).map(|own| SymbolList::Forked { own: Box::new(own), parent }))
         })
     }
 
-    pub fn is_anonymous(&self, image: ImageId) -> bool {
-        self.images[image.0].module.path == ANONYMOUS
+    pub fn is_jit(&self, image: ImageId) -> bool {
+        self.images[image.0].module.kind == ModuleKind::Jit
     }
 
-    fn region(&mut self, name: &str, read: impl FnOnce() -> Option<Elf>) -> ImageId {
+    fn region(&mut self, name: &str, kind: ModuleKind) -> ImageId {
         let key = Key::Region(name.to_owned());
-        match self.by_key.get(&key) {
-            Some(image) => *image,
-            None => self.add(key, Module { path: name.to_owned(), ..Module::default() }, read()),
+        if let Some(image) = self.by_key.get(&key) {
+            return *image;
         }
+        let elf = if kind == ModuleKind::Vdso { Elf::vdso().ok_or_log("read the vDSO") } else { None };
+        self.add(key, Module { path: name.to_owned(), kind, ..Module::default() }, elf)
     }
 
-    fn listed(
+    /// An image whose names come from a list such as a perf map. `describe` is called only if the image is new.
+    fn with_symbol_list(
         &mut self,
         key: Key,
         describe: impl FnOnce(&mut Origins) -> (Module, Option<SymbolList>),
     ) -> ImageId {
-        self.by_key.get(&key).copied().unwrap_or_else(|| {
-            let (module, list) = describe(&mut self.origins);
-            let image = self.add(key, module, None);
-            self.images[image.0].list = list;
-            image
-        })
+        if let Some(image) = self.by_key.get(&key) {
+            return *image;
+        }
+        let (module, list) = describe(&mut self.origins);
+        let image = self.add(key, module, None);
+        self.images[image.0].list = list;
+        image
     }
 
     fn file(&mut self, mapping: &Mapping, path: &Path, identity: &Identity) -> ImageId {
@@ -151,15 +149,21 @@ impl Modules {
         {
             return image;
         }
-        let module = Module { path: path.display().to_string(), build_id, ..Module::default() };
+        // A perf.data file from another kernel gives its vDSO as a file, to be found by build ID.
+        let kind = if path == Path::new(ModuleKind::Vdso.default_name()) {
+            ModuleKind::Vdso
+        } else {
+            ModuleKind::File
+        };
+        let module = Module { path: path.display().to_string(), kind, build_id, ..Module::default() };
         if let Some((image, None)) = known.filter(|_| self.origins.is_saved()) {
             return image;
         }
-        let around = self.origins.search_context(mapping.task);
-        match (self.origins.open(mapping, path, identity, &around), known) {
+        let search_context = self.origins.search_context(mapping.task);
+        match (self.origins.open(mapping, path, identity, &search_context), known) {
             (Ok(elf), _) => {
                 let image = self.add(key, module, Some(elf));
-                self.images[image.0].around = around;
+                self.images[image.0].search_context = search_context;
                 image
             }
             (Err(_), Some((image, None))) => image,
@@ -180,7 +184,7 @@ impl Modules {
         self.images.push(Image {
             module,
             elf: elf.map(Arc::new),
-            around: SearchContext::default(),
+            search_context: SearchContext::default(),
             list: None,
             id: None,
         });
@@ -189,25 +193,28 @@ impl Modules {
         image
     }
 
-    /// The image's row in `table`, which is added the first time.
+    /// Returns the image's row in `table`, and adds that row if the image has none yet.
     pub fn module_of(&mut self, image: ImageId, table: &mut Table<ModuleId, Module>) -> ModuleId {
-        let Image { module, elf, around, list, id } = &mut self.images[image.0];
-        *id.get_or_insert_with(|| {
-            // A package manager replaces the system's files, and never writes into them.
-            let is_at_risk = |elf: &Elf| {
-                !self.origins.is_saved()
-                    && !["/usr/lib", "/usr/lib64", "/usr/bin"].iter().any(|dir| elf.path().starts_with(dir))
-            };
-            let fits = |elf: &Elf| elf.size() <= LARGEST_COPY.min(ALL_COPIES - self.copied);
-            if let Some(copy) =
-                elf.as_ref().filter(|elf| is_at_risk(elf) && fits(elf)).and_then(|elf| elf.copied().ok())
-            {
-                self.copied += copy.size();
-                *elf = Some(Arc::new(copy));
-            }
-            let binary = elf.clone().map(|elf| Arc::new(Binary::new(elf, around.clone())));
-            self.symbol_sources.push(SymbolSource { binary, list: list.clone() });
-            table.push_and_get_key(module.clone())
-        })
+        let Image { module, elf, search_context, list, id } = &mut self.images[image.0];
+        if let Some(id) = id {
+            return *id;
+        }
+        if let Some(mapped) = elf
+            && !self.origins.is_saved()
+            && may_be_overwritten(mapped.path())
+            && mapped.size() <= MAX_COPY_BYTES.min(MAX_TOTAL_COPY_BYTES - self.copied_bytes)
+            && let Some(copy) = mapped.copied().ok_or_log(format_args!("copy {}", module.path))
+        {
+            self.copied_bytes += copy.size();
+            *mapped = Arc::new(copy);
+        }
+        let binary = elf.clone().map(|elf| Arc::new(Binary::new(elf, search_context.clone())));
+        self.symbol_sources.push(SymbolSource { binary, list: list.clone() });
+        *id.insert(table.push_and_get_key(module.clone()))
     }
+}
+
+/// A package manager replaces the system's files by renaming, and never writes into them.
+fn may_be_overwritten(path: &Path) -> bool {
+    !["/usr/lib", "/usr/lib64", "/usr/bin"].iter().any(|folder| path.starts_with(folder))
 }

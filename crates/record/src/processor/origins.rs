@@ -1,29 +1,33 @@
-//! Getting at the very file that a process mapped, and at the lists that name code without a file.
+//! Opening the very file that a process mapped, although its path may since have been deleted or reused, and finding
+//! the perf map that names a process's JIT code.
 
 use crate::events::{Identity, Mapping, Task};
 use anyhow::{Result, anyhow, ensure};
 use callsite_binary::{Elf, Lookup, Root, SearchContext, SymbolList};
+use callsite_profile::logging::LogError;
 use rustc_hash::FxHashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+/// Where the events come from, which decides how far a path can be trusted.
 #[derive(Clone, Copy)]
 pub enum Provenance {
-    /// The processes are running, and none is older than this.
+    /// The processes are running, and none of them started before `since`.
     Live { since: SystemTime },
-    /// The events are from a file.
+    /// The events come from a perf.data file, which may have been written on another machine.
     Saved { written: SystemTime, is_from_here: bool },
 }
 
 pub struct Origins {
     lookup: Arc<Lookup>,
     provenance: Provenance,
+    /// The root directories of processes in containers, by `Root::identity`.
     roots: FxHashMap<[(u64, u64); 2], Option<Arc<Root>>>,
 }
 
-/// `None` on a file system that does not tell.
+/// The generation number of a file's inode, or `None` if the file system has none.
 fn generation_of(path: &Path) -> Option<u32> {
     let (file, mut generation) = (std::fs::File::open(path).ok()?, 0_u64);
     // SAFETY: the kernel writes at most a `long` to that address.
@@ -54,34 +58,38 @@ impl Origins {
         SearchContext { lookup: self.lookup.clone(), root, is_online: self.is_saved() }
     }
 
-    /// By any way that still leads to it.
+    /// Opens a mapped file by its path, by its build ID or through `/proc`, whichever still leads to the same file.
     pub fn open(
         &self,
         mapping: &Mapping,
         path: &Path,
         identity: &Identity,
-        around: &SearchContext,
+        search_context: &SearchContext,
     ) -> Result<Elf> {
-        let open =
-            |way: &PathBuf| Elf::open(way, path).and_then(|elf| self.check(&elf, identity).map(|()| elf));
-        let mut fault =
+        let open = |candidate: &PathBuf| {
+            Elf::open(candidate, path).and_then(|elf| self.check(&elf, identity).map(|()| elf))
+        };
+        let mut failure =
             anyhow!(if self.is_saved() { "it is not on this machine" } else { "it had been deleted" });
-        for way in around.candidate_paths(path).filter(|way| way.is_absolute() && way.exists()) {
-            match open(&way) {
+        for candidate in search_context
+            .candidate_paths(path)
+            .filter(|candidate| candidate.is_absolute() && candidate.exists())
+        {
+            match open(&candidate) {
                 Ok(elf) => return Ok(elf),
-                Err(error) => fault = error,
+                Err(error) => failure = error,
             }
         }
         if self.is_saved() {
-            let Identity::BuildId(id) = identity else { return Err(fault) };
-            return self.lookup.binary(id).ok_or(fault);
+            let Identity::BuildId(id) = identity else { return Err(failure) };
+            return self.lookup.binary(id).ok_or(failure);
         }
-        // Either the thread that mapped it or the main one may have left.
-        let other_ways = [mapping.task.tid, mapping.task.pid].map(|id| {
+        // The thread that mapped the file may have exited, and so may the main thread, so both are tried.
+        let proc_paths = [mapping.task.tid, mapping.task.pid].map(|id| {
             let range = &mapping.range;
             [format!("/proc/{id}/exe"), format!("/proc/{id}/map_files/{:x}-{:x}", range.start.0, range.end.0)]
         });
-        other_ways.iter().flatten().find_map(|way| open(&way.into()).ok()).ok_or(fault)
+        proc_paths.iter().flatten().find_map(|candidate| open(&candidate.into()).ok()).ok_or(failure)
     }
 
     fn check(&self, elf: &Elf, identity: &Identity) -> Result<()> {
@@ -100,12 +108,12 @@ impl Origins {
             }
             // A rebuilt file often gets the inode of the one that it replaces.
             (Identity::Inode(inode, generation), Provenance::Saved { written, .. }) => {
-                let is_reborn =
+                let is_inode_reused =
                     *generation != 0 && generation_of(elf.path()).is_some_and(|now| now != *generation);
                 let written = written.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
                 let is_older = elf.stamp().is_some_and(|stamp| stamp.modified_nanoseconds <= written);
                 ensure!(
-                    elf.inode() == Some(*inode) && is_older && !is_reborn,
+                    elf.inode() == Some(*inode) && is_older && !is_inode_reused,
                     "another file has taken its path"
                 );
             }
@@ -113,19 +121,20 @@ impl Origins {
         Ok(())
     }
 
-    /// In a container, a process has its own `/tmp` and knows itself by another number.
+    /// Where a process's perf map would be. In a container, the process has its own `/tmp` and another process ID.
     pub fn perf_map(&mut self, pid: u32) -> Option<SymbolList> {
         let (since, inner_pid, owner) = match self.provenance {
             Provenance::Saved { is_from_here, .. } => is_from_here.then_some((UNIX_EPOCH, None, None))?,
             Provenance::Live { since } => {
-                let status =
-                    procfs::process::Process::new(pid as i32).and_then(|process| process.status()).ok();
+                let status = procfs::process::Process::new(pid as i32)
+                    .and_then(|process| process.status())
+                    .ok_or_log(format_args!("read /proc/{pid}/status"));
                 let owner = std::fs::metadata(format!("/proc/{pid}")).ok().map(|process| process.uid());
                 (since, status.and_then(|status| status.nspid?.pop()), owner)
             }
         };
         let name = format!("/tmp/perf-{}.map", inner_pid.unwrap_or(pid as i32));
-        let way = self.search_context(Task { pid, tid: pid }).candidate_paths(Path::new(&name)).next()?;
-        Some(SymbolList::PerfMap { way, name, since, owner })
+        let path = self.search_context(Task { pid, tid: pid }).candidate_paths(Path::new(&name)).next()?;
+        Some(SymbolList::PerfMap { way: path, name, since, owner })
     }
 }

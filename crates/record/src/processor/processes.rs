@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Process {
-    /// Shared with the parent until one of the two maps something.
+    /// A forked process shares its parent's mappings until one of the two maps something.
     pub mappings: Arc<Mappings>,
-    /// Its executable is the first file that it maps.
+    /// Whether the executable is known yet. It is the first file that a process maps after `exec`.
     pub has_program: bool,
-    /// Their names, by thread ID.
+    /// The names of the process's threads, by thread ID.
     threads: FxHashMap<u32, Arc<str>>,
 }
 
@@ -48,7 +48,7 @@ impl Processes {
         self.get(task.pid).threads.insert(task.tid, name.into());
     }
 
-    /// The main thread may leave before the others.
+    /// A process is forgotten when its last thread exits, which need not be the main thread.
     pub fn exit(&mut self, task: Task) {
         let threads = &mut self.get(task.pid).threads;
         threads.remove(&task.tid);

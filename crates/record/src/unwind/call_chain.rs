@@ -58,7 +58,7 @@ fn walk(
         };
         let is_near_start = |location: &LocationId| code.is_near_thread_start(*location);
         if skips_caller && !locations.last().is_some_and(is_near_start) {
-            locations.push(code.gap());
+            locations.push(code.skipped_caller());
         }
         locations.push(location);
         is_instruction = are_calls || rule.is_signal_frame();

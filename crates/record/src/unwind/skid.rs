@@ -11,10 +11,10 @@ use super::call_chain::resume;
 use super::{Code, FrameAddress, Memory, Unwound, unwind_from};
 use crate::events::Sample;
 use crate::processor::locations::ProcessCode;
+use callsite_binary::CallSearch;
 use callsite_binary::arch::{FRAME_POINTER, Flow, Registers, STACK_POINTER, WORD};
-use callsite_binary::{Binary, CallSearch};
-use callsite_profile::address::{ElfAddress, ProcessAddress};
-use callsite_profile::{Location, LocationId, StackEnd, Truncation, UnwindError};
+use callsite_profile::address::ProcessAddress;
+use callsite_profile::{Address, Location, LocationId, StackEnd, Truncation, UnwindError};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -78,7 +78,7 @@ fn after_instruction(
     mut registers: Registers,
     code: &ProcessCode,
 ) -> Option<(ProcessAddress, Registers)> {
-    let (binary, at) = in_binary(location, code)?;
+    let (binary, at) = code.in_binary(location)?;
     let instruction = binary.instruction_at(at)?;
     match instruction.flow() {
         Flow::Next => Some((ProcessAddress(address.0.checked_add(instruction.length.into())?), registers)),
@@ -102,31 +102,27 @@ fn starts_right(stack: &[LocationId], end: StackEnd, code: &mut ProcessCode) -> 
         && stack.windows(2).take(MAX_SKIDDED_FRAMES).all(|pair| call_may_lead(pair[1], pair[0], code))
 }
 
-fn in_binary<'c>(location: LocationId, code: &'c ProcessCode) -> Option<(&'c Binary, ElfAddress)> {
-    Some((code.binary_at(location)?, ElfAddress(code.recording.locations[location].address)))
-}
-
 /// The function around `location`, if that lies in the same module as `other`.
 fn function_beside(location: LocationId, other: LocationId, code: &ProcessCode) -> Option<Range<u64>> {
-    let (binary, address) = in_binary(location, code)?;
+    let (binary, address) = code.in_binary(location)?;
     let [module, other_module] = [location, other].map(|id| code.recording.locations[id].module);
     binary.function_around(address).filter(|_| module == other_module)
 }
 
 fn call_may_lead(call: LocationId, callee: LocationId, code: &mut ProcessCode) -> bool {
-    if let Some(known) = code.sites.call_checks.may_lead.get(&(call, callee)) {
+    if let Some(known) = code.cache.call_checks.may_lead.get(&(call, callee)) {
         return *known;
     }
-    let may_lead = in_binary(call, code).is_none_or(|(binary, address)| {
+    let may_lead = code.in_binary(call).is_none_or(|(binary, address)| {
         // A signal handler is entered by no call, and neither is the code that it interrupted.
         let is_signal = |location| {
-            in_binary(location, code).is_some_and(|(binary, at)| binary.rule_at(at).is_signal_frame())
+            code.in_binary(location).is_some_and(|(binary, at)| binary.rule_at(at).is_signal_frame())
         };
         is_signal(call)
             || is_signal(callee)
             || binary.call_may_lead_to(address, function_beside(callee, call, code).as_ref())
     });
-    code.sites.call_checks.may_lead.insert((call, callee), may_lead);
+    code.cache.call_checks.may_lead.insert((call, callee), may_lead);
     may_lead
 }
 
@@ -135,9 +131,10 @@ fn call_may_lead(call: LocationId, callee: LocationId, code: &mut ProcessCode) -
 fn put_on_top(precise: LocationId, stack: &mut Vec<LocationId>, code: &mut ProcessCode) -> bool {
     let near = stack.len().min(MAX_SKIDDED_FRAMES);
     let is_same_function = |frame: &LocationId| {
-        let address = code.recording.locations[*frame].address;
+        let address = code.recording.locations[*frame].address.elf();
+        let function = function_beside(precise, *frame, code);
         *frame == precise
-            || function_beside(precise, *frame, code).is_some_and(|function| function.contains(&address))
+            || function.zip(address).is_some_and(|(function, address)| function.contains(&address.0))
     };
     if let Some(depth) = stack[..near].iter().position(is_same_function) {
         stack.splice(..=depth, [precise]);
@@ -161,16 +158,18 @@ fn recent_calls(
     search: CallSearch,
     code: &mut ProcessCode,
 ) -> Option<Vec<LocationId>> {
-    if let Some(known) = code.sites.call_checks.paths.get(&(frame, callee, search)) {
+    if let Some(known) = code.cache.call_checks.paths.get(&(frame, callee, search)) {
         return known.clone();
     }
     let module = code.recording.locations[frame].module;
-    let calls = in_binary(frame, code).and_then(|(binary, address)| {
+    let calls = code.in_binary(frame).and_then(|(binary, address)| {
         binary.recent_calls(address, function_beside(callee, frame, code).as_ref(), search)
     });
     let calls = calls.map(|calls| {
-        Vec::from_iter(calls.into_iter().map(|call| code.intern(Location { module, address: call.0 })))
+        Vec::from_iter(
+            calls.into_iter().map(|call| code.intern(Location { module, address: Address::Elf(call) })),
+        )
     });
-    code.sites.call_checks.paths.insert((frame, callee, search), calls.clone());
+    code.cache.call_checks.paths.insert((frame, callee, search), calls.clone());
     calls
 }

@@ -136,7 +136,7 @@ impl<'a> Finder<'a> {
                     }
                     if self.rebuilt[number].contains(&caller.module) {
                         let (amount, last) = made
-                            .entry((caller.function, caller.at, callee.function, callee.inlined, owner))
+                            .entry((caller.function, caller.at, callee.function, callee.is_inlined(), owner))
                             .or_default();
                         if last.replace(weighted.stack) != Some(weighted.stack) {
                             amount.add(weighted.amount);

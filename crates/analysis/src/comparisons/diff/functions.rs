@@ -100,7 +100,7 @@ fn costs(comparison: &Comparison) -> FxHashMap<Pair, Costs> {
                 if costs.last.replace((number, index)) != Some((number, index)) {
                     costs.total[number].add(measured);
                     if depth == 0 || Some(depth) == owner {
-                        costs.stands_alone |= !frame.inlined || owner.is_none();
+                        costs.stands_alone |= !frame.is_inlined() || owner.is_none();
                         costs.here[number].add(measured);
                     }
                 }

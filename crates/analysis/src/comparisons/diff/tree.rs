@@ -34,7 +34,7 @@ fn grow(comparison: &Comparison) -> Vec<Branch> {
         for (weighted, measured) in side.stacks() {
             let frames = profile.frames(weighted.stack).map(|frame| {
                 let step = Step::Function(comparison.pairing.pair(number, frame.function));
-                (step, frame.inlined, ownership.is_own(&profile.tables, &frame))
+                (step, frame.is_inlined(), ownership.is_own(&profile.tables, &frame))
             });
             let mut path = Vec::from_iter(frames);
             let mut leads_to_own = false;

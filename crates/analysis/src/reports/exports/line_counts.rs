@@ -99,7 +99,7 @@ pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p
         let code = Code::of(symbol);
         let mut by_instruction = vec![0; code.instructions.len()];
         for (location, cost) in costs {
-            if let Some(index) = code.index_of(recording.locations[location].address) {
+            if let Some(index) = code.index_at(recording.locations[location].address) {
                 by_instruction[index] += cost;
             }
         }

@@ -2,7 +2,7 @@
 
 use crate::queries::select::Selection;
 use crate::reports::{Position, Report};
-use callsite_profile::{EventId, Profile, StackEnd, StackId, ThreadId, Unit};
+use callsite_profile::{EventId, LabelSetId, Profile, StackEnd, StackId, ThreadId, Unit};
 use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,6 +42,7 @@ pub struct Sum {
     pub stack: StackId,
     pub end: StackEnd,
     pub thread: ThreadId,
+    pub labels: Option<LabelSetId>,
     /// Of the reported event.
     pub samples: u64,
     /// In the order of `events`.
@@ -57,10 +58,16 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
     for (column, each) in selections.iter().enumerate() {
         // The values of a pprof file are of the same samples. Events that were recorded have their own.
         let apart = if profile.recording.metadata.pprof.is_some() { 0 } else { column };
-        for callsite_profile::Sample { stack, thread, weight, count, event, .. } in each.samples() {
-            let new =
-                || Sum { stack, end: ends[stack], thread, samples: 0, costs: vec![0; selections.len()] };
-            let row = rows.entry((stack, thread, apart)).or_insert_with(new);
+        for callsite_profile::Sample { stack, thread, labels, weight, count, event, .. } in each.samples() {
+            let new = || Sum {
+                stack,
+                end: ends[stack],
+                thread,
+                labels,
+                samples: 0,
+                costs: vec![0; selections.len()],
+            };
+            let row = rows.entry((stack, thread, labels, apart)).or_insert_with(new);
             row.costs[column] += weight;
             row.samples += if event == reported { count } else { 0 };
         }
@@ -104,7 +111,7 @@ pub fn addresses<'p>(selection: &Selection<'p>) -> Report<Vec<Address<'p>>> {
         });
         Address {
             module: &recording.modules[location.module].path,
-            address: location.address,
+            address: location.address.number(),
             symbols: crate::queries::symbols::linkage_names(symbol).collect(),
             chain: chain.collect(),
         }

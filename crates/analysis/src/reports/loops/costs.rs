@@ -49,7 +49,7 @@ impl Costs {
                 callers = &callers[tables.chain(location).count()..];
             }
             let Some(named) = named.get(&symbol) else { continue };
-            let Some(index) = named.code.index_of(recording.locations[location].address) else { continue };
+            let Some(index) = named.code.index_at(recording.locations[location].address) else { continue };
             let innermost = named.loops.innermost[index];
             for number in named.outwards(innermost) {
                 if scope.is_some_and(|scope| !is_in_scope(scope, &named.names[number].chain, callers)) {

@@ -235,7 +235,7 @@ impl<'p> Inspector<'p> {
                 let symbol = tables.resolved[location].symbol;
                 let instructions = sampled.entry(symbol).or_default();
                 let code = self.decoded.code(selection, symbol);
-                let Some(index) = code.index_of(recording.locations[location].address) else { continue };
+                let Some(index) = code.index_at(recording.locations[location].address) else { continue };
                 let spent = &mut instructions
                     .entry(index)
                     .or_insert_with(|| vec![Spent::default(); selections.len()])[event];

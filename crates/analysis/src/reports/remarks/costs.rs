@@ -36,7 +36,7 @@ impl Costs {
         let mut sites = Sites::new(selection.profile);
         for weighted in &selection.stacks {
             let frames = Vec::from_iter(selection.profile.frames(weighted.stack));
-            let chains = Vec::from_iter(frames.split_inclusive(|frame| !frame.inlined));
+            let chains = Vec::from_iter(frames.split_inclusive(|frame| !frame.is_inlined()));
             for (depth, (chain, location)) in
                 chains.iter().zip(recording.locations_of(weighted.stack)).enumerate()
             {
@@ -96,7 +96,7 @@ impl<'p> Sites<'p> {
         let decode = || {
             let symbol = tables.resolved[location].symbol;
             let code = self.code.entry(symbol).or_insert_with(|| Code::of(&tables.symbols[symbol]));
-            let Some(index) = code.index_of(recording.locations[location].address) else {
+            let Some(index) = code.index_at(recording.locations[location].address) else {
                 return Called::default();
             };
             let instruction = &code.instructions[index].instruction;

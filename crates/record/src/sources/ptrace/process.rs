@@ -6,7 +6,7 @@ use callsite_profile::address::ProcessAddress;
 use crate::events::{Backing, Event, Mapping, StoppedThread, Task, Unwinder};
 use crate::target::process_tree;
 use callsite_binary::arch::Registers;
-use callsite_binary::arch::Wait;
+use callsite_profile::Wait;
 use callsite_profile::{StackEnd, StackId};
 use std::cell::RefCell;
 use std::fs::File;

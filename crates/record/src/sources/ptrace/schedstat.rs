@@ -2,7 +2,7 @@
 //! open and parsed only as far as needed.
 
 use crate::events::Task;
-use callsite_binary::arch::Wait;
+use callsite_profile::Wait;
 use procfs::process::{Process, Status};
 use std::fs::File;
 use std::os::unix::fs::FileExt;

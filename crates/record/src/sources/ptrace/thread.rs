@@ -9,7 +9,8 @@ use super::user_regs::Context;
 use super::waits;
 use crate::events::Task;
 use callsite_binary::arch::Registers;
-use callsite_binary::arch::Wait;
+use callsite_binary::arch::system_call_of;
+use callsite_profile::Wait;
 use callsite_profile::{StackEnd, StackId, Truncation, UnwindError};
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
@@ -166,7 +167,7 @@ impl Thread {
             |call| waits::timeout(call, blocked.arguments, self.task, process).flatten().is_some();
         let must_go_on = self.is_suspended
             || self.turns_at_start == Some(used.timeslices)
-                && blocked.wait.call().is_some_and(&mut has_timeout);
+                && system_call_of(blocked.wait).is_some_and(&mut has_timeout);
         if self.stopped_in.is_none_or(|(place, timeslices)| {
             place != blocked || used.timeslices > timeslices + TURNS_TO_RESUME
         }) {
@@ -176,7 +177,7 @@ impl Thread {
                     task: self.task,
                     address: blocked.address,
                     registers,
-                    call: blocked.wait.call(),
+                    call: system_call_of(blocked.wait),
                     wait: Some(blocked.wait),
                 },
                 RefCell::new(&mut self.schedstat),

@@ -1,0 +1,153 @@
+//! How a recording was made and how it went: its command, events, runs and losses.
+
+use super::{EventId, RunId, Table};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Metadata {
+    pub command: Vec<String>,
+    /// The process that was attached to, if the command was already running.
+    pub pid: Option<u32>,
+    pub events: Table<EventId, EventKind>,
+    pub runs: Table<RunId, Usage>,
+    /// Whether the samples were taken with ptrace, in which case CPU time includes the time in the kernel.
+    pub is_traced: bool,
+    /// The most bytes of stack that a sample copied.
+    pub stack_size: u32,
+    pub losses: Losses,
+    /// Whether the user asked to leave source out.
+    pub source_withheld: bool,
+    /// Warnings whose causes were visible only while recording or importing. Every report repeats them.
+    pub notes: Vec<String>,
+    /// The format that the profile was imported from, or `None` if callsite recorded it.
+    pub format: Option<String>,
+    /// Whether some samples come from a format that has no times.
+    pub lacks_times: bool,
+    /// Whether the file gave each stack's cost without the number of samples behind it, as a heap profile does. Each
+    /// stack then counts as one sample, and reports do not speak of samples.
+    pub lacks_sample_counts: bool,
+    /// When the recording started, in nanoseconds since the Unix epoch.
+    pub started: Option<u64>,
+    /// The event that reports use without `--event`, if the imported file names one.
+    pub default_event: Option<EventId>,
+    pub pprof: Option<PprofExtras>,
+}
+
+/// The fields of an imported pprof file that no report uses. They are kept so that an export can write them again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PprofExtras {
+    pub period: i64,
+    /// The name and the unit of what `period` counts.
+    pub period_type: Option<(String, String)>,
+    pub comments: Vec<String>,
+    /// The name and the stated unit of each event whose unit callsite does not know.
+    pub units: Vec<(String, String)>,
+}
+
+impl Metadata {
+    /// The command line, with the program's file name in place of its path.
+    pub fn short_command(&self) -> Option<String> {
+        let (program, arguments) = self.command.split_first()?;
+        let words = program.rsplit('/').take(1).chain(arguments.iter().map(String::as_str));
+        Some(Vec::from_iter(words).join(" "))
+    }
+
+    pub fn unsampled_system_nanoseconds(&self) -> u64 {
+        if self.is_traced { 0 } else { self.usage().system_nanoseconds }
+    }
+
+    /// The times of all runs, added up.
+    pub fn usage(&self) -> Usage {
+        let sum = |field: fn(&Usage) -> u64| self.runs.iter().map(field).fold(0, u64::saturating_add);
+        Usage {
+            wall_nanoseconds: sum(|run| run.wall_nanoseconds),
+            user_nanoseconds: sum(|run| run.user_nanoseconds),
+            system_nanoseconds: sum(|run| run.system_nanoseconds),
+            ..Usage::default()
+        }
+    }
+}
+
+pub const WALL_CLOCK: &str = "wall-clock";
+
+/// An event that was sampled, such as `cpu-clock`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EventKind {
+    pub name: String,
+    pub unit: Unit,
+    /// The cost between two samples, where that is fixed.
+    pub period: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Nanoseconds,
+    Occurrences,
+    Bytes,
+    /// Millionths of an occurrence, for folded stacks whose counts have fractions.
+    Millionths,
+}
+
+impl Unit {
+    /// The number of `Millionths` in one occurrence.
+    pub const MILLION: u64 = 1_000_000;
+}
+
+impl EventKind {
+    /// A column with negative values becomes two events, whose names end in these.
+    pub const INCREASE: &str = "-increase";
+    pub const DECREASE: &str = "-decrease";
+    /// The events of folded stacks that have two counts on each line.
+    pub const BEFORE_AND_AFTER: [&str; 2] = ["before", "after"];
+}
+
+/// The time that one run took, as the kernel accounts for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub wall_nanoseconds: u64,
+    pub user_nanoseconds: u64,
+    pub system_nanoseconds: u64,
+    /// Whether this is one of several runs and was interrupted, so that it cannot be compared with the others.
+    #[serde(default)]
+    pub is_cut_short: bool,
+    #[serde(default)]
+    pub end: Option<RunEnd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RunEnd {
+    Exited(u8),
+    /// callsite ended the run, because of `--duration` or a signal.
+    Stopped,
+}
+
+/// What a recording is known to have missed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Losses {
+    /// Samples that the kernel dropped because its ring buffer was full.
+    pub samples: u64,
+    /// Lost side-band records, which describe mappings, threads and processes.
+    #[serde(rename = "bookkeeping")]
+    pub side_band: u64,
+    /// How often the kernel paused sampling because it took too much of the CPU.
+    pub throttles: u64,
+    /// Samples that were taken, and are not in the profile's file because it could not be written or was overwritten.
+    pub unwritten: u64,
+}
+
+impl Losses {
+    pub fn and(self, more: Self) -> Self {
+        Self {
+            samples: self.samples.saturating_add(more.samples),
+            side_band: self.side_band.saturating_add(more.side_band),
+            throttles: self.throttles.saturating_add(more.throttles),
+            unwritten: self.unwritten.saturating_add(more.unwritten),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Samples, which are stored by column so that each takes only a few bytes.
+
+use super::{EventId, LabelSetId, RunId, StackId, ThreadId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    pub stack: StackId,
+    /// Nanoseconds since the start of the sample's run.
+    pub time: u64,
+    pub thread: ThreadId,
+    pub event: EventId,
+    /// The cost, in the event's unit.
+    pub weight: u64,
+    /// How many samples this row stands for. pprof files and folded stacks add up the samples that share a stack.
+    pub count: u64,
+    pub run: RunId,
+    pub labels: Option<LabelSetId>,
+    pub cpu_mode: CpuMode,
+}
+
+impl Default for Sample {
+    fn default() -> Self {
+        Self {
+            stack: StackId(0),
+            time: 0,
+            thread: ThreadId(0),
+            event: EventId(0),
+            weight: 0,
+            count: 1,
+            run: RunId(0),
+            labels: None,
+            cpu_mode: CpuMode::Unknown,
+        }
+    }
+}
+
+/// Whether a thread was running its own code or the kernel's, as in perf's `PERF_RECORD_MISC_CPUMODE_MASK`. The file
+/// stores variants by position, so add new ones at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CpuMode {
+    /// The source of the sample does not tell.
+    Unknown,
+    User,
+    Kernel,
+}
+
+/// All samples of a recording, with one column for each field of `Sample`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
+    stack: Vec<StackId>,
+    /// Each time is stored as its difference from the previous one, which is small and compresses well.
+    time_step: Vec<i64>,
+    thread: Vec<ThreadId>,
+    event: Vec<EventId>,
+    weight: Vec<u64>,
+    /// This column ends after the last count that is not 1.
+    count: Vec<u64>,
+    run: Vec<RunId>,
+    /// This column ends after the last sample that has labels.
+    labels: Vec<Option<LabelSetId>>,
+    cpu_mode: Vec<CpuMode>,
+    last_time: u64,
+}
+
+impl Samples {
+    pub fn len(&self) -> usize {
+        self.stack.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stack.is_empty()
+    }
+
+    pub fn push(&mut self, sample: Sample) {
+        if sample.count != 1 {
+            self.count.resize(self.len(), 1);
+            self.count.push(sample.count);
+        }
+        if sample.labels.is_some() {
+            self.labels.resize(self.len(), None);
+            self.labels.push(sample.labels);
+        }
+        self.stack.push(sample.stack);
+        self.time_step.push(sample.time.wrapping_sub(self.last_time) as i64);
+        self.thread.push(sample.thread);
+        self.event.push(sample.event);
+        self.weight.push(sample.weight);
+        self.run.push(sample.run);
+        self.cpu_mode.push(sample.cpu_mode);
+        self.last_time = sample.time;
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Sample> {
+        times(&self.time_step, self.last_time).enumerate().map(|(index, time)| Sample {
+            stack: self.stack[index],
+            time,
+            thread: self.thread[index],
+            event: self.event[index],
+            weight: self.weight[index],
+            count: self.count.get(index).copied().unwrap_or(1),
+            run: self.run[index],
+            labels: self.labels.get(index).copied().flatten(),
+            cpu_mode: self.cpu_mode[index],
+        })
+    }
+
+    /// Whether every column that must be complete has a value for each sample. A damaged file may fail this.
+    pub(crate) fn columns_agree(&self) -> bool {
+        let Self { time_step, thread, event, weight, run, cpu_mode, .. } = self;
+        let lengths = [time_step.len(), thread.len(), event.len(), weight.len(), run.len(), cpu_mode.len()];
+        lengths.iter().all(|length| *length == self.len())
+    }
+}
+
+/// Turns differences between times back into times, given the last of them.
+pub(crate) fn times(steps: &[i64], last_time: u64) -> impl Iterator<Item = u64> {
+    let before_first = steps.iter().fold(last_time, |time, step| time.wrapping_sub(*step as u64));
+    steps.iter().scan(before_first, |time, step| {
+        *time = time.wrapping_add(*step as u64);
+        Some(*time)
+    })
+}
+
+impl Extend<Sample> for Samples {
+    fn extend<I: IntoIterator<Item = Sample>>(&mut self, samples: I) {
+        for sample in samples {
+            self.push(sample);
+        }
+    }
+}
