@@ -3,7 +3,7 @@
 use super::input::{Base, Input};
 use super::output;
 use crate::web;
-use crate::web::Answerer;
+use crate::web::Api;
 use anyhow::{Result, ensure};
 use callsite_analysis::comparisons::diff;
 use callsite_analysis::reports::exports::line_counts::line_counts;
@@ -92,7 +92,7 @@ impl Args {
         }
         match self.format {
             Format::Html => {
-                let (page, left_out) = web::export(&Answerer::new(subject)?)?;
+                let (page, left_out) = web::export(&Api::new(subject)?)?;
                 export(&self.output, &Report::new(selection, ()).warnings, |out| {
                     out.write_all(page.as_bytes())
                 })?;

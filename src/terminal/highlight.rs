@@ -1,4 +1,4 @@
-//! Syntax colours for source, from the terminal's own palette.
+//! Colours the tokens of source code. It uses the terminal's own palette, so the colours suit the user's theme.
 
 use super::text::{DIM, PLAIN, Text};
 use crate::highlight::Token;
@@ -14,5 +14,9 @@ pub fn coloured(tokens: Vec<(Token, &str)>) -> Text {
         Token::Type => AnsiColor::Blue.on_default(),
         Token::Declared => PLAIN.bold(),
     };
-    tokens.into_iter().fold(Text::default(), |text, (token, region)| text.and(style(token), region))
+    let mut line = Text::default();
+    for (token, text) in tokens {
+        line = line.and(style(token), text);
+    }
+    line
 }

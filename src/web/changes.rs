@@ -1,7 +1,8 @@
-//! A comparison as the page gets it.
+//! The comparison with an earlier profile, in the form that the page receives.
 
-use super::answers::{Flame, MAX_FRAMES, token_lengths};
-use crate::highlight::{Highlighter, Token, untabbed};
+use super::listing::TokenLengths;
+use super::responses::{Flame, MAX_FRAMES};
+use crate::highlight::{Highlighter, untabbed};
 use anyhow::{Context, Result};
 use callsite_analysis::comparisons::diff::functions;
 use callsite_analysis::comparisons::diff::functions::Row;
@@ -22,29 +23,32 @@ pub struct Changes {
     pub headline: String,
     pub warnings: Vec<String>,
     pub functions: Vec<Row>,
-    /// Its frames are all labels.
+    /// The call tree of both profiles. They share no function IDs, so every node is named by a label.
     pub flame: Flame,
-    /// For each frame.
+    /// The change in cost of each node of `flame`.
     pub frames: Vec<ChangedFrame>,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ChangedFrame {
-    /// One of `functions`.
+    /// The number of the frame's function in `Changes::functions`.
     pub id: Option<usize>,
     #[serde(flatten)]
-    pub shift: Delta,
+    pub delta: Delta,
+    /// The direction and the size of the change, from -3 to 3. It picks the colour of the frame.
     pub grade: i8,
 }
 
+/// One function in both profiles, line by line.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ChangedLines {
     /// The function in the later profile.
     pub function: Option<FunctionId>,
     pub lines: Vec<ChangedLine>,
-    pub colours: Vec<Vec<(Token, usize)>>,
+    /// The tokens of each of `lines`.
+    pub tokens: Vec<TokenLengths>,
     pub missing_source: Vec<MissingSource>,
 }
 
@@ -53,12 +57,14 @@ impl Changes {
         let report = functions::functions(comparison, functions::Options::default());
         let (tree, ids) = tree::tree(comparison, 0.0, Some(MAX_FRAMES));
         let frames = tree.body.nodes.iter().zip(ids).map(|(node, id)| {
-            let shift = node.shift.unwrap_or_default();
-            ChangedFrame { id, shift, grade: shift.grade() }
+            let delta = node.shift.unwrap_or_default();
+            ChangedFrame { id, delta, grade: delta.grade() }
         });
         let overall = report.body.overall;
         let mut warnings = report.warnings;
-        warnings.extend(report.body.moved_alike.then(|| MOVED_ALIKE.to_owned()));
+        if report.body.moved_alike {
+            warnings.push(MOVED_ALIKE.to_owned());
+        }
         Self {
             headline: Wording { event: &report.event, overall }.headline(),
             event: report.event,
@@ -78,30 +84,33 @@ impl Changes {
             .context("The profiles have no such function.")?;
         let mut report = lines::lines(comparison, row.clone()).body;
         let mut highlighters = FxHashMap::default();
-        let colours = report.lines.iter_mut().map(|line| {
+        let mut tokens = Vec::new();
+        for line in &mut report.lines {
             line.text = line.text.as_deref().map(untabbed);
-            // A line that is gone must not open a comment for those that follow.
+            // Removed lines get their own highlighter, so that a comment which one of them opens does not
+            // extend over the current source.
             let key = (line.at.file.clone(), line.at.line.is_some());
             let highlighter = highlighters
                 .entry(key)
                 .or_insert_with(|| line.at.file.as_deref().and_then(Highlighter::for_file));
-            token_lengths(highlighter.as_mut(), line.text.as_deref().unwrap_or_default())
-        });
+            tokens.push(TokenLengths::new(highlighter.as_mut(), line.text.as_deref().unwrap_or_default()));
+        }
         Ok(ChangedLines {
             function: comparison.later_function(row),
-            colours: colours.collect(),
+            tokens,
             lines: report.lines,
             missing_source: report.missing_source,
         })
     }
 
-    /// Of the functions whose lines an exported file holds.
-    pub fn paths(&self) -> impl Iterator<Item = String> {
-        let least = self.overall.cost.before.min(self.overall.cost.after) / 1000;
-        let kept = self
+    /// The API paths of this comparison that an exported file holds. A function's lines are included if its change
+    /// is notable, or if it costs at least 0.1% of the cheaper profile.
+    pub fn exported_paths(&self) -> impl Iterator<Item = String> {
+        let min_cost = self.overall.cost.before.min(self.overall.cost.after) / 1000;
+        let exported = self
             .functions
             .iter()
-            .filter(move |row| row.notable || row.total.before.max(row.total.after) >= least);
-        kept.map(|row| format!("changed/{}", row.number)).chain(["changes".to_owned()])
+            .filter(move |row| row.notable || row.total.before.max(row.total.after) >= min_cost);
+        exported.map(|row| format!("changed/{}", row.number)).chain(["changes".to_owned()])
     }
 }

@@ -1,5 +1,5 @@
-//! The page as one HTML document. Its modules are `data:` addresses in an import map, so they need no
-//! bundler and load from a file on disk.
+//! Packs the page into one HTML document. Its JavaScript modules become `data:` URLs in an import map, so they need
+//! no bundler, and they load even when the document is a file on disk.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, json};
@@ -8,26 +8,28 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("page/", $name, ".js")))),*] };
 }
 
+/// The name and the source of each module in `page/`.
 const MODULES: &[(&str, &str)] = &modules![
-    "arrows",
+    "api",
     "assembly",
-    "brackets",
-    "changes",
     "changed_lines",
+    "changes",
     "code",
     "code_bar",
     "controls",
-    "data",
+    "cost_format",
+    "deltas",
     "divider",
     "dom",
-    "figures",
     "flame",
     "flame_layout",
-    "flame_look",
+    "flame_style",
     "format",
     "functions",
     "header",
+    "jump_arrows",
     "list",
+    "loop_extent",
     "loops",
     "main",
     "menu",
@@ -35,22 +37,23 @@ const MODULES: &[(&str, &str)] = &modules![
     "pane",
     "panels",
     "remarks",
-    "shifts",
     "source",
     "state",
     "table",
     "timeline"
 ];
 
+/// The Content Security Policy. It lets the page connect to its own server, and load nothing from anywhere.
 const POLICY: &str = "default-src 'none'; script-src data: 'unsafe-inline'; style-src 'unsafe-inline'; \
                       img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'";
 const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E\
                     %3Cpath d='M1 2h14v3H1zM1 6.500h9v3H1zM1 11h5v3H1z' fill='%23ee7d16'/%3E%3C/svg%3E";
 
-/// `kept` is the gzipped answers of an exported file. Nothing else in the document is from the profile.
-pub fn document(kept: &[u8]) -> String {
+/// `embedded` is the gzipped responses of an exported file, and is empty for the server. It is written as base64.
+/// Nothing else in the document comes from the profile, so nothing needs escaping.
+pub fn document(embedded: &[u8]) -> String {
     let imports = Map::from_iter(MODULES.iter().map(|(name, text)| {
-        // A `data:` address has nothing for a path to be relative to.
+        // A relative import cannot be resolved against a `data:` URL, so it becomes a name in the import map.
         let text = format!("{}//# sourceURL={name}.js", text.replace("from \"./", "from \"callsite/"));
         (
             format!("callsite/{name}.js"),
@@ -69,7 +72,7 @@ pub fn document(kept: &[u8]) -> String {
 <link rel="icon" href="{ICON}">
 <style>{}</style>
 <script type="importmap">{}</script>
-<script type="application/gzip" id="kept">{}</script>
+<script type="application/gzip" id="embedded">{}</script>
 <script type="module">import "callsite/main.js";</script>
 </head>
 <body><p class="notice">Opening the profile. This page needs JavaScript.</p></body>
@@ -77,6 +80,6 @@ pub fn document(kept: &[u8]) -> String {
 "#,
         include_str!("page/style.css"),
         json!({ "imports": imports }),
-        BASE64_STANDARD.encode(kept),
+        BASE64_STANDARD.encode(embedded),
     )
 }

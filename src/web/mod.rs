@@ -1,14 +1,20 @@
-//! The web page: its files, the answers that it asks for, and the two ways that they reach it.
+//! The web page of `callsite view` and `callsite export --format html`.
+//!
+//! `page/` holds the JavaScript and the CSS, which `document` packs into one HTML document. The page gets its data
+//! from `api`, as the types in `responses`, `listing` and `changes`. `server` delivers that data over HTTP, and
+//! `export` embeds it in the document.
 
-mod answerer;
-mod answers;
+mod api;
 mod changes;
 mod document;
 mod export;
+mod filters;
+mod listing;
+mod responses;
 mod server;
 #[cfg(test)]
 mod tests;
 
-pub use answerer::{Answerer, Subject};
+pub use api::{Api, Subject};
 pub use export::export;
 pub use server::Server;

@@ -1,7 +1,10 @@
-//! The page's types, and the answers that it gets from the server and from an exported file.
+//! Tests of the page's TypeScript types, and of the responses that it gets from the server and from an exported file.
 
-use super::answerer::{Answerer, Filters, Subject, path_of};
-use super::answers::*;
+use super::api::{Api, Subject, inspection_path};
+use super::filters::Filters;
+use super::listing::Listing;
+use super::responses::*;
+use super::server::handle;
 use callsite_analysis::Query;
 use callsite_analysis::reports::page::activity::Activity;
 use callsite_analysis::reports::page::catalogue::Machine;
@@ -10,15 +13,16 @@ use callsite_analysis::reports::page::precompute::inspections;
 use callsite_analysis::reports::{annotate, top};
 use callsite_profile::testing::{any_drawing, draw, seeded};
 use callsite_profile::{FunctionId, Profile};
+use oxhttp::model::{Body, Request};
 use proptest::prelude::*;
 use std::any::TypeId;
 use std::collections::{BTreeMap, BTreeSet};
 use ts_rs::{Config, TS, TypeVisitor};
 
-/// What the page gets for each kind of path.
+/// The type of the response for each first component of an API path.
 #[derive(TS)]
 #[expect(dead_code, reason = "only its type is used")]
-struct Answers {
+struct Responses {
     about: About,
     summary: Summary,
     activity: Activity,
@@ -29,12 +33,12 @@ struct Answers {
     remarks: Remarks,
     inspection: Inspection,
     listing: Listing,
-    colours: Colours,
     symbol: Machine,
     changes: super::changes::Changes,
     changed: super::changes::ChangedLines,
 }
 
+/// Collects the TypeScript declarations of a type and of every type that it refers to.
 struct Declarations {
     config: Config,
     by_name: BTreeMap<String, String>,
@@ -45,7 +49,9 @@ impl TypeVisitor for Declarations {
     fn visit<T: TS + 'static + ?Sized>(&mut self) {
         if T::output_path().is_some() && self.visited.insert(TypeId::of::<T>()) {
             let (name, text) = (T::ident(&self.config), T::decl(&self.config));
-            assert_eq!(*self.by_name.entry(name).or_insert(text.clone()), text, "two types have one name");
+            if let Some(earlier) = self.by_name.insert(name, text.clone()) {
+                assert_eq!(earlier, text, "two types have one name");
+            }
             T::visit_dependencies(self);
         }
     }
@@ -55,8 +61,8 @@ impl TypeVisitor for Declarations {
 fn the_types_of_the_page_are_those_of_the_reports() {
     let config = Config::new().with_large_int("number");
     let mut all = Declarations { config, by_name: BTreeMap::new(), visited: BTreeSet::new() };
-    all.visit::<Answers>();
-    all.visit::<super::export::Kept>();
+    all.visit::<Responses>();
+    all.visit::<super::export::Embedded>();
     let comments = regex::Regex::new(r"(?s)\n/\*\*.*?\*/\n").unwrap();
     let declarations =
         all.by_name.values().map(|text| format!("export {}\n", comments.replace_all(text, "")));
@@ -69,8 +75,8 @@ fn the_types_of_the_page_are_those_of_the_reports() {
     assert!(std::fs::read_to_string(path).unwrap() == text, "{}", text.lines().next().unwrap());
 }
 
-fn answerer(profile: &Profile) -> Answerer<'_> {
-    Answerer::new(Subject {
+fn api_of(profile: &Profile) -> Api<'_> {
+    Api::new(Subject {
         profile,
         query: Query::default(),
         title: String::new(),
@@ -83,13 +89,12 @@ fn answerer(profile: &Profile) -> Answerer<'_> {
 #[test]
 fn a_route_keeps_the_calls_that_lie_on_it_and_no_others() {
     let profile = draw("main:1;[inlined]mix:9 5 \n main:1;helper:4;[inlined]mix:9 30 \n main:2;mix:8 200");
-    let (answerer, id) =
-        (answerer(&profile), |name| profile.tables.functions.position(|each| each.name == name).unwrap());
-    let selections = answerer.select(&Filters::default()).unwrap();
-    let main = answerer.inspector.inspect(&selections, &Route { start: id("main"), steps: Vec::new() });
+    let (api, id) =
+        (api_of(&profile), |name| profile.tables.functions.position(|each| each.name == name).unwrap());
+    let selections = api.select(&Filters::default()).unwrap();
+    let main = api.inspector.inspect(&selections, &Route { start: id("main"), steps: Vec::new() });
     let total = |line: usize| {
-        answerer
-            .inspector
+        api.inspector
             .inspect(&selections, &Route { start: id("main"), steps: vec![(main.lines[line].at, id("mix"))] })
             .whole[0]
             .on
@@ -98,46 +103,89 @@ fn a_route_keeps_the_calls_that_lie_on_it_and_no_others() {
     assert_eq!([total(0), total(1)], [5, 200]);
 }
 
+#[test]
+fn the_server_checks_the_host_the_method_and_the_token_and_always_sets_its_headers() {
+    let profile = draw("main:1 5");
+    let api = api_of(&profile);
+    for (method, host, path, status) in [
+        ("GET", "127.0.0.1:8000", "/c0ffee/", 200),
+        ("GET", "[::1]:9000", "/c0ffee/api/lines?event=&from=0%2E0&unknown=1", 200),
+        ("HEAD", "localhost", "/c0ffee/", 200),
+        ("GET", "localhost", "/c0ffee", 307),
+        ("GET", "localhost", "/c0ffee/api/lines?from=soon", 400),
+        ("GET", "localhost.example", "/c0ffee/", 403),
+        ("GET", "", "/c0ffee/", 403),
+        ("GET", "localhost", "/c0ffee0/", 404),
+        ("GET", "localhost", "/c0ffe/api/about", 404),
+        ("POST", "localhost", "/c0ffee/api/about", 405),
+    ] {
+        let request = Request::builder().method(method).uri(path).header("host", host).body(Body::empty());
+        let response = handle(&request.unwrap(), "c0ffee", &api);
+        assert_eq!(response.status(), status, "{method} {host}{path}");
+        assert_eq!(response.body().len() == Some(0), method == "HEAD" || status == 307);
+        let headers = ["cache-control", "x-content-type-options", "x-frame-options"];
+        assert_eq!(headers.map(|name| &response.headers()[name]), ["no-store", "nosniff", "DENY"]);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
     #[test]
     fn an_inspection_has_the_costs_of_annotate(drawing in any_drawing()) {
-        let profile = draw(&drawing);
-        let answerer = answerer(&profile);
-        let selections = answerer.select(&Filters::default()).unwrap();
-        let inspection = answerer.inspector.inspect(&selections, &Route { start: FunctionId(0), steps: Vec::new() });
-        for propagate in [true, false] {
-            let options = annotate::Options { propagate, ..Default::default() };
-            let report = annotate::annotate(&selections[0], &profile.tables.functions[FunctionId(0)].name, &options).unwrap();
-            let theirs = report.body.lines.iter().map(|line| (line.at.line, line.costs.reported));
-            let ours = inspection.lines.iter().map(|line| (line.at.line.map(u32::from), if propagate { line.costs[0].on } else { line.costs[0].off }));
-            let costly = |(_, costs): &(_, annotate::Costs)| costs.total > 0;
-            prop_assert_eq!(BTreeMap::from_iter(ours.filter(costly)), BTreeMap::from_iter(theirs.filter(costly)));
-        }
+        assert_inspection_matches_annotate(&draw(&drawing));
     }
 
     #[test]
     fn an_exported_file_answers_every_route_as_the_server_does(drawing in any_drawing()) {
-        let profile = draw(&drawing);
-        let answerer = answerer(&profile);
-        let all = inspections(&answerer.inspector, &answerer.select(&Filters::default()).unwrap());
-        let index_of = |route: &Route| {
-            let same = all.same.iter().find(|(other, _)| other == route).map(|(_, index)| *index);
-            same.or(all.kept.iter().position(|(other, _)| other == route))
-        };
-        let least = all.kept[0].1.events[0].total.div_ceil(1000);
-        let starts = all.kept.iter().enumerate().filter(|(_, (route, _))| route.steps.is_empty());
-        let mut waiting = Vec::from_iter(starts.map(|(index, (route, _))| (route.clone(), index)));
-        while let Some((route, index)) = waiting.pop() {
-            let (kept_as, inspection) = &all.kept[index];
-            let served = answerer.answer(&path_of(&route), &Filters::default()).unwrap();
-            prop_assert_eq!(served.get(), serde_json::to_string(inspection).unwrap());
-            for (line, callee) in inspection.lines.iter().flat_map(|line| line.callees.iter().map(move |callee| (line, callee))) {
-                let further = |from: &Route| Route { steps: [&from.steps[..], &[(line.at, callee.function)]].concat(), ..*from };
-                let next = index_of(&further(kept_as));
-                prop_assert!(next.is_some() || callee.total < least);
-                waiting.extend(next.map(|next| (further(&route), next)));
+        assert_export_matches_server(&draw(&drawing));
+    }
+}
+
+fn assert_inspection_matches_annotate(profile: &Profile) {
+    let api = api_of(profile);
+    let selections = api.select(&Filters::default()).unwrap();
+    let inspection = api.inspector.inspect(&selections, &Route { start: FunctionId(0), steps: Vec::new() });
+    let name = &profile.tables.functions[FunctionId(0)].name;
+    for propagate in [true, false] {
+        let options = annotate::Options { propagate, ..Default::default() };
+        let report = annotate::annotate(&selections[0], name, &options).unwrap();
+        let annotated = report.body.lines.iter().map(|line| (line.at.line, line.costs.reported));
+        let inspected = inspection.lines.iter().map(|line| {
+            let costs = if propagate { line.costs[0].on } else { line.costs[0].off };
+            (line.at.line.map(u32::from), costs)
+        });
+        let has_cost = |(_, costs): &(_, annotate::Costs)| costs.total > 0;
+        assert_eq!(
+            BTreeMap::from_iter(inspected.filter(has_cost)),
+            BTreeMap::from_iter(annotated.filter(has_cost))
+        );
+    }
+}
+
+/// Follows every call from every stored function, as a user of the exported file could.
+fn assert_export_matches_server(profile: &Profile) {
+    let api = api_of(profile);
+    let all = inspections(&api.inspector, &api.select(&Filters::default()).unwrap());
+    let index_of = |route: &Route| {
+        let alias = all.same.iter().find(|(other, _)| other == route).map(|(_, index)| *index);
+        alias.or(all.kept.iter().position(|(other, _)| other == route))
+    };
+    let min_cost = all.kept[0].1.events[0].total.div_ceil(1000);
+    let starts = all.kept.iter().enumerate().filter(|(_, (route, _))| route.steps.is_empty());
+    let mut pending = Vec::from_iter(starts.map(|(index, (route, _))| (route.clone(), index)));
+    while let Some((route, index)) = pending.pop() {
+        let (stored_route, inspection) = &all.kept[index];
+        let served = api.get(&inspection_path(&route), &Filters::default()).unwrap();
+        assert_eq!(served.get(), serde_json::to_string(inspection).unwrap());
+        for line in &inspection.lines {
+            for callee in &line.callees {
+                let step = (line.at, callee.function);
+                let extend = |from: &Route| Route { steps: [&from.steps[..], &[step]].concat(), ..*from };
+                match index_of(&extend(stored_route)) {
+                    Some(next) => pending.push((extend(&route), next)),
+                    None => assert!(callee.total < min_cost),
+                }
             }
         }
     }

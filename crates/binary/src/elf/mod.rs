@@ -1,5 +1,6 @@
 //! An ELF file in memory: its identity, its layout and its bytes.
 
+mod compression;
 pub(crate) mod mmap;
 pub(crate) mod plt;
 pub(crate) mod symtab;
@@ -339,7 +340,7 @@ impl Elf {
                 stored.offset as usize..stored.offset as usize + data.data.len(),
             ),
             _ => Contents::Expanded(
-                data.decompress().with_context(|| format!("{name} does not decompress"))?.into(),
+                compression::decompress(data).with_context(|| format!("{name} does not decompress"))?,
             ),
         })
     }

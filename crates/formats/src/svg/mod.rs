@@ -46,7 +46,13 @@ const CONTROLS: &str = r#"<foreignObject id="controls" class="hidden" x="432" y=
 
 /// XML has no way to write most control characters.
 fn text(text: &str) -> String {
-    quick_xml::escape::escape(sanitize(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")).into_owned()
+    sanitize(text)
+        .replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('\'', "&apos;")
+        .replace('"', "&quot;")
 }
 
 fn class(node: &Node) -> String {

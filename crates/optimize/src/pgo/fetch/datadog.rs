@@ -2,8 +2,10 @@
 
 use super::request::Request;
 use super::{Address, Fetched, Search, calls, variable};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use callsite_formats::import::read_to_limit;
+use flate2::bufread::DeflateDecoder;
+use rawzip::{CompressionMethod, ZipArchive, ZipSliceEntry};
 use serde_json::json;
 
 const PATH: &str = "/api/unstable/profiles/gopgo";
@@ -39,20 +41,33 @@ pub fn fetch(search: &Search, profiles: u32) -> Result<Fetched> {
         return Ok(Vec::new());
     }
 
-    let mut archive = zip::ZipArchive::new(std::io::Cursor::new(sent))
+    let archive = ZipArchive::from_slice(&sent)
         .with_context(|| format!("{address}: its answer is not a ZIP file of profiles"))?;
+    let damaged = || format!("{address}: its ZIP file is damaged");
+    let headers: Vec<_> =
+        archive.entries().take(MAX_PROFILES + 1).collect::<Result<_, _>>().with_context(damaged)?;
     ensure!(
-        archive.len() <= MAX_PROFILES,
+        headers.len() <= MAX_PROFILES,
         "{address}: it sent more profiles than the limit of {MAX_PROFILES}"
     );
     let mut fetched = Vec::new();
-    for index in 0..archive.len() {
-        let entry = archive.by_index(index).with_context(|| format!("{address}: its ZIP file is damaged"))?;
-        if !entry.is_dir() {
-            let name = request.without_secrets(&String::from_utf8_lossy(entry.name_raw()));
-            let mut bytes = Vec::new();
-            fetched.push((name, read_to_limit(entry, &mut bytes).and_then(|()| calls(&bytes))));
-        }
+    for header in headers.iter().filter(|header| !header.is_dir()) {
+        let entry = archive.get_entry(header.wayfinder()).with_context(damaged)?;
+        let name = request.without_secrets(&String::from_utf8_lossy(header.file_path().as_bytes()));
+        fetched.push((name, extract(&entry, header.compression_method()).and_then(|bytes| calls(&bytes))));
     }
     Ok(fetched)
+}
+
+/// Decompresses one file of a ZIP archive, and checks its size and its CRC.
+fn extract(entry: &ZipSliceEntry, method: CompressionMethod) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match method {
+        CompressionMethod::STORE => read_to_limit(entry.verifying_reader(entry.data()), &mut bytes)?,
+        CompressionMethod::DEFLATE => {
+            read_to_limit(entry.verifying_reader(DeflateDecoder::new(entry.data())), &mut bytes)?
+        }
+        _ => bail!("it is compressed with {method}, which callsite cannot read"),
+    }
+    Ok(bytes)
 }
