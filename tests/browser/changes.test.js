@@ -1,16 +1,16 @@
-// The comparison of two profiles.
+// Tests the Changes view, which compares two profiles.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { eventually, lab, visit } from "./support.js";
+import { eventually, newLab, visit } from "./support.js";
 
-const here = lab();
-here.sh(`gcc -O2 -g two_parts.c -o app; $CALLSITE record -o before ./app 30
+const lab = newLab();
+lab.sh(`gcc -O2 -g two_parts.c -o app; $CALLSITE record -o before ./app 30
   sed -i '1i // moved' two_parts.c; gcc -O2 -g two_parts.c -o app; $CALLSITE record ./app 200`);
 
 for (const kind of ["server", "file"]) {
   test(`the ${kind} shows the changes of the terminal, by function, frame and line`, async (t) => {
-    const page = await visit(t, await here[kind](t, "--base", "before"));
-    const report = here.json("diff before profile.callsite --annotate main");
+    const page = await visit(t, await lab[kind](t, "--base", "before"));
+    const report = lab.json("diff before profile.callsite --annotate main");
     const milliseconds = (cost) => `${(cost / 1e6).toFixed(0)} ms`;
     const rows = page.locator("#changed-functions .row");
     await eventually(

@@ -1,19 +1,29 @@
-// Source beside assembly, by real clicks, from the server and from the exported file.
+// Tests the code view with real clicks, both from the server and from an exported file.
 import assert from "node:assert/strict";
 import { before, describe, test } from "node:test";
-import { breadcrumb, eventually, figures, lab, openFunction, share, sourceLine, visit } from "./support.js";
+import {
+  breadcrumb,
+  eventually,
+  figures,
+  newLab,
+  openFunction,
+  share,
+  sourceLine,
+  visit,
+} from "./support.js";
 
-function onBoth(title, prepare, check) {
+/** Runs the shell script `prepare` once, then runs `check` on the served page and on the exported page. */
+function testServerAndFile(title, prepare, check) {
   describe(title, () => {
-    const place = lab();
-    before(() => place.sh(prepare));
-    for (const way of ["server", "file"]) {
-      test(way, async (t) => check(await visit(t, await place[way](t)), place));
+    const lab = newLab();
+    before(() => lab.sh(prepare));
+    for (const kind of ["server", "file"]) {
+      test(kind, async (t) => check(await visit(t, await lab[kind](t)), lab));
     }
   });
 }
 
-onBoth(
+testServerAndFile(
   "eigen: propagation moves the cost to the marked lines",
   "./build.sh . eigen; $CALLSITE record -e cpu-clock -e page-faults -- ./eigen",
   async (page, { json, line }) => {
@@ -33,7 +43,7 @@ onBoth(
         await eventually(() => figures(sourceLine(page, row.line)), expected);
       }
 
-      // Each instruction of the line is lit, or counted as out of sight.
+      // Each instruction of the line is highlighted, or counted by a button as scrolled out of view.
       const hottest = sourceLine(page, marked[0].line);
       await hottest.locator("code").hover();
       const counted = () =>
@@ -43,12 +53,12 @@ onBoth(
             list.getBoundingClientRect().top + 20,
             list.getBoundingClientRect().top + list.clientHeight,
           ];
-          const lit = [...list.querySelectorAll(".lit")]
+          const highlighted = [...list.querySelectorAll(".highlighted")]
             .map((row) => row.getBoundingClientRect())
             .filter((row) => row.top >= top - 10 && row.bottom <= bottom);
-          return [...document.querySelectorAll(".assembly .beyond:not([hidden])")].reduce(
-            (sum, pill) => sum + parseInt(pill.textContent.slice(2)),
-            lit.length,
+          return [...document.querySelectorAll(".assembly .offscreen:not([hidden])")].reduce(
+            (sum, button) => sum + parseInt(button.textContent.slice(2)),
+            highlighted.length,
           );
         });
       await eventually(
@@ -65,7 +75,7 @@ onBoth(
       .locator("#assembly .row", { hasText: hot.address.toString(16) })
       .locator(".address")
       .click();
-    assert.equal(await page.locator("#source .lit").getAttribute("data-line"), `${marked[0].line}`);
+    assert.equal(await page.locator("#source .highlighted").getAttribute("data-line"), `${marked[0].line}`);
     const chain = page.getByRole("group", { name: "Chain" }).locator("a");
     assert.deepEqual(
       await chain.locator(".name").allTextContents(),
@@ -92,7 +102,7 @@ onBoth(
   },
 );
 
-onBoth(
+testServerAndFile(
   "dispatch: the menu steps into mix under decode",
   "./build.sh . dispatch; $CALLSITE record -- ./dispatch",
   async (page, { json }) => {
@@ -145,7 +155,7 @@ onBoth(
   },
 );
 
-onBoth(
+testServerAndFile(
   "sorter: the first screen leads to the culprit",
   "cd sorter; unset CARGO_TARGET_DIR; $CALLSITE cargo --remarks -o ../profile.callsite",
   async (page, { line, json }) => {
@@ -160,12 +170,12 @@ onBoth(
       await page.locator("#source [aria-selected=true]").first().getAttribute("data-line"),
       `${culprit}`,
     );
-    await page.locator("#assembly .lit").first().waitFor();
+    await page.locator("#assembly .highlighted").first().waitFor();
     await page.locator("#source .keyword, #source .type").first().waitFor();
     assert.ok(await sourceLine(page, culprit).locator(".brackets i").count());
     assert.ok(await page.locator("#assembly path").count());
 
-    // The same by keyboard, and on to the tables.
+    // The keyboard reaches the same line, and then the tables.
     await page.keyboard.press("1");
     await page.locator("#hottest-lines:focus").waitFor();
     await page.keyboard.press("ArrowDown");

@@ -1,11 +1,11 @@
-// The exports that a browser or the Firefox Profiler reads.
+// Tests the exports that a browser or the Firefox Profiler reads.
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { test } from "node:test";
-import { ROOT, lab, visit } from "./support.js";
+import { ROOT, newLab, visit } from "./support.js";
 
 test("the flame graph marks inlined frames, zooms and searches", async (t) => {
-  const { folder, sh } = lab();
+  const { folder, sh } = newLab();
   const markup = "<script>alert(1)</script>]]>&amp";
   writeFileSync(`${folder}/stacks`, `main;parse;next_[i];next 20\nmain;parse 5\nmain;${markup} 75\n`);
   sh("$CALLSITE export -i stacks --format svg -o flame.svg");
@@ -32,7 +32,7 @@ test("the flame graph marks inlined frames, zooms and searches", async (t) => {
 });
 
 test("the Firefox Profiler reads the threads, costs and inlined frames", () => {
-  const { sh, json } = lab();
+  const { sh, json } = newLab();
   sh(
     "gcc -O2 -g two_parts.c -o program; $CALLSITE record -- ./program; $CALLSITE export --format firefox -o firefox.json",
   );

@@ -1,4 +1,4 @@
-// Finding the place: the flame graph, the tables and the filters. And what the page and its server refuse.
+// Tests the flame graph, the tables and the filters, and the requests that the server refuses.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -6,15 +6,15 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { get } from "node:http";
 import { test } from "node:test";
 import { gunzipSync } from "node:zlib";
-import { CALLSITE, breadcrumb, eventually, lab, openFunction, share, visit } from "./support.js";
+import { CALLSITE, breadcrumb, eventually, newLab, openFunction, share, visit } from "./support.js";
 
 const MARKUP = "</script><img src=x onerror=alert(1)>";
 
 test("the flame graph zooms, searches, inverts and keeps markup as text", async (t) => {
-  const place = lab();
-  writeFileSync(`${place.folder}/${"<i>"}`, `main;parse;next_[i];next 20\nmain;parse 5\nmain;${MARKUP} 75\n`);
-  for (const way of ["server", "file"]) {
-    const page = await visit(t, await place[way](t, "-i", way === "file" ? "'<i>'" : "<i>"));
+  const lab = newLab();
+  writeFileSync(`${lab.folder}/${"<i>"}`, `main;parse;next_[i];next 20\nmain;parse 5\nmain;${MARKUP} 75\n`);
+  for (const kind of ["server", "file"]) {
+    const page = await visit(t, await lab[kind](t, "-i", kind === "file" ? "'<i>'" : "<i>"));
     const canvas = page.locator("#flame canvas");
     const click = async (share, row) =>
       canvas.click({ position: { x: (await canvas.boundingBox()).width * share, y: row * 19 + 9 } });
@@ -59,13 +59,13 @@ test("the flame graph zooms, searches, inverts and keeps markup as text", async 
 });
 
 test("a range of time, a thread and an event filter every view as they do the terminal", async (t) => {
-  const place = lab();
-  place.sh(
+  const lab = newLab();
+  lab.sh(
     "gcc -O2 -g two_parts.c -o program; $CALLSITE record -e cpu-clock -e page-faults -- sh -c './program 100; ./program 40'",
   );
-  const page = await visit(t, await place.server(t));
+  const page = await visit(t, await lab.server(t));
   async function assertFiltered(flags) {
-    const [lines, top] = [place.json(`lines ${flags}`), place.json(`top ${flags}`)];
+    const [lines, top] = [lab.json(`lines ${flags}`), lab.json(`top ${flags}`)];
     await page.getByRole("link", { name: "Overview" }).click();
     await eventually(
       () => page.locator(".hot-line .share").first().textContent(),
@@ -88,17 +88,17 @@ test("a range of time, a thread and an event filter every view as they do the te
   assert.ok((await assertFiltered(`--time ${from}..${to}`)) < 0.9);
   await page.getByRole("button", { name: "Clear filters" }).click();
 
-  const { tid } = place.json("info").threads[1];
+  const { tid } = lab.json("info").threads[1];
   await page.locator(".threads button", { hasText: `${tid}` }).click();
   assert.ok((await assertFiltered(`--thread ${tid}`)) < 0.5);
   await openFunction(page, "major");
-  const major = place.json(`annotate major --thread ${tid}`);
+  const major = lab.json(`annotate major --thread ${tid}`);
   assert.ok((await page.locator(".costs").textContent()).startsWith(share(major.function.total, major)));
   await page.getByRole("button", { name: "Clear filters" }).click();
 
   await page.getByRole("combobox", { name: "Event" }).selectOption("page-faults");
   await page.getByRole("link", { name: "Functions" }).click();
-  const faults = place.json("top --event page-faults");
+  const faults = lab.json("top --event page-faults");
   await eventually(
     () => page.locator("#functions .share").first().textContent(),
     share(faults.functions[0].self, faults),
@@ -106,39 +106,42 @@ test("a range of time, a thread and an event filter every view as they do the te
 });
 
 test("an exported file hides the filters, says what it lacks, and can leave source out", async (t) => {
-  const place = lab();
-  place.sh(
+  const lab = newLab();
+  lab.sh(
     `sed -i 's|// @line:spin|// ${MARKUP}|' spin.h; gcc -O2 -g two_parts.c -o program; $CALLSITE record -e cpu-clock -e page-faults -- ./program`,
   );
-  const held = () =>
+  const embedded = () =>
     gunzipSync(
-      Buffer.from(readFileSync(`${place.folder}/page.html`, "utf8").match(/id="kept">([^<]*)/)[1], "base64"),
+      Buffer.from(
+        readFileSync(`${lab.folder}/page.html`, "utf8").match(/id="embedded">([^<]*)/)[1],
+        "base64",
+      ),
     ).toString();
-  const page = await visit(t, place.file(t), { colorScheme: "dark" });
+  const page = await visit(t, lab.file(t), { colorScheme: "dark" });
   await page.locator(".hot-line", { hasText: MARKUP }).click();
   await page.locator("#source .comment", { hasText: MARKUP }).waitFor();
   assert.equal(await page.locator("#event, #from, .threads button").count(), 0);
   assert.match(await page.locator("footer").textContent(), /leaves out .* under 0.1%/);
-  assert.ok(held().includes("sink += i"));
+  assert.ok(embedded().includes("sink += i"));
 
-  const bare = await visit(t, place.file(t, "--no-source"));
-  await bare.locator(".hot-line").first().click();
-  await eventually(() => breadcrumb(bare), ["spin"]);
-  assert.match(await bare.locator(".source .notice").textContent(), /--no-source/);
-  assert.ok((await bare.locator("#assembly .row").count()) > 5 && !held().includes("sink += i"));
+  const withoutSource = await visit(t, lab.file(t, "--no-source"));
+  await withoutSource.locator(".hot-line").first().click();
+  await eventually(() => breadcrumb(withoutSource), ["spin"]);
+  assert.match(await withoutSource.locator(".source .notice").textContent(), /--no-source/);
+  assert.ok((await withoutSource.locator("#assembly .row").count()) > 5 && !embedded().includes("sink += i"));
 });
 
-test("a function of 20,000 instructions has elements only for those in sight", async (t) => {
-  const place = lab();
+test("a function of 20,000 instructions has elements only for the visible ones", async (t) => {
+  const lab = newLab();
   const body = "if (sink & 1) sink += 3; else sink *= 5;\n".repeat(4000);
   writeFileSync(
-    `${place.folder}/huge.c`,
+    `${lab.folder}/huge.c`,
     `#include "spin.h"\nint main(void) {\nwhile (cpu_milliseconds() < 300) for (int i = 0; i < 50; i++) {\n${body}}\n}\n`,
   );
-  place.sh("gcc -O1 -g huge.c -o huge; $CALLSITE record -- ./huge");
-  const page = await visit(t, await place.server(t));
+  lab.sh("gcc -O1 -g huge.c -o huge; $CALLSITE record -- ./huge");
+  const page = await visit(t, await lab.server(t));
   await openFunction(page, "main");
-  const { instructions } = place.json("annotate main --asm");
+  const { instructions } = lab.json("annotate main --asm");
   await page.locator("#assembly").press("End");
   assert.equal(
     await page.locator("#assembly [aria-selected=true] .address").textContent(),
@@ -148,13 +151,13 @@ test("a function of 20,000 instructions has elements only for those in sight", a
 });
 
 test("the server answers only to loopback names, under its secret path", async (t) => {
-  const place = lab();
-  place.sh("echo 'main 1' >stacks");
+  const lab = newLab();
+  lab.sh("echo 'main 1' >stacks");
   const env = { ...process.env, DISPLAY: "", WAYLAND_DISPLAY: "", BROWSER: "" };
-  const server = spawn(CALLSITE, ["view", "-i", "stacks"], { cwd: place.folder, env });
+  const server = spawn(CALLSITE, ["view", "-i", "stacks"], { cwd: lab.folder, env });
   t.after(() => server.kill());
-  let said = "";
-  server.stderr.on("data", (text) => (said += text));
+  let stderr = "";
+  server.stderr.on("data", (text) => (stderr += text));
   const { port, pathname, href } = new URL(String((await once(server.stdout, "data"))[0]));
   const status = async (path, host = `127.0.0.1:${port}`) =>
     (
@@ -185,9 +188,9 @@ test("the server answers only to loopback names, under its secret path", async (
       `0100007F:${Number(port).toString(16).toUpperCase().padStart(4, "0")} 00000000:0000 0A`,
     ),
   );
-  assert.throws(() => place.sh(`$CALLSITE view -i stacks --port ${port}`), /cannot listen on port/);
+  assert.throws(() => lab.sh(`$CALLSITE view -i stacks --port ${port}`), /cannot listen on port/);
   await eventually(
-    () => said,
+    () => stderr,
     (text) => text.includes(href) && text.includes(`ssh -N -L ${port}:127.0.0.1:${port} `),
   );
   server.kill("SIGINT");

@@ -1,4 +1,4 @@
-// A folder to build and record in, and a headless Chromium that fails on any error or network request.
+// Helpers for the browser tests: a temporary folder to build and record in, and a headless Chromium.
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -14,7 +14,8 @@ export const ROOT = resolve(import.meta.dirname, "../..");
 export const CALLSITE =
   process.env.CALLSITE ?? join(process.env.CARGO_TARGET_DIR ?? join(ROOT, "target"), "debug/callsite");
 
-export function lab() {
+/** Creates a temporary folder with copies of the test programs, and returns functions that work in it. */
+export function newLab() {
   const folder = mkdtempSync(join(tmpdir(), "callsite-"));
   process.on("exit", () => rmSync(folder, { recursive: true }));
   for (const programs of ["workloads", "tests/programs"]) {
@@ -32,11 +33,12 @@ export function lab() {
     folder,
     sh,
     json: (report) => JSON.parse(sh(`$CALLSITE ${report} --json`)),
-    /** The number of the line that holds a marker. */
+    /** Returns the number of the line that holds a marker. */
     line: (file, marker) =>
       readFileSync(join(folder, file), "utf8")
         .split("\n")
         .findIndex((line) => line.split(/\s/).includes(marker)) + 1,
+    /** Starts `callsite view` for the length of the test, and returns its URL. */
     async server(test, ...flags) {
       const child = spawn(CALLSITE, ["view", "--no-open", ...flags], {
         cwd: folder,
@@ -46,6 +48,7 @@ export function lab() {
       const [address] = await Promise.race([once(child.stdout, "data"), once(child, "exit")]);
       return String(address).trim();
     },
+    /** Exports the page, and returns its URL. It takes the same arguments as `server`. */
     file(test, ...flags) {
       sh(`$CALLSITE export --format html -o page.html ${flags.join(" ")}`);
       return `file://${folder}/page.html`;
@@ -56,6 +59,7 @@ export function lab() {
 let browser;
 after(async () => (await browser)?.close());
 
+/** Opens a page. The test fails if the page logs an error, opens a dialog or requests anything from the network. */
 export async function visit(test, url, options = {}) {
   browser ??= chromium.launch({
     executablePath:
@@ -63,28 +67,28 @@ export async function visit(test, url, options = {}) {
     args: ["--disable-gpu", "--disable-quic"],
   });
   const page = await (await browser).newPage({ viewport: { width: 1366, height: 768 }, ...options });
-  const faults = [];
-  page.on("pageerror", (error) => faults.push(error.stack));
+  const errors = [];
+  page.on("pageerror", (error) => errors.push(error.stack));
   page.on(
     "console",
-    (message) => ["error", "warning"].includes(message.type()) && faults.push(message.text()),
+    (message) => ["error", "warning"].includes(message.type()) && errors.push(message.text()),
   );
-  page.on("dialog", (dialog) => faults.push(`dialog: ${dialog.message()}`));
+  page.on("dialog", (dialog) => errors.push(`dialog: ${dialog.message()}`));
   page.on(
     "request",
-    (request) => /^(file:|data:|http:\/\/127\.0\.0\.1:)/.test(request.url()) || faults.push(request.url()),
+    (request) => /^(file:|data:|http:\/\/127\.0\.0\.1:)/.test(request.url()) || errors.push(request.url()),
   );
   test.after(async () => {
     await page.close();
-    assert.deepEqual(faults, []);
+    assert.deepEqual(errors, []);
   });
   await page.goto(url);
   return page;
 }
 
-/** Waits until what `read` gives is `expected`, or fits it. */
+/** Waits until the result of `read` matches `expected`, which is a value, a regular expression or a predicate. */
 export async function eventually(read, expected) {
-  const fits = (value) =>
+  const matches = (value) =>
     typeof expected === "function"
       ? expected(value)
       : expected instanceof RegExp
@@ -92,12 +96,12 @@ export async function eventually(read, expected) {
         : isDeepStrictEqual(value, expected);
   for (const started = Date.now(); ; await setTimeout(20)) {
     const value = await read();
-    if (fits(value)) return value;
+    if (matches(value)) return value;
     assert.ok(Date.now() - started < 30_000, `${JSON.stringify(value)} never became ${expected}`);
   }
 }
 
-/** A share as the page words it, by the terminal's report. */
+/** Formats a cost from a JSON report as the page formats its share of the event. */
 export function share(cost, { event }) {
   const percent = (cost * 100) / event.total;
   return cost === 0

@@ -1,14 +1,14 @@
-// Asking for reports: of the server, or of the answers that an exported file holds.
+// Fetches reports: from the server, or from the responses that an exported file embeds.
 
-/** @import { About, Answers, Kept, SourceLine } from "./reports.js" */
+/** @import { About, Responses, Embedded, SourceLine } from "./reports.js" */
 import { FILTERS, state } from "./state.js";
 
-const REMEMBERED = 300;
+const MAX_CACHED = 300;
 
-const embedded = document.getElementById("kept")?.textContent;
-/** @type {Kept | undefined} */
-const kept = embedded ? await unpack(embedded) : undefined;
-export const isExported = kept !== undefined;
+const embeddedBase64 = document.getElementById("embedded")?.textContent;
+/** @type {Embedded | undefined} */
+const embedded = embeddedBase64 ? await unpack(embeddedBase64) : undefined;
+export const isExported = embedded !== undefined;
 
 /** @param {string} base64 */
 function unpack(base64) {
@@ -18,7 +18,7 @@ function unpack(base64) {
 }
 
 /** @type {Map<string, Promise<any>>} */
-const remembered = new Map();
+const cache = new Map();
 
 /** @param {string} url */
 async function request(url) {
@@ -32,41 +32,41 @@ async function request(url) {
 }
 
 /**
- * Those that a kind of answer depends on. The timeline always shows every thread and all the time.
- * @param {keyof Answers} kind
+ * Returns the filters that a kind of report depends on. The timeline always shows every thread and all the time.
+ * @param {keyof Responses} kind
  * @returns {typeof FILTERS}
  */
 function filtersOf(kind) {
-  if (["about", "listing", "colours", "symbol", "changes", "changed"].includes(kind)) return [];
+  if (["about", "listing", "symbol", "changes", "changed"].includes(kind)) return [];
   return kind === "activity" ? ["event"] : FILTERS;
 }
 
 /**
- * @template {keyof Answers} Kind
+ * @template {keyof Responses} Kind
  * @param {Kind} kind
  * @param {(string | number)[]} parts
- * @returns {Promise<Answers[Kind]>}
+ * @returns {Promise<Responses[Kind]>}
  */
-export async function ask(kind, ...parts) {
+export async function fetchReport(kind, ...parts) {
   const key = [kind, ...parts].join("/");
-  if (kept) {
-    if (!Object.hasOwn(kept.answers, key)) throw new Error("This file does not hold that report.");
-    return /** @type {Answers[Kind]} */ (kept.answers[key]);
+  if (embedded) {
+    if (!Object.hasOwn(embedded.responses, key)) throw new Error("This file does not hold that report.");
+    return /** @type {Responses[Kind]} */ (embedded.responses[key]);
   }
   const filters = filtersOf(kind);
   const url = `api/${key}?${new URLSearchParams(filters.map((name) => [name, state()[name] ?? ""]))}`;
-  const answer = remembered.get(url) ?? request(url);
-  remembered.set(url, answer);
-  answer.catch(() => remembered.delete(url));
-  if (remembered.size > REMEMBERED) remembered.delete(remembered.keys().next().value ?? "");
-  return answer;
+  const report = cache.get(url) ?? request(url);
+  cache.set(url, report);
+  report.catch(() => cache.delete(url));
+  if (cache.size > MAX_CACHED) cache.delete(cache.keys().next().value ?? "");
+  return report;
 }
 
 /** @type {About} */
-export const about = await ask("about");
+export const about = await fetchReport("about");
 
 /**
- * A function, then each call that leads on from it as `FILE.LINE.FUNCTION`.
+ * A route names one instance of a function: a function's ID, then each call from there as `FILE.LINE.FUNCTION`.
  * @typedef {string[]} Route
  */
 
@@ -77,17 +77,21 @@ export const lineKey = (at) => `${at.file ?? ""}.${at.line ?? ""}`;
  * @param {SourceLine} at
  * @param {number} callee
  */
-export const step = (at, callee) => `${lineKey(at)}.${callee}`;
+export const routeStep = (at, callee) => `${lineKey(at)}.${callee}`;
 
-/** @param {string} part of a route */
+/** @param {string} part one element of a route */
 export const functionOf = (part) => Number(part.split(".").at(-1));
 
 /**
- * An exported file holds each inspection once, whichever routes lead to it.
+ * Fetches the costs of the instance at the end of a route. Returns undefined if an exported file lacks them.
+ * Such a file stores each inspection once, and maps the other routes that lead to it through `aliases`.
  * @param {Route} route
  */
 export async function inspect(route) {
-  if (!kept) return ask("inspection", ...route);
-  const key = route.reduce((key, part) => kept.same[`${key}/${part}`] ?? `${key}/${part}`, "inspection");
-  return /** @type {Answers["inspection"] | undefined} */ (kept.answers[key]);
+  if (!embedded) return fetchReport("inspection", ...route);
+  const key = route.reduce(
+    (key, part) => embedded.aliases[`${key}/${part}`] ?? `${key}/${part}`,
+    "inspection",
+  );
+  return /** @type {Responses["inspection"] | undefined} */ (embedded.responses[key]);
 }

@@ -1,14 +1,14 @@
-// A function's instructions, symbol by symbol, each tied to the lines that own it.
+// The assembly pane: a function's instructions, grouped by symbol, each linked to the source lines that own it.
 
-/** @import { Figures } from "./figures.js" */
+/** @import { CostFormat } from "./cost_format.js" */
 /** @import { Decoding, Inspection, Machine, SourceLine, Spent } from "./reports.js" */
-import { arrows } from "./arrows.js";
-import { inCode, link } from "./controls.js";
-import { lineKey } from "./data.js";
-import { fill, make } from "./dom.js";
-import { bare, nameOf, place } from "./format.js";
+import { lineKey } from "./api.js";
+import { codeViewState, link } from "./controls.js";
+import { make, setChildren } from "./dom.js";
+import { baseName, nameOf, shortLocation } from "./format.js";
+import { jumpArrows } from "./jump_arrows.js";
 import { Pane, columnTitle } from "./pane.js";
-import { go } from "./state.js";
+import { navigate } from "./state.js";
 
 /**
  * @typedef {{function: number, at: SourceLine, isOwner: boolean}} Step
@@ -16,21 +16,21 @@ import { go } from "./state.js";
  * @property {string} key
  * @property {string} [heading]
  * @property {Decoding} [instruction]
- * @property {() => Step[]} chain innermost first
- * @property {string[]} owners the lines of the function in its chain
- * @property {boolean} isInlined whether it is code of another function
- * @property {boolean} isApart whether other code lies before it
- * @property {string} [jumpsTo] a key
- * @property {Spent[]} costs in each event
+ * @property {() => Step[]} chain the inline chain, innermost instance first
+ * @property {string[]} owners the keys of the viewed function's lines in that chain
+ * @property {boolean} isInlined whether the instruction comes from a function that was inlined here
+ * @property {boolean} followsGap whether instructions of other functions are left out before this one
+ * @property {string} [jumpsTo] the key of the row that it jumps to
+ * @property {Spent[]} costs one entry for each event
  */
 
-/** With its prefix, and then the operands. */
+/** Splits an instruction into its mnemonic, with any prefix, and its operands. */
 const MNEMONIC = /^((?:(?:lock|rep\w*|notrack|bnd) +)?\S+) *(.*)$/s;
 
 /**
  * @param {Decoding} instruction
  * @param {Machine} machine
- * @param {Set<number>} inScope the instances of the function
+ * @param {Set<number>} inScope the instances of the viewed function
  */
 function chainOf(instruction, { instances }, inScope) {
   /** @type {Step[]} */
@@ -52,63 +52,63 @@ function rowsOf({ symbol, instances, sampled }, machine) {
   const inScope = new Set(instances);
   const costs = new Map(sampled.map((each) => [each.instruction, each.costs]));
   /** @type {Row[][]} */
-  const pieces = [[], []];
+  const hotAndCold = [[], []];
   let last = -1;
   machine.instructions.forEach((instruction, index) => {
     const chain = () => chainOf(instruction, machine, inScope);
     const owners = chain().flatMap((step) => (step.isOwner ? [lineKey(step.at)] : []));
     if (owners.length === 0) return;
-    const piece = pieces[Number(instruction.cold)];
+    const piece = hotAndCold[Number(instruction.cold)];
     const jumpsTo = instruction.jumps_to === null ? undefined : `${symbol}.${instruction.jumps_to}`;
     const isInlined = !inScope.has(instruction.instance);
-    const isApart = piece.length > 0 && last !== index - 1;
+    const followsGap = piece.length > 0 && last !== index - 1;
     piece.push({
       key: `${symbol}.${index}`,
       instruction,
       chain,
       owners,
       isInlined,
-      isApart,
+      followsGap,
       jumpsTo,
       costs: costs.get(index) ?? [],
     });
     last = index;
   });
   const heading = `${inScope.has(0) ? "" : "inlined in "}${machine.name}`;
-  const blank = { key: "", chain: () => [], owners: [], isInlined: false, isApart: false, costs: [] };
-  return pieces.flatMap((piece, isCold) =>
+  const blank = { key: "", chain: () => [], owners: [], isInlined: false, followsGap: false, costs: [] };
+  return hotAndCold.flatMap((piece, isCold) =>
     piece.length > 0 ? [{ ...blank, heading: heading + (isCold ? ", cold part" : "") }, ...piece] : [],
   );
 }
 
 /**
  * @param {Inspection} inspection
- * @param {Machine[]} machines of its symbols
+ * @param {Machine[]} machines the machine code of each of the inspection's symbols
  * @param {Pick<import("./list.js").Options, "onselect" | "onhover">} handlers
  */
 export function assemblyPane(inspection, machines, handlers) {
   const rows = inspection.symbols.flatMap((part, index) => rowsOf(part, machines[index]));
   const indexes = new Map(rows.map((row, index) => [row.key, index]));
   const targets = rows.map((row) => (row.jumpsTo ? indexes.get(row.jumpsTo) : undefined));
-  const drawArrows = arrows(targets);
+  const drawArrows = jumpArrows(targets);
   const titles = make("div", "titles");
   const hasCalls = rows.some((row) => row.costs[0]?.calls);
-  /** @type {Figures} */
-  let figures;
+  /** @type {CostFormat} */
+  let format;
 
   /** @param {Row} row */
-  const isOwned = (row) => figures.propagates || !row.isInlined || row.costs.some((spent) => spent.calls > 0);
+  const isOwned = (row) => format.propagates || !row.isInlined || row.costs.some((cost) => cost.calls > 0);
 
   /** @param {number} index */
-  function follow(index) {
+  function followTarget(index) {
     const target = targets[index];
     const callee = rows[index].instruction?.callee ?? null;
     if (target !== undefined) pane.list.pick(target);
-    else if (callee !== null) go(inCode([`${callee}`]));
+    else if (callee !== null) navigate(codeViewState([`${callee}`]));
   }
 
   /**
-   * Those of a jump or a call lead to its target.
+   * Draws the operands of an instruction. For a jump or a call, they link to its target.
    * @param {number} index
    * @param {Decoding} instruction
    * @param {string} text
@@ -117,12 +117,12 @@ export function assemblyPane(inspection, machines, handlers) {
     if (targets[index] !== undefined)
       return make(
         "button",
-        { class: "target", title: "Go to its target", onclick: () => follow(index) },
+        { class: "target", title: "Go to its target", onclick: () => followTarget(index) },
         text,
       );
     return callee === null
       ? text
-      : link(inCode([`${callee}`]), { class: "target", title: nameOf(callee) }, text);
+      : link(codeViewState([`${callee}`]), { class: "target", title: nameOf(callee) }, text);
   }
 
   /** @param {number} index */
@@ -130,33 +130,37 @@ export function assemblyPane(inspection, machines, handlers) {
     const row = rows[index];
     const { instruction, costs } = row;
     if (!instruction) return make("div", { class: "heading", title: row.heading }, row.heading);
-    const [, mnemonic = "", rest = ""] = MNEMONIC.exec(instruction.text) ?? [];
+    const [, mnemonic = "", operandText = ""] = MNEMONIC.exec(instruction.text) ?? [];
     const [innermost] = row.chain();
     const origin = row.isInlined && nameOf(innermost.function);
     const owner = row.chain().find((step) => step.isOwner);
     return make(
       "div",
       {
-        class: `${row.isApart ? "apart " : ""}${isOwned(row) ? "" : "unowned"}`,
+        class: `${row.followsGap ? "after-gap " : ""}${isOwned(row) ? "" : "unowned"}`,
         style: `--level: ${pane.heat(index)}`,
       },
-      figures.cell(costs[0]?.calls ? "total" : "total heated", costs[0]?.self ?? 0),
-      hasCalls && figures.cell(costs[0]?.calls ? "calls heated" : "calls", costs[0]?.calls ?? 0),
-      ...figures.events
+      format.cell(costs[0]?.calls ? "total" : "total heated", costs[0]?.self ?? 0),
+      hasCalls && format.cell(costs[0]?.calls ? "calls heated" : "calls", costs[0]?.calls ?? 0),
+      ...format.events
         .slice(1)
         .map((_, other) =>
-          figures.cell("other", (costs[other + 1]?.self ?? 0) + (costs[other + 1]?.calls ?? 0), other + 1),
+          format.cell("other", (costs[other + 1]?.self ?? 0) + (costs[other + 1]?.calls ?? 0), other + 1),
         ),
-      make("span", { class: "line-number", title: owner && place(owner.at) }, `${owner?.at.line ?? ""}`),
+      make(
+        "span",
+        { class: "line-number", title: owner && shortLocation(owner.at) },
+        `${owner?.at.line ?? ""}`,
+      ),
       make("span", "address", instruction.address),
       drawArrows(index),
       make(
         "code",
         { title: instruction.text },
         make("span", "mnemonic", `${mnemonic} `),
-        operands(index, instruction, rest),
+        operands(index, instruction, operandText),
       ),
-      origin && make("span", { class: "origin", title: `Inlined from ${origin}` }, bare(origin)),
+      origin && make("span", { class: "origin", title: `Inlined from ${origin}` }, baseName(origin)),
     );
   }
 
@@ -165,7 +169,7 @@ export function assemblyPane(inspection, machines, handlers) {
     label: "assembly",
     titles,
     draw,
-    onopen: follow,
+    onopen: followTarget,
     text: (index) =>
       rows[index].heading ?? `${rows[index].instruction?.address}  ${rows[index].instruction?.text}`,
     mark: (row) => {
@@ -181,21 +185,21 @@ export function assemblyPane(inspection, machines, handlers) {
     rows,
     indexes,
     /**
-     * The lines that own an instruction now.
+     * Returns the keys of the lines that own an instruction, which depends on whether propagation is on.
      * @param {Row} row
      */
     ownersOf(row) {
-      if (figures.propagates) return row.owners;
+      if (format.propagates) return row.owners;
       return isOwned(row) ? row.owners.slice(0, 1) : [];
     },
-    /** @param {Figures} now */
-    show(now) {
-      figures = now;
-      fill(
+    /** @param {CostFormat} currentFormat */
+    show(currentFormat) {
+      format = currentFormat;
+      setChildren(
         titles,
         columnTitle("figure total", "self", "A sample often lands on the instruction after the slow one"),
         hasCalls && columnTitle("figure calls", "calls"),
-        ...figures.events
+        ...format.events
           .slice(1)
           .map(({ name }) => columnTitle("figure other", name, `${name}, with its call`)),
         columnTitle("line-number", "line"),

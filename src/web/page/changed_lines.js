@@ -1,48 +1,44 @@
-// One function in two profiles, line by line.
+// Shows how one function's cost changed between two profiles, line by line.
 
 /** @import { ChangedFunction, ChangedLine } from "./reports.js" */
-/** @import { Wording } from "./shifts.js" */
-import { inCode, link } from "./controls.js";
-import { ask } from "./data.js";
+/** @import { DeltaFormat } from "./deltas.js" */
+import { fetchReport } from "./api.js";
+import { codeViewState, highlightedCode, link } from "./controls.js";
+import { largestChange } from "./deltas.js";
 import { make, notice } from "./dom.js";
 import { List } from "./list.js";
-import { largest } from "./shifts.js";
 
 const MARKS = { added: "+", removed: "−", changed: "!" };
 
 /**
  * @param {ChangedFunction} row
- * @param {Wording} words
+ * @param {DeltaFormat} format
  */
-export async function changedLines(row, words) {
-  const { lines, colours, missing_source, function: id } = await ask("changed", row.id);
-  const most = largest(lines);
+export async function changedLines(row, format) {
+  const { lines, tokens, missing_source, function: id } = await fetchReport("changed", row.id);
+  const fullBar = largestChange(lines);
 
   /** @param {number} index */
   function draw(index) {
     const line = lines[index];
-    let start = 0;
-    const tokens = colours[index].map(([token, length]) =>
-      make("span", token === "plain" ? "" : token, line.text?.slice(start, (start += length))),
-    );
     const costs = [line.before, line.after].map((cost) =>
-      make("span", "number", line.before + line.after > 0 && words.amount(cost)),
+      make("span", "number", line.before + line.after > 0 && format.amount(cost)),
     );
-    const place =
+    const fileLabel =
       line.file !== row.file && line.file !== null && make("i", "quiet", `${line.file.split("/").at(-1)} `);
     return make(
       "div",
       line.edit ?? "",
       ...costs,
-      words.cell(line, most),
+      format.cell(line, fullBar),
       make("span", "number quiet", line.before_line !== line.line && `${line.before_line ?? ""}`),
       make("span", "number quiet", `${line.line ?? ""}`),
       make("b", { title: line.edit }, line.edit && MARKS[line.edit]),
       make(
         "code",
         {},
-        place,
-        ...tokens,
+        fileLabel,
+        ...highlightedCode(line.text ?? "", tokens[index]),
         (line.line ?? line.before_line) === null && make("i", "quiet", "no line"),
       ),
     );
@@ -59,7 +55,7 @@ export async function changedLines(row, words) {
   });
   list.reset(lines.length);
   /** @param {ChangedLine} line */
-  const weight = (line) => (most > 0 ? largest([line]) : line.after + line.before);
+  const weight = (line) => (fullBar > 0 ? largestChange([line]) : line.after + line.before);
   list.reveal(
     lines.reduce((best, line, index) => (weight(line) > weight(lines[best]) ? index : best), 0),
     true,
@@ -69,8 +65,10 @@ export async function changedLines(row, words) {
       "div",
       "bar",
       make("h2", { class: "plain", title: row.name }, row.name),
-      make("span", "quiet grow", words.sentence(row)),
-      id !== null && row.after > 0 && link(inCode([`${id}`]), { class: "button" }, "Source and assembly"),
+      make("span", "quiet grow", format.sentence(row)),
+      id !== null &&
+        row.after > 0 &&
+        link(codeViewState([`${id}`]), { class: "button" }, "Source and assembly"),
     ),
     row.changes.length > 0 &&
       make(

@@ -1,24 +1,26 @@
-// What changed since an earlier profile: the functions, a flame graph of both, and the lines of one function.
+// The Changes view, which compares with an earlier profile: a list of functions, a differential flame graph,
+// and the lines of the selected function.
 
-/** @import { Look } from "./flame.js" */
+/** @import { FlameStyle } from "./flame.js" */
 /** @import { Changes } from "./reports.js" */
-/** @import { Wording } from "./shifts.js" */
+/** @import { DeltaFormat } from "./deltas.js" */
+import { about, fetchReport, isExported } from "./api.js";
 import { changedLines } from "./changed_lines.js";
-import { about, ask, isExported } from "./data.js";
-import { fill, make, notice } from "./dom.js";
+import { deltaFormat, largestChange } from "./deltas.js";
+import { make, notice, setChildren } from "./dom.js";
 import { flameGraph } from "./flame.js";
 import { List } from "./list.js";
-import { largest, wording } from "./shifts.js";
-import { note, state } from "./state.js";
+import { saveState, state } from "./state.js";
 
+/** The colour for each grade of change, from -3 to 3. */
 const GRADES = ["down3", "down2", "down1", "same", "up1", "up2", "up3"];
 
 /**
  * @param {Changes} report
- * @param {Wording} words
- * @returns {Look}
+ * @param {DeltaFormat} format
+ * @returns {FlameStyle}
  */
-function look({ flame, frames }, words) {
+function diffStyle({ flame, frames }, format) {
   /** @param {number} id */
   const label = (id) => flame.labels[-id - 1];
   return {
@@ -30,29 +32,29 @@ function look({ flame, frames }, words) {
     describe: (node) => [
       make("b", "name", make("span", "last", label(flame.id[node]))),
       flame.inlined[node] && make("span", "tag", "inlined"),
-      make("span", "amount", words.sentence(frames[node])),
+      make("span", "amount", format.sentence(frames[node])),
     ],
     sum(nodes) {
       /** @param {"before" | "after"} side */
-      const sum = (side) => words.amount(nodes.reduce((sum, node) => sum + frames[node][side], 0));
+      const sum = (side) => format.amount(nodes.reduce((sum, node) => sum + frames[node][side], 0));
       return `${sum("before")} → ${sum("after")} matched`;
     },
-    leadsTo: (node) => (frames[node].id === null ? undefined : { pick: `${frames[node].id}` }),
+    linkTarget: (node) => (frames[node].id === null ? undefined : { pick: `${frames[node].id}` }),
   };
 }
 
 /** @returns {Promise<import("./main.js").View>} */
 export async function changesView() {
-  const report = await ask("changes");
-  const words = wording(report);
+  const report = await fetchReport("changes");
+  const format = deltaFormat(report);
   const rows = report.functions;
-  const flame = flameGraph(report.flame, look(report, words));
+  const flame = flameGraph(report.flame, diffStyle(report, format));
   const details = make("section", "card changed-lines");
-  const most = largest(rows.map((row) => row.here));
+  const fullBar = largestChange(rows.map((row) => row.here));
   /** @param {number | undefined} index */
-  function emphasise(index) {
+  function outline(index) {
     const label = index === undefined ? -1 : report.flame.labels.indexOf(rows[index].name);
-    flame.emphasise(label < 0 ? undefined : -1 - label);
+    flame.outline(label < 0 ? undefined : -1 - label);
   }
 
   /** @param {number} index */
@@ -60,7 +62,7 @@ export async function changesView() {
     const row = rows[index];
     const kinds = new Set(row.notable ? row.changes.map((change) => change.kind) : []);
     const body = [
-      words.cell(row.here, most),
+      format.cell(row.here, fullBar),
       make(
         "span",
         { class: `name ${row.own ? "own" : "library"}`, title: row.name },
@@ -70,7 +72,7 @@ export async function changesView() {
       make(
         "span",
         "where",
-        make("span", "quiet plain", words.sentence(row)),
+        make("span", "quiet plain", format.sentence(row)),
         ...[...kinds].map((kind) => make("span", "tag missed", kind)),
       ),
     ];
@@ -81,20 +83,20 @@ export async function changesView() {
     label: "changed functions",
     height: 48,
     draw,
-    onhover: emphasise,
+    onhover: outline,
     onselect: () => {
-      note({ pick: `${rows[list.cursor].id}` });
-      explain();
+      saveState({ pick: `${rows[list.cursor].id}` });
+      showDetails();
     },
   });
   list.reset(rows.length);
 
-  async function explain() {
+  async function showDetails() {
     const row = rows[list.cursor];
-    const children = await changedLines(row, words).catch((error) => [
+    const children = await changedLines(row, format).catch((error) => [
       notice(isExported ? about.left_out : error.message),
     ]);
-    if (row === rows[list.cursor]) fill(details, ...children);
+    if (row === rows[list.cursor]) setChildren(details, ...children);
   }
 
   function update() {
@@ -106,7 +108,7 @@ export async function changesView() {
     if (picked === list.cursor || rows.length === 0) return;
     list.select(picked);
     list.reveal(picked, true);
-    explain();
+    showDetails();
   }
 
   update();

@@ -1,33 +1,33 @@
-// Above the listings: the way back, the function's costs and the settings.
+// The bar above the source and assembly, with the breadcrumb, the function's costs and the display settings.
 
-/** @import { Route } from "./data.js" */
-/** @import { Figures } from "./figures.js" */
+/** @import { Route } from "./api.js" */
+/** @import { CostFormat } from "./cost_format.js" */
 /** @import { Inspection } from "./reports.js" */
-import { functionName, inCode, link, toggle } from "./controls.js";
-import { functionOf, step } from "./data.js";
-import { fill, make } from "./dom.js";
-import { UNITS } from "./figures.js";
-import { count, nameOf, shareAndCost, tail } from "./format.js";
+import { functionOf, routeStep } from "./api.js";
+import { codeViewState, functionName, link, toggle } from "./controls.js";
+import { UNITS } from "./cost_format.js";
+import { make, setChildren } from "./dom.js";
+import { nameOf, plural, shareAndCost, shortName } from "./format.js";
 import { linkRow, openMenu } from "./menu.js";
-import { go, state } from "./state.js";
+import { navigate, state } from "./state.js";
 
 /** @param {Route} route */
 export function breadcrumb(route) {
-  const above = route.slice(0, -1).map((part, depth) => {
+  const ancestors = route.slice(0, -1).map((part, depth) => {
     const [file, line] = route[depth + 1].split(".").map((number) => (number ? Number(number) : null));
     const attributes = { title: nameOf(functionOf(part)), "data-key": depth === route.length - 2 && "u" };
     return link(
-      inCode(route.slice(0, depth + 1), { file, line }),
+      codeViewState(route.slice(0, depth + 1), { file, line }),
       attributes,
-      tail(nameOf(functionOf(part))),
+      shortName(nameOf(functionOf(part))),
       line !== null && make("span", "quiet", `:${line}`),
     );
   });
   return make(
     "nav",
     { class: "breadcrumb", "aria-label": "Breadcrumb" },
-    above[0],
-    make("div", {}, ...above.slice(1)),
+    ancestors[0],
+    make("div", {}, ...ancestors.slice(1)),
     make("h2", {}, functionName(functionOf(route.at(-1) ?? ""))),
   );
 }
@@ -44,14 +44,14 @@ export function codeBar(route, inspection) {
   /** @type {HTMLSelectElement} */
   const unit = make(
     "select",
-    { id: "unit", "aria-label": "Show costs as", onchange: () => go({ unit: unit.value }) },
+    { id: "unit", "aria-label": "Show costs as", onchange: () => navigate({ unit: unit.value }) },
     ...Object.entries(UNITS).map(([value, text]) => new Option(text, value)),
   );
-  /** @type {Figures} */
-  let figures;
+  /** @type {CostFormat} */
+  let format;
 
   /** @param {string} label @param {string} title @param {() => HTMLElement[]} items */
-  const opener = (label, title, items) => {
+  const menuButton = (label, title, items) => {
     /** @type {HTMLElement} */
     const button = make(
       "button",
@@ -62,17 +62,17 @@ export function codeBar(route, inspection) {
   };
   const callerRows = () =>
     callers.map((each) =>
-      linkRow(each, figures.text(each.total), inCode([`${each.function}`, step(each.at, id)])),
+      linkRow(each, format.text(each.total), codeViewState([`${each.function}`, routeStep(each.at, id)])),
     );
   const scope =
     route.length > 1
-      ? link(inCode([`${id}`]), { class: "button plain-button" }, "All instances")
+      ? link(codeViewState([`${id}`]), { class: "button plain-button" }, "All instances")
       : callers.length > 0 &&
-        opener(count(callers.length, "caller"), "Keep only the instance at", callerRows);
+        menuButton(plural(callers.length, "caller"), "Keep only the instance at", callerRows);
   const more =
     inspection.more_names > 0 &&
-    make("p", "quiet", `and ${count(inspection.more_names, "other instantiation")}`);
-  const full = make(
+    make("p", "quiet", `and ${plural(inspection.more_names, "other instantiation")}`);
+  const fullNames = make(
     "div",
     { popover: "auto", id: "full-names" },
     make("h3", {}, names.length > 1 ? "Instantiations" : "Full name"),
@@ -95,19 +95,19 @@ export function codeBar(route, inspection) {
         propagation.element,
         unit,
       ),
-      full,
+      fullNames,
     ),
-    /** @param {Figures} now */
-    update(now) {
-      figures = now;
+    /** @param {CostFormat} currentFormat */
+    update(currentFormat) {
+      format = currentFormat;
       unit.value = state().unit ?? "";
       propagation.update();
       const { total, inlined } = whole[0].on;
-      const hidden =
-        !figures.propagates &&
+      const unattributed =
+        !format.propagates &&
         inlined > 0 &&
-        make("span", "quiet", `, of which ${figures.text(inlined)} is inlined and on no line here`);
-      fill(costs, make("b", {}, shareAndCost(total, events[0])), hidden);
+        make("span", "quiet", `, of which ${format.text(inlined)} is inlined and on no line here`);
+      setChildren(costs, make("b", {}, shareAndCost(total, events[0])), unattributed);
     },
   };
 }

@@ -1,44 +1,45 @@
-// The small parts that several views share.
+// The links, labels and inputs that several views share.
 
 /** @import { Child } from "./dom.js" */
-/** @import { Route } from "./data.js" */
-/** @import { EventTotal, ListedRemark, SourceLine } from "./reports.js" */
+/** @import { Route } from "./api.js" */
+/** @import { EventTotal, ListedRemark, SourceLine, TokenLengths } from "./reports.js" */
 /** @import { Setting, State } from "./state.js" */
-import { about, lineKey } from "./data.js";
+import { about, lineKey } from "./api.js";
 import { make } from "./dom.js";
-import { cost, fullPlace, nameOf, percent, place } from "./format.js";
-import { address, elsewhere, go, note, state } from "./state.js";
+import { formatCost, fullLocation, nameOf, percent, shortLocation } from "./format.js";
+import { navigate, otherView, saveState, state, urlFor } from "./state.js";
 
 /**
- * A link that keeps the filters and settings of the moment when it is followed.
+ * Creates a link that changes the page's state. It keeps the filters and settings that apply when it is clicked.
  * @param {State} changes
  * @param {import("./dom.js").Attributes} attributes
  * @param {Child[]} children
  */
 export function link(changes, attributes, ...children) {
-  const aim = () => (element.href = address(changes));
+  const refreshHref = () => (element.href = urlFor(changes));
   const element = make(
     "a",
-    { href: address(changes), onpointerdown: aim, onclick: aim, ...attributes },
+    { href: urlFor(changes), onpointerdown: refreshHref, onclick: refreshHref, ...attributes },
     ...children,
   );
   return element;
 }
 
 /**
+ * Returns the change of state that opens the code view for a route, optionally at one line.
  * @param {Route} route
  * @param {SourceLine} [at]
  */
-export const inCode = (route, at) => elsewhere({ at: route.join("/"), line: at && lineKey(at) });
+export const codeViewState = (route, at) => otherView({ at: route.join("/"), line: at && lineKey(at) });
 
 /**
- * Its scopes give way first when room runs out.
+ * Shows a function's name. If it does not fit, its namespaces are cut first.
  * @param {number} id
  */
 export function functionName(id) {
   const { name, own } = about.functions[id];
-  const cut = /(::|\/)(?!\{)(?=[^:/]*(::\{[^}]*\})*$)/.exec(name);
-  const start = cut ? cut.index + cut[0].length : 0;
+  const lastSeparator = /(::|\/)(?!\{)(?=[^:/]*(::\{[^}]*\})*$)/.exec(name);
+  const start = lastSeparator ? lastSeparator.index + lastSeparator[0].length : 0;
   const parts = [
     start > 0 && make("span", "scopes", make("bdi", {}, name.slice(0, start))),
     make("span", "last", name.slice(start)),
@@ -47,11 +48,11 @@ export function functionName(id) {
 }
 
 /** @param {SourceLine} at */
-export const placeName = (at) =>
-  make("span", { class: "place", title: fullPlace(at) }, make("bdi", {}, place(at)));
+export const locationLabel = (at) =>
+  make("span", { class: "location", title: fullLocation(at) }, make("bdi", {}, shortLocation(at)));
 
 /**
- * A share of the whole event, over a bar.
+ * Shows a cost as a percentage of the event's total, over a bar. A cost of `fullBar` fills the bar.
  * @param {number} amount
  * @param {EventTotal} event
  */
@@ -59,32 +60,50 @@ export function shareBar(amount, event, fullBar = event.total) {
   const style = `--share: ${(amount * 100) / Math.max(fullBar, 1)}%`;
   return make(
     "span",
-    { class: "share", style, title: cost(amount, event.unit) },
+    { class: "share", style, title: formatCost(amount, event.unit) },
     amount > 0 && percent(amount, event.total),
   );
 }
 
-/** The word for each kind of remark. */
-export const REMARK_WORDS = { passed: "done", missed: "missed", analysis: "note" };
+/**
+ * Splits a line of source into elements that the style sheet colours.
+ * @param {string} text
+ * @param {TokenLengths} tokens
+ * @param {number} [skipped] how many characters of indentation to leave out
+ */
+export function highlightedCode(text, tokens, skipped = 0) {
+  const parts = [];
+  let start = 0;
+  for (const [token, length] of tokens) {
+    const part = text.slice(Math.max(start, skipped), start + length);
+    parts.push(token === "plain" ? part : make("span", token, part));
+    start += length;
+  }
+  return parts;
+}
+
+/** The label that the page shows for each kind of compiler remark. */
+export const REMARK_LABELS = { passed: "done", missed: "missed", analysis: "note" };
 
 /** @param {ListedRemark} remark */
 export function remarkText({ kind, pass, text, count }) {
   return make(
     "span",
     { class: "remark", title: text },
-    make("b", kind, `${pass} ${REMARK_WORDS[kind]}${count > 1 ? ` ×${count}` : ""}`),
+    make("b", kind, `${pass} ${REMARK_LABELS[kind]}${count > 1 ? ` ×${count}` : ""}`),
     ` ${text}`,
   );
 }
 
 /**
+ * Creates a switch for a setting. The URL holds the setting only when it differs from its default.
  * @param {string} label
  * @param {Setting} setting
- * @param {string} key that flips it
+ * @param {string} key the keyboard shortcut
  * @param {boolean} [isOnByDefault]
  */
 export function toggle(label, setting, key, isOnByDefault = false) {
-  const onchange = () => go({ [setting]: input.checked === isOnByDefault ? "" : "1" });
+  const onchange = () => navigate({ [setting]: input.checked === isOnByDefault ? "" : "1" });
   /** @type {HTMLInputElement} */
   const input = make("input", {
     type: "checkbox",
@@ -100,12 +119,12 @@ export function toggle(label, setting, key, isOnByDefault = false) {
 
 /**
  * @param {string} label
- * @param {() => void} changed
+ * @param {() => void} onchange
  */
-export function searchBox(label, changed) {
+export function searchBox(label, onchange) {
   const oninput = () => {
-    note({ find: input.value });
-    changed();
+    saveState({ find: input.value });
+    onchange();
   };
   const input = make("input", {
     type: "search",
@@ -115,8 +134,8 @@ export function searchBox(label, changed) {
     "data-key": "/",
     spellcheck: "false",
     oninput,
-    onkeydown: (/** @type {KeyboardEvent} */ press) => {
-      if (press.key !== "Escape") return;
+    onkeydown: (/** @type {KeyboardEvent} */ event) => {
+      if (event.key !== "Escape") return;
       input.value = "";
       oninput();
     },

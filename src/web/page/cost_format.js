@@ -1,26 +1,26 @@
-// How the code view words a cost, by the settings of the moment.
+// Formats costs for the code view, according to the current unit and propagation settings.
 
 /** @import { Costs, Inspection, Propagated } from "./reports.js" */
 import { make } from "./dom.js";
-import { cost, percent } from "./format.js";
+import { formatCost, percent } from "./format.js";
 import { state } from "./state.js";
 
 export const UNITS = { "": "% of profile", function: "% of function", cost: "cost" };
 /** @type {Costs} */
-const NOTHING = { self: 0, inlined: 0, calls: 0, total: 0 };
+const ZERO_COSTS = { self: 0, inlined: 0, calls: 0, total: 0 };
 
-/** @typedef {ReturnType<typeof figures>} Figures */
+/** @typedef {ReturnType<typeof costFormat>} CostFormat */
 
 /** @param {Inspection} inspection */
-export function figures({ events, whole, lines }) {
+export function costFormat({ events, whole, lines }) {
   const { unit, unpropagated } = state();
 
   /**
    * @param {number} amount
-   * @param {number} event its index
+   * @param {number} event the index of the event
    */
   function text(amount, event = 0) {
-    if (unit === "cost") return cost(amount, events[event].unit);
+    if (unit === "cost") return formatCost(amount, events[event].unit);
     return percent(amount, unit === "function" ? whole[event].on.total : events[event].total);
   }
 
@@ -28,15 +28,19 @@ export function figures({ events, whole, lines }) {
     events,
     text,
     propagates: !unpropagated,
+    /** Whether the lines' totals add up to more than the function's, which only recursion causes. */
     isRecursive: whole.some(
       ({ on }, event) => lines.reduce((sum, line) => sum + line.costs[event].on.total, 0) > on.total,
     ),
     /** @param {number} event */
-    most: (event) => whole[event].on.total,
+    functionTotal: (event) => whole[event].on.total,
     /** The width of a column, in characters. */
     characters: Math.max(6, ...whole.map((costs, event) => text(costs.on.total, event).length)),
-    /** @param {Propagated | undefined} both */
-    of: (both) => both?.[unpropagated ? "off" : "on"] ?? NOTHING,
+    /**
+     * Picks the costs with or without propagation, as the setting says.
+     * @param {Propagated | undefined} both
+     */
+    of: (both) => both?.[unpropagated ? "off" : "on"] ?? ZERO_COSTS,
     /**
      * @param {string} kind
      * @param {number} amount
@@ -44,7 +48,7 @@ export function figures({ events, whole, lines }) {
     cell: (kind, amount, event = 0) =>
       make(
         "span",
-        { class: `figure ${kind}`, title: amount > 0 && cost(amount, events[event].unit) },
+        { class: `figure ${kind}`, title: amount > 0 && formatCost(amount, events[event].unit) },
         amount > 0 && text(amount, event),
       ),
   };

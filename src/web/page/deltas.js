@@ -1,24 +1,25 @@
-// A pair of costs in words, as in the terminal.
+// Formats a delta, which is a cost before and after a change, in the same way as the terminal reports.
 
 /** @import { Changes, Delta } from "./reports.js" */
 import { make } from "./dom.js";
-import { cost, percent } from "./format.js";
+import { formatCost, percent } from "./format.js";
 
-/** @typedef {ReturnType<typeof wording>} Wording */
+/** @typedef {ReturnType<typeof deltaFormat>} DeltaFormat */
 
-/** @param {Delta} shift */
-function ratio({ before, after }) {
+/** @param {Delta} delta */
+function relativeChange({ before, after }) {
   if (before === 0 || after === 0) return before === 0 ? "new" : "gone";
   const change = (after / before - 1) * 100;
   return `${change < 0 ? "" : "+"}${change.toFixed(Math.abs(change) < 10 || change <= -99.5 ? 1 : 0)}%`;
 }
 
 /** @param {Changes} changes */
-export function wording({ event, overall }) {
+export function deltaFormat({ event, overall }) {
   /** @param {number} value */
-  const amount = (value) => (overall.normalized ? percent(value, overall.before) : cost(value, event.unit));
+  const amount = (value) =>
+    overall.normalized ? percent(value, overall.before) : formatCost(value, event.unit);
 
-  /** @param {Delta} shift */
+  /** @param {Delta} delta */
   function difference({ before, after }) {
     const size = Math.abs(after - before);
     const text = overall.normalized ? `${((size * 100) / overall.before).toFixed(1)} points` : amount(size);
@@ -27,34 +28,42 @@ export function wording({ event, overall }) {
 
   return {
     amount,
-    /** @param {Delta} shift */
-    sentence: (shift) =>
-      `${amount(shift.before)} → ${amount(shift.after)}, ${shift.significant ? `${difference(shift)} (${ratio(shift)})` : "within the noise"}`,
+    /** @param {Delta} delta */
+    sentence(delta) {
+      const change = delta.significant
+        ? `${difference(delta)} (${relativeChange(delta)})`
+        : "within the noise";
+      return `${amount(delta.before)} → ${amount(delta.after)}, ${change}`;
+    },
     /**
-     * Over a bar.
-     * @param {Delta} shift
+     * Shows the difference over a bar. A difference of `fullBar` fills the bar.
+     * @param {Delta} delta
      * @param {number} fullBar
      */
-    cell(shift, fullBar) {
-      if (!shift.significant)
+    cell(delta, fullBar) {
+      if (!delta.significant)
         return make(
           "span",
           { class: "share quiet", title: "Within the noise" },
-          shift.before + shift.after > 0 && "~",
+          delta.before + delta.after > 0 && "~",
         );
-      const style = `--share: ${(Math.abs(shift.after - shift.before) * 100) / Math.max(fullBar, 1)}%`;
+      const style = `--share: ${(Math.abs(delta.after - delta.before) * 100) / Math.max(fullBar, 1)}%`;
       return make(
         "span",
-        { class: `share ${shift.after < shift.before ? "down" : "up"}`, style, title: ratio(shift) },
-        difference(shift),
+        { class: `share ${delta.after < delta.before ? "down" : "up"}`, style, title: relativeChange(delta) },
+        difference(delta),
       );
     },
   };
 }
 
-/** @param {Delta[]} shifts */
-export const largest = (shifts) =>
-  shifts.reduce(
-    (most, { before, after, significant }) => Math.max(most, significant ? Math.abs(after - before) : 0),
+/**
+ * Returns the size of the largest significant change, or 0 if there is none.
+ * @param {Delta[]} deltas
+ */
+export const largestChange = (deltas) =>
+  deltas.reduce(
+    (largest, { before, after, significant }) =>
+      Math.max(largest, significant ? Math.abs(after - before) : 0),
     0,
   );

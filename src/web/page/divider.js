@@ -1,17 +1,17 @@
-// The edge between source and assembly, which can be dragged or moved with the arrow keys.
+// The divider between source and assembly, which can be dragged or moved with the arrow keys.
 
 import { make } from "./dom.js";
 
-const NARROWEST = 25;
-const WIDEST = 85;
-const STEP = 5;
+const MIN_PERCENT = 25;
+const MAX_PERCENT = 85;
+const STEP_PERCENT = 5;
 
 export function divider() {
   /** @param {(percent: number, room: DOMRect) => number} change */
   function move(change) {
-    const room = /** @type {Element} */ (element.parentElement).getBoundingClientRect();
-    const now = ((element.getBoundingClientRect().left - room.left) * 100) / room.width;
-    const percent = Math.min(Math.max(change(now, room), NARROWEST), WIDEST);
+    const bounds = /** @type {Element} */ (element.parentElement).getBoundingClientRect();
+    const current = ((element.getBoundingClientRect().left - bounds.left) * 100) / bounds.width;
+    const percent = Math.min(Math.max(change(current, bounds), MIN_PERCENT), MAX_PERCENT);
     document.body.style.setProperty("--split", `${percent}%`);
   }
 
@@ -22,13 +22,13 @@ export function divider() {
     tabindex: 0,
     "aria-orientation": "vertical",
     "aria-label": "The width of the source",
-    onpointerdown: (/** @type {PointerEvent} */ at) => element.setPointerCapture(at.pointerId),
-    onpointermove: (/** @type {PointerEvent} */ at) =>
-      element.hasPointerCapture(at.pointerId) &&
-      move((_, room) => ((at.clientX - room.left) * 100) / room.width),
-    onkeydown: (/** @type {KeyboardEvent} */ press) => {
-      const step = { ArrowLeft: -STEP, ArrowRight: STEP }[press.key];
-      if (step && !press.altKey) move((now) => now + step);
+    onpointerdown: (/** @type {PointerEvent} */ event) => element.setPointerCapture(event.pointerId),
+    onpointermove: (/** @type {PointerEvent} */ event) =>
+      element.hasPointerCapture(event.pointerId) &&
+      move((_, bounds) => ((event.clientX - bounds.left) * 100) / bounds.width),
+    onkeydown: (/** @type {KeyboardEvent} */ event) => {
+      const step = { ArrowLeft: -STEP_PERCENT, ArrowRight: STEP_PERCENT }[event.key];
+      if (step && !event.altKey) move((current) => current + step);
     },
   });
   return element;

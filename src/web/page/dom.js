@@ -1,12 +1,13 @@
-// Making elements. Text only ever becomes a text node, so a name that holds markup stays text.
+// Helpers that build DOM elements. Strings only ever become text nodes, so markup in a name cannot be executed.
 
 /** @typedef {Node | string | null | undefined | false} Child */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
 
 /**
+ * Creates an element. An attribute whose value is a function, such as `onclick`, becomes an event listener.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
- * @param {Attributes | string} [attributes] or just the class
+ * @param {Attributes | string} [attributes] a string is short for the `class` attribute
  * @param {Child[]} children
  * @returns {HTMLElementTagNameMap[Tag]}
  */
@@ -21,41 +22,42 @@ export function make(tag, attributes = {}, ...children) {
       element.setAttribute(name, value === true ? "" : String(value));
     }
   }
-  return fill(element, ...children);
+  return setChildren(element, ...children);
 }
 
 /**
+ * Replaces an element's children. Falsy children are skipped, so `condition && child` is allowed.
  * @template {Element} Parent
  * @param {Parent} parent
  * @param {Child[]} children
  */
-export function fill(parent, ...children) {
+export function setChildren(parent, ...children) {
   parent.replaceChildren(...children.flatMap((child) => (child ? [child] : [])));
   return parent;
 }
 
 /**
- * A message of the terminal's, with its commands in backticks.
+ * Turns the parts of a message that are in backticks into `<code>` elements.
  * @param {string} text
  */
-export const prose = (text) =>
+export const withInlineCode = (text) =>
   text.split("`").map((part, index) => (index % 2 ? make("code", {}, part) : part));
 
 /** @param {Child[]} children */
 export function notice(...children) {
-  const parts = children.map((child) => (typeof child === "string" ? prose(child) : [child]));
+  const parts = children.map((child) => (typeof child === "string" ? withInlineCode(child) : [child]));
   return make("p", "notice", ...parts.flat());
 }
 
 /** @type {Map<string, string>} */
 const colours = new Map();
-export const forgetColours = () => colours.clear();
+export const clearColourCache = () => colours.clear();
 
 /**
- * A colour of the style sheet, as the theme has it.
+ * Resolves a colour variable of the style sheet for the current theme, because a canvas cannot use variables.
  * @param {string} name
  */
-export function colour(name) {
+export function themeColour(name) {
   if (!colours.has(name)) {
     const probe = document.body.appendChild(make("i", { style: `color: var(--${name})` }));
     colours.set(name, getComputedStyle(probe).color);
@@ -65,10 +67,10 @@ export function colour(name) {
 }
 
 /**
- * Clears a canvas, and gives it a pixel for each of the screen's.
+ * Clears a canvas, and sizes it to the screen's pixel density. Returns its context and its size in CSS pixels.
  * @param {HTMLCanvasElement} canvas
  */
-export function pen(canvas) {
+export function prepareCanvas(canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
@@ -78,7 +80,7 @@ export function pen(canvas) {
 }
 
 /**
- * Also calls it once the element is first laid out.
+ * Calls `draw` when the element is first laid out, and whenever its size changes.
  * @param {Element} element
  * @param {() => void} draw
  */

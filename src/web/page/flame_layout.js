@@ -1,8 +1,15 @@
-// Where the frames of a flame graph lie. Each comes before those that it calls.
+// Computes the positions of a flame graph's frames. The nodes are in preorder: each comes before its callees.
 
 /** @import { Flame } from "./reports.js" */
 
-/** @param {Flame} tree */
+/** A prime near 2^32 divided by the golden ratio, as used in multiplicative hashing. */
+const HASH_MULTIPLIER = 0x9e3779b1;
+
+/**
+ * For each node, `start` is its left edge in units of cost, `end` is the first node after its subtree, and `key`
+ * identifies it in the URL.
+ * @param {Flame} tree
+ */
 export function layOut({ depth, total, id, inlined }) {
   const length = depth.length;
   const start = new Float64Array(length);
@@ -10,50 +17,59 @@ export function layOut({ depth, total, id, inlined }) {
   const end = new Int32Array(length).fill(length);
   const key = new Uint32Array(length);
   /** @type {number[]} */
-  const open = [];
+  const ancestors = [];
   let [whole, deepest] = [0, 0];
   for (let node = 0; node < length; node++) {
-    const before = open[depth[node]];
-    open.splice(depth[node]).forEach((closed) => (end[closed] = node));
-    parent[node] = open.at(-1) ?? -1;
-    start[node] = before === undefined ? (start[parent[node]] ?? 0) : start[before] + total[before];
-    // It depends only on the path, so a zoom outlasts a change of filters.
+    const previousSibling = ancestors[depth[node]];
+    for (const closed of ancestors.splice(depth[node])) end[closed] = node;
+    parent[node] = ancestors.at(-1) ?? -1;
+    start[node] =
+      previousSibling === undefined
+        ? (start[parent[node]] ?? 0)
+        : start[previousSibling] + total[previousSibling];
+    // The key is a hash of the path from the root, so a zoom survives a change of filters.
     key[node] =
-      Math.imul((key[parent[node]] ?? 0) ^ (id[node] * 2 + Number(inlined[node]) + 1), 0x9e3779b1) +
+      Math.imul((key[parent[node]] ?? 0) ^ (id[node] * 2 + Number(inlined[node]) + 1), HASH_MULTIPLIER) +
       depth[node];
-    open.push(node);
+    ancestors.push(node);
     whole = Math.max(whole, start[node] + total[node]);
     deepest = Math.max(deepest, depth[node]);
   }
 
   /**
-   * The frame at this depth that spans this much of the cost, or -1.
+   * Returns the frame at a horizontal position, in units of cost, and a depth. Returns -1 if there is none.
    * @param {number} position
-   * @param {number} wanted
+   * @param {number} wantedDepth
    */
-  function nodeAt(position, wanted) {
+  function nodeAt(position, wantedDepth) {
     for (let node = 0; node < length;) {
       const spans = position >= start[node] && position < start[node] + total[node];
-      if (spans && depth[node] === wanted) return node;
+      if (spans && depth[node] === wantedDepth) return node;
       node = spans ? node + 1 : end[node];
     }
     return -1;
   }
 
   /**
-   * The frames that fit, but for those inside another, whose cost is already counted.
-   * @param {(node: number) => boolean} fits
+   * Returns the matching frames, except those inside another match, whose cost would count twice.
+   * @param {(node: number) => boolean} matches
    */
-  function outermost(fits) {
+  function outermost(matches) {
     const nodes = [];
-    for (let node = 0; node < length; node = nodes.at(-1) === node ? end[node] : node + 1) {
-      if (fits(node)) nodes.push(node);
+    let node = 0;
+    while (node < length) {
+      if (matches(node)) {
+        nodes.push(node);
+        node = end[node];
+      } else {
+        node++;
+      }
     }
     return nodes;
   }
 
   /**
-   * The frame that an arrow key leads to, or -1.
+   * Returns the frame that an arrow key moves to, or -1.
    * @param {number} node
    * @param {string} arrow
    */

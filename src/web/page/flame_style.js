@@ -1,21 +1,21 @@
-// What the frames of one profile's flame graph say, and where they lead.
+// The labels, colours and links of the frames in the flame graph of a single profile.
 
-/** @import { Look } from "./flame.js" */
+/** @import { FlameStyle } from "./flame.js" */
 /** @import { layOut } from "./flame_layout.js" */
 /** @import { EventTotal, Flame } from "./reports.js" */
-import { functionName, inCode, placeName, toggle } from "./controls.js";
-import { about, step } from "./data.js";
+import { about, routeStep } from "./api.js";
+import { codeViewState, functionName, locationLabel, toggle } from "./controls.js";
 import { make } from "./dom.js";
 import { nameOf, percent, shareAndCost } from "./format.js";
 
 /**
  * @param {Flame} tree
  * @param {EventTotal} event
- * @returns {Look}
+ * @returns {FlameStyle}
  */
-export function profileLook(tree, event) {
+export function profileStyle(tree, event) {
   const { id } = tree;
-  /** @param {number} each below 0 for what is no function */
+  /** @param {number} each a function's ID, or a negative number for a label */
   const label = (each) => (each < 0 ? tree.labels[-each - 1] : nameOf(each));
   return {
     label,
@@ -29,7 +29,7 @@ export function profileLook(tree, event) {
     describe: (node) => [
       id[node] < 0 ? make("b", {}, label(id[node])) : functionName(id[node]),
       tree.inlined[node] && make("span", "tag", "inlined"),
-      id[node] >= 0 && placeName(about.functions[id[node]].declared),
+      id[node] >= 0 && locationLabel(about.functions[id[node]].declared),
       make(
         "span",
         "amount",
@@ -40,24 +40,26 @@ export function profileLook(tree, event) {
       const matched = nodes.reduce((sum, node) => sum + tree.total[node], 0);
       return `${percent(matched, event.total)} matched`;
     },
-    leadsTo: (node, layout) => (id[node] < 0 ? undefined : inCode(routeTo(node, tree, layout))),
+    linkTarget: (node, layout) => (id[node] < 0 ? undefined : codeViewState(routeTo(node, tree, layout))),
   };
 }
 
 /**
- * The shortest route that tells a frame from the others of its function. It ends early at a frame
- * that several lines of its caller lead to.
+ * Returns the shortest route that distinguishes a frame from the other frames of the same function.
+ * It cannot extend above a frame that is called from several lines of its caller.
  * @param {number} node
  * @param {Flame} tree
  * @param {ReturnType<typeof layOut>} layout
  */
 function routeTo(node, { id, called_at }, { parent }) {
   const steps = [];
-  let rivals = id.flatMap((each, other) => (each === id[node] && other !== node ? [other] : []));
-  for (let at = called_at[node]; at && rivals.length > 0; at = called_at[node]) {
-    steps.unshift(step(at, id[node]));
+  let otherFrames = id.flatMap((each, other) => (each === id[node] && other !== node ? [other] : []));
+  for (let at = called_at[node]; at && otherFrames.length > 0; at = called_at[node]) {
+    steps.unshift(routeStep(at, id[node]));
     node = parent[node];
-    rivals = rivals.map((other) => parent[other]).filter((other) => other !== node && id[other] === id[node]);
+    otherFrames = otherFrames
+      .map((other) => parent[other])
+      .filter((other) => other !== node && id[other] === id[node]);
   }
   return [`${id[node]}`, ...steps];
 }

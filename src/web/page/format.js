@@ -1,16 +1,16 @@
-// Numbers and places as people read them. They are worded as in the terminal.
+// Formats numbers, names and source locations in the same way as the terminal reports.
 
 /** @import { EventTotal, SourceLine, Unit } from "./reports.js" */
-import { about } from "./data.js";
+import { about } from "./api.js";
 
 /** @param {number} number */
-export const grouped = (number) => number.toLocaleString("en-US");
+export const withSeparators = (number) => number.toLocaleString("en-US");
 
 /**
  * @param {number} number
  * @param {string} noun
  */
-export const count = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const plural = (number, noun) => `${withSeparators(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** @param {number} nanoseconds */
 export function duration(nanoseconds) {
@@ -24,16 +24,16 @@ export function duration(nanoseconds) {
  * @param {number} amount
  * @param {Unit} unit
  */
-export function cost(amount, unit) {
+export function formatCost(amount, unit) {
   if (unit === "nanoseconds") return duration(amount);
-  if (unit === "occurrences") return grouped(amount);
+  if (unit === "occurrences") return withSeparators(amount);
   if (unit === "millionths") return (amount / 1e6).toLocaleString("en-US", { maximumFractionDigits: 6 });
   const power = Math.min(Math.floor(Math.log2(Math.max(amount, 1)) / 10), 4);
   return power === 0 ? `${amount} B` : `${(amount / 1024 ** power).toFixed(1)} ${"KMGT"[power - 1]}iB`;
 }
 
 /**
- * Only nothing is 0.0%, and only the whole is 100.0%.
+ * Formats a share. Rounding never gives 0.0% or 100.0%: those appear only when they are exact.
  * @param {number} part
  * @param {number} whole
  */
@@ -48,45 +48,47 @@ export function percent(part, whole) {
  * @param {EventTotal} event
  */
 export const shareAndCost = (amount, event) =>
-  `${percent(amount, event.total)} (${cost(amount, event.unit)})`;
+  `${percent(amount, event.total)} (${formatCost(amount, event.unit)})`;
 
 /** @param {number} id */
 export const nameOf = (id) => about.functions[id].name;
 
 /**
- * A name's last two parts, for where there is little room.
+ * Returns the last two components of a name, such as `Vec::push`.
  * @param {string} name
  */
-export const tail = (name) =>
+export const shortName = (name) =>
   name.includes("::") ? name.split("::").slice(-2).join("::") : name.replace(/^[\w./-]*\//, "");
 
 /**
- * Its last part, unless that is only the number of a closure.
+ * Returns the last component of a name. A closure keeps two, because its number alone says nothing.
  * @param {string} name
  */
-export const bare = (name) => (name.includes("{") ? tail(name) : (tail(name).split("::").at(-1) ?? name));
+export const baseName = (name) =>
+  name.includes("{") ? shortName(name) : (shortName(name).split("::").at(-1) ?? name);
 
 /** @param {SourceLine} at */
-export function fullPlace({ file, line }) {
+export function fullLocation({ file, line }) {
   return file === null ? "" : about.files[file].path + (line === null ? "" : `:${line}`);
 }
 
 /**
- * Without its folders, but for one that tells a `mod.rs` from the others.
+ * Returns `file:line` without folders. A `mod.rs` or `lib.rs` keeps the folder that identifies it.
  * @param {SourceLine} at
  */
-export function place(at) {
-  const parts = fullPlace(at).split("/");
+export function shortLocation(at) {
+  const parts = fullLocation(at).split("/");
   const last = parts.at(-1) ?? "";
-  const kept = /^(mod|lib)\.rs/.test(last) ? (parts.at(-2) === "src" ? 3 : 2) : 1;
-  return parts.slice(-kept).join("/");
+  const partCount = /^(mod|lib)\.rs/.test(last) ? (parts.at(-2) === "src" ? 3 : 2) : 1;
+  return parts.slice(-partCount).join("/");
 }
 
 /** @param {number} bits */
-export const width = (bits) => (bits > 0 ? `${bits}-bit` : "scalar");
+export const vectorWidth = (bits) => (bits > 0 ? `${bits}-bit` : "scalar");
 
 /**
- * Text that is no regular expression, such as `operator(`, is looked for as it is.
+ * Returns a predicate for a search. The text matches as a regular expression or literally, so that
+ * `operator(` works too.
  * @param {string} text
  * @returns {(name: string) => boolean}
  */

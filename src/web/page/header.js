@@ -1,13 +1,13 @@
-// The top of the page: what was profiled, the views, the filters, and what limits trust.
+// The page's header: what was profiled, the tabs, the active filters and the warnings.
 
 /** @import { Summary } from "./reports.js" */
+import { about, isExported } from "./api.js";
 import { link } from "./controls.js";
-import { about, isExported } from "./data.js";
-import { fill, make, prose } from "./dom.js";
-import { cost, count, duration, shareAndCost } from "./format.js";
-import { FILTERS, elsewhere, go, state } from "./state.js";
+import { make, setChildren, withInlineCode } from "./dom.js";
+import { duration, formatCost, plural, shareAndCost } from "./format.js";
+import { FILTERS, navigate, otherView, state } from "./state.js";
 
-/** The first is shown unless the address names another. */
+/** The views that have a tab. The first is shown unless the URL names another. */
 export const TABS = ["changes", "overview", "functions", "loops", "remarks"].slice(about.has_base ? 0 : 1);
 const KEYS = [
   [`1 – ${TABS.length}`, "The views"],
@@ -26,7 +26,7 @@ const KEYS = [
 export function header(switchTheme) {
   const tabs = TABS.map((tab, index) =>
     link(
-      elsewhere({ tab: index > 0 ? tab : "" }),
+      otherView({ tab: index > 0 ? tab : "" }),
       { "data-key": index + 1 },
       tab[0].toUpperCase() + tab.slice(1),
     ),
@@ -34,11 +34,11 @@ export function header(switchTheme) {
   /** @type {HTMLSelectElement} */
   const events = make(
     "select",
-    { id: "event", "aria-label": "Event", onchange: () => go({ event: events.value }) },
+    { id: "event", "aria-label": "Event", onchange: () => navigate({ event: events.value }) },
     ...about.events.map((name) => new Option(name, name)),
   );
   const facts = make("span", "facts");
-  const kept = make("div", "kept");
+  const filterNotice = make("div", "filter-notice");
   const warnings = make("details", "warnings");
   const keys = make(
     "div",
@@ -76,7 +76,7 @@ export function header(switchTheme) {
     ),
   );
 
-  /** @param {Summary} [summary] absent where the filters make no sense */
+  /** @param {Summary} [summary] absent if the request failed, as it does for invalid filters */
   function update(summary) {
     const { tab = TABS[0], at } = state();
     TABS.forEach((each, index) => (tabs[index].ariaCurrent = !at && each === tab ? "page" : null));
@@ -85,14 +85,15 @@ export function header(switchTheme) {
       canClear &&
       make(
         "button",
-        { onclick: () => go({ threads: "", from: "", to: "", event: summary && state().event }) },
+        { onclick: () => navigate({ threads: "", from: "", to: "", event: summary && state().event }) },
         "Clear filters",
       );
     const isFiltered = summary && (canClear || summary.selected.total < summary.event.total);
     const text =
       isFiltered &&
       `The filters keep ${shareAndCost(summary.selected.total, summary.event)}. Shares are still of the whole. `;
-    fill(kept, text, about.flags && make("code", {}, about.flags), clear).hidden = !text && !clear;
+    setChildren(filterNotice, text, about.flags && make("code", {}, about.flags), clear);
+    filterNotice.hidden = !text && !clear;
     if (!summary) return;
     const { event } = summary;
     events.value = event.name;
@@ -100,24 +101,24 @@ export function header(switchTheme) {
     facts.textContent = [
       wall,
       (event.name !== "samples" || !event.has_sample_counts) &&
-        `${cost(event.total, event.unit)} ${["bytes", "nanoseconds"].includes(event.unit) ? "of " : ""}${event.name}`,
-      event.has_sample_counts && count(event.samples, "sample"),
+        `${formatCost(event.total, event.unit)} ${["bytes", "nanoseconds"].includes(event.unit) ? "of " : ""}${event.name}`,
+      event.has_sample_counts && plural(event.samples, "sample"),
     ]
       .filter(Boolean)
       .join(" · ");
     const all = summary.warnings;
-    fill(
+    setChildren(
       warnings,
       make(
         "summary",
         {},
-        make("b", {}, count(all.length, "warning")),
-        make("span", {}, ...prose(all.join(" "))),
+        make("b", {}, plural(all.length, "warning")),
+        make("span", {}, ...withInlineCode(all.join(" "))),
       ),
-      make("ul", {}, ...all.map((text) => make("li", {}, ...prose(text)))),
+      make("ul", {}, ...all.map((text) => make("li", {}, ...withInlineCode(text)))),
     );
     warnings.hidden = all.length === 0;
   }
 
-  return { element: make("header", {}, bar, warnings, keys), kept, update };
+  return { element: make("header", {}, bar, warnings, keys), filterNotice, update };
 }

@@ -1,14 +1,17 @@
-// Jumps as arrows in the margin. Short ones get the lanes nearest to the code.
+// Draws jumps as arrows in the margin of the assembly. Short jumps get the lanes nearest to the code.
 
-import { ROW } from "./pane.js";
+import { ROW_HEIGHT } from "./pane.js";
 
-const SVG = "http://www.w3.org/2000/svg";
+const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 const MAX_LANES = 6;
-const LANE = 6;
-const TIP = 9;
+const LANE_WIDTH = 6;
+const TIP_WIDTH = 9;
 
-/** @param {(number | undefined)[]} targets the row that each row jumps to */
-export function arrows(targets) {
+/**
+ * Assigns each jump to a lane, and returns a function that draws the part of the arrows beside one row.
+ * @param {(number | undefined)[]} targets the row that each row jumps to
+ */
+export function jumpArrows(targets) {
   // All jumps to one row share an arrow.
   /** @type {Map<number, {target: number, first: number, last: number}>} */
   const spans = new Map();
@@ -17,35 +20,39 @@ export function arrows(targets) {
     const { first, last } = spans.get(target) ?? { first: target, last: target };
     spans.set(target, { target, first: Math.min(first, row), last: Math.max(last, row) });
   });
-  /** @type {Int32Array[]} for each row, the target of the arrow that passes it */
+  /** @type {Int32Array[]} for each lane and row, the target of the arrow that passes there, or -1 */
   const lanes = [];
   const shortestFirst = [...spans.values()].sort((a, b) => a.last - a.first - (b.last - b.first));
   for (const { target, first, last } of shortestFirst) {
-    const free = lanes.find((lane) => lane.subarray(first, last + 1).every((taken) => taken < 0));
-    if (!free && lanes.length < MAX_LANES) lanes.push(new Int32Array(targets.length).fill(-1));
-    else if (!free) continue;
-    (free ?? lanes[lanes.length - 1]).fill(target, first, last + 1);
+    let free = lanes.find((lane) => lane.subarray(first, last + 1).every((taken) => taken < 0));
+    if (!free && lanes.length < MAX_LANES) {
+      free = new Int32Array(targets.length).fill(-1);
+      lanes.push(free);
+    }
+    free?.fill(target, first, last + 1);
   }
-  const [width, middle] = [lanes.length * LANE + TIP + 2, ROW / 2];
+  const [width, middle] = [lanes.length * LANE_WIDTH + TIP_WIDTH + 2, ROW_HEIGHT / 2];
 
   /** @param {number} row */
   return function draw(row) {
-    const picture = document.createElementNS(SVG, "svg");
-    picture.setAttribute("style", `width: ${width}px`);
+    const svg = document.createElementNS(SVG_NAMESPACE, "svg");
+    svg.setAttribute("style", `width: ${width}px`);
     /** @param {number} target @param {string} outline */
     const add = (target, outline) => {
-      const path = picture.appendChild(document.createElementNS(SVG, "path"));
+      const path = svg.appendChild(document.createElementNS(SVG_NAMESPACE, "path"));
       path.setAttribute("d", outline);
       path.dataset.target = `${target}`;
     };
     lanes.forEach((lane, number) => {
       const target = lane[row];
-      const x = width - TIP - number * LANE - 0.5;
+      const x = width - TIP_WIDTH - number * LANE_WIDTH - 0.5;
       if (target < 0) return;
-      const upright = `M${x} ${lane[row - 1] === target ? 0 : middle}V${lane[row + 1] === target ? ROW : middle}`;
-      const across = target === row || target === targets[row] ? `M${x} ${middle + 0.5}H${width - 1}` : "";
-      add(target, upright + across + (target === row ? "m-4 -3l4 3l-4 3" : ""));
+      const vertical = `M${x} ${lane[row - 1] === target ? 0 : middle}V${lane[row + 1] === target ? ROW_HEIGHT : middle}`;
+      const horizontal =
+        target === row || target === targets[row] ? `M${x} ${middle + 0.5}H${width - 1}` : "";
+      add(target, vertical + horizontal + (target === row ? "m-4 -3l4 3l-4 3" : ""));
     });
+    // A jump that got no lane is drawn as a short arrow that points up or down.
     const target = targets[row];
     if (target !== undefined && !lanes.some((lane) => lane[row] === target)) {
       const sign = target > row ? 1 : -1;
@@ -54,6 +61,6 @@ export function arrows(targets) {
         `M${width - 4.5} ${middle - 4 * sign}v${8 * sign}m-3 ${-3 * sign}l3 ${3 * sign}l3 ${-3 * sign}`,
       );
     }
-    return picture;
+    return svg;
   };
 }

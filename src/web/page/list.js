@@ -1,22 +1,23 @@
-// A list of any length that has elements only for the rows in sight. It is used by mouse and keyboard.
+// A virtual list: it creates elements only for the visible rows, so it can have any length.
+// Rows are selected with the mouse or the keyboard.
 
 import { make, onResize } from "./dom.js";
 
-const SPARE_ROWS = 8;
+const OVERSCAN_ROWS = 8;
 
 /**
  * @typedef {object} Options
  * @property {string} label
- * @property {number} height of a row
+ * @property {number} height the height of a row, in pixels
  * @property {(index: number) => HTMLElement} draw
- * @property {HTMLElement} [titles] as high as a row
- * @property {boolean} [hasRanges]
- * @property {(row: HTMLElement, index: number) => void} [mark] sets what may change without a new element
- * @property {() => void} [onselect] for what the user selects
+ * @property {HTMLElement} [titles] the column titles, which are as high as a row
+ * @property {boolean} [hasRanges] whether several adjacent rows can be selected
+ * @property {(row: HTMLElement, index: number) => void} [mark] updates a row when the selection changes
+ * @property {() => void} [onselect] called after `pick`, but not after `select`
  * @property {(index: number) => void} [onopen]
  * @property {(index: number | undefined) => void} [onhover]
  * @property {() => void} [onscroll]
- * @property {(index: number) => string} [text] to copy
+ * @property {(index: number) => string} [text] the text of a row for the clipboard
  */
 
 export class List {
@@ -54,7 +55,7 @@ export class List {
       this.#body,
     );
     this.element.addEventListener("scroll", () => this.#draw());
-    this.element.addEventListener("keydown", (event) => this.#press(event));
+    this.element.addEventListener("keydown", (event) => this.#onKeyDown(event));
     this.#body.addEventListener("mousedown", (event) => {
       this.#isDragging =
         event.button === 0 && !(event.target instanceof Element && event.target.closest("a, button"));
@@ -78,7 +79,7 @@ export class List {
   }
 
   /**
-   * Draws every row anew.
+   * Sets the number of rows, and draws them again.
    * @param {number} length
    */
   reset(length) {
@@ -89,19 +90,19 @@ export class List {
     this.#draw();
   }
 
-  /** The first selected row and the one after the last. */
+  /** The selected rows, as a half-open range. */
   get selection() {
     return this.cursor < 0
       ? [0, 0]
       : [Math.min(this.#anchor, this.cursor), Math.max(this.#anchor, this.cursor) + 1];
   }
 
-  /** The first row in sight and the one after the last. */
-  get sight() {
+  /** The visible rows, as a half-open range. */
+  get visibleRange() {
     const { height, titles } = this.#options;
     const top = this.element.scrollTop;
-    const room = this.element.clientHeight - (titles ? height : 0);
-    return [Math.round(top / height), Math.min(Math.floor((top + room) / height), this.length)];
+    const available = this.element.clientHeight - (titles ? height : 0);
+    return [Math.round(top / height), Math.min(Math.floor((top + available) / height), this.length)];
   }
 
   /** @param {number} index */
@@ -110,7 +111,7 @@ export class List {
   }
 
   /**
-   * @param {number} anchor or -1 for nothing
+   * @param {number} anchor the row where the selection starts, or -1 to select nothing
    * @param {number} cursor
    */
   select(anchor, cursor = anchor) {
@@ -119,7 +120,7 @@ export class List {
   }
 
   /**
-   * Selects as the user would.
+   * Selects a row as a click or a key press does, and calls `onselect`.
    * @param {number} index
    */
   pick(index, extend = false, scroll = true) {
@@ -131,11 +132,12 @@ export class List {
   }
 
   /**
+   * Scrolls a row into view, unless it is already visible.
    * @param {number} index
-   * @param {boolean} inMiddle if it has to scroll at all
+   * @param {boolean} inMiddle whether to scroll it to near the middle, rather than to the nearest edge
    */
   reveal(index, inMiddle) {
-    const [first, end] = this.sight;
+    const [first, end] = this.visibleRange;
     this.#toReveal = this.element.clientHeight === 0 ? index : undefined;
     if (index < first || index >= end) {
       const above = inMiddle ? Math.floor((end - first) * 0.4) : index < first ? 0 : end - first - 1;
@@ -154,8 +156,8 @@ export class List {
   }
 
   #draw() {
-    const [first, end] = this.sight;
-    const [from, to] = [Math.max(first - SPARE_ROWS, 0), Math.min(end + SPARE_ROWS, this.length)];
+    const [first, end] = this.visibleRange;
+    const [from, to] = [Math.max(first - OVERSCAN_ROWS, 0), Math.min(end + OVERSCAN_ROWS, this.length)];
     for (const [index, row] of this.#rows) {
       if (index < from || index >= to) {
         row.remove();
@@ -188,13 +190,15 @@ export class List {
 
   /** @param {number | undefined} index */
   #hover(index) {
-    if (index !== this.#hovered) this.#options.onhover?.((this.#hovered = index));
+    if (index === this.#hovered) return;
+    this.#hovered = index;
+    this.#options.onhover?.(index);
   }
 
   /** @param {KeyboardEvent} event */
-  #press(event) {
+  #onKeyDown(event) {
     if (event.altKey || this.#options.titles?.contains(/** @type {Node} */ (event.target))) return;
-    const [first, end] = this.sight;
+    const [first, end] = this.visibleRange;
     const { onopen, text } = this.#options;
     const page = Math.max(end - first - 1, 1);
     const move = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity }[

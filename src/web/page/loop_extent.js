@@ -1,15 +1,18 @@
-// Which lines a loop spans, by the indentation under its statement.
+// Finds the lines that a loop spans, from the indentation below its statement.
 
-/** @param {string | null | undefined} text */
+/**
+ * Returns a line's indentation, or undefined for a blank line or a preprocessor directive.
+ * @param {string | null | undefined} text
+ */
 const indent = (text) =>
   text?.trim() && !text.startsWith("#") ? text.length - text.trimStart().length : undefined;
 
 /**
- * The first line and the last. Without source, a loop has only its own line.
+ * Returns the indexes of the loop's first and last lines. Without source, a loop spans only its own line.
  * @param {(string | null)[]} texts
- * @param {number} statement
+ * @param {number} statement the index of the line that has the `for` or `while`
  */
-export function extent(texts, statement) {
+export function loopExtent(texts, statement) {
   const level = indent(texts[statement]);
   if (level === undefined) return [statement, statement];
   if (/^\s*\}\s*while\b/.test(texts[statement] ?? "")) {

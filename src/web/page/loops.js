@@ -1,17 +1,17 @@
-// Every loop that has a cost.
+// The Loops view: a table of every loop that has a cost.
 
 /** @import { EventTotal } from "./reports.js" */
-import { functionName, inCode, link, placeName } from "./controls.js";
-import { ask, lineKey } from "./data.js";
+import { fetchReport, lineKey } from "./api.js";
+import { codeViewState, functionName, link, locationLabel } from "./controls.js";
 import { make, notice } from "./dom.js";
-import { count, fullPlace, percent, shareAndCost, width } from "./format.js";
+import { fullLocation, percent, plural, shareAndCost, vectorWidth } from "./format.js";
 import { shareColumn, table } from "./table.js";
 
-const NAMED = 3;
+const MAX_NAMED = 3;
 
 /**
  * @param {number} found
- * @param {string[]} incomplete the functions that may have more
+ * @param {string[]} incomplete the functions that may have loops which were not found
  */
 function caveat(found, incomplete) {
   if (found === 0)
@@ -19,16 +19,16 @@ function caveat(found, incomplete) {
       "No loop has a cost. Loops are found in machine code, which a profile from pprof or folded stacks does not have.",
     );
   if (incomplete.length === 0) return undefined;
-  const names = incomplete.slice(0, NAMED).join(", ");
-  const more = incomplete.length > NAMED ? ` and ${incomplete.length - NAMED} more` : "";
+  const names = incomplete.slice(0, MAX_NAMED).join(", ");
+  const more = incomplete.length > MAX_NAMED ? ` and ${incomplete.length - MAX_NAMED} more` : "";
   return notice(`Some jumps could not be followed, so there may be more loops in ${names}${more}.`);
 }
 
 /** @param {EventTotal} event */
 export async function loopsView(event) {
-  const { loops, incomplete } = await ask("loops");
+  const { loops, incomplete } = await fetchReport("loops");
   /** @param {typeof loops[0]} row */
-  const leadsTo = (row) => inCode([`${row.id}`], row.at);
+  const linkTarget = (row) => codeViewState([`${row.id}`], row.at);
   /** @param {number} amount @param {string} text */
   const line = (amount, text) =>
     make(
@@ -50,19 +50,19 @@ export async function loopsView(event) {
         width: "64px",
         hint: "The vector width of its costliest copy",
         value: (row) => row.vector_bits,
-        cell: (row) => make("span", row.vector_bits > 0 ? "" : "quiet", width(row.vector_bits)),
+        cell: (row) => make("span", row.vector_bits > 0 ? "" : "quiet", vectorWidth(row.vector_bits)),
       },
       {
         title: "function",
         width: "minmax(120px, 2fr)",
         value: (row) => row.function,
-        cell: (row) => link(leadsTo(row), {}, functionName(row.id)),
+        cell: (row) => link(linkTarget(row), {}, functionName(row.id)),
       },
       {
         title: "line",
         width: "minmax(90px, 1fr)",
-        value: (row) => fullPlace(row.at),
-        cell: (row) => placeName(row.at),
+        value: (row) => fullLocation(row.at),
+        cell: (row) => locationLabel(row.at),
       },
       {
         title: "source",
@@ -72,19 +72,19 @@ export async function loopsView(event) {
       },
     ],
     key: (row) => `${row.id}.${lineKey(row.at)}.${row.depth}`,
-    leadsTo,
+    linkTarget,
     details: (row) => [
       make("h2", {}, `Loop in ${row.function}`),
-      make("p", "quiet", fullPlace(row.at)),
+      make("p", "quiet", fullLocation(row.at)),
       row.text && make("pre", {}, row.text.trim()),
       make("p", {}, `${shareAndCost(row.total, event)} in total, ${shareAndCost(row.self, event)} self`),
-      link(leadsTo(row), { class: "button" }, "Source and assembly"),
+      link(linkTarget(row), { class: "button" }, "Source and assembly"),
       make("h3", {}, "Copies in the machine code"),
       make(
         "div",
         {},
         ...row.copies.map((copy) =>
-          line(copy.self, `${width(copy.vector_bits)}, ${count(copy.instructions, "instruction")}`),
+          line(copy.self, `${vectorWidth(copy.vector_bits)}, ${plural(copy.instructions, "instruction")}`),
         ),
       ),
       row.calls.length > 0 && make("h3", {}, "Calls left inside"),

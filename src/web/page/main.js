@@ -1,23 +1,23 @@
-// Shows what the address asks for, and shows it again when the address changes.
+// The entry point. It shows the view that the URL names, and updates the page whenever the URL changes.
 
+import { about, fetchReport } from "./api.js";
 import { changesView } from "./changes.js";
 import { codeView } from "./code.js";
-import { about, ask } from "./data.js";
-import { fill, forgetColours, make, notice } from "./dom.js";
+import { clearColourCache, make, notice, setChildren } from "./dom.js";
 import { functionsView } from "./functions.js";
 import { TABS, header } from "./header.js";
 import { loopsView } from "./loops.js";
 import { overview } from "./overview.js";
 import { remarksView } from "./remarks.js";
-import { FILTERS, note, state } from "./state.js";
+import { FILTERS, saveState, state } from "./state.js";
 import { timeline } from "./timeline.js";
 
 /**
  * @typedef {object} View
  * @property {HTMLElement} element
  * @property {HTMLElement} [focus]
- * @property {() => void} [update] for a change of address that needs no other report
- * @property {string[]} [warnings] in place of those of the profile
+ * @property {() => void} [update] handles a change of the URL that needs no new report
+ * @property {string[]} [warnings] shown instead of the profile's warnings
  */
 
 /** @type {Record<string, (event: import("./reports.js").EventTotal, isEmpty: boolean) => Promise<View>>} */
@@ -30,26 +30,26 @@ const VIEWS = {
 };
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
-const top = header(() => {
-  note({ theme: (state().theme ? state().theme === "dark" : dark.matches) ? "light" : "dark" });
+const pageHeader = header(() => {
+  saveState({ theme: (state().theme ? state().theme === "dark" : dark.matches) ? "light" : "dark" });
   repaint();
 });
 const main = make("main");
-const times = make("div");
+const timelineSlot = make("div");
 /** @type {{key: string, view: View} | undefined} */
 let shown;
 /** @type {{key: string, view: View} | undefined} */
-let shownTimes;
-let latest = 0;
+let shownTimeline;
+let latestRequest = 0;
 
 function repaint() {
-  forgetColours();
+  clearColourCache();
   show();
 }
 
 async function show() {
-  const [now, turn] = [state(), ++latest];
-  if (document.documentElement.style.colorScheme !== (now.theme ?? "")) forgetColours();
+  const [now, request] = [state(), ++latestRequest];
+  if (document.documentElement.style.colorScheme !== (now.theme ?? "")) clearColourCache();
   document.documentElement.style.colorScheme = now.theme ?? "";
   const key = JSON.stringify([
     now.tab,
@@ -60,44 +60,45 @@ async function show() {
   ]);
   main.ariaBusy = "true";
   try {
-    const [summary, activity] = await Promise.all([ask("summary"), ask("activity")]);
+    const [summary, activity] = await Promise.all([fetchReport("summary"), fetchReport("activity")]);
     const build = now.at ? codeView : VIEWS[TABS.find((tab) => tab === now.tab) ?? TABS[0]];
     const view = shown?.key === key ? shown.view : await build(summary.event, summary.selected.samples === 0);
-    if (turn !== latest) return;
-    top.update({ ...summary, warnings: view.warnings ?? summary.warnings });
+    if (request !== latestRequest) return;
+    pageHeader.update({ ...summary, warnings: view.warnings ?? summary.warnings });
     if (
-      shownTimes?.key !== summary.event.name &&
+      shownTimeline?.key !== summary.event.name &&
       activity.threads.length > (activity.nanoseconds > 0 ? 0 : 1)
     ) {
-      shownTimes = { key: summary.event.name, view: timeline(activity, summary.event) };
-      fill(times, shownTimes.view.element);
+      shownTimeline = { key: summary.event.name, view: timeline(activity, summary.event) };
+      setChildren(timelineSlot, shownTimeline.view.element);
     }
-    shownTimes?.view.update?.();
+    shownTimeline?.view.update?.();
     if (view === shown?.view) view.update?.();
-    else replace(key, view);
+    else replaceView(key, view);
   } catch (error) {
-    if (turn !== latest) return;
-    top.update();
-    replace("", { element: notice(error instanceof Error ? error.message : String(error)) });
+    if (request !== latestRequest) return;
+    pageHeader.update();
+    replaceView("", { element: notice(error instanceof Error ? error.message : String(error)) });
   }
   main.ariaBusy = "false";
 }
 
 /**
- * The focus stays on a control that the new view has too, and outside the view unless a link led here.
+ * Shows a new view, and gives it the focus. If a filter has the focus, it keeps it. If an input of the old view
+ * had the focus, the same input of the new view gets it.
  * @param {string} key
  * @param {View} view
  */
-function replace(key, view) {
+function replaceView(key, view) {
   const focused = document.activeElement;
-  const stays = focused?.matches("header select, .timeline *");
+  const keepsFocus = focused?.matches("header select, .timeline *");
   shown = { key, view };
-  fill(main, view.element);
+  setChildren(main, view.element);
   const same = focused instanceof HTMLInputElement ? document.getElementById(focused.id) : null;
-  if (!stays) (same ?? view.focus)?.focus();
+  if (!keepsFocus) (same ?? view.focus)?.focus();
 }
 
-// A control names the key that works it.
+// Handles the keyboard shortcuts. Each control declares its own in a `data-key` attribute.
 addEventListener("keydown", (event) => {
   const isTyping =
     event.target instanceof Element && event.target.matches("input:not([type=checkbox]), select");
@@ -118,11 +119,11 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", show);
 dark.addEventListener("change", repaint);
 document.title = `${about.title} – callsite`;
-fill(
+setChildren(
   document.body,
-  top.element,
-  times,
-  top.kept,
+  pageHeader.element,
+  timelineSlot,
+  pageHeader.filterNotice,
   main,
   about.left_out && make("footer", { title: about.left_out }, about.left_out),
 );

@@ -1,14 +1,14 @@
-// A menu of functions with their costs, under the button that opened it.
+// A pop-up menu of functions with their costs, placed under the button that opened it.
 
 /** @import { Link } from "./reports.js" */
 /** @import { State } from "./state.js" */
-import { functionName, link, placeName } from "./controls.js";
+import { functionName, link, locationLabel } from "./controls.js";
 import { make } from "./dom.js";
 
 const MARGIN = 8;
 
 /**
- * One row of a menu or of a list of callers.
+ * Creates one row of a menu, or of a list of callers or callees.
  * @param {Link} each
  * @param {string} amount
  * @param {State} to
@@ -20,7 +20,7 @@ export function linkRow(each, amount, to) {
     { class: "link-row" },
     make("span", "number", amount),
     functionName(each.function),
-    placeName(each.at),
+    locationLabel(each.at),
     how,
   );
 }

@@ -1,17 +1,25 @@
-// The first screen: the hottest own lines beside a flame graph.
+// The Overview: the hottest lines of the user's own code, beside a flame graph.
 
 /** @import { EventTotal } from "./reports.js" */
-import { functionName, inCode, link, placeName, shareBar } from "./controls.js";
-import { about, ask, lineKey } from "./data.js";
+import { about, fetchReport, lineKey } from "./api.js";
+import { codeViewState, functionName, link, locationLabel, shareBar } from "./controls.js";
 import { make, notice } from "./dom.js";
 import { flameGraph } from "./flame.js";
-import { profileLook } from "./flame_look.js";
-import { cost, fullPlace, nameOf, percent, place, shareAndCost, tail } from "./format.js";
+import { profileStyle } from "./flame_style.js";
+import {
+  formatCost,
+  fullLocation,
+  nameOf,
+  percent,
+  shareAndCost,
+  shortLocation,
+  shortName,
+} from "./format.js";
 import { List } from "./list.js";
-import { go, note, state } from "./state.js";
+import { navigate, saveState, state } from "./state.js";
 
-const IN_SIGHT = 10;
-const MODULES_NAMED = 4;
+const VISIBLE_LINES = 10;
+const MAX_NAMED_MODULES = 4;
 
 /**
  * @param {EventTotal} event
@@ -21,13 +29,13 @@ const MODULES_NAMED = 4;
 export async function overview(event, isEmpty) {
   const { inverted, folded } = state();
   const [report, tree] = await Promise.all([
-    ask("lines"),
-    ask("flame", inverted ? "up" : "down", folded ? "own" : "all"),
+    fetchReport("lines"),
+    fetchReport("flame", inverted ? "up" : "down", folded ? "own" : "all"),
   ]);
-  const flame = flameGraph(tree, profileLook(tree, event));
+  const flame = flameGraph(tree, profileStyle(tree, event));
   const { lines } = report;
   /** @param {number} index */
-  const leadsTo = (index) => inCode([`${lines[index].id}`], lines[index].at);
+  const linkTarget = (index) => codeViewState([`${lines[index].id}`], lines[index].at);
 
   /** @param {number} index */
   const key = (index) => `${lineKey(lines[index].at)}.${lines[index].id}`;
@@ -36,33 +44,33 @@ export async function overview(event, isEmpty) {
   function draw(index) {
     const { id, name, at, text, caller, cost: amount } = lines[index];
     const title = name === null || name === nameOf(id) ? functionName(id) : make("span", {}, name);
-    const through =
+    const callerLabel =
       caller &&
       make(
         "span",
         {
-          class: "through",
-          title: `${nameOf(caller.id)}, ${fullPlace(caller.at)}\n${caller.text?.trim() ?? ""}`,
+          class: "caller",
+          title: `${nameOf(caller.id)}, ${fullLocation(caller.at)}\n${caller.text?.trim() ?? ""}`,
         },
-        `← ${place(caller.at)} in ${tail(nameOf(caller.id))}`,
+        `← ${shortLocation(caller.at)} in ${shortName(nameOf(caller.id))}`,
       );
     const body = [
       shareBar(amount, event, lines[0].cost),
       text === null ? title : make("code", { title: text.trim() }, text.trim()),
-      make("span", "number quiet", cost(amount, event.unit)),
+      make("span", "number quiet", formatCost(amount, event.unit)),
       make(
         "span",
         "where",
         text !== null && functionName(id),
-        placeName(at),
+        locationLabel(at),
         at.line === null && make("i", "quiet", at.file === null ? "no debug information" : "no line"),
-        through,
+        callerLabel,
       ),
     ];
     return make(
       "div",
-      { onpointerdown: () => note({ pick: key(index) }) },
-      link(leadsTo(index), { class: "hot-line" }, ...body),
+      { onpointerdown: () => saveState({ pick: key(index) }) },
+      link(linkTarget(index), { class: "hot-line" }, ...body),
     );
   }
 
@@ -70,18 +78,18 @@ export async function overview(event, isEmpty) {
     label: "hottest lines",
     height: 48,
     draw,
-    onopen: (index) => go(leadsTo(index)),
-    onhover: (index) => flame.emphasise(index === undefined ? undefined : lines[index].id),
+    onopen: (index) => navigate(linkTarget(index)),
+    onhover: (index) => flame.outline(index === undefined ? undefined : lines[index].id),
     onselect: () => {
-      note({ pick: key(list.cursor) });
-      flame.emphasise(lines[list.cursor].id);
+      saveState({ pick: key(list.cursor) });
+      flame.outline(lines[list.cursor].id);
     },
   });
   list.reset(lines.length);
   const picked = lines.findIndex((_, index) => key(index) === state().pick);
   if (picked >= 0) list.pick(picked);
-  const lacking = lines
-    .slice(0, IN_SIGHT)
+  const missingReason = lines
+    .slice(0, VISIBLE_LINES)
     .map(({ at }) => about.files[at.file ?? -1]?.missing)
     .find(Boolean);
   const outside =
@@ -89,7 +97,7 @@ export async function overview(event, isEmpty) {
     `${shareAndCost(report.outside_own_code, event)} has no own code in its stack.`;
   const assumed = report.assumed_own && `Own code is taken to be ${report.assumed_own}.`;
   const modules = report.modules
-    .slice(0, MODULES_NAMED)
+    .slice(0, MAX_NAMED_MODULES)
     .map(({ path, cost: amount }) => `${path.split("/").pop()} (${percent(amount, event.total)})`);
   const hottest = make(
     "section",
@@ -108,7 +116,7 @@ export async function overview(event, isEmpty) {
           ? "There are no samples here."
           : "No sample has own code in its stack. The flame graph and the functions show all code.",
       ),
-    lacking && notice(`Some lines have no source: ${lacking}.`),
+    missingReason && notice(`Some lines have no source: ${missingReason}.`),
     list.element,
     (outside || assumed) && make("p", "foot", [assumed, outside].filter(Boolean).join(" ")),
   );

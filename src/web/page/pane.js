@@ -1,9 +1,10 @@
-// A listing with its heat along the scroll bar, and with rows that the other listing can light up.
+// A pane of source or assembly. A strip beside its scroll bar shows where the cost is, and the other pane can
+// highlight its rows.
 
-import { colour, make, onResize, pen } from "./dom.js";
+import { make, onResize, prepareCanvas, themeColour } from "./dom.js";
 import { List } from "./list.js";
 
-export const ROW = 20;
+export const ROW_HEIGHT = 20;
 
 /**
  * @param {string} kind the class of the column
@@ -14,56 +15,58 @@ export const columnTitle = (kind, text, hint) =>
   make("span", { class: kind, title: hint }, make("small", {}, text));
 
 export class Pane {
-  #strip = make("canvas", { class: "strip", "aria-hidden": "true" });
-  #beyond = [
-    make("button", { class: "beyond above", hidden: true }),
-    make("button", { class: "beyond below", hidden: true }),
+  #heatStrip = make("canvas", { class: "strip", "aria-hidden": "true" });
+  #offscreenButtons = [
+    make("button", { class: "offscreen above", hidden: true }),
+    make("button", { class: "offscreen below", hidden: true }),
   ];
   /** @type {number[]} */
   #heat = [];
-  /** @type {number[]} in order */
-  #lit = [];
+  /** @type {number[]} the highlighted rows, in ascending order */
+  #highlighted = [];
   /** @type {Set<number>} */
-  #isLit = new Set();
+  #highlightedSet = new Set();
   #noun;
 
   /**
-   * @param {string} noun for a row
+   * @param {string} noun what a row is called, such as "line"
    * @param {Omit<import("./list.js").Options, "height">} options
    */
   constructor(noun, options) {
     this.#noun = noun;
     /** @type {typeof options.mark} */
     const mark = (row, index) => {
-      row.classList.toggle("lit", this.#isLit.has(index));
+      row.classList.toggle("highlighted", this.#highlightedSet.has(index));
       options.mark?.(row, index);
     };
     this.list = new List({
       ...options,
-      height: ROW,
+      height: ROW_HEIGHT,
       hasRanges: true,
       mark,
-      onscroll: () => this.#countBeyond(),
+      onscroll: () => this.#updateOffscreenButtons(),
     });
-    this.element = make("div", "pane", this.list.element, this.#strip, ...this.#beyond);
-    this.#strip.addEventListener("click", (at) =>
-      this.list.reveal(Math.floor(at.offsetY / this.#pitch()), true),
+    this.element = make("div", "pane", this.list.element, this.#heatStrip, ...this.#offscreenButtons);
+    this.#heatStrip.addEventListener("click", (event) =>
+      this.list.reveal(Math.floor(event.offsetY / this.#pitch()), true),
     );
-    this.#beyond[0].addEventListener("click", () =>
-      this.list.reveal(this.#outOfSight()[0].at(-1) ?? 0, true),
+    this.#offscreenButtons[0].addEventListener("click", () =>
+      this.list.reveal(this.#offscreenRows()[0].at(-1) ?? 0, true),
     );
-    this.#beyond[1].addEventListener("click", () => this.list.reveal(this.#outOfSight()[1][0] ?? 0, true));
+    this.#offscreenButtons[1].addEventListener("click", () =>
+      this.list.reveal(this.#offscreenRows()[1][0] ?? 0, true),
+    );
     this.list.element.addEventListener("keydown", (event) => {
       if (event.key !== "n" || event.ctrlKey || event.metaKey) return;
       const order = this.byHeat(this.#heat.keys()).filter((index) => this.#heat[index] > 0);
       if (order.length > 0) this.list.pick(order[(order.indexOf(this.list.cursor) + 1) % order.length]);
     });
-    onResize(this.#strip, () => this.#drawStrip());
+    onResize(this.#heatStrip, () => this.#drawStrip());
   }
 
   /**
-   * @param {number[]} costs of each row
-   * @param {number} characters in the longest
+   * @param {number[]} costs the cost of each row
+   * @param {number} characters the length of the longest row
    */
   reset(costs, characters) {
     const hottest = costs.reduce((a, b) => Math.max(a, b), 1);
@@ -74,7 +77,7 @@ export class Pane {
   }
 
   /**
-   * From 0 to 1.
+   * Returns a row's cost relative to the hottest row, from 0 to 1.
    * @param {number} index
    */
   heat(index) {
@@ -82,56 +85,57 @@ export class Pane {
   }
 
   /**
-   * The hottest first.
+   * Sorts rows so that the hottest comes first.
    * @param {Iterable<number>} rows
    */
   byHeat(rows) {
     return [...rows].sort((a, b) => this.#heat[b] - this.#heat[a]);
   }
 
-  /** @param {number[]} rows in order */
-  light(rows) {
-    [this.#lit, this.#isLit] = [rows, new Set(rows)];
+  /** @param {number[]} rows the rows to highlight, in ascending order */
+  highlight(rows) {
+    [this.#highlighted, this.#highlightedSet] = [rows, new Set(rows)];
     this.list.mark();
-    this.#countBeyond();
+    this.#updateOffscreenButtons();
     this.#drawStrip();
   }
 
-  revealLit() {
-    if (this.#lit.length > 0) this.list.reveal(this.byHeat(this.#lit)[0], true);
+  revealHighlighted() {
+    if (this.#highlighted.length > 0) this.list.reveal(this.byHeat(this.#highlighted)[0], true);
   }
 
-  #outOfSight() {
-    const [first, end] = this.list.sight;
-    return [this.#lit.filter((row) => row < first), this.#lit.filter((row) => row >= end)];
+  /** Returns the highlighted rows above the visible range, and those below it. */
+  #offscreenRows() {
+    const [first, end] = this.list.visibleRange;
+    return [this.#highlighted.filter((row) => row < first), this.#highlighted.filter((row) => row >= end)];
   }
 
-  #countBeyond() {
-    this.#outOfSight().forEach(({ length }, side) => {
-      this.#beyond[side].hidden = length === 0;
-      this.#beyond[side].textContent =
+  #updateOffscreenButtons() {
+    this.#offscreenRows().forEach(({ length }, side) => {
+      this.#offscreenButtons[side].hidden = length === 0;
+      this.#offscreenButtons[side].textContent =
         `${"↑↓"[side]} ${length} ${this.#noun}${length === 1 ? "" : "s"} ${["above", "below"][side]}`;
     });
   }
 
-  /** The height of a row in the strip. */
+  /** Returns the height that one row takes in the heat strip. */
   #pitch() {
-    return Math.min(this.#strip.clientHeight / this.list.length, ROW);
+    return Math.min(this.#heatStrip.clientHeight / this.list.length, ROW_HEIGHT);
   }
 
   #drawStrip() {
-    const { context, width, height } = pen(this.#strip);
+    const { context, width, height } = prepareCanvas(this.#heatStrip);
     const pitch = this.#pitch();
-    const high = Math.max(pitch - 1, 2);
+    const barHeight = Math.max(pitch - 1, 2);
     /** @param {number} row */
-    const top = (row) => Math.min(row * pitch, height - high);
-    context.fillStyle = colour("heat");
+    const top = (row) => Math.min(row * pitch, height - barHeight);
+    context.fillStyle = themeColour("heat");
     this.#heat.forEach((heat, row) => {
       context.globalAlpha = 0.3 + 0.7 * Math.sqrt(heat);
-      if (heat > 0) context.fillRect(4, top(row), 2 + (width - 6) * Math.sqrt(heat), high);
+      if (heat > 0) context.fillRect(4, top(row), 2 + (width - 6) * Math.sqrt(heat), barHeight);
     });
-    context.fillStyle = colour("accent");
+    context.fillStyle = themeColour("accent");
     context.globalAlpha = 1;
-    this.#lit.forEach((row) => context.fillRect(0, top(row), 3, high));
+    this.#highlighted.forEach((row) => context.fillRect(0, top(row), 3, barHeight));
   }
 }

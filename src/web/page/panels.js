@@ -1,42 +1,43 @@
-// What stands under the two listings: the sum of a selection, a line's remarks and an instruction's chain.
+// The panels below the source and the assembly. They show the cost of the selection, a line's callees and
+// remarks, and an instruction's inline chain.
 
 /** @import { Row as Instruction, Step } from "./assembly.js" */
-/** @import { Route } from "./data.js" */
-/** @import { Figures } from "./figures.js" */
+/** @import { Route } from "./api.js" */
+/** @import { CostFormat } from "./cost_format.js" */
 /** @import { Row as Line } from "./source.js" */
-import { functionName, inCode, link, placeName, remarkText } from "./controls.js";
-import { functionOf, step } from "./data.js";
+import { functionOf, routeStep } from "./api.js";
+import { codeViewState, functionName, link, locationLabel, remarkText } from "./controls.js";
 import { make } from "./dom.js";
-import { cost, count, place } from "./format.js";
+import { formatCost, plural, shortLocation } from "./format.js";
 import { linkRow } from "./menu.js";
 
-const CALLEES_LISTED = 30;
+const MAX_LISTED_CALLEES = 30;
 
 /**
  * @param {string} title
- * @param {Figures} figures
- * @param {(event: number) => [string, number][]} sums with the total first
+ * @param {CostFormat} format
+ * @param {(event: number) => [string, number][]} sums the named costs of an event, with the total first
  * @param {boolean} [isRange]
  */
-function summed(title, figures, sums, isRange = false) {
+function costSummary(title, format, sums, isRange = false) {
   // One sample of a recursive function can be on several rows, so their sum is only a bound.
-  /** @param {number} amount @param {number} event @param {(amount: number) => string} word */
-  const bounded = (amount, event, word) =>
-    isRange && figures.isRecursive && amount > 0
-      ? `≤ ${word(Math.min(amount, figures.most(event)))}`
-      : word(amount);
+  /** @param {number} amount @param {number} event @param {(amount: number) => string} toText */
+  const bounded = (amount, event, toText) =>
+    isRange && format.isRecursive && amount > 0
+      ? `≤ ${toText(Math.min(amount, format.functionTotal(event)))}`
+      : toText(amount);
   /** @param {[string, number]} sum @param {number} event */
   const text = ([kind, amount], event) =>
     kind === "self"
-      ? figures.text(amount, event)
-      : bounded(amount, event, (amount) => figures.text(amount, event));
+      ? format.text(amount, event)
+      : bounded(amount, event, (amount) => format.text(amount, event));
   const [total, ...parts] = sums(0);
   const split = parts.filter(([, amount]) => amount > 0).map((part) => `${part[0]} ${text(part, 0)}`);
-  const others = figures.events
+  const others = format.events
     .slice(1)
     .map(({ name }, other) => `${name} ${text(sums(other + 1)[0], other + 1)}`);
-  const exact = bounded(total[1], 0, (amount) => cost(amount, figures.events[0].unit));
-  const why = isRange && figures.isRecursive && "recursion can put one sample on several rows";
+  const exact = bounded(total[1], 0, (amount) => formatCost(amount, format.events[0].unit));
+  const why = isRange && format.isRecursive && "recursion can put one sample on several rows";
   const details = [exact !== text(total, 0) && exact, ...split, ...others, why].filter(Boolean).join(" · ");
   return make(
     "p",
@@ -50,20 +51,20 @@ function summed(title, figures, sums, isRange = false) {
 /**
  * @param {Line} line
  * @param {Route} route
- * @param {Figures} figures
+ * @param {CostFormat} format
  */
-export function calleeRows({ cost, line }, route, figures) {
+export function calleeRows({ cost, line }, route, format) {
   return (cost?.callees ?? []).map((each) =>
-    linkRow(each, figures.text(each.total), inCode([...route, step(line.at, each.function)])),
+    linkRow(each, format.text(each.total), codeViewState([...route, routeStep(line.at, each.function)])),
   );
 }
 
 /**
  * @param {Line[]} rows
  * @param {Route} route
- * @param {Figures} figures
+ * @param {CostFormat} format
  */
-export function aboutLines(rows, route, figures) {
+export function lineDetails(rows, route, format) {
   const lines = [...new Map(rows.map((row) => [row.key, row])).values()];
   if (lines.length === 0)
     return [
@@ -77,31 +78,32 @@ export function aboutLines(rows, route, figures) {
   const sums = (event) =>
     /** @type {const} */ (["total", "self", "inlined", "calls"]).map((kind) => [
       kind,
-      lines.reduce((sum, row) => sum + figures.of(row.cost?.costs[event])[kind], 0),
+      lines.reduce((sum, row) => sum + format.of(row.cost?.costs[event])[kind], 0),
     ]);
   if (lines.length === 1) {
     const [{ line }] = lines;
     const remarks = line.remarks.map((remark) => make("p", {}, remarkText(remark)));
     return [
-      summed(place(line.at) || "No line", figures, sums),
-      ...calleeRows(lines[0], route, figures).slice(0, CALLEES_LISTED),
+      costSummary(shortLocation(line.at) || "No line", format, sums),
+      ...calleeRows(lines[0], route, format).slice(0, MAX_LISTED_CALLEES),
       ...remarks,
     ];
   }
-  return [summed(count(lines.length, "line"), figures, sums, true)];
+  return [costSummary(plural(lines.length, "line"), format, sums, true)];
 }
 
 /**
- * A step inside the function lies further along the route. One outside it may lie on the route.
+ * Returns the route to one step of an inline chain. For code inlined into the viewed function, it extends the
+ * current route. For a function that the viewed one is inlined into, it shortens the route if it can.
  * @param {Step[]} chain
  * @param {number} depth
- * @param {Route} route to the function
+ * @param {Route} route the route to the viewed function
  */
 function routeTo(chain, depth, route) {
   const owner = chain.findIndex((each) => each.isOwner);
   if (depth <= owner) {
     const inside = chain.slice(depth, owner);
-    const calls = inside.map((inner, offset) => step(chain[depth + offset + 1].at, inner.function));
+    const calls = inside.map((inner, offset) => routeStep(chain[depth + offset + 1].at, inner.function));
     return [...route, ...calls.reverse()];
   }
   const outwards = route.slice(0, Math.max(route.length - (depth - owner), 0));
@@ -112,9 +114,9 @@ function routeTo(chain, depth, route) {
 /**
  * @param {Instruction[]} rows
  * @param {Route} route
- * @param {Figures} figures
+ * @param {CostFormat} format
  */
-export function aboutInstructions(rows, route, figures) {
+export function instructionDetails(rows, route, format) {
   const instructions = rows.filter((row) => row.instruction);
   if (instructions.length === 0)
     return [
@@ -133,26 +135,26 @@ export function aboutInstructions(rows, route, figures) {
   };
   if (instructions.length > 1)
     return [
-      summed(
-        count(instructions.length, "instruction"),
-        figures,
+      costSummary(
+        plural(instructions.length, "instruction"),
+        format,
         sums,
-        instructions.some((row) => row.costs.some((spent) => spent.calls > 0)),
+        instructions.some((row) => row.costs.some((cost) => cost.calls > 0)),
       ),
     ];
 
   const chain = instructions[0].chain();
   const steps = chain.map((each, depth) =>
     link(
-      inCode(routeTo(chain, depth, route), each.at),
+      codeViewState(routeTo(chain, depth, route), each.at),
       { class: `link-row${each.isOwner ? " here" : ""}` },
       make("span", "quiet lead", depth === 0 ? "in" : "inlined into"),
       functionName(each.function),
-      placeName(each.at),
+      locationLabel(each.at),
     ),
   );
   return [
-    summed(instructions[0].instruction?.text ?? "", figures, sums),
+    costSummary(instructions[0].instruction?.text ?? "", format, sums),
     make("div", { role: "group", "aria-label": "Chain" }, ...steps),
   ];
 }

@@ -1,22 +1,22 @@
-// What the compiler did and did not do, by cost: calls that are left, scalar loops, and its own remarks.
+// The Remarks view, ordered by cost: calls that were not inlined, scalar loops, and the compiler's remarks.
 
 /** @import { Call, EventTotal, SourceLine } from "./reports.js" */
-import { REMARK_WORDS, inCode, link, placeName } from "./controls.js";
-import { ask, lineKey } from "./data.js";
+import { fetchReport, lineKey } from "./api.js";
+import { REMARK_LABELS, codeViewState, link, locationLabel } from "./controls.js";
 import { make, notice } from "./dom.js";
-import { fullPlace, nameOf, shareAndCost } from "./format.js";
+import { fullLocation, nameOf, shareAndCost } from "./format.js";
 import { shareColumn, table } from "./table.js";
 
 /** @typedef {{id: number, at: SourceLine, cost: number, kind: string, pass: string, text: string, reasons: string[]}} Row */
 
 /**
- * What can still be mended comes first.
+ * The order of the kinds of row. Missed optimisations come first, and unlisted kinds have rank 0.
  * @type {Record<string, number>}
  */
 const RANKS = { missed: 1, note: 2, done: 3 };
 
 /** @param {Call} call */
-function whyLeft({ reasons, in_another_module, indirect }) {
+function reasonsNotInlined({ reasons, in_another_module, indirect }) {
   if (reasons.length > 0) return reasons;
   if (in_another_module) return ["It is in another library."];
   return indirect ? ["It is called through a pointer."] : [];
@@ -24,7 +24,7 @@ function whyLeft({ reasons, in_another_module, indirect }) {
 
 /** @param {EventTotal} event */
 export async function remarksView(event) {
-  const report = await ask("remarks");
+  const report = await fetchReport("remarks");
   /** @type {Row[]} */
   const rows = [
     ...report.loops_not_vectorised.map((each) => ({
@@ -41,18 +41,18 @@ export async function remarksView(event) {
       kind: "call left",
       pass: "",
       text: `${each.callee} is not inlined into ${each.function}`,
-      reasons: whyLeft(each),
+      reasons: reasonsNotInlined(each),
     })),
     ...report.remarks.map((each) => ({
       ...each,
-      kind: REMARK_WORDS[each.kind],
+      kind: REMARK_LABELS[each.kind],
       reasons: [],
     })),
   ];
   const rank = (/** @type {Row} */ row) => RANKS[row.kind] ?? 0;
   const shown = rows.filter((row) => row.cost > 0).sort((a, b) => rank(a) - rank(b) || b.cost - a.cost);
   /** @param {Row} row */
-  const leadsTo = (row) => inCode([`${row.id}`], row.at);
+  const linkTarget = (row) => codeViewState([`${row.id}`], row.at);
   return table({
     noun: "remark",
     rows: shown,
@@ -69,8 +69,8 @@ export async function remarksView(event) {
       {
         title: "line",
         width: "minmax(120px, 1fr)",
-        value: (row) => fullPlace(row.at),
-        cell: (row) => link(leadsTo(row), {}, placeName(row.at)),
+        value: (row) => fullLocation(row.at),
+        cell: (row) => link(linkTarget(row), {}, locationLabel(row.at)),
       },
       {
         title: "remark",
@@ -79,13 +79,13 @@ export async function remarksView(event) {
       },
     ],
     key: (row) => `${lineKey(row.at)}.${row.id}.${row.pass}.${row.text}`,
-    leadsTo,
+    linkTarget,
     details: (row) => [
       make("h2", {}, nameOf(row.id)),
-      make("p", "quiet", fullPlace(row.at)),
+      make("p", "quiet", fullLocation(row.at)),
       make("pre", {}, row.text),
       make("p", {}, shareAndCost(row.cost, event)),
-      link(leadsTo(row), { class: "button" }, "Source and assembly"),
+      link(linkTarget(row), { class: "button" }, "Source and assembly"),
       row.reasons.length > 0 && make("h3", {}, "Why"),
       ...row.reasons.map((reason) => make("pre", {}, reason)),
     ],

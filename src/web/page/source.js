@@ -1,16 +1,16 @@
-// A function's lines in one file, with their costs, loops and remarks.
+// The source pane: a function's lines in one file, with their costs, loops and remarks.
 
-/** @import { Figures } from "./figures.js" */
-/** @import { Colours, Inspection, Listing, ListedLine, ListedRemark } from "./reports.js" */
-import { extent } from "./brackets.js";
-import { remarkText } from "./controls.js";
-import { lineKey } from "./data.js";
-import { fill, make } from "./dom.js";
-import { nameOf, tail, width } from "./format.js";
+/** @import { CostFormat } from "./cost_format.js" */
+/** @import { Inspection, Listing, ListedLine, ListedRemark } from "./reports.js" */
+import { lineKey } from "./api.js";
+import { highlightedCode, remarkText } from "./controls.js";
+import { make, setChildren } from "./dom.js";
+import { nameOf, shortName, vectorWidth } from "./format.js";
+import { loopExtent } from "./loop_extent.js";
 import { Pane, columnTitle } from "./pane.js";
 
-const REMARKS_IN_PLACE = 2;
-const CALLEES_NAMED = 3;
+const MAX_REMARKS_PER_LINE = 2;
+const MAX_NAMED_CALLEES = 3;
 const KINDS = /** @type {const} */ (["total", "self", "inlined", "calls"]);
 const HINTS = {
   total: "Any of these. A sample counts once",
@@ -20,8 +20,8 @@ const HINTS = {
 };
 
 /**
- * A line, or a remark under it.
- * @typedef {{key: string, number: number, line: ListedLine, cost?: Inspection["lines"][0], remark?: ListedRemark}} Row
+ * A row shows a line of source, or a remark below that line.
+ * @typedef {{key: string, line: ListedLine, cost?: Inspection["lines"][0], remark?: ListedRemark}} Row
  */
 
 /**
@@ -36,14 +36,12 @@ export function sourcePane(listing, inspection, handlers) {
   let rows = [];
   /** @type {{first: number, last: number, statement: number, lane: number, label: string}[]} */
   let brackets = [];
-  /** @type {Colours} */
-  let colours = [];
-  /** @type {Figures} */
-  let figures;
+  /** @type {CostFormat} */
+  let format;
   let margin = 0;
 
   /** @param {Row} row */
-  function code({ line: { at, text }, number }) {
+  function code({ line: { at, text, tokens } }) {
     if (text === null)
       return [
         at.line === null &&
@@ -53,17 +51,13 @@ export function sourcePane(listing, inspection, handlers) {
             at.file === null ? "no debug information" : "code that the compiler gave no line",
           ),
       ];
-    let end = 0;
-    return (colours[number] ?? [["plain", text.length]]).map(([token, length]) => {
-      const part = text.slice(Math.max(end, margin), (end += length));
-      return token === "plain" ? part : make("span", token, part);
-    });
+    return highlightedCode(text, tokens, margin);
   }
 
   /** @param {number} index */
   function draw(index) {
     const row = rows[index];
-    const before = rows[index - 1]?.line.at.line;
+    const previousLine = rows[index - 1]?.line.at.line;
     const { line, remark } = row;
     const cost = remark ? undefined : row.cost;
     const around = brackets.filter(({ first, last }) => index >= first && index <= last);
@@ -95,22 +89,22 @@ export function sourcePane(listing, inspection, handlers) {
     const notes = around
       .filter(({ statement }) => statement === index)
       .map(({ label }) => make("span", "tag loop", label));
-    const named = callees.slice(0, CALLEES_NAMED).map((each) => tail(nameOf(each.function)));
+    const named = callees.slice(0, MAX_NAMED_CALLEES).map((each) => shortName(nameOf(each.function)));
     const hint = line.text === null && named.length > 0 && make("span", "quiet", ` → ${named.join(", ")}`);
-    const isApart = !remark && line.text !== null && index > 0 && line.at.line !== (before ?? 0) + 1;
+    const followsGap = !remark && line.text !== null && index > 0 && line.at.line !== (previousLine ?? 0) + 1;
     return make(
       "div",
       {
-        class: isApart && "apart",
+        class: followsGap && "after-gap",
         style: `--level: ${pane.heat(index)}`,
         "data-line": !remark && line.at.line,
       },
       ...KINDS.map((kind) =>
-        figures.cell(kind === "total" ? "total heated" : kind, figures.of(cost?.costs[0])[kind]),
+        format.cell(kind === "total" ? "total heated" : kind, format.of(cost?.costs[0])[kind]),
       ),
-      ...figures.events
+      ...format.events
         .slice(1)
-        .map((_, other) => figures.cell("other", figures.of(cost?.costs[other + 1]).total, other + 1)),
+        .map((_, other) => format.cell("other", format.of(cost?.costs[other + 1]).total, other + 1)),
       make("span", "line-number", !remark && `${line.at.line ?? ""}`),
       make("span", "opener", menu),
       make("span", "brackets", ...parts),
@@ -125,28 +119,28 @@ export function sourcePane(listing, inspection, handlers) {
     );
   }
 
-  /** @param {ListedLine} line @param {number} number @returns {Row[]} */
-  function rowsOf(line, number) {
+  /** @param {ListedLine} line @returns {Row[]} */
+  function rowsOf(line) {
     const key = lineKey(line.at);
-    const row = { key, number, line, cost: costs.get(key) };
+    const row = { key, line, cost: costs.get(key) };
     const hasLoop = inspection.loops.some((loop) => lineKey(loop.at) === key);
-    const matter = line.remarks.filter(
+    const relevant = line.remarks.filter(
       (remark) =>
         (remark.on_vectors && (row.cost || hasLoop)) || (remark.on_call && row.cost?.costs[0].on.calls),
     );
-    return [row, ...matter.slice(0, REMARKS_IN_PLACE).map((remark) => ({ ...row, remark }))];
+    return [row, ...relevant.slice(0, MAX_REMARKS_PER_LINE).map((remark) => ({ ...row, remark }))];
   }
 
   function findBrackets() {
     const texts = rows.map((row) => (row.remark ? "" : row.line.text));
     const loops = inspection.loops.flatMap((loop) => {
       const statement = rows.findIndex((row) => row.key === lineKey(loop.at));
-      const [first, last] = extent(texts, statement);
-      const label = `loop ${figures.text(loop.total)}, ${width(loop.vector_bits)}`;
+      const [first, last] = loopExtent(texts, statement);
+      const label = `loop ${format.text(loop.total)}, ${vectorWidth(loop.vector_bits)}`;
       return statement < 0 || loop.total === 0 ? [] : [{ first, last, statement, label, lane: 0 }];
     });
     loops.forEach((loop, index) => {
-      // Of two with the same lines, the earlier is the outer.
+      // If two loops span the same lines, the earlier one counts as the outer loop.
       const around = loops.filter(
         (outer, other) =>
           outer.first <= loop.first &&
@@ -170,48 +164,38 @@ export function sourcePane(listing, inspection, handlers) {
     rows: () => rows,
     /** @param {Set<string>} keys */
     indexesOf: (keys) => rows.flatMap((row, index) => (!row.remark && keys.has(row.key) ? [index] : [])),
-    /** @param {Colours} arrived */
-    colour(arrived) {
-      colours = arrived;
-      pane.list.reset(rows.length);
-    },
     /**
      * @param {number | null} file
-     * @param {Figures} now
+     * @param {CostFormat} currentFormat
      */
-    show(file, now) {
-      figures = now;
-      rows = listing.lines.flatMap((line, number) =>
-        line.at.file === file && (line.at.line !== null || costs.has(lineKey(line.at)))
-          ? rowsOf(line, number)
-          : [],
+    show(file, currentFormat) {
+      format = currentFormat;
+      rows = listing.lines.flatMap((line) =>
+        line.at.file === file && (line.at.line !== null || costs.has(lineKey(line.at))) ? rowsOf(line) : [],
       );
       margin = rows.reduce(
-        (least, { line }) => (line.text?.trim() ? Math.min(least, line.text.search(/\S/)) : least),
+        (min, { line }) => (line.text?.trim() ? Math.min(min, line.text.search(/\S/)) : min),
         Infinity,
       );
       brackets = findBrackets();
       const { style } = pane.element;
       style.setProperty("--lanes", `${Math.max(0, ...brackets.map(({ lane }) => lane + 1))}`);
-      style.setProperty("--figures", `${KINDS.length + figures.events.length - 1}`);
-      fill(
+      style.setProperty("--figures", `${KINDS.length + format.events.length - 1}`);
+      setChildren(
         titles,
         ...KINDS.map((kind) => columnTitle(`figure ${kind}`, kind, HINTS[kind])),
-        ...figures.events
+        ...format.events
           .slice(1)
           .map(({ name }) => columnTitle("figure other", name, `The total of ${name}`)),
         columnTitle("line-number", "line"),
       );
       const longest = rows.reduce(
-        (most, { line, remark }) =>
-          Math.max(
-            most,
-            (line.text?.length ?? 0) - margin + (remark ? Math.min(remark.text.length, 120) : 0),
-          ),
+        (max, { line, remark }) =>
+          Math.max(max, (line.text?.length ?? 0) - margin + (remark ? Math.min(remark.text.length, 120) : 0)),
         0,
       );
       pane.reset(
-        rows.map((row) => (row.remark ? 0 : figures.of(row.cost?.costs[0]).total)),
+        rows.map((row) => (row.remark ? 0 : format.of(row.cost?.costs[0]).total)),
         longest + 14,
       );
     },

@@ -1,16 +1,16 @@
-// What the page shows is in its address, so Back and bookmarks work.
+// The page keeps its state in the fragment of its URL, so the Back button and bookmarks work.
 
 /**
  * @typedef {"event" | "threads" | "from" | "to"} Filter
- * @typedef {"tab" | "find" | "sort" | "pick" | "zoom" | "at" | "line" | "instruction" | "file"} Place
+ * @typedef {"tab" | "find" | "sort" | "pick" | "zoom" | "at" | "line" | "instruction" | "file"} ViewField
  * @typedef {"inverted" | "folded" | "unpropagated" | "unit" | "theme"} Setting
- * @typedef {Partial<Record<Filter | Place | Setting, string>>} State
+ * @typedef {Partial<Record<Filter | ViewField | Setting, string>>} State
  */
 
 /** @type {Filter[]} */
 export const FILTERS = ["event", "threads", "from", "to"];
 /** @type {State} */
-const NOWHERE = {
+const EMPTY_VIEW = {
   tab: "",
   find: "",
   sort: "",
@@ -25,34 +25,39 @@ const NOWHERE = {
 /** @returns {State} */
 export const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-/** @param {State} changes an empty value takes its field away */
-export function address(changes) {
+/**
+ * Returns the URL of the current state with some fields changed.
+ * @param {State} changes an empty value removes its field
+ */
+export function urlFor(changes) {
   const fields = Object.entries({ ...state(), ...changes }).filter(([, value]) => value);
   return `#${new URLSearchParams(fields).toString().replaceAll("%2F", "/")}`;
 }
 
 /**
- * The changes that lead to another view, with the same filters and settings.
- * @param {State} place
+ * Returns the changes that open another view, with the same filters and settings.
+ * @param {State} view
  * @returns {State}
  */
-export const elsewhere = (place) => ({ ...NOWHERE, ...place });
+export const otherView = (view) => ({ ...EMPTY_VIEW, ...view });
 
-const announce = () => dispatchEvent(new Event("hashchange"));
+const notifyChange = () => dispatchEvent(new Event("hashchange"));
 
 /**
+ * Changes the state, adds it to the browser's history, and updates the page.
  * @param {State} changes
- * @param {boolean} [replaces] whether it takes the place of the last step, for Back
+ * @param {boolean} [replaces] whether to replace the current history entry instead of adding one
  */
-export function go(changes, replaces = false) {
-  if (address(changes) !== address({})) {
-    history[replaces ? "replaceState" : "pushState"](null, "", address(changes));
-    announce();
+export function navigate(changes, replaces = false) {
+  if (urlFor(changes) !== urlFor({})) {
+    history[replaces ? "replaceState" : "pushState"](null, "", urlFor(changes));
+    notifyChange();
   }
 }
 
 /**
- * For a change too small for Back to undo. Whoever makes it has already shown it.
+ * Writes a small change, such as a selection, to the URL without adding a history entry.
+ * The page is not updated, so the caller must show the change itself.
  * @param {State} changes
  */
-export const note = (changes) => history.replaceState(null, "", address(changes));
+export const saveState = (changes) => history.replaceState(null, "", urlFor(changes));

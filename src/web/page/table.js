@@ -4,18 +4,18 @@
 /** @import { EventTotal } from "./reports.js" */
 /** @import { State } from "./state.js" */
 import { searchBox, shareBar } from "./controls.js";
-import { fill, make, notice } from "./dom.js";
-import { count, matcher } from "./format.js";
+import { make, notice, setChildren } from "./dom.js";
+import { matcher, plural } from "./format.js";
 import { List } from "./list.js";
-import { go, note, state } from "./state.js";
+import { navigate, saveState, state } from "./state.js";
 
 /**
  * @template Row
  * @typedef {object} Column
  * @property {string} title
  * @property {string} width
- * @property {(row: Row) => number | string} value to sort by. Text is searched too
- * @property {(row: Row) => Child} [cell] by default the value
+ * @property {(row: Row) => number | string} value the sort key. Strings are also searched
+ * @property {(row: Row) => Child} [cell] draws the cell. The default shows the value
  * @property {string} [hint]
  */
 
@@ -26,13 +26,13 @@ import { go, note, state } from "./state.js";
  * @property {Row[]} rows in the order of the report
  * @property {Column<Row>[]} columns
  * @property {(row: Row) => string} key
- * @property {(row: Row) => State} leadsTo
+ * @property {(row: Row) => State} linkTarget
  * @property {(row: Row) => Child[] | Promise<Child[]>} details
  * @property {Child} [preface] shown above the rows
  */
 
 /**
- * The column for one cost of each row, which is also its title.
+ * Returns the column that shows one cost field of each row. The field's name is the column's title.
  * @template {string} Field
  * @param {Field} field
  * @param {string} hint
@@ -52,17 +52,17 @@ export const shareColumn = (field, hint, event) => ({
  * @param {Options<Row>} options
  * @returns {import("./main.js").View}
  */
-export function table({ noun, rows, columns, key, leadsTo, details, preface }) {
+export function table({ noun, rows, columns, key, linkTarget, details, preface }) {
   let shown = rows;
-  const side = make("aside", { class: "details", "aria-label": "Details" });
-  const counted = make("span", "quiet");
+  const detailsPanel = make("aside", { class: "details", "aria-label": "Details" });
+  const rowCount = make("span", "quiet");
   const style = `grid-template-columns: ${columns.map((column) => column.width).join(" ")}`;
   /** @param {Column<Row>} column */
   const isNumber = (column) => rows.length > 0 && typeof column.value(rows[0]) === "number";
   const buttons = columns.map((column) => {
     const onclick = () => {
-      note({ sort: state().sort === column.title ? `-${column.title}` : column.title, pick: "" });
-      arrange();
+      saveState({ sort: state().sort === column.title ? `-${column.title}` : column.title, pick: "" });
+      filterAndSort();
     };
     return make("button", { class: isNumber(column) && "number", title: column.hint, onclick }, column.title);
   });
@@ -75,20 +75,20 @@ export function table({ noun, rows, columns, key, leadsTo, details, preface }) {
     titles: make("div", { class: "titles", style }, ...buttons),
     draw: (index) => make("div", { style }, ...columns.map((column) => cell(shown[index], column))),
     onselect: () => {
-      note({ pick: key(shown[list.cursor]) });
-      explain();
+      saveState({ pick: key(shown[list.cursor]) });
+      showDetails();
     },
-    onopen: (index) => go(leadsTo(shown[index])),
+    onopen: (index) => navigate(linkTarget(shown[index])),
     text: (index) => columns.map((column) => column.value(shown[index])).join("\t"),
   });
 
-  async function explain() {
+  async function showDetails() {
     const row = shown[list.cursor];
     const children = row ? await Promise.resolve(details(row)).catch((error) => [notice(error.message)]) : [];
-    if (row === shown[list.cursor]) fill(side, ...children);
+    if (row === shown[list.cursor]) setChildren(detailsPanel, ...children);
   }
 
-  function arrange() {
+  function filterAndSort() {
     const { sort = "", find = "", pick } = state();
     const [matches, texts] = [matcher(find), columns.filter((column) => !isNumber(column))];
     shown = rows.filter((row) => find === "" || texts.some((column) => matches(String(column.value(row)))));
@@ -104,18 +104,18 @@ export function table({ noun, rows, columns, key, leadsTo, details, preface }) {
         return sign * (Number(a > b) - Number(a < b));
       });
     });
-    counted.textContent = count(shown.length, noun);
+    rowCount.textContent = plural(shown.length, noun);
     list.reset(shown.length);
     const picked = shown.findIndex((row) => key(row) === pick);
     list.select(shown.length > 0 ? Math.max(picked, 0) : -1);
     list.reveal(list.cursor, true);
-    explain();
+    showDetails();
   }
 
-  arrange();
-  const bar = make("div", "bar", searchBox(`Find a ${noun}`, arrange), counted);
+  filterAndSort();
+  const bar = make("div", "bar", searchBox(`Find a ${noun}`, filterAndSort), rowCount);
   return {
-    element: make("div", "table-view", make("section", "card", bar, preface, list.element), side),
+    element: make("div", "table-view", make("section", "card", bar, preface, list.element), detailsPanel),
     focus: list.element,
   };
 }

@@ -1,13 +1,13 @@
-// When each thread ran. Dragging over it or picking a thread filters every view.
+// The timeline, which shows when each thread ran. Dragging over it or picking a thread filters every view.
 
 /** @import { Activity, EventTotal } from "./reports.js" */
-import { isExported } from "./data.js";
-import { colour, make, onResize, pen } from "./dom.js";
-import { count, percent } from "./format.js";
-import { go, state } from "./state.js";
+import { isExported } from "./api.js";
+import { make, onResize, prepareCanvas, themeColour } from "./dom.js";
+import { percent, plural } from "./format.js";
+import { navigate, state } from "./state.js";
 
-const ROW = 18;
-const SHORTEST_DRAG = 3;
+const ROW_HEIGHT = 18;
+const MIN_DRAG_PIXELS = 3;
 
 /**
  * @param {Activity} activity
@@ -27,7 +27,9 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
       const others = picked().filter((each) => each !== `${tid}`);
       const wasPicked = others.length < picked().length;
       const kept = click.shiftKey || click.ctrlKey || click.metaKey ? others : [];
-      go({ threads: (wasPicked && kept.length === others.length ? kept : [...kept, tid]).join(",") });
+      // A click on a picked thread unpicks it, unless the click drops other threads and so leaves only this one.
+      const unpicks = wasPicked && kept.length === others.length;
+      navigate({ threads: (unpicks ? kept : [...kept, tid]).join(",") });
     };
     const parts = [
       make("span", "plain", name || "all"),
@@ -41,7 +43,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
   const canvas = make("canvas", {
     id: "timeline",
     class: !isExported && "draggable",
-    style: `height: ${threads.length * ROW}px`,
+    style: `height: ${threads.length * ROW_HEIGHT}px`,
     role: "img",
     "aria-label": "The cost of each thread over time",
   });
@@ -49,7 +51,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
   function filterByTime() {
     const isReversed = from.value !== "" && to.value !== "" && Number(from.value) >= Number(to.value);
     to.setCustomValidity(isReversed ? "The range ends before it starts." : "");
-    if (!isReversed) go({ from: from.value, to: to.value });
+    if (!isReversed) navigate({ from: from.value, to: to.value });
   }
   const [from, to] = ["from", "to"].map((end) =>
     make("input", {
@@ -64,21 +66,26 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
   );
 
   function draw() {
-    const { context, width, height } = pen(canvas);
+    const { context, width, height } = prepareCanvas(canvas);
     const highest = Math.max(...threads.map((thread) => Math.max(...thread.costs)), 1);
     threads.forEach(({ tid, costs, waiting }, row) => {
-      const wide = width / costs.length;
-      const full = event.unit === "nanoseconds" ? nanoseconds / costs.length : highest;
-      context.fillStyle = colour("sunken");
-      context.fillRect(0, row * ROW + 1, width, ROW - 2);
+      const bucketWidth = width / costs.length;
+      const fullBar = event.unit === "nanoseconds" ? nanoseconds / costs.length : highest;
+      context.fillStyle = themeColour("sunken");
+      context.fillRect(0, row * ROW_HEIGHT + 1, width, ROW_HEIGHT - 2);
       /** @param {string} kind @param {number[]} amounts */
       const paint = (kind, amounts) => {
-        context.fillStyle = colour(
+        context.fillStyle = themeColour(
           isExported || picked().length === 0 || picked().includes(`${tid}`) ? kind : "missing",
         );
         amounts.forEach((cost, index) => {
-          const high = cost > 0 ? Math.max(Math.min(cost / full, 1) * (ROW - 2), 1) : 0;
-          context.fillRect(Math.floor(index * wide), (row + 1) * ROW - 1 - high, Math.ceil(wide) + 0.5, high);
+          const barHeight = cost > 0 ? Math.max(Math.min(cost / fullBar, 1) * (ROW_HEIGHT - 2), 1) : 0;
+          context.fillRect(
+            Math.floor(index * bucketWidth),
+            (row + 1) * ROW_HEIGHT - 1 - barHeight,
+            Math.ceil(bucketWidth) + 0.5,
+            barHeight,
+          );
         });
       };
       paint(waiting.length > 0 ? "waiting" : "activity", costs);
@@ -91,31 +98,31 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     if (isExported || (!dragged && !state().from && !state().to)) return;
     const ends = dragged ?? [Number(state().from ?? 0), Number(state().to ?? seconds)];
     const [left, right] = [Math.min(...ends), Math.max(...ends)].map((time) => (time / seconds) * width);
-    context.fillStyle = colour("page");
+    context.fillStyle = themeColour("page");
     context.globalAlpha = 0.72;
     context.fillRect(0, 0, left, height);
     context.fillRect(right, 0, width, height);
-    context.fillStyle = colour("accent");
+    context.fillStyle = themeColour("accent");
     context.globalAlpha = 1;
     [left, right - 2].forEach((edge) => context.fillRect(edge, 0, 2, height));
   }
 
-  /** @param {PointerEvent} at */
-  const timeAt = (at) => Math.min(Math.max(at.offsetX / canvas.clientWidth, 0), 1) * seconds;
-  canvas.addEventListener("pointerdown", (at) => {
-    if (isExported || at.button !== 0) return;
-    canvas.setPointerCapture(at.pointerId);
-    dragged = [timeAt(at), timeAt(at)];
+  /** @param {PointerEvent} pointer */
+  const timeAt = (pointer) => Math.min(Math.max(pointer.offsetX / canvas.clientWidth, 0), 1) * seconds;
+  canvas.addEventListener("pointerdown", (pointer) => {
+    if (isExported || pointer.button !== 0) return;
+    canvas.setPointerCapture(pointer.pointerId);
+    dragged = [timeAt(pointer), timeAt(pointer)];
   });
-  canvas.addEventListener("pointermove", (at) => {
+  canvas.addEventListener("pointermove", (pointer) => {
     if (!dragged) return;
-    dragged[1] = timeAt(at);
+    dragged[1] = timeAt(pointer);
     [from.value, to.value] = [Math.min(...dragged), Math.max(...dragged)].map((time) => time.toFixed(digits));
     draw();
   });
   canvas.addEventListener("pointerup", () => {
     if (!dragged) return;
-    const isClick = (Math.abs(dragged[0] - dragged[1]) / seconds) * canvas.clientWidth < SHORTEST_DRAG;
+    const isClick = (Math.abs(dragged[0] - dragged[1]) / seconds) * canvas.clientWidth < MIN_DRAG_PIXELS;
     dragged = undefined;
     if (isClick) from.value = to.value = "";
     filterByTime();
@@ -123,7 +130,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
   });
 
   function update() {
-    // A box keeps what is being typed into it.
+    // An input that is being edited keeps its text, unless its filter has changed.
     const ends = [state().from ?? "", state().to ?? ""];
     [from, to].forEach((box, end) => {
       if (box !== document.activeElement || ends[end] !== shownEnds[end]) box.value = ends[end];
@@ -135,10 +142,11 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     draw();
   }
 
-  const rough = 10 ** Math.floor(Math.log10(seconds / 4 || 1));
-  const between = [1, 2, 5].map((factor) => rough * factor).find((each) => seconds / each < 12) ?? rough * 5;
-  const ticks = Array.from({ length: Math.ceil((seconds * 0.97) / between) }, (_, index) => {
-    const time = index * between;
+  const magnitude = 10 ** Math.floor(Math.log10(seconds / 4 || 1));
+  const tickInterval =
+    [1, 2, 5].map((factor) => magnitude * factor).find((each) => seconds / each < 12) ?? magnitude * 5;
+  const ticks = Array.from({ length: Math.ceil((seconds * 0.97) / tickInterval) }, (_, index) => {
+    const time = index * tickInterval;
     return make(
       "span",
       { style: `left: ${(time / seconds) * 100}%` },
@@ -155,11 +163,11 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     );
   const corner =
     isExported || seconds === 0
-      ? make("span", "quiet", count(threads.length + omitted.rows, "thread"))
+      ? make("span", "quiet", plural(threads.length + omitted.rows, "thread"))
       : make("span", "range", from, "to", to, "s");
   const more =
     omitted.rows > 0 &&
-    make("p", "quiet", `${count(omitted.rows, "more thread")} with ${percent(omitted.cost, event.total)}`);
+    make("p", "quiet", `${plural(omitted.rows, "more thread")} with ${percent(omitted.cost, event.total)}`);
   onResize(canvas, draw);
   const rows = make(
     "div",
@@ -171,7 +179,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
   return {
     element: make(
       "section",
-      { class: `timeline${isExported ? " still" : ""}`, "aria-label": "Timeline" },
+      { class: `timeline${isExported ? " exported" : ""}`, "aria-label": "Timeline" },
       make("div", "axis", corner, make("div", "ticks", ...ticks, legend)),
       rows,
     ),
