@@ -131,6 +131,17 @@ fn the_check_fails_only_on_growth_beyond_the_noise_and_the_limit() {
 }
 
 #[test]
+fn the_check_fails_on_growth_in_files_without_sample_counts() {
+    let lab = Lab::new();
+    lab.write("base", "main;work 1.5\nmain;rest 0.5\n");
+    lab.write("slow", "main;work 3.5\nmain;rest 0.5\n");
+    let said = lab.attempt("diff base slow --fail-above 5");
+    assert!(said.status == Some(1) && said.stderr.contains("grew by 100.0%"), "{}", said.stderr);
+    assert!(warnings(&lab.json("diff base slow")).contains("no sample counts"));
+    assert_eq!(lab.attempt("diff base slow --fail-above 101").status, Some(0));
+}
+
+#[test]
 fn repeated_runs_stay_apart_and_each_reads_the_input() {
     let lab = Lab::new();
     lab.sh("gcc -O2 -g two_parts.c -o app; echo 30 > input

@@ -71,5 +71,5 @@ fn a_log_that_could_not_grow_says_how_much_it_lacks() {
         said.contains("could not grow: file too large") && said.contains("missing from the profile's file"),
         "{said}"
     );
-    assert!(!said.contains("-F") && !said.contains("last moment"), "{said}");
+    assert!(!said.contains("-F") && !said.contains("last moment") && !said.contains("waiting"), "{said}");
 }

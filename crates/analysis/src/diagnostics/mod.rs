@@ -162,9 +162,12 @@ fn unseen_time(selection: &Selection) -> Vec<String> {
     if event.unit != Unit::Nanoseconds || metadata.format.is_some() || event.name == WALL_CLOCK {
         return warnings;
     }
-    if wall / 2 > cpu && wall - cpu > 4 * NEGLIGIBLE_NANOSECONDS {
+    // If samples could not be written, the CPU time is too low, and the gap says nothing about waiting.
+    if metadata.losses.unwritten == 0 && wall / 2 > cpu && wall - cpu > 4 * NEGLIGIBLE_NANOSECONDS {
+        // The recording may be shorter than the program's run, so this does not say how long the program ran.
         warnings.push(format!(
-            "The program ran for {} and was on the CPU for {}. Time spent waiting is not in the profile. `record --wall` shows it.",
+            "The recording covers {}, and the program was on the CPU for {}. Time spent waiting is not in the \
+             profile. `callsite record --wall` shows it.",
             duration(wall),
             duration(cpu)
         ));

@@ -299,9 +299,23 @@ fn time_that_was_not_sampled_is_named() {
         info::info(&all(&profile), None).warnings[1..].join("\n")
     };
     assert_eq!(said(410_000_000, 400_000_000, 0), "");
-    assert!(said(10_000_000_000, 400_000_000, 0).contains("ran for 10.00 s and was on the CPU for 400 ms"));
+    assert!(
+        said(10_000_000_000, 400_000_000, 0)
+            .contains("covers 10.00 s, and the program was on the CPU for 400 ms")
+    );
     assert!(said(800_000_000, 400_000_000, 400_000_000).contains("400 ms of system time, 50.0%"));
     assert!(said(900_000_000, 900_000_000, 0).contains("cover 400 ms of 900 ms"));
+}
+
+#[test]
+fn a_log_that_lacks_samples_does_not_blame_waiting() {
+    let mut profile = draw("main:1 100000000 samples=100");
+    let metadata = &mut profile.recording.metadata;
+    metadata.events.raw[0].unit = Unit::Nanoseconds;
+    metadata.runs[RunId(0)].wall_nanoseconds = 1_260_000_000;
+    metadata.losses.unwritten = 2000;
+    let [warning] = &diagnostics::warnings(&all(&profile))[..] else { panic!("there must be one warning") };
+    assert!(warning.contains("(2,000) are missing from the profile's file"), "{warning}");
 }
 
 proptest! {

@@ -1,7 +1,7 @@
 //! The cost of each function in both profiles.
 
 pub use super::changes::Change;
-use super::noise::Measured;
+use super::noise::RunCosts;
 use super::pairing::Pair;
 use super::{AFTER, BEFORE, Comparison, Delta, Overall, changes};
 use crate::queries::ownership::Owner;
@@ -53,8 +53,8 @@ pub struct Options {
 }
 
 struct Costs {
-    total: [Measured; 2],
-    here: [Measured; 2],
+    total: [RunCosts; 2],
+    here: [RunCosts; 2],
     own: bool,
     /// Whether no own line answers for some of `here`, or it is a real call's.
     stands_alone: bool,
@@ -88,8 +88,8 @@ fn costs(comparison: &Comparison) -> FxHashMap<Pair, Costs> {
             };
             for (depth, frame) in profile.frames(weighted.stack).enumerate() {
                 let nothing = || Costs {
-                    total: comparison.nothing(),
-                    here: comparison.nothing(),
+                    total: comparison.zero_costs(),
+                    here: comparison.zero_costs(),
                     own: false,
                     stands_alone: false,
                     last: None,
@@ -113,7 +113,7 @@ fn costs(comparison: &Comparison) -> FxHashMap<Pair, Costs> {
 pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
     let costs = costs(comparison);
     let (mut changes, overall) = (changes::changes(comparison), comparison.overall());
-    let shifts = comparison.judge(costs.values().flat_map(|costs| [&costs.total, &costs.here]));
+    let shifts = comparison.test_rows(costs.values().flat_map(|costs| [&costs.total, &costs.here]));
     let mut rows = Vec::from_iter(costs.iter().zip(shifts.chunks(2)).map(|((pair, costs), shifts)| {
         let (tables, function) = comparison.pairing.newest(*pair);
         let (total, here, changes) = (shifts[0], shifts[1], changes.remove(pair).unwrap_or_default());

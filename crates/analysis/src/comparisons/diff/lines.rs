@@ -2,7 +2,7 @@
 
 use super::functions;
 use super::functions::Row;
-use super::noise::Measured;
+use super::noise::RunCosts;
 use super::pairing::{Line, Pair};
 use super::{AFTER, BEFORE, Comparison, Delta, Overall};
 use crate::queries::{find, listing};
@@ -57,7 +57,7 @@ pub fn annotate(comparison: &Comparison, wanted: &str) -> Result<Report<LineByLi
 pub fn lines(comparison: &Comparison, function: Row) -> Report<LineByLine> {
     let (pairing, ids) = (&comparison.pairing, comparison.pairing.ids(Pair(function.number)));
     let programs = comparison.sides.each_ref().map(|side| &side.selection.profile.tables);
-    let mut costs = BTreeMap::<Line, [Measured; 2]>::new();
+    let mut costs = BTreeMap::<Line, [RunCosts; 2]>::new();
     let [earlier, later] = [BEFORE, AFTER].map(|side| {
         let listed = ids[side].map(|id| {
             let costly = add_costs(comparison, side, id, &mut costs);
@@ -70,7 +70,7 @@ pub fn lines(comparison: &Comparison, function: Row) -> Report<LineByLine> {
         MissingSource::among(programs[side], listed.iter().map(|(_, (at, _))| *at))
     };
     let missing_source = if later.is_empty() { missing(BEFORE, &earlier) } else { missing(AFTER, &later) };
-    let shifts = BTreeMap::from_iter(costs.keys().copied().zip(comparison.judge(costs.values())));
+    let shifts = BTreeMap::from_iter(costs.keys().copied().zip(comparison.test_rows(costs.values())));
 
     // Only source that both sides have can show an edit.
     let has_text = |listed: &[(Line, Listed)]| listed.iter().any(|(_, (_, text))| text.is_some());
@@ -113,7 +113,7 @@ fn add_costs(
     comparison: &Comparison,
     side: usize,
     function: FunctionId,
-    costs: &mut BTreeMap<Line, [Measured; 2]>,
+    costs: &mut BTreeMap<Line, [RunCosts; 2]>,
 ) -> BTreeSet<SourceLine> {
     let mut costly = BTreeSet::new();
     for (weighted, measured) in comparison.sides[side].stacks() {
@@ -122,7 +122,7 @@ fn add_costs(
             BTreeSet::from_iter(frames.filter(|frame| frame.function == function).map(|frame| frame.at));
         for at in lines {
             let line = comparison.pairing.line(side, function, at);
-            let both = costs.entry(line).or_insert_with(|| comparison.nothing());
+            let both = costs.entry(line).or_insert_with(|| comparison.zero_costs());
             both[side].add(measured);
             costly.insert(at);
         }

@@ -16,7 +16,7 @@ use crate::queries::select::{Query, Selection};
 use crate::reports::Report;
 use anyhow::{Context, Result, ensure};
 use callsite_profile::{FunctionId, Profile, Unit};
-use noise::Measured;
+use noise::RunCosts;
 use pairing::{Pair, Pairing};
 use serde::Serialize;
 use side::Side;
@@ -93,8 +93,7 @@ impl<'p> Comparison<'p> {
     pub fn overall(&self) -> Overall {
         let totals = self.sides.each_ref().map(|side| side.total.clone());
         let [before_runs, after_runs] = self.sides.each_ref().map(Side::runs);
-        let periods = self.sides.each_ref().map(|side| side.total.period().unwrap_or(0.0));
-        let cost = noise::judge(&[&totals], periods)[0];
+        let cost = noise::test_rows(&[&totals], self.periods(|side| side.total.period().unwrap_or(0.0)))[0];
         Overall { cost, before_runs, after_runs, normalized: self.is_normalized }
     }
 
@@ -102,13 +101,44 @@ impl<'p> Comparison<'p> {
         self.pairing.ids(Pair(row.number))[AFTER]
     }
 
-    fn nothing(&self) -> [Measured; 2] {
-        self.sides.each_ref().map(|side| Measured::nothing(side.runs()))
+    fn zero_costs(&self) -> [RunCosts; 2] {
+        self.sides.each_ref().map(|side| RunCosts::zero(side.runs()))
     }
 
-    /// The more rows there are, the more each must stand out.
-    fn judge<'m>(&self, rows: impl IntoIterator<Item = &'m [Measured; 2]>) -> Vec<Delta> {
-        noise::judge(&Vec::from_iter(rows), self.sides.each_ref().map(Side::period))
+    /// Tests the rows of one table for significant changes. The more rows there are, the clearer a change must be.
+    fn test_rows<'m>(&self, rows: impl IntoIterator<Item = &'m [RunCosts; 2]>) -> Vec<Delta> {
+        noise::test_rows(&Vec::from_iter(rows), self.periods(Side::period))
+    }
+
+    /// The sampling period of each side, or `None` if a side lacks the sample counts that would tell it.
+    fn periods(&self, period: impl Fn(&Side<'p>) -> f64) -> Option<[f64; 2]> {
+        self.sides.iter().all(Side::has_sample_counts).then(|| self.sides.each_ref().map(period))
+    }
+
+    /// Says which source of noise could not be tested, if any.
+    fn untested_noise_warning(&self) -> Option<String> {
+        let runs = self.sides[BEFORE].runs() + self.sides[AFTER].runs();
+        let has_t_test = runs > 2;
+        let subject = match self.sides.each_ref().map(Side::has_sample_counts) {
+            [true, true] if has_t_test => return None,
+            [true, true] => {
+                return Some(
+                    "With one run a side, only the sampling error is known, and not how much runs differ. Record \
+                     with --repeat 5 to count that too."
+                        .to_owned(),
+                );
+            }
+            [false, false] => "The files have",
+            [false, true] => "The earlier file has",
+            [true, false] => "The later file has",
+        };
+        let consequence = if has_t_test {
+            "a change is tested only against the variation between runs."
+        } else {
+            "every difference counts as a change. To test against the variation between runs, merge several \
+             files for each side with `callsite import`."
+        };
+        Some(format!("{subject} no sample counts to estimate noise from, so {consequence}"))
     }
 
     fn report<Body>(&self, body: Body) -> Report<Body> {
@@ -133,9 +163,7 @@ impl<'p> Comparison<'p> {
         if self.sides.iter().any(Side::leaves_out_a_run) {
             warnings.push("A run that was cut short is left out.".to_owned());
         }
-        if self.sides.iter().all(|side| side.runs() == 1) {
-            warnings.push("With one run a side, only the sampling error is known, and not how much runs differ. Record with --repeat 5 to count that too.".to_owned());
-        }
+        warnings.extend(self.untested_noise_warning());
         let event = if self.is_normalized { before.event } else { after.event };
         Report { event, selected: after.selected, warnings, body }
     }

@@ -1,43 +1,54 @@
-//! Telling a change from noise. A change must pass two tests: it is more than sampling gives by chance,
-//! and, where there are several runs, more than runs differ by.
+//! Tells a real change in cost from noise.
+//!
+//! A change is significant if it passes every test that the profiles allow:
+//!
+//! - A comparison of two Poisson counts shows that it exceeds the sampling error. This test needs sample counts.
+//! - Student's t-test shows that it exceeds the variation between runs. This test needs three runs in all.
+//!
+//! If neither test is possible, nothing suggests that a difference is noise, so every difference is significant.
 
 use super::Delta;
 use crate::reports::Amount;
 use rustc_hash::FxHashSet;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
-/// The chance that any row of a table is marked when nothing has changed, and otherwise the share of
-/// the marks that may be false.
-const RISK: f64 = 0.05;
+/// The false discovery rate of a table. If nothing has changed, it is also the probability that any row is significant.
+const ALPHA: f64 = 0.05;
 
-/// A cost in each run.
+/// The cost of one row, such as a function or a line, in each run of one profile.
 #[derive(Clone, Debug)]
-pub struct Measured {
+pub struct RunCosts {
     runs: Vec<f64>,
-    /// The sum of the squares of its samples' costs.
-    squares: f64,
+    /// The sum of the squares of the samples' weights, over all runs.
+    squared_weights: f64,
 }
 
-impl Measured {
-    pub fn nothing(runs: usize) -> Self {
-        Self { runs: vec![0.0; runs], squares: 0.0 }
+impl RunCosts {
+    pub fn zero(runs: usize) -> Self {
+        Self { runs: vec![0.0; runs], squared_weights: 0.0 }
     }
 
+    /// Adds samples to one run. They are assumed to have equal weights.
     pub fn observe(&mut self, run: usize, amount: Amount) {
         self.runs[run] += amount.total as f64;
-        self.squares += (amount.total as f64).powi(2) / amount.samples.max(1) as f64;
+        self.squared_weights += (amount.total as f64).powi(2) / amount.samples.max(1) as f64;
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.runs.iter_mut().zip(&other.runs).for_each(|(sum, cost)| *sum += cost);
-        self.squares += other.squares;
+        for (sum, cost) in self.runs.iter_mut().zip(&other.runs) {
+            *sum += cost;
+        }
+        self.squared_weights += other.squared_weights;
     }
 
+    /// Multiplies the cost of each run by that run's factor.
     pub fn scale(&mut self, factors: &[f64]) {
-        let before = self.sum();
-        self.runs.iter_mut().zip(factors).for_each(|(cost, factor)| *cost *= factor);
-        if before > 0.0 {
-            self.squares *= (self.sum() / before).powi(2);
+        let unscaled = self.sum();
+        for (cost, factor) in self.runs.iter_mut().zip(factors) {
+            *cost *= factor;
+        }
+        if unscaled > 0.0 {
+            self.squared_weights *= (self.sum() / unscaled).powi(2);
         }
     }
 
@@ -53,134 +64,204 @@ impl Measured {
         self.sum() / self.runs.len() as f64
     }
 
-    /// The cost of one of its samples, where the costlier count for more.
+    fn rounded_mean(&self) -> u64 {
+        self.mean().round() as u64
+    }
+
+    /// The effective sampling period: the mean weight of a sample, with each sample counted in proportion to its
+    /// weight. It is `None` if there are no samples.
     pub fn period(&self) -> Option<f64> {
-        (self.sum() > 0.0).then(|| self.squares / self.sum())
+        (self.sum() > 0.0).then(|| self.squared_weights / self.sum())
     }
 }
 
-/// `periods` stand in where a row has no sample on a side.
-pub fn judge(rows: &[&[Measured; 2]], periods: [f64; 2]) -> Vec<Delta> {
-    let step = periods[0].max(periods[1]).max(f64::MIN_POSITIVE);
-    let chances = Vec::from_iter(
-        rows.iter()
-            .map(|row| sampling_chance(row, periods, false).max(spread_chance(row, step).unwrap_or(0.0))),
-    );
-    // A row with too few samples to pass is no test (Tarone), and wrappers with one cost are one test.
+/// Tests every row of a table, and corrects for the number of rows.
+///
+/// `periods` holds the sampling period of each profile, which is used where a row has no sample in that profile. It is
+/// `None` if a profile lacks sample counts, and then the Poisson test is not made.
+pub fn test_rows(rows: &[&[RunCosts; 2]], periods: Option<[f64; 2]>) -> Vec<Delta> {
+    let pseudocount = periods.map_or(1.0, |[before, after]| before.max(after).max(f64::MIN_POSITIVE));
+    let p_values = Vec::from_iter(rows.iter().map(|row| {
+        let sampling = match periods {
+            Some(periods) => PoissonTest::new(row, periods).map_or(1.0, |test| test.p_value()),
+            None if row[0].rounded_mean() == row[1].rounded_mean() => 1.0,
+            None => 0.0,
+        };
+        sampling.max(t_test_p_value(row, pseudocount).unwrap_or(0.0))
+    }));
+
+    // The correction counts only the rows that are hypotheses of their own. By Tarone's method, a row with too few
+    // samples ever to be significant is not one. Rows with identical costs, such as a function and its wrappers,
+    // count once.
     let mut seen = FxHashSet::default();
-    let tests = rows.iter().zip(&chances).filter(|(row, _)| {
-        sampling_chance(row, periods, true) < RISK
-            && seen.insert(Vec::from_iter(row.iter().flat_map(Measured::runs).map(|cost| cost.to_bits())))
-    });
-    let mut tests = Vec::from_iter(tests.map(|(_, chance)| *chance));
-    tests.sort_by(f64::total_cmp);
-    // Benjamini and Hochberg's rule: each clear change lowers the bar for the others.
-    let bar = |rank: usize| RISK * (rank + 1) as f64 / tests.len() as f64;
-    let allowed = (0..tests.len()).rfind(|rank| tests[*rank] < bar(*rank)).map_or(0.0, bar);
-    let shifts = rows.iter().zip(chances).map(|(row, chance)| {
-        let [before, after] = row.each_ref().map(|side| side.mean().round() as u64);
-        Delta { before, after, significant: chance < allowed }
-    });
-    shifts.collect()
-}
-
-/// Of so large a difference between two Poisson counts with one mean. With `at_best`, that of the
-/// largest difference that so many samples could give.
-fn sampling_chance(row: &[Measured; 2], periods: [f64; 2], at_best: bool) -> f64 {
-    let fallback = periods[0].max(periods[1]);
-    // What one sample adds to the mean of a side.
-    let steps = [0, 1].map(|side| {
-        let period = row[side].period().or((periods[side] > 0.0).then_some(periods[side]));
-        period.unwrap_or(fallback) / row[side].runs.len() as f64
-    });
-    let means = row.each_ref().map(Measured::mean);
-    if means == [0.0; 2] {
-        return 1.0;
+    let mut hypotheses = Vec::new();
+    for (row, p_value) in rows.iter().zip(&p_values) {
+        let can_be_significant = match periods {
+            Some(periods) => PoissonTest::new(row, periods).is_some_and(|test| test.min_p_value() < ALPHA),
+            None => true,
+        };
+        let costs = || Vec::from_iter(row.iter().flat_map(RunCosts::runs).map(|cost| cost.to_bits()));
+        if can_be_significant && seen.insert(costs()) {
+            hypotheses.push(*p_value);
+        }
     }
-    let samples = means[0] / steps[0] + means[1] / steps[1];
-    let common = samples / (1.0 / steps[0] + 1.0 / steps[1]);
-    let largest = steps[0].max(steps[1]);
-    let difference = if at_best { samples * largest } else { (means[1] - means[0]).abs() };
-    // A count moves in whole steps, and a small one has a long tail.
-    let score = (difference - largest).max(0.0) / (common * (steps[0] + steps[1])).sqrt();
-    2.0 * Normal::standard().sf(score)
+    let threshold = benjamini_hochberg_threshold(hypotheses);
+
+    let deltas = rows.iter().zip(p_values).map(|([before, after], p_value)| Delta {
+        before: before.rounded_mean(),
+        after: after.rounded_mean(),
+        significant: p_value < threshold,
+    });
+    deltas.collect()
 }
 
-/// Student's test on logarithms, since a slow run is slower by a factor. It takes three runs in all.
-fn spread_chance(row: &[Measured; 2], step: f64) -> Option<f64> {
-    let counts = row.each_ref().map(|side| side.runs.len() as f64);
-    let freedom = counts[0] + counts[1] - 2.0;
-    let distribution = StudentsT::new(0.0, 1.0, freedom).ok()?;
-    let [(before, squares_before), (after, squares_after)] = row.each_ref().map(|side| {
-        let logarithms = || side.runs.iter().map(|cost| (cost + step).ln());
+/// The p-value under which a row is significant, by the Benjamini–Hochberg procedure. Each clear change raises the
+/// threshold for the others.
+fn benjamini_hochberg_threshold(mut p_values: Vec<f64>) -> f64 {
+    p_values.sort_by(f64::total_cmp);
+    let threshold = |rank: usize| ALPHA * (rank + 1) as f64 / p_values.len() as f64;
+    (0..p_values.len()).rfind(|rank| p_values[*rank] < threshold(*rank)).map_or(0.0, threshold)
+}
+
+/// A two-sided test of whether two Poisson counts have the same rate, by the normal approximation. All fields are in
+/// the unit of the cost.
+struct PoissonTest {
+    /// The difference between the means of the two profiles.
+    difference: f64,
+    /// The difference that there would be if all the samples were in one profile.
+    max_difference: f64,
+    /// The most that one sample adds to a mean. It is taken off the difference, because a count moves in whole steps
+    /// and a small count has a longer tail than the normal distribution.
+    continuity_correction: f64,
+    /// The standard error of the difference if both profiles have the same rate.
+    standard_error: f64,
+}
+
+impl PoissonTest {
+    /// Returns `None` if the row has no samples in either profile.
+    fn new(row: &[RunCosts; 2], periods: [f64; 2]) -> Option<Self> {
+        let means = row.each_ref().map(RunCosts::mean);
+        if means == [0.0; 2] {
+            return None;
+        }
+        // A step is what one sample adds to the mean of a profile.
+        let steps = [0, 1].map(|side| {
+            let of_profile = if periods[side] > 0.0 { periods[side] } else { periods[1 - side] };
+            row[side].period().unwrap_or(of_profile) / row[side].runs.len() as f64
+        });
+        let samples = means[0] / steps[0] + means[1] / steps[1];
+        let pooled_mean = samples / (1.0 / steps[0] + 1.0 / steps[1]);
+        let largest_step = steps[0].max(steps[1]);
+        Some(Self {
+            difference: (means[1] - means[0]).abs(),
+            max_difference: samples * largest_step,
+            continuity_correction: largest_step,
+            standard_error: (pooled_mean * (steps[0] + steps[1])).sqrt(),
+        })
+    }
+
+    fn p_value(&self) -> f64 {
+        self.p_value_of(self.difference)
+    }
+
+    /// The smallest p-value that this number of samples could give.
+    fn min_p_value(&self) -> f64 {
+        self.p_value_of(self.max_difference)
+    }
+
+    fn p_value_of(&self, difference: f64) -> f64 {
+        let z_score = (difference - self.continuity_correction).max(0.0) / self.standard_error;
+        2.0 * Normal::standard().sf(z_score)
+    }
+}
+
+/// Student's two-sample t-test with pooled variance, or `None` if there are fewer than three runs in all.
+///
+/// It compares logarithms, because a slow run is slower by a factor. `pseudocount` is added to each cost, so that a
+/// cost of zero has a logarithm.
+fn t_test_p_value(row: &[RunCosts; 2], pseudocount: f64) -> Option<f64> {
+    let runs = row.each_ref().map(|side| side.runs.len() as f64);
+    let degrees_of_freedom = runs[0] + runs[1] - 2.0;
+    let distribution = StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()?;
+    let [(mean_before, squares_before), (mean_after, squares_after)] = row.each_ref().map(|side| {
+        let logarithms = || side.runs.iter().map(|cost| (cost + pseudocount).ln());
         let mean = logarithms().sum::<f64>() / side.runs.len() as f64;
         (mean, logarithms().map(|value| (value - mean).powi(2)).sum::<f64>())
     });
-    let error = ((squares_before + squares_after) / freedom * (1.0 / counts[0] + 1.0 / counts[1])).sqrt();
-    Some(2.0 * distribution.sf((after - before).abs() / error.max(f64::EPSILON)))
+    let pooled_variance = (squares_before + squares_after) / degrees_of_freedom;
+    let standard_error = (pooled_variance * (1.0 / runs[0] + 1.0 / runs[1])).sqrt();
+    Some(2.0 * distribution.sf((mean_after - mean_before).abs() / standard_error.max(f64::EPSILON)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn measured(counts: &[u64]) -> Measured {
-        let mut measured = Measured::nothing(counts.len());
-        counts
-            .iter()
-            .enumerate()
-            .for_each(|(run, count)| measured.observe(run, Amount { samples: *count, total: count * 1000 }));
-        measured
+    /// One run for each count, with samples that weigh 1000.
+    fn run_costs(counts: &[u64]) -> RunCosts {
+        let mut costs = RunCosts::zero(counts.len());
+        for (run, count) in counts.iter().enumerate() {
+            costs.observe(run, Amount { samples: *count, total: count * 1000 });
+        }
+        costs
     }
 
-    fn is_marked(before: &[u64], after: &[u64]) -> bool {
-        judge(&[&[measured(before), measured(after)]], [1000.0; 2])[0].significant
+    fn is_significant(before: &[u64], after: &[u64]) -> bool {
+        test_rows(&[&[run_costs(before), run_costs(after)]], Some([1000.0; 2]))[0].significant
     }
 
     #[test]
     fn a_change_must_exceed_both_kinds_of_noise() {
-        assert!(!is_marked(&[100], &[120]) && is_marked(&[1000], &[1200]));
-        assert!(!is_marked(&[0], &[3]) && is_marked(&[0], &[30]));
-        assert!(!is_marked(&[700, 1000, 1300], &[900, 1200, 1500]), "the runs differ by more");
-        assert!(is_marked(&[990, 1000, 1010], &[1190, 1200, 1210]));
-        assert!(!is_marked(&[10, 10, 10], &[11, 11, 11]), "equal counts are no proof of a steady cost");
-        assert!(!is_marked(&[0], &[2, 2, 2, 2, 2]), "one run may well have no sample");
-        assert!(is_marked(&[1000], &[1990, 2000, 2010]) && !is_marked(&[500, 500], &[500, 500]));
+        assert!(!is_significant(&[100], &[120]) && is_significant(&[1000], &[1200]));
+        assert!(!is_significant(&[0], &[3]) && is_significant(&[0], &[30]));
+        assert!(!is_significant(&[700, 1000, 1300], &[900, 1200, 1500]), "the runs differ by more");
+        assert!(is_significant(&[990, 1000, 1010], &[1190, 1200, 1210]));
+        assert!(!is_significant(&[10, 10, 10], &[11, 11, 11]), "equal counts are no proof of a steady cost");
+        assert!(!is_significant(&[0], &[2, 2, 2, 2, 2]), "one run may well have no sample");
+        assert!(is_significant(&[1000], &[1990, 2000, 2010]) && !is_significant(&[500, 500], &[500, 500]));
     }
 
-    /// The share of 400 tables in which some row is marked. Each has 60 functions, from hot to cold.
-    fn marked_tables(runs: [usize; 2], spread: f64, hottest_grows_by: f64) -> f64 {
+    /// Draws from a Poisson distribution, by counting the exponential waiting times that fit into `mean`.
+    fn poisson(mean: f64, random: &mut fastrand::Rng) -> u64 {
+        let (mut time, mut count) = (0.0, 0);
+        loop {
+            time -= (1.0 - random.f64()).ln();
+            if time >= mean {
+                return count;
+            }
+            count += 1;
+        }
+    }
+
+    /// Simulates 400 tables of 60 functions, from hot to cold, and returns the share that have a significant row.
+    fn share_of_significant_tables(runs: [usize; 2], spread: f64, hottest_grows_by: f64) -> f64 {
+        const TABLES: u32 = 400;
         let mut random = fastrand::Rng::with_seed(7);
-        let mut is_marked = || {
-            let mut pace = || (1.0 + spread).powf(random.f64() + random.f64() - 1.0);
-            let paces = runs.map(|runs| Vec::from_iter((0..runs).map(|_| pace())));
+        let mut significant = 0;
+        for _ in 0..TABLES {
+            let mut slowdown = || (1.0 + spread).powf(random.f64() + random.f64() - 1.0);
+            let slowdowns = runs.map(|runs| Vec::from_iter((0..runs).map(|_| slowdown())));
             let rows = Vec::from_iter((1..=60).map(|rank| {
                 [0, 1].map(|side| {
-                    let mean = 300.0 / f64::from(rank).powf(1.5)
-                        * if rank == 1 && side == 1 { hottest_grows_by } else { 1.0 };
-                    let poisson = |pace: &f64| {
-                        let mut time = 0.0;
-                        (0..)
-                            .take_while(|_| {
-                                time -= (1.0 - random.f64()).ln();
-                                time < mean * pace
-                            })
-                            .count() as u64
-                    };
-                    measured(&Vec::from_iter(paces[side].iter().map(poisson)))
+                    let growth = if rank == 1 && side == 1 { hottest_grows_by } else { 1.0 };
+                    let mean = 300.0 / f64::from(rank).powf(1.5) * growth;
+                    let counts = slowdowns[side].iter().map(|slowdown| poisson(mean * slowdown, &mut random));
+                    run_costs(&Vec::from_iter(counts))
                 })
             }));
-            judge(&Vec::from_iter(&rows), [1000.0; 2]).iter().any(|shift| shift.significant)
-        };
-        (0..400).filter(|_| is_marked()).count() as f64 / 400.0
+            if test_rows(&Vec::from_iter(&rows), Some([1000.0; 2])).iter().any(|delta| delta.significant) {
+                significant += 1;
+            }
+        }
+        f64::from(significant) / f64::from(TABLES)
     }
 
     #[test]
-    fn equal_programs_get_a_mark_in_at_most_one_table_of_twenty() {
+    fn equal_programs_differ_significantly_in_at_most_one_table_of_twenty() {
         for (runs, spread) in [([1, 1], 0.0), ([3, 3], 0.5), ([5, 5], 1.0), ([1, 5], 0.5), ([5, 1], 0.0)] {
-            let share = marked_tables(runs, spread, 1.0);
-            assert!(share <= RISK, "{share} with {runs:?} runs");
+            let share = share_of_significant_tables(runs, spread, 1.0);
+            assert!(share <= ALPHA, "{share} with {runs:?} runs");
         }
-        assert!(marked_tables([5, 5], 0.1, 1.6) > 0.9);
+        assert!(share_of_significant_tables([5, 5], 0.1, 1.6) > 0.9);
     }
 }

@@ -1,6 +1,6 @@
 //! One of the two profiles, with the cost of each stack in each run.
 
-use super::noise::Measured;
+use super::noise::RunCosts;
 use crate::queries::select::Selection;
 use crate::queries::select::WeightedStack;
 use crate::reports::Amount;
@@ -12,9 +12,9 @@ pub struct Side<'p> {
     /// Of the runs that count.
     pub selection: Selection<'p>,
     /// One for each of the selection's stacks.
-    costs: Vec<Measured>,
+    costs: Vec<RunCosts>,
     /// As it was measured.
-    pub total: Measured,
+    pub total: RunCosts,
     /// What the mean of the runs was multiplied by.
     scale: f64,
 }
@@ -31,13 +31,13 @@ impl<'p> Side<'p> {
             numbers.push(counts.then_some(runs));
             runs += usize::from(counts);
         }
-        let mut total = Measured::nothing(runs.max(1));
-        let mut by_stack = FxHashMap::<StackId, (Amount, Measured)>::default();
+        let mut total = RunCosts::zero(runs.max(1));
+        let mut by_stack = FxHashMap::<StackId, (Amount, RunCosts)>::default();
         for sample in selection.samples() {
             let Some(run) = numbers[sample.run] else { continue };
             let amount = Amount { samples: sample.count, total: sample.weight };
             let (sum, measured) =
-                by_stack.entry(sample.stack).or_insert_with(|| (Amount::default(), Measured::nothing(runs)));
+                by_stack.entry(sample.stack).or_insert_with(|| (Amount::default(), RunCosts::zero(runs)));
             sum.add(amount);
             measured.observe(run, amount);
             total.observe(run, amount);
@@ -53,6 +53,10 @@ impl<'p> Side<'p> {
 
     pub fn runs(&self) -> usize {
         self.total.runs().len()
+    }
+
+    pub fn has_sample_counts(&self) -> bool {
+        self.selection.event().has_sample_counts
     }
 
     pub fn leaves_out_a_run(&self) -> bool {
@@ -82,12 +86,12 @@ impl<'p> Side<'p> {
 
     /// The cost of a typical sample.
     pub fn period(&self) -> f64 {
-        let mut all = Measured::nothing(self.runs());
+        let mut all = RunCosts::zero(self.runs());
         self.costs.iter().for_each(|cost| all.add(cost));
         all.period().unwrap_or(0.0)
     }
 
-    pub fn stacks(&self) -> impl Iterator<Item = (&WeightedStack, &Measured)> {
+    pub fn stacks(&self) -> impl Iterator<Item = (&WeightedStack, &RunCosts)> {
         self.selection.stacks.iter().zip(&self.costs)
     }
 }

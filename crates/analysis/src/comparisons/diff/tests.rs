@@ -4,7 +4,7 @@ use super::functions::{Differences, Options, Row, functions};
 use super::lines::{Edit, annotate};
 use super::{Comparison, Delta, tree};
 use crate::queries::select::Query;
-use crate::reports::top;
+use crate::reports::{Report, top};
 use callsite_profile::testing::{any_drawing, draw, seeded};
 use callsite_profile::{Profile, RunId, Source};
 use proptest::prelude::*;
@@ -170,6 +170,43 @@ fn shares_hide_a_slower_machine_and_show_a_slower_function() {
         shares(&changed).grown_by_more_than(10.0).map(|(row, growth)| (&*row.unwrap().name, growth)),
         Some(("a", 15.0))
     );
+}
+
+/// Like a heap profile, it has one row for each stack and no number of samples.
+fn without_sample_counts(text: &str) -> Profile {
+    let mut profile = draw(text);
+    profile.recording.metadata.lacks_sample_counts = true;
+    profile
+}
+
+#[test]
+fn without_sample_counts_every_difference_is_significant() {
+    let before = without_sample_counts("main:1;grow:2 1000000 \n main:1;steady:3 1000000");
+    let after = without_sample_counts("main:1;grow:2 10000000000 \n main:1;steady:3 1000000");
+    let Report { body: table, warnings, .. } = functions(&compare(&before, &after), Options::default());
+    let [grow, steady] = ["grow", "steady"].map(|name| rows(&table, name)[0]);
+    assert_eq!(grow.total, Delta { before: 1_000_000, after: 10_000_000_000, significant: true });
+    assert!(grow.notable && !steady.notable && !steady.total.significant);
+    assert_eq!(table.grown_by_more_than(5.0).map(|(_, growth)| growth), Some(499_950.0));
+    let warnings = warnings.join("\n");
+    assert!(
+        warnings.contains("The files have no sample counts") && !warnings.contains("--repeat"),
+        "{warnings}"
+    );
+
+    assert!(compare(&sampled("main:1 100"), &without_sample_counts("main:1 101")).overall().cost.significant);
+    assert!(!compare(&before, &before).overall().cost.significant);
+}
+
+#[test]
+fn without_sample_counts_the_variation_between_runs_is_still_tested() {
+    let runs = |costs: [u64; 3]| {
+        let lines = costs.iter().enumerate().map(|(run, cost)| format!("main:1 {cost} run={run}\n"));
+        without_sample_counts(&String::from_iter(lines))
+    };
+    let is_significant = |before, after| compare(&runs(before), &runs(after)).overall().cost.significant;
+    assert!(is_significant([990, 1000, 1010], [1190, 1200, 1210]));
+    assert!(!is_significant([700, 1000, 1300], [900, 1200, 1500]));
 }
 
 proptest! {

@@ -3,7 +3,7 @@
 //! lost debug information make them differ between builds, which would part all that lies under them.
 
 use super::Comparison;
-use super::noise::Measured;
+use super::noise::RunCosts;
 use super::pairing::Pair;
 use crate::reports::tree::{Node, Options, Tree, costliest};
 use crate::reports::{Position, Report};
@@ -23,7 +23,7 @@ struct Branch {
     /// In the later build, if it has this branch.
     inlined: bool,
     own: bool,
-    costs: [Measured; 2],
+    costs: [RunCosts; 2],
 }
 
 fn grow(comparison: &Comparison) -> Vec<Branch> {
@@ -48,7 +48,7 @@ fn grow(comparison: &Comparison) -> Vec<Branch> {
             let mut parent = None;
             for (step, inlined, own) in path.into_iter().rev() {
                 let index = *indexes.entry((parent, step)).or_insert_with(|| {
-                    branches.push(Branch { step, parent, inlined, own, costs: comparison.nothing() });
+                    branches.push(Branch { step, parent, inlined, own, costs: comparison.zero_costs() });
                     branches.len() - 1
                 });
                 let branch = &mut branches[index];
@@ -69,12 +69,12 @@ pub fn tree(
     limit: Option<usize>,
 ) -> (Report<Tree>, Vec<Option<usize>>) {
     let branches = grow(comparison);
-    let shifts = comparison.judge(branches.iter().map(|branch| &branch.costs));
+    let shifts = comparison.test_rows(branches.iter().map(|branch| &branch.costs));
     // Rounded down, so that children fit under their parent.
     let widths = Vec::from_iter(
         branches
             .iter()
-            .map(|branch| (branch.parent, branch.costs.iter().map(Measured::mean).sum::<f64>() as u64)),
+            .map(|branch| (branch.parent, branch.costs.iter().map(RunCosts::mean).sum::<f64>() as u64)),
     );
     let mut selves = Vec::from_iter(widths.iter().map(|(_, width)| *width));
     for (parent, width) in &widths {
