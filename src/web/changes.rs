@@ -57,7 +57,7 @@ impl Changes {
         let report = functions::functions(comparison, functions::Options::default());
         let (tree, ids) = tree::tree(comparison, 0.0, Some(MAX_FRAMES));
         let frames = tree.body.nodes.iter().zip(ids).map(|(node, id)| {
-            let delta = node.shift.unwrap_or_default();
+            let delta = node.delta.unwrap_or_default();
             ChangedFrame { id, delta, grade: delta.grade() }
         });
         let overall = report.body.overall;

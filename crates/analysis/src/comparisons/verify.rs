@@ -1,4 +1,4 @@
-//! `verify`: how much of the cost ran in code that another binary has too.
+//! `verify`: measures how much of the cost ran in machine code that another binary has too.
 
 use crate::queries::select::Selection;
 use crate::queries::symbols;
@@ -13,21 +13,25 @@ use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-/// Without names, a function that is less alike than this is another function.
-const ALIKE: f64 = 0.5;
+/// When there are no names to go by, a function that is less similar than this counts as a different function.
+const MIN_LIKENESS: f64 = 0.5;
 
 #[derive(Debug, Serialize)]
 pub struct Verification {
+    /// The path of the shipped binary.
     pub shipped: String,
-    /// The profiled binary that it was compared with.
+    /// The path of the profiled binary that it was compared with.
     pub module: String,
     pub same_build_id: bool,
+    /// Whether the shipped binary has symbol names.
     pub has_names: bool,
-    /// `same` over `compared`, which is the self cost of the module.
+    /// `same` divided by `compared`.
     pub same_share: f64,
+    /// The self cost of the symbols that are the same in the shipped binary.
     pub same: u64,
+    /// The self cost of the whole module.
     pub compared: u64,
-    /// Those that are not the same come first.
+    /// The sampled symbols. Those that are not the same come first.
     pub functions: Vec<Row>,
     pub omitted: Omitted,
 }
@@ -40,7 +44,7 @@ pub struct Row {
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub verdict: Verdict,
-    /// For one that differs, the share of its pairs of instructions that the other has too.
+    /// For a symbol that differs, the share of its pairs of consecutive instructions that the shipped one has too.
     pub likeness: Option<f64>,
 }
 
@@ -52,19 +56,21 @@ pub enum Verdict {
     Missing,
 }
 
-/// A symbol with self cost.
+/// A symbol that has a self cost.
 #[derive(Default)]
-struct Sampled {
+struct SampledSymbol {
     cost: u64,
+    /// The indexes of the symbol's pieces that were sampled.
     pieces: BTreeSet<usize>,
 }
 
-type Symbols = BTreeMap<SymbolId, Sampled>;
+type Symbols = BTreeMap<SymbolId, SampledSymbol>;
 
 pub struct Options<'a> {
     /// The end of the path of the module to compare.
     pub module: Option<&'a Path>,
     pub limit: Option<usize>,
+    /// Whether the symbols that are the same are listed too.
     pub lists_same: bool,
 }
 
@@ -88,9 +94,9 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
     );
 
     let matcher = CodeMatcher::new(shipped);
-    let is_same = |id: &SymbolId, sampled: &Sampled| {
+    let is_same = |id: &SymbolId, sampled: &SampledSymbol| {
         let Symbol { linkage_name, pieces, .. } = &tables.symbols[*id];
-        // Each linker makes stubs in its own way.
+        // Each linker makes PLT stubs in its own way, so a stub is the same if the shipped binary imports its function.
         let import = linkage_name.as_ref().and_then(|name| name.strip_suffix(names::PLT_SUFFIX));
         import.is_some_and(|name| shipped.imports.contains(name))
             || !sampled.pieces.is_empty()
@@ -98,21 +104,24 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
     };
     let module = pick_module(selection, &modules, shipped, options.module, &is_same)?;
     let symbols = &modules[&module];
-    let judged: Vec<_> = symbols
+    let compared_symbols: Vec<_> = symbols
         .par_iter()
         .map(|(id, sampled)| (&tables.symbols[*id], sampled, is_same(id, sampled)))
         .collect();
     let unnamed = |symbol: &Symbol| !shipped.has_names || symbol.linkage_name.is_none();
-    let sought = judged.iter().filter(|(symbol, _, is_same)| !is_same && unnamed(symbol));
-    let sought: Vec<&Piece> = sought.filter_map(|(symbol, ..)| symbol.pieces.first()).collect();
-    let likest =
-        BTreeMap::from_iter(sought.iter().map(|piece| piece.address).zip(matcher.likeness_of_any(&sought)));
+    let without_namesake = compared_symbols.iter().filter(|(symbol, _, is_same)| !is_same && unnamed(symbol));
+    let without_namesake: Vec<&Piece> =
+        without_namesake.filter_map(|(symbol, ..)| symbol.pieces.first()).collect();
+    let best_likeness = BTreeMap::from_iter(
+        without_namesake.iter().map(|piece| piece.address).zip(matcher.likeness_of_any(&without_namesake)),
+    );
 
-    let mut functions = Vec::from_iter(judged.into_iter().map(|(symbol, sampled, is_same)| {
+    let mut functions = Vec::from_iter(compared_symbols.into_iter().map(|(symbol, sampled, is_same)| {
         let likeness = symbol.pieces.first().filter(|_| !is_same).and_then(|entry| {
             let namesake =
                 symbol.linkage_name.as_ref().and_then(|name| matcher.likeness_of_namesake(entry, name));
-            namesake.or(likest.get(&entry.address).copied().filter(|likeness| *likeness >= ALIKE))
+            namesake
+                .or(best_likeness.get(&entry.address).copied().filter(|likeness| *likeness >= MIN_LIKENESS))
         });
         let verdict = match likeness {
             _ if is_same => Verdict::Same,
@@ -145,34 +154,40 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
         let share = callsite_profile::text::units::percent(unknown, compared);
         report
             .warnings
-            .push(format!("The profile lacks the code of {share} of this cost, which counts as missing."));
+            .push(format!(
+            "The profile lacks the code of {share} of this cost, which counts as missing. `callsite info` shows \
+             what was found for the module."
+        ));
     }
     Ok(report)
 }
 
-/// The one with its build ID, its file name or most of its code, or else the costliest of its kind.
+/// Chooses the profiled module to compare with. In order of preference, that is the one with the shipped binary's build
+/// ID, with its file name or with most of its code, or else the costliest one of the same kind.
 fn pick_module(
     selection: &Selection,
     modules: &BTreeMap<ModuleId, Symbols>,
     shipped: &Inventory,
     wanted: Option<&Path>,
-    is_same: &impl Fn(&SymbolId, &Sampled) -> bool,
+    is_same: &impl Fn(&SymbolId, &SampledSymbol) -> bool,
 ) -> Result<ModuleId> {
-    let known = &selection.profile.recording.modules;
+    let all_modules = &selection.profile.recording.modules;
     let has_its_id = |module: &Module| module.build_id.is_some() && module.build_id == shipped.build_id;
     let has_its_name = |module: &Module| Path::new(&shipped.path).ends_with(module.file_name());
     let is_itself = |module: &Module| has_its_id(module) || has_its_name(module);
     ensure!(
-        wanted.is_some() || !known.iter().any(is_itself) || modules.keys().any(|id| is_itself(&known[*id])),
+        wanted.is_some()
+            || !all_modules.iter().any(is_itself)
+            || modules.keys().any(|id| is_itself(&all_modules[*id])),
         "{} has no samples of {} in its own code. Pick another event with --event, or a module with --module",
         shipped.path,
         selection.event().name
     );
     let named = modules.iter().filter(|(id, _)| {
-        wanted.is_none_or(|end| Path::new(&known[**id].path).ends_with(path_clean::clean(end)))
+        wanted.is_none_or(|end| Path::new(&all_modules[**id].path).ends_with(path_clean::clean(end)))
     });
     let best = named.max_by_key(|(id, symbols)| {
-        let module = &known[**id];
+        let module = &all_modules[**id];
         let cost: u64 = symbols.values().map(|sampled| sampled.cost).sum();
         let same: u64 = symbols
             .iter()

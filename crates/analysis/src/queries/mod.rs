@@ -1,5 +1,6 @@
-//! Choosing the samples and the code that a report is about, and adding up their costs.
+//! Selects the samples and the code that a report is about, and adds up their costs.
 
+pub(crate) mod amounts;
 pub(crate) mod find;
 mod labels;
 pub(crate) mod listing;

@@ -3,7 +3,7 @@
 //! The source decides: a file is own code unless its path is a library's. Where a binary lies matters only for source
 //! that is not on this machine, and for code without debug information.
 
-use super::select::WeightedStack;
+use super::amounts::WeightedStack;
 use callsite_profile::names::library_paths::{
     is_in_go_root, is_language_runtime, is_library, is_library_below, is_system_library, is_toolchain,
 };

@@ -1,49 +1,58 @@
-//! Applying a query's filters: from all samples to the distinct stacks that a report is about.
+//! Applies a query's filters to a profile, and groups the samples that remain by stack.
 
+use super::amounts::{Amount, EventTotal, WeightedStack};
 use super::labels::LabelFilter;
 use super::ownership::{Corrections, Ownership};
-use crate::reports::{Amount, EventTotal};
 use anyhow::{Context, Result, ensure};
 use callsite_profile::{
-    Caller, EventId, EventKind, FunctionId, Profile, Sample, StackEnd, StackId, Table, Thread, ThreadId,
+    Caller, EventId, EventKind, FunctionId, Profile, Sample, StackId, Table, Thread, ThreadId,
 };
 use regex::Regex;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-/// The kernel keeps this many bytes of a thread's name.
-const THREAD_NAME_LENGTH: usize = 15;
-const THREADS_LISTED: usize = 12;
+/// The kernel keeps this many bytes of a thread's name: `TASK_COMM_LEN`, less the final NUL.
+const MAX_COMM_LENGTH: usize = 15;
+/// An error lists at most this many names of threads.
+const MAX_THREAD_NAMES: usize = 12;
 
+/// The event and the filters that the user chose for a report.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
-    /// If `None`, the profile's default, or else the first that has samples.
+    /// The name of the event. `None` means the profile's default event, or else the first that has samples.
     pub event: Option<String>,
-    /// Names or IDs. Empty for all.
+    /// The names or IDs of the threads to keep. If it is empty, all threads are kept.
     pub threads: Vec<String>,
-    /// `KEY=VALUE`, or a key with any value. All must fit.
+    /// The labels that a sample must all have. Each is `KEY=VALUE`, or a key alone, which matches any value.
     pub labels: Vec<String>,
-    /// Nanoseconds from the start.
+    /// The time range to keep, in nanoseconds from the start of the run.
     pub time: Option<Range<u64>>,
+    /// If there are any patterns, a stack is kept only if one of its functions matches one of them.
     pub focus: Vec<Regex>,
+    /// A stack is dropped if one of its functions matches one of these patterns.
     pub ignore: Vec<Regex>,
     pub corrections: Corrections,
 }
 
+/// The samples of one event that a query keeps. Every report starts from a selection.
 pub struct Selection<'p> {
     pub(crate) profile: &'p Profile,
+    /// The totals of all events, without the filters.
     pub(crate) events: Table<EventId, EventTotal>,
+    /// The event that is reported.
     pub(crate) event: EventId,
     query: Arc<Query>,
     filter: Arc<Filter>,
-    /// Each stack once.
+    /// The distinct stacks of the selected samples.
     pub(crate) stacks: Vec<WeightedStack>,
     pub(crate) by_thread: Arc<Table<ThreadId, Amount>>,
     pub(crate) ownership: Arc<Ownership>,
+    /// The warnings about this selection, which are computed for its first report and then reused.
     pub(crate) warnings: OnceLock<Vec<String>>,
 }
 
+/// A query's filters, resolved against the tables of one profile.
 struct Filter {
     threads: Table<ThreadId, bool>,
     labels: Vec<LabelFilter>,
@@ -60,13 +69,6 @@ impl Filter {
             && self.focused.as_ref().is_none_or(|focused| focused[sample.stack])
             && self.ignored.as_ref().is_none_or(|ignored| !ignored[sample.stack])
     }
-}
-
-#[derive(Clone, Copy)]
-pub struct WeightedStack {
-    pub stack: StackId,
-    pub end: StackEnd,
-    pub amount: Amount,
 }
 
 impl<'p> Selection<'p> {
@@ -128,7 +130,8 @@ impl<'p> Selection<'p> {
         })
     }
 
-    /// For many passes over the few stacks that matter to them. All else is still of the whole selection.
+    /// A copy with only these stacks, for code that makes many passes over a few of them. Everything else, such as
+    /// [`Self::amount`], still describes the whole selection.
     pub(crate) fn with_stacks(&self, stacks: Vec<WeightedStack>) -> Self {
         Self {
             profile: self.profile,
@@ -143,7 +146,7 @@ impl<'p> Selection<'p> {
         }
     }
 
-    /// The same filters on each of the profile's other events.
+    /// Applies the same filters to each of the profile's other events.
     pub fn other_events(&self) -> Vec<Self> {
         let others = self.events.iter_enumerated().filter(|(id, _)| *id != self.event);
         others
@@ -161,6 +164,7 @@ impl<'p> Selection<'p> {
             .filter(|sample| sample.event == self.event && self.filter.keeps(sample))
     }
 
+    /// Whether the user chose the event.
     pub(crate) fn names_event(&self) -> bool {
         self.query.event.is_some()
     }
@@ -169,51 +173,58 @@ impl<'p> Selection<'p> {
         &self.events[self.event]
     }
 
-    /// Of all the event's samples, and at least 1.
+    /// The mean weight of all the event's samples. It is at least 1.
     pub(crate) fn mean_weight(&self) -> u64 {
         (self.event().total / self.event().samples.max(1)).max(1)
     }
 
+    /// The number and the cost of the selected samples.
     pub(crate) fn amount(&self) -> Amount {
         let mut sum = Amount::default();
-        self.by_thread.iter().for_each(|amount| sum.add(*amount));
+        for amount in self.by_thread.iter() {
+            sum.add(*amount);
+        }
         sum
     }
 }
 
+/// The profile's default event, or else the first that has samples.
+fn default_event(profile: &Profile) -> EventId {
+    let recording = &profile.recording;
+    if let Some(event) = recording.metadata.default_event {
+        return event;
+    }
+    let sampled = || recording.samples.iter().map(|sample| sample.event);
+    // The first event nearly always has samples, and then there is no need to read them all.
+    if sampled().any(|event| event == EventId(0)) { EventId(0) } else { sampled().min().unwrap_or_default() }
+}
+
+/// Finds the event that `--event` names. It accepts perf's other spellings of a name, and for a difference of two
+/// profiles, the name without its suffix.
 fn pick_event(profile: &Profile, name: Option<&str>) -> Result<EventId> {
+    let Some(name) = name else { return Ok(default_event(profile)) };
     let events = &profile.recording.metadata.events;
-    let Some(name) = name else {
-        let mut sampled = profile.recording.samples.iter().map(|sample| sample.event);
-        let first = || {
-            if sampled.any(|event| event == EventId(0)) {
-                None
-            } else {
-                profile.recording.samples.iter().map(|sample| sample.event).min()
-            }
-        };
-        return Ok(profile.recording.metadata.default_event.or_else(first).unwrap_or_default());
-    };
     let named = |name: &str| events.position(|event| event.name == name);
     let plain = callsite_profile::names::event_name(name);
-    let alike = || events.position(|event| callsite_profile::names::is_same_event(&event.name, plain));
-    let changed = || {
-        named(&format!("{name}{}", EventKind::INCREASE))
-            .or_else(|| named(&format!("{name}{}", EventKind::DECREASE)))
-    };
-    named(name).or_else(|| named(plain)).or_else(alike).or_else(changed).with_context(|| {
+    let found = named(name)
+        .or_else(|| named(plain))
+        .or_else(|| events.position(|event| callsite_profile::names::is_same_event(&event.name, plain)))
+        .or_else(|| named(&format!("{name}{}", EventKind::INCREASE)))
+        .or_else(|| named(&format!("{name}{}", EventKind::DECREASE)));
+    found.with_context(|| {
         let names: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
         format!("the profile has no event `{name}`. It has {}", names.join(", "))
     })
 }
 
+/// For each thread, whether `--thread` keeps it.
 fn pick_threads(profile: &Profile, wanted: &[String]) -> Result<Table<ThreadId, bool>> {
     let threads = &profile.recording.threads;
     let mut picked: Table<ThreadId, bool> = vec![wanted.is_empty(); threads.len()].into();
     for name in wanted {
         // Other tools keep whole names, so the kernel's shortened one is tried only if none is the same.
         let is_whole = threads.iter().any(|thread| thread.name == *name);
-        let length = if is_whole { name.len() } else { name.len().min(THREAD_NAME_LENGTH) };
+        let length = if is_whole { name.len() } else { name.len().min(MAX_COMM_LENGTH) };
         let kept = String::from_utf8_lossy(&name.as_bytes()[..length]);
         let fits = |thread: &Thread| thread.name == kept || name.parse() == Ok(thread.tid);
         ensure!(
@@ -228,21 +239,24 @@ fn pick_threads(profile: &Profile, wanted: &[String]) -> Result<Table<ThreadId, 
     Ok(picked)
 }
 
+/// A sentence for an error message that lists the names of the threads.
 fn thread_names(profile: &Profile) -> String {
     let names: BTreeSet<&str> = profile.recording.threads.iter().map(|thread| thread.name.as_str()).collect();
-    let more = if names.len() > THREADS_LISTED { " and more" } else { "" };
-    match Vec::from_iter(names.into_iter().take(THREADS_LISTED)).join(", ") {
+    let more = if names.len() > MAX_THREAD_NAMES { " and more" } else { "" };
+    match Vec::from_iter(names.into_iter().take(MAX_THREAD_NAMES)).join(", ") {
         listed if listed.is_empty() => "The profile has none".to_owned(),
         listed => format!("Their names are {listed}{more}, and `callsite info` gives their IDs"),
     }
 }
 
-/// For each stack, whether one of its frames is of a function that fits a pattern. `None` without patterns.
+/// For each stack, whether the name of one of its functions matches a pattern. It is `None` if there are no patterns.
 fn stacks_through(
     Profile { recording, tables }: &Profile,
     patterns: &[Regex],
 ) -> Option<Table<StackId, bool>> {
-    patterns.first()?;
+    if patterns.is_empty() {
+        return None;
+    }
     let fits = |name| patterns.iter().any(|pattern| pattern.is_match(name));
     let functions: Table<FunctionId, bool> =
         tables.functions.iter().map(|function| fits(&function.name)).collect();

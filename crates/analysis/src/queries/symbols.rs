@@ -3,7 +3,7 @@
 use callsite_profile::names;
 use callsite_profile::{Function, FunctionId, InstanceId, InstantiationId, Symbol, SymbolTables};
 
-/// The function that stands alone in the symbol. All others there are inlined into it.
+/// The symbol's outermost function. All other functions in the symbol are inlined into it.
 pub fn root_id(tables: &SymbolTables, symbol: &Symbol) -> FunctionId {
     tables.function_of(&symbol.instances[InstanceId(0)])
 }
@@ -12,17 +12,17 @@ pub fn root<'p>(tables: &'p SymbolTables, symbol: &Symbol) -> &'p Function {
     &tables.functions[root_id(tables, symbol)]
 }
 
-/// That of its function, with a suffix such as `.constprop.0` for a clone.
+/// The name of the symbol's outermost function, with a suffix such as `.constprop.0` if the symbol is a clone.
 pub fn name(tables: &SymbolTables, symbol: &Symbol) -> String {
     root(tables, symbol).name.clone() + symbol.linkage_name.as_deref().map_or("", names::clone_suffix)
 }
 
-/// Every name that the symbol table has for it.
+/// Every name that the symbol table has for the symbol.
 pub fn linkage_names(symbol: &Symbol) -> impl Iterator<Item = &str> {
     symbol.linkage_name.iter().chain(&symbol.aliases).map(String::as_str)
 }
 
-/// With its generic arguments and parameters.
+/// The name of an instantiation, with its generic arguments and parameter types.
 pub fn full_name(tables: &SymbolTables, instantiation: InstantiationId) -> String {
     let row = &tables.instantiations[instantiation];
     names::full(&tables.functions[row.function].name, row.linkage_name.as_deref(), &row.arguments)

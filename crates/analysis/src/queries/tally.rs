@@ -1,10 +1,11 @@
-//! Adding up costs so that a stack counts once for a key, however often recursion repeats it.
+//! Adds up costs so that a stack counts once for each key, however often recursion repeats that key in the stack.
 
-use super::select::WeightedStack;
+use super::amounts::WeightedStack;
 use callsite_profile::StackId;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
+/// The cost of each key, together with the last stack that was added to it.
 pub struct Tally<Key>(FxHashMap<Key, (u64, Option<StackId>)>);
 
 impl<Key> Default for Tally<Key> {
@@ -14,10 +15,11 @@ impl<Key> Default for Tally<Key> {
 }
 
 impl<Key: Hash + Eq> Tally<Key> {
-    /// All calls for one stack must come together.
+    /// Adds the stack's cost to the key, unless that was already done. All calls for one stack must be consecutive.
     pub fn add(&mut self, key: Key, weighted: &WeightedStack) {
-        let (cost, last) = self.0.entry(key).or_default();
-        if last.replace(weighted.stack) != Some(weighted.stack) {
+        let (cost, last_stack) = self.0.entry(key).or_default();
+        if *last_stack != Some(weighted.stack) {
+            *last_stack = Some(weighted.stack);
             *cost += weighted.amount.total;
         }
     }

@@ -1,14 +1,11 @@
-//! `annotate`: the four costs of each line of one function, and what else is known of its lines.
+//! `annotate`: the four costs of each line of one function, with the callees, loops and remarks of those lines.
 
-use super::assembly;
-use super::assembly::Instruction;
-use super::loops;
-use super::loops::SourceLoop;
-use super::remarks;
-use super::remarks::Remark;
-use super::{EventTotal, MissingSource, Omitted, Position, Report};
-use crate::queries::scope;
-use crate::queries::scope::{Kind, Scope};
+use super::assembly::{self, Instruction};
+use super::loops::{self, SourceLoop};
+use super::remarks::{self, Remark};
+use super::{MissingSource, Omitted, Position, Report};
+use crate::queries::amounts::EventTotal;
+use crate::queries::scope::{self, CostKind, Scope};
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
 use crate::queries::{find, listing};
@@ -25,12 +22,13 @@ use std::num::NonZeroU32;
 pub struct Options {
     /// Whether the cost of inlined code shows on the line that calls it.
     pub propagate: bool,
-    /// Functions or `FILE:LINE`s that an instance must be under.
+    /// The functions or `FILE:LINE` call sites that an instance must be under.
     pub scopes: Vec<String>,
-    /// Keeps one line. Its file is the function's own unless the end of another's path is given.
+    /// Keeps only this line. The line is in the function's own file, unless the end of another file's path is given.
     pub line: Option<(Option<String>, NonZeroU32)>,
+    /// Lists the instructions too, in this syntax.
     pub assembly: Option<Syntax>,
-    /// Keeps this many of the costliest lines, and of the instructions.
+    /// Keeps at most this many lines and this many instructions, the costliest.
     pub limit: Option<usize>,
 }
 
@@ -41,7 +39,7 @@ pub struct Annotation {
     pub scopes: Vec<String>,
     /// The call sites of the function, the costliest first.
     pub instances: Vec<Instance>,
-    /// The profile's events after the reported one. Each `other_costs` is in this order.
+    /// The profile's events other than the reported one. Each `other_costs` list is in this order.
     pub other_events: Vec<EventTotal>,
     pub lines: Vec<Line>,
     pub loops: Vec<SourceLoop>,
@@ -53,6 +51,7 @@ pub struct Annotation {
     pub missing_source: Vec<MissingSource>,
 }
 
+/// The annotated function as a whole.
 #[derive(Debug, Serialize)]
 pub struct Summary {
     pub name: String,
@@ -62,23 +61,29 @@ pub struct Summary {
     pub costs: AllCosts,
 }
 
+/// The four costs of a line or function, for one event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Costs {
+    /// The cost of its own instructions.
     #[serde(rename = "self")]
     pub self_cost: u64,
+    /// The cost of the code that is inlined into it, at any depth.
     pub inlined: u64,
+    /// The cost of the real calls that it makes, or that the code inlined into it makes.
     pub calls: u64,
+    /// The cost of all samples that count for any of the other three. Each sample counts once, even under recursion.
     pub total: u64,
 }
 
+/// The costs of a line or function, for every event.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct AllCosts {
     #[serde(flatten)]
     pub reported: Costs,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_costs: Vec<Costs>,
-    /// Of the totals, where both events were counted.
+    /// The total of `instructions` divided by that of `cycles`, if both events were recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instructions_per_cycle: Option<f64>,
 }
@@ -90,7 +95,7 @@ pub struct Line {
     pub text: Option<String>,
     #[serde(flatten)]
     pub costs: AllCosts,
-    /// The costliest first.
+    /// The functions that the line calls, the costliest first.
     pub callees: Vec<Callee>,
     pub remarks: Vec<Remark>,
 }
@@ -100,11 +105,12 @@ pub struct Callee {
     pub name: String,
     pub inlined: bool,
     pub total: u64,
-    /// With `--line`, the arguments of `annotate` that step into it.
+    /// The arguments of `annotate` that step into this callee. They are given only with `--line`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub step_in: Vec<String>,
 }
 
+/// A call site of the annotated function.
 #[derive(Debug, Serialize)]
 pub struct Instance {
     pub caller: String,
@@ -114,21 +120,22 @@ pub struct Instance {
     pub total: u64,
 }
 
+/// The costs of one function, for one event.
 #[derive(Default)]
 pub(crate) struct Tallies {
-    /// The line is `None` for the whole function, and the kind is `None` for the total.
-    costs: Tally<(Option<SourceLine>, Option<Kind>)>,
-    /// By the calling line, the callee and whether it is inlined.
+    /// The costs by line and kind. The line is `None` for the whole function, and the kind is `None` for the total.
+    costs: Tally<(Option<SourceLine>, Option<CostKind>)>,
+    /// The cost of each call, keyed by the calling line, the callee and whether the callee is inlined.
     pub callees: Tally<(SourceLine, FunctionId, bool)>,
-    /// By the caller, its line and whether the function is inlined there.
+    /// The cost under each call site, keyed by the caller, its line and whether the function is inlined there.
     pub instances: Tally<(FunctionId, SourceLine, bool)>,
 }
 
 impl Tallies {
     pub fn of(selection: &Selection, scope: &Scope, propagate: bool) -> Self {
         let mut tallies = Self::default();
-        scope.each_hit(selection, |hit| {
-            if !propagate && hit.kind == Kind::Inlined {
+        scope.for_each_hit(selection, |hit| {
+            if !propagate && hit.kind == CostKind::Inlined {
                 return;
             }
             for line in [Some(hit.frame.at), None] {
@@ -145,17 +152,20 @@ impl Tallies {
         tallies
     }
 
+    /// The lines that have a cost. A line may appear more than once.
     pub fn costly_lines(&self) -> impl Iterator<Item = SourceLine> {
         self.costs.iter().filter_map(|((line, _), _)| *line)
     }
 
+    /// The costs of a line, or of the whole function if `line` is `None`.
     pub fn costs(&self, line: Option<SourceLine>) -> Costs {
-        let kinds = [Some(Kind::SelfCost), Some(Kind::Inlined), Some(Kind::Calls), None];
+        let kinds = [Some(CostKind::SelfCost), Some(CostKind::Inlined), Some(CostKind::Calls), None];
         let [self_cost, inlined, calls, total] = kinds.map(|kind| self.costs.get(&(line, kind)));
         Costs { self_cost, inlined, calls, total }
     }
 }
 
+/// Annotates the function that the user's text `wanted` names.
 pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Result<Report<Annotation>> {
     let (profile, tables) = (selection.profile, &selection.profile.tables);
     let scope = Scope::new(selection, wanted, &options.scopes)?;
@@ -169,9 +179,10 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
             let event = selections.iter().position(|each| each.event().name == name)?;
             Some(by_event[event].costs(line).total as f64)
         };
-        let instructions_per_cycle = total_of("instructions")
-            .zip(total_of("cycles").filter(|cycles| *cycles > 0.0))
-            .map(|(done, cycles)| done / cycles);
+        let instructions_per_cycle = match (total_of("instructions"), total_of("cycles")) {
+            (Some(instructions), Some(cycles)) if cycles > 0.0 => Some(instructions / cycles),
+            _ => None,
+        };
         AllCosts {
             reported: tallies.costs(line),
             other_costs: by_event[1..].iter().map(|other| other.costs(line)).collect(),
@@ -179,11 +190,12 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
         }
     };
 
-    let costly: BTreeSet<SourceLine> = by_event.iter().flat_map(Tallies::costly_lines).collect();
+    let costly_lines: BTreeSet<SourceLine> = by_event.iter().flat_map(Tallies::costly_lines).collect();
     let with_code = tables.lines_with_code().filter(|(of, _)| *of == scope.function).map(|(_, at)| at);
-    let mut listed = listing::lines_of(tables, scope.function, with_code, &costly);
-    let only = options.line.as_ref().map(|line| pick_line(profile, &listed, line, wanted)).transpose()?;
-    let keeps = |at: SourceLine| only.is_none_or(|only| only == at);
+    let mut listed = listing::lines_of(tables, scope.function, with_code, &costly_lines);
+    let only_line =
+        options.line.as_ref().map(|line| pick_line(profile, &listed, line, wanted)).transpose()?;
+    let keeps = |at: SourceLine| only_line.is_none_or(|only_line| only_line == at);
     listed.retain(|(at, _)| keeps(*at));
     let omitted = Omitted::keep_costliest(
         &mut listed,
@@ -193,7 +205,7 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
     );
     let missing_source = MissingSource::among(tables, listed.iter().map(|(at, _)| *at));
 
-    let mut callees = callees(profile, tallies, only, &options.scopes);
+    let mut callees = callees(profile, tallies, only_line, &options.scopes);
     let mut remarks = remarks::by_line(tables);
     let lines = listed.into_iter().map(|(at, text)| Line {
         at: Position::of(tables, at),
@@ -225,7 +237,7 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
         instances: instances(profile, tallies),
         other_events: others.iter().map(|other| other.event().clone()).collect(),
         lines: lines.collect(),
-        loops: loops::find(selection, Some(&scope), &loops::Decoded::new(tables)).loops,
+        loops: loops::find(selection, Some(&scope), &loops::LoopCache::new(tables)).loops,
         omitted_instructions: instructions.as_mut().map(cut).unwrap_or_default(),
         instructions,
         omitted,
@@ -234,7 +246,8 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
     Ok(Report::new(selection, annotation))
 }
 
-/// The function's own file is first in `listed`.
+/// Finds the line that `--line` names. Without a file name, the function's own file wins, since it is first in
+/// `listed`.
 fn pick_line(
     profile: &Profile,
     listed: &[(SourceLine, Option<String>)],
@@ -247,41 +260,34 @@ fn pick_line(
         .map(|(at, _)| *at)
         .filter(|at| files.as_ref().is_none_or(|files| at.file.is_some_and(|file| files.contains(&file))));
     lines.find(|at| at.line == Some(*number)).with_context(|| {
-        format!(
-            "{function} has no line {number}. Without --line, `callsite annotate` shows those that it has"
-        )
+        format!("{function} has no line {number}. Without --line, `callsite annotate` shows all its lines")
     })
 }
 
+/// The callees of each line. Those of `selected_line` get the arguments that step into them.
 fn callees(
     profile: &Profile,
     tallies: &Tallies,
-    stepping_from: Option<SourceLine>,
+    selected_line: Option<SourceLine>,
     scopes: &[String],
 ) -> FxHashMap<SourceLine, Vec<Callee>> {
     let mut callees = FxHashMap::<SourceLine, Vec<Callee>>::default();
     for (&(at, callee, inlined), total) in tallies.callees.iter() {
-        let site =
-            stepping_from.filter(|line| *line == at).and_then(|line| scope::way_to_name_site(profile, line));
-        let step_in = site.map(|site| {
-            let scopes = scopes
-                .iter()
-                .filter(|scope| **scope != site)
-                .chain([&site])
-                .flat_map(|scope| ["--scope".to_owned(), scope.clone()]);
-            std::iter::once(find::way_to_name(profile, callee)).chain(scopes).collect()
-        });
+        let mut step_in = Vec::new();
+        if selected_line == Some(at)
+            && let Some(site) = scope::argument_for_line(profile, at)
+        {
+            step_in.push(find::argument_for(profile, callee));
+            for scope in scopes.iter().filter(|scope| **scope != site).chain([&site]) {
+                step_in.extend(["--scope".to_owned(), scope.clone()]);
+            }
+        }
         let name = profile.tables.functions[callee].name.clone();
-        callees.entry(at).or_default().push(Callee {
-            name,
-            inlined,
-            total,
-            step_in: step_in.unwrap_or_default(),
-        });
+        callees.entry(at).or_default().push(Callee { name, inlined, total, step_in });
     }
-    callees.values_mut().for_each(|callees| {
-        callees.sort_by_cached_key(|callee| (Reverse(callee.total), callee.name.clone(), callee.inlined))
-    });
+    for of_line in callees.values_mut() {
+        of_line.sort_by_cached_key(|callee| (Reverse(callee.total), callee.name.clone(), callee.inlined));
+    }
     callees
 }
 

@@ -1,14 +1,13 @@
-//! A function's instructions, each with its cost and its chain.
+//! Lists the instructions of a function, each with its cost and its inline chain.
 
 use super::Position;
-use crate::queries::scope::{Kind, Scope};
+use crate::queries::scope::{CostKind, Scope};
 use crate::queries::select::Selection;
 use crate::queries::symbols;
 use crate::queries::tally::Tally;
 use callsite_binary::arch::{Flow, Printer, Syntax};
 use callsite_binary::disassembly::{Code, Placed};
-use callsite_profile::names;
-use callsite_profile::names::Name;
+use callsite_profile::names::{self, Name};
 use callsite_profile::{Frame, InstanceId, LocationId, SourceLine, SymbolId, SymbolTables, Target};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -19,28 +18,30 @@ pub struct Instruction {
     pub address: u64,
     pub text: String,
     pub cost: u64,
-    /// The cost of the function that it calls.
+    /// The cost of the function that the instruction calls.
     pub calls: u64,
     /// The cost in each of the profile's other events.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_costs: Vec<u64>,
-    /// Innermost first.
+    /// The inline chain, the innermost step first.
     pub chain: Vec<Step>,
-    /// The step of the chain whose line owns it.
+    /// The index in `chain` of the step whose line the instruction is listed under.
     pub owner: usize,
     pub symbol: String,
-    /// Whether it is in a part that the compiler moved away from its symbol's entry.
+    /// Whether the instruction is in a part of the symbol that the compiler moved away from its entry, such as `.cold`.
     pub cold: bool,
-    /// Where it jumps to, within its symbol.
+    /// The address that the instruction jumps to, if that is within its symbol.
     pub jumps_to: Option<u64>,
+    /// The machine code, in hexadecimal.
     pub bytes: String,
     #[serde(skip)]
     pub symbol_id: SymbolId,
-    /// Whether other code lies between it and the one before it.
+    /// Whether instructions that are not listed lie between this one and the one before it.
     #[serde(skip)]
     pub after_gap: bool,
 }
 
+/// One function of an inline chain, with the line that it is at.
 #[derive(Debug, Serialize)]
 pub struct Step {
     pub function: String,
@@ -55,12 +56,13 @@ pub struct Options<'a> {
     pub keeps: &'a dyn Fn(SourceLine) -> bool,
 }
 
+/// The name of a jump's or call's target, such as `parse.cold+0x10`.
 fn target_name(target: &Target) -> String {
     let offset = if target.offset > 0 { format!("+{:#x}", target.offset) } else { String::new() };
     Name::of_symbol(&target.name).short + names::clone_suffix(&target.name) + &offset
 }
 
-/// The instruction as it is listed, and where it jumps to within its symbol.
+/// Returns the instruction's text, and the address that it jumps to if that is within its symbol.
 pub(crate) fn text(
     code: &Code,
     Placed { instruction, bytes, .. }: &Placed,
@@ -73,7 +75,7 @@ pub(crate) fn text(
     (printer.text(instruction, bytes, target.as_deref()), jumps_to)
 }
 
-/// By location, and by whether that is a call that is running.
+/// The costs in scope, keyed by location and by whether the cost is that of a call made there.
 pub(crate) fn costs(
     selection: &Selection,
     scope: &Scope,
@@ -81,9 +83,9 @@ pub(crate) fn costs(
     keeps: &dyn Fn(SourceLine) -> bool,
 ) -> Tally<(LocationId, bool)> {
     let mut costs = Tally::default();
-    scope.each_hit(selection, |hit| {
-        if (propagate || hit.kind != Kind::Inlined) && keeps(hit.frame.at) {
-            costs.add((hit.location, hit.kind == Kind::Calls), hit.weighted);
+    scope.for_each_hit(selection, |hit| {
+        if (propagate || hit.kind != CostKind::Inlined) && keeps(hit.frame.at) {
+            costs.add((hit.location, hit.kind == CostKind::Calls), hit.weighted);
         }
     });
     costs
@@ -91,35 +93,37 @@ pub(crate) fn costs(
 
 /// The costs at one address.
 #[derive(Clone)]
-struct Spent {
+struct AddressCosts {
     cost: u64,
-    /// In the function that it calls.
+    /// The cost of the function that is called from the address.
     calls: u64,
-    /// One for each of the other events.
+    /// The cost in each of the other events, without that of calls.
     others: Vec<u64>,
 }
 
-impl Spent {
-    fn nothing(other_events: usize) -> Self {
+impl AddressCosts {
+    fn zero(other_events: usize) -> Self {
         Self { cost: 0, calls: 0, others: vec![0; other_events] }
     }
 
     fn add(&mut self, more: &Self) {
         self.cost += more.cost;
         self.calls += more.calls;
-        self.others.iter_mut().zip(&more.others).for_each(|(sum, cost)| *sum += cost);
+        for (sum, cost) in self.others.iter_mut().zip(&more.others) {
+            *sum += cost;
+        }
     }
 }
 
-/// The sampled addresses of each symbol.
-fn spent_by_symbol(
+/// The costs at the sampled addresses of each symbol.
+fn costs_by_symbol(
     selection: &Selection,
     others: &[Selection],
     scope: &Scope,
     options: &Options,
-) -> BTreeMap<SymbolId, BTreeMap<u64, Spent>> {
+) -> BTreeMap<SymbolId, BTreeMap<u64, AddressCosts>> {
     let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
-    let mut symbols = BTreeMap::<SymbolId, BTreeMap<u64, Spent>>::new();
+    let mut symbols = BTreeMap::<SymbolId, BTreeMap<u64, AddressCosts>>::new();
     let numbered = others.iter().enumerate().map(|(other, selection)| (Some(other), selection));
     for (other, selection) in std::iter::once((None, selection)).chain(numbered) {
         for (&(location, is_call), cost) in costs(selection, scope, options.propagate, options.keeps).iter() {
@@ -128,18 +132,19 @@ fn spent_by_symbol(
             }
             let addresses = symbols.entry(tables.resolved[location].symbol).or_default();
             let address = recording.locations[location].address.number();
-            let spent = addresses.entry(address).or_insert_with(|| Spent::nothing(others.len()));
+            let costs = addresses.entry(address).or_insert_with(|| AddressCosts::zero(others.len()));
             match other {
-                Some(other) => spent.others[other] += cost,
-                None if is_call => spent.calls += cost,
-                None => spent.cost += cost,
+                Some(other) => costs.others[other] += cost,
+                None if is_call => costs.calls += cost,
+                None => costs.cost += cost,
             }
         }
     }
     symbols
 }
 
-/// Symbol by symbol, the costliest first. `others` are the same samples of the other events.
+/// Lists the instructions in scope symbol by symbol, the costliest symbol first. `others` holds the same selection for
+/// each of the other events.
 pub fn instructions(
     selection: &Selection,
     others: &[Selection],
@@ -148,13 +153,13 @@ pub fn instructions(
 ) -> Vec<Instruction> {
     let tables = &selection.profile.tables;
     let instances = scope.instances(selection);
-    let mut by_symbol = spent_by_symbol(selection, others, scope, options);
+    let mut by_symbol = costs_by_symbol(selection, others, scope, options);
     for (symbol, _) in &instances {
         by_symbol.entry(*symbol).or_default();
     }
     let mut by_symbol = Vec::from_iter(by_symbol);
     by_symbol.sort_by_cached_key(|(_, sampled)| {
-        Reverse(sampled.values().map(|spent| u128::from(spent.cost) + u128::from(spent.calls)).sum::<u128>())
+        Reverse(sampled.values().map(|costs| u128::from(costs.cost) + u128::from(costs.calls)).sum::<u128>())
     });
 
     let mut printer = Printer::new(options.syntax);
@@ -162,12 +167,12 @@ pub fn instructions(
     for (symbol, sampled) in by_symbol {
         let code = Code::of(&tables.symbols[symbol]);
         let symbol_name = symbols::name(tables, code.symbol);
-        let row = |address, text, chain: &[Frame], owner, spent: Spent| Instruction {
+        let row = |address, text, chain: &[Frame], owner, costs: AddressCosts| Instruction {
             address,
             text,
-            cost: spent.cost,
-            calls: spent.calls,
-            other_costs: spent.others,
+            cost: costs.cost,
+            calls: costs.calls,
+            other_costs: costs.others,
             chain: steps(tables, chain),
             owner,
             symbol: symbol_name.clone(),
@@ -183,17 +188,19 @@ pub fn instructions(
         let mut after_gap = false;
         for placed in in_order {
             let instruction = &placed.instruction;
-            let mut spent = Spent::nothing(others.len());
-            sampled.range(instruction.address..instruction.end()).for_each(|(_, more)| spent.add(more));
+            let mut costs = AddressCosts::zero(others.len());
+            for (_, more) in sampled.range(instruction.address..instruction.end()) {
+                costs.add(more);
+            }
             let chain = Vec::from_iter(tables.chain_from(symbol, placed.instance, placed.at));
-            // A call that is inlined at a line is that line's call, with or without propagation.
-            let reach = if options.propagate || spent.calls > 0 { chain.len() } else { 1 };
+            // A real call in inlined code belongs to the line that the code is inlined at, even without propagation.
+            let max_depth = if options.propagate || costs.calls > 0 { chain.len() } else { 1 };
             let owns = |frame: &Frame| {
                 frame.function == scope.function
                     && instances.contains(&(symbol, frame.instance))
                     && (options.keeps)(frame.at)
             };
-            let Some(owner) = chain[..reach].iter().position(owns) else {
+            let Some(owner) = chain[..max_depth].iter().position(owns) else {
                 after_gap = true;
                 continue;
             };
@@ -202,14 +209,15 @@ pub fn instructions(
                 cold: placed.piece > 0,
                 jumps_to,
                 bytes: hex::encode(placed.bytes),
-                after_gap: std::mem::take(&mut after_gap),
-                ..row(instruction.address, text, &chain, owner, spent)
+                after_gap,
+                ..row(instruction.address, text, &chain, owner, costs)
             });
+            after_gap = false;
         }
         let chain = Vec::from_iter(tables.chain_from(symbol, InstanceId(0), SourceLine::default()));
         let without_code = sampled.iter().filter(|(address, _)| code.index_of(**address).is_none());
-        rows.extend(without_code.map(|(address, spent)| {
-            row(*address, "(the profile has no code here)".to_owned(), &chain, 0, spent.clone())
+        rows.extend(without_code.map(|(address, costs)| {
+            row(*address, "(the profile has no code here)".to_owned(), &chain, 0, costs.clone())
         }));
     }
     rows

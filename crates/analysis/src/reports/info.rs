@@ -1,8 +1,8 @@
 //! `info`: how the profile was made, and what is in it.
 
-use super::Amount;
-use super::{EventTotal, Omitted, Report};
+use super::{Omitted, Report};
 use crate::diagnostics::modules;
+use crate::queries::amounts::{Amount, EventTotal};
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
 use callsite_profile::{Label, ModuleId, StackEnd};
@@ -12,21 +12,24 @@ use std::collections::BTreeMap;
 
 #[derive(Debug, Serialize)]
 pub struct Info {
-    /// The kind of file that it was read from, unless callsite recorded it.
+    /// The kind of file that the profile was read from, or `None` if callsite recorded it.
     pub format: Option<String>,
     pub runs: usize,
     pub command: Vec<String>,
+    /// The process that callsite attached to, if it did not start the command.
     pub pid: Option<u32>,
     pub events: Vec<Event>,
+    /// The number of samples that the kernel dropped or that could not be written.
     pub lost: u64,
     pub wall_seconds: f64,
     pub user_seconds: f64,
     pub system_seconds: f64,
     pub unsampled_system_seconds: f64,
-    /// `perf` or `ptrace`, if callsite recorded it.
+    /// The sampler, `perf` or `ptrace`, if callsite recorded the profile.
     pub sampler: Option<&'static str>,
+    /// The largest number of bytes of stack that a sample copied.
     pub stack_size: u32,
-    /// In samples.
+    /// How many samples have complete, truncated and broken stacks.
     pub stacks: Stacks,
     pub threads: Vec<Thread>,
     pub modules: Vec<Module>,
@@ -38,6 +41,7 @@ pub struct Info {
 pub struct Event {
     #[serde(flatten)]
     pub total: EventTotal,
+    /// The cost between two samples, if that is fixed.
     pub period: Option<u64>,
 }
 
@@ -46,6 +50,7 @@ pub struct Stacks {
     pub complete: u64,
     pub truncated: u64,
     pub broken: u64,
+    /// The number of samples for each reason for an incomplete stack.
     pub reasons: BTreeMap<&'static str, u64>,
 }
 
@@ -66,7 +71,7 @@ pub struct Module {
     pub debug_info: bool,
     pub debug_file: Option<String>,
     pub symbol_table: bool,
-    /// In words.
+    /// A phrase that says where the module's names came from.
     pub found: String,
     pub problem: Option<String>,
     pub advice: Option<String>,
@@ -110,7 +115,7 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
             debug_info: debug_status.debug_file.is_some(),
             debug_file: debug_status.debug_file.clone(),
             symbol_table: debug_status.symbol_table,
-            found: modules::found(module, debug_status),
+            found: modules::names_source(module, debug_status),
             problem: modules::problem(module, debug_status),
             advice: modules::advice(module, debug_status),
             self_cost: module_costs.get(&id),

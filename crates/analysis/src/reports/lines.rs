@@ -1,12 +1,12 @@
-//! `lines`: each sample goes to the innermost line of own code in its stack. A profile that has no such line at
-//! all is shown by module and function instead.
+//! `lines`: charges each sample to the innermost line of own code in its stack. A profile that has no such line at all
+//! is shown by module and function instead.
 
 use super::{MissingSource, Omitted, Position, Report};
+use crate::queries::amounts::WeightedStack;
 use crate::queries::find;
-use crate::queries::listing::Texts;
+use crate::queries::listing::SourceCache;
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
-use crate::queries::select::WeightedStack;
 use crate::queries::tally::Tally;
 use callsite_profile::{Frame, FunctionId, ModuleId, SourceLine};
 use rustc_hash::FxHashMap;
@@ -21,11 +21,11 @@ pub struct Lines {
     pub missing_source: Vec<MissingSource>,
     /// The cost of samples with no own code in their stack.
     pub outside_own_code: u64,
-    /// What counts as own code, where nothing does by default.
+    /// What was taken as own code, if nothing is own code by default.
     pub assumed_own: Option<String>,
     /// The cost of each module's own instructions. It is empty unless the profile has no own source to go by.
     pub modules: Vec<ModuleCost>,
-    /// The way to name the first line's function to `annotate`.
+    /// The argument that makes `annotate` show the function of the first line.
     #[serde(skip)]
     pub hottest_function: Option<String>,
 }
@@ -48,17 +48,19 @@ pub struct Line {
     pub text: Option<String>,
     /// The own line in another function that most of this cost comes through.
     pub caller: Option<Box<Line>>,
+    /// The function and line that the web page leads to from this row.
     #[serde(skip)]
     pub link: (FunctionId, SourceLine),
 }
 
+/// Identifies a row.
 type Key = (FunctionId, SourceLine);
 
 /// The cost of each row, before rows are ordered and cut.
 #[derive(Default)]
 struct Attribution {
     costs: Tally<Key>,
-    /// From an own line to the own line that it was reached from.
+    /// The cost of each pair of an own line and the own line, in another function, that it was reached from.
     calls: Tally<(Key, Key)>,
     modules: FxHashMap<FunctionId, ModuleId>,
     /// For each binary that could not be read, the row that stands for all its code.
@@ -72,6 +74,7 @@ impl Attribution {
         self.costs.add((frame.function, frame.at), weighted);
     }
 
+    /// Charges each sample to its innermost line of own code, or else to a symbol in one of the user's binaries.
     fn by_own_line(selection: &Selection) -> Self {
         let (profile, ownership) = (selection.profile, &selection.ownership);
         let mut attribution = Self::default();
@@ -95,13 +98,14 @@ impl Attribution {
         attribution
     }
 
-    /// For a profile in which nothing tells whose code is whose. Each sample goes to the function that was running.
+    /// Charges each sample to the function that was running. This is for a profile in which nothing tells whose code is
+    /// whose.
     fn by_running_function(selection: &Selection) -> Self {
         let mut attribution = Self::default();
         for weighted in &selection.stacks {
             let Some(mut frame) = selection.profile.frames(weighted.stack).next() else { continue };
             frame.at = SourceLine::default();
-            // Without the binary there are only offsets, and thousands of those say nothing.
+            // Without the binary there are only offsets. Thousands of those say nothing, so they share one row.
             if !has_names(selection, frame.module) {
                 (frame.function, _) =
                     *attribution.unnamed.entry(frame.module).or_insert((frame.function, frame.at));
@@ -112,11 +116,13 @@ impl Attribution {
     }
 }
 
+/// Whether the module's binary, or another file with its symbols, could be read.
 fn has_names(selection: &Selection, module: ModuleId) -> bool {
     selection.profile.recording.modules[module].unreadable.is_none()
         || selection.profile.tables.modules[module].symbol_file.is_some()
 }
 
+/// The self cost of each module, the costliest first.
 fn module_costs(selection: &Selection) -> Vec<ModuleCost> {
     let recording = &selection.profile.recording;
     let mut costs = Tally::<&str>::default();
@@ -132,7 +138,7 @@ fn module_costs(selection: &Selection) -> Vec<ModuleCost> {
 pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let (profile, ownership) = (selection.profile, &selection.ownership);
     let (recording, tables) = (&profile.recording, &profile.tables);
-    // A file that brings its own names does not tell reliably which binary a function is in.
+    // An imported file that brings its own names does not tell reliably which binary a function is in.
     let has_own_symbols = tables.modules.iter_enumerated().any(|(module, debug_status)| {
         ownership.may_be_own(module) && has_names(selection, module) && !debug_status.is_named_by_profile
     });
@@ -153,10 +159,10 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     });
     let omitted = Omitted::cut(&mut rows, limit, |(_, cost)| *cost);
     let hottest = rows.first().filter(|((_, at), _)| at.file.is_some());
-    let hottest_function = hottest.map(|((function, _), _)| find::way_to_name(profile, *function));
+    let hottest_function = hottest.map(|((function, _), _)| find::argument_for(profile, *function));
 
     let missing_source = MissingSource::among(tables, rows.iter().map(|((_, at), _)| *at));
-    let mut texts = Texts::new(tables);
+    let mut texts = SourceCache::new(tables);
     let mut row = |(function, at): Key, cost: u64| {
         let module = &recording.modules[modules[&function]];
         Line {

@@ -1,7 +1,9 @@
-//! What every report has in common. Field names here and in the reports are those of the JSON.
+//! The reports on one profile, and the parts that they share. The field names here and in the reports are those of the
+//! JSON output.
 
 pub mod annotate;
 pub mod assembly;
+pub(crate) mod delta;
 pub mod exports;
 pub mod info;
 pub mod lines;
@@ -14,15 +16,17 @@ pub mod top;
 pub mod tree;
 
 use crate::diagnostics;
+use crate::queries::amounts::{Amount, EventTotal};
 use crate::queries::select::Selection;
-use callsite_profile::{Source, SourceFile, SourceLine, SymbolTables, Unit};
+use callsite_profile::{Source, SourceFile, SourceLine, SymbolTables};
 use serde::Serialize;
 use std::collections::BTreeSet;
 
+/// The body of a report, with the facts that every report gives.
 #[derive(Debug, Serialize)]
 pub struct Report<Body> {
     pub event: EventTotal,
-    /// What the filters kept.
+    /// The samples that the filters kept.
     pub selected: Amount,
     pub warnings: Vec<String>,
     #[serde(flatten)]
@@ -40,32 +44,7 @@ impl<Body> Report<Body> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct EventTotal {
-    pub name: String,
-    pub unit: Unit,
-    pub samples: u64,
-    pub total: u64,
-    /// If false, as for a heap profile, `samples` counts the rows of the file.
-    pub has_sample_counts: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Amount {
-    pub samples: u64,
-    pub total: u64,
-}
-
-impl Amount {
-    pub(crate) fn add(&mut self, other: Self) {
-        self.samples += other.samples;
-        self.total += other.total;
-    }
-}
-
-/// The rows that a limit left out, and the cost that is theirs alone.
+/// The rows that a limit left out. `cost` is the cost that belongs to them and to no row that is shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Omitted {
@@ -74,7 +53,7 @@ pub struct Omitted {
 }
 
 impl Omitted {
-    /// The rows that are kept stay in their order.
+    /// Keeps the `limit` rows that rank highest, without changing their order.
     pub(crate) fn keep_costliest<Row, Rank: Ord>(
         rows: &mut Vec<Row>,
         limit: Option<usize>,
@@ -89,13 +68,14 @@ impl Omitted {
         omitted
     }
 
-    /// Keeps the first rows.
+    /// Keeps the first `limit` rows.
     pub(crate) fn cut<Row>(rows: &mut Vec<Row>, limit: Option<usize>, cost: impl Fn(&Row) -> u64) -> Self {
         let rest = rows.split_off(limit.unwrap_or(usize::MAX).min(rows.len()));
         Self { rows: rest.len(), cost: rest.iter().map(cost).sum() }
     }
 }
 
+/// A source file's path and a line in it, either of which may be unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Position {
@@ -115,6 +95,7 @@ impl Position {
     }
 }
 
+/// A file whose text the profile lacks, and the reason.
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct MissingSource {
@@ -123,6 +104,7 @@ pub struct MissingSource {
 }
 
 impl MissingSource {
+    /// The files of these lines whose text is missing.
     pub(crate) fn among(tables: &SymbolTables, lines: impl Iterator<Item = SourceLine>) -> Vec<Self> {
         let files: BTreeSet<_> = lines.filter_map(|at| at.file).collect();
         files.into_iter().filter_map(|file| Self::of(&tables.files[file])).collect()

@@ -1,4 +1,4 @@
-//! The reports on one profile, on profiles drawn as text.
+//! Tests of the reports on a single profile. The profiles are drawn as text.
 
 use super::exports::stacks;
 use super::top::By;
@@ -76,7 +76,7 @@ fn a_line_has_four_costs_over_all_instances_and_line_0_has_its_own_row() {
 }
 
 #[test]
-fn without_propagation_only_inlined_cost_goes() {
+fn without_propagation_only_the_inlined_cost_is_left_out() {
     assert_eq!(annotated(MIXED, "parse", false)[0], (Some(10), [5, 0, 12, 17]));
 }
 
@@ -105,7 +105,7 @@ fn a_scope_keeps_the_instances_under_a_caller_or_a_call_site() {
 }
 
 #[test]
-fn counted_events_propagate_without_a_stack_and_give_instructions_a_cycle() {
+fn counted_events_propagate_without_a_stack_and_give_instructions_per_cycle() {
     use callsite_profile::{EventId, EventKind, Sample, Samples};
     let mut profile =
         draw("...;main:1;[inlined]step:9 200 \n ...;main:1;[inlined]step:9 500 \n ...;main:2 100");
@@ -141,7 +141,7 @@ fn an_inlined_function_is_a_row_but_no_symbol() {
 }
 
 #[test]
-fn instantiations_are_one_function_until_they_are_parted() {
+fn instantiations_are_one_function_unless_grouped_by_instantiation() {
     let profile = draw("sum<u8>:1 3 \n sum<u16>:1 4");
     assert_eq!(top_rows(&all(&profile), By::Function), ["sum 7 7"]);
     assert_eq!(top_rows(&all(&profile), By::Instantiation), ["sum<u16> 4 4", "sum<u8> 3 3"]);
@@ -247,7 +247,7 @@ fn own_takes_in_a_package_cache_that_it_names_but_no_toolchain_below_it() {
 }
 
 #[test]
-fn a_program_from_a_registry_has_its_own_crate_taken() {
+fn the_main_crate_of_a_program_from_a_registry_is_own_code() {
     let cache = "/home/u/.cargo/registry/src/index";
     let mut profile = draw(&format!("main@{cache}/tool-1.0/main.rs:4;find@{cache}/regex-1.0/lib.rs:9 5"));
     profile.tables.modules[ModuleId(0)].crate_root = Some(format!("{cache}/tool-1.0"));
@@ -285,7 +285,7 @@ fn a_function_is_found_by_its_end_and_every_choice_can_be_typed_back() {
     assert!(choices.contains("fits 3 functions") && choices.contains("a::step@y.c"), "{choices}");
     assert!(found("onyl").unwrap_err().to_string().contains("nearest: a::only."));
     for id in profile.tables.functions.keys() {
-        assert_eq!(find::function(&profile, &find::way_to_name(&profile, id)).unwrap(), id);
+        assert_eq!(find::function(&profile, &find::argument_for(&profile, id)).unwrap(), id);
     }
 }
 
@@ -293,18 +293,18 @@ fn a_function_is_found_by_its_end_and_every_choice_can_be_typed_back() {
 fn time_that_was_not_sampled_is_named() {
     let mut profile = draw("main:1 400000000");
     profile.recording.metadata.events.raw[0].unit = Unit::Nanoseconds;
-    let mut said = |wall_nanoseconds, user_nanoseconds, system_nanoseconds| {
+    let mut warnings_for = |wall_nanoseconds, user_nanoseconds, system_nanoseconds| {
         profile.recording.metadata.runs[RunId(0)] =
             Usage { wall_nanoseconds, user_nanoseconds, system_nanoseconds, ..Usage::default() };
         info::info(&all(&profile), None).warnings[1..].join("\n")
     };
-    assert_eq!(said(410_000_000, 400_000_000, 0), "");
+    assert_eq!(warnings_for(410_000_000, 400_000_000, 0), "");
     assert!(
-        said(10_000_000_000, 400_000_000, 0)
+        warnings_for(10_000_000_000, 400_000_000, 0)
             .contains("covers 10.00 s, and the program was on the CPU for 400 ms")
     );
-    assert!(said(800_000_000, 400_000_000, 400_000_000).contains("400 ms of system time, 50.0%"));
-    assert!(said(900_000_000, 900_000_000, 0).contains("cover 400 ms of 900 ms"));
+    assert!(warnings_for(800_000_000, 400_000_000, 400_000_000).contains("400 ms of system time, 50.0%"));
+    assert!(warnings_for(900_000_000, 900_000_000, 0).contains("cover 400 ms of 900 ms"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `top`: self and total cost by function, inlined ones included, or by a coarser or finer grouping.
+//! `top`: the self and total cost of each function, inlined ones included, or of a coarser or finer unit of code.
 
 use super::{Omitted, Position, Report};
 use crate::queries::select::Selection;
@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::cmp::Reverse;
 
+/// What one row of `top` stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum By {
@@ -28,6 +29,7 @@ pub enum By {
     Module,
 }
 
+/// The cost by which the rows are ordered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Sort {
     #[default]
@@ -60,40 +62,42 @@ pub struct Row {
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub total: u64,
-    /// The part of `total` in which it ran inlined.
+    /// The part of `total` in which the function ran inlined.
     pub inlined_total: u64,
     pub own: bool,
     pub module: String,
-    /// The function of one of its frames, and its own place.
+    /// Where the web page leads from this row: the function of one of its frames, and the row's own position.
     #[serde(skip)]
     pub link: (FunctionId, SourceLine),
 }
 
+/// Identifies a row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Key {
     Function(FunctionId),
     Symbol(SymbolId),
     Instantiation(InstantiationId),
     File(FileId),
-    /// Also stands for the unknown files of a module.
+    /// With `--by file`, this stands for the code of a module whose file is unknown.
     Module(ModuleId),
 }
 
 pub fn top(selection: &Selection, options: Options) -> Report<Top> {
     let profile = selection.profile;
     let mut full_names = FullNames::new(&profile.tables);
-    let [mut selves, mut totals, mut inlined] = <[Tally<Key>; 3]>::default();
+    let [mut self_costs, mut totals, mut inlined] = <[Tally<Key>; 3]>::default();
+    // For each row, this holds its first frame, and whether any of its frames is own code.
     let mut seen = FxHashMap::<Key, (Frame, bool)>::default();
     let mut instantiations = FxHashMap::<FunctionId, FxHashSet<InstantiationId>>::default();
     for weighted in &selection.stacks {
-        // A symbol is judged by its outermost frame, and is innermost if that is the first of them.
+        // By symbol, only the frames that are not inlined count, so the first of them has the self cost.
         let frames =
             profile.frames(weighted.stack).filter(|frame| options.by != By::Symbol || !frame.is_inlined());
         for (depth, frame) in frames.enumerate() {
             let key = key_of(&frame, options.by, &mut full_names);
             totals.add(key, weighted);
             if depth == 0 {
-                selves.add(key, weighted);
+                self_costs.add(key, weighted);
             }
             if frame.is_inlined() && matches!(options.by, By::Function | By::Instantiation) {
                 inlined.add(key, weighted);
@@ -108,17 +112,20 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
 
     let mut keys: Vec<(Key, u64)> = totals.iter().map(|(key, total)| (*key, total)).collect();
     keys.sort_by_cached_key(|&(key, total)| {
-        let costs =
-            if options.sort == Sort::Total { (total, selves.get(&key)) } else { (selves.get(&key), total) };
+        let costs = if options.sort == Sort::Total {
+            (total, self_costs.get(&key))
+        } else {
+            (self_costs.get(&key), total)
+        };
         (Reverse(costs), key)
     });
-    let omitted = Omitted::cut(&mut keys, options.limit, |(key, _)| selves.get(key));
+    let omitted = Omitted::cut(&mut keys, options.limit, |(key, _)| self_costs.get(key));
     let functions = keys.into_iter().map(|(key, total)| {
         let (mut name, at) = describe(profile, key, options, &mut full_names);
         if let Key::Function(function) = key
             && let Some(instantiations) = instantiations.get(&function)
         {
-            name = full_names.of_all(instantiations).unwrap_or(name + "<…>");
+            name = full_names.common_name(instantiations).unwrap_or(name + "<…>");
         }
         let (Frame { module, function, .. }, own) = seen[&key];
         let link = (function, at);
@@ -127,7 +134,7 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
         Row {
             name,
             at,
-            self_cost: selves.get(&key),
+            self_cost: self_costs.get(&key),
             total,
             inlined_total: inlined.get(&key),
             own,
@@ -142,12 +149,13 @@ fn key_of(frame: &Frame, by: By, full_names: &mut FullNames) -> Key {
     match by {
         By::Function => Key::Function(frame.function),
         By::Symbol => Key::Symbol(frame.symbol),
-        By::Instantiation => Key::Instantiation(full_names.first_like(frame.instantiation)),
+        By::Instantiation => Key::Instantiation(full_names.canonical(frame.instantiation)),
         By::File => frame.at.file.map_or(Key::Module(frame.module), Key::File),
         By::Module => Key::Module(frame.module),
     }
 }
 
+/// The name and the position of a row.
 fn describe(
     profile: &Profile,
     key: Key,
@@ -188,36 +196,41 @@ fn describe(
     }
 }
 
-/// Two crates or units can each compile the same instantiation, under linkage names that differ in a hash.
+/// Merges instantiations that have the same full name. Two crates or compilation units can each compile the same
+/// instantiation, under linkage names that differ only in a hash.
 struct FullNames<'p> {
     tables: &'p SymbolTables,
     by_name: FxHashMap<(FunctionId, String), InstantiationId>,
-    firsts: FxHashMap<InstantiationId, InstantiationId>,
+    canonical_ids: FxHashMap<InstantiationId, InstantiationId>,
 }
 
 impl<'p> FullNames<'p> {
     fn new(tables: &'p SymbolTables) -> Self {
-        Self { tables, by_name: FxHashMap::default(), firsts: FxHashMap::default() }
+        Self { tables, by_name: FxHashMap::default(), canonical_ids: FxHashMap::default() }
     }
 
     fn of(&self, instantiation: InstantiationId) -> String {
         crate::queries::symbols::full_name(self.tables, instantiation)
     }
 
-    fn first_like(&mut self, instantiation: InstantiationId) -> InstantiationId {
-        if let Some(first) = self.firsts.get(&instantiation) {
-            return *first;
+    /// The first instantiation that was seen with the same full name as this one.
+    fn canonical(&mut self, instantiation: InstantiationId) -> InstantiationId {
+        if let Some(canonical) = self.canonical_ids.get(&instantiation) {
+            return *canonical;
         }
         let key = (self.tables.instantiations[instantiation].function, self.of(instantiation));
-        let first = *self.by_name.entry(key).or_insert(instantiation);
-        self.firsts.insert(instantiation, first);
-        first
+        let canonical = *self.by_name.entry(key).or_insert(instantiation);
+        self.canonical_ids.insert(instantiation, canonical);
+        canonical
     }
 
     /// The full name of these instantiations, if they have the same one.
-    fn of_all(&mut self, instantiations: &FxHashSet<InstantiationId>) -> Option<String> {
+    fn common_name(&mut self, instantiations: &FxHashSet<InstantiationId>) -> Option<String> {
         let distinct: FxHashSet<_> =
-            instantiations.iter().map(|instantiation| self.first_like(*instantiation)).collect();
-        distinct.iter().next().filter(|_| distinct.len() == 1).map(|only| self.of(*only))
+            instantiations.iter().map(|instantiation| self.canonical(*instantiation)).collect();
+        match Vec::from_iter(distinct)[..] {
+            [only] => Some(self.of(only)),
+            _ => None,
+        }
     }
 }

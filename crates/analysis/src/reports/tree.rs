@@ -1,7 +1,7 @@
-//! `tree`: the stacks merged from their roots down, or from the sampled functions up to their callers.
+//! `tree`: merges the stacks into a call tree, either from their roots down or from the sampled functions up.
 
+use super::delta::Delta;
 use super::{Omitted, Position, Report};
-use crate::comparisons::diff::Delta;
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
 use callsite_profile::{FunctionId, SourceLine, StackEnd};
@@ -11,21 +11,24 @@ use std::cmp::Reverse;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
+    /// Whether the tree is inverted, with the sampled functions as its roots and their callers below them.
     pub callers: bool,
+    /// Whether the cost of library frames is folded into the own code that called them.
     pub own_only: bool,
-    /// Keeps this many of the costliest nodes.
+    /// Keeps at most this many nodes, the costliest.
     pub limit: Option<usize>,
-    /// Leaves out nodes under this percentage of the selected cost.
+    /// Leaves out the nodes that have less than this percentage of the selected cost.
     pub min_share: f64,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Tree {
-    /// Each is followed by its descendants. A tree can be thousands deep, so nothing recurses over it.
+    /// The nodes in pre-order. A tree can be thousands of levels deep, so it is flat and nothing recurses over it.
     #[serde(skip)]
     pub nodes: Vec<Node>,
     pub callers: bool,
     pub omitted: Omitted,
+    /// What was taken as own code, if `own_only` is set and nothing is own code by default.
     pub assumed_own: Option<String>,
 }
 
@@ -39,39 +42,41 @@ pub struct Node {
     /// Whether the function is inlined into its caller.
     pub inlined: bool,
     pub own: bool,
-    /// Whether it stands for callers that a stack lacks.
+    /// Whether the node stands for the callers that an incomplete stack lacks.
     #[serde(skip)]
     pub is_missing: bool,
     #[serde(skip)]
     pub function: Option<FunctionId>,
-    /// The line of its parent that calls it, if there is just one.
+    /// The line of the parent that calls this node, if there is only one such line.
     #[serde(skip)]
     pub called_at: Option<SourceLine>,
-    /// Whether it is in one of the user's binaries, which has no debug information to tell whose it is.
+    /// Whether the node is in one of the user's binaries, and there is no debug information to tell whose code it is.
     #[serde(skip)]
     pub may_be_own: bool,
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub total: u64,
-    /// In a tree of two profiles.
+    /// The node's cost in each profile, if the tree compares two.
     #[serde(skip)]
-    pub shift: Option<Delta>,
+    pub delta: Option<Delta>,
 }
 
+/// Tells a node from its siblings.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Step {
+enum NodeKey {
     Function {
         function: FunctionId,
         inlined: bool,
     },
-    /// In place of the callers that a stack lacks.
+    /// Stands for the callers that an incomplete stack lacks.
     Missing(StackEnd),
-    /// In place of a stack that has no own code.
+    /// Stands for a whole stack that has no own code.
     Library,
 }
 
+/// A node of the whole tree, before the tree is pruned and its nodes get their names.
 struct Branch {
-    step: Step,
+    key: NodeKey,
     parent: Option<usize>,
     called_at: Option<SourceLine>,
     own: bool,
@@ -81,30 +86,33 @@ struct Branch {
 }
 
 pub fn tree(selection: &Selection, options: Options) -> Report<Tree> {
-    let branches = grow(selection, options);
+    let branches = merge_stacks(selection, options);
 
     let totals = Vec::from_iter(branches.iter().map(|branch| (branch.parent, branch.total)));
-    let (kept, omitted) = costliest(&totals, selection.amount().total, options);
+    let (kept, omitted) = prune(&totals, selection.amount().total, options);
     let nodes = kept.into_iter().map(|(index, depth)| node(selection, &branches[index], depth)).collect();
     let assumed_own = selection.ownership.assumed.clone().filter(|_| options.own_only);
     Report::new(selection, Tree { nodes, callers: options.callers, omitted, assumed_own })
 }
 
-/// From the parent and the total of each branch to the index and depth of those to show, each followed by
-/// its descendants.
-pub(crate) fn costliest(
+/// Chooses the nodes to show, given the parent and the total cost of each branch. Returns the index and the depth of
+/// each chosen branch, in pre-order.
+pub(crate) fn prune(
     branches: &[(Option<usize>, u64)],
     whole: u64,
     options: Options,
 ) -> (Vec<(usize, usize)>, Omitted) {
-    // A parent comes before its children and costs no less, so whatever is kept stays connected.
+    // A parent comes before its children and costs no less, so after a stable sort every prefix is a connected tree.
     let mut kept: Vec<usize> = (0..branches.len()).collect();
     kept.sort_by_key(|index| Reverse(branches[*index].1));
-    let least = whole as f64 * options.min_share / 100.0;
-    let heavy = kept.partition_point(|index| branches[*index].1 as f64 >= least);
-    let dropped = kept.split_off(heavy.min(options.limit.unwrap_or(usize::MAX)));
+    let min_cost = whole as f64 * options.min_share / 100.0;
+    let above_minimum = kept.partition_point(|index| branches[*index].1 as f64 >= min_cost);
+    let dropped = kept.split_off(above_minimum.min(options.limit.unwrap_or(usize::MAX)));
     let mut is_kept = vec![false; branches.len()];
-    kept.iter().for_each(|index| is_kept[*index] = true);
+    for index in &kept {
+        is_kept[*index] = true;
+    }
+    // The omitted cost is that of the roots of the dropped subtrees.
     let cut_off = dropped
         .iter()
         .map(|index| branches[*index])
@@ -115,37 +123,38 @@ pub(crate) fn costliest(
     for index in kept {
         children.entry(branches[index].0).or_default().push(index);
     }
-    let mut below =
+    let mut take_children =
         |parent, depth| children.remove(&parent).into_iter().flatten().rev().map(move |index| (index, depth));
-    let mut waiting: Vec<(usize, usize)> = below(None, 0).collect();
+    let mut pending: Vec<(usize, usize)> = take_children(None, 0).collect();
     let mut ordered = Vec::new();
-    while let Some((index, depth)) = waiting.pop() {
+    while let Some((index, depth)) = pending.pop() {
         ordered.push((index, depth));
-        waiting.extend(below(Some(index), depth + 1));
+        pending.extend(take_children(Some(index), depth + 1));
     }
     (ordered, omitted)
 }
 
-/// A frame of one stack.
-struct Passed {
-    step: Step,
+/// One frame of the stack that is being merged into the tree.
+struct PathFrame {
+    key: NodeKey,
     own: bool,
     may_be_own: bool,
-    /// Its place in the stack, from the innermost, and its line.
+    /// The frame's depth in the stack, counted from the innermost frame, and its line. A placeholder has neither.
     at: Option<(usize, SourceLine)>,
 }
 
-fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
+/// Builds the whole tree. Each branch comes after its parent.
+fn merge_stacks(selection: &Selection, options: Options) -> Vec<Branch> {
     let (profile, ownership) = (selection.profile, &selection.ownership);
     let mut branches = Vec::<Branch>::new();
-    let mut indexes = FxHashMap::<(Option<usize>, Step), usize>::default();
+    let mut indexes = FxHashMap::<(Option<usize>, NodeKey), usize>::default();
     let mut path = Vec::new();
-    let stand_in = |step| Passed { step, own: false, may_be_own: false, at: None };
+    let placeholder = |key| PathFrame { key, own: false, may_be_own: false, at: None };
     for weighted in &selection.stacks {
         path.clear();
         let owner = ownership.owner(profile, weighted);
-        path.extend(profile.frames(weighted.stack).enumerate().map(|(depth, frame)| Passed {
-            step: Step::Function { function: frame.function, inlined: frame.is_inlined() },
+        path.extend(profile.frames(weighted.stack).enumerate().map(|(depth, frame)| PathFrame {
+            key: NodeKey::Function { function: frame.function, inlined: frame.is_inlined() },
             own: ownership.is_own(&profile.tables, &frame),
             may_be_own: matches!(owner, Owner::Symbol(_))
                 && frame.at.file.is_none()
@@ -161,22 +170,27 @@ fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
             }
         }
         if path.is_empty() {
-            path.push(stand_in(Step::Library));
+            path.push(placeholder(NodeKey::Library));
         }
         if weighted.end != StackEnd::Complete {
-            path.push(stand_in(Step::Missing(weighted.end)));
+            path.push(placeholder(NodeKey::Missing(weighted.end)));
         }
         if !options.callers {
             path.reverse();
         }
-        let innermost = if options.callers { 0 } else { path.len() - 1 };
+        let sampled_depth = if options.callers { 0 } else { path.len() - 1 };
         let (mut parent, mut above) = (None, None::<(usize, SourceLine)>);
-        for (depth, &Passed { step, own, may_be_own, at }) in path.iter().enumerate() {
-            let called_at =
-                above.zip(at).filter(|(above, at)| above.0 == at.0 + 1).map(|((_, line), _)| line);
-            let index = *indexes.entry((parent, step)).or_insert_with(|| {
+        for (depth, &PathFrame { key, own, may_be_own, at }) in path.iter().enumerate() {
+            // The parent's line is the call site only if the parent is the frame directly above this one.
+            let called_at = match (above, at) {
+                (Some((parent_depth, line)), Some((own_depth, _))) if parent_depth == own_depth + 1 => {
+                    Some(line)
+                }
+                _ => None,
+            };
+            let index = *indexes.entry((parent, key)).or_insert_with(|| {
                 branches.push(Branch {
-                    step,
+                    key,
                     parent,
                     called_at,
                     own: false,
@@ -189,9 +203,13 @@ fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
             let branch = &mut branches[index];
             branch.own |= own;
             branch.may_be_own &= may_be_own;
-            branch.called_at = branch.called_at.filter(|line| Some(*line) == called_at);
+            if branch.called_at != called_at {
+                branch.called_at = None;
+            }
             branch.total += weighted.amount.total;
-            branch.self_cost += if depth == innermost { weighted.amount.total } else { 0 };
+            if depth == sampled_depth {
+                branch.self_cost += weighted.amount.total;
+            }
             (parent, above) = (Some(index), at);
         }
     }
@@ -200,26 +218,26 @@ fn grow(selection: &Selection, options: Options) -> Vec<Branch> {
 
 fn node(selection: &Selection, branch: &Branch, depth: usize) -> Node {
     let tables = &selection.profile.tables;
-    let (name, declared, inlined) = match branch.step {
-        Step::Function { function, inlined } => {
+    let (name, declared, inlined) = match branch.key {
+        NodeKey::Function { function, inlined } => {
             let function = &tables.functions[function];
             (function.name.clone(), Position::of(tables, function.declared), inlined)
         }
-        Step::Missing(end) => (end.label().unwrap_or_default(), Position::default(), false),
-        Step::Library => ("[library code]".to_owned(), Position::default(), false),
+        NodeKey::Missing(end) => (end.label().unwrap_or_default(), Position::default(), false),
+        NodeKey::Library => ("[library code]".to_owned(), Position::default(), false),
     };
     Node {
         depth,
         name,
         declared,
         inlined,
-        is_missing: matches!(branch.step, Step::Missing(_)),
-        function: if let Step::Function { function, .. } = branch.step { Some(function) } else { None },
+        is_missing: matches!(branch.key, NodeKey::Missing(_)),
+        function: if let NodeKey::Function { function, .. } = branch.key { Some(function) } else { None },
         called_at: branch.called_at,
         own: branch.own,
         may_be_own: branch.may_be_own,
         self_cost: branch.self_cost,
         total: branch.total,
-        shift: None,
+        delta: None,
     }
 }

@@ -56,7 +56,7 @@ fn text(text: &str) -> String {
 }
 
 fn class(node: &Node) -> String {
-    let kind = if let Some(shift) = node.shift {
+    let kind = if let Some(shift) = node.delta {
         ["down3", "down2", "down1", "same", "up1", "up2", "up3"][(shift.grade() + 3) as usize]
     } else if node.own || node.may_be_own {
         "own"
@@ -139,7 +139,7 @@ pub fn write(
         starts.extend([start + node.total, start]);
         let [x, width] = [start, node.total].map(|cost| cost as f64 * 100.0 / whole.max(1) as f64);
         let (name, fit) = (text(&node.name), fit(&node.name, width));
-        let cost = match wording.as_ref().zip(node.shift) {
+        let cost = match wording.as_ref().zip(node.delta) {
             Some((wording, shift)) => wording.shift(shift),
             None => format!("{}, {}", units::cost(node.total, event.unit), units::percent(node.total, whole)),
         };

@@ -1,11 +1,12 @@
-//! What the compiler did differently, as far as the sampled code shows it.
+//! Finds what the compiler did differently in two builds, as far as the sampled code shows it.
 
+use super::Comparison;
 use super::pairing::{Line, Pair};
-use super::{AFTER, BEFORE, Comparison};
+use super::side::{AFTER, BEFORE};
+use crate::queries::amounts::Amount;
 use crate::queries::symbols;
-use crate::reports::loops;
-use crate::reports::loops::{Decoded, SourceLoop};
-use crate::reports::{Amount, Position};
+use crate::reports::Position;
+use crate::reports::loops::{self, LoopCache, SourceLoop};
 use callsite_profile::text::units;
 use callsite_profile::{FunctionId, InstanceId, ModuleId, SourceLine, StackId, SymbolId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,22 +14,24 @@ use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// Fewer do not show how a call is mostly made.
+/// Fewer samples than this do not show whether a call is mostly inlined.
 const MIN_SAMPLES: u64 = 3;
-const MOSTLY: f64 = 0.9;
-/// A symbol's size must change by this factor and by this many bytes.
-const LEAST_GROWTH: f64 = 1.25;
+/// A call counts as inlined, or as not inlined, if at least this share of its samples agree.
+const MIN_MAJORITY: f64 = 0.9;
+/// A change in a symbol's size is reported if it is by at least this factor, and by at least `MIN_BYTES`.
+const MIN_SIZE_FACTOR: f64 = 1.25;
 const MIN_BYTES: u64 = 32;
 
+/// One thing that the compiler did differently in a function.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Change {
     pub kind: Kind,
     pub text: String,
-    /// The line of the function that it is about, if any.
+    /// The line of the function that the change is about, if any.
     #[serde(flatten)]
     pub at: Position,
-    /// What ran in that code, in the build where it is more.
+    /// The cost of the changed code, in the build where it is higher.
     pub cost: u64,
 }
 
@@ -41,7 +44,7 @@ pub enum Kind {
     Size,
 }
 
-/// The costliest of each function first.
+/// The changes in each function, the costliest first and changes of size last.
 pub fn changes(comparison: &Comparison) -> FxHashMap<Pair, Vec<Change>> {
     let finder = Finder::new(comparison);
     let mut changes = FxHashMap::<Pair, Vec<Change>>::default();
@@ -50,37 +53,44 @@ pub fn changes(comparison: &Comparison) -> FxHashMap<Pair, Vec<Change>> {
     }
     for changes in changes.values_mut() {
         changes.sort_by_key(|change| (change.kind == Kind::Size, Reverse(change.cost)));
-        let mut said = FxHashSet::default();
-        changes.retain(|change| said.insert(change.text.clone()));
+        let mut seen = FxHashSet::default();
+        changes.retain(|change| seen.insert(change.text.clone()));
     }
     changes
 }
 
-/// A line that both builds have, by its place in the later.
-type ResolvedLocation = (Pair, SourceLine);
+/// A line that both builds have, identified by its function and its position in the later build.
+type CommonLine = (Pair, SourceLine);
 
-/// What ran under a call in one build.
+/// The samples under one call in one build, split by whether the callee was inlined.
 #[derive(Clone, Copy, Default)]
-struct Made {
+struct CallAmounts {
     called: Amount,
     inlined: Amount,
 }
 
-impl Made {
-    /// `None` unless it was mostly made in one way.
+impl CallAmounts {
+    /// Whether the call was inlined, or `None` if the samples do not show that clearly.
     fn is_inlined(self) -> Option<bool> {
         let all = self.called.samples + self.inlined.samples;
-        let is_most = |part: Amount| all >= MIN_SAMPLES && part.samples as f64 >= all as f64 * MOSTLY;
-        (is_most(self.called) || is_most(self.inlined)).then(|| is_most(self.inlined))
+        let is_majority =
+            |part: Amount| all >= MIN_SAMPLES && part.samples as f64 >= all as f64 * MIN_MAJORITY;
+        if is_majority(self.inlined) {
+            Some(true)
+        } else if is_majority(self.called) {
+            Some(false)
+        } else {
+            None
+        }
     }
 }
 
 #[derive(Default)]
 struct Call {
-    /// For each side.
-    made: [Made; 2],
-    /// The own lines that lead to it.
-    owners: BTreeMap<ResolvedLocation, u64>,
+    /// The samples under the call on each side.
+    amounts: [CallAmounts; 2],
+    /// The own lines that lead to the call, with the cost that comes through each.
+    owners: BTreeMap<CommonLine, u64>,
 }
 
 struct Finder<'a> {
@@ -102,7 +112,8 @@ impl<'a> Finder<'a> {
         Self { comparison, rebuilt }
     }
 
-    fn place(&self, side: usize, function: FunctionId, at: SourceLine) -> Option<ResolvedLocation> {
+    /// Identifies a line of one side in both builds, or returns `None` if the later build lacks it.
+    fn common_line(&self, side: usize, function: FunctionId, at: SourceLine) -> Option<CommonLine> {
         let pairing = &self.comparison.pairing;
         match pairing.line(side, function, at) {
             Line::Now(at) if at.line.is_some() => Some((pairing.pair(side, function), at)),
@@ -110,23 +121,25 @@ impl<'a> Finder<'a> {
         }
     }
 
+    /// A position in the later build, and its short `FILE:LINE` form.
     fn position(&self, at: SourceLine) -> (Position, String) {
         let at = Position::of(&self.comparison.sides[AFTER].selection.profile.tables, at);
         let text = at.brief();
         (at, text)
     }
 
-    fn in_one_run(&self, totals: [u64; 2]) -> u64 {
-        let [before, after] =
-            [BEFORE, AFTER].map(|side| self.comparison.sides[side].in_one_run(totals[side]));
+    /// The larger of the two sides' costs per run, given their costs over all runs.
+    fn per_run(&self, totals: [u64; 2]) -> u64 {
+        let [before, after] = [BEFORE, AFTER].map(|side| self.comparison.sides[side].per_run(totals[side]));
         before.max(after)
     }
 
-    fn calls(&self) -> BTreeMap<(ResolvedLocation, Pair), Call> {
+    /// The sampled calls in rebuilt code, by calling line and callee.
+    fn calls(&self) -> BTreeMap<(CommonLine, Pair), Call> {
         let mut calls = BTreeMap::<_, Call>::new();
         for (number, side) in self.comparison.sides.iter().enumerate() {
             let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
-            let mut made = FxHashMap::<_, (Amount, Option<StackId>)>::default();
+            let mut amounts = FxHashMap::<_, (Amount, Option<StackId>)>::default();
             for (weighted, _) in side.stacks() {
                 let frames = Vec::from_iter(profile.frames(weighted.stack));
                 let mut owner = None;
@@ -135,23 +148,24 @@ impl<'a> Finder<'a> {
                         owner = Some((caller.function, caller.at));
                     }
                     if self.rebuilt[number].contains(&caller.module) {
-                        let (amount, last) = made
+                        let (amount, last_stack) = amounts
                             .entry((caller.function, caller.at, callee.function, callee.is_inlined(), owner))
                             .or_default();
-                        if last.replace(weighted.stack) != Some(weighted.stack) {
+                        if *last_stack != Some(weighted.stack) {
+                            *last_stack = Some(weighted.stack);
                             amount.add(weighted.amount);
                         }
                     }
                 }
             }
-            for ((caller, at, callee, inlined, owner), (amount, _)) in made {
-                let Some(place) = self.place(number, caller, at) else { continue };
-                let call = calls.entry((place, self.comparison.pairing.pair(number, callee))).or_default();
+            for ((caller, at, callee, inlined, owner), (amount, _)) in amounts {
+                let Some(line) = self.common_line(number, caller, at) else { continue };
+                let call = calls.entry((line, self.comparison.pairing.pair(number, callee))).or_default();
                 match inlined {
-                    true => call.made[number].inlined.add(amount),
-                    false => call.made[number].called.add(amount),
+                    true => call.amounts[number].inlined.add(amount),
+                    false => call.amounts[number].called.add(amount),
                 }
-                if let Some(owner) = owner.and_then(|(function, at)| self.place(number, function, at)) {
+                if let Some(owner) = owner.and_then(|(function, at)| self.common_line(number, function, at)) {
                     *call.owners.entry(owner).or_default() += amount.total;
                 }
             }
@@ -159,35 +173,37 @@ impl<'a> Finder<'a> {
         calls
     }
 
+    /// Finds the calls that are inlined in only one build. Each is reported on the caller and on the callee, and if the
+    /// caller is library code, also on the own function above it.
     fn inlining(&self) -> Vec<(Pair, Change)> {
         let name = |pair| &self.comparison.pairing.newest(pair).1.name;
         let mut changes = Vec::new();
-        for (((caller, line), callee), Call { made, owners }) in self.calls() {
-            let now = match made.map(Made::is_inlined) {
+        for (((caller, line), callee), Call { amounts, owners }) in self.calls() {
+            let now = match amounts.map(CallAmounts::is_inlined) {
                 [Some(false), Some(true)] => "now",
                 [Some(true), Some(false)] => "no longer",
                 _ => continue,
             };
-            let cost = self.in_one_run(made.map(|made| made.called.total + made.inlined.total));
+            let cost = self.per_run(amounts.map(|amounts| amounts.called.total + amounts.inlined.total));
             let mut add =
                 |pair, at, text| changes.push((pair, Change { kind: Kind::Inlining, text, at, cost }));
-            let (at, place) = self.position(line);
-            add(caller, at, format!("{now} inlines {} at {place}", name(callee)));
+            let (at, file_line) = self.position(line);
+            add(caller, at, format!("{now} inlines {} at {file_line}", name(callee)));
             let owner = owners.into_iter().max_by_key(|(_, cost)| *cost).map(|(owner, _)| owner);
             match owner.filter(|(owner, _)| *owner != caller) {
                 Some((owner, line)) => {
-                    let (at, place) = self.position(line);
+                    let (at, file_line) = self.position(line);
                     add(
                         callee,
                         Position::default(),
-                        format!("{now} inlined into {}, under {} at {place}", name(caller), name(owner)),
+                        format!("{now} inlined into {}, under {} at {file_line}", name(caller), name(owner)),
                     );
-                    add(owner, at, format!("the library code at {place} {now} inlines {}", name(callee)));
+                    add(owner, at, format!("the library code at {file_line} {now} inlines {}", name(callee)));
                 }
                 None if callee != caller => add(
                     callee,
                     Position::default(),
-                    format!("{now} inlined into {} at {place}", name(caller)),
+                    format!("{now} inlined into {} at {file_line}", name(caller)),
                 ),
                 None => {}
             }
@@ -196,30 +212,32 @@ impl<'a> Finder<'a> {
     }
 
     /// The sampled loops of rebuilt code that are on a line of both builds.
-    fn loops(&self, side: usize) -> BTreeMap<ResolvedLocation, SourceLoop> {
+    fn loops(&self, side: usize) -> BTreeMap<CommonLine, SourceLoop> {
         let (selection, rebuilt) = (&self.comparison.sides[side].selection, &self.rebuilt[side]);
         if rebuilt.is_empty() {
             return BTreeMap::new();
         }
         let tables = &selection.profile.tables;
-        let mut found = loops::find(selection, None, &Decoded::new(tables)).loops;
+        let mut found = loops::find(selection, None, &LoopCache::new(tables)).loops;
         found.retain(|each| {
             each.self_cost > 0
                 && each.copies.iter().any(|copy| rebuilt.contains(&tables.symbols[copy.symbol].module))
         });
-        // Of the loops on one line, the costliest stays.
+        // The map keeps the last value for a key, so of the loops on one line the costliest stays.
         found.sort_by_key(|each| each.self_cost);
         found
             .into_iter()
-            .filter_map(|each| Some((self.place(side, each.link.0, each.link.1)?, each)))
+            .filter_map(|each| Some((self.common_line(side, each.link.0, each.link.1)?, each)))
             .collect()
     }
 
+    /// Finds the loops whose vector width changed.
     fn vectorisation(&self) -> Vec<(Pair, Change)> {
         let [before, after] = [BEFORE, AFTER].map(|side| self.loops(side));
         let changes = before.iter().filter_map(|(&(pair, at), old)| {
             let new = after.get(&(pair, at))?;
-            // Another input can make the scalar remainder of a vector loop its hottest copy.
+            // The widest copy must have changed too, because a different input alone can make the scalar remainder of a
+            // vector loop its hottest copy.
             let widest = [old, new].map(|each| each.copies.iter().map(|copy| copy.vector_bits).max());
             let what = match (old.vector_bits, new.vector_bits) {
                 (old, new) if old == new || widest[BEFORE] == widest[AFTER] => return None,
@@ -227,11 +245,16 @@ impl<'a> Finder<'a> {
                 (old, 0) => format!("is no longer vectorised, and was {old} bits wide"),
                 (old, new) => format!("is {new} bits wide, and was {old}"),
             };
-            let (at, place) = self.position(at);
-            let cost = self.in_one_run([old.total, new.total]);
+            let (at, file_line) = self.position(at);
+            let cost = self.per_run([old.total, new.total]);
             Some((
                 pair,
-                Change { kind: Kind::Vectorisation, text: format!("the loop at {place} {what}"), at, cost },
+                Change {
+                    kind: Kind::Vectorisation,
+                    text: format!("the loop at {file_line} {what}"),
+                    at,
+                    cost,
+                },
             ))
         });
         changes.collect()
@@ -249,7 +272,7 @@ impl<'a> Finder<'a> {
         let mut sampled = Vec::from_iter(costs.into_iter().map(|(id, cost)| (&tables.symbols[id], cost)));
         sampled
             .retain(|(symbol, _)| self.rebuilt[side].contains(&symbol.module) && !symbol.pieces.is_empty());
-        // Of the copies of one instantiation, the costliest stays.
+        // The map keeps the last value for a key, so of the copies of one instantiation the costliest stays.
         sampled.sort_by_key(|(_, cost)| *cost);
         let sizes = sampled.into_iter().map(|(symbol, cost)| {
             let pair = self.comparison.pairing.pair(side, symbols::root_id(tables, symbol));
@@ -260,20 +283,21 @@ impl<'a> Finder<'a> {
         sizes.collect()
     }
 
+    /// Finds the symbols whose size changed notably.
     fn size(&self) -> Vec<(Pair, Change)> {
         let [before, after] = [BEFORE, AFTER].map(|side| self.sizes(side));
         let changes = before.iter().filter_map(|(key, &(old, old_cost))| {
             let &(new, new_cost) = after.get(key)?;
-            let way = if new > old { "grew" } else { "shrank" };
+            let verb = if new > old { "grew" } else { "shrank" };
             let text =
-                format!("its code {way} from {} to {} bytes", units::grouped(old), units::grouped(new));
+                format!("its code {verb} from {} to {} bytes", units::grouped(old), units::grouped(new));
             let change = Change {
                 kind: Kind::Size,
                 text,
                 at: Position::default(),
-                cost: self.in_one_run([old_cost, new_cost]),
+                cost: self.per_run([old_cost, new_cost]),
             };
-            (old.abs_diff(new) >= MIN_BYTES && old.max(new) as f64 >= old.min(new) as f64 * LEAST_GROWTH)
+            (old.abs_diff(new) >= MIN_BYTES && old.max(new) as f64 >= old.min(new) as f64 * MIN_SIZE_FACTOR)
                 .then_some((key.0, change))
         });
         changes.collect()

@@ -3,25 +3,27 @@
 pub use super::changes::Change;
 use super::noise::RunCosts;
 use super::pairing::Pair;
-use super::{AFTER, BEFORE, Comparison, Delta, Overall, changes};
+use super::side::{AFTER, BEFORE};
+use super::{Comparison, Delta, Overall, changes};
 use crate::queries::ownership::Owner;
 use crate::reports::{Omitted, Position, Report};
+use callsite_profile::FunctionId;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 
-/// What the compiler did to code with less than one in this many of the cost explains little.
-const NOTABLE: u64 = 100;
-/// Shares that differ by less than this in all have hardly moved.
-const ALIKE: f64 = 0.1;
+/// A change that the compiler made explains little if its code has less than the total cost divided by this number.
+const NOTABLE_DIVISOR: u64 = 100;
+/// If the [`share_distance`] of two profiles is less than this, their shares have hardly changed.
+const MAX_ALIKE_DISTANCE: f64 = 0.1;
 
 #[derive(Debug, Serialize)]
 pub struct Differences {
     #[serde(flatten)]
     pub overall: Overall,
-    /// Whether the total changed and the shares did not, as when the machine was busier.
+    /// Whether the total changed and the shares did not, as happens when the machine was busier.
     pub moved_alike: bool,
-    /// The notable first, and those first where the most cost moved in their own lines.
+    /// The notable functions come first, and among them those whose own lines changed the most.
     pub functions: Vec<Row>,
     pub omitted: Omitted,
 }
@@ -29,25 +31,28 @@ pub struct Differences {
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "ChangedFunction"))]
 pub struct Row {
-    /// Stands for the function in `lines::lines`.
+    /// Identifies the function in both profiles.
     #[serde(rename = "id")]
     pub number: usize,
     pub name: String,
     #[serde(flatten)]
     pub at: Position,
     pub own: bool,
+    /// The cost of the function with all that it calls.
     #[serde(flatten)]
     pub total: Delta,
-    /// For own code, what `lines` puts on its lines. For other code, its self cost.
+    /// For own code, the cost that the `lines` report charges to its lines. For other code, its self cost.
     pub here: Delta,
+    /// What the compiler did differently.
     pub changes: Vec<Change>,
-    /// Whether its cost or its code changed. A library's must have changed itself, and not be always inlined.
+    /// Whether the function's cost or code changed. A library function is notable only if its self cost changed, and it
+    /// is not always inlined into own code.
     pub notable: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
-    /// Also leaves out what the compiler did to cold code.
+    /// Keeps only the notable functions, and leaves out what the compiler did to cold code.
     pub notable_only: bool,
     pub limit: Option<usize>,
 }
@@ -56,52 +61,56 @@ struct Costs {
     total: [RunCosts; 2],
     here: [RunCosts; 2],
     own: bool,
-    /// Whether no own line answers for some of `here`, or it is a real call's.
+    /// Whether some of `here` was not inlined, or was in a stack with no own line to charge it to.
     stands_alone: bool,
-    /// The side and stack that were last added to `total`.
-    last: Option<(usize, usize)>,
+    /// The side and the index of the stack that was last added, so that recursion does not add a stack twice.
+    last_stack: Option<(usize, usize)>,
 }
 
 pub fn functions(comparison: &Comparison, options: Options) -> Report<Differences> {
     let (mut functions, overall) = (rows(comparison), comparison.overall());
     if options.notable_only {
         functions.retain(|row| row.notable);
-        functions.iter_mut().for_each(|row| row.changes.retain(|change| is_notable(change, overall)));
+        for row in &mut functions {
+            row.changes.retain(|change| is_notable(change, overall));
+        }
     }
     let omitted = Omitted::cut(&mut functions, options.limit, |row| row.here.size());
-    let moved_alike = overall.cost.significant && !overall.normalized && shares_moved(comparison) < ALIKE;
+    let moved_alike =
+        overall.cost.significant && !overall.normalized && share_distance(comparison) < MAX_ALIKE_DISTANCE;
     comparison.report(Differences { overall, moved_alike, functions, omitted })
 }
 
+/// Whether a change that the compiler made is in code that is hot enough to matter.
 fn is_notable(change: &Change, Overall { cost, normalized, .. }: Overall) -> bool {
-    change.cost >= cost.before.max(if normalized { 0 } else { cost.after }) / NOTABLE
+    change.cost >= cost.before.max(if normalized { 0 } else { cost.after }) / NOTABLE_DIVISOR
 }
 
 fn costs(comparison: &Comparison) -> FxHashMap<Pair, Costs> {
     let mut costs = FxHashMap::<Pair, Costs>::default();
     for (number, side) in comparison.sides.iter().enumerate() {
         let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
-        for (index, (weighted, measured)) in side.stacks().enumerate() {
+        for (index, (weighted, run_costs)) in side.stacks().enumerate() {
             let owner = match ownership.owner(profile, weighted) {
                 Owner::Line(_, depth) => Some(depth),
                 _ => None,
             };
             for (depth, frame) in profile.frames(weighted.stack).enumerate() {
-                let nothing = || Costs {
+                let zero = || Costs {
                     total: comparison.zero_costs(),
                     here: comparison.zero_costs(),
                     own: false,
                     stands_alone: false,
-                    last: None,
+                    last_stack: None,
                 };
-                let costs =
-                    costs.entry(comparison.pairing.pair(number, frame.function)).or_insert_with(nothing);
+                let costs = costs.entry(comparison.pairing.pair(number, frame.function)).or_insert_with(zero);
                 costs.own = costs.own || ownership.is_own(&profile.tables, &frame);
-                if costs.last.replace((number, index)) != Some((number, index)) {
-                    costs.total[number].add(measured);
+                if costs.last_stack != Some((number, index)) {
+                    costs.last_stack = Some((number, index));
+                    costs.total[number].add(run_costs);
                     if depth == 0 || Some(depth) == owner {
                         costs.stands_alone |= !frame.is_inlined() || owner.is_none();
-                        costs.here[number].add(measured);
+                        costs.here[number].add(run_costs);
                     }
                 }
             }
@@ -110,13 +119,14 @@ fn costs(comparison: &Comparison) -> FxHashMap<Pair, Costs> {
     costs
 }
 
+/// A row for every sampled function, in the order of the report.
 pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
     let costs = costs(comparison);
     let (mut changes, overall) = (changes::changes(comparison), comparison.overall());
-    let shifts = comparison.test_rows(costs.values().flat_map(|costs| [&costs.total, &costs.here]));
-    let mut rows = Vec::from_iter(costs.iter().zip(shifts.chunks(2)).map(|((pair, costs), shifts)| {
+    let deltas = comparison.test_rows(costs.values().flat_map(|costs| [&costs.total, &costs.here]));
+    let mut rows = Vec::from_iter(costs.iter().zip(deltas.chunks(2)).map(|((pair, costs), deltas)| {
         let (tables, function) = comparison.pairing.newest(*pair);
-        let (total, here, changes) = (shifts[0], shifts[1], changes.remove(pair).unwrap_or_default());
+        let (total, here, changes) = (deltas[0], deltas[1], changes.remove(pair).unwrap_or_default());
         let has_new_code = changes.iter().any(|change| is_notable(change, overall));
         Row {
             notable: if costs.own {
@@ -134,25 +144,35 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
         }
     }));
     rows.sort_by_key(|Row { total, here, number, notable, .. }| {
-        let sure = |shift: &Delta| if shift.significant { shift.size() } else { 0 };
-        (Reverse((*notable, sure(here), sure(total), here.size(), total.before.max(total.after))), *number)
+        let significant_size = |delta: &Delta| if delta.significant { delta.size() } else { 0 };
+        (
+            Reverse((
+                *notable,
+                significant_size(here),
+                significant_size(total),
+                here.size(),
+                total.before.max(total.after),
+            )),
+            *number,
+        )
     });
     rows
 }
 
-/// The part of the cost that would have to move to another function, to give one side the shares of the other.
-fn shares_moved(comparison: &Comparison) -> f64 {
+/// The total variation distance between the self costs of the two sides: the share of the cost that would have to move
+/// to another function to give one side the shares of the other.
+fn share_distance(comparison: &Comparison) -> f64 {
     let mut moved = FxHashMap::<Pair, f64>::default();
     for (number, sign) in [(BEFORE, -1.0), (AFTER, 1.0)] {
         let side = &comparison.sides[number];
-        for (weighted, measured) in side.stacks() {
+        for (weighted, run_costs) in side.stacks() {
             if let Some(frame) = side.selection.profile.frames(weighted.stack).next() {
                 *moved.entry(comparison.pairing.pair(number, frame.function)).or_default() +=
-                    sign * measured.mean() / side.total.mean();
+                    sign * run_costs.mean() / side.total.mean();
             }
         }
     }
-    // One hot function has all the cost, however it changes.
+    // A single function always has all the cost, so its share says nothing about how it changed.
     if moved.len() < 2 || comparison.sides.iter().any(|side| side.total.mean() == 0.0) {
         return 1.0;
     }
@@ -160,13 +180,15 @@ fn shares_moved(comparison: &Comparison) -> f64 {
 }
 
 impl Differences {
-    /// What grew beyond the noise by more than this: the total, in percent of what it was, or where
-    /// costs are normalized a function's share, in points.
+    /// The check of `--fail-above`: finds a significant growth of more than `percent`, and returns its size.
+    ///
+    /// Normally that is the growth of the total, in percent of its earlier value, and no row is returned. In a
+    /// normalized comparison it is the growth of a function's share, in percentage points, with that function's row.
     pub fn grown_by_more_than(&self, percent: f64) -> Option<(Option<&Row>, f64)> {
         let whole = self.overall.cost.before.max(1) as f64;
-        let growth = |shift: &Delta| {
-            Some((shift.after as f64 - shift.before as f64) * 100.0 / whole)
-                .filter(|growth| shift.significant && *growth > percent)
+        let growth = |delta: &Delta| {
+            let growth = (delta.after as f64 - delta.before as f64) * 100.0 / whole;
+            (delta.significant && growth > percent).then_some(growth)
         };
         match self.overall.normalized {
             false => Some((None, growth(&self.overall.cost)?)),
@@ -176,5 +198,12 @@ impl Differences {
                 .filter(|row| row.notable)
                 .find_map(|row| Some((Some(row), growth(&row.total)?))),
         }
+    }
+}
+
+impl Comparison<'_> {
+    /// The ID that a row's function has in the later profile, if it is there.
+    pub fn later_function(&self, row: &Row) -> Option<FunctionId> {
+        self.pairing.ids(Pair(row.number))[AFTER]
     }
 }

@@ -1,7 +1,7 @@
-//! Matching the files and functions of two builds, where a name alone may fit several.
+//! Matches the files and functions of two builds, where a name alone may fit several.
 
 use super::line_map::{follow, text_of};
-use super::{AFTER, BEFORE};
+use super::side::{AFTER, BEFORE};
 use callsite_profile::names;
 use callsite_profile::{FileId, FunctionId, Profile, SourceLine, SymbolTables, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -9,17 +9,18 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// What one build knows of its functions.
+/// What one profile knows about its functions.
 pub struct Build<'p> {
     pub tables: &'p SymbolTables,
     linkage_names: Table<FunctionId, Vec<&'p str>>,
+    /// The lines of each function that have machine code.
     pub with_code: Table<FunctionId, BTreeSet<SourceLine>>,
-    /// The file name of a library that it was sampled in.
+    /// The file name of a shared library that each function was sampled in, if any.
     libraries: Table<FunctionId, Option<&'p str>>,
 }
 
-/// For each side, from its files to the other's.
-pub type Files = [FxHashMap<FileId, FileId>; 2];
+/// For each side, a map from its files to the matching files of the other side.
+pub type FileMatches = [FxHashMap<FileId, FileId>; 2];
 
 impl<'p> Build<'p> {
     pub fn new(Profile { recording, tables }: &'p Profile) -> Self {
@@ -41,41 +42,46 @@ impl<'p> Build<'p> {
     }
 }
 
-/// Takes the best fits first, and each thing once.
-fn best_fits<Id: Copy + Eq + std::hash::Hash, Fit: Ord>(mut candidates: Vec<(Fit, [Id; 2])>) -> Vec<[Id; 2]> {
+/// Takes the pairs with the best scores first, and uses each ID of each side at most once.
+fn match_greedily<Id: Copy + Eq + std::hash::Hash, Score: Ord>(
+    mut candidates: Vec<(Score, [Id; 2])>,
+) -> Vec<[Id; 2]> {
     candidates.sort_by(|(a, _), (b, _)| b.cmp(a));
     let mut taken = FxHashSet::default();
-    let mut is_free = |&[old, new]: &[Id; 2]| {
-        let both = [(BEFORE, old), (AFTER, new)];
-        both.iter().all(|one| !taken.contains(one)) && both.into_iter().all(|one| taken.insert(one))
-    };
-    candidates.into_iter().map(|(_, ids)| ids).filter(|ids| is_free(ids)).collect()
+    let mut pairs = Vec::new();
+    for (_, [old, new]) in candidates {
+        if !taken.contains(&(BEFORE, old)) && !taken.contains(&(AFTER, new)) {
+            taken.extend([(BEFORE, old), (AFTER, new)]);
+            pairs.push([old, new]);
+        }
+    }
+    pairs
 }
 
-/// Files with one name, by how much of the end of their paths is the same.
-pub fn pair_files(programs: [&SymbolTables; 2]) -> Files {
-    let parts = |side: usize, file: FileId| programs[side].files[file].path.rsplit('/');
+/// Matches files that have the same name, preferring those whose paths share the longest end.
+pub fn pair_files(tables: [&SymbolTables; 2]) -> FileMatches {
+    let parts = |side: usize, file: FileId| tables[side].files[file].path.rsplit('/');
     let mut namesakes = BTreeMap::<_, [Vec<FileId>; 2]>::new();
     for side in [BEFORE, AFTER] {
-        for file in programs[side].files.keys() {
+        for file in tables[side].files.keys() {
             namesakes.entry(parts(side, file).next()).or_default()[side].push(file);
         }
     }
     let pairs = namesakes.values().flat_map(|[old, new]| {
-        let fit = |old: FileId, new: FileId| {
-            let text = text_of(programs[BEFORE], old);
+        let score = |old: FileId, new: FileId| {
+            let text = text_of(tables[BEFORE], old);
             let shared =
                 parts(BEFORE, old).zip(parts(AFTER, new)).take_while(|(old, new)| old == new).count();
-            ((shared, text.is_some() && text == text_of(programs[AFTER], new)), [old, new])
+            ((shared, text.is_some() && text == text_of(tables[AFTER], new)), [old, new])
         };
-        best_fits(old.iter().flat_map(|old| new.iter().map(|new| fit(*old, *new))).collect())
+        match_greedily(old.iter().flat_map(|old| new.iter().map(|new| score(*old, *new))).collect())
     });
-    let (forth, back) = pairs.map(|[old, new]| ((old, new), (new, old))).unzip();
-    [forth, back]
+    let (forward, backward) = pairs.map(|[old, new]| ((old, new), (new, old))).unzip();
+    [forward, backward]
 }
 
 /// Every function of either build, with its match in the other if it has one.
-pub fn pair_functions(builds: &[Build; 2], files: &Files) -> Vec<[Option<FunctionId>; 2]> {
+pub fn pair_functions(builds: &[Build; 2], files: &FileMatches) -> Vec<[Option<FunctionId>; 2]> {
     let mut namesakes = BTreeMap::<Cow<str>, [Vec<FunctionId>; 2]>::new();
     for (side, build) in builds.iter().enumerate() {
         for (id, function) in build.tables.functions.iter_enumerated() {
@@ -89,21 +95,22 @@ pub fn pair_functions(builds: &[Build; 2], files: &Files) -> Vec<[Option<Functio
 /// Pairs functions that have one name: static ones, overloads and closures.
 struct Matcher<'a> {
     builds: &'a [Build<'a>; 2],
-    files: &'a Files,
-    /// For each earlier file that was edited.
+    files: &'a FileMatches,
+    /// For each earlier file that was edited, where its lines are in the later file.
     edits: FxHashMap<FileId, FxHashMap<u32, u32>>,
 }
 
-/// The greater is the better. An earlier field outweighs all later ones.
+/// How well two functions match. A greater score is better, and an earlier field outweighs all later ones.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Fit {
+struct MatchScore {
     has_same_file: bool,
     has_same_line: bool,
     has_same_name: bool,
     shares_linkage_name: bool,
     has_same_module: bool,
-    /// Among as many namesakes in the file.
+    /// Whether both have the same [`Candidate::rank`].
     has_same_rank: bool,
+    /// How many lines apart the two declarations are.
     distance: Reverse<u32>,
 }
 
@@ -111,33 +118,33 @@ struct Candidate {
     id: FunctionId,
     declared: SourceLine,
     linkage_names: FxHashSet<String>,
-    /// Its place among the namesakes in its file, and their number.
+    /// The function's index among the functions with its name in its file, and the number of those functions.
     rank: (usize, usize),
 }
 
 impl Matcher<'_> {
     fn pair(&mut self, group: &[Vec<FunctionId>; 2]) -> Vec<[Option<FunctionId>; 2]> {
-        let mut fits = Vec::new();
+        let mut scored = Vec::new();
         if group.iter().all(|ids| !ids.is_empty()) {
             let [earlier, later] = [BEFORE, AFTER].map(|side| self.candidates(side, &group[side]));
             for old in &earlier {
-                fits.extend(later.iter().filter_map(|new| Some((self.fit(old, new)?, [old.id, new.id]))));
+                scored.extend(later.iter().filter_map(|new| Some((self.score(old, new)?, [old.id, new.id]))));
             }
         }
-        let paired = best_fits(fits);
-        let alone = |side: usize| {
+        let paired = match_greedily(scored);
+        let unmatched = |side: usize| {
             Vec::from_iter(group[side].iter().filter(|id| paired.iter().all(|ids| ids[side] != **id)))
         };
-        let gone = alone(BEFORE).into_iter().map(|id| [Some(*id), None]);
-        let new = alone(AFTER).into_iter().map(|id| [None, Some(*id)]);
+        let gone = unmatched(BEFORE).into_iter().map(|id| [Some(*id), None]);
+        let new = unmatched(AFTER).into_iter().map(|id| [None, Some(*id)]);
         paired.iter().map(|ids| ids.map(Some)).chain(gone).chain(new).collect()
     }
 
     fn candidates(&self, side: usize, ids: &[FunctionId]) -> Vec<Candidate> {
         let build = &self.builds[side];
-        let places = Vec::from_iter(ids.iter().map(|id| build.tables.functions[*id].declared));
-        let candidates = ids.iter().zip(&places).map(|(id, declared)| {
-            let neighbours = || places.iter().filter(|other| other.file == declared.file);
+        let declarations = Vec::from_iter(ids.iter().map(|id| build.tables.functions[*id].declared));
+        let candidates = ids.iter().zip(&declarations).map(|(id, declared)| {
+            let neighbours = || declarations.iter().filter(|other| other.file == declared.file);
             Candidate {
                 id: *id,
                 declared: *declared,
@@ -148,8 +155,8 @@ impl Matcher<'_> {
         candidates.collect()
     }
 
-    /// `None` where the source shows that they are two functions.
-    fn fit(&mut self, old: &Candidate, new: &Candidate) -> Option<Fit> {
+    /// Scores a possible match, or returns `None` if the source shows that these are two different functions.
+    fn score(&mut self, old: &Candidate, new: &Candidate) -> Option<MatchScore> {
         let files = old.declared.file.zip(new.declared.file);
         let lines = old.declared.line.zip(new.declared.line);
         let has_same_file = files.is_some_and(|(old, new)| self.files[BEFORE].get(&old) == Some(&new));
@@ -167,7 +174,8 @@ impl Matcher<'_> {
             (Some((old_file, new_file)), Some((old_line, new_line))) if has_same_file => {
                 let moved_to = self.moved_to([old_file, new_file], old_line.get());
                 has_same_line = moved_to == Some(new_line.get());
-                // Compilers disagree on the line of a long declaration. Rust's closures share a linkage name.
+                // Compilers disagree on the line of a long declaration, so a name that identifies the function
+                // outweighs its line. Rust's closures share a linkage name, which therefore identifies none of them.
                 let is_c = old.linkage_names.is_empty() && new.linkage_names.is_empty();
                 let is_named = !is_numbered && (is_c || shared.iter().any(|name| !name.contains("{closure")));
                 if moved_to.is_some() && !has_same_line && !is_named {
@@ -181,7 +189,7 @@ impl Matcher<'_> {
             return None;
         }
         let distance = Reverse(lines.map_or(0, |(old, new)| old.get().abs_diff(new.get())));
-        Some(Fit {
+        Some(MatchScore {
             has_same_file,
             has_same_line,
             has_same_name,
@@ -199,6 +207,7 @@ impl Matcher<'_> {
         text.is_some() && text == other.and_then(|other| text_of(self.builds[1 - side].tables, *other))
     }
 
+    /// Where a line of the earlier file is in the later one, if both texts are known and the line is still there.
     fn moved_to(&mut self, files: [FileId; 2], line: u32) -> Option<u32> {
         let texts = [
             text_of(self.builds[BEFORE].tables, files[BEFORE])?,

@@ -1,4 +1,4 @@
-//! `diff`: two profiles side by side, by source function and line.
+//! `diff`: compares two profiles by source function and by line.
 
 mod changes;
 pub mod functions;
@@ -12,60 +12,39 @@ mod side;
 mod tests;
 pub mod tree;
 
+pub use crate::reports::delta::Delta;
+
 use crate::queries::select::{Query, Selection};
 use crate::reports::Report;
 use anyhow::{Context, Result, ensure};
-use callsite_profile::{FunctionId, Profile, Unit};
+use callsite_profile::{Profile, Unit};
 use noise::RunCosts;
-use pairing::{Pair, Pairing};
+use pairing::Pairing;
 use serde::Serialize;
-use side::Side;
+use side::{AFTER, BEFORE, Side};
 
-/// The indexes of the two sides, in every array of two.
-const BEFORE: usize = 0;
-const AFTER: usize = 1;
-
+/// Two profiles with their functions paired. Every report of `diff` starts from a comparison.
 pub struct Comparison<'p> {
     sides: [Side<'p>; 2],
     pairing: Pairing<'p>,
     is_normalized: bool,
 }
 
-/// A cost in one run, as the mean of all that came to their end.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Delta {
-    pub before: u64,
-    pub after: u64,
-    pub significant: bool,
-}
-
-impl Delta {
-    pub fn size(&self) -> u64 {
-        self.after.abs_diff(self.before)
-    }
-
-    /// From -3, for less than half, to 3, for more than double. Noise is 0.
-    pub fn grade(&self) -> i8 {
-        let factor = self.before.max(self.after) as f64 / self.before.min(self.after).max(1) as f64;
-        let size = i8::from(self.significant) * (1 + i8::from(factor > 1.25) + i8::from(factor > 2.0));
-        if self.after < self.before { -size } else { size }
-    }
-}
-
+/// The change in the total cost, and how it was measured.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Overall {
-    /// Of all that the filters kept. It is never normalized.
+    /// The cost of all that the filters kept. It is never normalized.
     #[serde(flatten)]
     pub cost: Delta,
     pub before_runs: usize,
     pub after_runs: usize,
-    /// Whether the other costs of the later profile are scaled, so that its total is that of the earlier.
+    /// Whether all other costs are scaled, so that the total of each run is the mean total of the earlier profile.
     pub normalized: bool,
 }
 
 impl<'p> Comparison<'p> {
+    /// Applies the query to both profiles. With `normalize`, shares are compared instead of costs.
     pub fn new([before, after]: [&'p Profile; 2], query: &Query, normalize: bool) -> Result<Self> {
         let before = Selection::new(before, query).context("in the earlier profile")?;
         let same_event = Query { event: Some(before.event().name.clone()), ..query.clone() };
@@ -85,7 +64,9 @@ impl<'p> Comparison<'p> {
         if normalize {
             let totals = sides.each_ref().map(|side| side.total.mean());
             ensure!(!totals.contains(&0.0), "one of the profiles has no samples, so it has no shares");
-            sides.iter_mut().for_each(|side| side.scale_runs_to(totals[BEFORE]));
+            for side in &mut sides {
+                side.scale_runs_to(totals[BEFORE]);
+            }
         }
         Ok(Self { sides, pairing, is_normalized: normalize })
     }
@@ -95,10 +76,6 @@ impl<'p> Comparison<'p> {
         let [before_runs, after_runs] = self.sides.each_ref().map(Side::runs);
         let cost = noise::test_rows(&[&totals], self.periods(|side| side.total.period().unwrap_or(0.0)))[0];
         Overall { cost, before_runs, after_runs, normalized: self.is_normalized }
-    }
-
-    pub fn later_function(&self, row: &functions::Row) -> Option<FunctionId> {
-        self.pairing.ids(Pair(row.number))[AFTER]
     }
 
     fn zero_costs(&self) -> [RunCosts; 2] {
@@ -141,23 +118,29 @@ impl<'p> Comparison<'p> {
         Some(format!("{subject} no sample counts to estimate noise from, so {consequence}"))
     }
 
+    /// Wraps a body in a report, with the warnings of both profiles and those about the comparison itself.
     fn report<Body>(&self, body: Body) -> Report<Body> {
         let [before, after] = self.sides.each_ref().map(|side| Report::new(&side.selection, ()));
-        let of_one = |name: &str, one: &Report<()>, other: &Report<()>| {
-            let alone = one.warnings.iter().filter(|warning| !other.warnings.contains(warning));
-            Vec::from_iter(alone.map(|warning| format!("{name}: {warning}")))
+        let only_in = |name: &str, one: &Report<()>, other: &Report<()>| {
+            let unique = one.warnings.iter().filter(|warning| !other.warnings.contains(warning));
+            Vec::from_iter(unique.map(|warning| format!("{name}: {warning}")))
         };
         let mut warnings = Vec::from_iter(
             before.warnings.iter().filter(|warning| after.warnings.contains(warning)).cloned(),
         );
-        warnings.extend([of_one("Before", &before, &after), of_one("After", &after, &before)].concat());
+        warnings.extend([only_in("Before", &before, &after), only_in("After", &after, &before)].concat());
         if before.event.name != after.event.name {
-            warnings.push(format!("This compares {} with {}.", before.event.name, after.event.name));
+            warnings.push(format!(
+                "This compares {} with {}, because the later profile lacks the first of these events. Record both \
+                 with the same -e.",
+                before.event.name, after.event.name
+            ));
         }
-        let [old, new] = self.sides.each_ref().map(Side::ends);
+        let [old, new] = self.sides.each_ref().map(Side::describe_ends);
         if old != new && !old.is_empty() && !new.is_empty() {
             warnings.push(format!(
-                "The earlier program {old}, and the later {new}. They may not have done the same work."
+                "The earlier program {old}, and the later {new}. They may not have done the same work. Check that \
+                 both run to their end, and record them again."
             ));
         }
         if self.sides.iter().any(Side::leaves_out_a_run) {

@@ -7,8 +7,8 @@
 //!
 //! If neither test is possible, nothing suggests that a difference is noise, so every difference is significant.
 
-use super::Delta;
-use crate::reports::Amount;
+use crate::queries::amounts::Amount;
+use crate::reports::delta::Delta;
 use rustc_hash::FxHashSet;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 

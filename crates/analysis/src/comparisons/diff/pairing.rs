@@ -1,47 +1,52 @@
-//! Which function and line of one build is which of the other. `matching` finds the functions, and
-//! their lines are followed here.
+//! Tells which function and line of one build corresponds to which of the other. `matching` pairs the functions, and
+//! this module follows their lines.
 
 use super::line_map::{follow, text_of};
-use super::matching::{Build, Files, pair_files, pair_functions};
-use super::{AFTER, BEFORE};
+use super::matching::{Build, FileMatches, pair_files, pair_functions};
+use super::side::{AFTER, BEFORE};
 use callsite_profile::{FileId, Function, FunctionId, Profile, SourceLine, SymbolTables, Table};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::OnceLock;
 
-/// A source function, which either build may lack.
+/// Identifies a source function in both builds. Either build may lack it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pair(pub usize);
 
-/// A line in either build.
+/// Identifies a line in both builds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Line {
-    /// By its place in the later one.
+    /// A line that the later build has, by its position there.
     Now(SourceLine),
+    /// A line that only the earlier build has, by its position there.
     Gone(SourceLine),
 }
 
 pub struct Pairing<'p> {
     builds: [Build<'p>; 2],
-    files: Files,
+    files: FileMatches,
+    /// The IDs of each pair's function on the two sides.
     functions: Vec<[Option<FunctionId>; 2]>,
+    /// For each side, the pair of each of its functions.
     pairs: [Table<FunctionId, Pair>; 2],
-    /// For each pair and earlier file, where its lines went.
+    /// For each pair, a map from an earlier file to the later file and to where the function's lines are in it.
     moves: Vec<OnceLock<FxHashMap<FileId, (FileId, Moves)>>>,
 }
 
 /// Where the lines of a function in one file went.
 enum Moves {
-    AllBy(i64),
-    Each(FxHashMap<u32, u32>),
+    /// All lines moved by this number of lines.
+    Offset(i64),
+    /// The later number of each earlier line that still exists.
+    PerLine(FxHashMap<u32, u32>),
 }
 
 impl Moves {
     fn follow(&self, line: NonZeroU32) -> Option<NonZeroU32> {
         NonZeroU32::new(match self {
-            Self::AllBy(lines) => (i64::from(line.get()) + lines).try_into().ok()?,
-            Self::Each(lines) => *lines.get(&line.get())?,
+            Self::Offset(lines) => (i64::from(line.get()) + lines).try_into().ok()?,
+            Self::PerLine(lines) => *lines.get(&line.get())?,
         })
     }
 }
@@ -71,17 +76,19 @@ impl<'p> Pairing<'p> {
         self.functions[pair.0]
     }
 
-    /// The later one, if there is one.
+    /// The function as the later build has it, or else as the earlier one has it, with the tables of that build.
     pub fn newest(&self, pair: Pair) -> (&'p SymbolTables, &'p Function) {
         let [before, after] = self.ids(pair);
         let tables = self.builds[usize::from(after.is_some())].tables;
         (tables, &tables.functions[after.or(before).unwrap_or_default()])
     }
 
+    /// The lines of a function that have machine code on one side.
     pub fn with_code(&self, side: usize, function: FunctionId) -> impl Iterator<Item = SourceLine> {
         self.builds[side].with_code[function].iter().copied()
     }
 
+    /// Identifies a line of one side's function in both builds.
     pub fn line(&self, side: usize, function: FunctionId, at: SourceLine) -> Line {
         let Some(file) = at.file.filter(|_| side == BEFORE) else { return Line::Now(at) };
         let moved = self.moves(function).get(&file).and_then(|(file, moves)| {
@@ -94,10 +101,10 @@ impl<'p> Pairing<'p> {
         moved.map_or(Line::Gone(at), Line::Now)
     }
 
-    /// Whether an edit to this earlier function brought in the later line.
+    /// Whether the later line `at` was added by an edit to this earlier function.
     pub fn is_new(&self, function: FunctionId, at: SourceLine) -> bool {
         self.moves(function).values().any(|(file, moves)| match (moves, at.line) {
-            (Moves::Each(lines), Some(line)) if at.file == Some(*file) => {
+            (Moves::PerLine(lines), Some(line)) if at.file == Some(*file) => {
                 lines.values().all(|kept| *kept != line.get())
                     && lines.values().any(|kept| *kept > line.get())
             }
@@ -110,7 +117,7 @@ impl<'p> Pairing<'p> {
         self.moves[pair.0].get_or_init(|| self.find_moves(pair))
     }
 
-    /// Only the function's own lines are compared, so it may have moved anywhere.
+    /// Finds where a function's lines went. Only its own lines are compared, so the function may have moved anywhere.
     fn find_moves(&self, pair: Pair) -> FxHashMap<FileId, (FileId, Moves)> {
         let [Some(before), Some(after)] = self.ids(pair) else { return FxHashMap::default() };
         let ids = [before, after];
@@ -118,8 +125,9 @@ impl<'p> Pairing<'p> {
         let files: BTreeSet<FileId> =
             self.with_code(BEFORE, before).chain([old]).filter_map(|at| at.file).collect();
         let moves = files.into_iter().filter_map(|file| {
-            let is_home = Some(file) == old.file;
-            let files = [file, new.file.filter(|_| is_home).or(self.files[BEFORE].get(&file).copied())?];
+            let is_declaring_file = Some(file) == old.file;
+            let files =
+                [file, new.file.filter(|_| is_declaring_file).or(self.files[BEFORE].get(&file).copied())?];
             let extent = |side: usize| {
                 let lines = self.with_code(side, ids[side]).chain([[old, new][side]]);
                 let lines = BTreeSet::from_iter(
@@ -129,18 +137,18 @@ impl<'p> Pairing<'p> {
             };
             let texts = [BEFORE, AFTER].map(|side| text_of(self.builds[side].tables, files[side]));
             let moves = match (texts, extent(BEFORE).zip(extent(AFTER))) {
-                ([Some(old), Some(new)], _) if old == new => Moves::AllBy(0),
+                ([Some(old), Some(new)], _) if old == new => Moves::Offset(0),
                 ([Some(old), Some(new)], Some(((old_first, old_last), (new_first, new_last)))) => {
                     // The last lines may have code in only one of the builds.
                     let length = (old_last - old_first).max(new_last - new_first);
-                    Moves::Each(follow(
+                    Moves::PerLine(follow(
                         [old, new],
                         [old_first, new_first].map(|first| first..=first.saturating_add(length)),
                     ))
                 }
                 _ => {
-                    let starts = old.line.zip(new.line).filter(|_| is_home);
-                    Moves::AllBy(starts.map_or(0, |(old, new)| i64::from(new.get()) - i64::from(old.get())))
+                    let starts = old.line.zip(new.line).filter(|_| is_declaring_file);
+                    Moves::Offset(starts.map_or(0, |(old, new)| i64::from(new.get()) - i64::from(old.get())))
                 }
             };
             Some((file, (files[AFTER], moves)))

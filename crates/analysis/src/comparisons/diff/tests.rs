@@ -1,4 +1,4 @@
-//! Comparisons of profiles drawn as text.
+//! Tests of the comparison of two profiles. The profiles are drawn as text.
 
 use super::functions::{Differences, Options, Row, functions};
 use super::lines::{Edit, annotate};
@@ -27,14 +27,14 @@ fn costs(table: &Differences, name: &str) -> Vec<[u64; 2]> {
     costs
 }
 
-/// Every sample costs 1.
+/// Draws a profile in which every sample has the weight 1.
 fn sampled(text: &str) -> Profile {
     let counted =
         text.lines().filter_map(|line| Some(format!("{line} samples={}\n", line.split_whitespace().nth(1)?)));
     draw(&String::from_iter(counted))
 }
 
-/// Each function is declared on the first line that has its name.
+/// Gives every file this text. Each function is declared on the first line that contains its name.
 fn with_source(mut profile: Profile, text: &str) -> Profile {
     profile
         .tables
@@ -60,7 +60,7 @@ fn a_function_that_is_now_inlined_is_one_row_that_says_so() {
 }
 
 #[test]
-fn a_change_inside_a_library_is_told_of_the_own_line_above_it() {
+fn a_change_inside_a_library_is_reported_on_the_own_line_above_it() {
     let [before, after] = ["[inlined]", ""].map(|how| {
         sampled(&format!("main:3;sort@/usr/include/sort.h:5;{how}swap@/usr/include/sort.h:9 500"))
     });
@@ -161,7 +161,7 @@ fn shares_hide_a_slower_machine_and_show_a_slower_function() {
     let absolute = table(&compare(&before, &slower));
     assert!(absolute.moved_alike && !table(&compare(&before, &changed)).moved_alike);
     assert_eq!(
-        [99.0, 101.0].map(|most| absolute.grown_by_more_than(most).map(|(_, growth)| growth)),
+        [99.0, 101.0].map(|percent| absolute.grown_by_more_than(percent).map(|(_, growth)| growth)),
         [Some(100.0), None]
     );
     assert!(shares(&slower).functions.iter().all(|row| !row.total.significant));
@@ -172,7 +172,7 @@ fn shares_hide_a_slower_machine_and_show_a_slower_function() {
     );
 }
 
-/// Like a heap profile, it has one row for each stack and no number of samples.
+/// Draws a profile that, like a heap profile, has one row for each stack and no numbers of samples.
 fn without_sample_counts(text: &str) -> Profile {
     let mut profile = draw(text);
     profile.recording.metadata.lacks_sample_counts = true;
@@ -229,8 +229,8 @@ proptest! {
             for row in top.body.functions {
                 prop_assert!(costs(&table, &row.name).iter().any(|costs| costs[number] == row.total));
             }
-            let roots = tree.body.nodes.iter().filter(|node| node.depth == 0).flat_map(|node| node.shift);
-            prop_assert_eq!(roots.map(|shift| [shift.before, shift.after][number]).sum::<u64>(), top.selected.total);
+            let roots = tree.body.nodes.iter().filter(|node| node.depth == 0).flat_map(|node| node.delta);
+            prop_assert_eq!(roots.map(|delta| [delta.before, delta.after][number]).sum::<u64>(), top.selected.total);
         }
     }
 }

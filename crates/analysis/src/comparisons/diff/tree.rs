@@ -1,60 +1,62 @@
-//! The stacks of both profiles as one tree. A node is as wide as its two costs together, so that code
-//! that is gone has a place too. The library frames that lead to own code are left out: tail calls and
-//! lost debug information make them differ between builds, which would part all that lies under them.
+//! Merges the stacks of both profiles into one tree, for a differential flame graph.
+//!
+//! A node is as wide as its two costs together, so that code that has disappeared is visible too. The library frames
+//! that lead to own code are left out. Tail calls and lost debug information make them differ between builds, which
+//! would split everything under them.
 
 use super::Comparison;
 use super::noise::RunCosts;
 use super::pairing::Pair;
-use crate::reports::tree::{Node, Options, Tree, costliest};
+use crate::reports::tree::{Node, Options, Tree, prune};
 use crate::reports::{Position, Report};
 use callsite_profile::StackEnd;
 use rustc_hash::FxHashMap;
 
+/// Tells a node from its siblings.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Step {
+enum NodeKey {
     Function(Pair),
-    /// In place of the callers that a stack lacks.
+    /// Stands for the callers that an incomplete stack lacks.
     Missing(StackEnd),
 }
 
 struct Branch {
-    step: Step,
+    key: NodeKey,
     parent: Option<usize>,
-    /// In the later build, if it has this branch.
+    /// Whether the function is inlined in the later build, or in the earlier one if only that has this branch.
     inlined: bool,
     own: bool,
     costs: [RunCosts; 2],
 }
 
-fn grow(comparison: &Comparison) -> Vec<Branch> {
+fn merge_stacks(comparison: &Comparison) -> Vec<Branch> {
     let mut branches = Vec::<Branch>::new();
-    let mut indexes = FxHashMap::<(Option<usize>, Step), usize>::default();
+    let mut indexes = FxHashMap::<(Option<usize>, NodeKey), usize>::default();
     for (number, side) in comparison.sides.iter().enumerate() {
         let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
-        for (weighted, measured) in side.stacks() {
+        for (weighted, run_costs) in side.stacks() {
             let frames = profile.frames(weighted.stack).map(|frame| {
-                let step = Step::Function(comparison.pairing.pair(number, frame.function));
-                (step, frame.is_inlined(), ownership.is_own(&profile.tables, &frame))
+                let key = NodeKey::Function(comparison.pairing.pair(number, frame.function));
+                (key, frame.is_inlined(), ownership.is_own(&profile.tables, &frame))
             });
             let mut path = Vec::from_iter(frames);
-            let mut leads_to_own = false;
-            path.retain(|(_, _, own)| {
-                leads_to_own |= own;
-                *own || !leads_to_own
-            });
+            if let Some(innermost_own) = path.iter().position(|(_, _, own)| *own) {
+                let callers = path.split_off(innermost_own);
+                path.extend(callers.into_iter().filter(|(_, _, own)| *own));
+            }
             if weighted.end != StackEnd::Complete {
-                path.push((Step::Missing(weighted.end), false, false));
+                path.push((NodeKey::Missing(weighted.end), false, false));
             }
             let mut parent = None;
-            for (step, inlined, own) in path.into_iter().rev() {
-                let index = *indexes.entry((parent, step)).or_insert_with(|| {
-                    branches.push(Branch { step, parent, inlined, own, costs: comparison.zero_costs() });
+            for (key, inlined, own) in path.into_iter().rev() {
+                let index = *indexes.entry((parent, key)).or_insert_with(|| {
+                    branches.push(Branch { key, parent, inlined, own, costs: comparison.zero_costs() });
                     branches.len() - 1
                 });
                 let branch = &mut branches[index];
                 branch.inlined = inlined;
                 branch.own |= own;
-                branch.costs[number].add(measured);
+                branch.costs[number].add(run_costs);
                 parent = Some(index);
             }
         }
@@ -62,36 +64,36 @@ fn grow(comparison: &Comparison) -> Vec<Branch> {
     branches
 }
 
-/// Also the function of each node, by its number among the changed functions.
+/// Returns the tree, and for each node the `number` of its function's row in the table of functions.
 pub fn tree(
     comparison: &Comparison,
     min_share: f64,
     limit: Option<usize>,
 ) -> (Report<Tree>, Vec<Option<usize>>) {
-    let branches = grow(comparison);
-    let shifts = comparison.test_rows(branches.iter().map(|branch| &branch.costs));
-    // Rounded down, so that children fit under their parent.
+    let branches = merge_stacks(comparison);
+    let deltas = comparison.test_rows(branches.iter().map(|branch| &branch.costs));
+    // The widths are rounded down, so that the children fit under their parent.
     let widths = Vec::from_iter(
         branches
             .iter()
             .map(|branch| (branch.parent, branch.costs.iter().map(RunCosts::mean).sum::<f64>() as u64)),
     );
-    let mut selves = Vec::from_iter(widths.iter().map(|(_, width)| *width));
+    let mut self_costs = Vec::from_iter(widths.iter().map(|(_, width)| *width));
     for (parent, width) in &widths {
         if let Some(parent) = *parent {
-            selves[parent] = selves[parent].saturating_sub(*width);
+            self_costs[parent] = self_costs[parent].saturating_sub(*width);
         }
     }
     let whole = widths.iter().filter(|(parent, _)| parent.is_none()).map(|(_, width)| width).sum();
-    let (kept, omitted) = costliest(&widths, whole, Options { min_share, limit, ..Options::default() });
+    let (kept, omitted) = prune(&widths, whole, Options { min_share, limit, ..Options::default() });
     let nodes = kept.iter().map(|&(index, depth)| {
-        let Branch { step, inlined, own, .. } = branches[index];
-        let (name, declared) = match step {
-            Step::Function(pair) => {
+        let Branch { key, inlined, own, .. } = branches[index];
+        let (name, declared) = match key {
+            NodeKey::Function(pair) => {
                 let (tables, function) = comparison.pairing.newest(pair);
                 (function.name.clone(), Position::of(tables, function.declared))
             }
-            Step::Missing(end) => (end.label().unwrap_or_default(), Position::default()),
+            NodeKey::Missing(end) => (end.label().unwrap_or_default(), Position::default()),
         };
         Node {
             depth,
@@ -99,21 +101,21 @@ pub fn tree(
             declared,
             inlined,
             own,
-            is_missing: matches!(step, Step::Missing(_)),
+            is_missing: matches!(key, NodeKey::Missing(_)),
             function: None,
             called_at: None,
             may_be_own: false,
-            self_cost: selves[index],
+            self_cost: self_costs[index],
             total: widths[index].1,
-            shift: Some(shifts[index]),
+            delta: Some(deltas[index]),
         }
     });
     let mut report =
         comparison.report(Tree { nodes: nodes.collect(), callers: false, omitted, assumed_own: None });
     report.selected.total = whole;
-    let functions = kept.iter().map(|(index, _)| match branches[*index].step {
-        Step::Function(pair) => Some(pair.0),
-        Step::Missing(_) => None,
+    let functions = kept.iter().map(|(index, _)| match branches[*index].key {
+        NodeKey::Function(pair) => Some(pair.0),
+        NodeKey::Missing(_) => None,
     });
     (report, functions.collect())
 }

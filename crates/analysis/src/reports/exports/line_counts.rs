@@ -1,4 +1,4 @@
-//! Samples by function, inlined call and line, as LLVM's sample-based PGO keys them.
+//! Counts samples by function, inlined call and line, with the keys that LLVM's sample-based PGO uses.
 
 use crate::queries::select::Selection;
 use crate::reports::Report;
@@ -9,30 +9,34 @@ use callsite_profile::text::units::percent;
 use callsite_profile::{Compiler, InstanceId, LocationId, SourceLine, Symbol, SymbolId, SymbolTables};
 use std::collections::BTreeMap;
 
-const FLAGS: &str =
+const BUILD_ADVICE: &str =
     "Build with -gline-tables-only -fdebug-info-for-profiling -funique-internal-linkage-names";
 
-/// A line less that of its function's declaration, and the base discriminator.
+/// LLVM's `LineLocation`: a line's offset from the declaration of its function, and the base discriminator.
 pub type Key = (u16, u32);
 
-/// The name of a function that stands alone, then each inlined call with the name of its callee.
+/// Identifies an instance. The first element names the outermost function, and each further element is an inlined call
+/// with the name of its callee.
 pub type Path<'p> = Vec<(Key, &'p str)>;
 
 #[derive(Debug, Default)]
 pub struct Counts {
-    /// Of its instructions, with those of what is inlined into it.
+    /// The samples of the instance's instructions, including the code that is inlined into it.
     pub total: u64,
     /// The largest count among the instructions of each line.
     pub lines: BTreeMap<Key, u64>,
 }
 
 pub struct LineCounts<'p> {
-    /// In this order, each comes after its caller.
+    /// The counts of each instance. In the map's order, an instance comes after its caller.
     pub instances: BTreeMap<Path<'p>, Counts>,
+    /// Whether rustc compiled any of the sampled code.
     pub has_rust: bool,
 }
 
-/// LLVM packs more than this into DWARF's discriminator.
+/// Extracts the base discriminator. LLVM also packs a duplication factor and a copy ID into DWARF's discriminator.
+///
+/// The lowest bit is set if the base is 0. Otherwise the base has 5 bits, or 12 if the flag after those 5 is set.
 fn base_discriminator(packed: u32) -> u32 {
     match packed >> 1 {
         _ if packed & 1 == 1 => 0,
@@ -52,6 +56,7 @@ fn key(
     Some((at.line?.get().wrapping_sub(declared.get()) as u16, base_discriminator(discriminator)))
 }
 
+/// The path of an instance, or `None` if the format cannot express it.
 fn path<'p>(tables: &'p SymbolTables, symbol: &Symbol, mut instance: InstanceId) -> Option<Path<'p>> {
     let mut path = Vec::new();
     loop {
@@ -59,7 +64,7 @@ fn path<'p>(tables: &'p SymbolTables, symbol: &Symbol, mut instance: InstanceId)
         let function = &tables.functions[instantiation.function];
         let name = instantiation.linkage_name.as_ref().unwrap_or(&function.name);
         let name = name.strip_suffix(clone_suffix(name)).unwrap_or(name).split(".llvm.").next()?;
-        // The format has no way to quote.
+        // The format has no way to quote a name.
         if function.declared.line.is_none() || name.contains(|c: char| c.is_whitespace() || c.is_control()) {
             return None;
         }
@@ -68,10 +73,14 @@ fn path<'p>(tables: &'p SymbolTables, symbol: &Symbol, mut instance: InstanceId)
             path.reverse();
             return Some(path);
         };
-        // LLVM keys a call that has line 0 by that line.
+        // A call without a line has line 0, and LLVM computes its offset from that.
         let declared = tables.functions[tables.function_of(&symbol.instances[site.caller])].declared.line?;
-        let lineless = (0u32.wrapping_sub(declared.get()) as u16, base_discriminator(site.discriminator));
-        path.push((key(tables, symbol, site.caller, site.at, site.discriminator).unwrap_or(lineless), name));
+        let key_of_line_0 =
+            (0u32.wrapping_sub(declared.get()) as u16, base_discriminator(site.discriminator));
+        path.push((
+            key(tables, symbol, site.caller, site.at, site.discriminator).unwrap_or(key_of_line_0),
+            name,
+        ));
         instance = site.caller;
     }
 }
@@ -87,14 +96,14 @@ pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p
     }
 
     let mut counts = LineCounts { instances: BTreeMap::new(), has_rust: false };
-    let (mut in_llvm, mut placed, mut has_discriminators) = (0, 0, false);
+    let (mut llvm_cost, mut attributed, mut has_discriminators) = (0, 0, false);
     for (symbol, costs) in costs {
         let symbol = &tables.symbols[symbol];
         let compiler = tables.modules[symbol.module].compiler;
         if !matches!(compiler, Some(Compiler::Clang | Compiler::Rustc)) {
             continue;
         }
-        in_llvm += costs.values().sum::<u64>();
+        llvm_cost += costs.values().sum::<u64>();
         counts.has_rust |= compiler == Some(Compiler::Rustc);
         let code = Code::of(symbol);
         let mut by_instruction = vec![0; code.instructions.len()];
@@ -107,7 +116,7 @@ pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p
         {
             let Some(path) = path(tables, symbol, instruction.instance) else { continue };
             let count = ((cost + mean_weight / 2) / mean_weight).max(1);
-            placed += cost;
+            attributed += cost;
             for end in 1..=path.len() {
                 counts.instances.entry(path[..end].to_vec()).or_default().total += count;
             }
@@ -120,16 +129,25 @@ pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p
         }
         has_discriminators |= code.instructions.iter().any(|instruction| instruction.discriminator != 0);
     }
-    ensure!(in_llvm > 0, "no sample is in code that clang or rustc compiled, and only they read this format");
-    ensure!(placed > 0, "the debug information does not say where functions are declared. {FLAGS}");
+    ensure!(
+        llvm_cost > 0,
+        "no sample is in code that clang or rustc compiled, and only they read this format"
+    );
+    ensure!(
+        attributed > 0,
+        "the debug information does not say where functions are declared. {BUILD_ADVICE}"
+    );
 
     let mut report = Report::new(selection, counts);
-    if (in_llvm - placed).saturating_mul(20) > in_llvm {
-        let share = percent(in_llvm - placed, in_llvm);
-        report.warnings.push(format!("{share} of the program's cost is left out, since its functions have no declaration line. {FLAGS}."));
+    if (llvm_cost - attributed).saturating_mul(20) > llvm_cost {
+        let share = percent(llvm_cost - attributed, llvm_cost);
+        report.warnings.push(format!(
+            "{share} of the program's cost is left out, because its functions have no declaration line. \
+             {BUILD_ADVICE}."
+        ));
     } else if !has_discriminators {
         report.warnings.push(format!(
-            "The code has no discriminators, so the branches of one line get one count. {FLAGS}."
+            "The code has no discriminators, so the branches of one line get one count. {BUILD_ADVICE}."
         ));
     }
     Ok(report)
@@ -137,6 +155,7 @@ pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p
 
 #[test]
 fn only_the_base_of_a_discriminator_is_kept() {
-    // None; 1; 31; 32 in the long form; none with a duplication factor of 2; 3 with that factor.
+    // The cases are: no base, 1, 31, 32 in the long form, no base with a duplication factor of 2, and 3 with that
+    // factor.
     assert_eq!([0, 2, 62, 0xc0, 0b1001, 6 | 4 << 7].map(base_discriminator), [0, 1, 31, 32, 0, 3]);
 }

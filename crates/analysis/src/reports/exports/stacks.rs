@@ -1,4 +1,5 @@
-//! The distinct stacks, for exports: by the names of their functions, or as the chain of each address.
+//! Prepares the distinct stacks for export: by the names of their functions, by thread, or as the inline chain of each
+//! address.
 
 use crate::queries::select::Selection;
 use crate::reports::{Position, Report};
@@ -7,13 +8,15 @@ use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Names from the root down, with the number of samples for a clock at one rate and otherwise the cost.
+/// Maps the function names of a stack, from the root down, to its value. The value is the number of samples for a clock
+/// with a fixed period, and otherwise the cost.
 pub type NamedStacks<'p> = BTreeMap<Vec<Cow<'p, str>>, u64>;
 
+/// Merges the stacks that have the same function names, as the folded format needs.
 pub fn named<'p>(selection: &Selection<'p>) -> Report<NamedStacks<'p>> {
     let profile = selection.profile;
     let event = &profile.recording.metadata.events[selection.event];
-    let is_steady_clock = event.unit == Unit::Nanoseconds && event.period.is_some();
+    let has_fixed_period = event.unit == Unit::Nanoseconds && event.period.is_some();
     let mut stacks = NamedStacks::new();
     for weighted in &selection.stacks {
         let names = profile
@@ -22,7 +25,7 @@ pub fn named<'p>(selection: &Selection<'p>) -> Report<NamedStacks<'p>> {
         let mut names: Vec<_> = names.chain(weighted.end.label().map(Cow::from)).collect();
         names.reverse();
         *stacks.entry(names).or_default() +=
-            if is_steady_clock { weighted.amount.samples } else { weighted.amount.total };
+            if has_fixed_period { weighted.amount.samples } else { weighted.amount.total };
     }
     Report::new(selection, stacks)
 }
@@ -30,25 +33,27 @@ pub fn named<'p>(selection: &Selection<'p>) -> Report<NamedStacks<'p>> {
 /// The cost of each stack on each thread.
 pub struct Summed<'p> {
     pub profile: &'p Profile,
-    /// The one that was asked for, or else all.
+    /// The event that the user asked for, or else all events.
     pub events: Vec<EventId>,
     pub reported: EventId,
-    /// Of its samples.
+    /// The mean weight of the reported event's samples.
     pub mean_weight: u64,
     pub rows: Vec<Sum>,
 }
 
+/// The costs of one stack on one thread, with one set of labels.
 pub struct Sum {
     pub stack: StackId,
     pub end: StackEnd,
     pub thread: ThreadId,
     pub labels: Option<LabelSetId>,
-    /// Of the reported event.
+    /// The number of samples of the reported event.
     pub samples: u64,
-    /// In the order of `events`.
+    /// One cost for each event, in the order of [`Summed::events`].
     pub costs: Vec<u64>,
 }
 
+/// Adds up the samples by stack, thread and labels, as the pprof format needs.
 pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
     let (profile, reported) = (selection.profile, selection.event);
     let others = if selection.names_event() { Vec::new() } else { selection.other_events() };
@@ -56,8 +61,9 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
     selections.sort_by_key(|each| each.event);
     let (ends, mut rows) = (profile.recording.stack_ends(), BTreeMap::new());
     for (column, each) in selections.iter().enumerate() {
-        // The values of a pprof file are of the same samples. Events that were recorded have their own.
-        let apart = if profile.recording.metadata.pprof.is_some() { 0 } else { column };
+        // The values in one row of a pprof file describe the same samples, so they stay in one row. Recorded events
+        // each have their own samples, and get their own rows.
+        let group = if profile.recording.metadata.pprof.is_some() { 0 } else { column };
         for callsite_profile::Sample { stack, thread, labels, weight, count, event, .. } in each.samples() {
             let new = || Sum {
                 stack,
@@ -67,7 +73,7 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
                 samples: 0,
                 costs: vec![0; selections.len()],
             };
-            let row = rows.entry((stack, thread, labels, apart)).or_insert_with(new);
+            let row = rows.entry((stack, thread, labels, group)).or_insert_with(new);
             row.costs[column] += weight;
             row.samples += if event == reported { count } else { 0 };
         }
@@ -80,13 +86,14 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
     )
 }
 
+/// An address that appears in a stack, with what it was symbolized to.
 #[derive(Serialize)]
 pub struct Address<'p> {
     pub module: &'p str,
     pub address: u64,
-    /// Every name that the symbol table has for its symbol.
+    /// Every name that the symbol table has for the symbol at this address.
     pub symbols: Vec<&'p str>,
-    /// Innermost first.
+    /// The inline chain, the innermost step first.
     pub chain: Vec<ChainStep<'p>>,
 }
 

@@ -12,10 +12,11 @@ pub struct Timeline<'a> {
     selection: &'a Selection<'a>,
 }
 
+/// The samples of one thread.
 pub struct Track<'a> {
     pub thread: &'a Thread,
     pub process_name: &'a str,
-    /// Runs follow one another. Samples that have no times are laid end to end.
+    /// The samples in order of time. The runs follow one another, and samples that have no times are laid end to end.
     pub samples: Vec<Sample>,
 }
 
@@ -26,12 +27,13 @@ impl Timeline<'_> {
 }
 
 pub fn timeline<'a>(selection: &'a Selection<'a>) -> Report<Timeline<'a>> {
-    const SAMPLE_WITHOUT_LENGTH: u64 = 1_000_000;
+    // A sample that has no time is given this duration, unless its weight is a time.
+    const NOMINAL_SAMPLE_NANOSECONDS: u64 = 1_000_000;
     let recording = &selection.profile.recording;
     let event = &recording.metadata.events[selection.event];
-    let mut starts = vec![0_u64];
+    let mut run_starts = vec![0_u64];
     for run in &recording.metadata.runs {
-        starts.push(starts[starts.len() - 1].saturating_add(run.wall_nanoseconds));
+        run_starts.push(run_starts[run_starts.len() - 1].saturating_add(run.wall_nanoseconds));
     }
     let mut tracks = BTreeMap::<(u32, u32, &str), Track>::new();
     let process_names = BTreeMap::from_iter(
@@ -49,15 +51,18 @@ pub fn timeline<'a>(selection: &'a Selection<'a>) -> Report<Timeline<'a>> {
             process_name,
             samples: Vec::new(),
         });
-        let length =
-            |last: &Sample| if event.unit == Unit::Nanoseconds { last.weight } else { SAMPLE_WITHOUT_LENGTH };
+        let duration = |last: &Sample| {
+            if event.unit == Unit::Nanoseconds { last.weight } else { NOMINAL_SAMPLE_NANOSECONDS }
+        };
         sample.time = match recording.metadata.lacks_times {
-            true => track.samples.last().map_or(0, |last| last.time.saturating_add(length(last))),
-            false => sample.time.saturating_add(starts[usize::from(sample.run)]),
+            true => track.samples.last().map_or(0, |last| last.time.saturating_add(duration(last))),
+            false => sample.time.saturating_add(run_starts[usize::from(sample.run)]),
         };
         track.samples.push(sample);
     }
-    tracks.values_mut().for_each(|track| track.samples.sort_by_key(|sample| sample.time));
+    for track in tracks.values_mut() {
+        track.samples.sort_by_key(|sample| sample.time);
+    }
     Report::new(
         selection,
         Timeline { profile: selection.profile, event, tracks: tracks.into_values().collect(), selection },

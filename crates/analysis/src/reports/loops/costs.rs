@@ -1,10 +1,9 @@
-//! Giving each sample to the loops that its instruction, and each call above it, are in.
+//! Charges each sample to the loops that contain its instruction, and to those that contain each call above it.
 
-use super::LoopCopy;
-use super::decoded::{Key, Named};
+use super::decoded::{LoopCopy, LoopKey, SymbolLoops};
+use crate::queries::amounts::WeightedStack;
 use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
-use crate::queries::select::WeightedStack;
 use crate::queries::symbols;
 use crate::queries::tally::Tally;
 use callsite_profile::{Frame, InstanceId, Profile, Symbol, SymbolId};
@@ -12,19 +11,25 @@ use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Costs {
-    pub selves: Tally<LoopCopy>,
-    pub totals: Tally<Key>,
-    /// The totals, parted by the instance that has the loop's statement.
-    pub by_instance: Tally<(Key, SymbolId, InstanceId)>,
-    /// By the name of the callee.
-    pub calls: Tally<(Key, String)>,
+    /// The cost of each machine loop's instructions, outside its inner loops.
+    pub self_costs: Tally<LoopCopy>,
+    /// The cost of each source loop, with its inner loops and its calls.
+    pub totals: Tally<LoopKey>,
+    /// The same totals, split by the instance that holds the loop's statement.
+    pub by_instance: Tally<(LoopKey, SymbolId, InstanceId)>,
+    /// The cost of the real calls that a loop makes outside its inner loops, by the name of the callee.
+    pub calls: Tally<(LoopKey, String)>,
 }
 
 impl Costs {
-    pub fn of(selection: &Selection, scope: Option<&Scope>, named: &BTreeMap<SymbolId, &Named>) -> Self {
+    pub fn of(
+        selection: &Selection,
+        scope: Option<&Scope>,
+        decoded: &BTreeMap<SymbolId, &SymbolLoops>,
+    ) -> Self {
         let mut costs = Self::default();
         for weighted in &selection.stacks {
-            costs.add(selection.profile, weighted, scope, named);
+            costs.add(selection.profile, weighted, scope, decoded);
         }
         costs
     }
@@ -34,7 +39,7 @@ impl Costs {
         profile: &Profile,
         weighted: &WeightedStack,
         scope: Option<&Scope>,
-        named: &BTreeMap<SymbolId, &Named>,
+        decoded: &BTreeMap<SymbolId, &SymbolLoops>,
     ) {
         let Profile { recording, tables } = profile;
         // Only a narrowed scope looks at the callers.
@@ -44,37 +49,40 @@ impl Costs {
         let mut inner = None::<&Symbol>;
         for location in recording.locations_of(weighted.stack) {
             let symbol = tables.resolved[location].symbol;
-            let callee = inner.replace(&tables.symbols[symbol]);
+            let callee = inner;
+            inner = Some(&tables.symbols[symbol]);
             if is_narrowed {
                 callers = &callers[tables.chain(location).count()..];
             }
-            let Some(named) = named.get(&symbol) else { continue };
-            let Some(index) = named.code.index_at(recording.locations[location].address) else { continue };
-            let innermost = named.loops.innermost[index];
-            for number in named.outwards(innermost) {
-                if scope.is_some_and(|scope| !is_in_scope(scope, &named.names[number].chain, callers)) {
+            let Some(decoded) = decoded.get(&symbol) else { continue };
+            let Some(index) = decoded.code.index_at(recording.locations[location].address) else { continue };
+            let innermost = decoded.loops.innermost[index];
+            for number in decoded.outwards(innermost) {
+                if scope.is_some_and(|scope| !is_in_scope(scope, &decoded.names[number].chain, callers)) {
                     continue;
                 }
-                let key = named.key(number);
+                let key = decoded.key(number);
                 self.totals.add(key, weighted);
-                self.by_instance.add((key, symbol, named.frame(number).instance), weighted);
+                self.by_instance.add((key, symbol, decoded.frame(number).instance), weighted);
                 if Some(number) != innermost {
                     continue;
                 }
                 if let Some(callee) = callee {
-                    // By the name in the code. What runs may be the end of a chain of stubs and tail calls.
-                    let name = named.code.target_name(&named.code.instructions[index].instruction);
+                    // Prefer the call instruction's target. The function that runs may be the end of a chain of PLT
+                    // stubs and tail calls.
+                    let name = decoded.code.target_name(&decoded.code.instructions[index].instruction);
                     let name = name.unwrap_or_else(|| symbols::root(tables, callee).name.clone());
                     self.calls.add((key, name), weighted);
                 } else {
-                    self.selves.add((symbol, number), weighted);
+                    self.self_costs.add((symbol, number), weighted);
                 }
             }
         }
     }
 }
 
-/// `chain` is that of a loop's statement, and `callers` are the frames above its symbol.
+/// Whether a loop is in scope. `chain` is the inline chain of the loop's statement, and `callers` are the frames above
+/// its symbol.
 fn is_in_scope(scope: &Scope, chain: &[Frame], callers: &[Frame]) -> bool {
     chain.iter().enumerate().any(|(depth, frame)| {
         frame.function == scope.function

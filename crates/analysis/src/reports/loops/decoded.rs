@@ -1,4 +1,4 @@
-//! The machine loops of each symbol, and which source loop each is a copy of.
+//! Decodes the machine loops of each symbol, and tells which source loop each of them is a copy of.
 
 use super::naming::{LoopName, Namer};
 use crate::queries::select::Selection;
@@ -8,81 +8,96 @@ use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-/// A source loop.
+/// Identifies a source loop.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct LoopKey {
     pub function: FunctionId,
     pub at: SourceLine,
-    /// Only for a loop without a line, which is told from others by where its code is.
+    /// The symbol, for a loop without a line. Such a loop can be told from others only by where its code is.
     pub symbol: Option<SymbolId>,
-    /// Its number in that symbol, or else how many loops on its line are around it.
+    /// For a loop without a line, its index in that symbol. Otherwise, how many loops on the same line enclose it.
     pub number: usize,
 }
 
-/// The loops of one symbol, with a name for each.
-pub struct Named<'p> {
+/// Identifies a machine loop by its symbol and its index among the loops of that symbol.
+pub type LoopCopy = (SymbolId, usize);
+
+/// The decoded code of one symbol, its machine loops, and the name of each loop.
+pub struct SymbolLoops<'p> {
     pub code: Code<'p>,
     pub loops: Loops,
     pub names: Vec<LoopName>,
 }
 
-/// Each symbol is decoded when it is first needed.
-pub struct Decoded<'p>(Table<SymbolId, OnceLock<Named<'p>>>);
+/// Decodes each symbol once, when it is first needed.
+pub struct LoopCache<'p>(Table<SymbolId, OnceLock<SymbolLoops<'p>>>);
 
-impl<'p> Decoded<'p> {
+impl<'p> LoopCache<'p> {
     pub fn new(tables: &SymbolTables) -> Self {
         Self(tables.symbols.iter().map(|_| OnceLock::new()).collect())
     }
 
     pub fn code(&self, selection: &Selection<'p>, symbol: SymbolId) -> &Code<'p> {
-        &self.named(selection, &mut Namer::new(selection), symbol).code
+        &self.symbol_loops(selection, &mut Namer::new(selection), symbol).code
     }
 
+    /// Decodes these symbols in parallel.
     pub(super) fn all(
         &self,
         selection: &Selection<'p>,
         symbols: &BTreeSet<SymbolId>,
-    ) -> BTreeMap<SymbolId, &Named<'p>> {
-        let name = |namer: &mut Namer, symbol: &SymbolId| (*symbol, self.named(selection, namer, *symbol));
+    ) -> BTreeMap<SymbolId, &SymbolLoops<'p>> {
+        let name =
+            |namer: &mut Namer, symbol: &SymbolId| (*symbol, self.symbol_loops(selection, namer, *symbol));
         symbols.par_iter().map_init(|| Namer::new(selection), name).collect()
     }
 
-    fn named(&self, selection: &Selection<'p>, namer: &mut Namer, symbol: SymbolId) -> &Named<'p> {
+    fn symbol_loops(
+        &self,
+        selection: &Selection<'p>,
+        namer: &mut Namer,
+        symbol: SymbolId,
+    ) -> &SymbolLoops<'p> {
         self.0[symbol].get_or_init(|| {
             let code = Code::of(&selection.profile.tables.symbols[symbol]);
             let loops = Loops::of(&code);
             let names = namer.names(symbol, &code, &loops);
-            Named { code, loops, names }
+            SymbolLoops { code, loops, names }
         })
     }
 }
 
-impl Named<'_> {
+impl SymbolLoops<'_> {
+    /// The frame that names the machine loop with this index.
     pub fn frame(&self, number: usize) -> &Frame {
         self.names[number].frame()
     }
 
-    pub fn key(&self, number: usize) -> Key {
+    /// The source loop that the machine loop with this index is a copy of.
+    pub fn key(&self, number: usize) -> LoopKey {
         let &Frame { function, at, symbol, .. } = self.frame(number);
         if at.line.is_none() {
-            return Key { function, at, symbol: Some(symbol), number };
+            return LoopKey { function, at, symbol: Some(symbol), number };
         }
-        let around = self.outwards(Some(number)).skip(1).filter(|outer| self.frame(*outer).at == at);
-        let level = around.take(self.names[number].statements.saturating_sub(1)).count();
-        Key { function, at, symbol: None, number: level }
+        let on_same_line = self.outwards(Some(number)).skip(1).filter(|outer| self.frame(*outer).at == at);
+        let level = on_same_line.take(self.names[number].statements.saturating_sub(1)).count();
+        LoopKey { function, at, symbol: None, number: level }
     }
 
-    /// The loop and those around it.
+    /// The index of a machine loop, followed by those of the loops that enclose it.
     pub fn outwards(&self, innermost: Option<usize>) -> impl Iterator<Item = usize> {
         std::iter::successors(innermost, |number| self.loops.loops[*number].parent)
     }
 
-    /// The source loops from the outermost in. A compiler can nest two copies of one.
-    pub fn path(&self, number: usize) -> Vec<Key> {
+    /// The source loops from the outermost one in to this one. Each appears once, although a compiler can nest two
+    /// copies of the same loop.
+    pub fn path(&self, number: usize) -> Vec<LoopKey> {
         let keys = Vec::from_iter(self.outwards(Some(number)).map(|number| self.key(number)));
         let mut path = Vec::new();
         for key in keys.into_iter().rev() {
-            path.truncate(path.iter().position(|outer| *outer == key).unwrap_or(path.len()));
+            if let Some(outer_copy) = path.iter().position(|outer| *outer == key) {
+                path.truncate(outer_copy);
+            }
             path.push(key);
         }
         path

@@ -4,7 +4,7 @@ mod costs;
 mod decoded;
 mod naming;
 
-pub(crate) use decoded::Decoded;
+pub(crate) use decoded::LoopCache;
 
 use super::{Omitted, Position, Report};
 use crate::queries::scope::Scope;
@@ -15,7 +15,7 @@ use anyhow::Result;
 use callsite_binary::arch::Flow;
 use callsite_profile::{FunctionId, SourceLine, SymbolId, SymbolTables};
 use costs::Costs;
-use decoded::{Key, Named};
+use decoded::{LoopCopy, LoopKey, SymbolLoops};
 use naming::LoopName;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -24,18 +24,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Serialize)]
 pub struct LoopList {
-    /// The function that the list is about. Its loops are in the order of the source, and otherwise by cost.
+    /// The function that the list is about, if any. Its loops are in source order. Without a function, the loops are
+    /// ordered by cost.
     pub function: Option<String>,
-    /// With `--scope`, the cost of the function there.
+    /// The total cost of the function under the callers that `--scope` names, if it names any.
     pub scope_total: Option<u64>,
     pub loops: Vec<SourceLoop>,
     pub omitted: Omitted,
-    /// Functions whose flow could not be recovered in full, and may have more loops.
+    /// The functions whose control flow could not be recovered in full, and which may therefore have more loops.
     pub incomplete: Vec<String>,
+    /// Whether the profile holds any machine code, without which no loop can be found.
     #[serde(skip)]
     pub has_code: bool,
 }
 
+/// A loop as the programmer wrote it.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct SourceLoop {
@@ -43,19 +46,22 @@ pub struct SourceLoop {
     #[serde(flatten)]
     pub at: Position,
     pub text: Option<String>,
+    /// The nesting depth within the symbol, across inlined calls. An outermost loop has depth 1.
     pub depth: usize,
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub total: u64,
-    /// Of the copy that cost the most.
+    /// The vector width of the costliest copy, or 0 if that copy is scalar.
     pub vector_bits: u32,
     pub has_inner_loops: bool,
     pub own: bool,
-    /// The real calls outside its inner loops, the costliest first.
+    /// The real calls that the loop makes outside its inner loops, the costliest first.
     pub calls: Vec<Call>,
+    /// The machine loops that the compiler made of this loop, the costliest first.
     pub copies: Vec<MachineLoop>,
     #[serde(skip)]
     pub(crate) lines: LoopLines,
+    /// The function and the line of the loop's statement.
     #[serde(skip)]
     pub link: (FunctionId, SourceLine),
 }
@@ -63,11 +69,11 @@ pub struct SourceLoop {
 /// The lines that a compiler's remark on a loop may name.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LoopLines {
-    /// Those of its own function.
+    /// The lines of the loop's own function.
     pub written: BTreeSet<SourceLine>,
-    /// Those of the code that is inlined into it.
+    /// The lines of the code that is inlined into the loop.
     pub inlined: BTreeSet<SourceLine>,
-    /// Among both, those that make it go round.
+    /// The lines, of either kind, that decide whether the loop runs again.
     pub tests: BTreeSet<SourceLine>,
 }
 
@@ -78,12 +84,13 @@ pub struct Call {
     pub total: u64,
 }
 
+/// One copy of a source loop in machine code.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct MachineLoop {
     #[serde(skip)]
     pub symbol: SymbolId,
-    /// Of its header.
+    /// The address of the loop's header.
     pub address: u64,
     pub instructions: usize,
     #[serde(rename = "self")]
@@ -91,6 +98,7 @@ pub struct MachineLoop {
     pub vector_bits: u32,
 }
 
+/// Lists the loops of one function, or else all loops that have a cost. `callers` are the `--scope` arguments.
 pub fn loops(
     selection: &Selection,
     function: Option<&str>,
@@ -99,7 +107,7 @@ pub fn loops(
 ) -> Result<Report<LoopList>> {
     let scope = function.map(|function| Scope::new(selection, function, callers)).transpose()?;
     let tables = &selection.profile.tables;
-    let Found { mut loops, incomplete } = find(selection, scope.as_ref(), &Decoded::new(tables));
+    let FoundLoops { mut loops, incomplete } = find(selection, scope.as_ref(), &LoopCache::new(tables));
     if scope.is_none() {
         loops.sort_by_key(|each| Reverse((each.self_cost, each.total)));
     }
@@ -111,7 +119,7 @@ pub fn loops(
     );
     let scope_total = scope.as_ref().filter(|scope| scope.is_narrowed()).map(|scope| {
         let mut total = Tally::default();
-        scope.each_hit(selection, |hit| total.add((), hit.weighted));
+        scope.for_each_hit(selection, |hit| total.add((), hit.weighted));
         total.get(&())
     });
     let function = scope.map(|scope| tables.functions[scope.function].name.clone());
@@ -120,18 +128,19 @@ pub fn loops(
     Ok(Report::new(selection, LoopList { function, scope_total, loops, omitted, incomplete, has_code }))
 }
 
-pub(crate) struct Found {
-    /// Each after the one around it.
+pub(crate) struct FoundLoops {
+    /// The loops, each after the one that encloses it.
     pub loops: Vec<SourceLoop>,
-    /// The functions that may have more.
+    /// The functions whose control flow could not be recovered in full.
     pub incomplete: Vec<String>,
 }
 
-/// A copy of a source loop: its symbol, and its number among the loops there.
-type LoopCopy = (SymbolId, usize);
-
-/// The loops in scope, or without a scope all that have a cost.
-pub(crate) fn find<'p>(selection: &Selection<'p>, scope: Option<&Scope>, decoded: &Decoded<'p>) -> Found {
+/// Finds the loops in scope. Without a scope, it finds all loops that have a cost.
+pub(crate) fn find<'p>(
+    selection: &Selection<'p>,
+    scope: Option<&Scope>,
+    cache: &LoopCache<'p>,
+) -> FoundLoops {
     let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let instances = scope.map(|scope| scope.instances(selection));
     let searched: BTreeSet<SymbolId> = match &instances {
@@ -141,57 +150,59 @@ pub(crate) fn find<'p>(selection: &Selection<'p>, scope: Option<&Scope>, decoded
             sampled.map(|location| tables.resolved[location].symbol).collect()
         }
     };
-    let named = decoded.all(selection, &searched);
-    let costs = Costs::of(selection, scope, &named);
+    let decoded = cache.all(selection, &searched);
+    let costs = Costs::of(selection, scope, &decoded);
 
-    let mut groups = FxHashMap::<Key, Vec<LoopCopy>>::default();
+    let mut groups = FxHashMap::<LoopKey, Vec<LoopCopy>>::default();
     let mut outer_loops = FxHashSet::default();
-    for (symbol, named) in &named {
-        for (number, LoopName { chain, .. }) in named.names.iter().enumerate() {
+    for (symbol, decoded) in &decoded {
+        for (number, LoopName { chain, .. }) in decoded.names.iter().enumerate() {
             let is_listed = match &instances {
                 Some(instances) => chain.iter().any(|frame| instances.contains(&(*symbol, frame.instance))),
-                None => costs.totals.get(&named.key(number)) > 0,
+                None => costs.totals.get(&decoded.key(number)) > 0,
             };
             if is_listed {
-                groups.entry(named.key(number)).or_default().push((*symbol, number));
+                groups.entry(decoded.key(number)).or_default().push((*symbol, number));
             }
-            outer_loops.extend(named.path(number).into_iter().rev().skip(1));
+            outer_loops.extend(decoded.path(number).into_iter().rev().skip(1));
         }
     }
     let rows = groups.into_iter().map(|(key, copies)| {
-        let group = Group { key, copies, named: &named, costs: &costs };
-        let (path, own) = group.place(selection);
+        let group = CopyGroup { key, copies, decoded: &decoded, costs: &costs };
+        let (path, own) = group.nesting(selection);
         let row = group.row(tables, path.len(), own, outer_loops.contains(&key));
-        let order = Vec::from_iter(path.into_iter().map(|Key { function, at, symbol, number }| {
+        // Sorting by this key puts a loop after the one that encloses it, and the function's own loops before inlined
+        // ones.
+        let order = Vec::from_iter(path.into_iter().map(|LoopKey { function, at, symbol, number }| {
             let is_inlined = Some(function) != scope.map(|scope| scope.function);
             (is_inlined, at, function, symbol, number)
         }));
         (order, row)
     });
-    let incomplete = named.values().filter(|named| !named.loops.is_whole);
-    let incomplete = incomplete.map(|named| symbols::root(tables, named.code.symbol).name.clone());
-    Found {
+    let incomplete = decoded.values().filter(|decoded| !decoded.loops.is_whole);
+    let incomplete = incomplete.map(|decoded| symbols::root(tables, decoded.code.symbol).name.clone());
+    FoundLoops {
         loops: BTreeMap::from_iter(rows).into_values().collect(),
         incomplete: BTreeSet::from_iter(incomplete).into_iter().collect(),
     }
 }
 
 /// All the copies of one source loop.
-struct Group<'a, 'p> {
-    key: Key,
+struct CopyGroup<'a, 'p> {
+    key: LoopKey,
     copies: Vec<LoopCopy>,
-    named: &'a BTreeMap<SymbolId, &'a Named<'p>>,
+    decoded: &'a BTreeMap<SymbolId, &'a SymbolLoops<'p>>,
     costs: &'a Costs,
 }
 
-impl Group<'_, '_> {
-    /// The source loops from the outermost in to this one, and whether it is own code.
-    fn place(&self, selection: &Selection) -> (Vec<Key>, bool) {
-        // A peeled copy lies outside the loop around it, and another instance may lie anywhere. So it is
-        // the deepest copy in the costliest instance that counts.
+impl CopyGroup<'_, '_> {
+    /// Returns the source loops from the outermost one in to this one, and whether this one is own code.
+    fn nesting(&self, selection: &Selection) -> (Vec<LoopKey>, bool) {
+        // The copies may disagree: a peeled copy lies outside the enclosing loop, and another instance may lie
+        // anywhere. The deepest copy in the costliest instance decides.
         let placed = self.copies.iter().map(|&(symbol, number)| {
-            let named = self.named[&symbol];
-            let (path, frame) = (named.path(number), named.frame(number));
+            let decoded = self.decoded[&symbol];
+            let (path, frame) = (decoded.path(number), decoded.frame(number));
             (self.costs.by_instance.get(&(self.key, symbol, frame.instance)), path, frame)
         });
         placed
@@ -201,7 +212,7 @@ impl Group<'_, '_> {
     }
 
     fn row(&self, tables: &SymbolTables, depth: usize, own: bool, has_inner_loops: bool) -> SourceLoop {
-        let Key { function, at, .. } = self.key;
+        let LoopKey { function, at, .. } = self.key;
         let copies = self.machine_loops();
         SourceLoop {
             function: tables.functions[function].name.clone(),
@@ -220,16 +231,16 @@ impl Group<'_, '_> {
         }
     }
 
-    /// The costliest first.
+    /// The copies, the costliest first.
     fn machine_loops(&self) -> Vec<MachineLoop> {
         let mut machine_loops = Vec::from_iter(self.copies.iter().map(|&(symbol, number)| {
-            let Named { code, loops, .. } = self.named[&symbol];
+            let SymbolLoops { code, loops, .. } = self.decoded[&symbol];
             let each = &loops.loops[number];
             MachineLoop {
                 symbol,
                 address: code.instructions[each.header].instruction.address,
                 instructions: each.own.len(),
-                self_cost: self.costs.selves.get(&(symbol, number)),
+                self_cost: self.costs.self_costs.get(&(symbol, number)),
                 vector_bits: each.vector_bits,
             }
         }));
@@ -237,13 +248,13 @@ impl Group<'_, '_> {
         machine_loops
     }
 
-    /// Sampled or not, the costliest first.
+    /// The loop's real calls, whether they were sampled or not, the costliest first.
     fn calls(&self) -> Vec<Call> {
         let sampled = self.costs.calls.iter().filter(|((key, _), _)| *key == self.key);
         let mut totals = BTreeMap::from_iter(sampled.map(|((_, name), cost)| (name.clone(), cost)));
         let mut has_call = false;
         for &(symbol, number) in &self.copies {
-            let Named { code, loops, .. } = self.named[&symbol];
+            let SymbolLoops { code, loops, .. } = self.decoded[&symbol];
             let instructions =
                 loops.loops[number].own.iter().map(|index| &code.instructions[*index].instruction);
             for call in instructions.filter(|each| each.flow() == Flow::Call) {
@@ -265,7 +276,7 @@ impl Group<'_, '_> {
         let mut lines = LoopLines::default();
         lines.written.insert(self.key.at);
         for &(symbol, number) in &self.copies {
-            let Named { code, loops, names } = self.named[&symbol];
+            let SymbolLoops { code, loops, names } = self.decoded[&symbol];
             let (each, name) = (&loops.loops[number], &names[number]);
             for placed in each.own.iter().map(|index| &code.instructions[*index]) {
                 if tables.function_of(&code.symbol.instances[placed.instance]) == self.key.function {
@@ -274,7 +285,7 @@ impl Group<'_, '_> {
                     lines.inlined.insert(placed.at);
                 }
             }
-            lines.tests.extend(name.chain.iter().take(name.naming + 1).map(|frame| frame.at));
+            lines.tests.extend(name.chain.iter().take(name.naming_depth + 1).map(|frame| frame.at));
             lines
                 .tests
                 .extend(each.controls.iter().chain([&each.header]).map(|index| code.instructions[*index].at));

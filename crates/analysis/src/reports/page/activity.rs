@@ -1,4 +1,4 @@
-//! The cost of each thread over time.
+//! The cost of each thread over time, as a histogram for the page's timeline.
 
 use crate::queries::select::Selection;
 use crate::reports::Omitted;
@@ -8,31 +8,33 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 const MAX_THREADS: usize = 200;
-/// With fewer samples in a stretch, steady work looks ragged.
-const SAMPLES_IN_STRETCH: u64 = 6;
-const MIN_STRETCHES: u64 = 20;
-const MAX_STRETCHES: u64 = 500;
+/// With fewer samples than this in a bucket, steady work looks ragged.
+const SAMPLES_PER_BUCKET: u64 = 6;
+const MIN_BUCKETS: u64 = 20;
+const MAX_BUCKETS: u64 = 500;
 
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Activity {
-    /// Of the longest run, since runs lie over one another. 0 if the samples have no times.
+    /// The length of the timeline, which is that of the longest run, since the runs are laid over one another. It is 0
+    /// if the samples have no times.
     pub nanoseconds: u64,
-    /// The costliest first.
+    /// The threads, the costliest first.
     pub threads: Vec<Busy>,
     pub omitted: Omitted,
 }
 
+/// The cost of one thread over time.
 #[derive(Debug, Default, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Busy {
     pub tid: u32,
-    /// The last that it had.
+    /// The last name that the thread had.
     pub name: String,
     pub total: u64,
-    /// In equal stretches of the time.
+    /// The cost in each of a number of equal buckets of time.
     pub costs: Vec<u64>,
-    /// The part of each in which it waited. Empty unless the event is the wall clock.
+    /// The part of each bucket's cost in which the thread waited. It is empty unless the event is the wall clock.
     pub waiting: Vec<u64>,
 }
 
@@ -50,32 +52,33 @@ pub fn activity(selection: &Selection) -> Activity {
     let period = recording.metadata.events[selection.event]
         .period
         .filter(|_| selection.event().unit == Unit::Nanoseconds);
-    let stretches =
-        (nanoseconds / period.unwrap_or(1).max(1) / SAMPLES_IN_STRETCH).clamp(MIN_STRETCHES, MAX_STRETCHES);
+    let buckets =
+        (nanoseconds / period.unwrap_or(1).max(1) / SAMPLES_PER_BUCKET).clamp(MIN_BUCKETS, MAX_BUCKETS);
     let is_wall = selection.event().name == WALL_CLOCK;
     for busy in &mut threads {
-        busy.costs.resize(stretches as usize, 0);
-        busy.waiting.resize(if is_wall { stretches as usize } else { 0 }, 0);
+        busy.costs.resize(buckets as usize, 0);
+        busy.waiting.resize(if is_wall { buckets as usize } else { 0 }, 0);
     }
     let rows = BTreeMap::from_iter(threads.iter().enumerate().map(|(row, busy)| (busy.tid, row)));
-    let length = (nanoseconds / stretches).saturating_add(1);
+    let bucket_width = (nanoseconds / buckets).saturating_add(1);
     for sample in selection.samples() {
         let Some(busy) = rows.get(&recording.threads[sample.thread].tid).map(|row| &mut threads[*row]) else {
             continue;
         };
         if !is_wall {
-            busy.costs[(sample.time / length) as usize] += sample.weight;
+            busy.costs[(sample.time / bucket_width) as usize] += sample.weight;
             continue;
         }
-        spread(&sample, length, &mut busy.costs);
+        spread(&sample, bucket_width, &mut busy.costs);
         if recording.is_waiting(sample.stack) {
-            spread(&sample, length, &mut busy.waiting);
+            spread(&sample, bucket_width, &mut busy.waiting);
         }
     }
     Activity { nanoseconds, threads, omitted }
 }
 
-/// The costliest first, with no stretches yet. A thread that changed its name is one.
+/// Lists the threads, the costliest first, with their buckets still empty. A thread that changed its name is listed
+/// once.
 fn busy_threads(selection: &Selection) -> Vec<Busy> {
     let mut by_tid = BTreeMap::<u32, Busy>::new();
     for (thread, amount) in selection.profile.recording.threads.iter().zip(selection.by_thread.iter()) {
@@ -91,15 +94,16 @@ fn busy_threads(selection: &Selection) -> Vec<Busy> {
     threads
 }
 
-/// One sample of the wall clock can stand for a long wait, which ends at its time and may span many stretches.
-fn spread(sample: &Sample, length: u64, stretches: &mut [u64]) {
-    let (mut end, mut left) = (sample.time, sample.weight);
-    while left > 0 {
-        let stretch = end.saturating_sub(1) / length;
-        let start = stretch * length;
-        let part = if stretch > 0 { left.min(end - start) } else { left };
-        stretches[stretch as usize] += part;
-        (end, left) = (start, left - part);
+/// Spreads a wall-clock sample over the buckets. One sample can stand for a long wait, which ends at the sample's time
+/// and may span many buckets.
+fn spread(sample: &Sample, bucket_width: u64, buckets: &mut [u64]) {
+    let (mut end, mut remaining) = (sample.time, sample.weight);
+    while remaining > 0 {
+        let bucket = end.saturating_sub(1) / bucket_width;
+        let start = bucket * bucket_width;
+        let part = if bucket > 0 { remaining.min(end - start) } else { remaining };
+        buckets[bucket as usize] += part;
+        (end, remaining) = (start, remaining - part);
     }
 }
 
@@ -107,7 +111,7 @@ fn spread(sample: &Sample, length: u64, stretches: &mut [u64]) {
 fn a_long_wait_is_spread_back_from_its_end() {
     let profile = callsite_profile::testing::draw("main:1 25");
     let sample = Sample { time: 32, ..profile.recording.samples.iter().next().unwrap() };
-    let mut stretches = [0; 5];
-    spread(&sample, 10, &mut stretches);
-    assert_eq!(stretches, [3, 10, 10, 2, 0]);
+    let mut buckets = [0; 5];
+    spread(&sample, 10, &mut buckets);
+    assert_eq!(buckets, [3, 10, 10, 2, 0]);
 }

@@ -1,48 +1,49 @@
-//! One function, or the instance of it that a route of calls leads to: the costs of `annotate`, for
-//! every event and with and without propagation, and with its code referred to instead of listed.
+//! Inspects one function, or the instance of it that a route of calls leads to.
+//!
+//! An inspection has the costs of `annotate` for every event, both with and without propagation. It refers to the
+//! function's code by IDs instead of listing it.
 
+use crate::queries::amounts::EventTotal;
+pub use crate::queries::scope::Route;
 use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
 use crate::queries::{listing, symbols};
 use crate::reports::annotate::{Costs, Tallies};
-use crate::reports::loops;
-use crate::reports::loops::Decoded;
-use crate::reports::{EventTotal, assembly};
+use crate::reports::assembly;
+use crate::reports::loops::{self, LoopCache};
 use callsite_profile::{FileId, FunctionId, InstanceId, Profile, SourceLine, SymbolId, Table};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-const FULL_NAMES: usize = 8;
-
-/// A function, then each call that leads on from it: its line and its callee.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Route {
-    pub start: FunctionId,
-    pub steps: Vec<(SourceLine, FunctionId)>,
-}
+/// An inspection gives the full names of at most this many instantiations.
+const MAX_FULL_NAMES: usize = 8;
 
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Inspection {
-    /// The reported one first. Each list of costs is in this order.
+    /// The events, the reported one first. Each list of costs is in this order.
     pub events: Vec<EventTotal>,
+    /// The costs of the whole function.
     pub whole: Vec<Propagated>,
-    /// Those that have a cost.
+    /// The lines that have a cost.
     pub lines: Vec<CostlyLine>,
-    /// The total of each file that those are in. Under recursion, their sum would be too high.
+    /// The total cost in each file that those lines are in. Under recursion, the sum over the lines would be too high.
     pub files: Vec<(Option<FileId>, u64)>,
     pub callers: Vec<Link>,
     pub loops: Vec<OwnLoop>,
-    /// The costliest first.
+    /// The symbols in which the function has a cost, the costliest first.
     pub symbols: Vec<Copies>,
-    /// How many more hold the function where no sample is.
+    /// How many more symbols hold an instance of the function that has no samples.
     pub cold_symbols: usize,
+    /// The full names of the first few instantiations.
     pub full_names: Vec<String>,
+    /// How many more instantiations there are.
     pub more_names: usize,
 }
 
+/// The same costs with propagation switched on and off.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Propagated {
@@ -58,7 +59,7 @@ pub struct CostlyLine {
     pub callees: Vec<Link>,
 }
 
-/// A caller with the line of its call, or a callee.
+/// A caller with the line of its call, or a callee with the line of its declaration.
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Link {
@@ -68,6 +69,7 @@ pub struct Link {
     pub total: u64,
 }
 
+/// A loop that is written in the inspected function itself, and not inlined into it.
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct OwnLoop {
@@ -85,14 +87,16 @@ pub struct Copies {
     pub sampled: Vec<Sampled>,
 }
 
+/// An instruction that has a cost.
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Sampled {
-    /// Its position in the symbol, by address.
+    /// The index of the instruction in its symbol, in order of address.
     pub instruction: usize,
     pub costs: Vec<Spent>,
 }
 
+/// The cost of an instruction in one event.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Spent {
@@ -101,29 +105,25 @@ pub struct Spent {
     pub calls: u64,
 }
 
-/// What is worth finding only once for many inspections. All selections must have the same own code.
+/// Holds the indexes that many inspections of one profile share. All selections that it is given must agree on what is
+/// own code.
 pub struct Inspector<'p> {
     profile: &'p Profile,
-    decoded: Decoded<'p>,
-    functions: Table<FunctionId, Known>,
+    loop_cache: LoopCache<'p>,
+    functions: Table<FunctionId, FunctionIndex>,
 }
 
+/// The instances and lines of one function.
 #[derive(Clone, Default)]
-struct Known {
+struct FunctionIndex {
     instances: Vec<(SymbolId, InstanceId)>,
     with_code: BTreeSet<SourceLine>,
     sampled: BTreeSet<SourceLine>,
 }
 
-impl Route {
-    pub fn function(&self) -> FunctionId {
-        self.steps.last().map_or(self.start, |(_, callee)| *callee)
-    }
-}
-
 fn file_totals(selection: &Selection, scope: &Scope) -> Vec<(Option<FileId>, u64)> {
     let mut files = Tally::default();
-    scope.each_hit(selection, |hit| files.add(hit.frame.at.file, hit.weighted));
+    scope.for_each_hit(selection, |hit| files.add(hit.frame.at.file, hit.weighted));
     let mut totals = Vec::from_iter(files.iter().map(|(file, total)| (*file, total)));
     totals.sort_unstable();
     totals
@@ -137,7 +137,8 @@ fn costliest_first(mut links: Vec<Link>) -> Vec<Link> {
 impl<'p> Inspector<'p> {
     pub fn new(profile: &'p Profile) -> Self {
         let Profile { recording, tables } = profile;
-        let mut functions: Table<FunctionId, Known> = vec![Known::default(); tables.functions.len()].into();
+        let mut functions: Table<FunctionId, FunctionIndex> =
+            vec![FunctionIndex::default(); tables.functions.len()].into();
         for (id, symbol) in tables.symbols.iter_enumerated() {
             for (instance, row) in symbol.instances.iter_enumerated() {
                 functions[tables.function_of(row)].instances.push((id, instance));
@@ -149,12 +150,12 @@ impl<'p> Inspector<'p> {
         for frame in recording.locations.keys().flat_map(|location| tables.chain(location)) {
             functions[frame.function].sampled.insert(frame.at);
         }
-        Self { profile, decoded: Decoded::new(tables), functions }
+        Self { profile, loop_cache: LoopCache::new(tables), functions }
     }
 
-    /// Its lines, which are the same under any filter and on any route.
+    /// The lines of a function, which are the same under any filter and on any route.
     pub fn listing(&self, function: FunctionId) -> Vec<(SourceLine, Option<String>)> {
-        let Known { with_code, sampled, .. } = &self.functions[function];
+        let FunctionIndex { with_code, sampled, .. } = &self.functions[function];
         listing::lines_of(&self.profile.tables, function, with_code.iter().copied(), sampled)
     }
 
@@ -162,7 +163,8 @@ impl<'p> Inspector<'p> {
         Scope::along(&self.profile.tables, route, &self.functions[route.function()].instances)
     }
 
-    /// `selections` has one for each event, the reported one first.
+    /// Inspects the function at the end of a route. `selections` has a selection for each event, the reported one
+    /// first.
     pub fn inspect(&self, selections: &[Selection<'p>], route: &Route) -> Inspection {
         let scope = self.scope(route);
         self.inspect_within(
@@ -171,6 +173,7 @@ impl<'p> Inspector<'p> {
         )
     }
 
+    /// Like [`Self::inspect`], for selections that are already narrowed to the scope.
     pub(crate) fn inspect_within(&self, selections: &[Selection<'p>], scope: &Scope) -> Inspection {
         let (tables, reported) = (&self.profile.tables, &selections[0]);
         let tallies = Vec::from_iter(
@@ -194,7 +197,7 @@ impl<'p> Inspector<'p> {
             callees: costliest_first(links),
         });
         let caller = |(&(function, at, inlined), total)| Link { function, at, inlined, total };
-        let mut loops = loops::find(reported, Some(scope), &self.decoded).loops;
+        let mut loops = loops::find(reported, Some(scope), &self.loop_cache).loops;
         loops.retain(|each| each.link.0 == scope.function);
         let (symbols, cold_symbols) = self.symbols(selections, scope);
         let (full_names, more_names) = self.full_names(&symbols);
@@ -215,18 +218,19 @@ impl<'p> Inspector<'p> {
         }
     }
 
-    /// Those of the first few instantiations in these symbols, and the number of the others.
+    /// Returns the full names of the first few instantiations in these symbols, and the number of the others.
     fn full_names(&self, copies: &[Copies]) -> (Vec<String>, usize) {
         let tables = &self.profile.tables;
         let instantiations = BTreeSet::from_iter(copies.iter().flat_map(|copies| {
             let instances = &tables.symbols[copies.symbol].instances;
             copies.instances.iter().map(|instance| instances[*instance].instantiation)
         }));
-        let named = instantiations.iter().take(FULL_NAMES).map(|id| symbols::full_name(tables, *id));
-        (Vec::from_iter(BTreeSet::from_iter(named)), instantiations.len().saturating_sub(FULL_NAMES))
+        let named = instantiations.iter().take(MAX_FULL_NAMES).map(|id| symbols::full_name(tables, *id));
+        (Vec::from_iter(BTreeSet::from_iter(named)), instantiations.len().saturating_sub(MAX_FULL_NAMES))
     }
 
-    /// Those where it has a cost, or else the first. Also the number of the others.
+    /// Returns the symbols in which the function has a cost, or else the first that holds it, and the number of the
+    /// others.
     fn symbols(&self, selections: &[Selection<'p>], scope: &Scope) -> (Vec<Copies>, usize) {
         let Profile { recording, tables } = self.profile;
         let mut sampled = BTreeMap::<SymbolId, BTreeMap<usize, Vec<Spent>>>::new();
@@ -234,7 +238,7 @@ impl<'p> Inspector<'p> {
             for (&(location, is_call), cost) in assembly::costs(selection, scope, true, &|_| true).iter() {
                 let symbol = tables.resolved[location].symbol;
                 let instructions = sampled.entry(symbol).or_default();
-                let code = self.decoded.code(selection, symbol);
+                let code = self.loop_cache.code(selection, symbol);
                 let Some(index) = code.index_at(recording.locations[location].address) else { continue };
                 let spent = &mut instructions
                     .entry(index)

@@ -3,4 +3,5 @@
 pub mod activity;
 pub mod catalogue;
 pub mod inspect;
+pub mod machine_code;
 pub mod precompute;

@@ -1,5 +1,7 @@
-//! Every inspection that is not negligible, for a page that has no server to ask. Routes multiply with
-//! the depth of the stacks, but most lead to the same frames of the same stacks as another.
+//! Computes every inspection that is not negligible, for an exported page that has no server to ask.
+//!
+//! The number of routes multiplies with the depth of the stacks. But most routes lead to the same frames of the same
+//! stacks as another route, and share its inspection.
 
 use super::inspect::{Inspection, Inspector, Route};
 use crate::queries::select::Selection;
@@ -10,60 +12,64 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-/// Under one in so many of the selected cost, in every event.
-const NEGLIGIBLE: u64 = 1000;
-/// These bound the size of a file and the time to write it, for a deep recursion.
+/// A cost is negligible if it is less than the selected cost divided by this number.
+const NEGLIGIBLE_DIVISOR: u64 = 1000;
+/// This limit and the next two bound the size of the file and the time to write it, which matters for deep recursion.
 const MAX_INSTANCES: usize = 10_000;
 const MAX_FRAMES_VISITED: usize = 300_000_000;
-const LONGEST_ROUTE: usize = 256;
-const AT_ONCE: usize = 64;
+const MAX_ROUTE_LENGTH: usize = 256;
+/// This many routes are inspected in parallel.
+const BATCH_SIZE: usize = 64;
 
 #[derive(Default)]
 pub struct Inspections {
+    /// The distinct inspections, each with the first route that led to it.
     pub kept: Vec<(Route, Inspection)>,
-    /// Further routes, each one step beyond a kept one, with the index of what they lead to.
+    /// Further routes, each one step beyond a kept route, with the index in `kept` of the inspection that they share.
     pub same: Vec<(Route, usize)>,
     /// Whether a limit left out instances that are not negligible.
     pub is_cut: bool,
 }
 
-struct Found<'p> {
+struct Inspected<'p> {
     route: Route,
     inspection: Inspection,
-    /// With only the stacks that lie on the route.
+    /// The selection for each event, with only the stacks that lie on the route.
     selections: Vec<Selection<'p>>,
-    /// Equal for routes that lead to the same frames of the same stacks.
+    /// A hash that is equal for routes that lead to the same frames of the same stacks.
     fingerprint: u64,
-    /// How many it took to inspect it.
-    frames: usize,
+    /// How many frames had to be visited, as a measure of the work.
+    frames_visited: usize,
 }
 
-fn inspect<'p>(inspector: &Inspector<'p>, route: Route, within: &[Selection<'p>]) -> Found<'p> {
+fn inspect<'p>(inspector: &Inspector<'p>, route: Route, within: &[Selection<'p>]) -> Inspected<'p> {
     let scope = inspector.scope(&route);
     let selections = Vec::from_iter(within.iter().map(|selection| scope.narrow(selection)));
     let inspection = inspector.inspect_within(&selections, &scope);
-    let (mut hasher, mut frames) = (DefaultHasher::new(), 0);
+    let (mut hasher, mut frames_visited) = (DefaultHasher::new(), 0);
     for (event, selection) in selections.iter().enumerate() {
-        scope.each_hit(selection, |hit| {
+        scope.for_each_hit(selection, |hit| {
             (event, hit.weighted.stack, hit.callers.len()).hash(&mut hasher);
-            frames += hit.callers.len();
+            frames_visited += hit.callers.len();
         });
     }
     (route.function(), inspection.cold_symbols).hash(&mut hasher);
-    inspection.symbols.iter().for_each(|copies| (copies.symbol, &copies.instances).hash(&mut hasher));
-    Found { route, inspection, selections, fingerprint: hasher.finish(), frames }
+    for copies in &inspection.symbols {
+        (copies.symbol, &copies.instances).hash(&mut hasher);
+    }
+    Inspected { route, inspection, selections, fingerprint: hasher.finish(), frames_visited }
 }
 
-/// The least cost that is not negligible.
-fn least_cost(selection: &Selection) -> u64 {
-    selection.amount().total.div_ceil(NEGLIGIBLE).max(1)
+/// The smallest cost that is not negligible.
+fn min_cost(selection: &Selection) -> u64 {
+    selection.amount().total.div_ceil(NEGLIGIBLE_DIVISOR).max(1)
 }
 
-/// Each function that is not negligible, over all its instances.
-fn whole_functions<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) -> Vec<Found<'p>> {
+/// Inspects each function over all its instances, unless it is negligible in every event.
+fn whole_functions<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) -> Vec<Inspected<'p>> {
     let profile = selections[0].profile;
-    let least = Vec::from_iter(selections.iter().map(least_cost));
-    // For each function and event, the positions of the stacks that it is in.
+    let threshold = Vec::from_iter(selections.iter().map(min_cost));
+    // For each function and event, this holds the indexes of the stacks that contain the function.
     let mut stacks: Table<FunctionId, _> =
         vec![vec![Vec::new(); selections.len()]; profile.tables.functions.len()].into();
     for (event, selection) in selections.iter().enumerate() {
@@ -82,15 +88,19 @@ fn whole_functions<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) 
             Vec::from_iter(each_event.map(|(all, positions)| {
                 all.with_stacks(positions.iter().map(|at| all.stacks[*at]).collect())
             }));
-        let matters = within.iter().zip(&least).any(|(each, least)| {
-            each.stacks.iter().map(|weighted| weighted.amount.total).sum::<u64>() >= *least
+        let matters = within.iter().zip(&threshold).any(|(each, threshold)| {
+            each.stacks.iter().map(|weighted| weighted.amount.total).sum::<u64>() >= *threshold
         });
-        matters.then(|| inspect(inspector, Route { start: function.into(), steps: Vec::new() }, &within))
+        if !matters {
+            return None;
+        }
+        Some(inspect(inspector, Route { start: function.into(), steps: Vec::new() }, &within))
     });
     functions.collect()
 }
 
-/// A call that may lead on from a kept inspection. The costliest is the greatest, and then the earliest.
+/// A call that can extend a kept route. Steps are ordered for a max-heap: the costliest is taken first, and of equally
+/// costly steps, the one from the earliest route.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Step {
     total: u64,
@@ -98,7 +108,8 @@ struct Step {
     call: (SourceLine, FunctionId),
 }
 
-fn steps_from(index: usize, inspection: &Inspection, least: u64) -> Vec<Step> {
+/// The calls that cost at least `threshold` in the kept inspection with this index.
+fn steps_from(index: usize, inspection: &Inspection, threshold: u64) -> Vec<Step> {
     // A function that is both inlined and called at a line is one step.
     let mut totals = FxHashMap::<(SourceLine, FunctionId), u64>::default();
     for line in &inspection.lines {
@@ -106,40 +117,43 @@ fn steps_from(index: usize, inspection: &Inspection, least: u64) -> Vec<Step> {
             *totals.entry((line.at, callee.function)).or_default() += callee.total;
         }
     }
-    let worthwhile = totals.into_iter().filter(|(_, total)| *total >= least);
+    let worthwhile = totals.into_iter().filter(|(_, total)| *total >= threshold);
     worthwhile.map(|(call, total)| Step { total, from: Reverse(index), call }).collect()
 }
 
-/// `selections` has one for each event, the reported one first.
+/// Inspects all functions, and then follows their calls, the costliest first. `selections` has a selection for each
+/// event, the reported one first.
 pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) -> Inspections {
-    let least = least_cost(&selections[0]);
+    let threshold = min_cost(&selections[0]);
     let mut all = Inspections::default();
-    // For each that is kept, the selections to step on from.
+    // For each kept inspection, this holds the selections that its further steps start from.
     let mut narrowed = Vec::new();
     let mut by_fingerprint = FxHashMap::default();
-    let mut waiting = BinaryHeap::new();
+    let mut pending = BinaryHeap::new();
     let mut visited = 0;
 
     let mut batch = whole_functions(inspector, selections);
-    let most = batch.len() + MAX_INSTANCES;
+    let max_kept = batch.len() + MAX_INSTANCES;
     while !batch.is_empty() {
-        for Found { route, inspection, selections, fingerprint, frames } in batch {
-            visited += if route.steps.is_empty() { 0 } else { frames };
+        for Inspected { route, inspection, selections, fingerprint, frames_visited } in batch {
+            if !route.steps.is_empty() {
+                visited += frames_visited;
+            }
             let index = *by_fingerprint.entry(fingerprint).or_insert(all.kept.len());
             if index < all.kept.len() {
                 all.same.push((route, index));
                 continue;
             }
-            let steps = steps_from(index, &inspection, least);
-            if route.steps.len() < LONGEST_ROUTE {
-                waiting.extend(steps);
+            let steps = steps_from(index, &inspection, threshold);
+            if route.steps.len() < MAX_ROUTE_LENGTH {
+                pending.extend(steps);
             } else {
                 all.is_cut |= !steps.is_empty();
             }
             all.kept.push((route, inspection));
             narrowed.push(selections);
         }
-        if all.kept.len() >= most || visited >= MAX_FRAMES_VISITED {
+        if all.kept.len() >= max_kept || visited >= MAX_FRAMES_VISITED {
             break;
         }
         let follow = |Step { from: Reverse(from), call, .. }| {
@@ -147,8 +161,8 @@ pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) 
             route.steps.push(call);
             inspect(inspector, route, &narrowed[from])
         };
-        let next = Vec::from_iter(std::iter::from_fn(|| waiting.pop()).take(AT_ONCE));
+        let next = Vec::from_iter(std::iter::from_fn(|| pending.pop()).take(BATCH_SIZE));
         batch = next.into_par_iter().map(follow).collect();
     }
-    Inspections { is_cut: all.is_cut || !waiting.is_empty(), ..all }
+    Inspections { is_cut: all.is_cut || !pending.is_empty(), ..all }
 }

@@ -1,12 +1,13 @@
 //! The hot calls that were not inlined, with the compiler's reasons.
 
-use super::ByLine;
-use super::costs::{Costs, Site};
+use super::costs::{CallSite, Costs};
+use super::remark::ByLine;
 use crate::reports::Position;
 use callsite_profile::{FunctionId, RemarkKind, SourceLine, SymbolTables};
 use serde::Serialize;
 use std::cmp::Reverse;
 
+/// A call that was not inlined.
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Call {
@@ -14,36 +15,43 @@ pub struct Call {
     #[serde(flatten)]
     pub at: Position,
     pub callee: String,
-    /// In the callee's own code, which is what inlining would bring to the caller.
+    /// The cost of the callee's own code, which is what inlining would move into the caller.
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub total: u64,
     pub in_another_module: bool,
-    /// Through a pointer, as a virtual call is.
+    /// Whether the call goes through a pointer, as a virtual call does.
     pub indirect: bool,
     pub reasons: Vec<String>,
+    /// The function and line that the web page leads to from this row.
     #[serde(skip)]
     pub link: (FunctionId, SourceLine),
 }
 
-/// The costliest first.
-pub(super) fn not_inlined(tables: &SymbolTables, costs: &Costs, said: &ByLine, most: usize) -> Vec<Call> {
+/// Lists the real calls, ordered by the self cost of their callees.
+pub(super) fn not_inlined(
+    tables: &SymbolTables,
+    costs: &Costs,
+    remarks: &ByLine,
+    max_rows: usize,
+) -> Vec<Call> {
     let mut sites = Vec::from_iter(
-        costs.callee_totals.iter().map(|(site, total)| (costs.callee_selves.get(site), total, site)),
+        costs.callee_totals.iter().map(|(site, total)| (costs.callee_self_costs.get(site), total, site)),
     );
     sites.sort_by_key(|&(self_cost, total, site)| (Reverse((self_cost, total)), site));
-    let calls = sites.into_iter().take(most).map(|(self_cost, total, site)| {
-        let Site { at, named: (function, named_at), callee, in_another_module, indirect } = site.clone();
-        let about_it = said.get(&at).into_iter().flatten().filter(|remark| {
+    let calls = sites.into_iter().take(max_rows).map(|(self_cost, total, site)| {
+        let CallSite { at, shown_at: (function, shown_line), callee, in_another_module, indirect } =
+            site.clone();
+        let explanations = remarks.get(&at).into_iter().flatten().filter(|remark| {
             remark.kind == RemarkKind::Missed
                 && remark.is_about_inlining()
                 && may_be_about(&remark.text, &callee)
         });
         Call {
             function: tables.functions[function].name.clone(),
-            at: Position::of(tables, named_at),
-            link: (function, named_at),
-            reasons: about_it.map(|remark| remark.text.clone()).collect(),
+            at: Position::of(tables, shown_line),
+            link: (function, shown_line),
+            reasons: explanations.map(|remark| remark.text.clone()).collect(),
             callee,
             self_cost,
             total,
@@ -54,7 +62,8 @@ pub(super) fn not_inlined(tables: &SymbolTables, costs: &Costs, said: &ByLine, m
     calls.collect()
 }
 
-/// A line can have several calls. LLVM names the callee first, and gcc after an arrow or not at all.
+/// Whether a remark may be about the call to `callee`, since a line can have several calls. LLVM names the callee
+/// before "into". gcc names it after an arrow, or not at all.
 fn may_be_about(text: &str, callee: &str) -> bool {
     if !text.contains("->") && !text.contains(" into ") {
         return true;

@@ -1,6 +1,6 @@
 //! The hot loops that were not vectorised, with the compiler's reasons.
 
-use super::{ByLine, Remark};
+use super::remark::{ByLine, Remark};
 use crate::reports::loops::{LoopLines, SourceLoop};
 use callsite_profile::{RemarkKind, SourceLine};
 use rustc_hash::FxHashSet;
@@ -8,66 +8,76 @@ use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+/// An innermost loop that was not vectorised.
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct ScalarLoop {
     #[serde(flatten)]
     pub source_loop: SourceLoop,
     pub reasons: Vec<String>,
-    /// Given for a line of library code that is inlined into this loop, and into others too.
+    /// Reasons that the compiler gave for a line of library code that is inlined into this loop. They may be about
+    /// another loop that inlines the same code.
     pub possible_reasons: Vec<String>,
 }
 
-/// The costliest first.
+/// Lists the scalar innermost loops that have a cost, the costliest first.
 pub(super) fn not_vectorised(
     loops: &[SourceLoop],
-    said: &ByLine,
+    remarks: &ByLine,
     own_only: bool,
-    most: usize,
+    max_rows: usize,
 ) -> Vec<ScalarLoop> {
-    let mut scalar = Vec::from_iter(loops.iter().filter(|each| {
-        is_scalar(each, said) && !each.has_inner_loops && each.total > 0 && (each.own || !own_only)
+    let mut scalar = Vec::from_iter(loops.iter().filter(|source_loop| {
+        is_scalar(source_loop, remarks)
+            && !source_loop.has_inner_loops
+            && source_loop.total > 0
+            && (source_loop.own || !own_only)
     }));
-    scalar.sort_by_key(|each| Reverse((each.self_cost, each.total)));
-    let statements = loops.iter().map(|each| each.link.1).collect();
-    scalar.into_iter().take(most).map(|each| explain(each, said, &statements)).collect()
+    scalar.sort_by_key(|source_loop| Reverse((source_loop.self_cost, source_loop.total)));
+    let statements = loops.iter().map(|source_loop| source_loop.link.1).collect();
+    scalar.into_iter().take(max_rows).map(|source_loop| explain(source_loop, remarks, &statements)).collect()
 }
 
-fn on_vectorising(said: &ByLine, at: SourceLine) -> impl Iterator<Item = &Remark> {
-    said.get(&at).into_iter().flatten().filter(|remark| remark.is_about_vectorising())
+fn vectorisation_remarks(remarks: &ByLine, at: SourceLine) -> impl Iterator<Item = &Remark> {
+    remarks.get(&at).into_iter().flatten().filter(|remark| remark.is_about_vectorising())
 }
 
-fn success<'s>(each: &SourceLoop, said: &'s ByLine) -> Option<&'s Remark> {
-    on_vectorising(said, each.link.1).find(|remark| remark.kind == RemarkKind::Passed)
+/// The remark in which the compiler says that it vectorised the loop, if there is one.
+fn passed_remark<'s>(source_loop: &SourceLoop, remarks: &'s ByLine) -> Option<&'s Remark> {
+    vectorisation_remarks(remarks, source_loop.link.1).find(|remark| remark.kind == RemarkKind::Passed)
 }
 
-/// A loop that the compiler refused may still use vectors within one round.
-fn is_scalar(each: &SourceLoop, said: &ByLine) -> bool {
-    each.vector_bits == 0
-        || success(each, said).is_none() && on_vectorising(said, each.link.1).any(Remark::gives_no_reason)
+/// Whether the loop counts as not vectorised. A loop that the compiler refused to vectorise counts even if it uses
+/// vector instructions within one iteration.
+fn is_scalar(source_loop: &SourceLoop, remarks: &ByLine) -> bool {
+    source_loop.vector_bits == 0
+        || passed_remark(source_loop, remarks).is_none()
+            && vectorisation_remarks(remarks, source_loop.link.1).any(Remark::gives_no_reason)
 }
 
-/// `statements` are the lines of all loops. What is said at that of another is not about this one.
-fn explain(each: &SourceLoop, said: &ByLine, statements: &FxHashSet<SourceLine>) -> ScalarLoop {
+/// Collects the compiler's reasons for one loop. `statements` are the lines of all loop statements, and a remark on
+/// another loop's statement is not about this loop.
+fn explain(source_loop: &SourceLoop, remarks: &ByLine, statements: &FxHashSet<SourceLine>) -> ScalarLoop {
     // LLVM gives a reason at the statement that causes it, and the verdict at the loop.
     let reasons_at = |lines: &BTreeSet<SourceLine>| {
-        let lines = lines.iter().filter(|at| **at == each.link.1 || !statements.contains(at));
-        let all = lines.flat_map(|at| on_vectorising(said, *at));
-        let telling = all.filter(|remark| remark.kind != RemarkKind::Passed && !remark.gives_no_reason());
-        Vec::from_iter(BTreeSet::from_iter(telling.map(|remark| remark.text.clone())))
+        let lines = lines.iter().filter(|at| **at == source_loop.link.1 || !statements.contains(at));
+        let all = lines.flat_map(|at| vectorisation_remarks(remarks, *at));
+        let with_reason = all.filter(|remark| remark.kind != RemarkKind::Passed && !remark.gives_no_reason());
+        Vec::from_iter(BTreeSet::from_iter(with_reason.map(|remark| remark.text.clone())))
     };
-    let LoopLines { written, inlined, tests } = &each.lines;
-    let reasons = match success(each, said) {
-        Some(success) => {
-            vec![format!("the compiler says \"{}\", but most of the work is scalar", success.text)]
+    let LoopLines { written, inlined, tests } = &source_loop.lines;
+    let reasons = match passed_remark(source_loop, remarks) {
+        Some(passed_remark) => {
+            vec![format!("the compiler says \"{}\", but most of the work is scalar", passed_remark.text)]
         }
         None => reasons_at(written),
     };
     let mut possible_reasons = Vec::new();
     if reasons.is_empty() {
-        // Every loop over a range or a slice has the same tests, so the body tells more.
+        // All loops over a range or a slice inline the same tests, so a remark on the body is more likely to be about
+        // this loop.
         let in_body = reasons_at(&(inlined - tests));
         possible_reasons = if in_body.is_empty() { reasons_at(tests) } else { in_body };
     }
-    ScalarLoop { source_loop: each.clone(), reasons, possible_reasons }
+    ScalarLoop { source_loop: source_loop.clone(), reasons, possible_reasons }
 }
