@@ -1,4 +1,4 @@
-//! The arguments that pick what to build in a Cargo project.
+//! The options that select what to build in a Cargo project, which `cargo`, `tune` and `pgo` share.
 
 use callsite_optimize::builds::cargo::Request;
 use cargo_metadata::TargetKind;
@@ -22,37 +22,37 @@ pub struct CargoTarget {
     /// Run the unit tests of the library
     #[arg(long, group = "kind")]
     lib: bool,
-    /// Run the unit tests of the binary, and not the binary itself
+    /// Run the unit tests of the binary, or those of the library if there is no binary
     #[arg(long, aliases = ["unit-test", "tests"], conflicts_with_all = ["bench", "test"])]
     unit_tests: bool,
-    /// The package that it is in
+    /// The package that contains the target
     #[arg(short, long, value_name = "SPEC")]
     package: Option<String>,
-    /// The Cargo profile [default: release, or bench for a benchmark]
+    /// The Cargo profile to build with [default: release, or bench for a benchmark]
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
-    /// Use the release profile, as is the default
+    /// Use the release profile, which is the default
     #[arg(long, conflicts_with = "profile", hide = true)]
     release: bool,
-    /// Features to switch on
+    /// The features to enable, separated by commas
     #[arg(long, value_name = "LIST")]
     features: Vec<String>,
-    /// Switch on all features
+    /// Enable all features
     #[arg(long)]
     all_features: bool,
-    /// Switch off the default features
+    /// Disable the default features
     #[arg(long)]
     no_default_features: bool,
-    /// The target to build for
+    /// The target triple to build for
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
-    /// Require Cargo.lock to stay as it is
+    /// Fail if Cargo.lock would have to change
     #[arg(long)]
     locked: bool,
-    /// Build without the network
+    /// Build without using the network
     #[arg(long)]
     offline: bool,
-    /// The project's Cargo.toml
+    /// The path of the project's Cargo.toml
     #[arg(long, value_name = "PATH")]
     manifest_path: Option<PathBuf>,
 }
@@ -64,9 +64,10 @@ impl CargoTarget {
             (TargetKind::Example, self.example),
             (TargetKind::Bench, self.bench),
             (TargetKind::Test, self.test),
+            // `--lib` takes no name.
             (TargetKind::Lib, self.lib.then(String::new)),
         ];
-        let switches = [("--locked", self.locked), ("--offline", self.offline)];
+        let flags = [("--locked", self.locked), ("--offline", self.offline)];
         Request {
             manifest_path: self.manifest_path,
             package: self.package,
@@ -77,7 +78,7 @@ impl CargoTarget {
             features: self.features,
             all_features: self.all_features,
             no_default_features: self.no_default_features,
-            switches: switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag).collect(),
+            passthrough_flags: flags.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag).collect(),
         }
     }
 }

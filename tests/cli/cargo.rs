@@ -1,7 +1,8 @@
-//! `callsite cargo` builds what the project releases, with debug information, and disturbs nothing.
+//! Tests that `callsite cargo` builds what the project releases, with debug information, and runs it as Cargo does.
 
 use crate::support::{Lab, rows};
 
+/// A program that does some work, and then prints the settings that it was compiled with and its arguments.
 const PROGRAM: &str = r#"
     #[inline(never)]
     fn work() -> u64 {
@@ -42,15 +43,15 @@ fn workspace() -> Lab {
 #[test]
 fn it_keeps_the_projects_settings_and_leaves_the_ordinary_build_fresh() {
     let lab = workspace();
-    let state = "find . -type f -not -path './target/callsite/*' -not -name '*.callsite' -not -name '.rustc_info.json' | sort | xargs md5sum";
+    let checksums = "find . -type f -not -path './target/callsite/*' -not -name '*.callsite' -not -name '.rustc_info.json' | sort | xargs md5sum";
     lab.sh("cargo build --release");
-    let before = lab.sh(state);
+    let before = lab.sh(checksums);
     assert_eq!(
         lab.run("cargo -p app -- one --two").stdout,
         "app (true, false, false, true) [\"one\", \"--two\"]\n"
     );
     assert_eq!(rows(&lab.json("lines"), "lines")[0]["file"], lab.path("app/src/main.rs").to_str().unwrap());
-    assert_eq!(lab.sh(state), before);
+    assert_eq!(lab.sh(checksums), before);
     assert!(!lab.sh("cargo build --release 2>&1").contains("Compiling"));
 }
 
@@ -101,8 +102,8 @@ fn rustflags_that_strip_or_link_dynamically_still_give_lines() {
     assert_eq!(rows(&lab.json("lines"), "lines")[0]["file"], lab.path("src/main.rs").to_str().unwrap());
 }
 
-/// Prints its folder, its arguments and its variables, as a binary and as any kind of test.
-const PRINTS_ITS_SURROUNDINGS: &str = r#"
+/// A program that prints its working directory, arguments and environment. It works as a binary and as a test.
+const PRINTS_ITS_ENVIRONMENT: &str = r#"
     pub fn main() {
         println!("in {:?} with {:?}", std::env::current_dir().unwrap(), Vec::from_iter(std::env::args().skip(1)));
         let mut variables = Vec::from_iter(std::env::vars().filter(|(name, _)| name != "_" && name != "SHLVL"));
@@ -126,10 +127,10 @@ fn the_program_gets_what_cargo_would_give_it() {
     lab.write("my app/Cargo.toml", "package = { name = 'app', edition = '2024', description = \"two\\nlines\" }\nbench = [{ name = 'timing', harness = false }]\nprofile.release = { debug = true, strip = false, split-debuginfo = 'off' }");
     lab.write("my app/build.rs", r#"fn main() { println!("cargo::rustc-env=FROM_SCRIPT=1"); }"#);
     for file in ["src/main.rs", "src/lib.rs", "tests/whole.rs", "benches/timing.rs"] {
-        lab.write(&format!("my app/{file}"), PRINTS_ITS_SURROUNDINGS);
+        lab.write(&format!("my app/{file}"), PRINTS_ITS_ENVIRONMENT);
     }
     lab.write(".cargo/config.toml", "env = { FROM_CONFIG = 'a b', RELATIVE = { value = 'x', relative = true } }\ntarget.'cfg(unix)'.runner = ['env', 'FROM_RUNNER=1']");
-    for (ours, cargos, expected) in [
+    for (options, cargo_arguments, expected) in [
         ("", "run --release", "FROM_SCRIPT"),
         ("--test whole", "test --release --test whole", "unit test of tests/whole.rs"),
         ("--bench timing", "bench --bench timing", "--bench"),
@@ -147,7 +148,7 @@ fn the_program_gets_what_cargo_would_give_it() {
             )
             .join("\n")
         };
-        let recorded = printed(format!("$CALLSITE cargo {ours}"));
+        let recorded = printed(format!("$CALLSITE cargo {options}"));
         assert!(
             [expected, "FROM_CONFIG", "FROM_RUNNER", "CARGO_PKG_DESCRIPTION"]
                 .iter()
@@ -156,8 +157,10 @@ fn the_program_gets_what_cargo_would_give_it() {
         );
         assert_eq!(
             recorded,
-            printed(format!("${{CARGO:-cargo}} {cargos} --target-dir \"$PWD/my app/target/callsite\"")),
-            "{ours}"
+            printed(format!(
+                "${{CARGO:-cargo}} {cargo_arguments} --target-dir \"$PWD/my app/target/callsite\""
+            )),
+            "{options}"
         );
     }
 }
@@ -168,7 +171,7 @@ fn criterion_is_told_to_leave_out_its_statistics() {
     let benches = "bench = [{ name = 'with', harness = false }, { name = 'without', harness = false }]";
     lab.write("Cargo.toml", format!("package = {{ name = 'app', edition = '2024' }}\ndev-dependencies.criterion.path = 'criterion'\n{benches}"));
     lab.write("criterion/Cargo.toml", "package = { name = 'criterion', edition = '2024' }");
-    let imitation = r#"
+    let fake_criterion = r#"
         include!("../../spin.rs");
         pub mod stats {
             use super::*;
@@ -179,7 +182,7 @@ fn criterion_is_told_to_leave_out_its_statistics() {
             println!("criterion {:?}", Vec::from_iter(std::env::args().skip(1)));
             if !std::env::args().any(|word| word == std::hint::black_box("--profile-time")) { stats::bootstrap() }
         }"#;
-    lab.write("criterion/src/lib.rs", imitation);
+    lab.write("criterion/src/lib.rs", fake_criterion);
     lab.write("benches/with.rs", "fn main() { criterion::main() }");
     lab.write("benches/without.rs", PROGRAM);
     assert_eq!(
@@ -192,4 +195,71 @@ fn criterion_is_told_to_leave_out_its_statistics() {
         "{said:?}"
     );
     assert!(lab.run("cargo --bench without").stdout.ends_with("[\"--bench\"]\n"));
+}
+
+#[test]
+fn criterion_is_told_its_folder_so_that_it_does_not_start_cargo() {
+    let lab = Lab::new();
+    lab.write(
+        "app/Cargo.toml",
+        "package = { name = 'app', edition = '2024' }\nbench = [{ name = 'timing', harness = false }]",
+    );
+    // callsite recognises criterion by the two strings on the first line of output.
+    let benchmark = r#"fn main() {
+        println!("criterion --profile-time");
+        println!("{}", std::env::var("CRITERION_HOME").unwrap());
+    }"#;
+    lab.write("app/benches/timing.rs", benchmark);
+    let home = |variables: &str, arguments: &str| {
+        let command = "$CALLSITE cargo --manifest-path app/Cargo.toml --bench timing";
+        let stdout = lab.sh(&format!("unset CRITERION_HOME; {variables} {command} -- {arguments}"));
+        std::path::PathBuf::from(stdout.lines().last().unwrap())
+    };
+    assert_eq!(home("", ""), lab.path("app/target/criterion"));
+    assert_eq!(home("", "--save-baseline old"), lab.path("app/target/criterion"));
+    assert_eq!(home("CRITERION_HOME=/mine", ""), std::path::Path::new("/mine"));
+    // criterion resolves a relative path in the package's folder, where the benchmark runs.
+    assert_eq!(home("CARGO_TARGET_DIR=out", ""), lab.path("app/out/criterion"));
+    lab.write(".cargo/config.toml", "env.CRITERION_HOME = '/configured'");
+    assert_eq!(home("", ""), std::path::Path::new("/configured"));
+}
+
+#[test]
+fn only_the_target_is_recorded_whatever_the_environment_holds() {
+    let lab = Lab::new();
+    lab.write("Cargo.toml", "package = { name = 'app', edition = '2024' }");
+    lab.write("src/main.rs", PROGRAM);
+    // The build script's own Cargo inherits callsite's runner, and must still get its program run.
+    lab.write("generator/Cargo.toml", "package = { name = 'generator', edition = '2024' }");
+    lab.write("generator/src/main.rs", r#"fn main() { print!("generated") }"#);
+    let build_script = r#"fn main() {
+        let mut cargo = std::process::Command::new(std::env::var("CARGO").unwrap());
+        assert_eq!(cargo.arg("run").current_dir("generator").output().unwrap().stdout, b"generated");
+    }"#;
+    lab.write("build.rs", build_script);
+    // Cargo sets this variable for build scripts, but a user's shell may have it too.
+    let stdout = lab.sh("CARGO_CFG_TARGET_ARCH=x86_64 $CALLSITE cargo -- one");
+    assert_eq!(stdout, "app (false, false, false, false) [\"one\"]\n");
+    assert_eq!(rows(&lab.json("lines"), "lines")[0]["file"], lab.path("src/main.rs").to_str().unwrap());
+}
+
+#[test]
+fn the_unit_tests_of_a_package_without_a_binary_are_those_of_its_library() {
+    let lab = Lab::new();
+    lab.write("Cargo.toml", "workspace = { members = ['parser', 'app'], resolver = '2' }");
+    for (package, file) in [("parser", "lib.rs"), ("app", "main.rs")] {
+        lab.write(
+            &format!("{package}/Cargo.toml"),
+            format!("package = {{ name = '{package}', edition = '2024' }}"),
+        );
+        lab.write(&format!("{package}/src/{file}"), PRINTS_ITS_ENVIRONMENT);
+    }
+    for (options, file) in [
+        ("-p parser", "parser/src/lib.rs"),
+        ("--manifest-path parser/Cargo.toml", "parser/src/lib.rs"),
+        ("", "app/src/main.rs"),
+    ] {
+        let stdout = lab.run(&format!("cargo --unit-tests {options} -- --nocapture")).stdout;
+        assert!(stdout.contains(&format!("unit test of {file}\n")), "{options}: {stdout}");
+    }
 }

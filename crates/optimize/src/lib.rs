@@ -1,4 +1,4 @@
-//! Driving compilers: Cargo builds, profile-guided optimisation (PGO), and `tune`.
+//! Drives compilers: Cargo and clang builds, profile-guided optimisation (PGO), and `callsite tune`.
 
 pub mod builds;
 pub mod pgo;

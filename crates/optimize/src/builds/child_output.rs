@@ -1,6 +1,7 @@
-//! Reading what other programs write, which need not be UTF-8.
+//! Reads the output of child processes, which need not be valid UTF-8.
 
 use anyhow::Result;
+use callsite_profile::logging::LogError;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -8,34 +9,44 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-/// How much of the end of standard error is searched for last words.
-const KEPT_BYTES: u64 = 16 << 10;
-const LONGEST_LAST_WORDS: usize = 300;
+/// `stderr_tail` reads this many bytes from the end of the file.
+const TAIL_BYTES: u64 = 16 << 10;
+/// `stderr_tail` returns at most this many characters.
+const MAX_TAIL_CHARS: usize = 300;
 
-/// Its standard output, or nothing if it cannot be run.
-pub fn said_by(program: impl AsRef<OsStr>, arguments: &[&str]) -> String {
-    let said = Command::new(program).args(arguments).output();
-    said.map(|said| String::from_utf8_lossy(&said.stdout).trim_end().to_owned()).unwrap_or_default()
+/// Runs a program and returns its standard output, which is empty if the program cannot be run.
+pub fn stdout_of(program: impl AsRef<OsStr>, arguments: &[&str]) -> String {
+    let program = program.as_ref();
+    match Command::new(program).args(arguments).output().ok_or_log(format_args!("run {}", program.display()))
+    {
+        Some(output) => String::from_utf8_lossy(&output.stdout).trim_end().to_owned(),
+        None => String::new(),
+    }
 }
 
-/// The text of a log, or nothing if it was never written.
-pub fn said_in(log: &Path) -> String {
-    String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned()
+/// Returns the text of a log file, which is empty if the file was never written.
+pub fn read_log(path: &Path) -> String {
+    let bytes = std::fs::read(path).ok_or_log(format_args!("read {}", path.display()));
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
 }
 
-pub fn lines(pipe: impl Read) -> impl Iterator<Item = String> {
+/// Returns the lines of a pipe, with invalid UTF-8 replaced. A read error ends them.
+pub fn lossy_lines(pipe: impl Read) -> impl Iterator<Item = String> {
     BufReader::new(pipe)
         .split(b'\n')
-        .map_while(Result::ok)
+        .map_while(|line| line.ok_or_log("read the output of a build"))
         .map(|line| String::from_utf8_lossy(&line).into_owned())
 }
 
-/// The last line of a program's standard error, or the message of its panic.
-pub fn stderr_tail(errors: &File) -> Result<String> {
-    let length = errors.metadata()?.len();
-    let mut end = vec![0; length.min(KEPT_BYTES) as usize];
-    errors.read_exact_at(&mut end, length.saturating_sub(KEPT_BYTES))?;
-    let text = String::from_utf8_lossy(&end);
-    let panic = text.lines().skip_while(|line| !line.contains(" panicked at ")).nth(1);
-    Ok(panic.or(text.trim().lines().last()).unwrap_or_default().chars().take(LONGEST_LAST_WORDS).collect())
+/// Returns the line of a program's saved standard error that best explains a failure.
+///
+/// That is the message of a Rust panic if there was one, and otherwise the last line.
+pub fn stderr_tail(stderr: &File) -> Result<String> {
+    let length = stderr.metadata()?.len();
+    let mut tail = vec![0; length.min(TAIL_BYTES) as usize];
+    stderr.read_exact_at(&mut tail, length.saturating_sub(TAIL_BYTES))?;
+    let text = String::from_utf8_lossy(&tail);
+    let panic_message = text.lines().skip_while(|line| !line.contains(" panicked at ")).nth(1);
+    let line = panic_message.or(text.trim().lines().last()).unwrap_or_default();
+    Ok(line.chars().take(MAX_TAIL_CHARS).collect())
 }

@@ -1,28 +1,31 @@
-//! The settings that give a Cargo profile debug information. They go on the command line, where
-//! they outrank the manifest and leave `RUSTFLAGS` and the user's configuration in force.
+//! The `--config` settings that give a Cargo profile debug information.
+//!
+//! On the command line they override the manifest, and leave `RUSTFLAGS` and the user's configuration in force.
 
-use super::profile_settings::Profile;
+use super::profile::CargoProfile;
 use std::collections::BTreeSet;
 
-pub fn with_debug_information(name: &str, profile: &Profile) -> Vec<String> {
-    let quoted = |key: &str| format!("{key:?}");
-    let base = format!("profile.{}", quoted(name));
-    let packages =
-        overridden_packages(profile).into_iter().map(|name| format!("{base}.package.{}", quoted(&name)));
-    let tables = std::iter::once(base.clone()).chain(packages);
-    tables
-        .flat_map(|table| {
-            ["debug=true", "strip=false", "split-debuginfo='off'"].map(|setting| format!("{table}.{setting}"))
-        })
-        .collect()
+/// The keys of a Cargo profile that decide on debug information, with the values that callsite needs.
+const SETTINGS: [(&str, &str); 3] = [("debug", "true"), ("strip", "false"), ("split-debuginfo", "'off'")];
+
+/// Returns the `KEY=VALUE` settings for the profile called `name`, and for each package that overrides one of them.
+pub fn config_settings(name: &str, profile: &CargoProfile) -> Vec<String> {
+    let profile_table = format!("profile.{name:?}");
+    let mut tables = vec![profile_table.clone()];
+    for package in overridden_packages(profile) {
+        tables.push(format!("{profile_table}.package.{package:?}"));
+    }
+    tables.iter().flat_map(|table| SETTINGS.map(|(key, value)| format!("{table}.{key}={value}"))).collect()
 }
 
-/// The packages for which the profile, or one that it inherits from, sets one of these itself.
-fn overridden_packages(profile: &Profile) -> BTreeSet<String> {
-    let sets_one = |settings: &toml::Value| {
-        ["debug", "strip", "split-debuginfo"].iter().any(|key| settings.get(key).is_some())
-    };
-    profile.packages().filter(|(_, settings)| sets_one(settings)).map(|(name, _)| name.clone()).collect()
+/// Returns the packages that have their own value for one of `SETTINGS`, in the profile or one that it inherits from.
+fn overridden_packages(profile: &CargoProfile) -> BTreeSet<String> {
+    let has_setting = |table: &toml::Value| SETTINGS.iter().any(|(key, _)| table.get(key).is_some());
+    profile
+        .package_overrides()
+        .filter(|(_, table)| has_setting(table))
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 #[cfg(test)]
@@ -37,10 +40,10 @@ mod tests {
             profile.release.package.fast.opt-level = 3
             profile.dev.package.other.strip = true
         "#;
-        let profile = Profile::new("dist", [manifest.to_owned()]);
+        let profile = CargoProfile::new("dist", [manifest.to_owned()]);
         assert_eq!(overridden_packages(&profile), BTreeSet::from(["*".to_owned()]));
         assert!(
-            with_debug_information("dist", &profile)
+            config_settings("dist", &profile)
                 .contains(&r#"profile."dist".package."*".debug=true"#.to_owned())
         );
     }

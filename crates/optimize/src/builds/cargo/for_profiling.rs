@@ -1,90 +1,110 @@
-//! Building a Cargo project as it is released, but with debug information.
+//! Builds a Cargo project for `callsite cargo`: as it is released, but with debug information and perhaps remarks.
 
-use super::cargo::Project;
-use super::child_output::lines;
-use super::profile_settings::Profile;
-use super::{cargo_wrapper, debug_settings};
+use super::profile::CargoProfile;
+use super::{Project, debug_info, rustc_wrapper};
+use crate::builds::child_output::lossy_lines;
 use anyhow::Result;
 use callsite_binary::Elf;
 use callsite_binary::remarks::is_rustc_remark;
+use callsite_profile::logging::LogError;
 use cargo_metadata::diagnostic::{Diagnostic, DiagnosticLevel};
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Returns the command that runs the target, and the file of remarks if those were asked for.
+/// How each remark that LLVM prints itself begins.
+const REMARK_PREFIX: &str = "remark: ";
+
+/// Returns the command that runs the target, and the path of the file of remarks if those were asked for.
 pub fn build(project: &Project, with_remarks: bool) -> Result<(Command, Option<PathBuf>)> {
-    let mut flags = Vec::from_iter(with_remarks.then_some(cargo_wrapper::REMARKS));
-    let remarks = with_remarks.then(|| project.folder().join("remarks.txt"));
-    let mut command = build_with(project, &flags, remarks.as_deref())?;
-    let program = Path::new(command.get_program());
-    if Elf::open(program, program).is_ok_and(|elf| !elf.has(".debug_info")) {
-        flags.push(cargo_wrapper::DEBUG_INFORMATION);
-        command = build_with(project, &flags, remarks.as_deref())?;
+    let (mut rustc_flags, mut remarks) = (Vec::new(), None);
+    if with_remarks {
+        rustc_flags.push(rustc_wrapper::REMARK_FLAGS);
+        remarks = Some(project.build_folder().join("remarks.txt"));
+    }
+    let mut command = build_with(project, &rustc_flags, remarks.as_deref())?;
+    // The user's rustflags override the Cargo profile, and may have removed the debug information.
+    if lacks_debug_info(command.get_program().as_ref()) {
+        rustc_flags.push(rustc_wrapper::DEBUG_INFO_FLAGS);
+        command = build_with(project, &rustc_flags, remarks.as_deref())?;
     }
     Ok((command, remarks))
 }
 
+fn lacks_debug_info(program: &Path) -> bool {
+    let elf = Elf::open(program, program).ok_or_log(format_args!("read {}", program.display()));
+    elf.is_some_and(|elf| !elf.has(".debug_info"))
+}
+
 fn build_with(project: &Project, rustc_flags: &[&str], remarks: Option<&Path>) -> Result<Command> {
-    let mut cargo = project.cargo(&project.folder());
-    for setting in debug_settings::with_debug_information(project.profile(), &Profile::read(project)?) {
+    let mut cargo = project.cargo_command(&project.build_folder());
+    for setting in debug_info::config_settings(project.profile_name(), &CargoProfile::read(project)?) {
         cargo.arg("--config").arg(setting);
     }
     if !rustc_flags.is_empty() {
-        cargo_wrapper::add_flags(&mut cargo, &project.folder(), rustc_flags)?;
+        rustc_wrapper::add_flags(&mut cargo, &project.build_folder(), rustc_flags)?;
     }
     match remarks {
-        Some(path) => build_keeping_remarks(project, cargo, path),
+        Some(path) => build_saving_remarks(project, cargo, path),
         None => project.build(cargo, None),
     }
 }
 
-/// rustc's remarks come among Cargo's messages, and those that LLVM prints itself on standard error.
-fn build_keeping_remarks(project: &Project, mut cargo: Command, path: &Path) -> Result<Command> {
+/// Builds, and writes the remarks to `path`.
+///
+/// rustc's remarks arrive as diagnostics. Those that LLVM prints itself arrive on Cargo's standard error.
+fn build_saving_remarks(project: &Project, mut cargo: Command, path: &Path) -> Result<Command> {
     let mut file = BufWriter::new(File::create(path)?);
-    let (errors, errors_writer) = std::io::pipe()?;
-    cargo.stderr(errors_writer).arg("--color=always");
-    let mut listen = |said: &Diagnostic, _| {
-        match said.level {
-            _ if is_rustc_remark(&said.message) => writeln!(file, "{}", said.message)?,
-            // The others are remarks that have no line.
-            DiagnosticLevel::Note => {}
-            _ => project.show(said),
+    let (stderr_reader, stderr_writer) = std::io::pipe()?;
+    cargo.stderr(stderr_writer).arg("--color=always");
+    let mut handler = |diagnostic: &Diagnostic, _| {
+        // The notes that this does not save are remarks without a source line, which are not shown either.
+        if is_rustc_remark(&diagnostic.message) {
+            writeln!(file, "{}", diagnostic.message)?;
+        } else if diagnostic.level != DiagnosticLevel::Note {
+            project.print_diagnostic(diagnostic);
         }
         Ok(())
     };
-    let (built, printed) = std::thread::scope(|scope| {
-        let reading = scope.spawn(|| remarks_among(errors, |line| anstream::eprintln!("{line}")));
-        (project.build(cargo, Some(&mut listen)), reading.join().expect("a thread panicked"))
+    let (result, llvm_remarks) = std::thread::scope(|scope| {
+        let reader = scope.spawn(|| extract_remarks(stderr_reader, |line| anstream::eprintln!("{line}")));
+        (project.build(cargo, Some(&mut handler)), reader.join().expect("a thread panicked"))
     });
-    file.write_all(printed.as_bytes())?;
+    file.write_all(llvm_remarks.as_bytes())?;
     file.flush()?;
-    built
+    result
 }
 
-/// Keeps the remarks that LLVM printed, and passes the rest on. Its threads can write into each other's lines.
-fn remarks_among(said: impl Read, mut pass_on: impl FnMut(&str)) -> String {
-    let (mut remarks, mut follows_remark) = (String::new(), false);
-    for line in lines(said) {
-        let may_be_its_rest =
-            std::mem::replace(&mut follows_remark, line.contains("remark: ")) || line.contains("vectoriz");
-        match line.matches("remark: ").count() {
-            1 if line.starts_with("remark: ") => remarks.extend([&line, "\n"]),
-            // Colour shows that a line is Cargo's. A plain one may be the second line of a remark, or a torn piece.
-            0 if line.contains('\x1b') || !may_be_its_rest => pass_on(&line),
-            _ => {}
+/// Returns the remarks that LLVM printed to `stderr`, and gives the other lines to `forward`.
+///
+/// LLVM's threads can write into each other's lines. Remarks that were garbled in this way are dropped.
+fn extract_remarks(stderr: impl Read, mut forward: impl FnMut(&str)) -> String {
+    let mut remarks = String::new();
+    let mut follows_remark = false;
+    for line in lossy_lines(stderr) {
+        let prefix_count = line.matches(REMARK_PREFIX).count();
+        if prefix_count == 1 && line.starts_with(REMARK_PREFIX) {
+            remarks.extend([&line, "\n"]);
+        } else if prefix_count == 0 {
+            // Only Cargo's lines are coloured. A plain line may be a remark's second line, or part of a garbled one.
+            let is_coloured = line.contains('\x1b');
+            let may_belong_to_remark = follows_remark || line.contains("vectoriz");
+            if is_coloured || !may_belong_to_remark {
+                forward(&line);
+            }
         }
+        follows_remark = prefix_count > 0;
     }
     remarks
 }
 
 #[test]
 fn the_second_line_of_a_remark_is_not_shown() {
-    let (said, mut shown) =
-        ("remark: a.rs:1:1: unsafe\nUnknown data dependence.\n\x1b[1mFinished\nplain\n", Vec::new());
+    let stderr = "remark: a.rs:1:1: unsafe\nUnknown data dependence.\n\x1b[1mFinished\nplain\n";
+    let mut shown = Vec::new();
     assert_eq!(
-        remarks_among(said.as_bytes(), |line| shown.push(line.to_owned())),
+        extract_remarks(stderr.as_bytes(), |line| shown.push(line.to_owned())),
         "remark: a.rs:1:1: unsafe\n"
     );
     assert_eq!(shown, ["\x1b[1mFinished", "plain"]);
