@@ -1,4 +1,4 @@
-//! `pgo fetch`, against loopback servers that follow the protocols of Datadog and Pyroscope.
+//! Tests of `pgo fetch` against loopback servers that follow the protocols of Datadog and Pyroscope.
 
 use crate::http_mock::{Mock, Request, answer};
 use crate::pgo_go::{gohot, recorded};
@@ -9,6 +9,7 @@ use std::io::Write;
 const KEYS: [(&str, &str); 2] = [("DD_API_KEY", "api-key-123\n"), ("DD_APP_KEY", "app-key-456")];
 
 impl Lab {
+    /// Runs `pgo fetch` against the mock with only these variables, and checks that it prints none of their values.
     fn fetch(&self, mock: &Mock, variables: &[(&str, &str)], arguments: &str) -> Said {
         let mut command = self.callsite(&format!("pgo fetch {arguments} --url {}", mock.url));
         let said = Said::from(command.env_clear().envs(variables.iter().copied()).output().unwrap());
@@ -19,6 +20,7 @@ impl Lab {
     }
 }
 
+/// Returns a successful HTTP response whose body is a ZIP archive of these files.
 fn zipped(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     for (name, bytes) in files {
@@ -33,7 +35,7 @@ fn datadog_is_asked_as_its_own_client_asks() {
     let lab = gohot();
     let mock = Mock::start(vec![zipped(&[
         ("a.pprof", &recorded()),
-        ("torn.pprof", b"\x1f\x8b"),
+        ("truncated.pprof", b"\x1f\x8b"),
         ("b.pprof", &recorded()),
     ])]);
     let said = succeeded(lab.fetch(
@@ -41,7 +43,7 @@ fn datadog_is_asked_as_its_own_client_asks() {
         &KEYS,
         "datadog 'service:shop env:prod' 'service:pay language:go' default.pgo",
     ));
-    assert!(said.stderr.contains("torn.pprof is left out"), "{said:?}");
+    assert!(said.stderr.contains("truncated.pprof is left out"), "{said:?}");
     lab.run("pgo merge recorded.pprof recorded.pprof -o twice.pgo");
     lab.sh("cmp default.pgo twice.pgo");
     succeeded(lab.fetch(
@@ -77,9 +79,10 @@ fn datadog_is_asked_as_its_own_client_asks() {
     );
 }
 
+/// One day in milliseconds.
 const DAY: u64 = 24 * 3_600_000;
 
-/// The start and the end of a query to Pyroscope, in milliseconds since 1970.
+/// Returns the start and the end of a query to Pyroscope, in milliseconds since the Unix epoch.
 fn range(request: &Request) -> (u64, u64) {
     #[derive(prost::Message)]
     struct Query {
@@ -92,18 +95,19 @@ fn range(request: &Request) -> (u64, u64) {
     (query.start, query.end)
 }
 
-/// With the limits of a default server, and a program that has run for the last `days`.
+/// Starts a mock with the limits of a default Pyroscope server. It has profiles for the last `days` days.
 fn pyroscope(days: u64) -> Mock {
     Mock::answering(move |_, request| {
-        let ((start, end), now) =
-            (range(request), std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64);
-        match () {
-            _ if end - start > DAY => {
-                answer("400 Bad Request", "the query time range exceeds the limit (max_query_length)")
-            }
-            _ if end < now - 7 * DAY + 60_000 => answer("400 Bad Request", "beyond max_query_lookback"),
-            _ if end < now - days * DAY + 60_000 => answer("200 OK", ""),
-            _ => answer("200 OK", recorded()),
+        let (start, end) = range(request);
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+        if end - start > DAY {
+            answer("400 Bad Request", "the query time range exceeds the limit (max_query_length)")
+        } else if end < now - 7 * DAY + 60_000 {
+            answer("400 Bad Request", "beyond max_query_lookback")
+        } else if end < now - days * DAY + 60_000 {
+            answer("200 OK", "")
+        } else {
+            answer("200 OK", recorded())
         }
     })
 }
@@ -123,6 +127,56 @@ fn a_long_range_is_asked_of_pyroscope_day_by_day() {
         let ranges = Vec::from_iter(mock.requests().iter().map(range));
         assert!(ranges.windows(2).all(|pair| pair[1].1 + 1 == pair[0].0), "{ranges:?}");
     }
+}
+
+#[test]
+fn a_day_that_fails_does_not_lose_the_other_days() {
+    let lab = gohot();
+    let one_day = number(&lab.json("top -i recorded.pprof")["event"]["total"]);
+    // A long `Retry-After` rules out a retry, so that each day is one request.
+    let overloaded = "503 Service Unavailable\r\nRetry-After: 3600";
+    for (failing_day, status, requests, days_fetched) in [
+        (0, overloaded, 9, 8),
+        (1, "400 Bad Request", 9, 8),
+        // Only a 400 for such an old day means that the server keeps nothing older.
+        (7, overloaded, 9, 8),
+        (2, "401 Unauthorized", 3, 2),
+        (2, "403 Forbidden", 3, 2),
+    ] {
+        let start_mock = || {
+            Mock::answering(move |day, _| {
+                if day == failing_day { answer(status, "") } else { answer("200 OK", recorded()) }
+            })
+        };
+        let (mock, command) = (start_mock(), "pyroscope a=b -o default.pgo --from 9d --timeout 10m --json");
+        let said = succeeded(lab.fetch(&mock, &[], command));
+        assert_eq!(parse(&said.stdout)["nanoseconds"], days_fetched * one_day, "{status}");
+        assert_eq!(mock.requests().len(), requests, "{status}");
+        assert_eq!(said.stderr.matches("warning: ").count(), 1, "{said:?}");
+        assert_refused(
+            lab.fetch(&start_mock(), &[], &format!("{command} --fail")),
+            1,
+            "profiles can be used",
+        );
+    }
+}
+
+#[test]
+fn a_failure_that_would_repeat_ends_the_fetch_of_several_days() {
+    let lab = gohot();
+    let arguments = "pyroscope a=b -o default.pgo --from 3d --timeout 10m --fail";
+    for (status, requests) in [("401 Unauthorized", 1), ("400 Bad Request", 3)] {
+        let mock = Mock::start(vec![answer(status, "")]);
+        assert_refused(lab.fetch(&mock, &[], arguments), 1, status);
+        assert_eq!(mock.requests().len(), requests);
+    }
+
+    // The client's end of a connection holds a port on which nothing listens.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let said = lab.attempt(&format!("pgo fetch {arguments} --url http://{}", client.local_addr().unwrap()));
+    assert_eq!(said.stderr.matches("Trying").count(), 3, "{said:?}");
+    assert_refused(said, 1, "refused");
 }
 
 #[test]
@@ -147,18 +201,19 @@ fn pyroscope_is_asked_for_a_profile_to_optimise_by() {
     for (request, hours) in requests.iter().zip([1, 24]) {
         let start = b"\x0a\x2bprocess_cpu:cpu:nanoseconds:cpu:nanoseconds\x12\x15{service_name=\"shop\"}";
         let mut rest = request.body.strip_prefix(start).unwrap();
-        let [three, from, four, to] = [(); 4].map(|()| prost::encoding::decode_varint(&mut rest).unwrap());
-        assert_eq!((three >> 3, four >> 3, to - from), (3, 4, hours * 3_600_000));
+        let [start_key, from, end_key, to] =
+            [(); 4].map(|()| prost::encoding::decode_varint(&mut rest).unwrap());
+        assert_eq!((start_key >> 3, end_key >> 3, to - from), (3, 4, hours * 3_600_000));
         assert_eq!(rest, b"\x32\x06\x12\x04\x08\x05\x10\x01");
     }
 }
 
 #[test]
-fn a_passing_fault_is_retried() {
+fn a_transient_failure_is_retried() {
     let lab = gohot();
-    let faults =
+    let failures =
         [answer("503 Service Unavailable", ""), answer("429 Too Many Requests\r\nRetry-After: 2", "")];
-    let mock = Mock::start([&faults[..], &[zipped(&[("a.pprof", &recorded())])]].concat());
+    let mock = Mock::start([&failures[..], &[zipped(&[("a.pprof", &recorded())])]].concat());
     let said = succeeded(lab.fetch(&mock, &KEYS, "datadog service:shop -o default.pgo --fail --json"));
     assert!(said.stderr.contains("again in 500ms") && said.stderr.contains("again in 2s"), "{said:?}");
     assert!(number(&parse(&said.stdout)["nanoseconds"]) > 0);
@@ -175,7 +230,7 @@ fn a_failure_leaves_the_old_file_and_is_an_error_only_when_asked() {
     let elsewhere = Mock::start(vec![answer("200 OK", "")]);
     let whole = answer("200 OK", recorded());
     let echo = r#"{"errors": ["api-key-123 and app-key-456 are unknown"]}"#;
-    for (source, sent, message) in [
+    for (source, response, message) in [
         ("datadog", answer("403 Forbidden", echo), "[secret] and [secret] are unknown"),
         ("datadog", answer("200 OK", ""), "no usable profile"),
         ("datadog", zipped(&[]), "no usable profile"),
@@ -190,7 +245,7 @@ fn a_failure_leaves_the_old_file_and_is_an_error_only_when_asked() {
         ("pyroscope", answer("200 OK", ""), "no usable profile"),
         ("pyroscope", whole[..whole.len() / 2].to_vec(), "no whole answer came within 2s"),
     ] {
-        let mock = Mock::start(vec![sent]);
+        let mock = Mock::start(vec![response]);
         let timeout = if message.contains("within") { "--timeout 2s" } else { "" };
         let command = format!("{source} a=b -o default.pgo {timeout}");
         let said = succeeded(lab.fetch(&mock, &KEYS, &command));

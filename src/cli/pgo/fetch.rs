@@ -1,4 +1,4 @@
-//! `callsite pgo fetch`.
+//! The `callsite pgo fetch` command, which gets Go profiles from a continuous profiling service.
 
 use super::go_output::GoOutput;
 use crate::cli::{misuse, output, values};
@@ -8,39 +8,42 @@ use callsite_optimize::pgo::go::Calls;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-/// As in datadog-pgo.
-const DATADOG_RANGE: Duration = Duration::from_secs(72 * 3600);
-const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
+/// The default of `--from` for Datadog, which is that of Datadog's own tool, datadog-pgo.
+const DATADOG_DEFAULT_FROM: Duration = Duration::from_secs(72 * 3600);
+/// The longest time that an option accepts: ten years.
+const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// Get a Go program's profiles from Datadog or Pyroscope, and merge them for its compiler
 #[derive(clap::Args)]
 #[command(after_help = "\
-Datadog takes DD_API_KEY, DD_APP_KEY and DD_SITE. Pyroscope takes PROFILECLI_URL, PROFILECLI_TENANT_ID, and
-PROFILECLI_TOKEN or else PROFILECLI_USERNAME and PROFILECLI_PASSWORD.
+For Datadog, set DD_API_KEY and DD_APP_KEY, and DD_SITE if your site is not datadoghq.com.
+For Pyroscope, set PROFILECLI_URL and, if you need it, PROFILECLI_TENANT_ID. Authenticate with PROFILECLI_TOKEN, or
+with PROFILECLI_USERNAME and PROFILECLI_PASSWORD.
 
 Example: callsite pgo fetch datadog 'service:shop env:prod' -o cmd/shop/default.pgo")]
 pub struct Args {
+    /// The service that stores the profiles
     #[arg(value_enum)]
     source: Source,
-    /// Such as 'service:shop env:prod' for Datadog, or '{service_name="shop"}' for Pyroscope
+    /// Which profiles to fetch, such as 'service:shop env:prod' for Datadog, or '{service_name="shop"}' for Pyroscope
     #[arg(required = true, value_name = "QUERY")]
     queries: Vec<String>,
-    /// The profile to write. As with datadog-pgo, it may follow the queries instead
+    /// The profile to write. As with datadog-pgo, you may put it after the queries instead
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The server's address
+    /// The server's address, which overrides DD_SITE and PROFILECLI_URL
     #[arg(long)]
     url: Option<String>,
     /// How far back to look [default: 72h for Datadog, 24h for Pyroscope]
-    #[arg(long, value_name = "TIME", value_parser = span)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     from: Option<Duration>,
-    /// How many profiles Datadog gives for each query, the busiest first
+    /// How many profiles to take from Datadog for each query. It picks those that used the most CPU
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     profiles: u32,
-    /// How long to wait in all, with the retries
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = span)]
+    /// The time allowed for all requests and retries together
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration)]
     timeout: Duration,
-    /// Exit with 1 if the fetch fails. Otherwise that is a warning, so that a release still builds
+    /// Exit with status 1 if the fetch fails. By default that is only a warning, so that a release still builds
     #[arg(long)]
     fail: bool,
     #[command(flatten)]
@@ -53,17 +56,19 @@ enum Source {
     Pyroscope,
 }
 
-fn span(text: &str) -> Result<Duration> {
-    let span = values::seconds(text).or_else(|_| humantime::parse_duration(text));
-    span.ok()
-        .filter(|span| !span.is_zero() && *span <= LONGEST)
+/// Parses a positive number of seconds, or a time with units.
+fn parse_duration(text: &str) -> Result<Duration> {
+    let duration = values::seconds(text).or_else(|_| humantime::parse_duration(text));
+    duration
+        .ok()
+        .filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION)
         .context("give a time such as 90s, 1h30m or 7d")
 }
 
 impl Args {
     pub fn run(mut self) -> Result<()> {
         let path = self.take_output().unwrap_or_else(|| misuse("name the profile to write with -o FILE"));
-        // clap does not parse it, since its error would quote the address, password and all.
+        // The address is parsed here and not by clap, whose error would quote it with its password.
         let url = self.url.as_deref().map(Address::parse).transpose();
         let url = url.unwrap_or_else(|error| misuse(&format!("--url: {error}")));
         match self.fetch(url, &path).map_err(|error| anyhow!("{error:#}. {}", output::as_it_was(&path))) {
@@ -75,23 +80,28 @@ impl Args {
         }
     }
 
-    /// `-o`, or else a last argument that cannot be a query.
+    /// Takes the output path from `-o`, or else from a last argument that cannot be a query.
     fn take_output(&mut self) -> Option<PathBuf> {
-        let has_several = self.queries.len() > 1;
-        let is_file = |last: &mut String| has_several && !last.contains([':', '=']);
-        self.output.take().or_else(|| self.queries.pop_if(is_file).map(PathBuf::from))
+        if self.output.is_some() {
+            return self.output.take();
+        }
+        match &self.queries[..] {
+            [_, .., last] if !last.contains([':', '=']) => self.queries.pop().map(PathBuf::from),
+            _ => None,
+        }
     }
 
+    /// Returns the usable profiles with their names, and warns about the others.
     fn fetch(&self, url: Option<Address>, path: &Path) -> Result<Vec<(String, Calls)>> {
         output::check(path)?;
         let now = SystemTime::now();
         let from = self.from.unwrap_or(match self.source {
-            Source::Datadog => DATADOG_RANGE,
-            Source::Pyroscope => pyroscope::LONGEST_RANGE,
+            Source::Datadog => DATADOG_DEFAULT_FROM,
+            Source::Pyroscope => pyroscope::MAX_QUERY_LENGTH,
         });
         let time = (now - from).max(UNIX_EPOCH)..now;
         let search =
-            Search { queries: self.queries.clone(), url, time, timeout: self.timeout, say: output::note };
+            Search { queries: self.queries.clone(), url, time, timeout: self.timeout, note: output::note };
         let fetched = match self.source {
             Source::Datadog => datadog::fetch(&search, self.profiles),
             Source::Pyroscope => pyroscope::fetch(&search),

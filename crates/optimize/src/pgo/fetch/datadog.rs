@@ -1,47 +1,32 @@
-//! Datadog's search for profiles to optimise by, asked as datadog-pgo asks it.
+//! Fetches profiles from Datadog's PGO endpoint, with the request that Datadog's own tool, datadog-pgo, sends.
 
 use super::request::Request;
-use super::{Address, Fetched, Search, calls, variable};
+use super::{Address, Fetched, Search, decode_calls, env_var};
 use anyhow::{Context, Result, bail, ensure};
 use callsite_formats::import::read_to_limit;
 use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, ZipArchive, ZipSliceEntry};
 use serde_json::json;
 
-const PATH: &str = "/api/unstable/profiles/gopgo";
+const ENDPOINT: &str = "/api/unstable/profiles/gopgo";
 const DEFAULT_SITE: &str = "datadoghq.com";
+/// The most files that callsite accepts in the ZIP archive of one response.
 const MAX_PROFILES: usize = 1_000;
 
-/// `profiles` is how many to take for each query, the busiest first.
-pub fn fetch(search: &Search, profiles: u32) -> Result<Fetched> {
-    let key = |name| variable(name).with_context(|| format!("{name} is not set"));
-    let site = || {
-        let site = variable("DD_SITE").unwrap_or(DEFAULT_SITE.to_owned());
-        ensure!(!site.contains(['/', '@']), "DD_SITE must be a name such as {DEFAULT_SITE}");
-        Address::parse(&format!("https://app.{site}")).context("DD_SITE cannot be used")
-    };
-    let [from, to] =
-        [search.time.start, search.time.end].map(|time| humantime::format_rfc3339_seconds(time).to_string());
-    let queries = search.queries.iter().map(|query| {
-        let names_go = query.contains("runtime:go") || query.contains("language:go");
-        let query = [query.trim(), if names_go { "" } else { " runtime:go" }].concat();
-        json!({
-            "filter": {"from": from, "to": to, "query": query},
-            "sort": {"order": "desc", "field": "@metrics.core_cpu_cores"},
-            "limit": profiles,
-        })
-    });
-    let address = search.url.clone().map_or_else(site, Ok)?.ending_in(PATH);
-    let request = Request::to(address.clone())
-        .secret("DD-API-KEY", "", key("DD_API_KEY")?)
-        .secret("DD-APPLICATION-KEY", "", key("DD_APP_KEY")?)
-        .posting("application/json", json!({"queries": Vec::from_iter(queries)}).to_string().into());
-    let sent = request.send(search.timeout, search.say)?;
-    if sent.is_empty() {
+/// Fetches up to `profiles_per_query` profiles for each query. Datadog picks those that used the most CPU.
+pub fn fetch(search: &Search, profiles_per_query: u32) -> Result<Fetched> {
+    let address = server_address(search)?.with_path_suffix(ENDPOINT);
+    let key = |name| env_var(name).with_context(|| format!("{name} is not set"));
+    let request = Request::new(address.clone())
+        .secret_header("DD-API-KEY", "", key("DD_API_KEY")?)
+        .secret_header("DD-APPLICATION-KEY", "", key("DD_APP_KEY")?)
+        .post("application/json", request_body(search, profiles_per_query).into());
+    let response = request.send(search.timeout, search.note)?;
+    if response.is_empty() {
         return Ok(Vec::new());
     }
 
-    let archive = ZipArchive::from_slice(&sent)
+    let archive = ZipArchive::from_slice(&response)
         .with_context(|| format!("{address}: its answer is not a ZIP file of profiles"))?;
     let damaged = || format!("{address}: its ZIP file is damaged");
     let headers: Vec<_> =
@@ -53,8 +38,8 @@ pub fn fetch(search: &Search, profiles: u32) -> Result<Fetched> {
     let mut fetched = Vec::new();
     for header in headers.iter().filter(|header| !header.is_dir()) {
         let entry = archive.get_entry(header.wayfinder()).with_context(damaged)?;
-        let name = request.without_secrets(&String::from_utf8_lossy(header.file_path().as_bytes()));
-        fetched.push((name, extract(&entry, header.compression_method()).and_then(|bytes| calls(&bytes))));
+        let name = request.redact(&String::from_utf8_lossy(header.file_path().as_bytes()));
+        fetched.push((name, extract(&entry, header.compression_method()).and_then(|bytes| decode_calls(&bytes))));
     }
     Ok(fetched)
 }
@@ -70,4 +55,32 @@ fn extract(entry: &ZipSliceEntry, method: CompressionMethod) -> Result<Vec<u8>> 
         _ => bail!("it is compressed with {method}, which callsite cannot read"),
     }
     Ok(bytes)
+}
+
+fn server_address(search: &Search) -> Result<Address> {
+    if let Some(url) = &search.url {
+        return Ok(url.clone());
+    }
+    let site = env_var("DD_SITE").unwrap_or(DEFAULT_SITE.to_owned());
+    ensure!(!site.contains(['/', '@']), "DD_SITE must be a name such as {DEFAULT_SITE}");
+    Address::parse(&format!("https://app.{site}")).context("DD_SITE cannot be used")
+}
+
+/// Returns the JSON of the search. Each query is limited to Go programs, unless it already is.
+fn request_body(search: &Search, profiles_per_query: u32) -> String {
+    let [from, to] =
+        [search.time.start, search.time.end].map(|time| humantime::format_rfc3339_seconds(time).to_string());
+    let mut queries = Vec::new();
+    for query in &search.queries {
+        let mut query = query.trim().to_owned();
+        if !query.contains("runtime:go") && !query.contains("language:go") {
+            query += " runtime:go";
+        }
+        queries.push(json!({
+            "filter": {"from": from, "to": to, "query": query},
+            "sort": {"order": "desc", "field": "@metrics.core_cpu_cores"},
+            "limit": profiles_per_query,
+        }));
+    }
+    json!({"queries": queries}).to_string()
 }

@@ -1,4 +1,4 @@
-//! Getting Go profiles over HTTP: from a running service, from Datadog and from Pyroscope.
+//! Fetches Go profiles over HTTP: from a running service, from Datadog and from Pyroscope.
 
 mod address;
 pub mod datadog;
@@ -14,32 +14,38 @@ use callsite_formats::pprof::decode_response;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+/// What to ask of a continuous profiling service.
 pub struct Search {
+    /// The queries, in the service's own language.
     pub queries: Vec<String>,
+    /// The server's address. If it is `None`, the service's environment variables give it.
     pub url: Option<Address>,
+    /// The period that the profiles should cover.
     pub time: Range<SystemTime>,
-    /// For all requests and retries together.
+    /// The time allowed for all requests and retries together.
     pub timeout: Duration,
-    /// Tells the user of a retry.
-    pub say: fn(&str),
+    /// Shows the user a note, such as that a request will be retried.
+    pub note: fn(&str),
 }
 
-/// Each profile that a server sent, by a name for the user, or why it is of no use.
+/// The profiles that a search found. Each has a name for messages, and either its calls or why it cannot be used.
 pub type Fetched = Vec<(String, Result<Calls>)>;
 
-fn calls(sent: &[u8]) -> Result<Calls> {
-    Calls::of_pprof(&decode_response(sent)?)
+/// Decodes a pprof file that a server sent.
+fn decode_calls(body: &[u8]) -> Result<Calls> {
+    Calls::of_pprof(&decode_response(body)?)
 }
 
-/// Secrets often come with a line end.
-fn variable(name: &str) -> Option<String> {
-    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+/// Returns an environment variable unless it is empty. It is trimmed, because secrets often end in a newline.
+fn env_var(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?.trim().to_owned();
+    if value.is_empty() { None } else { Some(value) }
 }
 
-/// With a thread for each, since they mostly wait.
-pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+/// Applies `work` to all items at the same time. Each gets a thread of its own, because it mostly waits for a server.
+pub fn map_concurrently<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
-        let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
         threads.into_iter().map(|thread| thread.join().expect("a thread panicked")).collect()
     })
 }

@@ -1,27 +1,32 @@
-//! Pyroscope's merged profile, by the Connect protocol and with the variables of its `profilecli`.
+//! Fetches merged profiles from Pyroscope over the Connect protocol.
+//!
+//! The server and the credentials come from the environment variables of Pyroscope's own client, `profilecli`.
 
-use super::request::Request;
-use super::{Address, Fetched, Search, at_once, calls, variable};
+use super::request::{FailureKind, Request, RequestError};
+use super::{Address, Fetched, Search, decode_calls, env_var, map_concurrently};
 use anyhow::{Context, Result, anyhow};
 use callsite_formats::pprof::decode_response;
 use prost::Message;
 use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-const PATH: &str = "/querier.v1.QuerierService/SelectMergeProfile";
-const CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
-/// A default server refuses a query over a longer time (`max_query_length`).
-pub const LONGEST_RANGE: Duration = Duration::from_secs(24 * 3600);
-/// And it looks no further back than this (`max_query_lookback`).
-const USUAL_LOOKBACK: Duration = Duration::from_secs(7 * 24 * 3600);
+const ENDPOINT: &str = "/querier.v1.QuerierService/SelectMergeProfile";
+const CPU_PROFILE_TYPE: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
+/// The default of the server's `max_query_length`. It refuses a query that covers a longer time.
+pub const MAX_QUERY_LENGTH: Duration = Duration::from_secs(24 * 3600);
+/// The default of the server's `max_query_lookback`. It gives no profiles that are older.
+const MAX_QUERY_LOOKBACK: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How many of the innermost locations of each stack the server is asked to keep.
+const KEEP_LOCATIONS: u32 = 5;
 
+/// The fields that callsite sets in the request of Pyroscope's `SelectMergeProfile` call.
 #[derive(Message)]
 struct SelectMergeProfile {
     #[prost(string, tag = "1")]
     profile_type: String,
     #[prost(string, tag = "2")]
     label_selector: String,
-    /// Milliseconds since 1970.
+    /// `start` and `end` are in milliseconds since the Unix epoch.
     #[prost(int64, tag = "3")]
     start: i64,
     #[prost(int64, tag = "4")]
@@ -44,78 +49,129 @@ struct GoPgo {
     aggregate_callees: bool,
 }
 
+/// Fetches one profile for each query and each day. It fails if no request for one of the queries succeeds.
 pub fn fetch(search: &Search) -> Result<Fetched> {
-    let stated = || {
-        Address::parse(&variable("PROFILECLI_URL").context("name the server with --url or PROFILECLI_URL")?)
-    };
-    let mut address = search.url.clone().map_or_else(stated, Ok)?.ending_in(PATH);
-    let login = variable("PROFILECLI_USERNAME")
-        .map(|user| (user, variable("PROFILECLI_PASSWORD").unwrap_or_default()));
-    address.login = address.login.or(login);
-    let milliseconds =
-        |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+    let client = Client { search, address: endpoint_address(search)?, started: Instant::now() };
+    let mut fetched = Fetched::new();
+    for days in map_concurrently(&search.queries, |query| client.fetch_days(query)) {
+        fetched.extend(days?);
+    }
+    Ok(fetched)
+}
 
-    let started = Instant::now();
-
-    let ask = |selector: &str, time: &Range<SystemTime>| {
-        let message = SelectMergeProfile {
-            profile_type: CPU.to_owned(),
-            label_selector: selector.to_owned(),
-            start: milliseconds(time.start),
-            end: milliseconds(time.end),
-            stack_trace_selector: StackTraceSelector {
-                go_pgo: GoPgo { keep_locations: 5, aggregate_callees: true },
-            },
-        };
-        let mut request = Request::to(address.clone()).header("Connect-Protocol-Version", "1");
-        if let Some(token) = variable("PROFILECLI_TOKEN").filter(|_| address.login.is_none()) {
-            request = request.secret("Authorization", "Bearer ", token);
-        }
-        if let Some(tenant) = variable("PROFILECLI_TENANT_ID") {
-            request = request.header("X-Scope-OrgID", tenant);
-        }
-        let time_left = search.timeout.saturating_sub(Duration::from_secs(started.elapsed().as_secs()));
-        request.posting("application/proto", message.encode_to_vec()).send(time_left, search.say)
+fn endpoint_address(search: &Search) -> Result<Address> {
+    let mut address = match &search.url {
+        Some(url) => url.clone(),
+        None => Address::parse(
+            &env_var("PROFILECLI_URL").context("name the server with --url or PROFILECLI_URL")?,
+        )?,
     };
-    let ask_by_day = |query: &String| {
-        let selector = if query.contains('{') { query.clone() } else { format!("{{{query}}}") };
+    if address.credentials.is_none()
+        && let Some(user) = env_var("PROFILECLI_USERNAME")
+    {
+        address.credentials = Some((user, env_var("PROFILECLI_PASSWORD").unwrap_or_default()));
+    }
+    Ok(address.with_path_suffix(ENDPOINT))
+}
+
+struct Client<'a> {
+    search: &'a Search,
+    address: Address,
+    /// When the search's timeout began.
+    started: Instant,
+}
+
+impl Client<'_> {
+    /// Fetches the profiles of one query, a day at a time, from the latest day backwards.
+    ///
+    /// A day that fails is listed with its error, and the older days are still fetched unless they would fail too.
+    fn fetch_days(&self, query: &str) -> Result<Fetched> {
+        let selector = if query.contains('{') { query.to_owned() } else { format!("{{{query}}}") };
         let mut fetched = Fetched::new();
-        for time in ranges(&search.time) {
-            let name = format!("{selector} up to {}", humantime::format_rfc3339_seconds(time.end));
-            match ask(&selector, &time) {
-                Ok(sent) if has_no_samples(&sent) => {}
-                Ok(sent) => fetched.push((name, calls(&sent))),
-                Err(error) if time.end == search.time.end => return Err(error),
-                Err(error) if time.start + USUAL_LOOKBACK <= search.time.end => {
-                    (search.say)(&format!("The server gives nothing older for {selector}: {error:#}."));
-                    break;
+        let mut has_succeeded = false;
+        for day in split_into_days(&self.search.time) {
+            let mut name = format!("{selector} up to {}", humantime::format_rfc3339_seconds(day.end));
+            let error = match self.fetch_range(&selector, &day) {
+                Ok(body) => {
+                    has_succeeded = true;
+                    if !has_no_samples(&body) {
+                        fetched.push((name, decode_calls(&body)));
+                    }
+                    continue;
                 }
-                Err(error) => {
-                    fetched.push((name, Err(error)));
-                    break;
+                Err(error) => error,
+            };
+            let reaches_lookback = day.start + MAX_QUERY_LOOKBACK <= self.search.time.end;
+            if error.kind == FailureKind::BadRequest && reaches_lookback {
+                if has_succeeded {
+                    (self.search.note)(&format!("The server gives nothing older for {selector}: {error}."));
                 }
+                break;
+            }
+            let is_fatal = error.kind == FailureKind::Fatal;
+            if is_fatal && day.start > self.search.time.start {
+                name += ", with all earlier days,";
+            }
+            fetched.push((name, Err(error.into())));
+            if is_fatal {
+                break;
             }
         }
         if fetched.is_empty() {
             fetched.push((selector, Err(anyhow!("it is empty"))));
+        } else if !has_succeeded {
+            // Every request failed, and the error of the latest day stands for them all.
+            let (_, latest) = fetched.swap_remove(0);
+            latest?;
         }
         Ok(fetched)
-    };
-    let fetched: Vec<Fetched> = at_once(&search.queries, ask_by_day).into_iter().collect::<Result<_>>()?;
-    Ok(fetched.into_iter().flatten().collect())
+    }
+
+    /// Asks for the merged profile of one range of time, and returns it as a pprof file.
+    fn fetch_range(&self, selector: &str, time: &Range<SystemTime>) -> Result<Vec<u8>, RequestError> {
+        let unix_millis =
+            |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        let message = SelectMergeProfile {
+            profile_type: CPU_PROFILE_TYPE.to_owned(),
+            label_selector: selector.to_owned(),
+            start: unix_millis(time.start),
+            end: unix_millis(time.end),
+            stack_trace_selector: StackTraceSelector {
+                go_pgo: GoPgo { keep_locations: KEEP_LOCATIONS, aggregate_callees: true },
+            },
+        };
+        let mut request = Request::new(self.address.clone()).header("Connect-Protocol-Version", "1");
+        if self.address.credentials.is_none()
+            && let Some(token) = env_var("PROFILECLI_TOKEN")
+        {
+            request = request.secret_header("Authorization", "Bearer ", token);
+        }
+        if let Some(tenant) = env_var("PROFILECLI_TENANT_ID") {
+            request = request.header("X-Scope-OrgID", tenant);
+        }
+        // Only whole seconds are subtracted, so that a message about the timeout shows a round number.
+        let elapsed = Duration::from_secs(self.started.elapsed().as_secs());
+        let time_left = self.search.timeout.saturating_sub(elapsed);
+        request.post("application/proto", message.encode_to_vec()).send(time_left, self.search.note)
+    }
 }
 
-/// Cuts `time` into ranges that a default server accepts, the latest first. The server includes both ends of a range,
-/// so each ends a millisecond before the next starts.
-fn ranges(time: &Range<SystemTime>) -> impl Iterator<Item = Range<SystemTime>> {
-    let ends = std::iter::successors(Some(time.end), |end| end.checked_sub(LONGEST_RANGE));
-    ends.take_while(|end| *end > time.start).map(|end| {
-        let start = end.checked_sub(LONGEST_RANGE).map_or(time.start, |start| start.max(time.start));
-        start..if end == time.end { end } else { end - Duration::from_millis(1) }
-    })
+/// Splits `time` into ranges that a default server accepts, the latest first.
+///
+/// The server includes both ends of a range, so each range ends a millisecond before the next one starts.
+fn split_into_days(time: &Range<SystemTime>) -> Vec<Range<SystemTime>> {
+    let mut days = Vec::new();
+    let mut boundary = time.end;
+    while boundary > time.start {
+        let start = boundary.checked_sub(MAX_QUERY_LENGTH).unwrap_or(time.start).max(time.start);
+        let end = if days.is_empty() { boundary } else { boundary - Duration::from_millis(1) };
+        days.push(start..end);
+        boundary = start;
+    }
+    days
 }
 
-/// A day on which the program did not run is no fault.
-fn has_no_samples(sent: &[u8]) -> bool {
-    sent.is_empty() || decode_response(sent).is_ok_and(|file| file.samples.is_empty())
+/// Whether the response is for a day on which the program did not run, which is not an error.
+fn has_no_samples(body: &[u8]) -> bool {
+    body.is_empty() || decode_response(body).is_ok_and(|file| file.samples.is_empty())
 }

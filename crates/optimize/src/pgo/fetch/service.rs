@@ -1,25 +1,27 @@
-//! A profile of a running Go service, from its `net/http/pprof` handler.
+//! Fetches a CPU profile from the `net/http/pprof` handler of a running Go service.
 
-use super::Address;
 use super::request::Request;
+use super::{Address, decode_calls};
 use crate::pgo::go::Calls;
 use anyhow::{Context, Result};
 use std::time::Duration;
 
 const DEFAULT_SECONDS: u32 = 30;
-/// Beyond the time that the profile itself takes.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long to wait for the response, beyond the time that the profiling itself takes.
+const GRACE_PERIOD: Duration = Duration::from_secs(15);
 
-/// `seconds` outranks what the address says.
-pub fn fetch(mut address: Address, seconds: Option<u32>, say: fn(&str)) -> Result<Calls> {
+/// Profiles the service for `seconds`, or else for as long as the `seconds=` parameter of its address says.
+pub fn fetch(mut address: Address, seconds: Option<u32>, note: fn(&str)) -> Result<Calls> {
     if address.path.is_empty() || address.path.ends_with("/debug/pprof") {
-        address = address.ending_in("/debug/pprof").ending_in("/profile");
+        address = address.with_path_suffix("/debug/pprof").with_path_suffix("/profile");
     }
-    let stated = address.query.extract_if(.., |part| part.starts_with("seconds=")).last();
-    let seconds =
-        seconds.or(stated.and_then(|part| part.split_once('=')?.1.parse().ok())).unwrap_or(DEFAULT_SECONDS);
+    let in_address = address.query.iter().rev().find_map(|parameter| parameter.strip_prefix("seconds="));
+    let seconds = seconds.or(in_address.and_then(|text| text.parse().ok())).unwrap_or(DEFAULT_SECONDS);
+    address.query.retain(|parameter| !parameter.starts_with("seconds="));
     address.query.push(format!("seconds={seconds}"));
-    say(&format!("Profiling {address} for {seconds} s."));
-    let sent = Request::to(address.clone()).send(Duration::from_secs(seconds.into()) + PATIENCE, say)?;
-    super::calls(&sent).with_context(|| format!("Go's compiler cannot use what {address} sent"))
+
+    note(&format!("Profiling {address} for {seconds} s."));
+    let timeout = Duration::from_secs(seconds.into()) + GRACE_PERIOD;
+    let body = Request::new(address.clone()).send(timeout, note)?;
+    decode_calls(&body).with_context(|| format!("Go's compiler cannot use what {address} sent"))
 }
