@@ -1,26 +1,27 @@
-//! What a compiler will make of a profile, and what it made of it.
+//! Prints the reports of `pgo stats`, `pgo train`, `pgo merge`, `pgo fetch` and `pgo build`.
 
 use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
-use callsite_optimize::pgo::go::Merged;
-use callsite_optimize::pgo::llvm::CutOff;
-use callsite_optimize::pgo::llvm::applied::Unmatched;
-use callsite_optimize::pgo::llvm::builder::Optimised;
+use callsite_optimize::pgo::go::MergeReport;
+use callsite_optimize::pgo::llvm::Cutoff;
+use callsite_optimize::pgo::llvm::builder::BuildReport;
+use callsite_optimize::pgo::llvm::profile_use::{ProfileUse, Unmatched};
 use callsite_optimize::pgo::stats::{Detail, HotEdges, Stats};
 use callsite_profile::text::units::{count, duration, grouped, listed, percent};
-use std::path::Path;
 
-const NAMED: usize = 4;
+/// A list of functions that the profile does not fit names at most this many.
+const MAX_NAMED_FUNCTIONS: usize = 4;
 
 fn number(number: u64) -> Text {
     Text::plain(grouped(number))
 }
 
-pub fn stats(page: &mut Page, stats: &Stats) {
+/// Prints the report of `pgo stats`, with which `pgo train` also ends.
+pub fn pgo_stats(page: &mut Page, stats: &Stats) {
     let (functions, run) = (count(stats.functions as u64, "function"), stats.functions_run as u64);
-    let (title, rest, measure) = match &stats.detail {
+    let (title, totals, count_heading) = match &stats.detail {
         Detail::Llvm { .. } => (
             format!("{functions} instrumented"),
             format!(
@@ -37,10 +38,10 @@ pub fn stats(page: &mut Page, stats: &Stats) {
             "samples",
         ),
     };
-    page.paragraph(Text::new(BOLD, title).and(PLAIN, rest));
+    page.paragraph(Text::new(BOLD, title).and(PLAIN, totals));
     page.blank();
     let mut table = Table::new([
-        Column::Number(measure.into()),
+        Column::Number(count_heading.into()),
         Column::KeepEnd("function".into()),
         Column::Aside("".into()),
     ]);
@@ -54,31 +55,32 @@ pub fn stats(page: &mut Page, stats: &Stats) {
     page.table(table);
     page.blank();
     match &stats.detail {
-        Detail::Llvm { cutoffs } => cut_offs(page, cutoffs),
+        Detail::Llvm { cutoffs } => cutoff_table(page, cutoffs),
         Detail::Go { edges, .. } => hot_edges(page, edges),
     }
     page.warnings(&stats.warnings);
 }
 
-fn cut_offs(page: &mut Page, cut_offs: &[CutOff]) {
+fn cutoff_table(page: &mut Page, cutoffs: &[Cutoff]) {
     let titles =
         ["of the counts", "lie in blocks", "that ran at least"].map(|title| Column::Number(title.into()));
     let mut table = Table::new([&titles[..], &[Column::KeepStart("".into())]].concat());
-    for cut_off in cut_offs {
-        let share = Text::plain(format!("{}%", (cut_off.share * 1e6).round() / 1e4));
-        let note = Text::new(DIM, if cut_off.is_hot_threshold { "hot up to here" } else { "" });
-        table.row([share, number(cut_off.blocks as u64), number(cut_off.min_count), note]);
+    for cutoff in cutoffs {
+        // A cutoff is a whole number of millionths. Rounding to those removes the floating-point error.
+        let share = Text::plain(format!("{}%", (cutoff.share * 1e6).round() / 1e4));
+        let note = Text::new(DIM, if cutoff.is_hot_threshold { "hot up to here" } else { "" });
+        table.row([share, number(cutoff.blocks as u64), number(cutoff.min_count), note]);
     }
     page.table(table);
 }
 
 fn hot_edges(page: &mut Page, edges: &HotEdges) {
-    let of = format!(
+    let summary = format!(
         ": {} of {}, up to 99% of their weight",
         grouped(edges.hot_count as u64),
         grouped(edges.count as u64)
     );
-    page.paragraph(Text::new(BOLD, "Hot edges").and(PLAIN, of));
+    page.paragraph(Text::new(BOLD, "Hot edges").and(PLAIN, summary));
     page.blank();
     let mut table = Table::new([
         Column::Number("share".into()),
@@ -105,9 +107,10 @@ fn hot_edges(page: &mut Page, edges: &HotEdges) {
     }
 }
 
-pub fn merged(page: &mut Page, Merged { inputs, renamed, stats }: &Merged, path: &Path) {
+/// Prints the report of `pgo merge` and `pgo fetch`.
+pub fn pgo_merge(page: &mut Page, MergeReport { output, inputs, renamed, stats }: &MergeReport) {
     let Detail::Go { nanoseconds, edges } = &stats.detail else { return };
-    let title = format!("Merged {} into {}", count(inputs.len() as u64, "profile"), path.display());
+    let title = format!("Merged {} into {}", count(inputs.len() as u64, "profile"), output.display());
     page.paragraph(
         Text::new(BOLD, title).and(PLAIN, format!(": {:.2} s of CPU time", *nanoseconds as f64 / 1e9)),
     );
@@ -126,11 +129,11 @@ pub fn merged(page: &mut Page, Merged { inputs, renamed, stats }: &Merged, path:
     }
     page.table(table);
     page.blank();
-    for blocked in renamed {
-        let share = percent(blocked.weight, edges.total);
+    for function in renamed {
+        let share = percent(function.weight, edges.total);
         page.paragraph(
             Text::plain("Renamed ")
-                .and(BOLD, &blocked.name)
+                .and(BOLD, &function.name)
                 .and(PLAIN, format!(" where it is called, in {share} of the weight.")),
         );
     }
@@ -141,47 +144,48 @@ pub fn merged(page: &mut Page, Merged { inputs, renamed, stats }: &Merged, path:
     hot_edges(page, edges);
 }
 
-pub fn optimised(page: &mut Page, Optimised { program, applied, plain_command }: &Optimised) {
-    if !applied.is_ignored {
-        let branches = if applied.branches == 1 {
-            "1 branch".to_owned()
-        } else {
-            format!("{} branches", grouped(applied.branches))
-        };
-        page.paragraph(
-            Text::new(BOLD, "The compiler used the profile").and(PLAIN, format!(" for {branches}.")),
-        );
-    }
-    let kinds = [
-        ("stale", "changed since the training", &applied.stale),
-        ("renamed", "trained under another hash or path", &applied.renamed),
-        ("missing", "not in the profile", &applied.missing),
-    ];
-    for (kind, meaning, Unmatched { functions, lost }) in
-        kinds.iter().filter(|(.., each)| !each.functions.is_empty())
-    {
-        let lost = if *lost > 0 {
-            format!(", with {} of the counts", percent(*lost, applied.total))
-        } else {
-            String::new()
-        };
-        let names = listed(functions, NAMED).unwrap_or_default();
-        let title = count(functions.len() as u64, &format!("{kind} function"));
-        page.paragraph(Text::new(BOLD, title).and(PLAIN, format!(", {meaning}{lost}: {names}.")));
-    }
-    if applied.is_ignored {
+/// Prints the report of `pgo build`.
+pub fn pgo_build(page: &mut Page, BuildReport { binary, profile_use, ci_command }: &BuildReport) {
+    if profile_use.is_ignored {
+        unmatched_functions(page, profile_use);
         return;
     }
-    if kinds.iter().all(|(.., each)| each.functions.is_empty()) {
+    let branches = match profile_use.branches {
+        1 => "1 branch".to_owned(),
+        branches => format!("{} branches", grouped(branches)),
+    };
+    page.paragraph(Text::new(BOLD, "The compiler used the profile").and(PLAIN, format!(" for {branches}.")));
+    let ProfileUse { stale, renamed, missing, .. } = profile_use;
+    if [stale, renamed, missing].iter().all(|group| group.functions.is_empty()) {
         page.paragraph(Text::plain("The profile fits every function."));
+    } else {
+        unmatched_functions(page, profile_use);
     }
-    if let Some(program) = program {
-        page.uncut(
-            Text::plain("Built ")
-                .and(PATH, paths::short(&program.get_program().to_string_lossy(), &page.here)),
-        );
+    if let Some(binary) = binary {
+        page.uncut(Text::plain("Built ").and(PATH, paths::short(&binary.to_string_lossy(), &page.here)));
     }
     page.blank();
     page.note("In CI, this does the same from a clean checkout:");
-    page.uncut(Text::plain(plain_command));
+    page.uncut(Text::plain(ci_command));
+}
+
+/// Prints a paragraph for each group of functions that the profile does not fit.
+fn unmatched_functions(page: &mut Page, profile_use: &ProfileUse) {
+    let groups = [
+        ("stale", "changed since the training", &profile_use.stale),
+        ("renamed", "trained under another hash or path", &profile_use.renamed),
+        ("missing", "not in the profile", &profile_use.missing),
+    ];
+    for (kind, meaning, Unmatched { functions, lost }) in groups {
+        if functions.is_empty() {
+            continue;
+        }
+        let lost = match *lost {
+            0 => String::new(),
+            lost => format!(", with {} of the counts", percent(lost, profile_use.total)),
+        };
+        let names = listed(functions, MAX_NAMED_FUNCTIONS).unwrap_or_default();
+        let title = count(functions.len() as u64, &format!("{kind} function"));
+        page.paragraph(Text::new(BOLD, title).and(PLAIN, format!(", {meaning}{lost}: {names}.")));
+    }
 }

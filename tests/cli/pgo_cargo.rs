@@ -1,4 +1,4 @@
-//! PGO of a Cargo project.
+//! Tests of `pgo train`, `pgo build` and `pgo audit` on a Cargo project.
 
 use crate::support::{Lab, ROOT, assert_refused, function, number, rows};
 
@@ -39,8 +39,8 @@ fn project() -> Lab {
 fn training_and_building_keep_the_projects_settings_and_its_ordinary_build() {
     let lab = project();
     lab.sh("cargo build --profile shipped");
-    let state = "find target/shipped -type f | sort | xargs md5sum";
-    let ordinary = lab.sh(state);
+    let checksums = "find target/shipped -type f | sort | xargs md5sum";
+    let ordinary = lab.sh(checksums);
     let stats =
         lab.json("pgo train --profile shipped --run '{bin} 5000 > said' --run '{bin} 700' -o app.profdata");
     assert_eq!(lab.sh("cat said"), "true true\n");
@@ -48,6 +48,7 @@ fn training_and_building_keep_the_projects_settings_and_its_ordinary_build() {
     assert!(hottest["name"] == "app::encode" && number(&hottest["count"]) <= 5700, "{stats:#}");
     assert!(!lab.counters("app.profdata").contains("build_script_build"));
 
+    // Returns a checksum of the optimised machine code, the binary's path, and the report.
     let build = || {
         let said = lab.run("pgo build app.profdata").stdout;
         let program = said.lines().find_map(|line| line.strip_prefix("Built ")).unwrap().to_owned();
@@ -56,11 +57,11 @@ fn training_and_building_keep_the_projects_settings_and_its_ordinary_build() {
     let (code, program, said) = build();
     assert!(said.contains("The profile fits every function"), "{said}");
     assert_eq!(lab.sh(&format!("{program} 1")), "true true\n");
-    assert_eq!(lab.sh(state), ordinary);
-    let plain = said.lines().last().unwrap();
+    assert_eq!(lab.sh(checksums), ordinary);
+    let ci_command = said.lines().last().unwrap();
     assert_eq!(
         lab.sh(&format!(
-            "{plain}; objcopy -O binary -j .text target/*-linux-*/shipped/app code; md5sum code"
+            "{ci_command}; objcopy -O binary -j .text target/*-linux-*/shipped/app code; md5sum code"
         )),
         code
     );
@@ -70,14 +71,14 @@ fn training_and_building_keep_the_projects_settings_and_its_ordinary_build() {
         "was trained with --profile shipped",
     );
 
-    // This build has other hashes in its symbols.
+    // The symbols of this build have other hashes than those of the training, which the audit must see past.
     lab.run("cargo -- 100000000 200000000");
     let audit = lab.json("pgo audit app.profdata");
     let [missed] = rows(&audit, "untrained") else { panic!("{audit:#}") };
     assert_eq!(missed["name"], "app::decode");
     assert_eq!(missed["cost"], function(&lab.json("top"), "app::decode")["total"]);
 
-    // The same path, with other counts.
+    // A profile with other counts at the same path must cause a new build.
     lab.run("pgo train --profile shipped --run '{bin} 1 900000' -o app.profdata");
     assert_ne!(build().0, code);
 
@@ -98,7 +99,7 @@ fn training_and_building_keep_the_projects_settings_and_its_ordinary_build() {
 }
 
 #[test]
-fn the_tool_of_another_llvm_is_refused_with_what_to_install() {
+fn llvm_profdata_of_another_version_is_refused_with_what_to_install() {
     let lab = Lab::new();
     lab.write("bin/llvm-profdata", "#!/bin/sh\n[ $1 = merge ] && echo 'Debian LLVM version 14.0.6'");
     lab.sh(r#"chmod +x bin/*; cp "$(realpath "$(which clang-22)")" bin/clang; ln -s /bin/sh bin/sh"#);

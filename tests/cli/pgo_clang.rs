@@ -1,4 +1,4 @@
-//! PGO with clang, from counters and from samples, judged by LLVM's own tools and remarks.
+//! Tests of PGO with clang, from counters and from samples. LLVM's own tools and remarks check the results.
 
 use crate::support::{
     Background, Lab, assert_refused, function, number, parse, rows, succeeded, wait_until, warnings,
@@ -8,15 +8,18 @@ use serde_json::Value;
 const BUILD: &str = "--build 'clang-22 -O2 -g $CFLAGS trained.c $LDFLAGS -o trained'";
 
 impl Lab {
+    /// Trains `trained.c`, and returns the JSON report.
     fn train(&self, arguments: &str) -> Value {
         self.json(&format!("pgo train {BUILD} {arguments}"))
     }
 
+    /// Returns a `.profdata` file in LLVM's text format.
     pub fn counters(&self, profile: &str) -> String {
         self.sh(&format!("llvm-profdata-22 merge --text {profile}"))
     }
 }
 
+/// Returns the largest counter of a function, if the function ran.
 fn top_count(stats: &Value, name: &str) -> Option<u64> {
     rows(stats, "hottest").iter().find(|row| row["name"] == name).map(|row| number(&row["count"]))
 }
@@ -38,11 +41,11 @@ fn many_processes_at_once_count_what_they_count_one_after_another() {
     assert!(summary.contains(&format!("Total functions: {}\n", stats["functions"])), "{summary}");
     assert!(summary.contains(&format!("Total count: {}\n", stats["total"])), "{summary}");
     assert_eq!(rows(&stats, "cutoffs").len(), 7);
-    for cut in rows(&stats, "cutoffs") {
-        let share = (cut["share"].as_f64().unwrap() * 1e6).round() / 1e4;
+    for cutoff in rows(&stats, "cutoffs") {
+        let share = (cutoff["share"].as_f64().unwrap() * 1e6).round() / 1e4;
         let line = summary.lines().find(|line| line.contains(&format!("account for {share}"))).unwrap();
-        assert!(line.starts_with(&format!("{} blocks", cut["blocks"])), "{cut} {line}");
-        assert!(line.contains(&format!("count >= {} ", cut["min_count"])), "{cut} {line}");
+        assert!(line.starts_with(&format!("{} blocks", cutoff["blocks"])), "{cutoff} {line}");
+        assert!(line.contains(&format!("count >= {} ", cutoff["min_count"])), "{cutoff} {line}");
     }
     assert_eq!(lab.json("pgo stats parallel.profdata"), stats);
 }
@@ -97,14 +100,14 @@ fn runs_that_go_wrong_are_named_and_the_rest_is_kept() {
 #[test]
 fn a_new_training_removes_the_settings_of_a_cargo_build_and_no_other_file() {
     let lab = Lab::new();
-    for (beside, options, is_kept) in [
+    for (saved_request, options, is_kept) in [
         (r#"{"profile": "shipped", "program": ["bin", "app"]}"#, "", false),
         (r#"{"profile": "shipped", "program": ["bin", "app"]}"#, "--add", true),
         (r#"{"notes": "mine"}"#, "", true),
     ] {
-        lab.write("app.profdata.json", beside);
+        lab.write("app.profdata.json", saved_request);
         lab.train(&format!("--run './trained encode 5' -o app.profdata {options}"));
-        assert_eq!(lab.path("app.profdata.json").exists(), is_kept, "{beside} {options}");
+        assert_eq!(lab.path("app.profdata.json").exists(), is_kept, "{saved_request} {options}");
     }
 }
 
@@ -129,8 +132,8 @@ fn a_build_says_what_the_profile_did_not_fit() {
 
     let said = lab.attempt(&format!("pgo build app.profdata {}", BUILD.replace("trained.c", "two_parts.c")));
     assert!(said.status == Some(1) && said.stderr.contains("the compiler ignored app.profdata"), "{said:?}");
-    lab.sh("head -c 300 app.profdata > torn.profdata");
-    assert_refused(lab.attempt(&format!("pgo build torn.profdata {BUILD}")), 1, "torn.profdata");
+    lab.sh("head -c 300 app.profdata > truncated.profdata");
+    assert_refused(lab.attempt(&format!("pgo build truncated.profdata {BUILD}")), 1, "truncated.profdata");
     assert_refused(lab.attempt("pgo stats trained.c"), 1, "trained.c");
 }
 
@@ -178,14 +181,15 @@ fn clang_applies_a_profile_of_samples() {
     ));
     assert!(!remarks.contains("warning"), "{remarks}\n{text}");
     assert!(remarks.lines().any(|line| line.contains("step") && line.contains("inlined into")), "{remarks}");
-    let first = lab.sh("grep -n 'void decode' trained.c | cut -d: -f1").trim().parse::<u64>().unwrap();
+    let start_line = lab.sh("grep -n 'void decode' trained.c | cut -d: -f1").trim().parse::<u64>().unwrap();
     let rows = text.lines().skip_while(|line| !line.starts_with("decode:")).skip(1);
     for row in rows.take_while(|line| line.starts_with(' ')) {
         let (key, samples) = row.trim().split_once(": ").unwrap();
-        let line = first + key.split('.').next().unwrap().parse::<u64>().unwrap();
+        let line = start_line + key.split('.').next().unwrap().parse::<u64>().unwrap();
         let remark = format!("Applied {samples} samples from profile (offset: {key})");
-        let is_it = |said: &str| said.starts_with(&format!("trained.c:{line}:")) && said.contains(&remark);
-        assert!(remarks.lines().any(is_it), "{remark} in {remarks}");
+        let is_expected =
+            |said: &str| said.starts_with(&format!("trained.c:{line}:")) && said.contains(&remark);
+        assert!(remarks.lines().any(is_expected), "{remark} in {remarks}");
     }
 
     lab.sh("gcc -O2 -g trained.c");
@@ -198,7 +202,7 @@ fn clang_applies_a_profile_of_samples() {
 }
 
 #[test]
-fn counts_that_would_be_lost_or_useless_in_silence_are_warned_of() {
+fn a_training_warns_about_counts_that_are_lost_or_outdated() {
     let lab = Lab::new();
     lab.write("main.c", "int work(int); int main(int count, char **words) { return work(count); }");
     lab.write("work.c", "int work(int count) { return count > 5; }");

@@ -1,4 +1,4 @@
-//! `pgo merge`, judged by Go's own compiler and tools.
+//! Tests of PGO for Go. Go's own compiler and tools check the results.
 
 use crate::http_mock::{Mock, answer};
 use crate::support::{Lab, ROOT, assert_refused, function, number, public, rows, warnings};
@@ -6,21 +6,23 @@ use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Barrier};
 
+/// Returns a test folder with the `gohot` workload, which has a hot function `wide` and a cold one, `rare`.
 pub fn gohot() -> Lab {
     let lab = Lab::new();
     lab.sh(&format!("cp '{ROOT}'/workloads/gohot/* ."));
     lab
 }
 
+/// Returns a pprof file of `gohot` that Go's own profiler wrote.
 pub fn recorded() -> Vec<u8> {
     std::fs::read(format!("{ROOT}/workloads/gohot/recorded.pprof")).unwrap()
 }
 
-/// By caller, callee and the call's offset.
+/// The weight of each call edge, by its caller, its callee and the line offset of the call.
 type Edges = BTreeMap<(String, String, u64), u64>;
 
 impl Lab {
-    /// Which of the two functions of `gohot` the compiler inlines.
+    /// Returns which of `wide` and `rare` the compiler inlines when it is given this profile.
     fn inlined_with(&self, profile: &str) -> Vec<&str> {
         let said = self.sh(&format!(
             "go tool compile -p main -m -pgoprofile={profile} -importcfg <(go list -export -deps \
@@ -30,7 +32,7 @@ impl Lab {
         names.filter(|name| said.contains(&format!("inlining call to {name}\n"))).collect()
     }
 
-    /// As the compiler reads them.
+    /// Returns the edges of a profile as Go's compiler reads them.
     fn edges(&self, profile: &str) -> Edges {
         let text = self.sh(&format!("go tool preprofile -i {profile}"));
         let edge = |lines: &[&str]| {
@@ -41,7 +43,8 @@ impl Lab {
     }
 }
 
-fn shares(edges: &Edges) -> BTreeMap<(String, String, u64), u64> {
+/// Returns each edge's share of the total weight as a fixed-point number, with any renaming undone.
+fn shares(edges: &Edges) -> Edges {
     let total = u128::from(edges.values().sum::<u64>());
     let share = |weight: u64| ((u128::from(weight) << 50) / total) as u64;
     let edges = edges.iter().map(|((caller, callee, offset), weight)| {
@@ -66,7 +69,7 @@ fn the_compiler_inlines_the_hot_function_and_with_the_flag_neither() {
     assert_eq!(plain["nanoseconds"], blocked["nanoseconds"]);
     assert_eq!(shares(&lab.edges("blocked.pgo")), shares(&lab.edges("recorded.pprof")));
 
-    // Deleting the samples instead has the cold function inlined.
+    // Deleting the hot function's samples instead would make the compiler inline the cold function.
     lab.sh("go tool pprof -proto -ignore=main.wide recorded.pprof > deleted.pgo 2>/dev/null");
     assert_eq!(lab.inlined_with("deleted.pgo"), ["rare"]);
 
@@ -110,18 +113,22 @@ fn a_real_profile_keeps_its_time_and_every_edge() {
     // The tool lists the edges in the compiler's order.
     let listed = lab.sh("go tool preprofile -i in.pprof");
     let (total, mut sum) = (before.values().sum::<u64>(), 0);
-    let hot = Vec::from_iter(listed.lines().skip(1));
-    let hot = hot.chunks(3).take_while(|lines| {
-        let is_hot = sum as f64 * 100.0 / total as f64 <= 99.0;
-        sum += lines[2].split_once(' ').unwrap().1.parse::<u64>().unwrap();
-        is_hot
-    });
-    assert_eq!(hot_callees(&cleared), Vec::from_iter(hot.map(|lines| lines[1])));
+    let lines = Vec::from_iter(listed.lines().skip(1));
+    let mut expected_callees = Vec::new();
+    // Each edge has three lines: the caller, the callee, and the offset with the weight.
+    for edge in lines.chunks(3) {
+        if sum as f64 * 100.0 / total as f64 > 99.0 {
+            break;
+        }
+        expected_callees.push(edge[1]);
+        sum += edge[2].split_once(' ').unwrap().1.parse::<u64>().unwrap();
+    }
+    assert_eq!(hot_callees(&cleared), expected_callees);
     assert_eq!(lab.json("pgo stats cleared.pgo")["edges"], cleared["edges"]);
 }
 
 #[test]
-fn labels_go_inlined_frames_stay_and_the_order_of_the_inputs_changes_no_byte() {
+fn a_merge_drops_labels_keeps_inlined_frames_and_ignores_the_order_of_its_inputs() {
     let lab = gohot();
     lab.sh("go build -o self self_profiling.go && ./self");
     let merged = lab.json("pgo merge cpu.pprof recorded.pprof -o one.pgo");
@@ -144,7 +151,7 @@ fn labels_go_inlined_frames_stay_and_the_order_of_the_inputs_changes_no_byte() {
         ("heap.pprof", "it is a heap profile"),
         ("empty.pprof", "empty"),
         ("bare.pprof", "no start lines"),
-        ("profile.callsite", "it is not of a Go program"),
+        ("profile.callsite", "it is not a profile of a Go program"),
     ] {
         let said = lab.attempt(&format!("pgo merge cpu.pprof {file} -o one.pgo"));
         assert!(said.stderr.contains(file), "{said:?}");
@@ -156,7 +163,7 @@ fn labels_go_inlined_frames_stay_and_the_order_of_the_inputs_changes_no_byte() {
 #[test]
 fn services_are_profiled_at_the_same_time() {
     let lab = gohot();
-    // Neither answers before both were asked.
+    // Neither server answers until both have been asked.
     let barrier = Arc::new(Barrier::new(2));
     let [one, other] = [barrier.clone(), barrier].map(|barrier| {
         Mock::answering(move |_, _| {
@@ -174,8 +181,8 @@ fn services_are_profiled_at_the_same_time() {
     assert_eq!(number(&merged["nanoseconds"]), 3 * single);
     assert_eq!(warnings(&merged), "");
 
-    let busy = Mock::start(vec![answer("404 Not Found", "no such page")]);
-    let said = lab.attempt(&format!("pgo merge recorded.pprof {} --seconds 1 -o new.pgo", busy.url));
+    let failing = Mock::start(vec![answer("404 Not Found", "no such page")]);
+    let said = lab.attempt(&format!("pgo merge recorded.pprof {} --seconds 1 -o new.pgo", failing.url));
     assert_refused(said, 1, "404 Not Found: no such page");
     assert!(!lab.path("new.pgo").exists());
 }

@@ -1,4 +1,4 @@
-//! `callsite pgo audit`.
+//! The `callsite pgo audit` command, which compares a training with a profile of the real work.
 
 use crate::cli::fail_below;
 use crate::cli::fail_below::FailBelow;
@@ -10,12 +10,14 @@ use callsite_analysis::comparisons::audit::audit;
 use callsite_profile::text::units;
 use std::path::PathBuf;
 
-/// Show how much of the real cost lies in code that a training ran
+const DEFAULT_ROWS: usize = 20;
+
+/// Show how much of the real work's cost is in code that a PGO training ran
 #[derive(clap::Args)]
 #[command(after_help = "Example: callsite pgo audit app.profdata -i production.callsite --fail-below 90")]
-#[command(mut_arg(fail_below::ID, |arg| arg.help("Exit with 1 if the training covers less than this")))]
+#[command(mut_arg(fail_below::ID, |arg| arg.help("Exit with status 1 if the training covers less than this percentage of the cost")))]
 pub struct Args {
-    /// A .profdata file, or a profile of a Go program
+    /// The training's profile: a .profdata file, or a CPU profile of a Go program
     training: PathBuf,
     #[command(flatten)]
     fail_below: FailBelow,
@@ -29,7 +31,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let training = crate::load::load_feedback(&self.training, &self.input.filters.options()?)?.training();
         self.input.select(|selection| {
-            let report = audit(selection, &training, self.presentation.limit_or(20))?;
+            let report = audit(selection, &training, self.presentation.limit_or(DEFAULT_ROWS))?;
             self.presentation.show(&report, terminal::audit)?;
             let share = units::percent(report.body.covered, report.body.instrumented);
             self.fail_below

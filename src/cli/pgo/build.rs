@@ -1,6 +1,6 @@
-//! `callsite pgo build`.
+//! The `callsite pgo build` command, which makes the optimised build.
 
-use super::builder::How;
+use super::builder::BuildOptions;
 use crate::cli::output;
 use crate::terminal;
 use anyhow::{Result, ensure};
@@ -11,20 +11,21 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[command(after_help = "Example: callsite pgo build app.profdata")]
 pub struct Args {
+    /// The profile that `callsite pgo train` wrote
     #[arg(value_name = "FILE.profdata")]
     file: PathBuf,
     #[command(flatten)]
-    how: How,
+    options: BuildOptions,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        Counts::check(&self.file)?;
-        let built = self.how.builder(Some(&self.file))?.optimised(&self.file)?;
-        output::page(|page| terminal::optimised(page, &built))?;
+        Counts::check_format(&self.file)?;
+        let (report, _) = self.options.builder(Some(&self.file))?.build_optimized(&self.file)?;
+        output::page(|page| terminal::pgo_build(page, &report))?;
         ensure!(
-            !built.applied.is_ignored,
-            "the compiler ignored {}: it gave weights to no branch of your code. It is of other code, of another version, or of a build with other settings. Train again",
+            !report.profile_use.is_ignored,
+            "the compiler ignored {}: it gave weights to no branch of your code. The profile comes from another program, another version, or a build with other settings. Run `callsite pgo train` again",
             self.file.display()
         );
         Ok(())

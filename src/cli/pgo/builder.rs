@@ -1,16 +1,16 @@
-//! The arguments that say how `pgo train` and `pgo build` build.
+//! The options that tell `pgo train` and `pgo build` how to build the project.
 
 use crate::cli::cargo_target::CargoTarget;
 use crate::cli::{misuse, output};
 use anyhow::Result;
-use callsite_optimize::builds::cargo::Request;
+use callsite_optimize::builds::cargo::{Project, Request};
 use callsite_optimize::pgo::llvm::builder::Builder;
-use callsite_optimize::pgo::llvm::settings;
+use callsite_optimize::pgo::llvm::saved_request;
 use std::path::Path;
 
 #[derive(clap::Args)]
-pub struct How {
-    /// Build with this command and not with Cargo. It must build from clean, with clang, and heed CFLAGS,
+pub struct BuildOptions {
+    /// Build with this shell command instead of Cargo. It must build from clean, use clang, and respect CFLAGS,
     /// CXXFLAGS and LDFLAGS
     #[arg(long, value_name = "COMMAND")]
     pub build: Option<String>,
@@ -18,20 +18,22 @@ pub struct How {
     target: CargoTarget,
 }
 
-impl How {
-    /// `trained` is a profile that the build must fit.
-    pub fn builder(self, trained: Option<&Path>) -> Result<Builder> {
+impl BuildOptions {
+    /// Returns the builder. If the build must fit an existing `profile`, it reuses the Cargo options of that training.
+    pub fn builder(self, profile: Option<&Path>) -> Result<Builder> {
         let request = self.target.request();
-        let builder = match (self.build, trained) {
+        let builder = match (self.build, profile) {
             (Some(_), _) if request != Request::default() => {
-                misuse("--build does not go with Cargo's options")
+                misuse("--build cannot be combined with Cargo's options")
             }
             (Some(command), _) => Builder::Command(command),
-            (None, Some(profile)) => Builder::cargo(settings::as_trained(profile, request)?)?,
-            (None, None) => Builder::cargo(request)?,
+            (None, Some(profile)) => {
+                Builder::cargo(Project::open(saved_request::complete(profile, request)?)?)?
+            }
+            (None, None) => Builder::cargo(Project::open(request)?)?,
         };
         if let Builder::Cargo(_, toolchain) = &builder
-            && let Some(warning) = toolchain.warning()
+            && let Some(warning) = toolchain.include_warning()
         {
             output::warning(&warning);
         }

@@ -1,4 +1,4 @@
-//! `callsite pgo`.
+//! The `callsite pgo` commands, with a module for each.
 
 mod audit;
 mod build;
@@ -9,7 +9,7 @@ mod merge;
 mod stats;
 mod train;
 
-/// Feed profiles back to the compiler: Go's, rustc and clang
+/// Make and check profiles for profile-guided optimisation (PGO) with Go, rustc and clang
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example: callsite pgo train --run '{bin} input.txt' -o app.profdata")]
 pub enum Command {

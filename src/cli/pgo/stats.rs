@@ -1,15 +1,17 @@
-//! `callsite pgo stats`.
+//! The `callsite pgo stats` command, which summarises a compiler's profile.
 
 use crate::cli::presentation::Presentation;
 use crate::cli::search::Search;
 use crate::terminal;
 use std::path::PathBuf;
 
-/// Show what the compiler will make of a profile
+const DEFAULT_ROWS: usize = 15;
+
+/// Show which code the compiler will treat as hot, given a profile
 #[derive(clap::Args)]
 #[command(after_help = "Example: callsite pgo stats app.profdata")]
 pub struct Args {
-    /// A .profdata file, or a profile of a Go program
+    /// A .profdata file, or a CPU profile of a Go program
     file: PathBuf,
     #[command(flatten)]
     presentation: Presentation,
@@ -18,6 +20,6 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
         let feedback = crate::load::load_feedback(&self.file, &Search::default().options(true)?)?;
-        self.presentation.show(&feedback.stats(self.presentation.limit_or(15)), terminal::stats)
+        self.presentation.show(&feedback.stats(self.presentation.limit_or(DEFAULT_ROWS)), terminal::pgo_stats)
     }
 }

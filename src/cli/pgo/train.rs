@@ -1,6 +1,6 @@
-//! `callsite pgo train`.
+//! The `callsite pgo train` command, which makes a profile for rustc or clang from an instrumented build.
 
-use super::builder::How;
+use super::builder::BuildOptions;
 use crate::cli::presentation::Presentation;
 use crate::cli::{misuse, output};
 use crate::terminal;
@@ -8,10 +8,12 @@ use anyhow::{Result, anyhow};
 use callsite_formats::json;
 use callsite_optimize::pgo::Feedback;
 use callsite_optimize::pgo::llvm::builder::Builder;
-use callsite_optimize::pgo::llvm::settings;
-use callsite_optimize::pgo::llvm::train::{PROGRAM, Plan, train};
+use callsite_optimize::pgo::llvm::saved_request;
+use callsite_optimize::pgo::llvm::train::{BIN_PLACEHOLDER, TrainOptions, train};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+
+const DEFAULT_ROWS: usize = 10;
 
 /// Build with instrumentation, run commands, and merge their counts for rustc or clang
 #[derive(clap::Args)]
@@ -19,46 +21,46 @@ use std::path::{Path, PathBuf};
     after_help = "Example: callsite pgo train --run '{bin} small.txt' --run '{bin} large.txt' -o app.profdata"
 )]
 pub struct Args {
-    /// A shell command to train with. {bin} stands for the binary that Cargo built
+    /// A shell command to train with, which you may give several times. {bin} stands for the binary that Cargo built
     #[arg(long, value_name = "COMMAND", required = true)]
     run: Vec<String>,
     /// The profile to write
     #[arg(short, long, value_name = "FILE.profdata")]
     output: PathBuf,
-    /// How many commands run at a time [default: the number of cores]
+    /// How many commands to run at a time [default: the number of cores]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Add to the counts that the profile has
+    /// Add to the counts of the existing profile instead of replacing them
     #[arg(long)]
     add: bool,
-    /// Count so that threads lose none of each other's counts, which is slower
+    /// Update the counters atomically, so that threads do not overwrite each other's counts. This is slower
     #[arg(long)]
     atomic: bool,
     #[command(flatten)]
-    how: How,
+    build_options: BuildOptions,
     #[command(flatten)]
     presentation: Presentation,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let Self { run, output: path, jobs, add, atomic, how, presentation } = self;
-        if how.build.is_some() && run.iter().any(|command| command.contains(PROGRAM)) {
+        let Self { run, output: path, jobs, add, atomic, build_options, presentation } = self;
+        if build_options.build.is_some() && run.iter().any(|command| command.contains(BIN_PLACEHOLDER)) {
             misuse("{bin} stands for the binary of a Cargo project. With --build, name the program in --run");
         }
         output::check(&path)?;
-        let earlier = (add && path.exists()).then_some(&*path);
-        let builder = how.builder(earlier)?;
+        let add_to = (add && path.exists()).then_some(&*path);
+        let builder = build_options.builder(add_to)?;
         let jobs = jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        let plan = Plan {
+        let options = TrainOptions {
             commands: &run,
             jobs,
-            is_atomic: atomic,
-            earlier,
-            say: output::note,
+            atomic_counters: atomic,
+            add_to,
+            note: output::note,
             warn: output::warning,
         };
-        let (bytes, counts) = train(&builder, &plan).map_err(|error| match path.exists() {
+        let (bytes, counts) = train(&builder, &options).map_err(|error| match path.exists() {
             true => anyhow!("{error:#}. {}", output::as_it_was(&path)),
             false => error,
         })?;
@@ -67,20 +69,21 @@ impl Args {
         let mut saved = format!("Saved {}", path.display());
         match &builder {
             Builder::Cargo(project, _) => {
-                let beside = settings::path_for(&path);
-                output::file(&beside, |out| json::write(&project.request, out))?;
-                saved += &format!(", and the build's settings in {}", beside.display());
+                let request_path = saved_request::path_for(&path);
+                output::file(&request_path, |out| json::write(&project.request, out))?;
+                saved += &format!(", and the build's settings in {}", request_path.display());
             }
-            Builder::Command(_) if earlier.is_none() => settings::forget(&path)?,
+            Builder::Command(_) if add_to.is_none() => saved_request::remove(&path)?,
             Builder::Command(_) => {}
         }
-        presentation.show(&Feedback::Llvm(counts).stats(presentation.limit_or(10)), terminal::stats)?;
+        presentation
+            .show(&Feedback::Llvm(counts).stats(presentation.limit_or(DEFAULT_ROWS)), terminal::pgo_stats)?;
         output::lines(&[String::new(), saved + ".", format!("Next: {}", build_command(&builder, &path)?)]);
         Ok(())
     }
 }
 
-/// The `pgo build` that goes with a training.
+/// Returns the `pgo build` command that goes with a training.
 fn build_command(builder: &Builder, profile: &Path) -> Result<String> {
     let flags = match builder {
         Builder::Cargo(project, _) => project.request.manifest_flags(),

@@ -1,97 +1,112 @@
-//! Keeping a function from being inlined: where it is called it gets a name that matches nothing, so
-//! no hot edge leads to it. Where it calls it keeps its name, and every edge keeps its weight.
+//! Keeps a profile from getting a function inlined.
+//!
+//! Where the function is the callee, it gets a name that matches nothing in the program, so no hot edge leads to it.
+//! Where it is the caller it keeps its name, and every edge keeps its weight.
 
-use super::edges::is_called;
-use super::{Calls, Frame, Node, Weight, function_of};
+use super::edges::incoming_edges;
+use super::{Calls, Frame, Node, Weight, report_name};
 use anyhow::{Result, bail};
 use callsite_profile::names::ends_in;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// As datadog-pgo has it.
+/// What is put before the name of a renamed function. Datadog's datadog-pgo uses the same prefix.
 pub(super) const PREFIX: &str = "DO NOT INLINE: ";
-/// These take far more stack once they are inlined: golang/go#65532.
-pub const BADLY_INLINED: [&str; 2] =
+/// The functions that are renamed by default, because they use far more stack once inlined (golang/go#65532).
+pub const DEFAULT_NO_INLINE: [&str; 2] =
     ["google.golang.org/grpc/internal/transport.(*loopyWriter).processData", "runtime.gopark"];
 
+/// A function that was renamed where it is called.
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Blocked {
+pub struct Renamed {
     pub name: String,
-    /// Of the edges that led to it.
+    /// The total weight of the edges that led to the function.
     pub weight: u64,
 }
 
 impl Calls {
-    /// The one function that has this name or whose name ends so, if there is one.
-    pub fn find(&self, wanted: &str) -> Result<Option<String>> {
-        let (wanted, names) = (function_of(wanted.trim()), self.own_samples());
-        if names.contains_key(&wanted) {
-            return Ok(Some(wanted));
+    /// Returns the function that has this name, or whose name ends in it. It is an error if several do.
+    pub fn find_function(&self, name: &str) -> Result<Option<String>> {
+        let (name, functions) = (report_name(name.trim()), self.self_samples());
+        if functions.contains_key(&name) {
+            return Ok(Some(name));
         }
-        let mut fitting = Vec::from_iter(names.into_keys().filter(|name| ends_in(name, &wanted)));
-        if fitting.len() > 1 {
+        let mut matches: Vec<String> =
+            functions.into_keys().filter(|function| ends_in(function, &name)).collect();
+        if matches.len() > 1 {
             bail!(
-                "`{wanted}` fits several functions. Give --no-inline one of these:\n  {}",
-                fitting.join("\n  ")
+                "`{name}` fits several functions. Give --no-inline one of these:\n  {}",
+                matches.join("\n  ")
             );
         }
-        Ok(fitting.pop())
+        Ok(matches.pop())
     }
 
-    pub fn nearest(&self, wanted: &str) -> Option<String> {
-        let likeness = |name: &String| {
-            let end = name.rsplit('.').next().unwrap_or(name);
-            let [whole, end] = [name, end].map(|name| strsim::normalized_damerau_levenshtein(wanted, name));
-            (whole.max(end) * 1000.0) as u32
+    /// Returns the function whose name, or the last part of it, is closest to `name` by edit distance.
+    pub fn most_similar_function(&self, name: &str) -> Option<String> {
+        let similarity_per_mille = |function: &String| {
+            let last_part = function.rsplit('.').next().unwrap_or(function);
+            let similarity = |text| strsim::normalized_damerau_levenshtein(name, text);
+            (similarity(function).max(similarity(last_part)) * 1000.0) as u32
         };
-        self.own_samples().into_keys().max_by_key(likeness)
+        self.self_samples().into_keys().max_by_key(similarity_per_mille)
     }
 
-    /// Returns those that some edge led to.
-    pub fn block(&mut self, functions: &BTreeSet<String>) -> Vec<Blocked> {
-        let names = self
-            .ran
-            .iter()
-            .filter(|name| !name.starts_with(PREFIX) && functions.contains(&function_of(name)));
-        let names = BTreeSet::from_iter(names.cloned());
+    /// Renames these functions wherever an edge leads to them, and returns those for which that happened.
+    pub fn rename_callees(&mut self, functions: &BTreeSet<String>) -> Vec<Renamed> {
+        // A generic function has a different name in the profile for each instantiation.
+        let mut names = self.functions.clone();
+        names.retain(|name| !name.starts_with(PREFIX) && functions.contains(&report_name(name)));
+
         let mut weights = BTreeMap::<String, u64>::new();
-        for (frames, weight) in std::mem::take(&mut self.rows) {
-            let called = Vec::from_iter(is_called(&frames));
-            let is_blocked = |at: usize| called[at] && names.contains(&frames[at].node.name);
-            if !(0..frames.len()).any(is_blocked) {
-                self.rows.entry(frames).or_default().add(weight);
+        for (frames, weight) in std::mem::take(&mut self.stacks) {
+            let has_edge = incoming_edges(&frames);
+            let is_renamed = |index: usize| has_edge[index] && names.contains(&frames[index].node.name);
+            if !(0..frames.len()).any(is_renamed) {
+                self.stacks.entry(frames).or_default().add(weight);
                 continue;
             }
-            for at in (0..frames.len()).filter(|at| is_blocked(*at)) {
-                let sum = weights.entry(function_of(&frames[at].node.name)).or_default();
+            for index in (0..frames.len()).filter(|index| is_renamed(*index)) {
+                let sum = weights.entry(report_name(&frames[index].node.name)).or_default();
                 *sum = sum.saturating_add(weight.samples);
             }
-            // The compiler counts each part, and the time stays with the last.
-            let mut parts = renamed_parts(&frames, &called, is_blocked);
-            self.rows.entry(parts.pop().unwrap_or_default()).or_default().add(weight);
+            // Each part needs the samples, so that its edges keep their weights. Only the innermost keeps the time.
+            let mut parts = split_and_rename(&frames, &has_edge, is_renamed);
+            let innermost = parts.pop().unwrap_or_default();
+            self.stacks.entry(innermost).or_default().add(weight);
             for part in parts.into_iter().filter(|part| part.len() > 1) {
-                self.rows.entry(part).or_default().add(Weight::new(weight.samples, 0));
+                self.stacks.entry(part).or_default().add(Weight::new(weight.samples, 0));
             }
         }
-        weights.into_iter().map(|(name, weight)| Blocked { name, weight }).collect()
+        weights.into_iter().map(|(name, weight)| Renamed { name, weight }).collect()
     }
 }
 
-/// One frame cannot have two names, so a stack is cut where a blocked function is both callee and caller.
-/// It is also cut at each call that made no edge, which could otherwise make one in its part.
-fn renamed_parts(frames: &[Frame], called: &[bool], is_blocked: impl Fn(usize) -> bool) -> Vec<Vec<Frame>> {
-    let mut parts = Vec::<Vec<Frame>>::new();
-    for (at, frame) in frames.iter().enumerate() {
-        let mut part = parts.pop_if(|_| called[at]).unwrap_or_default();
-        if is_blocked(at) {
-            let node = Node { name: format!("{PREFIX}{}", frame.node.name).into(), ..frame.node };
-            part.push(Frame { node, ..*frame });
+/// Renames frames of a stack, and returns it in parts that together have the same edges, the outermost part first.
+///
+/// One frame cannot have two names, so the stack is split where a renamed function is both a callee and a caller. It is
+/// also split at each call that made no edge, because that call might make one in a shorter stack.
+fn split_and_rename(
+    frames: &[Frame],
+    has_edge: &[bool],
+    is_renamed: impl Fn(usize) -> bool,
+) -> Vec<Vec<Frame>> {
+    let (mut parts, mut part) = (Vec::new(), Vec::new());
+    for (index, frame) in frames.iter().enumerate() {
+        if !has_edge[index] && !part.is_empty() {
             parts.push(std::mem::take(&mut part));
         }
-        if !is_blocked(at) || at + 1 < frames.len() {
-            part.push(frame.clone());
-            parts.push(part);
+        if is_renamed(index) {
+            let node = Node { name: format!("{PREFIX}{}", frame.node.name).into(), ..frame.node };
+            part.push(Frame { node, ..*frame });
+            let is_innermost = index + 1 == frames.len();
+            if is_innermost {
+                break;
+            }
+            parts.push(std::mem::take(&mut part));
         }
+        part.push(frame.clone());
     }
+    parts.push(part);
     parts
 }

@@ -1,168 +1,187 @@
-//! The two builds of PGO, the instrumented and the optimised, by Cargo or by the user's own command.
+//! Makes the two builds of PGO, the instrumented and the optimised one, with Cargo or with the user's own command.
 
-use super::applied::{Applied, Reports};
+use super::ci_command;
 use super::counts::Counts;
-use super::plain_command;
-use super::tool;
-use super::tool::Tool;
-use crate::builds::cargo::{Project, Request};
-use crate::builds::child_output::said_by;
+use super::profdata::Profdata;
+use super::profile_use::{PgoDiagnostics, ProfileUse};
+use crate::builds::cargo::Project;
+use crate::builds::cargo::rustflags::Toolchain;
 use crate::builds::clang;
-use crate::builds::rustflags::Toolchain;
 use anyhow::{Context, Result, ensure};
 use cargo_metadata::diagnostic::Diagnostic;
 use md5::{Digest, Md5};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// These have LLVM name the functions that the profile lacks, and each branch that it gave weights.
-const RUSTC_REPORTS: [&str; 3] = [
+/// These flags make LLVM name each function that the profile lacks, and each branch that it gave weights to.
+const RUSTC_DIAGNOSTIC_FLAGS: [&str; 3] = [
     "-Cllvm-args=-pgo-warn-missing-function",
     "-Cllvm-args=-pgo-emit-branch-prob",
     "-Cremark=pgo-instrumentation",
 ];
-const CLANG_REPORTS: &str = "-mllvm -pgo-warn-missing-function -mllvm -pgo-emit-branch-prob \
+/// These flags do the same for clang, and keep the extra warnings from failing a build that uses `-Werror`.
+const CLANG_DIAGNOSTIC_FLAGS: &str = "-mllvm -pgo-warn-missing-function -mllvm -pgo-emit-branch-prob \
     -Rpass=pgo-instrumentation -fno-caret-diagnostics -Wno-error=backend-plugin -Wno-unused-command-line-argument";
 
+/// How the user's project is built.
 pub enum Builder {
     Cargo(Box<Project>, Box<Toolchain>),
+    /// A shell command that compiles with clang.
     Command(String),
 }
 
-pub(super) struct Instrumented {
-    /// What `{bin}` stands for.
+/// The result of an instrumented build.
+pub(super) struct InstrumentedBuild {
+    /// The command that runs the binary, which `{bin}` stands for. It is known only for a Cargo project.
     pub program: Option<Command>,
-    pub tool: Tool,
+    /// The `llvm-profdata` that can read what the binary writes.
+    pub profdata: Profdata,
     pub warning: Option<String>,
 }
 
-pub struct Optimised {
-    pub program: Option<Command>,
-    pub applied: Applied,
-    /// For a shell.
-    pub plain_command: String,
+/// The report of `pgo build`.
+pub struct BuildReport {
+    /// The optimised binary. It is known only for a Cargo project.
+    pub binary: Option<PathBuf>,
+    pub profile_use: ProfileUse,
+    /// A shell command that makes the same build without callsite.
+    pub ci_command: String,
 }
 
 impl Builder {
-    pub fn cargo(request: Request) -> Result<Self> {
-        Self::of(Project::open(request)?)
-    }
-
-    pub fn of(mut project: Project) -> Result<Self> {
+    pub fn cargo(mut project: Project) -> Result<Self> {
         let toolchain = Toolchain::for_project(&mut project)?;
-        // A training saves the request, which must mean the same after the project's defaults have changed.
-        project.request.profile = Some(project.profile().to_owned());
-        project.request.program = Some(project.program());
+        // A training saves the request, which must keep its meaning if the project's defaults change later.
+        project.request.profile = Some(project.profile_name().to_owned());
+        project.request.program = Some(project.target());
         Ok(Self::Cargo(project.into(), toolchain.into()))
     }
 
-    /// With `is_atomic`, threads lose none of each other's counts.
-    pub(super) fn instrumented(&self, is_atomic: bool, scratch: &Path) -> Result<Instrumented> {
+    /// Builds with instrumentation. With `atomic_counters`, threads do not overwrite each other's counts.
+    pub(super) fn build_instrumented(
+        &self,
+        atomic_counters: bool,
+        scratch: &Path,
+    ) -> Result<InstrumentedBuild> {
         match self {
             Self::Cargo(project, toolchain) => {
-                let tool = tool_of_rustc(toolchain)?;
-                let mut cargo = project.cargo(&project.folder().join("train"));
+                let profdata = Profdata::for_rustc(toolchain)?;
                 let mut flags = vec!["-Cprofile-generate"];
-                flags.extend(is_atomic.then_some("-Cllvm-args=-instrprof-atomic-counter-update-all"));
+                if atomic_counters {
+                    flags.push("-Cllvm-args=-instrprof-atomic-counter-update-all");
+                }
+                let mut cargo = project.cargo_command(&project.build_folder().join("train"));
                 toolchain.add_flags(&mut cargo, &flags);
-                Ok(Instrumented { program: Some(project.build(cargo, None)?), tool, warning: None })
+                Ok(InstrumentedBuild { program: Some(project.build(cargo, None)?), profdata, warning: None })
             }
             Self::Command(command) => {
                 let mut flags = vec!["-fprofile-generate"];
-                flags.extend(is_atomic.then_some("-fprofile-update=atomic"));
-                let built = clang::Build { command, flags: &flags, hidden: &[], scratch }
-                    .run("-fprofile-instrument=llvm")?;
-                Ok(Instrumented { program: None, tool: tool_of_clang(&built.clang)?, warning: built.warning })
+                if atomic_counters {
+                    flags.push("-fprofile-update=atomic");
+                }
+                let cc1_flag = "-fprofile-instrument=llvm";
+                let log =
+                    clang::Build { command, flags: &flags, cc1_flag, hidden_output: &[], scratch }.run()?;
+                let profdata = Profdata::for_clang(&log.clang)?;
+                Ok(InstrumentedBuild { program: None, profdata, warning: log.warning })
             }
         }
     }
 
-    pub fn optimised(&self, profile: &Path) -> Result<Optimised> {
-        Counts::check(profile)?;
+    /// Builds with a `.profdata` file. For a Cargo project, this also returns the command that runs the binary.
+    pub fn build_optimized(&self, profile: &Path) -> Result<(BuildReport, Option<Command>)> {
+        Counts::check_format(profile)?;
         match self {
-            Self::Cargo(project, toolchain) => optimised_by_cargo(project, toolchain, profile),
-            Self::Command(command) => optimised_by_command(command, profile),
+            Self::Cargo(project, toolchain) => {
+                let (report, program) = optimize_with_cargo(project, toolchain, profile)?;
+                Ok((report, Some(program)))
+            }
+            Self::Command(command) => Ok((optimize_with_clang(command, profile)?, None)),
         }
     }
 }
 
-fn optimised_by_cargo(project: &Project, toolchain: &Toolchain, profile: &Path) -> Result<Optimised> {
-    // rustc only warns of a profile that it cannot read.
-    let counts = Counts::read(profile, &tool_of_rustc(toolchain)?)?;
-    check_is_of_ir(&counts, profile)?;
-    let folder = project.folder().join("pgo");
-    let flag = format!("-Cprofile-use={}", copy_by_content(profile, &folder)?.display());
-    let mut cargo = project.cargo(&folder);
-    toolchain.add_flags(&mut cargo, &[&[&*flag], &RUSTC_REPORTS[..]].concat());
-    let mut reports = Reports::default();
-    let mut listen = |said: &Diagnostic, is_own| {
-        if !reports.take(&said.message, is_own) && !said.message.starts_with("-C remark requires") {
-            project.show(said);
+fn optimize_with_cargo(
+    project: &Project,
+    toolchain: &Toolchain,
+    profile: &Path,
+) -> Result<(BuildReport, Command)> {
+    // The profile is read before the build, because rustc only warns about one that it cannot read.
+    let counts = Counts::read(profile, &Profdata::for_rustc(toolchain)?)?;
+    ensure_ir_level(&counts, profile)?;
+    let target_dir = project.build_folder().join("pgo");
+    let use_flag = format!("-Cprofile-use={}", copy_by_content(profile, &target_dir)?.display());
+    let mut flags = vec![use_flag.as_str()];
+    flags.extend(RUSTC_DIAGNOSTIC_FLAGS);
+    let mut cargo = project.cargo_command(&target_dir);
+    toolchain.add_flags(&mut cargo, &flags);
+
+    let mut diagnostics = PgoDiagnostics::default();
+    let mut handler = |diagnostic: &Diagnostic, is_own_code| {
+        let is_about_profile = diagnostics.record(&diagnostic.message, is_own_code);
+        // rustc warns that remarks need debug information to have locations, which callsite does not use here.
+        if !is_about_profile && !diagnostic.message.starts_with("-C remark requires") {
+            project.print_diagnostic(diagnostic);
         }
         Ok(())
     };
-    let program = project.build(cargo, Some(&mut listen))?;
-    Ok(Optimised {
-        program: Some(program),
-        applied: reports.against(&counts),
-        plain_command: plain_command::of_cargo(project, toolchain, profile)?,
-    })
+    let program = project.build(cargo, Some(&mut handler))?;
+    let report = BuildReport {
+        binary: Some(program.get_program().into()),
+        profile_use: diagnostics.summarize(&counts),
+        ci_command: ci_command::for_cargo(project, toolchain, profile)?,
+    };
+    Ok((report, program))
 }
 
-fn optimised_by_command(command: &str, profile: &Path) -> Result<Optimised> {
+fn optimize_with_clang(command: &str, profile: &Path) -> Result<BuildReport> {
     let counts = Counts::load(profile)?;
-    check_is_of_ir(&counts, profile)?;
-    // A copy, since a space or a quote in its path would not get through CFLAGS.
+    ensure_ir_level(&counts, profile)?;
+    // clang gets a copy of the profile, because a space or a quote in its path would not survive CFLAGS.
     let scratch = tempfile::tempdir()?;
-    let flag = format!("-fprofile-use={}", copy_by_content(profile, scratch.path())?.display());
-    let hidden = &["[-Wbackend-plugin]", "[-Rpass=pgo-instrumentation]"];
-    let build = clang::Build { command, flags: &[&flag, CLANG_REPORTS], hidden, scratch: scratch.path() };
-    let mut reports = Reports::default();
-    for line in build.run("-fprofile-instrument-use-path=")?.diagnostics.lines() {
-        reports.take(line, true);
+    let use_flag = format!("-fprofile-use={}", copy_by_content(profile, scratch.path())?.display());
+    let build = clang::Build {
+        command,
+        flags: &[&use_flag, CLANG_DIAGNOSTIC_FLAGS],
+        cc1_flag: "-fprofile-instrument-use-path=",
+        hidden_output: &["[-Wbackend-plugin]", "[-Rpass=pgo-instrumentation]"],
+        scratch: scratch.path(),
+    };
+    let mut diagnostics = PgoDiagnostics::default();
+    for line in build.run()?.diagnostics.lines() {
+        diagnostics.record(line, true);
     }
-    Ok(Optimised {
-        program: None,
-        applied: reports.against(&counts),
-        plain_command: plain_command::of_clang(command, profile)?,
+    Ok(BuildReport {
+        binary: None,
+        profile_use: diagnostics.summarize(&counts),
+        ci_command: ci_command::for_clang(command, profile)?,
     })
 }
 
-fn check_is_of_ir(counts: &Counts, profile: &Path) -> Result<()> {
+fn ensure_ir_level(counts: &Counts, profile: &Path) -> Result<()> {
     ensure!(
-        counts.is_of_ir,
-        "{} is of clang's older -fprofile-instr-generate. `callsite pgo train` makes one to build with",
+        counts.is_ir_level,
+        "{} comes from clang's older -fprofile-instr-generate, which this command does not support. Make a profile with `callsite pgo train`",
         profile.display()
     );
     Ok(())
 }
 
-fn tool_of_rustc(toolchain: &Toolchain) -> Result<Tool> {
-    let release = tool::release_in(&toolchain.ask(&["-vV"])?, "LLVM")
-        .context("rustc does not say which LLVM it has")?;
-    let own = tool::beside_rustc(&toolchain.ask(&["--print", "target-libdir"])?);
-    Tool::matching("rustc", release, own, ", or run `rustup component add llvm-tools`")
-}
-
-fn tool_of_clang(clang: &Path) -> Result<Tool> {
-    let name = clang.display().to_string();
-    let release = tool::release_in(&said_by(clang, &["--version"]), "clang");
-    let release = release.with_context(|| format!("{name} does not say which version it is"))?;
-    Tool::matching(&name, release, clang.with_file_name(tool::NAME), "")
-}
-
-/// Cargo builds again when a flag changes, so the copy is named by its content. What was built with
-/// another profile goes.
+/// Copies the profile into `folder` under a name that is a hash of its content, and returns the copy's path.
+///
+/// Cargo rebuilds when a flag changes, so a new profile needs a new path. If the profile is new, this first empties
+/// the folder of whatever was built with the previous one.
 fn copy_by_content(profile: &Path, folder: &Path) -> Result<PathBuf> {
     let bytes = std::fs::read(profile)?;
     let copy = folder.join(format!("{}.profdata", hex::encode(Md5::digest(&bytes))));
-    let write = || {
-        if folder.exists() {
-            std::fs::remove_dir_all(folder)?;
-        }
-        std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&copy, &bytes))
-    };
-    if !std::fs::read(&copy).is_ok_and(|copied| copied == bytes) {
+    if !std::fs::read(&copy).is_ok_and(|existing| existing == bytes) {
+        let write = || {
+            if folder.exists() {
+                std::fs::remove_dir_all(folder)?;
+            }
+            std::fs::create_dir_all(folder)?;
+            std::fs::write(&copy, &bytes)
+        };
         write().with_context(|| format!("cannot write to {}", folder.display()))?;
     }
     Ok(copy)

@@ -1,42 +1,45 @@
-//! The shell command that builds with a profile and needs no callsite, for CI.
+//! Writes the shell command that builds with a profile and needs no callsite, for use in CI.
 
 use crate::builds::cargo::Project;
+use crate::builds::cargo::rustflags::Toolchain;
 use crate::builds::clang;
-use crate::builds::rustflags::Toolchain;
 use anyhow::Result;
 use std::path::Path;
 
-pub fn of_clang(command: &str, profile: &Path) -> Result<String> {
-    let set = |variable| {
-        let flags = clang::with_flags(variable, &["-fprofile-use="]);
-        Ok(format!("{variable}={}{}", shlex::try_quote(&flags)?, shell_path(profile)?))
-    };
-    let variables = clang::VARIABLES.into_iter().map(set).collect::<Result<Vec<_>>>()?;
-    Ok(format!("{} sh -c {}", variables.join(" "), shlex::try_quote(command)?))
+/// Returns the user's build command, preceded by the variables that give clang the profile.
+pub fn for_clang(command: &str, profile: &Path) -> Result<String> {
+    let mut assignments = Vec::new();
+    for variable in clang::FLAG_VARIABLES {
+        let flags = clang::append_flags(variable, &["-fprofile-use="]);
+        assignments.push(format!("{variable}={}{}", shlex::try_quote(&flags)?, shell_path(profile)?));
+    }
+    Ok(format!("{} sh -c {}", assignments.join(" "), shlex::try_quote(command)?))
 }
 
-pub fn of_cargo(project: &Project, toolchain: &Toolchain, profile: &Path) -> Result<String> {
-    let flags = [&toolchain.users_flags[..], &["-Cprofile-use=".to_owned()]].concat();
+/// Returns a Cargo command, preceded by the variable that gives rustc the user's flags and the profile.
+pub fn for_cargo(project: &Project, toolchain: &Toolchain, profile: &Path) -> Result<String> {
+    let mut flags = toolchain.user_flags.clone();
+    flags.push("-Cprofile-use=".to_owned());
     let path = std::path::absolute(profile)?.display().to_string();
-    // Cargo splits RUSTFLAGS at every space.
-    let variable = match flags.iter().chain([&path]).any(|text| text.contains(' ')) {
-        false => format!("RUSTFLAGS={}", shlex::try_quote(&flags.join(" "))?),
-        true => {
-            let parted = flags.iter().map(|flag| shlex::try_quote(flag)).collect::<Result<Vec<_>, _>>()?;
-            format!("CARGO_ENCODED_RUSTFLAGS={}", parted.join("\"$(printf '\\037')\""))
-        }
+    // Cargo splits RUSTFLAGS at every space. It splits the encoded form at the ASCII unit separator, octal 037.
+    let assignment = if path.contains(' ') || flags.iter().any(|flag| flag.contains(' ')) {
+        let quoted = flags.iter().map(|flag| shlex::try_quote(flag)).collect::<Result<Vec<_>, _>>()?;
+        format!("CARGO_ENCODED_RUSTFLAGS={}", quoted.join("\"$(printf '\\037')\""))
+    } else {
+        format!("RUSTFLAGS={}", shlex::try_quote(&flags.join(" "))?)
     };
-    Ok(format!(
-        "{variable}{} cargo {}",
-        shell_path(profile)?,
-        shlex::try_join(project.arguments().iter().map(String::as_str))?
-    ))
+    let arguments = shlex::try_join(project.build_arguments().iter().map(String::as_str))?;
+    Ok(format!("{assignment}{} cargo {arguments}", shell_path(profile)?))
 }
 
-/// For a shell. A compiler needs it to be absolute.
+/// Returns the profile's absolute path, which a compiler needs, quoted for a shell.
+///
+/// A path within the current folder starts with `$PWD`, so that it also works in another checkout.
 fn shell_path(profile: &Path) -> Result<String> {
     let absolute = path_clean::clean(std::path::absolute(profile)?);
-    let (here, path) =
-        absolute.strip_prefix(std::env::current_dir()?).map_or(("", &*absolute), |path| ("\"$PWD\"/", path));
-    Ok(format!("{here}{}", shlex::try_quote(&path.to_string_lossy())?))
+    let (prefix, path) = match absolute.strip_prefix(std::env::current_dir()?) {
+        Ok(relative) => ("\"$PWD\"/", relative),
+        Err(_) => ("", absolute.as_path()),
+    };
+    Ok(format!("{prefix}{}", shlex::try_quote(&path.to_string_lossy())?))
 }

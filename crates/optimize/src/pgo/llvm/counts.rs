@@ -1,6 +1,6 @@
-//! The counters of a `.profdata` file, and the thresholds that LLVM draws from them.
+//! Reads the counters of a `.profdata` file, and computes the thresholds that LLVM derives from them.
 
-use super::tool::Tool;
+use super::profdata::Profdata;
 use crate::pgo::start_of;
 use anyhow::{Context, Result, bail, ensure};
 use callsite_analysis::comparisons::audit;
@@ -11,52 +11,67 @@ use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const INDEXED: &[u8] = b"\xfflprofi\x81";
-const RAW: &[u8] = b"\x81rforpl\xff";
-/// In millionths of all counts. LLVM takes what is within 990,000 to be hot, and beyond 999,999 cold.
-const CUT_OFFS: [u32; 7] = [500_000, 800_000, 900_000, 950_000, HOT, 999_000, 999_999];
-const HOT: u32 = 990_000;
-/// LLVM inlines functions of about this many counters before it instruments.
-const SMALL: usize = 4;
+/// The first bytes of an indexed profile, which `llvm-profdata merge` writes and compilers read.
+const INDEXED_MAGIC: &[u8] = b"\xfflprofi\x81";
+/// The first bytes of a raw profile, which an instrumented program writes.
+const RAW_MAGIC: &[u8] = b"\x81rforpl\xff";
+/// LLVM gives a cutoff in millionths of all counts.
+const CUTOFF_SCALE: u32 = 1_000_000;
+/// LLVM treats the blocks within this cutoff as hot.
+const HOT_CUTOFF: u32 = 990_000;
+/// LLVM treats the blocks beyond this cutoff as cold.
+const COLD_CUTOFF: u32 = 999_999;
+const REPORTED_CUTOFFS: [u32; 7] = [500_000, 800_000, 900_000, 950_000, HOT_CUTOFF, 999_000, COLD_CUTOFF];
+/// LLVM's pre-inliner, which runs before the instrumentation, inlines functions of up to about this many counters.
+const MAX_PREINLINED_COUNTERS: usize = 4;
+/// In LLVM's text format, the line that says how the code was instrumented is among this many at the start.
+const HEADER_LINES: usize = 4;
 
+/// The contents of an LLVM instrumentation profile.
 #[derive(Debug, Default)]
 pub struct Counts {
     pub records: Vec<Record>,
-    /// Whether it is of `-fprofile-generate`, and not of clang's older `-fprofile-instr-generate`.
-    pub is_of_ir: bool,
+    /// Whether the profile comes from `-fprofile-generate`, and not from clang's older `-fprofile-instr-generate`.
+    pub is_ir_level: bool,
 }
 
+/// The counters of one instrumented function.
 #[derive(Debug)]
 pub struct Record {
-    /// Of its control flow.
+    /// The hash of the function's control flow graph.
     pub hash: String,
-    /// That of a function that is local to its unit starts with the unit's name.
+    /// The function's symbol. If the function is local to its compilation unit, the unit's name comes first.
     pub name: String,
     pub counters: Vec<u64>,
 }
 
-/// The hottest blocks that together have a share of all counts.
+/// An entry of LLVM's profile summary: the hottest blocks that together hold a given share of all counts.
 #[derive(Debug, PartialEq, Serialize)]
-pub struct CutOff {
+pub struct Cutoff {
     pub share: f64,
+    /// The number of those blocks.
     pub blocks: usize,
+    /// The smallest count among those blocks.
     pub min_count: u64,
+    /// Whether this is the cutoff that decides which blocks are hot.
     #[serde(skip)]
     pub is_hot_threshold: bool,
 }
 
-fn magic(path: &Path) -> Vec<u8> {
-    start_of(path, INDEXED.len() as u64)
+fn read_magic(path: &Path) -> Vec<u8> {
+    start_of(path, INDEXED_MAGIC.len() as u64)
 }
 
-/// By its name too, so that a damaged one gets the right message.
+/// Whether a file is an LLVM profile. Its extension counts too, so that a damaged one gets the right message.
 pub fn is_llvm_profile(path: &Path) -> bool {
-    [INDEXED, RAW].contains(&&*magic(path))
+    matches!(&read_magic(path)[..], INDEXED_MAGIC | RAW_MAGIC)
         || path.extension().is_some_and(|extension| extension == "profdata")
 }
 
-/// The file of a static function of C or C++, and the symbol. Before LLVM 18 a colon parted them.
-pub(super) fn split(name: &str) -> (Option<&str>, &str) {
+/// Splits a record's name into the source file, which only a static C or C++ function has, and the symbol.
+///
+/// The separator is a semicolon, or a colon before LLVM 18.
+pub(super) fn split_record_name(name: &str) -> (Option<&str>, &str) {
     match name.rsplit_once([';', ':']) {
         Some((unit, symbol)) => (Name::can_be_static(symbol).then_some(unit), symbol),
         None => (None, name),
@@ -64,7 +79,7 @@ pub(super) fn split(name: &str) -> (Option<&str>, &str) {
 }
 
 impl Record {
-    pub fn largest(&self) -> u64 {
+    pub fn max_count(&self) -> u64 {
         self.counters.iter().copied().max().unwrap_or(0)
     }
 
@@ -74,138 +89,143 @@ impl Record {
 }
 
 impl Counts {
+    /// Reads a profile with the newest `llvm-profdata` that is installed.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::check(path)?;
-        Self::read(path, &Tool::newest().with_context(|| format!("cannot use {}", path.display()))?)
+        Self::check_format(path)?;
+        Self::read(path, &Profdata::newest().with_context(|| format!("cannot use {}", path.display()))?)
     }
 
-    pub fn check(path: &Path) -> Result<()> {
+    /// Fails unless the file starts as an indexed profile does.
+    pub fn check_format(path: &Path) -> Result<()> {
         std::fs::File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-        match &magic(path)[..] {
-            INDEXED => Ok(()),
-            RAW => bail!(
-                "{} holds the raw counts of a run. `llvm-profdata merge` makes a profile of it",
+        match &read_magic(path)[..] {
+            INDEXED_MAGIC => Ok(()),
+            RAW_MAGIC => bail!(
+                "{} holds the raw counts of a run. Turn it into a profile with `llvm-profdata merge`",
                 path.display()
             ),
             _ => bail!(
-                "{} is not a profile of instrumented code. `callsite pgo train` makes one",
+                "{} is not a profile of instrumented code. Make one with `callsite pgo train`",
                 path.display()
             ),
         }
     }
 
-    pub(super) fn read(path: &Path, tool: &Tool) -> Result<Self> {
+    /// Reads a profile by having `llvm-profdata` convert it to text, whose format is stable across LLVM releases.
+    pub(super) fn read(path: &Path, profdata: &Profdata) -> Result<Self> {
         let read = || {
-            let text = tool.run(tool.merge().args(["--text", "-o", "-"]).arg(std::path::absolute(path)?))?;
-            Self::parse(&text)
+            let mut command = profdata.merge_command();
+            command.args(["--text", "-o", "-"]).arg(std::path::absolute(path)?);
+            Self::parse(&profdata.run(&mut command)?)
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// LLVM's text format. A record is a name, a hash, a number of counters and those, and ends at an empty line.
+    /// Parses LLVM's text format. A record has a name, a hash, a number of counters, their values and an empty line.
     fn parse(text: &str) -> Result<Self> {
-        let mut counts = Self {
-            is_of_ir: text.lines().take(4).any(|line| [":ir", ":csir"].contains(&line)),
-            ..Self::default()
-        };
-        for record in text.split("\n\n") {
-            let lines = Vec::from_iter(record.lines());
-            let Some(at) = lines.iter().position(|line| *line == "# Func Hash:").filter(|at| *at > 0) else {
+        let is_ir_level = text.lines().take(HEADER_LINES).any(|line| [":ir", ":csir"].contains(&line));
+        let mut records = Vec::new();
+        for paragraph in text.split("\n\n") {
+            let lines: Vec<&str> = paragraph.lines().collect();
+            // The name is the line before this comment, and the hash is the line after it.
+            let Some(hash_comment @ 1..) = lines.iter().position(|line| *line == "# Func Hash:") else {
                 continue;
             };
-            let values = lines[at..].iter().skip_while(|line| **line != "# Counter Values:").skip(1);
+            let values =
+                lines[hash_comment..].iter().skip_while(|line| **line != "# Counter Values:").skip(1);
             let counters = values.take_while(|line| !line.starts_with('#')).map(|line| line.parse());
-            let counters = counters.collect::<Result<Vec<_>, _>>().context("a counter is no number")?;
-            counts.records.push(Record {
-                name: lines[at - 1].to_owned(),
-                hash: lines.get(at + 1).unwrap_or(&"").to_string(),
-                counters,
+            records.push(Record {
+                name: lines[hash_comment - 1].to_owned(),
+                hash: lines.get(hash_comment + 1).unwrap_or(&"").to_string(),
+                counters: counters.collect::<Result<_, _>>().context("a counter is not a number")?,
             });
         }
-        ensure!(!counts.records.is_empty(), "it has no functions");
-        Ok(counts)
+        ensure!(!records.is_empty(), "it has no functions");
+        Ok(Self { records, is_ir_level })
     }
 
-    /// The counters that are not 0, largest first.
-    pub fn blocks(&self) -> Vec<u64> {
+    /// Returns the count of each block that ran, the largest first.
+    pub fn block_counts(&self) -> Vec<u64> {
         let counters = self.records.iter().flat_map(|record| &record.counters);
-        let mut blocks = Vec::from_iter(counters.copied().filter(|count| *count > 0));
-        blocks.sort_unstable_by_key(|count| std::cmp::Reverse(*count));
-        blocks
+        let mut counts: Vec<u64> = counters.copied().filter(|count| *count > 0).collect();
+        counts.sort_unstable_by_key(|count| std::cmp::Reverse(*count));
+        counts
     }
 
+    /// Returns the sum of all counters.
     pub fn total(&self) -> u64 {
         self.records.iter().map(Record::sum).fold(0, u64::saturating_add)
     }
 
-    pub fn cut_offs(&self) -> Vec<CutOff> {
-        let (blocks, total) = (self.blocks(), u128::from(self.total()));
-        let mut equals = blocks.chunk_by(|a, b| a == b);
-        let (mut sum, mut taken, mut min_count) = (0, 0, 0);
-        let cut_off = |millionths: u32| {
-            while sum < total * u128::from(millionths) / 1_000_000
-                && let Some(next) = equals.next()
+    /// Computes the profile summary as LLVM does. Blocks with equal counts are always on the same side of a cutoff.
+    pub fn cutoffs(&self) -> Vec<Cutoff> {
+        let (block_counts, total) = (self.block_counts(), u128::from(self.total()));
+        let mut equal_groups = block_counts.chunk_by(|a, b| a == b);
+        let (mut sum, mut blocks, mut min_count) = (0, 0, 0);
+        let mut cutoffs = Vec::new();
+        for cutoff in REPORTED_CUTOFFS {
+            let needed = total * u128::from(cutoff) / u128::from(CUTOFF_SCALE);
+            while sum < needed
+                && let Some(group) = equal_groups.next()
             {
-                min_count = next[0];
-                sum += u128::from(min_count) * next.len() as u128;
-                taken += next.len();
+                min_count = group[0];
+                sum += u128::from(min_count) * group.len() as u128;
+                blocks += group.len();
             }
-            CutOff {
-                share: f64::from(millionths) / 1e6,
-                blocks: taken,
-                min_count,
-                is_hot_threshold: millionths == HOT,
-            }
-        };
-        CUT_OFFS.map(cut_off).into()
-    }
-
-    pub fn hot_threshold(&self) -> u64 {
-        self.cut_offs().iter().find(|cut_off| cut_off.is_hot_threshold).map_or(0, |cut_off| cut_off.min_count)
-    }
-
-    /// Name, file and largest counter, with a function's instantiations as one.
-    pub fn largest_by_function(&self) -> Vec<(String, Option<String>, u64)> {
-        let mut functions = BTreeMap::<_, u64>::new();
-        for record in self.records.iter().filter(|record| record.largest() > 0) {
-            let (file, symbol) = split(&record.name);
-            let name = Name::of_symbol(symbol);
-            let largest = functions
-                .entry((name.short.clone(), name.anywhere().to_owned(), file.map(str::to_owned)))
-                .or_default();
-            *largest = record.largest().max(*largest);
+            let share = f64::from(cutoff) / f64::from(CUTOFF_SCALE);
+            cutoffs.push(Cutoff { share, blocks, min_count, is_hot_threshold: cutoff == HOT_CUTOFF });
         }
-        functions.into_iter().map(|((name, _, file), largest)| (name, file, largest)).collect()
+        cutoffs
     }
 
-    /// The records with counts whose function `later` has only in another form, the largest first.
+    /// Returns how often a block must have run for LLVM to treat it as hot.
+    pub fn hot_threshold(&self) -> u64 {
+        self.cutoffs().iter().find(|cutoff| cutoff.is_hot_threshold).map_or(0, |cutoff| cutoff.min_count)
+    }
+
+    /// Returns the name, file and largest counter of each function that ran. Its instantiations count as one.
+    pub fn max_count_by_function(&self) -> Vec<(String, Option<String>, u64)> {
+        let mut functions = BTreeMap::<_, u64>::new();
+        for record in self.records.iter().filter(|record| record.max_count() > 0) {
+            let (file, symbol) = split_record_name(&record.name);
+            let name = Name::of_symbol(symbol);
+            let key = (name.short.clone(), name.anywhere().to_owned(), file.map(str::to_owned));
+            let max_count = functions.entry(key).or_default();
+            *max_count = record.max_count().max(*max_count);
+        }
+        functions.into_iter().map(|((name, _, file), max_count)| (name, file, max_count)).collect()
+    }
+
+    /// Returns the records with counts whose function has another symbol or control flow in `later`, the largest first.
     pub fn outdated_by(&self, later: &Self) -> Vec<&Record> {
-        let lasting = |record: &Record| {
-            let (file, symbol) = split(&record.name);
+        let function_of = |record: &Record| {
+            let (file, symbol) = split_record_name(&record.name);
             (file.map(str::to_owned), names::lasting(symbol))
         };
-        let forms = BTreeSet::from_iter(later.records.iter().map(|record| (&record.name, &record.hash)));
-        let functions = BTreeSet::from_iter(later.records.iter().map(lasting));
+        let later_records: BTreeSet<_> =
+            later.records.iter().map(|record| (&record.name, &record.hash)).collect();
+        let later_functions: BTreeSet<_> = later.records.iter().map(function_of).collect();
         let is_outdated = |record: &&Record| {
             record.sum() > 0
-                && !forms.contains(&(&record.name, &record.hash))
-                && functions.contains(&lasting(record))
+                && !later_records.contains(&(&record.name, &record.hash))
+                && later_functions.contains(&function_of(record))
         };
-        let mut outdated = Vec::from_iter(self.records.iter().filter(is_outdated));
+        let mut outdated: Vec<&Record> = self.records.iter().filter(is_outdated).collect();
         outdated.sort_by_key(|record| std::cmp::Reverse(record.sum()));
         outdated
     }
 
+    /// Returns how hot each function was, for `pgo audit`.
     pub fn training(&self) -> Training {
         let (mut training, threshold) = (Training::default(), self.hot_threshold());
         for record in &self.records {
-            let (file, symbol) = split(&record.name);
-            let heat = match record.largest() {
+            let (file, symbol) = split_record_name(&record.name);
+            let heat = match record.max_count() {
                 0 => Heat::Missed,
                 count if count < threshold => Heat::Cold,
                 _ => Heat::Hot,
             };
-            let is_small = self.is_of_ir && record.counters.len() <= SMALL;
+            let is_small = self.is_ir_level && record.counters.len() <= MAX_PREINLINED_COUNTERS;
             let record = audit::Record { file: file.map(str::to_owned), heat, is_small };
             training.records.entry(names::lasting(symbol)).or_default().push(record);
         }

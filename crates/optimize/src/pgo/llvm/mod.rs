@@ -1,13 +1,13 @@
-//! LLVM's instrumented PGO, for Rust and clang: training, reading the counts, and building with them.
+//! LLVM's instrumentation-based PGO, for rustc and clang: training, reading the counters, and building with them.
 
-pub mod applied;
 pub mod builder;
+mod ci_command;
 mod counts;
-mod plain_command;
-mod pool;
+mod profdata;
+pub mod profile_use;
+mod raw_profiles;
 pub(crate) mod runs;
-pub mod settings;
-mod tool;
+pub mod saved_request;
 pub mod train;
 
-pub use counts::{Counts, CutOff, is_llvm_profile};
+pub use counts::{Counts, Cutoff, is_llvm_profile};

@@ -1,99 +1,137 @@
-//! Finding and running `llvm-profdata`. Its files differ from one release of LLVM to the next, so it
-//! must be of the compiler's release.
+//! Finds and runs `llvm-profdata`.
+//!
+//! The format of raw profiles changes between LLVM releases, so the tool must come from the compiler's release.
 
-use crate::builds::child_output::said_by;
+use crate::builds::cargo::rustflags::Toolchain;
+use crate::builds::child_output::stdout_of;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub const NAME: &str = "llvm-profdata";
+const NAME: &str = "llvm-profdata";
 
+/// An installed `llvm-profdata` program.
 #[derive(Clone, Debug)]
-pub struct Tool {
+pub struct Profdata {
     path: PathBuf,
-    release: u32,
+    /// The major version of its LLVM.
+    version: u32,
 }
 
-/// The major version in text such as `LLVM version: 22.1.2` or `Debian clang version 22.1.8`.
-pub fn release_in(text: &str, product: &str) -> Option<u32> {
-    let (_, rest) = text.split_once(&format!("{product} version"))?;
-    rest.trim_start_matches([':', ' ']).split('.').next()?.parse().ok()
-}
-
-/// Where `llvm-tools` puts it, from what rustc prints for `target-libdir`.
-pub fn beside_rustc(libraries: &str) -> PathBuf {
-    Path::new(libraries).with_file_name("bin").join(NAME)
-}
-
-/// `own` is where the compiler would keep its own.
-fn installed(own: PathBuf) -> impl Iterator<Item = Tool> {
-    let folders = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
-    let files = folders.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-    let mut on_path = Vec::from_iter(files.map(|file| file.path()).filter(|path| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(NAME.as_bytes()))
-    }));
-    on_path.sort();
-    let mut seen = BTreeSet::new();
-    let paths = [own]
-        .into_iter()
-        .chain(on_path)
-        .filter(move |path| path.canonicalize().is_ok_and(|real| seen.insert(real)));
-    paths.filter_map(|path| {
-        // Up to LLVM 14 only a subcommand takes --version, and from 18 on only the program does.
-        let ways = [&["--version"][..], &["merge", "--version"]];
-        let release =
-            ways.into_iter().find_map(|arguments| release_in(&said_by(&path, arguments), "LLVM"))?;
-        Some(Tool { path, release })
-    })
-}
-
-impl Tool {
-    /// `advice` says how else to get it than from the distribution.
-    pub fn matching(compiler: &str, release: u32, own: PathBuf, advice: &str) -> Result<Self> {
-        let mut others = BTreeSet::new();
-        for tool in installed(own) {
-            if tool.release == release {
-                return Ok(tool);
-            }
-            others.insert(tool.release);
-        }
-        let found = match Vec::from_iter(others.iter().map(u32::to_string)).join(" and ") {
-            others if others.is_empty() => "there is none".to_owned(),
-            others => format!("there is only that of LLVM {others}"),
-        };
-        bail!(
-            "{compiler} needs the {NAME} of LLVM {release}, and {found}. Install the package llvm-{release}{advice}"
-        )
+impl Profdata {
+    /// Finds the tool that matches rustc's LLVM.
+    pub fn for_rustc(toolchain: &Toolchain) -> Result<Self> {
+        let version = parse_major_version(&toolchain.rustc_output(&["-vV"])?, "LLVM")
+            .context("rustc does not say which LLVM it has")?;
+        let bundled = rustup_path(&toolchain.rustc_output(&["--print", "target-libdir"])?);
+        Self::with_version("rustc", version, bundled, ", or run `rustup component add llvm-tools`")
     }
 
-    /// It reads what any earlier release wrote.
+    /// Finds the tool that matches this clang.
+    pub fn for_clang(clang: &Path) -> Result<Self> {
+        let name = clang.display().to_string();
+        let version = parse_major_version(&stdout_of(clang, &["--version"]), "clang")
+            .with_context(|| format!("{name} does not say which version it is"))?;
+        Self::with_version(&name, version, clang.with_file_name(NAME), "")
+    }
+
+    /// Finds the newest tool, which can read the indexed profiles of every earlier release.
     pub fn newest() -> Result<Self> {
-        let tools = installed(beside_rustc(&said_by("rustc", &["--print", "target-libdir"])));
-        tools.max_by_key(|tool| tool.release).with_context(|| {
+        let bundled = rustup_path(&stdout_of("rustc", &["--print", "target-libdir"]));
+        let tools = candidate_paths(bundled).into_iter().filter_map(Self::probe);
+        tools.max_by_key(|tool| tool.version).with_context(|| {
             format!(
-                "reading it takes {NAME}. Run `rustup component add llvm-tools`, or install the package llvm"
+                "callsite needs {NAME} to read it. Run `rustup component add llvm-tools`, or install the package llvm"
             )
         })
     }
 
-    pub fn merge(&self) -> Command {
+    /// Finds the tool of one LLVM version. `more_advice` ends the error, with other ways to install the tool.
+    fn with_version(compiler: &str, version: u32, bundled: PathBuf, more_advice: &str) -> Result<Self> {
+        let mut other_versions = BTreeSet::new();
+        for tool in candidate_paths(bundled).into_iter().filter_map(Self::probe) {
+            if tool.version == version {
+                return Ok(tool);
+            }
+            other_versions.insert(tool.version);
+        }
+        let found = if other_versions.is_empty() {
+            "there is none".to_owned()
+        } else {
+            let versions: Vec<String> = other_versions.iter().map(u32::to_string).collect();
+            format!("there is only that of LLVM {}", versions.join(" and "))
+        };
+        bail!(
+            "{compiler} needs the {NAME} of LLVM {version}, and {found}. Install the package llvm-{version}{more_advice}"
+        )
+    }
+
+    /// Asks the program at `path` for its version.
+    fn probe(path: PathBuf) -> Option<Self> {
+        let version_from = |arguments: &[&str]| parse_major_version(&stdout_of(&path, arguments), "LLVM");
+        // Up to LLVM 14 only a subcommand takes --version, and from LLVM 18 on only the program itself does.
+        let version = version_from(&["--version"]).or_else(|| version_from(&["merge", "--version"]))?;
+        Some(Self { path, version })
+    }
+
+    /// Returns an `llvm-profdata merge` command, to be completed and passed to `run`.
+    pub fn merge_command(&self) -> Command {
         let mut command = Command::new(&self.path);
         command.arg("merge");
         command
     }
 
-    /// Returns its standard output.
+    /// Runs a command of this tool, and returns its standard output.
     pub fn run(&self, command: &mut Command) -> Result<String> {
-        let said = command.output().with_context(|| format!("cannot run {}", self.path.display()))?;
-        let errors = String::from_utf8_lossy(&said.stderr);
-        ensure!(said.status.success(), "{NAME} of LLVM {} says: {}", self.release, reason_in(&errors));
-        Ok(String::from_utf8_lossy(&said.stdout).into_owned())
+        let output = command.output().with_context(|| format!("cannot run {}", self.path.display()))?;
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let reason = reason_after_file_name(&stderr).unwrap_or(stderr.trim());
+        ensure!(output.status.success(), "{NAME} of LLVM {} says: {reason}", self.version);
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 }
 
-/// What follows the file's name in `warning: /tmp/run-1/5.profraw: REASON`, or else all of the text.
-fn reason_in(errors: &str) -> &str {
-    let after_name = || Some(errors.lines().next()?.split_once(".prof")?.1.split_once(": ")?.1);
-    after_name().unwrap_or(errors.trim())
+/// Returns the major version in text such as `LLVM version: 22.1.2` or `Debian clang version 22.1.8`.
+fn parse_major_version(text: &str, product: &str) -> Option<u32> {
+    let (_, rest) = text.split_once(&format!("{product} version"))?;
+    rest.trim_start_matches([':', ' ']).split('.').next()?.parse().ok()
+}
+
+/// Returns where rustup's `llvm-tools` component puts the tool, given the output of `rustc --print target-libdir`.
+fn rustup_path(target_libdir: &str) -> PathBuf {
+    Path::new(target_libdir).with_file_name("bin").join(NAME)
+}
+
+/// Returns the files that may be the tool, each only once.
+///
+/// The first is `bundled`, which is where the compiler would keep its own copy. The others are on the `PATH`, and may
+/// have a suffix, as `llvm-profdata-22` does.
+fn candidate_paths(bundled: PathBuf) -> Vec<PathBuf> {
+    let mut on_path = Vec::new();
+    for folder in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
+        let Ok(entries) = std::fs::read_dir(folder) else { continue };
+        for entry in entries.flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(NAME.as_bytes()) {
+                on_path.push(entry.path());
+            }
+        }
+    }
+    on_path.sort();
+
+    let (mut candidates, mut seen) = (Vec::new(), BTreeSet::new());
+    for path in [bundled].into_iter().chain(on_path) {
+        let Ok(canonical) = path.canonicalize() else { continue };
+        if seen.insert(canonical) {
+            candidates.push(path);
+        }
+    }
+    candidates
+}
+
+/// Returns the `REASON` of a first line such as `warning: /tmp/run-1/5.profraw: REASON`.
+fn reason_after_file_name(stderr: &str) -> Option<&str> {
+    let (_, rest) = stderr.lines().next()?.split_once(".prof")?;
+    let (_, reason) = rest.split_once(": ")?;
+    Some(reason)
 }

@@ -1,6 +1,6 @@
-//! What LLVM's warnings and remarks show of how far it applied a profile.
+//! Works out from LLVM's warnings and remarks how much of a profile the compiler used.
 
-use super::counts::{Counts, split};
+use super::counts::{Counts, split_record_name};
 use callsite_profile::names;
 use callsite_profile::names::Name;
 use regex::Regex;
@@ -8,14 +8,18 @@ use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-static UNMATCHED: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches LLVM's warning about a function that the profile does not fit. It captures the reason and the symbol.
+static UNMATCHED_WARNING: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(no profile data available for function|control flow change detected \(hash mismatch\)|basic block count change detected \(counter mismatch\)) (\S+) Hash =";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
+/// Collects the compiler's diagnostics about the profile during a build.
 #[derive(Default)]
-pub(super) struct Reports {
+pub(super) struct PgoDiagnostics {
+    /// The number of branches that got their weights from the profile.
     branches: u64,
+    /// How many of those branches are in the user's own code.
     own_branches: u64,
     /// The symbols whose control flow differs from that of their record.
     stale: BTreeSet<String>,
@@ -23,76 +27,89 @@ pub(super) struct Reports {
     missing: BTreeSet<String>,
 }
 
+/// How well a profile fitted the code that was built with it.
 #[derive(Debug, Serialize)]
-pub struct Applied {
-    /// How many got their weights from the profile.
+pub struct ProfileUse {
+    /// The number of branches that got their weights from the profile.
     pub branches: u64,
+    /// Whether the profile had no effect on the user's own code.
     pub is_ignored: bool,
-    /// Of all counters.
+    /// The sum of all counters in the profile.
     pub total: u64,
-    /// Those whose code has changed since the training.
+    /// The functions whose code has changed since the training.
     pub stale: Unmatched,
-    /// Those that the training has under another hash or file name.
+    /// The functions that the profile has under another hash or file name.
     pub renamed: Unmatched,
+    /// The functions that the profile does not have at all.
     pub missing: Unmatched,
 }
 
+/// A group of functions that the profile does not fit.
 #[derive(Debug, Default, Serialize)]
 pub struct Unmatched {
-    /// Those with the most counts first.
+    /// The functions' names, those with the most counts first.
     pub functions: Vec<String>,
-    /// Their counts, which the compiler did not use.
+    /// The sum of the functions' counters, which the compiler could not use.
     pub lost: u64,
 }
 
-impl Reports {
-    /// Returns whether the message was on the use of the profile, and so need not be shown.
-    pub fn take(&mut self, message: &str, is_own: bool) -> bool {
+impl PgoDiagnostics {
+    /// Records a diagnostic if it is about the profile, and returns whether it was. Such a one need not be shown.
+    pub fn record(&mut self, message: &str, is_own_code: bool) -> bool {
         if message.contains(" is true with probability : ") {
             self.branches += 1;
-            self.own_branches += u64::from(is_own);
+            self.own_branches += u64::from(is_own_code);
             return true;
         }
-        let Some(found) = UNMATCHED.captures(message) else { return false };
-        let kind = if found[1].starts_with("no profile") { &mut self.missing } else { &mut self.stale };
-        kind.insert(found[2].to_owned());
+        let Some(captures) = UNMATCHED_WARNING.captures(message) else { return false };
+        let (reason, symbol) = (&captures[1], captures[2].to_owned());
+        if reason.starts_with("no profile") {
+            self.missing.insert(symbol);
+        } else {
+            self.stale.insert(symbol);
+        }
         true
     }
 
-    pub fn against(self, counts: &Counts) -> Applied {
-        let lasting = BTreeSet::from_iter(self.missing.iter().map(|symbol| names::lasting(symbol)));
-        let (mut stale, mut renamed, mut known) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
+    /// Combines the diagnostics with the profile's counters, which show how much each mismatch costs.
+    pub fn summarize(self, counts: &Counts) -> ProfileUse {
+        // A symbol that the compiler found missing was renamed if a record has the same name apart from its hash.
+        let missing_names: BTreeSet<String> =
+            self.missing.iter().map(|symbol| names::lasting(symbol)).collect();
+        let mut renamed_names = BTreeSet::new();
+        let (mut stale, mut renamed) = (BTreeMap::new(), BTreeMap::new());
         for record in &counts.records {
-            let (symbol, sum) = (split(&record.name).1, record.sum());
+            let (_, symbol) = split_record_name(&record.name);
             if self.stale.contains(symbol) {
-                add(stale.entry(symbol).or_default(), sum);
-            } else if lasting.contains(&names::lasting(symbol)) {
-                add(renamed.entry(symbol).or_default(), sum);
-                known.insert(names::lasting(symbol));
+                accumulate(stale.entry(symbol).or_default(), record.sum());
+            } else if let Some(name) = missing_names.get(&names::lasting(symbol)) {
+                accumulate(renamed.entry(symbol).or_default(), record.sum());
+                renamed_names.insert(name);
             }
         }
-        let missing = self.missing.iter().filter(|symbol| !known.contains(&names::lasting(symbol)));
-        Applied {
+        let missing = self.missing.iter().filter(|symbol| !renamed_names.contains(&names::lasting(symbol)));
+        ProfileUse {
             branches: self.branches,
-            // A thin program may have no branch of its own.
-            is_ignored: self.branches == 0 || self.own_branches == 0 && !self.missing.is_empty(),
+            // A program that only calls a library may have no branch of its own, so that alone proves nothing.
+            is_ignored: self.branches == 0 || (self.own_branches == 0 && !self.missing.is_empty()),
             total: counts.total(),
-            stale: Unmatched::of(stale),
-            renamed: Unmatched::of(renamed),
-            missing: Unmatched::of(missing.map(|symbol| (symbol.as_str(), 0)).collect()),
+            stale: Unmatched::new(stale),
+            renamed: Unmatched::new(renamed),
+            missing: Unmatched::new(missing.map(|symbol| (symbol.as_str(), 0)).collect()),
         }
     }
 }
 
-fn add(total: &mut u64, counts: u64) {
-    *total = total.saturating_add(counts);
+fn accumulate(total: &mut u64, count: u64) {
+    *total = total.saturating_add(count);
 }
 
 impl Unmatched {
-    fn of(symbols: BTreeMap<&str, u64>) -> Self {
+    /// Groups symbols, each with the sum of its counters, by the function that they belong to.
+    fn new(symbols: BTreeMap<&str, u64>) -> Self {
         let mut functions = BTreeMap::<String, u64>::new();
         for (symbol, sum) in symbols {
-            add(functions.entry(Name::of_symbol(symbol).short).or_default(), sum);
+            accumulate(functions.entry(Name::of_symbol(symbol).short).or_default(), sum);
         }
         let mut functions = Vec::from_iter(functions);
         functions.sort_by_key(|(_, sum)| std::cmp::Reverse(*sum));
@@ -105,6 +122,6 @@ impl Unmatched {
 
 #[test]
 fn lost_counts_do_not_wrap_around() {
-    let lost = Unmatched::of([("first", u64::MAX), ("second", 2)].into()).lost;
+    let lost = Unmatched::new([("first", u64::MAX), ("second", 2)].into()).lost;
     assert_eq!(lost, u64::MAX);
 }

@@ -1,89 +1,114 @@
-//! The counts of a training that is under way. Each run writes to a few files of its own, so that a
-//! killed process spoils no other run's counts, and those are merged before they pile up.
+//! Collects and merges the `.profraw` files that the runs of a training write.
+//!
+//! Each run writes to a few files of its own, so that a killed process cannot damage another run's counts. The files
+//! are merged in batches, so that they do not fill the disk.
 
-use super::tool::Tool;
+use super::profdata::Profdata;
 use anyhow::Result;
+use callsite_profile::logging::LogError;
 use std::path::{Path, PathBuf};
 
-/// The processes of one run share this many files for each binary, which LLVM locks and adds to.
-const PATTERN: &str = "%4m.profraw";
-const MAX_WAITING: usize = 32;
+/// With `%4m`, the processes of a run share four files for each binary. LLVM's runtime locks a file and adds to it.
+const FILE_PATTERN: &str = "%4m.profraw";
+/// The files are merged once this many are pending.
+const MAX_PENDING: usize = 32;
 
-pub struct Pool<'a> {
-    tool: &'a Tool,
+/// The raw profiles of one training. Runs are identified by their index among the training's commands.
+pub struct RawProfiles<'a> {
+    profdata: &'a Profdata,
     folder: &'a Path,
-    /// With the run that wrote each.
-    waiting: Vec<(usize, PathBuf)>,
-    /// The run that wrote each file that could not be read, and what is wrong with it.
-    pub damaged: Vec<(usize, String)>,
-    /// The runs that have counts in the merged file.
-    pub counted: Vec<usize>,
-    /// The runs that left a file empty. A process that shared its file with another does not show.
-    pub unwritten: Vec<usize>,
+    /// The files that have not been merged yet, each with the run that wrote it.
+    pending: Vec<(usize, PathBuf)>,
+    /// For each file that could not be read, the run that wrote it and what is wrong with it.
+    pub damaged_files: Vec<(usize, String)>,
+    /// The runs that have counts in the merged profile.
+    pub merged_runs: Vec<usize>,
+    /// The runs in which a process wrote no counts. Such a process goes unnoticed if another one shared its file.
+    pub runs_with_empty_file: Vec<usize>,
 }
 
-impl<'a> Pool<'a> {
-    pub fn new(tool: &'a Tool, folder: &'a Path) -> Self {
+impl<'a> RawProfiles<'a> {
+    pub fn new(profdata: &'a Profdata, folder: &'a Path) -> Self {
         Self {
-            tool,
+            profdata,
             folder,
-            waiting: Vec::new(),
-            damaged: Vec::new(),
-            counted: Vec::new(),
-            unwritten: Vec::new(),
+            pending: Vec::new(),
+            damaged_files: Vec::new(),
+            merged_runs: Vec::new(),
+            runs_with_empty_file: Vec::new(),
         }
     }
 
-    fn folder_of(&self, run: usize) -> PathBuf {
+    fn run_folder(&self, run: usize) -> PathBuf {
         self.folder.join(format!("run-{}", run + 1))
     }
 
-    /// For `LLVM_PROFILE_FILE`.
-    pub fn open(&self, run: usize) -> Result<PathBuf> {
-        std::fs::create_dir(self.folder_of(run))?;
-        Ok(self.folder_of(run).join(PATTERN))
-    }
-
-    pub fn merged(&self) -> PathBuf {
+    /// Returns the path of the merged profile, which exists once something has been merged.
+    pub fn merged_path(&self) -> PathBuf {
         self.folder.join("merged.profdata")
     }
 
-    pub fn close(&mut self, run: usize) -> Result<()> {
-        // A process makes its file as it starts, and fills it as it ends.
-        let files = std::fs::read_dir(self.folder_of(run)).into_iter().flatten().flatten();
-        let (written, empty): (Vec<_>, Vec<_>) =
-            files.partition(|file| file.metadata().is_ok_and(|file| file.len() > 0));
-        self.waiting.extend(written.into_iter().map(|file| (run, file.path())));
-        if !empty.is_empty() {
-            self.unwritten.push(run);
-        }
-        if self.waiting.len() >= MAX_WAITING { self.merge() } else { Ok(()) }
+    /// Creates the folder for a run, and returns the run's value of `LLVM_PROFILE_FILE`.
+    pub fn start_run(&self, run: usize) -> Result<PathBuf> {
+        std::fs::create_dir(self.run_folder(run))?;
+        Ok(self.run_folder(run).join(FILE_PATTERN))
     }
 
-    pub fn merge(&mut self) -> Result<()> {
-        let waiting = std::mem::take(&mut self.waiting);
-        if !waiting.is_empty() && self.add(waiting.iter().map(|(_, path)| path.as_path())).is_ok() {
-            self.counted.extend(waiting.iter().map(|(run, _)| run));
+    /// Queues the files of a run that has ended.
+    pub fn finish_run(&mut self, run: usize) -> Result<()> {
+        let folder = self.run_folder(run);
+        let entries = std::fs::read_dir(&folder).ok_or_log(format_args!("list {}", folder.display()));
+        for entry in entries.into_iter().flatten().flatten() {
+            // A process creates its file when it starts, and fills it when it exits.
+            if entry.metadata().is_ok_and(|metadata| metadata.len() > 0) {
+                self.pending.push((run, entry.path()));
+            } else {
+                self.runs_with_empty_file.push(run);
+            }
+        }
+        if self.pending.len() >= MAX_PENDING {
+            self.merge_pending()?;
+        }
+        Ok(())
+    }
+
+    /// Adds the pending files to the merged profile, apart from any that are damaged, and deletes them.
+    pub fn merge_pending(&mut self) -> Result<()> {
+        if self.pending.is_empty() {
+            return Ok(());
+        }
+        let pending = std::mem::take(&mut self.pending);
+        let paths: Vec<&Path> = pending.iter().map(|(_, path)| path.as_path()).collect();
+        if self.merge_files(&paths).ok_or_log("merge a batch of raw profiles").is_some() {
+            self.merged_runs.extend(pending.iter().map(|(run, _)| run));
         } else {
-            // Told to go on after a fault, llvm-profdata keeps what it had read of the damaged file.
-            for (run, path) in &waiting {
-                match self.add([path.as_path()].into_iter()) {
-                    Ok(()) => self.counted.push(*run),
-                    Err(error) => self
-                        .damaged
-                        .push((*run, format!("{}: {error}", path.file_name().unwrap_or_default().display()))),
+            // The files are tried one by one. llvm-profdata can be told to go on after an error, but it then keeps
+            // whatever it had read of the damaged file.
+            for (run, path) in &pending {
+                match self.merge_files(&[path]) {
+                    Ok(()) => self.merged_runs.push(*run),
+                    Err(error) => {
+                        let name = path.file_name().unwrap_or_default();
+                        self.damaged_files.push((*run, format!("{}: {error}", name.display())));
+                    }
                 }
             }
         }
-        Ok(waiting.iter().try_for_each(|(_, path)| std::fs::remove_file(path))?)
+        for path in paths {
+            std::fs::remove_file(path)?;
+        }
+        Ok(())
     }
 
-    /// All of them, or none.
-    pub fn add<'p>(&self, files: impl Iterator<Item = &'p Path>) -> Result<()> {
-        let (merged, next) = (self.merged(), self.folder.join("next.profdata"));
-        self.tool.run(
-            self.tool.merge().arg("-o").arg(&next).args(files).args(merged.exists().then_some(&merged)),
-        )?;
+    /// Adds all of these files to the merged profile. If that fails, the merged profile stays as it was.
+    pub fn merge_files(&self, files: &[&Path]) -> Result<()> {
+        let (merged, next) = (self.merged_path(), self.folder.join("next.profdata"));
+        let mut command = self.profdata.merge_command();
+        command.arg("-o").arg(&next).args(files);
+        if merged.exists() {
+            command.arg(&merged);
+        }
+        self.profdata.run(&mut command)?;
         Ok(std::fs::rename(next, merged)?)
     }
 }

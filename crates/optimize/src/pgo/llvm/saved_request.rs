@@ -1,10 +1,12 @@
-//! How a Cargo project was built for its training, kept in a file beside the profile. Rust's symbols
-//! change with the Cargo profile, the target and the features, so a later build needs the same.
+//! Keeps the Cargo options of a training in a JSON file beside its profile.
+//!
+//! Rust's symbols change with the Cargo profile, the target and the features, so a later build needs the same options.
 
 use crate::builds::cargo::Request;
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
+/// Returns the path of the options that belong to a profile, such as `app.profdata.json`.
 pub fn path_for(profile: &Path) -> PathBuf {
     let mut path = profile.as_os_str().to_owned();
     path.push(".json");
@@ -16,8 +18,10 @@ fn read(path: &Path) -> Result<Request> {
     Ok(serde_json::from_str(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0)?)
 }
 
-/// For a profile that no longer comes from a Cargo build. A file that no training wrote stays.
-pub fn forget(profile: &Path) -> Result<()> {
+/// Deletes the saved options of a profile that no longer comes from a Cargo build.
+///
+/// A file of that name that no training wrote is left alone.
+pub fn remove(profile: &Path) -> Result<()> {
     let path = path_for(profile);
     if read(&path).is_ok_and(|trained| trained.program.is_some()) {
         std::fs::remove_file(&path)
@@ -26,47 +30,50 @@ pub fn forget(profile: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Fills in what the user left out, and refuses what is at odds with the training.
-pub fn as_trained(profile: &Path, asked: Request) -> Result<Request> {
+/// Fills in the options that the user left out from those of the training. It fails if the two conflict.
+pub fn complete(profile: &Path, requested: Request) -> Result<Request> {
     let path = path_for(profile);
     if !path.exists() {
-        return Ok(asked);
+        return Ok(requested);
     }
     let trained =
         read(&path).with_context(|| format!("cannot read the training's settings in {}", path.display()))?;
-    for (flag, asked, trained) in
-        [("--profile", &asked.profile, &trained.profile), ("--target", &asked.triple, &trained.triple)]
-    {
-        if let Some((asked, trained)) = asked.as_ref().zip(trained.as_ref()) {
+    for (flag, requested, trained) in [
+        ("--profile", &requested.profile, &trained.profile),
+        ("--target", &requested.triple, &trained.triple),
+    ] {
+        if let (Some(requested), Some(trained)) = (requested, trained) {
             ensure!(
-                asked == trained,
-                "{} was trained with {flag} {trained}, and does not fit a build with {flag} {asked}. Train again",
+                requested == trained,
+                "{} was trained with {flag} {trained}, and does not fit a build with {flag} {requested}. Run `callsite pgo train` again",
                 profile.display()
             );
         }
     }
-    let names_features = !asked.features.is_empty() || asked.all_features || asked.no_default_features;
-    let names_program = asked.package.is_some() || asked.program.is_some();
-    let features = if names_features { &asked } else { &trained };
-    let program = if names_program { &asked } else { &trained };
+    // The features are taken as a whole from one side, and so are the package and the target.
+    let names_features =
+        !requested.features.is_empty() || requested.all_features || requested.no_default_features;
+    let names_program = requested.package.is_some() || requested.program.is_some();
+    let features = if names_features { &requested } else { &trained };
+    let program = if names_program { &requested } else { &trained };
     Ok(Request {
         package: program.package.clone(),
         program: program.program.clone(),
         features: features.features.clone(),
         all_features: features.all_features,
         no_default_features: features.no_default_features,
-        profile: asked.profile.or(trained.profile),
-        triple: asked.triple.or(trained.triple),
-        ..asked
+        profile: requested.profile.or(trained.profile),
+        triple: requested.triple.or(trained.triple),
+        ..requested
     })
 }
 
 #[test]
-fn settings_that_are_forgotten_fill_in_nothing() {
+fn removed_options_fill_in_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let profile = folder.path().join("app.profdata");
     std::fs::write(path_for(&profile), r#"{"profile": "shipped", "program": ["bin", "app"]}"#).unwrap();
-    assert_eq!(as_trained(&profile, Request::default()).unwrap().profile.unwrap(), "shipped");
-    forget(&profile).unwrap();
-    assert_eq!(as_trained(&profile, Request::default()).unwrap(), Request::default());
+    assert_eq!(complete(&profile, Request::default()).unwrap().profile.unwrap(), "shipped");
+    remove(&profile).unwrap();
+    assert_eq!(complete(&profile, Request::default()).unwrap(), Request::default());
 }

@@ -1,8 +1,8 @@
-//! `pgo train`: build with instrumentation, run the commands, and merge their counts.
+//! Carries out `pgo train`: it builds with instrumentation, runs the user's commands, and merges their counts.
 
 use super::builder::Builder;
-use super::counts::{Counts, split};
-use super::pool::Pool;
+use super::counts::{Counts, split_record_name};
+use super::raw_profiles::RawProfiles;
 use super::runs::{Outcome, run_all};
 use anyhow::{Context, Result, ensure};
 use callsite_profile::names::Name;
@@ -10,105 +10,132 @@ use callsite_profile::text::units::{duration, percent};
 use std::path::Path;
 use std::process::Command;
 
-pub const PROGRAM: &str = "{bin}";
+/// In a training command, this stands for the instrumented binary that Cargo built.
+pub const BIN_PLACEHOLDER: &str = "{bin}";
 
-pub struct Plan<'a> {
-    /// For `sh`.
+pub struct TrainOptions<'a> {
+    /// The shell commands to train with.
     pub commands: &'a [String],
+    /// How many commands run at a time.
     pub jobs: usize,
-    pub is_atomic: bool,
-    /// A profile to add to.
-    pub earlier: Option<&'a Path>,
-    pub say: fn(&str),
+    /// Whether to update the counters atomically, so that threads do not overwrite each other's counts.
+    pub atomic_counters: bool,
+    /// An existing profile whose counts are added to the new ones.
+    pub add_to: Option<&'a Path>,
+    /// Shows the user a note on progress.
+    pub note: fn(&str),
+    /// Shows the user a warning.
     pub warn: fn(&str),
 }
 
-/// Returns the bytes of the profile, and its counts.
-pub fn train(builder: &Builder, plan: &Plan) -> Result<(Vec<u8>, Counts)> {
-    plan.earlier.map(Counts::check).transpose()?;
-    let scratch = tempfile::Builder::new().prefix("callsite-").tempdir()?;
-    let built = builder.instrumented(plan.is_atomic, scratch.path())?;
-    if let Some(warning) = &built.warning {
-        (plan.warn)(warning);
+/// Trains, and returns the bytes of the resulting `.profdata` file and its counts.
+pub fn train(builder: &Builder, options: &TrainOptions) -> Result<(Vec<u8>, Counts)> {
+    if let Some(path) = options.add_to {
+        Counts::check_format(path)?;
     }
-    let mut pool = Pool::new(&built.tool, scratch.path());
+    let scratch = tempfile::Builder::new().prefix("callsite-").tempdir()?;
+    let build = builder.build_instrumented(options.atomic_counters, scratch.path())?;
+    if let Some(warning) = &build.warning {
+        (options.warn)(warning);
+    }
+    // The earlier profile is read now, so that a problem with it shows before the runs and not after them.
     let cannot_add = |path: &Path| format!("cannot add to {}", path.display());
-    let earlier = plan
-        .earlier
-        .map(|path| Counts::read(path, &built.tool).with_context(|| cannot_add(path)))
-        .transpose()?;
+    let earlier = match options.add_to {
+        Some(path) => Some((path, Counts::read(path, &build.profdata).with_context(|| cannot_add(path))?)),
+        None => None,
+    };
 
-    let commands =
-        plan.commands.iter().map(|text| shell(text, built.program.as_ref())).collect::<Result<_>>()?;
+    let mut raw_profiles = RawProfiles::new(&build.profdata, scratch.path());
+    run_commands(options, build.program.as_ref(), &mut raw_profiles)?;
+
+    let merged = raw_profiles.merged_path();
+    if let Some((path, earlier_counts)) = earlier {
+        if let Some(warning) = outdated_warning(&earlier_counts, &Counts::read(&merged, &build.profdata)?) {
+            (options.warn)(&warning);
+        }
+        raw_profiles.merge_files(&[&std::path::absolute(path)?]).with_context(|| cannot_add(path))?;
+    }
+    Ok((std::fs::read(&merged)?, Counts::read(&merged, &build.profdata)?))
+}
+
+/// Runs the training commands and warns about those that went wrong. It fails unless a successful run wrote counts.
+fn run_commands(
+    options: &TrainOptions,
+    program: Option<&Command>,
+    raw_profiles: &mut RawProfiles,
+) -> Result<()> {
+    let commands = options.commands.iter().map(|text| shell_command(text, program)).collect::<Result<_>>()?;
     let mut outcomes = Vec::new();
-    run_all(commands, plan.jobs, &mut pool, |outcome| {
-        let (text, time) = (&plan.commands[outcome.run], duration(outcome.elapsed.as_nanos() as u64));
-        (plan.say)(&format!("[{}/{}] {time}: {text}", outcomes.len() + 1, plan.commands.len()));
+    run_all(commands, options.jobs, raw_profiles, |outcome| {
+        let (text, time) = (&options.commands[outcome.run], duration(outcome.elapsed.as_nanos() as u64));
+        (options.note)(&format!("[{}/{}] {time}: {text}", outcomes.len() + 1, options.commands.len()));
         outcomes.push(outcome);
     })?;
     outcomes.sort_by_key(|outcome| outcome.run);
     for outcome in &outcomes {
-        for fault in faults(outcome, &plan.commands[outcome.run], &pool) {
-            (plan.warn)(&fault);
+        for warning in run_warnings(outcome, &options.commands[outcome.run], raw_profiles) {
+            (options.warn)(&warning);
         }
     }
-    ensure!(!pool.counted.is_empty(), "no run wrote counts");
+    ensure!(!raw_profiles.merged_runs.is_empty(), "no run wrote counts");
     ensure!(
-        outcomes.iter().any(|outcome| outcome.status.success() && pool.counted.contains(&outcome.run)),
-        "every run that wrote counts failed. Where that is right, end its command with `|| true`"
+        outcomes
+            .iter()
+            .any(|outcome| outcome.status.success() && raw_profiles.merged_runs.contains(&outcome.run)),
+        "every run that wrote counts failed. If a command is meant to fail, end it with `|| true`"
     );
-    if let Some((path, earlier)) = plan.earlier.zip(earlier) {
-        if let Some(warning) = outdated(&earlier, &Counts::read(&pool.merged(), &built.tool)?) {
-            (plan.warn)(&warning);
-        }
-        pool.add([&*std::path::absolute(path)?].into_iter()).with_context(|| cannot_add(path))?;
-    }
-    Ok((std::fs::read(pool.merged())?, Counts::read(&pool.merged(), &built.tool)?))
+    Ok(())
 }
 
-fn outdated(earlier: &Counts, later: &Counts) -> Option<String> {
-    let records = earlier.outdated_by(later);
-    Some(format!(
-        "{} of the earlier counts are of functions that have changed since, above all {}. The compiler cannot use them, and they skew what it takes to be hot. Train without --add.",
-        percent(records.iter().map(|record| record.sum()).fold(0, u64::saturating_add), earlier.total()),
-        Name::of_symbol(split(&records.first()?.name).1).short
-    ))
-}
-
-fn shell(text: &str, program: Option<&Command>) -> Result<Command> {
+/// Returns the command that runs `text` in a shell. With a `program` from Cargo, it gets Cargo's environment too.
+fn shell_command(text: &str, program: Option<&Command>) -> Result<Command> {
     let mut shell = Command::new("sh");
     let mut text = text.to_owned();
     if let Some(program) = program {
         shell.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        text = text.replace(PROGRAM, &shlex::try_quote(&program.get_program().to_string_lossy())?);
+        text = text.replace(BIN_PLACEHOLDER, &shlex::try_quote(&program.get_program().to_string_lossy())?);
     }
     shell.arg("-c").arg(text);
     Ok(shell)
 }
 
-fn faults(
-    Outcome { run, status, stderr_tail, left_processes, .. }: &Outcome,
-    text: &str,
-    pool: &Pool,
-) -> Vec<String> {
-    let name = format!("Run {}, `{text}`,", run + 1);
-    let damaged = pool.damaged.iter().filter(|(of, _)| of == run);
-    let mut faults = Vec::from_iter(
-        damaged.map(|(_, fault)| format!("{name} left a damaged file, whose counts are left out: {fault}.")),
-    );
-    let is_counted = pool.counted.contains(run);
+/// Returns the warnings about one run: that it failed, that counts are missing, or that its files are damaged.
+fn run_warnings(outcome: &Outcome, command: &str, raw_profiles: &RawProfiles) -> Vec<String> {
+    let Outcome { run, status, stderr_tail, left_processes, .. } = outcome;
+    let subject = format!("Run {}, `{command}`,", run + 1);
+    let has_counts = raw_profiles.merged_runs.contains(run);
+    let mut warnings = Vec::new();
+    for (_, problem) in raw_profiles.damaged_files.iter().filter(|(writer, _)| writer == run) {
+        warnings.push(format!("{subject} left a damaged file, whose counts are left out: {problem}."));
+    }
     if !status.success() {
-        let counts = if is_counted { "The counts that it wrote are kept" } else { "It wrote no counts" };
-        let said = if stderr_tail.is_empty() { String::new() } else { format!(" It said: {stderr_tail}") };
-        faults.insert(0, format!("{name} failed ({status}). {counts}.{said}"));
-    } else if !is_counted && faults.is_empty() {
-        faults.push(format!(
-            "{name} wrote no counts. It did not run the instrumented program, or that left by a signal or by _exit."
+        let counts = if has_counts { "The counts that it wrote are kept" } else { "It wrote no counts" };
+        let quote = if stderr_tail.is_empty() { String::new() } else { format!(" It said: {stderr_tail}") };
+        warnings.insert(0, format!("{subject} failed ({status}). {counts}.{quote}"));
+    } else if !has_counts && warnings.is_empty() {
+        warnings.push(format!(
+            "{subject} wrote no counts. It did not run the instrumented program, or the program died from a signal or called _exit. Make the program exit normally."
         ));
     } else if *left_processes {
-        faults.push(format!("{name} left processes running, whose counts are missing. Have them exit, and end the command with `wait`."));
-    } else if is_counted && pool.unwritten.contains(run) {
-        faults.push(format!("{name} had a process that wrote no counts. It left by a signal or by _exit."));
+        warnings.push(format!(
+            "{subject} left processes running, whose counts are missing. Make them exit, and end the command with `wait`."
+        ));
+    } else if has_counts && raw_profiles.runs_with_empty_file.contains(run) {
+        warnings.push(format!(
+            "{subject} had a process that wrote no counts, because it died from a signal or called _exit. Make it exit normally."
+        ));
     }
-    faults
+    warnings
+}
+
+/// Returns a warning if some of the earlier counts belong to functions that have changed since.
+fn outdated_warning(earlier: &Counts, later: &Counts) -> Option<String> {
+    let records = earlier.outdated_by(later);
+    let (_, hottest_symbol) = split_record_name(&records.first()?.name);
+    let outdated = records.iter().map(|record| record.sum()).fold(0, u64::saturating_add);
+    Some(format!(
+        "{} of the earlier counts are of functions that have changed since, above all {}. The compiler cannot use those counts, and they distort its threshold for hot code. Train without --add.",
+        percent(outdated, earlier.total()),
+        Name::of_symbol(hottest_symbol).short
+    ))
 }
