@@ -1,4 +1,4 @@
-//! `callsite tune`.
+//! The `callsite tune` command, which builds variants of a program and times them.
 
 use super::cargo_target::CargoTarget;
 use super::diff::FUNCTIONS_SHOWN;
@@ -9,42 +9,45 @@ use callsite_analysis::Query;
 use callsite_analysis::comparisons::diff::{Comparison, functions};
 use callsite_formats::json;
 use callsite_optimize::builds::cargo::{Project, Request};
-use callsite_optimize::tune::race::race;
-use callsite_optimize::tune::report::Tuning;
-use callsite_optimize::tune::settings;
+use callsite_optimize::tune::cargo::CargoVariants;
+use callsite_optimize::tune::commands::CommandVariants;
+use callsite_optimize::tune::report::TuneReport;
 use callsite_optimize::tune::settings::Settings;
-use callsite_optimize::tune::{Built, Source, Variant, cargo, commands, config, explain};
+use callsite_optimize::tune::{BASELINE, Build, Variant, VariantSource, config, explain, rounds, settings};
+use callsite_profile::Profile;
+use callsite_profile::file::Output;
 use callsite_profile::text::units::{count, duration};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const MAX_VARIANTS: usize = 64;
-const BETWEEN_NOTES: Duration = Duration::from_secs(5);
+/// The least time between two notes on the progress of the timed rounds.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Build variants of a program, and find out which is the fastest
 #[derive(clap::Args)]
 #[command(after_help = "Example: callsite tune --lto off,thin,fat --pgo -- input.txt")]
 pub struct Args {
-    /// The kinds of LTO to try: off, thin, fat, or Cargo's default, false
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = lto)]
+    /// The kinds of LTO to try: off, thin, fat, or false, which is Cargo's default
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_lto)]
     lto: Vec<String>,
     /// The optimisation levels to try: 0, 1, 2, 3, s or z
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = level)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_opt_level)]
     opt_level: Vec<String>,
     /// The numbers of codegen units to try
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = units)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_codegen_units)]
     codegen_units: Vec<String>,
-    /// Try PGO too, trained on the same arguments
+    /// Also try profile-guided optimisation, trained on the same arguments
     #[arg(long)]
     pgo: bool,
-    /// The variants of a project that is not Cargo's [default: callsite.toml, if it is here]
+    /// The file that describes the variants of a project without Cargo [default: callsite.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The most time to spend on timing, after building. Three rounds are always run
+    /// The most time to spend on timing, not counting the builds. At least three rounds always run
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::seconds)]
     budget: Duration,
-    /// Profile the winner and the baseline, and show what differs
+    /// Profile the winner and the baseline, and show how their functions differ
     #[arg(long)]
     explain: bool,
     /// Print JSON
@@ -59,53 +62,56 @@ pub struct Args {
 
 fn one_of(words: &[&str], text: &str) -> Result<String> {
     let word = text.trim().to_lowercase();
-    words.contains(&&*word).then_some(word).with_context(|| format!("it is one of {}", words.join(", ")))
+    words.contains(&&*word).then_some(word).with_context(|| format!("it must be one of {}", words.join(", ")))
 }
 
-fn lto(text: &str) -> Result<String> {
+fn parse_lto(text: &str) -> Result<String> {
     one_of(&["off", "thin", "fat", "false", "true"], text)
 }
 
-fn level(text: &str) -> Result<String> {
+fn parse_opt_level(text: &str) -> Result<String> {
     one_of(&["0", "1", "2", "3", "s", "z"], text)
 }
 
-fn units(text: &str) -> Result<String> {
-    Ok(text.trim().parse::<std::num::NonZeroU32>().ok().context("it is a number from 1 up")?.to_string())
+fn parse_codegen_units(text: &str) -> Result<String> {
+    Ok(text
+        .trim()
+        .parse::<std::num::NonZeroU32>()
+        .ok()
+        .context("it must be a whole number, 1 or more")?
+        .to_string())
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let Self { budget, explain, json, pgo, .. } = self;
+        let Self { budget, explain, json, .. } = self;
         let source = self.into_source()?;
         let (variants, warnings) = build_all(&source, budget)?;
-        let mut tuning = Tuning::new(&variants, &race(&variants, budget, progress_notes(budget)));
-        tuning.warnings.extend(warnings);
-        // A failure to explain waits until the table is shown.
-        let next = if explain { add_explanation(&source, &variants, &mut tuning, json) } else { Ok(None) };
+        let mut report =
+            TuneReport::new(&variants, &rounds::measure(&variants, budget, progress_notes(budget)));
+        report.warnings.extend(warnings);
+        report.pgo_commands = source.pgo_commands(&variants);
+        // If the explanation fails, the table is still worth showing, so the error is returned only after it.
+        let view_command =
+            if explain { add_explanation(&source, &variants, &mut report, json) } else { Ok(None) };
         output::lines(&[String::new()]);
         if json {
-            output::data(|out| json::write(&tuning, out))?;
+            output::data(|out| json::write(&report, out))?;
         } else {
-            let training = match (&source, &variants[0].built) {
-                (Source::Cargo(cargo), Ok(baseline)) if pgo => {
-                    cargo.training_commands(&baseline.launch).unwrap_or_default().into()
-                }
-                _ => Vec::new(),
-            };
-            output::page(|page| terminal::tune(page, &tuning, &training))?;
+            output::page(|page| terminal::tune(page, &report))?;
         }
         ensure!(
-            tuning.variants[0].reason.is_none(),
+            report.variants[BASELINE].reason.is_none(),
             "the baseline failed, so there is nothing to compare with"
         );
-        if let Some(next) = next.context("cannot explain the difference")? {
-            output::lines(&[format!("Next: {next}")]);
+        if let Some(command) = view_command.context("cannot explain the difference")? {
+            output::lines(&[format!("Next: {command}")]);
         }
         Ok(())
     }
 
-    fn into_source(self) -> Result<Source> {
+    /// Uses a configuration file if one is named, or if one exists and no option asks for Cargo.
+    fn into_source(self) -> Result<VariantSource> {
         let lists = [self.lto, self.opt_level, self.codegen_units];
         let request = self.target.request();
         let is_for_cargo =
@@ -113,15 +119,15 @@ impl Args {
         if is_for_cargo && self.config.is_some() {
             super::misuse("--config names the variants itself, so it takes none of Cargo's flags");
         }
-        let usual_file = Some(PathBuf::from(config::FILE)).filter(|path| !is_for_cargo && path.exists());
-        if let Some(path) = self.config.or(usual_file) {
-            return Ok(Source::Commands(commands::Variants::open(&path, self.args)?));
+        let default_file = Some(PathBuf::from(config::FILE)).filter(|path| !is_for_cargo && path.exists());
+        if let Some(path) = self.config.or(default_file) {
+            return Ok(VariantSource::Commands(CommandVariants::open(&path, self.args)?));
         }
         let project = Project::open(request).map_err(|error| {
             anyhow!("{error:#}\nFor any other project, name the variants in {}", config::FILE)
         })?;
-        let plan = settings::plan(&Settings::of(&project)?, &lists, self.pgo);
-        Ok(Source::Cargo(cargo::Variants { project, plan, arguments: self.args }.into()))
+        let plan = settings::plan(&Settings::of_project(&project)?, &lists, self.pgo);
+        Ok(VariantSource::Cargo(CargoVariants { project, plan, arguments: self.args }.into()))
     }
 }
 
@@ -132,17 +138,17 @@ fn show_plan(names: &[String], budget: Duration) {
         budget.as_secs_f64()
     )];
     for (index, name) in names.iter().enumerate() {
-        lines.push(format!("  {name}{}", if index == 0 { "  (the baseline)" } else { "" }));
+        lines.push(format!("  {name}{}", if index == BASELINE { "  (the baseline)" } else { "" }));
     }
     output::lines(&lines);
 }
 
-/// Stops at a baseline that fails. Also returns warnings.
-fn build_all(source: &Source, budget: Duration) -> Result<(Vec<Variant>, Vec<String>)> {
+/// Builds the variants, and returns them with any warnings. If the baseline fails, the others are not built.
+fn build_all(source: &VariantSource, budget: Duration) -> Result<(Vec<Variant>, Vec<String>)> {
     let names = source.names();
     ensure!(
         names.len() <= MAX_VARIANTS,
-        "that makes {} variants, and the limit is {MAX_VARIANTS}",
+        "that makes {} variants, and the limit is {MAX_VARIANTS}. Try fewer at a time",
         names.len()
     );
     show_plan(&names, budget);
@@ -151,14 +157,14 @@ fn build_all(source: &Source, budget: Duration) -> Result<(Vec<Variant>, Vec<Str
     for (index, name) in names.iter().enumerate() {
         output::note(&format!("[{}/{}] Building {name}", index + 1, names.len()));
         let variant = source.build(index, variants.first())?;
-        let outcome = match &variant.built {
-            Ok(Built { is_reused: true, .. }) => "reused an earlier build".to_owned(),
-            Ok(Built { seconds, .. }) => format!("{} from nothing", duration((seconds * 1e9) as u64)),
+        let outcome = match &variant.build {
+            Ok(Build { is_reused: true, .. }) => "reused an earlier build".to_owned(),
+            Ok(Build { seconds, .. }) => format!("{} for a clean build", duration((seconds * 1e9) as u64)),
             Err(_) => "failed".to_owned(),
         };
         output::note(&format!("      {outcome}"));
         variants.push(variant);
-        if variants[0].built.is_err() {
+        if variants[BASELINE].build.is_err() {
             break;
         }
     }
@@ -166,16 +172,16 @@ fn build_all(source: &Source, budget: Duration) -> Result<(Vec<Variant>, Vec<Str
     Ok((variants, warnings))
 }
 
-/// Tells of the first rounds, and then of one now and then.
+/// Returns a callback that announces the warm-up and the first timed round, and then a round every few seconds.
 fn progress_notes(budget: Duration) -> impl FnMut(usize, Duration) {
     let mut last_note = Duration::ZERO;
     move |round, elapsed| {
-        if round > 1 && elapsed < last_note + BETWEEN_NOTES {
+        if round > 1 && elapsed < last_note + PROGRESS_INTERVAL {
             return;
         }
         last_note = elapsed;
         output::note(&match round {
-            0 => "Running each once, to compare what they print".to_owned(),
+            0 => "Running each variant once, to compare what they print".to_owned(),
             _ => format!(
                 "Timing round {round}, after {} s of at most {} s",
                 elapsed.as_secs(),
@@ -185,25 +191,41 @@ fn progress_notes(budget: Duration) -> impl FnMut(usize, Duration) {
     }
 }
 
-/// Returns the command that shows more.
+/// Profiles the baseline and the best variant, and adds their differences to the report.
+///
+/// With `all_functions`, the differences are not limited to the notable ones. Returns the `callsite view` command that
+/// shows the two profiles, or `None` if there is no variant to compare.
 fn add_explanation(
-    source: &Source,
+    source: &VariantSource,
     variants: &[Variant],
-    tuning: &mut Tuning,
-    in_full: bool,
+    report: &mut TuneReport,
+    all_functions: bool,
 ) -> Result<Option<String>> {
-    let Some(best) = tuning.best().map(|row| row.index) else { return Ok(None) };
-    let launch = |index| source.launch_to_profile(index, variants, output::note);
-    let launches = [launch(0)?, launch(best)?];
-    output::note(&format!("Recording each {} times", explain::RUNS));
+    let Some(best) = report.best().map(|row| row.index) else { return Ok(None) };
+    let launch = |index| source.launch_for_profiling(index, variants, output::note);
+    let launches = [launch(BASELINE)?, launch(best)?];
+    output::note(&format!("Recording both variants {} times", explain::RUNS));
+    let scratch = tempfile::tempdir()?;
+    let [baseline_runs, best_runs] = explain::record_both(launches.each_ref(), scratch.path())?;
     let paths = ["baseline.callsite", "best.callsite"].map(|name| source.folder().join(name));
-    let profiles =
-        explain::profiles(launches.each_ref(), &paths, |path| crate::load::load(path, &Default::default()))?;
+    let profiles = [merge_and_save(&baseline_runs, &paths[0])?, merge_and_save(&best_runs, &paths[1])?];
+
     let comparison = Comparison::new(profiles.each_ref(), &Query::default(), false)?;
-    let options = functions::Options { notable_only: !in_full, limit: (!in_full).then_some(FUNCTIONS_SHOWN) };
-    tuning.explanation = Some(functions::functions(&comparison, options));
+    let options = functions::Options {
+        notable_only: !all_functions,
+        limit: (!all_functions).then_some(FUNCTIONS_SHOWN),
+    };
+    report.explanation = Some(functions::functions(&comparison, options));
     let here = std::env::current_dir()?;
     let [before, after] =
         paths.each_ref().map(|path| path.strip_prefix(&here).unwrap_or(path).to_string_lossy());
     Ok(Some(shlex::try_join(["callsite", "view", "--base", &before, "-i", &after])?))
+}
+
+/// Loads the profiles of several runs, merges them, and saves the result at `path`.
+fn merge_and_save(runs: &[PathBuf], path: &Path) -> Result<Profile> {
+    let profile =
+        callsite_profile::merge(runs.iter().map(|run| crate::load::load(run, &Default::default())))?;
+    Output::save(path, &profile)?;
+    Ok(profile)
 }

@@ -1,4 +1,4 @@
-//! `tune`. Variants differ by sleeping, so that no verdict depends on the machine's pace.
+//! Tests of `tune`. The variants differ in how long they sleep, so that no verdict depends on the machine's speed.
 
 use crate::support::*;
 use serde_json::Value;
@@ -16,12 +16,15 @@ const MAIN: &str = r#"fn main() {
     println!("{:?} {}", std::env::args().nth(1).unwrap(), level == "2");
 }"#;
 
+/// Returns a Cargo project whose behaviour depends on `opt-level`.
+///
+/// Level 1 is slow, 2 prints something else, 3 is fast, `s` panics, and `z` does not build.
 fn project() -> Lab {
     let lab = Lab::new();
     lab.sh("mkdir src");
-    [("Cargo.toml", MANIFEST), ("build.rs", BUILD_SCRIPT), ("src/main.rs", MAIN)]
-        .into_iter()
-        .for_each(|(path, text)| lab.write(path, text));
+    lab.write("Cargo.toml", MANIFEST);
+    lab.write("build.rs", BUILD_SCRIPT);
+    lab.write("src/main.rs", MAIN);
     lab
 }
 
@@ -85,12 +88,14 @@ fn pgo_is_trained_on_the_workload_and_the_difference_is_explained() {
     );
 }
 
+/// Returns a `tune` command that runs in the folder `project`, with a cache of its own.
 fn tune(lab: &Lab, args: &str) -> std::process::Command {
     let mut command = lab.callsite(&format!("tune {args}"));
     command.env("XDG_CACHE_HOME", lab.path("cache")).current_dir(lab.path("project"));
     command
 }
 
+/// Returns a project whose `callsite.toml` has these names and build commands, a byte order mark and CRLF line ends.
 fn configured(variants: &[(&str, &str)], run: &str) -> Lab {
     let lab = Lab::new();
     let variants = variants
@@ -101,6 +106,7 @@ fn configured(variants: &[(&str, &str)], run: &str) -> Lab {
     lab
 }
 
+/// Runs a command, and parses the JSON that it prints.
 fn report(mut command: std::process::Command) -> Value {
     parse(&String::from_utf8_lossy(&command.output().unwrap().stdout))
 }

@@ -1,16 +1,15 @@
-//! The variants of a Cargo project. Each is built in a folder of its own, where Cargo knows what is fresh.
+//! Builds the variants of a Cargo project. Each has its own target folder, so Cargo knows which are up to date.
 
 use super::settings::{KEYS, Settings};
-use super::{Built, Launch, Variant, reason_in};
-use crate::builds::cargo;
-use crate::builds::cargo::Project;
-use crate::builds::debug_settings::with_debug_information;
-use crate::builds::profile_settings::Profile;
-use crate::builds::rustflags::Toolchain;
+use super::{BASELINE, Build, Launch, Variant, describe_build_failure};
+use crate::builds::cargo::profile::CargoProfile;
+use crate::builds::cargo::rustflags::Toolchain;
+use crate::builds::cargo::{Overrides, Project, debug_info};
 use crate::pgo::llvm::builder::Builder;
 use crate::pgo::llvm::runs::Interrupted;
-use crate::pgo::llvm::train::{PROGRAM, Plan, train};
+use crate::pgo::llvm::train::{BIN_PLACEHOLDER, TrainOptions, train};
 use anyhow::{Context, Result, ensure};
+use callsite_profile::logging::LogError;
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -19,159 +18,198 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-pub struct Variants {
+pub struct CargoVariants {
     pub project: Project,
-    /// The baseline first.
+    /// The settings of each variant, the baseline first.
     pub plan: Vec<Settings>,
+    /// The arguments for the program.
     pub arguments: Vec<OsString>,
 }
 
-/// Marks a finished build.
+/// A file in a variant's folder that marks a finished build.
 #[derive(Serialize, Deserialize)]
-struct Receipt {
-    /// What the build depends on, apart from the source, which Cargo watches.
+struct Stamp {
+    /// What the build depends on, apart from the source, which Cargo tracks.
     key: String,
-    /// Of a build from nothing.
+    /// How long the clean build took.
     seconds: f64,
 }
 
-impl Variants {
+impl Stamp {
+    const FILE: &str = "receipt.json";
+
+    /// Reads the stamp in `folder`, if there is one for this key.
+    fn read(folder: &Path, key: &str) -> Option<Self> {
+        let path = folder.join(Self::FILE);
+        let bytes = fs::read(&path).ok()?;
+        let stamp: Self =
+            serde_json::from_slice(&bytes).ok_or_log(format_args!("parse {}", path.display()))?;
+        (stamp.key == key).then_some(stamp)
+    }
+
+    fn write(&self, folder: &Path) -> Result<()> {
+        Ok(fs::write(folder.join(Self::FILE), serde_json::to_vec(self)?)?)
+    }
+}
+
+impl CargoVariants {
     pub fn names(&self) -> Vec<String> {
         self.plan.iter().map(|settings| settings.name(&self.plan)).collect()
     }
 
+    /// Returns the folder that holds the folders and logs of all variants.
     pub fn folder(&self) -> PathBuf {
-        self.project.folder().join("tune")
+        self.project.build_folder().join("tune")
     }
 
-    /// An error ends the whole command. PGO trains on what `baseline` runs.
-    pub fn build(&self, index: usize, baseline: Option<&Built>, for_profiling: bool) -> Result<Variant> {
-        let (settings, profile) = (&self.plan[index], self.project.profile());
-        let suffixes = [(settings.pgo, "-pgo"), (for_profiling, "-debug")]
-            .map(|(is_on, suffix)| if is_on { suffix } else { "" });
-        let folder =
-            self.folder().join(format!("{profile}-{}{}", settings.values.join("-"), suffixes.concat()));
-        let log = folder.with_extension("log");
-        let changed = Vec::from_iter(settings.differing(&self.plan[0]).map(|key| settings.line(key)));
-        let mut overrides = Vec::from_iter(changed.iter().map(|line| format!("profile.{profile:?}.{line}")));
-        if for_profiling {
-            overrides.extend(with_debug_information(profile, &Profile::read(&self.project)?));
+    /// Builds one variant. A variant with PGO is trained on the command that runs `baseline`.
+    ///
+    /// A failed build is returned inside the `Variant`. An `Err` means that `tune` cannot go on.
+    pub fn build(&self, index: usize, baseline: Option<&Build>, with_debug_info: bool) -> Result<Variant> {
+        let (settings, profile) = (&self.plan[index], self.project.profile_name());
+        let mut folder_name = format!("{profile}-{}", settings.values.join("-"));
+        if settings.pgo {
+            folder_name += "-pgo";
         }
-        let file = fs::create_dir_all(self.folder()).and_then(|()| File::create(&log));
-        let file = file.with_context(|| format!("cannot write to {}", self.folder().display()))?;
+        if with_debug_info {
+            folder_name += "-debug";
+        }
+        let build_folder = self.folder().join(folder_name);
+
+        let mut manifest_lines: Vec<String> =
+            settings.differing_keys(&self.plan[BASELINE]).map(|key| settings.toml_line(key)).collect();
+        let mut config: Vec<String> =
+            manifest_lines.iter().map(|line| format!("profile.{profile:?}.{line}")).collect();
+        if with_debug_info {
+            config.extend(debug_info::config_settings(profile, &CargoProfile::read(&self.project)?));
+        }
+        if !manifest_lines.is_empty() {
+            manifest_lines.insert(0, format!("[profile.{profile}]"));
+        }
+
+        let log_path = build_folder.with_extension("log");
+        let log = fs::create_dir_all(self.folder())
+            .and_then(|()| File::create(&log_path))
+            .with_context(|| format!("cannot write to {}", self.folder().display()))?;
         let mut project = self.project.clone();
-        project.variant = Some(cargo::Variant { folder, settings: overrides, log: file.into() });
-        let built = match self.build_in(project, baseline.filter(|_| settings.pgo)) {
+        project.overrides = Some(Overrides { build_folder, config, log: log.into() });
+        let workload = baseline.filter(|_| settings.pgo).map(|baseline| &baseline.launch);
+        let build = match self.build_project(project, workload) {
+            Ok(build) => Ok(build),
             Err(error) if error.is::<Interrupted>() => return Err(error),
-            built => built.map_err(|error| reason_in(&log, &error)),
+            Err(error) => Err(describe_build_failure(&log_path, &error)),
         };
-        let heading = (!changed.is_empty()).then(|| format!("[profile.{profile}]"));
-        Ok(Variant {
-            name: settings.name(&self.plan),
-            built,
-            settings: heading.into_iter().chain(changed).collect(),
-            is_trained: settings.pgo,
-        })
+        Ok(Variant { name: settings.name(&self.plan), build, manifest_lines, uses_pgo: settings.pgo })
     }
 
-    fn build_in(&self, project: Project, training: Option<&Built>) -> Result<Built> {
-        let (folder, started) = (project.folder(), Instant::now());
-        let mut key = project.arguments();
-        // Another baseline means other source, which needs other counts.
-        if let Some(Built { launch, .. }) = training {
-            key.extend([launch.text(PROGRAM)?, hex::encode(Md5::digest(fs::read(&launch.words[0])?))]);
+    /// Builds a project that has a variant's overrides. If there is a `workload`, it does so with PGO.
+    fn build_project(&self, project: Project, workload: Option<&Launch>) -> Result<Build> {
+        let (folder, started) = (project.build_folder(), Instant::now());
+        let mut key = project.build_arguments();
+        if let Some(workload) = workload {
+            // If the baseline's binary has changed, so has the source, and the training must be repeated.
+            let binary_digest = hex::encode(Md5::digest(fs::read(workload.program())?));
+            key.extend([workload.shell_text(BIN_PLACEHOLDER)?, binary_digest]);
         }
-        let (key, path) = (key.join(" "), folder.join("receipt.json"));
-        let receipt = fs::read(&path)
-            .ok()
-            .and_then(|bytes| serde_json::from_slice::<Receipt>(&bytes).ok())
-            .filter(|receipt| receipt.key == key);
-        if receipt.is_none() && folder.exists() {
+        let key = key.join(" ");
+        let stamp = Stamp::read(&folder, &key);
+        // What an unfinished or different build left behind would make this one look faster than a clean build.
+        if stamp.is_none() && folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
-        let mut command = match training {
-            Some(baseline) => trained(project, &baseline.launch, &folder.join("trained.profdata"))?,
-            None => project.build(project.cargo(&folder), None)?,
+        let mut command = match workload {
+            Some(workload) => build_with_pgo(project, workload, &folder.join("trained.profdata"))?,
+            None => project.build(project.cargo_command(&folder), None)?,
         };
-        let file = fs::metadata(command.get_program())?;
+
+        let binary = fs::metadata(command.get_program())?;
         let is_reused =
-            receipt.is_some() && file.modified()?.elapsed().is_ok_and(|age| age > started.elapsed());
-        let seconds = receipt.map_or(started.elapsed().as_secs_f64(), |receipt| receipt.seconds);
-        fs::write(path, serde_json::to_vec(&Receipt { key, seconds })?)?;
-        Ok(Built {
-            launch: Launch::new(command.args(&self.arguments)),
-            bytes: Some(file.len()),
-            seconds,
-            is_reused,
-        })
+            stamp.is_some() && binary.modified()?.elapsed().is_ok_and(|age| age > started.elapsed());
+        let seconds = stamp.map_or(started.elapsed().as_secs_f64(), |stamp| stamp.seconds);
+        Stamp { key, seconds }.write(&folder)?;
+        command.args(&self.arguments);
+        Ok(Build { launch: Launch::new(&command), bytes: Some(binary.len()), seconds, is_reused })
     }
 
-    /// Of the settings that are varied, but that something else outranks.
-    pub fn warnings(&self) -> Result<Vec<String>> {
-        let varied = Vec::from_iter(
-            self.plan.iter().flat_map(|each| each.differing(&self.plan[0])).map(|key| KEYS[key]),
-        );
-        let flags = Toolchain::for_project(&mut self.project.clone())?.users_flags;
-        let profile = Profile::read(&self.project)?;
-        let warnings = KEYS.into_iter().filter(|key| varied.contains(key)).filter_map(|key| {
-            let is_flag = flags
-                .iter()
-                .any(|flag| flag.trim_start_matches("-C").replace('_', "-").split('=').next() == Some(key));
-            if is_flag {
-                return Some(format!("Your rustflags set {key}, and outrank every variant's."));
+    /// Returns a warning for each setting that is varied, but that rustflags or a package's own setting overrides.
+    pub fn override_warnings(&self) -> Result<Vec<String>> {
+        let rustflags = Toolchain::for_project(&mut self.project.clone())?.user_flags;
+        let profile = CargoProfile::read(&self.project)?;
+        let mut warnings = Vec::new();
+        for key in Settings::varied_keys(&self.plan).map(|key| KEYS[key]) {
+            let sets_key = |flag: &String| {
+                flag.trim_start_matches("-C").replace('_', "-").split('=').next() == Some(key)
+            };
+            if rustflags.iter().any(sets_key) {
+                warnings.push(format!(
+                    "Your rustflags set {key}, which overrides the value of every variant. Remove it from them to tune it."
+                ));
+            } else if let Some((name, _)) =
+                profile.package_overrides().find(|(_, table)| table.get(key).is_some())
+            {
+                warnings.push(format!(
+                    "The package `{name}` has its own {key}, and keeps it in every variant. Remove that setting to tune it too."
+                ));
             }
-            let (name, _) = profile.packages().find(|(_, settings)| settings.get(key).is_some())?;
-            Some(format!("The package `{name}` has its own {key}, and keeps it in every variant."))
-        });
-        Ok(warnings.collect())
+        }
+        Ok(warnings)
     }
 
-    /// The commands that make a variant with PGO, once the project has its settings.
-    pub fn training_commands(&self, baseline: &Launch) -> Result<[String; 2]> {
+    /// Returns the `pgo train` and `pgo build` commands that reproduce a variant with PGO.
+    ///
+    /// They assume that the variant's other settings have been pasted into the manifest.
+    pub fn pgo_commands(&self, baseline: &Launch) -> Result<[String; 2]> {
         let (project, file) = (&self.project, "pgo.profdata");
-        let (choices, manifest) = (project.choices(), project.request.manifest_flags());
-        let run = baseline.text(PROGRAM)?;
+        let (target_flags, manifest_flags) =
+            (project.callsite_target_flags(), project.request.manifest_flags());
+        let workload = baseline.shell_text(BIN_PLACEHOLDER)?;
         let mut train = vec!["callsite", "pgo", "train"];
-        if project.profile() != project.default_profile() {
-            train.extend(["--profile", project.profile()]);
+        if project.profile_name() != project.default_profile_name() {
+            train.extend(["--profile", project.profile_name()]);
         }
-        train.extend(choices.iter().map(String::as_str));
-        train.extend(["--run", &run, "-o", file]);
-        // The training saves the other choices.
-        let build = ["callsite", "pgo", "build", file].into_iter().chain(manifest.iter().map(String::as_str));
+        train.extend(target_flags.iter().map(String::as_str));
+        train.extend(["--run", &workload, "-o", file]);
+        // `pgo build` needs only the manifest, because the training saves the other options.
+        let mut build = vec!["callsite", "pgo", "build", file];
+        build.extend(manifest_flags.iter().map(String::as_str));
         Ok([shlex::try_join(train)?, shlex::try_join(build)?])
     }
 }
 
-fn trained(project: Project, workload: &Launch, profile: &Path) -> Result<Command> {
-    let builder = Builder::of(project)?;
+/// Trains on `workload` unless `profile` exists already, builds with it, and returns the command that runs the result.
+fn build_with_pgo(project: Project, workload: &Launch, profile: &Path) -> Result<Command> {
+    let builder = Builder::cargo(project)?;
     if !profile.exists() {
-        let plan = Plan {
-            commands: &[workload.text(PROGRAM)?],
+        let options = TrainOptions {
+            commands: &[workload.shell_text(BIN_PLACEHOLDER)?],
             jobs: 1,
-            is_atomic: false,
-            earlier: None,
-            say: |_| (),
-            warn: |_| (),
+            atomic_counters: false,
+            add_to: None,
+            note: |_| (),
+            warn: |warning| log::debug!("the training for a variant warned: {warning}"),
         };
-        fs::write(profile, train(&builder, &plan)?.0)?;
+        let (bytes, _) = train(&builder, &options)?;
+        fs::write(profile, bytes)?;
     }
-    let optimised = builder.optimised(profile)?;
-    ensure!(!optimised.applied.is_ignored, "the compiler did not use the profile");
-    optimised.program.context("Cargo built no program")
+    let (report, program) = builder.build_optimized(profile)?;
+    ensure!(!report.profile_use.is_ignored, "the compiler did not use the profile");
+    program.context("Cargo built no program")
 }
 
 #[test]
 fn the_commands_for_pgo_name_the_project_and_the_profile_that_were_timed() {
-    let request = cargo::Request {
-        manifest_path: Some("workloads/sorter/Cargo.toml".into()),
+    let manifest = Path::new("workloads/sorter/Cargo.toml");
+    let request = crate::builds::cargo::Request {
+        manifest_path: Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(manifest)),
         program: Some((cargo_metadata::TargetKind::Bench, "sorting".to_owned())),
         profile: Some("release".to_owned()),
         ..Default::default()
     };
-    let variants =
-        Variants { project: Project::open(request).unwrap(), plan: Vec::new(), arguments: Vec::new() };
-    let [train, build] = variants.training_commands(&Launch::new(&Command::new("sorting"))).unwrap();
+    let mut project = Project::open(request).unwrap();
+    // This is the path as a user in the repository's root would type it.
+    project.request.manifest_path = Some(manifest.into());
+    let variants = CargoVariants { project, plan: Vec::new(), arguments: Vec::new() };
+    let [train, build] = variants.pgo_commands(&Launch::new(&Command::new("sorting"))).unwrap();
     assert!(
         train.starts_with("callsite pgo train --profile release --bench sorting --manifest-path "),
         "{train}"

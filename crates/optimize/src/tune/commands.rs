@@ -1,10 +1,11 @@
-//! The variants that `callsite.toml` names, each with a command to build it and one to run it.
+//! Builds the variants that `callsite.toml` describes, each with one shell command to build it and one to run it.
 
 use super::config;
-use super::config::Entry;
+use super::config::VariantConfig;
 use super::journal::Journal;
-use super::{Built, Launch, Variant, reason_in};
+use super::{Build, Launch, Variant, describe_build_failure};
 use anyhow::{Context, Result, bail, ensure};
+use callsite_profile::logging::LogError;
 use md5::{Digest, Md5};
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -13,135 +14,126 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-/// Stands for a folder that is the variant's own.
-const OWN_FOLDER: &str = "{dir}";
+/// In a variant's commands, this stands for a folder that belongs to that variant alone.
+const DIR_PLACEHOLDER: &str = "{dir}";
+/// The subfolder of a variant's folder that holds the copy of its binary.
+const COPY_FOLDER: &str = "copy";
+/// The name of a project's cache folder has this many hexadecimal digits.
+const CACHE_NAME_DIGITS: usize = 12;
+/// The bits of a file mode that allow anyone to execute it.
+const EXECUTE_BITS: u32 = 0o111;
 
 /// The program that a variant runs.
 struct Binary {
-    /// As `run` spells it.
-    word: String,
+    /// The path as the user wrote it in `callsite.toml`.
+    as_written: String,
     path: PathBuf,
-    /// Where it is kept as its own build left it.
+    /// A copy that is made right after the variant's build, in case a later build replaces the file.
     copy: PathBuf,
 }
 
-pub struct Variants {
-    /// The baseline first.
-    entries: Vec<Entry>,
-    /// Where the commands run.
+pub struct CommandVariants {
+    /// The variants, the baseline first.
+    configs: Vec<VariantConfig>,
+    /// The folder of `callsite.toml`, in which the commands run.
     project: PathBuf,
+    /// The folder that holds the folders and logs of all variants.
     pub folder: PathBuf,
+    /// The arguments to append to each `run` command.
     arguments: Vec<OsString>,
     journal: Journal,
 }
 
-/// A folder outside the project, named after the path of its file.
-fn cache_folder(config: &Path) -> Result<PathBuf> {
-    let cache = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let cache = cache
-        .or(std::env::home_dir().map(|home| home.join(".cache")))
-        .context("set XDG_CACHE_HOME to a folder to build in")?;
-    let digest = hex::encode(Md5::digest(config.as_os_str().as_encoded_bytes()));
-    let folder = std::path::absolute(cache)?.join("callsite/tune").join(&digest[..12]);
-    fs::create_dir_all(&folder).with_context(|| {
-        format!("cannot write to {}. XDG_CACHE_HOME names another place", folder.display())
-    })?;
-    Ok(folder)
-}
-
-/// `run` with `copy` in place of each word that is the path `word`, if there is one.
-fn with_copy(run: &str, word: &str, copy: &str) -> Option<String> {
-    let is_it = |part: &str| path_clean::clean(part.trim_end()) == path_clean::clean(word);
-    let parts = || run.split_inclusive(char::is_whitespace);
-    let replaced =
-        |part: &str| if is_it(part) { part.replacen(part.trim_end(), copy, 1) } else { part.to_owned() };
-    parts().any(is_it).then(|| parts().map(replaced).collect())
-}
-
-impl Variants {
+impl CommandVariants {
+    /// Reads the variants from the configuration file at `path`.
     pub fn open(path: &Path, arguments: Vec<OsString>) -> Result<Self> {
-        let entries = config::read(path).with_context(|| format!("cannot use {}", path.display()))?;
+        let configs = config::read(path).with_context(|| format!("cannot use {}", path.display()))?;
         let path = std::path::absolute(path)?;
-        let folder = cache_folder(&path)?;
+        let folder = create_cache_folder(&path)?;
         let project = path.parent().unwrap_or(&path).to_owned();
-        Ok(Self {
-            entries,
-            journal: Journal::open(folder.join("finished"), &project)?,
-            project,
-            folder,
-            arguments,
-        })
+        let journal = Journal::open(folder.join("finished"), &project)?;
+        Ok(Self { configs, project, folder, arguments, journal })
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.entries.iter().map(|entry| entry.name.clone()).collect()
+        self.configs.iter().map(|config| config.name.clone()).collect()
     }
 
-    fn own_folder(&self, index: usize) -> PathBuf {
+    fn variant_folder(&self, index: usize) -> PathBuf {
         self.folder.join(index.to_string())
     }
 
-    fn with_own_folder(&self, index: usize, text: &str) -> String {
-        text.replace(OWN_FOLDER, &self.own_folder(index).to_string_lossy())
+    fn expand_placeholder(&self, index: usize, text: &str) -> String {
+        text.replace(DIR_PLACEHOLDER, &self.variant_folder(index).to_string_lossy())
     }
 
-    fn shell(&self, index: usize, text: &str) -> Command {
+    /// Returns the command that runs `text` in a shell, for the variant at `index`.
+    fn shell_command(&self, index: usize, text: &str) -> Command {
         let mut shell = Command::new("sh");
-        shell.current_dir(&self.project).arg("-c").arg(self.with_own_folder(index, text.trim_end()));
+        shell.current_dir(&self.project).arg("-c").arg(self.expand_placeholder(index, text.trim_end()));
         shell
     }
 
+    /// Finds a variant's binary. Unless `binary` names it, it is the first executable of the project that `run` names.
     fn binary(&self, index: usize) -> Option<Binary> {
-        let Entry { run, binary, .. } = &self.entries[index];
-        let place = |word: &str| path_clean::clean(self.project.join(self.with_own_folder(index, word)));
-        let is_program = |word: &String| {
-            let path = place(word);
+        let VariantConfig { run, binary, .. } = &self.configs[index];
+        let resolve = |word: &str| path_clean::clean(self.project.join(self.expand_placeholder(index, word)));
+        let is_project_executable = |word: &String| {
+            let path = resolve(word);
             word.contains('/')
-                && [&self.project, &self.folder].iter().any(|folder| path.starts_with(folder))
+                && (path.starts_with(&self.project) || path.starts_with(&self.folder))
                 && fs::metadata(path)
-                    .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+                    .is_ok_and(|file| file.is_file() && file.permissions().mode() & EXECUTE_BITS != 0)
         };
-        let word = binary.clone().or_else(|| shlex::split(run)?.into_iter().find(is_program))?;
-        let path = place(&word);
-        let copy = self.own_folder(index).join("copy").join(path.file_name()?);
-        Some(Binary { word, path, copy })
+        let as_written = match binary {
+            Some(binary) => binary.clone(),
+            None => shlex::split(run)?.into_iter().find(is_project_executable)?,
+        };
+        let path = resolve(&as_written);
+        let copy = self.variant_folder(index).join(COPY_FOLDER).join(path.file_name()?);
+        Some(Binary { as_written, path, copy })
     }
 
+    /// Returns the launch of the shell command `run`, with the user's arguments appended.
     fn launch(&self, index: usize, run: &str) -> Launch {
         let run =
             if self.arguments.is_empty() { run.to_owned() } else { format!("{} \"$@\"", run.trim_end()) };
-        Launch::new(self.shell(index, &run).arg("sh").args(&self.arguments))
+        // The first word after the script becomes `$0`.
+        Launch::new(self.shell_command(index, &run).arg("sh").args(&self.arguments))
     }
 
     pub fn build(&self, index: usize) -> Variant {
-        let Entry { name, build, run, binary } = &self.entries[index];
-        let log = self.own_folder(index).with_extension("log");
-        let key = format!("{index} {build} {run} {binary:?}");
-        let earlier = self.journal.seconds_of(&key);
-        let build_and_note = || {
-            let seconds = self.build_anew(index, &log)?;
-            self.journal.add(&key, seconds).map(|()| seconds)
-        };
-        let seconds = earlier.map_or_else(build_and_note, Ok).map_err(|error| reason_in(&log, &error));
-        let built = seconds.map(|seconds| Built {
-            launch: self.launch(index, run),
-            bytes: self
-                .binary(index)
-                .and_then(|binary| fs::metadata(binary.copy).ok())
-                .map(|file| file.len()),
-            seconds,
-            is_reused: earlier.is_some(),
-        });
-        Variant { name: name.clone(), built, settings: Vec::new(), is_trained: false }
+        let log = self.variant_folder(index).with_extension("log");
+        let build = self.build_or_reuse(index, &log).map_err(|error| describe_build_failure(&log, &error));
+        Variant { name: self.configs[index].name.clone(), build, manifest_lines: Vec::new(), uses_pgo: false }
     }
 
-    /// Returns the seconds that it took.
-    fn build_anew(&self, index: usize, log: &Path) -> Result<f64> {
-        let folder = self.own_folder(index);
-        let _ = fs::remove_dir_all(&folder);
-        fs::create_dir_all(folder.join("copy"))?;
+    /// Builds a variant, unless the journal shows that an interrupted `tune` has already done so.
+    fn build_or_reuse(&self, index: usize, log: &Path) -> Result<Build> {
+        let VariantConfig { build, run, binary, .. } = &self.configs[index];
+        let key = format!("{index} {build} {run} {binary:?}");
+        let (seconds, is_reused) = match self.journal.build_seconds(&key) {
+            Some(seconds) => (seconds, true),
+            None => {
+                let seconds = self.run_build_command(index, log)?;
+                self.journal.add(&key, seconds)?;
+                (seconds, false)
+            }
+        };
+        let copy =
+            self.binary(index).and_then(|binary| fs::metadata(binary.copy).ok_or_log("find a binary's size"));
+        Ok(Build { launch: self.launch(index, run), bytes: copy.map(|copy| copy.len()), seconds, is_reused })
+    }
+
+    /// Empties the variant's folder, runs its build command, and copies its binary. Returns the seconds it took.
+    fn run_build_command(&self, index: usize, log: &Path) -> Result<f64> {
+        let folder = self.variant_folder(index);
+        if folder.exists() {
+            fs::remove_dir_all(&folder).ok_or_log(format_args!("remove {}", folder.display()));
+        }
+        fs::create_dir_all(folder.join(COPY_FOLDER))?;
         let output = File::create(log)?;
-        let mut shell = self.shell(index, &self.entries[index].build);
+        let mut shell = self.shell_command(index, &self.configs[index].build);
         let started = Instant::now();
         let status = shell.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).status()?;
         let seconds = started.elapsed().as_secs_f64();
@@ -152,70 +144,113 @@ impl Variants {
         Ok(seconds)
     }
 
-    /// Builds often write to one place. A variant whose binary a later one replaced runs from its copy.
-    /// Returns warnings.
-    pub fn set_apart(&self, variants: &mut [Variant]) -> Result<Vec<String>> {
+    /// Makes each variant whose binary a later build replaced run its copy instead, and returns warnings.
+    ///
+    /// Builds often write to the same path. Call this after the last of them.
+    pub fn redirect_to_copies(&self, variants: &mut [Variant]) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        for (index, (entry, variant)) in self.entries.iter().zip(variants).enumerate() {
-            let Ok(built) = &mut variant.built else { continue };
-            let Some(Binary { word, path, copy }) = self.binary(index) else {
-                warnings.extend(self.check_without_binary(entry)?);
+        for (index, (config, variant)) in self.configs.iter().zip(variants).enumerate() {
+            let Ok(build) = &mut variant.build else { continue };
+            let Some(Binary { as_written, path, copy }) = self.binary(index) else {
+                warnings.extend(self.check_unknown_binary(config)?);
                 continue;
             };
-            // Without a copy, it was a later build that made the binary.
-            ensure!(copy.exists(), "the build of `{}` made no {word}", entry.name);
+            // If there is no copy, the binary exists only because a later build made it.
+            ensure!(copy.exists(), "the build of `{}` made no {as_written}", config.name);
             let bytes = fs::read(&copy)?;
-            if fs::read(&path).is_ok_and(|now| now == bytes) {
-                warnings.extend(self.earlier_with_the_same(index, &path, &bytes).map(|other| {
-                    format!(
-                        "{word} is the same after building `{}` and `{}`. Does the build start from nothing?",
-                        other.name, entry.name
-                    )
-                }));
+            let is_intact = fs::read(&path).is_ok_and(|current| current == bytes);
+            if is_intact {
+                if let Some(other) = self.earlier_with_same_binary(index, &path, &bytes) {
+                    warnings.push(format!(
+                        "{as_written} is the same after building `{}` and `{}`. Check that each `build` command builds from clean.",
+                        other.name, config.name
+                    ));
+                }
                 continue;
             }
-            let Some(run) = with_copy(&entry.run, &word, &shlex::try_quote(&copy.to_string_lossy())?) else {
+            let Some(run) =
+                replace_path(&config.run, &as_written, &shlex::try_quote(&copy.to_string_lossy())?)
+            else {
                 bail!(
-                    "a later build replaced {word} of `{}`. Build each variant into {OWN_FOLDER}",
-                    entry.name
+                    "a later build replaced {as_written} of `{}`. Build each variant into {DIR_PLACEHOLDER}",
+                    config.name
                 );
             };
-            built.launch = self.launch(index, &run);
-            warnings.push(format!("Several builds write {word}, so each variant runs its own copy. Any other file that they write is the last one's."));
+            build.launch = self.launch(index, &run);
+            warnings.push(format!(
+                "Several builds write {as_written}, so each variant runs its own copy. Any other file that they all write comes from the last build. Build into {DIR_PLACEHOLDER} to avoid that."
+            ));
         }
         warnings.dedup();
         Ok(warnings)
     }
 
-    /// Fails if another build surely replaces what this variant runs, and returns a warning if one may.
-    fn check_without_binary(&self, entry: &Entry) -> Result<Option<String>> {
-        let mut other_builds = self.entries.iter().filter(|other| other.build != entry.build).peekable();
-        if entry.run.contains(OWN_FOLDER) || other_builds.peek().is_none() {
+    /// Checks a variant whose binary callsite cannot identify.
+    ///
+    /// It fails if another build certainly replaces what the variant runs, and returns a warning if one might.
+    fn check_unknown_binary(&self, config: &VariantConfig) -> Result<Option<String>> {
+        let other_builds: Vec<_> = self.configs.iter().filter(|other| other.build != config.build).collect();
+        if config.run.contains(DIR_PLACEHOLDER) || other_builds.is_empty() {
             return Ok(None);
         }
-        if let Some(other) = other_builds.find(|other| other.run == entry.run) {
+        if let Some(other) = other_builds.iter().find(|other| other.run == config.run) {
             bail!(
-                "`{}` and `{}` run the same command, so both would run the last build. Build each into {OWN_FOLDER}, or name its `binary`",
-                entry.name,
+                "`{}` and `{}` run the same command, so both would run the last build. Build each into {DIR_PLACEHOLDER}, or name its `binary`",
+                config.name,
                 other.name
             );
         }
         Ok(Some(format!(
-            "callsite cannot tell whether a build replaced what another runs. Build into {OWN_FOLDER}, or name each `binary`."
+            "callsite cannot tell whether one variant's build replaced what another runs. Build into {DIR_PLACEHOLDER}, or name each `binary`."
         )))
     }
 
-    /// An earlier variant whose different build left these bytes at this path too.
-    fn earlier_with_the_same(&self, index: usize, path: &Path, bytes: &[u8]) -> Option<&Entry> {
-        let is_same =
-            |binary: Binary| binary.path == path && fs::read(binary.copy).is_ok_and(|left| left == bytes);
-        let mut others = (0..index).filter(|other| self.entries[*other].build != self.entries[index].build);
-        others.find(|other| self.binary(*other).is_some_and(is_same)).map(|other| &self.entries[other])
+    /// Finds an earlier variant with a different build command that also left these bytes at this path.
+    fn earlier_with_same_binary(&self, index: usize, path: &Path, bytes: &[u8]) -> Option<&VariantConfig> {
+        for (other_index, other) in self.configs[..index].iter().enumerate() {
+            if other.build != self.configs[index].build
+                && let Some(binary) = self.binary(other_index)
+                && binary.path == path
+                && fs::read(binary.copy).is_ok_and(|copy| copy == bytes)
+            {
+                return Some(other);
+            }
+        }
+        None
     }
+}
+
+/// Creates a folder outside the project to build in. Its name is a hash of the configuration file's path.
+fn create_cache_folder(config: &Path) -> Result<PathBuf> {
+    let cache = match std::env::var_os("XDG_CACHE_HOME") {
+        Some(path) if !path.is_empty() => PathBuf::from(path),
+        _ => std::env::home_dir().context("set XDG_CACHE_HOME to a folder to build in")?.join(".cache"),
+    };
+    let digest = hex::encode(Md5::digest(config.as_os_str().as_encoded_bytes()));
+    let folder = std::path::absolute(cache)?.join("callsite/tune").join(&digest[..CACHE_NAME_DIGITS]);
+    fs::create_dir_all(&folder).with_context(|| {
+        format!("cannot write to {}. Set XDG_CACHE_HOME to another folder", folder.display())
+    })?;
+    Ok(folder)
+}
+
+/// Replaces each word of `command` that names the same file as `path`. Returns `None` if there is no such word.
+fn replace_path(command: &str, path: &str, replacement: &str) -> Option<String> {
+    let (mut result, mut is_found) = (String::new(), false);
+    for piece in command.split_inclusive(char::is_whitespace) {
+        let (word, whitespace) = piece.split_at(piece.trim_end().len());
+        if path_clean::clean(word) == path_clean::clean(path) {
+            result.extend([replacement, whitespace]);
+            is_found = true;
+        } else {
+            result += piece;
+        }
+    }
+    is_found.then_some(result)
 }
 
 #[test]
 fn a_copy_takes_the_place_of_whole_words_only() {
-    assert_eq!(with_copy("env A=1 ./app  app.txt", "app", "/copy").unwrap(), "env A=1 /copy  app.txt");
-    assert_eq!(with_copy("./run.sh", "app", "/copy"), None);
+    assert_eq!(replace_path("env A=1 ./app  app.txt", "app", "/copy").unwrap(), "env A=1 /copy  app.txt");
+    assert_eq!(replace_path("./run.sh", "app", "/copy"), None);
 }

@@ -1,68 +1,51 @@
-//! Which builds an interrupted `tune` had finished. Nothing says what a user's command depends on, so they
-//! are used again only if no file of the project has changed since the interruption.
+//! Remembers which builds an interrupted `tune` had finished, so that the next one need not repeat them.
+//!
+//! callsite cannot know what a user's build command depends on. So it reuses the builds only if no file of the project
+//! has changed since the interruption, whose time is kept as the journal's modification time.
 
 use anyhow::Result;
+use callsite_profile::logging::LogError;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::time::SystemTime;
 
+/// A file with one line of JSON for each finished build. It is deleted on drop, so only a signal leaves it behind.
 pub struct Journal {
     path: PathBuf,
     file: File,
-    /// Each build's key and seconds.
+    /// The key of each build that the interrupted run finished, and its time in seconds.
     finished: Vec<(String, f64)>,
 }
 
-static DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
-
-/// Gives the journal the time of the interruption. The action is the default one again by now.
-extern "C" fn interrupted(signal: i32) {
-    // SAFETY: the call is safe in a handler, and takes no times to mean now.
-    unsafe { libc::futimens(DESCRIPTOR.load(Relaxed), std::ptr::null()) };
-    let _ = Signal::try_from(signal).map(raise);
-}
+/// The file descriptor of the open journal, for the signal handler. It is -1 if there is none.
+static JOURNAL_FD: AtomicI32 = AtomicI32::new(-1);
 
 impl Journal {
+    /// Opens the journal at `path`, and empties it if a file in `project` has changed since the interruption.
     pub fn open(path: PathBuf, project: &Path) -> Result<Self> {
-        let is_current = fs::metadata(&path).and_then(|journal| journal.modified()).is_ok_and(|stopped| {
-            let mut files = walkdir::WalkDir::new(project)
-                .into_iter()
-                .filter_entry(|entry| entry.file_name() != ".git")
-                .flatten();
-            !files.any(|entry| {
-                entry
-                    .metadata()
-                    .is_ok_and(|file| file.is_file() && file.modified().is_ok_and(|time| time > stopped))
-            })
-        });
+        let interrupted_at = fs::metadata(&path).and_then(|journal| journal.modified());
+        let is_valid = interrupted_at.is_ok_and(|time| !has_changed_since(project, time));
         let file = OpenOptions::new().create(true).append(true).open(&path)?;
-        if !is_current {
+        if !is_valid {
             file.set_len(0)?;
         }
-        let finished = fs::read_to_string(&path)?.lines().flat_map(serde_json::from_str).collect();
-        DESCRIPTOR.store(file.as_raw_fd(), Relaxed);
-        let action = SigAction::new(
-            SigHandler::Handler(interrupted),
-            SaFlags::SA_RESETHAND | SaFlags::SA_NODEFER,
-            SigSet::empty(),
-        );
-        for signal in [Signal::SIGINT, Signal::SIGTERM] {
-            // SAFETY: the handler only sets a time and raises a signal. One that was ignored stays so.
-            unsafe {
-                let before = sigaction(signal, &action)?;
-                if matches!(before.handler(), SigHandler::SigIgn) {
-                    sigaction(signal, &before)?;
-                }
-            }
-        }
+        let text = fs::read_to_string(&path)?;
+        let finished = text
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok_or_log("parse a line of the journal"))
+            .collect();
+        JOURNAL_FD.store(file.as_raw_fd(), Relaxed);
+        install_signal_handler()?;
         Ok(Self { path, file, finished })
     }
 
-    pub fn seconds_of(&self, key: &str) -> Option<f64> {
-        self.finished.iter().find(|(known, _)| known == key).map(|(_, seconds)| *seconds)
+    /// Returns how long the build with this key took, if the interrupted run finished it.
+    pub fn build_seconds(&self, key: &str) -> Option<f64> {
+        self.finished.iter().find(|(finished, _)| finished == key).map(|(_, seconds)| *seconds)
     }
 
     pub fn add(&self, key: &str, seconds: f64) -> Result<()> {
@@ -70,10 +53,43 @@ impl Journal {
     }
 }
 
-/// Only a signal leaves a journal behind.
 impl Drop for Journal {
     fn drop(&mut self) {
-        DESCRIPTOR.store(-1, Relaxed);
-        let _ = fs::remove_file(&self.path);
+        JOURNAL_FD.store(-1, Relaxed);
+        fs::remove_file(&self.path).ok_or_log(format_args!("remove {}", self.path.display()));
+    }
+}
+
+/// Whether any file of the project, outside `.git`, was modified after `time`.
+fn has_changed_since(project: &Path, time: SystemTime) -> bool {
+    let entries =
+        walkdir::WalkDir::new(project).into_iter().filter_entry(|entry| entry.file_name() != ".git");
+    entries
+        .filter_map(|entry| entry.and_then(|entry| entry.metadata()).ok_or_log("check a file of the project"))
+        .any(|file| file.is_file() && file.modified().is_ok_and(|modified| modified > time))
+}
+
+/// Handles SIGINT and SIGTERM with `on_interrupt`. A signal that is ignored stays ignored.
+fn install_signal_handler() -> Result<()> {
+    let flags = SaFlags::SA_RESETHAND | SaFlags::SA_NODEFER;
+    let action = SigAction::new(SigHandler::Handler(on_interrupt), flags, SigSet::empty());
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        // SAFETY: the handler makes only async-signal-safe calls.
+        unsafe {
+            let previous = sigaction(signal, &action)?;
+            if matches!(previous.handler(), SigHandler::SigIgn) {
+                sigaction(signal, &previous)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Sets the journal's modification time, and raises the signal again. `SA_RESETHAND` has restored its default action.
+extern "C" fn on_interrupt(signal: i32) {
+    // SAFETY: `futimens` is async-signal-safe, and a null pointer for the times means the current time.
+    unsafe { libc::futimens(JOURNAL_FD.load(Relaxed), std::ptr::null()) };
+    if let Ok(signal) = Signal::try_from(signal) {
+        let _ = raise(signal);
     }
 }

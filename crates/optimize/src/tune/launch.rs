@@ -1,7 +1,8 @@
-//! One run of a variant.
+//! Starts a variant and times one run of it.
 
 use crate::builds::child_output::stderr_tail;
 use anyhow::{Context, Result, bail, ensure};
+use callsite_profile::logging::LogError;
 use callsite_profile::text::units::duration;
 use callsite_record::kill_family;
 use md5::{Digest, Md5};
@@ -13,101 +14,121 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+/// The default capacity of a pipe, so that one read can empty it.
+const PIPE_BYTES: usize = 64 << 10;
+
+/// The command that runs a variant, in a form that can be cloned and started many times.
 #[derive(Clone)]
 pub struct Launch {
-    pub words: Vec<OsString>,
+    /// The program, followed by its arguments.
+    argv: Vec<OsString>,
+    /// The variables to add to callsite's own environment.
     environment: Vec<(OsString, OsString)>,
-    folder: Option<PathBuf>,
+    working_directory: Option<PathBuf>,
 }
 
-pub struct Ran {
+/// The result of one successful run.
+pub struct TimedRun {
+    /// The run's wall-clock time.
     pub seconds: f64,
-    /// Of its standard output, if that was asked for.
-    pub digest: [u8; 16],
-}
-
-/// callsite's own standard input. Every run reads it from the start, so it must be a file.
-fn input_file() -> Option<PathBuf> {
-    std::fs::canonicalize("/dev/stdin").ok().filter(|path| path.is_file())
-}
-
-fn quoted(word: &OsStr) -> Result<String> {
-    Ok(shlex::try_quote(word.to_str().context("an argument is not UTF-8")?)?.into_owned())
-}
-
-/// Reads to the end. A run that is timed takes no digest, which could slow it down.
-fn drain(output: impl Read, wants_digest: bool) -> [u8; 16] {
-    let mut output = BufReader::with_capacity(1 << 16, output);
-    let mut digest = Md5::new();
-    while let Ok(bytes @ [_, ..]) = output.fill_buf() {
-        let length = bytes.len();
-        if wants_digest {
-            digest.update(bytes);
-        }
-        output.consume(length);
-    }
-    digest.finalize().into()
+    /// The MD5 digest of the run's standard output. It is meaningful only if it was asked for.
+    pub output_digest: [u8; 16],
 }
 
 impl Launch {
     pub fn new(command: &Command) -> Self {
         Self {
-            words: [command.get_program()].into_iter().chain(command.get_args()).map(Into::into).collect(),
+            argv: [command.get_program()].into_iter().chain(command.get_args()).map(Into::into).collect(),
             environment: command
                 .get_envs()
                 .filter_map(|(name, value)| Some((name.into(), value?.into())))
                 .collect(),
-            folder: command.get_current_dir().map(Into::into),
+            working_directory: command.get_current_dir().map(Into::into),
         }
     }
 
-    /// As the last arguments of `wrapper`.
+    pub fn program(&self) -> &OsStr {
+        &self.argv[0]
+    }
+
+    /// Returns the command for one run. `wrapper` is a program and its arguments to put in front, and may be empty.
     pub fn command(&self, wrapper: &[OsString]) -> Result<Command> {
-        let words = [wrapper, &self.words].concat();
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).envs(self.environment.iter().cloned());
+        let argv = [wrapper, &self.argv].concat();
+        let mut command = Command::new(&argv[0]);
+        command.args(&argv[1..]).envs(self.environment.iter().cloned());
         callsite_record::restore_signals_in(&mut command);
-        if let Some(folder) = &self.folder {
+        if let Some(folder) = &self.working_directory {
             command.current_dir(folder);
         }
-        command.stdin(input_file().map(File::open).transpose()?.map_or(Stdio::null(), Stdio::from));
+        match stdin_file() {
+            Some(path) => command.stdin(File::open(path)?),
+            None => command.stdin(Stdio::null()),
+        };
         Ok(command)
     }
 
-    /// For a shell, with `program` in place of its own.
-    pub fn text(&self, program: &str) -> Result<String> {
+    /// Returns the run as a shell command, with `program` in place of the real program.
+    pub fn shell_text(&self, program: &str) -> Result<String> {
         let mut words = Vec::new();
-        if let Some(folder) = &self.folder {
-            words.push(format!("cd {} &&", quoted(folder.as_ref())?));
+        if let Some(folder) = &self.working_directory {
+            words.push(format!("cd {} &&", shell_quote(folder.as_ref())?));
         }
         words.push(program.to_owned());
-        for argument in &self.words[1..] {
-            words.push(quoted(argument)?);
+        for argument in &self.argv[1..] {
+            words.push(shell_quote(argument)?);
         }
-        if let Some(file) = input_file() {
-            words.push(format!("< {}", quoted(file.as_ref())?));
+        if let Some(file) = stdin_file() {
+            words.push(format!("< {}", shell_quote(file.as_ref())?));
         }
         Ok(words.join(" "))
     }
 
-    /// Its output goes to a pipe, since a program may do less for `/dev/null`.
-    pub fn run(&self, wants_digest: bool, limit: Duration) -> Result<Ran> {
-        let (errors, mut command) = (tempfile::tempfile()?, self.command(&[])?);
-        command.stdout(Stdio::piped()).stderr(errors.try_clone()?);
+    /// Runs the variant once, and kills it after `timeout`.
+    ///
+    /// Its output goes to a pipe, because a program may do less work for `/dev/null`. A run whose time matters should
+    /// not ask for the digest, which could slow the program down.
+    pub fn run(&self, with_digest: bool, timeout: Duration) -> Result<TimedRun> {
+        let (stderr, mut command) = (tempfile::tempfile()?, self.command(&[])?);
+        command.stdout(Stdio::piped()).stderr(stderr.try_clone()?);
         let started = Instant::now();
         let mut child = command.spawn().context("it cannot be started")?;
         let pid = child.id();
-        let (done, finished) = mpsc::channel();
+        let (sender, receiver) = mpsc::channel();
         std::thread::spawn(move || {
-            let digest = child.stdout.take().map(|output| drain(output, wants_digest)).unwrap_or_default();
-            done.send((child.wait(), started.elapsed(), digest))
+            let digest = child.stdout.take().map(|stdout| drain(stdout, with_digest)).unwrap_or_default();
+            sender.send((child.wait(), started.elapsed(), digest))
         });
-        let Ok((status, elapsed, digest)) = finished.recv_timeout(limit) else {
+        let Ok((status, elapsed, output_digest)) = receiver.recv_timeout(timeout) else {
             kill_family(pid);
-            bail!("it was stopped after {}", duration(limit.as_nanos() as u64));
+            bail!("it was stopped after {}", duration(timeout.as_nanos() as u64));
         };
-        let (status, said) = (status?, stderr_tail(&errors)?);
-        ensure!(status.success(), "it failed ({status}){}{said}", if said.is_empty() { "" } else { ": " });
-        Ok(Ran { seconds: elapsed.as_secs_f64(), digest })
+        let (status, tail) = (status?, stderr_tail(&stderr)?);
+        ensure!(status.success(), "it failed ({status}){}{tail}", if tail.is_empty() { "" } else { ": " });
+        Ok(TimedRun { seconds: elapsed.as_secs_f64(), output_digest })
     }
+}
+
+/// Returns the path of callsite's standard input if that is a regular file, which every run can read from the start.
+fn stdin_file() -> Option<PathBuf> {
+    std::fs::canonicalize("/dev/stdin").ok().filter(|path| path.is_file())
+}
+
+fn shell_quote(word: &OsStr) -> Result<String> {
+    Ok(shlex::try_quote(word.to_str().context("an argument is not UTF-8")?)?.into_owned())
+}
+
+/// Reads a program's output to its end, and returns its digest if that is wanted.
+fn drain(stdout: impl Read, with_digest: bool) -> [u8; 16] {
+    let mut reader = BufReader::with_capacity(PIPE_BYTES, stdout);
+    let mut digest = Md5::new();
+    while let Some(bytes) = reader.fill_buf().ok_or_log("read the output of a variant")
+        && !bytes.is_empty()
+    {
+        let length = bytes.len();
+        if with_digest {
+            digest.update(bytes);
+        }
+        reader.consume(length);
+    }
+    digest.finalize().into()
 }

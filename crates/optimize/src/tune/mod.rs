@@ -1,4 +1,6 @@
-//! `tune`: building variants of a program, and timing them against each other.
+//! Carries out `callsite tune`, which builds variants of a program and times them against each other.
+//!
+//! A `VariantSource` builds the variants, `rounds::measure` times them, and `report::TuneReport` holds the result.
 
 pub mod cargo;
 pub mod commands;
@@ -6,38 +8,45 @@ pub mod config;
 pub mod explain;
 mod journal;
 mod launch;
-pub mod race;
 pub mod report;
+pub mod rounds;
 pub mod settings;
 mod source;
 
 pub use launch::Launch;
-pub use source::Source;
+pub use source::VariantSource;
 
-use crate::builds::child_output::said_in;
+use crate::builds::child_output::read_log;
 use std::path::Path;
 
-/// A variant, as it was built.
+/// The index of the baseline in every list of variants.
+pub const BASELINE: usize = 0;
+
+/// One way of building the program, after its build has been tried.
 pub struct Variant {
     pub name: String,
-    /// Or why there is none.
-    pub built: Result<Built, String>,
-    /// What to paste into the project to get it.
-    pub settings: Vec<String>,
-    pub is_trained: bool,
+    /// The finished build, or a message that says why it failed.
+    pub build: Result<Build, String>,
+    /// The lines to paste into `Cargo.toml` to get this variant.
+    pub manifest_lines: Vec<String>,
+    pub uses_pgo: bool,
 }
 
-pub struct Built {
+/// A successful build of a variant.
+pub struct Build {
     pub launch: Launch,
+    /// The size of the binary, if callsite knows which file that is.
     pub bytes: Option<u64>,
+    /// How long the clean build took.
     pub seconds: f64,
+    /// Whether an earlier run of `tune` made this build.
     pub is_reused: bool,
 }
 
-/// The line of a build's output that best says why it failed, and where the rest is.
-fn reason_in(log: &Path, error: &anyhow::Error) -> String {
-    let said = anstream::adapter::strip_str(&said_in(log)).to_string();
-    let first_error = said.lines().find(|line| line.contains("error:") || line.starts_with("error["));
-    let quoted = first_error.or(said.trim().lines().last()).map(|line| format!(": {}", line.trim()));
-    format!("{error:#}{}. Its output is in {}", quoted.unwrap_or_default(), log.display())
+/// Describes a failed build. It quotes the line of the log that best explains the failure, and names the log.
+fn describe_build_failure(log: &Path, error: &anyhow::Error) -> String {
+    let output = anstream::adapter::strip_str(&read_log(log)).to_string();
+    let first_error = output.lines().find(|line| line.contains("error:") || line.starts_with("error["));
+    let quote = first_error.or(output.trim().lines().last()).map(|line| format!(": {}", line.trim()));
+    format!("{error:#}{}. Its output is in {}", quote.unwrap_or_default(), log.display())
 }

@@ -1,71 +1,119 @@
-//! Running the variants in shuffled rounds.
+//! Times the variants in rounds. Each round runs every remaining variant once, in a random order.
 
-use super::Variant;
+use super::launch::TimedRun;
+use super::{BASELINE, Variant};
 use callsite_analysis::comparisons::timings::{MIN_ROUNDS, Timings};
 use std::time::{Duration, Instant};
 
-/// A run is taken to hang after so many times the baseline's, if the budget has passed too.
-const SLOWEST: f64 = 100.0;
-const SHORTEST_WAIT: Duration = Duration::from_secs(10);
+/// A run is killed once it has taken this many times as long as the baseline, and also longer than the budget.
+const MAX_SLOWDOWN: f64 = 100.0;
+/// No run is killed before it has taken this long.
+const MIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// If a variant's output differs, the baseline is run this many more times to see whether its own output varies.
+const BASELINE_RECHECKS: usize = 2;
 
-pub struct Race {
+/// What running the variants showed. Each list has an entry for each variant.
+pub struct Measurements {
     pub timings: Timings,
-    /// For each variant that failed to run, why.
+    /// Why the variant failed to run, if it did.
     pub failures: Vec<Option<String>>,
-    /// Unknown where the baseline's own output varies.
+    /// Whether the variant prints what the baseline prints. It is `None` if the variant did not run, or if the
+    /// baseline's own output varies.
     pub same_output: Vec<Option<bool>>,
+    /// Whether the rounds ended because the intervals were narrow enough, and not because the budget ran out.
     pub has_settled: bool,
 }
 
-/// `progress` is told the number of each round, from 0 for the one that is not timed.
-pub fn race(variants: &[Variant], budget: Duration, mut progress: impl FnMut(usize, Duration)) -> Race {
-    let (count, started) = (variants.len(), Instant::now());
-    let mut race = Race {
-        timings: Timings(vec![Vec::new(); count]),
-        failures: vec![None; count],
-        same_output: vec![None; count],
+/// Times the variants until their confidence intervals settle or the budget runs out.
+///
+/// `progress` gets the number of each round and the time so far. Round 0 is a warm-up, which is not timed.
+pub fn measure(
+    variants: &[Variant],
+    budget: Duration,
+    mut progress: impl FnMut(usize, Duration),
+) -> Measurements {
+    let started = Instant::now();
+    let mut measurements = Measurements {
+        timings: Timings(vec![Vec::new(); variants.len()]),
+        failures: vec![None; variants.len()],
+        same_output: vec![None; variants.len()],
         has_settled: false,
     };
-    let run = |race: &mut Race, variant: usize, wants_digest, limit| {
-        let built = variants[variant].built.as_ref().ok().filter(|_| race.failures[variant].is_none())?;
-        let ran = built.launch.run(wants_digest, limit);
-        ran.map_err(|error| race.failures[variant] = Some(format!("{error:#}"))).ok()
-    };
+    let mut runner = Runner { variants, failures: &mut measurements.failures, timeout: Duration::MAX };
 
-    // This round fills the caches, and shows what each variant prints.
+    // The warm-up fills the caches, and shows what each variant prints.
     progress(0, Duration::ZERO);
-    let Some(first) = run(&mut race, 0, true, Duration::MAX) else { return race };
-    let limit = Duration::from_secs_f64(first.seconds * SLOWEST).max(budget).max(SHORTEST_WAIT);
-    let mut same = Vec::from_iter((0..count).map(|variant| match variant {
-        0 => Some(true),
-        _ => run(&mut race, variant, true, limit).map(|ran| ran.digest == first.digest),
-    }));
-    // A difference means nothing if the baseline differs from itself.
-    if same.contains(&Some(false))
-        && (0..2).any(|_| run(&mut race, 0, true, limit).is_some_and(|ran| ran.digest != first.digest))
-    {
-        same.fill(None);
-    }
-    race.same_output = same;
+    let Some(baseline) = runner.run(BASELINE, true) else { return measurements };
+    runner.timeout = Duration::from_secs_f64(baseline.seconds * MAX_SLOWDOWN).max(budget).max(MIN_TIMEOUT);
+    measurements.same_output = runner.compare_outputs(&baseline);
 
     let mut last_round = Duration::ZERO;
     for round in 1.. {
-        let mut order = race.timings.contenders();
-        order.retain(|variant| variants[*variant].built.is_ok() && race.failures[*variant].is_none());
-        race.has_settled = order.is_empty();
-        if !order.contains(&0) || round > MIN_ROUNDS && started.elapsed() + last_round > budget {
+        let mut order = measurements.timings.contenders();
+        order.retain(|index| runner.can_run(*index));
+        measurements.has_settled = order.is_empty();
+        let is_over_budget = round > MIN_ROUNDS && started.elapsed() + last_round > budget;
+        if !order.contains(&BASELINE) || is_over_budget {
             break;
         }
         progress(round, started.elapsed());
         fastrand::shuffle(&mut order);
-        let began = Instant::now();
-        for variant in order {
-            match run(&mut race, variant, false, limit) {
-                Some(ran) => race.timings.0[variant].push(ran.seconds),
-                None => race.timings.0[variant].clear(),
+        let round_started = Instant::now();
+        for index in order {
+            let times = &mut measurements.timings.0[index];
+            match runner.run(index, false) {
+                Some(run) => times.push(run.seconds),
+                None => times.clear(),
             }
         }
-        last_round = began.elapsed();
+        last_round = round_started.elapsed();
     }
-    race
+    measurements
+}
+
+/// Runs variants, and never runs one again after it has failed.
+struct Runner<'a> {
+    variants: &'a [Variant],
+    failures: &'a mut [Option<String>],
+    timeout: Duration,
+}
+
+impl Runner<'_> {
+    fn can_run(&self, index: usize) -> bool {
+        self.variants[index].build.is_ok() && self.failures[index].is_none()
+    }
+
+    /// Runs a variant once. Returns `None` if it fails now, has failed before, or was not built.
+    fn run(&mut self, index: usize, with_digest: bool) -> Option<TimedRun> {
+        let (Ok(build), None) = (&self.variants[index].build, &self.failures[index]) else { return None };
+        match build.launch.run(with_digest, self.timeout) {
+            Ok(run) => Some(run),
+            Err(error) => {
+                self.failures[index] = Some(format!("{error:#}"));
+                None
+            }
+        }
+    }
+
+    /// Runs a variant once, and returns whether it printed what that run of the baseline printed.
+    fn prints_the_same(&mut self, index: usize, baseline: &TimedRun) -> Option<bool> {
+        Some(self.run(index, true)?.output_digest == baseline.output_digest)
+    }
+
+    /// Runs each variant other than the baseline once, and returns the value for `Measurements::same_output`.
+    fn compare_outputs(&mut self, baseline: &TimedRun) -> Vec<Option<bool>> {
+        let mut same_output = vec![Some(true)];
+        for index in 1..self.variants.len() {
+            same_output.push(self.prints_the_same(index, baseline));
+        }
+        if same_output.contains(&Some(false)) {
+            // A difference means nothing if the baseline also differs from itself.
+            for _ in 0..BASELINE_RECHECKS {
+                if self.prints_the_same(BASELINE, baseline) == Some(false) {
+                    return vec![None; self.variants.len()];
+                }
+            }
+        }
+        same_output
+    }
 }

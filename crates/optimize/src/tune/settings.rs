@@ -1,23 +1,25 @@
-//! The settings of a Cargo profile that `tune` varies, and which of them to try.
+//! The settings of a Cargo profile that `tune` varies, and the plan of which combinations to try.
 
 use crate::builds::cargo::Project;
-use crate::builds::profile_settings::Profile;
+use crate::builds::cargo::profile::CargoProfile;
 use anyhow::Result;
 
+/// The keys of a Cargo profile that `tune` varies. The three constants below are indexes into this array.
 pub const KEYS: [&str; 3] = ["lto", "opt-level", "codegen-units"];
 const LTO: usize = 0;
-const LEVEL: usize = 1;
-const UNITS: usize = 2;
+const OPT_LEVEL: usize = 1;
+const CODEGEN_UNITS: usize = 2;
 
+/// The settings of one variant.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    /// One for each of `KEYS`.
+    /// The value for each of `KEYS`, without TOML's quotes.
     pub values: [String; 3],
     pub pgo: bool,
 }
 
-/// Cargo has two words for each of these.
-fn lto_of(value: &str) -> &str {
+/// Cargo accepts several spellings for fat LTO and for no LTO. This returns the usual one.
+fn normalize_lto(value: &str) -> &str {
     match value {
         "true" | "y" | "yes" | "on" => "fat",
         "n" | "no" | "none" => "off",
@@ -26,92 +28,113 @@ fn lto_of(value: &str) -> &str {
 }
 
 impl Settings {
-    pub fn of(project: &Project) -> Result<Self> {
-        let profile = Profile::read(project)?;
-        let value = |key, release: &str, dev: &str| {
-            profile.value(key).unwrap_or(if profile.is_of_release() { release } else { dev }.to_owned())
-        };
-        let units = if value("incremental", "false", "true") == "true" { "256" } else { "16" };
-        let lto = lto_of(&value(KEYS[LTO], "false", "false")).to_owned();
-        Ok(Self { values: [lto, value(KEYS[LEVEL], "3", "0"), value(KEYS[UNITS], units, units)], pgo: false })
+    /// Returns the project's own settings, with Cargo's defaults for those that it does not set.
+    pub fn of_project(project: &Project) -> Result<Self> {
+        let profile = CargoProfile::read(project)?;
+        let is_release = profile.is_based_on_release();
+        let is_incremental = profile.value("incremental").map_or(!is_release, |value| value == "true");
+        let value = |key: usize, default: &str| profile.value(KEYS[key]).unwrap_or(default.to_owned());
+        let values = [
+            normalize_lto(&value(LTO, "false")).to_owned(),
+            value(OPT_LEVEL, if is_release { "3" } else { "0" }),
+            value(CODEGEN_UNITS, if is_incremental { "256" } else { "16" }),
+        ];
+        Ok(Self { values, pgo: false })
     }
 
-    fn with(&self, changes: &[(usize, &str)]) -> Self {
+    /// Returns a copy with another value for one key.
+    fn with(&self, key: usize, value: &str) -> Self {
         let mut changed = self.clone();
-        changes.iter().for_each(|(key, value)| changed.values[*key] = lto_of(value).to_owned());
+        changed.values[key] = if key == LTO { normalize_lto(value) } else { value }.to_owned();
         changed
     }
 
-    /// `lto = false` is thin LTO among the units of one crate, so it needs several and an optimiser.
-    fn gives_the_code_of(&self, other: &Self) -> bool {
-        let plain = |settings: &Self| match &settings.values {
-            [lto, level, units] if lto == "false" && (level == "0" || units == "1") => {
-                settings.with(&[(LTO, "off")])
-            }
-            _ => settings.clone(),
-        };
-        plain(self) == plain(other)
+    /// Returns the settings in a form that is equal for all settings that generate the same code.
+    ///
+    /// `lto = false` means thin LTO among the codegen units of each crate. With one unit or no optimisation, that is
+    /// the same as `lto = "off"`.
+    fn canonical(&self) -> Self {
+        let [lto, opt_level, codegen_units] = &self.values;
+        if lto == "false" && (opt_level == "0" || codegen_units == "1") {
+            self.with(LTO, "off")
+        } else {
+            self.clone()
+        }
     }
 
-    /// As TOML.
-    pub fn line(&self, key: usize) -> String {
+    /// Returns one setting as a line of TOML.
+    pub fn toml_line(&self, key: usize) -> String {
         match &self.values[key] {
             value if value == "false" || value.parse::<u32>().is_ok() => format!("{} = {value}", KEYS[key]),
             value => format!("{} = {value:?}", KEYS[key]),
         }
     }
 
-    pub fn differing(&self, other: &Self) -> impl Iterator<Item = usize> {
+    /// Returns the indexes of the keys for which `other` has another value.
+    pub fn differing_keys(&self, other: &Self) -> impl Iterator<Item = usize> {
         (0..KEYS.len()).filter(|key| self.values[*key] != other.values[*key])
     }
 
-    /// By the settings in which the plan's variants differ.
+    /// Returns the indexes of the keys that do not have the same value throughout a plan.
+    pub fn varied_keys(plan: &[Self]) -> impl Iterator<Item = usize> {
+        (0..KEYS.len()).filter(|key| plan.windows(2).any(|pair| pair[0].values[*key] != pair[1].values[*key]))
+    }
+
+    /// Returns the name of this variant of `plan`, such as `lto=fat pgo`. It mentions only the settings that vary.
     pub fn name(&self, plan: &[Self]) -> String {
-        let varied =
-            (0..KEYS.len()).filter(|key| plan.iter().any(|other| other.values[*key] != self.values[*key]));
-        let words = Vec::from_iter(
-            varied
-                .map(|key| format!("{}={}", KEYS[key], self.values[key]))
-                .chain(self.pgo.then(|| "pgo".to_owned())),
-        );
+        let mut words: Vec<String> =
+            Self::varied_keys(plan).map(|key| format!("{}={}", KEYS[key], self.values[key])).collect();
+        if self.pgo {
+            words.push("pgo".to_owned());
+        }
         if words.is_empty() { "baseline".to_owned() } else { words.join(" ") }
     }
 }
 
-/// The baseline, and every combination of the listed values. Without any, a few that often gain.
-pub fn plan(baseline: &Settings, lists: &[Vec<String>; 3], pgo: bool) -> Vec<Settings> {
-    let (mut plain, mut trained) = (vec![baseline.clone()], vec![baseline.clone()]);
-    if lists.iter().all(Vec::is_empty) {
-        let whole_program = baseline.with(&[(LTO, "fat"), (UNITS, "1")]);
-        let other_lto =
-            if ["false", "off"].contains(&&*baseline.values[LTO]) { (UNITS, "1") } else { (LTO, "off") };
-        let other_level = (LEVEL, if baseline.values[LEVEL] == "3" { "2" } else { "3" });
-        plain.extend([
-            baseline.with(&[(LTO, "thin")]),
+/// Returns the variants to build, the baseline first, without any that would generate the same code as another.
+///
+/// `lists` holds the values that the user wants to try for each of `KEYS`, and the plan has every combination of them.
+/// If all the lists are empty, it has a few changes that often help.
+pub fn plan(baseline: &Settings, lists: &[Vec<String>; 3], with_pgo: bool) -> Vec<Settings> {
+    let mut candidates = vec![baseline.clone()];
+    let pgo_candidates = if lists.iter().all(Vec::is_empty) {
+        let whole_program = baseline.with(LTO, "fat").with(CODEGEN_UNITS, "1");
+        let has_lto = !["false", "off"].contains(&baseline.values[LTO].as_str());
+        candidates.extend([
+            baseline.with(LTO, "thin"),
             whole_program.clone(),
-            baseline.with(&[other_lto]),
-            baseline.with(&[other_level]),
+            if has_lto { baseline.with(LTO, "off") } else { baseline.with(CODEGEN_UNITS, "1") },
+            baseline.with(OPT_LEVEL, if baseline.values[OPT_LEVEL] == "3" { "2" } else { "3" }),
         ]);
-        trained.push(whole_program);
+        vec![baseline.clone(), whole_program]
     } else {
-        let mut all = vec![baseline.clone()];
-        for (key, values) in lists.iter().enumerate().filter(|(_, values)| !values.is_empty()) {
-            all = all
-                .iter()
-                .flat_map(|each| values.iter().map(move |value| each.with(&[(key, value)])))
-                .collect();
-        }
-        plain.extend(all);
-        trained = plain.clone();
+        candidates.extend(combinations(baseline, lists));
+        candidates.clone()
+    };
+    if with_pgo {
+        candidates.extend(pgo_candidates.into_iter().map(|settings| Settings { pgo: true, ..settings }));
     }
-    let trained = trained.into_iter().filter(|_| pgo).map(|each| Settings { pgo: true, ..each });
+
     let mut plan = Vec::<Settings>::new();
-    for each in plain.into_iter().chain(trained) {
-        if !plan.iter().any(|earlier| earlier.gives_the_code_of(&each)) {
-            plan.push(each);
+    for candidate in candidates {
+        if plan.iter().all(|planned| planned.canonical() != candidate.canonical()) {
+            plan.push(candidate);
         }
     }
     plan
+}
+
+/// Returns every combination of the listed values. A key whose list is empty keeps the baseline's value.
+fn combinations(baseline: &Settings, lists: &[Vec<String>; 3]) -> Vec<Settings> {
+    let mut combinations = vec![baseline.clone()];
+    for (key, values) in lists.iter().enumerate().filter(|(_, values)| !values.is_empty()) {
+        let mut extended = Vec::new();
+        for settings in &combinations {
+            extended.extend(values.iter().map(|value| settings.with(key, value)));
+        }
+        combinations = extended;
+    }
+    combinations
 }
 
 #[test]

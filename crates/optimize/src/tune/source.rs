@@ -1,17 +1,20 @@
-//! The steps of building variants, for either kind of project.
+//! One interface for building the variants of a Cargo project and those of a `callsite.toml`.
 
-use super::{Launch, Variant, cargo, commands};
-use anyhow::{Result, anyhow};
+use super::cargo::CargoVariants;
+use super::commands::CommandVariants;
+use super::{BASELINE, Launch, Variant};
+use anyhow::{Result, bail};
+use callsite_profile::logging::LogError;
 use std::path::PathBuf;
 
 /// Where the variants come from.
-pub enum Source {
-    Cargo(Box<cargo::Variants>),
-    Commands(commands::Variants),
+pub enum VariantSource {
+    Cargo(Box<CargoVariants>),
+    Commands(CommandVariants),
 }
 
-impl Source {
-    /// The baseline first.
+impl VariantSource {
+    /// Returns the names of the variants, the baseline first.
     pub fn names(&self) -> Vec<String> {
         match self {
             Self::Cargo(cargo) => cargo.names(),
@@ -19,6 +22,7 @@ impl Source {
         }
     }
 
+    /// Returns the folder in which the variants are built.
     pub fn folder(&self) -> PathBuf {
         match self {
             Self::Cargo(cargo) => cargo.folder(),
@@ -26,39 +30,56 @@ impl Source {
         }
     }
 
-    /// Downloads crates, which would otherwise count as time of the first build.
+    /// Downloads the project's dependencies, so that the download does not count as time of the first build.
     pub fn prepare(&self) {
         if let Self::Cargo(cargo) = self {
-            cargo.project.fetch();
+            cargo.project.download_dependencies();
         }
     }
 
+    /// Builds one variant. `baseline` is `None` only for the baseline itself, which must be built first.
     pub fn build(&self, index: usize, baseline: Option<&Variant>) -> Result<Variant> {
         match self {
             Self::Cargo(cargo) => {
-                cargo.build(index, baseline.and_then(|first| first.built.as_ref().ok()), false)
+                cargo.build(index, baseline.and_then(|baseline| baseline.build.as_ref().ok()), false)
             }
             Self::Commands(commands) => Ok(commands.build(index)),
         }
     }
 
-    /// For after the last build. Returns warnings.
+    /// Checks the variants after the last build, makes them ready to run, and returns warnings.
     pub fn finish(&self, variants: &mut [Variant]) -> Result<Vec<String>> {
         match self {
-            Self::Cargo(cargo) => cargo.warnings(),
-            Self::Commands(commands) => commands.set_apart(variants),
+            Self::Cargo(cargo) => cargo.override_warnings(),
+            Self::Commands(commands) => commands.redirect_to_copies(variants),
         }
     }
 
-    /// Cargo builds the variant again with debug information. Any other is profiled as it was timed.
-    pub fn launch_to_profile(&self, index: usize, timed: &[Variant], say: fn(&str)) -> Result<Launch> {
+    /// Returns the commands with which the user can build a variant with PGO, or nothing if there is no such variant.
+    pub fn pgo_commands(&self, variants: &[Variant]) -> Vec<String> {
+        match (self, &variants[BASELINE].build) {
+            (Self::Cargo(cargo), Ok(baseline)) if variants.iter().any(|variant| variant.uses_pgo) => {
+                let commands = cargo.pgo_commands(&baseline.launch).ok_or_log("quote the commands for PGO");
+                commands.map(Vec::from).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Returns the launch with which to profile one of the timed `variants`.
+    ///
+    /// A Cargo variant is built again with debug information. Any other is profiled as it was timed.
+    pub fn launch_for_profiling(&self, index: usize, variants: &[Variant], note: fn(&str)) -> Result<Launch> {
         let variant = match self {
             Self::Cargo(cargo) => {
-                say(&format!("Building {} with debug information", timed[index].name));
-                &cargo.build(index, timed[0].built.as_ref().ok(), true)?
+                note(&format!("Building {} with debug information", variants[index].name));
+                &cargo.build(index, variants[BASELINE].build.as_ref().ok(), true)?
             }
-            Self::Commands(_) => &timed[index],
+            Self::Commands(_) => &variants[index],
         };
-        variant.built.as_ref().map(|built| built.launch.clone()).map_err(|reason| anyhow!("{reason}"))
+        match &variant.build {
+            Ok(build) => Ok(build.launch.clone()),
+            Err(reason) => bail!("{reason}"),
+        }
     }
 }

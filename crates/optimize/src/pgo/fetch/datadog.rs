@@ -39,7 +39,10 @@ pub fn fetch(search: &Search, profiles_per_query: u32) -> Result<Fetched> {
     for header in headers.iter().filter(|header| !header.is_dir()) {
         let entry = archive.get_entry(header.wayfinder()).with_context(damaged)?;
         let name = request.redact(&String::from_utf8_lossy(header.file_path().as_bytes()));
-        fetched.push((name, extract(&entry, header.compression_method()).and_then(|bytes| decode_calls(&bytes))));
+        fetched.push((
+            name,
+            extract(&entry, header.compression_method()).and_then(|bytes| decode_calls(&bytes)),
+        ));
     }
     Ok(fetched)
 }
