@@ -2,7 +2,7 @@
 
 use super::input::{DEFAULT_PROFILE, OwnCode};
 use super::overwriting;
-use super::overwriting::Uses;
+use super::overwriting::ProgramFiles;
 use super::search::Search;
 use super::values::seconds;
 use super::{output, summary};
@@ -47,10 +47,6 @@ impl Args {
         if self.pid.is_some() && self.recording.repeat > 1 && self.recording.duration.is_none() {
             super::misuse("--repeat with --pid needs --duration, for the length of each run");
         }
-        overwriting::check(
-            &self.recording.output,
-            &self.pid.map_or(Uses::Command(&self.command), Uses::Process),
-        )?;
         let target = match self.pid {
             Some(pid) => Target::process(pid)?,
             None => {
@@ -119,7 +115,7 @@ impl Recording {
 
     /// Finds what would stop the recording, before a long build.
     pub fn check(&self, arguments: &[OsString]) -> Result<()> {
-        overwriting::check(&self.output, &Uses::Arguments(arguments))?;
+        overwriting::check(&self.output, &ProgramFiles::before_build(arguments))?;
         self.search.options(self.no_source)?;
         live::check(&self.settings(None)?.0, &self.output)
     }
@@ -131,6 +127,7 @@ impl Recording {
         remarks: &[PathBuf],
         then: impl FnOnce(&Profile) -> Result<()>,
     ) -> Result<ExitCode> {
+        overwriting::check(&self.output, &ProgramFiles::of(&target))?;
         let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
         let (settings, notice) = self.settings(target.pid())?;
         notice.inspect(|notice| output::lines(std::slice::from_ref(notice)));

@@ -27,6 +27,7 @@ fn signals_limits_and_closed_streams_are_inherited() {
 fn the_profile_does_not_replace_the_program_or_its_input() {
     let lab = Lab::new();
     lab.sh("gcc -O2 two_parts.c -o program; echo precious | tee input >kept.old; ln input link; printf '#!/bin/sh\n' >script; chmod +x script");
+    lab.sh("cp input 'my input'; echo input >response");
     let before = lab.sh("ls -A; cat input kept.old script; md5sum program");
     for (arguments, role) in [
         ("-o program -- ./program", "the program itself"),
@@ -35,6 +36,10 @@ fn the_profile_does_not_replace_the_program_or_its_input() {
         ("-o input -- cat ./input", "named in the program's arguments"),
         ("-o link -- sort --files0-from=input", "named in the program's arguments"),
         ("-o input -- sh -c 'wc <input'", "named in the program's arguments"),
+        ("-o input -- grep -finput script", "named in the program's arguments"),
+        ("-o input -- gcc @input", "named in the program's arguments"),
+        ("-o input -- gcc @response", "named in the program's arguments"),
+        (r#"-o 'my input' -- sh -c 'cat "my input"'"#, "named in the program's arguments"),
         ("-o kept -- cat kept.old", "named in the program's arguments"),
     ] {
         assert_refused(lab.attempt(&format!("record {arguments}")), 1, role);
@@ -56,6 +61,44 @@ fn the_profile_does_not_replace_the_program_or_its_input() {
     }
     assert_eq!(lab.sh("ls -A; cat input kept.old script; md5sum program"), before);
     lab.sh("for _ in 1 2; do $CALLSITE record -o test -- echo test; done");
+}
+
+#[test]
+fn an_earlier_profile_is_replaced_even_if_the_arguments_name_it() {
+    let lab = Lab::new();
+    lab.run("record -o run.prof -- echo run.prof");
+    for _ in 0..2 {
+        lab.sh("cp run.prof earlier");
+        assert_eq!(lab.run("record -o run.prof -- echo run.prof").stdout, "run.prof\n");
+        lab.sh("cmp earlier run.prof.old");
+    }
+    // This file would be deleted, and not kept under another name.
+    assert_refused(
+        lab.attempt("record -o run.prof -- cat run.prof.old"),
+        1,
+        "named in the program's arguments",
+    );
+}
+
+#[test]
+fn the_profile_does_not_replace_an_input_in_the_folder_where_cargo_runs_a_benchmark_or_test() {
+    let lab = Lab::new();
+    lab.write("Cargo.toml", "workspace = { members = ['app'], resolver = '2' }");
+    lab.write(
+        "app/Cargo.toml",
+        "package = { name = 'app', edition = '2024' }
+         bench = [{ name = 'timing', harness = false }]
+         test = [{ name = 'whole', harness = false }]",
+    );
+    for file in ["app/benches/timing.rs", "app/tests/whole.rs"] {
+        lab.write(file, "fn main() {}");
+    }
+    lab.write("app/in.txt", "precious");
+    for target in ["--bench timing", "--test whole"] {
+        let said = lab.attempt(&format!("cargo {target} -o app/in.txt -- in.txt"));
+        assert_refused(said, 1, "named in the program's arguments");
+        assert_eq!(lab.sh("cat app/in.txt"), "precious");
+    }
 }
 
 #[test]

@@ -1,7 +1,11 @@
-//! Refusing a profile's path that names something which the recorded program needs.
+//! Refuses to write a profile over the recorded program, or over a file that the program uses.
+
+mod arguments;
 
 use anyhow::{Result, bail};
 use callsite_profile::file::{MAGIC, previous_path};
+use callsite_profile::logging::LogError;
+use callsite_record::Target;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
@@ -9,7 +13,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// Ends the program if `path` is `-`, for an output that cannot go to standard output.
+const ELF_MAGIC: &[u8] = b"\x7fELF";
+
+/// Exits with a usage error if `path` is `-`. This is for outputs that must be files.
 pub fn refuse_standard_output(path: &Path) {
     if path == "-" {
         super::misuse(
@@ -18,20 +24,77 @@ pub fn refuse_standard_output(path: &Path) {
     }
 }
 
-/// What the program that is recorded will use.
-pub enum Uses<'a> {
-    /// The program and its arguments.
-    Command(&'a [OsString]),
-    /// The arguments of a program that is not built yet.
-    Arguments(&'a [OsString]),
-    Process(u32),
+/// The files that the recorded program is known to use.
+#[derive(Default)]
+pub struct ProgramFiles {
+    executable: Option<PathBuf>,
+    arguments: Vec<OsString>,
+    /// The folder that the program starts in. It is empty if that is callsite's own working directory.
+    working_directory: PathBuf,
+    /// The ID of the process, if it is already running. Otherwise it will inherit callsite's standard streams.
+    pid: Option<u32>,
 }
 
-/// A recording replaces both `output` and `output.old`. Neither may be the program or one of its inputs.
-pub fn check(output: &Path, uses: &Uses) -> Result<()> {
+impl ProgramFiles {
+    pub fn of(target: &Target) -> Self {
+        let Target::Command(command) = target else {
+            let pid = target.pid();
+            return Self {
+                executable: pid.map(|pid| format!("/proc/{pid}/exe").into()),
+                pid,
+                ..Self::default()
+            };
+        };
+        let working_directory = command.get_current_dir().map(Path::to_owned).unwrap_or_default();
+        Self {
+            executable: find_executable(command.get_program(), &working_directory),
+            arguments: command.get_args().map(OsStr::to_owned).collect(),
+            working_directory,
+            pid: None,
+        }
+    }
+
+    /// Describes a program that is not built yet, so that only its arguments are known.
+    pub fn before_build(arguments: &[OsString]) -> Self {
+        Self { arguments: arguments.to_vec(), ..Self::default() }
+    }
+
+    /// Says what `file` is to the program, in words that complete "FILE is ...".
+    fn role_of(&self, file: &ExistingFile) -> Option<&'static str> {
+        if self.executable.as_ref().is_some_and(|executable| file.is_at(executable)) {
+            return Some("the program itself");
+        }
+        if file.magic.starts_with(ELF_MAGIC) {
+            return Some("a program or a library");
+        }
+        if arguments::name_file(&self.arguments, &self.working_directory, |path| file.is_at(path)) {
+            return Some("named in the program's arguments");
+        }
+        match self.pid {
+            Some(pid) if file.is_open_in(pid) => Some("open in the process"),
+            Some(_) => None,
+            None if file.is_at("/dev/stdin") => Some("the program's standard input"),
+            None if file.is_at("/dev/stdout") || file.is_at("/dev/stderr") => {
+                Some("where the program's output goes")
+            }
+            None => None,
+        }
+    }
+}
+
+/// Fails if recording to `output` would replace a file that the program uses.
+///
+/// A recording renames `output` to `output.old`, so both paths are checked.
+pub fn check(output: &Path, program: &ProgramFiles) -> Result<()> {
     refuse_standard_output(output);
     for path in [output.to_owned(), previous_path(output)] {
-        if let Some(role) = role_of(&path, uses) {
+        let Some(file) = ExistingFile::at(&path) else { continue };
+        // A profile at the output path is most likely from the last run of this very command, and it survives as
+        // `output.old`. A profile at `output.old` would be deleted, so it is protected like any other file.
+        if path == output && file.magic == MAGIC {
+            continue;
+        }
+        if let Some(role) = program.role_of(&file) {
             bail!(
                 "{} is {role}, and the recording would replace it. Choose another file with -o",
                 path.display()
@@ -41,56 +104,43 @@ pub fn check(output: &Path, uses: &Uses) -> Result<()> {
     Ok(())
 }
 
-fn role_of(path: &Path, uses: &Uses) -> Option<&'static str> {
-    let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-    let is_same = |other: &Path| {
-        fs::metadata(other).is_ok_and(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
-    };
-    let mut start = Vec::new();
-    File::open(path).and_then(|file| file.take(MAGIC.len() as u64).read_to_end(&mut start)).ok()?;
+/// A regular file, identified by its device and inode so that it is recognised through links too.
+struct ExistingFile {
+    device: u64,
+    inode: u64,
+    /// The first bytes of the file. It is empty if the file cannot be read.
+    magic: Vec<u8>,
+}
 
-    let (program, arguments) = match *uses {
-        Uses::Command([program, arguments @ ..]) => (on_path(program), arguments),
-        Uses::Command(arguments) | Uses::Arguments(arguments) => (None, arguments),
-        Uses::Process(pid) => (Some(format!("/proc/{pid}/exe").into()), [].as_slice()),
-    };
-    // `record -o test -- make test` must work a second time, when there is a profile called `test`.
-    let may_be_input =
-        |word: &&Path| start != MAGIC || word.as_os_str().as_bytes().iter().any(|byte| b"./".contains(byte));
-    let is_open = |pid| {
-        fs::read_dir(format!("/proc/{pid}/fd"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|open| is_same(&open.path()))
-    };
-    match uses {
-        _ if program.is_some_and(|program| is_same(&program)) => Some("the program itself"),
-        _ if start.starts_with(b"\x7fELF") => Some("a program or a library"),
-        _ if arguments.iter().flat_map(|argument| paths_in(argument)).filter(may_be_input).any(is_same) => {
-            Some("named in the program's arguments")
-        }
-        Uses::Process(pid) => is_open(pid.to_string()).then_some("open in the process"),
-        _ if is_same("/dev/stdin".as_ref()) => Some("the program's standard input"),
-        _ => ["/dev/stdout", "/dev/stderr"]
-            .iter()
-            .any(|stream| is_same(stream.as_ref()))
-            .then_some("where the program's output goes"),
+impl ExistingFile {
+    fn at(path: &Path) -> Option<Self> {
+        let metadata = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        let mut magic = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAGIC.len() as u64).read_to_end(&mut magic))
+            .ok_or_log(format_args!("read the start of {}", path.display()));
+        Some(Self { device: metadata.dev(), inode: metadata.ino(), magic })
+    }
+
+    fn is_at(&self, path: impl AsRef<Path>) -> bool {
+        fs::metadata(path).is_ok_and(|other| (other.dev(), other.ino()) == (self.device, self.inode))
+    }
+
+    fn is_open_in(&self, pid: u32) -> bool {
+        let folder = format!("/proc/{pid}/fd");
+        let Some(descriptors) = fs::read_dir(&folder).ok_or_log(format_args!("list {folder}")) else {
+            return false;
+        };
+        descriptors.flatten().any(|descriptor| self.is_at(descriptor.path()))
     }
 }
 
-/// The file that `exec` would find for a program's name.
-fn on_path(program: &OsStr) -> Option<PathBuf> {
+/// Finds the file that `execvp` would run for this program name.
+fn find_executable(program: &OsStr, working_directory: &Path) -> Option<PathBuf> {
     if program.as_bytes().contains(&b'/') {
-        return Some(program.into());
+        return Some(working_directory.join(program));
     }
     std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
+        .map(|folder| working_directory.join(folder).join(program))
         .find(|path| path.is_file())
-}
-
-/// The argument itself, and its parts where it is `--input=FILE` or a command for a shell.
-fn paths_in(argument: &OsStr) -> impl Iterator<Item = &Path> {
-    let parts = argument.as_bytes().split(|byte| b"= <;|&'\"".contains(byte)).map(OsStr::from_bytes);
-    std::iter::once(argument).chain(parts).map(Path::new)
 }
