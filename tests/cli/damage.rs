@@ -1,14 +1,21 @@
-//! Files that are cut or altered at random, with a fixed seed. Each gives a profile or a message.
+//! Files that are truncated or altered at random, with a fixed seed. Each must give a profile or an error message.
+//!
+//! A reader that refused everything would pass that check. So the undamaged file must also open with the right
+//! content, and so must a share of the damaged ones.
 
 use crate::support::{Lab, Said, assert_refused, public};
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use std::ops::Range;
 
-/// `DAMAGE_ROUNDS` asks for a longer search.
-fn each_damaged(bytes: &[u8], within: Range<usize>, mut check: impl FnMut(Vec<u8>)) {
+/// Gives damaged copies of `bytes` to `opens`, and returns the share of them for which it returned true.
+///
+/// Only the bytes in `within` are altered. Set `DAMAGE_ROUNDS` to try more copies.
+fn share_that_opens(bytes: &[u8], within: Range<usize>, mut opens: impl FnMut(Vec<u8>) -> bool) -> f64 {
+    let rounds = std::env::var("DAMAGE_ROUNDS").map_or(24, |rounds| rounds.parse().unwrap());
+    let mut opened = 0;
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[4; 32]);
-    for round in 0..std::env::var("DAMAGE_ROUNDS").map_or(24, |rounds| rounds.parse().unwrap()) {
+    for round in 0..rounds {
         let mut copy = bytes.to_vec();
         for _ in 0..1 << (round % 6) {
             // Headers are at the ends of a file.
@@ -20,13 +27,17 @@ fn each_damaged(bytes: &[u8], within: Range<usize>, mut check: impl FnMut(Vec<u8
         }
         copy.truncate(if round % 7 == 6 { random.random_range(within.clone()) } else { usize::MAX });
         println!("round {round}");
-        check(copy);
+        opened += usize::from(opens(copy));
     }
+    println!("{opened} of {rounds} opened");
+    opened as f64 / rounds as f64
 }
 
-/// With limits on time and memory that only a hang or a dictated allocation reaches.
+/// Returns whether the script succeeds, and panics unless it either succeeds or fails with an error message.
+///
+/// The limits on time and memory are reached only by a hang, or by an allocation whose size the input dictates.
 #[track_caller]
-fn assert_survives(lab: &Lab, script: &str) {
+fn succeeds_without_crash(lab: &Lab, script: &str) -> bool {
     let script = format!("ulimit -t 60 -d 2000000; {script}");
     let said = Said::from(lab.command("bash").args(["-ec", &script]).output().unwrap());
     let is_refused = said.status == Some(1) && said.stderr.contains("error: ");
@@ -36,9 +47,10 @@ fn assert_survives(lab: &Lab, script: &str) {
         said.status,
         said.stderr
     );
+    said.status == Some(0)
 }
 
-const EVERYTHING: &str = "$CALLSITE import damaged; for report in info tree 'annotate major --asm' ; do $CALLSITE $report >out || [ $? = 1 ]; done
+const IMPORT_REPORT_AND_EXPORT: &str = "$CALLSITE import damaged; for report in info tree 'annotate major --asm' ; do $CALLSITE $report >out || [ $? = 1 ]; done
                           for format in pprof firefox svg; do $CALLSITE export --format $format -o out; done";
 
 #[test]
@@ -47,15 +59,29 @@ fn a_damaged_profile_of_any_format() {
     lab.sh("gcc -O2 -g two_parts.c -o program; record='perf record -N -F 500 --call-graph dwarf,512'
             $record -e cpu-clock:u -o file ./program 10; $record -e cpu-clock:u -z -o zstd ./program 10
             $record -e '{cpu-clock,page-faults}:Su' -o - ./program 10 >pipe
-            $CALLSITE export -i file --format pprof -o gzip; gunzip <gzip >pprof; $CALLSITE export -i file --format folded -o folded");
-    let own = ["file", "zstd", "pipe", "gzip", "pprof", "folded"].map(|name| lab.path(name));
-    for path in own.into_iter().chain(public("perf/perf.data.branch-4.14")) {
+            $CALLSITE export -i file --format pprof -o gzip; gunzip <gzip >pprof");
+    lab.write("folded", "main;major;spin 30\nmain;minor;spin 10\n".repeat(20));
+    // Each file comes with the share of its damaged copies that must still open. Most of a perf.data file is stack
+    // bytes and optional headers. Folded stacks survive damage to a name, unless it adds a control character.
+    // In a small pprof file nearly every byte is structure, and gzip has a checksum, so all copies may be refused.
+    let own =
+        [("file", 0.25), ("zstd", 0.25), ("pipe", 0.25), ("gzip", 0.0), ("pprof", 0.0), ("folded", 0.04)];
+    let mut files = Vec::from_iter(own.map(|(name, min_share)| (lab.path(name), min_share)));
+    for (path, _) in &files {
+        lab.run(&format!("import {}", path.display()));
+        assert!(lab.stacks().through(&["major"]) > 0, "{}", path.display());
+    }
+    files.extend(public("perf/perf.data.branch-4.14").map(|path| (path, 0.25)));
+    for (path, min_share) in files {
         println!("{}", path.display());
-        let bytes = std::fs::read(path).unwrap();
-        each_damaged(&bytes, 0..bytes.len(), |bytes| {
+        let opens = |bytes| {
             lab.write("damaged", bytes);
-            assert_survives(&lab, EVERYTHING);
-        });
+            succeeds_without_crash(&lab, IMPORT_REPORT_AND_EXPORT)
+        };
+        let bytes = std::fs::read(&path).unwrap();
+        assert!(opens(bytes.clone()), "{} does not open even undamaged", path.display());
+        let share = share_that_opens(&bytes, 0..bytes.len(), opens);
+        assert!(share >= min_share, "only {share} of the damaged copies of {} open", path.display());
     }
 }
 
@@ -67,20 +93,25 @@ fn a_damaged_binary() {
     let all = ["", ".debug_info", ".debug_abbrev", ".debug_line", ".debug_rnglists", ".eh_frame", ".symtab"];
     for (program, sections) in [("c", &all[..]), ("compressed", &[".debug_info"]), ("go", &[".gopclntab"])] {
         lab.sh(&format!("cp {program} program; perf record -N -F 100 -e cpu-clock:u --call-graph dwarf -o damaged ./program"));
+        // Only the binary can supply these source lines, so they show that the import reads it.
+        lab.run("import damaged");
+        let source = if program == "go" { "main.go" } else { "two_parts.c" };
+        assert!(lab.run("top --by file --json").stdout.contains(source), "{program}");
         let bytes = std::fs::read(lab.path("program")).unwrap();
         let file = object::File::parse(&*bytes).unwrap();
         for name in sections {
             println!("{program} {name}");
-            let section = file
-                .section_by_name(name)
-                .filter(|_| !name.is_empty())
-                .and_then(|section| section.file_range());
-            let within =
-                section.map_or(0..bytes.len(), |(start, size)| start as usize..(start + size) as usize);
-            each_damaged(&bytes, within, |bytes| {
+            let within = if name.is_empty() {
+                0..bytes.len()
+            } else {
+                let (start, size) = file.section_by_name(name).unwrap().file_range().unwrap();
+                start as usize..(start + size) as usize
+            };
+            let share = share_that_opens(&bytes, within, |bytes| {
                 lab.write("program", bytes);
-                assert_survives(&lab, "$CALLSITE import damaged; $CALLSITE loops >out");
+                succeeds_without_crash(&lab, "$CALLSITE import damaged; $CALLSITE loops >out")
             });
+            assert_eq!(share, 1.0, "a damaged binary may cost names, but never the profile");
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Crowds, low limits and sudden ends. `scripts/benchmark` has the long ones.
+//! Recording under stress: many threads and processes, low resource limits, and sudden exits.
+//! The stress tests that take long are in `scripts/benchmark`.
 
 use crate::support::*;
 
@@ -55,18 +56,39 @@ fn many_short_processes_are_named_under_a_low_limit_on_open_files() {
     }
 }
 
+/// At a `ptrace_scope` of 2 only root may attach, and at 3 nobody may, whatever the target allows.
+fn yama_forbids_attaching() -> bool {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    scope.trim() == "3" || scope.trim() == "2" && !is_root()
+}
+
 #[test]
 fn a_process_may_exit_at_any_moment_of_attaching() {
     let lab = lab();
-    for (sampler, milliseconds) in
-        SAMPLERS.into_iter().flat_map(|sampler| (0..12).map(move |step| (sampler, step)))
-    {
-        let script = format!("./crowd 4 {milliseconds} 16 & $CALLSITE record --sampler {sampler} --pid $!");
-        let said: Said = lab.command("bash").args(["-c", &script]).output().unwrap().into();
-        let is_told = ["no running process", "exited before", "ptrace_scope"]
-            .iter()
-            .any(|text| said.stderr.contains(text));
-        assert!(said.status == Some(0) || said.status == Some(1) && is_told, "{sampler}: {}", said.stderr);
+    lab.sh("gcc -O2 allow_tracing.c -o allow_tracing");
+    for sampler in SAMPLERS {
+        if sampler == "ptrace" && yama_forbids_attaching() {
+            skip("Yama forbids this user to attach with ptrace");
+            continue;
+        }
+        let start = |milliseconds| format!("read pid < <(exec ./allow_tracing ./crowd 4 {milliseconds} 16)");
+        let attach = format!("$CALLSITE record --sampler {sampler} --pid $pid");
+
+        // Attaching must succeed when the process stays alive. Otherwise the refusals below would prove nothing.
+        lab.sh(&format!("{}; trap 'kill $pid' EXIT; {attach} --duration 0.5", start(100_000)));
+        assert!(lab.stacks().through(&["member"]) > 0, "{sampler}");
+
+        for milliseconds in 0..12 {
+            let script = format!("{}; {attach}", start(milliseconds));
+            let said: Said = lab.command("bash").args(["-ec", &script]).output().unwrap().into();
+            let has_exited =
+                ["no running process", "exited before"].iter().any(|text| said.stderr.contains(text));
+            assert!(
+                said.status == Some(0) || said.status == Some(1) && has_exited,
+                "{sampler}: {}",
+                said.stderr
+            );
+        }
     }
 }
 

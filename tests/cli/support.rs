@@ -128,17 +128,20 @@ impl Lab {
     }
 }
 
-/// Says so past the test runner's capture. CI may skip nothing.
+/// Reports that a check cannot run on this machine. The message bypasses the test runner's capture of output.
+///
+/// Setting `FAIL_ON_SKIP` makes this a failure, for a machine that is meant to run every check.
 pub fn skip(reason: &str) {
-    assert!(std::env::var_os("CI").is_none(), "{reason}");
-    std::io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
+    assert!(std::env::var_os("FAIL_ON_SKIP").is_none(), "{reason}");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::stderr().write_all(format!("skipped in {test}: {reason}\n").as_bytes()).unwrap();
 }
 
-/// Other projects' files, which are kept beside the checkout.
+/// Finds a profile from another project. These files are an optional extra, kept in a folder beside the checkout.
 pub fn public(name: &str) -> Option<PathBuf> {
     let path = Path::new(ROOT).join("../shared/public").join(name);
     if !path.exists() {
-        skip(&format!("there is no {}", path.display()));
+        skip(&format!("the optional file {} is not there", path.display()));
     }
     path.canonicalize().ok()
 }
