@@ -1,4 +1,6 @@
-//! callsite, a sampling profiler that sees through inlining. `docs/architecture.md` is the map.
+//! callsite, a sampling profiler that sees through inlining. `docs/architecture.md` explains the crates.
+//!
+//! This crate is the user interface: the command line, the terminal output and the web page.
 
 #![cfg_attr(feature = "fuzz", no_main, allow(dead_code, unused_imports))]
 
@@ -20,19 +22,21 @@ fn main() -> std::process::ExitCode {
     cli::run()
 }
 
-/// glibc would give the memory of unwound stacks back to the kernel and fault it in again, and grow each thread's
-/// heap by one system call a page.
+/// Makes glibc's allocator keep freed memory, and grow its heaps in large steps.
+///
+/// By default it would return the memory of unwound stacks to the kernel only to fault it in again, and it would
+/// make a system call for each page that it adds to a thread's heap.
 fn tune_allocator() {
     #[cfg(target_env = "gnu")]
     for (setting, bytes) in [(libc::M_TRIM_THRESHOLD, 64 << 20), (libc::M_TOP_PAD, 32 << 20)] {
-        // SAFETY: mallopt takes no memory, and locks the allocator itself.
+        // SAFETY: mallopt takes no pointers, and it locks the allocator itself.
         unsafe { libc::mallopt(setting, bytes) };
     }
 }
 
-/// `CALLSITE_LOG=debug` shows what callsite does, and the errors that it passes over.
+/// Starts logging if `CALLSITE_LOG` is set. The level `debug` shows what callsite does, and the errors that it ignores.
 ///
-/// Other crates are left out, because those that speak HTTP would log the secrets in a request's headers.
+/// The messages of dependencies are left out, because the HTTP crates would log the secrets in a request's headers.
 fn start_logging() {
     let Ok(filter) = std::env::var("CALLSITE_LOG") else { return };
     let mut logger = env_logger::Builder::new();

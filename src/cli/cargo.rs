@@ -11,9 +11,8 @@ use std::{ffi::OsString, process::ExitCode};
 
 /// Build a Cargo project's release profile with debug information, and record it
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite cargo --bin server -- --port 8080")]
 #[command(mut_arg(fail_below::ID, |arg| arg
-    .default_value(verify::LEAST_SAME_PERCENT)
+    .default_value(verify::MIN_SAME_PERCENT)
     .requires("verify")
     .help("With --verify, exit with status 1 if less than this percentage of the cost ran in identical code")))]
 pub struct Args {

@@ -1,6 +1,6 @@
-//! `callsite diff`.
+//! The `callsite diff` command, which compares two profiles.
 
-use super::input::Filters;
+use super::filters::Filters;
 use super::output;
 use super::presentation::Presentation;
 use super::values;
@@ -10,6 +10,7 @@ use anyhow::{Result, bail, ensure};
 use callsite_analysis::comparisons::diff::functions::{Options, functions};
 use callsite_analysis::comparisons::diff::{Comparison, lines};
 use callsite_formats::diff_text::markdown;
+use callsite_profile::logging::LogError;
 use callsite_profile::{Profile, split_before_and_after};
 use std::path::PathBuf;
 
@@ -17,26 +18,26 @@ pub const FUNCTIONS_SHOWN: usize = 20;
 
 /// Show what changed between two profiles, and what the compiler did differently
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite diff main.callsite branch.callsite --fail-above 5")]
 pub struct Args {
-    /// The earlier profile, or folded stacks that have a count from before and one from after on each line
+    /// Read the earlier profile from this file
     before: PathBuf,
-    /// The later profile
+    /// Read the later profile from this file. Leave it out if BEFORE holds folded stacks with two counts on each
+    /// line, one from before and one from after
     after: Option<PathBuf>,
-    /// Compare shares and not costs
+    /// Compare shares of the total instead of costs
     #[arg(long)]
     normalize: bool,
-    /// Give both costs on every line of this function
+    /// Show the cost before and after on every line of this function
     #[arg(long, value_name = "FUNCTION", conflicts_with = "limit")]
     annotate: Option<String>,
     /// With --annotate, show the cold lines too
     #[arg(long, requires = "annotate")]
     all: bool,
-    /// Exit with 1 if the total grew beyond the noise and by more than this. With --normalize, if a function's share
-    /// grew by more points
+    /// Exit with status 1 if the total cost grew by more than this, and by more than the noise. With --normalize,
+    /// do so if any function's share grew by more than this many percentage points
     #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
     fail_above: Option<f64>,
-    /// Print a comment for a pull request
+    /// Print the report as Markdown, for a comment on a pull request
     #[arg(long, conflicts_with = "json", help_heading = "Output")]
     markdown: bool,
     #[command(flatten)]
@@ -49,7 +50,8 @@ impl Args {
     fn load(&self) -> Result<[Profile; 2]> {
         let missing = || super::misuse("name two profiles: callsite diff BEFORE AFTER");
         let Some(after) = &self.after else {
-            let both = self.filters.load(&self.before).ok();
+            // A single file is enough only if it holds both profiles.
+            let both = self.filters.load(&self.before).ok_or_log("load the only profile that was given");
             return Ok(both.as_ref().and_then(split_before_and_after).unwrap_or_else(missing));
         };
         ensure!(self.before != *"-" || after != "-", "only one of the profiles can come from standard input");
@@ -61,11 +63,11 @@ impl Args {
         let comparison = Comparison::new([&before, &after], &self.filters.query(), self.normalize)?;
         if let Some(function) = &self.annotate {
             let report = lines::annotate(&comparison, function)?;
-            match self.markdown {
-                true => output::data(|out| markdown::lines(&report, out))?,
-                false => self
-                    .presentation
-                    .show(&report, |page, report| terminal::diff::lines(page, report, !self.all))?,
+            if self.markdown {
+                output::data(|out| markdown::lines(&report, out))?;
+            } else {
+                self.presentation
+                    .show(&report, |page, report| terminal::diff::lines(page, report, !self.all))?;
             }
         } else {
             let options = Options {
@@ -73,28 +75,33 @@ impl Args {
                 limit: self.presentation.limit_or(FUNCTIONS_SHOWN),
             };
             let report = functions(&comparison, options);
-            match self.markdown {
-                true => output::data(|out| markdown::functions(&report, out))?,
-                false => self.presentation.show(&report, terminal::diff::functions)?,
+            if self.markdown {
+                output::data(|out| markdown::functions(&report, out))?;
+            } else {
+                self.presentation.show(&report, terminal::diff::functions)?;
             }
         }
-        self.fail_above.map_or(Ok(()), |most| check(&comparison, most))
+        if let Some(max_percent) = self.fail_above {
+            check_growth(&comparison, max_percent)?;
+        }
+        Ok(())
     }
 }
 
-fn check(comparison: &Comparison, most: f64) -> Result<()> {
+/// Fails if the cost grew by more than `--fail-above` allows.
+fn check_growth(comparison: &Comparison, max_percent: f64) -> Result<()> {
     let all = functions(comparison, Options::default()).body;
-    // A check that passes on a failed recording guards nothing.
+    // Two empty profiles mean that the recordings failed, and a CI gate must not pass then.
     ensure!(
         all.overall.cost.before > 0 || all.overall.cost.after > 0,
         "neither profile has samples to compare"
     );
-    match all.grown_by_more_than(most) {
+    match all.grown_by_more_than(max_percent) {
         Some((Some(row), points)) => {
-            bail!("the share of {} grew by {points:.1} points, which is above {most}", row.name)
+            bail!("the share of {} grew by {points:.1} points, which is above {max_percent}", row.name)
         }
         Some((None, _)) if all.overall.cost.before == 0 => bail!("the cost grew from nothing"),
-        Some((None, percent)) => bail!("the cost grew by {percent:.1}%, which is above {most}%"),
+        Some((None, percent)) => bail!("the cost grew by {percent:.1}%, which is above {max_percent}%"),
         None => Ok(()),
     }
 }

@@ -1,6 +1,7 @@
-//! `callsite export`.
+//! The `callsite export` command, which writes a profile in another format.
 
-use super::input::{Base, Input};
+use super::base::Base;
+use super::input::Input;
 use super::output;
 use crate::web;
 use crate::web::Api;
@@ -15,23 +16,23 @@ use callsite_formats::{firefox, folded, json, llvm_sample, pprof, svg};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-/// In percent. It is a tenth of a pixel before zooming.
-const NARROWEST_FRAME: f64 = 0.01;
+/// A flame graph leaves out frames with a smaller share than this, which is a tenth of a pixel before zooming.
+const MIN_FRAME_PERCENT: f64 = 0.01;
 
-const USE_IN_CLANG: &str = "Build again with the same flags, and -fprofile-sample-use=FILE.";
-const USE_IN_RUSTC: &str = "rustc takes this as -Cprofile-sample-use=FILE from version 1.100 on. Before that only a \
-    nightly does, as -Zprofile-sample-use=FILE. `rustc -C help` shows whether yours has it.";
+const CLANG_INSTRUCTIONS: &str = "Build again with the same flags, and add -fprofile-sample-use=FILE.";
+const RUSTC_INSTRUCTIONS: &str = "From version 1.100 on, rustc takes this file as -Cprofile-sample-use=FILE. Before \
+    that, only a nightly rustc takes it, as -Zprofile-sample-use=FILE. `rustc -C help` shows whether yours has the option.";
 
 /// Write a profile in a format for other tools
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite export --format folded -o stacks.txt")]
 pub struct Args {
+    /// Write the profile in this format
     #[arg(long, value_enum)]
     format: Format,
-    /// The file to write, or - for standard output
+    /// Write to this file, or to standard output if FILE is -
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
-    /// Leave source code out of the page
+    /// Leave source code out of the HTML page
     #[arg(long)]
     no_source: bool,
     #[command(flatten)]
@@ -42,26 +43,26 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    /// A line for each stack, for flame graph tools
+    /// Write one line for each stack, as flame graph tools expect
     Folded,
-    /// For go tool pprof, Go's PGO, Pyroscope and Parca
+    /// Write a file for `go tool pprof`, Go's PGO, Pyroscope and Parca
     Pprof,
-    /// For profiler.firefox.com
+    /// Write a file for profiler.firefox.com
     Firefox,
-    /// A flame graph that stands alone
+    /// Draw a flame graph as a self-contained image
     Svg,
-    /// The page of `callsite view`, as one file
+    /// Write the page of `callsite view` as a single file
     Html,
-    /// For clang's -fprofile-sample-use
+    /// Write a profile for clang's -fprofile-sample-use
     LlvmSample,
-    /// JSON with the inline chain of every sampled address
+    /// Write JSON with the inline chain of every sampled address
     Chains,
 }
 
 impl Args {
     fn check(&self) -> Result<()> {
         if self.base.base.is_some() && !matches!(self.format, Format::Html | Format::Svg) {
-            super::misuse("--base is for the formats html and svg");
+            super::misuse("--base works only with --format html and --format svg");
         }
         ensure!(
             !output::replaces(&self.output, self.base.base.iter().chain([&self.input.input])),
@@ -71,7 +72,7 @@ impl Args {
         let is_binary = matches!(self.format, Format::Pprof);
         ensure!(
             !(is_binary && self.output == *"-" && io::stdout().is_terminal()),
-            "a pprof file is not text. Name one with -o"
+            "a pprof file is binary, so it is not printed to a terminal. Name a file with -o"
         );
         Ok(())
     }
@@ -80,14 +81,17 @@ impl Args {
         self.check()?;
         let (mut profile, mut base) = self.base.load(&self.input)?;
         if self.no_source {
-            base.iter_mut().chain([&mut profile]).for_each(|profile| profile.tables.withhold_source());
+            profile.tables.withhold_source();
+            if let Some(base) = &mut base {
+                base.tables.withhold_source();
+            }
         }
         let subject = self.base.subject(&self.input, &profile, base.as_ref())?;
         let selection = &Selection::new(&profile, &subject.query)?;
         let runs = profile.recording.metadata.runs.len();
         if runs > 1 && matches!(self.format, Format::Folded | Format::Pprof) {
             output::note(&format!(
-                "This format has no runs, so its costs are the sum of all {runs}. Give `diff` the profile itself."
+                "This format cannot keep runs apart, so its costs are the sum of all {runs} runs. To compare runs, give `callsite diff` the profile itself."
             ));
         }
         match self.format {
@@ -115,10 +119,10 @@ impl Args {
             }
             Format::Svg => {
                 let report = match &subject.base {
-                    Some(comparison) => diff::tree::tree(comparison, NARROWEST_FRAME, None).0,
+                    Some(comparison) => diff::tree::tree(comparison, MIN_FRAME_PERCENT, None).0,
                     None => tree::tree(
                         selection,
-                        tree::Options { min_share: NARROWEST_FRAME, ..Default::default() },
+                        tree::Options { min_share: MIN_FRAME_PERCENT, ..Default::default() },
                     ),
                 };
                 let overall = subject.base.as_ref().map(diff::Comparison::overall);
@@ -129,7 +133,7 @@ impl Args {
             Format::LlvmSample => {
                 let report = line_counts(selection)?;
                 export(&self.output, &report.warnings, |out| llvm_sample::write(&report.body, out))?;
-                output::note(if report.body.has_rust { USE_IN_RUSTC } else { USE_IN_CLANG });
+                output::note(if report.body.has_rust { RUSTC_INSTRUCTIONS } else { CLANG_INSTRUCTIONS });
                 Ok(())
             }
             Format::Chains => {
@@ -140,12 +144,17 @@ impl Args {
     }
 }
 
+/// Writes the exported data, and then prints the warnings of the report that it came from.
 fn export(
     path: &Path,
     warnings: &[String],
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    if path == "-" { output::data(write) } else { output::file(path, write) }?;
+    if path == "-" {
+        output::data(write)?;
+    } else {
+        output::file(path, write)?;
+    }
     output::message(|page| page.warnings(warnings));
     Ok(())
 }

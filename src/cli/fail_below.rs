@@ -1,8 +1,9 @@
-//! `--fail-below`, which makes a check of a share of the cost. Each command words its help with `mut_arg`.
+//! The argument `--fail-below`, which makes a command fail if a share of the cost is too low.
 
 use super::values;
 use anyhow::{Result, ensure};
 
+/// The ID of the argument. Each command passes it to `mut_arg` to set its own help text and default.
 pub const ID: &str = "fail_below";
 
 #[derive(clap::Args)]
@@ -12,10 +13,10 @@ pub struct FailBelow {
 }
 
 impl FailBelow {
-    /// `share` is from 0 to 1, and `finding` says it in words.
+    /// Fails if `share`, a number from 0 to 1, is below the limit. The error starts with `finding`.
     pub fn check(&self, share: f64, finding: &str) -> Result<()> {
-        let least = self.percent.unwrap_or(0.0);
-        ensure!(share >= least / 100.0, "{finding}, which is below {least}%");
+        let min_percent = self.percent.unwrap_or(0.0);
+        ensure!(share >= min_percent / 100.0, "{finding}, which is below {min_percent}%");
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
-//! `callsite import`.
+//! The `callsite import` command, which converts and merges profiles, and symbolizes them again.
 
-use super::input::{DEFAULT_PROFILE, OwnCode};
+use super::input::DEFAULT_PROFILE;
+use super::own_code::OwnCode;
 use super::search::Search;
 use super::summary;
 use crate::load;
@@ -10,14 +11,13 @@ use callsite_profile::file::Output;
 use callsite_profile::merge;
 use std::path::PathBuf;
 
-/// Make one profile of perf.data, pprof, folded or callsite files, and find the names that they lack
+/// Convert perf.data, pprof, folded or callsite files into one profile, and look up missing names
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite import perf.data --debug-dir symbols")]
 pub struct Args {
-    /// The files to read, each told by its content. - is standard input
+    /// Read these files, or standard input for -. The format of each is detected from its content
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The profile to write. The one before it is kept as FILE.old
+    /// Write the profile to this file. An existing file is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
     output: PathBuf,
     /// Leave source code out of the profile
@@ -33,7 +33,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         super::overwriting::refuse_standard_output(&self.output);
         Output::check(&self.output)?;
-        let options = load::Options { looks_again: true, ..self.search.options(self.no_source)? };
+        let options = load::Options { resymbolize: true, ..self.search.options(self.no_source)? };
         let mut profile = match &self.files[..] {
             [only] => load(only, &options)?,
             several => merge(several.iter().map(|path| load(path, &options)))?,
@@ -42,8 +42,13 @@ impl Args {
             profile.tables.withhold_source();
         }
         Output::save(&self.output, &profile)?;
-        summary::say_what_next(&summary::show(&profile, &self.own_code)?, &self.output, &self.own_code);
-        std::mem::forget(profile); // the user would wait for it to be freed
+        summary::suggest_next_command(
+            &summary::show(&profile, &self.own_code)?,
+            &self.output,
+            &self.own_code,
+        );
+        // The process is about to exit, and freeing a large profile would only delay that.
+        std::mem::forget(profile);
         Ok(())
     }
 }

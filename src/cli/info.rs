@@ -1,12 +1,13 @@
-//! `callsite info`.
+//! The `callsite info` command, which describes a profile.
 
 use super::input::Input;
 use super::presentation::Presentation;
 use crate::terminal;
 
-/// Show how a profile was made, its threads and modules, and what limits trust in it
+const ROWS_SHOWN: usize = 12;
+
+/// Show how a profile was recorded, its threads and modules, and what is missing from it
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite info -i profile.callsite.old")]
 pub struct Args {
     #[command(flatten)]
     presentation: Presentation,
@@ -16,7 +17,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
-        let limit = self.presentation.limit_or(12);
+        let limit = self.presentation.limit_or(ROWS_SHOWN);
         self.input.select(|selection| {
             self.presentation.show(&callsite_analysis::reports::info::info(selection, limit), terminal::info)
         })

@@ -1,12 +1,13 @@
-//! `callsite lines`.
+//! The `callsite lines` command, which lists the hottest lines of the user's own code.
 
 use super::input::Input;
 use super::presentation::Presentation;
 use crate::terminal;
 
-/// Show the hottest lines of your own code, with the cost of all that they call in libraries
+const LINES_SHOWN: usize = 20;
+
+/// Show the hottest lines of your own code, including the cost of the library code that they call
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite lines --thread worker --limit 5")]
 pub struct Args {
     #[command(flatten)]
     presentation: Presentation,
@@ -16,7 +17,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
-        let limit = self.presentation.limit_or(20);
+        let limit = self.presentation.limit_or(LINES_SHOWN);
         self.input.select(|selection| {
             self.presentation
                 .show(&callsite_analysis::reports::lines::lines(selection, limit), terminal::lines)

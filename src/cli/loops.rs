@@ -1,17 +1,18 @@
-//! `callsite loops`.
+//! The `callsite loops` command, which lists hot loops.
 
 use super::input::Input;
 use super::presentation::Presentation;
 use crate::terminal;
 use callsite_analysis::reports::loops::loops;
 
-/// Show the hottest loops, or those of one function, with their vector width and the calls left inside
+const LOOPS_SHOWN: usize = 15;
+
+/// Show the hottest loops, with their vector width and the calls that remain in them
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite loops simulate")]
 pub struct Args {
-    /// The function whose loops to show, with those of the code inlined into it
+    /// Show only the loops of this function and of the code inlined into it
     function: Option<String>,
-    /// Keep only the instances under this function, or under this FILE:LINE
+    /// Count only what runs under this calling function, or under the call at FILE:LINE
     #[arg(long, value_name = "CALLER", requires = "function")]
     scope: Vec<String>,
     #[command(flatten)]
@@ -22,7 +23,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
-        let limit = self.presentation.limit_or(15);
+        let limit = self.presentation.limit_or(LOOPS_SHOWN);
         self.input.select(|selection| {
             self.presentation
                 .show(&loops(selection, self.function.as_deref(), &self.scope, limit)?, terminal::loops)

@@ -1,41 +1,54 @@
-//! Arguments and exit statuses, with a file for each command.
+//! The command line. Each command has a module that defines its arguments, runs it and presents the result.
+//!
+//! clap turns the doc comments of the arguments into the text of `--help` and of the man pages.
 
+// The commands.
 mod annotate;
 mod cargo;
-mod cargo_target;
+mod completions;
 mod diff;
 mod export;
-mod fail_below;
 mod import;
 mod info;
-mod input;
 mod lines;
 mod loops;
-mod manual;
-mod output;
-mod overwriting;
+mod man;
 mod pgo;
-mod presentation;
 mod record;
 mod remarks;
-mod search;
-mod summary;
 mod top;
 mod tree;
 mod tune;
-mod values;
 mod verify;
 mod view;
 
-use clap::Parser;
+// Arguments that several commands share.
+mod base;
+mod cargo_target;
+mod fail_below;
+mod filters;
+mod input;
+mod own_code;
+mod presentation;
+mod search;
+mod values;
+
+// Help, output and the checks that go with it.
+mod examples;
+mod output;
+mod overwriting;
+mod summary;
+
+use callsite_profile::logging::LogError;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use std::process::ExitCode;
+
+/// The exit status for wrong usage, which is the one that clap uses too.
+const USAGE_ERROR: i32 = 2;
 
 /// Profile the optimised binary that you ship, and see the cost on the lines that caused it
 #[derive(Parser)]
 #[command(name = "callsite", version, max_term_width = 110)]
-#[command(
-    after_help = "Start with `callsite record -- ./program`, or with `callsite cargo` in a Rust project."
-)]
 enum Command {
     Record(record::Args),
     Cargo(cargo::Args),
@@ -54,15 +67,17 @@ enum Command {
     Export(export::Args),
     #[command(subcommand)]
     Pgo(pgo::Command),
-    Completions(manual::Completions),
-    Man(manual::Man),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
+/// Runs the command that the process's arguments name, and returns the status to exit with.
 pub fn run() -> ExitCode {
-    // Setting a disposition fails only for a signal that does not exist.
-    let _ = callsite_record::set_own_dispositions();
+    callsite_record::set_own_dispositions().ok_or_log("set the dispositions of signals");
+    let matches = examples::add_to_help(Command::command(), "callsite").get_matches();
+    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let succeeded = |()| ExitCode::SUCCESS;
-    let result = match Command::parse() {
+    let result = match command {
         Command::Record(args) => args.run(),
         Command::Cargo(args) => args.run(),
         Command::View(args) => args.run().map(succeeded),
@@ -88,45 +103,28 @@ pub fn run() -> ExitCode {
     })
 }
 
-/// Ends the program, for wrong usage that the parser cannot see.
+/// Prints an error and exits. This is for wrong usage that clap cannot detect by itself.
 fn misuse(message: &str) -> ! {
     output::error(&anyhow::anyhow!("{message}"));
-    std::process::exit(2)
+    std::process::exit(USAGE_ERROR)
 }
 
 #[test]
 fn the_arguments_are_consistent() {
-    <Command as clap::CommandFactory>::command().debug_assert();
-}
-
-#[test]
-fn every_command_has_an_example_that_parses() {
-    let root = <Command as clap::CommandFactory>::command();
-    let mut waiting = Vec::from_iter(root.get_subcommands());
-    while let Some(command) = waiting.pop() {
-        waiting.extend(command.get_subcommands());
-        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-        let (_, example) =
-            help.split_once("Example: ").unwrap_or_else(|| panic!("{} has no example", command.get_name()));
-        for example in example.lines().next().unwrap().split(" && ") {
-            let words = shlex::split(example.split(" > ").next().unwrap()).unwrap();
-            assert!(Command::try_parse_from(&words).is_ok(), "{example}");
-        }
-    }
+    Command::command().debug_assert();
 }
 
 #[test]
 fn fail_below_keeps_each_commands_default_and_condition() {
-    let parse =
-        |line: &str| <Command as clap::CommandFactory>::command().try_get_matches_from(line.split(' '));
-    let least = |line| {
+    let parse = |line: &str| Command::command().try_get_matches_from(line.split(' '));
+    let min_percent = |line| {
         let matches = parse(line).unwrap();
         let innermost = std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1)).last();
         innermost.unwrap().get_one::<f64>(fail_below::ID).copied()
     };
-    assert_eq!(least("callsite verify app"), Some(95.0));
-    assert_eq!(least("callsite cargo"), Some(95.0));
-    assert_eq!(least("callsite cargo --verify --fail-below 80%"), Some(80.0));
-    assert_eq!(least("callsite pgo audit app.profdata"), None);
+    assert_eq!(min_percent("callsite verify app"), Some(95.0));
+    assert_eq!(min_percent("callsite cargo"), Some(95.0));
+    assert_eq!(min_percent("callsite cargo --verify --fail-below 80%"), Some(80.0));
+    assert_eq!(min_percent("callsite pgo audit app.profdata"), None);
     assert!(parse("callsite cargo --fail-below 80").is_err());
 }

@@ -1,4 +1,7 @@
-//! Writing to standard output, standard error and files. A reader that has left is no error.
+//! Writes results to standard output or to a file, and messages to standard error.
+//!
+//! A broken pipe is not an error, because `callsite top | head` closes the pipe on purpose. A failure to write to
+//! standard error is ignored, because there is nowhere left to report it.
 
 use crate::terminal::{ERROR, Page};
 use anyhow::{Context, Result};
@@ -9,7 +12,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+fn write_buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -17,17 +20,19 @@ fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()
     }
 }
 
+/// Writes to standard output without any styling.
 pub fn data(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    buffered(io::stdout().lock(), write).context("cannot write the output")
+    write_buffered(io::stdout().lock(), write).context("cannot write the output")
 }
 
+/// Draws a report and writes it to standard output, fitted to the terminal if there is one.
 pub fn page(draw: impl FnOnce(&mut Page)) -> Result<()> {
     let mut page = Page::for_stream(&io::stdout());
     draw(&mut page);
     data(|out| out.write_all(page.into_text().as_bytes()))
 }
 
-/// Finds out before long work whether `file` will have a place to write.
+/// Checks that [`file`] will be able to write to `path`, so that a command can fail before it does long work.
 pub fn check(path: &Path) -> Result<()> {
     super::overwriting::refuse_standard_output(path);
     let check = || match fs::metadata(path) {
@@ -38,37 +43,43 @@ pub fn check(path: &Path) -> Result<()> {
     check().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Whether writing to `path` would replace one of these, by whatever name.
+/// Returns whether writing to `path` would replace one of the inputs, even through a symbolic link.
 pub fn replaces<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> bool {
-    path.canonicalize()
-        .is_ok_and(|real| inputs.into_iter().flat_map(fs::canonicalize).any(|input| input == real))
+    let Ok(output) = path.canonicalize() else { return false };
+    inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == output))
 }
 
-/// What became of the file that a failed command was to replace.
-pub fn as_it_was(path: &Path) -> String {
+/// Says that a failed command left its output file unchanged, and how old that file is.
+pub fn describe_unchanged(path: &Path) -> String {
     match fs::metadata(path).and_then(|file| file.modified()) {
         Ok(written) => {
-            format!("{} is as it was, and {} old", path.display(), age(written.elapsed().unwrap_or_default()))
+            format!(
+                "{} was not changed, and is {} old",
+                path.display(),
+                age(written.elapsed().unwrap_or_default())
+            )
         }
         Err(_) => format!("There is no {}", path.display()),
     }
 }
 
-/// A failure leaves the file that was there as it was.
+/// Replaces the file at `path` atomically, so that a failure leaves the old file unchanged.
+///
+/// A device or a pipe cannot be replaced, so it is written to directly.
 pub fn file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let replace = || {
         if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-            return buffered(File::create(path)?, write);
+            return write_buffered(File::create(path)?, write);
         }
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let new = temporary::beside(&path, 0o666)?;
-        buffered(new.as_file(), write)?;
+        write_buffered(new.as_file(), write)?;
         new.persist(&path).map(drop).map_err(|failed| failed.error)
     };
     replace().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// There is nowhere to report that standard error cannot be written.
+/// Draws a message and writes it to standard error, fitted to the terminal if there is one.
 pub fn message(draw: impl FnOnce(&mut Page)) {
     let mut page = Page::for_stream(&io::stderr());
     draw(&mut page);
@@ -83,11 +94,12 @@ pub fn warning(text: &str) {
     message(|page| page.warnings(&[text.to_owned()]));
 }
 
-/// Never wrapped, so that an address or a command can be copied.
+/// Writes lines to standard error without wrapping them, so that the user can copy an address or a command.
 pub fn lines(lines: &[String]) {
     let _ = writeln!(io::stderr(), "{}", Vec::from_iter(lines.iter().map(|line| sanitize(line))).join("\n"));
 }
 
+/// Writes an error and its causes to standard error.
 pub fn error(error: &anyhow::Error) {
     let lines: Vec<String> = format!("{error:#}").lines().map(sanitize).collect();
     let _ = writeln!(anstream::stderr(), "{ERROR}error:{ERROR:#} {}", lines.join("\n"));

@@ -1,20 +1,20 @@
-//! `callsite record`, and the options and the closing summary that `callsite cargo` shares with it.
+//! The `callsite record` command. `callsite cargo` shares its options and its way of recording, in [`Recording`].
 
-use super::input::{DEFAULT_PROFILE, OwnCode};
+use super::input::DEFAULT_PROFILE;
 use super::overwriting;
 use super::overwriting::ProgramFiles;
+use super::own_code::OwnCode;
 use super::search::Search;
 use super::values::seconds;
 use super::{output, summary};
-use callsite_record::{Ending, MAX_STACK_SIZE, Method, Rate, Settings, Signals, Target};
-
 use crate::load;
 use crate::terminal::StatusLine;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use callsite_binary::remarks::Records;
 use callsite_profile::{Profile, WALL_CLOCK};
 use callsite_record::session::live;
 use callsite_record::session::live::Outcome;
+use callsite_record::{Ending, MAX_STACK_SIZE, Method, Rate, Settings, Signals, Target};
 use clap::value_parser;
 use nix::sys::signal::Signal;
 use std::ffi::OsString;
@@ -22,9 +22,11 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+/// As in a shell, a program that a signal killed has this exit status plus the number of the signal.
+const SIGNAL_STATUS_BASE: i32 = 128;
+
 /// Record a command or a running process, and show its hottest lines
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite record -- ./program input.txt")]
 #[command(
     override_usage = "callsite record [OPTIONS] -- <COMMAND>...\n       callsite record [OPTIONS] --pid <PID>"
 )]
@@ -32,10 +34,11 @@ pub struct Args {
     /// Attach to this process, its threads and its children, and leave them running afterwards
     #[arg(long, conflicts_with = "command", value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
     pid: Option<u32>,
-    /// The program to run, and its arguments
+    /// Run this program with these arguments
     #[arg(required_unless_present = "pid", trailing_var_arg = true)]
     command: Vec<OsString>,
-    /// Keep the compiler's remarks on sampled code: LLVM's *.opt.yaml or gcc's -fopt-info, or a folder with them
+    /// Keep the compiler's remarks on the sampled code. PATH is an *.opt.yaml file from LLVM, the output of gcc's
+    /// -fopt-info, or a folder of such files
     #[arg(long, value_name = "PATH")]
     remarks: Vec<PathBuf>,
     #[command(flatten)]
@@ -64,31 +67,31 @@ impl Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]
 pub struct Recording {
-    /// The profile to write. The one before it is kept as FILE.old
+    /// Write the profile to this file. An existing file is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
     output: PathBuf,
-    /// An event to sample: cpu-clock (the default), page-faults, cycles, cache-misses, a raw code such as r01c2, and more
+    /// Sample this event, such as page-faults, cycles, cache-misses or a raw code like r01c2 [default: cpu-clock]
     #[arg(short, long, value_delimiter = ',')]
     event: Vec<String>,
-    /// Record the wall clock: every thread, whether it runs or waits
+    /// Record wall-clock time, by sampling every thread whether it is running or waiting
     #[arg(long)]
     wall: bool,
-    /// How to sample [default: perf, or ptrace where the kernel forbids perf events]
+    /// Choose how to take samples [default: perf, or ptrace where the kernel forbids perf events]
     #[arg(long, value_enum)]
     sampler: Option<Method>,
-    /// Samples for each second that a thread runs [default: 999, or 249 with ptrace]
+    /// Take this many samples for each second that a thread runs [default: 999, or 249 with ptrace]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
     frequency: Option<u64>,
-    /// Sample once in so many occurrences, or nanoseconds for a clock
+    /// Take one sample every PERIOD occurrences of the event, or every PERIOD nanoseconds for a clock
     #[arg(short = 'c', long, conflicts_with = "frequency", value_parser = value_parser!(u64).range(1..1 << 62))]
     period: Option<u64>,
-    /// Stop after this long. A command is then terminated
-    #[arg(long, value_name = "SECONDS", value_parser = duration)]
+    /// Stop recording after this long. A program that callsite started is then terminated
+    #[arg(long, value_name = "SECONDS", value_parser = positive_duration)]
     duration: Option<Duration>,
-    /// Run it this many times, so that `callsite diff` knows how much runs differ
+    /// Record this many runs, so that `callsite diff` can tell how much they vary
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
     repeat: u32,
-    /// The most stack to copy for a sample [default: 65528, the kernel's limit]
+    /// Copy at most this many bytes of the stack with each sample [default: 65528, the kernel's limit]
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(8..=i64::from(MAX_STACK_SIZE) + 8))]
     stack_size: Option<u32>,
     /// Leave source code out of the profile
@@ -100,37 +103,46 @@ pub struct Recording {
     own_code: OwnCode,
 }
 
-fn duration(text: &str) -> Result<Duration> {
-    Some(seconds(text)?).filter(|time| !time.is_zero()).context("it must be more than 0")
+fn positive_duration(text: &str) -> Result<Duration> {
+    let duration = seconds(text)?;
+    ensure!(!duration.is_zero(), "the duration must be more than 0");
+    Ok(duration)
 }
 
 impl Recording {
-    /// Also a notice for the user.
+    /// Chooses the sampler and its settings. Also returns a notice for the user if it had to fall back to ptrace.
     fn settings(&self, pid: Option<u32>) -> Result<(Settings, Option<String>)> {
         let rate = self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period));
-        let events = self.wall.then(|| WALL_CLOCK.to_owned()).into_iter().chain(self.event.clone()).collect();
+        let mut events = self.event.clone();
+        if self.wall {
+            events.insert(0, WALL_CLOCK.to_owned());
+        }
         let mut settings = Settings { events, rate, stack_size: self.stack_size, ..Settings::default() };
         callsite_record::choose(&mut settings, self.sampler, pid).map(|notice| (settings, notice))
     }
 
-    /// Finds what would stop the recording, before a long build.
+    /// Fails if the recording could not start, so that the user does not wait for a build first.
     pub fn check(&self, arguments: &[OsString]) -> Result<()> {
         overwriting::check(&self.output, &ProgramFiles::before_build(arguments))?;
         self.search.options(self.no_source)?;
         live::check(&self.settings(None)?.0, &self.output)
     }
 
-    /// `then` is given the saved profile. Its failure outranks only a program's success.
+    /// Records `target`, saves the profile, prints the summary, and then gives the profile to `after_saving`.
+    ///
+    /// The exit status is the program's own. If that is 0 and `after_saving` fails, it is 1.
     pub fn run(
         self,
         target: Target,
         remarks: &[PathBuf],
-        then: impl FnOnce(&Profile) -> Result<()>,
+        after_saving: impl FnOnce(&Profile) -> Result<()>,
     ) -> Result<ExitCode> {
         overwriting::check(&self.output, &ProgramFiles::of(&target))?;
         let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
         let (settings, notice) = self.settings(target.pid())?;
-        notice.inspect(|notice| output::lines(std::slice::from_ref(notice)));
+        if let Some(notice) = notice {
+            output::lines(&[notice]);
+        }
         let options = live::Options {
             settings,
             output: self.output.clone(),
@@ -144,25 +156,32 @@ impl Recording {
         let mut status_line = StatusLine::default();
         let Outcome { profile, unsaved, mut running, ending } =
             live::record(target, options, &signals, move |progress| status_line.show(progress))?;
-        let (status, saved, report) = std::thread::scope(|scope| {
+        // The profile is saved in the background, while the program ends and the summary is printed.
+        let (mut status, saved, report) = std::thread::scope(|scope| {
             let saving = scope.spawn(|| unsaved.save(&profile));
             let status = callsite_record::conclude(&mut running, ending, &signals, || {
-                output::message(|page| {
-                    page.note("The recording has ended. Waiting for the program to exit; Ctrl-C kills it.")
-                });
+                output::note(
+                    "The recording has ended. callsite is waiting for the program to exit, and Ctrl-C kills it.",
+                );
             });
             let report = summary::show(&profile, &self.own_code);
             (status, saving.join().expect("a thread panicked"), report)
         });
         saved?;
         if let Ending::Exited(status @ 1..) = ending {
-            let signal = Signal::try_from(i32::from(status) - 128).map(|signal| format!(" ({signal})"));
-            let text = format!("The program exited with status {status}{}.", signal.unwrap_or_default());
-            output::message(|page| page.note(text));
+            let signal = match Signal::try_from(i32::from(status) - SIGNAL_STATUS_BASE) {
+                Ok(signal) => format!(" ({signal})"),
+                Err(_) => String::new(),
+            };
+            output::note(&format!("The program exited with status {status}{signal}."));
         }
-        summary::say_what_next(&report?, &self.output, &self.own_code);
-        let failed = then(&profile).inspect_err(output::error).is_err();
-        std::mem::forget(profile); // the user would wait for it to be freed
-        Ok(status.max(failed.into()).into())
+        summary::suggest_next_command(&report?, &self.output, &self.own_code);
+        if let Err(error) = after_saving(&profile) {
+            output::error(&error);
+            status = status.max(1);
+        }
+        // The process is about to exit, and freeing a large profile would only delay that.
+        std::mem::forget(profile);
+        Ok(status.into())
     }
 }

@@ -1,4 +1,4 @@
-//! The arguments that say where debug files and source are.
+//! The arguments that say where to search for debug files and source files.
 
 use super::output;
 use crate::load;
@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 #[derive(clap::Args, Default)]
 pub struct Search {
-    /// Look for debug files and binaries anywhere under DIR, before /usr/lib/debug
+    /// Search everything under DIR for debug files and binaries, before searching /usr/lib/debug
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
-    /// Read the source that was under FROM from under TO
+    /// Replace FROM with TO at the start of source paths
     #[arg(long, value_name = "FROM=TO", value_parser = source_map)]
     source_map: Vec<(PathBuf, PathBuf)>,
-    /// Read missing source from this checkout
+    /// Read missing source files from this checkout
     #[arg(long, value_name = "DIR")]
     source_dir: Vec<PathBuf>,
 }
@@ -26,39 +26,44 @@ fn source_map(text: &str) -> Result<(PathBuf, PathBuf)> {
     Ok((from.into(), to.into()))
 }
 
-fn folder(flag: &str, path: &Path) -> Result<PathBuf> {
+/// Returns the canonical path of a folder that the user gave to `flag`, or an error that names the flag.
+fn existing_folder(flag: &str, path: &Path) -> Result<PathBuf> {
     ensure!(path.is_dir(), "{flag}: {} is not a folder", path.display());
     Ok(path.canonicalize()?)
 }
 
 impl Search {
+    /// Returns the options for loading or recording a profile. With `no_source`, source files are not read.
     pub fn options(&self, no_source: bool) -> Result<load::Options> {
-        let folders =
-            |flag, paths: &[PathBuf]| paths.iter().map(|path| folder(flag, path)).collect::<Result<_>>();
+        let folders = |flag, paths: &[PathBuf]| {
+            paths.iter().map(|path| existing_folder(flag, path)).collect::<Result<_>>()
+        };
         let servers = Debuginfod::from_environment(output::note);
         let lookup = Arc::new(Lookup::new(folders("--debug-dir", &self.debug_dir)?, servers));
         let maps = self
             .source_map
             .iter()
-            .map(|(from, to)| Ok((path_clean::clean(from), folder("--source-map", to)?)));
+            .map(|(from, to)| Ok((path_clean::clean(from), existing_folder("--source-map", to)?)));
         let sources = SourceSearch {
             is_withheld: no_source,
             maps: maps.collect::<Result<_>>()?,
             dirs: folders("--source-dir", &self.source_dir)?,
         };
-        Ok(load::Options { looks_again: lookup.has_dirs(), lookup, sources })
+        Ok(load::Options { resymbolize: lookup.has_dirs(), lookup, sources })
     }
 
-    /// These arguments again, for a command that is suggested.
-    pub fn flags(&self) -> Vec<(&'static str, String)> {
-        let dirs = |flag, paths: &[PathBuf]| {
-            Vec::from_iter(paths.iter().map(|path| (flag, path.display().to_string())))
-        };
-        let maps = self
-            .source_map
-            .iter()
-            .map(|(from, to)| ("--source-map", format!("{}={}", from.display(), to.display())));
-        [dirs("--debug-dir", &self.debug_dir), maps.collect(), dirs("--source-dir", &self.source_dir)]
-            .concat()
+    /// Turns these arguments back into words, for a suggested command.
+    pub fn flags(&self) -> Vec<String> {
+        let mut flags = Vec::new();
+        for path in &self.debug_dir {
+            flags.extend(["--debug-dir".to_owned(), path.display().to_string()]);
+        }
+        for (from, to) in &self.source_map {
+            flags.extend(["--source-map".to_owned(), format!("{}={}", from.display(), to.display())]);
+        }
+        for path in &self.source_dir {
+            flags.extend(["--source-dir".to_owned(), path.display().to_string()]);
+        }
+        flags
     }
 }

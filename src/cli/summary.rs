@@ -1,7 +1,8 @@
-//! What a command that makes a profile ends with.
+//! The summary that `record`, `cargo` and `import` print to standard error once they have made a profile.
 
-use super::input::{DEFAULT_PROFILE, OwnCode};
+use super::input::DEFAULT_PROFILE;
 use super::output;
+use super::own_code::OwnCode;
 use crate::terminal;
 use anyhow::Result;
 use callsite_analysis::reports::lines::{Lines, lines};
@@ -11,6 +12,7 @@ use std::path::Path;
 
 const LINES_SHOWN: usize = 8;
 
+/// Prints the hottest own lines, and returns their report for [`suggest_next_command`].
 pub fn show(profile: &Profile, own_code: &OwnCode) -> Result<Report<Lines>> {
     let query = Query { corrections: own_code.corrections(), ..Query::default() };
     let report = lines(&Selection::new(profile, &query)?, Some(LINES_SHOWN));
@@ -18,9 +20,10 @@ pub fn show(profile: &Profile, own_code: &OwnCode) -> Result<Report<Lines>> {
     Ok(report)
 }
 
-pub fn say_what_next(report: &Report<Lines>, saved: &Path, own_code: &OwnCode) {
+/// Says where the profile was saved, and suggests a command to look at it.
+pub fn suggest_next_command(report: &Report<Lines>, saved: &Path, own_code: &OwnCode) {
     let saved = saved.display().to_string();
-    let flags = if saved == DEFAULT_PROFILE { Vec::new() } else { vec!["-i".to_owned(), saved.clone()] };
-    let flags = Vec::from_iter(flags.into_iter().chain(own_code.flags()));
+    let mut flags = if saved == DEFAULT_PROFILE { Vec::new() } else { vec!["-i".to_owned(), saved.clone()] };
+    flags.extend(own_code.flags());
     output::message(|page| terminal::next_step(page, report, &saved, &flags));
 }

@@ -1,4 +1,4 @@
-//! `callsite tree`.
+//! The `callsite tree` command, which shows the call tree from the top down or from the bottom up.
 
 use super::input::Input;
 use super::presentation::Presentation;
@@ -7,17 +7,18 @@ use crate::terminal;
 use callsite_analysis::reports::tree::{Options, tree};
 use callsite_formats::json;
 
+const DEFAULT_MIN_PERCENT: f64 = 1.0;
+
 /// Show the call tree, with inlined calls marked
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite tree --own-only --focus parse")]
 pub struct Args {
     /// Start from the sampled functions, and go up to their callers
     #[arg(long)]
     callers: bool,
-    /// Fold library frames into the own code that called them
+    /// Hide library frames, and charge their cost to your own code that called them
     #[arg(long)]
     own_only: bool,
-    /// Leave out the nodes under this share [default: 1, or 0 with --json or --limit]
+    /// Leave out the nodes whose share is below this percentage [default: 1, or 0 with --json or --limit]
     #[arg(long, value_name = "PERCENT", value_parser = values::share)]
     min_share: Option<f64>,
     #[command(flatten)]
@@ -29,7 +30,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
         let Presentation { json, limit } = self.presentation;
-        let min_share = self.min_share.unwrap_or(if json || limit.is_some() { 0.0 } else { 1.0 });
+        let min_share =
+            self.min_share.unwrap_or(if json || limit.is_some() { 0.0 } else { DEFAULT_MIN_PERCENT });
         let options = Options { callers: self.callers, own_only: self.own_only, limit, min_share };
         self.input.select(|selection| {
             let report = tree(selection, options);

@@ -27,7 +27,6 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Build variants of a program, and find out which is the fastest
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite tune --lto off,thin,fat --pgo -- input.txt")]
 pub struct Args {
     /// The kinds of LTO to try: off, thin, fat, or false, which is Cargo's default
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_lto)]

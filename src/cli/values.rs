@@ -1,10 +1,10 @@
-//! Times and percentages, as several commands take them.
+//! Parsers for the times and percentages that several commands take as arguments.
 
 use anyhow::{Context, Result, ensure};
 use std::ops::Range;
 use std::time::Duration;
 
-/// `1.5`, `1.5s` or `1500ms`.
+/// Parses a duration such as `1.5`, `1.5s` or `1500ms`.
 pub fn seconds(text: &str) -> Result<Duration> {
     let text = text.trim();
     let (number, scale) = match text.strip_suffix("ms") {
@@ -16,7 +16,7 @@ pub fn seconds(text: &str) -> Result<Duration> {
     seconds.with_context(|| format!("`{text}` is not a number of seconds, such as 2.5"))
 }
 
-/// `95` or `95%`.
+/// Parses a percentage such as `95` or `95%`. It may be above 100.
 pub fn percentage(text: &str) -> Result<f64> {
     let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
     number
@@ -24,22 +24,24 @@ pub fn percentage(text: &str) -> Result<f64> {
         .context("give a percentage, such as 95")
 }
 
-/// A percentage of a whole.
+/// Parses a percentage of a whole, which is at most 100.
 pub fn share(text: &str) -> Result<f64> {
-    Some(percentage(text)?).filter(|share| *share <= 100.0).context("a share is at most 100%")
+    let percent = percentage(text)?;
+    ensure!(percent <= 100.0, "a share is at most 100%");
+    Ok(percent)
 }
 
-/// In nanoseconds.
+/// Parses `FROM..TO` into a range of nanoseconds. Either bound may be left out.
 pub fn time_range(text: &str) -> Result<Range<u64>> {
     let (from, to) = text.split_once("..").context("write it as FROM..TO, such as 1.5..4, 2.. or ..500ms")?;
-    let end = |text: &str, open| {
+    let bound = |text: &str, default| {
         if text.trim().is_empty() {
-            Ok(open)
+            Ok(default)
         } else {
             seconds(text).map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX))
         }
     };
-    let range = end(from, 0)?..end(to, u64::MAX)?;
+    let range = bound(from, 0)?..bound(to, u64::MAX)?;
     ensure!(!range.is_empty(), "the range ends before it starts");
     Ok(range)
 }

@@ -1,4 +1,4 @@
-//! `callsite verify`.
+//! The `callsite verify` command, which checks that the profiled code is also in the shipped binary.
 
 use super::fail_below;
 use super::fail_below::FailBelow;
@@ -14,19 +14,19 @@ use callsite_profile::Profile;
 use callsite_profile::text::units;
 use std::path::{Path, PathBuf};
 
-pub const LEAST_SAME_PERCENT: &str = "95";
+/// The default of `--fail-below`.
+pub const MIN_SAME_PERCENT: &str = "95";
 const SYMBOLS_SHOWN: usize = 15;
 
 /// Check that the code that was profiled is the code that you ship
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite verify target/release/app")]
 #[command(mut_arg(fail_below::ID, |arg| arg
-    .default_value(LEAST_SAME_PERCENT)
-    .help("Exit with 1 if less of the cost than this ran in the same code")))]
+    .default_value(MIN_SAME_PERCENT)
+    .help("Exit with status 1 if less than this share of the cost ran in the shipped code")))]
 pub struct Args {
-    /// It may be stripped, and linked in another order
+    /// Compare with this binary. It may be stripped, and linked in another order
     shipped_binary: PathBuf,
-    /// The profiled binary to compare it with [default: the one that fits best]
+    /// Compare this binary of the profile [default: the one that matches best]
     #[arg(long, value_name = "PATH")]
     module: Option<PathBuf>,
     #[command(flatten)]
@@ -53,24 +53,25 @@ impl Args {
     }
 }
 
+/// Verifies a profile that has just been recorded, for `callsite cargo --verify`. The report goes to standard error.
 pub fn after_recording(profile: &Profile, shipped: &Path, fail_below: &FailBelow) -> Result<()> {
     let options = Options { module: None, limit: Some(SYMBOLS_SHOWN), lists_same: false };
     let report = compare(&Selection::new(profile, &Query::default())?, shipped, &options)?;
     output::lines(&[String::new()]);
-    // The summary has given the warnings.
+    // The summary of the recording has already shown the warnings.
     let report = Report { warnings: Vec::new(), ..report };
     output::message(|page| terminal::verify(page, &report));
     check(&report.body, fail_below)
 }
 
 fn compare(selection: &Selection, shipped: &Path, options: &Options) -> Result<Report<Verification>> {
-    let unusable = || format!("cannot compare with {}", shipped.display());
+    let context = || format!("cannot compare with {}", shipped.display());
     let binary =
-        Binary::new(Elf::open(shipped, shipped).with_context(unusable)?.into(), SearchContext::default());
-    verify(selection, &binary.inventory().with_context(unusable)?, options)
+        Binary::new(Elf::open(shipped, shipped).with_context(context)?.into(), SearchContext::default());
+    verify(selection, &binary.inventory().with_context(context)?, options)
 }
 
-fn check(found: &Verification, fail_below: &FailBelow) -> Result<()> {
-    let share = units::percent(found.same, found.compared);
-    fail_below.check(found.same_share, &format!("{share} of the cost ran in the shipped code"))
+fn check(verification: &Verification, fail_below: &FailBelow) -> Result<()> {
+    let share = units::percent(verification.same, verification.compared);
+    fail_below.check(verification.same_share, &format!("{share} of the cost ran in the shipped code"))
 }

@@ -1,6 +1,7 @@
 //! `callsite view`, which serves a profile as a web page and opens it in a browser.
 
-use super::input::{Base, Input};
+use super::base::Base;
+use super::input::Input;
 use super::output;
 use crate::web::{Api, Server};
 use anyhow::Result;
@@ -9,7 +10,6 @@ use std::io::IsTerminal;
 
 /// Open the profile in the browser
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite view -i perf.data")]
 pub struct Args {
     /// The port to listen on, at 127.0.0.1 [default: any free one]
     #[arg(long, value_name = "N")]

@@ -1,4 +1,5 @@
-//! One function: its source or its assembly, where it is called from, and what a line calls.
+//! Draws the report of `callsite annotate`: a function's source or assembly, and then its call sites or a
+//! line's callees.
 
 use super::page;
 use super::page::Page;
@@ -10,17 +11,17 @@ use callsite_analysis::{EventTotal, Report};
 use callsite_profile::text::units;
 
 const INSTANCES_SHOWN: usize = 6;
-const SHARE_WIDTH: usize = "100.0%".len();
 
-pub struct View<'a> {
+pub struct AnnotateOptions<'a> {
+    /// Whether to hide stretches of cold lines and instructions.
     pub fold: bool,
-    /// Whether the report is of one line.
+    /// Whether the report covers a single line, as it does with `--line`.
     pub one_line: bool,
-    /// What another report needs to see the same samples.
+    /// The flags that a suggested command needs in order to see the same samples.
     pub flags: &'a [String],
 }
 
-pub fn annotate(page: &mut Page, report: &Report<Annotation>, view: &View) {
+pub fn annotate(page: &mut Page, report: &Report<Annotation>, options: &AnnotateOptions) {
     let body = &report.body;
     let under =
         if body.scopes.is_empty() { String::new() } else { format!(" under {}", body.scopes.join(" and ")) };
@@ -33,18 +34,18 @@ pub fn annotate(page: &mut Page, report: &Report<Annotation>, view: &View) {
         ..event.clone()
     }));
 
-    page.move_to_files(body.lines.iter().filter_map(|line| line.at.file.as_deref()));
-    if body.instructions.is_none() || view.one_line {
-        source::listing(page, body, &events, view.fold, view.one_line);
+    page.choose_base_dir(body.lines.iter().filter_map(|line| line.at.file.as_deref()));
+    if body.instructions.is_none() || options.one_line {
+        source::listing(page, body, &events, options.fold, options.one_line);
     }
     if let Some(instructions) = &body.instructions {
-        assembly::listing(page, body, instructions, &events, view.fold);
+        assembly::listing(page, body, instructions, &events, options.fold);
         page.omitted(body.omitted_instructions, "instruction", &events[0], "A higher --limit");
         page.blank();
     }
-    match body.lines.first().filter(|_| view.one_line) {
-        Some(line) => callees(page, line, &events[0], view.flags),
-        None => instances(page, body, &events[0]),
+    match body.lines.first() {
+        Some(line) if options.one_line => callees(page, line, &events[0], options.flags),
+        _ => instances(page, body, &events[0]),
     }
     if !body.propagate {
         page.note("The cost of inlined code is left out. Without --no-propagate it shows on the lines that call it.");
@@ -52,11 +53,12 @@ pub fn annotate(page: &mut Page, report: &Report<Annotation>, view: &View) {
     if body.instructions.is_none() {
         page.omitted(body.omitted, "line", &events[0], "A higher --limit");
     }
-    page.say_where_files_are();
+    page.note_base_dir();
     page.missing_source(&body.missing_source);
     page.warnings(&report.warnings);
 }
 
+/// Lists what a line inlines or calls, each with the command that annotates it.
 fn callees(page: &mut Page, line: &Line, event: &EventTotal, flags: &[String]) {
     if line.callees.is_empty() {
         return page.note("Nothing that this line inlines or calls has samples.");
@@ -64,20 +66,23 @@ fn callees(page: &mut Page, line: &Line, event: &EventTotal, flags: &[String]) {
     page.line(Text::new(BOLD, "Inlined or called at this line"));
     for callee in &line.callees {
         let share = page::share(callee.total, event);
-        let row = Text::spaces(SHARE_WIDTH.saturating_sub(share.width()))
+        let row = Text::spaces(page::SHARE_WIDTH.saturating_sub(share.width()))
             .then(share)
             .and(PLAIN, format!("  {}", callee.name));
         page.line(row.and(DIM, if callee.inlined { " [inlined]" } else { "" }));
         let words = ["callsite", "annotate"]
             .into_iter()
             .chain(callee.step_in.iter().chain(flags).map(String::as_str));
-        if let Some(command) = shlex::try_join(words).ok().filter(|_| !callee.step_in.is_empty()) {
+        if !callee.step_in.is_empty()
+            && let Ok(command) = shlex::try_join(words)
+        {
             page.uncut(Text::new(DIM, format!("        {command}")));
         }
     }
     page.blank();
 }
 
+/// Lists the hottest call sites of the function, if it has more than one.
 fn instances(page: &mut Page, annotation: &Annotation, event: &EventTotal) {
     if annotation.instances.len() < 2 {
         return;

@@ -1,4 +1,4 @@
-//! What a training covers of the real cost.
+//! Draws the report of `callsite pgo audit`, which says how much of the real cost a PGO training covers.
 
 use super::page;
 use super::page::Page;
@@ -11,7 +11,7 @@ use callsite_profile::text::units;
 pub fn audit(page: &mut Page, report: &Report<Audit>) {
     let Audit { covered, instrumented, outside, untrained, omitted, .. } = &report.body;
     let event = &EventTotal { total: *instrumented, ..report.event.clone() };
-    let of = format!(
+    let detail = format!(
         " of the cost: {} of the {} of {} under instrumented code.",
         units::cost(*covered, event.unit),
         units::cost(*instrumented, event.unit),
@@ -19,7 +19,7 @@ pub fn audit(page: &mut Page, report: &Report<Audit>) {
     );
     page.paragraph(
         Text::new(BOLD, format!("The training covers {}", units::percent(*covered, *instrumented)))
-            .and(PLAIN, of),
+            .and(PLAIN, detail),
     );
     page.blank();
     let mut table = Table::new([
@@ -45,7 +45,7 @@ pub fn audit(page: &mut Page, report: &Report<Audit>) {
     }
     if untrained.iter().any(|row| row.verdict == Heat::Cold) {
         page.note(
-            "A cold function counts as covered, but ran too little for the compiler to take it to be hot.",
+            "A cold function counts as covered, but it ran too rarely for the compiler to treat it as hot.",
         );
     }
     page.omitted(*omitted, "function", event, "--limit");

@@ -1,4 +1,4 @@
-//! Two profiles, by function and by line.
+//! Draws the reports of `callsite diff`, which compare two profiles by function or by line.
 
 use super::folds;
 use super::page::Page;
@@ -14,62 +14,70 @@ use callsite_formats::diff_text::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
 use callsite_profile::text::units;
 
 const CHANGES_SHOWN: usize = 3;
-const CONTEXT: usize = 2;
+/// The number of lines shown on each side of a line that is hot or was edited.
+const CONTEXT_LINES: usize = 2;
+/// The titles of the columns that [`cells`] fills. The last column holds the ratio.
+const DELTA_TITLES: [&str; 4] = ["before", "after", "change", ""];
 
-fn style(shift: Delta) -> Style {
-    if shift.after > shift.before { AnsiColor::Red } else { AnsiColor::Blue }.on_default().bold()
+fn style(delta: Delta) -> Style {
+    if delta.after > delta.before { AnsiColor::Red } else { AnsiColor::Blue }.on_default().bold()
 }
 
-/// A change within the noise gets no figure.
-fn difference(shift: Delta, wording: &Wording) -> Text {
-    match shift.significant {
-        true => Text::new(style(shift), wording.difference(shift)),
-        false => Text::new(DIM, if shift == Delta::default() { "" } else { "~" }),
+/// Formats the difference between the two costs. A change within the noise is shown as `~`, without a number.
+fn difference(delta: Delta, wording: &Wording) -> Text {
+    if delta.significant {
+        Text::new(style(delta), wording.difference(delta))
+    } else {
+        Text::new(DIM, if delta == Delta::default() { "" } else { "~" })
     }
 }
 
-fn cells(shift: Delta, wording: &Wording) -> Vec<Text> {
-    let cost = |cost| Text::plain(if shift == Delta::default() { String::new() } else { wording.cost(cost) });
+fn cells(delta: Delta, wording: &Wording) -> Vec<Text> {
+    let cost = |cost| Text::plain(if delta == Delta::default() { String::new() } else { wording.cost(cost) });
     let ratio =
-        Text::new(style(shift), if shift.significant { Wording::ratio(shift) } else { String::new() });
-    vec![cost(shift.before), cost(shift.after), difference(shift, wording), ratio]
+        Text::new(style(delta), if delta.significant { Wording::ratio(delta) } else { String::new() });
+    vec![cost(delta.before), cost(delta.after), difference(delta, wording), ratio]
 }
 
-/// With the columns of `cells`, and then these.
-fn table_of_shifts(more: impl IntoIterator<Item = Column>) -> Table {
-    Table::new(Vec::from_iter(
-        ["before", "after", "change", ""].map(|title| Column::Number(title.into())).into_iter().chain(more),
-    ))
+/// Creates a table with the columns that [`cells`] fills, followed by `more`.
+fn table_of_deltas(more: impl IntoIterator<Item = Column>) -> Table {
+    Table::new(Vec::from_iter(DELTA_TITLES.map(|title| Column::Number(title.into())).into_iter().chain(more)))
 }
 
-fn changes(page: &mut Page, indent: usize, changes: &[Change], most: usize) {
-    let more = (changes.len() > most).then(|| {
-        format!("and {}, which --annotate lists", units::count((changes.len() - most) as u64, "more change"))
-    });
-    for text in changes.iter().take(most).map(|change| change.text.clone()).chain(more) {
+/// Lists what the compiler did differently in a function. A line is indented less if it would not fit otherwise.
+fn changes(page: &mut Page, indent: usize, changes: &[Change], max_shown: usize) {
+    let mut texts = Vec::from_iter(changes.iter().take(max_shown).map(|change| change.text.clone()));
+    if changes.len() > max_shown {
+        let more = units::count((changes.len() - max_shown) as u64, "more change");
+        texts.push(format!("and {more}, which --annotate lists"));
+    }
+    for text in texts {
         let text = Text::new(AnsiColor::Magenta.on_default(), format!("↳ {text}"));
         let indent = indent.min(page.width.saturating_sub(text.width()));
         page.line(Text::spaces(indent).then(text.ends(page.width)));
     }
 }
 
+/// Draws the table of the functions whose cost changed.
 pub fn functions(page: &mut Page, report: &Report<Differences>) {
     let (body, wording) = (&report.body, Wording { event: &report.event, overall: report.body.overall });
     page.paragraph(Text::new(BOLD, wording.headline()));
     page.blank();
-    let mut table = table_of_shifts([
+    let mut table = table_of_deltas([
         Column::Number("here".into()),
         Column::KeepEnd("function".into()),
         Column::Aside("declared".into()),
     ]);
     for row in &body.functions {
-        let place = page.position(&row.at);
+        let position = page.position(&row.at);
         let name = Text::new(if row.own { BOLD } else { PLAIN }, &row.name);
-        table.row([cells(row.total, &wording), vec![difference(row.here, &wording), name, place]].concat());
+        table
+            .row([cells(row.total, &wording), vec![difference(row.here, &wording), name, position]].concat());
     }
     if !body.functions.is_empty() {
-        let indent = table.start_of(5);
-        page.table_with(table, &body.functions, |page, row| {
+        let name_column = DELTA_TITLES.len() + 1;
+        let indent = table.start_of(name_column);
+        page.table_with_details(table, &body.functions, |page, row| {
             changes(page, indent, &row.changes, CHANGES_SHOWN)
         });
         page.blank();
@@ -89,6 +97,7 @@ pub fn functions(page: &mut Page, report: &Report<Differences>) {
     page.warnings(&report.warnings);
 }
 
+/// Draws the source of one function with both costs on each line. `fold` hides cold lines that were not edited.
 pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
     let LineByLine { overall, function, lines, missing_source } = &report.body;
     let wording = Wording { event: &report.event, overall: *overall };
@@ -98,22 +107,27 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
     changes(page, 0, &function.changes, usize::MAX);
     page.blank();
     let whole = function.total.before.max(function.total.after);
-    let larger = |line: &ChangedLine| line.total.before.max(line.total.after);
-    let matters = |line: &ChangedLine| !fold || line.edit.is_some() || folds::is_hot(larger(line), whole);
-    let shown = folds::shown(lines.len(), |index| (index == 0 || matters(&lines[index])).then_some(CONTEXT));
+    let larger_cost = |line: &ChangedLine| line.total.before.max(line.total.after);
+    let matters =
+        |line: &ChangedLine| !fold || line.edit.is_some() || folds::is_hot(larger_cost(line), whole);
+    let shown =
+        folds::shown(lines.len(), |index| (index == 0 || matters(&lines[index])).then_some(CONTEXT_LINES));
     let rows = Vec::from_iter(lines.iter().zip(shown));
-    for file in rows.chunk_by(|(a, _), (b, _)| {
-        a.at.file == b.at.file || b.edit == Some(Edit::Removed) || a.edit == Some(Edit::Removed)
-    }) {
+    // A removed line has its path from the earlier profile, so it stays with its neighbours whatever that path is.
+    let is_same_file = |a: &ChangedLine, b: &ChangedLine| {
+        a.at.file == b.at.file || a.edit == Some(Edit::Removed) || b.edit == Some(Edit::Removed)
+    };
+    for file in rows.chunk_by(|(a, _), (b, _)| is_same_file(a, b)) {
         if file[0].0.at.file.is_some() {
             page.line(page.position(&Position { line: None, ..file[0].0.at.clone() }));
         }
-        let mut table = table_of_shifts([
+        let mut table = table_of_deltas([
             Column::Number("was".into()),
             Column::Number("line".into()),
             Column::KeepStart("".into()),
         ]);
-        for stretch in file.chunk_by(|a, b| !a.1 && !b.1) {
+        // A stretch is either one line that is shown, or a run of hidden lines.
+        for stretch in file.chunk_by(|(_, a_is_shown), (_, b_is_shown)| !a_is_shown && !b_is_shown) {
             let number =
                 |line: Option<u32>| Text::new(DIM, line.map(|line| line.to_string()).unwrap_or_default());
             match stretch {
@@ -124,10 +138,11 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
                     );
                 }
                 _ => {
-                    let hottest = stretch.iter().map(|(line, _)| larger(line)).max().unwrap_or(0);
+                    let hottest = stretch.iter().map(|(line, _)| larger_cost(line)).max().unwrap_or(0);
                     let note =
                         Text::new(DIM, format!("  {}", folds::note(stretch.len(), "line", hottest, whole)));
-                    table.row([vec![Text::default(); 6], vec![note]].concat());
+                    // The costs and the two line numbers stay blank.
+                    table.row([vec![Text::default(); DELTA_TITLES.len() + 2], vec![note]].concat());
                 }
             }
         }
@@ -142,6 +157,7 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
     page.warnings(&report.warnings);
 }
 
+/// Formats the text of a line after a mark that says how it was edited.
 fn source(line: &ChangedLine) -> Text {
     let mark = line.edit.map_or("  ", |edit| match edit {
         Edit::Added => "+ ",

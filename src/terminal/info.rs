@@ -1,11 +1,11 @@
-//! How a profile was made, and its threads and modules.
+//! Draws the report of `callsite info`: how a profile was recorded, and its threads and modules.
 
 use super::page;
 use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, Text};
-use callsite_analysis::reports::info::{Info, Module, Stacks, Thread};
+use callsite_analysis::reports::info::{Event, Info, Module, Stacks, Thread};
 use callsite_analysis::{EventTotal, Report};
 use callsite_profile::Unit;
 use callsite_profile::text::units;
@@ -16,7 +16,7 @@ const LABEL_WIDTH: usize = 9;
 pub fn info(page: &mut Page, report: &Report<Info>) {
     let (event, info) = (&report.event, &report.body);
     page.heading("Profile", report);
-    for (label, value) in facts(info) {
+    for (label, value) in properties(report) {
         let lines = Text::plain(value).wrapped(page.width.saturating_sub(LABEL_WIDTH));
         for (index, line) in lines.into_iter().enumerate() {
             let label = if index == 0 { label } else { "" };
@@ -31,6 +31,7 @@ pub fn info(page: &mut Page, report: &Report<Info>) {
 }
 
 fn threads(page: &mut Page, threads: &[Thread], event: &EventTotal) {
+    // Some formats, such as folded stacks, say nothing about threads.
     if threads.iter().all(|thread| thread.tid == 0 && thread.name.is_empty() && thread.labels.is_empty()) {
         return;
     }
@@ -60,73 +61,87 @@ fn modules(page: &mut Page, modules: &[Module], event: &EventTotal) {
     for module in modules {
         table.row([
             page::share(module.self_cost, event),
-            Text::new(PATH, paths::short(&module.path, &page.here)),
+            Text::new(PATH, paths::short(&module.path, &page.base_dir)),
             Text::new(DIM, module.build_id.as_deref().unwrap_or("none")),
         ]);
     }
     let indent = table.start_of(1) + 2;
-    let mut advised = FxHashSet::default();
+    let mut advice_shown = FxHashSet::default();
     page.blank();
-    page.table_with(table, modules, |page, module| {
+    page.table_with_details(table, modules, |page, module| {
         let problem = module.problem.as_ref().map(|problem| format!(": {problem}")).unwrap_or_default();
         page.indented(indent, Text::plain(format!("{}{problem}", module.found)));
         if let Some(advice) = module.advice.as_deref() {
-            let advice = if advised.insert(advice) { advice } else { "as above" };
+            let advice = if advice_shown.insert(advice) { advice } else { "as above" };
             page.indented(indent, Text::new(DIM, format!("→ {advice}")));
         }
     });
 }
 
-fn facts(info: &Info) -> Vec<(&'static str, String)> {
+/// Returns the labelled lines at the top of the report. An empty label continues the line before it.
+fn properties(report: &Report<Info>) -> Vec<(&'static str, String)> {
+    let info = &report.body;
+    let mut properties = Vec::new();
+    if let Some(format) = &info.format {
+        properties.push(("from", format.clone()));
+    }
+    if info.runs > 1 {
+        properties.push(("runs", info.runs.to_string()));
+    }
     let command = shlex::try_join(info.command.iter().map(String::as_str)).unwrap_or_default();
-    let attached = info.pid.map(|pid| format!(" (attached to process {pid})")).unwrap_or_default();
-    let [wall, user, system] = [info.wall_seconds, info.user_seconds, info.system_seconds]
-        .map(|seconds| units::duration((seconds * 1e9) as u64));
-    let mut facts = Vec::from_iter(info.format.clone().map(|format| ("from", format)));
-    facts.extend((info.runs > 1).then(|| ("runs", info.runs.to_string())));
-    facts.extend((!command.is_empty()).then(|| ("command", command + &attached)));
-    match info.format {
-        None => facts.push((
-            "time",
-            format!(
-                "{wall} on the wall clock, {user} of user time, {system} of system time ({})",
-                if info.sampler == Some("ptrace") { "sampled with ptrace" } else { "not sampled" }
-            ),
-        )),
-        Some(_) => {
-            facts.extend((info.wall_seconds > 0.0).then(|| ("time", format!("{wall} on the wall clock"))))
-        }
+    if !command.is_empty() {
+        let attached = info.pid.map(|pid| format!(" (attached to process {pid})")).unwrap_or_default();
+        properties.push(("command", command + &attached));
+    }
+    if let Some(times) = describe_times(info) {
+        properties.push(("time", times));
     }
     for event in &info.events {
-        let (total, unit) = (&event.total, event.total.unit);
-        let rate = match (event.period, unit) {
-            (Some(period), Unit::Nanoseconds) => format!(" at {:.0} Hz", 1e9 / period as f64),
-            (Some(period), _) => format!(", one in {}", units::grouped(period)),
-            (None, _) => String::new(),
-        };
-        let samples = match total.has_sample_counts {
-            true => format!(" in {}", units::count(total.samples, "sample")),
-            false => String::new(),
-        };
-        facts.push(("event", format!("{}: {}{samples}{rate}", total.name, units::cost(total.total, unit))));
+        properties.push(("event", describe_event(event)));
     }
     if info.events.iter().any(|event| event.total.has_sample_counts) {
-        facts.push(("lost", units::count(info.lost, "sample")));
+        properties.push(("lost", units::count(info.lost, "sample")));
     }
-    let Stacks { complete, truncated, broken, ref reasons } = info.stacks;
-    let share = units::percent(complete, complete + truncated + broken);
+    properties.push(("stacks", describe_stacks(info, report.selected.samples)));
+    for (reason, samples) in &info.stacks.reasons {
+        properties.push(("", format!("{}: {reason}", units::grouped(*samples))));
+    }
+    properties
+}
+
+fn describe_times(info: &Info) -> Option<String> {
+    let [wall, user, system] = [info.wall_seconds, info.user_seconds, info.system_seconds]
+        .map(|seconds| units::duration((seconds * 1e9) as u64));
+    // Another tool's file has the wall-clock time at most.
+    if info.format.is_some() {
+        return (info.wall_seconds > 0.0).then(|| format!("{wall} on the wall clock"));
+    }
+    let sampled = if info.sampler == Some("ptrace") { "sampled with ptrace" } else { "not sampled" };
+    Some(format!("{wall} on the wall clock, {user} of user time, {system} of system time ({sampled})"))
+}
+
+fn describe_event(Event { total, period }: &Event) -> String {
+    let rate = match (*period, total.unit) {
+        (Some(period), Unit::Nanoseconds) => format!(" at {:.0} Hz", 1e9 / period as f64),
+        (Some(period), _) => format!(", one in {}", units::grouped(period)),
+        (None, _) => String::new(),
+    };
+    let samples = if total.has_sample_counts {
+        format!(" in {}", units::count(total.samples, "sample"))
+    } else {
+        String::new()
+    };
+    format!("{}: {}{samples}{rate}", total.name, units::cost(total.total, total.unit))
+}
+
+fn describe_stacks(info: &Info, selected_samples: u64) -> String {
+    let Stacks { complete, truncated, broken, .. } = info.stacks;
+    let share = units::percent(complete, selected_samples);
     let [complete, truncated, broken] = [complete, truncated, broken].map(units::grouped);
-    let copy = if info.stack_size > 0 {
+    let copies = if info.stack_size > 0 {
         format!(", from copies of up to {} KB", info.stack_size.div_ceil(1024))
     } else {
         String::new()
     };
-    facts.push((
-        "stacks",
-        format!("{complete} complete ({share}), {truncated} truncated, {broken} broken{copy}"),
-    ));
-    facts.extend(
-        reasons.iter().map(|(reason, samples)| ("", format!("{}: {reason}", units::grouped(*samples)))),
-    );
-    facts
+    format!("{complete} complete ({share}), {truncated} truncated, {broken} broken{copies}")
 }

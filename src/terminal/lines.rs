@@ -1,4 +1,4 @@
-//! The hottest own lines, as a report and as the summary of a recording.
+//! Draws the hottest own lines, both for `callsite lines` and for the summary at the end of a recording.
 
 use super::page;
 use super::page::Page;
@@ -10,8 +10,9 @@ use callsite_analysis::Report;
 use callsite_analysis::reports::lines::{Line, Lines};
 use callsite_profile::text::units;
 
-/// With less room than this beside a line, its source goes under it.
-const ROOM_FOR_SOURCE: usize = 56;
+/// If long source text would get fewer columns than this beside its row, it goes below the row instead.
+const MIN_SOURCE_WIDTH: usize = 56;
+const SOURCE_COLUMN: usize = 4;
 const MODULES_SHOWN: usize = 5;
 
 pub fn lines(page: &mut Page, report: &Report<Lines>) {
@@ -19,8 +20,9 @@ pub fn lines(page: &mut Page, report: &Report<Lines>) {
     page.warnings(&report.warnings);
 }
 
+/// Draws the summary of a profile that has just been made.
 pub fn summary(page: &mut Page, report: &Report<Lines>) {
-    page.begin_apart();
+    page.start_with_blank_line();
     if report.event.samples > 0 {
         body(page, report, "`callsite lines`");
     }
@@ -28,7 +30,7 @@ pub fn summary(page: &mut Page, report: &Report<Lines>) {
     page.blank();
 }
 
-/// `flags` are those that a report needs to see the same profile in the same way.
+/// Says where the profile was saved, and suggests a command to run next. `flags` make that command read this profile.
 pub fn next_step(page: &mut Page, report: &Report<Lines>, saved: &str, flags: &[String]) {
     page.paragraph(Text::plain(format!("Saved {saved}.")));
     let command = match &report.body.hottest_function {
@@ -42,12 +44,13 @@ pub fn next_step(page: &mut Page, report: &Report<Lines>, saved: &str, flags: &[
     }
 }
 
+/// Draws the report without its warnings. `for_more` is the flag or the command that shows more rows.
 fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
     let (event, lines) = (&report.event, &report.body.lines);
     let by_symbol = !lines.is_empty() && lines.iter().all(|line| line.at.file.is_none());
     page.heading(if by_symbol { "Hottest symbols" } else { "Hottest own lines" }, report);
     modules(page, report);
-    page.move_to_files(lines.iter().filter_map(|line| line.at.file.as_deref()));
+    page.choose_base_dir(lines.iter().filter_map(|line| line.at.file.as_deref()));
     if !lines.is_empty() {
         rows(page, report, by_symbol);
         page.blank();
@@ -65,7 +68,7 @@ fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
         }
         page.blank();
     }
-    page.say_where_files_are();
+    page.note_base_dir();
     page.omitted(report.body.omitted, if by_symbol { "symbol" } else { "line" }, event, for_more);
     if report.body.outside_own_code > 0 {
         let outside = page::amount(report.body.outside_own_code, event);
@@ -91,7 +94,7 @@ fn modules(page: &mut Page, report: &Report<Lines>) {
         Column::KeepEnd("module".into()),
     ]);
     for module in modules.iter().take(MODULES_SHOWN) {
-        let path = Text::new(PATH, paths::short(&module.path, &page.here));
+        let path = Text::new(PATH, paths::short(&module.path, &page.base_dir));
         table.row([page::share(module.cost, event), Text::plain(units::cost(module.cost, event.unit)), path]);
     }
     page.table(table);
@@ -109,36 +112,50 @@ fn source(line: &Line) -> Text {
     }
 }
 
+/// Draws the table. `by_symbol` means that no row has a source file, so modules are shown instead of lines.
 fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
     let (event, lines) = (&report.event, &report.body.lines);
     let table = |with_source: bool| {
         let mut columns = vec![Column::Number("share".into()), Column::Number("cost".into())];
-        columns.extend((!by_symbol).then_some(Column::KeepEnd("line".into())));
-        columns.push(Column::KeepEnd("function".into()));
-        columns.extend(by_symbol.then_some(Column::Aside("module".into())));
-        columns.extend(with_source.then_some(Column::KeepStart("source".into())));
+        if by_symbol {
+            columns.extend([Column::KeepEnd("function".into()), Column::Aside("module".into())]);
+        } else {
+            columns.extend([Column::KeepEnd("line".into()), Column::KeepEnd("function".into())]);
+        }
+        if with_source {
+            columns.push(Column::KeepStart("source".into()));
+        }
         let mut table = Table::new(columns);
         for line in lines {
             let mut cells =
                 vec![page::share(line.cost, event), Text::plain(units::cost(line.cost, event.unit))];
-            cells.extend((!by_symbol).then(|| page.position(&line.at)));
-            cells.push(Text::new(BOLD, &line.function));
-            cells.extend(by_symbol.then(|| Text::new(DIM, callsite_profile::names::file_name(&line.module))));
-            cells.extend(with_source.then(|| source(line)));
+            let function = Text::new(BOLD, &line.function);
+            if by_symbol {
+                cells.extend([function, Text::new(DIM, callsite_profile::names::file_name(&line.module))]);
+            } else {
+                cells.extend([page.position(&line.at), function]);
+            }
+            if with_source {
+                cells.push(source(line));
+            }
             table.row(cells);
         }
         table
     };
-    let bare = table(false);
-    let widest = lines.iter().map(|line| source(line).width()).max().unwrap_or(0);
-    if widest == 0 {
-        page.table(bare);
-    } else if bare.start_of(4).saturating_add(widest.min(ROOM_FOR_SOURCE)) <= page.width {
-        // Only the source gives way.
-        table(true).lines(usize::MAX).into_iter().for_each(|line| page.line(line));
+    let without_source = table(false);
+    let source_width = lines.iter().map(|line| source(line).width()).max().unwrap_or(0);
+    if source_width == 0 {
+        page.table(without_source);
+    } else if without_source.start_of(SOURCE_COLUMN).saturating_add(source_width.min(MIN_SOURCE_WIDTH))
+        <= page.width
+    {
+        // No column is narrowed. The page truncates each row, which shortens only the source at its end.
+        for line in table(true).lines(usize::MAX) {
+            page.line(line);
+        }
     } else {
-        let indent = bare.start_of(1) + 2;
-        page.table_with(bare, lines, |page, line| {
+        let indent = without_source.start_of(1) + 2;
+        page.table_with_details(without_source, lines, |page, line| {
             let source = source(line);
             if source.width() > 0 {
                 page.line(Text::spaces(indent).then(source));

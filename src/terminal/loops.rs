@@ -1,4 +1,4 @@
-//! The table of loops.
+//! Draws the report of `callsite loops`, and the rows that mark a loop in other listings.
 
 use super::page;
 use super::page::Page;
@@ -13,9 +13,11 @@ use callsite_profile::text::units;
 pub const STYLE: Style = AnsiColor::Magenta.on_default();
 const CALLS_NAMED: usize = 3;
 const INDENT: usize = 8;
-const DEEPEST_INDENTED: usize = 8;
+/// Loops that are nested more deeply than this are not indented any further.
+const MAX_INDENTED_DEPTH: usize = 8;
 
-pub fn width(bits: u32) -> String {
+/// Formats the width of the vectors that a loop uses. Scalar code has a width of 0.
+pub fn vector_width(bits: u32) -> String {
     if bits == 0 { "scalar".to_owned() } else { format!("{bits}-bit") }
 }
 
@@ -26,26 +28,27 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
         report,
     );
     let event = &page.shares_of(&report.event, list.scope_total);
-    page.move_to_files(list.loops.iter().filter_map(|each| each.at.file.as_deref()));
+    page.choose_base_dir(list.loops.iter().filter_map(|source_loop| source_loop.at.file.as_deref()));
     let numbers = ["self", "total", "depth", "width", "copies"].map(|title| Column::Number(title.into()));
     let mut table = Table::new(
         [&numbers[..], &[Column::KeepEnd("line".into()), Column::KeepEnd("function".into())]].concat(),
     );
-    for each in &list.loops {
-        let place = if each.at.file.is_some() {
-            page.position(&each.at)
+    for source_loop in &list.loops {
+        let position = if source_loop.at.file.is_some() {
+            page.position(&source_loop.at)
         } else {
-            Text::new(DIM, format!("{:#x}", each.copies[0].address))
+            Text::new(DIM, format!("{:#x}", source_loop.copies[0].address))
         };
-        let [depth, copies] = [each.depth, each.copies.len()].map(|number| Text::plain(number.to_string()));
-        let name = Text::new(if each.own { BOLD } else { PLAIN }, &each.function);
+        let [depth, copies] =
+            [source_loop.depth, source_loop.copies.len()].map(|number| Text::plain(number.to_string()));
+        let name = Text::new(if source_loop.own { BOLD } else { PLAIN }, &source_loop.function);
         table.row([
-            page::share(each.self_cost, event),
-            page::share(each.total, event),
+            page::share(source_loop.self_cost, event),
+            page::share(source_loop.total, event),
             depth,
-            Text::plain(width(each.vector_bits)),
+            Text::plain(vector_width(source_loop.vector_bits)),
             copies,
-            place,
+            position,
             name,
         ]);
     }
@@ -54,19 +57,19 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
     } else if list.loops.is_empty() {
         page.note("No loops were found. The compiler may have unrolled them, or made them into calls.");
     } else {
-        page.table_with(table, &list.loops, |page, each| {
-            let level = if list.function.is_some() { each.depth.min(DEEPEST_INDENTED) } else { 1 };
+        page.table_with_details(table, &list.loops, |page, source_loop| {
+            let level = if list.function.is_some() { source_loop.depth.min(MAX_INDENTED_DEPTH) } else { 1 };
             let indent = || Text::spaces(INDENT + 2 * level);
-            if let Some(text) = &each.text {
+            if let Some(text) = &source_loop.text {
                 page.line(indent().and(PLAIN, untabbed(text).trim_start()));
             }
-            if let Some(calls) = calls(each, event) {
+            if let Some(calls) = calls(source_loop, event) {
                 page.line(indent().and(DIM, format!("calls {calls}")));
             }
         });
     }
     page.blank();
-    page.say_where_files_are();
+    page.note_base_dir();
     page.omitted(list.omitted, "loop", event, "--limit");
     if !list.incomplete.is_empty() {
         page.note(format!(
@@ -77,25 +80,29 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
     page.warnings(&report.warnings);
 }
 
-fn calls(each: &SourceLoop, event: &EventTotal) -> Option<String> {
-    let named = each.calls.iter().map(|call| match call.total {
+/// Names the first few functions that are called inside a loop, with their shares.
+fn calls(source_loop: &SourceLoop, event: &EventTotal) -> Option<String> {
+    let named = source_loop.calls.iter().map(|call| match call.total {
         0 => call.name.clone(),
         total => format!("{} {}", call.name, units::percent(total, event.total)),
     });
     units::listed(named, CALLS_NAMED)
 }
 
-/// For the line of a loop in a listing.
-pub fn mark(each: &SourceLoop, event: &EventTotal) -> Text {
-    let copies =
-        if each.copies.len() > 1 { format!(", {} copies", each.copies.len()) } else { String::new() };
+/// Formats the row that goes above the first line of a loop in a source listing.
+pub fn header(source_loop: &SourceLoop, event: &EventTotal) -> Text {
+    let copies = if source_loop.copies.len() > 1 {
+        format!(", {} copies", source_loop.copies.len())
+    } else {
+        String::new()
+    };
     Text::new(
         STYLE,
         format!(
             "↻ loop {}, depth {}, {}{copies}",
-            units::percent(each.total, event.total),
-            each.depth,
-            width(each.vector_bits)
+            units::percent(source_loop.total, event.total),
+            source_loop.depth,
+            vector_width(source_loop.vector_bits)
         ),
     )
 }

@@ -1,4 +1,7 @@
-//! Reports as text for a terminal. Nothing here computes a cost.
+//! Presents reports as text for a terminal. Every cost comes from a report, and none is computed here.
+//!
+//! Each report has a function that draws it on a [`Page`], using the styled strings of `text` and the columns
+//! of `table`.
 
 mod annotate;
 mod arrows;
@@ -23,7 +26,7 @@ mod tree;
 mod tune;
 mod verify;
 
-pub use annotate::{View, annotate};
+pub use annotate::{AnnotateOptions, annotate};
 pub use audit::audit;
 pub use info::info;
 pub use lines::{lines, next_step, summary};

@@ -162,7 +162,7 @@ pub fn pgo_build(page: &mut Page, BuildReport { binary, profile_use, ci_command 
         unmatched_functions(page, profile_use);
     }
     if let Some(binary) = binary {
-        page.uncut(Text::plain("Built ").and(PATH, paths::short(&binary.to_string_lossy(), &page.here)));
+        page.uncut(Text::plain("Built ").and(PATH, paths::short(&binary.to_string_lossy(), &page.base_dir)));
     }
     page.blank();
     page.note("In CI, this does the same from a clean checkout:");

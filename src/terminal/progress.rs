@@ -1,5 +1,7 @@
-//! The live line of a long recording. The program shares the terminal, so the line takes the bottom
-//! row out of the scrolling region, where the program's output neither hits it nor carries it along.
+//! The status line that shows the progress of a long recording.
+//!
+//! The recorded program writes to the same terminal. So the status line takes the bottom row out of the scrolling
+//! region, and the program's output neither overwrites it nor scrolls it away.
 
 use super::text::{DIM, Text};
 use callsite_profile::text::units;
@@ -9,38 +11,51 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 use std::io::{Write, stderr};
 use std::time::Duration;
 
-const QUIET_AT_FIRST: Duration = Duration::from_millis(1500);
-const SAVE: &str = "\x1b7";
-const RESTORE: &str = "\x1b8";
-/// Down a row, scrolling if need be, and up again: the cursor is then not on the bottom row.
-const MAKE_ROOM: &str = "\x1bD\x1bM";
+/// A recording that is shorter than this shows no status line.
+const INITIAL_DELAY: Duration = Duration::from_millis(1500);
+
+// These are control sequences of the VT100, with their names in its manual.
+/// DECSC saves the position of the cursor.
+const SAVE_CURSOR: &str = "\x1b7";
+/// DECRC moves the cursor back to the saved position.
+const RESTORE_CURSOR: &str = "\x1b8";
+/// IND moves down a row and scrolls if necessary, and RI moves up again. The cursor is then above the bottom row.
+const LEAVE_BOTTOM_ROW: &str = "\x1bD\x1bM";
+/// DECSTBM without parameters lets the whole screen scroll again.
+const RESET_SCROLLING_REGION: &str = "\x1b[r";
+/// EL with the parameter 2 erases the row that the cursor is in.
+const ERASE_ROW: &str = "\x1b[2K";
 
 #[derive(Default)]
 pub struct StatusLine {
-    /// The row that it has taken.
+    /// The row of the terminal that the status line occupies, if it is shown.
     row: Option<u16>,
 }
 
-/// Not from the background, and not over a program that has taken the terminal for itself.
-fn size_if_free() -> Option<(u16, u16)> {
+/// Returns the width and height of the terminal, if a status line may be drawn on it.
+///
+/// It may not if callsite is a background job, or if the program has left canonical mode, as full-screen programs do.
+fn usable_terminal_size() -> Option<(u16, u16)> {
     let (width, height) = terminal_size::terminal_size_of(stderr())?;
-    let is_free = tcgetattr(stderr()).ok()?.local_flags.contains(LocalFlags::ICANON)
-        && tcgetpgrp(stderr()).ok().is_none_or(|group| group == getpgrp())
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-    (is_free && height.0 > 2).then_some((width.0, height.0))
+    let is_canonical = tcgetattr(stderr()).ok()?.local_flags.contains(LocalFlags::ICANON);
+    let is_in_background = tcgetpgrp(stderr()).is_ok_and(|group| group != getpgrp());
+    let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    (is_canonical && !is_in_background && !is_dumb && height.0 > 2).then_some((width.0, height.0))
 }
 
 impl StatusLine {
+    /// Draws or updates the status line. `None` removes it.
     pub fn show(&mut self, progress: Option<Progress>) {
         let Some(Progress { run, elapsed, samples, lost }) = progress else { return self.clear() };
-        let Some((width, height)) =
-            size_if_free().filter(|_| elapsed >= QUIET_AT_FIRST || run.is_some_and(|(run, _)| run > 1))
-        else {
+        let is_first_run = run.is_none_or(|(run, _)| run <= 1);
+        if is_first_run && elapsed < INITIAL_DELAY {
             return self.clear();
-        };
+        }
+        let Some((width, height)) = usable_terminal_size() else { return self.clear() };
         if self.row != Some(height) {
             self.clear();
-            send(&format!("{MAKE_ROOM}{SAVE}\x1b[1;{}r{RESTORE}", height - 1));
+            let scroll_rows_above = format!("\x1b[1;{}r", height - 1);
+            send(&format!("{LEAVE_BOTTOM_ROW}{SAVE_CURSOR}{scroll_rows_above}{RESTORE_CURSOR}"));
             self.row = Some(height);
         }
         let lost = if lost > 0 { format!(", {} lost", units::grouped(lost)) } else { String::new() };
@@ -53,12 +68,15 @@ impl StatusLine {
         let is_coloured = anstream::AutoStream::choice(&stderr()) != anstream::ColorChoice::Never;
         let line = Text::new(DIM, text).head(usize::from(width)).to_string();
         let line = if is_coloured { line } else { anstream::adapter::strip_str(&line).to_string() };
-        send(&format!("{SAVE}\x1b[{height}H\r\x1b[2K{line}{RESTORE}"));
+        send(&format!("{SAVE_CURSOR}{}\r{ERASE_ROW}{line}{RESTORE_CURSOR}", move_to_row(height)));
     }
 
     fn clear(&mut self) {
         if let Some(row) = self.row.take() {
-            send(&format!("{SAVE}\x1b[r\x1b[{row}H\x1b[2K{RESTORE}"));
+            send(&format!(
+                "{SAVE_CURSOR}{RESET_SCROLLING_REGION}{}{ERASE_ROW}{RESTORE_CURSOR}",
+                move_to_row(row)
+            ));
         }
     }
 }
@@ -69,7 +87,11 @@ impl Drop for StatusLine {
     }
 }
 
-/// In one write, so that the program's output cannot come in between.
+fn move_to_row(row: u16) -> String {
+    format!("\x1b[{row}H")
+}
+
+/// Sends the sequence in a single write, so that the program's output cannot land in the middle of it.
 fn send(sequence: &str) {
     let _ = stderr().write_all(sequence.as_bytes());
 }

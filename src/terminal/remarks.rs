@@ -1,4 +1,5 @@
-//! The compiler's reasons: for hot calls, for hot loops, and all the rest by cost.
+//! Draws the report of `callsite remarks`: hot calls that were not inlined, hot loops that were not vectorised, and
+//! then all the compiler's remarks by cost.
 
 use super::page;
 use super::page::Page;
@@ -19,9 +20,9 @@ pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
     let (event, body) = (&report.event, &report.body);
     page.heading("The compiler's reasons", report);
     let calls = body.calls_not_inlined.iter().map(|call| &call.at);
-    page.move_to_files(
+    page.choose_base_dir(
         calls
-            .chain(body.loops_not_vectorised.iter().map(|each| &each.source_loop.at))
+            .chain(body.loops_not_vectorised.iter().map(|scalar_loop| &scalar_loop.source_loop.at))
             .filter_map(|at| at.file.as_deref()),
     );
     calls_not_inlined(page, body, event);
@@ -30,12 +31,12 @@ pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
         Some(advice) => page.paragraph(Text::plain(advice)),
         None => by_cost(page, body, event),
     }
-    page.say_where_files_are();
+    page.note_base_dir();
     page.warnings(&report.warnings);
 }
 
 fn calls_not_inlined(page: &mut Page, body: &Remarks, event: &EventTotal) {
-    let mut table = columns(["callee", "total"], "call");
+    let mut table = section_table(["callee", "total"], "call");
     for call in &body.calls_not_inlined {
         table.row([
             page::share(call.self_cost, event),
@@ -58,25 +59,31 @@ fn calls_not_inlined(page: &mut Page, body: &Remarks, event: &EventTotal) {
 }
 
 fn loops_not_vectorised(page: &mut Page, body: &Remarks, event: &EventTotal) {
-    let mut table = columns(["self", "total"], "function");
-    for each in body.loops_not_vectorised.iter().map(|each| &each.source_loop) {
+    let mut table = section_table(["self", "total"], "function");
+    for source_loop in body.loops_not_vectorised.iter().map(|scalar_loop| &scalar_loop.source_loop) {
         table.row([
-            page::share(each.self_cost, event),
-            page::share(each.total, event),
-            page.position(&each.at),
-            Text::new(BOLD, &each.function),
+            page::share(source_loop.self_cost, event),
+            page::share(source_loop.total, event),
+            page.position(&source_loop.at),
+            Text::new(BOLD, &source_loop.function),
         ]);
     }
-    section(page, "Hot loops that were not vectorised", table, &body.loops_not_vectorised, |page, each| {
-        if let Some(text) = &each.source_loop.text {
-            page.line(Text::spaces(INDENT).and(PLAIN, untabbed(text).trim_start()));
-        }
-        reasons(page, &each.reasons, "");
-        reasons(page, &each.possible_reasons, "possibly: ");
-        if body.has_records && each.reasons.is_empty() && each.possible_reasons.is_empty() {
-            page.indented(INDENT, Text::new(DIM, NO_REASON));
-        }
-    });
+    section(
+        page,
+        "Hot loops that were not vectorised",
+        table,
+        &body.loops_not_vectorised,
+        |page, scalar_loop| {
+            if let Some(text) = &scalar_loop.source_loop.text {
+                page.line(Text::spaces(INDENT).and(PLAIN, untabbed(text).trim_start()));
+            }
+            reasons(page, &scalar_loop.reasons, "");
+            reasons(page, &scalar_loop.possible_reasons, "possibly: ");
+            if body.has_records && scalar_loop.reasons.is_empty() && scalar_loop.possible_reasons.is_empty() {
+                page.indented(INDENT, Text::new(DIM, NO_REASON));
+            }
+        },
+    );
 }
 
 fn by_cost(page: &mut Page, body: &Remarks, event: &EventTotal) {
@@ -94,18 +101,25 @@ fn by_cost(page: &mut Page, body: &Remarks, event: &EventTotal) {
     }
 }
 
-fn columns(numbers: [&'static str; 2], last: &'static str) -> Table {
+/// Creates a table with two columns of costs, a position and a name.
+fn section_table(cost_titles: [&'static str; 2], name_title: &'static str) -> Table {
     Table::new([
-        Column::Number(numbers[0].into()),
-        Column::Number(numbers[1].into()),
+        Column::Number(cost_titles[0].into()),
+        Column::Number(cost_titles[1].into()),
         Column::KeepEnd("line".into()),
-        Column::KeepEnd(last.into()),
+        Column::KeepEnd(name_title.into()),
     ])
 }
 
-fn section<Row>(page: &mut Page, title: &str, table: Table, rows: &[Row], under: impl Fn(&mut Page, &Row)) {
+fn section<Row>(
+    page: &mut Page,
+    title: &str,
+    table: Table,
+    rows: &[Row],
+    add_details: impl Fn(&mut Page, &Row),
+) {
     page.line(Text::new(BOLD, title).and(PLAIN, if rows.is_empty() { ": none" } else { "" }));
-    page.table_with(table, rows, under);
+    page.table_with_details(table, rows, add_details);
     page.blank();
 }
 
@@ -115,6 +129,7 @@ fn reasons(page: &mut Page, reasons: &[String], prefix: &str) {
     }
 }
 
+/// Formats a remark with its pass, its outcome and the number of times that the compiler made it.
 pub fn text(remark: &Remark) -> Text {
     let (word, colour) = match remark.kind {
         RemarkKind::Passed => ("done", AnsiColor::Green),

@@ -1,9 +1,9 @@
-//! A function's source with its costs, its loops and the compiler's remarks, and its cold stretches folded.
+//! Draws a function's source with the cost of each line, its loops and the compiler's remarks.
 
 use super::highlight::coloured;
 use super::page;
 use super::page::Page;
-use super::table::{Column, Table};
+use super::table::{Column, GAP, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use super::{folds, loops, paths, remarks};
 use crate::highlight::{Highlighter, untabbed};
@@ -13,15 +13,19 @@ use callsite_analysis::reports::loops::SourceLoop;
 use callsite_analysis::reports::remarks::Remark;
 use callsite_profile::text::units;
 
-const CONTEXT: usize = 2;
+/// The number of lines shown on each side of a hot line.
+const CONTEXT_LINES: usize = 2;
 const CALLEES_NAMED: usize = 3;
 const REMARKS_SHOWN: usize = 3;
-/// The four shares and the line number.
-const ROOM_FOR_COSTS: usize = 40;
+/// The width of the four columns of shares and the column of line numbers.
+const COSTS_WIDTH: usize = 40;
 const REMARK_INDENT: usize = 4;
-const NARROWEST_REMARK: usize = 20;
+const MIN_REMARK_WIDTH: usize = 20;
 
-/// `events` are the reported one and the others, each with the cost that shares are of.
+/// Draws the source listing. `fold` hides its cold stretches.
+///
+/// `events` has the reported event first and then the profile's other events, each with the total that shares are
+/// relative to.
 pub fn listing(
     page: &mut Page,
     annotation: &Annotation,
@@ -31,39 +35,46 @@ pub fn listing(
 ) {
     let function = &annotation.function.costs;
     let others = || events[1..].iter().map(|event| event.name.as_str());
-    let titles = ["self", "inlined", "calls", "total"].into_iter().chain(others());
-    let titles = titles.chain(function.instructions_per_cycle.map(|_| "IPC")).chain(["line"]);
-    let columns = Vec::from_iter(
-        titles.map(|title| Column::Number(title.to_owned().into())).chain([Column::KeepStart("".into())]),
-    );
-    let other_columns: usize = others().map(|name| name.len().max(6) + 2).sum();
-    let room = page.width.saturating_sub(ROOM_FOR_COSTS + other_columns);
-    let mut listing = Listing { table: Table::new(columns), annotation, events, fold, every_remark, room };
-    listing.add(function, None, Text::new(BOLD, "the whole function"));
-    let is_one_part =
+    let mut titles = vec!["self", "inlined", "calls", "total"];
+    titles.extend(others());
+    if function.instructions_per_cycle.is_some() {
+        titles.push("IPC");
+    }
+    titles.push("line");
+    let mut columns = Vec::from_iter(titles.into_iter().map(|title| Column::Number(title.to_owned().into())));
+    columns.push(Column::KeepStart("".into()));
+    let other_events_width: usize = others().map(|name| name.len().max(page::SHARE_WIDTH) + GAP.len()).sum();
+    let text_width = page.width.saturating_sub(COSTS_WIDTH + other_events_width);
+    let mut listing =
+        Listing { table: Table::new(columns), annotation, events, fold, every_remark, text_width };
+    listing.add_row(function, None, Text::new(BOLD, "the whole function"));
+    let is_same_section =
         |a: &Line, b: &Line| a.at.file == b.at.file && a.at.line.is_some() == b.at.line.is_some();
-    for lines in annotation.lines.chunk_by(is_one_part) {
-        listing.file(page, lines);
+    for lines in annotation.lines.chunk_by(is_same_section) {
+        listing.add_section(page, lines);
     }
     page.table(listing.table);
     page.blank();
 }
 
+/// The table of a source listing while it is being filled.
 struct Listing<'a> {
     table: Table,
     annotation: &'a Annotation,
     events: &'a [EventTotal],
     fold: bool,
+    /// Whether to show all the remarks on a line, and not just the most useful ones on hot lines.
     every_remark: bool,
-    /// The width beside the costs.
-    room: usize,
+    /// The width that is left for source text beside the costs.
+    text_width: usize,
 }
 
 impl<'a> Listing<'a> {
-    fn add(&mut self, costs: &AllCosts, number: Option<u32>, text: Text) {
-        let own = costs.reported;
+    fn add_row(&mut self, costs: &AllCosts, number: Option<u32>, text: Text) {
+        let reported = costs.reported;
         let mut cells = Vec::from_iter(
-            [own.self_cost, own.inlined, own.calls, own.total].map(|cost| page::share(cost, &self.events[0])),
+            [reported.self_cost, reported.inlined, reported.calls, reported.total]
+                .map(|cost| page::share(cost, &self.events[0])),
         );
         cells.extend(self.events[1..].iter().enumerate().map(|(index, event)| {
             page::share(costs.other_costs.get(index).map_or(0, |costs| costs.total), event)
@@ -76,11 +87,12 @@ impl<'a> Listing<'a> {
         self.table.row(cells);
     }
 
-    fn note(&mut self, text: Text) {
-        self.add(&AllCosts::default(), None, text);
+    /// Adds a row that has text but no costs.
+    fn add_note(&mut self, text: Text) {
+        self.add_row(&AllCosts::default(), None, text);
     }
 
-    /// In any event.
+    /// Returns whether the line is hot in any event.
     fn is_hot(&self, line: &Line) -> bool {
         let function = &self.annotation.function.costs;
         let others = line.costs.other_costs.iter().zip(&function.other_costs);
@@ -91,30 +103,31 @@ impl<'a> Listing<'a> {
     }
 
     fn loop_at(&self, line: &Line) -> Option<&'a SourceLoop> {
-        self.annotation.loops.iter().find(|each| each.at == line.at && line.at.line.is_some())
+        self.annotation.loops.iter().find(|source_loop| source_loop.at == line.at && line.at.line.is_some())
     }
 
-    /// For each line, whether it is outside the folds.
+    /// Returns, for each line, whether it is shown and not hidden in a fold.
     fn shown(&self, lines: &[Line]) -> Vec<bool> {
         let whole = self.annotation.function.costs.reported.total;
         folds::shown(lines.len(), |row| {
             let line = &lines[row];
             if self.is_hot(line) {
-                // Without source, the lines around say nothing.
-                return Some(if line.text.is_some() { CONTEXT } else { 0 });
+                // Without source text, the surrounding lines would be empty rows.
+                return Some(if line.text.is_some() { CONTEXT_LINES } else { 0 });
             }
-            let starts_hot_loop = || self.loop_at(line).is_some_and(|each| folds::is_hot(each.total, whole));
+            let starts_hot_loop =
+                || self.loop_at(line).is_some_and(|source_loop| folds::is_hot(source_loop.total, whole));
             (!self.fold || row == 0 || starts_hot_loop()).then_some(0)
         })
     }
 
-    /// The lines of one file, or those that have no number.
-    fn file(&mut self, page: &Page, lines: &[Line]) {
-        self.note(Text::default());
+    /// Adds the lines of one file under its path, or else the rows that have no line number.
+    fn add_section(&mut self, page: &Page, lines: &[Line]) {
+        self.add_note(Text::default());
         let path = lines[0].at.file.as_deref().filter(|_| lines[0].at.line.is_some());
         if let Some(path) = path {
-            let title = Text::new(PATH.bold(), paths::short(path, &page.here));
-            self.note(title.tail(page.width.saturating_sub(ROOM_FOR_COSTS)));
+            let title = Text::new(PATH.bold(), paths::short(path, &page.base_dir));
+            self.add_note(title.tail(page.width.saturating_sub(COSTS_WIDTH)));
         }
         let mut highlighter = path.filter(|_| page.coloured).and_then(Highlighter::for_file);
         let indent = common_indent(lines);
@@ -125,44 +138,49 @@ impl<'a> Listing<'a> {
             let is_shown = stretch[0].1;
             let stretch = stretch.iter().map(|(line, _)| *line);
             if is_shown {
-                stretch.for_each(|line| self.line(line, source(line), highlighter.as_mut()));
+                for line in stretch {
+                    self.add_line(line, source(line), highlighter.as_mut());
+                }
                 continue;
             }
+            // The highlighter must see hidden lines too, since a comment or a string may start in them.
             if let Some(highlighter) = &mut highlighter {
-                stretch.clone().filter_map(source).for_each(|text| highlighter.skip(&text));
+                for text in stretch.clone().filter_map(source) {
+                    highlighter.skip(&text);
+                }
             }
             let hottest = stretch.clone().map(|line| line.costs.reported.total).max().unwrap_or(0);
-            self.note(Text::new(DIM, folds::note(stretch.len(), "line", hottest, self.events[0].total)));
+            self.add_note(Text::new(DIM, folds::note(stretch.len(), "line", hottest, self.events[0].total)));
         }
     }
 
-    /// One line, with the mark of its loop above it and its remarks under it.
-    fn line(&mut self, line: &Line, source: Option<String>, highlighter: Option<&mut Highlighter>) {
+    /// Adds one line. If a loop starts there, a row above it describes the loop. Remarks go below it.
+    fn add_line(&mut self, line: &Line, source: Option<String>, highlighter: Option<&mut Highlighter>) {
         let margin = source.as_ref().map_or(0, |text| text.len() - text.trim_start().len());
         let source_loop = self.loop_at(line);
-        if let Some(each) = source_loop {
-            self.note(Text::spaces(margin).then(loops::mark(each, &self.events[0])));
+        if let Some(source_loop) = source_loop {
+            self.add_note(Text::spaces(margin).then(loops::header(source_loop, &self.events[0])));
         }
         let text = match (source, highlighter) {
             (Some(text), Some(highlighter)) => coloured(highlighter.line(&text)),
             (Some(text), None) => Text::plain(text),
-            (None, _) => in_place_of_source(line, &self.events[0]),
+            (None, _) => describe_without_source(line, &self.events[0]),
         };
-        self.add(&line.costs, line.at.line, text);
+        self.add_row(&line.costs, line.at.line, text);
         if !(self.every_remark || self.is_hot(line) || source_loop.is_some()) {
             return;
         }
-        let room = self.room.saturating_sub(margin + REMARK_INDENT).max(NARROWEST_REMARK);
+        let text_width = self.text_width.saturating_sub(margin + REMARK_INDENT).max(MIN_REMARK_WIDTH);
         for remark in remarks_on(line, self.every_remark) {
-            for (index, part) in remark.wrapped(room).into_iter().enumerate() {
+            for (index, part) in remark.wrapped(text_width).into_iter().enumerate() {
                 let mark = format!("{:REMARK_INDENT$}", if index == 0 { "  ↳" } else { "" });
-                self.note(Text::spaces(margin).and(DIM, mark).then(part));
+                self.add_note(Text::spaces(margin).and(DIM, mark).then(part));
             }
         }
     }
 }
 
-/// Among the lines of a function, only what bears on calls that are left and on vectors.
+/// Formats the remarks on a line. Unless all are wanted, these are the ones on remaining calls and on vectorisation.
 fn remarks_on(line: &Line, every_remark: bool) -> Vec<Text> {
     let matters = |remark: &&Remark| {
         every_remark || remark.bears_on_call() && line.costs.reported.calls > 0 || remark.bears_on_vectors()
@@ -175,14 +193,16 @@ fn remarks_on(line: &Line, every_remark: bool) -> Vec<Text> {
         .collect()
 }
 
+/// Returns the number of spaces with which every non-empty line starts.
 fn common_indent(lines: &[Line]) -> usize {
     let texts =
         lines.iter().filter_map(|line| line.text.as_deref().map(untabbed)).filter(|text| !text.is_empty());
     texts.map(|text| text.len() - text.trim_start_matches(' ').len()).min().unwrap_or(0)
 }
 
-fn in_place_of_source(line: &Line, event: &EventTotal) -> Text {
-    let what = match (&line.at.file, line.at.line) {
+/// Describes a line that has no source text by naming the functions that it calls.
+fn describe_without_source(line: &Line, event: &EventTotal) -> Text {
+    let reason = match (&line.at.file, line.at.line) {
         (_, Some(_)) => "",
         (Some(_), None) => "(code that the compiler gave no line) ",
         (None, None) => "(no debug information) ",
@@ -191,5 +211,5 @@ fn in_place_of_source(line: &Line, event: &EventTotal) -> Text {
     let callees: Vec<_> = callees
         .map(|callee| format!("{} {}", callee.name, units::percent(callee.total, event.total)))
         .collect();
-    Text::new(DIM, what).and(DIM, if callees.is_empty() { "" } else { "→ " }).and(PLAIN, callees.join(", "))
+    Text::new(DIM, reason).and(DIM, if callees.is_empty() { "" } else { "→ " }).and(PLAIN, callees.join(", "))
 }

@@ -1,4 +1,4 @@
-//! The table of functions, symbols, instantiations, files or modules.
+//! Draws the report of `callsite top`, which is a table of functions, symbols, instantiations, files or modules.
 
 use super::page;
 use super::page::Page;
@@ -30,31 +30,33 @@ pub fn top(page: &mut Page, report: &Report<Top>) {
     } else {
         Column::KeepEnd(noun.into())
     });
-    columns.extend((!is_path).then_some(Column::Aside("declared".into())));
+    if !is_path {
+        columns.push(Column::Aside("declared".into()));
+    }
     let mut table = Table::new(columns);
     for row in &report.body.functions {
-        let name = if is_path { paths::short(&row.name, &page.here) } else { row.name.clone() };
-        let name = Text::new(if row.own { BOLD } else { PLAIN }, name).and(DIM, inlining(row));
-        let place = match row.at.file {
+        let name = if is_path { paths::short(&row.name, &page.base_dir) } else { row.name.clone() };
+        let name = Text::new(if row.own { BOLD } else { PLAIN }, name).and(DIM, inlining_mark(row));
+        let declared = match row.at.file {
             Some(_) => page.position(&row.at),
             None => Text::new(DIM, callsite_profile::names::file_name(&row.module)),
         };
         let [self_cost, total] =
             [row.self_cost, row.total].map(|cost| [page::share(cost, event), page::cost(cost, event)]);
-        table.row(Vec::from_iter(self_cost.into_iter().chain(total).chain([name, place])));
+        table.row(Vec::from_iter(self_cost.into_iter().chain(total).chain([name, declared])));
     }
     if !report.body.functions.is_empty() {
         page.table(table);
         page.blank();
     }
     if report.body.functions.iter().any(|row| row.inlined_total > 0) {
-        page.note("[i] ran inlined, [i~] partly inlined.");
+        page.note("[i] marks code that always ran inlined, and [i~] code that sometimes did.");
     }
     page.omitted(report.body.omitted, noun, event, "--limit");
     page.warnings(&report.warnings);
 }
 
-fn inlining(row: &Row) -> &'static str {
+fn inlining_mark(row: &Row) -> &'static str {
     match row.inlined_total {
         0 => "",
         inlined if inlined == row.total => " [i]",

@@ -1,4 +1,6 @@
-//! The call tree. Optimised code makes it deep and narrow, so it is indented only where it branches.
+//! Draws the report of `callsite tree`.
+//!
+//! The call tree of optimised code is deep and narrow, so it is indented only where it branches.
 
 use super::page;
 use super::page::Page;
@@ -8,49 +10,49 @@ use callsite_analysis::reports::tree::{Node, Tree};
 use callsite_analysis::{Omitted, Report};
 use callsite_profile::text::units;
 
-/// The least that a name keeps of the width.
-const ROOM_FOR_NAME: usize = 32;
-/// The two columns of shares.
-const ROOM_FOR_SHARES: usize = 16;
+/// The margin is shortened if it would leave a name fewer columns than this.
+const MIN_NAME_WIDTH: usize = 32;
+/// The width of the two columns of shares.
+const SHARES_WIDTH: usize = 16;
 
 /// Where a node stands among its parent's children.
 #[derive(Clone, Copy, PartialEq)]
-enum Rank {
+enum SiblingPosition {
     Only,
-    Earlier,
+    NotLast,
     Last,
 }
 
 pub fn tree(page: &mut Page, report: &Report<Tree>) {
     let (event, nodes) = (&report.event, &report.body.nodes);
     page.heading(if report.body.callers { "Callers" } else { "Call tree" }, report);
-    let ranks = ranks(nodes);
+    let positions = sibling_positions(nodes);
     let mut table = Table::new([
         Column::Number("total".into()),
         Column::Number("self".into()),
         Column::KeepStart("function".into()),
     ]);
-    // For each depth, the margin that the nodes below it get.
+    // At each depth, this holds the margin for the children of the current node at that depth.
     let mut margins: Vec<String> = Vec::new();
     let mut index = 0;
     while let Some(node) = nodes.get(index) {
         margins.truncate(node.depth);
         let margin = margins.last().cloned().unwrap_or_default();
-        let (branch, below) = match ranks[index] {
-            Rank::Only => ("", ""),
-            Rank::Earlier => ("├─ ", "│  "),
-            Rank::Last => ("└─ ", "   "),
+        let (branch, below) = match positions[index] {
+            SiblingPosition::Only => ("", ""),
+            SiblingPosition::NotLast => ("├─ ", "│  "),
+            SiblingPosition::Last => ("└─ ", "   "),
         };
-        let repeats = repeats(&nodes[index..], &ranks[index..]);
+        let repeats = recursion_length(&nodes[index..], &positions[index..]);
         margins.resize(node.depth + repeats, format!("{margin}{below}"));
         index += repeats;
 
-        let room = page.width.saturating_sub(ROOM_FOR_SHARES);
-        let margin = Text::new(DIM, margin + branch).tail(room.saturating_sub(ROOM_FOR_NAME));
+        let available = page.width.saturating_sub(SHARES_WIDTH);
+        let margin = Text::new(DIM, margin + branch).tail(available.saturating_sub(MIN_NAME_WIDTH));
         let name = Text::new(if node.own { BOLD } else { PLAIN }, &node.name)
             .and(DIM, if node.inlined { " [inlined]" } else { "" })
             .and(PLAIN, if repeats > 1 { format!(" ×{repeats}") } else { String::new() })
-            .tail(room.saturating_sub(margin.width()));
+            .tail(available.saturating_sub(margin.width()));
         table.row([
             page::share(node.total, event),
             page::share(nodes[index - 1].self_cost, event),
@@ -71,31 +73,32 @@ pub fn tree(page: &mut Page, report: &Report<Tree>) {
     page.warnings(&report.warnings);
 }
 
-fn ranks(nodes: &[Node]) -> Vec<Rank> {
-    let mut ranks = vec![Rank::Only; nodes.len()];
-    // For each depth, the latest node under the present parent.
+/// Returns the position of each node among its siblings. The nodes are in preorder.
+fn sibling_positions(nodes: &[Node]) -> Vec<SiblingPosition> {
+    let mut positions = vec![SiblingPosition::Only; nodes.len()];
+    // At each depth, this holds the last node seen so far under the current parent.
     let mut latest: Vec<usize> = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
         if let Some(&sibling) = latest.get(node.depth) {
-            (ranks[sibling], ranks[index]) = (Rank::Earlier, Rank::Last);
+            (positions[sibling], positions[index]) = (SiblingPosition::NotLast, SiblingPosition::Last);
         }
         latest.truncate(node.depth);
         latest.push(index);
     }
-    ranks
+    positions
 }
 
-/// How many nodes from the first on are one function calling itself, with no cost leaving on the way.
-fn repeats(nodes: &[Node], ranks: &[Rank]) -> usize {
-    let continues = |(pair, rank): &(&[Node], &Rank)| {
+/// Counts the nodes at the start that can share one row, because a function calls itself and passes all its cost on.
+fn recursion_length(nodes: &[Node], positions: &[SiblingPosition]) -> usize {
+    let continues = |(pair, position): &(&[Node], &SiblingPosition)| {
         let (above, below) = (&pair[0], &pair[1]);
-        **rank == Rank::Only
+        **position == SiblingPosition::Only
             && below.depth == above.depth + 1
             && above.self_cost == 0
             && (&below.name, &below.declared, below.inlined, below.total)
                 == (&above.name, &above.declared, above.inlined, above.total)
     };
-    1 + nodes.windows(2).zip(&ranks[1..]).take_while(continues).count()
+    1 + nodes.windows(2).zip(&positions[1..]).take_while(continues).count()
 }
 
 #[test]
@@ -104,8 +107,8 @@ fn a_terminal_may_be_narrower_than_the_shares() {
     let profile = callsite_profile::testing::draw("main:1;a:5 2 \n main:2;b:9 1");
     let selection = Selection::new(&profile, &Query::default()).unwrap();
     let mut page = Page::for_stream(&std::io::stdout());
-    (page.width, page.coloured) = (ROOM_FOR_SHARES, false);
+    (page.width, page.coloured) = (SHARES_WIDTH, false);
     tree(&mut page, &callsite_analysis::reports::tree::tree(&selection, Default::default()));
     let text = page.into_text();
-    assert!(text.contains("66.7%") && text.lines().all(|line| line.chars().count() <= ROOM_FOR_SHARES));
+    assert!(text.contains("66.7%") && text.lines().all(|line| line.chars().count() <= SHARES_WIDTH));
 }

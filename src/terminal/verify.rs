@@ -1,4 +1,4 @@
-//! Whether the profiled code is the shipped code.
+//! Draws the report of `callsite verify`, which says whether the profiled code is also the shipped code.
 
 use super::page;
 use super::page::Page;
@@ -13,7 +13,7 @@ pub fn verify(page: &mut Page, report: &Report<Verification>) {
     let Verification { same, compared, functions, .. } = &report.body;
     let event = &EventTotal { total: *compared, ..report.event.clone() };
     let [module, shipped] =
-        [&report.body.module, &report.body.shipped].map(|path| paths::short(path, &page.here));
+        [&report.body.module, &report.body.shipped].map(|path| paths::short(path, &page.base_dir));
     page.paragraph(
         Text::new(BOLD, format!("{} of the cost ran in the same code", units::percent(*same, *compared)))
             .and(PLAIN, " as ")
@@ -40,6 +40,7 @@ pub fn verify(page: &mut Page, report: &Report<Verification>) {
     for row in functions {
         let verdict = match row.likeness {
             Some(likeness) => {
+                // Code that differs must not be rounded up to 100%.
                 Text::plain("different").and(DIM, format!(", {:.0}% alike", (likeness * 100.0).min(99.0)))
             }
             None => Text::plain("missing"),
@@ -59,16 +60,16 @@ pub fn verify(page: &mut Page, report: &Report<Verification>) {
     page.omitted(report.body.omitted, "symbol", event, "--limit");
     if !report.body.has_names && functions.iter().any(|row| row.verdict == Verdict::Missing) {
         page.note(
-            "The shipped binary has no names, so a symbol is missing if nothing there is much like it.",
+            "The shipped binary has no symbol table, so a symbol counts as missing if no code there resembles it.",
         );
     }
     if report.body.same_build_id && same < compared {
         page.note("The build IDs are equal, so one of the two was rewritten after linking.");
     }
-    if *compared < report.selected.total {
+    if report.body.in_other_modules > 0 {
         page.note(format!(
             "Another {} ran in other modules.",
-            units::cost(report.selected.total - compared, event.unit)
+            units::cost(report.body.in_other_modules, event.unit)
         ));
     }
     page.warnings(&report.warnings);

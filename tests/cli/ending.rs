@@ -62,7 +62,7 @@ fn a_program_that_ignores_the_interrupt_is_killed_by_a_second() {
         &mut said,
     )
     .unwrap();
-    assert!(said.contains("Waiting for the program to exit"), "{said}");
+    assert!(said.contains("waiting for the program to exit"), "{said}");
     recording.signal_group(libc::SIGINT);
     assert_eq!(recording.status(), Some(128 + libc::SIGKILL));
     assert_finished_and_gone(&lab);

@@ -16,6 +16,7 @@ mod importing;
 mod lifetime;
 mod limits;
 mod loops;
+mod manual;
 mod names;
 mod oracle;
 mod other_tools;

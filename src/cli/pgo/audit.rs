@@ -14,7 +14,6 @@ const DEFAULT_ROWS: usize = 20;
 
 /// Show how much of the real work's cost is in code that a PGO training ran
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite pgo audit app.profdata -i production.callsite --fail-below 90")]
 #[command(mut_arg(fail_below::ID, |arg| arg.help("Exit with status 1 if the training covers less than this percentage of the cost")))]
 pub struct Args {
     /// The training's profile: a .profdata file, or a CPU profile of a Go program

@@ -9,9 +9,8 @@ use std::path::PathBuf;
 
 /// Build with the profile of a training, and check that the compiler used it
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite pgo build app.profdata")]
 pub struct Args {
-    /// The profile that `callsite pgo train` wrote
+    /// Build with this profile, which `callsite pgo train` wrote
     #[arg(value_name = "FILE.profdata")]
     file: PathBuf,
     #[command(flatten)]

@@ -14,15 +14,12 @@ const DATADOG_DEFAULT_FROM: Duration = Duration::from_secs(72 * 3600);
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// Get a Go program's profiles from Datadog or Pyroscope, and merge them for its compiler
+///
+/// For Datadog, set DD_API_KEY, DD_APP_KEY and DD_SITE. For Pyroscope, set PROFILECLI_URL, PROFILECLI_TENANT_ID, and
+/// either PROFILECLI_TOKEN or both PROFILECLI_USERNAME and PROFILECLI_PASSWORD.
 #[derive(clap::Args)]
-#[command(after_help = "\
-For Datadog, set DD_API_KEY and DD_APP_KEY, and DD_SITE if your site is not datadoghq.com.
-For Pyroscope, set PROFILECLI_URL and, if you need it, PROFILECLI_TENANT_ID. Authenticate with PROFILECLI_TOKEN, or
-with PROFILECLI_USERNAME and PROFILECLI_PASSWORD.
-
-Example: callsite pgo fetch datadog 'service:shop env:prod' -o cmd/shop/default.pgo")]
 pub struct Args {
-    /// The service that stores the profiles
+    /// Fetch the profiles from this kind of server
     #[arg(value_enum)]
     source: Source,
     /// Which profiles to fetch, such as 'service:shop env:prod' for Datadog, or '{service_name="shop"}' for Pyroscope
@@ -71,7 +68,10 @@ impl Args {
         // The address is parsed here and not by clap, whose error would quote it with its password.
         let url = self.url.as_deref().map(Address::parse).transpose();
         let url = url.unwrap_or_else(|error| misuse(&format!("--url: {error}")));
-        match self.fetch(url, &path).map_err(|error| anyhow!("{error:#}. {}", output::as_it_was(&path))) {
+        match self
+            .fetch(url, &path)
+            .map_err(|error| anyhow!("{error:#}. {}", output::describe_unchanged(&path)))
+        {
             Err(error) if !self.fail => {
                 output::warning(&format!("The fetch failed: {error}. With --fail this is an error."));
                 Ok(())

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 
 /// Merge profiles of a Go program into one for its compiler
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite pgo merge cpu.pprof http://localhost:6060 -o default.pgo")]
 pub struct Args {
     /// The profiles to merge: pprof files, callsite profiles, and the addresses of running services
     #[arg(required = true, value_name = "FILE|URL")]

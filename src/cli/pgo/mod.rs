@@ -11,7 +11,6 @@ mod train;
 
 /// Make and check profiles for profile-guided optimisation (PGO) with Go, rustc and clang
 #[derive(clap::Subcommand)]
-#[command(after_help = "Example: callsite pgo train --run '{bin} input.txt' -o app.profdata")]
 pub enum Command {
     Merge(merge::Args),
     Fetch(fetch::Args),

@@ -9,7 +9,6 @@ const DEFAULT_ROWS: usize = 15;
 
 /// Show which code the compiler will treat as hot, given a profile
 #[derive(clap::Args)]
-#[command(after_help = "Example: callsite pgo stats app.profdata")]
 pub struct Args {
     /// A .profdata file, or a CPU profile of a Go program
     file: PathBuf,

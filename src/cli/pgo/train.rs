@@ -17,9 +17,6 @@ const DEFAULT_ROWS: usize = 10;
 
 /// Build with instrumentation, run commands, and merge their counts for rustc or clang
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example: callsite pgo train --run '{bin} small.txt' --run '{bin} large.txt' -o app.profdata"
-)]
 pub struct Args {
     /// A shell command to train with, which you may give several times. {bin} stands for the binary that Cargo built
     #[arg(long, value_name = "COMMAND", required = true)]
@@ -61,7 +58,7 @@ impl Args {
             warn: output::warning,
         };
         let (bytes, counts) = train(&builder, &options).map_err(|error| match path.exists() {
-            true => anyhow!("{error:#}. {}", output::as_it_was(&path)),
+            true => anyhow!("{error:#}. {}", output::describe_unchanged(&path)),
             false => error,
         })?;
 

@@ -31,6 +31,9 @@ pub struct Verification {
     pub same: u64,
     /// The self cost of the whole module.
     pub compared: u64,
+    /// The selected cost that ran in other modules, and so was not compared.
+    #[serde(skip)]
+    pub in_other_modules: u64,
     /// The sampled symbols. Those that are not the same come first.
     pub functions: Vec<Row>,
     pub omitted: Omitted,
@@ -144,6 +147,7 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
         same_share: same as f64 / compared.max(1) as f64,
         same,
         compared,
+        in_other_modules: selection.amount().total.saturating_sub(compared),
         omitted: Omitted::cut(&mut functions, options.limit, |row| row.self_cost),
         functions,
     };

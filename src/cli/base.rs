@@ -1,0 +1,45 @@
+//! The argument `--base`, with which `view` and `export` compare a profile with an earlier one.
+
+use super::input::Input;
+use crate::load::load_both;
+use crate::web::Subject;
+use anyhow::Result;
+use callsite_analysis::comparisons::diff::Comparison;
+use callsite_profile::Profile;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Base {
+    /// Show what has changed since this earlier profile
+    #[arg(long, value_name = "BEFORE")]
+    pub base: Option<PathBuf>,
+    /// With --base, compare shares of the total instead of costs
+    #[arg(long, requires = "base")]
+    normalize: bool,
+}
+
+impl Base {
+    /// Loads the profile that `input` names, and the earlier profile if there is one.
+    pub fn load(&self, input: &Input) -> Result<(Profile, Option<Profile>)> {
+        let Some(base) = &self.base else { return Ok((input.load()?, None)) };
+        let [profile, base] = load_both([&input.input, base], &input.filters.options()?)?;
+        Ok((profile, Some(base)))
+    }
+
+    /// Describes what the web page or the flame graph shows: the profile, its filters and the comparison, if any.
+    pub fn subject<'p>(
+        &self,
+        input: &Input,
+        profile: &'p Profile,
+        base: Option<&'p Profile>,
+    ) -> Result<Subject<'p>> {
+        let file_name = || input.input.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let title = profile.recording.metadata.short_command().unwrap_or_else(file_name);
+        let flags =
+            input.filters.narrowing_flags().into_iter().map(|(flag, value)| format!("{flag} {value}"));
+        let flags = Vec::from_iter(flags).join(" ");
+        let query = input.filters.query();
+        let base = base.map(|base| Comparison::new([base, profile], &query, self.normalize)).transpose()?;
+        Ok(Subject { profile, query, title, flags, base })
+    }
+}
