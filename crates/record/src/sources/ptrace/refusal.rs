@@ -42,6 +42,8 @@ pub fn probe(pid: Option<u32>) -> Result<()> {
 
 /// `pid` is a process that callsite did not start.
 pub fn explain(error: Errno, pid: Option<u32>) -> anyhow::Error {
+    // The kernel answers EPERM, and not ESRCH, for a process that is exiting or is a zombie.
+    let error = if pid.is_some_and(has_begun_to_exit) { Errno::ESRCH } else { error };
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
         .ok()
         .and_then(|text| text.trim().parse().ok());
@@ -64,6 +66,27 @@ fn message(error: Errno, pid: Option<u32>, scope: u32, tracer: i32, under_seccom
         _ if under_seccomp => "a seccomp filter, such as a container's, blocks ptrace. Start the container with `--cap-add SYS_PTRACE`".to_owned(),
         _ => format!("the kernel refused ptrace ({error}). A security module such as SELinux or AppArmor may be the cause"),
     }
+}
+
+/// Returns whether the process is gone, or all its threads are exiting.
+fn has_begun_to_exit(pid: u32) -> bool {
+    let Ok(tasks) = procfs::process::Process::new(pid as i32).and_then(|process| process.tasks()) else {
+        return true;
+    };
+    let mut stats = tasks.flatten().flat_map(|task| task.stat());
+    stats.all(|stat| stat.flags & libc::PF_EXITING as u32 != 0)
+}
+
+#[test]
+fn a_zombie_is_said_to_have_exited() {
+    use nix::sys::wait::{Id, waitid};
+    let mut child = std::process::Command::new("true").spawn().unwrap();
+    let pid = nix::unistd::Pid::from_raw(child.id() as i32);
+    waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+    let said = explain(Errno::EPERM, Some(child.id())).to_string();
+    child.wait().unwrap();
+    assert!(said.contains("exited before"), "{said}");
+    assert!(!has_begun_to_exit(std::process::id()));
 }
 
 #[test]
