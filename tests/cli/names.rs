@@ -1,8 +1,9 @@
-//! What counts as one function, and what it is called.
+//! Which pieces of machine code count as one function, and what that function is called.
 
 use crate::support::{Lab, function, rows, share, warnings};
 use serde_json::Value;
 
+/// Counts the rows of a `top` report that have this name.
 fn count(top: &Value, name: &str) -> usize {
     rows(top, "functions").iter().filter(|row| row["name"] == name).count()
 }
@@ -23,11 +24,12 @@ fn overloads_and_static_functions_stay_apart_and_copies_come_together() {
             assert!(share(&top, &function(&top, two_copies)["total"]) > 15.0, "{build}: {top:#}");
         }
         assert_eq!(count(&top, "shapes::Hidden::work"), usize::from(has_lines), "{build}: {top:#}");
-        let parted = lab.json("top --by instantiation");
+        let by_instantiation = lab.json("top --by instantiation");
         assert_eq!(
-            ["shapes::scale<int>(int)", "shapes::scale<double>(double)"].map(|name| count(&parted, name)),
+            ["shapes::scale<int>(int)", "shapes::scale<double>(double)"]
+                .map(|name| count(&by_instantiation, name)),
             [1, 1],
-            "{parted:#}"
+            "{by_instantiation:#}"
         );
         assert_eq!(count(&lab.json("top --full-names"), "shapes::area(double)"), 1);
 
@@ -53,8 +55,12 @@ fn both_rust_manglings_give_the_same_functions() {
             [1, 2, 1, 1, 1, 1],
             "{flags}: {top:#}"
         );
-        let parted = lab.run("top --by instantiation --limit 1000").stdout.replace("::<", "<");
-        assert!(parted.contains("generic::churn<u8>") && parted.contains("generic::churn<u32>"), "{parted}");
+        let by_instantiation = lab.run("top --by instantiation --limit 1000").stdout.replace("::<", "<");
+        assert!(
+            by_instantiation.contains("generic::churn<u8>")
+                && by_instantiation.contains("generic::churn<u32>"),
+            "{by_instantiation}"
+        );
     }
 }
 
@@ -119,6 +125,48 @@ fn an_async_body_is_the_function_that_was_written() {
                 assert!(share(&report, &row["total"]) > 3.0, "{flags}: {report}");
             }
         }
+    }
+}
+
+#[test]
+fn an_async_trait_method_is_declared_at_its_body() {
+    for flags in ["", "-C symbol-mangling-version=v0"] {
+        let lab = Lab::new();
+        lab.sh(&format!("rustc --edition 2024 -O -g {flags} async_trait.rs"));
+        lab.run("record -- ./async_trait");
+        let top = lab.json("top");
+        for (method, marker) in [("Disk::store", "@line:store"), ("Store::flush", "@line:flush")] {
+            let name = format!("async_trait::{method}");
+            assert_eq!(count(&top, &name), 1, "{flags}: {top:#}");
+            assert_eq!(function(&top, &name)["line"], lab.line("async_trait.rs", marker), "{flags}: {name}");
+            let report = lab.json(&format!("annotate {method}::{{async_block#0}}"));
+            assert_eq!(report["function"]["name"], name, "{flags}");
+        }
+        assert_eq!(count(&top, "async_trait::Store::flush::{closure#0}"), 1, "{flags}: {top:#}");
+        assert!(!top.to_string().contains("async_block"), "{flags}: {top:#}");
+        assert_eq!(lab.attempt("annotate async_trait::main::{async_block#0}").status, Some(1));
+    }
+}
+
+#[test]
+fn the_names_of_jit_code_stay_as_they_are() {
+    let lab = Lab::new();
+    let frames = [
+        ("py::<module>:/x/y.py", "/tmp/perf-7.map"),
+        ("Lfoo;::<init>", "/jit/jitted-7-1.so"),
+        ("Tree<T>::walk.clone", "/tmp/perf-7.map"),
+    ];
+    let samples =
+        frames.map(|(name, module)| format!("app 7 5.000000: 1 cycles:\n\t1a {name}+0x1 ({module})\n\n"));
+    lab.write("script", samples.concat());
+    let top = lab.json("top -i script");
+    assert_eq!(frames.map(|(name, _)| count(&top, name)), [1; 3], "{top:#}");
+
+    lab.sh("sed 's/ cool/ Tree.clone/' jit.c >renamed.c; gcc -O2 renamed.c -o jit");
+    let map = lab.run("record -- ./jit").stdout;
+    std::fs::remove_file(map.trim()).unwrap();
+    for report in ["top", "top --by symbol"] {
+        assert_eq!(count(&lab.json(report), "Tree.clone"), 1, "{report}");
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Training {
     /// Whether this is a profile for Go. Go's compiler applies it to all Go code, and it lists only the functions that
     /// ran.
     pub is_go: bool,
-    /// The records by function name. For Go that is the plain name, and otherwise the name that `names::lasting` gives.
+    /// The records by function name. For Go that is the plain name, and otherwise the name that `names::stable_name` gives.
     pub records: FxHashMap<String, Vec<Record>>,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Classifier<'a> {
             let function = &tables.functions[instantiation.function];
             let name = match training.is_go {
                 true => function.name.trim_end_matches(".abi0").to_owned(),
-                false => names::lasting(instantiation.linkage_name.as_ref().unwrap_or(&function.name)),
+                false => names::stable_name(instantiation.linkage_name.as_ref().unwrap_or(&function.name)),
             };
             let mut records = Vec::from_iter(training.records.get(&name).into_iter().flatten());
             let declared = tables.path(function.declared.file).map(Path::new);

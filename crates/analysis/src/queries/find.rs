@@ -1,7 +1,7 @@
 //! Finds the function that a FUNCTION argument on the command line means, and writes the argument for a given function.
 
 use anyhow::{Result, bail};
-use callsite_profile::names::ends_in;
+use callsite_profile::names::{self, ends_in};
 use callsite_profile::{FunctionId, Profile, SymbolTables};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -99,8 +99,25 @@ impl<'p> Finder<'p> {
                 ranked.push(((self.sampled.contains(&id), has_source, is_exact), id));
             }
         }
+        if ranked.is_empty() {
+            return self.named_by_async_body(name, &is_allowed);
+        }
         let best = ranked.iter().map(|(rank, _)| *rank).max();
         ranked.into_iter().filter(|(rank, _)| Some(*rank) == best).map(|(_, id)| id).collect()
+    }
+
+    /// Finds an async function by rustc's name for its body, such as `Disk::store::{async_block#0}`, or a closure by a
+    /// name that includes the body around it.
+    fn named_by_async_body(&self, name: &str, is_allowed: &dyn Fn(FunctionId) -> bool) -> Vec<FunctionId> {
+        let innermost = names::without_outer_closures(name);
+        let shorter = if innermost != name { Some(&*innermost) } else { names::without_async_body(name) };
+        let Some(shorter) = shorter else { return Vec::new() };
+        let has_closure_symbol = |function| {
+            let copies = self.tables.instantiations.iter().filter(|copy| copy.function == function);
+            let mut symbols = copies.filter_map(|copy| copy.linkage_name.as_deref());
+            symbols.any(|symbol| names::is_rust_closure(&names::stable_name(symbol)))
+        };
+        self.named(shorter, |function| is_allowed(function) && has_closure_symbol(function))
     }
 
     /// Tries the bare name, then the name with more and more of its file's path, and last the name with a number.

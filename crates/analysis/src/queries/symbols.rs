@@ -14,7 +14,7 @@ pub fn root<'p>(tables: &'p SymbolTables, symbol: &Symbol) -> &'p Function {
 
 /// The name of the symbol's outermost function, with a suffix such as `.constprop.0` if the symbol is a clone.
 pub fn name(tables: &SymbolTables, symbol: &Symbol) -> String {
-    root(tables, symbol).name.clone() + symbol.linkage_name.as_deref().map_or("", names::clone_suffix)
+    names::with_clone_suffix(root(tables, symbol).name.clone(), symbol.linkage_name.as_deref())
 }
 
 /// Every name that the symbol table has for the symbol.

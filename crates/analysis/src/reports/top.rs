@@ -178,10 +178,7 @@ fn describe(
                 true => full_names.of(root.instantiation),
                 false => tables.functions[tables.function_of(root)].name.clone(),
             };
-            (
-                name + symbol.linkage_name.as_deref().map_or("", names::clone_suffix),
-                declared(root.instantiation),
-            )
+            (names::with_clone_suffix(name, symbol.linkage_name.as_deref()), declared(root.instantiation))
         }
         Key::File(file) => (tables.files[file].path.clone(), SourceLine { file: Some(file), line: None }),
         Key::Module(module) => {

@@ -40,7 +40,7 @@ impl<'a> CodeMatcher<'a> {
                 function,
                 shape.digest,
                 shape.outline.len(),
-                Vec::from_iter(function.names.iter().map(|name| names::lasting(name))),
+                Vec::from_iter(function.names.iter().map(|name| names::stable_name(name))),
             )
         };
         let starts = binary.unlisted.iter().flat_map(possible_starts).collect();
@@ -60,7 +60,7 @@ impl<'a> CodeMatcher<'a> {
         let wanted = shape_of_piece(piece);
         if let Some(namesakes) = symbol
             .filter(|_| self.binary.has_names)
-            .and_then(|symbol| self.by_name.get(&names::lasting(symbol)))
+            .and_then(|symbol| self.by_name.get(&names::stable_name(symbol)))
         {
             return namesakes.iter().any(|function| self.is_same(&wanted, &shape(function)));
         }
@@ -92,7 +92,7 @@ impl<'a> CodeMatcher<'a> {
     /// How like the piece the likest function of this name is, from 0 to 1.
     pub fn likeness_of_namesake(&self, piece: &Piece, symbol: &str) -> Option<f64> {
         let wanted = pairs(&shape_of_piece(piece));
-        let namesakes = self.by_name.get(&names::lasting(symbol))?;
+        let namesakes = self.by_name.get(&names::stable_name(symbol))?;
         namesakes.iter().map(|function| likeness(&wanted, &pairs(&shape(function)))).reduce(f64::max)
     }
 

@@ -1,6 +1,6 @@
 //! Interning files, functions and instantiations. This decides what counts as one function.
 
-use callsite_profile::names::{AsyncPart, Name};
+use callsite_profile::names::{AsyncRole, Name};
 use callsite_profile::{
     FileId, Function, FunctionId, Instantiation, InstantiationId, ModuleId, Source, SourceFile, SourceLine,
     SymbolTables,
@@ -31,8 +31,8 @@ pub struct Functions {
     spellings: FxHashMap<(ModuleId, Arc<str>), FileId>,
     files: FxHashMap<PathBuf, FileId>,
     functions: FxHashMap<Identity, FunctionId>,
-    /// The function of each part of an `async fn`, by the file that it is declared in.
-    async_parts: FxHashMap<(AsyncPart, Option<FileId>), FunctionId>,
+    /// The function of each part of an async function, by the hash of its path, whether it is the body, and its file.
+    async_parts: FxHashMap<(u64, bool, Option<FileId>), (FunctionId, AsyncRole)>,
     /// By the hashes of their rows in the program, which are too many and too long to hold twice.
     instantiations: HashTable<(u64, InstantiationId)>,
 }
@@ -73,22 +73,27 @@ impl Functions {
     ) -> InstantiationId {
         let identity = match home.declared {
             SourceLine { file: Some(_), line: Some(_) } => {
-                Identity::Declared(name.at_its_place().into(), home.declared)
+                Identity::Declared(name.local_key().into(), home.declared)
             }
             SourceLine { file: Some(_), line: None } => {
-                Identity::Declared(name.anywhere().into(), home.declared)
+                Identity::Declared(name.global_key().into(), home.declared)
             }
             SourceLine { file: None, .. } => {
-                Identity::Named(name.anywhere().into(), home.module, home.local_to)
+                Identity::Named(name.global_key().into(), home.module, home.local_to)
             }
         };
         let part = name.async_part.filter(|_| home.declared.line.is_some());
-        let other_part = part.map(|part| (AsyncPart { is_body: !part.is_body, ..part }, home.declared.file));
+        let other_part = part.map(|part| (part.path, !part.is_body(), home.declared.file));
         let function = self.functions.entry(identity).or_insert_with(|| {
             match other_part.and_then(|key| self.async_parts.get(&key)) {
-                Some(&function) => {
+                Some(&(function, other_role)) => {
                     let declared = &mut tables.functions[function].declared;
-                    *declared = home.declared.min(*declared);
+                    // The async-trait crate declares a method's wrapper at the `#[async_trait]` attribute.
+                    if part.is_some_and(|part| part.role == AsyncRole::BlockBody) {
+                        *declared = home.declared;
+                    } else if other_role != AsyncRole::BlockBody {
+                        *declared = home.declared.min(*declared);
+                    }
                     function
                 }
                 None => {
@@ -96,7 +101,9 @@ impl Functions {
                 }
             }
         });
-        self.async_parts.extend(part.map(|part| ((part, home.declared.file), *function)));
+        if let Some(part) = part {
+            self.async_parts.insert((part.path, part.is_body(), home.declared.file), (*function, part.role));
+        }
         let row =
             Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
         let (rows, hash) = (&mut tables.instantiations, FxBuildHasher.hash_one(&row));

@@ -102,7 +102,11 @@ impl Symbolizer {
             return None;
         };
         let is_mangled = callsite_profile::names::is_mangled(listed);
-        if is_undeclared || is_mangled && declaration.line.is_none() {
+        let path = &self.modules[module].module.path;
+        let is_jit = path == "[anonymous]" || callsite_profile::names::is_jit_module(path);
+        if is_jit && !is_mangled {
+            declaration.name = Name::plain(listed);
+        } else if is_undeclared || is_mangled && declaration.line.is_none() {
             declaration.name = Name::of_symbol(listed);
         }
         if declaration.linkage_name.is_none() && (is_undeclared || is_mangled) {

@@ -65,7 +65,7 @@ impl NamedStacks {
         let name =
             if is_mangled { Name::of_symbol(frame.name) } else { Name::plain(without_rust_hash(frame.name)) };
         let function =
-            *self.functions.entry((module, file, name.anywhere().to_owned())).or_insert_with(|| {
+            *self.functions.entry((module, file, name.global_key().to_owned())).or_insert_with(|| {
                 let function = Function { name: name.short, declared: SourceLine { file, line: None } };
                 self.built.profile.tables.functions.push_and_get_key(function)
             });

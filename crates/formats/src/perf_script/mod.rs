@@ -190,10 +190,11 @@ impl<'t> Reader<'t> {
         let (mut frames, mut unnamed, mut caller) = (Vec::new(), unnamed.iter().rev(), None::<&Frame>);
         for frame in sample.frames.iter().rev() {
             frames.push(NamedFrame {
-                name: frame
-                    .symbol
-                    .map_or_else(|| unnamed.next(), |symbol| self.names.get(symbol))
-                    .map_or("", |name| name),
+                name: match frame.symbol {
+                    Some(symbol) if frame.module.is_some_and(names::is_jit_module) => symbol,
+                    Some(symbol) => &self.names[symbol],
+                    None => unnamed.next().map_or("", |name| name),
+                },
                 module: module_of(frame.module),
                 file: frame.file,
                 line: frame.line,

@@ -73,7 +73,7 @@ impl Functions {
             SourceLine { line: Some(_), .. } => Identity::Declared(name.clone(), declared),
             SourceLine { file, .. } => Identity::Named(
                 name.clone(),
-                symbol.anywhere().to_owned(),
+                symbol.global_key().to_owned(),
                 declared,
                 file.is_none().then_some(module),
             ),

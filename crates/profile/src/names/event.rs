@@ -1,58 +1,67 @@
-//! The names that perf gives events.
+//! Normalising the names that perf gives events, so that two recordings of the same event can be compared.
 
-/// perf has two names for each of these.
+/// perf has two names for each of these events. callsite uses the second.
 const ALIASES: [(&str, &str); 3] =
     [("cpu-cycles", "cycles"), ("branch-instructions", "branches"), ("faults", "page-faults")];
 
-/// Whether this PMU counts what a core does, under names that mean the same on every machine.
+/// The letters that can follow an event's name, as in `cycles:upp`. `perf-list(1)` describes them.
+const MODIFIERS: &str = "ukhIGHpPSDWebR";
+
+/// Whether this is the PMU of a CPU core. The names of its generic events mean the same on every machine.
 fn is_core_pmu(pmu: &str) -> bool {
     pmu == "cpu"
         || ["cpu_", "armv7_", "armv8_", "armv9_", "apple_"].iter().any(|start| pmu.starts_with(start))
 }
 
-/// Without the PMU, the terms and the modifiers: `cpu/cycles/P`, `cpu_core/cycles/` and `cycles:ppp` are `cycles`.
+/// Removes the PMU, the terms and the modifiers from an event's name, so that `cpu/cycles/P`, `cpu_core/cycles/` and
+/// `cycles:ppp` all become `cycles`.
 pub fn event_name(name: &str) -> &str {
-    let is_modifiers = |text: &str| text.chars().all(|c| "ukhIGHpPSDWebR".contains(c));
     let plain = match Vec::from_iter(name.split('/'))[..] {
-        [pmu, terms, _] if is_core_pmu(pmu) => match terms.split(',').next() {
+        [pmu, terms, _modifiers] if is_core_pmu(pmu) => match terms.split(',').next() {
             Some(event) if !event.is_empty() && !event.contains('=') => event_name(event),
             _ => name,
         },
-        [event, terms, _] if terms.contains('=') && !terms.contains("event=") => event,
-        _ => name
-            .rsplit_once(':')
-            .filter(|(_, modifiers)| is_modifiers(modifiers))
-            .map_or(name, |(name, _)| name),
+        [event, terms, _modifiers] if terms.contains('=') && !terms.contains("event=") => event,
+        // A tracepoint such as `sched:sched_switch` has a colon too.
+        _ => match name.rsplit_once(':') {
+            Some((event, modifiers)) if modifiers.chars().all(|letter| MODIFIERS.contains(letter)) => event,
+            _ => name,
+        },
     };
     ALIASES.iter().find(|(alias, _)| *alias == plain).map_or(plain, |(_, name)| name)
 }
 
-/// The events that a file's names stand for, and which of them each name is.
+/// Returns the PMU in an event's name, if it is the PMU of one kind of core and not the general `cpu`.
+fn specific_core_pmu(name: &str) -> Option<&str> {
+    name.split_once('/').map(|(pmu, _)| pmu).filter(|pmu| is_core_pmu(pmu) && *pmu != "cpu")
+}
+
+/// Returns the events that the names in a file stand for and, for each name, the index of its event.
 ///
-/// The kinds of core of a hybrid CPU count one event. Names that differ only in their modifiers, as `cycles:u` and
-/// `cycles:k` do, stay apart and keep them.
+/// A hybrid CPU has a name for each kind of core, and those are one event. Names that differ only in their modifiers,
+/// as `cycles:u` and `cycles:k` do, stay separate events and keep the modifiers.
 pub fn distinct_events(names: &[&str]) -> (Vec<String>, Vec<usize>) {
-    let plain = Vec::from_iter(names.iter().map(|name| event_name(name)));
-    let pmus = Vec::from_iter(names.iter().map(|name| {
-        name.split_once('/').map(|(pmu, _)| pmu).filter(|pmu| is_core_pmu(pmu) && *pmu != "cpu")
-    }));
-    let (mut events, mut ids) = (Vec::<String>::new(), Vec::new());
-    for index in 0..names.len() {
-        let has_twin = (0..names.len())
-            .any(|other| other != index && (plain[other], pmus[other]) == (plain[index], pmus[index]));
-        let name = if has_twin { names[index] } else { plain[index] };
+    let keys = Vec::from_iter(names.iter().map(|name| (event_name(name), specific_core_pmu(name))));
+    let (mut events, mut indexes) = (Vec::<String>::new(), Vec::new());
+    for (position, key) in keys.iter().enumerate() {
+        let is_ambiguous = keys.iter().filter(|other| *other == key).count() > 1;
+        let name = if is_ambiguous { names[position] } else { key.0 };
         match events.iter().position(|known| known == name) {
-            Some(known) if !has_twin => ids.push(known),
-            known => {
-                ids.push(events.len());
-                events.push(if known.is_some() { format!("{name}#{}", index + 1) } else { name.to_owned() });
+            Some(index) if !is_ambiguous => indexes.push(index),
+            Some(_) => {
+                indexes.push(events.len());
+                events.push(format!("{name}#{}", position + 1));
+            }
+            None => {
+                indexes.push(events.len());
+                events.push(name.to_owned());
             }
         }
     }
-    (events, ids)
+    (events, indexes)
 }
 
-/// pprof's name for the time on the CPU is `cpu`.
+/// Whether two normalised names mean the same event. pprof calls `cpu-clock` just `cpu`.
 pub fn is_same_event(a: &str, b: &str) -> bool {
     a == b || [a, b].iter().all(|name| ["cpu", "cpu-clock"].contains(name))
 }

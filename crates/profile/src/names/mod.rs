@@ -1,55 +1,89 @@
-//! Names of functions: from what compilers write to what a person reads. A short name has its
-//! scopes, and no parameters, generic arguments, hash or clone suffix.
+//! Function names, from the symbols that compilers write to the names that reports show.
+//!
+//! A function has three kinds of name. Its *linkage name* is its symbol, which may be mangled. Its *full name* is that
+//! symbol demangled, with parameters and generic arguments. Its *short name* keeps the scopes, but has no parameters,
+//! generic arguments, hash or clone suffix.
 
+mod clones;
 mod cpp;
+mod cpp_constraints;
 mod event;
 pub mod library_paths;
+mod matching;
 mod rust;
 
+pub use clones::{clone_suffix, with_clone_suffix, without_clone_suffix};
 pub use event::{distinct_events, event_name, is_same_event};
+pub use matching::{
+    ends_in, is_rust_closure, matching_key, stable_name, without_async_body, without_closure_numbers,
+    without_outer_closures,
+};
 
+/// The end of the name of a PLT stub, as in `memcpy@plt`.
 pub const PLT_SUFFIX: &str = "@plt";
 
+/// A function's short name, with the keys that decide which other copies of code are the same function.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Name {
     pub short: String,
-    /// Generic arguments, where the linkage name does not hold them.
+    /// The generic arguments, such as `<u8>`. This is empty if the linkage name holds them.
     pub arguments: String,
-    /// These two are `None` where the short name does.
-    pub at_its_place: Option<String>,
-    pub anywhere: Option<String>,
+    /// The result of [`Name::local_key`], if that is not the short name.
+    pub local_key: Option<String>,
+    /// The result of [`Name::global_key`], if that is not the short name.
+    pub global_key: Option<String>,
     pub async_part: Option<AsyncPart>,
 }
 
-/// rustc compiles an `async fn` into two functions: one that makes the future, and its body, which is polled. The
-/// programmer wrote one. Any Rust function that is no closure may be the first kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// One of the two functions that rustc makes of an async function: the wrapper that returns the future, or the body
+/// that runs when the future is polled. The programmer wrote one function, so the symbolizer merges the two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AsyncPart {
-    /// A hash of the whole path of the function that was written.
+    /// A hash of the path of the function that the programmer wrote. It is the same for both parts.
     pub path: u64,
-    pub is_body: bool,
+    pub role: AsyncRole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AsyncRole {
+    /// A name does not show whether a function returns a future, so every Rust function but a closure has this role.
+    Wrapper,
+    /// The body of an `async fn`.
+    FnBody,
+    /// The async block that the async-trait crate puts the body of a method in.
+    BlockBody,
+}
+
+impl AsyncPart {
+    pub fn is_body(&self) -> bool {
+        self.role != AsyncRole::Wrapper
+    }
 }
 
 impl Name {
+    /// Takes a name as it is, without demangling or shortening it.
     pub fn plain(name: impl Into<String>) -> Self {
         Self { short: name.into(), ..Self::default() }
     }
 
-    /// With the place of a declaration, this tells functions apart and joins instantiations.
-    pub fn at_its_place(&self) -> &str {
-        self.at_its_place.as_ref().unwrap_or(&self.short)
+    /// Identifies the function among those that are declared on the same source line. All instantiations of a generic
+    /// function have the same key.
+    pub fn local_key(&self) -> &str {
+        self.local_key.as_ref().unwrap_or(&self.short)
     }
 
-    /// Does the same as far as a name alone can.
-    pub fn anywhere(&self) -> &str {
-        self.anywhere.as_ref().unwrap_or(&self.short)
+    /// Identifies a function whose declaration line is unknown. As far as a name allows, overloads have different keys
+    /// and the instantiations of a generic function have the same one.
+    pub fn global_key(&self) -> &str {
+        self.global_key.as_ref().unwrap_or(&self.short)
     }
 
+    /// Names a function from its entry in a symbol table.
     pub fn of_symbol(symbol: &str) -> Self {
         if let Some(target) = symbol.strip_suffix(PLT_SUFFIX) {
             let target = Self::of_symbol(target);
             return Self {
-                anywhere: target.anywhere.map(|name| name + PLT_SUFFIX),
+                global_key: target.global_key.map(|key| key + PLT_SUFFIX),
                 ..Self::plain(target.short + PLT_SUFFIX)
             };
         }
@@ -59,164 +93,135 @@ impl Name {
             .unwrap_or_else(|| Self::plain(symbol))
     }
 
+    /// Names a function from its entry in Go's `.gopclntab`.
     pub fn of_go(name: &str) -> Self {
         Self::plain(go_generic(name).unwrap_or(name.to_owned()))
     }
 
-    /// From the debug information. `scopes` is asked only if the linkage name does not give them. A function
-    /// that `has_place` needs no name for anywhere else.
+    /// Names a function from its `DW_AT_name`, which is `declared`, and its `DW_AT_linkage_name`.
+    ///
+    /// `has_line` says whether the file and line of the declaration are known. If they are, the function needs no
+    /// global key. `scopes` returns the enclosing namespaces and types, outermost first. Finding them is slow, so it is
+    /// called only if the linkage name does not say enough.
     pub fn of_declaration(
         declared: Option<&str>,
         linkage: Option<&str>,
-        has_place: bool,
+        has_line: bool,
         scopes: impl Fn() -> Vec<String>,
     ) -> Self {
         let linkage = linkage.map(without_clone_suffix);
         let Some(declared) = declared else { return linkage.map(Self::of_symbol).unwrap_or_default() };
         let (base, arguments) = split_arguments(declared);
-        if let Some(name) =
-            linkage.and_then(|linkage| rust::name(linkage, Some((base, arguments)), has_place, &scopes))
+        if let Some(linkage) = linkage
+            && let Some(name) = rust::name(linkage, Some((base, arguments)), has_line, &scopes)
         {
             return name;
         }
         let name = linkage.and_then(cpp::name).unwrap_or_else(|| {
             let mut path = scopes();
-            // gcc declares the copies of `target_clones` under the names of their symbols.
+            // gcc declares the copies that `target_clones` makes under the names of their symbols.
             path.push(without_clone_suffix(base).to_owned());
             Self { arguments: arguments.to_owned(), ..Self::plain(path.join("::")) }
         });
-        // One macro can declare a function of one name in several classes, so the scopes count. But the
-        // type of a conversion can differ from one instantiation to the next.
+        // The local key is normally the whole short name, because one macro can declare the same method in several
+        // classes. But the name of a conversion operator holds a type, which can differ between instantiations.
         let is_conversion = base.starts_with("operator ");
-        Self { at_its_place: is_conversion.then(|| "operator".into()), ..name }
+        Self { local_key: is_conversion.then(|| "operator".into()), ..name }
     }
 
-    /// Whether the symbol table's idea of a static function applies. rustc lists instantiations
-    /// under whichever unit it put them in.
+    /// Whether the `STT_FILE` entry before a local symbol says which source file the function is private to. For Rust
+    /// it does not, because rustc lists an instantiation under whichever codegen unit it was put in.
     pub fn can_be_static(symbol: &str) -> bool {
         rust::full(symbol).is_none()
     }
 }
 
-/// `list.(*Of).Push` for Go's `list.(*Of[go.shape.int]).Push`. `None` for any other kind of name.
+/// Removes the type arguments from the name of a generic Go function, so that `list.(*Of[go.shape.int]).Push` becomes
+/// `list.(*Of).Push`. Returns `None` for any other kind of name.
 pub fn go_generic(name: &str) -> Option<String> {
-    let ((before, _), (_, after)) = name.split_once('[').zip(name.rsplit_once(']'))?;
-    let is_generic = before.contains('.')
-        && !before.contains([':', ' '])
-        && before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
+    let (before, _) = name.split_once('[')?;
+    let (_, after) = name.rsplit_once(']')?;
+    let is_generic =
+        before.contains('.') && !before.contains([':', ' ']) && before.ends_with(is_identifier_character);
     is_generic.then(|| [before, after].concat())
 }
 
-/// The short name of a symbol that another tool has demangled: without generic arguments or a clone suffix.
+fn is_identifier_character(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
+/// Whether this module is a perf map, or one of the ELF files that `perf inject --jit` writes. A runtime names the code
+/// in those by rules of its own, so the names must not be shortened.
+pub fn is_jit_module(path: &str) -> bool {
+    let name = file_name(path);
+    name.starts_with("perf-") && name.ends_with(".map")
+        || name.starts_with("jitted-") && name.ends_with(".so")
+}
+
+/// Recognises the JIT names that could be taken for C++ or Rust, for input that does not say which module a name is
+/// from. Java's look like `Lfoo;::<init>`, and Python's like `py::<module>:/app/main.py`.
+fn is_jit_name(symbol: &str) -> bool {
+    symbol.contains(";::") || symbol.starts_with("py::") && symbol.split("::").any(|part| part.contains(':'))
+}
+
+/// Returns the short name of a symbol that another tool has already demangled.
 pub fn shorten_demangled(symbol: &str) -> String {
-    let symbol = without_clone_suffix(symbol.split("@@").next().unwrap_or(symbol));
-    // JIT runtimes list their code with spaces and brackets of their own, as in `JS:*<anonymous> app.js:3`.
+    if is_jit_name(symbol) {
+        return symbol.to_owned();
+    }
+    let unversioned = symbol.split_once("@@").map_or(symbol, |(name, _version)| name);
+    let symbol = without_clone_suffix(unversioned);
+    // Not every angle bracket holds generic arguments. Node.js writes `JS:*<anonymous> app.js:3`, for example.
     let is_generic =
         symbol.contains("::") && symbol.contains('<') || symbol.ends_with('>') && !symbol.contains(' ');
     match symbol.split_once("operator") {
         _ if !is_generic => symbol.to_owned(),
-        Some((scopes, operator)) if !operator.starts_with(|c: char| c.is_alphanumeric() || c == '_') => {
+        Some((scopes, operator)) if !operator.starts_with(is_identifier_character) => {
             rust::without_arguments(scopes) + split_arguments(&symbol[scopes.len()..]).0
         }
         _ => rust::without_arguments(symbol),
     }
 }
 
-/// Whether a symbol starts as the manglings of C++ and Rust do.
+/// Whether a symbol has the prefix of the Itanium C++ mangling or of one of Rust's two manglings.
 pub fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
 }
 
-/// A path without its folders.
+/// Returns the last component of a path.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// Whether `end` is the last parts of `name`. Go parts its names with dots.
-pub fn ends_in(name: &str, end: &str) -> bool {
-    name.strip_suffix(end).is_some_and(|start| start.ends_with("::") || start.ends_with(['.', '/', '&']))
-}
-
-/// What stays the same of a symbol from one build to the next. That of a Rust function has a hash.
-pub fn lasting(symbol: &str) -> String {
-    rust::full(symbol).unwrap_or_else(|| without_clone_suffix(symbol).to_owned())
-}
-
-/// Without the numbers that compilers give to closures, which change when one is added.
-pub fn unnumbered(name: &str) -> std::borrow::Cow<'_, str> {
-    static NUMBERS: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
-        regex::Regex::new(r"(#|\$_|\.func|\.gowrap|\.deferwrap|-range|'lambda)[0-9]+(\.[0-9]+)*")
-            .expect("the pattern is valid")
-    });
-    NUMBERS.replace_all(name, "$1")
-}
-
-/// With parameters and generic arguments, as far as they are known.
+/// Returns a function's full name, with as much of its parameters and generic arguments as is known.
 pub fn full(short: &str, linkage: Option<&str>, arguments: &str) -> String {
-    let demangled = linkage.and_then(|linkage| {
-        if go_generic(linkage).is_some() {
-            return Some(linkage.to_owned());
-        }
-        let (linkage, suffix) =
-            linkage.strip_suffix(PLT_SUFFIX).map_or((linkage, ""), |target| (target, PLT_SUFFIX));
-        let linkage = without_clone_suffix(linkage);
-        Some(rust::full(linkage).or_else(|| cpp::full(linkage))? + suffix)
-    });
-    demangled.unwrap_or_else(|| short.to_owned()) + arguments
+    linkage.and_then(demangle).unwrap_or_else(|| short.to_owned()) + arguments
 }
 
-/// Takes off what a compiler adds to name a piece or a special copy of a function.
-pub fn without_clone_suffix(mut symbol: &str) -> &str {
-    #[rustfmt::skip]
-    const WORDS: [&str; 15] = [
-        "cold", "constprop", "isra", "part", "lto_priv", "localalias", "clone", "llvm", "specialized", "__uniq",
-        "__part", "eh", "warm", "argprom", "_omp_fn",
-    ];
-    while let Some((rest, suffix)) = symbol.rsplit_once('.').filter(|(rest, _)| !rest.is_empty()) {
-        let is_number = !suffix.is_empty() && suffix.bytes().all(|byte| byte.is_ascii_digit());
-        if !(is_number || WORDS.contains(&suffix) || rest.ends_with(".llvm") || is_target(rest, suffix)) {
-            break;
-        }
-        symbol = rest;
+/// Returns `None` if the symbol says no more than the short name does.
+fn demangle(symbol: &str) -> Option<String> {
+    if go_generic(symbol).is_some() {
+        return Some(symbol.to_owned());
     }
-    symbol
+    let (symbol, suffix) =
+        symbol.strip_suffix(PLT_SUFFIX).map_or((symbol, ""), |target| (target, PLT_SUFFIX));
+    let symbol = without_clone_suffix(symbol);
+    Some(rust::full(symbol).or_else(|| cpp::full(symbol))? + suffix)
 }
 
-/// Whether `suffix` names the processor that `target_clones` or `target` made a copy of the function `rest` for.
-fn is_target(rest: &str, suffix: &str) -> bool {
-    #[rustfmt::skip]
-    const TARGETS: [&str; 22] = [
-        "default", "resolver", "ifunc", "cmov", "mmx", "popcnt", "sse", "sse2", "sse3", "ssse3", "sse4", "sse4a", "fma",
-        "fma4", "xop", "bmi", "bmi2", "aes", "pclmul", "gfni", "f16c", "vpclmulqdq",
-    ];
-    // Several features are joined by `_`, and gcc writes `sse4.2` as `sse4_2`.
-    let first = suffix.split('_').next().unwrap_or(suffix);
-    let is_avx = first
-        .strip_prefix("avx")
-        .is_some_and(|kind| kind.is_empty() || kind == "vnni" || kind.starts_with(['1', '2', '5']));
-    let is_known =
-        TARGETS.contains(&first) || is_avx || suffix.starts_with("arch_") || suffix.starts_with("_M");
-    // In Go, `main.fma` and `crypto/sha256.avx2` are whole names.
-    is_known && rest != "main" && !rest.contains(['/', ' '])
-}
-
-/// What tells a piece or a special copy from its function. LTO's suffixes tell nothing.
-pub fn clone_suffix(symbol: &str) -> &str {
-    let suffix = &symbol[without_clone_suffix(symbol).len()..];
-    [".llvm.", ".lto_priv.", ".__uniq."]
-        .iter()
-        .fold(suffix, |suffix, noise| suffix.split(noise).next().unwrap_or_default())
-}
-
-/// Parts a declared name from the generic arguments at its end: `get<Vec<u8>>`, `operator<<<char>`.
+/// Splits a `DW_AT_name` such as `get<Vec<u8>>` or `operator<<<char>` into the name and its generic arguments.
 pub fn split_arguments(name: &str) -> (&str, &str) {
-    let (mut angles, mut brackets) = (0, 0);
-    for (index, byte) in name.bytes().enumerate().rev().take_while(|_| name.ends_with('>')) {
+    if !name.ends_with('>') {
+        return (name, "");
+    }
+    // Search backwards for the `<` that matches the last `>`. Inside parentheses, those two are operators.
+    let (mut angles, mut parentheses) = (0, 0);
+    for (index, byte) in name.bytes().enumerate().rev() {
         match byte {
-            b')' => brackets += 1,
-            b'(' => brackets -= 1,
-            b'>' if brackets == 0 && !name[..index].ends_with('-') => angles += 1,
-            b'<' if brackets == 0 => angles -= 1,
+            b')' => parentheses += 1,
+            b'(' => parentheses -= 1,
+            b'>' if parentheses == 0 && !name[..index].ends_with('-') => angles += 1,
+            b'<' if parentheses == 0 => angles -= 1,
             _ => {}
         }
         if angles == 0 {
@@ -297,10 +302,43 @@ mod tests {
     }
 
     #[test]
+    fn a_constrained_friend_has_its_own_name() {
+        for (symbol, name) in [
+            ("_ZN1GIiEF2frES0_QLb1E", "G::fr"),
+            ("_ZN3geo3BoxIiEF2frES1_Qsr3stdE8integralIT_E", "geo::Box::fr"),
+            ("_ZN3geo3BoxIiEF3fr2IiQsr3stdE7same_asIT_TL0__EEEiS1_S3_", "geo::Box::fr2"),
+            ("_ZN3geo3BoxIiEFplES1_S1_Qsr3stdE8integralIT_E", "geo::Box::operator+"),
+            ("_ZZN3geo3BoxIiEF3lamES1_QLb1EENKUliE_clEi", "geo::Box::lam::{lambda#1}::operator()"),
+        ] {
+            assert_eq!(short(symbol), name);
+        }
+        assert!(full("G::fr", Some("_ZN1GIiEF2frES0_QLb1E"), "").starts_with("G<int>::fr(G<int>)"));
+    }
+
+    #[test]
+    fn jit_names_are_not_shortened() {
+        for name in [
+            "py::<module>:/x/y.py",
+            "py::run:<string>",
+            "py::Tree.walk.<locals>.<lambda>:tree.py",
+            "Lfoo;::<init>",
+            "JS:*<anonymous> app.js:3",
+        ] {
+            assert_eq!(shorten_demangled(name), name);
+        }
+        assert_eq!(shorten_demangled("py::parse::<u8>"), "py::parse");
+        assert_eq!(
+            ["/tmp/perf-12.map", "/jit/jitted-12-3.so", "/perf-12.map/app", "libjitted-1.so"]
+                .map(is_jit_module),
+            [true, true, false, false]
+        );
+    }
+
+    #[test]
     fn by_name_alone_overloads_differ_and_instantiations_do_not() {
-        let anywhere = |symbol| Name::of_symbol(symbol).anywhere().to_owned();
-        assert_ne!(anywhere("_Z4stepi"), anywhere("_Z4stepd"));
-        assert_eq!(anywhere("_Z4stepIiEvT_"), anywhere("_Z4stepIdEvT_"));
+        let key = |symbol| Name::of_symbol(symbol).global_key().to_owned();
+        assert_ne!(key("_Z4stepi"), key("_Z4stepd"));
+        assert_eq!(key("_Z4stepIiEvT_"), key("_Z4stepIdEvT_"));
     }
 
     #[test]

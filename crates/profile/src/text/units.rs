@@ -1,9 +1,11 @@
-//! Numbers and lists as people read them.
+//! Formatting durations, counts, costs, percentages and lists.
 
 use crate::model::Unit;
 
+/// Formats a time as `250 µs`, `40 ms`, `1.20 s` or `600 s`.
 pub fn duration(nanoseconds: u64) -> String {
     let milliseconds = nanoseconds as f64 / 1e6;
+    // Each bound is the value that would be rounded up into the next format.
     match milliseconds {
         ..0.9995 if nanoseconds > 0 => format!("{:.0} µs", milliseconds * 1e3),
         ..999.5 => format!("{milliseconds:.0} ms"),
@@ -12,7 +14,7 @@ pub fn duration(nanoseconds: u64) -> String {
     }
 }
 
-/// In whole units, rounded down.
+/// Formats a time in the largest whole unit that fits, rounded down, as in `3 days`.
 pub fn age(time: std::time::Duration) -> String {
     let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
     let (seconds, noun) =
@@ -20,6 +22,7 @@ pub fn age(time: std::time::Duration) -> String {
     count(time.as_secs() / seconds, noun)
 }
 
+/// Formats a number with commas between the thousands.
 pub fn grouped(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
@@ -27,15 +30,15 @@ pub fn grouped(number: u64) -> String {
     }
 }
 
-/// `1 sample`, `2,000 samples`.
+/// Formats a number with a noun that agrees with it, as in `1 sample` and `2,000 samples`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
-/// `a, b, c and 2 more`, with at most `most` by name. `None` if there are none.
-pub fn listed(names: impl IntoIterator<Item = impl Into<String>>, most: usize) -> Option<String> {
+/// Formats a list as `a, b, c and 2 more`, with at most `limit` names. Returns `None` if the list is empty.
+pub fn listed(names: impl IntoIterator<Item = impl Into<String>>, limit: usize) -> Option<String> {
     let mut names = names.into_iter();
-    let named: Vec<String> = names.by_ref().take(most).map(Into::into).collect();
+    let named: Vec<String> = names.by_ref().take(limit).map(Into::into).collect();
     let more = match names.count() {
         0 => String::new(),
         more => format!(" and {} more", grouped(more as u64)),
@@ -43,28 +46,30 @@ pub fn listed(names: impl IntoIterator<Item = impl Into<String>>, most: usize) -
     (!named.is_empty()).then(|| named.join(", ") + &more)
 }
 
+/// Formats a cost in the unit of its event.
 pub fn cost(cost: u64, unit: Unit) -> String {
     match unit {
         Unit::Nanoseconds => duration(cost),
         Unit::Occurrences => grouped(cost),
         Unit::Millionths => grouped(cost / Unit::MILLION) + &fraction(cost),
-        Unit::Bytes => match (cost.max(1).ilog2() / 10).min(4) {
-            0 => format!("{cost} B"),
-            power => format!(
-                "{:.1} {}iB",
-                cost as f64 / 1024_f64.powi(power as i32),
-                ["K", "M", "G", "T"][power as usize - 1]
-            ),
-        },
+        Unit::Bytes => bytes(cost),
     }
 }
 
-/// The decimal point and the digits after it, or nothing for a whole number.
+fn bytes(bytes: u64) -> String {
+    const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+    match (bytes.max(1).ilog(1024) as usize).min(UNITS.len() - 1) {
+        0 => format!("{bytes} B"),
+        power => format!("{:.1} {}", bytes as f64 / 1024_f64.powi(power as i32), UNITS[power]),
+    }
+}
+
+/// Formats the decimal point and the digits after it. The result is empty for a whole number.
 pub fn fraction(millionths: u64) -> String {
     format!(".{:06}", millionths % Unit::MILLION).trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
-/// `1.20 s of cpu-clock in 1,200 samples`. `samples` is `None` where their number is unknown.
+/// Formats a total as `1.20 s of cpu-clock in 1,200 samples`. `samples` is `None` if their number is unknown.
 pub fn amount(total: u64, unit: Unit, event: &str, samples: Option<u64>) -> String {
     let total = cost(total, unit);
     match (event, samples) {
@@ -75,7 +80,7 @@ pub fn amount(total: u64, unit: Unit, event: &str, samples: Option<u64>) -> Stri
     }
 }
 
-/// Only nothing is 0.0%, and only the whole is 100.0%.
+/// Formats a share with one decimal place. A share that is not exactly 0% or 100% is never rounded to those values.
 pub fn percent(part: u64, whole: u64) -> String {
     match part as f64 * 100.0 / whole.max(1) as f64 {
         ..0.05 if part > 0 => "<0.1%".to_owned(),

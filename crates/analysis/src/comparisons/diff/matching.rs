@@ -85,11 +85,39 @@ pub fn pair_functions(builds: &[Build; 2], files: &FileMatches) -> Vec<[Option<F
     let mut namesakes = BTreeMap::<Cow<str>, [Vec<FunctionId>; 2]>::new();
     for (side, build) in builds.iter().enumerate() {
         for (id, function) in build.tables.functions.iter_enumerated() {
-            namesakes.entry(names::unnumbered(&function.name)).or_default()[side].push(id);
+            namesakes.entry(names::matching_key(&function.name)).or_default()[side].push(id);
         }
     }
     let mut matcher = Matcher { builds, files, edits: FxHashMap::default() };
     namesakes.into_values().flat_map(|group| matcher.pair(&group)).collect()
+}
+
+/// Finds the wrappers of async functions that one profile keeps apart from their bodies, where the other profile has
+/// merged the two. Returns the side and ID of each wrapper, with the index of its body in `functions`.
+pub fn unmerged_async_wrappers(
+    builds: &[Build; 2],
+    functions: &[[Option<FunctionId>; 2]],
+) -> Vec<(usize, FunctionId, usize)> {
+    let mut wrappers = Vec::new();
+    for (side, build) in builds.iter().enumerate() {
+        let name = |side: usize, id: FunctionId| builds[side].tables.functions[id].name.as_str();
+        let symbols =
+            |id: FunctionId| build.linkage_names[id].iter().map(|symbol| names::stable_name(symbol));
+        let mut unpaired = FxHashMap::<&str, Vec<FunctionId>>::default();
+        for id in functions.iter().filter(|ids| ids[1 - side].is_none()).filter_map(|ids| ids[side]) {
+            unpaired.entry(name(side, id)).or_default().push(id);
+        }
+        for (index, ids) in functions.iter().enumerate() {
+            let (Some(body), Some(merged)) = (ids[side], ids[1 - side]) else { continue };
+            for &wrapper in unpaired.get(name(1 - side, merged)).into_iter().flatten() {
+                let mut prefixes = symbols(wrapper).map(|symbol| symbol + "::{");
+                if prefixes.any(|prefix| symbols(body).any(|symbol| symbol.starts_with(&prefix))) {
+                    wrappers.push((side, wrapper, index));
+                }
+            }
+        }
+    }
+    wrappers
 }
 
 /// Pairs functions that have one name: static ones, overloads and closures.
@@ -104,6 +132,8 @@ struct Matcher<'a> {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct MatchScore {
     has_same_file: bool,
+    /// Whether both hold the body of one async function, which a saved profile may have under a name of its own.
+    has_same_async_body: bool,
     has_same_line: bool,
     has_same_name: bool,
     shares_linkage_name: bool,
@@ -148,7 +178,7 @@ impl Matcher<'_> {
             Candidate {
                 id: *id,
                 declared: *declared,
-                linkage_names: build.linkage_names[*id].iter().map(|name| names::lasting(name)).collect(),
+                linkage_names: build.linkage_names[*id].iter().map(|name| names::stable_name(name)).collect(),
                 rank: (neighbours().filter(|other| other.line < declared.line).count(), neighbours().count()),
             }
         });
@@ -163,7 +193,9 @@ impl Matcher<'_> {
         let shared = Vec::from_iter(old.linkage_names.intersection(&new.linkage_names));
         let [old_name, new_name] = [(BEFORE, old), (AFTER, new)]
             .map(|(side, each)| &self.builds[side].tables.functions[each.id].name);
-        let is_numbered = names::unnumbered(old_name) != *old_name;
+        let is_numbered = names::without_closure_numbers(old_name) != *old_name;
+        let has_same_async_body = !(names::is_rust_closure(old_name) && names::is_rust_closure(new_name))
+            && shared.iter().any(|symbol| names::is_rust_closure(symbol));
         let mut has_same_line = false;
         match (files, lines) {
             (Some((old, new)), _)
@@ -178,19 +210,21 @@ impl Matcher<'_> {
                 // outweighs its line. Rust's closures share a linkage name, which therefore identifies none of them.
                 let is_c = old.linkage_names.is_empty() && new.linkage_names.is_empty();
                 let is_named = !is_numbered && (is_c || shared.iter().any(|name| !name.contains("{closure")));
-                if moved_to.is_some() && !has_same_line && !is_named {
+                if moved_to.is_some() && !has_same_line && !is_named && !has_same_async_body {
                     return None;
                 }
             }
             _ => {}
         }
-        let has_same_name = old_name == new_name;
-        if !has_same_name && !has_same_line {
+        let has_same_name =
+            names::without_outer_closures(old_name) == names::without_outer_closures(new_name);
+        if !has_same_name && !has_same_line && !has_same_async_body {
             return None;
         }
         let distance = Reverse(lines.map_or(0, |(old, new)| old.get().abs_diff(new.get())));
         Some(MatchScore {
             has_same_file,
+            has_same_async_body,
             has_same_line,
             has_same_name,
             shares_linkage_name: !shared.is_empty(),

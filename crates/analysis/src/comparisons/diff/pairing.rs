@@ -2,7 +2,7 @@
 //! this module follows their lines.
 
 use super::line_map::{follow, text_of};
-use super::matching::{Build, FileMatches, pair_files, pair_functions};
+use super::matching::{Build, FileMatches, pair_files, pair_functions, unmerged_async_wrappers};
 use super::side::{AFTER, BEFORE};
 use callsite_profile::{FileId, Function, FunctionId, Profile, SourceLine, SymbolTables, Table};
 use rustc_hash::FxHashMap;
@@ -64,6 +64,9 @@ impl<'p> Pairing<'p> {
                     pairs[side][id] = Pair(index);
                 }
             }
+        }
+        for (side, wrapper, index) in unmerged_async_wrappers(&builds, &functions) {
+            pairs[side][wrapper] = Pair(index);
         }
         Self { moves: functions.iter().map(|_| OnceLock::new()).collect(), builds, files, functions, pairs }
     }

@@ -72,6 +72,38 @@ fn a_change_inside_a_library_is_reported_on_the_own_line_above_it() {
 }
 
 #[test]
+fn an_async_function_is_one_row_whichever_profile_has_its_body_apart() {
+    const WRAPPER: &str = "_ZN4Disk5store17h0123456789abcdefE";
+    const BODY: &str = "_ZN4Disk5store28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE";
+    let with_symbols = |text: &str, symbols: &[(&str, &str)]| {
+        let mut profile = sampled(text);
+        for (name, symbol) in symbols {
+            let function = profile.tables.functions.position(|function| function.name == *name).unwrap();
+            let linkage_name = Some(symbol.to_string());
+            let copy = callsite_profile::Instantiation { function, linkage_name, ..Default::default() };
+            profile.tables.instantiations.push(copy);
+        }
+        profile
+    };
+    let apart = with_symbols(
+        "store:1 5 \n store::{async_block#0}:3 100 \n store::{closure}::{closure#0}:4 20",
+        &[("store", WRAPPER), ("store::{async_block#0}", BODY)],
+    );
+    let merged =
+        with_symbols("store:3 106 \n store::{closure#0}:4 21", &[("store", WRAPPER), ("store", BODY)]);
+    let totals = |before, after| {
+        let table = table(&compare(before, after));
+        let mut totals =
+            Vec::from_iter(table.functions.iter().map(|row| [row.total.before, row.total.after]));
+        totals.sort();
+        totals
+    };
+    assert_eq!(totals(&apart, &merged), [[20, 21], [105, 106]]);
+    assert_eq!(totals(&merged, &apart), [[21, 20], [106, 105]]);
+    assert_eq!(totals(&apart, &apart), [[5, 5], [20, 20], [100, 100]]);
+}
+
+#[test]
 fn namesakes_are_paired_by_their_files_in_another_checkout() {
     let before = sampled("main:1;init@/old/net/a.c:2 100 \n main:1;init@/old/disk/a.c:2 200");
     let after = sampled(

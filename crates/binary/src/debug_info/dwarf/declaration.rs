@@ -50,7 +50,7 @@ impl<'a> Units<'a> {
             (found.file, found.line, found.column) = (closure.file, closure.line, closure.column);
         }
         if name.short.contains("{lambda}") {
-            name.at_its_place = Some(format!("{}:{}", name.at_its_place(), found.column.unwrap_or(0)));
+            name.local_key = Some(format!("{}:{}", name.local_key(), found.column.unwrap_or(0)));
         }
         Declaration {
             name,

@@ -189,7 +189,7 @@ impl Counts {
         for record in self.records.iter().filter(|record| record.max_count() > 0) {
             let (file, symbol) = split_record_name(&record.name);
             let name = Name::of_symbol(symbol);
-            let key = (name.short.clone(), name.anywhere().to_owned(), file.map(str::to_owned));
+            let key = (name.short.clone(), name.global_key().to_owned(), file.map(str::to_owned));
             let max_count = functions.entry(key).or_default();
             *max_count = record.max_count().max(*max_count);
         }
@@ -200,7 +200,7 @@ impl Counts {
     pub fn outdated_by(&self, later: &Self) -> Vec<&Record> {
         let function_of = |record: &Record| {
             let (file, symbol) = split_record_name(&record.name);
-            (file.map(str::to_owned), names::lasting(symbol))
+            (file.map(str::to_owned), names::stable_name(symbol))
         };
         let later_records: BTreeSet<_> =
             later.records.iter().map(|record| (&record.name, &record.hash)).collect();
@@ -227,7 +227,7 @@ impl Counts {
             };
             let is_small = self.is_ir_level && record.counters.len() <= MAX_PREINLINED_COUNTERS;
             let record = audit::Record { file: file.map(str::to_owned), heat, is_small };
-            training.records.entry(names::lasting(symbol)).or_default().push(record);
+            training.records.entry(names::stable_name(symbol)).or_default().push(record);
         }
         training
     }

@@ -75,19 +75,19 @@ impl PgoDiagnostics {
     pub fn summarize(self, counts: &Counts) -> ProfileUse {
         // A symbol that the compiler found missing was renamed if a record has the same name apart from its hash.
         let missing_names: BTreeSet<String> =
-            self.missing.iter().map(|symbol| names::lasting(symbol)).collect();
+            self.missing.iter().map(|symbol| names::stable_name(symbol)).collect();
         let mut renamed_names = BTreeSet::new();
         let (mut stale, mut renamed) = (BTreeMap::new(), BTreeMap::new());
         for record in &counts.records {
             let (_, symbol) = split_record_name(&record.name);
             if self.stale.contains(symbol) {
                 accumulate(stale.entry(symbol).or_default(), record.sum());
-            } else if let Some(name) = missing_names.get(&names::lasting(symbol)) {
+            } else if let Some(name) = missing_names.get(&names::stable_name(symbol)) {
                 accumulate(renamed.entry(symbol).or_default(), record.sum());
                 renamed_names.insert(name);
             }
         }
-        let missing = self.missing.iter().filter(|symbol| !renamed_names.contains(&names::lasting(symbol)));
+        let missing = self.missing.iter().filter(|symbol| !renamed_names.contains(&names::stable_name(symbol)));
         ProfileUse {
             branches: self.branches,
             // A program that only calls a library may have no branch of its own, so that alone proves nothing.
