@@ -1,9 +1,9 @@
 //! Reading `perf.data`, as a file or a pipe, into the events of a live recording. Records are read in
 //! place, no size in the file is trusted, and a file that is cut gives what it has.
 
-mod events;
+mod build_ids;
+mod event_kinds;
 mod header;
-mod identity;
 mod records;
 
 use super::perf_events::{Decoder, Fields, Layout, Readings, Record, Sorter};
@@ -44,7 +44,7 @@ pub struct PerfData<'a> {
     has_our_kernel: bool,
     /// From the making of the file to its last change.
     written: Range<SystemTime>,
-    last_mapped: OnceCell<identity::LastMapped>,
+    last_mapped: OnceCell<build_ids::LastMapped>,
 }
 
 /// From records in the order of the file to events in the order of time.
@@ -91,7 +91,7 @@ impl<'a> PerfData<'a> {
             },
         );
 
-        let (events, ids) = events::events(&header);
+        let (events, ids) = event_kinds::events(&header);
         if events.is_empty() {
             fault?;
             bail!("it names no event");

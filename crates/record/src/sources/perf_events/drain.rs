@@ -2,8 +2,8 @@
 //! and the scheduler favours it on a busy machine.
 
 use super::decode::{Decoder, Record};
-use super::order::Sorter;
-use super::ring::Ring;
+use super::ordered_events::Sorter;
+use super::ring_buffer::Ring;
 use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::sources::scheduling::ask_for_short_slices;

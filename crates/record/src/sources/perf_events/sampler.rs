@@ -6,11 +6,11 @@ use super::counter::Counter;
 use super::decode::Decoder;
 use super::drain::Drain;
 use super::layout::Layout;
-use super::machine::{Machine, best_precision};
 use super::plan::{Plan, SMALLEST_RING};
 use super::refusal;
-use super::ring;
-use super::ring::Ring;
+use super::ring_buffer;
+use super::ring_buffer::Ring;
+use super::topology::{Machine, best_precision};
 use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::sources::settings::{Rate, Settings};
@@ -89,14 +89,15 @@ impl Sampler {
         let wanted = Plan::wanted(settings, &events, highest)?;
 
         let asked_for = wanted.largest_ring(&events, cpus.len());
-        let sample_rings =
-            ring::allocate(&cpus, SMALLEST_RING, asked_for, |size| size / 8).map_err(refused)?.context(
+        let sample_rings = ring_buffer::allocate(&cpus, SMALLEST_RING, asked_for, |size| size / 8)
+            .map_err(refused)?
+            .context(
                 "no locked memory is left for the kernel's sample buffers. \
                  Stop your other profilers, or raise `ulimit -l`",
             )?;
         let (smallest, largest) = SIDE_BAND_RING;
         let side_band_rings =
-            ring::allocate(&cpus, smallest, largest, |_| 1).map_err(refused)?.unwrap_or_default();
+            ring_buffer::allocate(&cpus, smallest, largest, |_| 1).map_err(refused)?.unwrap_or_default();
         let plan = wanted.fit(settings, &events, sample_rings.first().map_or(0, Ring::size), asked_for);
 
         let mut metadata = Metadata {
