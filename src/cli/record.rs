@@ -118,7 +118,7 @@ impl Recording {
             events.insert(0, WALL_CLOCK.to_owned());
         }
         let mut settings = Settings { events, rate, stack_size: self.stack_size, ..Settings::default() };
-        callsite_record::choose(&mut settings, self.sampler, pid).map(|notice| (settings, notice))
+        callsite_record::choose_sampler(&mut settings, self.sampler, pid).map(|notice| (settings, notice))
     }
 
     /// Fails if the recording could not start, so that the user does not wait for a build first.
@@ -159,7 +159,7 @@ impl Recording {
         // The profile is saved in the background, while the program ends and the summary is printed.
         let (mut status, saved, report) = std::thread::scope(|scope| {
             let saving = scope.spawn(|| unsaved.save(&profile));
-            let status = callsite_record::conclude(&mut running, ending, &signals, || {
+            let status = callsite_record::shut_down(&mut running, ending, &signals, || {
                 output::note(
                     "The recording has ended. callsite is waiting for the program to exit, and Ctrl-C kills it.",
                 );

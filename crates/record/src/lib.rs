@@ -10,9 +10,10 @@ mod sources;
 mod target;
 mod unwind;
 
-pub use session::watch::{Ending, conclude, kill_family};
+pub use session::shutdown::{kill_family, shut_down};
+pub use session::watch::Ending;
 pub use sources::perf_data::is_perf_data;
-pub use sources::sampler::choose;
+pub use sources::sampler::choose_sampler;
 pub use sources::settings::{MAX_STACK_SIZE, Method, Rate, Settings};
 pub use target::Target;
 pub use target::inherited::{restore_signals_in, set_own_dispositions};

@@ -1,5 +1,7 @@
-//! What a source of samples tells the rest of the pipeline. Nothing here is particular to perf
-//! events. Events arrive in the order in which they happened.
+//! The events that a source of samples sends to the rest of the pipeline, in the order in which they happened.
+//!
+//! An event here is a message, such as a sample or a new mapping, and is the same for every source. What the samples
+//! count, such as `cycles`, is identified by an `EventId`.
 
 pub(crate) mod queue;
 
@@ -9,6 +11,7 @@ use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{EventId, Losses, StackEnd, StackId, Usage};
 use std::{ops::Range, path::PathBuf};
 
+/// A thread, with the process that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Task {
     pub pid: u32,
@@ -19,57 +22,68 @@ pub struct Task {
 pub enum Event {
     Sample(Box<Sample>),
     UnwoundSample(UnwoundSample),
-    /// Code was mapped, in place of whatever was at those addresses.
+    /// Code was mapped. It replaces whatever was at those addresses.
     Map(Mapping),
-    /// A new thread, or a new process if the two differ in `pid`.
+    /// A thread was created. If the two tasks differ in `pid`, it is the first thread of a new process.
     Fork {
         parent: Task,
         child: Task,
     },
-    /// The process has a new program, and the next mapping is its executable.
+    /// The process called `exec`. The next file that it maps is its executable.
     Exec {
         pid: u32,
         name: String,
     },
+    /// A thread has a new name, which the kernel calls its `comm`.
     Name {
         task: Task,
         name: String,
     },
     Exit(Task),
-    /// Something that limits trust in the recording.
+    /// A warning about the recording, which is saved in the profile and shown with its reports.
     Note(String),
-    /// All the losses so far.
+    /// The total losses of this run so far.
     Losses(Losses),
     /// The time that the run has taken so far.
     Usage(Usage),
-    /// The run is one of several, and did not come to its end.
+    /// This run of a repeated recording was stopped before its end.
     CutShort,
-    /// What follows is of another run, with its own processes, times and losses.
+    /// The following events belong to the next run, which has its own processes, times and losses.
     NextRun,
 }
 
+impl Event {
+    /// Returns the memory that a sample's stack and call chain take. That of other events is negligible, and counts as 0.
+    pub fn heap_size(&self) -> usize {
+        if let Self::Sample(sample) = self { sample.heap_size() } else { 0 }
+    }
+}
+
+/// A sample whose stack has not been unwound yet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
     pub task: Task,
     /// Nanoseconds since the start of the run.
     pub time: u64,
     pub event: EventId,
+    /// The cost that the sample stands for, in the event's unit.
     pub weight: u64,
+    /// The address of the sampled instruction.
     pub address: ProcessAddress,
-    /// Whether the processor itself noted `address` in the program, a few instructions before the kernel took the
-    /// registers and the stack. That is what `precise_ip` asks for.
+    /// Whether the CPU itself recorded `address` in user space, as `precise_ip` asks for. The registers and the stack are
+    /// then from a few instructions later, when the interrupt arrived.
     pub is_precise: bool,
-    /// The frames inside the kernel, innermost first. They come before those of the program.
+    /// The frames inside the kernel, innermost first. The user-space frames are their callers.
     pub kernel: Vec<ProcessAddress>,
     pub callers: Callers,
     pub registers: Option<Registers>,
-    /// The memory from the stack pointer upwards.
+    /// The copy of the user-space stack, from the stack pointer upwards.
     pub stack: bytes::Bytes,
-    /// Whether `stack` ends because no more was asked for.
+    /// Whether `stack` has the full size that was requested, so that the real stack may be longer.
     pub stack_at_limit: bool,
 }
 
-/// Samples on a stack that an `Unwinder` gave.
+/// One or more samples whose stack an `Unwinder` has already unwound. `weight` is the total of all `count` of them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct UnwoundSample {
     pub task: Task,
@@ -80,64 +94,67 @@ pub struct UnwoundSample {
     pub weight: u64,
 }
 
-/// A thread that stands still, so that its stack can be read in place.
+/// A thread that is stopped or blocked, so that its stack can be read in place.
 pub struct StoppedThread<'a> {
     pub task: Task,
     pub address: ProcessAddress,
     pub registers: Option<Registers>,
+    /// What the thread is waiting in, such as a system call.
     pub wait: Option<Wait>,
-    /// Gives the word at an address.
+    /// Reads the word at an address in the thread's memory.
     pub memory: &'a dyn Fn(u64) -> Option<u64>,
 }
 
-/// The next stage, for a sampler that cannot let a thread go on until its stack has been read.
+/// Direct access to the sample processor, for a sampler that cannot resume a thread until its stack has been unwound.
 pub trait Unwinder: Send + Sync {
+    /// Processes these events before it returns.
     fn take(&self, events: Vec<Event>);
-    /// Keeps no stack whose end is not `wanted`.
+    /// Unwinds a thread's stack. If `wanted` rejects the way in which the stack ends, the stack is not stored, and that
+    /// end is the error.
     fn unwind(&self, stopped: &StoppedThread, wanted: &dyn Fn(StackEnd) -> bool)
     -> Result<StackId, StackEnd>;
 }
 
-/// What a sample has of the program's own stack.
+/// The source of a sample's user-space frames. Every list starts with the innermost frame.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Callers {
-    /// The registers and the copy, to be unwound. With them may come the kernel's call chain, which starts where
-    /// the interrupt came.
+    /// The frames have to be unwound from the registers and the stack copy. The list is the frame-pointer call chain, if
+    /// the kernel recorded one too, and starts at the instruction that the interrupt stopped.
     InCopy(Vec<ProcessAddress>),
-    /// Where it stands, then the return addresses that frame pointers led to.
+    /// The current instruction, followed by the return addresses that the frame pointers led to.
     Returns(Vec<ProcessAddress>),
-    /// Where it stands, then the call instructions.
+    /// The current instruction, followed by the call instructions from the last branch records (LBR).
     Calls(Vec<ProcessAddress>),
-    /// At most where it stands.
+    /// The callers were not recorded. At most the current instruction is known.
     Unknown(Option<ProcessAddress>),
-    /// The thread is the kernel's own.
+    /// The sample is from a kernel thread, which has no user-space frames.
     None,
 }
 
 impl Sample {
-    /// The bytes that it holds outside itself.
-    pub fn size(&self) -> usize {
-        let chain =
-            if let Callers::InCopy(chain) | Callers::Returns(chain) | Callers::Calls(chain) = &self.callers {
-                chain.len()
-            } else {
-                0
-            };
-        self.stack.len() + size_of::<ProcessAddress>() * (self.kernel.len() + chain)
+    fn heap_size(&self) -> usize {
+        let user_frames = match &self.callers {
+            Callers::InCopy(chain) | Callers::Returns(chain) | Callers::Calls(chain) => chain.len(),
+            Callers::Unknown(_) | Callers::None => 0,
+        };
+        self.stack.len() + size_of::<ProcessAddress>() * (self.kernel.len() + user_frames)
     }
 }
 
-/// The process that the kernel's own mappings are given to.
+/// The PID, -1, under which perf lists the mappings of the kernel and its modules.
 pub const KERNEL_PID: u32 = u32::MAX;
 
+/// A range of executable memory in a process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub task: Task,
     pub range: Range<ProcessAddress>,
+    /// The offset in the backing file at which the range starts.
     pub offset: FileOffset,
     pub backing: Backing,
 }
 
+/// Where a mapping's code comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Backing {
     File {
@@ -145,10 +162,10 @@ pub enum Backing {
         identity: Identity,
     },
     Vdso,
-    /// Code made at run time.
+    /// Memory without a file, which holds code that was generated at run time.
     Anonymous,
-    /// The kernel or one of its modules. For the kernel that is running, `anchor` is the symbol that
-    /// its offsets count from.
+    /// The kernel or one of its modules. `anchor` is the symbol that offsets count from, such as `_text`, which perf
+    /// calls the `ref_reloc_sym`. It is kept only for the kernel that is running now.
     Kernel {
         name: String,
         anchor: Option<String>,
@@ -156,17 +173,18 @@ pub enum Backing {
     },
 }
 
-/// Tells the file that was mapped from another that has since taken its path.
+/// Identifies the file that was mapped, so that it is not confused with a later file at the same path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Identity {
     BuildId(Vec<u8>),
-    /// With its generation, or 0. A file system gives a new one whenever it uses the number again.
+    /// An inode number and its generation, which is 0 if unknown. A file system changes the generation whenever it
+    /// reuses the number.
     Inode(u64, u32),
     Unknown,
 }
 
 impl Backing {
-    /// From the name that the kernel gives a mapping.
+    /// Interprets the name that the kernel gives a mapping in `/proc/PID/maps` or in a `PERF_RECORD_MMAP`.
     pub fn named(name: &[u8], identity: Identity) -> Self {
         use std::os::unix::ffi::OsStrExt;
         match name.strip_suffix(b" (deleted)").unwrap_or(name) {

@@ -1,34 +1,40 @@
-//! The queue between a sampler and the unwinder. It is bounded by the bytes of stack in it, so a
-//! stalled reader makes the kernel drop and count samples instead of filling the memory.
+//! The queue between a sampler and the sample processor.
+//!
+//! It is bounded by the size of the stack copies in it. If the processor stalls, the sampler stops emptying the kernel's
+//! buffers, so samples are lost and counted instead of filling the memory.
 
 use super::{Event, Unwinder};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-const CAPACITY: usize = 256 << 20;
+const MAX_QUEUED_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
 pub struct Sender {
     batches: mpsc::Sender<Vec<Event>>,
-    bytes: Arc<AtomicUsize>,
-    /// Takes the events at once. The queue then only tells that there were some.
+    queued_bytes: Arc<AtomicUsize>,
+    /// If this is set, it processes the events at once, on the sending thread. The queue then carries only empty batches,
+    /// which wake the receiver.
     pub(crate) unwinder: Option<Arc<dyn Unwinder>>,
 }
 
 pub struct Receiver {
     batches: mpsc::Receiver<Vec<Event>>,
-    bytes: Arc<AtomicUsize>,
+    queued_bytes: Arc<AtomicUsize>,
 }
 
 pub fn queue() -> (Sender, Receiver) {
     let (sender, receiver) = mpsc::channel();
-    let bytes = Arc::new(AtomicUsize::new(0));
-    (Sender { batches: sender, bytes: bytes.clone(), unwinder: None }, Receiver { batches: receiver, bytes })
+    let queued_bytes = Arc::new(AtomicUsize::new(0));
+    (
+        Sender { batches: sender, queued_bytes: queued_bytes.clone(), unwinder: None },
+        Receiver { batches: receiver, queued_bytes },
+    )
 }
 
-fn size(batch: &[Event]) -> usize {
-    batch.iter().map(|event| if let Event::Sample(sample) = event { sample.size() } else { 0 }).sum()
+fn heap_size(batch: &[Event]) -> usize {
+    batch.iter().map(Event::heap_size).sum()
 }
 
 impl Sender {
@@ -36,14 +42,15 @@ impl Sender {
         if let Some(unwinder) = &self.unwinder {
             unwinder.take(std::mem::take(&mut batch));
         }
-        self.bytes.fetch_add(size(&batch), Relaxed);
-        // Only a panic takes the receiver away early, and joining its thread reports that.
+        self.queued_bytes.fetch_add(heap_size(&batch), Relaxed);
+        // Sending fails only if the receiving thread has panicked, which is reported when that thread is joined.
         let _ = self.batches.send(batch);
     }
 
+    /// Blocks until the queue is below its limit, or the receiver is gone.
     pub fn wait_for_room(&self) {
-        // An empty batch finds out whether anyone is still reading.
-        while self.bytes.load(Relaxed) > CAPACITY && self.batches.send(Vec::new()).is_ok() {
+        // Sending an empty batch checks that the receiver still exists.
+        while self.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES && self.batches.send(Vec::new()).is_ok() {
             std::thread::sleep(Duration::from_millis(5));
         }
     }
@@ -54,7 +61,7 @@ impl Iterator for Receiver {
 
     fn next(&mut self) -> Option<Vec<Event>> {
         let batch = self.batches.recv().ok()?;
-        self.bytes.fetch_sub(size(&batch), Relaxed);
+        self.queued_bytes.fetch_sub(heap_size(&batch), Relaxed);
         Some(batch)
     }
 }

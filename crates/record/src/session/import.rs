@@ -1,4 +1,4 @@
-//! Making a profile of a `perf.data` file, by the same steps that follow the sampler in a live recording.
+//! Making a profile from a `perf.data` file. Its events are unwound and symbolized just as those of a live recording are.
 
 use crate::processor::SampleProcessor;
 use crate::processor::origins::Provenance;
@@ -12,7 +12,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-/// `written` runs from the making of the file to its last change.
+/// Each batch for the symbolizer is sent when the number of samples has grown by this factor. Batches depend on the
+/// number of samples and not on time, so that a file always gives the same profile.
+const BATCH_GROWTH: usize = 8;
+
+/// Imports the file with these contents. `written` is the time from its creation to its last modification.
 ///
 /// This waits for a thread that uses rayon's pool, so it must not run on one of that pool's threads.
 pub fn import(
@@ -25,37 +29,41 @@ pub fn import(
     let file = PerfData::open(bytes, written.clone())?;
     let provenance = Provenance::Saved { written: written.end, is_from_here: file.is_from_here };
     let mut processor = SampleProcessor::new(file.metadata.clone(), lookup.clone(), provenance);
-    let (mut feed, unnamed) = symbolize::feed();
-    let name = || {
+    let (mut feed, batches) = symbolize::feed();
+    let symbolize_batches = || {
         let mut symbolizer = Symbolizer::new(sources.clone());
-        unnamed.into_iter().for_each(|batch| symbolizer.add(batch));
+        for batch in batches {
+            symbolizer.add(batch);
+        }
         let tables = symbolizer.finish();
-        // Freeing the indexes of large binaries takes long, and nobody need wait for it.
+        // Freeing the indexes of large binaries is slow, so it is done in the background.
         rayon::spawn(move || drop(symbolizer));
         tables
     };
     let (started, tables) = std::thread::scope(|scope| {
-        let (naming, mut due) = (scope.spawn(name), 1);
+        let symbolizing = scope.spawn(symbolize_batches);
         let mut hand_over = move |processor: &SampleProcessor| {
             feed.hand_over(processor.recording(), |id| processor.symbol_source(id))
         };
-        // Batches go by the count of samples and not by time, so that a file always gives the same profile.
+        let mut next_batch_at = 1;
         let started = file.read(|event| {
             processor.take(event);
-            if processor.recording().samples.len() >= due {
+            if processor.recording().samples.len() >= next_batch_at {
                 hand_over(&processor);
-                due *= 8;
+                next_batch_at *= BATCH_GROWTH;
             }
         });
         hand_over(&processor);
+        // The closure owns the feed, and dropping the feed tells the symbolizer that no more batches will come.
         drop(hand_over);
-        (started, naming.join().expect("a thread panicked"))
+        (started, symbolizing.join().expect("a thread panicked"))
     });
     let mut recording = processor.take_recording();
-    (recording.metadata.started, recording.metadata.source_withheld) = (started, sources.is_withheld);
-    // Unmapping a large file is slow too.
-    let last_uses = (processor, bytes.clone());
-    rayon::spawn(move || drop(last_uses));
+    recording.metadata.started = started;
+    recording.metadata.source_withheld = sources.is_withheld;
+    // Unmapping a large file is slow too, so the last references to it are dropped in the background.
+    let last_references = (processor, bytes.clone());
+    rayon::spawn(move || drop(last_references));
     recording.validate()?;
     Ok(Profile { recording, tables })
 }

@@ -1,9 +1,12 @@
-//! One recording from start to finish. It joins the stages, each on its own thread: the sampler,
-//! the tracer with its log, and the symboliser. The calling thread watches the program.
+//! Recording a running program.
+//!
+//! Each stage has its own thread. The sampler sends events to the processing thread, which unwinds the samples and
+//! appends them to the log. That thread passes new addresses to the symbolizing thread. The calling thread watches the
+//! program.
 
-use super::runs::Series;
+use super::runs::Runs;
 use super::watch::Ending;
-use crate::events::queue::Receiver;
+use crate::events::queue::{Receiver, queue};
 use crate::processor::origins::Provenance;
 use crate::processor::{SampleProcessor, SharedProcessor};
 use crate::sources::sampler::Sampler;
@@ -16,6 +19,7 @@ use callsite_binary::remarks::Records;
 use callsite_binary::symbolize;
 use callsite_binary::symbolize::{Batch, Feed, SourceSearch, Symbolizer};
 use callsite_profile::file::{Draft, Output};
+use callsite_profile::logging::LogError;
 use callsite_profile::{Metadata, Profile, Recording, SymbolTables, Usage};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,17 +27,24 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+/// How often new samples are appended to the log.
 const LOG_INTERVAL: Duration = Duration::from_millis(250);
-const NAMING_INTERVAL: Duration = Duration::from_millis(40);
-/// For a large program that fills every core. One that ends sooner is not slowed by naming at all.
-const BUSY_NAMING_INTERVAL: Duration = Duration::from_secs(3);
-/// A smaller binary is quick to name, and may be a temporary one whose source is about to go.
-const LARGE_BINARY: u64 = 8 << 20;
+/// How often new addresses are passed to the symbolizer.
+const SYMBOLIZE_INTERVAL: Duration = Duration::from_millis(40);
+/// The same interval for a program that has a large binary and keeps every core busy. If such a program ends sooner,
+/// symbolizing does not slow it at all.
+const BUSY_SYMBOLIZE_INTERVAL: Duration = Duration::from_secs(3);
+/// A binary up to this size is quick to symbolize, and may be a temporary one whose source is about to be deleted.
+const LARGE_BINARY_SIZE: u64 = 8 << 20;
+/// The kernel stamps files from a coarse clock, so a new file can seem older than it is by up to this much.
+const FILE_TIME_TOLERANCE: Duration = Duration::from_millis(50);
 
 pub struct Options {
     pub settings: Settings,
     pub output: PathBuf,
+    /// How many times to run the program.
     pub runs: u32,
+    /// The time limit for each run.
     pub duration: Option<Duration>,
     pub lookup: Arc<Lookup>,
     pub sources: SourceSearch,
@@ -42,9 +53,9 @@ pub struct Options {
 
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
-    /// The number of this one and of all, if there are several.
+    /// The number of the current run and the total number of runs, if there are several.
     pub run: Option<(u32, u32)>,
-    /// In this run.
+    /// The time since the start of the current run.
     pub elapsed: Duration,
     pub samples: usize,
     pub lost: u64,
@@ -58,7 +69,7 @@ pub struct Outcome {
     pub ending: Ending,
 }
 
-/// Until it is saved, the profile's file is still a log.
+/// The output file of a recording that has stopped. It remains a log until `save` replaces it with the finished profile.
 pub struct Unsaved {
     output: Output,
     draft: Result<Draft>,
@@ -70,18 +81,20 @@ impl Unsaved {
     }
 }
 
-/// Whether the kernel and the output would allow a recording.
+/// Checks that the kernel allows these settings and that the output can be written, without recording anything.
 pub fn check(settings: &Settings, output: &Path) -> Result<()> {
     Sampler::open(settings, None)?;
     Output::check(output)
 }
 
-/// An error means that the program was never started. There is no progress while callsite is suspended.
+/// Records the target until it exits or the recording is stopped. An error means that the program was never started.
+///
+/// `on_progress` is called regularly, and with `None` just before callsite is suspended.
 pub fn record(
     target: Target,
     options: Options,
     signals: &Signals,
-    mut progress: impl FnMut(Option<Progress>),
+    mut on_progress: impl FnMut(Option<Progress>),
 ) -> Result<Outcome> {
     let (sampler, metadata) = Sampler::open(&options.settings, target.pid())?;
     let metadata = Metadata {
@@ -91,17 +104,22 @@ pub fn record(
         started: UNIX_EPOCH.elapsed().ok().map(|time| time.as_nanos() as u64),
         ..metadata
     };
-    // A file's time is taken from a coarser clock.
-    let since =
-        if metadata.pid.is_some() { UNIX_EPOCH } else { SystemTime::now() - Duration::from_millis(50) };
+    // A perf map that is older than the program was left by an earlier process with the same PID.
+    let since = if metadata.pid.is_some() { UNIX_EPOCH } else { SystemTime::now() - FILE_TIME_TOLERANCE };
     let processor = SampleProcessor::new(metadata, options.lookup.clone(), Provenance::Live { since });
     let (output, displaced) = Output::create(&options.output, processor.recording())?;
-    let ((events, queued), processor) = (crate::events::queue::queue(), SharedProcessor::new(processor));
-    let events = sampler.sender(events, processor.clone());
-    let (settings, runs, duration) = (&options.settings, options.runs, options.duration);
-    let mut series = Series { target, settings, runs, duration, signals, events };
-    let first = match series.start(sampler) {
-        Ok(first) => first,
+    let processor = SharedProcessor::new(processor);
+    let (sender, receiver) = queue();
+    let mut runs = Runs {
+        target,
+        settings: &options.settings,
+        count: options.runs,
+        duration: options.duration,
+        signals,
+        events: sampler.sender(sender, processor.clone()),
+    };
+    let first_run = match runs.start(sampler) {
+        Ok(run) => run,
         Err(error) => {
             displaced.undo();
             return Err(error);
@@ -110,27 +128,31 @@ pub fn record(
     drop(displaced);
 
     let counts = Mutex::new(Progress::default());
-    let ((feed, unnamed), has_ended) = (symbolize::feed(), &AtomicBool::new(false));
+    let (feed, batches) = symbolize::feed();
+    let has_ended = &AtomicBool::new(false);
     let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
-        let tracing = scope.spawn(|| trace(processor, queued, output, feed, &counts, cores));
-        let naming = scope.spawn(move || name(unnamed, options.sources, has_ended, cores));
-        let (running, ending) = series.finish(first, |run, elapsed| {
-            let run = (runs > 1).then_some((run, runs));
-            progress(elapsed.map(|elapsed| Progress {
+        let processing = scope.spawn(|| process_events(processor, receiver, output, feed, &counts, cores));
+        let symbolizing = scope.spawn(move || symbolize_batches(batches, options.sources, has_ended, cores));
+        let (running, ending) = runs.finish(first_run, |number, elapsed| {
+            let run = (options.runs > 1).then_some((number, options.runs));
+            on_progress(elapsed.map(|elapsed| Progress {
                 run,
                 elapsed,
                 ..counts.lock().map(|counts| *counts).unwrap_or_default()
             }));
         });
         has_ended.store(true, Relaxed);
-        while let Some(servers) = options.lookup.servers.as_ref().filter(|_| !naming.is_finished()) {
-            if signals.wait(Duration::from_millis(2)).is_some() {
-                servers.cancel();
+        // The symbolizer may be downloading from a debuginfod server, and an interrupt cancels that.
+        if let Some(servers) = &options.lookup.servers {
+            while !symbolizing.is_finished() {
+                if signals.wait(Duration::from_millis(2)).is_some() {
+                    servers.cancel();
+                }
             }
         }
-        let ((mut recording, output), (mut tables, draft)) =
-            (tracing.join().expect("a thread panicked"), naming.join().expect("a thread panicked"));
+        let (mut recording, output) = processing.join().expect("a thread panicked");
+        let (mut tables, draft) = symbolizing.join().expect("a thread panicked");
         let (remarks, notes) = options.remarks.read(&tables);
         tables.remarks = remarks;
         recording.metadata.notes.extend(notes);
@@ -143,28 +165,37 @@ pub fn record(
     })
 }
 
-/// Freeing the indexes of large binaries takes longer than all else that follows a program's exit.
+/// Leaves a stage's memory for the process's exit to free. Freeing the indexes of large binaries would take longer than
+/// everything else that callsite does after the program has ended.
 fn leave_to_exit<T>(stage: T) {
     std::mem::forget(stage);
 }
 
-fn name(
-    unnamed: mpsc::Receiver<Batch>,
+/// Runs the symbolizing thread. It also encodes the finished parts of the tables as a `Draft`, so that little is left to do
+/// when the profile is saved.
+fn symbolize_batches(
+    batches: mpsc::Receiver<Batch>,
     sources: SourceSearch,
     has_ended: &AtomicBool,
     cores: usize,
 ) -> (SymbolTables, Result<Draft>) {
-    let (mut symbolizer, mut draft) = (Symbolizer::new(sources), Ok(Draft::default()));
-    // The other cores are the program's for as long as it runs.
-    let beside_program = rayon::ThreadPoolBuilder::new().num_threads(cores.div_ceil(2)).build();
-    while let Ok(first) = unnamed.recv() {
-        let batch = unnamed.try_iter().fold(first, Batch::followed_by);
-        let work = || {
+    let mut symbolizer = Symbolizer::new(sources);
+    let mut draft = Ok(Draft::default());
+    // While the program runs, half of the cores are left to it.
+    let small_pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(cores.div_ceil(2))
+        .build()
+        .ok_or_log("start a thread pool");
+    while let Ok(first) = batches.recv() {
+        let batch = batches.try_iter().fold(first, Batch::followed_by);
+        let work = || -> Result<Draft> {
             symbolizer.add(batch);
-            draft.and_then(|mut draft: Draft| draft.advance(symbolizer.tables()).map(|()| draft))
+            let mut draft: Draft = draft?;
+            draft.advance(symbolizer.tables())?;
+            Ok(draft)
         };
-        draft = match &beside_program {
-            Ok(pool) if !has_ended.load(Relaxed) => pool.install(work),
+        draft = match &small_pool {
+            Some(pool) if !has_ended.load(Relaxed) => pool.install(work),
             _ => work(),
         };
     }
@@ -173,19 +204,21 @@ fn name(
     (tables, draft)
 }
 
-/// A program counts as filling every core until the first account of its time.
-fn naming_interval(recording: &Recording, cores: usize) -> Duration {
+/// Returns how long to wait between batches for the symbolizer. Until a program's CPU usage has first been measured, it
+/// counts as keeping every core busy.
+fn symbolize_interval(recording: &Recording, cores: usize) -> Duration {
     let Usage { wall_nanoseconds, user_nanoseconds, system_nanoseconds, .. } = recording.metadata.usage();
     let fills_cores =
         (user_nanoseconds + system_nanoseconds) as f64 >= wall_nanoseconds as f64 * (cores as f64 - 0.5);
     let is_large =
-        recording.modules.iter().flat_map(|module| module.stamp).any(|file| file.size > LARGE_BINARY);
-    if fills_cores && is_large { BUSY_NAMING_INTERVAL } else { NAMING_INTERVAL }
+        recording.modules.iter().flat_map(|module| module.stamp).any(|file| file.size > LARGE_BINARY_SIZE);
+    if fills_cores && is_large { BUSY_SYMBOLIZE_INTERVAL } else { SYMBOLIZE_INTERVAL }
 }
 
-fn trace(
+/// Runs the processing thread until the last sender is gone. It keeps the numbers of samples in `counts` up to date.
+fn process_events(
     shared: Arc<SharedProcessor>,
-    queued: Receiver,
+    receiver: Receiver,
     mut output: Output,
     mut feed: Feed,
     counts: &Mutex<Progress>,
@@ -193,23 +226,26 @@ fn trace(
 ) -> (Recording, Output) {
     let mut hand_over =
         |processor: &SampleProcessor| feed.hand_over(processor.recording(), |id| processor.symbol_source(id));
-    let (mut logged, mut named) = (Instant::now(), Instant::now());
-    for events in queued {
+    let (mut last_logged, mut last_symbolized) = (Instant::now(), Instant::now());
+    for events in receiver {
         let mut processor = shared.lock();
-        events.into_iter().for_each(|event| processor.take(event));
+        for event in events {
+            processor.take(event);
+        }
         let Recording { metadata, samples, .. } = processor.recording();
         if let Ok(mut counts) = counts.lock() {
-            (counts.samples, counts.lost) = (output.samples() + samples.len(), metadata.losses.samples);
+            counts.samples = output.samples() + samples.len();
+            counts.lost = metadata.losses.samples;
         }
-        if named.elapsed() >= NAMING_INTERVAL
-            && named.elapsed() >= naming_interval(processor.recording(), cores)
-        {
+        // The first comparison only avoids computing the interval for every batch.
+        let waited = last_symbolized.elapsed();
+        if waited >= SYMBOLIZE_INTERVAL && waited >= symbolize_interval(processor.recording(), cores) {
             hand_over(&processor);
-            named = Instant::now();
+            last_symbolized = Instant::now();
         }
-        if logged.elapsed() >= LOG_INTERVAL {
+        if last_logged.elapsed() >= LOG_INTERVAL {
             output.append(processor.recording_mut());
-            logged = Instant::now();
+            last_logged = Instant::now();
         }
     }
     leave_to_exit(shared.clone());

@@ -1,6 +1,7 @@
-//! The runs of one recording, one after another.
+//! Running the program once, or several times in a row for `--repeat`.
 
-use super::watch::{Ending, conclude, watch};
+use super::shutdown::shut_down;
+use super::watch::{Ending, watch};
 use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::sources::sampler::{Sampler, Sampling};
@@ -8,59 +9,67 @@ use crate::sources::settings::Settings;
 use crate::target::signals::Signals;
 use crate::target::{Running, Target};
 use anyhow::Result;
+use callsite_profile::logging::LogError;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{Whence, lseek};
 use std::io::{IsTerminal, stdin};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-pub struct Series<'a> {
+/// All the runs of one recording.
+pub struct Runs<'a> {
     pub target: Target,
     pub settings: &'a Settings,
-    pub runs: u32,
-    /// Of each run.
+    pub count: u32,
+    /// The time limit for each run.
     pub duration: Option<Duration>,
     pub signals: &'a Signals,
     pub events: Sender,
 }
 
+/// A run that has started.
 pub struct Run {
     sampling: Sampling,
     running: Running,
-    input: Input,
+    stdin: StdinState,
 }
 
-/// Standard input, as a run finds it.
-enum Input {
-    File {
-        offset: i64,
-    },
-    /// With something in it.
-    Pipe,
+/// The state of standard input at the start of a run. It decides whether the next run can read the same input.
+enum StdinState {
+    Seekable { offset: i64 },
+    PipeWithData,
     Other,
 }
 
-impl Input {
-    fn now() -> Self {
-        let input = stdin();
-        let mut watched = [PollFd::new(input.as_fd(), PollFlags::POLLIN)];
-        let _ = poll(&mut watched, PollTimeout::ZERO);
-        let has_data = watched[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN));
-        match lseek(&input, 0, Whence::SeekCur) {
-            Ok(offset) => Self::File { offset },
-            Err(_) if has_data && !input.is_terminal() => Self::Pipe,
+impl StdinState {
+    fn current() -> Self {
+        let stdin = stdin();
+        let mut descriptors = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
+        poll(&mut descriptors, PollTimeout::ZERO).ok_or_log("poll standard input");
+        let has_data = descriptors[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN));
+        match lseek(&stdin, 0, Whence::SeekCur) {
+            Ok(offset) => Self::Seekable { offset },
+            Err(_) if has_data && !stdin.is_terminal() => Self::PipeWithData,
             Err(_) => Self::Other,
+        }
+    }
+
+    fn rewind(&self) {
+        if let Self::Seekable { offset } = *self {
+            lseek(stdin(), offset, Whence::SeekSet).ok_or_log("rewind standard input");
         }
     }
 }
 
-impl Series<'_> {
+impl Runs<'_> {
+    /// Starts the sampler, and then the program.
     pub fn start(&mut self, sampler: Sampler) -> Result<Run> {
-        let (input, mut sampling) = (Input::now(), sampler.start(self.events.clone())?);
+        let stdin = StdinState::current();
+        let mut sampling = sampler.start(self.events.clone())?;
         match self.target.start() {
             Ok(mut running) => {
                 sampling.follow(&mut running);
-                Ok(Run { sampling, running, input })
+                Ok(Run { sampling, running, stdin })
             }
             Err(error) => {
                 sampling.stop();
@@ -69,56 +78,85 @@ impl Series<'_> {
         }
     }
 
-    /// Returns the last run, whose program may still be running. An exit status is the first that is not 0.
-    pub fn finish(mut self, mut run: Run, mut tick: impl FnMut(u32, Option<Duration>)) -> (Running, Ending) {
-        if self.runs > 1 && self.target.pid().is_none() && matches!(run.input, Input::Pipe) {
-            self.note("Standard input is a pipe, so what one run read was gone for the next. Redirect it from a file.".into());
+    /// Waits for the first run, and does all the others. `on_progress` gets the number of the run, counting from 1, and
+    /// what `watch` reports.
+    ///
+    /// Returns the program of the last run, which may still be running. If it has exited, the status is the first one
+    /// among all runs that is not 0.
+    pub fn finish(
+        mut self,
+        mut run: Run,
+        mut on_progress: impl FnMut(u32, Option<Duration>),
+    ) -> (Running, Ending) {
+        if self.count > 1 && self.target.pid().is_none() && matches!(run.stdin, StdinState::PipeWithData) {
+            self.note(
+                "Standard input is a pipe, so the input that one run read was missing in the next. \
+                 Redirect it from a file instead."
+                    .to_owned(),
+            );
         }
         let mut statuses = Vec::new();
         let (running, ending) = loop {
-            let (number, Run { sampling, mut running, input }) = (statuses.len() as u32 + 1, run);
-            let ending =
-                watch(&mut running, self.signals, self.duration, &self.events, |time| tick(number, time));
+            let number = statuses.len() as u32 + 1;
+            let Run { sampling, mut running, stdin } = run;
+            let report = |elapsed| on_progress(number, elapsed);
+            let ending = watch(&mut running, self.signals, self.duration, &self.events, report);
             sampling.stop();
-            // Ctrl-C may end the program before callsite hears of it.
-            let interrupt = (self.runs > 1 && matches!(ending, Ending::Exited(_)))
-                .then(|| self.signals.wait(Duration::ZERO))
-                .flatten();
             statuses.push(if let Ending::Exited(status) = ending { status } else { 0 });
-            let has_left = self.target.pid().is_some() && matches!(ending, Ending::Exited(_));
-            if self.runs > 1 && (interrupt.is_some() || has_left || matches!(ending, Ending::Interrupted(_)))
-            {
-                self.cut_short(format!("Run {number} of {} was cut short.", self.runs));
+            if self.count > 1 && self.was_cut_short(ending) {
+                self.mark_cut_short(format!("Run {number} of {} was cut short.", self.count));
                 break (running, ending);
             }
-            if number == self.runs {
+            if number == self.count {
                 break (running, ending);
             }
-            conclude(&mut running, ending, self.signals, || ());
-            if let Input::File { offset } = input {
-                let _ = lseek(stdin(), offset, Whence::SeekSet);
-            }
-            self.events.send(vec![Event::NextRun]);
-            run = match Sampler::open(self.settings, self.target.pid())
-                .and_then(|(sampler, _)| self.start(sampler))
-            {
+            shut_down(&mut running, ending, self.signals, || ());
+            stdin.rewind();
+            run = match self.start_next() {
                 Ok(next) => next,
                 Err(error) => {
-                    self.cut_short(format!("Run {} of {} did not start: {error:#}.", number + 1, self.runs));
+                    self.mark_cut_short(format!(
+                        "Run {} of {} did not start: {error:#}.",
+                        number + 1,
+                        self.count
+                    ));
                     break (running, Ending::Exited(1));
                 }
             };
         };
-        if let Some(other) = statuses.iter().position(|status| *status != statuses[0]) {
-            let (first, number) = (statuses[0], other + 1);
-            self.note(format!(
-                "Run 1 exited with {first} and run {number} with {}, so they did not do the same work.",
-                statuses[other]
-            ));
-        }
+        self.note_if_statuses_differ(&statuses);
         match statuses.into_iter().find(|status| *status != 0) {
             Some(status) if matches!(ending, Ending::Exited(_)) => (running, Ending::Exited(status)),
             _ => (running, ending),
+        }
+    }
+
+    fn start_next(&mut self) -> Result<Run> {
+        self.events.send(vec![Event::NextRun]);
+        let (sampler, _) = Sampler::open(self.settings, self.target.pid())?;
+        self.start(sampler)
+    }
+
+    /// Whether a run ended early, so that no other run should follow it.
+    fn was_cut_short(&self, ending: Ending) -> bool {
+        match ending {
+            Ending::TimeUp => false,
+            Ending::Interrupted(_) => true,
+            Ending::Exited(_) => {
+                // Ctrl-C can end the program before callsite has seen its own signal, so check for one now.
+                let was_interrupted = self.signals.wait(Duration::ZERO).is_some();
+                // A process that callsite attached to cannot be started again.
+                was_interrupted || self.target.pid().is_some()
+            }
+        }
+    }
+
+    fn note_if_statuses_differ(&self, statuses: &[u8]) {
+        if let Some(index) = statuses.iter().position(|status| *status != statuses[0]) {
+            let (first, other, number) = (statuses[0], statuses[index], index + 1);
+            self.note(format!(
+                "Run 1 exited with {first} and run {number} with {other}, so they did not do the same work."
+            ));
         }
     }
 
@@ -126,7 +164,7 @@ impl Series<'_> {
         self.events.send(vec![Event::Note(text)]);
     }
 
-    fn cut_short(&self, text: String) {
-        self.events.send(vec![Event::CutShort, Event::Note(text)]);
+    fn mark_cut_short(&self, note: String) {
+        self.events.send(vec![Event::CutShort, Event::Note(note)]);
     }
 }

@@ -1,4 +1,4 @@
-//! The sources of samples: the kernel's perf events, ptrace, and `perf.data` files.
+//! The sources of samples: the kernel's perf events, ptrace, and `perf.data` files. Each of them produces `events`.
 
 pub mod perf_data;
 mod perf_events;

@@ -1,4 +1,4 @@
-//! The choice between the two samplers, and what they have in common.
+//! Choosing between the perf events sampler and the ptrace sampler, and one interface to both.
 
 use super::settings::{Method, Settings};
 use super::{perf_events, ptrace};
@@ -9,22 +9,28 @@ use anyhow::{Result, bail, ensure};
 use callsite_profile::{Metadata, WALL_CLOCK};
 use std::sync::Arc;
 
-/// Sets the method. Returns a notice if that is the second best.
-pub fn choose(settings: &mut Settings, wanted: Option<Method>, pid: Option<u32>) -> Result<Option<String>> {
+/// Sets `settings.method` to the sampler that the user asked for, or else to the best one that the kernel allows.
+/// Returns a notice for the user if callsite has to fall back to ptrace.
+pub fn choose_sampler(
+    settings: &mut Settings,
+    requested: Option<Method>,
+    pid: Option<u32>,
+) -> Result<Option<String>> {
     let has_wall = settings.events.iter().any(|event| event == WALL_CLOCK);
     ensure!(
-        !has_wall || wanted != Some(Method::Perf),
+        !has_wall || requested != Some(Method::Perf),
         "perf events see only threads that run, so --wall needs --sampler ptrace"
     );
-    settings.method = wanted.unwrap_or(if has_wall { Method::Ptrace } else { Method::Perf });
-    let Some(refusal) = (wanted.is_none() && !has_wall).then(perf_events::refused).flatten() else {
+    settings.method = requested.unwrap_or(if has_wall { Method::Ptrace } else { Method::Perf });
+    if requested.is_some() || has_wall {
         return Ok(None);
-    };
+    }
+    let Err(refusal) = perf_events::probe() else { return Ok(None) };
     if let Some(event) = ptrace::first_lacking(settings) {
         bail!("{event} needs perf events, and {refusal}");
     }
-    if let Err(other) = ptrace::probe(pid) {
-        bail!("there is no way to sample here.\nPerf events: {refusal}.\nptrace: {other}");
+    if let Err(ptrace_refusal) = ptrace::probe(pid) {
+        bail!("there is no way to sample here.\nPerf events: {refusal}.\nptrace: {ptrace_refusal}");
     }
     settings.method = Method::Ptrace;
     Ok(Some(format!(
@@ -33,11 +39,13 @@ pub fn choose(settings: &mut Settings, wanted: Option<Method>, pid: Option<u32>)
     )))
 }
 
+/// A sampler that is ready but has not been started.
 pub enum Sampler {
     Perf(Box<perf_events::Sampler>),
     Ptrace(ptrace::Sampler),
 }
 
+/// A sampler that is running.
 pub enum Sampling {
     Perf(perf_events::Sampling),
     Ptrace(ptrace::Sampling),
@@ -45,7 +53,7 @@ pub enum Sampling {
 
 impl Sampler {
     /// Prepares to sample the process `pid` with its descendants or, without one, the program that
-    /// this thread starts next. Also says what will be sampled.
+    /// this thread starts next. The metadata describes the events that will be sampled.
     pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, Metadata)> {
         match settings.method {
             Method::Perf => perf_events::Sampler::open(settings, pid)
@@ -55,10 +63,11 @@ impl Sampler {
         }
     }
 
-    /// What all events of its recording must be sent with, to stay in order.
-    pub fn sender(&self, mut queued: Sender, unwinder: Arc<dyn Unwinder>) -> Sender {
-        queued.unwinder = matches!(self, Self::Ptrace(_)).then_some(unwinder);
-        queued
+    /// Returns the sender that every event of this recording must go through, so that the events stay in order. The ptrace
+    /// sampler calls the unwinder directly, so all other events must bypass the queue too.
+    pub fn sender(&self, mut sender: Sender, unwinder: Arc<dyn Unwinder>) -> Sender {
+        sender.unwinder = matches!(self, Self::Ptrace(_)).then_some(unwinder);
+        sender
     }
 
     pub(crate) fn start(self, events: Sender) -> Result<Sampling> {
@@ -70,14 +79,15 @@ impl Sampler {
 }
 
 impl Sampling {
-    /// For a program that has just been started.
+    /// Tells the sampler about the program that has just been started. perf events need no telling, because the program
+    /// inherits them.
     pub(crate) fn follow(&mut self, running: &mut Running) {
         if let Self::Ptrace(sampling) = self {
             sampling.follow(running);
         }
     }
 
-    /// Returns once the last event has been sent.
+    /// Stops sampling, and returns once the last event has been sent.
     pub(crate) fn stop(self) {
         match self {
             Self::Perf(sampling) => sampling.stop(),

@@ -1,18 +1,24 @@
-//! Getting a CPU quickly, for a thread that the program or the kernel's buffers would otherwise wait for.
+//! Asking the scheduler to run a thread promptly. The sampling threads need this, because the program or the kernel's
+//! buffers have to wait for them.
 
-/// From Linux 6.12, any thread may ask for a short time slice, and then runs as soon as it wakes.
-/// Older kernels ignore the request.
+use callsite_profile::logging::LogError;
+use nix::errno::Errno;
+
+const TIME_SLICE_NANOSECONDS: u64 = 500_000;
+
+/// Asks for a short time slice for the calling thread. Since Linux 6.12 any thread may do so, and it then runs as soon
+/// as it wakes. Older kernels ignore the request.
 pub fn ask_for_short_slices() {
-    const KEEP_POLICY: u64 = 0x08;
     // SAFETY: getpriority takes no memory, and sched_setattr reads a structure that states its size.
-    unsafe {
-        let attributes = libc::sched_attr {
+    let result = unsafe {
+        let attr = libc::sched_attr {
             size: size_of::<libc::sched_attr>() as u32,
-            sched_flags: KEEP_POLICY,
+            sched_flags: libc::SCHED_FLAG_KEEP_POLICY as u64,
             sched_nice: libc::getpriority(libc::PRIO_PROCESS, 0),
-            sched_runtime: 500_000,
+            sched_runtime: TIME_SLICE_NANOSECONDS,
             ..std::mem::zeroed()
         };
-        libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
-    }
+        libc::syscall(libc::SYS_sched_setattr, 0, &attr, 0)
+    };
+    Errno::result(result).ok_or_log("ask for a short time slice");
 }

@@ -1,31 +1,32 @@
-//! What the user asked to be sampled.
+//! The user's choice of what to sample, and how.
 
-/// A record of the kernel's holds at most 65,535 bytes, and the copy is a multiple of 8.
+/// The largest `sample_stack_user`. A perf record holds at most 65,535 bytes, and the size must be a multiple of 8.
 pub const MAX_STACK_SIZE: u32 = 65_528;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub method: Method,
-    /// Empty for the default, `cpu-clock`.
+    /// The names of the events. If there are none, `cpu-clock` is sampled.
     pub events: Vec<String>,
-    /// What is `None` is the sampler's to choose.
+    /// If this is `None`, the sampler chooses the rate.
     pub rate: Option<Rate>,
+    /// How many bytes of the stack to copy with each sample. If this is `None`, the sampler chooses.
     pub stack_size: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rate {
-    /// Samples for each second that a thread runs.
+    /// The number of samples for each second that a thread runs.
     Frequency(u64),
-    /// The cost between two samples.
+    /// The cost between two samples, in nanoseconds for a clock and in occurrences for any other event.
     Period(u64),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Method {
-    /// The kernel's perf events, which cost the least
+    /// Use the kernel's perf events, which slow the program the least
     #[default]
     Perf,
-    /// Stopping threads as a debugger does
+    /// Stop each thread briefly, as a debugger does
     Ptrace,
 }

@@ -1,167 +1,162 @@
-//! What a `perf.data` file says about its records: the events, the machine and the build IDs. A file
-//! has it in sections around the records, and a pipe in records of its own.
+//! The header of a `perf.data` file, which describes the events and says where the records are.
+//!
+//! A file starts with a `perf_file_header`, and has its feature sections after the records. In pipe mode, which
+//! `perf record -o -` writes, the same information comes as records of special types. The format is described in the
+//! kernel's `tools/perf/Documentation/perf.data-file-format.txt`.
 
+use super::features::Features;
+use super::records::{
+    self, PERF_RECORD_HEADER_ATTR, PERF_RECORD_HEADER_BUILD_ID, PERF_RECORD_HEADER_FEATURE,
+};
 use crate::sources::perf_events::Fields;
 use anyhow::{Context, Result, ensure};
 use perf_event_open_sys::bindings::perf_event_attr;
-use rustc_hash::FxHashMap;
+use std::mem::offset_of;
 
-const PIPE_HEADER: u64 = 16;
-const HAS_BUILD_ID_SIZE: u16 = 1 << 15;
+/// The size of a `perf_pipe_file_header`, which has only the magic number and this size.
+const PIPE_HEADER_SIZE: u64 = 16;
+/// The size of a `perf_file_section`, which is an offset and a size.
+const FILE_SECTION_SIZE: usize = 16;
 const MAX_EVENTS: usize = 10_000;
+const MAX_IDS: usize = 4 << 20;
+const DAMAGED: &str = "it is cut short or damaged in its header";
 
-mod feature {
-    pub const BUILD_IDS: u64 = 2;
-    pub const HOST: u64 = 3;
-    pub const RELEASE: u64 = 4;
-    pub const ARCHITECTURE: u64 = 6;
-    pub const COMMAND: u64 = 11;
-    pub const EVENTS: u64 = 12;
-    pub const CLOCKS: u64 = 29;
-    pub const FOLDER: u64 = 24;
-}
-
-pub struct Described {
-    pub attributes: perf_event_attr,
+/// One event of the file, as perf's `perf_file_attr` describes it.
+pub struct FileAttr {
+    pub attr: perf_event_attr,
+    /// The IDs of the event's counters, which its records carry.
     pub ids: Vec<u64>,
 }
 
 #[derive(Default)]
 pub struct Header {
-    pub events: Vec<Described>,
-    /// Of the events, in their order.
-    pub names: Vec<String>,
-    /// `None` for a path that had several.
-    pub build_ids: FxHashMap<String, Option<Vec<u8>>>,
-    pub host: Option<String>,
-    /// Of the kernel.
-    pub release: Option<String>,
-    pub architecture: Option<String>,
-    pub command: Vec<String>,
-    /// One moment, since 1970 and on the clock of the records.
-    pub clocks: Option<(u64, u64)>,
-    /// Whether the records end before the file says.
-    pub is_cut: bool,
-    pub is_part_of_folder: bool,
+    pub attrs: Vec<FileAttr>,
+    pub features: Features,
+    /// Whether the file ends earlier than its header says, or perf never finished the header.
+    pub is_truncated: bool,
 }
 
-fn section<'a>(file: &'a [u8], fields: &mut Fields) -> Option<Fields<'a>> {
+/// Reads a `perf_file_section` from `fields`, and returns the part of `file` that it points to.
+fn read_section<'a>(file: &'a [u8], fields: &mut Fields) -> Option<Fields<'a>> {
     let (offset, size) = (fields.u64()?, fields.u64()?);
-    Fields(file.get(usize::try_from(offset).ok()?..)?).bytes(size).map(Fields)
+    let mut rest = Fields(file);
+    rest.skip(offset)?;
+    rest.bytes(size).map(Fields)
 }
 
-fn string(fields: &mut Fields) -> Option<String> {
-    fields.u32().and_then(|length| fields.bytes(length.into())).map(|bytes| Fields(bytes).text())
-}
+/// Reads the fields of a `perf_event_attr` that callsite uses. An older perf writes a shorter structure, and the fields
+/// that it lacks are 0.
+fn read_attr(bytes: &[u8]) -> perf_event_attr {
+    // The bindings have no offsets for a union or for bit fields. Each of these follows an ordinary field.
+    const SAMPLE_PERIOD: usize = offset_of!(perf_event_attr, config) + size_of::<u64>();
+    const FLAGS: usize = offset_of!(perf_event_attr, read_format) + size_of::<u64>();
+    const INHERIT_BIT: u32 = 1;
+    const EXCLUDE_KERNEL_BIT: u32 = 5;
+    const FREQ_BIT: u32 = 10;
+    const PRECISE_IP_SHIFT: u32 = 15;
+    const SAMPLE_ID_ALL_BIT: u32 = 18;
+    const EXCLUDE_CALLCHAIN_USER_BIT: u32 = 22;
+    const BUILD_ID_BIT: u32 = 34;
 
-/// Older kernels have a shorter structure.
-fn attributes(bytes: &[u8]) -> perf_event_attr {
-    let word = |offset: usize| bytes.get(offset..).and_then(|rest| Fields(rest).u64()).unwrap_or(0);
-    let mut attributes = perf_event_attr {
-        type_: word(0) as u32,
-        config: word(8),
-        sample_type: word(24),
-        read_format: word(32),
-        branch_sample_type: word(72),
-        sample_regs_user: word(80),
-        sample_stack_user: word(88) as u32,
+    let u64_at = |offset: usize| bytes.get(offset..).and_then(|rest| Fields(rest).u64()).unwrap_or(0);
+    let mut attr = perf_event_attr {
+        type_: u64_at(offset_of!(perf_event_attr, type_)) as u32,
+        config: u64_at(offset_of!(perf_event_attr, config)),
+        sample_type: u64_at(offset_of!(perf_event_attr, sample_type)),
+        read_format: u64_at(offset_of!(perf_event_attr, read_format)),
+        branch_sample_type: u64_at(offset_of!(perf_event_attr, branch_sample_type)),
+        sample_regs_user: u64_at(offset_of!(perf_event_attr, sample_regs_user)),
+        sample_stack_user: u64_at(offset_of!(perf_event_attr, sample_stack_user)) as u32,
         ..Default::default()
     };
-    attributes.sample_period = word(16);
-    let flag = |bit: u32| word(40) >> bit & 1;
-    attributes.set_inherit(flag(1));
-    attributes.set_exclude_kernel(flag(5));
-    attributes.set_freq(flag(10));
-    attributes.set_precise_ip(flag(15) | flag(16) << 1);
-    attributes.set_sample_id_all(flag(18));
-    attributes.set_exclude_callchain_user(flag(22));
-    attributes.set_build_id(flag(34));
-    attributes
+    attr.sample_period = u64_at(SAMPLE_PERIOD);
+    let flags = u64_at(FLAGS);
+    attr.set_inherit(flags >> INHERIT_BIT & 1);
+    attr.set_exclude_kernel(flags >> EXCLUDE_KERNEL_BIT & 1);
+    attr.set_freq(flags >> FREQ_BIT & 1);
+    attr.set_precise_ip(flags >> PRECISE_IP_SHIFT & 0b11);
+    attr.set_sample_id_all(flags >> SAMPLE_ID_ALL_BIT & 1);
+    attr.set_exclude_callchain_user(flags >> EXCLUDE_CALLCHAIN_USER_BIT & 1);
+    attr.set_build_id(flags >> BUILD_ID_BIT & 1);
+    attr
 }
 
 impl Header {
-    /// Also returns the records.
+    /// Returns the header and the data section, which holds the records. In pipe mode the header is still empty, and
+    /// `read_pipe_records` fills it.
     pub fn read(file: &[u8]) -> Result<(Self, &[u8])> {
-        const CUT: &str = "it is cut short or damaged in its header";
-        let (mut header, mut fields) = (Self::default(), Fields(file));
-        if fields.u64().and(fields.u64()).context(CUT)? == PIPE_HEADER {
+        let mut header = Self::default();
+        let mut fields = Fields(file);
+        let _magic = fields.u64().context(DAMAGED)?;
+        if fields.u64().context(DAMAGED)? == PIPE_HEADER_SIZE {
             return Ok((header, fields.0));
         }
-        let size = fields
-            .u64()
-            .and_then(|size| usize::try_from(size).ok())
-            .filter(|size| *size > 16)
-            .context(CUT)?;
-        for event in section(file, &mut fields).context(CUT)?.0.chunks_exact(size) {
-            let (bytes, ids) = event.split_at(size - 16);
-            header.add_event(bytes, section(file, &mut Fields(ids)).context(CUT)?.0)?;
+
+        let attr_size = fields.u64().and_then(|size| usize::try_from(size).ok()).context(DAMAGED)?;
+        ensure!(attr_size > FILE_SECTION_SIZE, DAMAGED);
+        let attrs = read_section(file, &mut fields).context(DAMAGED)?;
+        for file_attr in attrs.0.chunks_exact(attr_size) {
+            let (attr, ids_section) = file_attr.split_at(attr_size - FILE_SECTION_SIZE);
+            let ids = read_section(file, &mut Fields(ids_section)).context(DAMAGED)?;
+            header.add_attr(attr, ids.0)?;
         }
-        let (start, length) = fields.u64().zip(fields.u64()).context(CUT)?;
-        let mut rest = Fields(usize::try_from(start).ok().and_then(|start| file.get(start..)).context(CUT)?);
-        // perf writes the length and the sections after the records when it finishes.
-        let Some(records) = rest.bytes(length).filter(|records| !records.is_empty()) else {
-            header.is_cut = true;
+
+        let data_offset = fields.u64().context(DAMAGED)?;
+        let data_size = fields.u64().context(DAMAGED)?;
+        let mut rest = Fields(file);
+        rest.skip(data_offset).context(DAMAGED)?;
+        // perf writes the size of the data and the feature sections only when it finishes. Without them, all the rest of
+        // the file is records.
+        let Some(data) = rest.bytes(data_size).filter(|data| !data.is_empty()) else {
+            header.is_truncated = true;
             return Ok((header, rest.0));
         };
-        let features = fields.bytes(16).and(fields.u64()).context(CUT)?;
-        for number in (0..64).filter(|bit| features >> bit & 1 == 1) {
-            match section(file, &mut rest) {
-                Some(contents) => header.add_feature(number, contents).unwrap_or_default(),
-                None => header.is_cut = true,
+
+        // The `event_types` section is obsolete. The bitmap `adds_features` follows it, and the data is followed by one
+        // `perf_file_section` for each bit that is set.
+        fields.skip(FILE_SECTION_SIZE as u64).context(DAMAGED)?;
+        let adds_features = fields.u64().context(DAMAGED)?;
+        for feature in (0..64).filter(|bit| adds_features >> bit & 1 == 1) {
+            match read_section(file, &mut rest) {
+                Some(section) => header.features.add(feature, section),
+                None => header.is_truncated = true,
             }
         }
-        Ok((header, records))
+        Ok((header, data))
     }
 
-    pub fn add_event(&mut self, bytes: &[u8], ids: &[u8]) -> Result<()> {
-        const MAX_IDS: usize = 4 << 20;
+    /// Fills the header from the records of a file in pipe mode. The events are described before the first sample, but
+    /// a build ID can come anywhere, so all the records are read.
+    pub fn read_pipe_records(&mut self, data: &[u8]) -> Result<()> {
+        records::for_each(data, |record| {
+            let mut body = record.body;
+            match record.type_ {
+                PERF_RECORD_HEADER_ATTR => {
+                    let size_field = body.0.get(offset_of!(perf_event_attr, size)..).unwrap_or_default();
+                    let size = Fields(size_field).u32().unwrap_or(0);
+                    let attr = body.bytes(size.into()).unwrap_or_default();
+                    self.add_attr(attr, body.0)?;
+                }
+                PERF_RECORD_HEADER_FEATURE => {
+                    if let Some(feature) = body.u64() {
+                        self.features.add(feature, body);
+                    }
+                }
+                PERF_RECORD_HEADER_BUILD_ID => self.features.add_build_id_record(record.misc, body),
+                _ => {}
+            }
+            Ok(())
+        })
+    }
+
+    fn add_attr(&mut self, attr: &[u8], ids: &[u8]) -> Result<()> {
         let ids = Vec::from_iter(ids.as_chunks().0.iter().copied().map(u64::from_le_bytes));
-        let all_ids = self.events.iter().map(|event| event.ids.len()).sum::<usize>() + ids.len();
+        let id_count = self.attrs.iter().map(|known| known.ids.len()).sum::<usize>() + ids.len();
         ensure!(
-            self.events.len() < MAX_EVENTS && all_ids <= MAX_IDS,
+            self.attrs.len() < MAX_EVENTS && id_count <= MAX_IDS,
             "it has more events than the limit of {MAX_EVENTS}"
         );
-        self.events.push(Described { attributes: attributes(bytes), ids });
+        self.attrs.push(FileAttr { attr: read_attr(attr), ids });
         Ok(())
-    }
-
-    /// `None` if it is damaged. The samples can be read without any of these.
-    pub fn add_feature(&mut self, number: u64, mut fields: Fields) -> Option<()> {
-        match number {
-            feature::BUILD_IDS => {
-                while !fields.0.is_empty() {
-                    let (_, flags, size) = (fields.u32()?, fields.u16()?, fields.u16()?);
-                    self.add_build_id(flags, Fields(fields.bytes(u64::from(size).checked_sub(8)?)?))?;
-                }
-            }
-            feature::HOST => self.host = string(&mut fields),
-            feature::RELEASE => self.release = string(&mut fields),
-            feature::ARCHITECTURE => self.architecture = string(&mut fields),
-            feature::COMMAND => {
-                self.command = (0..fields.u32()?).map_while(|_| string(&mut fields)).collect()
-            }
-            feature::EVENTS => {
-                let (count, size) = (fields.u32()?, fields.u32()?);
-                let name = |_| {
-                    let ids = fields.bytes(size.into()).and(fields.u32())?;
-                    string(&mut fields).filter(|_| fields.words(ids.into()).is_some())
-                };
-                self.names = (0..count).map_while(name).collect();
-            }
-            feature::CLOCKS => self.clocks = fields.u64().and(fields.u64()).zip(fields.u64()),
-            feature::FOLDER => self.is_part_of_folder = true,
-            _ => {}
-        }
-        Some(())
-    }
-
-    pub fn add_build_id(&mut self, flags: u16, mut fields: Fields) -> Option<()> {
-        let id: [u8; 24] = fields.u32().and(fields.array())?;
-        let size = if flags & HAS_BUILD_ID_SIZE == 0 { 20 } else { usize::from(id[20]).min(20) };
-        self.build_ids
-            .entry(fields.text())
-            .or_insert(Some(id[..size].to_vec()))
-            .take_if(|known| **known != id[..size]);
-        Some(())
     }
 }

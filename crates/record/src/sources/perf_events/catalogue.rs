@@ -1,20 +1,35 @@
-//! The events that can be sampled, by the names that `perf` gives them.
+//! The events that can be sampled, under the names that `perf list` gives them.
 
+use anyhow::{Result, bail};
 use callsite_profile::Unit;
+use callsite_profile::names::event_name;
 use perf_event_open_sys::bindings as sys;
 
+/// An event's name, with the `type` and `config` that select it in a `perf_event_attr`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Selector {
+pub struct EventSpec {
     pub name: String,
     pub unit: Unit,
-    pub kind: u32,
+    pub type_: u32,
     pub config: u64,
 }
 
-pub const DEFAULT: &str = "cpu-clock";
+impl EventSpec {
+    fn new(name: impl Into<String>, type_: u32, config: u64) -> Self {
+        let name = name.into();
+        let unit = if name.ends_with("-clock") { Unit::Nanoseconds } else { Unit::Occurrences };
+        Self { name, unit, type_, config }
+    }
 
-/// These happen inside the kernel, where an ordinary user gets no samples.
-pub const KERNEL_ONLY: [&str; 4] = ["context-switches", "cs", "cpu-migrations", "migrations"];
+    pub fn is_software(&self) -> bool {
+        self.type_ == sys::PERF_TYPE_SOFTWARE
+    }
+}
+
+pub const DEFAULT_EVENT: &str = "cpu-clock";
+
+/// These events happen inside the kernel, where an ordinary user gets no samples.
+const KERNEL_ONLY: [&str; 4] = ["context-switches", "cs", "cpu-migrations", "migrations"];
 
 const SOFTWARE: [(&str, u32); 7] = [
     ("cpu-clock", sys::PERF_COUNT_SW_CPU_CLOCK),
@@ -26,77 +41,103 @@ const SOFTWARE: [(&str, u32); 7] = [
     ("emulation-faults", sys::PERF_COUNT_SW_EMULATION_FAULTS),
 ];
 
-/// In the order of their numbers, as are the caches and what is done to them.
+/// The generic hardware events, in the order of `enum perf_hw_id`.
 #[rustfmt::skip]
 const HARDWARE: [&str; 10] = [
     "cycles", "instructions", "cache-references", "cache-misses", "branches", "branch-misses", "bus-cycles",
     "stalled-cycles-frontend", "stalled-cycles-backend", "ref-cycles",
 ];
+/// The caches, in the order of `enum perf_hw_cache_id`.
 const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
+/// What can be counted of a cache, indexed by `perf_hw_cache_op_id` and then by `perf_hw_cache_op_result_id`.
 const CACHE_OPERATIONS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
-/// Every event that has a name, whether this machine has it or not.
-pub fn all() -> Vec<Selector> {
-    let event = |name: String, kind, config| Selector {
-        unit: if name.ends_with("-clock") { Unit::Nanoseconds } else { Unit::Occurrences },
-        name,
-        kind,
-        config,
-    };
-    let mut all = Vec::from_iter(
-        SOFTWARE.map(|(name, config)| event(name.into(), sys::PERF_TYPE_SOFTWARE, config.into())),
-    );
-    all.extend(
-        HARDWARE
-            .into_iter()
-            .zip(0..)
-            .map(|(name, config)| event(name.into(), sys::PERF_TYPE_HARDWARE, config)),
-    );
-    for (cache, cache_number) in CACHES.into_iter().zip(0..) {
-        for (results, operation) in CACHE_OPERATIONS.into_iter().zip(0..) {
-            let config = |result: u64| cache_number | operation << 8 | result << 16;
-            all.extend(results.into_iter().zip(0..).map(|(name, result)| {
-                event(format!("{cache}-{name}"), sys::PERF_TYPE_HW_CACHE, config(result))
-            }));
+/// Lists every event that has a name, whether this machine can count it or not.
+fn all() -> Vec<EventSpec> {
+    let mut all = Vec::new();
+    for (name, config) in SOFTWARE {
+        all.push(EventSpec::new(name, sys::PERF_TYPE_SOFTWARE, config.into()));
+    }
+    for (config, name) in (0..).zip(HARDWARE) {
+        all.push(EventSpec::new(name, sys::PERF_TYPE_HARDWARE, config));
+    }
+    for (cache_id, cache) in (0..).zip(CACHES) {
+        for (op_id, results) in (0..).zip(CACHE_OPERATIONS) {
+            for (result_id, result) in (0..).zip(results) {
+                let config = cache_id | op_id << 8 | result_id << 16;
+                all.push(EventSpec::new(format!("{cache}-{result}"), sys::PERF_TYPE_HW_CACHE, config));
+            }
         }
     }
     all
 }
 
-/// A raw code is `r` and hexadecimal digits. perf's `:u` and `:p` say what callsite does anyway.
-pub fn named(name: &str) -> Option<Selector> {
+/// Looks up an event by its name, or by a raw code, which is `r` followed by hexadecimal digits.
+///
+/// perf's modifiers `u`, `p` and `P` are accepted, because they ask for what callsite does anyway.
+pub fn find(name: &str) -> Option<EventSpec> {
     let modifiers = name.rfind([':', '/']).map_or("", |end| &name[end + 1..]);
-    if !modifiers.chars().all(|c| "upP".contains(c)) || name.contains('=') || name.starts_with("cpu_") {
+    if !modifiers.chars().all(|letter| "upP".contains(letter))
+        || name.contains('=')
+        || name.starts_with("cpu_")
+    {
         return None;
     }
-    let name = callsite_profile::names::event_name(name);
+    let name = event_name(name);
     all().into_iter().find(|event| event.name.eq_ignore_ascii_case(name)).or_else(|| {
         let config = u64::from_str_radix(name.strip_prefix('r')?.trim_start_matches("0x"), 16).ok()?;
-        Some(Selector { name: name.to_owned(), unit: Unit::Occurrences, kind: sys::PERF_TYPE_RAW, config })
+        Some(EventSpec::new(name, sys::PERF_TYPE_RAW, config))
     })
 }
 
-/// For a file that does not name its events.
-pub fn name_of(attributes: &sys::perf_event_attr) -> String {
-    let (kind, config) = (attributes.type_, attributes.config);
-    let known =
-        all().into_iter().find(|event| (event.kind, event.config) == (kind, config & u64::from(u32::MAX)));
-    known.map_or_else(
-        || {
-            if kind == sys::PERF_TYPE_RAW {
-                format!("r{config:x}")
-            } else {
-                format!("event-{kind}-{config:#x}")
+/// Looks up the events that the user named, or the default event if there are none. `is_supported` says whether this
+/// machine can count a hardware event. The error for an event that it cannot count lists those that it can.
+pub fn select(names: &[String], is_supported: impl Fn(&EventSpec) -> bool) -> Result<Vec<EventSpec>> {
+    let is_available = |event: &EventSpec| event.is_software() || is_supported(event);
+    let default = names.is_empty().then_some(DEFAULT_EVENT);
+    let mut selected = Vec::new();
+    for name in names.iter().map(String::as_str).chain(default) {
+        let problem = match find(name) {
+            Some(event) if is_available(&event) => {
+                if !selected.contains(&event) {
+                    selected.push(event);
+                }
+                continue;
             }
-        },
-        |event| event.name,
-    )
+            Some(_) => format!("this machine cannot count `{name}`"),
+            None if KERNEL_ONLY.contains(&name) => {
+                format!("`{name}` happens in the kernel, which callsite does not sample")
+            }
+            None => format!("there is no event `{name}`"),
+        };
+        let available = Vec::from_iter(all().into_iter().filter(is_available));
+        let ending = if available.iter().all(EventSpec::is_software) {
+            ". This machine has no hardware counters that callsite may use, as is usual in a virtual machine"
+        } else {
+            ", and raw codes such as r01c2"
+        };
+        let available = Vec::from_iter(available.into_iter().map(|event| event.name)).join(", ");
+        bail!("{problem}. The available events are {available}{ending}");
+    }
+    Ok(selected)
+}
+
+/// Names an event from its attributes, for a `perf.data` file that does not store the name.
+pub fn name_of(attr: &sys::perf_event_attr) -> String {
+    let (type_, config) = (attr.type_, attr.config);
+    // On a hybrid CPU, the upper half of `config` holds the PMU's type.
+    let generic_config = config & u64::from(sys::PERF_HW_EVENT_MASK);
+    match all().into_iter().find(|event| (event.type_, event.config) == (type_, generic_config)) {
+        Some(event) => event.name,
+        None if type_ == sys::PERF_TYPE_RAW => format!("r{config:x}"),
+        None => format!("event-{type_}-{config:#x}"),
+    }
 }
 
 #[test]
 fn names_give_the_kernels_numbers() {
-    let numbers = |name| named(name).map(|event| (event.kind, event.config));
+    let numbers = |name| find(name).map(|event| (event.type_, event.config));
     assert_eq!(
         numbers("cpu-cycles:upp"),
         Some((sys::PERF_TYPE_HARDWARE, sys::PERF_COUNT_HW_CPU_CYCLES.into()))
@@ -114,4 +155,19 @@ fn names_give_the_kernels_numbers() {
     assert_eq!(numbers("cpu/cycles/P"), numbers("cycles"));
     assert_eq!(numbers("r01c2"), Some((sys::PERF_TYPE_RAW, 0x1c2)));
     assert_eq!((numbers("cycles:k"), numbers("rest")), (None, None));
+}
+
+#[test]
+fn an_event_that_the_machine_lacks_is_refused_with_those_that_it_has() {
+    let refusal = |name: &str, is_supported: fn(&EventSpec) -> bool| {
+        select(&[name.to_owned()], is_supported).unwrap_err().to_string()
+    };
+    let message = refusal("cache-misses", |event| event.name == "cycles");
+    assert!(
+        message.contains("cannot count `cache-misses`")
+            && message.contains("emulation-faults, cycles, and raw codes"),
+        "{message}"
+    );
+    assert!(refusal("cycles", |_| false).contains("no hardware counters"));
+    assert!(refusal("context-switches", |_| true).contains("happens in the kernel"));
 }

@@ -1,139 +1,184 @@
-//! The kernel's records, as `perf_event_open(2)` lays them out, to events.
+//! Turning the kernel's records into events. `perf_event_open(2)` describes the layout of each type of record.
 
 use super::fields::Fields;
-use super::layout::{Layout, Readings};
+use super::layout::Layout;
+use super::sample::{self, CounterValues};
 use crate::events::{Backing, Event, Identity, KERNEL_PID, Mapping, Task};
 use bytes::Bytes;
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
 
-/// Marks a count of the samples that `perf record --filter` left out on purpose.
-const FILTERED_OUT: u32 = 1 << 15;
+/// perf sets this flag on its count of the samples that `perf record --filter` left out on purpose.
+const PERF_RECORD_MISC_LOST_SAMPLES_BPF: u32 = 1 << 15;
 
 #[derive(Debug, PartialEq)]
 pub enum Record {
-    /// `source` is the ID of the open event that wrote it.
     Event {
+        /// The record's own timestamp, on the clock that the event was opened with.
         time: u64,
-        source: u64,
+        /// The ID of the counter that wrote the record, or 0 if it has none.
+        id: u64,
         event: Event,
-        readings: Readings,
+        counter_values: CounterValues,
     },
-    /// Records that found the ring full.
+    /// A `PERF_RECORD_LOST`: this many records were lost because the buffer was full.
     Lost(u64),
-    /// The same for one counter's whole run, which perf 6.0 and later write at the end.
-    LostInAll(u64),
-    /// Samples that the hardware could not deliver.
+    /// A `PERF_RECORD_LOST_SAMPLES` without a timestamp. perf 6.0 and later write one at the end for each counter, with
+    /// all that the counter lost to a full buffer.
+    LostTotal(u64),
+    /// A `PERF_RECORD_LOST_SAMPLES` from the kernel: the hardware could not deliver this many samples.
     Dropped(u64),
+    /// A `PERF_RECORD_THROTTLE`: the kernel paused the event because it sampled too often.
     Throttle,
 }
 
 pub struct Decoder {
+    /// The layout of each counter's records, by the counter's ID.
     pub layouts: FxHashMap<u64, Layout>,
-    /// For a record with no known ID, such as one that perf made up.
-    pub first: Layout,
-    /// Whether there is no other event that a sample could be of.
-    pub is_only: bool,
-    /// The start of the run, on the clock of the records.
-    pub origin: u64,
-    /// Records that lie in these bytes stay there, so their stacks need no copy.
+    /// The layout of a record without a known ID, such as one that perf synthesized.
+    pub default_layout: Layout,
+    /// Whether there is only one event, so that a sample with an unknown ID must belong to it.
+    pub has_one_event: bool,
+    /// The timestamp at which the run started. The times of samples count from it.
+    pub start_time: u64,
+    /// The `perf.data` file that is being read, if any. A stack inside these bytes is shared instead of copied.
     pub file: Bytes,
 }
 
 impl Decoder {
-    fn kept(&self, stack: &[u8]) -> Bytes {
-        match self.file.as_ptr_range().contains(&stack.as_ptr()) {
-            true => self.file.slice_ref(stack),
-            false => Bytes::copy_from_slice(stack),
+    /// Decodes one record, header included. Returns `None` if it is damaged, or of a type that callsite does not use.
+    pub fn decode(&self, record: &[u8]) -> Option<Record> {
+        let mut body = Fields(record);
+        let header = body.record_header()?;
+        if header.type_ == sys::PERF_RECORD_SAMPLE {
+            self.decode_sample(header.misc.into(), body)
+        } else {
+            self.decode_side_band(header.type_, header.misc.into(), body)
         }
     }
 
-    /// `None` for a record that is of no use here.
-    pub fn decode(&self, record: &[u8]) -> Option<Record> {
-        let mut fields = Fields(record);
-        let (kind, flags, _size) = (fields.u32()?, u32::from(fields.u16()?), fields.u16()?);
-        let source = self.first.source(fields.0, kind == sys::PERF_RECORD_SAMPLE).unwrap_or(0);
-        let layout = self.layouts.get(&source);
-        if kind == sys::PERF_RECORD_SAMPLE {
-            let layout = layout.or((self.is_only || source == 0).then_some(&self.first))?;
-            let is_in_kernel = flags & sys::PERF_RECORD_MISC_CPUMODE_MASK != sys::PERF_RECORD_MISC_USER;
-            let (mut sample, readings) = layout.sample(fields, is_in_kernel, |stack| self.kept(stack))?;
-            let time = sample.time;
-            sample.time = time.saturating_sub(self.origin);
-            return Some(Record::Event { time, source, event: Event::Sample(Box::new(sample)), readings });
+    fn decode_sample(&self, misc: u32, body: Fields) -> Option<Record> {
+        let id = self.default_layout.id_in_sample(body.0).unwrap_or(0);
+        let layout = match self.layouts.get(&id) {
+            Some(layout) => layout,
+            None if self.has_one_event || id == 0 => &self.default_layout,
+            None => return None,
+        };
+        let is_in_kernel = misc & sys::PERF_RECORD_MISC_CPUMODE_MASK != sys::PERF_RECORD_MISC_USER;
+        let (mut sample, counter_values) =
+            sample::parse(layout, body, is_in_kernel, |stack| self.share_or_copy(stack))?;
+        let time = sample.time;
+        sample.time = time.saturating_sub(self.start_time);
+        Some(Record::Event { time, id, event: Event::Sample(Box::new(sample)), counter_values })
+    }
+
+    fn share_or_copy(&self, stack: &[u8]) -> Bytes {
+        if self.file.as_ptr_range().contains(&stack.as_ptr()) {
+            self.file.slice_ref(stack)
+        } else {
+            Bytes::copy_from_slice(stack)
         }
-        let layout = layout.unwrap_or(&self.first);
-        let time = layout.time(fields.0).unwrap_or(0);
-        let event = match kind {
-            sys::PERF_RECORD_LOST => return fields.u64().and(fields.u64()).map(Record::Lost),
-            sys::PERF_RECORD_LOST_SAMPLES if flags & FILTERED_OUT == 0 => {
-                return fields.u64().map(if time == 0 { Record::LostInAll } else { Record::Dropped });
+    }
+
+    fn decode_side_band(&self, type_: u32, misc: u32, mut body: Fields) -> Option<Record> {
+        let id = self.default_layout.id_in_side_band(body.0).unwrap_or(0);
+        let layout = self.layouts.get(&id).unwrap_or(&self.default_layout);
+        let time = layout.time_in_side_band(body.0).unwrap_or(0);
+        let event = match type_ {
+            sys::PERF_RECORD_LOST => {
+                let (_id, lost) = (body.u64()?, body.u64()?);
+                return Some(Record::Lost(lost));
+            }
+            sys::PERF_RECORD_LOST_SAMPLES if misc & PERF_RECORD_MISC_LOST_SAMPLES_BPF == 0 => {
+                let lost = body.u64()?;
+                return Some(if time == 0 { Record::LostTotal(lost) } else { Record::Dropped(lost) });
             }
             sys::PERF_RECORD_THROTTLE => return Some(Record::Throttle),
-            sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2
-                if flags & sys::PERF_RECORD_MISC_MMAP_DATA == 0 =>
-            {
-                Event::Map(mapping(fields, flags, kind == sys::PERF_RECORD_MMAP2, layout)?)
+            sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 if misc & sys::PERF_RECORD_MISC_MMAP_DATA == 0 => {
+                Event::Map(read_mapping(type_, misc, body, layout)?)
             }
             sys::PERF_RECORD_COMM => {
-                let (task, name) = (fields.task()?, fields.text());
-                match flags & sys::PERF_RECORD_MISC_COMM_EXEC {
-                    0 => Event::Name { task, name },
-                    _ => Event::Exec { pid: task.pid, name },
+                let (task, name) = (body.task()?, body.text());
+                if misc & sys::PERF_RECORD_MISC_COMM_EXEC == 0 {
+                    Event::Name { task, name }
+                } else {
+                    Event::Exec { pid: task.pid, name }
                 }
             }
-            // perf makes one up for each process that was already there, and then lists its own mappings.
-            sys::PERF_RECORD_FORK if flags & sys::PERF_RECORD_MISC_FORK_EXEC != 0 => return None,
+            // perf synthesizes such a fork for each process that was already running. The process must not inherit its
+            // parent's mappings, because perf lists its own next.
+            sys::PERF_RECORD_FORK if misc & sys::PERF_RECORD_MISC_FORK_EXEC != 0 => return None,
             sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
-                let (pids, tids) = ([fields.u32()?, fields.u32()?], [fields.u32()?, fields.u32()?]);
-                let [child, parent] = [0, 1].map(|index| Task { pid: pids[index], tid: tids[index] });
-                if kind == sys::PERF_RECORD_FORK { Event::Fork { parent, child } } else { Event::Exit(child) }
+                let (pid, ppid, tid, ptid) = (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
+                if type_ == sys::PERF_RECORD_FORK {
+                    Event::Fork { parent: Task { pid: ppid, tid: ptid }, child: Task { pid, tid } }
+                } else {
+                    Event::Exit(Task { pid, tid })
+                }
             }
             _ => return None,
         };
-        Some(Record::Event { time, source, event, readings: Vec::new() })
+        Some(Record::Event { time, id, event, counter_values: Vec::new() })
     }
 }
 
-fn mapping(mut fields: Fields, flags: u32, has_identity: bool, layout: &Layout) -> Option<Mapping> {
-    let (task, start, length, mut offset) = (fields.task()?, fields.u64()?, fields.u64()?, fields.u64()?);
+/// Reads the body of a `PERF_RECORD_MMAP` or a `PERF_RECORD_MMAP2`.
+fn read_mapping(type_: u32, misc: u32, mut body: Fields, layout: &Layout) -> Option<Mapping> {
+    let (task, addr, len, pgoff) = (body.task()?, body.u64()?, body.u64()?, body.u64()?);
     let mut identity = Identity::Unknown;
-    if has_identity {
-        let bytes: [u8; 32] = fields.array()?;
-        // Some kernels leave the flag set for an event that did not ask, and the length is then a device's number.
-        let lengths = if layout.has_build_ids { 1..=20 } else { 16..=20 };
-        identity = match flags & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 && lengths.contains(&bytes[0]) {
-            true => Identity::BuildId(bytes[4..][..usize::from(bytes[0])].to_vec()),
-            false => Identity::Inode(Fields(&bytes[8..]).u64()?, Fields(&bytes[16..]).u32()?),
-        };
+    if type_ == sys::PERF_RECORD_MMAP2 {
+        identity = read_file_identity(misc, &mut body, layout)?;
+        let (_prot, _flags) = (body.u32()?, body.u32()?);
     }
-    let backing = if task.pid == KERNEL_PID {
-        // The kernel is `[kernel.kallsyms]_text`, with the address of that symbol as its offset.
-        let text = fields.text();
-        let (name, anchor) = text.split_at(text.find(']').map_or(text.len(), |end| end + 1));
-        offset = if anchor.is_empty() { 0 } else { start.wrapping_sub(offset) };
-        let build_id = if let Identity::BuildId(id) = identity { Some(id) } else { None };
-        Backing::Kernel {
-            name: name.to_owned(),
-            anchor: (!anchor.is_empty()).then(|| anchor.to_owned()),
-            build_id,
+    let range = ProcessAddress(addr)..ProcessAddress(addr.saturating_add(len));
+    if task.pid != KERNEL_PID {
+        let backing = Backing::named(body.c_string(), identity);
+        return Some(Mapping { task, range, offset: FileOffset(pgoff), backing });
+    }
+    // perf names the kernel `[kernel.kallsyms]` followed by a symbol such as `_text`, and puts that symbol's address in
+    // `pgoff`. A kernel module's name has no such symbol.
+    let filename = body.text();
+    let (name, symbol) = filename.split_at(filename.find(']').map_or(filename.len(), |end| end + 1));
+    let anchor = (!symbol.is_empty()).then(|| symbol.to_owned());
+    let offset = FileOffset(if anchor.is_some() { addr.wrapping_sub(pgoff) } else { 0 });
+    let build_id = if let Identity::BuildId(id) = identity { Some(id) } else { None };
+    Some(Mapping {
+        task,
+        range,
+        offset,
+        backing: Backing::Kernel { name: name.to_owned(), anchor, build_id },
+    })
+}
+
+/// Reads the union in a `PERF_RECORD_MMAP2`, which holds either a build ID or a device and an inode.
+fn read_file_identity(misc: u32, body: &mut Fields, layout: &Layout) -> Option<Identity> {
+    const UNION_SIZE: u64 = 24;
+    let union = Fields(body.bytes(UNION_SIZE)?);
+    if misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+        let mut fields = union;
+        let [build_id_size, _, _, _] = fields.array()?;
+        // Some kernels leave the flag set for an event that did not ask for build IDs. The size is then really the major
+        // number of a device, so only the usual sizes are believed.
+        let plausible_sizes = if layout.build_id { 1..=20 } else { 16..=20 };
+        if plausible_sizes.contains(&build_id_size) {
+            return Some(Identity::BuildId(fields.bytes(build_id_size.into())?.to_vec()));
         }
-    } else {
-        Backing::named(fields.name(), identity)
-    };
-    let range = ProcessAddress(start)..ProcessAddress(start.saturating_add(length));
-    Some(Mapping { task, range, offset: FileOffset(offset), backing })
+    }
+    let mut fields = union;
+    let (_maj, _min, ino, ino_generation) = (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
+    Some(Identity::Inode(ino, ino_generation as u32))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sources::perf_events::{catalogue, counter};
+    use crate::sources::perf_events::{attr, catalogue};
     use crate::sources::settings::Rate;
     use callsite_binary::arch;
     use callsite_profile::EventId;
 
+    /// Builds a sample of thread 8 in process 7 at the time 1,500. Half of its stack copy of 16 bytes is filled.
     fn sample_record(period: Option<u64>) -> Vec<u8> {
         let mut words = vec![
             u64::from(sys::PERF_RECORD_SAMPLE) | u64::from(sys::PERF_RECORD_MISC_USER) << 32,
@@ -151,16 +196,16 @@ mod tests {
 
     fn decoder(period: Option<u64>) -> Decoder {
         let rate = period.map_or(Rate::Frequency(999), Rate::Period);
-        let first = Layout::new(
+        let layout = Layout::new(
             EventId(1),
-            &counter::sampling(&catalogue::named("page-faults").unwrap(), rate, 16),
+            &attr::sampling(&catalogue::find("page-faults").unwrap(), rate, 16),
             true,
         );
         Decoder {
-            layouts: [(5, first)].into_iter().collect(),
-            first,
-            is_only: false,
-            origin: 1_000,
+            layouts: [(5, layout)].into_iter().collect(),
+            default_layout: layout,
+            has_one_event: false,
+            start_time: 1_000,
             file: Bytes::new(),
         }
     }
@@ -184,19 +229,19 @@ mod tests {
         }
     }
 
-    fn record(kind: u32, flags: u32, words: &[u64]) -> Vec<u8> {
-        let header = u64::from(kind) | u64::from(flags) << 32;
+    fn record(type_: u32, misc: u32, words: &[u64]) -> Vec<u8> {
+        let header = u64::from(type_) | u64::from(misc) << 32;
         [header].iter().chain(words).flat_map(|word| word.to_ne_bytes()).collect()
     }
 
     #[test]
     fn the_kinds_of_loss_are_told_apart() {
-        let lost = |flags, time| {
-            decoder(None).decode(&record(sys::PERF_RECORD_LOST_SAMPLES, flags, &[70, 1, time, 5]))
+        let lost = |misc, time| {
+            decoder(None).decode(&record(sys::PERF_RECORD_LOST_SAMPLES, misc, &[70, 1, time, 5]))
         };
         assert_eq!(
-            [lost(0, 9), lost(0, 0), lost(FILTERED_OUT, 0)],
-            [Some(Record::Dropped(70)), Some(Record::LostInAll(70)), None]
+            [lost(0, 9), lost(0, 0), lost(PERF_RECORD_MISC_LOST_SAMPLES_BPF, 0)],
+            [Some(Record::Dropped(70)), Some(Record::LostTotal(70)), None]
         );
     }
 
@@ -233,7 +278,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cut_record_is_no_sample() {
+    fn a_truncated_record_is_not_a_sample() {
         let record = sample_record(None);
         assert!((0..record.len()).all(|length| decoder(Some(1)).decode(&record[..length]).is_none()));
     }

@@ -1,118 +1,135 @@
-//! The thread that empties the rings. It only copies and orders, so that it needs almost no CPU
-//! and the scheduler favours it on a busy machine.
+//! The thread that empties the ring buffers. It only copies and sorts records, so it needs almost no CPU time, and the
+//! scheduler favours it on a busy machine.
 
 use super::decode::{Decoder, Record};
-use super::ordered_events::Sorter;
-use super::ring_buffer::Ring;
+use super::ordered_events::OrderedEvents;
+use super::ring_buffer::RingBuffer;
 use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::sources::scheduling::ask_for_short_slices;
+use callsite_profile::logging::LogError;
 use callsite_profile::{EventId, Losses};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::EventFd;
 use rustc_hash::FxHashMap;
 use std::os::fd::AsFd;
 
-/// The longest that a record waits in a ring that is far from full.
-const TIMEOUT_MILLISECONDS: u8 = 50;
+/// The longest time that a record waits in a buffer that has not reached its watermark.
+const POLL_TIMEOUT_MILLISECONDS: u8 = 50;
 
 pub struct Drain {
-    /// One for each CPU, then any that hold only bookkeeping.
-    rings: Vec<Ring>,
-    sample_rings: usize,
+    /// The buffers for samples, one for each CPU, followed by any for side-band records.
+    buffers: Vec<RingBuffer>,
+    sample_buffer_count: usize,
     decoder: Decoder,
-    sorter: Sorter<(Origin, Event)>,
-    /// For each thread, the open event that it is heard through on each CPU. A thread that starts
-    /// while callsite attaches can inherit an event and be given another, and would count twice.
-    sources: FxHashMap<u32, FxHashMap<(usize, EventId), u64>>,
+    ordered: OrderedEvents<(Origin, Event)>,
+    /// For each thread, the ID of the counter whose samples are kept for each buffer and event.
+    ///
+    /// A thread that starts while callsite is attaching can inherit a counter and also be given its own. The samples of
+    /// both would count it twice.
+    kept_ids: FxHashMap<u32, FxHashMap<(usize, EventId), u64>>,
     losses: Losses,
-    reported: Losses,
-    dropped: u64,
+    /// The losses that were last sent as an event.
+    reported_losses: Losses,
+    /// How many of the lost samples were dropped by the hardware, and not for lack of room.
+    dropped_samples: u64,
 }
 
+/// The buffer that a record came from, and the ID of the counter that wrote it.
 struct Origin {
-    ring: usize,
-    source: u64,
+    buffer: usize,
+    id: u64,
 }
 
 impl Drain {
-    pub fn new(mut rings: Vec<Ring>, side_band: Vec<Ring>, decoder: Decoder) -> Self {
-        let sample_rings = rings.len();
-        rings.extend(side_band);
-        let (losses, reported) = Default::default();
+    pub fn new(mut buffers: Vec<RingBuffer>, side_band_buffers: Vec<RingBuffer>, decoder: Decoder) -> Self {
+        let sample_buffer_count = buffers.len();
+        buffers.extend(side_band_buffers);
         Self {
-            rings,
-            sample_rings,
+            buffers,
+            sample_buffer_count,
             decoder,
-            sorter: Sorter::new(),
-            sources: FxHashMap::default(),
-            losses,
-            reported,
-            dropped: 0,
+            ordered: OrderedEvents::new(),
+            kept_ids: FxHashMap::default(),
+            losses: Losses::default(),
+            reported_losses: Losses::default(),
+            dropped_samples: 0,
         }
     }
 
-    /// Sends events until `stop` is signalled and the rings are empty. Returns the losses, and how many of
-    /// the lost samples the hardware dropped.
+    /// Sends events until `stop` is signalled and the buffers are empty. Returns the losses, and how many of the lost
+    /// samples the hardware dropped.
     pub fn run(mut self, stop: &EventFd, events: &Sender) -> (Losses, u64) {
         ask_for_short_slices();
         loop {
-            let mut descriptors: Vec<_> = std::iter::once(stop.as_fd())
-                .chain(self.rings.iter().map(Ring::as_fd))
-                .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-                .collect();
-            // An interrupted wait only makes this pass an early one.
-            let _ = poll(&mut descriptors, TIMEOUT_MILLISECONDS);
-            let stopping = descriptors[0].any() == Some(true);
-
-            // The second pass settles the first, so that a binary is opened before it can be deleted.
-            self.pass();
-            self.pass();
-            if stopping {
-                self.sorter.begin_pass();
+            let is_stopping = self.wait_for_records(stop);
+            // The second round lets the records of the first be sent at once, so that a binary is opened before it can
+            // be deleted.
+            self.read_round();
+            self.read_round();
+            if is_stopping {
+                // The counters are disabled, so every record has been read and all of them can be sent.
+                self.ordered.begin_round();
+                self.flush(events);
+                return (self.losses, self.dropped_samples);
             }
-            self.release(events);
-            if stopping {
-                return (self.losses, self.dropped);
-            }
+            self.flush(events);
             events.wait_for_room();
         }
     }
 
-    fn pass(&mut self) {
-        self.sorter.begin_pass();
-        for (index, ring) in self.rings.iter_mut().enumerate() {
-            ring.read(|record| match self.decoder.decode(record) {
-                Some(Record::Event { time, source, event, .. }) => {
-                    self.sorter.push(time, (Origin { ring: index, source }, event));
+    /// Waits until a buffer reaches its watermark or the timeout passes. Returns whether `stop` has been signalled.
+    fn wait_for_records(&self, stop: &EventFd) -> bool {
+        let mut descriptors: Vec<_> = std::iter::once(stop.as_fd())
+            .chain(self.buffers.iter().map(RingBuffer::as_fd))
+            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+            .collect();
+        // An interrupted wait only makes the next round an early one.
+        poll(&mut descriptors, POLL_TIMEOUT_MILLISECONDS).ok_or_log("poll the ring buffers");
+        descriptors[0].any() == Some(true)
+    }
+
+    /// Empties every buffer once.
+    fn read_round(&mut self) {
+        self.ordered.begin_round();
+        for (index, buffer) in self.buffers.iter_mut().enumerate() {
+            buffer.read(|record| match self.decoder.decode(record) {
+                Some(Record::Event { time, id, event, .. }) => {
+                    self.ordered.push(time, (Origin { buffer: index, id }, event));
                 }
-                Some(Record::Lost(count)) if index < self.sample_rings => self.losses.samples += count,
+                Some(Record::Lost(count)) if index < self.sample_buffer_count => self.losses.samples += count,
                 Some(Record::Lost(count)) => self.losses.side_band += count,
                 Some(Record::Throttle) => self.losses.throttles += 1,
                 Some(Record::Dropped(count)) => {
                     self.losses.samples += count;
-                    self.dropped += count;
+                    self.dropped_samples += count;
                 }
-                Some(Record::LostInAll(_)) | None => {}
+                Some(Record::LostTotal(_)) | None => {}
             });
         }
     }
 
-    fn release(&mut self, events: &Sender) {
-        let is_new = |(origin, event): &(Origin, Event)| match event {
-            Event::Sample(sample) => {
-                let sources = self.sources.entry(sample.task.tid).or_default();
-                *sources.entry((origin.ring, sample.event)).or_insert(origin.source) == origin.source
+    /// Sends the events whose order is certain, apart from duplicate samples.
+    fn flush(&mut self, events: &Sender) {
+        let mut batch = Vec::new();
+        for (origin, event) in self.ordered.flush() {
+            match &event {
+                Event::Sample(sample) => {
+                    let ids = self.kept_ids.entry(sample.task.tid).or_default();
+                    let kept_id = *ids.entry((origin.buffer, sample.event)).or_insert(origin.id);
+                    if origin.id != kept_id {
+                        continue;
+                    }
+                }
+                Event::Exit(task) => {
+                    self.kept_ids.remove(&task.tid);
+                }
+                _ => {}
             }
-            Event::Exit(task) => {
-                self.sources.remove(&task.tid);
-                true
-            }
-            _ => true,
-        };
-        let mut batch: Vec<Event> =
-            self.sorter.take_settled().filter(is_new).map(|(_, event)| event).collect();
-        if std::mem::replace(&mut self.reported, self.losses) != self.losses {
+            batch.push(event);
+        }
+        if self.losses != self.reported_losses {
+            self.reported_losses = self.losses;
             batch.push(Event::Losses(self.losses));
         }
         if !batch.is_empty() {

@@ -1,5 +1,11 @@
-//! The sampler built on `perf_event_open`. The kernel's interface ends here: only events leave.
+//! The sampler that is built on `perf_event_open(2)`, and the decoding of the kernel's records, which the reader of
+//! `perf.data` files shares.
+//!
+//! `sampler` opens a `counter` for each event, thread and CPU. The kernel writes their records to a `ring_buffer` for
+//! each CPU. The `drain` thread empties those buffers, has `decode` turn each record into an event, and puts the events
+//! in order with `ordered_events`.
 
+mod attr;
 mod catalogue;
 mod counter;
 mod decode;
@@ -10,12 +16,15 @@ mod ordered_events;
 mod plan;
 mod refusal;
 mod ring_buffer;
+mod sample;
 mod sampler;
 mod topology;
 
+pub use attr::{fixed_period, is_clock};
 pub use catalogue::name_of;
 pub use decode::{Decoder, Record};
-pub use fields::Fields;
-pub use layout::{Layout, Readings, fixed_period, is_clock};
-pub use ordered_events::Sorter;
-pub use sampler::{Sampler, Sampling, refused};
+pub use fields::{Fields, RECORD_HEADER_SIZE};
+pub use layout::Layout;
+pub use ordered_events::OrderedEvents;
+pub use sample::CounterValues;
+pub use sampler::{Sampler, Sampling, probe};

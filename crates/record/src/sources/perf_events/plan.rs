@@ -1,49 +1,53 @@
-//! Fitting the rate and the stack copy to the rings that the kernel grants. A sample takes the full
-//! size of its copy in the ring, and the ring must hold what arrives while callsite waits for a CPU.
+//! Choosing the sampling rate and the size of the stack copy, so that they fit the ring buffers that the kernel grants.
+//!
+//! A sample takes up the full size of its stack copy in the buffer, however little of that is used. The buffer must hold
+//! all the samples that arrive while the drain thread waits for a CPU.
 
-use super::catalogue::Selector;
-use super::layout::SHORTEST_CLOCK_PERIOD;
+use super::attr::{MIN_CLOCK_PERIOD, NANOSECONDS_PER_SECOND};
+use super::catalogue::EventSpec;
 use crate::sources::settings::{MAX_STACK_SIZE, Rate, Settings};
 use anyhow::{Result, ensure};
 use callsite_profile::Unit;
 
-/// Not 1,000, which would fall into step with the program's own timers.
+/// A frequency of 1,000 Hz would fall into step with the program's own timers.
 const DEFAULT_FREQUENCY: u64 = 999;
-const SECOND: u64 = 1_000_000_000;
-/// A sample's bytes apart from the stack.
-const SAMPLE_FIELDS: u64 = 208;
-const SMALLEST_STACK: u64 = 1024;
-/// The wait for a CPU that a ring must bridge, and the one that it should if memory allows.
-const NEEDED_MILLISECONDS: u64 = 28;
-const WANTED_MILLISECONDS: u64 = 120;
-const LARGEST_RING: u64 = 64 << 20;
-const ALL_RINGS: u64 = 256 << 20;
-/// Room for one sample of any size, and for the records around it.
-pub const SMALLEST_RING: usize = 128 << 10;
+/// The size of a sample record without its stack copy.
+const SAMPLE_OVERHEAD: u64 = 208;
+const MIN_STACK_SIZE: u64 = 1024;
+/// A buffer must hold the samples of this much time, or the rate or the stack copy is reduced.
+const MIN_BUFFERED_MILLISECONDS: u64 = 28;
+/// A buffer should hold the samples of this much time, if there is enough locked memory.
+const PREFERRED_BUFFERED_MILLISECONDS: u64 = 120;
+const MAX_BUFFER_SIZE: u64 = 64 << 20;
+/// The limit for the buffers of all CPUs together.
+const MAX_TOTAL_BUFFER_SIZE: u64 = 256 << 20;
+/// A buffer of this size has room for one sample of any size, and for the records around it.
+pub const MIN_BUFFER_SIZE: usize = 128 << 10;
 
 #[derive(Debug, PartialEq)]
 pub struct Plan {
     pub rate: Rate,
     pub stack_size: u32,
-    /// What had to be given up.
+    /// A warning for the user, if the buffers were too small for what was requested.
     pub note: Option<String>,
 }
 
 impl Plan {
-    /// What the user asked for, with the defaults.
-    pub fn wanted(settings: &Settings, events: &[Selector], highest_frequency: u64) -> Result<Self> {
-        let rate = settings.rate.unwrap_or(Rate::Frequency(DEFAULT_FREQUENCY.min(highest_frequency)));
-        let highest = highest_frequency.min(SECOND / SHORTEST_CLOCK_PERIOD);
+    /// Takes what the user asked for, and fills in the defaults. `max_sample_rate` is the value of
+    /// `kernel.perf_event_max_sample_rate`.
+    pub fn requested(settings: &Settings, events: &[EventSpec], max_sample_rate: u64) -> Result<Self> {
+        let rate = settings.rate.unwrap_or(Rate::Frequency(DEFAULT_FREQUENCY.min(max_sample_rate)));
+        let max_frequency = max_sample_rate.min(NANOSECONDS_PER_SECOND / MIN_CLOCK_PERIOD);
+        let min_period = NANOSECONDS_PER_SECOND / max_frequency;
         let has_clock = events.iter().any(|event| event.unit == Unit::Nanoseconds);
         match rate {
             Rate::Frequency(frequency) => ensure!(
-                frequency <= highest,
-                "the kernel takes at most {highest} samples a second (kernel.perf_event_max_sample_rate). Lower -F"
+                frequency <= max_frequency,
+                "the kernel takes at most {max_frequency} samples a second (kernel.perf_event_max_sample_rate). Lower -F"
             ),
             Rate::Period(period) => ensure!(
-                !has_clock || period >= SECOND / highest,
-                "a clock's period is in nanoseconds, and the kernel needs at least {}. Raise -c",
-                SECOND / highest
+                !has_clock || period >= min_period,
+                "a clock's period is in nanoseconds, and the kernel needs at least {min_period}. Raise -c"
             ),
         }
         let stack_size =
@@ -51,59 +55,70 @@ impl Plan {
         Ok(Self { rate, stack_size, note: None })
     }
 
-    /// A clock is given a fixed period, so that all its samples weigh the same.
-    pub fn rate_of(&self, event: &Selector) -> Rate {
+    /// Returns the rate for one event. A clock gets a fixed period, so that all its samples have the same weight.
+    pub fn rate_of(&self, event: &EventSpec) -> Rate {
         match (self.rate, event.unit) {
-            (Rate::Frequency(frequency), Unit::Nanoseconds) => Rate::Period(SECOND / frequency),
+            (Rate::Frequency(frequency), Unit::Nanoseconds) => {
+                Rate::Period(NANOSECONDS_PER_SECOND / frequency)
+            }
             (rate, _) => rate,
         }
     }
 
-    fn samples_a_second(&self, events: &[Selector]) -> u64 {
-        let of = |event: &Selector| match (self.rate, event.unit) {
+    fn samples_per_second(&self, events: &[EventSpec]) -> u64 {
+        let frequency_of = |event: &EventSpec| match (self.rate, event.unit) {
             (Rate::Frequency(frequency), _) => frequency,
-            (Rate::Period(period), Unit::Nanoseconds) => SECOND.div_ceil(period),
-            (Rate::Period(_), _) => DEFAULT_FREQUENCY, // only the program decides
+            (Rate::Period(period), Unit::Nanoseconds) => NANOSECONDS_PER_SECOND.div_ceil(period),
+            // How often such an event happens depends on the program, so this is a guess.
+            (Rate::Period(_), _) => DEFAULT_FREQUENCY,
         };
-        events.iter().map(of).sum::<u64>().max(1)
+        events.iter().map(frequency_of).sum::<u64>().max(1)
     }
 
-    fn bytes_in(&self, milliseconds: u64, events: &[Selector]) -> u64 {
-        (self.samples_a_second(events) * milliseconds).div_ceil(1000)
-            * (u64::from(self.stack_size) + SAMPLE_FIELDS)
+    fn sample_size(&self) -> u64 {
+        u64::from(self.stack_size) + SAMPLE_OVERHEAD
     }
 
-    /// The size of ring to ask for first.
-    pub fn largest_ring(&self, events: &[Selector], cpus: usize) -> usize {
-        let share = (ALL_RINGS / cpus.max(1) as u64).clamp(1, LARGEST_RING);
-        let wanted = self.bytes_in(WANTED_MILLISECONDS, events).next_power_of_two().min(1 << share.ilog2());
-        (wanted as usize).max(4 * SMALLEST_RING)
+    /// Returns how many bytes of samples one busy CPU writes in this time.
+    fn bytes_written_in(&self, milliseconds: u64, events: &[EventSpec]) -> u64 {
+        (self.samples_per_second(events) * milliseconds).div_ceil(1000) * self.sample_size()
     }
 
-    /// Gives up what the user left open. The rate goes first: fewer samples only add noise, while a
-    /// shorter copy loses callers.
-    pub fn fit(mut self, settings: &Settings, events: &[Selector], ring: usize, asked_for: usize) -> Self {
-        let (cause, cure) = if ring < asked_for {
-            ("Locked memory allows", "Raise `ulimit -l`, or choose")
-        } else {
-            ("callsite takes", "Choose")
-        };
-        let (ring, needed) = (ring as u64, self.bytes_in(NEEDED_MILLISECONDS, events));
-        if needed <= ring {
+    /// Returns the buffer size to try first, which is a power of two.
+    pub fn preferred_buffer_size(&self, events: &[EventSpec], cpu_count: usize) -> usize {
+        let limit = (MAX_TOTAL_BUFFER_SIZE / cpu_count.max(1) as u64).clamp(1, MAX_BUFFER_SIZE);
+        let needed = self.bytes_written_in(PREFERRED_BUFFERED_MILLISECONDS, events);
+        let size = needed.next_power_of_two().min(1 << limit.ilog2());
+        (size as usize).max(4 * MIN_BUFFER_SIZE)
+    }
+
+    /// Reduces the rate or the stack copy to fit buffers of `granted_size`, but keeps whatever the user chose. The rate
+    /// is reduced first, because fewer samples only add noise, while a shorter copy loses callers.
+    pub fn fit(
+        mut self,
+        settings: &Settings,
+        events: &[EventSpec],
+        granted_size: usize,
+        preferred_size: usize,
+    ) -> Self {
+        let granted = granted_size as u64;
+        let needed = self.bytes_written_in(MIN_BUFFERED_MILLISECONDS, events);
+        if needed <= granted {
             return self;
         }
         let consequence = match (self.rate, settings.rate, settings.stack_size) {
             (Rate::Frequency(frequency), None, _) => {
-                let halved =
-                    (1..).map(|times| frequency >> times).find(|lower| needed * lower / frequency <= ring);
-                let lower = halved.unwrap_or(1).max(1);
+                let mut lower = frequency / 2;
+                while needed * lower / frequency > granted {
+                    lower /= 2;
+                }
+                let lower = lower.max(1);
                 self.rate = Rate::Frequency(lower);
                 format!("callsite sampled at {lower} Hz instead of {frequency}, to keep the stacks whole")
             }
             (_, _, None) => {
-                let room = (u64::from(self.stack_size) + SAMPLE_FIELDS) * ring / needed;
-                self.stack_size =
-                    (room.saturating_sub(SAMPLE_FIELDS) / 1024 * 1024).max(SMALLEST_STACK) as u32;
+                let room = (self.sample_size() * granted / needed).saturating_sub(SAMPLE_OVERHEAD);
+                self.stack_size = (room / 1024 * 1024).max(MIN_STACK_SIZE) as u32;
                 format!(
                     "callsite copied {} KB of stack instead of 64, to keep the rate",
                     self.stack_size / 1024
@@ -111,9 +126,15 @@ impl Plan {
             }
             _ => "a busy machine may lose samples at this rate and stack size".to_owned(),
         };
+        let (cause, advice) = if granted_size < preferred_size {
+            ("The limit on locked memory allows", "Raise `ulimit -l`, or choose")
+        } else {
+            ("callsite uses", "Choose")
+        };
         self.note = Some(format!(
-            "{cause} a buffer of only {} KB for each CPU, so {consequence}. {cure} with -F and --stack-size.",
-            ring / 1024
+            "{cause} a buffer of only {} KB for each CPU, so {consequence}. \
+             {advice} the rate and the stack size with -F and --stack-size.",
+            granted / 1024
         ));
         self
     }
@@ -124,14 +145,14 @@ mod tests {
     use super::*;
     use crate::sources::perf_events::catalogue;
 
-    fn fitted(rate: Option<Rate>, stack_size: Option<u32>, ring: usize) -> Plan {
+    fn fitted(rate: Option<Rate>, stack_size: Option<u32>, buffer_size: usize) -> Plan {
         let settings = Settings { rate, stack_size, ..Settings::default() };
-        let events = [catalogue::named(catalogue::DEFAULT).unwrap()];
-        Plan::wanted(&settings, &events, 100_000).unwrap().fit(&settings, &events, ring, 8 << 20)
+        let events = [catalogue::find(catalogue::DEFAULT_EVENT).unwrap()];
+        Plan::requested(&settings, &events, 100_000).unwrap().fit(&settings, &events, buffer_size, 8 << 20)
     }
 
     #[test]
-    fn a_large_ring_gives_up_nothing() {
+    fn a_large_buffer_gives_up_nothing() {
         assert_eq!(
             fitted(None, None, 4 << 20),
             Plan { rate: Rate::Frequency(999), stack_size: 65_528, note: None }
@@ -139,14 +160,14 @@ mod tests {
     }
 
     #[test]
-    fn a_small_ring_lowers_the_rate_and_says_so() {
+    fn a_small_buffer_lowers_the_rate_and_says_so() {
         let plan = fitted(None, None, 512 << 10);
         assert_eq!((plan.rate, plan.stack_size), (Rate::Frequency(249), 65_528));
         assert!(plan.note.unwrap().contains("249 Hz"));
     }
 
     #[test]
-    fn locked_memory_is_not_blamed_for_the_largest_ring() {
+    fn locked_memory_is_not_blamed_for_the_largest_buffer() {
         let note = fitted(Some(Rate::Frequency(50_000)), None, 8 << 20).note.unwrap();
         assert!(note.contains("KB of stack") && !note.contains("ulimit"), "{note}");
     }

@@ -1,26 +1,26 @@
-//! Opening the events of a recording, and starting and stopping them.
+//! Opening the perf events of a recording, and starting and stopping them.
 
-use super::catalogue::Selector;
-use super::counter;
+use super::catalogue::{self, EventSpec};
 use super::counter::Counter;
 use super::decode::Decoder;
 use super::drain::Drain;
 use super::layout::Layout;
-use super::plan::{Plan, SMALLEST_RING};
-use super::refusal;
-use super::ring_buffer;
-use super::ring_buffer::Ring;
-use super::topology::{Machine, best_precision};
+use super::plan::{MIN_BUFFER_SIZE, Plan};
+use super::ring_buffer::{self, RingBuffer};
+use super::topology::{Topology, max_precise_ip};
+use super::{attr, refusal};
 use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::sources::settings::{Rate, Settings};
 use crate::target::process_tree;
 use anyhow::{Context, Result, ensure};
+use callsite_profile::logging::LogError;
+use callsite_profile::text::units::percent;
 use callsite_profile::{EventId, EventKind, Losses, Metadata, Table};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
-use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, perf_event_attr};
+use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
 use std::os::fd::AsFd;
@@ -29,133 +29,160 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-const SIDE_BAND_RING: (usize, usize) = (32 << 10, 256 << 10);
-/// Events that are open, and not yet running.
+const MIN_SIDE_BAND_BUFFER_SIZE: usize = 32 << 10;
+const MAX_SIDE_BAND_BUFFER_SIZE: usize = 256 << 10;
+/// An event that was on the PMU for less than this percentage of the time gets a warning about multiplexing.
+const MIN_RUNNING_PERCENT: u128 = 95;
+
+/// The perf events of a recording, when they are open but not yet enabled.
 pub struct Sampler {
     cpus: Vec<u32>,
-    sample_rings: Vec<Ring>,
-    /// Apart, so that a flood of samples cannot push out a mapping. Empty if no memory is left for them.
-    side_band_rings: Vec<Ring>,
-    /// With those for each CPU that has the event.
-    attributes: Table<EventId, Vec<Option<perf_event_attr>>>,
-    counters: Counters,
+    /// One buffer for each of `cpus`.
+    sample_buffers: Vec<RingBuffer>,
+    /// Side-band records have their own buffers, so that a flood of samples cannot push out a mapping. If no locked
+    /// memory is left for these, the list is empty and the records share the buffers of the samples.
+    side_band_buffers: Vec<RingBuffer>,
+    events: Table<EventId, SampledEvent>,
+    /// One counter for each thread and CPU, which writes the side-band records.
+    side_band: Vec<Counter>,
+    /// The layout of each sampling counter's records, by the counter's ID.
     layouts: FxHashMap<u64, Layout>,
+    /// The process to attach to, or `None` if callsite starts the program.
     pid: Option<u32>,
 }
 
-struct Counters {
-    /// With the name of each event. A counter comes with the index of the one in `side_band` for its thread and CPU.
-    sampling: Table<EventId, (String, Vec<(Counter, usize)>)>,
-    side_band: Vec<Counter>,
+/// One event of the profile, with the counters that sample it.
+struct SampledEvent {
+    spec: EventSpec,
+    /// The event's attributes on each CPU, or `None` where the CPU cannot count it.
+    attr_by_cpu: Vec<Option<perf_event_attr>>,
+    /// Each counter, with the index of the side-band counter for the same thread and CPU.
+    counters: Vec<(Counter, usize)>,
 }
 
-impl Counters {
-    fn all_sampling(&self) -> impl Iterator<Item = &Counter> {
-        self.sampling.iter().flat_map(|(_, counters)| counters).map(|(counter, _)| counter)
+/// The perf events of a recording, while they are running.
+pub struct Sampling {
+    events: Table<EventId, SampledEvent>,
+    side_band: Vec<Counter>,
+    /// Writing to this tells the drain thread to finish.
+    stop: Arc<EventFd>,
+    drain: JoinHandle<(Losses, u64)>,
+    sender: Sender,
+}
+
+fn sampling_counters(events: &Table<EventId, SampledEvent>) -> impl Iterator<Item = &Counter> {
+    events.iter().flat_map(|event| &event.counters).map(|(counter, _)| counter)
+}
+
+/// Checks that the kernel allows perf events at all. The error says why it does not.
+pub fn probe() -> Result<()> {
+    let cpu = nix::sched::sched_getcpu().ok_or_log("find the current CPU").unwrap_or(0) as u32;
+    match Counter::open(attr::side_band(), 0, cpu) {
+        // Running out of file descriptors is not a refusal, and opening the real events will report it.
+        Err(error) if error.raw_os_error() != Some(libc::EMFILE) => Err(refusal::explain(error, None)),
+        _ => Ok(()),
     }
 }
 
-pub struct Sampling {
-    has_hardware_events: bool,
-    counters: Counters,
-    stop: Arc<EventFd>,
-    drain: JoinHandle<(Losses, u64)>,
-    events: Sender,
-}
-
-/// Why the kernel refuses every event, if it does.
-pub fn refused() -> Option<anyhow::Error> {
-    let cpu = nix::sched::sched_getcpu().unwrap_or(0) as u32;
-    let error = Counter::open(counter::side_band(), 0, cpu)
-        .err()
-        .filter(|error| error.raw_os_error() != Some(libc::EMFILE))?;
-    Some(refusal::explain(error, None))
-}
-
 impl Sampler {
+    /// Opens the events for the process `pid` and its descendants or, without a `pid`, for the program that this thread
+    /// starts next. The metadata describes the events.
     pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, Metadata)> {
-        let machine = Machine::read(Path::new("/sys/devices"))?;
-        let cpus = Vec::from_iter(machine.cpus.iter().map(|(cpu, _)| *cpu));
-        let refused = |error| refusal::explain(error, None);
-        let probe = |attributes, cpu| Counter::open(attributes, 0, cpu).map(drop);
-        // If the kernel refuses every event, that is the news, and not which of them it lacks.
-        probe(counter::side_band(), cpus.first().copied().unwrap_or(0)).map_err(refused)?;
-        let has = |event: &Selector| {
-            machine.fit(counter::sampling(event, Rate::Frequency(1), 8), 0, &probe).is_ok()
+        let topology = Topology::read(Path::new("/sys/devices"))?;
+        let cpus = Vec::from_iter(topology.cpus.iter().map(|cpu| cpu.number));
+        let explain = |error| refusal::explain(error, None);
+        let try_open = |attr, cpu| Counter::open(attr, 0, cpu).map(drop);
+        // If the kernel refuses every event, the error must say that, and not that one particular event is missing.
+        try_open(attr::side_band(), cpus.first().copied().unwrap_or(0)).map_err(explain)?;
+        let is_supported = |event: &EventSpec| {
+            topology.adapt(attr::sampling(event, Rate::Frequency(1), 8), 0, &try_open).is_ok()
         };
-        let events = machine.select(&settings.events, has)?;
-        let highest =
-            refusal::kernel_setting("perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate.max(1) as u64);
-        let wanted = Plan::wanted(settings, &events, highest)?;
+        let specs = catalogue::select(&settings.events, is_supported)?;
+        let max_sample_rate =
+            refusal::kernel_sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate.max(1) as u64);
+        let requested = Plan::requested(settings, &specs, max_sample_rate)?;
 
-        let asked_for = wanted.largest_ring(&events, cpus.len());
-        let sample_rings = ring_buffer::allocate(&cpus, SMALLEST_RING, asked_for, |size| size / 8)
-            .map_err(refused)?
+        let preferred_size = requested.preferred_buffer_size(&specs, cpus.len());
+        let sample_buffers = ring_buffer::allocate(&cpus, MIN_BUFFER_SIZE, preferred_size, |size| size / 8)
+            .map_err(explain)?
             .context(
                 "no locked memory is left for the kernel's sample buffers. \
                  Stop your other profilers, or raise `ulimit -l`",
             )?;
-        let (smallest, largest) = SIDE_BAND_RING;
-        let side_band_rings =
-            ring_buffer::allocate(&cpus, smallest, largest, |_| 1).map_err(refused)?.unwrap_or_default();
-        let plan = wanted.fit(settings, &events, sample_rings.first().map_or(0, Ring::size), asked_for);
+        // Every side-band record wakes the drain thread, so that a binary is opened before it can be deleted.
+        let side_band_buffers =
+            ring_buffer::allocate(&cpus, MIN_SIDE_BAND_BUFFER_SIZE, MAX_SIDE_BAND_BUFFER_SIZE, |_| 1)
+                .map_err(explain)?
+                .unwrap_or_default();
+        let granted_size = sample_buffers.first().map_or(0, RingBuffer::data_size);
+        let plan = requested.fit(settings, &specs, granted_size, preferred_size);
 
         let mut metadata = Metadata {
             stack_size: plan.stack_size,
             notes: Vec::from_iter(plan.note.clone()),
             ..Metadata::default()
         };
-        let (mut attributes, precision) = (Table::new(), best_precision(&events));
-        for event in events {
-            let rate = plan.rate_of(&event);
+        let precise_ip = max_precise_ip(&specs);
+        let mut events = Table::new();
+        for spec in specs {
+            let rate = plan.rate_of(&spec);
             let period = if let Rate::Period(period) = rate { Some(period) } else { None };
-            let fitted = machine
-                .fit(counter::sampling(&event, rate, plan.stack_size), precision, &probe)
-                .map_err(refused)?;
-            metadata.notes.extend(machine.note_if_partial(&event.name, &fitted));
-            attributes.push(fitted);
-            metadata.events.push(EventKind { name: event.name, unit: event.unit, period });
+            let attr = attr::sampling(&spec, rate, plan.stack_size);
+            let attr_by_cpu = topology.adapt(attr, precise_ip, &try_open).map_err(explain)?;
+            metadata.notes.extend(topology.note_if_partial(&spec.name, &attr_by_cpu));
+            metadata.events.push(EventKind { name: spec.name.clone(), unit: spec.unit, period });
+            events.push(SampledEvent { spec, attr_by_cpu, counters: Vec::new() });
         }
-        let names = metadata.events.iter().map(|event| event.name.clone());
-        let counters =
-            Counters { sampling: names.map(|name| (name, Vec::new())).collect(), side_band: Vec::new() };
-        let layouts = FxHashMap::default();
-        let mut sampler = Self { cpus, sample_rings, side_band_rings, attributes, counters, layouts, pid };
+        let mut sampler = Self {
+            cpus,
+            sample_buffers,
+            side_band_buffers,
+            events,
+            side_band: Vec::new(),
+            layouts: FxHashMap::default(),
+            pid,
+        };
         match pid {
-            // The child inherits these, and its `exec` switches its copies on. Callsite's stay off.
-            None => sampler.follow(0).map_err(refused)?,
+            // The child inherits this thread's counters, and its `exec` enables its copies. The originals stay disabled.
+            None => sampler.open_counters(0).map_err(explain)?,
             Some(pid) => metadata.notes.extend(sampler.attach(pid)?),
         }
         Ok((sampler, metadata))
     }
 
-    /// Follows one thread, and all that it starts from now on.
-    fn follow(&mut self, tid: u32) -> io::Result<()> {
-        let open = |mut attributes: perf_event_attr, cpu, ring: &Ring| {
-            attributes.set_enable_on_exec(self.pid.is_none().into());
-            let counter = Counter::open(attributes, tid, cpu)?;
-            counter.write_to(ring.as_fd()).map(|()| counter)
+    /// Opens every event on every CPU for one thread. The threads and processes that it starts later inherit them.
+    fn open_counters(&mut self, tid: u32) -> io::Result<()> {
+        let enable_on_exec = self.pid.is_none();
+        let open = |mut attr: perf_event_attr, cpu, buffer: &RingBuffer| -> io::Result<Counter> {
+            attr.set_enable_on_exec(enable_on_exec.into());
+            let counter = Counter::open(attr, tid, cpu)?;
+            counter.set_output(buffer.as_fd())?;
+            Ok(counter)
         };
-        for (index, (&cpu, ring)) in self.cpus.iter().zip(&self.sample_rings).enumerate() {
-            let side_band_ring = self.side_band_rings.get(index).unwrap_or(ring);
-            self.counters.side_band.push(open(counter::side_band(), cpu, side_band_ring)?);
-            for (event, attributes) in self.attributes.iter_enumerated() {
-                let Some(attributes) = attributes[index] else { continue };
-                let counter = open(attributes, cpu, ring)?;
-                self.layouts.insert(counter.id()?, Layout::new(event, &attributes, true));
-                self.counters.sampling[event].1.push((counter, self.counters.side_band.len() - 1));
+        for (index, (&cpu, buffer)) in self.cpus.iter().zip(&self.sample_buffers).enumerate() {
+            let side_band_buffer = self.side_band_buffers.get(index).unwrap_or(buffer);
+            let side_band_index = self.side_band.len();
+            self.side_band.push(open(attr::side_band(), cpu, side_band_buffer)?);
+            for (event_id, event) in self.events.iter_mut_enumerated() {
+                let Some(attr) = event.attr_by_cpu[index] else { continue };
+                let counter = open(attr, cpu, buffer)?;
+                self.layouts.insert(counter.id()?, Layout::new(event_id, &attr, true));
+                event.counters.push((counter, side_band_index));
             }
         }
         Ok(())
     }
 
-    /// Returns a note if some descendants are out of reach.
+    /// Opens the events for every thread of `pid` and of its descendants. Returns a warning if the kernel refuses some
+    /// of the descendants.
     fn attach(&mut self, pid: u32) -> Result<Option<String>> {
-        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+        // Every thread needs at least two file descriptors for each CPU.
+        let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
         let mut forbidden = FxHashSet::default();
         for task in process_tree::threads_to_attach(pid) {
-            match self.follow(task.tid) {
+            match self.open_counters(task.tid) {
+                // The thread has exited since it was listed.
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && task.pid != pid => {
                     forbidden.insert(task.pid);
@@ -166,88 +193,100 @@ impl Sampler {
         ensure!(!self.layouts.is_empty(), "process {pid} exited before it could be sampled");
         Ok((!forbidden.is_empty()).then(|| {
             format!(
-                "{} of the child processes belong to another user, and were not sampled.",
+                "{} of the child processes belong to another user, and were not sampled. \
+                 Run callsite as root to include them.",
                 forbidden.len()
             )
         }))
     }
 
-    pub fn start(self, events: Sender) -> Result<Sampling> {
-        let origin = time_of_records()?;
+    /// Starts the drain thread. The counters of an attached process are enabled now, and those of a new program are
+    /// enabled by its `exec`.
+    pub fn start(self, sender: Sender) -> Result<Sampling> {
+        let start_time = perf_clock_now()?;
         if let Some(pid) = self.pid {
-            // Changes are heard of from before the snapshot, so that none falls between the two.
-            self.counters.side_band.iter().try_for_each(Counter::enable)?;
-            events.send(process_tree::snapshot(pid));
-            self.counters.all_sampling().try_for_each(Counter::enable)?;
+            // The side-band records start before the snapshot of `/proc`, so that no change falls between the two.
+            self.side_band.iter().try_for_each(Counter::enable)?;
+            sender.send(process_tree::snapshot(pid));
+            sampling_counters(&self.events).try_for_each(Counter::enable)?;
         }
+        let decoder = Decoder {
+            layouts: self.layouts,
+            default_layout: Layout::new(EventId(0), &attr::side_band(), true),
+            has_one_event: false,
+            start_time,
+            file: Default::default(),
+        };
+        let drain = Drain::new(self.sample_buffers, self.side_band_buffers, decoder);
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
-        let drain = Drain::new(
-            self.sample_rings,
-            self.side_band_rings,
-            Decoder {
-                layouts: self.layouts,
-                first: Layout::new(EventId(0), &counter::side_band(), true),
-                is_only: false,
-                origin,
-                file: Default::default(),
-            },
-        );
         let drain = std::thread::Builder::new().name("drain".into()).spawn({
-            let (stop, events) = (stop.clone(), events.clone());
-            move || drain.run(&stop, &events)
+            let (stop, sender) = (stop.clone(), sender.clone());
+            move || drain.run(&stop, &sender)
         })?;
-        let has_hardware_events =
-            self.attributes.iter().flatten().flatten().any(|each| each.type_ != PERF_TYPE_SOFTWARE);
-        Ok(Sampling { has_hardware_events, counters: self.counters, stop, drain, events })
+        Ok(Sampling { events: self.events, side_band: self.side_band, stop, drain, sender })
     }
 }
 
 impl Sampling {
-    /// Returns once the last event has been sent.
+    /// Disables the counters, and returns once the last event has been sent.
     pub fn stop(self) {
-        let Counters { sampling, side_band } = &self.counters;
-        // Neither fails on a descriptor that is open, and a recording is not given up for it.
-        let _ = self.counters.all_sampling().chain(side_band).try_for_each(Counter::disable);
-        let _ = self.stop.write(1);
-        let (mut losses, dropped) = self.drain.join().expect("a thread panicked");
-        // A ring tells of a loss only with its next record, so the last loss is in the counters alone.
-        let lost: Option<u64> = self.counters.all_sampling().map(Counter::lost).sum();
-        if let Some((samples, side_band)) = lost.zip(side_band.iter().map(Counter::lost).sum()) {
-            (losses.samples, losses.side_band) = (samples + dropped, side_band);
+        // Neither call fails on an open descriptor. If one did, the recording would still be worth keeping.
+        sampling_counters(&self.events)
+            .chain(&self.side_band)
+            .try_for_each(Counter::disable)
+            .ok_or_log("disable the perf events");
+        self.stop.write(1).ok_or_log("tell the drain thread to stop");
+        let (mut losses, dropped_samples) = self.drain.join().expect("a thread panicked");
+
+        // The kernel writes a `PERF_RECORD_LOST` only with the next record that fits, so the last loss has none. The
+        // counters' own totals include it.
+        let lost_samples: Option<u64> = sampling_counters(&self.events).map(Counter::lost).sum();
+        let lost_side_band: Option<u64> = self.side_band.iter().map(Counter::lost).sum();
+        if let (Some(lost_samples), Some(lost_side_band)) = (lost_samples, lost_side_band) {
+            losses.samples = lost_samples + dropped_samples;
+            losses.side_band = lost_side_band;
         }
-        // The bookkeeping needs no counter, so it counts for as long as the threads run.
-        let notes = sampling.iter().filter(|_| self.has_hardware_events).filter_map(|(name, counters)| {
-            let counting = counters.iter().filter_map(|(counter, _)| counter.nanoseconds_counting());
-            let running = counters.iter().filter_map(|(_, beside)| side_band[*beside].nanoseconds_counting());
-            shared_counter(name, counting.sum(), running.sum())
-        });
-        self.events.send(notes.map(Event::Note).chain([Event::Losses(losses)]).collect());
+
+        let mut batch = Vec::new();
+        if self.events.iter().any(|event| !event.spec.is_software()) {
+            for SampledEvent { spec, counters, .. } in &self.events {
+                let running = counters.iter().filter_map(|(counter, _)| counter.time_running());
+                // A side-band event needs no hardware counter, so it runs whenever its thread runs on its CPU.
+                let enabled = counters.iter().filter_map(|(_, index)| self.side_band[*index].time_running());
+                batch.extend(multiplexing_note(&spec.name, running.sum(), enabled.sum()).map(Event::Note));
+            }
+        }
+        batch.push(Event::Losses(losses));
+        self.sender.send(batch);
     }
 }
 
-/// The present time on their clock, which lacks the offset that a time namespace adds to callsite's.
-fn time_of_records() -> Result<u64> {
+/// Returns the current time on the clock of the records. That is `CLOCK_MONOTONIC` without the offset that a time
+/// namespace adds to it in callsite's process.
+fn perf_clock_now() -> Result<u64> {
+    // The file is absent if the kernel has no time namespaces. Its lines are `CLOCK SECONDS NANOSECONDS`.
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
     let monotonic = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
-    let parts = monotonic.split_whitespace().flat_map(str::parse::<i64>);
-    let offset: i64 = parts.zip([1_000_000_000, 1]).map(|(count, unit)| count * unit).sum();
+    let mut numbers = monotonic.split_whitespace().flat_map(str::parse::<i64>);
+    let (seconds, nanoseconds) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    let offset = seconds * attr::NANOSECONDS_PER_SECOND as i64 + nanoseconds;
     let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64;
     Ok(now.saturating_add_signed(-offset))
 }
 
-/// A note for an event that had to take turns with others at the CPU's counters.
-fn shared_counter(name: &str, counting: u64, running: u64) -> Option<String> {
-    (u128::from(counting) * 100 < u128::from(running) * 95).then(|| {
+/// Returns a warning if the kernel had to multiplex this event with others on the CPU's counters.
+fn multiplexing_note(name: &str, time_running: u64, time_enabled: u64) -> Option<String> {
+    (u128::from(time_running) * 100 < u128::from(time_enabled) * MIN_RUNNING_PERCENT).then(|| {
         format!(
-            "{name} was counted for only {} of the time, because the CPU has too few counters. Its shares hold, \
-             but its costs are too low. Record fewer events at once.",
-            callsite_profile::text::units::percent(counting, running)
+            "{name} was counted for only {} of the time, because the CPU has too few counters. The shares are still \
+             valid, but the costs are too low. Record fewer events at once.",
+            percent(time_running, time_enabled)
         )
     })
 }
 
 #[test]
-fn an_event_that_took_turns_is_noted() {
-    assert_eq!(shared_counter("cycles", 999, 1000), None);
-    assert!(shared_counter("cycles", 500, 1000).unwrap().starts_with("cycles was counted for only 50.0%"));
+fn a_multiplexed_event_gets_a_warning() {
+    assert_eq!(multiplexing_note("cycles", 999, 1000), None);
+    assert!(multiplexing_note("cycles", 500, 1000).unwrap().starts_with("cycles was counted for only 50.0%"));
 }

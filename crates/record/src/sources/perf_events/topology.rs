@@ -1,34 +1,48 @@
-//! This machine's CPUs, and what each of them can count.
+//! This machine's CPUs and their PMUs, and adapting an event to what each PMU supports.
+//!
+//! A hybrid CPU has one PMU for each kind of core. An event may exist on only some of them, and the highest
+//! `precise_ip` can differ between them.
 
-use super::catalogue;
-use super::catalogue::Selector;
-use anyhow::{Context, Result, bail};
+use super::catalogue::EventSpec;
+use anyhow::{Context, Result};
+use callsite_profile::logging::LogError;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
-/// The sample has the very instruction that caused the event, or as near as the CPU can tell.
-const BEST_PRECISION: u64 = 3;
-/// At precision 3, recent Intel cores allow an event only on one particular counter, so several would take turns.
-const BEST_SHARED_PRECISION: u64 = 2;
+/// The highest `precise_ip`, which asks for the very instruction that caused the event.
+const MAX_PRECISE_IP: u64 = 3;
+/// At a `precise_ip` of 3, recent Intel cores allow an event on only one particular counter. Several events would
+/// then be multiplexed, so they ask for less.
+const MAX_SHARED_PRECISE_IP: u64 = 2;
+/// The PMUs of a hybrid CPU, by the names of their folders in `/sys/devices`.
+const HYBRID_PMUS: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
 
-/// The highest `precise_ip` to ask for, when these events are recorded together.
-pub fn best_precision(events: &[Selector]) -> u64 {
-    let hardware = events.iter().filter(|event| event.kind != sys::PERF_TYPE_SOFTWARE);
-    if hardware.count() > 1 { BEST_SHARED_PRECISION } else { BEST_PRECISION }
+/// Returns the highest `precise_ip` to ask for when these events are recorded together.
+pub fn max_precise_ip(events: &[EventSpec]) -> u64 {
+    let hardware = events.iter().filter(|event| !event.is_software());
+    if hardware.count() > 1 { MAX_SHARED_PRECISE_IP } else { MAX_PRECISE_IP }
 }
 
-pub struct Machine {
-    /// The online ones. On a hybrid CPU, each has the number of the counting unit of its kind of core.
-    pub cpus: Vec<(u32, Option<u32>)>,
+pub struct Topology {
+    /// The CPUs that are online.
+    pub cpus: Vec<Cpu>,
 }
 
-/// Finds out whether the kernel would open an event on a CPU.
+#[derive(Clone, Copy)]
+pub struct Cpu {
+    pub number: u32,
+    /// On a hybrid CPU, the `type` of the PMU of this kind of core.
+    pmu_type: Option<u32>,
+}
+
+/// A function that tries to open an event on a CPU, to find out whether the kernel accepts it.
 pub type Probe<'a> = &'a dyn Fn(perf_event_attr, u32) -> io::Result<()>;
 
-fn read_cpus(list: &Path) -> Result<Vec<u32>> {
-    let text = fs::read_to_string(list).with_context(|| format!("cannot read {}", list.display()))?;
+/// Reads a sysfs file that holds a list such as `0-3,8`.
+fn read_cpu_list(path: &Path) -> Result<Vec<u32>> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     let mut cpus = Vec::new();
     for range in text.trim().split(',').filter(|range| !range.is_empty()) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -37,128 +51,104 @@ fn read_cpus(list: &Path) -> Result<Vec<u32>> {
     Ok(cpus)
 }
 
-/// `unit` is the PMU of this kind of core, on a hybrid CPU.
-fn fit_to_core(
-    mut attributes: perf_event_attr,
-    precision: u64,
-    unit: Option<u32>,
-    probe: impl Fn(perf_event_attr) -> io::Result<()>,
-) -> io::Result<perf_event_attr> {
-    match (attributes.type_, unit) {
-        (sys::PERF_TYPE_HARDWARE | sys::PERF_TYPE_HW_CACHE, Some(unit)) => {
-            attributes.config |= u64::from(unit) << sys::PERF_PMU_TYPE_SHIFT
-        }
-        (sys::PERF_TYPE_RAW, Some(unit)) => attributes.type_ = unit,
-        _ => {}
-    }
-    attributes.set_precise_ip(if attributes.type_ == sys::PERF_TYPE_SOFTWARE { 0 } else { precision });
-    while let Err(error) = probe(attributes) {
-        attributes.set_precise_ip(attributes.precise_ip().checked_sub(1).ok_or(error)?);
-    }
-    Ok(attributes)
+/// Writes CPU numbers as a list such as `0-3,8`.
+fn format_cpu_list(cpus: &[u32]) -> String {
+    let ranges = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(|range| match range {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => range[0].to_string(),
+    });
+    Vec::from_iter(ranges).join(",")
 }
 
-impl Machine {
-    /// `devices` is `/sys/devices`.
+/// Reads a PMU's `type` and the CPUs that it covers from its folder in sysfs.
+fn read_pmu(folder: &Path) -> Result<(u32, Vec<u32>)> {
+    let pmu_type = fs::read_to_string(folder.join("type"))?.trim().parse()?;
+    Ok((pmu_type, read_cpu_list(&folder.join("cpus"))?))
+}
+
+/// Directs an event to the PMU of this CPU, and lowers its `precise_ip` until the kernel accepts it.
+fn adapt_to_cpu(
+    mut attr: perf_event_attr,
+    max_precise_ip: u64,
+    cpu: Cpu,
+    probe: Probe,
+) -> io::Result<perf_event_attr> {
+    match (attr.type_, cpu.pmu_type) {
+        (sys::PERF_TYPE_HARDWARE | sys::PERF_TYPE_HW_CACHE, Some(pmu_type)) => {
+            attr.config |= u64::from(pmu_type) << sys::PERF_PMU_TYPE_SHIFT
+        }
+        (sys::PERF_TYPE_RAW, Some(pmu_type)) => attr.type_ = pmu_type,
+        _ => {}
+    }
+    attr.set_precise_ip(if attr.type_ == sys::PERF_TYPE_SOFTWARE { 0 } else { max_precise_ip });
+    while let Err(error) = probe(attr, cpu.number) {
+        if attr.precise_ip() == 0 {
+            return Err(error);
+        }
+        attr.set_precise_ip(attr.precise_ip() - 1);
+    }
+    Ok(attr)
+}
+
+impl Topology {
+    /// Reads the topology from `devices`, which is `/sys/devices` except in tests.
     pub fn read(devices: &Path) -> Result<Self> {
-        let unit = |name| {
-            let folder = devices.join(name);
-            Some((
-                read_cpus(&folder.join("cpus")).ok()?,
-                fs::read_to_string(folder.join("type")).ok()?.trim().parse().ok()?,
-            ))
+        let mut pmus = Vec::new();
+        for folder in HYBRID_PMUS.map(|name| devices.join(name)) {
+            if folder.exists() {
+                pmus.extend(read_pmu(&folder).ok_or_log(format_args!("read the PMU {}", folder.display())));
+            }
+        }
+        let cpu = |number| {
+            let pmu = pmus.iter().find(|(_, cpus)| cpus.contains(&number));
+            Cpu { number, pmu_type: pmu.map(|(pmu_type, _)| *pmu_type) }
         };
-        let units: Vec<(Vec<u32>, u32)> =
-            ["cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().filter_map(unit).collect();
-        let unit_of = |cpu| units.iter().find(|(cpus, _)| cpus.contains(&cpu)).map(|(_, number)| *number);
-        Ok(Self {
-            cpus: read_cpus(&devices.join("system/cpu/online"))?
-                .into_iter()
-                .map(|cpu| (cpu, unit_of(cpu)))
-                .collect(),
-        })
+        let online = read_cpu_list(&devices.join("system/cpu/online"))?;
+        Ok(Self { cpus: online.into_iter().map(cpu).collect() })
     }
 
-    /// For each CPU, the attributes that count this event there as precisely as it can, up to `precision`. A kind of
-    /// core that lacks the event gets `None`. It is an error only if all do.
-    pub fn fit(
+    /// Returns, for each CPU, the attributes that count this event there as precisely as possible, up to
+    /// `max_precise_ip`. A CPU whose PMU lacks the event gets `None`. It is an error only if all of them lack it.
+    pub fn adapt(
         &self,
-        attributes: perf_event_attr,
-        precision: u64,
+        attr: perf_event_attr,
+        max_precise_ip: u64,
         probe: Probe,
     ) -> io::Result<Vec<Option<perf_event_attr>>> {
-        let mut by_unit = BTreeMap::new();
-        for &(cpu, unit) in &self.cpus {
-            by_unit.entry(unit).or_insert_with(|| {
-                fit_to_core(attributes, precision, unit, |attributes| probe(attributes, cpu))
-            });
+        let mut by_pmu = BTreeMap::new();
+        for &cpu in &self.cpus {
+            by_pmu.entry(cpu.pmu_type).or_insert_with(|| adapt_to_cpu(attr, max_precise_ip, cpu, probe));
         }
-        let fitted = Vec::from_iter(self.cpus.iter().map(|(_, unit)| by_unit[unit].as_ref().ok().copied()));
-        match by_unit.into_values().find_map(Result::err) {
-            Some(error) if fitted.iter().all(Option::is_none) => Err(error),
-            _ => Ok(fitted),
+        let by_cpu = Vec::from_iter(self.cpus.iter().map(|cpu| by_pmu[&cpu.pmu_type].as_ref().ok().copied()));
+        match by_pmu.into_values().find_map(Result::err) {
+            Some(error) if by_cpu.iter().all(Option::is_none) => Err(error),
+            _ => Ok(by_cpu),
         }
     }
 
-    /// A note for an event that `fit` found on only some of the CPUs.
-    pub fn note_if_partial(&self, name: &str, fitted: &[Option<perf_event_attr>]) -> Option<String> {
-        let with_event = self.cpus.iter().zip(fitted).filter(|(_, attributes)| attributes.is_some());
-        let cpus = Vec::from_iter(with_event.map(|((cpu, _), _)| *cpu));
-        let ranges = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(|range| match range {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => range[0].to_string(),
-        });
-        let list = Vec::from_iter(ranges).join(",");
-        (cpus.len() < self.cpus.len()).then(|| {
-            format!(
-                "Only one kind of core can count {name}, so what ran on other CPUs than {list} is not in its cost. \
-                 `taskset -c {list} COMMAND` keeps the program on those."
-            )
-        })
-    }
-
-    /// The events that the user named. One that the machine lacks is refused with those that it has.
-    pub fn select(&self, names: &[String], has: impl Fn(&Selector) -> bool) -> Result<Vec<Selector>> {
-        let mut selected = Vec::new();
-        for name in names.iter().map(String::as_str).chain(names.is_empty().then_some(catalogue::DEFAULT)) {
-            let lack = match catalogue::named(name) {
-                Some(event) if event.kind == sys::PERF_TYPE_SOFTWARE || has(&event) => {
-                    selected.extend((!selected.contains(&event)).then_some(event));
-                    continue;
-                }
-                Some(_) => format!("this machine cannot count `{name}`"),
-                None if catalogue::KERNEL_ONLY.contains(&name) => {
-                    format!("`{name}` happens in the kernel, which callsite does not sample")
-                }
-                None => format!("there is no event `{name}`"),
-            };
-            let available: Vec<Selector> = catalogue::all()
-                .into_iter()
-                .filter(|event| event.kind == sys::PERF_TYPE_SOFTWARE || has(event))
-                .collect();
-            let rest = match available.iter().all(|event| event.kind == sys::PERF_TYPE_SOFTWARE) {
-                true => {
-                    ". It has no hardware counters that callsite may use, as is usual in a virtual machine"
-                }
-                false => ", and raw codes such as r01c2",
-            };
-            bail!(
-                "{lack}. The events here are {}{rest}",
-                Vec::from_iter(available.into_iter().map(|event| event.name)).join(", ")
-            );
+    /// Returns a warning if `adapt` found the event on only some of the CPUs.
+    pub fn note_if_partial(&self, name: &str, by_cpu: &[Option<perf_event_attr>]) -> Option<String> {
+        let with_event = self.cpus.iter().zip(by_cpu).filter(|(_, attr)| attr.is_some());
+        let cpus = Vec::from_iter(with_event.map(|(cpu, _)| cpu.number));
+        if cpus.len() == self.cpus.len() {
+            return None;
         }
-        Ok(selected)
+        let list = format_cpu_list(&cpus);
+        Some(format!(
+            "Only one kind of core can count {name}, so its cost includes only the work on CPUs {list}. \
+             Run the program with `taskset -c {list} COMMAND` to keep it on those CPUs."
+        ))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sources::perf_events::counter;
+    use crate::sources::perf_events::{attr, catalogue};
     use crate::sources::settings::Rate;
 
-    /// Two fast cores and a small one. A fourth CPU is offline.
-    fn hybrid() -> Machine {
+    /// Makes a machine with two performance cores and two efficiency cores, one of which is offline.
+    fn hybrid() -> Topology {
         let devices = tempfile::tempdir().unwrap();
         for (file, text) in [
             ("system/cpu/online", "0-1,3\n"),
@@ -170,29 +160,25 @@ mod tests {
             fs::create_dir_all(devices.path().join(file).parent().unwrap()).unwrap();
             fs::write(devices.path().join(file), text).unwrap();
         }
-        Machine::read(devices.path()).unwrap()
+        Topology::read(devices.path()).unwrap()
     }
 
-    /// The type, config and precision on each CPU, where the fast cores reach precision 3 and the small one 1.
-    fn fitted(machine: &Machine, name: &str) -> Vec<(u32, u64, u64)> {
-        let attributes = counter::sampling(&catalogue::named(name).unwrap(), Rate::Frequency(999), 8192);
-        let probe = |attributes: perf_event_attr, cpu| {
+    /// Returns `type`, `config` and `precise_ip` for each CPU, where CPU 3 supports a `precise_ip` of only 1.
+    fn adapted(topology: &Topology, name: &str) -> Vec<(u32, u64, u64)> {
+        let attr = attr::sampling(&catalogue::find(name).unwrap(), Rate::Frequency(999), 8192);
+        let probe = |attr: perf_event_attr, cpu| {
             assert_eq!(
                 (
-                    attributes.exclude_kernel(),
-                    attributes.freq(),
-                    attributes.sample_type & u64::from(sys::PERF_SAMPLE_PERIOD) > 0
+                    attr.exclude_kernel(),
+                    attr.freq(),
+                    attr.sample_type & u64::from(sys::PERF_SAMPLE_PERIOD) > 0
                 ),
                 (1, 1, true)
             );
-            if cpu == 3 && attributes.precise_ip() > 1 {
-                Err(io::ErrorKind::Unsupported.into())
-            } else {
-                Ok(())
-            }
+            if cpu == 3 && attr.precise_ip() > 1 { Err(io::ErrorKind::Unsupported.into()) } else { Ok(()) }
         };
-        machine
-            .fit(attributes, BEST_PRECISION, &probe)
+        topology
+            .adapt(attr, MAX_PRECISE_IP, &probe)
             .unwrap()
             .iter()
             .flatten()
@@ -201,60 +187,47 @@ mod tests {
     }
 
     #[test]
-    fn each_kind_of_core_gets_its_own_unit_and_its_best_precision() {
+    fn each_kind_of_core_gets_its_own_pmu_and_its_max_precise_ip() {
         assert_eq!(
-            fitted(&hybrid(), "instructions"),
+            adapted(&hybrid(), "instructions"),
             [(0, 4 << 32 | 1, 3), (0, 4 << 32 | 1, 3), (0, 10 << 32 | 1, 1)]
         );
-        assert_eq!(fitted(&hybrid(), "r00c5")[1..], [(4, 0xc5, 3), (10, 0xc5, 1)]);
-        assert_eq!(fitted(&hybrid(), "page-faults"), [(1, 2, 0); 3]);
-        assert_eq!(fitted(&Machine { cpus: vec![(0, None)] }, "LLC-load-misses"), [(3, 0x1_00_02, 3)]);
+        assert_eq!(adapted(&hybrid(), "r00c5")[1..], [(4, 0xc5, 3), (10, 0xc5, 1)]);
+        assert_eq!(adapted(&hybrid(), "page-faults"), [(1, 2, 0); 3]);
+        assert_eq!(
+            adapted(&Topology { cpus: vec![Cpu { number: 0, pmu_type: None }] }, "LLC-load-misses"),
+            [(3, 0x1_00_02, 3)]
+        );
     }
 
     #[test]
     fn several_hardware_events_do_not_ask_for_the_one_most_precise_counter() {
         let precision = |names: &[&str]| {
-            best_precision(&Vec::from_iter(names.iter().flat_map(|name| catalogue::named(name))))
+            max_precise_ip(&Vec::from_iter(names.iter().flat_map(|name| catalogue::find(name))))
         };
         assert_eq!([precision(&["cycles", "page-faults"]), precision(&["cycles", "cache-misses"])], [3, 2]);
-        let attributes = counter::sampling(&catalogue::named("cycles").unwrap(), Rate::Frequency(999), 8192);
-        let fitted = hybrid().fit(attributes, 2, &|_, _| Ok(())).unwrap();
-        assert_eq!(Vec::from_iter(fitted.iter().flatten().map(perf_event_attr::precise_ip)), [2; 3]);
+        let attr = attr::sampling(&catalogue::find("cycles").unwrap(), Rate::Frequency(999), 8192);
+        let adapted = hybrid().adapt(attr, 2, &|_, _| Ok(())).unwrap();
+        assert_eq!(Vec::from_iter(adapted.iter().flatten().map(perf_event_attr::precise_ip)), [2; 3]);
     }
 
     #[test]
     fn an_event_of_one_kind_of_core_is_sampled_there() {
-        let attributes =
-            counter::sampling(&catalogue::named("L1-icache-loads").unwrap(), Rate::Frequency(999), 8192);
+        let attr = attr::sampling(&catalogue::find("L1-icache-loads").unwrap(), Rate::Frequency(999), 8192);
         let on_cpus_below = |end| {
-            hybrid().fit(attributes, 3, &|_, cpu| {
+            hybrid().adapt(attr, 3, &|_, cpu| {
                 if cpu < end { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
             })
         };
-        let fitted = on_cpus_below(2).unwrap();
-        assert_eq!(Vec::from_iter(fitted.iter().map(Option::is_some)), [true, true, false]);
+        let adapted = on_cpus_below(2).unwrap();
+        assert_eq!(Vec::from_iter(adapted.iter().map(Option::is_some)), [true, true, false]);
         assert!(
             hybrid()
-                .note_if_partial("L1-icache-loads", &fitted)
+                .note_if_partial("L1-icache-loads", &adapted)
                 .unwrap()
                 .contains("`taskset -c 0-1 COMMAND`")
         );
         assert_eq!(hybrid().note_if_partial("L1-icache-loads", &on_cpus_below(4).unwrap()), None);
         assert!(on_cpus_below(0).is_err());
-    }
-
-    #[test]
-    fn an_event_that_the_machine_lacks_is_refused_with_those_that_it_has() {
-        let refusal = |name: &str, has: fn(&Selector) -> bool| {
-            hybrid().select(&[name.to_owned()], has).unwrap_err().to_string()
-        };
-        let said = refusal("cache-misses", |event| event.name == "cycles");
-        assert!(
-            said.contains("cannot count `cache-misses`")
-                && said.contains("emulation-faults, cycles, and raw codes"),
-            "{said}"
-        );
-        assert!(refusal("cycles", |_| false).contains("no hardware counters"));
-        assert!(refusal("context-switches", |_| true).contains("happens in the kernel"));
     }
 }
