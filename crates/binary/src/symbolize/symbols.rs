@@ -102,8 +102,9 @@ impl Symbolizer {
             return None;
         };
         let is_mangled = callsite_profile::names::is_mangled(listed);
-        let path = &self.modules[module].module.path;
-        let is_jit = path == "[anonymous]" || callsite_profile::names::is_jit_module(path);
+        let callsite_profile::Module { kind, path, .. } = &self.modules[module].module;
+        let is_jit =
+            *kind == callsite_profile::ModuleKind::Jit || callsite_profile::names::is_jit_module(path);
         if is_jit && !is_mangled {
             declaration.name = Name::plain(listed);
         } else if is_undeclared || is_mangled && declaration.line.is_none() {
