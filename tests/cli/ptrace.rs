@@ -133,6 +133,13 @@ fn the_program_sees_no_interrupted_call_short_transfer_or_longer_timeout() {
 }
 
 #[test]
+fn preadv2_and_pwritev2_with_flags_transfer_what_they_would_alone() {
+    let lab = Lab::new();
+    assert_eq!(lab.sh("gcc -O2 -g transfer_flags.c -o app; ./app"), "undisturbed\n");
+    assert_eq!(lab.attempt("record --sampler ptrace -F 5000 ./app").stdout, "undisturbed\n");
+}
+
+#[test]
 fn the_exit_of_a_child_interrupts_no_other_thread() {
     let lab = Lab::new();
     lab.sh("gcc -O2 -g -pthread forking.c -o app");

@@ -167,7 +167,7 @@ impl Interruption<'_> {
     }
 
     fn transfer(&mut self, deadline: Option<Instant>) -> Option<Resumed> {
-        let rest = transfer::rest(&self.context, self.task, self.process)
+        let rest = transfer::continuation(&self.context, self.task, self.process)
             .filter(|_| !self.is_ending && !self.runs_handler())?;
         Tracee(self.task.tid).set_context(rest);
         Some(Resumed { original: self.context, phase: Phase::Before, kind: Kind::Transfer { deadline } })

@@ -1,105 +1,209 @@
-//! The calls that a stop cuts short, such as a large write to a pipe, and the call that does the rest.
+//! Completing the reads and writes that a stop cuts short, such as a large write to a pipe.
+//!
+//! The thread is made to issue another system call for the remaining bytes. callsite changes only its registers for
+//! that, and never its memory. It therefore cannot build a new `iovec`, and completes a vectored call one buffer at a
+//! time, with calls that take a single buffer.
 
 use super::process::Process;
 use super::user_regs::Context;
 use super::waits::descriptor;
 use crate::events::Task;
+use callsite_profile::logging::LogError;
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::sys::stat::makedev;
+use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use syscalls::Sysno;
 
-/// The kernel moves no more in one call.
-const MAX_BYTES: u64 = 0x7fff_f000;
-const MAX_BUFFERS: u64 = 1024;
+/// The most bytes that the kernel transfers in one call.
+const MAX_RW_COUNT: u64 = 0x7fff_f000;
+/// The most buffers that a vectored call accepts.
+const UIO_MAXIOV: u64 = 1024;
 /// The device numbers of `/dev/zero`, `/dev/full`, `/dev/random` and `/dev/urandom`, which always fill a buffer.
 const ENDLESS_DEVICES: [u64; 4] = [makedev(1, 5), makedev(1, 7), makedev(1, 8), makedev(1, 9)];
-/// As the offset of `preadv2` or `pwritev2`, it stands for the file's own position.
+/// As the offset of `preadv2` or `pwritev2`, this value stands for the file's own position.
 const CURRENT_POSITION: u64 = u64::MAX;
+/// The flag of `pwritev2` that suppresses `SIGPIPE`.
+const RWF_NOSIGNAL: i32 = 0x100;
+/// The flags that say how and where data is stored. They have no effect on a pipe, a socket or a terminal.
+const STORAGE_FLAGS: i32 =
+    libc::RWF_HIPRI | libc::RWF_DSYNC | libc::RWF_SYNC | libc::RWF_APPEND | libc::RWF_NOAPPEND;
 
-/// For a call that has moved some of its bytes, the one that goes on with the buffer where it stopped.
-pub fn rest(context: &Context, task: Task, process: &mut Process) -> Option<Context> {
-    let (call, mut arguments) = (context.call()?, context.arguments());
-    let done = u64::try_from(context.result()).ok().filter(|done| (1..MAX_BYTES).contains(done))?;
-    let mut pair = |address: u64| {
-        let mut bytes = [[0; 8]; 2];
-        process.read(task, address, bytes.as_flattened_mut()).map(|()| bytes.map(u64::from_ne_bytes))
-    };
-    let (list, count, call) = match call {
-        Sysno::readv | Sysno::writev | Sysno::preadv | Sysno::pwritev | Sysno::preadv2 | Sysno::pwritev2 => {
-            let call =
-                for_one_buffer(call, arguments).filter(|call| waits_for_all(*call, arguments, task))?;
-            arguments[3] = arguments[3].wrapping_add(done);
-            (arguments[1], arguments[2], call)
+/// A system call with its arguments.
+type Call = (Sysno, [u64; 6]);
+
+/// If `regs` are those of a call that has transferred only some of its bytes, returns the registers for a call that
+/// continues where it stopped. Returns `None` if the short count is a result that the program has to expect.
+pub fn continuation(regs: &Context, task: Task, memory: &mut Process) -> Option<Context> {
+    let (syscall, arguments) = (regs.call()?, regs.arguments());
+    let done = u64::try_from(regs.result()).ok().filter(|done| (1..MAX_RW_COUNT).contains(done))?;
+    let (syscall, arguments) = match syscall {
+        Sysno::read | Sysno::pread64 | Sysno::recvfrom | Sysno::write | Sysno::pwrite64 | Sysno::sendto => {
+            continue_buffer((syscall, arguments), done, task)
         }
-        Sysno::sendmsg | Sysno::recvmsg => {
-            let [list, count] =
-                pair(arguments[1].wrapping_add(std::mem::offset_of!(libc::msghdr, msg_iov) as u64))?;
-            arguments = [arguments[0], 0, 0, arguments[2], 0, 0];
-            let call = if call == Sysno::sendmsg { Sysno::sendto } else { Sysno::recvfrom };
-            waits_for_all(call, arguments, task).then_some((list, count, call))?
+        Sysno::readv | Sysno::preadv | Sysno::preadv2 | Sysno::writev | Sysno::pwritev | Sysno::pwritev2 => {
+            continue_vectored((syscall, arguments), done, task, memory)
         }
-        // These move their own offsets.
-        Sysno::sendfile | Sysno::copy_file_range => {
-            let length = if call == Sysno::sendfile { 3 } else { 4 };
-            arguments[length] =
-                arguments[length].min(MAX_BYTES).checked_sub(done).filter(|left| *left > 0)?;
-            return waits_for_all(call, arguments, task).then(|| context.calling(call, arguments));
-        }
+        Sysno::recvmsg => continue_message((Sysno::recvfrom, arguments), done, task, memory),
+        Sysno::sendmsg => continue_message((Sysno::sendto, arguments), done, task, memory),
+        Sysno::sendfile | Sysno::copy_file_range => continue_copy((syscall, arguments), done, task),
         Sysno::getrandom => {
-            return (done < arguments[1]).then(|| {
-                context.calling(call, [arguments[0] + done, arguments[1] - done, arguments[2], 0, 0, 0])
-            });
+            let [buffer, length, flags, ..] = arguments;
+            (done < length).then(|| (syscall, [buffer + done, length - done, flags, 0, 0, 0]))
         }
-        Sysno::write | Sysno::pwrite64 | Sysno::sendto | Sysno::read | Sysno::pread64 | Sysno::recvfrom
-            if done < arguments[2] && waits_for_all(call, arguments, task) =>
-        {
-            (arguments[1], arguments[2]) = (arguments[1] + done, arguments[2].min(MAX_BYTES) - done);
-            if matches!(call, Sysno::pread64 | Sysno::pwrite64) {
-                arguments[3] = arguments[3].wrapping_add(done);
-            }
-            return Some(context.calling(call, arguments));
-        }
-        _ => return None,
-    };
-    let mut skipped = done;
-    for index in 0..count.min(MAX_BUFFERS) {
-        let [start, length] = pair(list.wrapping_add(index * size_of::<libc::iovec>() as u64))?;
-        if skipped < length {
-            (arguments[1], arguments[2]) = (start + skipped, length - skipped);
-            return Some(context.calling(call, arguments));
-        }
-        skipped -= length;
-    }
-    None
+        _ => None,
+    }?;
+    Some(regs.calling(syscall, arguments))
 }
 
-/// The call that does for one buffer what `call` does for a list of them. There is none that takes flags.
-fn for_one_buffer(call: Sysno, arguments: [u64; 6]) -> Option<Sysno> {
-    let [.., offset, _, flags] = arguments;
-    Some(match call {
-        Sysno::preadv2 | Sysno::pwritev2 if flags as u32 != 0 => return None,
+/// Continues a call whose first arguments are a descriptor, a buffer and its length.
+fn continue_buffer((syscall, arguments): Call, done: u64, task: Task) -> Option<Call> {
+    let [fd, buffer, length, mut offset_or_flags, address, address_length] = arguments;
+    if done >= length || !transfers_everything((syscall, arguments), task) {
+        return None;
+    }
+    if matches!(syscall, Sysno::pread64 | Sysno::pwrite64) {
+        offset_or_flags = offset_or_flags.wrapping_add(done);
+    }
+    let remaining = length.min(MAX_RW_COUNT) - done;
+    Some((syscall, [fd, buffer + done, remaining, offset_or_flags, address, address_length]))
+}
+
+/// Continues `readv`, `writev` or one of their variants with an offset.
+fn continue_vectored(
+    (syscall, arguments): Call,
+    done: u64,
+    task: Task,
+    memory: &mut Process,
+) -> Option<Call> {
+    let [fd, iov, iov_count, offset, _, flags] = arguments;
+    let mut single = match syscall {
         Sysno::preadv2 if offset == CURRENT_POSITION => Sysno::read,
         Sysno::pwritev2 if offset == CURRENT_POSITION => Sysno::write,
         Sysno::preadv | Sysno::preadv2 => Sysno::pread64,
         Sysno::pwritev | Sysno::pwritev2 => Sysno::pwrite64,
         Sysno::readv => Sysno::read,
         _ => Sysno::write,
-    })
+    };
+    if !transfers_everything((single, arguments), task) {
+        return None;
+    }
+    let mut offset_or_flags = offset.wrapping_add(done);
+    let flags = flags as i32;
+    if matches!(syscall, Sysno::preadv2 | Sysno::pwritev2) && flags != 0 {
+        let file = file_metadata(task, fd)?;
+        if single == Sysno::write && file.file_type().is_socket() && flags & !STORAGE_FLAGS == RWF_NOSIGNAL {
+            (single, offset_or_flags) = (Sysno::sendto, libc::MSG_NOSIGNAL as u64);
+        } else if !may_drop_flags(flags, &file) {
+            return None;
+        }
+    }
+    let (buffer, length) = unfinished_buffer(iov, iov_count, done, task, memory)?;
+    Some((single, [fd, buffer, length, offset_or_flags, 0, 0]))
 }
 
-/// Most reads return what there is, and must not wait for more.
-fn waits_for_all(call: Sysno, arguments: [u64; 6], task: Task) -> bool {
-    let file = || std::fs::metadata(format!("/proc/{}/fd/{}", task.tid, arguments[0] as i32));
-    match call {
-        Sysno::read | Sysno::pread64 => file()
-            .is_ok_and(|file| file.file_type().is_char_device() && ENDLESS_DEVICES.contains(&file.rdev())),
-        Sysno::sendfile => file().is_ok_and(|file| !file.file_type().is_fifo()),
+/// Whether a call without the `RWF_*` flags of `preadv2` or `pwritev2` does the same to this file as one with them.
+/// No call for a single buffer takes these flags, so the transfer must stay short where they matter:
+///
+/// - With `RWF_NOWAIT`, the continuation could block. The program has asked for a short count instead.
+/// - With `RWF_NOSIGNAL` on a pipe, the continuation could raise `SIGPIPE`.
+/// - On a regular file or a block device, the rest could be written unsynchronised or in the wrong place. Local file
+///   systems do not let a stop cut a transfer short.
+/// - A flag that is not known here could mean anything.
+fn may_drop_flags(flags: i32, file: &Metadata) -> bool {
+    let is_storage = file.is_file() || file.file_type().is_block_device();
+    // An endless device stores nothing, raises no signal, and never blocks once it has given its first byte.
+    let without_effect = if is_endless_device(file) {
+        STORAGE_FLAGS | libc::RWF_NOWAIT | RWF_NOSIGNAL
+    } else if is_storage {
+        // This flag is only a hint.
+        libc::RWF_HIPRI
+    } else {
+        STORAGE_FLAGS
+    };
+    flags & !without_effect == 0
+}
+
+/// Continues `recvmsg` or `sendmsg`, whose `arguments` these are, with the call `single`.
+fn continue_message((single, arguments): Call, done: u64, task: Task, memory: &mut Process) -> Option<Call> {
+    let [fd, header, flags, ..] = arguments;
+    let msg_iov = header.wrapping_add(std::mem::offset_of!(libc::msghdr, msg_iov) as u64);
+    let [iov, iov_count] = read_pair(msg_iov, task, memory)?;
+    if !transfers_everything((single, [fd, 0, 0, flags, 0, 0]), task) {
+        return None;
+    }
+    let (buffer, length) = unfinished_buffer(iov, iov_count, done, task, memory)?;
+    Some((single, [fd, buffer, length, flags, 0, 0]))
+}
+
+/// Continues `sendfile` or `copy_file_range`. These advance their own offsets, so only the length changes.
+fn continue_copy((syscall, mut arguments): Call, done: u64, task: Task) -> Option<Call> {
+    let length = if syscall == Sysno::sendfile { &mut arguments[3] } else { &mut arguments[4] };
+    *length = (*length).min(MAX_RW_COUNT).checked_sub(done).filter(|remaining| *remaining > 0)?;
+    transfers_everything((syscall, arguments), task).then_some((syscall, arguments))
+}
+
+/// Skips `done` bytes in the array of `iovec` at `iov`, and returns the address and length of the rest of that buffer.
+fn unfinished_buffer(
+    iov: u64,
+    iov_count: u64,
+    done: u64,
+    task: Task,
+    memory: &mut Process,
+) -> Option<(u64, u64)> {
+    let mut to_skip = done;
+    for index in 0..iov_count.min(UIO_MAXIOV) {
+        let [base, length] =
+            read_pair(iov.wrapping_add(index * size_of::<libc::iovec>() as u64), task, memory)?;
+        if to_skip < length {
+            return Some((base + to_skip, length - to_skip));
+        }
+        to_skip -= length;
+    }
+    None
+}
+
+fn read_pair(address: u64, task: Task, memory: &mut Process) -> Option<[u64; 2]> {
+    let mut bytes = [[0; 8]; 2];
+    memory.read(task, address, bytes.as_flattened_mut())?;
+    Some(bytes.map(u64::from_ne_bytes))
+}
+
+/// Whether the call, undisturbed, would go on until it had transferred all its bytes. Most reads return what is
+/// available instead, and must not be made to wait for more.
+fn transfers_everything((syscall, arguments): Call, task: Task) -> bool {
+    let [fd, _, _, flags, ..] = arguments;
+    match syscall {
+        Sysno::read | Sysno::pread64 => file_metadata(task, fd).is_some_and(|file| is_endless_device(&file)),
+        Sysno::sendfile => file_metadata(task, fd).is_some_and(|file| !file.file_type().is_fifo()),
         Sysno::recvfrom => {
-            arguments[3] as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
-                && descriptor(task, arguments[0])
+            flags as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
+                && descriptor(task, fd)
                     .is_some_and(|socket| getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream))
         }
         _ => true,
     }
+}
+
+fn file_metadata(task: Task, fd: u64) -> Option<Metadata> {
+    let path = format!("/proc/{}/fd/{}", task.tid, fd as i32);
+    std::fs::metadata(&path).ok_or_log(format_args!("stat {path}"))
+}
+
+fn is_endless_device(file: &Metadata) -> bool {
+    file.file_type().is_char_device() && ENDLESS_DEVICES.contains(&file.rdev())
+}
+
+#[test]
+fn flags_are_dropped_only_where_they_have_no_effect() {
+    use libc::{RWF_APPEND, RWF_DSYNC, RWF_HIPRI, RWF_NOWAIT};
+    const UNKNOWN_FLAG: i32 = 1 << 30;
+    let droppable = |file: std::fs::File| {
+        [RWF_HIPRI, RWF_DSYNC, RWF_APPEND, RWF_DSYNC | RWF_NOWAIT, RWF_NOSIGNAL, UNKNOWN_FLAG]
+            .map(|flags| may_drop_flags(flags, &file.metadata().unwrap()))
+    };
+    let pipe = std::os::fd::OwnedFd::from(std::io::pipe().unwrap().1);
+    assert_eq!(droppable(std::fs::File::open("/dev/zero").unwrap()), [true, true, true, true, true, false]);
+    assert_eq!(droppable(pipe.into()), [true, true, true, false, false, false]);
+    assert_eq!(droppable(tempfile::tempfile().unwrap()), [true, false, false, false, false, false]);
 }

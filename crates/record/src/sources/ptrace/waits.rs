@@ -73,14 +73,19 @@ pub fn timeout(
         Sysno::semop => (None, None),
         Sysno::read
         | Sysno::readv
+        | Sysno::preadv2
         | Sysno::recvfrom
         | Sysno::recvmsg
         | Sysno::recvmmsg
         | Sysno::accept
         | Sysno::accept4 => (of_socket(true), Some(Errno::EAGAIN)),
-        Sysno::write | Sysno::writev | Sysno::sendto | Sysno::sendmsg | Sysno::sendmmsg | Sysno::sendfile => {
-            (of_socket(false), Some(Errno::EAGAIN))
-        }
+        Sysno::write
+        | Sysno::writev
+        | Sysno::pwritev2
+        | Sysno::sendto
+        | Sysno::sendmsg
+        | Sysno::sendmmsg
+        | Sysno::sendfile => (of_socket(false), Some(Errno::EAGAIN)),
         Sysno::connect => (of_socket(false), Some(Errno::EINPROGRESS)),
         _ => return None,
     };
