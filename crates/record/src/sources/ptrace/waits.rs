@@ -5,7 +5,8 @@ use super::process::Process;
 use crate::events::Task;
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 use syscalls::Sysno;
 
@@ -22,12 +23,9 @@ pub struct Timeout {
 
 /// A copy of one of the program's descriptors. Containers may forbid this.
 pub fn descriptor(task: Task, number: u64) -> Option<OwnedFd> {
-    // SAFETY: each call makes a descriptor that nothing else owns.
-    let owned = |result: i64| (result >= 0).then(|| unsafe { OwnedFd::from_raw_fd(result as i32) });
-    // SAFETY: these take only numbers.
-    let process = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, task.pid, 0) })?;
-    // SAFETY: as above.
-    owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), number, 0) })
+    let pid = Pid::from_raw(task.pid as i32)?;
+    let pidfd = pidfd_open(pid, PidfdFlags::empty()).ok()?;
+    pidfd_getfd(pidfd, number as i32, PidfdGetfdFlags::empty()).ok()
 }
 
 /// `None` for a call that must not be made again.
