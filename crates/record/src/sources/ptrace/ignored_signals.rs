@@ -2,8 +2,8 @@
 //! thread stops for it, and its call is mended. But a thread that comes out of a stop takes any signal that is
 //! waiting, and the one that was woken would then return `EINTR` unseen.
 
+use super::proc_files::status;
 use super::requests::Tracee;
-use super::schedstat::status;
 use super::thread::{Request, Thread};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};

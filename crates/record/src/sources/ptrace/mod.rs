@@ -1,19 +1,19 @@
 //! The sampler built on `ptrace`. One thread traces the program, since only the thread that attached may.
 
+mod address_space;
 mod alarm;
 mod ignored_signals;
-mod interruption;
 mod poll;
-mod process;
+mod proc_files;
 mod refusal;
 mod requests;
-mod schedstat;
+mod restart;
 mod thread;
 mod time_accounting;
+mod timeouts;
 mod tracer;
 mod transfer;
 pub mod user_regs;
-mod waits;
 
 pub use refusal::probe;
 

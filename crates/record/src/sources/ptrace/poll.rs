@@ -1,7 +1,7 @@
 //! Which threads to look at in a tick. Among many, one that has long been idle is passed over, until the
 //! CPU clock of its process shows time that the others do not account for.
 
-use super::process::Process;
+use super::address_space::Process;
 use super::thread::Thread;
 use super::time_accounting::Ledger;
 use nix::time::{clock_getcpuclockid, clock_gettime};

@@ -1,7 +1,7 @@
 //! Finding out whether `ptrace` is allowed before the program starts, and saying why not.
 
+use super::proc_files::SchedStat;
 use super::requests::Tracee;
-use super::schedstat::SchedStat;
 use crate::events::Task;
 use anyhow::{Result, anyhow, ensure};
 use nix::errno::Errno;

@@ -3,11 +3,11 @@
 use super::alarm::Alarm;
 use super::ignored_signals;
 use super::poll::{Group, Poller};
+use super::proc_files;
+use super::proc_files::status;
 use super::refusal;
 use super::requests;
 use super::requests::{Stop, Tracee};
-use super::schedstat;
-use super::schedstat::status;
 use super::thread::{Request, Thread};
 use super::time_accounting::{Clocks, Ledger};
 use crate::events::queue::Sender;
@@ -54,7 +54,7 @@ impl Tracer {
         let (groups, pids, watched, orphaned) = Default::default();
         let most_open = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX)
             / 2
-            / (schedstat::FILES + 1);
+            / (proc_files::FILES + 1);
         Ok(Self {
             groups,
             pids,

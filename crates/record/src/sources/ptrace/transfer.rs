@@ -4,9 +4,9 @@
 //! that, and never its memory. It therefore cannot build a new `iovec`, and completes a vectored call one buffer at a
 //! time, with calls that take a single buffer.
 
-use super::process::Process;
+use super::address_space::Process;
+use super::timeouts::descriptor;
 use super::user_regs::Context;
-use super::waits::descriptor;
 use crate::events::Task;
 use callsite_profile::logging::LogError;
 use nix::sys::socket::{SockType, getsockopt, sockopt};

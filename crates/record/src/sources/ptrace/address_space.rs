@@ -56,7 +56,7 @@ impl Process {
     pub fn note_if_hidden(&mut self, task: Task, unwinder: &dyn Unwinder) {
         let is_denied = |error: std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
         // So is that of a thread that is exiting.
-        let has_memory = || super::schedstat::status(task.tid).is_some_and(|status| status.vmsize.is_some());
+        let has_memory = || super::proc_files::status(task.tid).is_some_and(|status| status.vmsize.is_some());
         if self.memory(task).is_none()
             && File::open(format!("/proc/{}/mem", task.tid)).is_err_and(is_denied)
             && has_memory()

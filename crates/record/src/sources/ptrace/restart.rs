@@ -2,11 +2,11 @@
 //! program ignores, which an untraced one would never get. Most calls then start again by themselves. For
 //! the others, that is done here.
 
-use super::process::Process;
+use super::address_space::Process;
+use super::proc_files::status;
 use super::requests::{Stop, Tracee};
-use super::schedstat::status;
 use super::user_regs::Context;
-use super::{transfer, waits};
+use super::{timeouts, transfer};
 use crate::events::Task;
 use std::time::{Duration, Instant};
 
@@ -162,8 +162,8 @@ impl Interruption<'_> {
         }
     }
 
-    fn timeout(&mut self) -> Option<Option<waits::Timeout>> {
-        waits::timeout(self.context.call()?, self.context.arguments(), self.task, self.process)
+    fn timeout(&mut self) -> Option<Option<timeouts::Timeout>> {
+        timeouts::timeout(self.context.call()?, self.context.arguments(), self.task, self.process)
     }
 
     fn transfer(&mut self, deadline: Option<Instant>) -> Option<Resumed> {

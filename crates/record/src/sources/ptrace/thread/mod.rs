@@ -1,12 +1,12 @@
 //! Sampling one thread. It is stopped only if it has run, and one that waits is read where it stands.
 
-use super::interruption::{Interruption, Resumed};
-use super::process::{Place, Process};
+use super::address_space::{Place, Process};
+use super::proc_files::{Blocked, SchedStat, State, Used};
 use super::requests::{Stop, Tracee};
-use super::schedstat::{Blocked, SchedStat, State, Used};
+use super::restart::{Interruption, Resumed};
 use super::time_accounting::{Ledger, TimeAccounting};
+use super::timeouts;
 use super::user_regs::Context;
-use super::waits;
 use crate::events::Task;
 use callsite_binary::arch::Registers;
 use callsite_binary::arch::system_call_of;
@@ -164,7 +164,7 @@ impl Thread {
         };
         // Nothing tells how much is left of a timeout that began before the recording.
         let mut has_timeout =
-            |call| waits::timeout(call, blocked.arguments, self.task, process).flatten().is_some();
+            |call| timeouts::timeout(call, blocked.arguments, self.task, process).flatten().is_some();
         let must_go_on = self.is_suspended
             || self.turns_at_start == Some(used.timeslices)
                 && system_call_of(blocked.wait).is_some_and(&mut has_timeout);

@@ -1,7 +1,7 @@
 //! The calls that fail with `EINTR` when a thread is stopped, where all others start again by themselves.
 //! signal(7) lists them.
 
-use super::process::Process;
+use super::address_space::Process;
 use crate::events::Task;
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
