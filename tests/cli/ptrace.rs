@@ -1,36 +1,39 @@
-//! The sampler for where perf events are forbidden, and `--wall`.
+//! The ptrace sampler, which is used where perf events are forbidden, and for `--wall`.
 
 use crate::support::*;
 use serde_json::Value;
 
-fn lab() -> Lab {
+/// The folder has `forbid_perf`, which runs a command under a seccomp filter that blocks perf events.
+fn lab_without_perf() -> Lab {
     let lab = Lab::new();
     lab.sh("gcc forbid_perf.c -o forbid_perf");
     lab
 }
 
-fn total(report: &Value, name: &str) -> f64 {
+/// The total cost of a function, in seconds.
+fn total_seconds(report: &Value, name: &str) -> f64 {
     real(&function(report, name)["total"]) / 1e9
 }
 
-/// The seconds that a program printed for a part.
-fn truth(printed: &str, part: &str) -> f64 {
+/// The seconds that a workload measured for one of its parts, and printed as `truth PART SECONDS`.
+fn measured_seconds(printed: &str, part: &str) -> f64 {
     printed.lines().find_map(|line| line.strip_prefix(&format!("truth {part} "))).unwrap().parse().unwrap()
 }
 
-fn state(pid: &str) -> char {
+/// The letter for the state of a process in `/proc/PID/stat`, or `X` if it has gone.
+fn process_state(pid: &str) -> char {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).unwrap_or_default();
     stat.rsplit(") ").next().and_then(|rest| rest.chars().next()).unwrap_or('X')
 }
 
 #[test]
-fn without_perf_events_the_first_command_still_shows_its_culprit() {
-    let lab = lab();
-    let said = lab.sh(&format!("cp -r {ROOT}/workloads/sorter .; ./forbid_perf $CALLSITE cargo --manifest-path sorter/Cargo.toml 2>&1"));
-    assert_eq!(said.matches("Sampling with ptrace").count(), 1, "{said}");
+fn without_perf_events_the_first_command_still_shows_the_hottest_lines() {
+    let lab = lab_without_perf();
+    let output = lab.sh(&format!("cp -r {ROOT}/workloads/sorter .; ./forbid_perf $CALLSITE cargo --manifest-path sorter/Cargo.toml 2>&1"));
+    assert_eq!(output.matches("Sampling with ptrace").count(), 1, "{output}");
     assert!(
-        ["--cap-add PERFMON", "@line:rank", "@line:sort"].iter().all(|text| said.contains(text)),
-        "{said}"
+        ["--cap-add PERFMON", "@line:rank", "@line:sort"].iter().all(|text| output.contains(text)),
+        "{output}"
     );
     let info = lab.json("info");
     assert!(info["sampler"] == "ptrace" && info["unsampled_system_seconds"] == 0.0);
@@ -38,9 +41,9 @@ fn without_perf_events_the_first_command_still_shows_its_culprit() {
 
 #[test]
 fn what_ptrace_cannot_do_is_refused_before_the_program_starts() {
-    let lab = lab();
+    let lab = lab_without_perf();
     lab.sh("gcc -DALSO=SYS_ptrace forbid_perf.c -o forbid_both");
-    let under = |filter: &str, flags: &[&str]| {
+    let record_under = |filter: &str, flags: &[&str]| {
         lab.command(filter)
             .args([CALLSITE, "record"])
             .args(flags)
@@ -50,12 +53,12 @@ fn what_ptrace_cannot_do_is_refused_before_the_program_starts() {
             .into()
     };
     assert_refused(
-        under("./forbid_perf", &["-e", "page-faults"]),
+        record_under("./forbid_perf", &["-e", "page-faults"]),
         1,
         "page-faults needs perf events, and a seccomp filter",
     );
     for cause in ["blocks perf_event_open", "blocks ptrace"] {
-        assert_refused(under("./forbid_both", &[]), 1, cause);
+        assert_refused(record_under("./forbid_both", &[]), 1, cause);
     }
     assert_refused(lab.attempt("record --wall -e page-faults touch ran"), 1, "needs perf events");
     assert_refused(lab.attempt("record --wall --sampler perf touch ran"), 1, "--sampler ptrace");
@@ -64,7 +67,7 @@ fn what_ptrace_cannot_do_is_refused_before_the_program_starts() {
 
 #[test]
 fn awkward_stacks_and_those_beyond_64_kb_are_complete_for_an_ordinary_user() {
-    let lab = lab();
+    let lab = lab_without_perf();
     lab.sh("./build.sh . awkward; gcc -O2 -g crowd.c -o crowd -static -pthread");
     succeeded(
         lab.as_ordinary_user("./forbid_perf $CALLSITE record -- sh -c './awkward; ./crowd 1 100 1000000'"),
@@ -87,13 +90,17 @@ fn cpu_time_is_what_each_thread_used_on_a_crowded_cpu() {
     lab.run("record --sampler ptrace -- sh -c './crowd 8 100 16 & ./waits & ./app 200; wait'");
     let top = lab.json("top");
     for (name, seconds) in [("major", 0.6), ("minor", 0.2), ("member", 0.8), ("compute", 0.4)] {
-        assert!((total(&top, name) - seconds).abs() < 0.04, "{name} has {}", total(&top, name));
+        assert!(
+            (total_seconds(&top, name) - seconds).abs() < 0.04,
+            "{name} has {}",
+            total_seconds(&top, name)
+        );
     }
     assert!(lab.stacks().through(&["nap"]) + lab.stacks().through(&["queue"]) <= 5);
 }
 
 #[test]
-fn the_wall_clock_parts_sleep_a_mutex_and_work() {
+fn the_wall_clock_separates_sleep_lock_contention_and_work() {
     let lab = Lab::alone();
     for (flags, idle) in [("-O2", 0), ("-O0", 0), ("-O2", 500)] {
         lab.sh(&format!("gcc {flags} -g waits.c -o waits -pthread"));
@@ -102,9 +109,9 @@ fn the_wall_clock_parts_sleep_a_mutex_and_work() {
         assert_eq!(top["event"]["name"], "wall-clock");
         for part in ["nap", "queue", "compute"] {
             assert!(
-                (total(&top, part) - truth(&printed, part)).abs() < 0.1,
+                (total_seconds(&top, part) - measured_seconds(&printed, part)).abs() < 0.1,
                 "{flags} {idle}: {part} has {} in {printed}",
-                total(&top, part)
+                total_seconds(&top, part)
             );
         }
         let stacks = lab.stacks();
@@ -153,11 +160,11 @@ fn a_library_that_takes_the_place_of_another_has_its_own_name() {
     lab.sh("gcc -O2 -g -shared -fPIC -DNAME=alpha plugin.c -o first.so; gcc -O2 -g -shared -fPIC -DNAME=omega plugin.c -o second.so
         gcc -O2 -g reload.c -o reload; $CALLSITE record --sampler ptrace ./reload");
     let top = lab.json("top");
-    assert!(["alpha", "omega"].iter().all(|name| (total(&top, name) - 0.2).abs() < 0.05), "{top}");
+    assert!(["alpha", "omega"].iter().all(|name| (total_seconds(&top, name) - 0.2).abs() < 0.05), "{top}");
 }
 
 #[test]
-fn go_has_whole_stacks() {
+fn go_has_complete_stacks() {
     let lab = Lab::new();
     lab.sh("go build -o app busy_runtime.go; $CALLSITE record --wall -e cpu-clock ./app");
     for event in ["wall-clock", "cpu-clock"] {
@@ -189,9 +196,9 @@ fn statuses_and_signals_pass_through() {
     wait_until(|| lab.sh("cat pid || true").ends_with('\n'));
     let (program, callsite) = (lab.sh("cat pid"), recording.0.id().to_string());
     recording.signal_group(libc::SIGTSTP);
-    wait_until(|| state(&program).eq_ignore_ascii_case(&'t') && state(&callsite) == 'T');
+    wait_until(|| process_state(&program).eq_ignore_ascii_case(&'t') && process_state(&callsite) == 'T');
     recording.signal_group(libc::SIGCONT);
-    wait_until(|| state(&program) == 'R');
+    wait_until(|| process_state(&program) == 'R');
     recording.signal_group(libc::SIGINT);
     assert_eq!(recording.status(), Some(5));
 }

@@ -1,4 +1,4 @@
-//! A recorded program starts as it would alone, and the recording takes none of its files away.
+//! A recorded program starts as it would without callsite, and the recording overwrites none of its files.
 
 use crate::support::{Background, Lab, assert_refused, number, warnings};
 
@@ -108,11 +108,13 @@ fn a_log_that_could_not_grow_says_how_much_it_lacks() {
     let script = "ulimit -f 3; $CALLSITE record ./crowd 1 3000 16";
     assert_refused(lab.command("bash").args(["-c", script]).output().unwrap().into(), 1, "still opens");
     let info = lab.json("info");
-    let (kept, lost, said) = (number(&info["event"]["samples"]), number(&info["lost"]), warnings(&info));
+    let (kept, lost, warning_text) =
+        (number(&info["event"]["samples"]), number(&info["lost"]), warnings(&info));
     assert!(lost > kept && (2500..3500).contains(&(kept + lost)), "{info:#}");
     assert!(
-        said.contains("could not grow: file too large") && said.contains("missing from the profile's file"),
-        "{said}"
+        warning_text.contains("could not grow: file too large")
+            && warning_text.contains("missing from the profile's file"),
+        "{warning_text}"
     );
-    assert!(!said.contains("-F") && !said.contains("last moment") && !said.contains("waiting"), "{said}");
+    assert!(["-F", "last moment", "waiting"].iter().all(|text| !warning_text.contains(text)), "{warning_text}");
 }

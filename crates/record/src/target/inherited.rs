@@ -3,13 +3,15 @@
 //! Rust's runtime ignores SIGPIPE and opens `/dev/null` in place of a closed standard stream, all before `main`.
 //! callsite then blocks some signals and handles others. A program must see none of that.
 
+use super::signal_set::{self, MAX_SIGNAL};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
-const LAST_SIGNAL: i32 = 64;
+/// The size of the kernel's `sigset_t`, which its system calls take as their last argument.
+const SIGSET_SIZE: usize = size_of::<u64>();
 const STANDARD_STREAMS: [i32; 3] = [libc::STDIN_FILENO, libc::STDOUT_FILENO, libc::STDERR_FILENO];
 
 /// The kernel's own `struct sigaction`. The C library's functions refuse the two signals that it keeps for itself.
@@ -24,9 +26,10 @@ struct KernelSigaction {
 
 #[derive(Clone, Copy, Default)]
 struct Inherited {
-    /// In both sets, bit 0 is signal 1.
+    /// This field and the next are in the form that `signal_set` describes.
     ignored_signals: u64,
     blocked_signals: u64,
+    /// Whether each of `STANDARD_STREAMS` was closed.
     closed_streams: [bool; 3],
 }
 
@@ -47,38 +50,35 @@ fn inherited() -> Inherited {
         let mut state = Inherited::default();
         // SAFETY: each call only writes to the local variable that it is given, whose size it is told or knows.
         unsafe {
-            for signal in 1..=LAST_SIGNAL {
+            for signal in 1..=MAX_SIGNAL {
                 let mut action = KernelSigaction::default();
-                libc::syscall(
-                    libc::SYS_rt_sigaction,
-                    signal,
-                    null::<u8>(),
-                    &raw mut action,
-                    size_of::<u64>(),
-                );
-                state.ignored_signals |= u64::from(action.handler == libc::SIG_IGN) << (signal - 1);
+                libc::syscall(libc::SYS_rt_sigaction, signal, null::<u8>(), &raw mut action, SIGSET_SIZE);
+                if action.handler == libc::SIG_IGN {
+                    state.ignored_signals |= signal_set::bit(signal);
+                }
             }
             let mask = &raw mut state.blocked_signals;
-            libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, null::<u8>(), mask, size_of::<u64>());
+            libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, null::<u8>(), mask, SIGSET_SIZE);
             state.closed_streams = STANDARD_STREAMS.map(|stream| libc::fcntl(stream, libc::F_GETFD) < 0);
         }
         state
     })
 }
 
+/// Whether callsite was started with this signal ignored.
 pub(crate) fn was_ignored(signal: Signal) -> bool {
-    inherited().ignored_signals >> (signal as i32 - 1) & 1 == 1
+    signal_set::contains(inherited().ignored_signals, signal as i32)
 }
 
-/// Has the program start with the dispositions and the signal mask that callsite itself started with.
+/// Makes the program start with the signal dispositions and the signal mask that callsite itself started with.
 pub fn restore_signals_in(command: &mut Command) {
     let Inherited { ignored_signals, blocked_signals, .. } = inherited();
     // SAFETY: these system calls are safe between fork and exec, and only read the variables that they are given.
     unsafe {
         command.pre_exec(move || {
-            for signal in 1..=LAST_SIGNAL {
+            for signal in 1..=MAX_SIGNAL {
                 let handler =
-                    if ignored_signals >> (signal - 1) & 1 == 1 { libc::SIG_IGN } else { libc::SIG_DFL };
+                    if signal_set::contains(ignored_signals, signal) { libc::SIG_IGN } else { libc::SIG_DFL };
                 let action = KernelSigaction { handler, ..KernelSigaction::default() };
                 // This fails only for SIGKILL and SIGSTOP, which nobody can have changed.
                 libc::syscall(
@@ -86,23 +86,17 @@ pub fn restore_signals_in(command: &mut Command) {
                     signal,
                     &raw const action,
                     null_mut::<u8>(),
-                    size_of::<u64>(),
+                    SIGSET_SIZE,
                 );
             }
             let mask = &raw const blocked_signals;
-            libc::syscall(
-                libc::SYS_rt_sigprocmask,
-                libc::SIG_SETMASK,
-                mask,
-                null_mut::<u8>(),
-                size_of::<u64>(),
-            );
+            libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, mask, null_mut::<u8>(), SIGSET_SIZE);
             Ok(())
         })
     };
 }
 
-/// For a program that shares callsite's standard streams: those that were closed are closed for it too.
+/// Closes the standard streams that were closed when callsite started. The program must inherit callsite's streams.
 pub(crate) fn restore_streams_in(command: &mut Command) {
     let streams = STANDARD_STREAMS.into_iter().zip(inherited().closed_streams);
     // SAFETY: `close` is safe between fork and exec, and these descriptors hold only `/dev/null`.

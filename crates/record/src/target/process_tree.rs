@@ -1,72 +1,93 @@
-//! What `/proc` says about a process and its descendants. Any of them can exit at any moment, so
-//! one that cannot be read is passed over.
+//! What `/proc` says about a process and its descendants. Any of them can exit at any moment, so a process that cannot
+//! be read is skipped.
 
 use crate::events::{Backing, Event, Identity, Mapping, Task};
 use callsite_profile::address::{FileOffset, ProcessAddress};
+use callsite_profile::logging::LogError;
 use procfs::process::{Process, Stat};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::unix::ffi::OsStrExt;
 
-/// The process and its descendants, parents first. callsite is left out, as are the branches of `except`.
-pub fn family(root: u32, except: &[i32]) -> Vec<Stat> {
+/// User time and system time, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub struct CpuTime {
+    pub user: u64,
+    pub system: u64,
+}
+
+/// The process `root` and its descendants, with each parent before its children. The subtrees of the `excluded`
+/// processes are left out, and so is that of callsite unless callsite is the root.
+pub fn subtree(root: u32, excluded: &[i32]) -> Vec<Stat> {
     let mut children = FxHashMap::<i32, Vec<Stat>>::default();
-    let mut family = Vec::new();
-    let everyone = procfs::process::all_processes().into_iter().flatten();
-    for stat in everyone.filter_map(|process| process.ok()?.stat().ok()) {
+    let mut subtree = Vec::new();
+    let all = procfs::process::all_processes().ok_or_log("list the processes in /proc").into_iter().flatten();
+    for stat in all.filter_map(|process| process.ok()?.stat().ok()) {
         if stat.pid as u32 == root {
-            family.push(stat);
-        } else if stat.pid as u32 != std::process::id() && !except.contains(&stat.pid) {
+            subtree.push(stat);
+        } else if stat.pid as u32 != std::process::id() && !excluded.contains(&stat.pid) {
             children.entry(stat.ppid).or_default().push(stat);
         }
     }
     let mut next = 0;
-    while let Some(parent) = family.get(next) {
-        family.extend(children.remove(&parent.pid).unwrap_or_default());
+    while let Some(parent) = subtree.get(next) {
+        subtree.extend(children.remove(&parent.pid).unwrap_or_default());
         next += 1;
     }
-    family
+    subtree
 }
 
-/// Whether this process still runs, and not a later one with its number.
+/// Whether this process still runs. A later process that reuses its ID does not count.
 pub fn is_alive(known: &Stat) -> bool {
     let now = Process::new(known.pid).and_then(|process| process.stat());
-    // A main thread that has left is a zombie while the others go on.
+    // A main thread that has exited is a zombie while the other threads go on.
     now.is_ok_and(|now| now.starttime == known.starttime && (now.state != 'Z' || now.num_threads > 1))
 }
 
-/// Nanoseconds of user and of system time, with those of the children that have been waited for.
-pub fn cpu_time(family: &[Stat]) -> (u64, u64) {
-    let tick = 1_000_000_000 / procfs::ticks_per_second();
-    let user: u64 = family.iter().map(|stat| stat.utime + stat.cutime as u64).sum();
-    let system: u64 = family.iter().map(|stat| stat.stime + stat.cstime as u64).sum();
-    (user * tick, system * tick)
+/// The total CPU time of these processes, and of the children that they have waited for.
+pub fn cpu_time(processes: &[Stat]) -> CpuTime {
+    let nanoseconds_per_tick = 1_000_000_000 / procfs::ticks_per_second();
+    let user: u64 = processes.iter().map(|stat| stat.utime + stat.cutime as u64).sum();
+    let system: u64 = processes.iter().map(|stat| stat.stime + stat.cstime as u64).sum();
+    CpuTime { user: user * nanoseconds_per_tick, system: system * nanoseconds_per_tick }
 }
 
 fn threads_of(pid: i32) -> impl Iterator<Item = Task> {
-    let tasks = Process::new(pid).and_then(|process| process.tasks());
+    let tasks = Process::new(pid)
+        .and_then(|process| process.tasks())
+        .ok_or_log(format_args!("list the threads of process {pid}"));
     tasks.into_iter().flatten().flatten().map(|task| Task { pid: task.pid as u32, tid: task.tid as u32 })
 }
 
-/// Each thread of a family once. They are listed again when all have been taken, to find those that started meanwhile.
+/// Yields each thread of `root` and of its descendants once. When the caller has taken them all, the threads are listed
+/// again, to find those that started while it was attaching to the others.
 pub fn threads_to_attach(root: u32) -> impl Iterator<Item = Task> {
     const MAX_LISTINGS: usize = 8;
     let mut seen = FxHashSet::default();
-    let unseen = move |_| {
-        let all = family(root, &[]).into_iter().flat_map(|stat| threads_of(stat.pid));
-        Some(Vec::from_iter(all.filter(|task| seen.insert(*task)))).filter(|new| !new.is_empty())
+    let list_unseen = move || {
+        let mut unseen = Vec::new();
+        for task in subtree(root, &[]).into_iter().flat_map(|stat| threads_of(stat.pid)) {
+            if seen.insert(task) {
+                unseen.push(task);
+            }
+        }
+        (!unseen.is_empty()).then_some(unseen)
     };
-    (0..MAX_LISTINGS).map_while(unseen).flatten()
+    std::iter::from_fn(list_unseen).take(MAX_LISTINGS).flatten()
 }
 
-/// The events that would have led to the present state of a family.
+/// Synthesizes the side-band events that describe `root` and its descendants as they are now: their programs, their
+/// mappings and the names of their threads.
 pub fn snapshot(root: u32) -> Vec<Event> {
     let mut events = Vec::new();
-    for stat in family(root, &[]) {
+    for stat in subtree(root, &[]) {
         let tasks: Vec<Task> = threads_of(stat.pid).collect();
         events.push(Event::Exec { pid: stat.pid as u32, name: stat.comm });
-        events.extend(tasks.iter().find_map(|task| mappings(*task)).into_iter().flatten().map(Event::Map));
+        if let Some(mappings) = tasks.iter().find_map(|task| mappings(*task)) {
+            events.extend(mappings.into_iter().map(Event::Map));
+        }
         for task in tasks {
-            if let Ok(name) = std::fs::read(format!("/proc/{}/task/{}/comm", task.pid, task.tid)) {
+            let path = format!("/proc/{}/task/{}/comm", task.pid, task.tid);
+            if let Some(name) = std::fs::read(&path).ok_or_log(format_args!("read {path}")) {
                 events
                     .push(Event::Name { task, name: String::from_utf8_lossy(name.trim_ascii_end()).into() });
             }
@@ -75,16 +96,19 @@ pub fn snapshot(root: u32) -> Vec<Event> {
     events
 }
 
-/// The executable mappings, the program's own first. A main thread that has left shows none.
+/// The executable mappings of a thread's process, with the main program's first. They cannot be read through a main
+/// thread that has exited.
 pub fn mappings(task: Task) -> Option<Vec<Mapping>> {
-    let maps = std::fs::read(format!("/proc/{}/maps", task.tid)).ok()?;
-    let executable = std::fs::read_link(format!("/proc/{}/exe", task.tid)).ok()?;
+    let (maps_path, exe_path) = (format!("/proc/{}/maps", task.tid), format!("/proc/{}/exe", task.tid));
+    let maps = std::fs::read(&maps_path).ok_or_log(format_args!("read {maps_path}"))?;
+    let executable = std::fs::read_link(&exe_path).ok_or_log(format_args!("read the link {exe_path}"))?;
     let mut lines: Vec<&[u8]> = maps.split(|byte| *byte == b'\n').collect();
     lines.sort_by_key(|line| !line.ends_with(executable.as_os_str().as_bytes()));
     Some(lines.into_iter().filter_map(|line| parse_mapping(task, line)).collect())
 }
 
-/// `procfs` refuses a whole file for one path that is not UTF-8, and such paths are legal.
+/// Parses a line of `/proc/PID/maps`, if its mapping is executable. The `procfs` crate would refuse the whole file if
+/// one path were not UTF-8, and such paths are legal.
 fn parse_mapping(task: Task, line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut field = || std::str::from_utf8(fields.next()?).ok();

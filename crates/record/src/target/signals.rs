@@ -1,16 +1,17 @@
-//! The signals that end a recording. They are blocked and read from a descriptor, so no handler is
-//! installed.
+//! The signals that end or suspend a recording. They are blocked and read from a `signalfd`, so no handler is needed.
 
 use anyhow::Result;
+use callsite_profile::logging::LogError;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-/// A traced program gets its own Ctrl-Z through callsite, which must not stop before it.
-const BEFORE_SUSPENDING: Duration = Duration::from_millis(50);
+/// A traced program receives its own `SIGTSTP` through callsite, so callsite waits this long before it stops itself.
+const SUSPEND_DELAY: Duration = Duration::from_millis(50);
 
+/// The blocked signals, which `wait` receives.
 pub struct Signals {
     descriptor: SignalFd,
     original_mask: SigSet,
@@ -20,16 +21,16 @@ pub struct Signals {
 #[derive(Clone, Copy, Debug)]
 pub struct Interrupt {
     pub signal: Signal,
-    /// The terminal signals its whole foreground group, so the program has had this one too.
+    /// Whether the terminal sent the signal. It signals its whole foreground group, so the program has then had it too.
     pub from_terminal: bool,
 }
 
 impl Signals {
-    /// Must come before the first thread is started, since threads inherit the mask.
+    /// Blocks the signals. Call this before the first thread is started, because threads inherit the signal mask.
     pub fn block() -> Result<Self> {
         use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
         let mut signals = SigSet::from_iter([SIGINT, SIGTERM, SIGQUIT, SIGCHLD]);
-        // Under nohup, a hang-up is not meant to end anything.
+        // These two stay ignored if they were. Under `nohup`, for example, a hang-up must not end the recording.
         signals
             .extend([SIGHUP, SIGTSTP].into_iter().filter(|signal| !super::inherited::was_ignored(*signal)));
         let original_mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
@@ -37,28 +38,29 @@ impl Signals {
         Ok(Self { descriptor, original_mask })
     }
 
-    /// The signals end callsite again.
+    /// Restores the signal mask, so that the signals have their usual effect on callsite again.
     pub fn unblock(self) -> Result<()> {
         Ok(self.original_mask.thread_set_mask()?)
     }
 
-    /// Sleeps until a signal comes, a child changes state or the time is up.
+    /// Sleeps until a signal arrives, a child changes state or the timeout passes. Returns only a signal that asks
+    /// callsite to stop.
     pub fn wait(&self, timeout: Duration) -> Option<Interrupt> {
         self.wait_or_suspend(timeout, || ())
     }
 
-    /// `suspending` is called before Ctrl-Z stops callsite.
-    pub fn wait_or_suspend(&self, timeout: Duration, suspending: impl FnOnce()) -> Option<Interrupt> {
+    /// Does what `wait` does, and calls `before_suspend` if Ctrl-Z is about to suspend callsite.
+    pub fn wait_or_suspend(&self, timeout: Duration, before_suspend: impl FnOnce()) -> Option<Interrupt> {
         let timeout = PollTimeout::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
-        poll(&mut [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)], timeout).ok()?;
-        let info = self.descriptor.read_signal().ok()??;
+        poll(&mut [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)], timeout)
+            .ok_or_log("wait for a signal")?;
+        let info = self.descriptor.read_signal().ok_or_log("read the signalfd")??;
         match Signal::try_from(info.ssi_signo as i32).ok()? {
             Signal::SIGCHLD => None,
             Signal::SIGTSTP => {
-                suspending();
-                std::thread::sleep(BEFORE_SUSPENDING);
-                let stop = SigSet::from(Signal::SIGTSTP);
-                let _ = raise(Signal::SIGTSTP).and(stop.thread_unblock()).and(stop.thread_block());
+                before_suspend();
+                std::thread::sleep(SUSPEND_DELAY);
+                suspend_self();
                 None
             }
             signal => Some(Interrupt {
@@ -67,4 +69,13 @@ impl Signals {
             }),
         }
     }
+}
+
+/// Stops callsite as Ctrl-Z would, and returns once it has been continued.
+fn suspend_self() {
+    let sigtstp = SigSet::from(Signal::SIGTSTP);
+    raise(Signal::SIGTSTP).ok_or_log("raise SIGTSTP");
+    // The signal stays pending until it is unblocked.
+    sigtstp.thread_unblock().ok_or_log("unblock SIGTSTP");
+    sigtstp.thread_block().ok_or_log("block SIGTSTP");
 }

@@ -1,155 +1,208 @@
-//! The memory and the mappings of a traced process. Nothing reports a new mapping, so they are read again
-//! whenever a stack shows a need.
+//! The memory and the mappings of a traced process, and unwinding a stack in them.
+//!
+//! ptrace does not report new mappings, so they are read again whenever a stack suggests that they have changed.
 
-use callsite_profile::address::ProcessAddress;
-
+use super::{proc_files, user_regs};
 use crate::events::{Backing, Event, Mapping, StoppedThread, Task, Unwinder};
 use crate::target::process_tree;
 use callsite_binary::arch::Registers;
-use callsite_profile::Wait;
-use callsite_profile::{StackEnd, StackId};
+use callsite_profile::address::ProcessAddress;
+use callsite_profile::logging::LogError;
+use callsite_profile::{StackEnd, StackId, Wait};
+use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
 use syscalls::Sysno;
 
-/// No more is read at once, since what lies beyond a stack may be a device's.
-const PAGE: u64 = 4096;
-/// Unless a thread stands in no known mapping, reading the mappings may take one part in so many of the time.
-const SHARE_OF_TIME: u32 = 50;
+/// A stack is read in aligned blocks of this size, which never cross the end of a page. The page beyond a stack may
+/// be a device's memory, where a read has side effects.
+const BLOCK_SIZE: usize = 4096;
+const WORD_SIZE: usize = size_of::<u64>();
+/// Reading the mappings may take one part in this many of the time, except when a thread is in no known mapping.
+const MAPS_TIME_DIVISOR: u32 = 50;
 
-const UNREADABLE: &str = "A program has made itself non-dumpable, which hides its stack from ptrace, so it has no samples. Record it as root.";
+const NOT_DUMPABLE: &str = "A program has no samples because it made itself non-dumpable, which hides its stack from \
+                            ptrace. Run callsite as root to sample it.";
 
 #[derive(Default)]
-pub struct Process {
-    memory: Option<File>,
-    /// The program's own first. Empty until its first stack.
+pub struct AddressSpace {
+    /// `/proc/PID/mem`, which is opened when it is first needed.
+    mem_file: Option<File>,
+    /// The executable mappings, with the main program's first. This is empty until the first stack is unwound.
     mappings: Vec<Mapping>,
-    rests_until: Option<Instant>,
+    /// Until then, the mappings are too recent to be read again on a mere suspicion.
+    maps_paused_until: Option<Instant>,
 }
 
-pub struct Place {
+/// The state of a thread from which its stack is unwound.
+pub struct UnwindStart {
     pub task: Task,
-    pub address: u64,
+    pub instruction_pointer: u64,
     pub registers: Option<Registers>,
-    pub call: Option<Sysno>,
+    /// The system call that the thread is in, whether or not it is blocked there.
+    pub syscall: Option<Sysno>,
+    /// What the thread is waiting for, which becomes the innermost frame.
     pub wait: Option<Wait>,
 }
 
-impl Process {
-    fn is_known(&self) -> bool {
-        !self.mappings.is_empty()
+impl AddressSpace {
+    /// Reads consecutive words of the process's memory.
+    pub fn read_words<const N: usize>(&mut self, task: Task, address: u64) -> Option<[u64; N]> {
+        let mut bytes = [[0; WORD_SIZE]; N];
+        self.mem_file(task)?
+            .read_exact_at(bytes.as_flattened_mut(), address)
+            .ok_or_log(format_args!("read the memory of process {} at {address:#x}", task.pid))?;
+        Some(bytes.map(u64::from_ne_bytes))
     }
 
-    pub fn read(&mut self, task: Task, address: u64, bytes: &mut [u8]) -> Option<()> {
-        self.memory(task)?.read_exact_at(bytes, address).ok()
-    }
-
-    fn memory(&mut self, Task { pid, tid }: Task) -> Option<&File> {
-        if self.memory.is_none() {
-            self.memory = File::open(format!("/proc/{pid}/task/{tid}/mem")).ok();
+    fn mem_file(&mut self, Task { pid, tid }: Task) -> Option<&File> {
+        if self.mem_file.is_none() {
+            let path = format!("/proc/{pid}/task/{tid}/mem");
+            self.mem_file = File::open(&path).ok_or_log(format_args!("open {path}"));
         }
-        self.memory.as_ref()
+        self.mem_file.as_ref()
     }
 
-    pub fn note_if_hidden(&mut self, task: Task, unwinder: &dyn Unwinder) {
-        let is_denied = |error: std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
-        // So is that of a thread that is exiting.
-        let has_memory = || super::proc_files::status(task.tid).is_some_and(|status| status.vmsize.is_some());
-        if self.memory(task).is_none()
-            && File::open(format!("/proc/{}/mem", task.tid)).is_err_and(is_denied)
-            && has_memory()
-        {
-            unwinder.take(vec![Event::Note(UNREADABLE.to_owned())]);
+    /// Frees the file descriptor until it is next needed.
+    pub fn close_mem_file(&mut self) {
+        self.mem_file = None;
+    }
+
+    /// Adds a warning to the profile if the process has used `PR_SET_DUMPABLE` to hide its memory.
+    pub fn warn_if_not_dumpable(&mut self, task: Task, unwinder: &dyn Unwinder) {
+        if self.mem_file(task).is_some() {
+            return;
+        }
+        let is_denied = File::open(format!("/proc/{}/mem", task.tid))
+            .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        // Access is also denied when a thread is exiting, but that thread has no memory left.
+        if is_denied && proc_files::status(task.tid).is_some_and(|status| status.vmsize.is_some()) {
+            unwinder.take(vec![Event::Note(NOT_DUMPABLE.to_owned())]);
         }
     }
 
-    /// Gives up its descriptor until it is next needed.
-    pub fn close(&mut self) {
-        self.memory = None;
-    }
-
+    /// Reads the mappings again, and sends those that are new to the unwinder.
     fn read_mappings(&mut self, task: Task, unwinder: &dyn Unwinder) {
         let started = Instant::now();
-        let Some(now) = process_tree::mappings(task) else { return };
-        let now = Vec::from_iter(
-            now.into_iter().map(|mapping| Mapping { task: Task { tid: task.pid, ..task }, ..mapping }),
-        );
-        self.rests_until = Some(Instant::now() + started.elapsed() * SHARE_OF_TIME);
-        let known: rustc_hash::FxHashMap<_, _> =
+        let Some(mut current) = process_tree::mappings(task) else { return };
+        // Mappings must compare equal whichever thread they were read through.
+        for mapping in &mut current {
+            mapping.task.tid = task.pid;
+        }
+        self.maps_paused_until = Some(Instant::now() + started.elapsed() * MAPS_TIME_DIVISOR);
+
+        let mut events = Vec::new();
+        if self.mappings.is_empty() {
+            events.push(Event::Exec { pid: task.pid, name: String::new() });
+        }
+        let known: FxHashMap<_, _> =
             self.mappings.iter().map(|mapping| (mapping.range.start.0, mapping)).collect();
-        let new = now.iter().filter(|mapping| known.get(&mapping.range.start.0) != Some(mapping));
-        let exec = (!self.is_known()).then(|| Event::Exec { pid: task.pid, name: String::new() });
-        unwinder.take(
-            exec.into_iter()
-                .chain(new.map(|mapping| Event::Map(Mapping { task, ..mapping.clone() })))
-                .collect(),
-        );
-        self.mappings = now;
-    }
-
-    /// A library can be unloaded, and another take its place.
-    fn is_current_at(&self, task: Task, address: ProcessAddress) -> bool {
-        match self.mappings.iter().enumerate().find(|(_, mapping)| mapping.range.contains(&address)) {
-            Some((1.., Mapping { range, backing: Backing::File { path, .. }, .. })) => {
-                let link = std::fs::read_link(format!(
-                    "/proc/{}/map_files/{:x}-{:x}",
-                    task.tid, range.start.0, range.end.0
-                ));
-                link.is_ok_and(|link| link == *path) || self.may_rest()
+        for mapping in &current {
+            if known.get(&mapping.range.start.0) != Some(&mapping) {
+                events.push(Event::Map(Mapping { task, ..mapping.clone() }));
             }
-            found => found.is_some(),
         }
+        unwinder.take(events);
+        self.mappings = current;
     }
 
-    /// `wanted` may refuse the end of a stack, or a thread that has moved meanwhile.
-    pub fn stack(
-        &mut self,
-        place: &Place,
-        unwinder: &dyn Unwinder,
-        wanted: &dyn Fn(StackEnd) -> bool,
-    ) -> Option<Result<StackId, StackEnd>> {
-        let Place { task, registers, wait, .. } = *place;
-        let address = ProcessAddress(
-            place.call.map_or(place.address, |call| super::user_regs::address_of_call(call, place.address)),
-        );
-        let is_fresh = !self.is_current_at(task, address);
-        if is_fresh {
-            self.read_mappings(task, unwinder);
-        }
-        self.note_if_hidden(task, unwinder);
-        let unwind = |process: &mut Self, wanted: &dyn Fn(StackEnd) -> bool| {
-            let (file, page) = (
-                process.is_known().then_some(()).and(process.memory(task))?,
-                RefCell::new((u64::MAX, [0; PAGE as usize])),
-            );
-            let memory = |address: u64| {
-                let ((start, bytes), offset) = (&mut *page.borrow_mut(), address % PAGE);
-                if offset > PAGE - 8 {
-                    let mut word = [0; 8];
-                    return file.read_exact_at(&mut word, address).ok().map(|()| u64::from_ne_bytes(word));
-                }
-                if *start != address - offset {
-                    *start = u64::MAX;
-                    file.read_exact_at(bytes, address - offset).ok()?;
-                    *start = address - offset;
-                }
-                bytes[offset as usize..].first_chunk().map(|word| u64::from_ne_bytes(*word))
-            };
-            Some(unwinder.unwind(&StoppedThread { task, address, registers, wait, memory: &memory }, wanted))
+    fn are_maps_paused(&self) -> bool {
+        self.maps_paused_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Whether the known mappings can be trusted at `address`. A library may have been unloaded, and another loaded in
+    /// its place. That cannot happen to the main program.
+    fn is_mapping_current(&self, task: Task, address: ProcessAddress) -> bool {
+        let Some(index) = self.mappings.iter().position(|mapping| mapping.range.contains(&address)) else {
+            return false;
         };
-        if !is_fresh && !self.may_rest() {
-            let is_in_doubt = |end| matches!(end, StackEnd::Broken(_));
-            match unwind(self, &|end| !is_in_doubt(end) && wanted(end))? {
-                Err(end) if is_in_doubt(end) => self.read_mappings(task, unwinder),
-                stack => return Some(stack),
+        let Mapping { range, backing, .. } = &self.mappings[index];
+        match backing {
+            Backing::File { path, .. } if index > 0 => {
+                let link = format!("/proc/{}/map_files/{:x}-{:x}", task.tid, range.start.0, range.end.0);
+                std::fs::read_link(link).is_ok_and(|target| target == *path) || self.are_maps_paused()
             }
+            _ => true,
         }
-        unwind(self, wanted)
     }
 
-    fn may_rest(&self) -> bool {
-        self.rests_until.is_some_and(|time| Instant::now() < time)
+    /// Unwinds a stack. Returns `None` if the process cannot be read.
+    ///
+    /// `accept` is called with the end of the stack, before the stack is stored. It may refuse that end, or a thread
+    /// that has run meanwhile. The result is then `Err` with the end.
+    pub fn unwind(
+        &mut self,
+        start: &UnwindStart,
+        unwinder: &dyn Unwinder,
+        accept: &dyn Fn(StackEnd) -> bool,
+    ) -> Option<Result<StackId, StackEnd>> {
+        let address = ProcessAddress(match start.syscall {
+            Some(syscall) => user_regs::syscall_lookup_address(syscall, start.instruction_pointer),
+            None => start.instruction_pointer,
+        });
+        let was_current = self.is_mapping_current(start.task, address);
+        if !was_current {
+            self.read_mappings(start.task, unwinder);
+        }
+        self.warn_if_not_dumpable(start.task, unwinder);
+        if was_current && !self.are_maps_paused() {
+            // A broken stack may have a caller in a mapping that is not known yet, so it gets a second attempt.
+            let is_broken = |end| matches!(end, StackEnd::Broken(_));
+            match self.unwind_once(start, address, unwinder, &|end| !is_broken(end) && accept(end))? {
+                Err(end) if is_broken(end) => self.read_mappings(start.task, unwinder),
+                result => return Some(result),
+            }
+        }
+        self.unwind_once(start, address, unwinder, accept)
+    }
+
+    fn unwind_once(
+        &mut self,
+        start: &UnwindStart,
+        address: ProcessAddress,
+        unwinder: &dyn Unwinder,
+        accept: &dyn Fn(StackEnd) -> bool,
+    ) -> Option<Result<StackId, StackEnd>> {
+        if self.mappings.is_empty() {
+            return None;
+        }
+        let UnwindStart { task, registers, wait, .. } = *start;
+        let reader = RefCell::new(StackReader::new(self.mem_file(task)?));
+        let memory = |address| reader.borrow_mut().read_word(address);
+        Some(unwinder.unwind(&StoppedThread { task, address, registers, wait, memory: &memory }, accept))
+    }
+}
+
+/// Reads the words of one stack, and caches the latest block so that most of them need no system call.
+struct StackReader<'a> {
+    mem_file: &'a File,
+    block_address: Option<u64>,
+    block: [u8; BLOCK_SIZE],
+}
+
+impl<'a> StackReader<'a> {
+    fn new(mem_file: &'a File) -> Self {
+        Self { mem_file, block_address: None, block: [0; BLOCK_SIZE] }
+    }
+
+    /// A failure is not logged, because the unwinder reports it as the end of the stack.
+    fn read_word(&mut self, address: u64) -> Option<u64> {
+        let offset = address as usize % BLOCK_SIZE;
+        if offset + WORD_SIZE > BLOCK_SIZE {
+            let mut word = [0; WORD_SIZE];
+            self.mem_file.read_exact_at(&mut word, address).ok()?;
+            return Some(u64::from_ne_bytes(word));
+        }
+        let block_address = address - offset as u64;
+        if self.block_address != Some(block_address) {
+            // A read that fails may have overwritten part of the block.
+            self.block_address = None;
+            self.mem_file.read_exact_at(&mut self.block, block_address).ok()?;
+            self.block_address = Some(block_address);
+        }
+        self.block[offset..].first_chunk().map(|word| u64::from_ne_bytes(*word))
     }
 }

@@ -1,7 +1,12 @@
-//! The sampler built on `ptrace`. One thread traces the program, since only the thread that attached may.
+//! The sampler that uses `ptrace`. `docs/ptrace.md` says what it measures, and what a program can notice.
+//!
+//! Only the thread that attached to a program may trace it, so all the work is done by one thread, in `tracer`. At each
+//! tick, `poll` chooses the threads to look at. `thread` samples each of them, `address_space` unwinds its stack, and
+//! `time_accounting` weights the sample. `restart` and `ignored_signals` hide the stops from the program.
 
 mod address_space;
 mod alarm;
+mod descriptors;
 mod ignored_signals;
 mod poll;
 mod proc_files;
@@ -9,18 +14,20 @@ mod refusal;
 mod requests;
 mod restart;
 mod thread;
+mod throttle;
 mod time_accounting;
 mod timeouts;
 mod tracer;
 mod transfer;
-pub mod user_regs;
+mod user_regs;
 
 pub use refusal::probe;
 
 use super::settings::{Rate, Settings};
 use crate::events::queue::Sender;
-use crate::target::Running;
+use crate::target::{ChildExit, Running};
 use anyhow::{Context, Result, bail, ensure};
+use callsite_profile::logging::LogError;
 use callsite_profile::names::event_name;
 use callsite_profile::{EventKind, Metadata, Unit, WALL_CLOCK};
 use std::os::unix::thread::JoinHandleExt;
@@ -31,29 +38,33 @@ use std::time::{Duration, Instant};
 use time_accounting::Clocks;
 use tracer::Tracer;
 
-/// docs/benchmarks.md has its cost. A round number would fall into step with the program's own timers.
+/// A round number would fall into step with the program's own timers. `docs/benchmarks.md` has the overhead at this rate.
 const DEFAULT_FREQUENCY: u64 = 249;
-const HIGHEST_FREQUENCY: u64 = 10_000;
-const SECOND: u64 = 1_000_000_000;
+const MAX_FREQUENCY: u64 = 10_000;
+const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
+/// Both names mean the CPU time of a thread here. The first is the default event.
 const CPU_CLOCKS: [&str; 2] = ["cpu-clock", "task-clock"];
+const EXIT_CHECK_INTERVAL: Duration = Duration::from_micros(50);
 
+/// The sampling period in nanoseconds.
 fn period(settings: &Settings) -> u64 {
     match settings.rate.unwrap_or(Rate::Frequency(DEFAULT_FREQUENCY)) {
-        Rate::Frequency(frequency) => SECOND / frequency,
+        Rate::Frequency(frequency) => NANOSECONDS_PER_SECOND / frequency,
         Rate::Period(period) => period,
     }
 }
 
-/// How much it slows a busy program, in words.
+/// How much this sampler slows a busy program, as words that complete "slows a busy program by ...".
 pub fn cost(settings: &Settings) -> String {
-    let frequency = SECOND / period(settings).max(1);
-    match frequency > DEFAULT_FREQUENCY {
-        true => format!("10% or more at {frequency} Hz"),
-        false => format!("up to 10% at {frequency} Hz, or more if it fills every core"),
+    let frequency = NANOSECONDS_PER_SECOND / period(settings).max(1);
+    if frequency > DEFAULT_FREQUENCY {
+        format!("10% or more at {frequency} Hz")
+    } else {
+        format!("up to 10% at {frequency} Hz, or more if it fills every core")
     }
 }
 
-/// Of the events that were asked for.
+/// The first of the requested events that this sampler cannot record.
 pub fn first_lacking(settings: &Settings) -> Option<&str> {
     settings
         .events
@@ -62,90 +73,114 @@ pub fn first_lacking(settings: &Settings) -> Option<&str> {
         .find(|event| *event != WALL_CLOCK && !CPU_CLOCKS.contains(&event_name(event)))
 }
 
+/// A sampler that is ready to start.
 pub struct Sampler {
     clocks: Clocks,
+    /// The process to attach to. Without one, the sampler waits for `Sampling::follow`.
     pid: Option<u32>,
 }
 
+/// A handle to the running tracer thread.
 pub struct Sampling {
-    /// Takes the program that was started.
-    child: Option<mpsc::Sender<u32>>,
-    reaped: Option<mpsc::Receiver<(i32, i32)>>,
-    is_ending: Arc<AtomicBool>,
-    /// Returns its own ID.
+    /// Tells the tracer the process ID of the program that callsite has started.
+    child_pid: Option<mpsc::Sender<u32>>,
+    /// Receives the exit status of that program from the tracer.
+    child_exits: Option<mpsc::Receiver<ChildExit>>,
+    should_stop: Arc<AtomicBool>,
+    /// The tracer thread, which returns its own thread ID.
     thread: JoinHandle<i32>,
 }
 
 impl Sampler {
+    /// Checks that the settings and the kernel allow this sampler, and describes the events that it will record.
     pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, Metadata)> {
         if let Some(event) = first_lacking(settings) {
             bail!(
-                "{event} needs perf events. ptrace, which --wall uses too, samples only cpu-clock and {WALL_CLOCK}"
+                "{event} needs perf events. The ptrace sampler, which --wall also uses, supports only cpu-clock and {WALL_CLOCK}"
             );
         }
         let period = period(settings);
         ensure!(
-            period >= SECOND / HIGHEST_FREQUENCY,
-            "ptrace takes at most {HIGHEST_FREQUENCY} samples a second. Lower -F, or raise -c"
+            period >= NANOSECONDS_PER_SECOND / MAX_FREQUENCY,
+            "ptrace takes at most {MAX_FREQUENCY} samples a second. Lower -F, or raise -c"
         );
         probe(pid)?;
         let mut metadata = Metadata { is_traced: true, ..Metadata::default() };
         let mut clocks = Clocks { period, cpu: None, wall: None };
-        let default = settings.events.is_empty().then_some(CPU_CLOCKS[0]);
-        for name in settings.events.iter().map(|event| event_name(event)).chain(default) {
-            let kind = EventKind { name: name.to_owned(), unit: Unit::Nanoseconds, period: Some(period) };
-            if name == WALL_CLOCK { &mut clocks.wall } else { &mut clocks.cpu }
-                .get_or_insert_with(|| metadata.events.push_and_get_key(kind));
+        let default_event = settings.events.is_empty().then_some(CPU_CLOCKS[0]);
+        for name in settings.events.iter().map(|event| event_name(event)).chain(default_event) {
+            let clock = if name == WALL_CLOCK { &mut clocks.wall } else { &mut clocks.cpu };
+            if clock.is_none() {
+                let kind = EventKind { name: name.to_owned(), unit: Unit::Nanoseconds, period: Some(period) };
+                *clock = Some(metadata.events.push_and_get_key(kind));
+            }
         }
         Ok((Self { clocks, pid }, metadata))
     }
 
+    /// Starts the tracer thread. If there is a process to attach to, this returns once it is attached.
     pub fn start(self, events: Sender) -> Result<Sampling> {
-        let ((child, started), (reaping, reaped), (tell, told)) =
-            (mpsc::channel(), mpsc::channel(), mpsc::channel());
-        let (is_ending, origin) = (Arc::new(AtomicBool::new(false)), Instant::now());
-        let ends = is_ending.clone();
+        let (pid_sender, pid_receiver) = mpsc::channel();
+        let (exit_sender, exit_receiver) = mpsc::channel();
+        let (ready_sender, ready_receiver) = mpsc::channel();
+        let should_stop = Arc::new(AtomicBool::new(false));
+        let (stop_flag, origin) = (should_stop.clone(), Instant::now());
         let thread = std::thread::Builder::new().name("ptrace".into()).spawn(move || {
             super::scheduling::ask_for_short_slices();
-            let mut tracer = Tracer::new(self.clocks, origin, events, reaping);
-            if let (Ok(ready), Some(pid)) = (&mut tracer, self.pid)
-                && let Err(error) = ready.attach(pid, false)
-            {
-                tracer = Err(error);
-            }
-            match tracer {
-                Err(error) => drop(tell.send(Err(error))),
+            // The receiver of `ready_sender` waits below, so sending cannot fail.
+            match self.create_tracer(origin, events, exit_sender) {
+                Err(error) => {
+                    let _ = ready_sender.send(Err(error));
+                }
                 Ok(mut tracer) => {
-                    let _ = tell.send(Ok(()));
-                    if self.pid.is_some() || started.recv().map(|pid| tracer.attach_to_child(pid)).is_ok() {
-                        tracer.run(&ends);
+                    let _ = ready_sender.send(Ok(()));
+                    if self.pid.is_some() {
+                        tracer.run(&stop_flag);
+                    } else if let Ok(pid) = pid_receiver.recv() {
+                        tracer.attach_to_child(pid);
+                        tracer.run(&stop_flag);
                     }
                 }
             }
             nix::unistd::gettid().as_raw()
         })?;
-        told.recv().context("the sampler did not start")??;
-        Ok(Sampling { child: Some(child), reaped: Some(reaped), is_ending, thread })
+        ready_receiver.recv().context("the sampler did not start")??;
+        Ok(Sampling { child_pid: Some(pid_sender), child_exits: Some(exit_receiver), should_stop, thread })
+    }
+
+    fn create_tracer(
+        &self,
+        origin: Instant,
+        events: Sender,
+        child_exits: mpsc::Sender<ChildExit>,
+    ) -> Result<Tracer> {
+        let mut tracer = Tracer::new(self.clocks, origin, events, child_exits)?;
+        if let Some(pid) = self.pid {
+            tracer.attach(pid, false)?;
+        }
+        Ok(tracer)
     }
 }
 
 impl Sampling {
+    /// Has the tracer attach to a program that callsite has just started, and take over waiting for its exit.
     pub fn follow(&mut self, running: &mut Running) {
-        if let Some((pid, child)) = running.child().zip(self.child.take()) {
-            running.reaped = self.reaped.take();
-            let _ = child.send(pid);
+        if let Some((pid, sender)) = running.child().zip(self.child_pid.take()) {
+            running.tracer_exits = self.child_exits.take();
+            sender.send(pid).ok_or_log("tell the tracer about the program");
         }
     }
 
-    /// The kernel lets a thread's tracees go when it exits. To detach them would mean stopping each.
+    /// Ends the tracer thread. The kernel then detaches all its tracees, where `PTRACE_DETACH` would need each to stop.
     pub fn stop(self) {
-        self.is_ending.store(true, Relaxed);
-        drop(self.child);
+        self.should_stop.store(true, Relaxed);
+        drop(self.child_pid);
+        // This interrupts the tracer's `waitpid`. It fails if the tracer has already ended.
         let _ = nix::sys::pthread::pthread_kill(self.thread.as_pthread_t(), alarm::SIGNAL);
-        let tid = self.thread.join().expect("a thread panicked");
-        // A thread can be joined a moment before that.
+        let tid = self.thread.join().expect("the tracer thread panicked");
+        // `join` can return a moment before the kernel has detached the tracees.
         while std::path::Path::new(&format!("/proc/self/task/{tid}")).exists() {
-            std::thread::sleep(Duration::from_micros(50));
+            std::thread::sleep(EXIT_CHECK_INTERVAL);
         }
     }
 }

@@ -1,93 +1,143 @@
-//! Which threads to look at in a tick. Among many, one that has long been idle is passed over, until the
-//! CPU clock of its process shows time that the others do not account for.
+//! Choosing the threads to poll at each tick.
+//!
+//! When there are many threads, those that have been idle for a while are skipped. They are scanned again only when
+//! the CPU clock of their process shows time that the other threads do not account for.
 
-use super::address_space::Process;
+use super::address_space::AddressSpace;
 use super::thread::Thread;
-use super::time_accounting::Ledger;
+use super::throttle::Throttle;
+use super::time_accounting::SampleSink;
+use callsite_profile::logging::LogError;
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
-/// So few are all looked at in every tick.
-const FEW_THREADS: usize = 24;
+/// Up to this many threads are all polled at every tick.
+const MAX_ALWAYS_POLLED: usize = 24;
 const IDLE_AFTER: Duration = Duration::from_millis(50);
-/// Looking at the idle threads may take one part in so many of the time.
-const SHARE_OF_TIME: u32 = 10;
-/// The time of an idle thread is put down at least this often, and so many times in its wait so far.
-const LONGEST_SAMPLE: Duration = Duration::from_millis(500);
-const SAMPLES_IN_WAIT: u32 = 8;
+/// Scanning the idle threads may take one part in this many of the time.
+const SCAN_TIME_DIVISOR: u32 = 10;
+/// An idle thread gets a wall-clock sample at least this often.
+const MAX_IDLE_SAMPLE: Duration = Duration::from_millis(500);
+/// One wall-clock sample of an idle thread stands for about one part in this many of its wait so far.
+const IDLE_SAMPLE_DIVISOR: u32 = 8;
 
-/// A process, with its threads.
+/// A traced process.
 #[derive(Default)]
-pub struct Group {
-    pub process: Process,
+pub struct ThreadGroup {
+    pub memory: AddressSpace,
+    /// The threads, by thread ID.
     pub threads: FxHashMap<u32, Thread>,
-    /// Its CPU time beyond that of its living threads, when all were last looked at. The threads are read
-    /// after the process, so this is never too high.
-    unaccounted: Option<i64>,
+    /// By how many nanoseconds the CPU time of the process exceeded that of its living threads at the latest scan. The
+    /// threads are read after the process, so this is never too high.
+    unaccounted_cpu_time: Option<i64>,
 }
 
 #[derive(Default)]
 pub struct Poller {
-    rests_until: Option<Instant>,
-    last_search: Duration,
+    scan_throttle: Throttle,
 }
 
-fn cpu_time(pid: u32) -> Option<i64> {
-    let time = clock_gettime(clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?).ok()?;
-    Some(Duration::from(time).as_nanos() as i64)
+/// What holds for all threads during one tick.
+#[derive(Clone, Copy)]
+struct Tick {
+    now: Instant,
+    skips_idle_threads: bool,
+    may_scan: bool,
+}
+
+impl Tick {
+    fn is_idle(self, thread: &Thread) -> bool {
+        self.skips_idle_threads && self.now.saturating_duration_since(thread.last_active) > IDLE_AFTER
+    }
+
+    /// The CPU time of a thread. That of an idle thread is not read again.
+    fn cpu_time(self, thread: &mut Thread) -> u64 {
+        if self.is_idle(thread) { thread.last_seen.cpu_time } else { thread.cpu_time() }
+    }
 }
 
 impl Poller {
-    pub fn tick(&mut self, groups: &mut FxHashMap<u32, Group>, ledger: &mut Ledger) {
-        let (now, are_many) =
-            (Instant::now(), groups.values().map(|group| group.threads.len()).sum::<usize>() > FEW_THREADS);
-        let is_idle = |thread: &Thread| are_many && now.saturating_duration_since(thread.active) > IDLE_AFTER;
-        let (may_search, mut searching) = (self.rests_until.is_none_or(|time| now >= time), Duration::ZERO);
-        for (pid, Group { process, threads, unaccounted }) in groups {
-            let started = Instant::now();
-            let clock = (may_search && threads.values().any(is_idle)).then(|| cpu_time(*pid)).flatten();
-            searching += started.elapsed();
-            threads
-                .values_mut()
-                .filter(|thread| !is_idle(thread))
-                .for_each(|thread| thread.poll(process, ledger));
-            let accounted: u64 = threads
-                .values_mut()
-                .filter(|_| clock.is_some())
-                .map(|thread| if is_idle(thread) { thread.seen.nanoseconds } else { thread.cpu_time() })
-                .sum();
-            if let Some(clock) = clock.filter(|clock| Some(clock - accounted as i64) > *unaccounted) {
-                let (started, mut found) = (Instant::now(), 0);
-                for thread in threads.values_mut().filter(|thread| is_idle(thread)) {
-                    let before = thread.seen.nanoseconds;
-                    thread.poll(process, ledger);
-                    found += if is_idle(thread) { thread.seen.nanoseconds } else { thread.cpu_time() }
-                        .saturating_sub(before);
-                }
-                *unaccounted = Some(clock - (accounted + found) as i64);
-                searching += started.elapsed();
-            } else if ledger.clocks.wall.is_some() && clock.is_some() {
-                for thread in
-                    threads.values_mut().filter(|thread| is_idle(thread) && thread.request.is_none())
-                {
-                    let longest = ((now - thread.active) / SAMPLES_IN_WAIT).min(LONGEST_SAMPLE);
-                    if u128::from(thread.accounting.owed_ticks(ledger) * ledger.clocks.period)
-                        >= longest.as_nanos()
-                    {
-                        thread.accounting.wall(ledger, 0);
-                    }
-                }
-            }
-            if are_many && threads.values().all(is_idle) {
-                process.close();
-            }
+    pub fn tick(&mut self, groups: &mut FxHashMap<u32, ThreadGroup>, sink: &mut SampleSink) {
+        let now = Instant::now();
+        let thread_count: usize = groups.values().map(|group| group.threads.len()).sum();
+        let tick = Tick {
+            now,
+            skips_idle_threads: thread_count > MAX_ALWAYS_POLLED,
+            may_scan: !self.scan_throttle.is_paused(now),
+        };
+        let mut scan_time = Duration::ZERO;
+        for (pid, group) in groups {
+            scan_time += group.poll(*pid, tick, sink);
         }
-        if may_search {
-            // One slow search may only have lost the CPU.
-            let usual = std::mem::replace(&mut self.last_search, searching).min(searching);
-            self.rests_until = Some(now + usual * SHARE_OF_TIME);
+        if tick.may_scan {
+            self.scan_throttle.record(now, scan_time, SCAN_TIME_DIVISOR);
         }
     }
+}
+
+impl ThreadGroup {
+    /// Returns the time that it took to find out whether an idle thread has run.
+    fn poll(&mut self, pid: u32, tick: Tick, sink: &mut SampleSink) -> Duration {
+        let started = Instant::now();
+        let checks_idle_threads = tick.may_scan && self.threads.values().any(|thread| tick.is_idle(thread));
+        let process_time = if checks_idle_threads { process_cpu_time(pid) } else { None };
+        let mut scan_time = started.elapsed();
+
+        for thread in self.threads.values_mut().filter(|thread| !tick.is_idle(thread)) {
+            thread.poll(&mut self.memory, sink);
+        }
+        if let Some(process_time) = process_time {
+            let thread_time: u64 = self.threads.values_mut().map(|thread| tick.cpu_time(thread)).sum();
+            let unaccounted = process_time - thread_time as i64;
+            if self.unaccounted_cpu_time.is_none_or(|earlier| unaccounted > earlier) {
+                let started = Instant::now();
+                let found = self.scan_idle_threads(tick, sink);
+                self.unaccounted_cpu_time = Some(unaccounted - found as i64);
+                scan_time += started.elapsed();
+            } else if sink.clocks.wall.is_some() {
+                self.charge_idle_threads(tick, sink);
+            }
+        }
+        if tick.skips_idle_threads && self.threads.values().all(|thread| tick.is_idle(thread)) {
+            self.memory.close_mem_file();
+        }
+        scan_time
+    }
+
+    /// Polls the idle threads, and returns the CPU time that they have used since they were last seen.
+    fn scan_idle_threads(&mut self, tick: Tick, sink: &mut SampleSink) -> u64 {
+        let mut found = 0;
+        for thread in self.threads.values_mut().filter(|thread| tick.is_idle(thread)) {
+            let before = thread.last_seen.cpu_time;
+            thread.poll(&mut self.memory, sink);
+            found += tick.cpu_time(thread).saturating_sub(before);
+        }
+        found
+    }
+
+    /// Charges wall-clock time to the idle threads, which are known not to have run. The longer a thread has waited,
+    /// the more time one sample stands for.
+    fn charge_idle_threads(&mut self, tick: Tick, sink: &SampleSink) {
+        for thread in self.threads.values_mut() {
+            if !tick.is_idle(thread) || thread.is_stop_requested() {
+                continue;
+            }
+            let interval = ((tick.now - thread.last_active) / IDLE_SAMPLE_DIVISOR).min(MAX_IDLE_SAMPLE);
+            let uncharged =
+                Duration::from_nanos(thread.accounting.uncharged_ticks(sink) * sink.clocks.period);
+            if uncharged >= interval {
+                thread.accounting.charge_wall(sink);
+            }
+        }
+    }
+}
+
+/// The CPU time of a whole process in nanoseconds, including that of threads which have exited.
+fn process_cpu_time(pid: u32) -> Option<i64> {
+    let time = clock_getcpuclockid(Pid::from_raw(pid as i32))
+        .and_then(clock_gettime)
+        .ok_or_log(format_args!("read the CPU clock of process {pid}"))?;
+    Some(Duration::from(time).as_nanos() as i64)
 }

@@ -1,129 +1,178 @@
-//! What `/proc` tells of a thread without stopping it. These files are read at every tick, so they are kept
-//! open and parsed only as far as needed.
+//! What `/proc` says about a thread without stopping it. These files are read at every tick, so they are kept open and
+//! parsed only as far as needed.
 
 use crate::events::Task;
 use callsite_profile::Wait;
+use callsite_profile::logging::LogError;
 use procfs::process::{Process, Status};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-/// How many descriptors the accounts of one thread may keep.
-pub const FILES: usize = 4;
+/// How many descriptors the `ProcFiles` of one thread may keep open. There is one for each `ProcFile`.
+pub const FILES_PER_THREAD: usize = 4;
 
-pub struct SchedStat {
+/// The files of one thread in `/proc/PID/task/TID`. Each method returns `None` once the thread has gone.
+pub struct ProcFiles {
     task: Task,
-    /// `None` if none may stay open.
-    files: Option<[Option<File>; FILES]>,
+    /// The files that have been opened, indexed by `ProcFile`. This is `None` if no descriptor may stay open.
+    open_files: Option<[Option<File>; FILES_PER_THREAD]>,
 }
 
-/// If this has not changed, the thread has not run.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Used {
-    /// While the thread runs, this is up to one tick of the scheduler behind.
-    pub nanoseconds: u64,
-    /// How often it has been given a CPU.
+#[derive(Clone, Copy)]
+enum ProcFile {
+    SchedStat,
+    Stat,
+    Syscall,
+    Status,
+}
+
+/// The scheduler's counters for a thread. While they stay the same, the thread has not run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SchedStat {
+    /// The CPU time in nanoseconds. While the thread runs, this lags by up to one tick of the scheduler.
+    pub cpu_time: u64,
+    /// How often the thread has been given a CPU.
     pub timeslices: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
-    /// Or waiting for a CPU.
-    Running,
+pub enum RunState {
+    /// The thread is on a CPU, or is waiting for one.
+    Runnable,
     Blocked,
+    /// The thread is in a ptrace stop, or job control has stopped it.
     Stopped,
     Dead,
 }
 
+/// Where a thread is blocked, as its `syscall` file gives it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Blocked {
+pub struct BlockedAt {
     pub wait: Wait,
+    /// The arguments of the system call, or zeros outside one.
     pub arguments: [u64; 6],
     pub stack_pointer: u64,
-    pub address: u64,
+    pub instruction_pointer: u64,
 }
 
+/// Parses the whole `status` file of a thread, which is too slow to do at every tick.
 pub fn status(tid: u32) -> Option<Status> {
-    Process::new(tid as i32).and_then(|thread| thread.status()).ok()
+    Process::new(tid as i32)
+        .and_then(|thread| thread.status())
+        .ok_or_log(format_args!("read /proc/{tid}/status"))
 }
 
-impl SchedStat {
-    pub fn new(task: Task, keeps_open: bool) -> Self {
-        Self { task, files: keeps_open.then(Default::default) }
+impl ProcFile {
+    fn name(self) -> &'static str {
+        match self {
+            Self::SchedStat => "schedstat",
+            Self::Stat => "stat",
+            Self::Syscall => "syscall",
+            Self::Status => "status",
+        }
+    }
+}
+
+impl ProcFiles {
+    pub fn new(task: Task, keeps_files_open: bool) -> Self {
+        Self { task, open_files: keeps_files_open.then(Default::default) }
     }
 
-    fn read<T>(&mut self, slot: usize, name: &str, parse: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
-        let (Task { pid, tid }, mut once) = (self.task, None);
-        let file = self.files.as_mut().map_or(&mut once, |files| &mut files[slot]);
+    fn read<T>(&mut self, which: ProcFile, parse: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        let (Task { pid, tid }, name) = (self.task, which.name());
+        let mut temporary = None;
+        let file = match &mut self.open_files {
+            Some(files) => &mut files[which as usize],
+            None => &mut temporary,
+        };
         if file.is_none() {
-            *file = File::open(format!("/proc/{pid}/task/{tid}/{name}")).ok();
+            let path = format!("/proc/{pid}/task/{tid}/{name}");
+            *file = File::open(&path).ok_or_log(format_args!("open {path}"));
         }
         let mut bytes = [0; 4096];
-        let length = file.as_ref()?.read_at(&mut bytes, 0).ok()?;
+        let length = file
+            .as_ref()?
+            .read_at(&mut bytes, 0)
+            .ok_or_log(format_args!("read /proc/{pid}/task/{tid}/{name}"))?;
         parse(&bytes[..length])
     }
 
-    pub fn used(&mut self) -> Option<Used> {
-        self.read(0, "schedstat", |bytes| {
+    pub fn schedstat(&mut self) -> Option<SchedStat> {
+        self.read(ProcFile::SchedStat, |bytes| {
             let mut numbers = std::str::from_utf8(bytes).ok()?.split_whitespace().flat_map(str::parse);
-            Some(Used { nanoseconds: numbers.next()?, timeslices: numbers.nth(1)? })
+            let (cpu_time, _run_queue_time, timeslices) = (numbers.next()?, numbers.next()?, numbers.next()?);
+            Some(SchedStat { cpu_time, timeslices })
         })
     }
 
-    /// With its name.
-    pub fn state(&mut self) -> Option<(State, String)> {
-        self.read(1, "stat", state_in)
+    pub fn state_and_name(&mut self) -> Option<(RunState, String)> {
+        self.read(ProcFile::Stat, parse_stat)
     }
 
-    /// How often it has given up the CPU, to wait or for a stop.
-    pub fn waits(&mut self) -> Option<u64> {
-        self.read(3, "status", |bytes| {
+    /// How often the thread has given up the CPU, either to wait or for a stop.
+    pub fn voluntary_switches(&mut self) -> Option<u64> {
+        self.read(ProcFile::Status, |bytes| {
             let mut lines = bytes.rsplit(|byte| *byte == b'\n');
             let number = lines.find_map(|line| line.strip_prefix(b"voluntary_ctxt_switches:"))?;
             std::str::from_utf8(number).ok()?.trim().parse().ok()
         })
     }
 
-    /// `None` if it runs.
-    pub fn blocked(&mut self) -> Option<Blocked> {
-        self.read(2, "syscall", |bytes| blocked_in(std::str::from_utf8(bytes).ok()?))
+    /// Returns `None` if the thread is running.
+    pub fn blocked_at(&mut self) -> Option<BlockedAt> {
+        self.read(ProcFile::Syscall, |bytes| parse_syscall(std::str::from_utf8(bytes).ok()?))
     }
 }
 
-/// A name may hold any byte, brackets too.
-fn state_in(stat: &[u8]) -> Option<(State, String)> {
-    let (start, end) =
-        (stat.iter().position(|byte| *byte == b'(')?, stat.iter().rposition(|byte| *byte == b')')?);
-    let state = match stat.get(end + 2)? {
-        b'R' => State::Running,
-        b't' | b'T' => State::Stopped,
-        b'Z' | b'X' => State::Dead,
-        _ => State::Blocked,
+/// Parses `TID (NAME) STATE ...`. The name may hold any byte, even a parenthesis, so it ends at the last one.
+fn parse_stat(stat: &[u8]) -> Option<(RunState, String)> {
+    let open = stat.iter().position(|byte| *byte == b'(')?;
+    let close = stat.iter().rposition(|byte| *byte == b')')?;
+    let state = match stat.get(close + 2)? {
+        b'R' => RunState::Runnable,
+        b't' | b'T' => RunState::Stopped,
+        b'Z' | b'X' => RunState::Dead,
+        _ => RunState::Blocked,
     };
-    Some((state, String::from_utf8_lossy(stat.get(start + 1..end)?).into_owned()))
+    Some((state, String::from_utf8_lossy(stat.get(open + 1..close)?).into_owned()))
 }
 
-/// The call's number and arguments, or -1, and then the two addresses.
-fn blocked_in(text: &str) -> Option<Blocked> {
+/// Parses the number and the six arguments of a system call, or -1 outside one, and then the stack pointer and the
+/// instruction pointer. A thread that is exiting has zeros for those two.
+fn parse_syscall(text: &str) -> Option<BlockedAt> {
     let mut words = text.split_whitespace();
-    let wait = u32::try_from(words.next()?.parse::<i64>().ok()?).map_or(Wait::PageFault, Wait::Call);
-    let numbers: Vec<u64> =
+    let number: i64 = words.next()?.parse().ok()?;
+    let wait = u32::try_from(number).map_or(Wait::PageFault, Wait::Call);
+    let values: Vec<u64> =
         words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect::<Option<_>>()?;
-    let (arguments, &[stack_pointer @ (1..), address]) = numbers.split_last_chunk()? else { return None };
-    Some(Blocked { wait, arguments: arguments.try_into().unwrap_or_default(), stack_pointer, address })
+    let (arguments, &[stack_pointer, instruction_pointer]) = values.split_last_chunk()?;
+    if stack_pointer == 0 {
+        return None;
+    }
+    Some(BlockedAt {
+        wait,
+        arguments: arguments.try_into().unwrap_or_default(),
+        stack_pointer,
+        instruction_pointer,
+    })
 }
 
 #[test]
-fn a_thread_is_read_whatever_its_name() {
-    assert_eq!(state_in(b"7 (a) R (\xff) S 1 7"), Some((State::Blocked, "a) R (\u{fffd}".to_owned())));
+fn stat_is_parsed_whatever_the_name_of_the_thread() {
+    assert_eq!(parse_stat(b"7 (a) R (\xff) S 1 7"), Some((RunState::Blocked, "a) R (\u{fffd}".to_owned())));
+}
+
+#[test]
+fn the_syscall_file_says_where_a_thread_is_blocked() {
     assert_eq!(
-        blocked_in("202 0x1 0x2 0x3 0x4 0x5 0x6 0x7ffc 0x4010\n"),
-        Some(Blocked {
+        parse_syscall("202 0x1 0x2 0x3 0x4 0x5 0x6 0x7ffc 0x4010\n"),
+        Some(BlockedAt {
             wait: Wait::Call(202),
             arguments: [1, 2, 3, 4, 5, 6],
             stack_pointer: 0x7ffc,
-            address: 0x4010
+            instruction_pointer: 0x4010
         })
     );
-    assert_eq!(blocked_in("-1 0x7ffc 0x4010\n").map(|blocked| blocked.wait), Some(Wait::PageFault));
-    assert_eq!([blocked_in("running\n"), blocked_in("-1 0x0 0x0\n")], [None; 2]);
+    assert_eq!(parse_syscall("-1 0x7ffc 0x4010\n").map(|blocked| blocked.wait), Some(Wait::PageFault));
+    assert_eq!([parse_syscall("running\n"), parse_syscall("-1 0x0 0x0\n")], [None; 2]);
 }

@@ -1,16 +1,22 @@
-//! Finding out whether `ptrace` is allowed before the program starts, and saying why not.
+//! Finding out whether `ptrace` is allowed before the program starts, and explaining why it is not.
 
-use super::proc_files::SchedStat;
+use super::proc_files::{self, ProcFiles};
 use super::requests::Tracee;
 use crate::events::Task;
 use anyhow::{Result, anyhow, ensure};
+use callsite_profile::logging::LogError;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
-use procfs::process::Process;
+use std::fs::File;
+use std::io::ErrorKind;
 
-/// Traces a child that does nothing.
+/// This file exists only if the kernel has the Yama security module.
+const PTRACE_SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
+
+/// Checks that this sampler can work, by tracing a child that does nothing. With a `pid`, it also checks that the
+/// memory of that process may be read.
 pub fn probe(pid: Option<u32>) -> Result<()> {
     // SAFETY: the child makes only system calls.
     let ForkResult::Parent { child } = (unsafe { fork() })? else {
@@ -19,46 +25,45 @@ pub fn probe(pid: Option<u32>) -> Result<()> {
             nix::unistd::pause();
         }
     };
-    let id = child.as_raw() as u32;
-    let (seized, has_accounts) =
-        (Tracee(id).seize(), SchedStat::new(Task { pid: id, tid: id }, false).used().is_some());
+    let child_pid = child.as_raw() as u32;
+    let seized = Tracee(child_pid).seize();
+    let has_schedstat = ProcFiles::new(Task { pid: child_pid, tid: child_pid }, false).schedstat().is_some();
     kill(child, Signal::SIGKILL)?;
+    // The child may stop once more, for `PTRACE_EVENT_EXIT`.
     while let Ok(WaitStatus::PtraceEvent(..)) | Err(Errno::EINTR) = waitpid(child, Some(WaitPidFlag::__WALL))
     {
-        Tracee(id).resume(0, false);
+        Tracee(child_pid).resume(None, false);
     }
     seized.map_err(|error| explain(error, None))?;
-    ensure!(has_accounts, "this kernel or sandbox does not give a thread's CPU time in /proc/PID/schedstat");
-    match pid {
-        Some(pid)
-            if std::fs::File::open(format!("/proc/{pid}/mem"))
-                .is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied) =>
-        {
-            Err(explain(Errno::EPERM, Some(pid)))
-        }
-        _ => Ok(()),
+    ensure!(has_schedstat, "this kernel or sandbox does not give a thread's CPU time in /proc/PID/schedstat");
+    if let Some(pid) = pid
+        && File::open(format!("/proc/{pid}/mem"))
+            .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    {
+        return Err(explain(Errno::EPERM, Some(pid)));
     }
+    Ok(())
 }
 
-/// `pid` is a process that callsite did not start.
+/// Names the likely cause of a failure to attach. `pid` is the process, unless callsite started it.
 pub fn explain(error: Errno, pid: Option<u32>) -> anyhow::Error {
     // The kernel answers EPERM, and not ESRCH, for a process that is exiting or is a zombie.
     let error = if pid.is_some_and(has_begun_to_exit) { Errno::ESRCH } else { error };
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
-        .ok()
+    let ptrace_scope = std::fs::read_to_string(PTRACE_SCOPE)
+        .ok_or_log(format_args!("read {PTRACE_SCOPE}"))
         .and_then(|text| text.trim().parse().ok());
-    let status =
-        Process::new(pid.unwrap_or(std::process::id()) as i32).and_then(|process| process.status()).ok();
-    let tracer = status.as_ref().map_or(0, |status| status.tracerpid);
+    let status = proc_files::status(pid.unwrap_or(std::process::id()));
+    let tracer_pid = status.as_ref().map_or(0, |status| status.tracerpid);
     let under_seccomp = status.and_then(|status| status.seccomp).is_some_and(|mode| mode != 0);
-    anyhow!("{}", message(error, pid, scope.unwrap_or(0), tracer, under_seccomp))
+    anyhow!("{}", message(error, pid, ptrace_scope.unwrap_or(0), tracer_pid, under_seccomp))
 }
 
+/// `scope` is Yama's `ptrace_scope`. `tracer` is the ID of the process that is already tracing, or 0 if there is none.
 fn message(error: Errno, pid: Option<u32>, scope: u32, tracer: i32, under_seccomp: bool) -> String {
     match (pid, scope) {
         (Some(pid), _) if error == Errno::ESRCH => format!("process {pid} exited before it could be sampled"),
-        (Some(pid), _) if tracer != 0 => format!("process {pid} is already traced, by process {tracer}"),
-        (None, _) if tracer != 0 => format!("callsite is itself traced, by process {tracer}, and a program can have only one tracer"),
+        (Some(pid), _) if tracer != 0 => format!("process {pid} is already traced, by process {tracer}. Detach that tracer first"),
+        (None, _) if tracer != 0 => format!("callsite is itself traced, by process {tracer}, and a program can have only one tracer. Run callsite without it"),
         (_, 3..) => "the kernel forbids ptrace until it is restarted: kernel.yama.ptrace_scope is 3".to_owned(),
         (None, 2) => "the kernel forbids ptrace to ordinary users: kernel.yama.ptrace_scope is 2. `sudo sysctl kernel.yama.ptrace_scope=1` allows it for the programs that you start".to_owned(),
         (Some(pid), 1..) => format!("the kernel does not let this user trace process {pid}, which callsite did not start: kernel.yama.ptrace_scope is {scope}. Start the program with `callsite record`, or run callsite as root"),
@@ -91,12 +96,14 @@ fn a_zombie_is_said_to_have_exited() {
 
 #[test]
 fn each_refusal_names_its_cause() {
-    let said = |pid, scope, tracer, under_seccomp| message(Errno::EPERM, pid, scope, tracer, under_seccomp);
+    let explanation =
+        |pid, scope, tracer, under_seccomp| message(Errno::EPERM, pid, scope, tracer, under_seccomp);
     assert!(
-        said(None, 2, 0, true).contains("ptrace_scope=1") && said(None, 1, 0, true).contains("SYS_PTRACE")
+        explanation(None, 2, 0, true).contains("ptrace_scope=1")
+            && explanation(None, 1, 0, true).contains("SYS_PTRACE")
     );
     assert!(
-        said(Some(7), 1, 0, false).contains("did not start")
-            && said(Some(7), 1, 9, false).contains("by process 9")
+        explanation(Some(7), 1, 0, false).contains("did not start")
+            && explanation(Some(7), 1, 9, false).contains("by process 9")
     );
 }

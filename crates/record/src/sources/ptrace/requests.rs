@@ -1,6 +1,7 @@
-//! `ptrace` and `waitpid` themselves. nix's know no real-time signal, and lack `PTRACE_LISTEN`.
+//! Safe wrappers for the `ptrace` requests and for `waitpid`. Those of nix cannot represent real-time signals, and lack
+//! `PTRACE_LISTEN`.
 
-use super::user_regs::Context;
+use super::user_regs::UserRegs;
 use nix::errno::Errno;
 use std::mem::MaybeUninit;
 
@@ -10,115 +11,150 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEEXEC
     | libc::PTRACE_O_TRACEEXIT
     | libc::PTRACE_O_TRACESYSGOOD;
+/// The signal number with which `PTRACE_O_TRACESYSGOOD` marks a syscall-stop.
+const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
+/// A wait status has its `PTRACE_EVENT_*` above this many bits.
+const EVENT_SHIFT: u32 = 16;
 
-/// Any request may fail because the thread has been killed. Its exit is reported next, so most ignore that.
+/// A traced thread, by its thread ID.
+///
+/// Any request may fail because the thread has been killed. `waitpid` reports its exit next, so most methods do not
+/// return the error.
 #[derive(Clone, Copy)]
 pub struct Tracee(pub u32);
 
+/// What `waitpid` reports about a traced thread. The names follow ptrace(2).
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stop {
-    /// It is about to get this signal.
-    Signal(i32),
-    /// It was asked to, is new, or has been continued.
-    Interrupted,
-    /// By job control.
-    Suspended,
-    /// At the start or the end of a system call.
-    Call,
-    Fork,
+    /// The thread is about to receive this signal.
+    SignalDelivery(i32),
+    /// The thread has answered `PTRACE_INTERRUPT`, is new, or has been continued after a group-stop.
+    Interrupt,
+    /// Job control has stopped the thread.
+    Group,
+    /// The thread is entering or leaving a system call.
+    Syscall,
+    /// The thread has created another with `clone`, `fork` or `vfork`.
+    Clone,
     Exec,
-    Exiting,
-    /// With the status of `waitpid`.
-    Gone(i32),
+    /// The thread is about to exit, and its registers can still be read.
+    Exit,
+    /// The thread no longer exists. This is its wait status.
+    Terminated(i32),
 }
 
-/// The thread that `wait` has news of, and whether it has exited. The news stays.
+/// Waits as `wait(None)` does, but leaves the event to be reported again. Returns the thread's ID, and whether it has
+/// terminated.
 pub fn peek() -> nix::Result<(u32, bool)> {
-    // SAFETY: a `siginfo_t` may be all zeros, and waitid fills in the process when it succeeds.
+    // SAFETY: a `siginfo_t` may be all zeros, and `waitid` fills in `si_pid` when it succeeds.
     unsafe {
-        let mut news: libc::siginfo_t = std::mem::zeroed();
-        Errno::result(libc::waitid(libc::P_ALL, 0, &mut news, libc::WEXITED | libc::WNOWAIT | libc::__WALL))?;
-        Ok((news.si_pid() as u32, news.si_code != libc::CLD_TRAPPED))
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOWAIT | libc::__WALL))?;
+        Ok((info.si_pid() as u32, info.si_code != libc::CLD_TRAPPED))
     }
 }
 
-/// Sleeps until this thread or any stops or exits, or a signal comes.
-pub fn wait(thread: Option<u32>) -> nix::Result<(u32, Stop)> {
-    let thread = thread.map_or(-1, |tid| tid as i32);
+/// Sleeps until the thread `tid`, or any thread if that is `None`, stops or terminates. A signal ends the wait with
+/// `EINTR`.
+pub fn wait(tid: Option<u32>) -> nix::Result<(u32, Stop)> {
+    let target = tid.map_or(-1, |tid| tid as i32);
     let mut status = 0;
-    // SAFETY: waitpid writes one integer.
-    let tid = Errno::result(unsafe { libc::waitpid(thread, &mut status, libc::__WALL) })?;
-    let stop = match (status >> 16, libc::WSTOPSIG(status)) {
-        _ if !libc::WIFSTOPPED(status) => Stop::Gone(status),
-        (0, signal) if signal == libc::SIGTRAP | 0x80 => Stop::Call,
-        (0, signal) => Stop::Signal(signal),
-        (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupted,
-        (libc::PTRACE_EVENT_STOP, _) => Stop::Suspended,
+    // SAFETY: `waitpid` writes one integer.
+    let tid = Errno::result(unsafe { libc::waitpid(target, &mut status, libc::__WALL) })?;
+    let stop = match (status >> EVENT_SHIFT, libc::WSTOPSIG(status)) {
+        _ if !libc::WIFSTOPPED(status) => Stop::Terminated(status),
+        (0, SYSCALL_TRAP) => Stop::Syscall,
+        (0, signal) => Stop::SignalDelivery(signal),
+        (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupt,
+        (libc::PTRACE_EVENT_STOP, _) => Stop::Group,
         (libc::PTRACE_EVENT_EXEC, _) => Stop::Exec,
-        (libc::PTRACE_EVENT_EXIT, _) => Stop::Exiting,
-        _ => Stop::Fork,
+        (libc::PTRACE_EVENT_EXIT, _) => Stop::Exit,
+        _ => Stop::Clone,
     };
     Ok((tid as u32, stop))
 }
 
 impl Tracee {
-    /// For the requests that touch no memory.
-    fn ask(self, request: libc::c_uint, number: i32) -> nix::Result<()> {
-        // SAFETY: the last argument is a number.
-        Errno::result(unsafe { libc::ptrace(request as _, self.0, 0_usize, number as usize) }).map(drop)
+    /// Makes a request whose `data` is a number, and not a pointer.
+    fn request(self, request: libc::c_uint, data: i32) -> nix::Result<()> {
+        // SAFETY: the requests that are made through here touch no memory.
+        Errno::result(unsafe { libc::ptrace(request as _, self.0, 0_usize, data as usize) }).map(drop)
     }
 
-    /// It goes on running.
-    pub fn seize(self) -> nix::Result<()> {
-        self.ask(libc::PTRACE_SEIZE as _, OPTIONS)
-    }
-
-    pub fn interrupt(self) -> bool {
-        self.ask(libc::PTRACE_INTERRUPT as _, 0).is_ok()
-    }
-
-    pub fn resume(self, signal: i32, stops_at_calls: bool) {
-        let _ = self.ask(if stops_at_calls { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT } as _, signal);
-    }
-
-    /// It stays suspended, until a `SIGCONT`.
-    pub fn listen(self) {
-        let _ = self.ask(libc::PTRACE_LISTEN as _, 0);
-    }
-
-    pub fn context(self) -> Option<Context> {
-        let mut registers = MaybeUninit::uninit();
-        // SAFETY: the kernel fills the whole structure if it succeeds.
-        unsafe {
-            (libc::ptrace(libc::PTRACE_GETREGS, self.0, 0_usize, registers.as_mut_ptr()) == 0)
-                .then(|| Context(registers.assume_init()))
+    /// Whether a request succeeded. A failure is logged, unless it only means that the thread has been killed.
+    fn succeeded<T: Copy>(self, action: &str, result: nix::Result<T>) -> bool {
+        if let Err(error) = result
+            && error != Errno::ESRCH
+        {
+            log::debug!("cannot {action} thread {}: {error}", self.0);
         }
+        result.is_ok()
     }
 
-    pub fn set_context(self, Context(registers): Context) {
+    /// Starts to trace the thread, without stopping it.
+    pub fn seize(self) -> nix::Result<()> {
+        self.request(libc::PTRACE_SEIZE as _, OPTIONS)
+    }
+
+    /// Asks the thread to stop. Returns false if that failed, so that no stop will come.
+    pub fn interrupt(self) -> bool {
+        self.succeeded("interrupt", self.request(libc::PTRACE_INTERRUPT as _, 0))
+    }
+
+    /// Ends the stop, and delivers `signal` to the thread.
+    pub fn resume(self, signal: Option<i32>, stops_at_syscalls: bool) {
+        let request = if stops_at_syscalls { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT };
+        self.succeeded("resume", self.request(request as _, signal.unwrap_or(0)));
+    }
+
+    /// Leaves the thread in its group-stop until a `SIGCONT` comes.
+    pub fn listen(self) {
+        self.succeeded("listen to", self.request(libc::PTRACE_LISTEN as _, 0));
+    }
+
+    pub fn registers(self) -> Option<UserRegs> {
+        let mut regs = MaybeUninit::uninit();
+        // SAFETY: the kernel writes one `user_regs_struct`.
+        let result = unsafe { libc::ptrace(libc::PTRACE_GETREGS, self.0, 0_usize, regs.as_mut_ptr()) };
+        if !self.succeeded("read the registers of", Errno::result(result)) {
+            return None;
+        }
+        // SAFETY: the request succeeded, so the kernel has filled the whole structure.
+        Some(UserRegs(unsafe { regs.assume_init() }))
+    }
+
+    pub fn set_registers(self, UserRegs(regs): UserRegs) {
         // SAFETY: the kernel only reads the structure.
-        unsafe { libc::ptrace(libc::PTRACE_SETREGS, self.0, 0_usize, &raw const registers) };
+        let result = unsafe { libc::ptrace(libc::PTRACE_SETREGS, self.0, 0_usize, &raw const regs) };
+        self.succeeded("set the registers of", Errno::result(result));
     }
 
-    /// The first that wait for any thread of its process.
-    pub fn shared_signals(self) -> Vec<i32> {
-        const MOST: usize = 4;
-        let wanted =
-            libc::ptrace_peeksiginfo_args { off: 0, flags: libc::PTRACE_PEEKSIGINFO_SHARED, nr: MOST as i32 };
-        // SAFETY: a `siginfo_t` may be all zeros, and the kernel writes at most `nr` of them.
-        let (found, count) = unsafe {
-            let mut found: [libc::siginfo_t; MOST] = std::mem::zeroed();
-            let count = libc::ptrace(libc::PTRACE_PEEKSIGINFO, self.0, &raw const wanted, found.as_mut_ptr());
-            (found, count)
+    /// The first few signals that are pending for the whole process, which any of its threads may take.
+    pub fn shared_pending_signals(self) -> Vec<i32> {
+        const MAX_SIGNALS: usize = 4;
+        let arguments = libc::ptrace_peeksiginfo_args {
+            off: 0,
+            flags: libc::PTRACE_PEEKSIGINFO_SHARED,
+            nr: MAX_SIGNALS as i32,
         };
-        found.iter().take(count.max(0) as usize).map(|signal| signal.si_signo).collect()
+        // SAFETY: a `siginfo_t` may be all zeros, and the kernel writes at most `nr` of them.
+        let (pending, count) = unsafe {
+            let mut pending: [libc::siginfo_t; MAX_SIGNALS] = std::mem::zeroed();
+            let count =
+                libc::ptrace(libc::PTRACE_PEEKSIGINFO, self.0, &raw const arguments, pending.as_mut_ptr());
+            (pending, count)
+        };
+        if !self.succeeded("read the pending signals of", Errno::result(count)) {
+            return Vec::new();
+        }
+        pending.iter().take(count as usize).map(|info| info.si_signo).collect()
     }
 
-    /// After `exec`, the ID that the thread had before.
-    pub fn former_id(self) -> Option<u32> {
-        let mut id: libc::c_ulong = 0;
+    /// At `Stop::Exec`, the ID that the thread had before it took over that of its process.
+    pub fn former_tid(self) -> Option<u32> {
+        let mut tid: libc::c_ulong = 0;
         // SAFETY: the kernel writes one word.
-        (unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, self.0, 0_usize, &raw mut id) } == 0)
-            .then_some(id as u32)
+        let result = unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, self.0, 0_usize, &raw mut tid) };
+        self.succeeded("read the former ID of", Errno::result(result)).then_some(tid as u32)
     }
 }

@@ -1,5 +1,7 @@
-//! Turning time into samples. Each stands for a whole number of periods, so that counts and costs agree
-//! in every format, and the rest of the time is carried over to the thread's next sample.
+//! Turning the time of each thread into samples.
+//!
+//! Each sample stands for a whole number of sampling periods, so that counts and costs agree in every format. The rest
+//! of the time is carried over to the thread's next sample. All times are in nanoseconds.
 
 use crate::events::{Event, Task, Unwinder, UnwoundSample};
 use callsite_profile::{EventId, StackId};
@@ -7,6 +9,7 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+/// The sampling period, and the event of each clock that is being recorded.
 #[derive(Clone, Copy)]
 pub struct Clocks {
     pub period: u64,
@@ -14,118 +17,144 @@ pub struct Clocks {
     pub wall: Option<EventId>,
 }
 
-pub struct Ledger {
+/// Where the samples of all threads go, and the time base that they share.
+pub struct SampleSink {
     pub clocks: Clocks,
+    /// The time of tick 0.
     pub origin: Instant,
     pub unwinder: Arc<dyn Unwinder>,
-    /// By name, the CPU time of threads that ended without a sample. The next sample of a young namesake gets it.
-    pub orphaned: FxHashMap<String, u64>,
+    /// The CPU time of the threads that ended without a sample, by thread name. It is added to the first sample of a
+    /// new thread with the same name.
+    unsampled_cpu_time: FxHashMap<String, u64>,
 }
 
-impl Ledger {
-    pub fn now(&self) -> u64 {
+impl SampleSink {
+    pub fn new(clocks: Clocks, origin: Instant, unwinder: Arc<dyn Unwinder>) -> Self {
+        Self { clocks, origin, unwinder, unsampled_cpu_time: FxHashMap::default() }
+    }
+
+    fn now(&self) -> u64 {
         self.origin.elapsed().as_nanos() as u64
     }
 
-    pub fn tick(&self) -> u64 {
+    /// The number of whole periods since the origin.
+    pub fn current_tick(&self) -> u64 {
         self.now() / self.clocks.period
     }
 }
 
-/// How much of one thread's time has been put on stacks.
+/// How much of one thread's time has been charged to stacks.
 pub struct TimeAccounting {
     task: Task,
     pub name: String,
-    /// The name that the next stage has.
-    told: Option<String>,
-    /// What the thread's CPU time will be at its next whole period.
-    cpu_due: u64,
-    cpu_at_start: u64,
-    ticks: u64,
-    pub last: Option<StackId>,
-    last_running: Option<StackId>,
+    /// The name that was last sent to the next stage.
+    sent_name: Option<String>,
+    /// The thread's CPU time at which its next period will be complete.
+    next_cpu_sample: u64,
+    cpu_time_at_start: u64,
+    /// The tick up to which wall-clock time has been charged.
+    charged_tick: u64,
+    /// The stack to which wall-clock time is charged.
+    pub latest_stack: Option<StackId>,
+    /// The stack of the latest CPU sample, which also gets the CPU time that is left when the thread ends.
+    latest_cpu_stack: Option<StackId>,
 }
 
 impl TimeAccounting {
-    /// The first period is cut short at random, so that a short thread has its fair chance.
-    pub fn new(task: Task, cpu_at_start: u64, ledger: &Ledger) -> Self {
-        let cpu_due = cpu_at_start + fastrand::u64(1..=ledger.clocks.period);
+    pub fn new(task: Task, cpu_time_at_start: u64, sink: &SampleSink) -> Self {
         Self {
             task,
             name: String::new(),
-            told: None,
-            cpu_due,
-            cpu_at_start,
-            ticks: ledger.tick(),
-            last: None,
-            last_running: None,
+            sent_name: None,
+            // The first period has a random length, so that even a short thread is sampled in proportion to its time.
+            next_cpu_sample: cpu_time_at_start + fastrand::u64(1..=sink.clocks.period),
+            cpu_time_at_start,
+            charged_tick: sink.current_tick(),
+            latest_stack: None,
+            latest_cpu_stack: None,
         }
     }
 
-    fn spend(&mut self, ledger: &Ledger, event: Option<EventId>, stack: StackId, count: u64, time: u64) {
-        let Some(event) = event.filter(|_| count > 0) else { return };
-        let is_news = self.told.as_ref() != Some(&self.name);
-        let name = is_news
-            .then(|| Event::Name { task: self.task, name: self.told.insert(self.name.clone()).clone() });
-        let spent = UnwoundSample {
+    /// Sends a sample that stands for `periods` periods, if its clock is being recorded.
+    fn emit(&mut self, sink: &SampleSink, event: Option<EventId>, stack: StackId, periods: u64, time: u64) {
+        let Some(event) = event else { return };
+        if periods == 0 {
+            return;
+        }
+        let mut events = Vec::with_capacity(1);
+        if self.sent_name.as_ref() != Some(&self.name) {
+            self.sent_name = Some(self.name.clone());
+            events.push(Event::Name { task: self.task, name: self.name.clone() });
+        }
+        events.push(Event::UnwoundSample(UnwoundSample {
             task: self.task,
             time,
             event,
             stack,
-            count,
-            weight: count * ledger.clocks.period,
-        };
-        ledger.unwinder.take(name.into_iter().chain([Event::UnwoundSample(spent)]).collect());
+            count: periods,
+            weight: periods * sink.clocks.period,
+        }));
+        sink.unwinder.take(events);
     }
 
-    /// Whether it may still end without a sample.
-    fn is_young(&self, used: u64, ledger: &Ledger) -> bool {
-        self.last_running.is_none() && used.saturating_sub(self.cpu_at_start) < 2 * ledger.clocks.period
+    /// Whether the thread has run so little that it could still end without a sample. Only such a thread resembles
+    /// those that did, and may take over their time.
+    fn is_new(&self, cpu_time: u64, sink: &SampleSink) -> bool {
+        self.latest_cpu_stack.is_none()
+            && cpu_time.saturating_sub(self.cpu_time_at_start) < 2 * sink.clocks.period
     }
 
-    pub fn owes_cpu(&self, used: u64, ledger: &Ledger) -> bool {
-        let orphaned = ledger.orphaned.get(&self.name).copied().unwrap_or(0);
-        ledger.clocks.cpu.is_some()
-            && (used >= self.cpu_due || orphaned >= ledger.clocks.period && self.is_young(used, ledger))
+    /// Whether `charge_cpu` would have at least one period to charge.
+    pub fn is_cpu_due(&self, cpu_time: u64, sink: &SampleSink) -> bool {
+        let unsampled = sink.unsampled_cpu_time.get(&self.name).copied().unwrap_or(0);
+        let inherits_a_period = unsampled >= sink.clocks.period && self.is_new(cpu_time, sink);
+        sink.clocks.cpu.is_some() && (cpu_time >= self.next_cpu_sample || inherits_a_period)
     }
 
-    pub fn cpu(&mut self, ledger: &mut Ledger, stack: StackId, used: u64) {
-        let period = ledger.clocks.period;
-        let own = (used + period).saturating_sub(self.cpu_due) / period;
-        self.cpu_due += own * period;
-        let is_heir = self.is_young(used, ledger);
-        self.last_running = Some(stack);
-        let inherited = ledger
-            .orphaned
-            .get_mut(&self.name)
-            .filter(|_| is_heir)
-            .map_or(0, |time| std::mem::replace(time, *time % period) / period);
-        self.spend(ledger, ledger.clocks.cpu, stack, own + inherited, ledger.now());
-    }
-
-    pub fn owed_ticks(&self, ledger: &Ledger) -> u64 {
-        ledger.clocks.wall.map_or(0, |_| ledger.tick().saturating_sub(self.ticks))
-    }
-
-    /// Puts all ticks but the latest `kept` on the last stack.
-    pub fn wall(&mut self, ledger: &Ledger, kept: u64) {
-        let count = self.owed_ticks(ledger).saturating_sub(kept);
-        if let Some(stack) = self.last {
-            self.ticks += count;
-            self.spend(ledger, ledger.clocks.wall, stack, count, self.ticks * ledger.clocks.period);
+    /// Charges to `stack` the periods that the thread has completed, now that it has used `cpu_time` in all.
+    pub fn charge_cpu(&mut self, sink: &mut SampleSink, stack: StackId, cpu_time: u64) {
+        let period = sink.clocks.period;
+        let mut periods = (cpu_time + period).saturating_sub(self.next_cpu_sample) / period;
+        self.next_cpu_sample += periods * period;
+        if self.is_new(cpu_time, sink)
+            && let Some(unsampled) = sink.unsampled_cpu_time.get_mut(&self.name)
+        {
+            periods += *unsampled / period;
+            *unsampled %= period;
         }
+        self.latest_cpu_stack = Some(stack);
+        self.emit(sink, sink.clocks.cpu, stack, periods, sink.now());
     }
 
-    pub fn settle(&mut self, ledger: &mut Ledger, used: u64) {
-        self.wall(ledger, 0);
-        match self.last_running {
-            Some(stack) => self.cpu(ledger, stack, used),
-            None if ledger.clocks.cpu.is_some() => {
-                *ledger.orphaned.entry(self.name.clone()).or_default() +=
-                    used.saturating_sub(self.cpu_at_start)
-            }
-            None => {}
+    /// The ticks of the wall clock that have yet to be charged. There are none if that clock is not being recorded.
+    pub fn uncharged_ticks(&self, sink: &SampleSink) -> u64 {
+        if sink.clocks.wall.is_some() { sink.current_tick().saturating_sub(self.charged_tick) } else { 0 }
+    }
+
+    /// Charges all uncharged ticks to the latest stack.
+    pub fn charge_wall(&mut self, sink: &SampleSink) {
+        self.charge_wall_except(sink, 0);
+    }
+
+    /// Charges the uncharged ticks to the latest stack, but leaves the last `kept_ticks` for the next one.
+    pub fn charge_wall_except(&mut self, sink: &SampleSink, kept_ticks: u64) {
+        let Some(stack) = self.latest_stack else { return };
+        let ticks = self.uncharged_ticks(sink).saturating_sub(kept_ticks);
+        self.charged_tick += ticks;
+        self.emit(sink, sink.clocks.wall, stack, ticks, self.charged_tick * sink.clocks.period);
+    }
+
+    /// Charges all the time that is left when the thread ends.
+    pub fn finish(&mut self, sink: &mut SampleSink, cpu_time: u64) {
+        self.charge_wall(sink);
+        if let Some(stack) = self.latest_cpu_stack {
+            self.charge_cpu(sink, stack, cpu_time);
+        } else if sink.clocks.cpu.is_some() {
+            *sink.unsampled_cpu_time.entry(self.name.clone()).or_default() +=
+                cpu_time.saturating_sub(self.cpu_time_at_start);
         }
-        (self.last, self.last_running, self.cpu_at_start) = (None, None, used);
+        self.latest_stack = None;
+        self.latest_cpu_stack = None;
+        self.cpu_time_at_start = cpu_time;
     }
 }

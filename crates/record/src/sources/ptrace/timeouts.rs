@@ -1,73 +1,59 @@
-//! The calls that fail with `EINTR` when a thread is stopped, where all others start again by themselves.
-//! signal(7) lists them.
+//! The system calls that fail with `EINTR` when a thread is stopped, and their timeouts. signal(7) lists these calls.
+//! The kernel restarts all others by itself.
 
-use super::address_space::Process;
+use super::address_space::AddressSpace;
+use super::descriptors;
 use crate::events::Task;
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 use syscalls::Sysno;
 
-/// `io_uring_enter` then takes a structure, which has its timeout at this offset.
-const RING_HAS_ARGUMENTS: u64 = 1 << 3;
-const RING_TIME_IS_ABSOLUTE: u64 = 1 << 5;
-const RING_TIMEOUT: u64 = 16;
+/// With this flag, the fifth argument of `io_uring_enter` points to a `struct io_uring_getevents_arg`.
+const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
+/// With this flag, the timeout of `io_uring_enter` is a point in time, so a restart does not prolong it.
+const IORING_ENTER_ABS_TIMER: u64 = 1 << 5;
+/// The offset of `ts`, the pointer to the timeout, in `struct io_uring_getevents_arg`.
+const GETEVENTS_ARG_TS: u64 = 16;
+
+pub enum CallKind {
+    /// A call that a stop interrupts, and that can simply be restarted. It has no relative timeout, or none that
+    /// callsite can read.
+    UntimedWait,
+    /// A call that a stop interrupts, and whose timeout would start again with a restart.
+    TimedWait(Timeout),
+    /// A call that callsite must not restart.
+    Other,
+}
 
 pub struct Timeout {
-    pub length: Duration,
-    /// What the call returns after it.
+    pub duration: Duration,
+    /// What the call returns when it times out.
     pub result: i64,
 }
 
-/// A copy of one of the program's descriptors. Containers may forbid this.
-pub fn descriptor(task: Task, number: u64) -> Option<OwnedFd> {
-    let pid = Pid::from_raw(task.pid as i32)?;
-    let pidfd = pidfd_open(pid, PidfdFlags::empty()).ok()?;
-    pidfd_getfd(pidfd, number as i32, PidfdGetfdFlags::empty()).ok()
+impl CallKind {
+    pub fn timeout(self) -> Option<Timeout> {
+        match self {
+            Self::TimedWait(timeout) => Some(timeout),
+            Self::UntimedWait | Self::Other => None,
+        }
+    }
 }
 
-/// `None` for a call that must not be made again.
-pub fn timeout(
-    call: Sysno,
-    arguments: [u64; 6],
-    task: Task,
-    process: &mut Process,
-) -> Option<Option<Timeout>> {
-    let mut word = |address: u64| {
-        let mut bytes = [0; 8];
-        process.read(task, address, &mut bytes).map(|()| u64::from_ne_bytes(bytes))
-    };
-    let (ring, is_absolute) =
-        (arguments[3] & RING_HAS_ARGUMENTS != 0, arguments[3] & RING_TIME_IS_ABSOLUTE != 0);
-    let ring_timeout = (call == Sysno::io_uring_enter && ring && !is_absolute)
-        .then(|| word(arguments[4].wrapping_add(RING_TIMEOUT)))
-        .flatten();
-    let mut pointed_at = |address: u64| {
-        Duration::from_secs(word(Some(address).filter(|address| *address != 0)?)?)
-            .checked_add(Duration::from_nanos(word(address + 8)?))
-    };
-    let of_socket = |is_receiving: bool| {
-        let socket = descriptor(task, arguments[0])?;
-        let time = if is_receiving {
-            getsockopt(&socket, sockopt::ReceiveTimeout)
-        } else {
-            getsockopt(&socket, sockopt::SendTimeout)
-        }
-        .ok()?;
-        Some(Duration::from_secs(time.tv_sec() as u64) + Duration::from_micros(time.tv_usec() as u64))
-            .filter(|time| !time.is_zero())
-    };
-    let (length, error) = match call {
+pub fn classify(syscall: Sysno, arguments: [u64; 6], task: Task, memory: &mut AddressSpace) -> CallKind {
+    let receive_timeout = || socket_timeout(task, arguments[0], Direction::Receive);
+    let send_timeout = || socket_timeout(task, arguments[0], Direction::Send);
+    let (duration, error) = match syscall {
         Sysno::epoll_wait | Sysno::epoll_pwait => {
+            // A negative number of milliseconds means no timeout.
             (u64::try_from(arguments[3] as i32).ok().map(Duration::from_millis), None)
         }
-        Sysno::epoll_pwait2 => (pointed_at(arguments[3]), None),
-        Sysno::io_getevents => (pointed_at(arguments[4]), None),
-        Sysno::io_uring_enter => (ring_timeout.and_then(pointed_at), Some(Errno::ETIME)),
-        Sysno::rt_sigtimedwait => (pointed_at(arguments[2]), Some(Errno::EAGAIN)),
-        Sysno::semtimedop => (pointed_at(arguments[3]), Some(Errno::EAGAIN)),
+        Sysno::epoll_pwait2 => (read_timespec(arguments[3], task, memory), None),
+        Sysno::io_getevents => (read_timespec(arguments[4], task, memory), None),
+        Sysno::io_uring_enter => (io_uring_timeout(arguments, task, memory), Some(Errno::ETIME)),
+        Sysno::rt_sigtimedwait => (read_timespec(arguments[2], task, memory), Some(Errno::EAGAIN)),
+        Sysno::semtimedop => (read_timespec(arguments[3], task, memory), Some(Errno::EAGAIN)),
         Sysno::semop => (None, None),
         Sysno::read
         | Sysno::readv
@@ -76,16 +62,55 @@ pub fn timeout(
         | Sysno::recvmsg
         | Sysno::recvmmsg
         | Sysno::accept
-        | Sysno::accept4 => (of_socket(true), Some(Errno::EAGAIN)),
+        | Sysno::accept4 => (receive_timeout(), Some(Errno::EAGAIN)),
         Sysno::write
         | Sysno::writev
         | Sysno::pwritev2
         | Sysno::sendto
         | Sysno::sendmsg
         | Sysno::sendmmsg
-        | Sysno::sendfile => (of_socket(false), Some(Errno::EAGAIN)),
-        Sysno::connect => (of_socket(false), Some(Errno::EINPROGRESS)),
-        _ => return None,
+        | Sysno::sendfile => (send_timeout(), Some(Errno::EAGAIN)),
+        Sysno::connect => (send_timeout(), Some(Errno::EINPROGRESS)),
+        _ => return CallKind::Other,
     };
-    Some(length.map(|length| Timeout { length, result: error.map_or(0, |error| -(error as i64)) }))
+    let result = error.map_or(0, |error| -(error as i64));
+    match duration {
+        Some(duration) => CallKind::TimedWait(Timeout { duration, result }),
+        None => CallKind::UntimedWait,
+    }
+}
+
+/// Reads the `struct timespec` at `address`. A null pointer means no timeout.
+fn read_timespec(address: u64, task: Task, memory: &mut AddressSpace) -> Option<Duration> {
+    if address == 0 {
+        return None;
+    }
+    let [seconds, nanoseconds] = memory.read_words(task, address)?;
+    Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanoseconds))
+}
+
+fn io_uring_timeout(arguments: [u64; 6], task: Task, memory: &mut AddressSpace) -> Option<Duration> {
+    let [_, _, _, flags, getevents_arg, _] = arguments;
+    if flags & IORING_ENTER_EXT_ARG == 0 || flags & IORING_ENTER_ABS_TIMER != 0 {
+        return None;
+    }
+    let [timespec] = memory.read_words(task, getevents_arg.wrapping_add(GETEVENTS_ARG_TS))?;
+    read_timespec(timespec, task, memory)
+}
+
+enum Direction {
+    Receive,
+    Send,
+}
+
+/// The `SO_RCVTIMEO` or `SO_SNDTIMEO` of one of the program's descriptors, if it is a socket that has one.
+fn socket_timeout(task: Task, fd: u64, direction: Direction) -> Option<Duration> {
+    let socket = descriptors::duplicate(task, fd)?;
+    let timeval = match direction {
+        Direction::Receive => getsockopt(&socket, sockopt::ReceiveTimeout).ok()?,
+        Direction::Send => getsockopt(&socket, sockopt::SendTimeout).ok()?,
+    };
+    let duration =
+        Duration::from_secs(timeval.tv_sec() as u64) + Duration::from_micros(timeval.tv_usec() as u64);
+    (!duration.is_zero()).then_some(duration)
 }

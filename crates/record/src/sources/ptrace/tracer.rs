@@ -1,241 +1,272 @@
-//! Following the threads of a program as they come and go, and answering each of their stops.
+//! The tracer's main loop. It keeps track of threads as they start and exit, polls them at each tick, and handles each
+//! of their stops.
 
 use super::alarm::Alarm;
-use super::ignored_signals;
-use super::poll::{Group, Poller};
-use super::proc_files;
-use super::proc_files::status;
-use super::refusal;
-use super::requests;
-use super::requests::{Stop, Tracee};
-use super::thread::{Request, Thread};
-use super::time_accounting::{Clocks, Ledger};
+use super::poll::{Poller, ThreadGroup};
+use super::proc_files::{FILES_PER_THREAD, status};
+use super::requests::{self, Stop, Tracee};
+use super::thread::{StopReason, Thread};
+use super::time_accounting::{Clocks, SampleSink};
+use super::{ignored_signals, refusal};
 use crate::events::queue::Sender;
 use crate::events::{Event, Task};
-use crate::target::process_tree;
+use crate::target::{ChildExit, process_tree};
 use anyhow::{Context, Result};
+use callsite_profile::logging::LogError;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, gettid};
+use procfs::process::Status;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-/// The later stages are woken this often.
-const BETWEEN_NEWS: Duration = Duration::from_millis(40);
-/// For a thread that has been asked to stop, at the end.
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
+/// The later stages are woken this often, by an empty batch of events.
+const WAKE_INTERVAL: Duration = Duration::from_millis(40);
+/// At the end of the recording, the tracer waits this long for the threads that still have to stop.
+const DETACH_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Tracer {
-    groups: FxHashMap<u32, Group>,
-    /// The process of each thread.
-    pids: FxHashMap<u32, u32>,
-    /// The threads that are in a call that was made again, so that their deadlines are found without a search.
-    watched: FxHashSet<Task>,
-    ledger: Ledger,
+    /// The traced processes, by process ID.
+    groups: FxHashMap<u32, ThreadGroup>,
+    /// The process ID of each thread, by thread ID.
+    pid_of_thread: FxHashMap<u32, u32>,
+    /// The threads that are in a restarted system call, so that their deadlines can be found without a search.
+    in_restarted_call: FxHashSet<Task>,
+    sink: SampleSink,
     events: Sender,
     alarm: Alarm,
+    /// The program, if callsite started it.
     child: Option<u32>,
-    reaped: mpsc::Sender<(i32, i32)>,
-    /// So many threads may keep their files open, which leaves half of the limit.
-    most_open: usize,
+    /// The tracer's `waitpid` also reaps that child, so its exit status is passed on through this channel.
+    child_exits: mpsc::Sender<ChildExit>,
+    /// This many threads may keep their files in `/proc` open, which leaves half of the limit on descriptors free.
+    max_threads_with_files: usize,
+}
+
+fn is_zombie(status: &Status) -> bool {
+    status.state.starts_with('Z')
 }
 
 impl Tracer {
+    /// The calling thread becomes the tracer.
     pub fn new(
         clocks: Clocks,
         origin: Instant,
         events: Sender,
-        reaped: mpsc::Sender<(i32, i32)>,
+        child_exits: mpsc::Sender<ChildExit>,
     ) -> Result<Self> {
         let unwinder = events.unwinder.clone().context("the sampler has no unwinder")?;
-        let (groups, pids, watched, orphaned) = Default::default();
-        let most_open = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX)
-            / 2
-            / (proc_files::FILES + 1);
+        let (soft_limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let max_descriptors = usize::try_from(soft_limit).unwrap_or(usize::MAX) / 2;
         Ok(Self {
-            groups,
-            pids,
-            watched,
-            ledger: Ledger { clocks, origin, unwinder, orphaned },
+            groups: FxHashMap::default(),
+            pid_of_thread: FxHashMap::default(),
+            in_restarted_call: FxHashSet::default(),
+            sink: SampleSink::new(clocks, origin, unwinder),
             events,
             alarm: Alarm::new()?,
             child: None,
-            reaped,
-            most_open,
+            child_exits,
+            // Each thread may be a process of its own, which needs one more descriptor for its memory.
+            max_threads_with_files: max_descriptors / (FILES_PER_THREAD + 1),
         })
     }
 
+    /// Attaches to the program that callsite has just started. It is already running, so a failure is only a warning.
     pub fn attach_to_child(&mut self, pid: u32) {
         self.child = Some(pid);
-        if self.attach(pid, true).is_err() && status(pid).is_some_and(|status| !status.state.starts_with('Z'))
-        {
-            self.events.send(vec![Event::Note(
-                "The program raised its privileges, and could not be sampled.".to_owned(),
-            )]);
+        let is_attached = self.attach(pid, true).ok_or_log("attach to the program").is_some();
+        if !is_attached && status(pid).is_some_and(|status| !is_zombie(&status)) {
+            self.warn("The program could not be sampled because it raised its privileges. Run callsite as root to sample it.".to_owned());
         }
     }
 
-    /// `is_new` if the process has just been started.
+    /// Attaches to all threads of a process and of its descendants. `is_new` says that it has just been started.
     pub fn attach(&mut self, pid: u32, is_new: bool) -> Result<()> {
-        let first = Task { pid, tid: pid };
-        let refused = Tracee(pid).seize().map(|()| self.add(first, is_new)).err();
-        let mut forbidden = FxHashSet::default();
-        for task in process_tree::threads_to_attach(pid).filter(|task| *task != first) {
-            let is_out_of_reach = || {
-                status(task.tid).is_some_and(|status| {
-                    status.tracerpid != gettid().as_raw() && !status.state.starts_with('Z')
-                })
+        let main_thread = Task { pid, tid: pid };
+        let main_result = Tracee(pid).seize();
+        if main_result.is_ok() {
+            self.add_thread(main_thread, is_new);
+        }
+        let mut forbidden_pids = FxHashSet::default();
+        for task in process_tree::threads_to_attach(pid).filter(|task| *task != main_thread) {
+            let Err(error) = Tracee(task.tid).seize() else {
+                self.add_thread(task, is_new);
+                continue;
             };
-            match Tracee(task.tid).seize() {
-                Ok(()) => self.add(task, is_new),
-                Err(_) => forbidden.extend(is_out_of_reach().then_some(task.pid)),
+            // Nothing is lost if the thread has exited, or if it is traced already because a traced thread started it.
+            if status(task.tid)
+                .is_some_and(|status| status.tracerpid != gettid().as_raw() && !is_zombie(&status))
+            {
+                log::debug!("cannot attach to thread {} of process {}: {error}", task.tid, task.pid);
+                forbidden_pids.insert(task.pid);
             }
         }
-        // The main thread may have left before the others.
-        if let Some(error) = refused.filter(|_| !self.groups.contains_key(&pid)) {
+        // The main thread may have exited before the others, so any thread of the process is enough.
+        if let Err(error) = main_result
+            && !self.groups.contains_key(&pid)
+        {
             return Err(refusal::explain(error, Some(pid)));
         }
-        if !forbidden.is_empty() {
-            self.events.send(vec![Event::Note(format!(
-                "{} of the child processes could not be traced, and were not sampled.",
-                forbidden.len()
-            ))]);
+        if !forbidden_pids.is_empty() {
+            self.warn(format!(
+                "{} of the child processes could not be traced, and were not sampled. Run callsite as root, and detach any debugger from them.",
+                forbidden_pids.len()
+            ));
         }
         Ok(())
     }
 
-    fn add(&mut self, task: Task, is_new: bool) {
-        let thread = Thread::new(task, is_new, self.pids.len() < self.most_open, &self.ledger);
-        self.pids.insert(task.tid, task.pid);
+    fn warn(&mut self, message: String) {
+        self.events.send(vec![Event::Note(message)]);
+    }
+
+    fn add_thread(&mut self, task: Task, is_new: bool) {
+        let keeps_files_open = self.pid_of_thread.len() < self.max_threads_with_files;
+        let thread = Thread::new(task, is_new, keeps_files_open, &self.sink);
+        self.pid_of_thread.insert(task.tid, task.pid);
         self.groups.entry(task.pid).or_default().threads.insert(task.tid, thread);
     }
 
-    fn remove(&mut self, tid: u32) {
-        let Some(pid) = self.pids.remove(&tid) else { return };
+    fn remove_thread(&mut self, tid: u32) {
+        let Some(pid) = self.pid_of_thread.remove(&tid) else { return };
         let Some(group) = self.groups.get_mut(&pid) else { return };
-        group.threads.remove(&tid).iter_mut().for_each(|thread| thread.finish(&mut self.ledger));
-        self.watched.remove(&Task { pid, tid });
+        if let Some(mut thread) = group.threads.remove(&tid) {
+            thread.finish(&mut self.sink);
+        }
+        self.in_restarted_call.remove(&Task { pid, tid });
         if group.threads.is_empty() {
             self.groups.remove(&pid);
         }
-        self.ledger.unwinder.take(vec![Event::Exit(Task { pid, tid })]);
+        self.sink.unwinder.take(vec![Event::Exit(Task { pid, tid })]);
     }
 
-    fn threads(&mut self) -> impl Iterator<Item = &mut Thread> {
-        self.groups.values_mut().flat_map(|group| group.threads.values_mut())
-    }
-
-    pub fn run(mut self, is_ending: &AtomicBool) {
-        let (mut poller, mut next_tick, mut told) = (Poller::default(), Instant::now(), Instant::now());
-        while !is_ending.load(Relaxed) {
-            // Not while a thread stands still for a sample.
-            if told.elapsed() >= BETWEEN_NEWS
-                && (Instant::now() < next_tick || told.elapsed() >= 2 * BETWEEN_NEWS)
-            {
+    /// Samples until `should_stop` is set.
+    pub fn run(mut self, should_stop: &AtomicBool) {
+        let mut poller = Poller::default();
+        let (mut next_tick, mut last_wake) = (Instant::now(), Instant::now());
+        while !should_stop.load(Relaxed) {
+            // The later stages would compete for a CPU while threads are stopped for their samples. When a tick is due,
+            // they are therefore woken only if they are long overdue.
+            let interval = if Instant::now() < next_tick { WAKE_INTERVAL } else { 2 * WAKE_INTERVAL };
+            if last_wake.elapsed() >= interval {
                 self.events.send(Vec::new());
-                told = Instant::now();
+                last_wake = Instant::now();
             }
             if Instant::now() >= next_tick {
-                poller.tick(&mut self.groups, &mut self.ledger);
-                next_tick = self.ledger.origin
-                    + Duration::from_nanos((self.ledger.tick() + 1) * self.ledger.clocks.period);
+                poller.tick(&mut self.groups, &mut self.sink);
+                let since_origin = (self.sink.current_tick() + 1) * self.sink.clocks.period;
+                next_tick = self.sink.origin + Duration::from_nanos(since_origin);
             }
-            let due = self.end_waits().map_or(next_tick, |deadline| deadline.min(next_tick));
-            self.answer_one(due, false);
+            let deadline =
+                self.interrupt_expired_calls().map_or(next_tick, |deadline| deadline.min(next_tick));
+            self.handle_next_stop(deadline, false);
         }
-        // A thread that stopped after callsite had let go would keep the effects.
-        self.threads()
-            .filter(|thread| thread.has_changed_registers())
-            .for_each(|thread| thread.ask(Request::Other));
-        let limit = Instant::now() + LONGEST_WAIT;
-        let is_unsettled = |thread: &mut Thread| {
-            !thread.is_exiting && (thread.request.is_some() || thread.has_changed_registers())
-        };
-        while Instant::now() < limit && self.threads().any(is_unsettled) {
-            self.answer_one(limit, true);
+        self.prepare_to_detach();
+        for thread in all_threads(&mut self.groups) {
+            thread.finish(&mut self.sink);
         }
-        self.groups
-            .values_mut()
-            .flat_map(|group| group.threads.values_mut())
-            .for_each(|thread| thread.finish(&mut self.ledger));
         self.events.send(Vec::new());
     }
 
-    /// Interrupts the calls whose time is up, and returns when that of the next one is.
-    fn end_waits(&mut self) -> Option<Instant> {
-        let deadlines = self.watched.iter().filter_map(|task| {
-            let thread = self.groups.get_mut(&task.pid)?.threads.get_mut(&task.tid)?;
-            let deadline = thread.resumed.as_ref()?.deadline()?;
-            if Instant::now() < deadline {
-                return Some(deadline);
-            }
-            thread.ask(Request::Other);
-            None
-        });
-        deadlines.min()
+    /// Restores all modified registers, and handles the stops that have been requested. Once the tracer has gone,
+    /// nobody would hide their effects from the program.
+    fn prepare_to_detach(&mut self) {
+        for thread in all_threads(&mut self.groups).filter(|thread| thread.has_modified_registers()) {
+            thread.request_stop(StopReason::RestartedCall);
+        }
+        let deadline = Instant::now() + DETACH_TIMEOUT;
+        while Instant::now() < deadline
+            && all_threads(&mut self.groups).any(|thread| thread.must_stop_before_detach())
+        {
+            self.handle_next_stop(deadline, true);
+        }
     }
 
-    /// A parent is sent its `SIGCHLD` only when callsite takes the news of the child's exit.
-    fn next_stop(&mut self) -> nix::Result<(u32, Stop)> {
+    /// Interrupts the restarted calls whose deadline has passed, and returns the earliest deadline of the others.
+    fn interrupt_expired_calls(&mut self) -> Option<Instant> {
+        let mut earliest: Option<Instant> = None;
+        for task in &self.in_restarted_call {
+            let Some(group) = self.groups.get_mut(&task.pid) else { continue };
+            let Some(thread) = group.threads.get_mut(&task.tid) else { continue };
+            let Some(deadline) = thread.restarted.as_ref().and_then(|call| call.deadline()) else { continue };
+            if Instant::now() >= deadline {
+                thread.request_stop(StopReason::RestartedCall);
+            } else if earliest.is_none_or(|earliest| deadline < earliest) {
+                earliest = Some(deadline);
+            }
+        }
+        earliest
+    }
+
+    /// Waits for the next stop. The parent of a traced process gets its `SIGCHLD` only when the tracer collects the
+    /// exit, so the tracer looks first, and prepares the parent for that signal.
+    fn wait_for_stop(&mut self) -> nix::Result<(u32, Stop)> {
         if self.groups.len() < 2 {
             return requests::wait(None);
         }
-        let (tid, has_exited) = requests::peek()?;
-        if has_exited
+        let (tid, has_terminated) = requests::peek()?;
+        if has_terminated
             && self.groups.contains_key(&tid)
             && let Some(parent) = status(tid).and_then(|status| self.groups.get_mut(&(status.ppid as u32)))
         {
-            ignored_signals::prepare_for_one(&mut parent.threads);
+            ignored_signals::prepare_for_signal(&mut parent.threads);
         }
-        // `exec` may take the ID away meanwhile.
+        // An `exec` may have taken the ID away meanwhile. `EINTR` makes the caller try again.
         requests::wait(Some(tid)).map_err(|_| Errno::EINTR)
     }
 
-    fn answer_one(&mut self, due: Instant, is_ending: bool) {
-        self.alarm.set(due);
-        let (tid, stop) = match self.next_stop() {
-            Ok(news) => news,
+    /// Handles one stop, unless `deadline` comes first.
+    fn handle_next_stop(&mut self, deadline: Instant, is_detaching: bool) {
+        self.alarm.set(deadline);
+        let (tid, stop) = match self.wait_for_stop() {
+            Ok(event) => event,
             Err(Errno::EINTR) => return,
+            // There is no thread left to wait for, so sleep until the alarm.
             Err(_) => return nix::unistd::pause(),
         };
         match stop {
-            Stop::Gone(status) => {
-                self.remove(tid);
-                // The kernel's own signal may have come before the news.
-                if self.child == Some(tid) && self.reaped.send((tid as i32, status)).is_ok() {
-                    let _ = kill(Pid::this(), Signal::SIGCHLD);
-                }
-                return;
-            }
-            // Whichever thread called it is now the only one, under the ID of the process.
-            Stop::Exec => {
-                let former = Tracee(tid).former_id().unwrap_or(tid);
-                self.remove(former);
-                self.remove(tid);
-                self.groups.remove(&tid);
-                self.add(Task { pid: tid, tid }, false);
-            }
-            _ if !self.pids.contains_key(&tid) => {
+            Stop::Terminated(wait_status) => return self.handle_termination(tid, wait_status),
+            Stop::Exec => self.handle_exec(tid),
+            _ if !self.pid_of_thread.contains_key(&tid) => {
                 let pid = status(tid).map_or(tid, |status| status.tgid as u32);
-                self.add(Task { pid, tid }, true);
+                self.add_thread(Task { pid, tid }, true);
             }
             _ => {}
         }
-        let Some(Group { process, threads, .. }) =
-            self.pids.get(&tid).and_then(|pid| self.groups.get_mut(pid))
-        else {
+        let Some(group) = self.pid_of_thread.get(&tid).and_then(|pid| self.groups.get_mut(pid)) else {
             return;
         };
-        ignored_signals::leave_to_others(tid, threads);
-        let Some(thread) = threads.get_mut(&tid) else { return };
-        thread.stopped(stop, process, &mut self.ledger, is_ending);
-        if thread.resumed.is_some() {
-            self.watched.insert(thread.task)
+        ignored_signals::wait_for_delivery(tid, &mut group.threads);
+        let Some(thread) = group.threads.get_mut(&tid) else { return };
+        thread.handle_stop(stop, &mut group.memory, &mut self.sink, is_detaching);
+        if thread.restarted.is_some() {
+            self.in_restarted_call.insert(thread.task);
         } else {
-            self.watched.remove(&thread.task)
-        };
+            self.in_restarted_call.remove(&thread.task);
+        }
     }
+
+    fn handle_termination(&mut self, tid: u32, wait_status: i32) {
+        self.remove_thread(tid);
+        if self.child == Some(tid) && self.child_exits.send(ChildExit { pid: tid, wait_status }).is_ok() {
+            // The kernel's own `SIGCHLD` may have woken the main thread before the status was in the channel.
+            kill(Pid::this(), Signal::SIGCHLD).ok_or_log("wake the main thread");
+        }
+    }
+
+    /// Whichever thread called `exec` is now the only one of its process, and has taken over the process's ID.
+    fn handle_exec(&mut self, pid: u32) {
+        self.remove_thread(Tracee(pid).former_tid().unwrap_or(pid));
+        self.remove_thread(pid);
+        self.groups.remove(&pid);
+        self.add_thread(Task { pid, tid: pid }, false);
+    }
+}
+
+fn all_threads(groups: &mut FxHashMap<u32, ThreadGroup>) -> impl Iterator<Item = &mut Thread> {
+    groups.values_mut().flat_map(|group| group.threads.values_mut())
 }

@@ -4,11 +4,10 @@
 //! that, and never its memory. It therefore cannot build a new `iovec`, and completes a vectored call one buffer at a
 //! time, with calls that take a single buffer.
 
-use super::address_space::Process;
-use super::timeouts::descriptor;
-use super::user_regs::Context;
+use super::address_space::AddressSpace;
+use super::descriptors;
+use super::user_regs::UserRegs;
 use crate::events::Task;
-use callsite_profile::logging::LogError;
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::sys::stat::makedev;
 use std::fs::Metadata;
@@ -34,8 +33,8 @@ type Call = (Sysno, [u64; 6]);
 
 /// If `regs` are those of a call that has transferred only some of its bytes, returns the registers for a call that
 /// continues where it stopped. Returns `None` if the short count is a result that the program has to expect.
-pub fn continuation(regs: &Context, task: Task, memory: &mut Process) -> Option<Context> {
-    let (syscall, arguments) = (regs.call()?, regs.arguments());
+pub fn continuation(regs: &UserRegs, task: Task, memory: &mut AddressSpace) -> Option<UserRegs> {
+    let (syscall, arguments) = (regs.syscall()?, regs.arguments());
     let done = u64::try_from(regs.result()).ok().filter(|done| (1..MAX_RW_COUNT).contains(done))?;
     let (syscall, arguments) = match syscall {
         Sysno::read | Sysno::pread64 | Sysno::recvfrom | Sysno::write | Sysno::pwrite64 | Sysno::sendto => {
@@ -53,7 +52,7 @@ pub fn continuation(regs: &Context, task: Task, memory: &mut Process) -> Option<
         }
         _ => None,
     }?;
-    Some(regs.calling(syscall, arguments))
+    Some(regs.with_syscall(syscall, arguments))
 }
 
 /// Continues a call whose first arguments are a descriptor, a buffer and its length.
@@ -74,7 +73,7 @@ fn continue_vectored(
     (syscall, arguments): Call,
     done: u64,
     task: Task,
-    memory: &mut Process,
+    memory: &mut AddressSpace,
 ) -> Option<Call> {
     let [fd, iov, iov_count, offset, _, flags] = arguments;
     let mut single = match syscall {
@@ -91,7 +90,7 @@ fn continue_vectored(
     let mut offset_or_flags = offset.wrapping_add(done);
     let flags = flags as i32;
     if matches!(syscall, Sysno::preadv2 | Sysno::pwritev2) && flags != 0 {
-        let file = file_metadata(task, fd)?;
+        let file = descriptors::metadata(task, fd)?;
         if single == Sysno::write && file.file_type().is_socket() && flags & !STORAGE_FLAGS == RWF_NOSIGNAL {
             (single, offset_or_flags) = (Sysno::sendto, libc::MSG_NOSIGNAL as u64);
         } else if !may_drop_flags(flags, &file) {
@@ -125,10 +124,15 @@ fn may_drop_flags(flags: i32, file: &Metadata) -> bool {
 }
 
 /// Continues `recvmsg` or `sendmsg`, whose `arguments` these are, with the call `single`.
-fn continue_message((single, arguments): Call, done: u64, task: Task, memory: &mut Process) -> Option<Call> {
+fn continue_message(
+    (single, arguments): Call,
+    done: u64,
+    task: Task,
+    memory: &mut AddressSpace,
+) -> Option<Call> {
     let [fd, header, flags, ..] = arguments;
     let msg_iov = header.wrapping_add(std::mem::offset_of!(libc::msghdr, msg_iov) as u64);
-    let [iov, iov_count] = read_pair(msg_iov, task, memory)?;
+    let [iov, iov_count] = memory.read_words(task, msg_iov)?;
     if !transfers_everything((single, [fd, 0, 0, flags, 0, 0]), task) {
         return None;
     }
@@ -149,12 +153,12 @@ fn unfinished_buffer(
     iov_count: u64,
     done: u64,
     task: Task,
-    memory: &mut Process,
+    memory: &mut AddressSpace,
 ) -> Option<(u64, u64)> {
     let mut to_skip = done;
     for index in 0..iov_count.min(UIO_MAXIOV) {
         let [base, length] =
-            read_pair(iov.wrapping_add(index * size_of::<libc::iovec>() as u64), task, memory)?;
+            memory.read_words(task, iov.wrapping_add(index * size_of::<libc::iovec>() as u64))?;
         if to_skip < length {
             return Some((base + to_skip, length - to_skip));
         }
@@ -163,31 +167,22 @@ fn unfinished_buffer(
     None
 }
 
-fn read_pair(address: u64, task: Task, memory: &mut Process) -> Option<[u64; 2]> {
-    let mut bytes = [[0; 8]; 2];
-    memory.read(task, address, bytes.as_flattened_mut())?;
-    Some(bytes.map(u64::from_ne_bytes))
-}
-
 /// Whether the call, undisturbed, would go on until it had transferred all its bytes. Most reads return what is
 /// available instead, and must not be made to wait for more.
 fn transfers_everything((syscall, arguments): Call, task: Task) -> bool {
     let [fd, _, _, flags, ..] = arguments;
     match syscall {
-        Sysno::read | Sysno::pread64 => file_metadata(task, fd).is_some_and(|file| is_endless_device(&file)),
-        Sysno::sendfile => file_metadata(task, fd).is_some_and(|file| !file.file_type().is_fifo()),
+        Sysno::read | Sysno::pread64 => {
+            descriptors::metadata(task, fd).is_some_and(|file| is_endless_device(&file))
+        }
+        Sysno::sendfile => descriptors::metadata(task, fd).is_some_and(|file| !file.file_type().is_fifo()),
         Sysno::recvfrom => {
             flags as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
-                && descriptor(task, fd)
+                && descriptors::duplicate(task, fd)
                     .is_some_and(|socket| getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream))
         }
         _ => true,
     }
-}
-
-fn file_metadata(task: Task, fd: u64) -> Option<Metadata> {
-    let path = format!("/proc/{}/fd/{}", task.tid, fd as i32);
-    std::fs::metadata(&path).ok_or_log(format_args!("stat {path}"))
 }
 
 fn is_endless_device(file: &Metadata) -> bool {

@@ -1,70 +1,68 @@
-//! The registers of a stopped thread, and the system call that it is in.
+//! The registers of a stopped x86-64 thread, and what they say about the system call that it is in.
 
 use callsite_binary::arch::Registers;
 use syscalls::Sysno;
 
-/// The code segment of 64-bit programs.
-const LONG_MODE: u64 = 0x33;
+/// The code segment selector of 64-bit programs, which the kernel calls `__USER_CS`.
+const USER_CS: u64 = 0x33;
+/// The length of the `syscall` instruction, in bytes.
 const SYSCALL_LENGTH: u64 = 2;
-const NO_CALL: u64 = u64::MAX;
+/// This value of `orig_rax` tells the kernel that the thread is not in a system call, so there is none to restart.
+const NO_SYSCALL: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
-pub struct Context(pub libc::user_regs_struct);
+pub struct UserRegs(pub libc::user_regs_struct);
 
-impl Context {
-    pub fn address(&self) -> u64 {
+impl UserRegs {
+    pub fn instruction_pointer(&self) -> u64 {
         self.0.rip
     }
 
-    /// None of a 32-bit program.
-    pub fn registers(&self) -> Option<Registers> {
-        let libc::user_regs_struct {
-            rax,
-            rdx,
-            rcx,
-            rbx,
-            rsi,
-            rdi,
-            rbp,
-            rsp,
-            r8,
-            r9,
-            r10,
-            r11,
-            r12,
-            r13,
-            r14,
-            r15,
-            rip,
-            cs,
-            ..
-        } = self.0;
+    /// The registers by their DWARF numbers, for unwinding. Returns `None` for a 32-bit program.
+    pub fn dwarf_registers(&self) -> Option<Registers> {
+        let regs = &self.0;
+        if regs.cs != USER_CS {
+            return None;
+        }
+        let values = [
+            regs.rax, regs.rdx, regs.rcx, regs.rbx, regs.rsi, regs.rdi, regs.rbp, regs.rsp, regs.r8, regs.r9,
+            regs.r10, regs.r11, regs.r12, regs.r13, regs.r14, regs.r15, regs.rip,
+        ];
         let mut registers = Registers::default();
-        let values = [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip];
-        (0..).zip(values).for_each(|(register, value)| registers.set(register, Some(value)));
-        (cs == LONG_MODE).then_some(registers)
+        for (number, value) in (0..).zip(values) {
+            registers.set(number, Some(value));
+        }
+        Some(registers)
     }
 
-    /// The one that it is entering or leaving. Once the kernel has put it back before a call that is to start again,
-    /// it has the call's number where a result would be, and only `rcx` still has the address after the call.
-    pub fn call(&self) -> Option<Sysno> {
-        let is_put_back = self.0.rcx == self.0.rip.wrapping_add(SYSCALL_LENGTH);
-        Sysno::new(self.0.orig_rax as usize).filter(|_| self.0.cs == LONG_MODE && !is_put_back)
+    /// The system call that the thread is entering or leaving.
+    ///
+    /// To restart a call, the kernel moves the thread back to the `syscall` instruction, and puts the call's number
+    /// where the result would be. Such a thread is not in the call. Only `rcx`, which still holds the address after
+    /// the instruction, shows the difference.
+    pub fn syscall(&self) -> Option<Sysno> {
+        let is_about_to_restart = self.0.rcx == self.0.rip.wrapping_add(SYSCALL_LENGTH);
+        if self.0.cs != USER_CS || is_about_to_restart {
+            return None;
+        }
+        Sysno::new(self.0.orig_rax as usize)
     }
 
     pub fn arguments(&self) -> [u64; 6] {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9]
     }
 
+    /// The result of the system call that the thread is leaving. An error is a negative `errno`.
     pub fn result(&self) -> i64 {
         self.0.rax as i64
     }
 
-    /// Whether it has just been made, and stands on a stack with no frame.
+    /// Whether the thread has just been created by `clone`, so that its stack has no frame yet.
     pub fn is_new_thread(&self) -> bool {
-        self.call().is_some_and(is_clone) && self.result() == 0
+        self.syscall().is_some_and(is_clone) && self.result() == 0
     }
 
+    /// Whether both are at the same instruction in the same frame.
     pub fn is_same_call(&self, other: &Self) -> bool {
         (self.0.rip, self.0.rsp) == (other.0.rip, other.0.rsp)
     }
@@ -74,31 +72,33 @@ impl Context {
         self
     }
 
-    /// From the end of one call back to its instruction, to make another.
-    pub fn calling(mut self, call: Sysno, arguments: [u64; 6]) -> Self {
+    /// Moves a thread that is leaving a system call back to the `syscall` instruction, to make this call next.
+    pub fn with_syscall(mut self, syscall: Sysno, arguments: [u64; 6]) -> Self {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9] = arguments;
-        (self.0.rax, self.0.orig_rax, self.0.rip) = (call.id() as u64, NO_CALL, self.0.rip - SYSCALL_LENGTH);
+        self.0.rax = syscall.id() as u64;
+        self.0.orig_rax = NO_SYSCALL;
+        self.0.rip -= SYSCALL_LENGTH;
         self
     }
 }
 
-fn is_clone(call: Sysno) -> bool {
-    matches!(call, Sysno::clone | Sysno::clone3)
+fn is_clone(syscall: Sysno) -> bool {
+    matches!(syscall, Sysno::clone | Sysno::clone3)
 }
 
-/// Where the frame of a system call stands: as with any call, at the last byte of the instruction. glibc's
-/// unwind table for `clone` ends before that instruction.
-pub fn address_of_call(call: Sysno, next: u64) -> u64 {
-    next.wrapping_sub(1 + if is_clone(call) { SYSCALL_LENGTH } else { 0 })
+/// The address at which to look up the frame that made a system call. As for any call, that is the last byte of the
+/// instruction. For `clone` it is the byte before the instruction, because glibc's unwind table ends there.
+pub fn syscall_lookup_address(syscall: Sysno, return_address: u64) -> u64 {
+    return_address.wrapping_sub(if is_clone(syscall) { SYSCALL_LENGTH + 1 } else { 1 })
 }
 
 #[test]
-fn a_write_that_is_about_to_start_again_has_not_written_one_byte() {
+fn a_write_that_is_about_to_restart_has_not_written_one_byte() {
     // SAFETY: the structure holds only numbers.
-    let blank: libc::user_regs_struct = unsafe { std::mem::zeroed() };
-    let call = |rip| {
-        Context(libc::user_regs_struct { cs: LONG_MODE, orig_rax: 1, rax: 1, rcx: 0x1002, rip, ..blank })
-            .call()
+    let zeroed: libc::user_regs_struct = unsafe { std::mem::zeroed() };
+    let syscall_at = |rip| {
+        UserRegs(libc::user_regs_struct { cs: USER_CS, orig_rax: 1, rax: 1, rcx: 0x1002, rip, ..zeroed })
+            .syscall()
     };
-    assert_eq!([call(0x1002), call(0x1000)], [Some(Sysno::write), None]);
+    assert_eq!([syscall_at(0x1002), syscall_at(0x1000)], [Some(Sysno::write), None]);
 }

@@ -1,0 +1,22 @@
+//! Looking at the file descriptors of a traced process. `fd` is always the raw argument of a system call.
+
+use crate::events::Task;
+use callsite_profile::logging::LogError;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use std::fs::Metadata;
+use std::os::fd::OwnedFd;
+
+/// Copies one of the program's descriptors into callsite. A container may forbid this.
+pub fn duplicate(task: Task, fd: u64) -> Option<OwnedFd> {
+    let (pid, fd) = (task.pid, fd as i32);
+    let pidfd = pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty())
+        .ok_or_log(format_args!("open a pidfd for process {pid}"))?;
+    pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty())
+        .ok_or_log(format_args!("copy descriptor {fd} of process {pid}"))
+}
+
+/// The result of `stat` for the file behind one of the program's descriptors.
+pub fn metadata(task: Task, fd: u64) -> Option<Metadata> {
+    let path = format!("/proc/{}/fd/{}", task.tid, fd as i32);
+    std::fs::metadata(&path).ok_or_log(format_args!("stat {path}"))
+}

@@ -1,0 +1,189 @@
+//! What happens when a thread stops: it is sampled if a sample is due, its system call is repaired, and it is resumed.
+
+use super::{State, StopReason, Thread, UNWIND_TIME_DIVISOR};
+use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
+use crate::sources::ptrace::proc_files::SchedStat;
+use crate::sources::ptrace::requests::{Stop, Tracee};
+use crate::sources::ptrace::restart::Interruption;
+use crate::sources::ptrace::time_accounting::SampleSink;
+use crate::sources::ptrace::user_regs::UserRegs;
+use callsite_profile::{StackId, Wait};
+use std::time::Instant;
+use syscalls::Sysno;
+
+impl Thread {
+    /// Takes the sample that is due, and resumes the thread. `is_detaching` says that the recording is ending.
+    pub fn handle_stop(
+        &mut self,
+        stop: Stop,
+        memory: &mut AddressSpace,
+        sink: &mut SampleSink,
+        is_detaching: bool,
+    ) {
+        let tracee = Tracee(self.task.tid);
+        let reason = match self.state {
+            State::StopRequested(reason) => Some(reason),
+            _ => None,
+        };
+        let mut next_state = if stop == Stop::Group { State::GroupStop } else { State::Running };
+        self.stops.expected_switches += 1;
+
+        // A thread that has just been killed has no registers to read.
+        if let Some(regs) = tracee.registers() {
+            let schedstat = self.schedstat();
+            self.note_stop(&regs, schedstat);
+            if let Some(reason) = reason
+                && !matches!(stop, Stop::Exec | Stop::Exit)
+                && !regs.is_new_thread()
+            {
+                self.sample_stopped(reason, &regs, schedstat, memory, sink);
+            }
+            // Until the thread has had a CPU again, it is where this stop left it, which says nothing about its work.
+            // A group-stop is different: it is a wait, which the next tick has to see.
+            if stop != Stop::Group {
+                self.last_seen = schedstat;
+            }
+            self.last_active = Instant::now();
+            self.sample_clone_or_exit(stop, &regs, memory, sink);
+
+            let interruption = Interruption {
+                task: self.task,
+                stop,
+                regs,
+                memory,
+                blocked_since: self.blocked_since(schedstat),
+                was_running: matches!(reason, Some(StopReason::Sample { .. } | StopReason::AvoidSignal)),
+                is_detaching,
+            };
+            let outcome = interruption.hide(self.restarted.take());
+            self.restarted = outcome.restarted;
+            if outcome.is_stop_requested {
+                next_state = State::StopRequested(StopReason::RestartedCall);
+            }
+        }
+
+        if !matches!(self.state, State::Exiting) {
+            self.state = next_state;
+        }
+        let stops_at_syscalls = self.restarted.is_some();
+        match stop {
+            Stop::Group => tracee.listen(),
+            Stop::SignalDelivery(signal) => tracee.resume(Some(signal), stops_at_syscalls),
+            Stop::Exit => {
+                self.finish(sink);
+                tracee.resume(None, stops_at_syscalls);
+            }
+            _ => tracee.resume(None, stops_at_syscalls),
+        }
+    }
+
+    fn note_stop(&mut self, regs: &UserRegs, schedstat: SchedStat) {
+        self.stops.timeslices = Some(schedstat.timeslices);
+        if let Some(syscall) = regs.syscall()
+            && syscall != Sysno::restart_syscall
+        {
+            self.stops.syscall = Some(syscall);
+        }
+    }
+
+    /// When the thread was first seen blocked, if its only timeslice since was the one that brought it to this stop.
+    fn blocked_since(&self, schedstat: SchedStat) -> Option<Instant> {
+        let (since, timeslices) = self.waits.first_seen?;
+        (schedstat.timeslices == timeslices + 1).then_some(since)
+    }
+
+    /// Takes the sample for which the thread was asked to stop, if either clock has a whole period to charge.
+    fn sample_stopped(
+        &mut self,
+        reason: StopReason,
+        regs: &UserRegs,
+        schedstat: SchedStat,
+        memory: &mut AddressSpace,
+        sink: &mut SampleSink,
+    ) {
+        let (blocked, is_cpu_due) = match reason {
+            StopReason::Sample { timeslices } => {
+                let is_due = self.accounting.is_cpu_due(schedstat.cpu_time, sink);
+                (None, is_due && !self.has_just_woken(regs, timeslices, schedstat))
+            }
+            StopReason::ReadRegisters(blocked) => {
+                let is_still_there = blocked.instruction_pointer == regs.instruction_pointer();
+                (is_still_there.then_some(blocked), false)
+            }
+            StopReason::AvoidSignal | StopReason::RestartedCall => return,
+        };
+        if !is_cpu_due && self.accounting.uncharged_ticks(sink) == 0 {
+            return;
+        }
+        let wait = blocked.map(|blocked| blocked.wait);
+        let Some(stack) = self.unwind_stopped(regs, wait, memory, sink) else { return };
+        self.waits.has_waiting_stack = blocked.is_some();
+        self.waits.registers_read_at = blocked.map(|blocked| (blocked, schedstat.timeslices));
+        self.accounting.latest_stack = Some(stack);
+        self.accounting.charge_wall(sink);
+        if is_cpu_due {
+            self.accounting.charge_cpu(sink, stack, schedstat.cpu_time);
+        }
+    }
+
+    /// A thread that starts many others, or exits together with them, spends much of its wall-clock time in the stops
+    /// for those events. No tick samples it there, so this does.
+    fn sample_clone_or_exit(
+        &mut self,
+        stop: Stop,
+        regs: &UserRegs,
+        memory: &mut AddressSpace,
+        sink: &SampleSink,
+    ) {
+        let is_due = self.accounting.uncharged_ticks(sink) > 0;
+        let needs_sample = match stop {
+            Stop::Clone => is_due || self.waits.has_waiting_stack,
+            Stop::Exit => is_due && !self.waits.has_waiting_stack,
+            _ => false,
+        };
+        if !needs_sample {
+            return;
+        }
+        if self.waits.has_waiting_stack {
+            // The ticks so far belong to the wait that has just ended.
+            self.accounting.charge_wall(sink);
+            self.waits.has_waiting_stack = false;
+        }
+        if let Some(stack) = self.unwind_stopped(regs, None, memory, sink) {
+            self.accounting.latest_stack = Some(stack);
+        }
+        self.accounting.charge_wall(sink);
+    }
+
+    fn unwind_stopped(
+        &mut self,
+        regs: &UserRegs,
+        wait: Option<Wait>,
+        memory: &mut AddressSpace,
+        sink: &SampleSink,
+    ) -> Option<StackId> {
+        let started = Instant::now();
+        let start = UnwindStart {
+            task: self.task,
+            instruction_pointer: regs.instruction_pointer(),
+            registers: regs.dwarf_registers(),
+            syscall: regs.syscall(),
+            wait,
+        };
+        let stack = memory.unwind(&start, &*sink.unwinder, &|_| true);
+        self.unwind_throttle.record(started, started.elapsed(), UNWIND_TIME_DIVISOR);
+        stack?.ok()
+    }
+
+    /// Whether the thread seemed to run only because it was waiting for a CPU at the end of a blocking call. Its
+    /// uncharged CPU time was then used elsewhere, and must not go to that call.
+    fn has_just_woken(&mut self, regs: &UserRegs, timeslices_at_request: u64, schedstat: SchedStat) -> bool {
+        if regs.syscall().is_none() || schedstat.timeslices == timeslices_at_request {
+            return false;
+        }
+        let switches = self.files.voluntary_switches().unwrap_or(0);
+        let has_waited = switches > self.stops.expected_switches;
+        self.stops.expected_switches = switches;
+        has_waited
+    }
+}

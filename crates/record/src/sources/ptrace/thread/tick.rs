@@ -1,0 +1,148 @@
+//! What happens to a thread at a tick of the sampling timer: a running one is asked to stop, and a blocked one is
+//! unwound where it waits.
+
+use super::{State, StopReason, TIMESLICES_PER_RESTART, Thread};
+use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
+use crate::sources::ptrace::proc_files::{BlockedAt, RunState, SchedStat};
+use crate::sources::ptrace::time_accounting::SampleSink;
+use crate::sources::ptrace::timeouts;
+use callsite_binary::arch::{Registers, system_call_of};
+use callsite_profile::{StackEnd, StackId, Truncation, UnwindError, Wait};
+use std::cell::RefCell;
+use std::time::Instant;
+use syscalls::Sysno;
+
+/// The ways in which unwinding fails when it needs a register that `/proc` does not give, usually the frame pointer.
+const MISSING_REGISTER_ENDS: [StackEnd; 4] = [
+    StackEnd::Broken(UnwindError::UnusableRule),
+    StackEnd::Broken(UnwindError::FalseReturnAddress),
+    StackEnd::Broken(UnwindError::UnmappedCode),
+    StackEnd::Truncated(Truncation::OtherStack),
+];
+
+/// The result of unwinding a blocked thread without stopping it.
+enum BlockedStack {
+    Unwound(StackId),
+    NeedsRegisters,
+    /// The thread ran while its stack was being read, or its memory cannot be read.
+    Unavailable,
+}
+
+impl Thread {
+    /// Samples the thread, or asks it to stop for a sample.
+    pub fn poll(&mut self, memory: &mut AddressSpace, sink: &mut SampleSink) {
+        if !self.may_request_stop() || self.unwind_throttle.is_paused(Instant::now()) {
+            return;
+        }
+        let Some(schedstat) = self.files.schedstat() else { return };
+        if schedstat == self.last_seen {
+            self.accounting.charge_wall(sink);
+            return;
+        }
+        let Some((run_state, name)) = self.files.state_and_name() else { return };
+        if self.waits.has_waiting_stack {
+            // The thread may have woken several ticks ago. The wait gets all ticks but those in which it has run.
+            let cpu_time = schedstat.cpu_time.saturating_sub(self.last_seen.cpu_time);
+            self.accounting.charge_wall_except(sink, (cpu_time / sink.clocks.period).max(1));
+        }
+        self.accounting.name = name;
+        self.last_active = Instant::now();
+        match run_state {
+            RunState::Runnable => self.request_stop(StopReason::Sample { timeslices: schedstat.timeslices }),
+            // It is in a ptrace stop that `waitpid` has yet to report.
+            RunState::Stopped if !matches!(self.state, State::GroupStop) => return,
+            RunState::Blocked | RunState::Stopped => {
+                self.waits.first_seen = Some((self.last_active, schedstat.timeslices));
+                if sink.clocks.wall.is_some() && !self.sample_blocked(schedstat, memory, sink) {
+                    return;
+                }
+            }
+            RunState::Dead => {}
+        }
+        self.last_seen = schedstat;
+    }
+
+    /// Takes a wall-clock sample of a blocked thread. Returns false if the next tick has to try again.
+    fn sample_blocked(&mut self, schedstat: SchedStat, memory: &mut AddressSpace, sink: &SampleSink) -> bool {
+        let Some(mut blocked) = self.files.blocked_at() else {
+            memory.warn_if_not_dumpable(self.task, &*sink.unwinder);
+            return false;
+        };
+        blocked.wait = self.program_wait(blocked.wait);
+        // A thread that was stopped for its registers, and has only gone back to the same wait, has the same stack.
+        let is_stack_known = self.waits.registers_read_at.is_some_and(|(earlier, timeslices)| {
+            earlier == blocked && schedstat.timeslices <= timeslices + TIMESLICES_PER_RESTART
+        });
+        if !is_stack_known {
+            match self.unwind_blocked(blocked, schedstat, memory, sink) {
+                BlockedStack::Unwound(stack) => {
+                    self.accounting.latest_stack = Some(stack);
+                    self.waits.has_waiting_stack = true;
+                }
+                BlockedStack::NeedsRegisters => {
+                    self.request_stop(StopReason::ReadRegisters(blocked));
+                    return true;
+                }
+                BlockedStack::Unavailable => return false,
+            }
+        }
+        self.accounting.charge_wall(sink);
+        true
+    }
+
+    /// What the program waits in. `/proc` may have `reported` another call, which continues the program's own.
+    fn program_wait(&self, reported: Wait) -> Wait {
+        if matches!(self.state, State::GroupStop) {
+            return Wait::Stopped;
+        }
+        let original = match self.stops.syscall {
+            Some(interrupted) if system_call_of(reported) == Some(Sysno::restart_syscall) => {
+                Some(interrupted)
+            }
+            _ => self.restarted.as_ref().and_then(|call| call.original_syscall()),
+        };
+        original.map_or(reported, |syscall| Wait::Call(syscall.id() as u32))
+    }
+
+    /// Whether a blocked thread can be stopped without the program noticing.
+    fn may_interrupt(&self, blocked: BlockedAt, schedstat: SchedStat, memory: &mut AddressSpace) -> bool {
+        if matches!(self.state, State::GroupStop) {
+            return false;
+        }
+        // Nothing tells how much is left of a timeout that began before callsite attached.
+        let began_before_attach = self.waits.timeslices_at_attach == Some(schedstat.timeslices);
+        match system_call_of(blocked.wait) {
+            Some(syscall) if began_before_attach => {
+                timeouts::classify(syscall, blocked.arguments, self.task, memory).timeout().is_none()
+            }
+            _ => true,
+        }
+    }
+
+    /// Unwinds from the stack pointer and the instruction pointer alone. The thread may wake at any moment, so the
+    /// stack counts only if its counters are still `schedstat` afterwards.
+    fn unwind_blocked(
+        &mut self,
+        blocked: BlockedAt,
+        schedstat: SchedStat,
+        memory: &mut AddressSpace,
+        sink: &SampleSink,
+    ) -> BlockedStack {
+        let may_interrupt = self.may_interrupt(blocked, schedstat, memory);
+        let needs_registers = |end| may_interrupt && MISSING_REGISTER_ENDS.contains(&end);
+        let files = RefCell::new(&mut self.files);
+        let has_not_run = || files.borrow_mut().schedstat() == Some(schedstat);
+        let start = UnwindStart {
+            task: self.task,
+            instruction_pointer: blocked.instruction_pointer,
+            registers: Some(Registers::of_waiting(blocked.stack_pointer, blocked.instruction_pointer)),
+            syscall: system_call_of(blocked.wait),
+            wait: Some(blocked.wait),
+        };
+        match memory.unwind(&start, &*sink.unwinder, &|end| !needs_registers(end) && has_not_run()) {
+            Some(Ok(stack)) => BlockedStack::Unwound(stack),
+            Some(Err(end)) if needs_registers(end) && has_not_run() => BlockedStack::NeedsRegisters,
+            _ => BlockedStack::Unavailable,
+        }
+    }
+}
