@@ -140,6 +140,7 @@ fn the_headers_of_a_file_go_with_each_request() {
         said.contains("line 1 of headers") && !said.contains("s3cret") && server.requests().is_empty(),
         "{said}"
     );
+    assert!(said.contains("unset DEBUGINFOD_HEADERS_FILE") && !said.contains("debuginfod at"), "{said}");
     record("\u{feff}Authorization: Bearer s3cret\r\n\r\nX-Team:tools");
     assert_eq!(
         ["authorization", "x-team"].map(|name| server.requests()[0].headers[name].clone()),
