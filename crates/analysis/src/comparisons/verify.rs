@@ -96,9 +96,18 @@ pub fn verify(selection: &Selection, shipped: &Inventory, options: &Options) -> 
         "the profile holds no machine code. Record with callsite, or import a perf.data file beside its binaries"
     );
 
+    ensure!(
+        modules.keys().any(|id| recording.modules[*id].architecture == Some(shipped.architecture)),
+        "{} is for another processor architecture than the code in the profile",
+        shipped.path
+    );
+
     let matcher = CodeMatcher::new(shipped);
     let is_same = |id: &SymbolId, sampled: &SampledSymbol| {
-        let Symbol { linkage_name, pieces, .. } = &tables.symbols[*id];
+        let Symbol { linkage_name, pieces, module, .. } = &tables.symbols[*id];
+        if recording.modules[*module].architecture != Some(shipped.architecture) {
+            return false;
+        }
         // Each linker makes PLT stubs in its own way, so a stub is the same if the shipped binary imports its function.
         let import = linkage_name.as_ref().and_then(|name| name.strip_suffix(names::PLT_SUFFIX));
         import.is_some_and(|name| shipped.imports.contains(name))

@@ -6,7 +6,7 @@ use crate::queries::select::Selection;
 use crate::queries::symbols;
 use crate::queries::tally::Tally;
 use callsite_binary::arch::{Flow, Printer, Syntax};
-use callsite_binary::disassembly::{Code, Placed};
+use callsite_binary::disassembly::{Code, LocatedInstruction};
 use callsite_profile::names::{self, Name};
 use callsite_profile::{Frame, InstanceId, LocationId, SourceLine, SymbolId, SymbolTables, Target};
 use serde::Serialize;
@@ -65,7 +65,7 @@ fn target_name(target: &Target) -> String {
 /// Returns the instruction's text, and the address that it jumps to if that is within its symbol.
 pub(crate) fn text(
     code: &Code,
-    Placed { instruction, bytes, .. }: &Placed,
+    LocatedInstruction { instruction, bytes, .. }: &LocatedInstruction,
     printer: &mut Printer,
 ) -> (String, Option<u64>) {
     let jumps_to = instruction
@@ -165,7 +165,7 @@ pub fn instructions(
     let mut printer = Printer::new(options.syntax);
     let mut rows = Vec::new();
     for (symbol, sampled) in by_symbol {
-        let code = Code::of(&tables.symbols[symbol]);
+        let code = Code::of(&selection.profile.recording, &tables.symbols[symbol]);
         let symbol_name = symbols::name(tables, code.symbol);
         let row = |address, text, chain: &[Frame], owner, costs: AddressCosts| Instruction {
             address,
@@ -216,9 +216,11 @@ pub fn instructions(
         }
         let chain = Vec::from_iter(tables.chain_from(symbol, InstanceId(0), SourceLine::default()));
         let without_code = sampled.iter().filter(|(address, _)| code.index_of(**address).is_none());
-        rows.extend(without_code.map(|(address, costs)| {
-            row(*address, "(the profile has no code here)".to_owned(), &chain, 0, costs.clone())
-        }));
+        let reason = code.no_decoder.map_or("the profile has no code here".to_owned(), |why| why.to_string());
+        rows.extend(
+            without_code
+                .map(|(address, costs)| row(*address, format!("({reason})"), &chain, 0, costs.clone())),
+        );
     }
     rows
 }

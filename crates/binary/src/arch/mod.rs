@@ -1,163 +1,161 @@
-//! All that depends on the processor, which is x86-64: its registers, its instructions,
-//! and the few sequences of them that unwinding has to recognise.
+//! The boundary around everything that depends on a processor architecture.
+//!
+//! Code is decoded by the architecture of its module, which is chosen at run time with [`of`]. Each supported
+//! architecture has a folder that implements [`Arch`]. Only `host` and `wait` depend on the target that callsite was
+//! built for, because they describe the registers and the system calls of the machine that records.
 
+mod fingerprint;
+#[cfg(target_arch = "x86_64")]
+mod host;
 mod instruction;
-mod jump_tables;
-mod shape;
 mod wait;
+pub mod x86_64;
 
-pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse, disassemble, instructions};
-pub use jump_tables::{ReadOnlyData, jump_tables};
-pub use shape::Shape;
+pub use fingerprint::Fingerprint;
+#[cfg(target_arch = "x86_64")]
+pub use host::{
+    FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, Registers, STACK_POINTER, perf_register,
+};
+pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse};
 pub use wait::{system_call_of, wait_name};
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
-
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("callsite runs on Linux on x86-64");
-
-pub const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
+use crate::unwind_tables::rule::{Cfa, Rule, Step};
+use callsite_profile::Architecture;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
 
 /// A register, by its DWARF number.
 pub type Register = u16;
 
-pub const FRAME_POINTER: Register = 6;
-pub const STACK_POINTER: Register = 7;
-/// The instruction pointer, which unwind tables call the return address.
-pub const INSTRUCTION_POINTER: Register = 16;
-const REGISTER_COUNT: usize = 17;
-/// `rbx`, `rbp` and `r12` to `r15`.
-const CALLEE_SAVED: u32 = 1 << 3 | 1 << 6 | 0xf << 12;
+/// The size of a pointer in bytes. callsite reads only 64-bit little-endian ELF files.
+pub const WORD: i64 = 8;
 
-/// The registers that a sample asks for, as bits of the kernel's `perf_event_x86_regs`.
-pub const PERF_REGISTER_MASK: u64 = 0x00ff_01ff;
+/// Returns the support for a module's architecture. `architecture` is `None` if the profile does not state it.
+pub fn of(architecture: Option<Architecture>) -> Result<&'static dyn Arch, NoDecoder> {
+    match architecture {
+        Some(Architecture::X86_64) => Ok(&x86_64::X86_64),
+        Some(Architecture::Aarch64) | None => Err(NoDecoder(architecture)),
+    }
+}
 
-/// The register of one of those bits. The others are flags and segments.
-pub fn perf_register(bit: u32) -> Option<Register> {
-    match bit {
-        0..9 => Some([0, 3, 2, 1, 4, 5, 6, 7, 16][bit as usize]),
-        16..24 => Some(bit as Register - 8),
+/// Returns the architecture for the `e_machine` field of an ELF header, if profiles have a name for it.
+pub(crate) fn from_elf_machine(machine: object::Architecture) -> Option<Architecture> {
+    match machine {
+        object::Architecture::X86_64 => Some(Architecture::X86_64),
+        object::Architecture::Aarch64 => Some(Architecture::Aarch64),
         _ => None,
     }
 }
 
-/// The values of one frame's registers, where they are known.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Registers {
-    values: [u64; REGISTER_COUNT],
-    known: u32,
-}
+/// The reason why a module's code cannot be decoded: its architecture is unsupported or unknown.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NoDecoder(Option<Architecture>);
 
-impl Registers {
-    pub fn get(&self, register: Register) -> Option<u64> {
-        let value = self.values.get(usize::from(register))?;
-        (self.known >> register & 1 == 1).then_some(*value)
-    }
-
-    /// Registers that unwinding never needs, such as the vector ones, are ignored.
-    pub fn set(&mut self, register: Register, value: Option<u64>) {
-        if let Some(slot) = self.values.get_mut(usize::from(register)) {
-            *slot = value.unwrap_or(0);
-            self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;
+impl fmt::Display for NoDecoder {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            Some(architecture) => {
+                let name = format!("{architecture:?}").to_lowercase();
+                write!(formatter, "callsite has no decoder for {name} code")
+            }
+            None => formatter.write_str("the profile does not say which architecture this code is for"),
         }
     }
-
-    /// The registers that a caller can count on.
-    pub fn preserved_across_calls(&self) -> Self {
-        Self { values: self.values, known: self.known & CALLEE_SAVED }
-    }
 }
 
-impl Registers {
-    /// All that can be known of a waiting thread without stopping it.
-    pub fn of_waiting(stack_pointer: u64, address: u64) -> Self {
-        let mut registers = Self::default();
-        registers.set(STACK_POINTER, Some(stack_pointer));
-        registers.set(INSTRUCTION_POINTER, Some(address));
-        registers
-    }
+impl std::error::Error for NoDecoder {}
+
+/// What callsite needs to know about one architecture and its ABI in order to read a binary.
+pub trait Arch: Sync {
+    /// The page sizes that Linux can use on this architecture, smallest first.
+    fn page_sizes(&self) -> &'static [u64];
+
+    /// The size of the shortest instruction in bytes. Go calls this the PC quantum.
+    fn min_instruction_size(&self) -> u8;
+
+    /// The number of bytes before a return address that are enough to recognise the call.
+    fn max_call_size(&self) -> usize;
+
+    /// Decodes `code`, which starts at `address`. Every byte belongs to exactly one instruction.
+    fn instructions<'a>(&self, code: &'a [u8], address: u64) -> Box<dyn Iterator<Item = Instruction> + 'a>;
+
+    /// Finds the jump tables of one symbol, whose instructions are `code`, sorted by address. The result maps the
+    /// address of each indirect jump whose table was found to the addresses that it can go to.
+    fn jump_tables(
+        &self,
+        code: &[Instruction],
+        entry: u64,
+        data: &dyn ReadOnlyData,
+    ) -> BTreeMap<u64, Vec<u64>>;
+
+    /// Summarises a function's code in a way that does not depend on how it was linked.
+    fn fingerprint(&self, code: &[u8], address: u64) -> Fingerprint;
+
+    /// Whether `code` can end in a call instruction, as the bytes before a true return address do.
+    fn ends_in_call(&self, code: &[u8]) -> bool;
+
+    /// If `code` ends in a direct call, returns the address that it calls. `end` is the address after `code`.
+    fn direct_call_destination(&self, code: &[u8], end: u64) -> Option<u64>;
+
+    /// Whether `code` starts with the `rt_sigreturn` system call that a signal handler returns to.
+    fn is_signal_trampoline(&self, code: &[u8]) -> bool;
+
+    /// Whether `code` is the start of glibc's `__start_context`. `makecontext` makes that the return address of a
+    /// coroutine's first function.
+    fn is_coroutine_start(&self, code: &[u8]) -> bool;
+
+    /// Whether the first instruction of `code` copies the stack pointer to the frame pointer.
+    fn sets_frame_pointer(&self, code: &[u8]) -> bool;
+
+    fn stack_pointer(&self) -> Register;
+
+    /// The register under which an unwind rule gives the caller's instruction pointer.
+    fn instruction_pointer(&self) -> Register;
+
+    /// The CFA rule at a function's first instruction, which holds again once the epilogue has removed the frame.
+    fn cfa_at_entry(&self) -> Cfa;
+
+    /// The unwind rule of a signal trampoline. The kernel fixes this layout, and only glibc describes it with CFI.
+    fn signal_return_rule(&self) -> Rule;
+
+    /// The unwind rule of a Go function at an instruction where its `pcsp` table has the value `frame_size`.
+    fn go_rule(&self, frame_size: i64) -> Rule;
+
+    /// Whether a frame with this unwind rule has not set up the frame pointer. A chain of frame pointers then leads
+    /// from it to its caller's caller. `is_go` says that the frame is in a Go binary.
+    fn is_frameless(&self, step: &Step, is_go: bool) -> bool;
+
+    /// The addresses of the stub that contains `address`, which lies in `plt`.
+    fn plt_stub_at(&self, plt: &PltSection, address: u64) -> Range<u64>;
+
+    /// The unwind rule at `address`, which lies in `plt`.
+    fn plt_rule(&self, plt: &PltSection, address: u64) -> Rule;
+
+    /// The address of the GOT slot that the PLT stub `code`, which starts at `address`, jumps through.
+    fn plt_got_slot(&self, code: &[u8], address: u64) -> Option<u64>;
 }
 
-/// Where the kernel saved each register, from the stack pointer of a signal trampoline: the
-/// `gregs` of a `ucontext_t`.
-pub fn signal_context() -> impl Iterator<Item = (Register, i64)> {
-    [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16].into_iter().zip((40..).step_by(8))
+/// Read access to a binary's constant data, where its jump tables are.
+pub trait ReadOnlyData {
+    /// The pointer at `address`, with its dynamic relocation applied.
+    fn pointer_at(&self, address: u64) -> Option<u64>;
+
+    /// The bytes from `address` to the end of its segment.
+    fn bytes_from(&self, address: u64) -> &[u8];
 }
 
-pub const WORD: i64 = 8;
-/// The most bytes that a call instruction has, apart from prefixes.
-pub const LONGEST_CALL: usize = 7;
-pub const PLT_ENTRY: u64 = 16;
-
-fn decode(code: &[u8], address: u64) -> impl Iterator<Item = iced_x86::Instruction> {
-    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
+/// A section of procedure linkage table (PLT) stubs, such as `.plt` or `.plt.sec`.
+pub struct PltSection<'a> {
+    pub addresses: Range<u64>,
+    pub code: &'a [u8],
 }
 
-fn without_landing_pad(code: &[u8]) -> &[u8] {
-    code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code)
-}
-
-/// Whether these bytes can end in a call, as the bytes before a true return address do.
-pub fn ends_in_call(code: &[u8]) -> bool {
-    (0..code.len()).map(|start| &code[start..]).any(|tail| {
-        decode(tail, 0)
-            .next()
-            .is_some_and(|first| first.mnemonic() == Mnemonic::Call && first.len() == tail.len())
-    })
-}
-
-/// Where the direct call goes that these bytes end in, if they do. `end` is the address after them.
-pub fn direct_call_destination(code: &[u8], end: u64) -> Option<u64> {
-    const CALL_RELATIVE: u8 = 0xe8;
-    let [CALL_RELATIVE, offset @ ..] = *code.last_chunk::<5>()? else { return None };
-    Some(end.wrapping_add_signed(i32::from_le_bytes(offset).into()))
-}
-
-/// Whether this is the `rt_sigreturn` call that a signal handler returns to.
-pub fn is_signal_trampoline(code: &[u8]) -> bool {
-    let code = without_landing_pad(code);
-    code.starts_with(b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05") || code.starts_with(b"\xb8\x0f\0\0\0\x0f\x05")
-}
-
-/// Whether this is glibc's `__start_context`, which `makecontext` plants as the return address of
-/// a coroutine's first function. It begins with `mov rsp, rbx`.
-pub fn is_coroutine_start(code: &[u8]) -> bool {
-    without_landing_pad(code).starts_with(b"\x48\x89\xdc")
-}
-
-/// How many bytes this straight run of code pushes.
-pub fn bytes_pushed(code: &[u8]) -> i64 {
-    decode(code, 0).filter(|instruction| instruction.mnemonic() == Mnemonic::Push).count() as i64 * WORD
-}
-
-/// The GOT slot that a PLT stub jumps through.
-pub fn plt_slot(code: &[u8], address: u64) -> Option<u64> {
-    decode(code, address)
-        .find(|instruction| instruction.mnemonic() == Mnemonic::Jmp)
-        .filter(iced_x86::Instruction::is_ip_rel_memory_operand)
-        .map(|jump| jump.ip_rel_memory_address())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn direct_and_indirect_calls_are_recognised() {
-        assert!(ends_in_call(b"\x90\x90\xe8\x10\0\0\0"));
-        assert!(ends_in_call(b"\x90\x90\x90\x90\x41\xff\xd4"));
-        assert!(ends_in_call(b"\x90\xff\x15\x10\0\0\0"));
-        assert!(!ends_in_call(b"\x90\xe8\x10\0\0\0\x90"));
-        assert!(!ends_in_call(b"\x90\x90\xe9\x10\0\0\0"));
-    }
-
-    #[test]
-    fn a_call_forgets_scratch_registers() {
-        let mut registers = Registers::default();
-        registers.set(0, Some(1));
-        registers.set(6, Some(2));
-        registers.set(40, Some(3));
-        let caller = registers.preserved_across_calls();
-        assert_eq!((caller.get(0), caller.get(6), caller.get(40)), (None, Some(2), None));
+impl PltSection<'_> {
+    /// The part of the section's code that lies in `range`.
+    fn code_in(&self, range: Range<u64>) -> &[u8] {
+        let offset =
+            |address: u64| (address.saturating_sub(self.addresses.start) as usize).min(self.code.len());
+        self.code.get(offset(range.start)..offset(range.end)).unwrap_or_default()
     }
 }

@@ -1,10 +1,11 @@
-//! The settings of every request that callsite makes.
+//! The HTTP client settings that all of callsite's requests share.
 
 use std::sync::Arc;
 use ureq::config::ConfigBuilder;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
+/// Sets the user agent, and TLS with the system's root certificates.
 pub fn settings() -> ConfigBuilder<AgentScope> {
     #[allow(
         deprecated,
@@ -13,6 +14,6 @@ pub fn settings() -> ConfigBuilder<AgentScope> {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let name = concat!("callsite/", env!("CARGO_PKG_VERSION"));
-    ureq::Agent::config_builder().user_agent(name).tls_config(tls.build())
+    let user_agent = concat!("callsite/", env!("CARGO_PKG_VERSION"));
+    ureq::Agent::config_builder().user_agent(user_agent).tls_config(tls.build())
 }

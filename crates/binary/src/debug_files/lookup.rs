@@ -1,154 +1,132 @@
-//! The places where a binary, or the files that describe it, may be.
+//! The directories and servers in which to look for a binary or its debug files.
 
 use super::debuginfod::Debuginfod;
+use super::root::Root;
 use crate::elf::Elf;
 use anyhow::Result;
-use std::fs::{self, File};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use callsite_profile::logging::LogError;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub const SYSTEM_DIR: &str = "/usr/lib/debug";
-/// Of each `--debug-dir`, apart from its `.build-id` folder.
-const MAX_LOOSE_FILES: usize = 50_000;
+pub const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+/// How many entries of each `--debug-dir` are scanned. Its `.build-id` directory needs no scan, and does not count.
+const MAX_SCANNED_FILES: usize = 50_000;
 
+/// The places to search that all binaries share.
 #[derive(Default)]
 pub struct Lookup {
+    /// The directories of `--debug-dir`.
     dirs: Vec<PathBuf>,
-    /// The ELF files anywhere under those, with their build IDs.
-    loose: OnceLock<Vec<(PathBuf, Option<Vec<u8>>)>>,
+    /// The ELF files anywhere under `dirs`, with their build IDs.
+    scanned: OnceLock<Vec<(PathBuf, Option<Vec<u8>>)>>,
     pub servers: Option<Debuginfod>,
 }
 
 impl Lookup {
     pub fn new(dirs: Vec<PathBuf>, servers: Option<Debuginfod>) -> Self {
-        Self { dirs, loose: OnceLock::new(), servers }
+        Self { dirs, scanned: OnceLock::new(), servers }
     }
 
+    /// Whether the user has given any `--debug-dir`.
     pub fn has_dirs(&self) -> bool {
         !self.dirs.is_empty()
     }
 
-    /// The user's, then the system's.
+    /// The user's debug directories, then the system's.
     pub(crate) fn all_dirs(&self) -> impl Iterator<Item = &Path> {
-        self.dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DIR)])
+        self.dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DEBUG_DIR)])
     }
 
-    pub(crate) fn in_build_id_folders(&self, id: &[u8], suffix: &str) -> Vec<PathBuf> {
-        let Some((first, rest)) = id.split_first() else { return Vec::new() };
-        self.all_dirs()
-            .map(|dir| dir.join(format!(".build-id/{first:02x}/{}{suffix}", hex::encode(rest))))
-            .collect()
+    /// The path `.build-id/XX/REST` followed by `suffix`, in each debug directory.
+    pub(crate) fn build_id_paths(&self, build_id: &[u8], suffix: &str) -> Vec<PathBuf> {
+        let Some((first, rest)) = build_id.split_first() else { return Vec::new() };
+        let relative = format!(".build-id/{first:02x}/{}{suffix}", hex::encode(rest));
+        self.all_dirs().map(|dir| dir.join(&relative)).collect()
     }
 
-    /// The files under the user's folders that have this build ID or this name.
-    pub(crate) fn loose<'a>(&'a self, id: Option<&'a [u8]>, like: &'a Path) -> impl Iterator<Item = PathBuf> {
-        let scan = |dir: &PathBuf| {
-            let walk = walkdir::WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter();
-            let entries =
-                walk.filter_entry(|entry| entry.file_name() != ".build-id").flatten().take(MAX_LOOSE_FILES);
-            entries.filter_map(|entry| {
-                let id = Elf::open(entry.path(), entry.path()).ok()?.build_id().map(<[u8]>::to_vec);
-                Some((entry.into_path(), id))
-            })
+    /// The files anywhere under the user's directories that have this build ID, or the same file name as `name`. The
+    /// directories are scanned only once the iterator is advanced.
+    pub(crate) fn scanned_files<'a>(
+        &'a self,
+        build_id: Option<&'a [u8]>,
+        name: &'a Path,
+    ) -> impl Iterator<Item = PathBuf> {
+        let scan_all =
+            move || self.scanned.get_or_init(|| self.dirs.iter().flat_map(|dir| scan(dir)).collect());
+        let matches = move |(path, id): &&(PathBuf, Option<Vec<u8>>)| {
+            build_id.is_some() && id.as_deref() == build_id || path.file_name() == name.file_name()
         };
-        let all = std::iter::once_with(move || {
-            self.loose.get_or_init(|| self.dirs.iter().flat_map(scan).collect())
-        });
-        all.flatten()
-            .filter(move |(path, its_id)| {
-                id.is_some() && its_id.as_deref() == id || path.file_name() == like.file_name()
-            })
-            .map(|(path, _)| path.clone())
+        std::iter::once_with(scan_all).flatten().filter(matches).map(|(path, _)| path.clone())
     }
 
-    /// A binary that is no longer at its path: in the user's folders, in perf's cache or on a server.
-    pub fn binary(&self, id: &[u8]) -> Option<Elf> {
-        let (first, rest) = id.split_first()?;
-        let of_perf = std::env::home_dir().into_iter().flat_map(|home| {
+    /// Finds a binary that is no longer at its path: in the debug directories, in perf's cache or on a server.
+    pub fn binary(&self, build_id: &[u8]) -> Option<Elf> {
+        let (first, rest) = build_id.split_first()?;
+        let in_perf_cache = std::env::home_dir().into_iter().flat_map(|home| {
             ["elf", "vdso"]
                 .map(|name| home.join(format!(".debug/.build-id/{first:02x}/{}/{name}", hex::encode(rest))))
         });
-        let fetched =
-            std::iter::once_with(|| self.servers.as_ref()?.fetch(id, "executable", &hex::encode(id)).ok()?);
-        let local = self
-            .in_build_id_folders(id, "")
-            .into_iter()
-            .chain(self.loose(Some(id), Path::new("")))
-            .chain(of_perf);
-        let mut found = local.chain(fetched.flatten()).filter_map(|path| Elf::open(&path, &path).ok());
-        found.find(|elf| elf.has_build_id(id) && elf.has_code())
-    }
-}
-
-/// The files of a process in a container or a `chroot`. They stay in reach after it has exited.
-pub struct Root {
-    folder: File,
-    _namespace: Option<File>,
-}
-
-impl Root {
-    /// Tells the process's view of the files from others. `None` if it is callsite's own, or cannot be seen.
-    pub fn identity(pid: u32) -> Option<[(u64, u64); 2]> {
-        let of = |process: &str| {
-            let node = |name| {
-                fs::metadata(format!("/proc/{process}/{name}")).ok().map(|file| (file.dev(), file.ino()))
-            };
-            Some([node("root")?, node("ns/mnt").unwrap_or_default()])
+        let download = || {
+            let name = hex::encode(build_id);
+            self.servers
+                .as_ref()?
+                .fetch(build_id, "executable", &name)
+                .ok_or_log(format_args!("fetch the binary {name}"))?
         };
-        of(&pid.to_string()).filter(|theirs| Some(*theirs) != of("self"))
-    }
-
-    pub fn open(pid: u32) -> Option<Self> {
-        let open = |name| File::open(format!("/proc/{pid}/{name}")).ok();
-        Some(Self { folder: open("root")?, _namespace: open("ns/mnt") })
-    }
-
-    /// With its links followed here, since the kernel would start an absolute one from callsite's root.
-    pub fn way_to(&self, path: &Path) -> PathBuf {
-        const MAX_LINKS: usize = 40;
-        let root = PathBuf::from(format!("/proc/self/fd/{}", self.folder.as_raw_fd()));
-        let outside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
-        let mut path = path_clean::clean(path);
-        for _ in 0..MAX_LINKS {
-            let folders = Vec::from_iter(path.ancestors().filter(|folder| folder.parent().is_some()));
-            let first_link = folders.into_iter().rev().find_map(|folder| {
-                let target = folder.parent()?.join(fs::read_link(outside(folder)).ok()?);
-                Some(path_clean::clean(target.join(path.strip_prefix(folder).ok()?)))
-            });
-            let Some(followed) = first_link else { break };
-            path = followed;
-        }
-        outside(&path)
+        self.build_id_paths(build_id, "")
+            .into_iter()
+            .chain(self.scanned_files(Some(build_id), Path::new("")))
+            .chain(in_perf_cache)
+            .chain(std::iter::once_with(download).flatten())
+            .filter(|path| path.exists())
+            .filter_map(|path| Elf::open(&path, &path).ok_or_log(format_args!("read {}", path.display())))
+            .find(|elf| elf.has_build_id(build_id) && elf.has_code())
     }
 }
 
-/// Where to look on behalf of one binary.
+/// Lists the ELF files under `dir`, with their build IDs.
+fn scan(dir: &Path) -> Vec<(PathBuf, Option<Vec<u8>>)> {
+    let entries = walkdir::WalkDir::new(dir)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| entry.file_name() != ".build-id")
+        .filter_map(|entry| entry.ok_or_log("scan a debug directory"));
+    let mut files = Vec::new();
+    for entry in entries.take(MAX_SCANNED_FILES) {
+        if let Ok(elf) = Elf::open(entry.path(), entry.path()) {
+            files.push((entry.into_path(), elf.build_id().map(<[u8]>::to_vec)));
+        }
+    }
+    files
+}
+
+/// Where to look for the files of one binary.
 #[derive(Clone, Default)]
 pub struct SearchContext {
     pub lookup: Arc<Lookup>,
+    /// The root of the process that mapped the binary, if that differs from callsite's.
     pub root: Option<Arc<Root>>,
-    /// Whether a server may be asked, which takes its time.
+    /// Whether debuginfod servers may be asked, which can take long. Their cache is used either way.
     pub is_online: bool,
 }
 
 impl SearchContext {
-    /// The path as the process sees it, then as callsite does.
+    /// The paths at which to try to open `path`: first under the process's root, then under callsite's.
     pub fn candidate_paths(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-        let inside = self.root.as_ref().filter(|_| path.is_absolute()).map(|root| root.way_to(path));
-        inside.into_iter().chain([path.to_owned()])
+        let under_root = self.root.as_ref().filter(|_| path.is_absolute()).map(|root| root.resolve(path));
+        under_root.into_iter().chain([path.to_owned()])
     }
 
-    /// Each file that is at one of these paths.
+    /// Opens each file that exists at one of `paths`, under either root.
     pub(crate) fn open_each(
         &self,
         paths: impl IntoIterator<Item = PathBuf>,
     ) -> impl Iterator<Item = (PathBuf, Result<Elf>)> {
         paths.into_iter().flat_map(|path| {
             self.candidate_paths(&path)
-                .filter(|way| way.exists())
-                .map(move |way| (path.clone(), Elf::open(&way, &path)))
+                .filter(|candidate| candidate.exists())
+                .map(move |candidate| (path.clone(), Elf::open(&candidate, &path)))
         })
     }
 }

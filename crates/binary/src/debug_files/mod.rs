@@ -3,4 +3,5 @@
 pub(crate) mod debuginfod;
 pub mod http;
 pub(crate) mod lookup;
+pub(crate) mod root;
 pub(crate) mod search;

@@ -1,4 +1,4 @@
-//! The sources of function names and lines: DWARF, Go's own table, and lists of symbols.
+//! The sources of function names and lines: DWARF, Go's `pclntab`, and text lists of symbols.
 
 pub(crate) mod body;
 pub(crate) mod dwarf;

@@ -1,26 +1,27 @@
-//! A flat index from addresses to the ranges that hold them. Ranges may overlap.
+//! A flat index from addresses to the ranges that contain them. Ranges may overlap.
 
 use std::ops::Range;
 
 pub struct RangeIndex<T> {
-    /// By start. Those with the same start keep the order in which they were given.
+    /// The entries, sorted by start. Those with the same start keep the order in which they were given.
     entries: Vec<(Range<u64>, T)>,
-    /// For each entry, the furthest end up to and including it.
-    reach: Vec<u64>,
+    /// For each entry, the greatest end among it and the entries before it. This tells a search when to stop.
+    max_ends: Vec<u64>,
 }
 
 impl<T> FromIterator<(Range<u64>, T)> for RangeIndex<T> {
     fn from_iter<I: IntoIterator<Item = (Range<u64>, T)>>(entries: I) -> Self {
         let mut entries: Vec<_> = entries.into_iter().filter(|(range, _)| !range.is_empty()).collect();
-        // Sorting would take as much memory again.
+        // A stable sort allocates a buffer as large as its input, so it is avoided where possible.
         if !entries.is_sorted_by_key(|(range, _)| range.start) {
             entries.sort_by_key(|(range, _)| range.start);
         }
-        let furthest = |reach: &mut u64, (range, _): &(Range<u64>, T)| {
-            *reach = range.end.max(*reach);
-            Some(*reach)
-        };
-        Self { reach: entries.iter().scan(0, furthest).collect(), entries }
+        let (mut max_ends, mut max_end) = (Vec::with_capacity(entries.len()), 0);
+        for (range, _) in &entries {
+            max_end = range.end.max(max_end);
+            max_ends.push(max_end);
+        }
+        Self { entries, max_ends }
     }
 }
 
@@ -28,19 +29,20 @@ impl<T> RangeIndex<T> {
     /// The entries that overlap `range`, from the last to the first.
     pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &(Range<u64>, T)> {
         let after = self.entries.partition_point(|(entry, _)| entry.start < range.end);
-        let candidates = (0..after).rev().take_while(move |index| self.reach[*index] > range.start);
+        let candidates = (0..after).rev().take_while(move |index| self.max_ends[*index] > range.start);
         candidates.map(|index| &self.entries[index]).filter(move |(entry, _)| entry.end > range.start)
     }
 
-    pub fn holding(&self, address: u64) -> impl Iterator<Item = &(Range<u64>, T)> {
+    /// The entries that contain `address`, from the last to the first.
+    pub fn containing(&self, address: u64) -> impl Iterator<Item = &(Range<u64>, T)> {
         self.overlapping(address..address.saturating_add(1))
     }
 
-    /// Of the ranges that hold `address`, the one that starts nearest to it, and of those the first given.
+    /// The range that contains `address` and starts nearest to it. If several do, this is the first that was given.
     pub fn find(&self, address: u64) -> Option<&(Range<u64>, T)> {
-        let mut holding = self.holding(address).peekable();
-        let nearest = holding.peek()?.0.start;
-        holding.take_while(|(range, _)| range.start == nearest).last()
+        let mut containing = self.containing(address).peekable();
+        let nearest = containing.peek()?.0.start;
+        containing.take_while(|(range, _)| range.start == nearest).last()
     }
 
     /// The first start after `address`.

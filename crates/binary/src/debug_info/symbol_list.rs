@@ -1,26 +1,29 @@
-//! Names for code that has no binary: what a runtime lists in `/tmp/perf-PID.map`, and the kernel's own.
+//! Symbols for code that has no binary: those that a JIT lists in `/tmp/perf-PID.map`, and the kernel's.
 
 use super::ranges::RangeIndex;
+use callsite_profile::logging::LogError;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-const LARGEST_MAP: u64 = 1 << 30;
+const MAX_PERF_MAP_SIZE: u64 = 1 << 30;
 
+/// Where a list of symbols can be read from.
 #[derive(Clone)]
 pub enum SymbolList {
-    /// One that is older than `since`, or belongs to neither `owner` nor root, is that of another
-    /// process with the same ID.
-    PerfMap { way: PathBuf, name: String, since: SystemTime, owner: Option<u32> },
-    /// For code that a process inherited by `fork`. Its own map comes first. Its parent's names what was there before.
+    /// A perf map, which callsite opens at `path` and the user knows as `name`. If the file is older than `since`, or
+    /// belongs to neither `owner` nor root, it is from another process with the same ID and is ignored.
+    PerfMap { path: PathBuf, name: String, since: SystemTime, owner: Option<u32> },
+    /// The lists for code that a process inherited by `fork`. Its own map takes precedence over its parent's.
     Forked { own: Box<SymbolList>, parent: Box<SymbolList> },
-    /// Addresses count from this symbol.
+    /// `/proc/kallsyms`, with addresses made relative to the symbol `anchor`.
     RunningKernel { anchor: String },
 }
 
+/// The contents of a `SymbolList`, indexed by address.
 pub struct ListedSymbols {
-    /// Each with its line in the list.
+    /// The line number in the list and the name of each symbol.
     symbols: RangeIndex<(usize, String)>,
     /// The list of the process that this one was forked from.
     inherited: Option<Box<ListedSymbols>>,
@@ -32,32 +35,38 @@ impl FromIterator<(Range<u64>, (usize, String))> for ListedSymbols {
     }
 }
 
-fn hexadecimal(text: &str) -> Option<u64> {
+fn parse_hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }
 
 impl SymbolList {
+    /// What reports call the list.
     pub fn name(&self) -> &str {
         match self {
             Self::PerfMap { name, .. } => name,
-            Self::Forked { own, parent } => if own.is_there() { own } else { parent }.name(),
+            Self::Forked { own, parent } => if own.exists() { own } else { parent }.name(),
             Self::RunningKernel { .. } => "/proc/kallsyms",
         }
     }
 
-    fn is_there(&self) -> bool {
-        matches!(self, Self::PerfMap { way, .. } if way.exists())
+    fn exists(&self) -> bool {
+        matches!(self, Self::PerfMap { path, .. } if path.exists())
     }
 
+    /// Returns `None` if the list is missing or cannot be trusted.
     pub fn read(&self) -> Option<ListedSymbols> {
         match self {
-            Self::PerfMap { way, since, owner, .. } => {
-                let file =
-                    std::fs::metadata(way).ok().filter(|file| file.is_file() && file.len() <= LARGEST_MAP)?;
-                let is_its_own = file.modified().ok()? >= *since
+            Self::PerfMap { path, since, owner, .. } => {
+                // Most processes have no perf map.
+                let file = std::fs::metadata(path).ok()?;
+                let is_from_process = file.modified().is_ok_and(|modified| modified >= *since)
                     && owner.is_none_or(|owner| [0, owner].contains(&file.uid()));
-                let bytes = std::fs::read(way).ok().filter(|_| is_its_own)?;
-                Some(perf_map(&String::from_utf8_lossy(&bytes)))
+                if !is_from_process || !file.is_file() || file.len() > MAX_PERF_MAP_SIZE {
+                    log::debug!("{} is ignored because of its age, owner, type or size", path.display());
+                    return None;
+                }
+                let bytes = std::fs::read(path).ok_or_log(format_args!("read {}", path.display()))?;
+                Some(parse_perf_map(&String::from_utf8_lossy(&bytes)))
             }
             Self::Forked { own, parent } => match (own.read(), parent.read()) {
                 (None, None) => None,
@@ -66,58 +75,64 @@ impl SymbolList {
                     ..own.unwrap_or_else(|| ListedSymbols::from_iter([]))
                 }),
             },
-            Self::RunningKernel { anchor } => kernel(&std::fs::read_to_string(self.name()).ok()?, anchor),
+            Self::RunningKernel { anchor } => parse_kallsyms(
+                &std::fs::read_to_string(self.name()).ok_or_log("read /proc/kallsyms")?,
+                anchor,
+            ),
         }
     }
 }
 
-/// `START SIZE NAME`. Memory is used again, and the latest line holds.
-fn perf_map(text: &str) -> ListedSymbols {
+/// Each line is `START SIZE NAME`. A JIT reuses memory, so lines may overlap.
+fn parse_perf_map(text: &str) -> ListedSymbols {
     let symbols = text.lines().enumerate().filter_map(|(number, line)| {
         let (start, rest) = line.trim().split_once(char::is_whitespace)?;
         let (size, name) = rest.trim_start().split_once(char::is_whitespace)?;
-        let start = hexadecimal(start)?;
-        Some((start..start.checked_add(hexadecimal(size)?)?, (number, name.trim_start().to_owned())))
+        let start = parse_hex(start)?;
+        Some((start..start.checked_add(parse_hex(size)?)?, (number, name.trim_start().to_owned())))
     });
     symbols.collect()
 }
 
-/// `ADDRESS TYPE NAME`. An ordinary user may be shown 0 for every address.
-fn kernel(text: &str, anchor: &str) -> Option<ListedSymbols> {
+/// Each line is `ADDRESS TYPE NAME`. An unprivileged user may be shown 0 for every address, which gives `None`.
+fn parse_kallsyms(text: &str, anchor: &str) -> Option<ListedSymbols> {
     let symbols = text.lines().filter_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
-        [address, _, name] => Some((hexadecimal(address)?, name)),
+        [address, _, name] => Some((parse_hex(address)?, name)),
         _ => None,
     });
     let mut symbols = Vec::from_iter(symbols);
     symbols.sort_by_key(|(address, _)| *address);
     let (base, _) = *symbols.iter().find(|(address, name)| *name == anchor && *address != 0)?;
-    let ranges = symbols
-        .windows(2)
-        .filter_map(|pair| Some((pair[0].0.checked_sub(base)?..pair[1].0 - base, (0, pair[0].1.to_owned()))));
+    // Each symbol extends to the next one.
+    let ranges = symbols.iter().zip(&symbols[1..]).filter_map(|(&(start, name), &(end, _))| {
+        Some((start.checked_sub(base)?..end - base, (0, name.to_owned())))
+    });
     Some(ranges.collect())
 }
 
 impl ListedSymbols {
+    /// If several symbols contain `address`, the one on the latest line wins.
     pub fn find(&self, address: u64) -> Option<(&Range<u64>, &String)> {
-        let latest = self.symbols.holding(address).max_by_key(|(_, (number, _))| *number);
+        let latest = self.symbols.containing(address).max_by_key(|(_, (number, _))| *number);
         latest
             .map(|(range, (_, name))| (range, name))
             .or_else(|| self.inherited.as_ref()?.find_unambiguous(address))
     }
 
-    /// A map has no times. Where a parent has used an address twice, it does not tell which code its child got.
+    /// A perf map has no timestamps. If a parent used an address twice, it is unknown which code its child inherited.
     fn find_unambiguous(&self, address: u64) -> Option<(&Range<u64>, &String)> {
         let (range, name) = self.find(address)?;
-        self.symbols.holding(address).all(|(_, (_, other))| other == name).then_some((range, name))
+        self.symbols.containing(address).all(|(_, (_, other))| other == name).then_some((range, name))
     }
 }
 
 #[test]
 fn lists_give_names_and_leave_gaps() {
     let name = |list: &ListedSymbols, address| list.find(address).map(|(_, name)| name.clone());
-    let map = perf_map("10 8 old\r\n14 4 older\r\nnonsense\n0x10  0x8 JS:*run app.js:3\r\n20 4");
+    let map = parse_perf_map("10 8 old\r\n14 4 older\r\nnonsense\n0x10  0x8 JS:*run app.js:3\r\n20 4");
     assert_eq!([0x17, 0x18, 0x20].map(|at| name(&map, at)), [Some("JS:*run app.js:3".into()), None, None]);
-    let listed = kernel("100 T _text\n110 t work\n120 T _etext\n500 t other [module]", "_text").unwrap();
+    let listed =
+        parse_kallsyms("100 T _text\n110 t work\n120 T _etext\n500 t other [module]", "_text").unwrap();
     assert_eq!([0x11, 0x20].map(|at| name(&listed, at)), [Some("work".into()), None]);
-    assert!(kernel("0 T _text\n0 t work", "_text").is_none());
+    assert!(parse_kallsyms("0 T _text\n0 t work", "_text").is_none());
 }

@@ -1,140 +1,157 @@
-//! The loops of a symbol's machine code. A loop is a set of blocks that can all reach one another,
-//! and its inner loops are what still can once the edges to its header are cut. Where one block
-//! dominates the set, this gives the natural loops. It also gives those that have several ways in,
-//! as jump threading and computed `goto` leave them.
+//! Finding the loops in a symbol's machine code.
+//!
+//! A loop is a strongly connected component of the control-flow graph. Its inner loops are the components that remain
+//! once the edges to its header are removed. Where one block dominates the component, this gives the natural loops.
+//! It also gives irreducible loops, which have several entries and come from jump threading or a computed `goto`.
 
 use super::Code;
-use super::blocks::Blocks;
+use super::blocks::ControlFlowGraph;
 use crate::arch::{Flow, VectorUse};
 use petgraph::graph::DiGraph;
 use rustc_hash::FxHashMap;
 
-/// Among up to this many ways in, one is picked as the header. With more, they all are.
-const FEW_ENTRIES: usize = 4;
-const DEEPEST: usize = 64;
+/// If a loop has up to this many entries, one of them is chosen as its header. If it has more, all are headers.
+const MAX_HEADER_CANDIDATES: usize = 4;
+const MAX_DEPTH: usize = 64;
 
+/// Instructions are identified by their index in [`Code::instructions`], and loops by their index in `loops`.
 pub struct Loops {
-    /// Each after the one around it.
+    /// Each loop comes after the loop that contains it.
     pub loops: Vec<Loop>,
-    /// For each instruction, the innermost loop that it is in.
+    /// For each instruction, the innermost loop that contains it.
     pub innermost: Vec<Option<usize>>,
-    /// Whether all the flow was recovered.
-    pub is_whole: bool,
+    /// Whether the whole control flow was recovered. If not, loops may be missing.
+    pub is_complete: bool,
 }
 
 pub struct Loop {
     pub parent: Option<usize>,
-    /// The first instruction of its header.
+    /// The first instruction of its header block.
     pub header: usize,
-    /// Its instructions outside its inner loops.
+    /// Its instructions that are not in an inner loop.
     pub own: Vec<usize>,
-    /// Of those, the jumps that decide whether it goes round again.
+    /// The jumps in `own` that decide whether there is another iteration.
     pub controls: Vec<usize>,
+    /// The width of its vector instructions, or 0 if it is scalar.
     pub vector_bits: u32,
 }
 
 impl Loops {
     pub fn of(code: &Code) -> Self {
-        let blocks = Blocks::of(code);
-        let mut predecessors = vec![Vec::new(); blocks.successors.len()];
-        for (block, successors) in blocks.successors.iter().enumerate() {
-            successors.iter().for_each(|successor| predecessors[*successor].push(block));
-        }
-        let mut found = Self {
-            loops: Vec::new(),
-            innermost: vec![None; code.instructions.len()],
-            is_whole: blocks.is_whole,
-        };
-        let everything: Vec<usize> = (0..blocks.successors.len()).collect();
-        let mut waiting = Vec::from_iter(
-            cycles(&blocks, &everything, &[]).into_iter().rev().map(|members| (members, None, 1)),
-        );
-        while let Some((members, parent, depth)) = waiting.pop() {
-            let headers = headers(&blocks, &predecessors, &members);
-            let inner = if depth < DEEPEST { cycles(&blocks, &members, &headers) } else { Vec::new() };
-            let is_own = |block: &usize| inner.iter().all(|inner| inner.binary_search(block).is_err());
-            let own: Vec<usize> = members.iter().copied().filter(is_own).collect();
-
-            let number = found.loops.len();
-            let instructions = |blocks_of: &[usize]| {
-                Vec::from_iter(blocks_of.iter().flat_map(|block| blocks.instructions[*block].clone()))
-            };
-            let header = instructions(&headers)
-                .first()
-                .copied()
-                .or(instructions(&members).first().copied())
-                .unwrap_or(0);
-            let controls = controls(code, &blocks, &members, &own, &headers);
-            let own = instructions(&own);
-            for index in &own {
-                found.innermost[*index] = Some(number);
+        let graph = ControlFlowGraph::of(code);
+        let mut predecessors = vec![Vec::new(); graph.successors.len()];
+        for (block, successors) in graph.successors.iter().enumerate() {
+            for successor in successors {
+                predecessors[*successor].push(block);
             }
-            found.loops.push(Loop { parent, header, vector_bits: vector_bits(code, &own), own, controls });
-            waiting.extend(inner.into_iter().rev().map(|members| (members, Some(number), depth + 1)));
         }
-        found
+        let instructions_in = |blocks: &[usize]| {
+            Vec::from_iter(blocks.iter().flat_map(|block| graph.instructions[*block].clone()))
+        };
+
+        let (mut loops, mut innermost) = (Vec::new(), vec![None; code.instructions.len()]);
+        let all_blocks: Vec<usize> = (0..graph.successors.len()).collect();
+        let outermost = cyclic_components(&graph, &all_blocks, &[]);
+        // Each element has the blocks of a loop, its parent and its depth.
+        let mut pending = Vec::from_iter(outermost.into_iter().rev().map(|blocks| (blocks, None, 1)));
+        while let Some((blocks, parent, depth)) = pending.pop() {
+            let headers = headers(&graph, &predecessors, &blocks);
+            let inner =
+                if depth < MAX_DEPTH { cyclic_components(&graph, &blocks, &headers) } else { Vec::new() };
+            let is_own = |block: &usize| inner.iter().all(|inner| inner.binary_search(block).is_err());
+            let own_blocks: Vec<usize> = blocks.iter().copied().filter(is_own).collect();
+
+            // A header that is a jump table has no instructions.
+            let first_instruction = |blocks: &[usize]| instructions_in(blocks).first().copied();
+            let header = first_instruction(&headers).or_else(|| first_instruction(&blocks)).unwrap_or(0);
+            let controls = controlling_jumps(code, &graph, &blocks, &own_blocks, &headers);
+            let (number, own) = (loops.len(), instructions_in(&own_blocks));
+            for index in &own {
+                innermost[*index] = Some(number);
+            }
+            loops.push(Loop { parent, header, vector_bits: vector_bits(code, &own), own, controls });
+            pending.extend(inner.into_iter().rev().map(|blocks| (blocks, Some(number), depth + 1)));
+        }
+        Self { loops, innermost, is_complete: graph.is_complete }
     }
 }
 
-/// The sets of `members` that form cycles without an edge to a header, each in order.
-fn cycles(blocks: &Blocks, members: &[usize], headers: &[usize]) -> Vec<Vec<usize>> {
-    let mut graph = DiGraph::<usize, ()>::new();
-    let nodes: FxHashMap<usize, _> = members.iter().map(|block| (*block, graph.add_node(*block))).collect();
-    for block in members {
-        let kept = blocks.successors[*block].iter().filter(|next| headers.binary_search(next).is_err());
-        for next in kept.filter_map(|next| nodes.get(next)) {
-            graph.add_edge(nodes[block], *next, ());
+/// The strongly connected components among `blocks` that contain a cycle, when the edges to `headers` are ignored.
+/// All lists of blocks are sorted.
+fn cyclic_components(graph: &ControlFlowGraph, blocks: &[usize], headers: &[usize]) -> Vec<Vec<usize>> {
+    let mut subgraph = DiGraph::<usize, ()>::new();
+    let mut nodes = FxHashMap::default();
+    for block in blocks {
+        nodes.insert(*block, subgraph.add_node(*block));
+    }
+    for block in blocks {
+        let successors = graph.successors[*block].iter().filter(|next| headers.binary_search(next).is_err());
+        for next in successors.filter_map(|next| nodes.get(next)) {
+            subgraph.add_edge(nodes[block], *next, ());
         }
     }
-    let components = petgraph::algo::kosaraju_scc(&graph).into_iter();
-    let cyclic = components.filter(|nodes| nodes.len() > 1 || graph.contains_edge(nodes[0], nodes[0]));
-    let mut cycles: Vec<Vec<usize>> =
-        cyclic.map(|nodes| nodes.into_iter().map(|node| graph[node]).collect()).collect();
-    cycles.iter_mut().for_each(|cycle| cycle.sort_unstable());
-    cycles.sort_unstable();
-    cycles
+    let mut components = Vec::new();
+    for component in petgraph::algo::kosaraju_scc(&subgraph) {
+        if component.len() > 1 || subgraph.contains_edge(component[0], component[0]) {
+            let mut blocks = Vec::from_iter(component.into_iter().map(|node| subgraph[node]));
+            blocks.sort_unstable();
+            components.push(blocks);
+        }
+    }
+    components.sort_unstable();
+    components
 }
 
-fn headers(blocks: &Blocks, predecessors: &[Vec<usize>], members: &[usize]) -> Vec<usize> {
-    // Padding and exception handlers are not reached from the entry, and are no way in.
+/// Chooses the header blocks of the loop that consists of `blocks`.
+fn headers(graph: &ControlFlowGraph, predecessors: &[Vec<usize>], blocks: &[usize]) -> Vec<usize> {
+    // Padding and exception handlers are unreachable from the entry point, so their edges do not count as entries.
     let enters = |from: &usize, block: usize| {
-        members.binary_search(from).is_err() && (blocks.reached[*from] || !blocks.reached[block])
+        blocks.binary_search(from).is_err() && (graph.is_reachable[*from] || !graph.is_reachable[block])
     };
-    let is_entry = |block: &usize| {
-        *block == blocks.entry || predecessors[*block].iter().any(|from| enters(from, *block))
-    };
-    let entries: Vec<usize> = members.iter().copied().filter(is_entry).collect();
+    let is_entry =
+        |block: &usize| *block == graph.entry || predecessors[*block].iter().any(|from| enters(from, *block));
+    let entries: Vec<usize> = blocks.iter().copied().filter(is_entry).collect();
     match entries.len() {
-        0 => members[..1].to_vec(),
-        // To cut at the header of an inner loop would lose that loop.
-        2..=FEW_ENTRIES => Vec::from_iter(
-            entries.into_iter().rev().max_by_key(|entry| cycles(blocks, members, &[*entry]).len()),
-        ),
+        0 => blocks[..1].to_vec(),
+        // Choosing the header of an inner loop would lose that loop, so the entry that keeps the most is chosen.
+        2..=MAX_HEADER_CANDIDATES => {
+            let inner_loops = |entry: &usize| cyclic_components(graph, blocks, &[*entry]).len();
+            Vec::from_iter(entries.into_iter().rev().max_by_key(inner_loops))
+        }
         _ => entries,
     }
 }
 
-/// The conditional jumps that leave the loop or go back to its header. Failing those, any jump back.
-fn controls(code: &Code, blocks: &Blocks, members: &[usize], own: &[usize], headers: &[usize]) -> Vec<usize> {
-    let deciding = |is_conditional: bool| {
-        let decides =
-            |next: &usize| headers.contains(next) || is_conditional && members.binary_search(next).is_err();
-        let blocks_deciding = own.iter().filter(|block| blocks.successors[**block].iter().any(decides));
-        let lasts = blocks_deciding.filter_map(|block| blocks.instructions[*block].clone().next_back());
-        Vec::from_iter(lasts.filter(|last| {
-            matches!(code.instructions[*last].instruction.flow(), Flow::Branch(_)) == is_conditional
-        }))
-    };
-    let conditional = deciding(true);
-    if conditional.is_empty() { deciding(false) } else { conditional }
+/// The conditional branches that leave the loop or go back to its header. If there are none, this returns the last
+/// instruction of each block that goes back to the header.
+fn controlling_jumps(
+    code: &Code,
+    graph: &ControlFlowGraph,
+    blocks: &[usize],
+    own_blocks: &[usize],
+    headers: &[usize],
+) -> Vec<usize> {
+    let (mut conditional, mut unconditional) = (Vec::new(), Vec::new());
+    for block in own_blocks {
+        let Some(last) = graph.instructions[*block].clone().next_back() else { continue };
+        let successors = &graph.successors[*block];
+        let goes_back = successors.iter().any(|next| headers.contains(next));
+        let leaves = successors.iter().any(|next| blocks.binary_search(next).is_err());
+        let is_conditional = matches!(code.instructions[last].instruction.flow(), Flow::Branch(_));
+        if is_conditional && (goes_back || leaves) {
+            conditional.push(last);
+        } else if goes_back {
+            unconditional.push(last);
+        }
+    }
+    if conditional.is_empty() { unconditional } else { conditional }
 }
 
-/// A loop that only moves vectors is vector code if that is much of what it does. Scalar code moves
-/// structures that way too.
+/// The vector width of a loop with the instructions `own`, or 0 if it is scalar.
 fn vector_bits(code: &Code, own: &[usize]) -> u32 {
-    let instructions = || own.iter().map(|index| &code.instructions[*index].instruction);
-    let (mut arithmetic, mut transfers, mut scalar) = (Vec::new(), Vec::new(), 0);
-    for instruction in instructions() {
+    let (mut arithmetic, mut transfers, mut scalar, mut has_call) = (Vec::new(), Vec::new(), 0, false);
+    for instruction in own.iter().map(|index| &code.instructions[*index].instruction) {
+        has_call |= instruction.flow() == Flow::Call;
         match instruction.vector_use() {
             VectorUse::Arithmetic(bits) => arithmetic.push(bits),
             VectorUse::Transfer(bits) => transfers.push(bits),
@@ -142,20 +159,26 @@ fn vector_bits(code: &Code, own: &[usize]) -> u32 {
             VectorUse::None => {}
         }
     }
-    let has_call = instructions().any(|instruction| instruction.flow() == Flow::Call);
-    let only_moves = scalar == 0 && !has_call && transfers.len() * 5 >= own.len();
-    // A few packed instructions in a long scalar body, such as a conversion from u64, do not make it one.
-    let one_in = if has_call { 4 } else { 16 };
-    let computes =
-        (arithmetic.len() + transfers.len()) * one_in >= own.len() && arithmetic.len() * 2 > scalar;
-    let widest = |bits: &[u32]| bits.iter().copied().max();
-    widest(&arithmetic).filter(|_| computes).or(widest(&transfers).filter(|_| only_moves)).unwrap_or(0)
+    let is_at_least_one_in = |count: usize, one_in: usize| count * one_in >= own.len();
+    // A few packed instructions in a long scalar body, such as a conversion from `u64`, do not make a vector loop.
+    let is_vector_arithmetic =
+        is_at_least_one_in(arithmetic.len() + transfers.len(), if has_call { 4 } else { 16 })
+            && arithmetic.len() * 2 > scalar;
+    // Scalar code copies structures with vector moves too, so moves alone count only if they are much of the loop.
+    let is_vector_copy = scalar == 0 && !has_call && is_at_least_one_in(transfers.len(), 5);
+    match (arithmetic.into_iter().max(), transfers.into_iter().max()) {
+        (Some(bits), _) if is_vector_arithmetic => bits,
+        (_, Some(bits)) if is_vector_copy => bits,
+        _ => 0,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use callsite_profile::{InstanceId, JumpTable, Piece, References, SourceLine, Span, Symbol, Target};
+    use callsite_profile::{
+        Architecture, InstanceId, JumpTable, Piece, References, SourceLine, Span, Symbol, Target,
+    };
     use proptest::prelude::*;
 
     fn symbol(code: &[u8], references: References) -> Symbol {
@@ -169,15 +192,15 @@ mod tests {
         Symbol { pieces, references, ..Symbol::default() }
     }
 
-    /// The innermost loop of each instruction, the parent of each loop, and whether that is all.
+    /// The innermost loop of each instruction, the parent of each loop, and whether the graph is complete.
     fn found(code: &[u8], references: References) -> (String, Vec<Option<usize>>, bool) {
-        let loops = Loops::of(&Code::of(&symbol(code, references)));
+        let loops = Loops::of(&Code::decode(Some(Architecture::X86_64), &symbol(code, references)));
         let innermost = loops
             .innermost
             .iter()
             .map(|number| number.map_or("-".to_owned(), |number| number.to_string()))
             .collect();
-        (innermost, loops.loops.iter().map(|each| each.parent).collect(), loops.is_whole)
+        (innermost, loops.loops.iter().map(|each| each.parent).collect(), loops.is_complete)
     }
 
     #[test]
@@ -227,13 +250,30 @@ mod tests {
         assert_eq!((found(code, calling(true)).0, found(code, calling(false)).0), ("00".into(), "--".into()));
     }
 
+    #[test]
+    fn code_of_another_architecture_is_not_decoded_as_x86() {
+        // On x86-64 this would be a loop: top: nop; jne top; ret
+        let symbol = symbol(b"\x90\x75\xfd\xc3", References::default());
+        for (architecture, reason) in [
+            (Some(Architecture::Aarch64), "callsite has no decoder for aarch64 code"),
+            (None, "the profile does not say which architecture this code is for"),
+        ] {
+            let code = Code::decode(architecture, &symbol);
+            assert!(code.instructions.is_empty());
+            assert_eq!(code.no_decoder.unwrap().to_string(), reason);
+            let loops = Loops::of(&code);
+            assert!(loops.loops.is_empty() && !loops.is_complete);
+        }
+        assert_eq!(Code::decode(None, &Symbol::default()).no_decoder, None);
+    }
+
     proptest! {
         #![proptest_config(callsite_profile::testing::seeded())]
         #[test]
         fn any_bytes_give_loops_that_nest(code in prop::collection::vec(prop_oneof![any::<u8>(), Just(0x75), 0xe0..=0xff_u8], 0..200)) {
             let symbol = symbol(&code, References::default());
-            let decoded = Code::of(&symbol);
-            prop_assert_eq!(decoded.instructions.iter().flat_map(|placed| placed.bytes).copied().collect::<Vec<_>>(), code);
+            let decoded = Code::decode(Some(Architecture::X86_64), &symbol);
+            prop_assert_eq!(decoded.instructions.iter().flat_map(|located| located.bytes).copied().collect::<Vec<_>>(), code);
             let loops = Loops::of(&decoded);
             for (number, each) in loops.loops.iter().enumerate() {
                 prop_assert!(each.parent < Some(number) && each.own.iter().all(|index| loops.innermost[*index] == Some(number)));

@@ -1,4 +1,4 @@
-//! The machine code of a saved symbol, as instructions, basic blocks and loops.
+//! The machine code of a symbol in a profile, as instructions, basic blocks and loops.
 
 mod blocks;
 mod loops;
@@ -7,93 +7,110 @@ mod matcher;
 pub use loops::{Loop, Loops};
 pub use matcher::CodeMatcher;
 
-use crate::arch;
-use crate::arch::{Flow, Instruction};
+use crate::arch::{self, Arch, Flow, Instruction, NoDecoder};
 use callsite_profile::names::Name;
-use callsite_profile::{InstanceId, SourceLine, Symbol, Target};
+use callsite_profile::{Address, Architecture, InstanceId, Recording, SourceLine, Symbol, Target};
 
+/// The decoded instructions of one symbol.
 pub struct Code<'p> {
     pub symbol: &'p Symbol,
-    /// In order of address.
-    pub instructions: Vec<Placed<'p>>,
+    /// The instructions, sorted by address.
+    pub instructions: Vec<LocatedInstruction<'p>>,
+    /// The reason why there are no instructions, if the symbol has code that callsite cannot decode.
+    pub no_decoder: Option<NoDecoder>,
 }
 
-pub struct Placed<'p> {
+/// An instruction with its place in its symbol and in the source.
+pub struct LocatedInstruction<'p> {
     pub instruction: Instruction,
     pub bytes: &'p [u8],
-    /// Which piece of the symbol it is in. 0 has the entry point.
+    /// The index of the symbol's piece that contains it. Piece 0 has the entry point.
     pub piece: usize,
+    /// The innermost instance that it belongs to.
     pub instance: InstanceId,
     pub at: SourceLine,
     pub discriminator: u32,
 }
 
-/// A jump forward into the middle of an instruction shows that it jumps over data, so decoding starts
-/// anew at its target.
-fn disassemble_around_data(mut code: &[u8], mut address: u64) -> Vec<Instruction> {
-    const MAX_ISLANDS: usize = 64;
-    let mut all = Vec::new();
-    for _ in 0..MAX_ISLANDS {
-        let decoded = arch::disassemble(code, address);
-        let cut = decoded.iter().find_map(|each| {
-            let Flow::Jump(to) = each.flow() else { return None };
-            let is_inside = to > each.end() && to.wrapping_sub(address) < code.len() as u64;
-            (is_inside && decoded.binary_search_by_key(&to, |each| each.address).is_err()).then_some(to)
+/// Decodes code that may have data inside it. A forward jump into the middle of an instruction shows that the jump
+/// skips over data, so decoding starts again at its target.
+fn disassemble_around_data(arch: &dyn Arch, mut code: &[u8], mut address: u64) -> Vec<Instruction> {
+    const MAX_RESTARTS: usize = 64;
+    let mut instructions = Vec::new();
+    for _ in 0..MAX_RESTARTS {
+        let decoded = Vec::from_iter(arch.instructions(code, address));
+        let restart = decoded.iter().find_map(|jump| {
+            let Flow::Jump(to) = jump.flow() else { return None };
+            let is_ahead = to > jump.end() && to.wrapping_sub(address) < code.len() as u64;
+            (is_ahead && decoded.binary_search_by_key(&to, |each| each.address).is_err()).then_some(to)
         });
-        let Some(cut) = cut else { return [all, decoded].concat() };
-        let (before, after) = code.split_at(cut.wrapping_sub(address) as usize);
-        all.extend(arch::disassemble(before, address));
-        (code, address) = (after, cut);
+        let Some(restart) = restart else { return [instructions, decoded].concat() };
+        let (before, after) = code.split_at(restart.wrapping_sub(address) as usize);
+        instructions.extend(arch.instructions(before, address));
+        (code, address) = (after, restart);
     }
-    [all, arch::disassemble(code, address)].concat()
+    instructions.extend(arch.instructions(code, address));
+    instructions
 }
 
 impl<'p> Code<'p> {
-    pub fn of(symbol: &'p Symbol) -> Self {
+    /// Decodes a symbol's code by the architecture of its module in `recording`.
+    pub fn of(recording: &Recording, symbol: &'p Symbol) -> Self {
+        Self::decode(recording.modules[symbol.module].architecture, symbol)
+    }
+
+    fn decode(architecture: Option<Architecture>, symbol: &'p Symbol) -> Self {
         let mut instructions = Vec::new();
-        for (number, piece) in symbol.pieces.iter().enumerate() {
-            // A new line starts an instruction, which brings the decoder back after data in the code.
+        let arch = match arch::of(architecture) {
+            Ok(arch) => arch,
+            Err(reason) => {
+                let has_code = symbol.pieces.iter().any(|piece| !piece.code.is_empty());
+                return Self { symbol, instructions, no_decoder: has_code.then_some(reason) };
+            }
+        };
+        for (piece_index, piece) in symbol.pieces.iter().enumerate() {
+            // Each span starts with an instruction. Decoding them separately resynchronises after data in the code.
             for (range, span) in piece.ranges() {
                 let offset = |address: u64| ((address - piece.address) as usize).min(piece.code.len());
                 let mut bytes = &piece.code[offset(range.start)..offset(range.end)];
-                instructions.extend(disassemble_around_data(bytes, range.start).into_iter().map(
-                    |instruction| Placed {
+                for instruction in disassemble_around_data(arch, bytes, range.start) {
+                    instructions.push(LocatedInstruction {
                         instruction,
                         bytes: bytes.split_off(..instruction.length.into()).unwrap_or_default(),
-                        piece: number,
+                        piece: piece_index,
                         instance: span.instance,
                         at: span.at,
                         discriminator: span.discriminator,
-                    },
-                ));
+                    });
+                }
             }
         }
-        instructions.sort_by_key(|placed| placed.instruction.address);
-        Self { symbol, instructions }
+        instructions.sort_by_key(|located| located.instruction.address);
+        Self { symbol, instructions, no_decoder: None }
     }
 
-    /// The instruction at the address of a location in this symbol.
-    pub fn index_at(&self, address: callsite_profile::Address) -> Option<usize> {
+    /// The index of the instruction at the address of a location in this symbol.
+    pub fn index_at(&self, address: Address) -> Option<usize> {
         self.index_of(address.elf()?.0)
     }
 
-    /// The instruction that holds this byte.
+    /// The index of the instruction that contains the byte at `address`.
     pub fn index_of(&self, address: u64) -> Option<usize> {
         let index = self
             .instructions
-            .partition_point(|placed| placed.instruction.address <= address)
+            .partition_point(|located| located.instruction.address <= address)
             .checked_sub(1)?;
         (address < self.instructions[index].instruction.end()).then_some(index)
     }
 
-    /// The function that an instruction calls, leaves for or loads the address of.
+    /// The function that an instruction calls, jumps to or loads the address of.
     pub fn target_of(&self, instruction: &Instruction) -> Option<&'p Target> {
         let targets = &self.symbol.references.targets;
         let address = instruction.destination().or(instruction.slot())?;
         targets.binary_search_by_key(&address, |target| target.address).ok().map(|index| &targets[index])
     }
 
-    /// The short name of that function.
+    /// The short name of the function that [`Self::target_of`] returns.
     pub fn target_name(&self, instruction: &Instruction) -> Option<String> {
         self.target_of(instruction).map(|target| Name::of_symbol(&target.name).short)
     }

@@ -3,12 +3,16 @@
 mod compression;
 pub(crate) mod mmap;
 pub(crate) mod plt;
+pub(crate) mod relocations;
 pub(crate) mod symtab;
+#[cfg(test)]
+mod tests;
 
-use crate::arch;
+use crate::arch::{self, Arch, Instruction};
 use anyhow::{Context, Result, ensure};
 use callsite_profile::address::{ElfAddress, FileOffset};
-use callsite_profile::{Compiler, FileStamp};
+use callsite_profile::logging::LogError;
+use callsite_profile::{Architecture, Compiler, FileStamp};
 use mmap::MappedFile;
 use object::elf::{PT_GNU_EH_FRAME, PT_INTERP};
 use object::read::elf::{ElfFile64, ProgramHeader};
@@ -21,19 +25,25 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// A compressed section may grow this many times, which is beyond what zlib can do, and to this size.
-const LARGEST_EXPANSION: u64 = 2000;
-const LARGEST_SECTION: u64 = 8 << 30;
+/// A section that claims to expand by more than this factor is refused. zlib cannot reach it.
+const MAX_COMPRESSION_RATIO: u64 = 2000;
+const MAX_SECTION_SIZE: u64 = 8 << 30;
+/// The ELF magic number, then `ELFCLASS64` and `ELFDATA2LSB`.
+const ELF64_LITTLE_ENDIAN: &[u8] = b"\x7fELF\x02\x01";
 
+/// A 64-bit little-endian ELF file of an architecture that callsite can decode.
 pub struct Elf {
     bytes: Bytes,
     path: PathBuf,
+    architecture: Architecture,
+    arch: &'static dyn Arch,
+    /// The file's metadata when it was opened. It is `None` if the bytes did not come from a file.
     metadata: Option<Metadata>,
     build_id: Option<Vec<u8>>,
     entry: u64,
     has_code: bool,
-    /// For a debug file, what is known of the code, in order of address.
-    known_code: Vec<(u64, Vec<u8>)>,
+    /// For a debug file, the pieces of code that a profile has saved, sorted by address.
+    saved_code: Vec<(u64, Vec<u8>)>,
     segments: Vec<Segment>,
     sections: Vec<Section>,
 }
@@ -43,11 +53,12 @@ enum Bytes {
     Owned(Vec<u8>),
 }
 
+/// A `PT_LOAD` segment.
 struct Segment {
     address: u64,
-    file: Range<u64>,
-    /// In memory, which is all that a debug file keeps.
-    size: u64,
+    file_offsets: Range<u64>,
+    /// The size in memory. A debug file keeps this, but not the size in the file.
+    memory_size: u64,
     executable: bool,
 }
 
@@ -60,6 +71,7 @@ pub(crate) struct Section {
 
 /// The contents of a section, decompressed.
 pub(crate) enum Contents {
+    /// The section is not compressed, and is at these offsets of the file.
     Stored(Arc<Elf>, Range<usize>),
     Expanded(Vec<u8>),
 }
@@ -86,6 +98,7 @@ impl Deref for Contents {
     }
 }
 
+/// The size and the modification time of a file, which tell it from a later file at the same path.
 pub fn stamp(metadata: &Metadata) -> FileStamp {
     let modified_nanoseconds =
         metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
@@ -93,11 +106,12 @@ pub fn stamp(metadata: &Metadata) -> FileStamp {
 }
 
 impl Elf {
-    /// Reads the file at `through`, which the user knows as `path`.
-    pub fn open(through: &Path, path: &Path) -> Result<Self> {
-        // Opening a pipe or a device could block, or do something.
-        ensure!(fs::metadata(through)?.is_file(), "it is not a regular file");
-        let file = File::open(through)?;
+    /// Maps the file at `access_path`, which the user knows as `path`. The two differ if the file is reached through
+    /// `/proc`, for example in a container.
+    pub fn open(access_path: &Path, path: &Path) -> Result<Self> {
+        // Opening a pipe or a device could block or have side effects.
+        ensure!(fs::metadata(access_path)?.is_file(), "it is not a regular file");
+        let file = File::open(access_path)?;
         let map = MappedFile::new(&file)?;
         Self::parse(Bytes::Mapped(map), path.to_owned(), Some(file.metadata()?))
     }
@@ -116,12 +130,13 @@ impl Elf {
         Self::parse(Bytes::Owned(bytes), path.to_owned(), None)
     }
 
-    pub(crate) fn with_code(self, mut known_code: Vec<(u64, Vec<u8>)>) -> Self {
-        known_code.sort_unstable();
-        Self { known_code, ..self }
+    /// Gives a debug file the pieces of code that a profile has saved, each with its address.
+    pub(crate) fn with_saved_code(self, mut saved_code: Vec<(u64, Vec<u8>)>) -> Self {
+        saved_code.sort_unstable();
+        Self { saved_code, ..self }
     }
 
-    /// A copy that nothing done to the file can change.
+    /// Copies the file into memory, where later writes to the file cannot affect it.
     pub fn copied(&self) -> Result<Self> {
         let bytes = self.bytes.to_vec();
         ensure!(self.is_intact(), "it was overwritten during the recording");
@@ -130,57 +145,72 @@ impl Elf {
 
     fn parse(bytes: Bytes, path: PathBuf, metadata: Option<Metadata>) -> Result<Self> {
         let file = ElfFile64::<LittleEndian>::parse(&*bytes).map_err(|error| {
-            match bytes.starts_with(b"\x7fELF\x02\x01") {
+            match bytes.starts_with(ELF64_LITTLE_ENDIAN) {
                 true => anyhow::anyhow!("it is a damaged ELF file ({error})"),
                 false => anyhow::anyhow!("it is not a 64-bit ELF file"),
             }
         })?;
-        ensure!(file.architecture() == arch::ARCHITECTURE, "it is for another kind of processor");
+        let architecture = arch::from_elf_machine(file.architecture())
+            .context("it is for a processor architecture that callsite does not support")?;
+        let arch = arch::of(Some(architecture))?;
         let segments = file.segments().map(|segment| {
             let (offset, size) = segment.file_range();
             let executable = segment.permissions().executable();
             Segment {
                 address: segment.address(),
-                file: offset..offset.saturating_add(size),
-                size: segment.size(),
+                file_offsets: offset..offset.saturating_add(size),
+                memory_size: segment.size(),
                 executable,
             }
         });
         let sections = file.sections().filter_map(|section| {
             Some(Section {
-                name: section.name().ok()?.replace(".zdebug_", ".debug_"),
+                name: section
+                    .name()
+                    .ok_or_log("read the name of an ELF section")?
+                    .replace(".zdebug_", ".debug_"),
                 addresses: section.address()..section.address().saturating_add(section.size()),
                 is_code: section.kind() == SectionKind::Text,
-                stored: section.compressed_file_range().ok()?,
+                stored: section.compressed_file_range().ok_or_log("read the header of an ELF section")?,
             })
         });
         let (segments, sections): (_, Vec<Section>) = (segments.collect(), sections.collect());
         let has_code =
             sections.iter().all(|section| section.name != ".text" || section.stored.compressed_size > 0);
-        let (build_id, entry) = (file.build_id().ok().flatten().map(<[u8]>::to_vec), file.entry());
+        let build_id = file.build_id().ok_or_log(format_args!("read the build ID of {}", path.display()));
+        let (build_id, entry) = (build_id.flatten().map(<[u8]>::to_vec), file.entry());
         Ok(Self {
             bytes,
             path,
+            architecture,
+            arch,
             metadata,
             build_id,
             entry,
             has_code,
-            known_code: Vec::new(),
+            saved_code: Vec::new(),
             segments,
             sections,
         })
     }
 
+    /// Parses the file again, for the parts that are not kept. That fails only if the file has been overwritten.
     pub(crate) fn object(&self) -> Option<ElfFile64<'_, LittleEndian>> {
-        ElfFile64::parse(&*self.bytes).ok()
+        ElfFile64::parse(&*self.bytes).ok_or_log(format_args!("parse {} again", self.path.display()))
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    pub fn architecture(&self) -> callsite_profile::Architecture {
-        callsite_profile::Architecture::X86_64
+    /// The architecture that the `e_machine` field of its header names.
+    pub fn architecture(&self) -> Architecture {
+        self.architecture
+    }
+
+    /// The decoder and the ABI of its architecture.
+    pub fn arch(&self) -> &'static dyn Arch {
+        self.arch
     }
 
     pub fn size(&self) -> usize {
@@ -191,45 +221,51 @@ impl Elf {
         self.build_id.as_deref()
     }
 
-    /// An old `perf.data` file pads a short one with zeros.
+    /// Whether `id` is its build ID. Trailing zeros are ignored, because old `perf.data` files pad short IDs with them.
     pub fn has_build_id(&self, id: &[u8]) -> bool {
         self.build_id()
             .and_then(|own| id.strip_prefix(own))
             .is_some_and(|rest| rest.iter().all(|byte| *byte == 0))
     }
 
-    /// As `.gnu_debuglink` states it.
+    /// The CRC-32 of the whole file, which a binary's `.gnu_debuglink` gives for its debug file.
     pub(crate) fn checksum(&self) -> u32 {
         crc32fast::hash(&self.bytes)
     }
 
-    /// A debug file has none.
+    /// False for a separate debug file, whose code sections have no contents.
     pub fn has_code(&self) -> bool {
         self.has_code
     }
 
-    /// Its largest segment of code.
+    /// Its largest executable segment.
     pub fn code_segment(&self) -> Option<callsite_profile::Segment> {
-        let size = |segment: &Segment| segment.file.end - segment.file.start;
+        let size = |segment: &Segment| segment.file_offsets.end - segment.file_offsets.start;
         let code =
             self.segments.iter().filter(|segment| segment.executable).max_by_key(|segment| size(segment))?;
-        Some(callsite_profile::Segment { address: code.address, offset: code.file.start, size: size(code) })
+        Some(callsite_profile::Segment {
+            address: code.address,
+            offset: code.file_offsets.start,
+            size: size(code),
+        })
     }
 
-    /// For a debug file, whose own offsets mean nothing: where a mapping of the binary lies among its
-    /// addresses, if that can only be its one segment of code.
-    pub fn place_of(&self, mapped: callsite_profile::Segment) -> Option<callsite_profile::Segment> {
-        const PAGE: u64 = 4096;
+    /// Finds the ELF address of a process's mapping of the binary, for a debug file, whose own file offsets are
+    /// meaningless. Returns `None` unless the mapping can only be that of the binary's one executable segment.
+    pub fn locate_mapping(&self, mapping: callsite_profile::Segment) -> Option<callsite_profile::Segment> {
         let [code] = Vec::from_iter(self.segments.iter().filter(|segment| segment.executable))[..] else {
             return None;
         };
-        let pages = |start: u64, size: u64| (start % PAGE).saturating_add(size).div_ceil(PAGE);
-        // A loader maps the whole file's room along with the first segment.
+        // A loader reserves the address space for the whole file when it maps the first segment.
         let is_first =
-            mapped.offset == 0 && self.segments.iter().all(|segment| segment.address >= code.address);
-        let address = code.address - code.address % PAGE + mapped.offset % PAGE;
-        (is_first || pages(code.address, code.size) == pages(mapped.offset, mapped.size))
-            .then_some(callsite_profile::Segment { address, ..mapped })
+            mapping.offset == 0 && self.segments.iter().all(|segment| segment.address >= code.address);
+        // The mapping may be from another machine, so its page size is any that the file's architecture has.
+        let page_size = self.arch.page_sizes().iter().find(|&&page_size| {
+            let pages = |start: u64, size: u64| (start % page_size).saturating_add(size).div_ceil(page_size);
+            is_first || pages(code.address, code.memory_size) == pages(mapping.offset, mapping.size)
+        })?;
+        let address = code.address - code.address % page_size + mapping.offset % page_size;
+        Some(callsite_profile::Segment { address, ..mapping })
     }
 
     pub fn inode(&self) -> Option<u64> {
@@ -240,57 +276,64 @@ impl Elf {
         self.metadata.as_ref().map(stamp)
     }
 
-    /// False once the file has been written to in place, as `cp` does. Its bytes must not be read then.
+    /// False once the file has been overwritten in place, as `cp` does. Its bytes must not be used after that.
     pub fn is_intact(&self) -> bool {
-        let (Bytes::Mapped(mapped), Some(then)) = (&self.bytes, &self.metadata) else { return true };
-        let rewritten =
-            |now: Metadata| (now.dev(), now.ino()) == (then.dev(), then.ino()) && stamp(&now) != stamp(then);
-        !mapped.was_truncated() && !fs::metadata(&self.path).is_ok_and(rewritten)
+        let (Bytes::Mapped(mapped), Some(opened)) = (&self.bytes, &self.metadata) else { return true };
+        let is_rewritten = |now: Metadata| {
+            (now.dev(), now.ino()) == (opened.dev(), opened.ino()) && stamp(&now) != stamp(opened)
+        };
+        !mapped.was_truncated() && !fs::metadata(&self.path).is_ok_and(is_rewritten)
     }
 
-    /// Segments can share a page, so the one that holds this very byte decides.
+    /// Converts a file offset to an address. Segments can share a page, so the one that contains this byte decides.
     pub fn address_of(&self, FileOffset(offset): FileOffset) -> Option<ElfAddress> {
-        let holding = self.segments.iter().filter(|segment| segment.file.contains(&offset));
-        let segment = holding.max_by_key(|segment| segment.executable)?;
-        segment.address.checked_add(offset - segment.file.start).map(ElfAddress)
+        let containing = self.segments.iter().filter(|segment| segment.file_offsets.contains(&offset));
+        let segment = containing.max_by_key(|segment| segment.executable)?;
+        segment.address.checked_add(offset - segment.file_offsets.start).map(ElfAddress)
     }
 
-    /// The segment around `address`, split there.
-    fn split_at(&self, address: u64) -> (&[u8], &[u8]) {
-        let split = |segment: &Segment| {
-            let bytes = self.bytes.get(segment.file.start as usize..segment.file.end as usize)?;
-            let position = address.checked_sub(segment.address)? as usize;
+    /// The bytes of the segment that contains `address`, split at that address. A debug file uses its saved code.
+    fn split_at(&self, address: u64) -> Option<(&[u8], &[u8])> {
+        if !self.has_code {
+            let after = self.saved_code.partition_point(|(start, _)| *start <= address);
+            let (start, bytes) = self.saved_code[..after].last()?;
+            return bytes.split_at_checked((address - start) as usize);
+        }
+        self.segments.iter().find_map(|Segment { address: start, file_offsets, .. }| {
+            let bytes = self.bytes.get(file_offsets.start as usize..file_offsets.end as usize)?;
+            let position = address.checked_sub(*start)? as usize;
             (position < bytes.len()).then(|| bytes.split_at(position))
-        };
-        let known = || {
-            let (start, bytes) =
-                self.known_code[..self.known_code.partition_point(|(start, _)| *start <= address)].last()?;
-            bytes.split_at_checked((address - start) as usize)
-        };
-        if self.has_code { self.segments.iter().find_map(split) } else { known() }.unwrap_or_default()
+        })
     }
 
-    /// The bytes from `address` to the end of its segment.
-    pub(crate) fn code_from(&self, address: u64) -> &[u8] {
-        self.split_at(address).1
+    /// The bytes from `address` to the end of its segment, or none if the file does not contain the address.
+    pub(crate) fn bytes_from(&self, address: u64) -> &[u8] {
+        self.split_at(address).unwrap_or_default().1
     }
 
-    /// As much of the range as the file holds.
-    pub(crate) fn code(&self, range: &Range<u64>) -> &[u8] {
-        let bytes = self.code_from(range.start);
+    /// The bytes at the addresses `range`, as far as the file contains them.
+    pub(crate) fn bytes_in(&self, range: &Range<u64>) -> &[u8] {
+        let bytes = self.bytes_from(range.start);
         bytes.get(..range.end.saturating_sub(range.start) as usize).unwrap_or(bytes)
     }
 
-    pub(crate) fn code_before(&self, address: u64, most: usize) -> &[u8] {
-        let (before, _) = self.split_at(address.saturating_sub(1));
-        self.code(&(address.saturating_sub(most.min(before.len() + 1) as u64)..address))
+    /// The bytes just before `address`, enough to hold any call instruction that ends there.
+    pub(crate) fn call_bytes_before(&self, address: u64) -> &[u8] {
+        let (before_last_byte, _) = self.split_at(address.saturating_sub(1)).unwrap_or_default();
+        let length = self.arch.max_call_size().min(before_last_byte.len() + 1);
+        self.bytes_in(&(address.saturating_sub(length as u64)..address))
+    }
+
+    /// Decodes the code at the addresses `range`.
+    pub(crate) fn instructions_in(&self, range: &Range<u64>) -> impl Iterator<Item = Instruction> + use<'_> {
+        self.arch.instructions(self.bytes_in(range), range.start)
     }
 
     pub(crate) fn entry(&self) -> u64 {
         self.entry
     }
 
-    /// Whether it needs no other file to run. Old linkers give libraries an entry point that means nothing.
+    /// Whether its entry point is real. Old linkers also give one to libraries, which have `.init` and no interpreter.
     pub(crate) fn can_be_started(&self) -> bool {
         self.entry != 0 && (self.segment_address(PT_INTERP).is_some() || !self.has(".init"))
     }
@@ -309,11 +352,12 @@ impl Elf {
         &self.sections
     }
 
-    /// A debug file keeps the headers of the sections that it has no bytes for. Those do not count.
+    /// Finds a section that has contents. A debug file also keeps the headers of sections whose contents it lacks.
     pub(crate) fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.name == name && section.stored.compressed_size > 0)
     }
 
+    /// Whether it has a section of this name with contents.
     pub fn has(&self, name: &str) -> bool {
         self.section(name).is_some()
     }
@@ -322,15 +366,15 @@ impl Elf {
         self.sections.iter().find(|section| section.is_code && section.addresses.contains(&address))
     }
 
-    /// Empty if there is no such section.
+    /// The decompressed contents of a section. They are empty if there is no such section.
     pub(crate) fn contents(self: &Arc<Self>, name: &str) -> Result<Contents> {
         let Some(Section { stored, .. }) = self.section(name) else {
             return Ok(Contents::Expanded(Vec::new()));
         };
         let data = stored.data(&*self.bytes).with_context(|| format!("{name} lies outside the file"))?;
-        let largest = stored.compressed_size.saturating_mul(LARGEST_EXPANSION).min(LARGEST_SECTION);
+        let max_size = stored.compressed_size.saturating_mul(MAX_COMPRESSION_RATIO).min(MAX_SECTION_SIZE);
         ensure!(
-            stored.uncompressed_size <= largest,
+            stored.uncompressed_size <= max_size,
             "{name} claims to hold {} bytes, which is over the limit",
             stored.uncompressed_size
         );
@@ -345,13 +389,18 @@ impl Elf {
         })
     }
 
+    /// Like [`Self::contents`], for a section that callsite can do without.
+    pub(crate) fn contents_or_log(self: &Arc<Self>, name: &str) -> Option<Contents> {
+        self.contents(name).ok_or_log(format_args!("read a section of {}", self.path.display()))
+    }
+
     pub fn is_go(&self) -> bool {
         self.has(".go.buildinfo")
     }
 
-    /// The start-up files of every program come from gcc, so any other compiler's mark wins.
+    /// The compiler that `.comment` names. gcc built the C runtime of every program, so any other compiler wins.
     pub(crate) fn compiler(self: &Arc<Self>) -> Option<Compiler> {
-        let comment = self.contents(".comment").ok()?;
+        let comment = self.contents_or_log(".comment")?;
         let comment = String::from_utf8_lossy(&comment);
         let marks = [("rustc", Compiler::Rustc), ("clang", Compiler::Clang), ("GCC", Compiler::Gcc)];
         let marked = marks.into_iter().find(|(mark, _)| comment.contains(mark)).map(|(_, compiler)| compiler);

@@ -1,38 +1,29 @@
-//! The stubs through which a binary calls other libraries. They have no symbols, and from lld and
-//! mold no unwind table, so both are worked out from their code.
+//! The procedure linkage table (PLT), whose stubs a binary calls other libraries through. The stubs have no symbols,
+//! and lld and mold give them no unwind table, so both are derived from their code.
 
-use super::{Elf, Section};
-use crate::arch;
-use crate::arch::PLT_ENTRY;
+use super::Elf;
+use crate::arch::PltSection;
 use crate::unwind_tables::rule::Rule;
-
 use std::ops::Range;
 
-fn section_at(elf: &Elf, address: u64) -> Option<&Section> {
-    elf.code_section_at(address).filter(|section| section.name.starts_with(".plt") || section.name == ".iplt")
+fn section_at(elf: &Elf, address: u64) -> Option<PltSection<'_>> {
+    let section = elf.code_section_at(address)?;
+    let is_plt = section.name.starts_with(".plt") || section.name == ".iplt";
+    is_plt
+        .then(|| PltSection { addresses: section.addresses.clone(), code: elf.bytes_in(&section.addresses) })
 }
 
-/// The stub around `address`. A table of bare jumps has them at half the usual distance.
+/// The addresses of the stub that contains `address`.
 pub fn stub_at(elf: &Elf, address: u64) -> Option<Range<u64>> {
-    let table = &section_at(elf, address)?.addresses;
-    let half = table.start..table.start + PLT_ENTRY / 2;
-    let is_bare = arch::plt_slot(elf.code(&half), 0).is_some()
-        && arch::bytes_pushed(elf.code(&(table.start..table.end.min(table.start + PLT_ENTRY)))) == 0;
-    let size = if is_bare { PLT_ENTRY / 2 } else { PLT_ENTRY };
-    let start = address - (address - table.start) % size;
-    Some(start..table.end.min(start + size))
+    Some(elf.arch().plt_stub_at(&section_at(elf, address)?, address))
 }
 
+/// The unwind rule at `address`, if that is in a stub.
 pub fn rule_at(elf: &Elf, address: u64) -> Option<Rule> {
-    let (stub, table) = (stub_at(elf, address)?, &section_at(elf, address)?.addresses);
-    let pushed = |range: Range<u64>| arch::bytes_pushed(elf.code(&range));
-    // A lazy table starts with a header, which a stub jumps to with what it has pushed.
-    let is_header = stub.start == table.start && pushed(stub.clone()) > 0;
-    let inherited = if is_header { pushed(table.end.saturating_sub(PLT_ENTRY)..table.end) } else { 0 };
-    Some(Rule::after_pushing(inherited + pushed(stub.start..address)))
+    Some(elf.arch().plt_rule(&section_at(elf, address)?, address))
 }
 
-/// The GOT slot that a stub jumps through.
-pub fn slot(elf: &Elf, stub: &Range<u64>) -> Option<u64> {
-    arch::plt_slot(elf.code(stub), stub.start)
+/// The address of the GOT slot that a stub jumps through.
+pub fn got_slot(elf: &Elf, stub: &Range<u64>) -> Option<u64> {
+    elf.arch().plt_got_slot(elf.bytes_in(stub), stub.start)
 }

@@ -1,4 +1,4 @@
-//! The symbol tables: which names stand for which code.
+//! The ELF symbol tables `.symtab` and `.dynsym`, indexed by address.
 
 use super::Elf;
 use crate::debug_info::gopclntab::GoTable;
@@ -10,18 +10,18 @@ use std::{cmp::Reverse, ops::Range, sync::Arc};
 #[derive(Clone)]
 pub struct ElfSymbol {
     name: Box<str>,
-    /// For a local symbol, the source file that the table lists it under.
+    /// For a local symbol, the source file that the preceding `STT_FILE` symbol names.
     pub local_to: Option<Arc<str>>,
-    pub kind: Kind,
+    pub kind: SymbolKind,
     is_local: bool,
 }
 
-/// From the most trusted to the least. Hand-written assembly often leaves out sizes and types.
+/// The kinds are ordered from the most reliable to the least. Hand-written assembly often omits sizes and types.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum SymbolKind {
     Sized,
     Unsized,
-    /// It may start a function, or only a loop in one.
+    /// A local symbol without a type or a size. It may start a function, or only a loop inside one.
     LocalLabel,
 }
 
@@ -30,7 +30,7 @@ impl ElfSymbol {
         &self.name
     }
 
-    /// Of the names for one address, the lowest is the best.
+    /// Among the symbols at one address, the one with the lowest rank has the best name.
     fn rank(&self) -> impl Ord {
         let underscores = self.name.len() - self.name.trim_start_matches('_').len();
         (self.kind, self.is_local, underscores, self.name.len())
@@ -38,50 +38,50 @@ impl ElfSymbol {
 }
 
 pub struct ElfSymbolTable {
-    /// The best name for an address comes first. One without a size reaches to the next of its kind or a better.
+    /// Symbols at one address are sorted by rank. A symbol without a size extends to the next symbol that is at least
+    /// as reliable.
     symbols: RangeIndex<ElfSymbol>,
 }
 
 impl ElfSymbolTable {
-    /// `full` is the file with a `.symtab`, if there is one. The exported symbols are in `elf`.
-    pub fn read(elf: &Elf, full: Option<&Arc<Elf>>, go: Option<&GoTable>) -> Self {
-        let (own, file) = (elf.object(), full.and_then(|full| full.object()));
-        // `.gnu_debugdata` leaves out what is exported.
-        let listed = file
-            .iter()
-            .flat_map(|file| file.symbols())
-            .chain(own.iter().flat_map(|own| own.dynamic_symbols()));
+    /// Reads the `.dynsym` of `elf` and the `.symtab` of `symtab_file`, which may be a separate debug file. Without a
+    /// `.symtab`, the functions in Go's table are used.
+    pub fn read(elf: &Elf, symtab_file: Option<&Arc<Elf>>, go: Option<&GoTable>) -> Self {
+        let (binary, with_symtab) = (elf.object(), symtab_file.and_then(|file| file.object()));
+        // Both tables are needed, because the `.symtab` in `.gnu_debugdata` omits the exported symbols.
+        let symtab = with_symtab.iter().flat_map(|file| file.symbols());
+        let dynsym = binary.iter().flat_map(|file| file.dynamic_symbols());
         let mut source_file = None;
-        let mut symbols = Vec::with_capacity(file.iter().map(|file| file.elf_symbol_table().len()).sum());
-        for symbol in listed.filter(|symbol| !symbol.is_undefined()) {
+        let mut symbols =
+            Vec::with_capacity(with_symtab.as_ref().map_or(0, |file| file.elf_symbol_table().len()));
+        for symbol in symtab.chain(dynsym).filter(|symbol| !symbol.is_undefined()) {
             let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
             let kind = match symbol.elf_symbol().st_type() {
                 STT_FILE => {
                     source_file = (!name.is_empty()).then(|| Arc::from(&*name));
                     continue;
                 }
-                STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE if symbol.size() > 0 => Kind::Sized,
-                // Between two exported symbols lie any number of others, so there only a size counts.
-                _ if full.is_none() => continue,
-                STT_NOTYPE if symbol.is_local() => Kind::LocalLabel,
-                STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE => Kind::Unsized,
+                STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE if symbol.size() > 0 => SymbolKind::Sized,
+                // Any number of functions may lie between two exported symbols, so `.dynsym` alone needs sizes.
+                _ if symtab_file.is_none() => continue,
+                STT_NOTYPE if symbol.is_local() => SymbolKind::LocalLabel,
+                STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE => SymbolKind::Unsized,
                 _ => continue,
             };
+            // A symbol version follows an `@`.
             let name: Box<str> = name.split('@').next().unwrap_or_default().into();
-            let local_to = source_file.clone().filter(|_| symbol.is_local());
+            let local_to = if symbol.is_local() { source_file.clone() } else { None };
             if !name.is_empty() {
-                let symbol_range = symbol.address()..symbol.address().saturating_add(symbol.size());
-                symbols.push((symbol_range, ElfSymbol { name, local_to, kind, is_local: symbol.is_local() }));
+                let range = symbol.address()..symbol.address().saturating_add(symbol.size());
+                symbols.push((range, ElfSymbol { name, local_to, kind, is_local: symbol.is_local() }));
             }
         }
-        for function in go.filter(|_| full.is_none()).into_iter().flat_map(GoTable::functions) {
-            let symbol = ElfSymbol {
-                name: function.name().into(),
-                local_to: None,
-                kind: Kind::Sized,
-                is_local: false,
-            };
-            symbols.push((function.range(), symbol));
+        if let (Some(go), None) = (go, symtab_file) {
+            for function in go.functions() {
+                let name = function.name().into();
+                let symbol = ElfSymbol { name, local_to: None, kind: SymbolKind::Sized, is_local: false };
+                symbols.push((function.range(), symbol));
+            }
         }
         symbols.sort_by(|(a, first), (b, second)| {
             a.start.cmp(&b.start).then_with(|| first.rank().cmp(&second.rank()))
@@ -94,25 +94,29 @@ impl ElfSymbolTable {
         Self { symbols: symbols.into_iter().collect() }
     }
 
+    /// The most reliable symbol that contains `address`, with its addresses.
     pub fn find(&self, address: u64) -> Option<(&ElfSymbol, Range<u64>)> {
-        // Of equals this takes the last, which is the one with the best name.
-        let best =
-            self.symbols.holding(address).max_by_key(|(range, symbol)| (Reverse(symbol.kind), range.start));
+        // `containing` goes backwards and `max_by_key` returns the last of equals, so this is the best-ranked name.
+        let best = self
+            .symbols
+            .containing(address)
+            .max_by_key(|(range, symbol)| (Reverse(symbol.kind), range.start));
         best.map(|(range, symbol)| (symbol, range.clone()))
     }
 
-    /// The best name first.
-    pub fn starting_at(&self, address: u64) -> Vec<&(Range<u64>, ElfSymbol)> {
-        let mut symbols: Vec<_> =
-            self.symbols.holding(address).filter(|(range, _)| range.start == address).collect();
+    /// The symbols that start at `address`, with the best name first.
+    pub fn starting_at(&self, address: u64) -> Vec<&ElfSymbol> {
+        let starting = self.symbols.containing(address).filter(|(range, _)| range.start == address);
+        let mut symbols = Vec::from_iter(starting.map(|(_, symbol)| symbol));
         symbols.reverse();
         symbols
     }
 
-    pub fn sized(&self) -> impl Iterator<Item = Range<u64>> {
+    /// The addresses of each symbol that states its size.
+    pub fn sized_ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.symbols
             .entries()
-            .filter(|(_, symbol)| symbol.kind == Kind::Sized)
+            .filter(|(_, symbol)| symbol.kind == SymbolKind::Sized)
             .map(|(range, _)| range.clone())
     }
 
@@ -121,14 +125,15 @@ impl ElfSymbolTable {
     }
 }
 
-/// `symbols` are in order of address and rank.
+/// Where the symbol at `index`, which has no size, is taken to end. `symbols` are sorted by address and rank.
 fn end_of_unsized(elf: &Elf, symbols: &[(Range<u64>, ElfSymbol)], index: usize) -> u64 {
     let (start, kind) = (symbols[index].0.start, symbols[index].1.kind);
     let from_here = &symbols[symbols.partition_point(|(range, _)| range.start < start)..];
-    if let Some((range, ElfSymbol { kind: Kind::Sized, .. })) = from_here.first() {
+    // It may be an alias of a symbol that has a size.
+    if let Some((range, ElfSymbol { kind: SymbolKind::Sized, .. })) = from_here.first() {
         return range.end;
     }
     let next = from_here.iter().find(|(range, other)| range.start > start && other.kind <= kind);
-    let next = next.map_or(u64::MAX, |(range, _)| range.start);
-    elf.code_section_at(start).map_or(start, |section| section.addresses.end.min(next))
+    let next_start = next.map_or(u64::MAX, |(range, _)| range.start);
+    elf.code_section_at(start).map_or(start, |section| section.addresses.end.min(next_start))
 }

@@ -1,146 +1,126 @@
 //! What a symbol's code refers to outside itself: the functions that it calls, and its jump tables.
-//! A profile keeps these, so that the code can be read with the binary gone.
+//! A profile stores these, so that its code can be read without the binary.
 
 use super::Binary;
-use crate::arch;
 use crate::arch::{Flow, Instruction, ReadOnlyData};
-use crate::elf::Elf;
 use crate::elf::plt;
-use crate::unwind_tables::rule::{Cfa, Rule, Step};
+use crate::elf::relocations::Relocation;
+use crate::unwind_tables::rule::Rule;
 use callsite_profile::address::ElfAddress;
 use callsite_profile::names;
 use callsite_profile::{JumpTable, Piece, References, Target};
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
-use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
-/// Those of other libraries, whose code is not at hand to tell.
+/// Library functions that never return. Their code is in another binary, so it cannot be analysed.
 #[rustfmt::skip]
-const NEVER_RETURN: [&str; 19] = [
+const NORETURN_IMPORTS: [&str; 19] = [
     "abort", "exit", "_exit", "_Exit", "quick_exit", "pthread_exit", "longjmp", "_longjmp", "siglongjmp",
     "__longjmp_chk", "__assert_fail", "__stack_chk_fail", "__cxa_throw", "__cxa_rethrow",
     "__cxa_throw_bad_array_new_length", "_Unwind_Resume", "_ZSt9terminatev", "err", "errx",
 ];
-/// A function that only fails is short. A longer one is taken to return.
-const LONGEST_FAILURE: u64 = 1024;
-
-/// What the dynamic linker will write at an address.
-pub enum Relocated {
-    Address(u64),
-    Symbol(Box<str>),
-}
-
-pub fn read_relocations(elf: &Elf) -> FxHashMap<u64, Relocated> {
-    let Some(file) = elf.object() else { return FxHashMap::default() };
-    let relocations =
-        file.dynamic_relocations().into_iter().flatten().filter_map(|(address, relocation)| match relocation
-            .target()
-        {
-            RelocationTarget::Symbol(index) => Some((
-                address,
-                Relocated::Symbol(
-                    file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.into(),
-                ),
-            )),
-            _ => (!relocation.has_implicit_addend())
-                .then(|| (address, Relocated::Address(relocation.addend() as u64))),
-        });
-    relocations.collect()
-}
+/// A function that only panics or aborts is short. One with more bytes than this is assumed to return.
+const MAX_NORETURN_SIZE: u64 = 1024;
+/// This is used only to reserve memory.
+const TYPICAL_INSTRUCTION_SIZE: usize = 4;
 
 impl ReadOnlyData for Binary {
     fn pointer_at(&self, address: u64) -> Option<u64> {
         match self.relocations().get(&address) {
-            Some(Relocated::Address(target)) => Some(*target),
-            Some(Relocated::Symbol(_)) => None,
-            None => self.elf.code_from(address).first_chunk().map(|bytes| u64::from_le_bytes(*bytes)),
+            Some(Relocation::Relative(target)) => Some(*target),
+            Some(Relocation::Symbol(_)) => None,
+            None => self.elf.bytes_from(address).first_chunk().map(|bytes| u64::from_le_bytes(*bytes)),
         }
     }
 
-    fn offset_at(&self, address: u64) -> Option<i32> {
-        self.elf.code_from(address).first_chunk().map(|bytes| i32::from_le_bytes(*bytes))
+    fn bytes_from(&self, address: u64) -> &[u8] {
+        self.elf.bytes_from(address)
     }
 }
 
 impl Binary {
-    pub(crate) fn references(&self, pieces: &[Piece]) -> References {
-        let mut code = Vec::with_capacity(pieces.iter().map(|piece| piece.code.len() / 4).sum());
-        pieces.iter().for_each(|piece| code.extend(arch::instructions(&piece.code, piece.address)));
+    /// `pieces` are the code of one symbol, and the first of them has its entry point.
+    pub(super) fn references(&self, pieces: &[Piece]) -> References {
+        let size: usize = pieces.iter().map(|piece| piece.code.len()).sum();
+        let mut code = Vec::with_capacity(size / TYPICAL_INSTRUCTION_SIZE);
+        for piece in pieces {
+            code.extend(self.elf.arch().instructions(&piece.code, piece.address));
+        }
         code.sort_unstable_by_key(|instruction| instruction.address);
         let entry = pieces.first().map_or(0, |piece| piece.address);
+        References { targets: self.targets(&code, pieces), jump_tables: self.jump_tables(&code, entry) }
+    }
+
+    /// The functions that `code` calls, jumps to or loads from the GOT, sorted by address.
+    fn targets(&self, code: &[Instruction], pieces: &[Piece]) -> Vec<Target> {
         let is_inside = |address: &u64| pieces.iter().any(|piece| piece.holds(*address));
-
-        let leaving = code
-            .iter()
-            .filter_map(|each| each.destination().filter(|to| each.flow() == Flow::Call || !is_inside(to)));
-        let direct = BTreeSet::from_iter(leaving).into_iter().filter_map(|address| self.target_at(address));
-        let slots = BTreeSet::from_iter(code.iter().filter_map(Instruction::slot))
-            .into_iter()
-            .filter_map(|slot| self.target_in(slot));
-        let mut targets: Vec<Target> = direct.chain(slots).collect();
+        let called =
+            |each: &Instruction| each.destination().filter(|to| each.flow() == Flow::Call || !is_inside(to));
+        let destinations = BTreeSet::from_iter(code.iter().filter_map(called));
+        let slots = BTreeSet::from_iter(code.iter().filter_map(Instruction::slot));
+        let mut targets =
+            Vec::from_iter(destinations.into_iter().filter_map(|address| self.target_at(address)));
+        targets.extend(slots.into_iter().filter_map(|slot| self.target_of_got_slot(slot)));
         targets.sort_by_key(|target| target.address);
+        targets
+    }
 
-        let mut tables = arch::jump_tables(&code, entry, self);
-        // In a function that has a frame, a jump after the frame is gone is a tail call.
+    fn jump_tables(&self, code: &[Instruction], entry: u64) -> Vec<JumpTable> {
+        let arch = self.elf.arch();
+        let mut destinations_by_jump = arch.jump_tables(code, entry, self);
+        // A function that makes calls has a frame. If the frame is gone at an indirect jump, the jump is a tail call,
+        // which is stored as a table without destinations.
         if code.iter().any(|instruction| instruction.flow() == Flow::Call) {
-            let bare = Cfa::Offset(arch::STACK_POINTER, arch::WORD);
-            for jump in code.iter().filter(|instruction| instruction.flow() == Flow::ComputedJump) {
-                if matches!(self.rule_at(ElfAddress(jump.address)), Rule::Step(Step { cfa, .. }) if cfa == bare)
+            for jump in code.iter().filter(|instruction| instruction.flow() == Flow::IndirectJump) {
+                if matches!(self.rule_at(ElfAddress(jump.address)), Rule::Step(step) if step.cfa == arch.cfa_at_entry())
                 {
-                    tables.entry(jump.address).or_default();
+                    destinations_by_jump.entry(jump.address).or_default();
                 }
             }
         }
-        let mut jump_tables = Vec::<JumpTable>::new();
-        for (jump, destinations) in tables {
-            match jump_tables.iter_mut().find(|table| table.destinations == destinations) {
+        let mut tables = Vec::<JumpTable>::new();
+        for (jump, destinations) in destinations_by_jump {
+            match tables.iter_mut().find(|table| table.destinations == destinations) {
                 Some(shared) => shared.jumps.push(jump),
-                None => jump_tables.push(JumpTable { jumps: vec![jump], destinations }),
+                None => tables.push(JumpTable { jumps: vec![jump], destinations }),
             }
         }
-        References { targets, jump_tables }
+        tables
     }
 
+    /// The function that a direct call or jump to `address` reaches.
     fn target_at(&self, address: u64) -> Option<Target> {
         if let Some(stub) = plt::stub_at(&self.elf, address) {
-            let target = self.target_in(plt::slot(&self.elf, &stub)?)?;
+            let target = self.target_of_got_slot(plt::got_slot(&self.elf, &stub)?)?;
             return Some(Target { address, name: target.name + names::PLT_SUFFIX, ..target });
         }
         let (symbol, range) = self.symbol_around(address)?;
-        let code = self.elf.code(&range);
-        let can_leave = |instruction: Instruction| match instruction.flow() {
+        let may_return = |instruction: Instruction| match instruction.flow() {
             Flow::Jump(to) | Flow::Branch(to) => !range.contains(&to),
-            Flow::Leave => !instruction.is_padding(),
-            flow => flow == Flow::ComputedJump || flow == Flow::Unknown,
+            Flow::Exit => !instruction.is_padding(),
+            Flow::IndirectJump | Flow::Unknown => true,
+            Flow::Next | Flow::Call => false,
         };
-        let returns = code.is_empty()
-            || range.end - range.start > LONGEST_FAILURE
-            || arch::instructions(code, range.start).any(can_leave);
+        let returns = self.elf.bytes_in(&range).is_empty()
+            || range.end - range.start > MAX_NORETURN_SIZE
+            || self.elf.instructions_in(&range).any(may_return);
         Some(Target { address, name: symbol.name().to_owned(), offset: address - range.start, returns })
     }
 
-    /// The function that a slot points to.
-    pub(crate) fn target_in(&self, slot: u64) -> Option<Target> {
-        // A writable pointer to a function may point elsewhere by the time that it is used.
-        self.elf
-            .sections()
-            .iter()
-            .find(|section| section.name.starts_with(".got") && section.addresses.contains(&slot))?;
-        let target = match self.relocations().get(&slot) {
-            Some(Relocated::Symbol(name)) => {
-                let throws = name.starts_with("_ZSt") && name.contains("__throw_");
-                Target {
-                    address: slot,
-                    name: name.to_string(),
-                    offset: 0,
-                    returns: !throws && !NEVER_RETURN.contains(&&**name),
-                }
-            }
-            _ => self
-                .pointer_at(slot)
-                .filter(|address| plt::stub_at(&self.elf, *address).is_none())
-                .and_then(|address| self.target_at(address))?,
-        };
-        Some(Target { address: slot, ..target })
+    /// The function that the pointer at `slot` points to. Pointers outside the GOT give `None`, because the program
+    /// may have changed them by the time that they are used.
+    pub(super) fn target_of_got_slot(&self, slot: u64) -> Option<Target> {
+        let mut sections = self.elf.sections().iter();
+        if !sections.any(|section| section.name.starts_with(".got") && section.addresses.contains(&slot)) {
+            return None;
+        }
+        if let Some(Relocation::Symbol(name)) = self.relocations().get(&slot) {
+            // This matches libstdc++'s helpers, such as `std::__throw_length_error`.
+            let throws = name.starts_with("_ZSt") && name.contains("__throw_");
+            let returns = !throws && !NORETURN_IMPORTS.contains(&&**name);
+            return Some(Target { address: slot, name: name.to_string(), offset: 0, returns });
+        }
+        // Until it is bound, a slot points back into the PLT.
+        let address = self.pointer_at(slot).filter(|address| plt::stub_at(&self.elf, *address).is_none())?;
+        Some(Target { address: slot, ..self.target_at(address)? })
     }
 }

@@ -1,9 +1,10 @@
-//! Handing what a recording gains to the thread that names it.
+//! Passing the new modules and locations of a running recording to the thread that symbolizes them.
 
 use crate::module::SymbolSource;
 use callsite_profile::{Location, Module, ModuleId, Recording};
 use std::sync::mpsc;
 
+/// The rows that a recording's tables have gained since the batch before.
 #[derive(Default)]
 pub struct Batch {
     pub modules: Vec<(Module, SymbolSource)>,
@@ -11,6 +12,7 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Joins two consecutive batches into one.
     pub fn followed_by(mut self, next: Self) -> Self {
         self.modules.extend(next.modules);
         self.locations.extend(next.locations);
@@ -18,29 +20,31 @@ impl Batch {
     }
 }
 
+/// The sending end of a channel of batches.
 pub struct Feed {
-    batches: mpsc::Sender<Batch>,
-    /// How many of each earlier batches had.
-    modules: usize,
-    locations: usize,
+    sender: mpsc::Sender<Batch>,
+    modules_sent: usize,
+    locations_sent: usize,
 }
 
+/// Creates a channel of batches.
 pub fn feed() -> (Feed, mpsc::Receiver<Batch>) {
-    let (batches, unnamed) = mpsc::channel();
-    (Feed { batches, modules: 0, locations: 0 }, unnamed)
+    let (sender, receiver) = mpsc::channel();
+    (Feed { sender, modules_sent: 0, locations_sent: 0 }, receiver)
 }
 
 impl Feed {
+    /// Sends the modules and locations that `recording` has gained since the last call, if there are any.
     pub fn hand_over(&mut self, recording: &Recording, symbol_source: impl Fn(ModuleId) -> SymbolSource) {
-        let modules = (self.modules..recording.modules.len()).map(ModuleId::from);
+        let new_modules = (self.modules_sent..recording.modules.len()).map(ModuleId::from);
         let batch = Batch {
-            modules: modules.map(|id| (recording.modules[id].clone(), symbol_source(id))).collect(),
-            locations: recording.locations.raw[self.locations..].to_vec(),
+            modules: new_modules.map(|id| (recording.modules[id].clone(), symbol_source(id))).collect(),
+            locations: recording.locations.raw[self.locations_sent..].to_vec(),
         };
-        (self.modules, self.locations) = (recording.modules.len(), recording.locations.len());
+        (self.modules_sent, self.locations_sent) = (recording.modules.len(), recording.locations.len());
         if !batch.locations.is_empty() || !batch.modules.is_empty() {
-            // Only a panic ends the other thread early, and joining it reports that.
-            let _ = self.batches.send(batch);
+            // The receiver is gone only if its thread has panicked, and joining that thread reports the panic.
+            let _ = self.sender.send(batch);
         }
     }
 }

@@ -11,34 +11,40 @@ use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// Two declarations with the same identity are the same function.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
-    /// The same in every unit and module that it was compiled into.
+    /// A name and a place in the source, which are the same in every unit and module that it was compiled into.
     Declared(String, SourceLine),
-    /// With no declaration to go by, a name holds within its module, or within its file if it is static.
+    /// Without a source file, a name is unique within its module or, for a static function, within its object file.
     Named(String, ModuleId, Option<String>),
 }
 
-/// Where a function comes from, as far as that is known.
-pub struct Home {
+/// Where a function is defined, as far as that is known.
+pub struct Definition {
     pub module: ModuleId,
     pub declared: SourceLine,
+    /// For a static function, the source file that the symbol table lists it under.
     pub local_to: Option<String>,
 }
 
+/// Gives each distinct file, function and instantiation one row in the symbol tables.
 #[derive(Default)]
-pub struct Functions {
-    spellings: FxHashMap<(ModuleId, Arc<str>), FileId>,
+pub struct Interner {
+    /// The files by their paths as a module's debug information spells them.
+    files_by_spelling: FxHashMap<(ModuleId, Arc<str>), FileId>,
+    /// The files by their normalised paths.
     files: FxHashMap<PathBuf, FileId>,
     functions: FxHashMap<Identity, FunctionId>,
     /// The function of each part of an async function, by the hash of its path, whether it is the body, and its file.
     async_parts: FxHashMap<(u64, bool, Option<FileId>), (FunctionId, AsyncRole)>,
-    /// By the hashes of their rows in the program, which are too many and too long to hold twice.
+    /// The hash and the ID of each instantiation. The rows themselves are too many and too long to store twice.
     instantiations: HashTable<(u64, InstantiationId)>,
 }
 
-impl Functions {
-    pub fn knowing(tables: &SymbolTables) -> Self {
+impl Interner {
+    /// Creates an interner that reuses the files that are already in `tables`.
+    pub fn with_files_of(tables: &SymbolTables) -> Self {
         let files = tables.files.iter_enumerated().map(|(id, file)| (path_clean::clean(&file.path), id));
         Self { files: files.collect(), ..Self::default() }
     }
@@ -51,8 +57,8 @@ impl Functions {
         binary: &Path,
         path: &Arc<str>,
     ) -> FileId {
-        *self.spellings.entry((module, path.clone())).or_insert_with(|| {
-            let path = absolute(Path::new(&**path), binary);
+        *self.files_by_spelling.entry((module, path.clone())).or_insert_with(|| {
+            let path = resolve_relative(Path::new(&**path), binary);
             // One header can be reached as `src/../include/a.h` and as `include/a.h`.
             *self.files.entry(path_clean::clean(&path)).or_insert_with(|| {
                 tables.files.push_and_get_key(SourceFile {
@@ -69,40 +75,41 @@ impl Functions {
         tables: &mut SymbolTables,
         name: Name,
         linkage_name: Option<String>,
-        home: Home,
+        definition: Definition,
     ) -> InstantiationId {
-        let identity = match home.declared {
+        let identity = match definition.declared {
             SourceLine { file: Some(_), line: Some(_) } => {
-                Identity::Declared(name.local_key().into(), home.declared)
+                Identity::Declared(name.local_key().into(), definition.declared)
             }
             SourceLine { file: Some(_), line: None } => {
-                Identity::Declared(name.global_key().into(), home.declared)
+                Identity::Declared(name.global_key().into(), definition.declared)
             }
             SourceLine { file: None, .. } => {
-                Identity::Named(name.global_key().into(), home.module, home.local_to)
+                Identity::Named(name.global_key().into(), definition.module, definition.local_to)
             }
         };
-        let part = name.async_part.filter(|_| home.declared.line.is_some());
-        let other_part = part.map(|part| (part.path, !part.is_body(), home.declared.file));
+        // An `async fn` is compiled to a wrapper and a body. Both count as one function, declared at the earlier line.
+        let part = name.async_part.filter(|_| definition.declared.line.is_some());
+        let other_part = part.map(|part| (part.path, !part.is_body(), definition.declared.file));
         let function = self.functions.entry(identity).or_insert_with(|| {
             match other_part.and_then(|key| self.async_parts.get(&key)) {
                 Some(&(function, other_role)) => {
                     let declared = &mut tables.functions[function].declared;
                     // The async-trait crate declares a method's wrapper at the `#[async_trait]` attribute.
                     if part.is_some_and(|part| part.role == AsyncRole::BlockBody) {
-                        *declared = home.declared;
+                        *declared = definition.declared;
                     } else if other_role != AsyncRole::BlockBody {
-                        *declared = home.declared.min(*declared);
+                        *declared = definition.declared.min(*declared);
                     }
                     function
                 }
-                None => {
-                    tables.functions.push_and_get_key(Function { name: name.short, declared: home.declared })
-                }
+                None => tables
+                    .functions
+                    .push_and_get_key(Function { name: name.short, declared: definition.declared }),
             }
         });
         if let Some(part) = part {
-            self.async_parts.insert((part.path, part.is_body(), home.declared.file), (*function, part.role));
+            self.async_parts.insert((part.path, part.is_body(), definition.declared.file), (*function, part.role));
         }
         let row =
             Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };
@@ -114,10 +121,16 @@ impl Functions {
     }
 }
 
-/// A build that hides its folder leaves relative paths. They start from a folder above the binary,
-/// unless it was built elsewhere.
-fn absolute(path: &Path, binary: &Path) -> PathBuf {
+/// A build that hides its directory leaves relative source paths. This looks for such a file in each directory above
+/// the binary, and returns the path unchanged if it is not found.
+fn resolve_relative(path: &Path, binary: &Path) -> PathBuf {
     let path = path.strip_prefix("/proc/self/cwd").unwrap_or(path);
-    let folders = binary.ancestors().skip(1).filter(|folder| path.is_relative() && folder.parent().is_some());
-    folders.map(|folder| folder.join(path)).find(|found| found.is_file()).unwrap_or_else(|| path.to_owned())
+    if path.is_absolute() {
+        return path.to_owned();
+    }
+    let directories = binary.ancestors().skip(1).filter(|directory| directory.parent().is_some());
+    directories
+        .map(|directory| directory.join(path))
+        .find(|found| found.is_file())
+        .unwrap_or_else(|| path.to_owned())
 }

@@ -1,100 +1,101 @@
-//! From addresses to names, lines and source. The work comes in batches while the program runs, so
-//! little is left when it exits. Each symbol and each declaration is read once.
+//! Symbolization: finding the symbol, the chain of inlined calls, the line and the source for each recorded address.
+//!
+//! The addresses arrive in batches while the program runs, so little work is left when it exits. Each symbol and each
+//! declaration is read only once.
 
 mod feed;
 mod functions;
+mod lookup;
 mod resymbolize;
 mod source;
 mod symbols;
+#[cfg(test)]
+mod tests;
 
 pub use feed::{Batch, Feed, feed};
 pub use resymbolize::{resymbolize, symbolize_log};
 pub use source::SourceSearch;
 
-use crate::debug_info::body::{Declaration, Origin};
+use crate::debug_info::body::Origin;
 use crate::debug_info::symbol_list::SymbolList;
 use crate::module::describe::{Description, Extent};
 use crate::module::{Binary, SymbolSource};
 use callsite_profile::{
-    Address, DebugInfoStatus, InstantiationId, Location, LocationId, Module, ModuleId, ModuleKind,
-    ResolvedLocation, SymbolId, SymbolTables, Synthetic, Table,
+    Address, DebugInfoStatus, InstantiationId, Location, LocationId, Module, ModuleId, ResolvedLocation,
+    SymbolId, SymbolTables, Table,
 };
-use functions::Functions;
+use functions::Interner;
+use lookup::LookupResult;
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::{path::PathBuf, sync::Arc};
+use rustc_hash::FxHashMap;
+use source::RustSources;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
+/// Builds the symbol tables of a profile.
 pub struct Symbolizer {
     tables: SymbolTables,
     modules: Table<ModuleId, ModuleState>,
-    functions: Functions,
-    /// For each piece of a symbol, where its spans end.
+    interner: Interner,
+    /// For each piece of a symbol, the addresses at which its spans end. They allow a binary search.
     span_ends: FxHashMap<SymbolId, Vec<Vec<u64>>>,
-    sources: SourceSearch,
-    /// By the hash of their compiler.
-    rust_sources: FxHashMap<String, Option<PathBuf>>,
+    source_search: SourceSearch,
+    rust_sources: RustSources,
 }
 
 #[derive(Default)]
 struct ModuleState {
     module: Module,
-    /// `None` if there never was one, or once it has been overwritten.
+    /// `None` if the module never had a binary, or once its file has been overwritten.
     binary: Option<Arc<Binary>>,
-    /// With the locations that wait for it. A runtime may write it as it exits.
+    /// The module's list of symbols, with the locations to look up in it. It is read only at the end, because a JIT
+    /// may write its perf map as it exits.
     list: Option<(SymbolList, Vec<(LocationId, Address)>)>,
-    /// Under `None` is the stand-in for code outside every symbol.
+    /// The symbols that have been added. The key `None` has the stand-in for code outside every symbol.
     symbols: FxHashMap<Option<Extent>, SymbolId>,
+    /// The declarations that have been added.
     origins: FxHashMap<Origin, InstantiationId>,
 }
 
-/// What a batch needed from one binary.
-#[derive(Default)]
-struct Reading {
-    extents: Vec<Option<Extent>>,
-    new_symbols: Vec<(Extent, Description)>,
-    /// Of the origins that are new, in the order in which the symbols first have them.
-    declarations: Vec<Declaration>,
-    debug_status: Option<DebugInfoStatus>,
-}
-
 impl Symbolizer {
-    pub fn new(sources: SourceSearch) -> Self {
-        Self::resume(SymbolTables::default(), &Table::new(), sources)
+    pub fn new(source_search: SourceSearch) -> Self {
+        Self::resume(SymbolTables::default(), &Table::new(), source_search)
     }
 
-    /// To add to a program that already has these modules.
-    fn resume(tables: SymbolTables, modules: &Table<ModuleId, Module>, sources: SourceSearch) -> Self {
-        let modules = modules
-            .iter()
-            .map(|module| ModuleState { module: module.clone(), ..ModuleState::default() })
-            .collect();
-        let (span_ends, rust_sources) = Default::default();
-        Self { functions: Functions::knowing(&tables), tables, modules, span_ends, sources, rust_sources }
+    /// Creates a symbolizer that adds to the existing tables of a profile with these modules.
+    fn resume(tables: SymbolTables, modules: &Table<ModuleId, Module>, source_search: SourceSearch) -> Self {
+        let state = |module: &Module| ModuleState { module: module.clone(), ..ModuleState::default() };
+        Self {
+            interner: Interner::with_files_of(&tables),
+            tables,
+            modules: modules.iter().map(state).collect(),
+            span_ends: FxHashMap::default(),
+            source_search,
+            rust_sources: RustSources::default(),
+        }
     }
 
+    /// Symbolizes the locations of a batch. Batches must be added in the order in which they were made.
     pub fn add(&mut self, batch: Batch) {
         for (module, SymbolSource { binary, list }) in batch.modules {
             self.tables.modules.push(DebugInfoStatus::default());
-            self.modules.push(ModuleState {
-                module,
-                binary,
-                list: list.map(|list| (list, Vec::new())),
-                ..ModuleState::default()
-            });
+            let list = list.map(|list| (list, Vec::new()));
+            self.modules.push(ModuleState { module, binary, list, ..ModuleState::default() });
         }
-        let (first, resolved) = (self.tables.resolved.len(), self.resolve(&batch.locations));
+        let first = self.tables.resolved.len();
+        let resolved = self.resolve(&batch.locations);
         self.tables.resolved.extend(resolved);
         let ids = (first..self.tables.resolved.len()).map(LocationId::from);
         for (id, location) in ids.clone().zip(batch.locations) {
-            self.modules[location.module]
-                .list
-                .iter_mut()
-                .for_each(|(_, waiting)| waiting.push((id, location.address)));
+            if let Some((_, pending)) = &mut self.modules[location.module].list {
+                pending.push((id, location.address));
+            }
         }
-        self.take_source(ids);
+        self.read_sources(ids);
     }
 
-    fn name_again(
+    /// Symbolizes existing locations of one module again, from `binary`. The old symbols stay in the tables.
+    fn resymbolize_module(
         &mut self,
         id: ModuleId,
         module: &Module,
@@ -104,46 +105,53 @@ impl Symbolizer {
         self.modules[id] =
             ModuleState { module: module.clone(), binary: Some(Arc::new(binary)), ..ModuleState::default() };
         let resolved = self.resolve(&Vec::from_iter(locations.iter().map(|(_, location)| *location)));
-        locations.iter().zip(resolved).for_each(|((id, _), place)| self.tables.resolved[*id] = place);
-        self.take_source(locations.iter().map(|(id, _)| *id));
+        for ((id, _), resolved) in locations.iter().zip(resolved) {
+            self.tables.resolved[*id] = resolved;
+        }
+        self.read_sources(locations.iter().map(|(id, _)| *id));
     }
 
+    /// Reads the binaries in parallel, and then adds what they gave to the tables in a fixed order.
     fn resolve(&mut self, locations: &[Location]) -> Vec<ResolvedLocation> {
-        let mut addresses = std::collections::BTreeMap::<ModuleId, Vec<Address>>::new();
+        let mut addresses = BTreeMap::<ModuleId, Vec<Address>>::new();
         for location in locations {
             addresses.entry(location.module).or_default().push(location.address);
         }
-        addresses.keys().for_each(|module| _ = self.drop_if_overwritten(*module));
-        let readings: Vec<_> = addresses
+        for module in addresses.keys() {
+            self.drop_if_overwritten(*module);
+        }
+        let results: Vec<_> = addresses
             .par_iter()
-            .map(|(module, addresses)| (*module, self.modules[*module].read(addresses)))
+            .map(|(module, addresses)| (*module, self.modules[*module].look_up(addresses)))
             .collect();
 
         let mut resolved = FxHashMap::<Location, ResolvedLocation>::default();
-        for (module, mut reading) in readings {
+        for (module, mut result) in results {
+            let addresses = &addresses[&module];
+            // If the file was overwritten while it was being read, nothing that was read can be trusted.
             if self.drop_if_overwritten(module) {
-                reading = Reading::default();
+                result = LookupResult { extents: vec![None; addresses.len()], ..LookupResult::default() };
             }
-            if let Some(debug_status) = reading.debug_status {
+            if let Some(debug_status) = result.debug_status {
                 self.tables.modules[module] = debug_status;
             }
-            let mut declarations = reading.declarations.into_iter();
-            for (extent, description) in reading.new_symbols {
+            let mut declarations = result.new_declarations.into_iter();
+            for (extent, description) in result.new_symbols {
                 let symbol = self.add_symbol(module, &extent, description, &mut declarations);
                 self.modules[module].symbols.insert(Some(extent), symbol);
             }
-            reading.extents.resize(addresses[&module].len(), None);
-            for (&address, extent) in addresses[&module].iter().zip(reading.extents) {
-                resolved.insert(Location { module, address }, self.place(module, extent, address));
+            for (&address, extent) in addresses.iter().zip(result.extents) {
+                resolved.insert(Location { module, address }, self.locate_in_symbol(module, extent, address));
             }
         }
         locations.iter().map(|location| resolved[location]).collect()
     }
 
-    fn name_from_list(&mut self, module: ModuleId) -> Option<()> {
-        let (list, waiting) = self.modules[module].list.take()?;
-        let symbols = list.read()?;
-        for (id, address) in waiting {
+    /// If the module has a list of symbols, reads it and symbolizes the locations that were waiting for it.
+    fn symbolize_from_list(&mut self, module: ModuleId) {
+        let Some((list, pending)) = self.modules[module].list.take() else { return };
+        let Some(symbols) = list.read() else { return };
+        for (id, address) in pending {
             let Some((range, name)) = symbols.find(address.number()) else { continue };
             let extent = Extent::Listed(range.clone());
             if !self.modules[module].symbols.contains_key(&Some(extent.clone())) {
@@ -151,84 +159,37 @@ impl Symbolizer {
                 let symbol = self.add_symbol(module, &extent, description, &mut std::iter::empty());
                 self.modules[module].symbols.insert(Some(extent.clone()), symbol);
             }
-            self.tables.resolved[id] = self.place(module, Some(extent), address);
+            self.tables.resolved[id] = self.locate_in_symbol(module, Some(extent), address);
         }
         self.tables.modules[module] = DebugInfoStatus {
             symbol_file: Some(list.name().to_owned()),
             symbol_table: true,
             ..DebugInfoStatus::default()
         };
-        Some(())
     }
 
+    /// Stops using a module's binary if its file has been overwritten. Returns whether this call did so.
     fn drop_if_overwritten(&mut self, module: ModuleId) -> bool {
-        let is_dropped = self.modules[module].binary.take_if(|binary| !binary.elf().is_intact()).is_some();
-        if is_dropped {
-            self.tables.modules[module].problem = Some("it was overwritten during the recording".to_owned());
+        let binary = &mut self.modules[module].binary;
+        if binary.as_ref().is_none_or(|binary| binary.elf().is_intact()) {
+            return false;
         }
-        is_dropped
+        *binary = None;
+        self.tables.modules[module].problem = Some("it was overwritten during the recording".to_owned());
+        true
     }
 
+    /// The tables as they are so far.
     pub fn tables(&self) -> &SymbolTables {
         &self.tables
     }
 
-    /// Nothing can be added afterwards.
+    /// Reads the lists of symbols and any missing source, and returns the tables. No batch may be added afterwards.
     pub fn finish(&mut self) -> SymbolTables {
         for module in self.modules.keys() {
-            self.name_from_list(module);
+            self.symbolize_from_list(module);
         }
-        self.sources.complete(&mut self.tables);
+        self.source_search.complete(&mut self.tables);
         std::mem::take(&mut self.tables)
-    }
-}
-
-impl ModuleState {
-    /// Without a binary, nothing tells where functions start. Each file offset becomes a symbol of its own, and so does
-    /// each thing that a thread waits for.
-    fn read_without_binary(&self, addresses: &[Address]) -> Reading {
-        let mut reading = Reading::default();
-        for &address in addresses {
-            let number = address.number();
-            let (extent, linkage_name) = match address {
-                Address::Offset(_) => (Extent::Nameless(number..number), None),
-                Address::Wait(wait) => {
-                    (Extent::Listed(number..number + 1), Some(crate::arch::wait_name(wait)))
-                }
-                _ => {
-                    reading.extents.push(None);
-                    continue;
-                }
-            };
-            reading.extents.push(Some(extent.clone()));
-            reading.new_symbols.push((extent, Description { linkage_name, ..Description::default() }));
-        }
-        if self.module.kind == ModuleKind::Synthetic(Synthetic::Wait) {
-            let symbol_file = Some("the list of system calls".to_owned());
-            reading.debug_status =
-                Some(DebugInfoStatus { symbol_file, symbol_table: true, ..Default::default() });
-        }
-        reading
-    }
-
-    fn read(&self, addresses: &[Address]) -> Reading {
-        let Some(binary) = &self.binary else { return self.read_without_binary(addresses) };
-        binary.prepare(&Vec::from_iter(addresses.iter().filter_map(|address| address.elf())));
-        let extents: Vec<_> = addresses.par_iter().map(|address| binary.extent_of(address.elf()?)).collect();
-
-        let mut seen = FxHashSet::default();
-        let new = extents.iter().filter(|extent| !self.symbols.contains_key(extent) && seen.insert(*extent));
-        let new: Vec<&Extent> = new.flatten().collect();
-        let new_symbols: Vec<_> =
-            new.into_par_iter().map(|extent| (extent.clone(), binary.describe(extent))).collect();
-
-        let origins =
-            new_symbols.iter().flat_map(|(_, symbol)| &symbol.instances).filter_map(|(origin, _)| *origin);
-        let mut seen = FxHashSet::default();
-        let origins = Vec::from_iter(
-            origins.filter(|origin| !self.origins.contains_key(origin) && seen.insert(*origin)),
-        );
-        let declarations = binary.declarations(&origins);
-        Reading { extents, new_symbols, declarations, debug_status: Some(binary.debug_status()) }
     }
 }

@@ -1,11 +1,15 @@
-//! Taking the source of sampled files into the profile. A path is opened only if the debug
-//! information of a matching binary gave it, or if it lies in a folder that the user named.
+//! Copying the source of the sampled code into the profile.
+//!
+//! A profile from elsewhere must not be able to choose which files are read. So a path is opened only if the debug
+//! information of a matching binary gave it, or if it lies in a directory that the user named.
 
 use super::Symbolizer;
 use crate::elf::stamp;
-use callsite_profile::names::library_paths::is_toolchain;
+use callsite_profile::logging::LogError;
+use callsite_profile::names::library_paths::{is_library, is_toolchain};
 use callsite_profile::{Compiled, FileId, LocationId, Source, SymbolTables};
 use md5::{Digest, Md5};
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,103 +17,118 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 /// SQLite's amalgamation, which is about the largest file that anyone compiles, has 9 MB.
-const LARGEST_SOURCE: u64 = 32 << 20;
-/// Unpacking or copying a tree gives its files slightly different times, in any order.
-const CLOCK_SLACK_NANOSECONDS: i64 = 1_000_000_000;
-const ABSENT: &str = "not found when the profile was made. --source-dir or --source-map finds it";
+const MAX_SOURCE_SIZE: u64 = 32 << 20;
+/// A source file counts as changed only if it is newer than its binary by more than this. Unpacking or copying a tree
+/// gives its files slightly different times, in any order.
+const MTIME_TOLERANCE_NANOSECONDS: i64 = 1_000_000_000;
+const NOT_FOUND: &str = "not found when the profile was made. --source-dir or --source-map finds it";
 
+/// The user's options for finding source files.
 #[derive(Clone, Default)]
 pub struct SourceSearch {
+    /// Whether the user asked to leave source out of the profile.
     pub is_withheld: bool,
-    /// The start of a path, and the folder that stands for it.
+    /// The pairs of `--source-map`: a prefix of paths in the debug information, and the directory that replaces it.
     pub maps: Vec<(PathBuf, PathBuf)>,
+    /// The directories of `--source-dir`.
     pub dirs: Vec<PathBuf>,
 }
 
-/// The file `rest` in `folder`, unless it leads out of there.
-fn inside(folder: &Path, rest: &Path) -> Option<PathBuf> {
-    let path = path_clean::clean(folder.join(rest));
-    (path.starts_with(folder) && path.is_file()).then_some(path)
+/// Joins `directory` and `relative`, if the result is a file and `..` does not lead it out of the directory.
+fn file_inside(directory: &Path, relative: &Path) -> Option<PathBuf> {
+    let path = path_clean::clean(directory.join(relative));
+    (path.starts_with(directory) && path.is_file()).then_some(path)
 }
 
 impl SourceSearch {
-    /// The longest start that fits comes first.
-    fn mapped(&self, path: &str) -> Option<PathBuf> {
+    /// Applies `--source-map` to a path. Of the maps that lead to a file, the one with the longest prefix wins.
+    fn apply_maps(&self, path: &str) -> Option<PathBuf> {
         let path = path_clean::clean(path);
-        let rest = |from: &Path| {
-            if from == "." {
-                Some(&*path).filter(|path| path.is_relative())
-            } else {
-                path.strip_prefix(from).ok()
-            }
-        };
-        let found = self
-            .maps
-            .iter()
-            .filter_map(|(from, to)| Some((from.components().count(), inside(to, rest(from)?)?)));
+        let found = self.maps.iter().filter_map(|(prefix, directory)| {
+            // The prefix `.` matches every relative path.
+            let rest =
+                if prefix == "." && path.is_relative() { &path } else { path.strip_prefix(prefix).ok()? };
+            Some((prefix.components().count(), file_inside(directory, rest)?))
+        });
         found.min_by_key(|(length, _)| Reverse(*length)).map(|(_, path)| path)
     }
 
-    /// Gives source to the files that lack it, from the user's folders alone.
+    /// Reads the sampled files whose source is still missing, from the user's directories only.
     pub fn complete(&self, tables: &mut SymbolTables) {
-        let lacks = |source: &Source| !matches!(source, Source::Text { .. } | Source::NotSampled);
-        let lacking =
-            tables.files.iter_enumerated().filter(|(_, file)| lacks(&file.source) && !self.is_withheld);
-        let lacking = Vec::from_iter(lacking.map(|(id, file)| (id, file.path.clone())));
-        let mapped = lacking.iter().filter_map(|(id, path)| Some((*id, self.mapped(path)?)));
-        for (id, path) in mapped.chain(self.dirs.iter().flat_map(|dir| in_checkout(dir, &lacking))) {
-            if lacks(&tables.files[id].source) {
-                tables.files[id].source =
-                    read(&path, tables.files[id].compiled).unwrap_or_else(Source::Unreadable);
+        if self.is_withheld {
+            return;
+        }
+        let is_missing = |source: &Source| !matches!(source, Source::Text { .. } | Source::NotSampled);
+        let missing = tables.files.iter_enumerated().filter(|(_, file)| is_missing(&file.source));
+        let missing = Vec::from_iter(missing.map(|(id, file)| (id, file.path.clone())));
+        let mapped = missing.iter().filter_map(|(id, path)| Some((*id, self.apply_maps(path)?)));
+        for (id, path) in mapped.chain(self.dirs.iter().flat_map(|dir| find_in_checkout(dir, &missing))) {
+            let file = &mut tables.files[id];
+            if is_missing(&file.source) {
+                file.source = read_source(&path, file.compiled).unwrap_or_else(Source::Unreadable);
             }
         }
     }
 }
 
-/// Takes `dir` for the one folder of the build that accounts for the most files. To match each by
-/// its end would show the user's `src/lib.rs` for that of every crate.
-fn in_checkout(dir: &Path, files: &[(FileId, String)]) -> Vec<(FileId, PathBuf)> {
-    let mut by_start = BTreeMap::<PathBuf, Vec<(FileId, PathBuf)>>::new();
+/// Finds the one build directory that, when it is replaced with `checkout`, leads to the most of `files`, and returns
+/// those files. Matching each file by the end of its path would show the user's `src/lib.rs` for that of every crate.
+fn find_in_checkout(checkout: &Path, files: &[(FileId, String)]) -> Vec<(FileId, PathBuf)> {
+    let mut by_build_dir = BTreeMap::<PathBuf, Vec<(FileId, PathBuf)>>::new();
     let paths = Vec::from_iter(files.iter().map(|(id, path)| (*id, path_clean::clean(path))));
     for (id, path) in paths.iter().filter(|(_, path)| !is_toolchain(path)) {
-        for start in path.ancestors().skip(1) {
-            let found = path.strip_prefix(start).ok().and_then(|rest| inside(dir, rest));
-            by_start.entry(start.to_owned()).or_default().extend(found.map(|found| (*id, found)));
+        for build_dir in path.ancestors().skip(1) {
+            let found = path.strip_prefix(build_dir).ok().and_then(|rest| file_inside(checkout, rest));
+            by_build_dir.entry(build_dir.to_owned()).or_default().extend(found.map(|found| (*id, found)));
         }
     }
-    let rank = |(start, found): &(PathBuf, Vec<_>)| {
-        let is_own = !callsite_profile::names::library_paths::is_library(&start.join("file"), &[]);
-        (
-            is_own && !found.is_empty(),
-            found.len(),
-            start.file_name() == dir.file_name(),
-            Reverse(start.components().count()),
-        )
+    let rank = |(build_dir, found): &(PathBuf, Vec<_>)| {
+        let has_own_code = !found.is_empty() && !is_library(&build_dir.join("file"), &[]);
+        let has_same_name = build_dir.file_name() == checkout.file_name();
+        (has_own_code, found.len(), has_same_name, Reverse(build_dir.components().count()))
     };
-    by_start.into_iter().max_by_key(rank).map(|(_, found)| found).unwrap_or_default()
+    by_build_dir.into_iter().max_by_key(rank).map(|(_, found)| found).unwrap_or_default()
 }
 
-/// Where the source for `/rustc/HASH` is, if rustup has it for that very compiler.
-fn rust_source(hash: &str) -> Option<PathBuf> {
-    let home = std::env::var_os("RUSTUP_HOME")
+/// Finds the source of Rust's standard library, whose paths start with `/rustc/COMMIT`, in rustup's toolchains.
+#[derive(Default)]
+pub(super) struct RustSources {
+    by_commit: FxHashMap<String, Option<PathBuf>>,
+}
+
+impl RustSources {
+    fn find(&mut self, path: &str) -> Option<PathBuf> {
+        let (commit, rest) = path.strip_prefix("/rustc/")?.split_once('/')?;
+        let directory = self.by_commit.entry(commit.to_owned()).or_insert_with(|| rust_src_component(commit));
+        file_inside(directory.as_ref()?, Path::new(rest))
+    }
+}
+
+/// The directory of the `rust-src` component, if rustup has it for the compiler that was built from `commit`.
+fn rust_src_component(commit: &str) -> Option<PathBuf> {
+    let rustup_home = std::env::var_os("RUSTUP_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".rustup")))?;
-    fs::read_dir(home.join("toolchains")).ok()?.flatten().find_map(|toolchain| {
+    let toolchains = fs::read_dir(rustup_home.join("toolchains")).ok_or_log("list rustup's toolchains")?;
+    toolchains.flatten().find_map(|toolchain| {
         let rustlib = toolchain.path().join("lib/rustlib");
         let source = Some(rustlib.join("src/rust")).filter(|source| source.is_dir())?;
-        let manifest = fs::read_to_string(rustlib.join("multirust-channel-manifest.toml")).ok()?;
-        manifest.contains(&format!("git_commit_hash = \"{hash}\"")).then_some(source)
+        let manifest = rustlib.join("multirust-channel-manifest.toml");
+        let manifest =
+            fs::read_to_string(&manifest).ok_or_log(format_args!("read {}", manifest.display()))?;
+        manifest.contains(&format!("git_commit_hash = \"{commit}\"")).then_some(source)
     })
 }
 
 impl Symbolizer {
-    pub(super) fn take_source(&mut self, locations: impl Iterator<Item = LocationId>) {
+    /// Reads each source file that the frames of these locations mention for the first time.
+    pub(super) fn read_sources(&mut self, locations: impl Iterator<Item = LocationId>) {
         let mut wanted = Vec::new();
         for frame in locations.flat_map(|location| self.tables.chain(location)) {
             let files =
                 [frame.at.file, self.tables.functions[frame.function].declared.file].into_iter().flatten();
-            let new = files.filter(|file| self.tables.files[*file].source == Source::NotSampled);
-            wanted.extend(new.map(|file| (file, frame.module)));
+            let new_files = files.filter(|file| self.tables.files[*file].source == Source::NotSampled);
+            wanted.extend(new_files.map(|file| (file, frame.module)));
         }
         wanted.sort_unstable();
         wanted.dedup_by_key(|(file, _)| *file);
@@ -117,47 +136,38 @@ impl Symbolizer {
             let (file, state) = (&mut self.tables.files[id], &self.modules[module]);
             let Some(binary) = &state.binary else { continue };
             file.compiled.binary = state.module.stamp;
-            let standard = file.path.strip_prefix("/rustc/").and_then(|rest| rest.split_once('/')).and_then(
-                |(hash, rest)| {
-                    inside(
-                        self.rust_sources
-                            .entry(hash.to_owned())
-                            .or_insert_with(|| rust_source(hash))
-                            .as_ref()?,
-                        Path::new(rest),
-                    )
-                },
-            );
-            // What a relative path names in the current folder is some other file.
-            let named = binary
-                .search_context()
-                .candidate_paths(Path::new(&file.path))
-                .filter(|way| way.is_absolute() && way.exists());
-            let found = self.sources.mapped(&file.path).into_iter().chain(named).chain(standard).next();
+            // A relative path is not opened, because in the current directory it would name an unrelated file.
+            let mut candidates = binary.search_context().candidate_paths(Path::new(&file.path));
+            let found = self
+                .source_search
+                .apply_maps(&file.path)
+                .or_else(|| candidates.find(|path| path.is_absolute() && path.exists()))
+                .or_else(|| self.rust_sources.find(&file.path));
             file.source = match found {
-                Some(_) if self.sources.is_withheld => Source::Withheld,
-                Some(path) => read(&path, file.compiled).unwrap_or_else(Source::Unreadable),
-                None => Source::Unreadable(ABSENT.to_owned()),
+                Some(_) if self.source_search.is_withheld => Source::Withheld,
+                Some(path) => read_source(&path, file.compiled).unwrap_or_else(Source::Unreadable),
+                None => Source::Unreadable(NOT_FOUND.to_owned()),
             };
         }
     }
 }
 
-fn read(path: &Path, compiled: Compiled) -> Result<Source, String> {
+/// Reads a source file, and checks whether it is still what was compiled. The error is a reason for the user.
+fn read_source(path: &Path, compiled: Compiled) -> Result<Source, String> {
     let reason = |error: std::io::Error| match error.kind() {
-        ErrorKind::NotFound => ABSENT.to_owned(),
+        ErrorKind::NotFound => NOT_FOUND.to_owned(),
         kind => kind.to_string(),
     };
     let metadata = fs::metadata(path).map_err(reason)?;
-    if !metadata.is_file() || metadata.len() > LARGEST_SOURCE {
-        return Err(format!("not a regular file of at most {} MB", LARGEST_SOURCE >> 20));
+    if !metadata.is_file() || metadata.len() > MAX_SOURCE_SIZE {
+        return Err(format!("not a regular file of at most {} MB", MAX_SOURCE_SIZE >> 20));
     }
-    // A file of /proc says that it is empty, and may have no end.
+    // No more than the stated size is read, because a file in `/proc` claims to be empty and may have no end.
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
     fs::File::open(path)
         .and_then(|file| file.take(metadata.len()).read_to_end(&mut bytes))
         .map_err(reason)?;
-    let modified = stamp(&metadata).modified_nanoseconds.saturating_sub(CLOCK_SLACK_NANOSECONDS);
+    let modified = stamp(&metadata).modified_nanoseconds.saturating_sub(MTIME_TOLERANCE_NANOSECONDS);
     Ok(Source::Text {
         text: encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0.into_owned(),
         has_changed: match compiled.md5 {

@@ -1,7 +1,7 @@
-//! Turning what a binary says of a symbol into rows of the program's tables.
+//! Turning a binary's description of a symbol into rows of the profile's symbol tables.
 
 use super::Symbolizer;
-use super::functions::Home;
+use super::functions::Definition;
 use crate::debug_info::body::Declaration;
 use crate::module::describe::{Description, Extent};
 use callsite_profile::address::ElfAddress;
@@ -15,10 +15,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 impl Symbolizer {
-    fn file(&mut self, module: ModuleId, path: &Arc<str>) -> FileId {
-        self.functions.file(&mut self.tables, module, Path::new(&self.modules[module].module.path), path)
+    fn intern_file(&mut self, module: ModuleId, path: &Arc<str>) -> FileId {
+        self.interner.file(&mut self.tables, module, Path::new(&self.modules[module].module.path), path)
     }
 
+    /// Adds a symbol with its instances. `new_declarations` gives the declaration of each origin that the module has
+    /// not seen before, in the order of the instances.
     pub(super) fn add_symbol(
         &mut self,
         module: ModuleId,
@@ -30,18 +32,20 @@ impl Symbolizer {
         if symbol.instances.is_empty() {
             symbol.instances.push((None, None));
         }
-        let own_files = own_files(&symbol);
+        let first_files = first_files(&symbol);
         let mut instances = Vec::with_capacity(symbol.instances.len());
-        for (&(origin, inlined_at), own_file) in symbol.instances.iter().zip(own_files) {
+        for (&(origin, inlined_at), first_file) in symbol.instances.iter().zip(first_files) {
             let known = origin.and_then(|origin| self.modules[module].origins.get(&origin).copied());
             let instantiation = known.unwrap_or_else(|| {
                 let mut declaration = origin.and_then(|_| new_declarations.next()).unwrap_or_default();
-                let mut local_to = None;
-                if inlined_at.is_none() {
-                    local_to = self.name_by_symbol(module, extent, &symbol, &mut declaration);
+                let local_to = match inlined_at {
+                    None => self.complete_from_symbol_table(module, extent, &symbol, &mut declaration),
+                    Some(_) => None,
+                };
+                let instantiation = self.add_declaration(module, declaration, first_file, local_to);
+                if let Some(origin) = origin {
+                    self.modules[module].origins.insert(origin, instantiation);
                 }
-                let instantiation = self.add_declaration(module, declaration, own_file, local_to);
-                self.modules[module].origins.extend(origin.zip(Some(instantiation)));
                 instantiation
             });
             instances.push(Instance { instantiation, inlined_at });
@@ -58,7 +62,7 @@ impl Symbolizer {
         })
     }
 
-    /// From the numbers of one unit to those of the profile.
+    /// Replaces the file numbers of a compilation unit with the profile's `FileId`s.
     fn renumber_files(&mut self, module: ModuleId, symbol: &mut Description) {
         let mut numbers = FxHashMap::<FileId, Option<FileId>>::default();
         let spans = symbol.pieces.iter_mut().flat_map(|piece| &mut piece.spans).map(|span| &mut span.at);
@@ -67,19 +71,21 @@ impl Symbolizer {
         for at in spans.chain(calls) {
             let mut intern = |number: FileId| {
                 let name = symbol.files.get(usize::from(number))?.as_ref()?;
-                let file = self.file(module, &name.path);
+                let file = self.intern_file(module, &name.path);
                 let compiled = &mut self.tables.files[file].compiled;
                 compiled.md5 = compiled.md5.or(name.md5);
                 Some(file)
             };
             at.file = at.file.and_then(|number| *numbers.entry(number).or_insert_with(|| intern(number)));
-            at.line = at.line.filter(|_| at.file.is_some());
+            if at.file.is_none() {
+                at.line = None;
+            }
         }
     }
 
-    /// Fills in from the symbol table what the debug information leaves out about a symbol's own
-    /// function. Returns the file that it is private to.
-    fn name_by_symbol(
+    /// Fills in from the symbol table what the debug information omits about a symbol's own function. A function that
+    /// has no name in either is named after its module and address. Returns the source file of a static function.
+    fn complete_from_symbol_table(
         &self,
         module: ModuleId,
         extent: &Extent,
@@ -87,7 +93,7 @@ impl Symbolizer {
         declaration: &mut Declaration,
     ) -> Option<String> {
         let is_undeclared = declaration.name.short.is_empty();
-        let Some(listed) = &symbol.linkage_name else {
+        let Some(linkage_name) = &symbol.linkage_name else {
             if is_undeclared {
                 let module = self.modules[module].module.bare_name();
                 let offset = if let Extent::Nameless(range) = extent { range.start } else { 0 };
@@ -101,27 +107,28 @@ impl Symbolizer {
             }
             return None;
         };
-        let is_mangled = callsite_profile::names::is_mangled(listed);
+        let is_mangled = callsite_profile::names::is_mangled(linkage_name);
         let callsite_profile::Module { kind, path, .. } = &self.modules[module].module;
         let is_jit =
             *kind == callsite_profile::ModuleKind::Jit || callsite_profile::names::is_jit_module(path);
         if is_jit && !is_mangled {
-            declaration.name = Name::plain(listed);
+            declaration.name = Name::plain(linkage_name);
         } else if is_undeclared || is_mangled && declaration.line.is_none() {
-            declaration.name = Name::of_symbol(listed);
+            declaration.name = Name::of_symbol(linkage_name);
         }
         if declaration.linkage_name.is_none() && (is_undeclared || is_mangled) {
-            declaration.linkage_name = Some(listed.clone());
+            declaration.linkage_name = Some(linkage_name.clone());
             declaration.name.arguments.clear();
         }
-        symbol.local_to.clone().filter(|_| Name::can_be_static(listed))
+        symbol.local_to.clone().filter(|_| Name::can_be_static(linkage_name))
     }
 
+    /// `first_file` is used if the declaration names no file.
     fn add_declaration(
         &mut self,
         module: ModuleId,
         declaration: Declaration,
-        own_file: Option<FileId>,
+        first_file: Option<FileId>,
         local_to: Option<String>,
     ) -> InstantiationId {
         let Declaration { mut name, linkage_name, file, line } = declaration;
@@ -129,18 +136,20 @@ impl Symbolizer {
             name = Name::plain("[unnamed]");
         }
         let declared = match file {
-            Some(path) => SourceLine { file: Some(self.file(module, &path)), line },
-            None => SourceLine { file: own_file, line: None },
+            Some(path) => SourceLine { file: Some(self.intern_file(module, &path)), line },
+            None => SourceLine { file: first_file, line: None },
         };
-        self.functions.instantiation(
+        self.interner.instantiation(
             &mut self.tables,
             name,
             linkage_name,
-            Home { module, declared, local_to },
+            Definition { module, declared, local_to },
         )
     }
 
-    pub(super) fn place(
+    /// Finds the instance and the line at `address` in a symbol that has been added. If `extent` is `None`, the address
+    /// is outside every symbol.
+    pub(super) fn locate_in_symbol(
         &mut self,
         module: ModuleId,
         extent: Option<Extent>,
@@ -165,6 +174,7 @@ impl Symbolizer {
         }
     }
 
+    /// Adds the symbol that stands for all of a module's code outside its symbols.
     fn add_stand_in(&mut self, module: ModuleId) -> SymbolId {
         let name = format!("[{}]", self.modules[module].module.bare_name());
         let declaration = Declaration { name: Name::plain(name), ..Declaration::default() };
@@ -187,9 +197,9 @@ impl Symbolizer {
     }
 }
 
-/// For each instance, the file of its first line. With line tables alone, that is all there is to
-/// say where a function was declared.
-fn own_files(symbol: &Description) -> Vec<Option<FileId>> {
+/// For each instance, the file of its first line. In a build with line tables only, nothing else says where a function
+/// was declared.
+fn first_files(symbol: &Description) -> Vec<Option<FileId>> {
     let spans = symbol.pieces.iter().flat_map(|piece| &piece.spans).map(|span| (span.instance, span.at));
     let calls = symbol.instances.iter().filter_map(|(_, site)| site.map(|site| (site.caller, site.at)));
     let mut files = vec![None; symbol.instances.len()];

@@ -1,11 +1,12 @@
-//! Unwind tables: `.eh_frame` and `.debug_frame`. They are indexed by reading them through once,
-//! which also serves where there is no `.eh_frame_hdr`.
+//! Reading the unwind tables `.eh_frame` and `.debug_frame`. Each is indexed by one pass over its frame description
+//! entries (FDEs), so no `.eh_frame_hdr` is needed.
 
 use super::rule::{Cfa, RegisterRule, Rule, Step};
-use crate::arch;
+use crate::arch::{Arch, WORD};
 use crate::debug_info::dwarf::Reader;
 use crate::debug_info::ranges::RangeIndex;
 use crate::elf::{Contents, Elf};
+use callsite_profile::logging::LogError;
 use callsite_profile::{StackEnd, UnwindError};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, UnwindContext,
@@ -21,13 +22,14 @@ pub enum TableKind {
 
 pub struct UnwindTable {
     kind: TableKind,
+    arch: &'static dyn Arch,
     contents: Contents,
     bases: BaseAddresses,
-    /// The offset of each function's entry.
-    functions: RangeIndex<usize>,
+    /// The offset of each FDE in the section, by the addresses of its function.
+    fdes: RangeIndex<usize>,
 }
 
-/// gimli's own has room for only three remembered states.
+/// Storage for evaluating an FDE. gimli's default has room for only three nested `DW_CFA_remember_state`s.
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
@@ -36,121 +38,138 @@ impl UnwindContextStorage<usize> for Storage {
 }
 
 impl UnwindTable {
+    /// Returns `None` if the file has no readable table of this kind.
     pub fn read(elf: &Arc<Elf>, kind: TableKind) -> Option<Self> {
         let name = if kind == TableKind::EhFrame { ".eh_frame" } else { ".debug_frame" };
         let (address, contents) = match elf.section(name) {
-            Some(section) => (section.addresses.start, elf.contents(name).ok()?),
-            None if kind == TableKind::EhFrame => without_section_headers(elf)?,
+            Some(section) => (section.addresses.start, elf.contents_or_log(name)?),
+            None if kind == TableKind::EhFrame => eh_frame_from_program_header(elf)?,
             None => return None,
         };
         let bases = BaseAddresses::default().set_eh_frame(address);
-        let functions = match kind {
-            TableKind::EhFrame => index(&EhFrame::new(&contents, LittleEndian), &bases),
-            TableKind::DebugFrame => index(&DebugFrame::new(&contents, LittleEndian), &bases),
+        let fdes = match kind {
+            TableKind::EhFrame => index_fdes(&EhFrame::new(&contents, LittleEndian), &bases),
+            TableKind::DebugFrame => index_fdes(&DebugFrame::new(&contents, LittleEndian), &bases),
         };
-        Some(Self { kind, contents, bases, functions })
+        Some(Self { kind, arch: elf.arch(), contents, bases, fdes })
     }
 
+    /// The addresses that the FDE for `address` covers.
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
-        self.functions.find(address).map(|(range, _)| range.clone())
+        self.fdes.find(address).map(|(range, _)| range.clone())
     }
 
     pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
-        self.functions.entries().map(|(range, _)| range.clone())
+        self.fdes.entries().map(|(range, _)| range.clone())
     }
 
+    /// The start of the first function after `address`.
     pub fn next_start(&self, address: u64) -> Option<u64> {
-        self.functions.next_start(address)
+        self.fdes.next_start(address)
     }
 
-    /// `None` if the table does not cover the address.
+    /// Returns `None` if the table does not cover the address.
     pub fn rule_at(&self, address: u64) -> Option<Rule> {
-        let &(_, offset) = self.functions.find(address)?;
+        let &(_, offset) = self.fdes.find(address)?;
         let rule = match self.kind {
             TableKind::EhFrame => {
-                rule(&EhFrame::new(&self.contents, LittleEndian), &self.bases, offset, address)
+                self.evaluate_fde(&EhFrame::new(&self.contents, LittleEndian), offset, address)
             }
             TableKind::DebugFrame => {
-                rule(&DebugFrame::new(&self.contents, LittleEndian), &self.bases, offset, address)
+                self.evaluate_fde(&DebugFrame::new(&self.contents, LittleEndian), offset, address)
             }
         };
+        let rule = rule.ok_or_log(format_args!("evaluate the unwind table at {address:#x}")).flatten();
         Some(rule.unwrap_or(Rule::End(StackEnd::Broken(UnwindError::UnusableRule))))
     }
+
+    /// Runs the FDE at `offset` up to the row for `address`. Returns `None` if there is no such row, or if the row
+    /// has no rule for the return address.
+    fn evaluate_fde<'a, S: UnwindSection<Reader<'a>>>(
+        &self,
+        section: &S,
+        offset: usize,
+        address: u64,
+    ) -> gimli::Result<Option<Rule>> {
+        let fde = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)?;
+        let mut context = UnwindContext::<usize, Storage>::new_in();
+        let mut rows = fde.rows(section, &self.bases, &mut context)?;
+        // How far the stack pointer has been below the CFA. That is unknown once the CFA uses another register.
+        let mut max_frame_size = 0;
+        let row = loop {
+            let Some(row) = rows.next_row()? else { return Ok(None) };
+            max_frame_size = max_frame_size.max(match *row.cfa() {
+                CfaRule::RegisterAndOffset { register, offset }
+                    if register.0 == self.arch.stack_pointer() =>
+                {
+                    offset
+                }
+                _ => i64::MAX,
+            });
+            if row.contains(address) {
+                break row;
+            }
+        };
+        let return_address = fde.cie().return_address_register();
+        match row.register(return_address) {
+            None => return Ok(None),
+            Some(gimli::RegisterRule::Undefined) => return Ok(Some(Rule::End(StackEnd::Complete))),
+            Some(_) => {}
+        }
+        let bytes = |expression: &UnwindExpression<usize>| {
+            expression.get(section).map(|expression| Box::<[u8]>::from(expression.0.slice()))
+        };
+        let cfa = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => Cfa::Offset(register.0, *offset),
+            CfaRule::Expression(expression) => Cfa::Expression(bytes(expression)?),
+        };
+        let mut saved = Vec::new();
+        for (register, rule) in row.registers() {
+            let rule = match rule {
+                gimli::RegisterRule::Offset(offset) if offset.saturating_add(max_frame_size) < 0 => {
+                    RegisterRule::OffsetInRedZone(*offset)
+                }
+                gimli::RegisterRule::Offset(offset) => RegisterRule::Offset(*offset),
+                gimli::RegisterRule::ValOffset(offset) => RegisterRule::ValOffset(*offset),
+                gimli::RegisterRule::SameValue => RegisterRule::Register(register.0),
+                gimli::RegisterRule::Register(other) => RegisterRule::Register(other.0),
+                gimli::RegisterRule::Expression(expression) => RegisterRule::Expression(bytes(expression)?),
+                gimli::RegisterRule::ValExpression(expression) => {
+                    RegisterRule::ValExpression(bytes(expression)?)
+                }
+                _ => RegisterRule::Undefined,
+            };
+            let register =
+                if *register == return_address { self.arch.instruction_pointer() } else { register.0 };
+            saved.push((register, rule));
+        }
+        Ok(Some(Rule::Step(Step { cfa, saved: saved.into(), signal: fde.is_signal_trampoline() })))
+    }
 }
 
-/// Finds `.eh_frame` as the program itself does, through its program header.
-fn without_section_headers(elf: &Elf) -> Option<(u64, Contents)> {
+/// Finds `.eh_frame` in a file without section headers as the program itself does, through `PT_GNU_EH_FRAME`.
+/// Returns its address and its contents.
+fn eh_frame_from_program_header(elf: &Elf) -> Option<(u64, Contents)> {
     let header_address = elf.eh_frame_header_address()?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(header_address);
-    let header =
-        EhFrameHdr::new(elf.code_from(header_address), LittleEndian).parse(&bases, arch::WORD as u8).ok()?;
-    let address = header.eh_frame_ptr().direct().ok()?;
-    Some((address, Contents::Expanded(elf.code_from(address).to_vec())))
+    let address = EhFrameHdr::new(elf.bytes_from(header_address), LittleEndian)
+        .parse(&bases, WORD as u8)
+        .and_then(|header| header.eh_frame_ptr().direct())
+        .ok_or_log(format_args!("parse .eh_frame_hdr of {}", elf.path().display()))?;
+    Some((address, Contents::Expanded(elf.bytes_from(address).to_vec())))
 }
 
-fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> RangeIndex<usize> {
-    let mut functions = Vec::new();
+fn index_fdes<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> RangeIndex<usize> {
+    let mut fdes = Vec::new();
     let mut entries = section.entries(bases);
-    while let Ok(Some(entry)) = entries.next() {
-        // The linker moves the entries of discarded functions to address 0.
+    while let Some(entry) = entries.next().ok_or_log("read an entry of an unwind table").flatten() {
+        // The linker moves the FDEs of discarded functions to address 0.
         if let CieOrFde::Fde(partial) = entry
-            && let Ok(function) = partial.parse(S::cie_from_offset)
-            && function.initial_address() != 0
+            && let Some(fde) = partial.parse(S::cie_from_offset).ok_or_log("parse an FDE")
+            && fde.initial_address() != 0
         {
-            functions.push((function.initial_address()..function.end_address(), function.offset()));
+            fdes.push((fde.initial_address()..fde.end_address(), fde.offset()));
         }
     }
-    functions.into_iter().collect()
-}
-
-fn rule<'a, S: UnwindSection<Reader<'a>>>(
-    section: &S,
-    bases: &BaseAddresses,
-    offset: usize,
-    address: u64,
-) -> Option<Rule> {
-    let function = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
-    let mut context = UnwindContext::<usize, Storage>::new_in();
-    let (mut rows, mut deepest) = (function.rows(section, bases, &mut context).ok()?, 0);
-    let row = loop {
-        let row = rows.next_row().ok()??;
-        deepest = deepest.max(match *row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } if register.0 == arch::STACK_POINTER => offset,
-            _ => i64::MAX,
-        });
-        if row.contains(address) {
-            break row;
-        }
-    };
-    let return_address = function.cie().return_address_register();
-    if row.register(return_address)? == gimli::RegisterRule::Undefined {
-        return Some(Rule::End(StackEnd::Complete));
-    }
-    let bytes = |expression: &UnwindExpression<usize>| {
-        expression.get(section).ok().map(|found| found.0.slice().into())
-    };
-    let cfa = match row.cfa() {
-        CfaRule::RegisterAndOffset { register, offset } => Cfa::Offset(register.0, *offset),
-        CfaRule::Expression(expression) => Cfa::Expression(bytes(expression)?),
-    };
-    let saved = row.registers().map(|(register, rule)| {
-        let saved = match rule {
-            gimli::RegisterRule::Offset(offset) if offset.saturating_add(deepest) < 0 => {
-                RegisterRule::OffsetInRedZone(*offset)
-            }
-            gimli::RegisterRule::Offset(offset) => RegisterRule::Offset(*offset),
-            gimli::RegisterRule::ValOffset(offset) => RegisterRule::ValOffset(*offset),
-            gimli::RegisterRule::SameValue => RegisterRule::Register(register.0),
-            gimli::RegisterRule::Register(other) => RegisterRule::Register(other.0),
-            gimli::RegisterRule::Expression(expression) => RegisterRule::Expression(bytes(expression)?),
-            gimli::RegisterRule::ValExpression(expression) => RegisterRule::ValExpression(bytes(expression)?),
-            _ => RegisterRule::Undefined,
-        };
-        Some((if *register == return_address { arch::INSTRUCTION_POINTER } else { register.0 }, saved))
-    });
-    Some(Rule::Step(Step {
-        cfa,
-        saved: saved.collect::<Option<_>>()?,
-        signal: function.is_signal_trampoline(),
-    }))
+    fdes.into_iter().collect()
 }

@@ -1,7 +1,6 @@
-//! How to get from one frame to its caller. A rule owns all that it needs, so it can be cached by
-//! address and followed without the binary.
+//! Unwind rules, which say how to get from one frame to its caller. A rule owns all its data, so it can be cached by
+//! address and evaluated without the binary.
 
-use crate::arch;
 use crate::arch::Register;
 use callsite_profile::StackEnd;
 
@@ -12,51 +11,46 @@ pub enum Rule {
     End(StackEnd),
 }
 
+/// How to compute the caller's registers. It corresponds to one row of a DWARF unwind table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub cfa: Cfa,
-    /// The caller's registers that differ, the instruction pointer among them.
+    /// The rules for the registers that differ in the caller, including the instruction pointer.
     pub saved: Box<[(Register, RegisterRule)]>,
-    /// The caller made no call: a signal stopped it at an instruction.
+    /// Whether this is a signal frame. Its caller was interrupted at an instruction, and made no call.
     pub signal: bool,
 }
 
-/// The canonical frame address: the stack pointer just before the call.
+/// How to compute the canonical frame address (CFA), which is the stack pointer just before the call.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cfa {
+    /// The value of a register plus an offset.
     Offset(Register, i64),
+    /// The value of a DWARF expression.
     Expression(Box<[u8]>),
 }
 
+/// Where the caller's value of a register is. The names are those of the DWARF standard's register rules.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RegisterRule {
-    /// In memory, at this offset from the CFA.
+    /// It is saved in memory, at this offset from the CFA.
     Offset(i64),
-    /// The same, below any place that the stack pointer has been. A leaf may keep things there.
+    /// Like `Offset`, but below every value that the stack pointer has had in this function. A leaf function may save
+    /// registers there.
     OffsetInRedZone(i64),
-    /// The CFA plus this offset.
+    /// It is the CFA plus this offset.
     ValOffset(i64),
+    /// It is in this register.
     Register(Register),
+    /// It is saved at the address that this DWARF expression computes.
     Expression(Box<[u8]>),
+    /// It is the value of this DWARF expression.
     ValExpression(Box<[u8]>),
+    /// It cannot be recovered.
     Undefined,
 }
 
 impl Rule {
-    /// For code that has pushed so many bytes since it was called, and done nothing else.
-    pub fn after_pushing(bytes: i64) -> Self {
-        let saved = [(arch::INSTRUCTION_POINTER, RegisterRule::Offset(-arch::WORD))].into();
-        Self::Step(Step { cfa: Cfa::Offset(arch::STACK_POINTER, bytes + arch::WORD), saved, signal: false })
-    }
-
-    /// For a signal trampoline. The kernel fixes this layout, and only glibc describes it in a table.
-    pub fn signal_return() -> Self {
-        let saved = arch::signal_context()
-            .map(|(register, offset)| (register, RegisterRule::Offset(offset)))
-            .collect();
-        Self::Step(Step { cfa: Cfa::Offset(arch::STACK_POINTER, 0), saved, signal: true })
-    }
-
     pub fn is_signal_frame(&self) -> bool {
         matches!(self, Self::Step(Step { signal: true, .. }))
     }

@@ -135,6 +135,6 @@ impl Origins {
         };
         let name = format!("/tmp/perf-{}.map", inner_pid.unwrap_or(pid as i32));
         let path = self.search_context(Task { pid, tid: pid }).candidate_paths(Path::new(&name)).next()?;
-        Some(SymbolList::PerfMap { way: path, name, since, owner })
+        Some(SymbolList::PerfMap { path, name, since, owner })
     }
 }

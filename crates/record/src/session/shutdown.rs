@@ -34,7 +34,7 @@ pub fn shut_down(
         Ending::TimeUp => None,
         Ending::Interrupted(interrupt) => Some(interrupt),
     };
-    let processes = running.family();
+    let processes = running.processes();
     let exit = match interrupt {
         Some(interrupt) => forward_interrupt(running, &processes, interrupt, signals, on_slow_exit),
         None => {
@@ -108,5 +108,5 @@ fn signal_all(processes: &[Stat], signal: Signal) {
 
 /// Sends SIGKILL to a process and all its descendants.
 pub fn kill_family(pid: u32) {
-    signal_all(&process_tree::family(pid, &[]), Signal::SIGKILL);
+    signal_all(&process_tree::subtree(pid, &[]), Signal::SIGKILL);
 }

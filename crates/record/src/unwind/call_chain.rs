@@ -3,8 +3,7 @@
 
 use super::{Code, FrameAddress};
 use crate::processor::locations::ProcessCode;
-use callsite_binary::arch::{FRAME_POINTER, STACK_POINTER, WORD};
-use callsite_binary::{Cfa, Rule, Step};
+use callsite_binary::{Rule, Step};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
 
@@ -62,13 +61,9 @@ fn walk(
         }
         locations.push(location);
         is_instruction = are_calls || rule.is_signal_frame();
-        // A function that has no frame pointer of its own leads to its caller's caller. Go's rules never
-        // mention the one that each of its frames has.
-        let is_frameless = |step: &Step| match &step.cfa {
-            Cfa::Offset(STACK_POINTER, size) if code.is_go(location) => *size == WORD,
-            Cfa::Offset(register, _) => *register != FRAME_POINTER,
-            Cfa::Expression(code) => code.first() != Some(&(gimli::DW_OP_breg0.0 + FRAME_POINTER as u8)),
-        };
+        // A function that has no frame pointer of its own leads to its caller's caller.
+        let is_frameless =
+            |step: &Step| code.binary_at(location).is_some_and(|binary| binary.is_frameless(step));
         skips_caller = !is_instruction && matches!(&rule, Rule::Step(step) if is_frameless(step));
         end = match rule {
             Rule::End(StackEnd::Complete) => return StackEnd::Complete,

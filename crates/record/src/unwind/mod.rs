@@ -209,6 +209,7 @@ fn leave(
 mod tests {
     use super::*;
     use crate::events::Task;
+    use callsite_binary::arch::x86_64::unwind::{rule_after_pushing, signal_return_rule};
     use callsite_profile::EventId;
 
     const START: u64 = 0x7000;
@@ -274,7 +275,7 @@ mod tests {
     #[test]
     fn a_copy_that_runs_out_says_why() {
         let rules =
-            || vec![(at(1), Rule::after_pushing(0)), (after(2), Rule::after_pushing(8)), (after(3), ROOT)];
+            || vec![(at(1), rule_after_pushing(0)), (after(2), rule_after_pushing(8)), (after(3), ROOT)];
         assert_eq!(unwound(&[2, 0, 3], true, rules()), (vec![1, 2, 3], StackEnd::Complete));
         assert_eq!(unwound(&[2, 0], true, rules()), (vec![1, 2], StackEnd::Truncated(Truncation::CopyLimit)));
         assert_eq!(
@@ -295,7 +296,7 @@ mod tests {
     fn a_signal_leads_to_the_interrupted_instruction_itself() {
         let mut words = vec![0; 24];
         (words[0], words[1 + 20], words[1 + 21]) = (2, START + 23 * 8, 3);
-        let rules = vec![(at(1), Rule::after_pushing(0)), (after(2), Rule::signal_return()), (at(3), ROOT)];
+        let rules = vec![(at(1), rule_after_pushing(0)), (after(2), signal_return_rule()), (at(3), ROOT)];
         assert_eq!(unwound(&words, true, rules), (vec![1, 2, 3], StackEnd::Complete));
     }
 
@@ -309,7 +310,7 @@ mod tests {
     #[test]
     fn a_rule_that_makes_no_progress_breaks_the_stack() {
         let rules =
-            vec![(at(1), Rule::after_pushing(0)), (after(2), step(Cfa::Offset(STACK_POINTER, 0), &[]))];
+            vec![(at(1), rule_after_pushing(0)), (after(2), step(Cfa::Offset(STACK_POINTER, 0), &[]))];
         assert_eq!(unwound(&[2, 2, 2], true, rules), (vec![1, 2], UNUSABLE));
     }
 }

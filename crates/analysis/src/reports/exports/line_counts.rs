@@ -105,7 +105,7 @@ pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p
         }
         llvm_cost += costs.values().sum::<u64>();
         counts.has_rust |= compiler == Some(Compiler::Rustc);
-        let code = Code::of(symbol);
+        let code = Code::of(recording, symbol);
         let mut by_instruction = vec![0; code.instructions.len()];
         for (location, cost) in costs {
             if let Some(index) = code.index_at(recording.locations[location].address) {

@@ -59,7 +59,7 @@ impl<'p> LoopCache<'p> {
         symbol: SymbolId,
     ) -> &SymbolLoops<'p> {
         self.0[symbol].get_or_init(|| {
-            let code = Code::of(&selection.profile.tables.symbols[symbol]);
+            let code = Code::of(&selection.profile.recording, &selection.profile.tables.symbols[symbol]);
             let loops = Loops::of(&code);
             let names = namer.names(symbol, &code, &loops);
             SymbolLoops { code, loops, names }

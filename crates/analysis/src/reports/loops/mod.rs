@@ -179,7 +179,7 @@ pub(crate) fn find<'p>(
         }));
         (order, row)
     });
-    let incomplete = decoded.values().filter(|decoded| !decoded.loops.is_whole);
+    let incomplete = decoded.values().filter(|decoded| !decoded.loops.is_complete);
     let incomplete = incomplete.map(|decoded| symbols::root(tables, decoded.code.symbol).name.clone());
     FoundLoops {
         loops: BTreeMap::from_iter(rows).into_values().collect(),

@@ -5,7 +5,7 @@ use crate::reports::assembly;
 use callsite_binary::arch::{Printer, Syntax};
 use callsite_binary::disassembly::Code;
 use callsite_profile::names::PLT_SUFFIX;
-use callsite_profile::{FunctionId, InstanceId, ModuleId, SourceLine, SymbolId, SymbolTables, Target};
+use callsite_profile::{FunctionId, InstanceId, ModuleId, Profile, SourceLine, SymbolId, SymbolTables, Target};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -83,8 +83,9 @@ impl<'p> Callees<'p> {
 }
 
 /// Disassembles one symbol.
-pub fn machine(tables: &SymbolTables, id: SymbolId, callees: &Callees) -> Machine {
-    let (code, mut printer) = (Code::of(&tables.symbols[id]), Printer::new(Syntax::Intel));
+pub fn machine(profile: &Profile, id: SymbolId, callees: &Callees) -> Machine {
+    let Profile { recording, tables } = profile;
+    let (code, mut printer) = (Code::of(recording, &tables.symbols[id]), Printer::new(Syntax::Intel));
     let instances = code.symbol.instances.iter_enumerated().map(|(instance, row)| {
         let caller = tables.chain_from(id, instance, SourceLine::default()).nth(1);
         Inlined {

@@ -103,7 +103,8 @@ impl<'p> CallResolver<'p> {
         let Profile { recording, tables } = self.profile;
         let decode = || {
             let symbol = tables.resolved[location].symbol;
-            let code = self.code.entry(symbol).or_insert_with(|| Code::of(&tables.symbols[symbol]));
+            let code =
+                self.code.entry(symbol).or_insert_with(|| Code::of(recording, &tables.symbols[symbol]));
             let Some(index) = code.index_at(recording.locations[location].address) else {
                 return CallTarget::default();
             };

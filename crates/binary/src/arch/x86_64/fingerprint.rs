@@ -1,114 +1,123 @@
-//! A function's code with its addresses set aside, so that two links of it are equal.
+//! Computing the fingerprint of x86-64 code, which leaves out everything that a linker may change.
 
-use super::disassemble;
-use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
+use super::instruction::{Decoded, instructions};
+use crate::arch::{Fingerprint, Instruction};
+use iced_x86::{Code, Mnemonic, OpKind, Register};
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 
-#[derive(Debug, Default)]
-pub struct Shape {
-    /// Of all but `wide`.
-    pub digest: u64,
-    /// The constants that have room for what a linker fills in.
-    pub wide: Vec<i64>,
-    pub uses_thread_pointer: bool,
-    /// Each instruction without its registers and constants.
-    pub outline: Vec<u32>,
+/// Linux maps nothing below this address by default (`vm.mmap_min_addr`).
+const MIN_ADDRESS: i32 = 0x10000;
+/// A displacement of fewer bytes than this has no room for a relocation.
+const RELOCATION_SIZE: u32 = 4;
+
+/// GNU ld relaxes a load from the GOT to this long form of `mov`, which a compiler uses only for negative numbers.
+fn is_relaxed_got_load(decoded: &Decoded) -> bool {
+    matches!(decoded.code(), Code::Mov_rm64_imm32 | Code::Mov_rm32_imm32)
+        && decoded.op0_kind() == OpKind::Register
+        && decoded.immediate(1) as i32 >= MIN_ADDRESS
 }
 
-/// bfd turns a load from the GOT into this long form of `mov`, which a compiler uses only for negative numbers.
-fn is_relaxed_load(it: &Instruction) -> bool {
-    matches!(it.code(), Code::Mov_rm64_imm32 | Code::Mov_rm32_imm32)
-        && it.op0_kind() == OpKind::Register
-        && it.immediate(1) as i32 >= 0x10000
+/// Such padding depends on the function's alignment, and a linker leaves some where it shortens a jump.
+fn is_alignment_padding(instruction: &Instruction) -> bool {
+    instruction
+        .as_x86_64()
+        .is_some_and(|decoded| matches!(decoded.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
 }
 
-impl Shape {
-    pub fn of(code: &[u8], address: u64) -> Self {
-        // Padding follows the function's alignment, and a linker leaves some where it shortens a jump.
-        let mut instructions = disassemble(code, address);
-        instructions.retain(|each| {
-            !each.decoded.is_some_and(|it| matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
-        });
-        let inside = address..address.saturating_add(code.len() as u64);
-        let (mut shape, mut digest) = (Self::default(), FxHasher::default());
-        for each in &instructions {
-            let Some(decoded) = &each.decoded else {
-                code[each.address.wrapping_sub(address) as usize].hash(&mut digest);
-                continue;
-            };
-            let mnemonic = decoded.mnemonic();
-            let mut outline = FxHasher::default();
-            // A linker may turn a use of the GOT into a direct one.
-            if each.destination().is_some() || each.slot().is_some() && mnemonic != Mnemonic::Mov {
-                let target = each.destination().filter(|to| inside.contains(to));
-                (mnemonic, target.map(|to| instructions.partition_point(|other| other.address < to)))
-                    .hash(&mut digest);
-                mnemonic.hash(&mut outline);
-            } else if each.slot().is_some()
-                || mnemonic == Mnemonic::Lea && decoded.is_ip_rel_memory_operand()
-                || is_relaxed_load(decoded)
-            {
-                (Mnemonic::Lea, decoded.op0_register().full_register()).hash(&mut digest);
-                Mnemonic::Lea.hash(&mut outline);
-            } else {
-                shape.add_operands(decoded, &mut digest);
-                (mnemonic, decoded.op0_kind(), decoded.op1_kind()).hash(&mut outline);
-            }
-            shape.outline.push(outline.finish() as u32);
+pub fn of(code: &[u8], address: u64) -> Fingerprint {
+    let instructions = Vec::from_iter(instructions(code, address).filter(|each| !is_alignment_padding(each)));
+    let function = address..address.saturating_add(code.len() as u64);
+    let (mut fingerprint, mut digest) = (Fingerprint::default(), FxHasher::default());
+    for instruction in &instructions {
+        let Some(decoded) = instruction.as_x86_64() else {
+            code[instruction.address.wrapping_sub(address) as usize].hash(&mut digest);
+            continue;
+        };
+        let mnemonic = decoded.mnemonic();
+        let mut operation = FxHasher::default();
+        // A linker may turn an access through the GOT into a direct one, so both forms must hash alike.
+        let uses_got = instruction.slot().is_some();
+        let is_call_or_jump = instruction.destination().is_some() || uses_got && mnemonic != Mnemonic::Mov;
+        let loads_address = uses_got
+            || mnemonic == Mnemonic::Lea && decoded.is_ip_rel_memory_operand()
+            || is_relaxed_got_load(decoded);
+        if is_call_or_jump {
+            let local_target = instruction.destination().filter(|to| function.contains(to));
+            let target_index =
+                local_target.map(|to| instructions.partition_point(|other| other.address < to));
+            (mnemonic, target_index).hash(&mut digest);
+            mnemonic.hash(&mut operation);
+        } else if loads_address {
+            (Mnemonic::Lea, decoded.op0_register().full_register()).hash(&mut digest);
+            Mnemonic::Lea.hash(&mut operation);
+        } else {
+            add_operands(&mut fingerprint, decoded, &mut digest);
+            (mnemonic, decoded.op0_kind(), decoded.op1_kind()).hash(&mut operation);
         }
-        Self { digest: digest.finish(), ..shape }
+        fingerprint.operations.push(operation.finish() as u32);
     }
+    Fingerprint { digest: digest.finish(), ..fingerprint }
+}
 
-    fn add_operands(&mut self, it: &Instruction, digest: &mut FxHasher) {
-        (it.code(), it.op_mask(), it.zeroing_masking(), it.is_broadcast(), it.rounding_control())
-            .hash(digest);
-        (it.has_lock_prefix(), it.has_rep_prefix(), it.has_repne_prefix()).hash(digest);
-        for operand in 0..it.op_count() {
-            it.op_kind(operand).hash(digest);
-            match it.op_kind(operand) {
-                OpKind::Register => it.op_register(operand).hash(digest),
-                OpKind::Memory => {
-                    let is_of_thread = it.segment_prefix() == Register::FS;
-                    self.uses_thread_pointer |= is_of_thread;
-                    (it.memory_base(), it.memory_index(), it.memory_index_scale(), is_of_thread).hash(digest);
-                    match it.memory_base() {
-                        Register::RIP => {}
-                        base if it.memory_displ_size() < 4 || base == Register::RSP => {
-                            it.memory_displacement64().hash(digest)
-                        }
-                        _ => self.wide.push(it.memory_displacement64() as i64),
+/// Hashes an instruction with its operands, apart from those that belong in `wide_constants`.
+fn add_operands(fingerprint: &mut Fingerprint, decoded: &Decoded, digest: &mut FxHasher) {
+    (decoded.code(), decoded.op_mask(), decoded.zeroing_masking()).hash(digest);
+    (decoded.is_broadcast(), decoded.rounding_control()).hash(digest);
+    (decoded.has_lock_prefix(), decoded.has_rep_prefix(), decoded.has_repne_prefix()).hash(digest);
+    for operand in 0..decoded.op_count() {
+        decoded.op_kind(operand).hash(digest);
+        match decoded.op_kind(operand) {
+            OpKind::Register => decoded.op_register(operand).hash(digest),
+            OpKind::Memory => {
+                let is_thread_local = decoded.segment_prefix() == Register::FS;
+                fingerprint.uses_thread_pointer |= is_thread_local;
+                (
+                    decoded.memory_base(),
+                    decoded.memory_index(),
+                    decoded.memory_index_scale(),
+                    is_thread_local,
+                )
+                    .hash(digest);
+                match decoded.memory_base() {
+                    Register::RIP => {}
+                    base if decoded.memory_displ_size() < RELOCATION_SIZE || base == Register::RSP => {
+                        decoded.memory_displacement64().hash(digest)
                     }
+                    _ => fingerprint.wide_constants.push(decoded.memory_displacement64() as i64),
                 }
-                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
-                    if it.mnemonic() != Mnemonic::Imul =>
-                {
-                    self.wide.push(it.immediate(operand) as i64);
-                }
-                _ => it.try_immediate(operand).ok().hash(digest),
             }
+            OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
+                if decoded.mnemonic() != Mnemonic::Imul =>
+            {
+                fingerprint.wide_constants.push(decoded.immediate(operand) as i64);
+            }
+            _ => decoded.try_immediate(operand).ok().hash(digest),
         }
     }
 }
 
 #[test]
-fn only_addresses_and_padding_are_set_aside() {
-    let shape = |code: &[u8], address| {
-        let shape = Shape::of(code, address);
-        (shape.digest, shape.wide)
+fn only_addresses_and_padding_are_left_out() {
+    let fingerprint = |code: &[u8], address| {
+        let fingerprint = of(code, address);
+        (fingerprint.digest, fingerprint.wide_constants)
     };
     // lea rax, [rip+1]; call +0x100; dec edi; jne to the call; ret
-    let plain = shape(b"\x48\x8d\x05\x01\0\0\0\xe8\0\x01\0\0\xff\xcf\x75\xf7\xc3", 0x1000);
+    let plain = fingerprint(b"\x48\x8d\x05\x01\0\0\0\xe8\0\x01\0\0\xff\xcf\x75\xf7\xc3", 0x1000);
     // The address and the call go through the GOT, and the loop is aligned.
-    assert_eq!(shape(b"\x48\x8b\x05\x09\0\0\0\x90\xff\x15\0\x02\0\0\xff\xcf\x75\xf6\xc3\xcc", 0x5000), plain);
+    assert_eq!(
+        fingerprint(b"\x48\x8b\x05\x09\0\0\0\x90\xff\x15\0\x02\0\0\xff\xcf\x75\xf6\xc3\xcc", 0x5000),
+        plain
+    );
     // Another register, and a jump to another instruction.
-    assert_ne!(shape(b"\x48\x8d\x05\x01\0\0\0\xe8\0\x01\0\0\xff\xce\x75\xf7\xc3", 0x1000), plain);
-    assert_ne!(shape(b"\x48\x8d\x05\x01\0\0\0\xe8\0\x01\0\0\xff\xcf\x75\xfc\xc3", 0x1000), plain);
+    assert_ne!(fingerprint(b"\x48\x8d\x05\x01\0\0\0\xe8\0\x01\0\0\xff\xce\x75\xf7\xc3", 0x1000), plain);
+    assert_ne!(fingerprint(b"\x48\x8d\x05\x01\0\0\0\xe8\0\x01\0\0\xff\xcf\x75\xfc\xc3", 0x1000), plain);
     // A load from the GOT, as bfd and as lld relax it.
-    assert_eq!(shape(b"\x48\xc7\xc2\x29\x31\x40\0", 0), shape(b"\x48\x8d\x15\x01\0\0\0", 0));
+    assert_eq!(fingerprint(b"\x48\xc7\xc2\x29\x31\x40\0", 0), fingerprint(b"\x48\x8d\x15\x01\0\0\0", 0));
     // A factor is never an address.
-    assert_ne!(shape(b"\x69\xc0\x01\0\x40\0", 0).0, shape(b"\x69\xc0\x02\0\x40\0", 0).0);
+    assert_ne!(fingerprint(b"\x69\xc0\x01\0\x40\0", 0).0, fingerprint(b"\x69\xc0\x02\0\x40\0", 0).0);
     // Constants of one byte and of four.
-    assert_ne!(shape(b"\x83\xc0\x01", 0), shape(b"\x83\xc0\x02", 0));
-    assert_ne!(shape(b"\xb8\x01\0\0\0", 0), shape(b"\xb8\x02\0\0\0", 0));
+    assert_ne!(fingerprint(b"\x83\xc0\x01", 0), fingerprint(b"\x83\xc0\x02", 0));
+    assert_ne!(fingerprint(b"\xb8\x01\0\0\0", 0), fingerprint(b"\xb8\x02\0\0\0", 0));
 }

@@ -1,147 +1,168 @@
-//! Finding the table behind a computed jump. A compiler may load a table's address long before the
-//! jump, and even spill it, so each register is followed along the flow: it holds something that
-//! came from one table, or nothing of interest.
+//! Finding the jump table behind an indirect jump.
+//!
+//! A compiler may load a table's address long before the jump, and may even spill it to the stack. So a data-flow
+//! pass follows the control flow, and tracks for each register which table its value was derived from, if any.
 
-use super::{Flow, Instruction};
+use crate::arch::{Flow, Instruction, ReadOnlyData};
 use iced_x86::{InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-const LARGEST_TABLE: u64 = 4096;
+const MAX_TABLE_ENTRIES: usize = 4096;
 
-pub trait ReadOnlyData {
-    /// After relocation.
-    fn pointer_at(&self, address: u64) -> Option<u64>;
-    fn offset_at(&self, address: u64) -> Option<i32>;
-}
+/// The registers that a call may overwrite.
+const CALLER_SAVED: [Register; 9] = {
+    use Register::{R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI};
+    [RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11]
+};
 
-/// For each general register, the table that its value came from.
-type Sources = [Option<u64>; 16];
+/// For each general register, the address of the table that its value was derived from.
+type RegisterState = [Option<u64>; 16];
 
-/// The address of each computed jump whose table was found, with where it can go. `code` is one
-/// symbol's, in order of address.
-pub fn jump_tables(code: &[Instruction], entry: u64, data: &impl ReadOnlyData) -> BTreeMap<u64, Vec<u64>> {
-    let mut found = BTreeMap::new();
-    if !code.iter().any(|instruction| instruction.flow() == Flow::ComputedJump) {
-        return found;
+/// The destinations in each table, by the table's address.
+type Tables = BTreeMap<u64, Vec<u64>>;
+
+pub fn find(code: &[Instruction], entry: u64, data: &dyn ReadOnlyData) -> BTreeMap<u64, Vec<u64>> {
+    let mut destinations_by_jump = BTreeMap::new();
+    if !code.iter().any(|instruction| instruction.flow() == Flow::IndirectJump) {
+        return destinations_by_jump;
+    }
+    let tables = read_tables(code, data);
+    if tables.is_empty() {
+        return destinations_by_jump;
     }
     let index_of = |address: u64| code.binary_search_by_key(&address, |instruction| instruction.address).ok();
-    let tables = read_tables(code, data);
     let mut tracker =
         Tracker { tables: &tables, spills: FxHashMap::default(), info: InstructionInfoFactory::new() };
-    let (mut seen, mut waiting) = (vec![false; code.len()], VecDeque::new());
-    // After the entry, whatever it does not lead to.
-    for start in index_of(entry).into_iter().chain(0..code.len()).filter(|_| !tables.is_empty()) {
-        waiting.extend((!seen[start]).then(|| (start, Sources::default())));
-        while let Some((index, mut sources)) = waiting.pop_front() {
-            if std::mem::replace(&mut seen[index], true) {
+    let (mut visited, mut queue) = (vec![false; code.len()], VecDeque::new());
+    // The pass starts at the entry point, and then at each instruction that it has not reached yet.
+    for start in index_of(entry).into_iter().chain(0..code.len()) {
+        if visited[start] {
+            continue;
+        }
+        queue.push_back((start, RegisterState::default()));
+        while let Some((index, mut state)) = queue.pop_front() {
+            if visited[index] {
                 continue;
             }
+            visited[index] = true;
             let (instruction, flow) = (&code[index], code[index].flow());
-            let read = tracker.step(instruction, &mut sources);
-            let goes_on = matches!(flow, Flow::Next | Flow::Call | Flow::Branch(_))
+            let table_read = tracker.step(instruction, &mut state);
+            let falls_through = matches!(flow, Flow::Next | Flow::Call | Flow::Branch(_))
                 && code.get(index + 1).is_some_and(|next| next.address == instruction.end());
-            let targets = match (&flow, read) {
+            let targets = match (&flow, table_read) {
                 (Flow::Jump(target) | Flow::Branch(target), _) => std::slice::from_ref(target),
-                (Flow::ComputedJump, Some(table)) => {
-                    found.insert(instruction.address, tables[&table].clone());
+                (Flow::IndirectJump, Some(table)) => {
+                    destinations_by_jump.insert(instruction.address, tables[&table].clone());
                     &tables[&table]
                 }
                 _ => &[],
             };
-            let successors =
-                goes_on.then_some(index + 1).into_iter().chain(targets.iter().copied().filter_map(index_of));
-            waiting.extend(successors.filter(|next| !seen[*next]).map(|next| (next, sources)));
+            let jump_targets = targets.iter().copied().filter_map(index_of);
+            let successors = falls_through.then_some(index + 1).into_iter().chain(jump_targets);
+            queue.extend(successors.filter(|next| !visited[*next]).map(|next| (next, state)));
         }
     }
-    found
+    destinations_by_jump
 }
 
-/// The fixed address in an instruction that could be a table's.
-fn mentioned(instruction: &Instruction) -> Option<u64> {
-    let decoded = instruction.decoded.as_ref()?;
+/// The constant address in an instruction's operands that could be the address of a table.
+fn candidate_address(instruction: &Instruction) -> Option<u64> {
+    let decoded = instruction.as_x86_64()?;
     if decoded.is_ip_rel_memory_operand() {
         Some(decoded.ip_rel_memory_address())
     } else if decoded.memory_base() == Register::None && decoded.memory_index() != Register::None {
         Some(decoded.memory_displacement64())
+    } else if decoded.mnemonic() == Mnemonic::Mov {
+        decoded.try_immediate(1).ok()
     } else {
-        decoded.try_immediate(1).ok().filter(|_| decoded.mnemonic() == Mnemonic::Mov)
+        None
     }
 }
 
-/// A table is data whose entries lead to this symbol's instructions. It ends where they no longer
-/// do, or where the next thing that the code mentions begins.
-fn read_tables(code: &[Instruction], data: &impl ReadOnlyData) -> BTreeMap<u64, Vec<u64>> {
+/// A table is data whose entries point at this symbol's instructions. It ends at the first entry that does not, or
+/// at the next address that the code refers to. Its entries are either pointers or 32-bit offsets from its start.
+fn read_tables(code: &[Instruction], data: &dyn ReadOnlyData) -> Tables {
     let is_start =
         |address: &u64| code.binary_search_by_key(address, |instruction| instruction.address).is_ok();
-    // LLVM sends the cases that cannot happen to the end of the function.
+    // LLVM points the entries of unreachable cases at the end of the function.
     let is_end = |address: u64| code.binary_search_by_key(&address, Instruction::end).is_ok();
-    let starts: BTreeSet<u64> = code.iter().filter_map(mentioned).collect();
-    let table = |&start: &u64| {
-        let end = starts.range(start..).nth(1).copied().unwrap_or(u64::MAX);
-        let entries = |size: u64, read: &dyn Fn(u64) -> Option<u64>| {
-            let places = (start..end).step_by(size as usize).take(LARGEST_TABLE as usize);
-            places
-                .map_while(|place| read(place).filter(|target| is_start(target) || is_end(*target)))
+    let candidates: BTreeSet<u64> = code.iter().filter_map(candidate_address).collect();
+    let mut tables = Tables::new();
+    for &start in candidates.iter().filter(|start| !is_start(start)) {
+        let end = candidates.range(start..).nth(1).copied().unwrap_or(u64::MAX);
+        let read_entries = |entry_size: usize, read: &dyn Fn(u64) -> Option<u64>| {
+            (start..end)
+                .step_by(entry_size)
+                .take(MAX_TABLE_ENTRIES)
+                .map_while(|entry| read(entry).filter(|target| is_start(target) || is_end(*target)))
                 .filter(is_start)
                 .collect::<BTreeSet<_>>()
         };
-        let mut targets = entries(8, &|place| data.pointer_at(place));
+        let mut targets = read_entries(size_of::<u64>(), &|entry| data.pointer_at(entry));
         if targets.is_empty() {
-            targets = entries(4, &|place| Some(start.wrapping_add_signed(data.offset_at(place)?.into())));
+            targets = read_entries(size_of::<i32>(), &|entry| {
+                let offset = i32::from_le_bytes(*data.bytes_from(entry).first_chunk()?);
+                Some(start.wrapping_add_signed(offset.into()))
+            });
         }
-        (!targets.is_empty() && !is_start(&start)).then(|| (start, Vec::from_iter(targets)))
-    };
-    starts.iter().filter_map(table).collect()
+        if !targets.is_empty() {
+            tables.insert(start, Vec::from_iter(targets));
+        }
+    }
+    tables
 }
 
 struct Tracker<'a> {
-    tables: &'a BTreeMap<u64, Vec<u64>>,
-    /// By base register and offset.
+    tables: &'a Tables,
+    /// The table that each stack slot's value was derived from. A slot is a base register and an offset.
     spills: FxHashMap<(Register, u64), u64>,
     info: InstructionInfoFactory,
 }
 
 impl Tracker<'_> {
-    /// Updates `sources`, and returns the table that the instruction read from.
-    fn step(&mut self, instruction: &Instruction, sources: &mut Sources) -> Option<u64> {
-        let decoded = instruction.decoded.as_ref()?;
-        let table = mentioned(instruction).filter(|address| self.tables.contains_key(address));
+    /// Applies one instruction to `state`, and returns the table that the instruction's input was derived from.
+    fn step(&mut self, instruction: &Instruction, state: &mut RegisterState) -> Option<u64> {
+        let decoded = instruction.as_x86_64()?;
+        let named_table = candidate_address(instruction).filter(|address| self.tables.contains_key(address));
         let number = |register: Register| register.is_gpr().then(|| register.full_register().number());
-        let on_stack = matches!(decoded.memory_base(), Register::RSP | Register::RBP)
+        let is_on_stack = matches!(decoded.memory_base(), Register::RSP | Register::RBP)
             && decoded.memory_index() == Register::None;
-        let place = on_stack.then(|| (decoded.memory_base(), decoded.memory_displacement64()));
-        // Most code has nothing to do with any table, and finding the registers that it uses is slow.
-        if table.is_none()
-            && *sources == Sources::default()
-            && place.is_none_or(|place| !self.spills.contains_key(&place))
+        let stack_slot = is_on_stack.then(|| (decoded.memory_base(), decoded.memory_displacement64()));
+        // Most instructions have nothing to do with any table, and finding the registers that one uses is slow.
+        if named_table.is_none()
+            && *state == RegisterState::default()
+            && stack_slot.is_none_or(|slot| !self.spills.contains_key(&slot))
         {
             return None;
         }
         let used = self.info.info_options(decoded, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers();
 
-        let reads = used.iter().filter(|used| matches!(used.access(), OpAccess::Read | OpAccess::ReadWrite));
-        let carries = matches!(
+        let mut reads =
+            used.iter().filter(|used| matches!(used.access(), OpAccess::Read | OpAccess::ReadWrite));
+        let propagates = matches!(
             decoded.mnemonic(),
             Mnemonic::Mov | Mnemonic::Movsxd | Mnemonic::Cdqe | Mnemonic::Lea | Mnemonic::Add | Mnemonic::Jmp
         );
-        let read = table
-            .or_else(|| sources[number(decoded.memory_base())?])
-            .or_else(|| reads.filter_map(|used| sources[number(used.register())?]).next())
-            .or_else(|| self.spills.get(&place?).copied())
-            .filter(|_| carries);
+        let table_read = named_table
+            .or_else(|| state[number(decoded.memory_base())?])
+            .or_else(|| reads.find_map(|used| state[number(used.register())?]))
+            .or_else(|| self.spills.get(&stack_slot?).copied())
+            .filter(|_| propagates);
 
-        if let (OpKind::Memory, Some(place), Some(table)) = (decoded.op0_kind(), place, read) {
-            self.spills.insert(place, table);
+        if let (OpKind::Memory, Some(slot), Some(table)) = (decoded.op0_kind(), stack_slot, table_read) {
+            self.spills.insert(slot, table);
         }
         let writes =
             used.iter().filter(|used| matches!(used.access(), OpAccess::Write | OpAccess::ReadWrite));
         for written in writes.filter_map(|used| number(used.register())) {
-            sources[written] = read;
+            state[written] = table_read;
         }
         if instruction.flow() == Flow::Call {
-            [0, 1, 2, 6, 7, 8, 9, 10, 11].into_iter().for_each(|scratch| sources[scratch] = None);
+            for register in CALLER_SAVED {
+                state[register.number()] = None;
+            }
         }
-        read
+        table_read
     }
 }

@@ -1,5 +1,5 @@
-//! What a function is called and where it is declared. The parts can be spread over a concrete
-//! entry, its abstract origin and a declaration in a class, each in a unit of its own.
+//! Reading what a function is called and where it is declared. These attributes can be spread over a concrete DIE, its
+//! abstract origin and a declaration in a class, and each of those can be in a different unit.
 
 use super::DieRef;
 use super::instances::file_number;
@@ -12,9 +12,11 @@ use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-/// Real chains of references and of scopes are far shorter. A damaged file may have a loop.
+/// The limit on a chain of references or of enclosing functions. Real chains are far shorter, but a damaged file may
+/// contain a cycle.
 const MAX_REFERENCES: usize = 16;
 
+/// The attributes of a DIE, completed from the chain of DIEs that it refers to.
 #[derive(Default)]
 struct Attributes<'a> {
     name: Option<Cow<'a, str>>,
@@ -22,33 +24,39 @@ struct Attributes<'a> {
     file: Option<Arc<str>>,
     line: Option<u64>,
     column: Option<u64>,
-    /// The last entry of the chain, which is the one inside the function's namespaces and classes.
-    home: Option<DieRef>,
+    /// The last DIE of the chain, which is the one inside the function's namespaces and classes.
+    declaring_die: Option<DieRef>,
 }
 
-/// An entry that can have functions inside it.
+/// A DIE that can contain functions: a namespace, a type or another function.
 pub struct Scope {
-    entries: std::ops::Range<usize>,
+    /// The offsets in its unit of the DIE and all its descendants.
+    offsets: std::ops::Range<usize>,
     tag: gimli::DwTag,
+    /// The index of the enclosing scope.
     parent: Option<usize>,
 }
 
 impl<'a> Units<'a> {
     pub fn declaration(&self, origin: DieRef) -> Declaration {
         let mut found = self.attributes(origin);
-        let around = |found: &Attributes| Some(self.attributes(self.scopes_around(found.home?).next()?.0));
-        // gcc moves an OpenMP region into a function of its own, which it declares nowhere.
+        let parent_of = |found: &Attributes| {
+            let (parent, _) = self.scopes_around(found.declaring_die?).next()?;
+            Some(self.attributes(parent))
+        };
+        // gcc moves an OpenMP region into a function of its own, which has no declaration. Its parent stands for it.
         if found.name.as_ref().is_some_and(|name| name.contains("._omp_fn.")) {
-            found = around(&found).unwrap_or(found);
+            found = parent_of(&found).unwrap_or(found);
         }
         let mut name = self.name(&found, MAX_REFERENCES);
-        // And it gives the place of a lambda only to its type.
+        // gcc gives the file and line of a lambda only on its closure type.
         if found.line.is_none()
             && found.name.as_ref().is_some_and(|name| name.starts_with("operator()"))
-            && let Some(closure) = around(&found)
+            && let Some(closure) = parent_of(&found)
         {
             (found.file, found.line, found.column) = (closure.file, closure.line, closure.column);
         }
+        // The column tells apart several lambdas on one line.
         if name.short.contains("{lambda}") {
             name.local_key = Some(format!("{}:{}", name.local_key(), found.column.unwrap_or(0)));
         }
@@ -60,79 +68,83 @@ impl<'a> Units<'a> {
         }
     }
 
-    /// Its file and line.
-    pub fn place_of(&self, function: DieRef) -> Option<(Arc<str>, u64)> {
+    /// The file and the line that declare a function.
+    pub fn declared_at(&self, function: DieRef) -> Option<(Arc<str>, u64)> {
         let found = self.attributes(function);
         found.file.zip(found.line)
     }
 
+    /// Follows `DW_AT_abstract_origin` and `DW_AT_specification`. The first DIE with an attribute gives its value.
     fn attributes(&self, origin: DieRef) -> Attributes<'a> {
         let mut found = Attributes::default();
         let mut next = Some(origin);
         for _ in 0..MAX_REFERENCES {
-            let Some((unit, offset)) = next.and_then(|reference| self.holding(reference)) else { break };
-            let Some(entry) = self.check(unit.entries.entry(offset)) else { break };
+            let Some((unit, offset)) = next.and_then(|reference| self.locate(reference)) else { break };
+            let Some(entry) = self.ok_or_note(unit.dies.entry(offset)) else { break };
             let either = |first, second| entry.attr_value(first).or_else(|| entry.attr_value(second));
-            found.name = found.name.or_else(|| unit.text(entry.attr_value(gimli::DW_AT_name)?));
-            found.linkage_name = found
-                .linkage_name
-                .or_else(|| unit.text(either(gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name)?));
+            found.name = found.name.or_else(|| unit.attr_text(entry.attr_value(gimli::DW_AT_name)?));
+            found.linkage_name = found.linkage_name.or_else(|| {
+                unit.attr_text(either(gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name)?)
+            });
             found.file = found.file.or_else(|| {
                 let number = entry.attr_value(gimli::DW_AT_decl_file).and_then(file_number)?;
                 Some(unit.file_names().get(number as usize)?.as_ref()?.path.clone())
             });
             found.line = found.line.or_else(|| entry.attr(gimli::DW_AT_decl_line)?.udata_value());
             found.column = found.column.or_else(|| entry.attr(gimli::DW_AT_decl_column)?.udata_value());
-            found.home = next;
+            found.declaring_die = next;
             next = either(gimli::DW_AT_abstract_origin, gimli::DW_AT_specification)
-                .and_then(|value| unit.follow(value));
+                .and_then(|value| unit.attr_reference(value));
         }
         found
     }
 
-    fn name(&self, found: &Attributes, budget: usize) -> Name {
-        let is_call = found.name.as_ref().is_some_and(|name| name.starts_with("operator()"));
-        let unnamed = if is_call { "{lambda}" } else { "{unnamed}" };
-        let scopes = || match found.home.and_then(|home| Some((home, self.holding(home)?.0))) {
-            Some((home, unit)) if unit.parsed.language != Some(gimli::DW_LANG_Rust) => {
-                self.scope_names(home, unnamed, budget)
+    /// The function's qualified name. At most `depth_left` enclosing functions are followed.
+    fn name(&self, found: &Attributes, depth_left: usize) -> Name {
+        let is_call_operator = found.name.as_ref().is_some_and(|name| name.starts_with("operator()"));
+        let unnamed = if is_call_operator { "{lambda}" } else { "{unnamed}" };
+        let scopes = || match found.declaring_die.and_then(|die| Some((die, self.locate(die)?.0))) {
+            Some((die, unit)) if unit.parsed.language != Some(gimli::DW_LANG_Rust) => {
+                self.scope_names(die, unnamed, depth_left)
             }
-            // A Rust name has its scopes. They are looked up only to tell async bodies from closures.
-            Some((home, unit)) if found.linkage_name.is_some() && unit.may_have_async_bodies() => {
-                self.scope_names(home, unnamed, budget)
+            // A Rust linkage name already contains its scopes. They are looked up only to tell async bodies from closures.
+            Some((die, unit)) if found.linkage_name.is_some() && unit.may_have_async_bodies() => {
+                self.scope_names(die, unnamed, depth_left)
             }
             _ => Vec::new(),
         };
-        let has_place = found.file.is_some() && found.line.is_some_and(|line| line as u32 > 0);
-        Name::of_declaration(found.name.as_deref(), found.linkage_name.as_deref(), has_place, scopes)
+        let has_line = found.file.is_some() && found.line.is_some_and(|line| line as u32 > 0);
+        Name::of_declaration(found.name.as_deref(), found.linkage_name.as_deref(), has_line, scopes)
     }
 
-    /// Innermost first.
+    /// The scopes that enclose a DIE, innermost first.
     fn scopes_around(&self, entry: DieRef) -> impl Iterator<Item = (DieRef, gimli::DwTag)> {
-        self.holding(entry).into_iter().flat_map(|(unit, offset)| {
+        self.locate(entry).into_iter().flat_map(|(unit, offset)| {
             let scopes = unit.scopes();
-            let last_before = scopes.partition_point(|scope| scope.entries.start < offset.0).checked_sub(1);
+            let last_before = scopes.partition_point(|scope| scope.offsets.start < offset.0).checked_sub(1);
             std::iter::successors(last_before, |index| scopes[*index].parent)
                 .map(|index| &scopes[index])
-                .filter(move |scope| scope.entries.contains(&offset.0))
-                .map(move |scope| (unit.reference_to(UnitOffset(scope.entries.start)), scope.tag))
+                .filter(move |scope| scope.offsets.contains(&offset.0))
+                .map(move |scope| (unit.die_ref(UnitOffset(scope.offsets.start)), scope.tag))
         })
     }
 
-    /// Outermost first. gcc gives no linkage name to a C++ function that is private to its unit.
-    fn scope_names(&self, function: DieRef, unnamed: &str, budget: usize) -> Vec<String> {
+    /// The names of the scopes that enclose a function, outermost first. They are needed because gcc gives no linkage
+    /// name to a C++ function that is private to its unit. A type without a name is called `unnamed`.
+    fn scope_names(&self, function: DieRef, unnamed: &str, depth_left: usize) -> Vec<String> {
         use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99, DW_LANG_Go};
         let mut names = Vec::new();
-        let Some((unit, _)) = self.holding(function).filter(|_| budget > 0) else { return names };
-        let needs_none = [DW_LANG_C, DW_LANG_C89, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17, DW_LANG_Go];
-        if unit.parsed.language.is_some_and(|language| needs_none.contains(&language)) {
+        let Some((unit, _)) = self.locate(function) else { return names };
+        let without_scopes = [DW_LANG_C, DW_LANG_C89, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17, DW_LANG_Go];
+        if depth_left == 0 || unit.parsed.language.is_some_and(|language| without_scopes.contains(&language))
+        {
             return names;
         }
         for (scope, tag) in self.scopes_around(function) {
             let found = self.attributes(scope);
             match (tag, &found.name) {
                 (gimli::DW_TAG_subprogram, _) => {
-                    names.push(self.name(&found, budget - 1).short);
+                    names.push(self.name(&found, depth_left - 1).short);
                     break;
                 }
                 (gimli::DW_TAG_namespace, None) => {}
@@ -148,20 +160,22 @@ impl<'a> Units<'a> {
 }
 
 impl<'u> Unit<'u, '_> {
-    /// Scanning the scopes of a unit is slow, and searching its names is not.
+    /// Searches `.debug_str` for the name of an async body, which is much faster than scanning each unit's scopes. If
+    /// some names are in another file, the answer is always yes.
     fn may_have_async_bodies(&self) -> bool {
-        *self.all.has_async_names.get_or_init(|| {
-            let names = gimli::Section::reader(&self.entries.dwarf.debug_str).slice();
-            self.entries.dwarf.file_type == gimli::DwarfFileType::Dwo
-                || self.entries.dwarf.sup().is_some()
+        *self.units.may_have_async_names.get_or_init(|| {
+            let names = gimli::Section::reader(&self.dies.dwarf.debug_str).slice();
+            self.dies.dwarf.file_type == gimli::DwarfFileType::Dwo
+                || self.dies.dwarf.sup().is_some()
                 || memchr::memmem::find(names, b"{async_").is_some()
         })
     }
 
+    /// The unit's scopes, sorted by offset.
     fn scopes(&self) -> &'u [Scope] {
         self.parsed.scopes.get_or_init(|| {
             let mut scopes = Vec::new();
-            self.all.check(self.scan_scopes(&mut scopes));
+            self.units.ok_or_note(self.scan_scopes(&mut scopes));
             scopes
         })
     }
@@ -177,19 +191,20 @@ impl<'u> Unit<'u, '_> {
             DW_TAG_union_type,
             DW_TAG_subprogram,
         ];
-        let mut raw = self.entries.entries_raw(None)?;
+        let mut raw = self.dies.entries_raw(None)?;
+        // The depth and the index of each scope that encloses the next DIE.
         let mut open: Vec<(isize, usize)> = Vec::new();
         while !raw.is_empty() {
             let (offset, depth) = (raw.next_offset().0, raw.next_depth());
             while let Some((_, closed)) = open.pop_if(|(opened_at, _)| *opened_at >= depth) {
-                scopes[closed].entries.end = offset;
+                scopes[closed].offsets.end = offset;
             }
             let Some(abbreviation) = raw.read_abbreviation()? else { continue };
             raw.skip_attributes(abbreviation.attributes())?;
             if abbreviation.has_children() && tags.contains(&abbreviation.tag()) {
                 let parent = open.last().map(|(_, index)| *index);
                 open.push((depth, scopes.len()));
-                scopes.push(Scope { entries: offset..usize::MAX, tag: abbreviation.tag(), parent });
+                scopes.push(Scope { offsets: offset..usize::MAX, tag: abbreviation.tag(), parent });
             }
         }
         Ok(())

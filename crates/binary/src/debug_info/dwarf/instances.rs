@@ -1,4 +1,4 @@
-//! A unit's functions by address, and the tree of instances inlined into each.
+//! Finding a unit's functions by address, and reading the tree of instances that are inlined into each.
 
 use super::lines::source_line;
 use super::units::Unit;
@@ -9,36 +9,41 @@ use callsite_profile::{CallSite, InstanceId};
 use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset};
 use std::ops::Range;
 
+/// Linkers mark discarded code with the tombstone addresses -1 and -2.
+const MIN_TOMBSTONE: u64 = u64::MAX - 1;
+
 type Entry<'a> = DebuggingInformationEntry<Reader<'a>>;
 
+/// The value of an attribute such as `DW_AT_decl_file`.
 pub fn file_number(value: AttributeValue<Reader>) -> Option<u64> {
     if let AttributeValue::FileIndex(number) = value { Some(number) } else { None }
 }
 
 impl<'u, 'a> Unit<'u, 'a> {
+    /// The addresses of a DIE's code, without those that the linker discarded.
     fn ranges_of(&self, entry: &Entry<'a>) -> gimli::Result<Vec<Range<u64>>> {
-        // The size of a discarded function overflows when it is added to the -1 that marks it.
-        let low =
-            entry.attr_value(gimli::DW_AT_low_pc).map(|low| self.entries.attr_address(low)).transpose()?;
-        if low.flatten().is_some_and(|low| low >= u64::MAX - 1) {
+        // gimli would report an overflow when it adds the size of a discarded function to its tombstone.
+        let low = entry.attr_value(gimli::DW_AT_low_pc).map(|low| self.dies.attr_address(low)).transpose()?;
+        if low.flatten().is_some_and(|low| low >= MIN_TOMBSTONE) {
             return Ok(Vec::new());
         }
-        self.entries
+        self.dies
             .die_ranges(entry)?
-            .filter_map(|range| range.map(|range| self.all.live(range)).transpose())
+            .filter_map(|range| range.map(|range| self.units.live_range(range)).transpose())
             .collect()
     }
 
+    /// The unit's `DW_TAG_subprogram`s by address.
     pub fn subprograms(&self) -> &'u RangeIndex<UnitOffset> {
         self.parsed.subprograms.get_or_init(|| {
             let mut found = Vec::new();
-            self.all.check(self.scan_subprograms(&mut found));
+            self.units.ok_or_note(self.scan_subprograms(&mut found));
             found.into_iter().collect()
         })
     }
 
     fn scan_subprograms(&self, found: &mut Vec<(Range<u64>, UnitOffset)>) -> gimli::Result<()> {
-        let mut raw = self.entries.entries_raw(None)?;
+        let mut raw = self.dies.entries_raw(None)?;
         let mut entry = Entry::null();
         while !raw.is_empty() {
             let offset = raw.next_offset();
@@ -56,70 +61,72 @@ impl<'u, 'a> Unit<'u, 'a> {
         Ok(())
     }
 
-    /// Several can claim an address: gold leaves discarded functions at small addresses, and linkers fold identical
-    /// ones. `symbol` gives the code that really is there.
+    /// Finds the function that contains `address`. Several can claim it, because gold leaves discarded functions at
+    /// small addresses and linkers fold identical functions. `symbol` then gives the addresses of the ELF symbol there.
     pub fn subprogram_at(&self, address: u64, symbol: impl FnOnce() -> Option<Range<u64>>) -> Option<DieRef> {
-        let claims = || self.subprograms().holding(address);
-        let (_, offset) = match claims().nth(1) {
-            None => claims().next(),
-            Some(_) => {
-                let symbol = symbol();
-                // Of equals this takes the last, which is the first in the unit.
-                claims().max_by_key(|(range, offset)| {
-                    (
-                        Some(range) == symbol.as_ref(),
-                        range.start,
-                        self.line_declared_above(*offset, range.start),
-                    )
-                })
-            }
-        }?;
-        Some(self.reference_to(*offset))
+        let candidates = || self.subprograms().containing(address);
+        let is_ambiguous = candidates().nth(1).is_some();
+        let (_, offset) = if is_ambiguous {
+            let symbol = symbol();
+            // The candidates come backwards and `max_by_key` returns the last of equals, which is the unit's first.
+            candidates().max_by_key(|(range, offset)| {
+                (Some(range) == symbol.as_ref(), range.start, self.line_declared_above(*offset, range.start))
+            })?
+        } else {
+            candidates().next()?
+        };
+        Some(self.die_ref(*offset))
     }
 
-    /// The line that declares a function, if the lines of the code at `entry` could be its own.
+    /// The line that declares `function`, if the code at `entry` starts in the same file at or below that line. Among
+    /// folded functions, the one with the greatest such line is the one that the line table describes.
     fn line_declared_above(&self, function: UnitOffset, entry: u64) -> Option<u64> {
-        let opening = self.line_table().opening(entry)?;
-        let file = self.file_names().get(usize::from(opening.file?))?.as_ref()?;
-        let (path, line) = self.all.place_of(self.reference_to(function))?;
-        (path == file.path && line <= opening.line?.get().into()).then_some(line)
+        let first_line = self.line_table().first_line_at(entry)?;
+        let file = self.file_names().get(usize::from(first_line.file?))?.as_ref()?;
+        let (path, line) = self.units.declared_at(self.die_ref(function))?;
+        (path == file.path && line <= first_line.line?.get().into()).then_some(line)
     }
 
+    /// Reads the inlined instances and the lines of a function.
     pub fn body_of(&self, subprogram: UnitOffset) -> Body {
         let mut body = Body::default();
-        self.all.check(self.read_instances(subprogram, &mut body.instances));
+        self.units.ok_or_note(self.read_instances(subprogram, &mut body.instances));
         self.with_lines(body)
     }
 
+    /// Adds to `body` the lines of its code, and the unit's file names.
     pub fn with_lines(&self, body: Body) -> Body {
         let pieces = body.instances.iter().take(1).flat_map(|root| &root.ranges);
         let lines = pieces.flat_map(|piece| self.line_table().rows_in(piece.clone())).collect();
         Body { lines, files: self.file_names().clone(), ..body }
     }
 
-    /// Keeps a stack of its own, since inlining has no limit on its depth.
+    /// Appends the function and the instances that are inlined into it. This uses an explicit stack and no recursion,
+    /// because inlining can be arbitrarily deep.
     fn read_instances(&self, subprogram: UnitOffset, instances: &mut Vec<BodyInstance>) -> gimli::Result<()> {
-        let mut raw = self.entries.entries_raw(Some(subprogram))?;
+        let mut raw = self.dies.entries_raw(Some(subprogram))?;
         let mut entry = Entry::null();
         raw.read_entry(&mut entry)?;
-        let origin = Some(Origin::Dwarf(self.reference_to(subprogram)));
+        let origin = Some(Origin::Dwarf(self.die_ref(subprogram)));
         instances.push(BodyInstance { origin, inlined_at: None, ranges: self.ranges_of(&entry)? });
 
-        // The instances around the next entry, with their depths. A nested function is a symbol of
-        // its own, and stands here as `None`.
-        let mut open = vec![(0, Some(InstanceId(0)))];
+        // The instances that enclose the next DIE, with their depths. A nested function is a symbol of its own, so it
+        // is `None` here, and what is inlined into it is skipped.
+        let mut enclosing = vec![(0, Some(InstanceId(0)))];
         while raw.next_depth() > 0 && !raw.is_empty() {
             let depth = raw.next_depth();
             let Some(abbreviation) = raw.read_abbreviation()? else { continue };
-            open.truncate(open.partition_point(|(opened_at, _)| *opened_at < depth));
-            match (abbreviation.tag(), open.last()) {
+            enclosing.truncate(enclosing.partition_point(|(outer_depth, _)| *outer_depth < depth));
+            match (abbreviation.tag(), enclosing.last()) {
                 (gimli::DW_TAG_inlined_subroutine, Some(&(_, Some(caller)))) => {
                     raw.read_attributes(abbreviation.attributes(), &mut entry.attrs)?;
-                    open.push((depth, Some(InstanceId::from(instances.len()))));
+                    enclosing.push((depth, Some(InstanceId::from(instances.len()))));
                     instances.push(self.inlined_instance(&entry, caller)?);
                 }
                 (tag, _) => {
-                    open.extend((tag == gimli::DW_TAG_subprogram).then_some((depth, None)));
+                    if tag == gimli::DW_TAG_subprogram {
+                        enclosing.push((depth, None));
+                    }
                     raw.skip_attributes(abbreviation.attributes())?;
                 }
             }
@@ -133,7 +140,7 @@ impl<'u, 'a> Unit<'u, 'a> {
         Ok(BodyInstance {
             origin: entry
                 .attr_value(gimli::DW_AT_abstract_origin)
-                .and_then(|origin| self.follow(origin))
+                .and_then(|origin| self.attr_reference(origin))
                 .map(Origin::Dwarf),
             inlined_at: Some(CallSite {
                 caller,

@@ -1,5 +1,5 @@
-//! DWARF debug information. Only the units that hold a sampled address, or a name that one needs,
-//! are ever read.
+//! DWARF debug information. A compilation unit is read only if it contains a sampled address, or a declaration that
+//! such an address needs.
 
 mod declaration;
 mod instances;
@@ -18,23 +18,26 @@ use units::Units;
 
 pub type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 
-/// An entry of the debug information.
+/// Identifies a debugging information entry (DIE) by its file and its offset in that file's `.debug_info`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DieRef {
-    part: Part,
+    file: DwarfFile,
     offset: usize,
 }
 
+/// One of the files that a binary's DWARF is spread over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Part {
-    Own,
+enum DwarfFile {
+    /// The binary, or its separate debug file.
+    Main,
+    /// The supplementary file that `dwz` made.
     Supplement,
-    /// That of the skeleton unit with this index.
+    /// The `.dwo` file or the package that completes the skeleton unit with this index.
     Split(usize),
 }
 
-/// Locations of variables, which are often the largest part, are not among them.
-const NEEDED: [SectionId; 10] = {
+/// The sections that are read. The location lists of variables, which are often the largest, are not needed.
+const NEEDED_SECTIONS: [SectionId; 10] = {
     use SectionId::*;
     [
         DebugInfo,
@@ -50,38 +53,42 @@ const NEEDED: [SectionId; 10] = {
     ]
 };
 
-const ALSO_IN_PACKAGES: [SectionId; 5] = {
+/// gimli can use the index of a `.dwp` package only if these sections are loaded too.
+const PACKAGE_SECTIONS: [SectionId; 5] = {
     use SectionId::*;
     [DebugCuIndex, DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro]
 };
 
+/// The contents of one file's sections, in the order of `NEEDED_SECTIONS` and then `PACKAGE_SECTIONS`.
 struct Sections(Vec<Contents>);
 
 impl Sections {
-    /// This runs inside a `OnceLock`, where a pool that steals work could come back for the same lock.
+    /// Decompresses `.debug_info` in parallel with the other sections. This uses a plain thread because it runs inside
+    /// a `OnceLock`, where a waiting rayon worker could steal a job that needs the same lock.
     fn read(file: &Arc<Elf>) -> Result<Self> {
         let read =
             |ids: &[SectionId]| ids.iter().map(|id| file.contents(id.name())).collect::<Result<Vec<_>>>();
         if rayon::current_num_threads() == 1 {
-            return read(&NEEDED).map(Self);
+            return read(&NEEDED_SECTIONS).map(Self);
         }
-        let (largest, rest) = NEEDED.split_at(1);
+        let (debug_info, rest) = NEEDED_SECTIONS.split_at(1);
         std::thread::scope(|scope| {
             let rest = scope.spawn(|| read(rest));
-            let mut sections = read(largest)?;
+            let mut sections = read(debug_info)?;
             sections.extend(rest.join().expect("a thread panicked")?);
             Ok(Self(sections))
         })
     }
 
-    /// A package's index must find each of its sections, needed or not.
+    /// Reads the sections of a `.dwo` file or a `.dwp` package.
     fn read_split(file: &Arc<Elf>) -> Result<Self> {
-        let ids = NEEDED.iter().chain(&ALSO_IN_PACKAGES);
+        let ids = NEEDED_SECTIONS.iter().chain(&PACKAGE_SECTIONS);
         ids.map(|id| file.contents(id.dwo_name().unwrap_or_default())).collect::<Result<_>>().map(Self)
     }
 
     fn get(&self, id: SectionId) -> Reader<'_> {
-        let found = NEEDED.iter().chain(&ALSO_IN_PACKAGES).zip(&self.0).find(|(needed, _)| **needed == id);
+        let found =
+            NEEDED_SECTIONS.iter().chain(&PACKAGE_SECTIONS).zip(&self.0).find(|(needed, _)| **needed == id);
         Reader::new(found.map_or(&[], |(_, contents)| contents), LittleEndian)
     }
 
@@ -90,8 +97,10 @@ impl Sections {
     }
 }
 
+/// The bytes that `Units` borrows from.
 pub struct Files {
-    own: Sections,
+    main: Sections,
+    /// The path and the sections of the supplementary file.
     supplement: Option<(String, Sections)>,
     split: SplitFiles,
 }
@@ -105,48 +114,64 @@ self_cell::self_cell!(
 );
 
 impl DebugInfo {
+    /// The error in `supplement` is the name of a supplementary file that was not found.
     pub fn read(
         file: &Arc<Elf>,
         supplement: Result<Option<Arc<Elf>>, String>,
         split: SplitFiles,
     ) -> Result<Self> {
         let read = |file: &Arc<Elf>| anyhow::Ok((file.path().display().to_string(), Sections::read(file)?));
-        let shared = supplement.iter().flatten().next().map(read).transpose()?;
+        let supplement_sections = match &supplement {
+            Ok(Some(file)) => Some(read(file)?),
+            _ => None,
+        };
         // A debug file's code sections have no contents, and so no kind, but they do have addresses.
         let is_code = |section: &&crate::elf::Section| section.is_code || section.name == ".text";
-        let first_code = file.sections().iter().filter(is_code).map(|section| section.addresses.start).min();
-        Self::try_new(Files { own: Sections::read(file)?, supplement: shared, split }, |files| {
-            let mut dwarf = files.own.dwarf()?;
-            // After LTO, all units may share one table.
-            dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
-            dwarf.sup =
-                files.supplement.as_ref().map(|(_, shared)| shared.dwarf()).transpose()?.map(Arc::new);
-            let units = Units::new(dwarf, &files.split, first_code.unwrap_or(0).max(1));
-            if let Err(name) = &supplement {
-                units.note(format!("part of its debug information is in {name}, which was not found"));
-            }
-            Ok(units)
-        })
+        let code_start = file.sections().iter().filter(is_code).map(|section| section.addresses.start).min();
+        Self::try_new(
+            Files { main: Sections::read(file)?, supplement: supplement_sections, split },
+            |files| {
+                let mut dwarf = files.main.dwarf()?;
+                // After LTO, all units may share one abbreviation table.
+                dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+                dwarf.sup = files
+                    .supplement
+                    .as_ref()
+                    .map(|(_, sections)| sections.dwarf())
+                    .transpose()?
+                    .map(Arc::new);
+                let units = Units::new(dwarf, &files.split, code_start.unwrap_or(0).max(1));
+                if let Err(name) = &supplement {
+                    units.note_problem(format!(
+                        "part of its debug information is in {name}, which was not found"
+                    ));
+                }
+                Ok(units)
+            },
+        )
     }
 
+    /// Indexes the units that contain these addresses, in parallel.
     pub fn prepare(&self, addresses: impl Iterator<Item = u64>) {
         self.with_dependent(|_, units| units.prepare(addresses));
     }
 
+    /// Finds the function that contains `address`. If several claim it, `symbol` is asked for the addresses of the ELF
+    /// symbol there.
     pub fn subprogram_at(&self, address: u64, symbol: impl FnOnce() -> Option<Range<u64>>) -> Option<DieRef> {
-        self.with_dependent(|_, units| units.at(address)?.subprogram_at(address, symbol))
+        self.with_dependent(|_, units| units.unit_at(address)?.subprogram_at(address, symbol))
     }
 
     pub fn body_of(&self, subprogram: DieRef) -> Body {
-        self.with_dependent(|_, units| units.holding(subprogram).map(|(unit, offset)| unit.body_of(offset)))
+        self.with_dependent(|_, units| units.locate(subprogram).map(|(unit, offset)| unit.body_of(offset)))
             .unwrap_or_default()
     }
 
-    /// For code that has lines and no entry: assembly, or a function built with line tables only.
+    /// The body of code that has lines but no DIE, such as assembly or a function built with line tables only.
     pub fn body_in(&self, range: Range<u64>) -> Body {
-        self.with_dependent(|_, units| match units.at(range.start) {
-            Some(unit) => unit.with_lines(Body::bare(range)),
-            None => Body::bare(range),
+        self.with_dependent(|_, units| match units.unit_at(range.start) {
+            Some(unit) => unit.with_lines(Body::without_lines(range)),
+            None => Body::without_lines(range),
         })
     }
 
@@ -154,20 +179,22 @@ impl DebugInfo {
         self.with_dependent(|_, units| units.declaration(origin))
     }
 
+    /// For a Rust executable, the directory that its own crate was compiled in.
     pub fn crate_root(&self) -> Option<String> {
         self.with_dependent(|_, units| units.crate_root())
     }
 
-    /// The other files that it has been read from.
-    pub fn parts(&self) -> Vec<String> {
+    /// The supplementary file and the first split file that have been read.
+    pub fn other_files(&self) -> Vec<String> {
         let Files { supplement, split, .. } = self.borrow_owner();
         supplement
             .iter()
             .map(|(path, _)| path.clone())
-            .chain(split.used.get().map(|path| path.display().to_string()))
+            .chain(split.first_used.get().map(|path| path.display().to_string()))
             .collect()
     }
 
+    /// The first damage or missing file that has been met so far.
     pub fn problem(&self) -> Option<String> {
         self.with_dependent(|_, units| units.problem.get().cloned())
     }

@@ -1,0 +1,57 @@
+//! The registers of the machine that records. Samples come from the running kernel, so these follow the target that
+//! callsite was built for.
+
+use super::Register;
+#[cfg(target_arch = "x86_64")]
+use super::x86_64::registers as native;
+
+use native::{CALLEE_SAVED, REGISTER_COUNT};
+pub use native::{FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, STACK_POINTER, perf_register};
+
+/// The values of one frame's registers, where they are known.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Registers {
+    values: [u64; REGISTER_COUNT],
+    /// Bit N is set if the value of register N is known.
+    known: u64,
+}
+
+impl Registers {
+    /// The registers of a blocked thread. `/proc/PID/syscall` gives only these two without stopping the thread.
+    pub fn of_waiting(stack_pointer: u64, address: u64) -> Self {
+        let mut registers = Self::default();
+        registers.set(STACK_POINTER, Some(stack_pointer));
+        registers.set(INSTRUCTION_POINTER, Some(address));
+        registers
+    }
+
+    pub fn get(&self, register: Register) -> Option<u64> {
+        let value = self.values.get(usize::from(register))?;
+        (self.known >> register & 1 == 1).then_some(*value)
+    }
+
+    /// Registers that unwinding never needs, such as the vector registers, are ignored.
+    pub fn set(&mut self, register: Register, value: Option<u64>) {
+        let Some(slot) = self.values.get_mut(usize::from(register)) else { return };
+        *slot = value.unwrap_or(0);
+        match value {
+            Some(_) => self.known |= 1 << register,
+            None => self.known &= !(1 << register),
+        }
+    }
+
+    /// Returns a copy in which only the callee-saved registers are known.
+    pub fn preserved_across_calls(&self) -> Self {
+        Self { values: self.values, known: self.known & CALLEE_SAVED }
+    }
+}
+
+#[test]
+fn a_call_forgets_scratch_registers() {
+    let mut registers = Registers::default();
+    registers.set(0, Some(1));
+    registers.set(FRAME_POINTER, Some(2));
+    registers.set(40, Some(3));
+    let caller = registers.preserved_across_calls();
+    assert_eq!((caller.get(0), caller.get(FRAME_POINTER), caller.get(40)), (None, Some(2), None));
+}

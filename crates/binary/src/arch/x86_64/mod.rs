@@ -1,0 +1,103 @@
+//! x86-64 with the System V ABI. The instructions are decoded by `iced-x86`.
+
+mod fingerprint;
+pub(super) mod instruction;
+mod jump_tables;
+mod plt;
+pub mod registers;
+pub mod unwind;
+
+use super::{Arch, Fingerprint, Instruction, PltSection, ReadOnlyData, Register};
+use crate::unwind_tables::rule::{Cfa, Rule, Step};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+pub struct X86_64;
+
+impl Arch for X86_64 {
+    fn page_sizes(&self) -> &'static [u64] {
+        &[4096]
+    }
+
+    fn min_instruction_size(&self) -> u8 {
+        1
+    }
+
+    /// Prefixes are not counted, because a call is still a call without them.
+    fn max_call_size(&self) -> usize {
+        7
+    }
+
+    fn instructions<'a>(&self, code: &'a [u8], address: u64) -> Box<dyn Iterator<Item = Instruction> + 'a> {
+        Box::new(instruction::instructions(code, address))
+    }
+
+    fn jump_tables(
+        &self,
+        code: &[Instruction],
+        entry: u64,
+        data: &dyn ReadOnlyData,
+    ) -> BTreeMap<u64, Vec<u64>> {
+        jump_tables::find(code, entry, data)
+    }
+
+    fn fingerprint(&self, code: &[u8], address: u64) -> Fingerprint {
+        fingerprint::of(code, address)
+    }
+
+    fn ends_in_call(&self, code: &[u8]) -> bool {
+        unwind::ends_in_call(code)
+    }
+
+    fn direct_call_destination(&self, code: &[u8], end: u64) -> Option<u64> {
+        unwind::direct_call_destination(code, end)
+    }
+
+    fn is_signal_trampoline(&self, code: &[u8]) -> bool {
+        unwind::is_signal_trampoline(code)
+    }
+
+    fn is_coroutine_start(&self, code: &[u8]) -> bool {
+        unwind::is_coroutine_start(code)
+    }
+
+    fn sets_frame_pointer(&self, code: &[u8]) -> bool {
+        unwind::sets_frame_pointer(code)
+    }
+
+    fn stack_pointer(&self) -> Register {
+        registers::STACK_POINTER
+    }
+
+    fn instruction_pointer(&self) -> Register {
+        registers::INSTRUCTION_POINTER
+    }
+
+    fn cfa_at_entry(&self) -> Cfa {
+        unwind::cfa_after_pushing(0)
+    }
+
+    fn signal_return_rule(&self) -> Rule {
+        unwind::signal_return_rule()
+    }
+
+    fn go_rule(&self, frame_size: i64) -> Rule {
+        unwind::rule_after_pushing(frame_size)
+    }
+
+    fn is_frameless(&self, step: &Step, is_go: bool) -> bool {
+        unwind::is_frameless(step, is_go)
+    }
+
+    fn plt_stub_at(&self, plt: &PltSection, address: u64) -> Range<u64> {
+        plt::stub_at(plt, address)
+    }
+
+    fn plt_rule(&self, plt: &PltSection, address: u64) -> Rule {
+        plt::rule_at(plt, address)
+    }
+
+    fn plt_got_slot(&self, code: &[u8], address: u64) -> Option<u64> {
+        plt::got_slot(code, address)
+    }
+}

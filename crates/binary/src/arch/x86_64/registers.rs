@@ -1,0 +1,47 @@
+//! The general registers by their DWARF numbers, and the orders in which the kernel stores them.
+
+use crate::arch::Register;
+
+const RAX: Register = 0;
+const RDX: Register = 1;
+const RCX: Register = 2;
+const RBX: Register = 3;
+const RSI: Register = 4;
+const RDI: Register = 5;
+const RBP: Register = 6;
+const RSP: Register = 7;
+const R8: Register = 8;
+const R9: Register = 9;
+const R10: Register = 10;
+const R11: Register = 11;
+const R12: Register = 12;
+const R13: Register = 13;
+const R14: Register = 14;
+const R15: Register = 15;
+const RIP: Register = 16;
+
+pub const FRAME_POINTER: Register = RBP;
+pub const STACK_POINTER: Register = RSP;
+/// The instruction pointer, which unwind tables call the return address.
+pub const INSTRUCTION_POINTER: Register = RIP;
+/// Unwinding tracks the registers whose numbers are below this.
+pub const REGISTER_COUNT: usize = 17;
+/// A bit for each register that a function must preserve for its caller.
+pub const CALLEE_SAVED: u64 = 1 << RBX | 1 << RBP | 1 << R12 | 1 << R13 | 1 << R14 | 1 << R15;
+
+/// The order of the registers in the `gregs` field of a `ucontext_t`.
+pub(super) const UCONTEXT_GREGS: [Register; REGISTER_COUNT] =
+    [R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, RIP];
+
+/// The registers that a sample asks for, as bits of the kernel's `enum perf_event_x86_regs`.
+pub const PERF_REGISTER_MASK: u64 = 0x00ff_01ff;
+
+/// The register for a bit of `enum perf_event_x86_regs`. The flags and the segment registers give `None`.
+pub fn perf_register(bit: u32) -> Option<Register> {
+    const PERF_REG_X86_R8: u32 = 16;
+    const PERF_REG_X86_R15: u32 = 23;
+    match bit {
+        PERF_REG_X86_R8..=PERF_REG_X86_R15 => Some(R8 + (bit - PERF_REG_X86_R8) as Register),
+        _ => [RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP, RIP].get(bit as usize).copied(),
+    }
+}

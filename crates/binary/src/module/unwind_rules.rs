@@ -1,0 +1,95 @@
+//! Choosing the unwind rule for an address of a binary, and recognising the frames that start a thread.
+
+use super::Binary;
+use crate::elf::plt;
+use crate::unwind_tables::rule::{Rule, Step};
+use callsite_profile::address::ElfAddress;
+use callsite_profile::{StackEnd, UnwindError};
+
+/// Functions that are the outermost frame of a thread, and have no unwind rule that says so.
+const THREAD_STARTS: [&str; 7] = [
+    "_start",
+    "_dl_start_user",
+    "__clone",
+    "runtime.goexit",
+    "runtime.mstart",
+    "runtime.rt0_go",
+    "runtime.clone",
+];
+/// A chain of frame pointers ends at these functions, because the C library's start-up code keeps no frame pointer.
+const NEAR_THREAD_STARTS: [&str; 4] = ["main", "start_thread", "__libc_start_main", "__libc_start_call_main"];
+/// The code at an entry point that has no unwind table and no symbol is taken to have at most this many bytes.
+const MAX_ENTRY_STUB_SIZE: u64 = 64;
+
+impl Binary {
+    /// The rule for unwinding a frame that is about to execute the instruction at `address`.
+    pub fn rule_at(&self, ElfAddress(address): ElfAddress) -> Rule {
+        let arch = self.elf.arch();
+        let rule = self
+            .go_function(address)
+            .and_then(|function| function.rule_at(address))
+            .or_else(|| self.unwind_tables().find_map(|table| table.rule_at(address)))
+            .or_else(|| plt::rule_at(&self.elf, address));
+        match rule {
+            Some(_) if self.elf.is_go() && self.is_thread_start(address) => Rule::End(StackEnd::Complete),
+            Some(rule) => rule,
+            None if arch.is_signal_trampoline(self.elf.bytes_from(address)) => arch.signal_return_rule(),
+            None if self.is_entry_stub(address) || self.is_thread_start(address) => {
+                Rule::End(StackEnd::Complete)
+            }
+            None => Rule::End(StackEnd::Broken(UnwindError::NoUnwindTable)),
+        }
+    }
+
+    /// For the return address `address`, gives the address that stands for the frame and the rule for unwinding it.
+    /// An address that nothing could return to ends the stack, because continuing would invent a caller.
+    pub fn frame_returning_to(
+        &self,
+        ElfAddress(address): ElfAddress,
+    ) -> Result<(ElfAddress, Rule), StackEnd> {
+        // The call may be the last instruction of its line, its inlined instance or its function, so its last byte
+        // is looked up and not the return address.
+        let call = address.saturating_sub(1);
+        let (arch, code) = (self.elf.arch(), self.elf.bytes_from(address));
+        if arch.is_signal_trampoline(code) {
+            Ok((ElfAddress(address), arch.signal_return_rule()))
+        } else if arch.is_coroutine_start(code) && !self.follows_call(address) {
+            Ok((ElfAddress(address), Rule::End(StackEnd::Complete)))
+        } else if self.elf.is_go() && self.is_thread_start(call) {
+            Ok((ElfAddress(call), Rule::End(StackEnd::Complete)))
+        } else {
+            match self.rule_at(ElfAddress(call)) {
+                rule if self.follows_call(address) || rule.is_signal_frame() => Ok((ElfAddress(call), rule)),
+                _ => Err(StackEnd::Broken(UnwindError::FalseReturnAddress)),
+            }
+        }
+    }
+
+    /// Whether a frame of this binary with the rule `step` has not set up the frame pointer. A chain of frame pointers
+    /// then leads from it to its caller's caller.
+    pub fn is_frameless(&self, step: &Step) -> bool {
+        self.elf.arch().is_frameless(step, self.elf.is_go())
+    }
+
+    /// Whether a chain of frame pointers that has reached `address` is as complete as such a chain can be.
+    pub fn is_near_thread_start(&self, ElfAddress(address): ElfAddress) -> bool {
+        self.symbol_around(address).is_some_and(|(symbol, _)| NEAR_THREAD_STARTS.contains(&symbol.name()))
+    }
+
+    fn follows_call(&self, address: u64) -> bool {
+        self.elf.arch().ends_in_call(self.elf.call_bytes_before(address))
+    }
+
+    /// The dynamic linker's entry point has no unwind rule, and in a stripped file it has no name either.
+    fn is_entry_stub(&self, address: u64) -> bool {
+        let entry = self.elf.entry();
+        let next_function = self.unwind_tables().filter_map(|table| table.next_start(entry)).min();
+        let end = next_function.filter(|next| next - entry <= MAX_ENTRY_STUB_SIZE);
+        self.elf.can_be_started() && end.is_some_and(|end| (entry..end).contains(&address))
+    }
+
+    fn is_thread_start(&self, address: u64) -> bool {
+        self.symbol_around(address)
+            .is_some_and(|(symbol, _)| THREAD_STARTS.contains(&symbol.name().trim_end_matches(".abi0")))
+    }
+}
