@@ -1,7 +1,7 @@
 //! Detects the format of a file from its first bytes, and recognises files that are often mistaken for a profile.
 
 use callsite_formats::import::GZIP;
-use callsite_formats::{folded, llvm_sample, perf_script};
+use callsite_formats::{folded, json, llvm_sample, perf_script};
 use callsite_profile::file;
 use callsite_record::is_perf_data;
 use std::io::Read;
@@ -78,9 +78,7 @@ fn describe_other_text(text: &str) -> Option<&'static str> {
         || first.to_lowercase().starts_with("<!doctype")
     {
         Some("it is a picture or a web page. callsite needs the profile that it was made from")
-    } else if ["{\"", "[{"].iter().any(|prefix| first.starts_with(prefix))
-        || ["{", "["].contains(&first.trim())
-    {
+    } else if json::fits(text) {
         Some("it is JSON")
     } else {
         None

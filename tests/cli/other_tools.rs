@@ -1,9 +1,9 @@
-//! Text and archives as other tools write them.
+//! Reading the files of other tools: folded stacks, the text of `perf script`, heap profiles and archives.
 
 use crate::support::{Lab, assert_refused, function, number, rows, share, warnings};
 use serde_json::{Value, json};
 
-/// The name and the self cost of each function.
+/// Returns the name and the self cost of each function, sorted by name.
 fn self_costs(top: &Value) -> Vec<(&str, u64)> {
     let mut costs = Vec::from_iter(
         rows(top, "functions").iter().map(|row| (row["name"].as_str().unwrap(), number(&row["self"]))),
@@ -68,11 +68,102 @@ fn two_counts_on_each_line_are_a_before_and_an_after() {
     let after = lab.json("top -i both");
     assert_eq!(self_costs(&after), [("emit", 10), ("main", 0), ("parse", 60)]);
     assert!(warnings(&after).contains("`before` and `after`"), "{after}");
+    let text = lab.run("top -i both").stdout;
+    assert!(text.contains("70 samples (after)"), "{text}");
     assert_eq!(function(&lab.json("top -i both --event before"), "parse")["self"], 30);
     let diff = lab.json("diff both");
     assert_eq!(["before", "after"].map(|side| number(&function(&diff, "parse")[side])), [30, 60]);
     lab.write("one", "main 1\n");
     assert_refused(lab.attempt("diff one"), 2, "name two profiles");
+}
+
+#[test]
+fn a_number_that_may_be_a_name_or_a_count_gets_a_warning() {
+    let lab = Lab::new();
+    let top = |text: &str| {
+        lab.write("stacks", text);
+        lab.json("top -i stacks")
+    };
+    let workers = top("worker 1 30\nworker 2 60\n");
+    assert_eq!(self_costs(&workers), [("worker 1", 30), ("worker 2", 60)]);
+    assert!(warnings(&workers).contains("part of the name `worker 2`"), "{workers}");
+    let mixed = top("a 30 60\nb 10\n");
+    assert_eq!(self_costs(&mixed), [("a 30", 60), ("b", 10)]);
+    assert!(warnings(&mixed).contains("part of the name `a 30`"), "{mixed}");
+    for certain in ["worker 1; 300\n", "worker 1 300\nworker 1;run 200\n"] {
+        let top = top(certain);
+        assert_eq!(function(&top, "worker 1")["self"], 300);
+        assert!(!warnings(&top).contains("two numbers"), "{top}");
+    }
+}
+
+#[test]
+fn native_frames_in_folded_stacks_get_plain_names() {
+    let lab = Lab::new();
+    lab.write(
+        "stacks",
+        "[{unknown};app`_ZN3foo3barEv 1\n_ZN3foo3bazEv+0x12 2\n__ZN3foo3bazEv 4\nmunmap (/lib/libc.so.6) 8\n",
+    );
+    let top = lab.json("top -i stacks");
+    assert_eq!(self_costs(&top), [("[{unknown}", 0), ("foo::bar", 1), ("foo::baz", 6), ("munmap", 8)]);
+    assert!(function(&top, "munmap")["module"].as_str().unwrap().ends_with("libc.so.6"), "{top}");
+}
+
+#[test]
+fn weights_that_are_too_small_to_keep_are_reported() {
+    let lab = Lab::new();
+    for (text, effect) in
+        [("a 0.5\nb 1e-7\n", "turned 1 weight into 0"), ("a 1.4e-6\nb 2.6e-6\n", "by 20.0%")]
+    {
+        lab.write("stacks", text);
+        let top = lab.json("top -i stacks");
+        assert!(warnings(&top).contains(effect), "{top}");
+    }
+    lab.write("stacks", "a 3e-7\nb 1e-7\n");
+    assert_refused(lab.attempt("top -i stacks"), 1, "Multiply all the weights");
+}
+
+#[test]
+fn perf_script_is_read_with_any_choice_of_fields() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g -fno-omit-frame-pointer two_parts.c -o 'a program 1'");
+    for record in ["", "-g"] {
+        lab.sh(&format!("perf record -N -F 499 -e cpu-clock:u {record} -o perf.data './a program 1' 30"));
+        let top = |fields: &str, options: &str| {
+            lab.sh(&format!("perf script -F {fields} >text"));
+            lab.json(&format!("top -i text {options}"))
+        };
+        let timed = top("comm,tid,time,period,event,ip,sym,dso", "");
+        let counted = top("comm,tid,time,event,ip,sym,dso", "");
+        let samples = number(&lab.json("top -i perf.data")["event"]["samples"]);
+        let thread = "--thread 'a program 1'";
+        for (fields, options, expected) in [
+            ("comm,ip,sym", thread, &counted),
+            ("ip,sym", "", &counted),
+            ("ip,sym,srcline,insn", "", &counted),
+            ("comm,time,ip,sym", thread, &counted),
+            ("comm,pid,tid,ip,sym", thread, &counted),
+            ("comm,misc,event,ip,sym", thread, &counted),
+            ("event,ip,sym,period", "", &timed),
+            ("ip,sym,period", "", &timed),
+            ("+misc", thread, &timed),
+            ("+insn,+insnlen", thread, &timed),
+            ("+srcline,+srccode", thread, &timed),
+        ] {
+            let top = top(fields, options);
+            assert_eq!(number(&top["event"]["samples"]), samples, "{record} {fields}");
+            for name in ["major", "minor"] {
+                for cost in ["self", "total"] {
+                    assert_eq!(
+                        function(&top, name)[cost],
+                        function(expected, name)[cost],
+                        "{record} {fields}"
+                    );
+                }
+            }
+            assert!(!warnings(&top).contains("`perf script"), "{record} {fields} {top}");
+        }
+    }
 }
 
 #[test]
@@ -129,7 +220,7 @@ fn a_pasted_perf_script_has_short_names_plain_events_and_whole_thread_names() {
 }
 
 #[test]
-fn a_file_of_another_kind_is_called_what_it_is() {
+fn an_unsupported_format_is_named_in_the_error() {
     let lab = Lab::new();
     let heaptrack = "v 10400 3\nX ./program\nI 1000 5f1c3\ns 7 program\nt 1 0\n+ 0\n";
     lab.write("heaptrack.txt", heaptrack);

@@ -1,4 +1,4 @@
-//! Reports in a terminal and in a pipe.
+//! How text reports and progress look in a terminal and in a pipe.
 
 use crate::support::Lab;
 
@@ -16,20 +16,22 @@ const REPORTS: [&str; 11] = [
     "info",
 ];
 
-fn recorded() -> Lab {
+/// Records a program whose source has terminal escape sequences in a comment.
+fn record_with_escapes_in_source() -> Lab {
     let lab = Lab::new();
     lab.sh("sed -i 's|// @line:spin|/* \\x1b[2J\\x07 */|' spin.h; g++ -O2 -g identity.cpp identity_other.cpp -o program");
     lab.run("record -- ./program");
     lab
 }
 
+/// Runs a command in a pseudo-terminal of the given width, and returns what it printed.
 fn in_terminal(lab: &Lab, columns: usize, command: &str) -> String {
     lab.sh(&format!("TERM=xterm script -qec 'stty cols {columns} rows 24; {command}' /dev/null"))
 }
 
 #[test]
 fn reports_fit_the_terminal_in_colour_and_are_plain_elsewhere() {
-    let lab = recorded();
+    let lab = record_with_escapes_in_source();
     for report in REPORTS {
         for columns in [50, 80] {
             let shown = in_terminal(&lab, columns, &format!("$CALLSITE {report}"));
@@ -67,8 +69,8 @@ fn cold_lines_fold_unless_all_are_asked_for() {
 fn a_long_recording_shows_progress_only_in_a_terminal() {
     let lab = Lab::new();
     let shown = in_terminal(&lab, 80, "$CALLSITE record -- sleep 3");
-    let (last_drawn, handed_back) =
-        (shown.rfind("samples. Ctrl-C stops.").or(shown.rfind("sample. Ctrl-C")), shown.rfind("\x1b[r"));
-    assert!(last_drawn.is_some() && last_drawn < handed_back, "{shown:?}");
+    let last_progress = shown.rfind("samples. Ctrl-C stops.").or(shown.rfind("sample. Ctrl-C"));
+    let scroll_region_reset = shown.rfind("\x1b[r");
+    assert!(last_progress.is_some() && last_progress < scroll_region_reset, "{shown:?}");
     assert!(!lab.run("record -- sleep 2").stderr.contains("Recording"));
 }

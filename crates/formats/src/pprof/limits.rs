@@ -2,7 +2,7 @@
 //! number for a long name or a deep chain.
 
 use super::messages as pb;
-use crate::import::DEEPEST_STACK;
+use crate::import::MAX_STACK_DEPTH;
 use anyhow::{Context, Result, ensure};
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
@@ -50,8 +50,8 @@ fn count_entries(bytes: &[u8]) -> Result<()> {
             match inner? {
                 (VALUES, packed) if outer == SAMPLE => add(packed)?,
                 (1, packed) if outer == SAMPLE => ensure!(
-                    packed.len() <= 10 * DEEPEST_STACK,
-                    "a stack is deeper than the limit of {DEEPEST_STACK} frames"
+                    packed.len() <= 10 * MAX_STACK_DEPTH,
+                    "a stack is deeper than the limit of {MAX_STACK_DEPTH} frames"
                 ),
                 (3 | 4, _) => add(&[])?,
                 _ => {}
@@ -103,8 +103,8 @@ pub fn decode(bytes: &[u8]) -> Result<pb::Profile> {
             .map(|sample| sample.locations.iter().filter_map(|id| chains.get(id)).sum::<usize>()),
     );
     ensure!(
-        depths.iter().all(|depth| *depth <= DEEPEST_STACK),
-        "a stack is deeper than the limit of {DEEPEST_STACK} frames"
+        depths.iter().all(|depth| *depth <= MAX_STACK_DEPTH),
+        "a stack is deeper than the limit of {MAX_STACK_DEPTH} frames"
     );
     ensure!(
         depths.iter().sum::<usize>() <= MAX_FRAMES,

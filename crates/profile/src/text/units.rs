@@ -75,6 +75,10 @@ pub fn amount(total: u64, unit: Unit, event: &str, samples: Option<u64>) -> Stri
     match (event, samples) {
         ("samples", Some(samples)) => count(samples, "sample"),
         ("samples", None) => format!("{total} samples"),
+        // These are the two columns of folded stacks, and both count samples.
+        ("before" | "after", _) if matches!(unit, Unit::Occurrences | Unit::Millionths) => {
+            format!("{} ({event})", samples.map_or(format!("{total} samples"), |n| count(n, "sample")))
+        }
         (_, Some(samples)) => format!("{total} of {event} in {}", count(samples, "sample")),
         (_, None) => format!("{total} of {event}"),
     }
