@@ -1,5 +1,5 @@
-//! Negative values, which a difference of two profiles has. A cost is never negative, so a sample type with such
-//! values becomes two events: one for the stacks that grew and one for those that shrank.
+//! Reading the negative values that a difference of two profiles has. A cost is never negative, so a sample type with
+//! such values becomes two events: one for the stacks that grew and one for those that shrank.
 
 use super::messages as pb;
 use anyhow::{Context, Result};
@@ -9,9 +9,13 @@ use rustc_hash::FxHashMap;
 /// `pprof -diff_base` keeps the samples of the earlier profile apart, negated and with this label.
 const BASE_LABEL: &str = "pprof::base";
 
+pub fn has_negative_values(file: &pb::Profile) -> bool {
+    file.samples.iter().flat_map(|sample| &sample.values).any(|value| *value < 0)
+}
+
 /// Adds up the rows that have the same stack and labels, so that what did not change cancels out.
 pub fn cancel_out(file: &mut pb::Profile) -> Result<()> {
-    if !file.samples.iter().flat_map(|sample| &sample.values).any(|value| *value < 0) {
+    if !has_negative_values(file) {
         return Ok(());
     }
     let mut rows = FxHashMap::default();
@@ -38,18 +42,19 @@ pub struct Column {
     pub negative: EventId,
 }
 
-/// `metadata` has one event for each sample type. Those that have negative values are renamed and split.
+/// Renames and splits the events that have negative values, and returns the events of each sample type. On entry,
+/// `metadata` has one event for each sample type.
 pub fn split_events(file: &pb::Profile, metadata: &mut Metadata) -> Vec<Column> {
     let (mut events, mut columns) = (Table::<EventId, EventKind>::new(), Vec::new());
     for (index, event) in std::mem::take(&mut metadata.events).into_iter().enumerate() {
-        let has = |sign| {
+        let has_sign = |sign| {
             file.samples
                 .iter()
                 .any(|sample| sample.values.get(index).is_some_and(|value| value.signum() == sign))
         };
-        let suffixes = match has(-1) {
+        let suffixes = match has_sign(-1) {
             false => [""].as_slice(),
-            true if has(1) => &[EventKind::INCREASE, EventKind::DECREASE],
+            true if has_sign(1) => &[EventKind::INCREASE, EventKind::DECREASE],
             true => &[EventKind::DECREASE],
         };
         let positive = events.next_key();

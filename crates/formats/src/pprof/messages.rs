@@ -1,4 +1,5 @@
-//! The messages, with the fields that callsite uses. Text is an index into the table of strings.
+//! The messages of `profile.proto`, with the fields that callsite uses. A field that holds text is an index into
+//! `Profile::strings`.
 
 use anyhow::{Context, Result};
 use prost::Message;
@@ -16,7 +17,7 @@ pub struct Profile {
     pub locations: Vec<Location>,
     #[prost(message, repeated, tag = "5")]
     pub functions: Vec<Function>,
-    /// Go writes whatever bytes a name has.
+    /// The string table. It holds bytes, because Go writes names that are not valid UTF-8.
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub strings: Vec<Vec<u8>>,
     #[prost(int64, tag = "7")]
@@ -38,6 +39,7 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Looks up an index in the string table.
     pub fn text(&self, index: i64) -> Result<Cow<'_, str>> {
         let bytes = usize::try_from(index).ok().and_then(|index| self.strings.get(index));
         Ok(String::from_utf8_lossy(
@@ -45,11 +47,12 @@ impl Profile {
         ))
     }
 
-    /// Its name and its unit.
-    pub fn value_type(&self, each: &ValueType) -> Result<(String, String)> {
-        Ok((self.text(each.name)?.into_owned(), self.text(each.unit)?.into_owned()))
+    /// Returns the name and the unit of a value type.
+    pub fn value_type(&self, value_type: &ValueType) -> Result<(String, String)> {
+        Ok((self.text(value_type.name)?.into_owned(), self.text(value_type.unit)?.into_owned()))
     }
 
+    /// Checks that a sample has one value for each sample type.
     pub fn check(&self, sample: &Sample) -> Result<()> {
         let (values, types) = (sample.values.len(), self.sample_types.len());
         anyhow::ensure!(values == types, "a sample has {values} values for {types} sample types");
@@ -67,7 +70,7 @@ pub struct ValueType {
 
 #[derive(Message)]
 pub struct Sample {
-    /// Innermost first.
+    /// The IDs of the locations on the stack, innermost first.
     #[prost(uint64, repeated, tag = "1")]
     pub locations: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
@@ -120,7 +123,7 @@ pub struct Location {
     pub mapping: u64,
     #[prost(uint64, tag = "3")]
     pub address: u64,
-    /// Innermost first.
+    /// The inlined frames, innermost first, and then the function that holds them.
     #[prost(message, repeated, tag = "4")]
     pub lines: Vec<Line>,
 }

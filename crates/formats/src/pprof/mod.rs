@@ -1,4 +1,4 @@
-//! pprof's `profile.proto`, in both directions.
+//! Reading and writing pprof files, which are `profile.proto` messages and are usually gzipped.
 
 mod differences;
 mod functions;
@@ -10,32 +10,41 @@ pub mod units;
 mod write;
 
 use crate::import::{GZIP, read_to_limit};
+use prost::encoding::WireType;
 
 pub use limits::decode;
 pub use read::read;
 pub use write::{encode, message, write};
 
-/// The labels that stand for a sample's thread.
+/// The key of the label that holds the name of a sample's thread.
 const THREAD_LABEL: &str = "thread";
+/// The keys of the labels that hold a sample's process ID and thread ID.
 const ID_LABELS: [&str; 2] = ["pid", "tid"];
-/// The sample type that says how many samples a row stands for.
+/// The name and unit of the sample type that says how many samples a row stands for.
 pub const SAMPLES: (&str, &str) = ("samples", "count");
 
-/// Whether these bytes start as a pprof file does that is not compressed. Its first field can be any of its fourteen:
-/// a number, or bytes with their length. No text has the control characters that soon follow.
+/// Whether these bytes start as an uncompressed pprof file does. Its first field can be any field of `Profile`, and
+/// control characters soon follow, which text does not have.
 pub fn fits(start: &[u8]) -> bool {
-    let is_field = |key: &u8| (1..=14).contains(&(key >> 3)) && [0, 2].contains(&(key & 7));
-    start.first().is_some_and(is_field)
+    const LAST_FIELD_NUMBER: u8 = 14;
+    // A protobuf key has the field's number above three bits of wire type.
+    let is_profile_key = |key: &u8| {
+        (1..=LAST_FIELD_NUMBER).contains(&(key >> 3))
+            && [WireType::Varint as u8, WireType::LengthDelimited as u8].contains(&(key & 0b111))
+    };
+    start.first().is_some_and(is_profile_key)
         && start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
 }
 
-/// Decodes what a server sent, which may be gzipped.
-pub fn decode_response(sent: &[u8]) -> anyhow::Result<messages::Profile> {
+/// Decodes the body of a server's response, which may be gzipped.
+pub fn decode_response(body: &[u8]) -> anyhow::Result<messages::Profile> {
     let mut expanded = Vec::new();
-    if sent.starts_with(GZIP) {
-        read_to_limit(flate2::read::MultiGzDecoder::new(sent), &mut expanded)?;
-    }
-    let bytes = if sent.starts_with(GZIP) { &expanded } else { sent };
+    let bytes = if body.starts_with(GZIP) {
+        read_to_limit(flate2::read::MultiGzDecoder::new(body), &mut expanded)?;
+        &expanded
+    } else {
+        body
+    };
     anyhow::ensure!(!bytes.is_empty(), "it is empty");
     anyhow::ensure!(fits(bytes), "it is not a pprof file");
     decode(bytes)

@@ -1,39 +1,48 @@
-//! Which functions a file wants left out, by its `drop_frames` and `keep_frames`.
+//! Deciding which functions a pprof file wants left out, by its `drop_frames` and `keep_frames` patterns.
 
 use super::messages as pb;
 use anyhow::Result;
+use callsite_profile::logging::LogError;
 use callsite_profile::names;
 use regex::Regex;
 
 #[derive(Default)]
 pub struct Pruning {
-    dropped: Option<Regex>,
-    kept: Option<Regex>,
+    drop_frames: Option<Regex>,
+    keep_frames: Option<Regex>,
 }
 
 impl Pruning {
-    /// With a note where it cannot do all that the file asks.
+    /// Compiles the file's patterns. Also returns a warning if callsite cannot do all that they ask.
     pub fn of(file: &pb::Profile) -> Result<(Self, Option<String>)> {
-        let (dropped, kept) = (file.text(file.drop_frames)?, file.text(file.keep_frames)?);
-        let pattern =
-            |text: &str| (!text.is_empty()).then(|| Regex::new(&format!("^(?:{text})$"))).transpose();
-        let has_nameless = || file.locations.iter().any(|location| location.lines.is_empty());
-        let note = |rest: &str| format!("The pprof file asks for some functions to be left out, but {rest}.");
-        Ok(match (pattern(&dropped), pattern(&kept)) {
-            (Ok(None), _) => Default::default(),
-            (Ok(dropped), Ok(kept)) => {
-                (Self { dropped, kept }, has_nameless().then(|| note("those that it has no names for stay")))
+        let warning =
+            |problem: &str| format!("The pprof file asks for some functions to be left out, but {problem}.");
+        let drop_frames = compile(&file.text(file.drop_frames)?).ok_or_log("compile drop_frames");
+        let keep_frames = compile(&file.text(file.keep_frames)?).ok_or_log("compile keep_frames");
+        match (drop_frames, keep_frames) {
+            (Some(None), _) => Ok((Self::default(), None)),
+            (Some(drop_frames), Some(keep_frames)) => {
+                let has_unnamed = file.locations.iter().any(|location| location.lines.is_empty());
+                let warning = has_unnamed.then(|| warning("those that it has no names for stay"));
+                Ok((Self { drop_frames, keep_frames }, warning))
             }
-            _ => (Self::default(), Some(note("callsite cannot read its pattern, so all stay"))),
-        })
+            _ => Ok((Self::default(), Some(warning("callsite cannot read its pattern, so all stay")))),
+        }
     }
 
     pub fn drops(&self, name: &str) -> bool {
-        let fits = |pattern: &Regex| pattern.is_match(without_parameters(&names::full(name, Some(name), "")));
-        self.dropped.as_ref().is_some_and(fits) && !self.kept.as_ref().is_some_and(fits)
+        let matches =
+            |pattern: &Regex| pattern.is_match(without_parameters(&names::full(name, Some(name), "")));
+        self.drop_frames.as_ref().is_some_and(matches) && !self.keep_frames.as_ref().is_some_and(matches)
     }
 }
 
+/// Compiles a pattern that must match a whole name. An empty pattern is the same as none.
+fn compile(pattern: &str) -> Result<Option<Regex>, regex::Error> {
+    if pattern.is_empty() { Ok(None) } else { Regex::new(&format!("^(?:{pattern})$")).map(Some) }
+}
+
+/// Shortens a name as `go tool pprof` does before it matches a pattern. PowerPC symbols may start with a dot.
 fn without_parameters(name: &str) -> &str {
     let name = name.strip_prefix('.').unwrap_or(name);
     let is_part_of_name = |at: usize| {
@@ -46,7 +55,7 @@ fn without_parameters(name: &str) -> &str {
 #[test]
 fn a_pattern_sees_a_name_demangled_and_without_its_parameters() {
     let pattern = r"^(operator new|malloc|\(anonymous namespace\)::F::operator\(\))$";
-    let pruning = Pruning { dropped: Regex::new(pattern).ok(), kept: None };
+    let pruning = Pruning { drop_frames: Regex::new(pattern).ok(), keep_frames: None };
     let names = [
         "operator new(unsigned long)",
         "_Znwm",

@@ -1,8 +1,8 @@
-//! The units that pprof's own tool knows.
+//! Converting the units that `go tool pprof` knows into callsite's.
 
 use callsite_profile::Unit;
 
-/// With how many of callsite's unit one of it is.
+/// Returns callsite's unit for the one that a file states, and the factor that converts values to it.
 pub fn meaning(stated: &str) -> Option<(Unit, u64)> {
     let stated = stated.to_lowercase();
     let singular = stated.strip_suffix('s').filter(|rest| rest.chars().count() > 1).unwrap_or(&stated);
@@ -24,7 +24,7 @@ pub fn meaning(stated: &str) -> Option<(Unit, u64)> {
     })
 }
 
-/// Of a clock's values, it is the period.
+/// Returns the greatest common divisor. That of a clock's values is its sampling period.
 pub fn common_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { common_divisor(b, a % b) }
 }
