@@ -102,7 +102,7 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
     let LineByLine { overall, function, lines, missing_source } = &report.body;
     let wording = Wording { event: &report.event, overall: *overall };
     page.paragraph(
-        Text::new(BOLD, &function.name).and(PLAIN, format!(": {}.", wording.shift(function.total))),
+        Text::new(BOLD, &function.name).and(PLAIN, format!(": {}.", wording.describe(function.total))),
     );
     changes(page, 0, &function.changes, usize::MAX);
     page.blank();

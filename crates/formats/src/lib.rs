@@ -1,4 +1,4 @@
-//! Other tools' formats, and reports as JSON.
+//! Reading and writing other tools' file formats, and writing reports as JSON and Markdown.
 
 pub mod diff_text;
 pub mod firefox;

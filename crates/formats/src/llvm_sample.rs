@@ -1,13 +1,14 @@
-//! The text that clang's `-fprofile-sample-use` reads.
+//! Writing LLVM's sample profile in its text form, which clang's `-fprofile-sample-use` reads.
 
 use callsite_analysis::reports::exports::line_counts::{Key, LineCounts};
 use std::io::{Result, Write};
 
-fn place((offset, discriminator): Key) -> String {
+/// Formats a line's offset from the start of its function, with its discriminator if it has one.
+fn line_location((offset, discriminator): Key) -> String {
     if discriminator == 0 { offset.to_string() } else { format!("{offset}.{discriminator}") }
 }
 
-/// Whether the text starts with a function's `NAME:TOTAL:ENTRIES`, and an indented line of it.
+/// Whether the text starts with a function's `NAME:TOTAL:ENTRIES`, followed by an indented line of its body.
 pub fn fits(text: &str) -> bool {
     let mut lines = text.lines().filter(|line| !line.starts_with('#'));
     let (Some(function), Some(body)) = (lines.next(), lines.next()) else { return false };
@@ -22,18 +23,17 @@ pub fn write(counts: &LineCounts, out: &mut dyn Write) -> Result<()> {
         match callers {
             // Samples do not tell how often a function was entered.
             [] => writeln!(out, "{name}:{}:0", counts.total)?,
-            _ => writeln!(out, "{indent}{}: {name}:{}", place(*site), counts.total)?,
+            _ => writeln!(out, "{indent}{}: {name}:{}", line_location(*site), counts.total)?,
         }
-        counts
-            .lines
-            .iter()
-            .try_for_each(|(key, count)| writeln!(out, "{indent} {}: {count}", place(*key)))?;
+        for (key, count) in &counts.lines {
+            writeln!(out, "{indent} {}: {count}", line_location(*key))?;
+        }
     }
     Ok(())
 }
 
 #[test]
-fn it_is_told_from_folded_stacks() {
+fn a_sample_profile_is_told_from_folded_stacks() {
     assert!(fits("main:30:0\n 1: 10\n 2.1: step:20\n  1: 20\n"));
     assert!(!fits("main;a.c:3:7 30\n main 2\n") && !fits("main:30:0\n") && !fits(""));
 }

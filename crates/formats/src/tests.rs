@@ -1,4 +1,4 @@
-//! What is exported keeps its costs, and reads back as it was written.
+//! Tests that an export keeps its costs, and reads back as it was written.
 
 use crate::{firefox, folded, pprof, svg};
 
@@ -14,17 +14,14 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use std::io::Read;
 
-fn written(
-    profile: &Profile,
-    write: impl FnOnce(&Selection, &mut Vec<u8>) -> std::io::Result<()>,
-) -> Vec<u8> {
+fn export(profile: &Profile, write: impl FnOnce(&Selection, &mut Vec<u8>) -> std::io::Result<()>) -> Vec<u8> {
     let mut bytes = Vec::new();
     write(&Selection::new(profile, &Query::default()).unwrap(), &mut bytes).unwrap();
     bytes
 }
 
 fn as_folded(profile: &Profile) -> String {
-    String::from_utf8(written(profile, |selection, out| {
+    String::from_utf8(export(profile, |selection, out| {
         folded::write(&stacks::named(selection).body, Unit::Occurrences, out)
     }))
     .unwrap()
@@ -32,13 +29,13 @@ fn as_folded(profile: &Profile) -> String {
 
 fn as_pprof(profile: &Profile) -> Vec<u8> {
     let (gzipped, mut bytes) =
-        (written(profile, |selection, out| pprof::write(&stacks::summed(selection).body, out)), Vec::new());
+        (export(profile, |selection, out| pprof::write(&stacks::summed(selection).body, out)), Vec::new());
     flate2::read::GzDecoder::new(&*gzipped).read_to_end(&mut bytes).unwrap();
     bytes
 }
 
-/// Every stack with the name, line and inlining of its frames, and its cost in the reported event.
-fn picture(profile: &Profile) -> BTreeMap<String, u64> {
+/// Returns each stack's cost in the default event. A stack is described by the name, line and inlining of its frames.
+fn costs_by_stack(profile: &Profile) -> BTreeMap<String, u64> {
     let (tables, ends) = (&profile.tables, profile.recording.stack_ends());
     let event = profile.recording.metadata.default_event.unwrap_or_default();
     let mut costs = BTreeMap::new();
@@ -58,15 +55,15 @@ fn picture(profile: &Profile) -> BTreeMap<String, u64> {
     costs
 }
 
-/// One function on line 13 with no file, and a sample for each row.
+/// Reads a pprof file that has a sample for each of `rows`, all on line 13 of one function that has no file.
 fn read_pprof(types: &[(&str, &str)], period: i64, rows: &[&[i64]]) -> Profile {
     use pprof::messages as pb;
-    let words = ["", "f"].into_iter().chain(types.iter().flat_map(|(name, unit)| [*name, *unit]));
+    let strings = ["", "f"].into_iter().chain(types.iter().flat_map(|(name, unit)| [*name, *unit]));
     let sample_types =
         Vec::from_iter((1..=types.len() as i64).map(|n| pb::ValueType { name: 2 * n, unit: 2 * n + 1 }));
     let line = pb::Line { function: 1, line: 13 };
     let file = pb::Profile {
-        strings: words.map(Into::into).collect(),
+        strings: strings.map(Into::into).collect(),
         period,
         period_type: sample_types.last().copied(),
         sample_types,
@@ -82,7 +79,7 @@ fn read_pprof(types: &[(&str, &str)], period: i64, rows: &[&[i64]]) -> Profile {
 }
 
 #[test]
-fn the_number_of_samples_in_a_pprof_file_does_not_rest_on_its_period() {
+fn the_number_of_samples_in_a_pprof_file_does_not_depend_on_its_period() {
     let counts =
         |profile: Profile| Vec::from_iter(profile.recording.samples.iter().map(|sample| sample.count));
     let cpu = ("cpu", "nanoseconds");
@@ -96,7 +93,7 @@ fn the_number_of_samples_in_a_pprof_file_does_not_rest_on_its_period() {
 fn a_pprof_line_needs_no_file() {
     let profile = read_pprof(&[pprof::SAMPLES], 0, &[&[1]]);
     let again = pprof::read(&as_pprof(&profile)).unwrap();
-    assert_eq!(Vec::from_iter(picture(&again).into_keys()), ["f None Some(13) false; Complete"]);
+    assert_eq!(Vec::from_iter(costs_by_stack(&again).into_keys()), ["f None Some(13) false; Complete"]);
 }
 
 proptest! {
@@ -112,20 +109,22 @@ proptest! {
     fn pprof_keeps_every_frame_line_and_cost(drawing in any_drawing()) {
         let profile = draw(&drawing);
         let again = pprof::read(&as_pprof(&profile)).unwrap();
-        prop_assert_eq!(picture(&again), picture(&profile));
-        prop_assert_eq!(picture(&pprof::read(&as_pprof(&again)).unwrap()), picture(&profile));
+        prop_assert_eq!(costs_by_stack(&again), costs_by_stack(&profile));
+        prop_assert_eq!(costs_by_stack(&pprof::read(&as_pprof(&again)).unwrap()), costs_by_stack(&profile));
     }
 
     #[test]
     fn a_merge_is_the_sum_of_its_parts(first in any_drawing(), second in any_drawing()) {
         let merged = merge([&first, &second].map(|drawing| Ok(draw(drawing)))).unwrap();
-        prop_assert_eq!(picture(&merged), picture(&draw(&format!("{first}\n{second}"))));
+        prop_assert_eq!(costs_by_stack(&merged), costs_by_stack(&draw(&format!("{first}\n{second}"))));
     }
 
     #[test]
     fn an_altered_pprof_file_is_refused_or_can_be_reported(drawing in any_drawing(), changes: Vec<(prop::sample::Index, u8)>) {
         let mut bytes = as_pprof(&draw(&drawing));
-        changes.iter().take(3).for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+        for (index, byte) in changes.iter().take(3) {
+            *index.get_mut(&mut bytes) = *byte;
+        }
         if let Some(profile) = pprof::read(&bytes).ok().filter(|profile| profile.recording.validate().is_ok()) {
             let report = top::top(&Selection::new(&profile, &Query::default()).unwrap(), top::Options::default());
             prop_assert_eq!(report.body.functions.iter().map(|row| row.self_cost).sum::<u64>(), report.event.total);
@@ -135,7 +134,7 @@ proptest! {
     #[test]
     fn the_firefox_tables_hold_the_same_stacks(drawing in any_drawing()) {
         let profile = draw(&drawing);
-        let file: Value = serde_json::from_slice(&written(&profile, |selection, out| firefox::write(&timeline(selection).body, out))).unwrap();
+        let file: Value = serde_json::from_slice(&export(&profile, |selection, out| firefox::write(&timeline(selection).body, out))).unwrap();
         let (thread, index) = (&file["threads"][0], |value: &Value| value.as_u64().map(|index| index as usize));
         let mut text = String::new();
         for (sample, stack) in thread["samples"]["stack"].as_array().unwrap().iter().enumerate() {
@@ -150,13 +149,13 @@ proptest! {
             frames.reverse();
             text += &format!("{} {}\n", frames.join(";"), thread["samples"]["weight"][sample]);
         }
-        prop_assert_eq!(picture(&draw(&text)), picture(&profile));
+        prop_assert_eq!(costs_by_stack(&draw(&text)), costs_by_stack(&profile));
     }
 
     #[test]
     fn any_name_stays_text_in_a_flame_graph(name in "[<>&\"'\\]\u{0}\u{1b}\u{ffff}a ]{1,12}") {
         let profile = folded::read(&format!("main;x{name}x 1\n")).unwrap();
-        let bytes = written(&profile, |selection, out| svg::write(&tree::tree(selection, tree::Options::default()), None, &name, out));
+        let bytes = export(&profile, |selection, out| svg::write(&tree::tree(selection, tree::Options::default()), None, &name, out));
         let text = String::from_utf8(bytes).unwrap();
         prop_assert!(!text.contains(|c: char| c == '\u{ffff}' || c.is_control() && c != '\n'), "{}", text);
         let mut reader = quick_xml::Reader::from_str(&text);

@@ -1,4 +1,4 @@
-//! A comparison as a comment for a pull request, in GitHub's Markdown.
+//! Writing a comparison as a comment for a pull request, in GitHub's Markdown.
 
 use super::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
 use callsite_analysis::comparisons::diff::Delta;
@@ -9,81 +9,87 @@ use callsite_profile::text::sanitize::sanitize;
 use callsite_profile::text::units;
 use std::io::{Result, Write};
 
-/// For each function. They are few, since a comment holds only 65,536 characters.
-const CHANGES_SHOWN: usize = 3;
+/// The most compiler changes that are listed for one function. A comment holds only 65,536 characters.
+const MAX_CHANGES: usize = 3;
 const PUNCTUATION: [char; 4] = [',', '.', ':', ';'];
 
-/// In a code span nothing is markup, a link or a mention. A table's bar still is.
-fn code(text: &str) -> String {
+/// Puts text in a code span, where nothing is markup, a link or a mention. A bar would still end a table's cell, so it
+/// is escaped.
+fn code_span(text: &str) -> String {
     let text = sanitize(text.trim());
-    let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
-    let (fence, pad) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
+    let longest_backtick_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let (fence, pad) =
+        ("`".repeat(longest_backtick_run + 1), if longest_backtick_run > 0 { " " } else { "" });
     if text.is_empty() { text } else { format!("{fence}{pad}{}{pad}{fence}", text.replace('|', "\\|")) }
 }
 
-/// A sentence that may have names in it.
+/// Formats a sentence that may have names in it. Any word that could be taken for markup goes in a code span.
 fn prose(text: &str) -> String {
     let is_plain = |word: &str| {
         !word.contains("www.")
-            && word
-                .trim_end_matches(':')
-                .chars()
-                .all(|letter| letter.is_alphanumeric() || ",.%()+-→'\"".contains(letter))
+            && word.trim_end_matches(':').chars().all(|c| c.is_alphanumeric() || ",.%()+-→'\"".contains(c))
     };
     let words = Vec::from_iter(text.split_whitespace());
-    let stretches = words.chunk_by(|a, b| is_plain(a) == is_plain(b));
-    Vec::from_iter(stretches.map(|words| if is_plain(words[0]) { words.join(" ") } else { names(words) }))
+    let runs = words.chunk_by(|a, b| is_plain(a) == is_plain(b));
+    Vec::from_iter(runs.map(|words| if is_plain(words[0]) { words.join(" ") } else { name_list(words) }))
         .join(" ")
 }
 
-/// A code span for each name of a list, with the sentence's punctuation outside.
-fn names(words: &[&str]) -> String {
+/// Puts each name of a list in a code span, and leaves the sentence's punctuation outside.
+fn name_list(words: &[&str]) -> String {
     let (mut spans, mut start, mut open_brackets) = (Vec::new(), 0, 0);
-    for (at, word) in words.iter().enumerate() {
+    for (index, word) in words.iter().enumerate() {
         open_brackets += word.matches(['<', '(', '[']).count();
         open_brackets = open_brackets.saturating_sub(word.matches(['>', ')', ']']).count());
-        if open_brackets == 0 && word.ends_with(PUNCTUATION) || at + 1 == words.len() {
-            let text = words[start..=at].join(" ");
+        if open_brackets == 0 && word.ends_with(PUNCTUATION) || index + 1 == words.len() {
+            let text = words[start..=index].join(" ");
             let (name, punctuation) = text.split_at(text.trim_end_matches(PUNCTUATION).len());
-            spans.push(code(name) + punctuation);
-            start = at + 1;
+            spans.push(code_span(name) + punctuation);
+            start = index + 1;
         }
     }
     spans.join(" ")
 }
 
-fn difference(shift: Delta, wording: &Wording) -> String {
-    if shift.significant {
-        format!("**{}** ({})", wording.difference(shift), Wording::ratio(shift))
+fn difference(delta: Delta, wording: &Wording) -> String {
+    if delta.significant {
+        format!("**{}** ({})", wording.difference(delta), Wording::ratio(delta))
     } else {
         "≈".to_owned()
     }
 }
 
-fn cells(shift: Delta, wording: &Wording) -> String {
+/// Formats the table cells `before`, `after` and `change`.
+fn cells(delta: Delta, wording: &Wording) -> String {
     format!(
         "{} | {} | {}",
-        prose(&wording.cost(shift.before)),
-        prose(&wording.cost(shift.after)),
-        difference(shift, wording)
+        prose(&wording.cost(delta.before)),
+        prose(&wording.cost(delta.after)),
+        difference(delta, wording)
     )
 }
 
-fn place(at: &Position) -> String {
+fn position(at: &Position) -> String {
     let file = at.file.as_deref().map(callsite_profile::names::file_name);
-    file.zip(at.line).map(|(file, line)| code(&format!("{file}:{line}"))).unwrap_or_default()
+    file.zip(at.line).map(|(file, line)| code_span(&format!("{file}:{line}"))).unwrap_or_default()
 }
 
-fn changes(changes: &[Change]) -> String {
-    let more = (changes.len() > CHANGES_SHOWN).then(|| format!("and {} more", changes.len() - CHANGES_SHOWN));
-    Vec::from_iter(changes.iter().take(CHANGES_SHOWN).map(|change| prose(&change.text)).chain(more))
-        .join("<br>")
+fn change_list(changes: &[Change]) -> String {
+    let mut items = Vec::from_iter(changes.iter().take(MAX_CHANGES).map(|change| prose(&change.text)));
+    if changes.len() > MAX_CHANGES {
+        items.push(format!("and {} more", changes.len() - MAX_CHANGES));
+    }
+    items.join("<br>")
 }
 
-fn warnings(warnings: &[String], out: &mut dyn Write) -> Result<()> {
-    warnings.iter().try_for_each(|warning| writeln!(out, "\n> {}", prose(warning)))
+fn write_warnings(warnings: &[String], out: &mut dyn Write) -> Result<()> {
+    for warning in warnings {
+        writeln!(out, "\n> {}", prose(warning))?;
+    }
+    Ok(())
 }
 
+/// Writes the table of the functions that changed.
 pub fn functions(report: &Report<Differences>, out: &mut dyn Write) -> Result<()> {
     let (body, wording) = (&report.body, Wording { event: &report.event, overall: report.body.overall });
     writeln!(out, "### Profile comparison\n\n{}\n", prose(&wording.headline()))?;
@@ -99,10 +105,10 @@ pub fn functions(report: &Report<Differences>, out: &mut dyn Write) -> Result<()
             writeln!(
                 out,
                 "| {} | {} | {} | {here} | {} |",
-                code(&row.name),
-                place(&row.at),
+                code_span(&row.name),
+                position(&row.at),
                 cells(row.total, &wording),
-                changes(&row.changes)
+                change_list(&row.changes)
             )?;
         }
         writeln!(out, "\n{HERE} ≈ is within the noise.")?;
@@ -113,15 +119,17 @@ pub fn functions(report: &Report<Differences>, out: &mut dyn Write) -> Result<()
     if body.moved_alike {
         writeln!(out, "\n{MOVED_ALIKE}")?;
     }
-    warnings(&report.warnings, out)
+    write_warnings(&report.warnings, out)
 }
 
-/// Only the lines that have a cost or were edited.
+/// Writes the comparison of one function, with only the lines that have a cost or were edited.
 pub fn lines(report: &Report<LineByLine>, out: &mut dyn Write) -> Result<()> {
     let LineByLine { overall, function, lines, .. } = &report.body;
     let wording = Wording { event: &report.event, overall: *overall };
-    writeln!(out, "### {}\n\n{}.\n", code(&function.name), prose(&wording.shift(function.total)))?;
-    function.changes.iter().try_for_each(|change| writeln!(out, "- {}", prose(&change.text)))?;
+    writeln!(out, "### {}\n\n{}.\n", code_span(&function.name), prose(&wording.describe(function.total)))?;
+    for change in &function.changes {
+        writeln!(out, "- {}", prose(&change.text))?;
+    }
     writeln!(out, "\n| line | before | after | change | source |\n|:--|--:|--:|--:|:--|")?;
     for line in lines.iter().filter(|line| line.total != Delta::default() || line.edit.is_some()) {
         let edit = line.edit.map_or("", |edit| match edit {
@@ -133,18 +141,18 @@ pub fn lines(report: &Report<LineByLine>, out: &mut dyn Write) -> Result<()> {
         writeln!(
             out,
             "| {}{edit} | {} | {} |",
-            place(&at),
+            position(&at),
             cells(line.total, &wording),
-            code(line.text.as_deref().unwrap_or_default())
+            code_span(line.text.as_deref().unwrap_or_default())
         )?;
     }
-    warnings(&report.warnings, out)
+    write_warnings(&report.warnings, out)
 }
 
 #[test]
 fn a_name_is_never_markup() {
-    assert_eq!(code("operator|"), r"`operator\|`");
-    assert_eq!(code("a`b``\n"), "``` a`b`` ```");
+    assert_eq!(code_span("operator|"), r"`operator\|`");
+    assert_eq!(code_span("a`b``\n"), "``` a`b`` ```");
     assert_eq!(
         prose("now inlines <T as Ord>::cmp at a.rs:3, @team #1"),
         "now inlines `<T` as `Ord>::cmp` at `a.rs:3`, `@team #1`"

@@ -1,4 +1,4 @@
-//! A pair of costs in words.
+//! The wording of a comparison, which the terminal, the web page, Markdown and flame graphs share.
 
 pub mod markdown;
 
@@ -6,6 +6,7 @@ use callsite_analysis::EventTotal;
 use callsite_analysis::comparisons::diff::{Delta, Overall};
 use callsite_profile::text::units;
 
+/// Formats the costs of one comparison: in the event's unit, or as shares under `--normalize`.
 pub struct Wording<'a> {
     pub event: &'a EventTotal,
     pub overall: Overall,
@@ -19,41 +20,42 @@ impl Wording<'_> {
         }
     }
 
-    /// `+120 ms`, or for shares `+4.0 points`.
-    pub fn difference(&self, shift: Delta) -> String {
-        let sign = if shift.after < shift.before { "-" } else { "+" };
+    /// Formats the absolute change: `+120 ms`, or `+4.0 points` for shares.
+    pub fn difference(&self, delta: Delta) -> String {
+        let sign = if delta.after < delta.before { "-" } else { "+" };
         match self.overall.normalized {
             true => format!(
                 "{sign}{:.1} points",
-                shift.size() as f64 * 100.0 / self.overall.cost.before.max(1) as f64
+                delta.size() as f64 * 100.0 / self.overall.cost.before.max(1) as f64
             ),
-            false => format!("{sign}{}", self.cost(shift.size())),
+            false => format!("{sign}{}", self.cost(delta.size())),
         }
     }
 
-    /// `+12%`, or `new` or `gone`.
-    pub fn ratio(shift: Delta) -> String {
-        match (shift.before, shift.after) {
+    /// Formats the relative change: `+12%`, `new` or `gone`.
+    pub fn ratio(delta: Delta) -> String {
+        match (delta.before, delta.after) {
             (0, _) => "new".to_owned(),
             (_, 0) => "gone".to_owned(),
             (before, after) => {
                 let percent = (after as f64 / before as f64 - 1.0) * 100.0;
-                // What is nearly gone must not read as -100%.
+                // A cost that is nearly gone must not read as -100%.
                 let decimals = usize::from(percent.abs() < 10.0 || percent <= -99.5);
                 format!("{percent:+.decimals$}%")
             }
         }
     }
 
-    /// `1.20 s → 900 ms, -300 ms (-25%)`.
-    pub fn shift(&self, shift: Delta) -> String {
-        let change = match shift.significant {
-            true => format!("{} ({})", self.difference(shift), Self::ratio(shift)),
+    /// Formats both costs and the change: `1.20 s → 900 ms, -300 ms (-25%)`.
+    pub fn describe(&self, delta: Delta) -> String {
+        let change = match delta.significant {
+            true => format!("{} ({})", self.difference(delta), Self::ratio(delta)),
             false => "within the noise".to_owned(),
         };
-        format!("{} → {}, {change}", self.cost(shift.before), self.cost(shift.after))
+        format!("{} → {}, {change}", self.cost(delta.before), self.cost(delta.after))
     }
 
+    /// Returns the sentences that open a comparison: the change in the total cost, and how it was measured.
     pub fn headline(&self) -> String {
         let Overall { cost, before_runs, after_runs, normalized } = self.overall;
         let absolute = Self { overall: Overall { normalized: false, ..self.overall }, ..*self };
@@ -66,10 +68,12 @@ impl Wording<'_> {
             ),
         };
         let shares = if normalized { " Functions are compared by their shares." } else { "" };
-        format!("{}: {}.{runs}{shares}", self.event.name, absolute.shift(cost))
+        format!("{}: {}.{runs}{shares}", self.event.name, absolute.describe(cost))
     }
 }
 
+/// Explains the columns of the table of functions.
 pub const HERE: &str = "before and after include all that a function calls. \"here\" is the change in its own lines, with the library code that they use.";
+/// The note for a comparison in which all functions changed by about the same factor.
 pub const MOVED_ALIKE: &str = "All functions changed alike, as they do when the machine is busier or the input larger. --normalize compares shares.";
 pub const NO_CHANGE: &str = "No function changed beyond the noise.";

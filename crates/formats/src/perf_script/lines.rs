@@ -17,7 +17,7 @@ pub enum Line<'t> {
     Header(Header<'t>),
     Frame(Frame<'t>),
     /// The file and line of the frame above.
-    SourceLine,
+    Source,
     /// A record that is not a sample, as `--show-mmap-events` prints.
     SideBand,
     /// A comment, or a field that callsite has no use for.
@@ -81,7 +81,7 @@ pub fn classify(text: &str) -> impl Iterator<Item = (usize, &str, Line<'_>)> {
     std::iter::from_fn(move || {
         let (number, line) = lines.next()?;
         let kind = classifier.classify(line, lines.peek().map_or("", |(_, next)| next));
-        classifier.is_in_sample = matches!(kind, Line::Header(_) | Line::Frame(_) | Line::SourceLine);
+        classifier.is_in_sample = matches!(kind, Line::Header(_) | Line::Frame(_) | Line::Source);
         classifier.is_at_start &= !classifier.is_in_sample;
         Some((number, line, kind))
     })
@@ -128,7 +128,7 @@ impl Classifier {
             return Line::Header(header);
         }
         if self.is_in_sample && frame.is_none() && is_source_line(line) {
-            return Line::SourceLine;
+            return Line::Source;
         }
         if self.starts_call_chain(&header, line, next) {
             return Line::Header(header);

@@ -156,7 +156,7 @@ impl<'t, Visit: FnMut(TextSample<'t>) -> Result<()>> Grouper<'t, Visit> {
                 self.sample = Some(TextSample { header, frames, has_call_chain: false });
             }
             Line::Frame(frame) => self.add_frame(number, frame)?,
-            Line::SourceLine => {
+            Line::Source => {
                 if let Some(frame) = self.sample.as_mut().and_then(|sample| sample.frames.last_mut()) {
                     frame.add_source_line(line);
                 }
@@ -232,7 +232,7 @@ impl<'t, Visit: FnMut(TextSample<'t>) -> Result<()>> Grouper<'t, Visit> {
         let frame = match kind {
             Line::Frame(frame) | Line::Header(Header { frame: Some(frame), .. }) => frame,
             Line::Header(_) => return !earlier_frames.is_empty(),
-            Line::SourceLine | Line::Unknown => return !has_final_newline,
+            Line::Source | Line::Unknown => return !has_final_newline,
             Line::Blank | Line::SideBand | Line::Ignored => return false,
         };
         if frame.has_module_path() || frame.is_inlined {

@@ -1,4 +1,4 @@
-//! A flame graph as one SVG file. It is whole as a picture, and its script adds zoom and search.
+//! Writing a flame graph as one SVG file. The picture is complete without its script, which adds zoom and search.
 
 use crate::diff_text::Wording;
 use callsite_analysis::Report;
@@ -8,13 +8,14 @@ use callsite_profile::text::sanitize::sanitize;
 use callsite_profile::text::units;
 use std::io::{Result, Write};
 
+// These sizes are in pixels.
 const WIDTH: u32 = 1200;
-const ROW: usize = 17;
-const TOP: usize = 78;
+const ROW_HEIGHT: usize = 17;
+const HEADER_HEIGHT: usize = 78;
 /// A narrower frame has no room for a name, until the script zooms in on it.
-const NAMED_FROM_PERCENT: f64 = 1.5;
+const MIN_LABELLED_PERCENT: f64 = 1.5;
 
-/// In pixels, on average.
+/// The average width of a character, in pixels.
 const CHARACTER_WIDTH: f64 = 6.5;
 
 const STYLE: &str = "
@@ -39,13 +40,13 @@ rect { stroke: #fff }
 .narrow text, .hidden { display: none }
 ";
 
-/// Hidden until the script runs.
+/// The search box and the reset button, which are hidden until the script runs.
 const CONTROLS: &str = r#"<foreignObject id="controls" class="hidden" x="432" y="29" width="760" height="28"><div xmlns="http://www.w3.org/1999/xhtml">
 <input id="search" type="search" size="32" placeholder="Search by regular expression ( / )" aria-label="Search"/>
 <button id="reset">Reset zoom</button> <output id="matched" style="font: 12px system-ui, sans-serif"/></div></foreignObject>"#;
 
-/// XML has no way to write most control characters.
-fn text(text: &str) -> String {
+/// Escapes text for XML, and replaces the characters that XML has no way to write.
+fn escape(text: &str) -> String {
     sanitize(text)
         .replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
         .replace('&', "&amp;")
@@ -55,9 +56,10 @@ fn text(text: &str) -> String {
         .replace('"', "&quot;")
 }
 
-fn class(node: &Node) -> String {
-    let kind = if let Some(shift) = node.delta {
-        ["down3", "down2", "down1", "same", "up1", "up2", "up3"][(shift.grade() + 3) as usize]
+/// Returns the CSS classes that give a frame its colour.
+fn colour_class(node: &Node) -> String {
+    let kind = if let Some(delta) = node.delta {
+        ["down3", "down2", "down1", "same", "up1", "up2", "up3"][(delta.grade() + 3) as usize]
     } else if node.own || node.may_be_own {
         "own"
     } else if node.is_missing {
@@ -68,7 +70,7 @@ fn class(node: &Node) -> String {
     format!("{kind}{}", if node.inlined { " inlined" } else { "" })
 }
 
-fn legend(is_comparison: bool, out: &mut dyn Write) -> Result<()> {
+fn write_legend(is_comparison: bool, out: &mut dyn Write) -> Result<()> {
     let legend: &[_] = match is_comparison {
         true => &[("up2", "costs more"), ("down2", "costs less"), ("same", "within the noise")],
         false => &[
@@ -82,17 +84,17 @@ fn legend(is_comparison: bool, out: &mut dyn Write) -> Result<()> {
         let x = 8 + index * 104;
         writeln!(
             out,
-            r#"<g class="{class}"><rect x="{x}" y="33" width="100" height="{ROW}"/><text x="{}" y="46">{label}</text></g>"#,
+            r#"<g class="{class}"><rect x="{x}" y="33" width="100" height="{ROW_HEIGHT}"/><text x="{}" y="46">{label}</text></g>"#,
             x + 4
         )?;
     }
     Ok(())
 }
 
-/// The class for a frame that is too narrow for its name. One that is tight shows the end of the name,
-/// which says more than its scopes.
-fn fit(name: &str, percent: f64) -> &'static str {
-    if percent < NAMED_FROM_PERCENT {
+/// Returns the CSS class for a frame that is too narrow for its name. A `narrow` frame shows no name. A `tight` one
+/// shows the end of the name, which says more than its scopes.
+fn label_class(name: &str, percent: f64) -> &'static str {
+    if percent < MIN_LABELLED_PERCENT {
         " narrow"
     } else if name.len() as f64 * CHARACTER_WIDTH > percent * f64::from(WIDTH) / 100.0 {
         " tight"
@@ -101,20 +103,21 @@ fn fit(name: &str, percent: f64) -> &'static str {
     }
 }
 
-/// `overall` is for a tree of two profiles.
+/// Writes the flame graph of a call tree. `overall` is given if the tree compares two profiles.
 pub fn write(
     report: &Report<Tree>,
     overall: Option<Overall>,
     title: &str,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let (event, nodes, whole) = (&report.event, &report.body.nodes, report.selected.total);
-    let height = TOP + ROW * (nodes.iter().map(|node| node.depth + 1).max().unwrap_or(0) + 1);
+    let (event, nodes, total) = (&report.event, &report.body.nodes, report.selected.total);
+    let height =
+        HEADER_HEIGHT + ROW_HEIGHT * (nodes.iter().map(|node| node.depth + 1).max().unwrap_or(0) + 1);
     let wording = overall.map(|overall| Wording { event, overall });
     let summary = match &wording {
         Some(wording) => wording.headline() + " A frame is as wide as its two costs together.",
         None => units::amount(
-            whole,
+            total,
             event.unit,
             &event.name,
             event.has_sample_counts.then_some(report.selected.samples),
@@ -123,38 +126,38 @@ pub fn write(
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(
         out,
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" data-total="{whole}">"#
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" data-total="{total}">"#
     )?;
     writeln!(out, r##"<style>{STYLE}</style><rect width="100%" height="100%" fill="#fff"/>"##)?;
-    writeln!(out, r#"<text class="title" x="8" y="22">{}</text>"#, text(title))?;
-    writeln!(out, r#"<text class="quiet" id="details" x="8" y="68">{}</text>"#, text(&summary))?;
-    legend(overall.is_some(), out)?;
+    writeln!(out, r#"<text class="title" x="8" y="22">{}</text>"#, escape(title))?;
+    writeln!(out, r#"<text class="quiet" id="details" x="8" y="68">{}</text>"#, escape(&summary))?;
+    write_legend(overall.is_some(), out)?;
     writeln!(out, r#"{CONTROLS}<g id="frames">"#)?;
 
-    // For each depth, where the next frame starts.
+    // For each depth, this holds the cost to the left of the next frame.
     let mut starts = vec![0];
     for node in nodes {
         let start = starts[node.depth];
         starts.truncate(node.depth);
         starts.extend([start + node.total, start]);
-        let [x, width] = [start, node.total].map(|cost| cost as f64 * 100.0 / whole.max(1) as f64);
-        let (name, fit) = (text(&node.name), fit(&node.name, width));
+        let [x, width] = [start, node.total].map(|cost| cost as f64 * 100.0 / total.max(1) as f64);
+        let (name, label_class) = (escape(&node.name), label_class(&node.name, width));
         let cost = match wording.as_ref().zip(node.delta) {
-            Some((wording, shift)) => wording.shift(shift),
-            None => format!("{}, {}", units::cost(node.total, event.unit), units::percent(node.total, whole)),
+            Some((wording, delta)) => wording.describe(delta),
+            None => format!("{}, {}", units::cost(node.total, event.unit), units::percent(node.total, total)),
         };
-        let place = node.declared.file.as_ref().map(|file| {
+        let declaration = node.declared.file.as_ref().map(|file| {
             format!(", {}:{}", callsite_profile::names::file_name(file), node.declared.line.unwrap_or(0))
         });
         writeln!(
             out,
-            r#"<svg class="{}{fit}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW}" data-start="{start}" data-total="{}"><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
-            class(node),
-            TOP + ROW * node.depth,
+            r#"<svg class="{}{label_class}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW_HEIGHT}" data-start="{start}" data-total="{}"><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
+            colour_class(node),
+            HEADER_HEIGHT + ROW_HEIGHT * node.depth,
             node.total,
             if node.inlined { " [inlined]" } else { "" },
-            text(&cost),
-            text(&place.unwrap_or_default()),
+            escape(&cost),
+            escape(&declaration.unwrap_or_default()),
         )?;
     }
     writeln!(out, "</g><script><![CDATA[\n{}]]></script></svg>", include_str!("zoom.js"))

@@ -1,8 +1,8 @@
-// Zoom and search in the exported flame graph. Frames come each before those that it calls.
+// Zoom and search in the exported flame graph. In the document, each frame comes before the frames that it calls.
 "use strict";
 
 (() => {
-  const [NAMED_FROM_PIXELS, CHARACTER_WIDTH] = [18, 6.5];
+  const [MIN_LABELLED_PIXELS, CHARACTER_WIDTH] = [18, 6.5];
 
   /** @param {string} id */
   const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -27,7 +27,7 @@
       const width = Math.min(start + total - to.start, to.total) / to.total - left;
       element.classList.toggle("hidden", width <= 0);
       element.classList.toggle("above", y < to.y);
-      element.classList.toggle("narrow", width * innerWidth < NAMED_FROM_PIXELS);
+      element.classList.toggle("narrow", width * innerWidth < MIN_LABELLED_PIXELS);
       element.classList.toggle("tight", width * innerWidth < name.length * CHARACTER_WIDTH);
       element.setAttribute("x", `${left * 100}%`);
       element.setAttribute("width", `${Math.max(width, 0) * 100}%`);
@@ -35,7 +35,7 @@
   }
 
   /**
-   * Text that is no regular expression, such as `operator(`, is looked for as it is.
+   * Text that is not a valid regular expression, such as `operator(`, is searched for literally.
    * @param {string} text
    * @returns {(name: string) => boolean}
    */
@@ -52,8 +52,10 @@
     const matches = matcher(search.value);
     let [matched, end] = [0, 0];
     for (const { element, start, total, name } of frames) {
+      const isMatch = search.value !== "" && matches(name);
+      element.classList.toggle("match", isMatch);
       // A frame inside one that matched is already counted.
-      if (element.classList.toggle("match", search.value !== "" && matches(name)) && start >= end) {
+      if (isMatch && start >= end) {
         [matched, end] = [matched + total, start + total];
       }
     }
