@@ -47,7 +47,7 @@ impl<'t> Frame<'t> {
 
     /// Adds the line that `-F +srcline` prints under a frame, such as `sort.c:17 (inlined)`.
     pub fn add_source_line(&mut self, text: &'t str) {
-        let text = text.trim();
+        let text = without_trailing_fields(text).trim();
         self.is_inlined |= text.ends_with(INLINED);
         let text = text.trim_end_matches(INLINED);
         let position = text.split_once(" (discriminator").map_or(text, |(position, _)| position).trim();
@@ -71,7 +71,7 @@ pub fn is_source_line(line: &str) -> bool {
         Regex::new(r"(?:[:+][0-9?]+|\S\[[0-9a-f]+\]|\(discriminator [0-9]+\)|\(inlined\))\s*$")
             .expect("the pattern is valid")
     });
-    ENDING.is_match(line)
+    ENDING.is_match(without_trailing_fields(line))
 }
 
 /// Removes the fields that perf prints after the frames: `insn`, `insnlen`, `iregs`, `uregs`, `ipc` and `brstack`.

@@ -211,7 +211,7 @@ impl<'t> Header<'t> {
                 self.period = Some(number);
                 spare_width = last.width.saturating_sub(PERIOD_WIDTH);
                 leading = before;
-            } else if !last.is_padded() && (!is_padded || before.is_empty() && self.event.is_some()) {
+            } else if !last.is_padded() && (!is_padded || before.is_empty() && !rest.is_empty()) {
                 self.possible_period = Some(number);
             }
         }

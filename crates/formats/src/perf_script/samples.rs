@@ -1,6 +1,6 @@
 //! Grouping the lines of the text into samples.
 
-use super::frame::Frame;
+use super::frame::{Frame, parse_address};
 use super::header::Header;
 use super::lines::{Line, classify, classify_start, is_bare_sample};
 use crate::import::MAX_STACK_DEPTH;
@@ -80,11 +80,19 @@ pub fn for_each_sample<'t>(
     let content_end = text.trim_end().len();
     let has_final_newline = text[content_end..].contains(['\n', '\r']);
     let (mut follows_blank_line, mut cut_line) = (false, None);
-    for (number, line, kind) in classify(text) {
+    for (number, line, mut kind) in classify(text) {
         // Every line is a slice of the text, so its address gives its offset.
         let line_end = line.as_ptr().addr() - text.as_ptr().addr() + line.len();
         let is_blank = matches!(kind, Line::Blank);
-        if line_end >= content_end && grouper.is_cut_short(&kind, has_final_newline) {
+        let is_last = line_end >= content_end;
+        // A frame that is cut inside its address is no longer aligned with the others.
+        if is_last
+            && matches!(kind, Line::Ignored)
+            && let Some(address) = parse_address(line.trim())
+        {
+            kind = Line::Frame(Frame { address, ..Frame::default() });
+        }
+        if is_last && grouper.is_cut_short(&kind, has_final_newline) {
             cut_line = Some(number);
             // If the cut took a sample's only frame, nothing says where that sample was.
             let has_no_frames = grouper.sample.as_ref().is_some_and(|sample| sample.frames.is_empty());
@@ -113,7 +121,7 @@ pub fn for_each_sample<'t>(
     }
     if let Some(number) = grouper.possible_period {
         warnings.push(format!(
-            "The number {number} in each sample could be a thread ID or a period. It was not read as a period, so each \
+            "Each sample has a number, such as {number}, that could be a thread ID or a period. It was not read as a period, so each \
              sample counts as 1. Add `time` to the fields of `perf script -F` to tell them apart."
         ));
     }
@@ -135,7 +143,7 @@ struct Grouper<'t, Visit> {
     last_frames: Vec<Frame<'t>>,
     /// The symbols of the frames so far that had no module after them.
     symbols: FxHashSet<&'t str>,
-    /// The `possible_period` of the headers so far, which must all agree.
+    /// The `possible_period` of the first header that had one.
     possible_period: Option<u64>,
     skipped: Option<SkippedLines>,
 }
@@ -216,8 +224,11 @@ impl<'t, Visit: FnMut(TextSample<'t>) -> Result<()>> Grouper<'t, Visit> {
     /// Refuses a number that may be the period if it varies, because the shares then depend on what it is.
     fn check_possible_period(&mut self, line_number: usize, header: &Header) -> Result<()> {
         let Some(number) = header.possible_period else { return Ok(()) };
+        let first = *self.possible_period.get_or_insert(number);
+        // Intact text of `-F tid,ip,sym` looks like this too, and has a different number for each thread.
+        let is_likely_tid = header.event.is_none() && header.frame.is_some() && header.thread_name.is_empty();
         ensure!(
-            *self.possible_period.get_or_insert(number) == number,
+            number == first || is_likely_tid,
             "the number {number} in line {line_number} could be a thread ID or a period, because the line has no time \
              and no padding. Add `time` to the fields of `perf script -F`"
         );

@@ -106,3 +106,10 @@ fn other_text_is_not_taken_for_perf_script() {
         assert!(!fits(text), "{text}");
     }
 }
+
+#[test]
+fn a_source_line_may_have_an_instruction_after_it() {
+    let profile = read(&"     55c809cfa20d major\n  spin.h:19 insn: 48 3d e0\n".repeat(2)).unwrap();
+    assert_eq!(describe(&profile), [": major 1", ": major 1"]);
+    assert_eq!(profile.tables.path(profile.tables.functions.raw[0].declared.file), Some("spin.h"));
+}
