@@ -184,7 +184,9 @@ impl<'p> Api<'p> {
                 let source = self.inspector.listing(parse_id(&tables.functions, function)?);
                 json(Listing::new(source, tables, &self.remarks))
             }
-            ["symbol", symbol] => json(machine(self.subject.profile, parse_id(&tables.symbols, symbol)?, &self.callees)),
+            ["symbol", symbol] => {
+                json(machine(self.subject.profile, parse_id(&tables.symbols, symbol)?, &self.callees))
+            }
             _ => bail!("There is no such report."),
         }
     }

@@ -116,5 +116,8 @@ fn a_log_that_could_not_grow_says_how_much_it_lacks() {
             && warning_text.contains("missing from the profile's file"),
         "{warning_text}"
     );
-    assert!(["-F", "last moment", "waiting"].iter().all(|text| !warning_text.contains(text)), "{warning_text}");
+    assert!(
+        ["-F", "last moment", "waiting"].iter().all(|text| !warning_text.contains(text)),
+        "{warning_text}"
+    );
 }

@@ -109,7 +109,8 @@ impl Interner {
             }
         });
         if let Some(part) = part {
-            self.async_parts.insert((part.path, part.is_body(), definition.declared.file), (*function, part.role));
+            self.async_parts
+                .insert((part.path, part.is_body(), definition.declared.file), (*function, part.role));
         }
         let row =
             Instantiation { function: *function, linkage_name, arguments: name.arguments, moved_to: None };

@@ -1,89 +1,111 @@
-//! Which of a pprof file's functions are one function.
+//! Deciding which entries in a pprof file's table of functions are the same function.
 
-use callsite_profile::names::{Name, go_generic};
+use callsite_profile::names::{Name, go_generic, is_mangled};
 use callsite_profile::{Builder, Function, FunctionId, Instantiation, InstantiationId, ModuleId, SourceLine};
 use rustc_hash::FxHashMap;
 
-/// As the file has it.
+/// A function as the file gives it.
 #[derive(Clone, Default)]
-pub struct Written {
+pub struct RawFunction {
     pub name: String,
+    /// pprof's term for the linkage name.
     pub system_name: String,
     pub declared: SourceLine,
 }
 
+/// What tells one function from another.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
-    /// Its name holds for all of a program, wherever a build puts it.
-    Go(String),
-    Declared(String, SourceLine),
-    /// With the parameters, if a linkage name gives them.
-    Named(String, String, SourceLine, Option<ModuleId>),
+    /// The name of a Go function is unique in its program, even if different builds start it on different lines.
+    Go {
+        name: String,
+    },
+    Declared {
+        name: String,
+        declared: SourceLine,
+    },
+    /// Without a start line, the parameters in the linkage name tell overloads apart. Without a file, the module
+    /// tells apart functions with the same name.
+    Undeclared {
+        name: String,
+        signature: String,
+        declared: SourceLine,
+        module: Option<ModuleId>,
+    },
 }
 
-#[derive(Default)]
 pub struct Functions {
     known: FxHashMap<Identity, FunctionId>,
-    /// By both names, where all that have a start line agree on it.
+    /// The declaration for each name and system name, or `None` if the entries that have a start line disagree.
     declarations: FxHashMap<(String, String), Option<SourceLine>>,
 }
 
 impl Functions {
-    /// A function has one file in this format, so text that it includes makes a second with no start line.
-    pub fn new<'a>(all: impl Iterator<Item = &'a Written>) -> Self {
+    pub fn new<'a>(all: impl Iterator<Item = &'a RawFunction>) -> Self {
         let mut declarations = FxHashMap::default();
-        for Written { name, system_name, declared } in all.filter(|written| written.declared.line.is_some()) {
-            declarations
-                .entry((name.clone(), system_name.clone()))
-                .or_insert(Some(*declared))
-                .take_if(|known| known != declared);
+        for RawFunction { name, system_name, declared } in all.filter(|raw| raw.declared.line.is_some()) {
+            let agreed = declarations.entry((name.clone(), system_name.clone())).or_insert(Some(*declared));
+            if *agreed != Some(*declared) {
+                *agreed = None;
+            }
         }
         Self { declarations, known: FxHashMap::default() }
     }
 
+    /// Returns where a function is declared. An entry has only one file, so text that a function includes from another
+    /// file makes a second entry with no start line. That entry takes the declaration of the first.
+    fn declaration(&self, raw: &RawFunction) -> SourceLine {
+        if raw.declared.file.is_some()
+            && raw.declared.line.is_none()
+            && let Some(Some(declared)) = self.declarations.get(&(raw.name.clone(), raw.system_name.clone()))
+        {
+            return *declared;
+        }
+        raw.declared
+    }
+
+    /// Adds the instantiation that an entry stands for, and its function if that is new.
     pub fn instantiation(
         &mut self,
-        built: &mut Builder,
-        written: &Written,
+        builder: &mut Builder,
+        raw: &RawFunction,
         module: ModuleId,
     ) -> InstantiationId {
-        let Written { name, system_name, mut declared } = written.clone();
-        if declared.file.is_some() && declared.line.is_none() {
-            declared = self
-                .declarations
-                .get(&(name.clone(), system_name.clone()))
-                .copied()
-                .flatten()
-                .unwrap_or(declared);
-        }
-        let is_mangled = callsite_profile::names::is_mangled(&system_name);
-        let is_go = built.profile.tables.path(declared.file).is_some_and(|path| path.ends_with(".go"));
-        let symbol = if is_mangled { Name::of_symbol(&system_name) } else { Name::plain(&system_name) };
-        let generic = go_generic(&name).filter(|_| is_go);
-        let linkage_name = Some(system_name.clone())
-            .filter(|name| !name.is_empty())
-            .or(generic.as_ref().map(|_| name.clone()));
-        let name = generic.unwrap_or(if name.is_empty() || name == system_name {
-            symbol.short.clone()
+        let RawFunction { name, system_name, .. } = raw;
+        let declared = self.declaration(raw);
+        let is_go = builder.profile.tables.path(declared.file).is_some_and(|path| path.ends_with(".go"));
+        let symbol =
+            if is_mangled(system_name) { Name::of_symbol(system_name) } else { Name::plain(system_name) };
+        let generic_name = go_generic(name).filter(|_| is_go);
+        let linkage_name = if system_name.is_empty() {
+            generic_name.is_some().then(|| name.clone())
         } else {
-            name
-        });
-        let identity = match declared {
-            _ if is_go => Identity::Go(name.clone()),
-            SourceLine { line: Some(_), .. } => Identity::Declared(name.clone(), declared),
-            SourceLine { file, .. } => Identity::Named(
-                name.clone(),
-                symbol.global_key().to_owned(),
-                declared,
-                file.is_none().then_some(module),
-            ),
+            Some(system_name.clone())
         };
-        let functions = &mut built.profile.tables.functions;
+        let name = match generic_name {
+            Some(generic_name) => generic_name,
+            None if name.is_empty() || name == system_name => symbol.short.clone(),
+            None => name.clone(),
+        };
+        let identity = if is_go {
+            Identity::Go { name: name.clone() }
+        } else if declared.line.is_some() {
+            Identity::Declared { name: name.clone(), declared }
+        } else {
+            let module = declared.file.is_none().then_some(module);
+            Identity::Undeclared {
+                name: name.clone(),
+                signature: symbol.global_key().to_owned(),
+                declared,
+                module,
+            }
+        };
+        let functions = &mut builder.profile.tables.functions;
         let function = *self
             .known
             .entry(identity)
             .or_insert_with(|| functions.push_and_get_key(Function { name, declared }));
         let moved_to = declared.line.filter(|line| Some(*line) != functions[function].declared.line);
-        built.instantiation(Instantiation { function, linkage_name, arguments: String::new(), moved_to })
+        builder.instantiation(Instantiation { function, linkage_name, arguments: String::new(), moved_to })
     }
 }

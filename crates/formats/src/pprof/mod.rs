@@ -6,6 +6,8 @@ mod limits;
 pub mod messages;
 mod pruning;
 mod read;
+mod sample_types;
+mod stacks;
 pub mod units;
 mod write;
 
@@ -18,8 +20,8 @@ pub use write::{encode, message, write};
 
 /// The key of the label that holds the name of a sample's thread.
 const THREAD_LABEL: &str = "thread";
-/// The keys of the labels that hold a sample's process ID and thread ID.
-const ID_LABELS: [&str; 2] = ["pid", "tid"];
+const PID_LABEL: &str = "pid";
+const TID_LABEL: &str = "tid";
 /// The name and unit of the sample type that says how many samples a row stands for.
 pub const SAMPLES: (&str, &str) = ("samples", "count");
 

@@ -1,6 +1,6 @@
-//! From summed stacks to a gzipped pprof file.
+//! Writing summed stacks as a gzipped pprof file.
 
-use super::{ID_LABELS, SAMPLES, THREAD_LABEL, messages as pb};
+use super::{PID_LABEL, SAMPLES, THREAD_LABEL, TID_LABEL, messages as pb};
 use callsite_analysis::reports::exports::stacks::Summed;
 use callsite_profile::names::go_generic;
 use callsite_profile::{
@@ -10,34 +10,55 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::{Result, Write};
 
-/// Libraries all start near 0, and pprof expects mappings that do not overlap.
-const BETWEEN_MAPPINGS: u64 = 1 << 36;
+/// The distance between the starts of two mappings. The ELF addresses of all libraries start near 0, but pprof expects
+/// mappings that do not overlap.
+const MAPPING_SPACING: u64 = 1 << 36;
+
+/// What a location in the file stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum LocationKey {
+    Code(LocationId),
+    /// The missing callers of an incomplete stack. This location's function is named with the label of the end.
+    End(StackEnd),
+}
+
+/// The fields of a function in the file, apart from its ID. The first three are indexes into the string table.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct FunctionKey {
+    name: i64,
+    system_name: i64,
+    file: i64,
+    start_line: i64,
+}
 
 struct Writer<'p> {
     profile: &'p Profile,
     file: pb::Profile,
     strings: FxHashMap<&'p str, i64>,
-    /// The ID of each module's mapping, and what is added to its addresses.
+    /// The ID of each module's mapping, and the bias that is added to its addresses.
     mappings: Table<ModuleId, (u64, u64)>,
-    functions: FxHashMap<[i64; 4], u64>,
-    locations: FxHashMap<std::result::Result<LocationId, StackEnd>, u64>,
+    functions: FxHashMap<FunctionKey, u64>,
+    locations: FxHashMap<LocationKey, u64>,
 }
 
 pub fn write(summed: &Summed, out: &mut dyn Write) -> Result<()> {
     encode(&message(summed), out)
 }
 
+/// Writes a message as a gzipped pprof file.
 pub fn encode(file: &pb::Profile, out: &mut dyn Write) -> Result<()> {
     let mut compressor = flate2::write::GzEncoder::new(out, flate2::Compression::default());
     compressor.write_all(&file.encode_to_vec())?;
     compressor.finish().map(drop)
 }
 
+/// Converts summed stacks to pprof's message.
 pub fn message(summed: &Summed) -> pb::Profile {
     let (profile, metadata) = (summed.profile, &summed.profile.recording.metadata);
     let (file, strings, mappings, functions, locations) = Default::default();
     let mut writer = Writer { profile, file, strings, mappings, functions, locations };
-    writer.text("");
+    // The string table must start with the empty string.
+    writer.intern("");
     writer.add_mappings();
 
     // Go's compiler and Pyroscope look for `samples` and `cpu`.
@@ -47,14 +68,17 @@ pub fn message(summed: &Summed) -> pb::Profile {
     let counts = has_counts.then(|| writer.value_type(SAMPLES.0, SAMPLES.1));
     let types = Vec::from_iter(summed.events.iter().map(|event| writer.event_type(*event)));
     for row in &summed.rows {
-        let locations = profile
-            .recording
-            .locations_of(row.stack)
-            .map(Ok)
-            .chain((row.end != StackEnd::Complete).then_some(Err(row.end)));
+        let mut locations = Vec::new();
+        for location in profile.recording.locations_of(row.stack) {
+            locations.push(writer.location(LocationKey::Code(location)));
+        }
+        if row.end != StackEnd::Complete {
+            locations.push(writer.location(LocationKey::End(row.end)));
+        }
+        let count = has_counts.then_some(row.samples);
         let sample = pb::Sample {
-            locations: locations.map(|location| writer.location(location)).collect(),
-            values: counts.map(|_| row.samples).iter().chain(&row.costs).map(|value| *value as i64).collect(),
+            locations,
+            values: count.iter().chain(&row.costs).map(|value| *value as i64).collect(),
             labels: writer
                 .labels(&profile.recording.threads[row.thread], profile.recording.labels(row.labels)),
         };
@@ -74,7 +98,7 @@ pub fn message(summed: &Summed) -> pb::Profile {
         .pprof
         .iter()
         .flat_map(|extras| &extras.comments)
-        .map(|comment| writer.text(comment))
+        .map(|comment| writer.intern(comment))
         .collect();
     pb::Profile {
         sample_types: counts.into_iter().chain(types).collect(),
@@ -89,7 +113,8 @@ pub fn message(summed: &Summed) -> pb::Profile {
 }
 
 impl<'p> Writer<'p> {
-    fn text(&mut self, text: &'p str) -> i64 {
+    /// Returns the index of a string in the string table.
+    fn intern(&mut self, text: &'p str) -> i64 {
         *self.strings.entry(text).or_insert_with(|| {
             self.file.strings.push(text.into());
             self.file.strings.len() as i64 - 1
@@ -97,58 +122,58 @@ impl<'p> Writer<'p> {
     }
 
     fn value_type(&mut self, name: &'p str, unit: &'p str) -> pb::ValueType {
-        pb::ValueType { name: self.text(name), unit: self.text(unit) }
+        pb::ValueType { name: self.intern(name), unit: self.intern(unit) }
     }
 
     fn event_type(&mut self, event: EventId) -> pb::ValueType {
         let metadata = &self.profile.recording.metadata;
         let event = &metadata.events[event];
-        let stated =
+        let stated_unit =
             metadata.pprof.iter().flat_map(|extras| &extras.units).find(|(name, _)| *name == event.name);
         let unit = match event.unit {
             Unit::Nanoseconds => "nanoseconds",
             Unit::Bytes => "bytes",
             Unit::Millionths => "millionths",
-            Unit::Occurrences => stated.map_or(SAMPLES.1, |(_, unit)| unit),
+            Unit::Occurrences => stated_unit.map_or(SAMPLES.1, |(_, unit)| unit),
         };
         self.value_type(if event.name == "cpu-clock" { "cpu" } else { &event.name }, unit)
     }
 
-    /// The first is taken to be the program's.
+    /// Adds a mapping for each module. The program comes first, because that is where pprof looks for it.
     fn add_mappings(&mut self) {
         let Profile { recording, tables } = self.profile;
-        let mut ends: Table<ModuleId, u64> = vec![0; recording.modules.len()].into();
-        recording
-            .locations
-            .iter()
-            .for_each(|at| ends[at.module] = ends[at.module].max(at.address.number().saturating_add(1)));
+        let mut end_addresses: Table<ModuleId, u64> = vec![0; recording.modules.len()].into();
+        for location in &recording.locations {
+            let end = &mut end_addresses[location.module];
+            *end = location.address.number().saturating_add(1).max(*end);
+        }
         let mut modules = Vec::from_iter(recording.modules.iter_enumerated());
         modules.retain(|(_, module)| module.kind != ModuleKind::NotGiven || module.is_mapped);
         modules.sort_by_key(|(_, module)| !module.executable);
         self.mappings = vec![(0, 0); recording.modules.len()].into();
-        for (number, (id, module)) in modules.into_iter().enumerate() {
-            let base = if module.is_mapped || module.kind == ModuleKind::Jit {
+        for (index, (id, module)) in modules.into_iter().enumerate() {
+            let bias = if module.is_mapped || module.kind == ModuleKind::Jit {
                 0
             } else {
-                number as u64 * BETWEEN_MAPPINGS
+                index as u64 * MAPPING_SPACING
             };
             let (address, offset, size) =
                 module.code.map_or((0, 0, 0), |code| (code.address, code.offset, code.size));
             let debug_status = &tables.modules[id];
             let has_lines = debug_status.debug_file.is_some() || debug_status.is_named_by_profile;
             let mapping = pb::Mapping {
-                id: number as u64 + 1,
-                start: address.wrapping_add(base),
-                limit: address.saturating_add(size).max(ends[id]).saturating_add(base),
+                id: index as u64 + 1,
+                start: address.wrapping_add(bias),
+                limit: address.saturating_add(size).max(end_addresses[id]).saturating_add(bias),
                 offset,
-                file: self.text(if module.kind == ModuleKind::NotGiven { "" } else { &module.path }),
-                build_id: self.text(module.build_id.as_deref().unwrap_or_default()),
+                file: self.intern(if module.kind == ModuleKind::NotGiven { "" } else { &module.path }),
+                build_id: self.intern(module.build_id.as_deref().unwrap_or_default()),
                 has_functions: has_lines || debug_status.symbol_table,
                 has_files: has_lines,
                 has_lines,
                 has_inlined_frames: has_lines,
             };
-            self.mappings[id] = (mapping.id, base);
+            self.mappings[id] = (mapping.id, bias);
             self.file.mappings.push(mapping);
         }
     }
@@ -157,17 +182,19 @@ impl<'p> Writer<'p> {
         let mut labels = Vec::new();
         let mut add = |key, text, number, unit| {
             labels.push(pb::Label {
-                key: self.text(key),
-                text: self.text(text),
+                key: self.intern(key),
+                text: self.intern(text),
                 number,
-                unit: self.text(unit),
+                unit: self.intern(unit),
             })
         };
         if !thread.name.is_empty() {
             add(THREAD_LABEL, &thread.name, 0, "");
         }
-        for (key, id) in ID_LABELS.into_iter().zip([thread.pid, thread.tid]).filter(|(_, id)| *id != 0) {
-            add(key, "", id.into(), "");
+        for (key, id) in [(PID_LABEL, thread.pid), (TID_LABEL, thread.tid)] {
+            if id != 0 {
+                add(key, "", id.into(), "");
+            }
         }
         for label in others {
             match &label.unit {
@@ -178,9 +205,10 @@ impl<'p> Writer<'p> {
         labels
     }
 
-    fn function(&mut self, key: [i64; 4]) -> u64 {
+    fn function(&mut self, key: FunctionKey) -> u64 {
         *self.functions.entry(key).or_insert_with(|| {
-            let (id, [name, system_name, file, start_line]) = (self.file.functions.len() as u64 + 1, key);
+            let id = self.file.functions.len() as u64 + 1;
+            let FunctionKey { name, system_name, file, start_line } = key;
             self.file.functions.push(pb::Function { id, name, system_name, file, start_line });
             id
         })
@@ -192,47 +220,45 @@ impl<'p> Writer<'p> {
             (&tables.functions[frame.function], &tables.instantiations[frame.instantiation]);
         let number = |line: Option<std::num::NonZeroU32>| line.map_or(0, |line| line.get().into());
         let is_go = tables.path(function.declared.file).is_some_and(|path| path.ends_with(".go"));
-        let key = [
-            // Go's compiler knows an instantiation by its full name.
-            self.text(
-                instantiation
-                    .linkage_name
-                    .as_deref()
-                    .filter(|name| go_generic(name).is_some_and(|short| short == function.name))
-                    .unwrap_or(&function.name),
-            ),
-            self.text(instantiation.linkage_name.as_deref().unwrap_or_default()),
-            self.text(tables.path(frame.at.file).unwrap_or_default()),
-            number(
-                instantiation
-                    .moved_to
-                    .or(function.declared.line)
-                    .filter(|_| frame.at.file == function.declared.file || is_go),
-            ),
-        ];
+        let linkage_name = instantiation.linkage_name.as_deref().unwrap_or_default();
+        // Go's compiler knows an instantiation by its full name.
+        let is_go_instantiation = go_generic(linkage_name).is_some_and(|short| short == function.name);
+        // Text that is included from another file gets an entry of its own, which has no start line.
+        let has_start_line = frame.at.file == function.declared.file || is_go;
+        let key = FunctionKey {
+            name: self.intern(if is_go_instantiation { linkage_name } else { &function.name }),
+            system_name: self.intern(linkage_name),
+            file: self.intern(tables.path(frame.at.file).unwrap_or_default()),
+            start_line: if has_start_line {
+                number(instantiation.moved_to.or(function.declared.line))
+            } else {
+                0
+            },
+        };
         pb::Line { function: self.function(key), line: number(frame.at.line) }
     }
 
-    /// The end of a stack that is not complete is a location with its label for a name.
-    fn location(&mut self, key: std::result::Result<LocationId, StackEnd>) -> u64 {
+    /// Returns the ID of a location in the file, and adds the location if it is new.
+    fn location(&mut self, key: LocationKey) -> u64 {
         if let Some(id) = self.locations.get(&key) {
             return *id;
         }
         let (Profile { recording, tables }, id) = (self.profile, self.file.locations.len() as u64 + 1);
         let location = match key {
-            Ok(location) => {
+            LocationKey::Code(location) => {
                 let at = recording.locations[location];
-                let (mapping, base) = self.mappings[at.module];
-                // Whoever has the binary can name what has only an offset.
+                let (mapping, bias) = self.mappings[at.module];
+                // Code that callsite knows only by its offset gets no lines, so that pprof can symbolize it later.
                 let has_names = recording.modules[at.module].unreadable.is_none()
                     || tables.modules[at.module].symbol_table;
                 let lines =
                     tables.chain(location).filter(|_| has_names).map(|frame| self.line(frame)).collect();
-                pb::Location { id, mapping, address: at.address.number().wrapping_add(base), lines }
+                pb::Location { id, mapping, address: at.address.number().wrapping_add(bias), lines }
             }
-            Err(end) => {
+            LocationKey::End(end) => {
                 self.file.strings.push(end.label().unwrap_or_default().into());
-                let function = self.function([self.file.strings.len() as i64 - 1, 0, 0, 0]);
+                let name = self.file.strings.len() as i64 - 1;
+                let function = self.function(FunctionKey { name, ..FunctionKey::default() });
                 pb::Location { id, mapping: 0, address: 0, lines: vec![pb::Line { function, line: 0 }] }
             }
         };

@@ -5,7 +5,9 @@ use crate::reports::assembly;
 use callsite_binary::arch::{Printer, Syntax};
 use callsite_binary::disassembly::Code;
 use callsite_profile::names::PLT_SUFFIX;
-use callsite_profile::{FunctionId, InstanceId, ModuleId, Profile, SourceLine, SymbolId, SymbolTables, Target};
+use callsite_profile::{
+    FunctionId, InstanceId, ModuleId, Profile, SourceLine, SymbolId, SymbolTables, Target,
+};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 

@@ -87,7 +87,8 @@ impl PgoDiagnostics {
                 renamed_names.insert(name);
             }
         }
-        let missing = self.missing.iter().filter(|symbol| !renamed_names.contains(&names::stable_name(symbol)));
+        let missing =
+            self.missing.iter().filter(|symbol| !renamed_names.contains(&names::stable_name(symbol)));
         ProfileUse {
             branches: self.branches,
             // A program that only calls a library may have no branch of its own, so that alone proves nothing.
