@@ -8,17 +8,17 @@
 compile_error!("callsite can record only on Linux on x86-64");
 
 mod events;
+mod process;
 mod processor;
 pub mod session;
 mod sources;
-mod target;
 mod unwind;
 
+pub use process::Target;
+pub use process::inherited::{restore_signals_in, set_own_dispositions};
+pub use process::signals::Signals;
 pub use session::shutdown::{kill_family, shut_down};
 pub use session::watch::Ending;
 pub use sources::perf_data::is_perf_data;
 pub use sources::sampler::choose_sampler;
 pub use sources::settings::{MAX_STACK_SIZE, Method, Rate, Settings};
-pub use target::Target;
-pub use target::inherited::{restore_signals_in, set_own_dispositions};
-pub use target::signals::Signals;

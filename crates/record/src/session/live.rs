@@ -7,12 +7,12 @@
 use super::runs::Runs;
 use super::watch::Ending;
 use crate::events::queue::{Receiver, queue};
+use crate::process::signals::Signals;
+use crate::process::{Running, Target};
 use crate::processor::origins::Provenance;
 use crate::processor::{SampleProcessor, SharedProcessor};
 use crate::sources::sampler::Sampler;
 use crate::sources::settings::Settings;
-use crate::target::signals::Signals;
-use crate::target::{Running, Target};
 use anyhow::Result;
 use callsite_binary::Lookup;
 use callsite_binary::remarks::Records;

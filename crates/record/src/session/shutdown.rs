@@ -1,8 +1,8 @@
 //! Ending a program that callsite started and that is still running when the recording stops.
 
 use super::watch::{Ending, POLL_INTERVAL};
-use crate::target::signals::{Interrupt, Signals};
-use crate::target::{Running, process_tree};
+use crate::process::signals::{Interrupt, Signals};
+use crate::process::{Running, process_tree};
 use callsite_profile::logging::LogError;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;

@@ -2,8 +2,8 @@
 
 use crate::events::Event;
 use crate::events::queue::Sender;
-use crate::target::Running;
-use crate::target::signals::{Interrupt, Signals};
+use crate::process::Running;
+use crate::process::signals::{Interrupt, Signals};
 use callsite_profile::{RunEnd, Usage};
 use std::time::Duration;
 

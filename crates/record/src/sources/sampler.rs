@@ -4,7 +4,7 @@ use super::settings::{Method, Settings};
 use super::{perf_events, ptrace};
 use crate::events::Unwinder;
 use crate::events::queue::Sender;
-use crate::target::Running;
+use crate::process::Running;
 use anyhow::{Result, bail, ensure};
 use callsite_profile::{Metadata, WALL_CLOCK};
 use std::sync::Arc;

@@ -4,7 +4,7 @@
 
 use super::{proc_files, user_regs};
 use crate::events::{Backing, Event, Mapping, StoppedThread, Task, Unwinder};
-use crate::target::process_tree;
+use crate::process::process_tree;
 use callsite_binary::arch::Registers;
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::logging::LogError;

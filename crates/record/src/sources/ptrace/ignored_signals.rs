@@ -7,7 +7,7 @@
 use super::proc_files::status;
 use super::requests::Tracee;
 use super::thread::{StopReason, Thread};
-use crate::target::signal_set;
+use crate::process::signal_set;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 

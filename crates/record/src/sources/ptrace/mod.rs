@@ -25,7 +25,7 @@ pub use refusal::probe;
 
 use super::settings::{Rate, Settings};
 use crate::events::queue::Sender;
-use crate::target::{ChildExit, Running};
+use crate::process::{ChildExit, Running};
 use anyhow::{Context, Result, bail, ensure};
 use callsite_profile::logging::LogError;
 use callsite_profile::names::event_name;

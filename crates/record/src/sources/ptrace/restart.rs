@@ -11,7 +11,7 @@ use super::timeouts::{self, CallKind};
 use super::transfer;
 use super::user_regs::UserRegs;
 use crate::events::Task;
-use crate::target::signal_set::{self, MAX_SIGNAL};
+use crate::process::signal_set::{self, MAX_SIGNAL};
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 use syscalls::Sysno;

@@ -10,7 +10,7 @@ use super::time_accounting::{Clocks, SampleSink};
 use super::{ignored_signals, refusal};
 use crate::events::queue::Sender;
 use crate::events::{Event, Task};
-use crate::target::{ChildExit, process_tree};
+use crate::process::{ChildExit, process_tree};
 use anyhow::{Context, Result};
 use callsite_profile::logging::LogError;
 use nix::errno::Errno;
