@@ -2,7 +2,7 @@
 
 use super::input::Input;
 use crate::load::load_both;
-use crate::web::Subject;
+use crate::web::PageInput;
 use anyhow::Result;
 use callsite_analysis::comparisons::diff::Comparison;
 use callsite_profile::Profile;
@@ -27,12 +27,12 @@ impl Base {
     }
 
     /// Describes what the web page or the flame graph shows: the profile, its filters and the comparison, if any.
-    pub fn subject<'p>(
+    pub fn page_input<'p>(
         &self,
         input: &Input,
         profile: &'p Profile,
         base: Option<&'p Profile>,
-    ) -> Result<Subject<'p>> {
+    ) -> Result<PageInput<'p>> {
         let file_name = || input.input.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let title = profile.recording.metadata.short_command().unwrap_or_else(file_name);
         let flags =
@@ -40,6 +40,6 @@ impl Base {
         let flags = Vec::from_iter(flags).join(" ");
         let query = input.filters.query();
         let base = base.map(|base| Comparison::new([base, profile], &query, self.normalize)).transpose()?;
-        Ok(Subject { profile, query, title, flags, base })
+        Ok(PageInput { profile, query, title, flags, base })
     }
 }

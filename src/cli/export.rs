@@ -86,8 +86,8 @@ impl Args {
                 base.tables.withhold_source();
             }
         }
-        let subject = self.base.subject(&self.input, &profile, base.as_ref())?;
-        let selection = &Selection::new(&profile, &subject.query)?;
+        let page_input = self.base.page_input(&self.input, &profile, base.as_ref())?;
+        let selection = &Selection::new(&profile, &page_input.query)?;
         let runs = profile.recording.metadata.runs.len();
         if runs > 1 && matches!(self.format, Format::Folded | Format::Pprof) {
             output::note(&format!(
@@ -96,7 +96,7 @@ impl Args {
         }
         match self.format {
             Format::Html => {
-                let (page, left_out) = web::export(&Api::new(subject)?)?;
+                let (page, left_out) = web::export(&Api::new(page_input)?)?;
                 export(&self.output, &Report::new(selection, ()).warnings, |out| {
                     out.write_all(page.as_bytes())
                 })?;
@@ -118,16 +118,16 @@ impl Args {
                 export(&self.output, &report.warnings, |out| firefox::write(&report.body, out))
             }
             Format::Svg => {
-                let report = match &subject.base {
+                let report = match &page_input.base {
                     Some(comparison) => diff::tree::tree(comparison, MIN_FRAME_PERCENT, None).0,
                     None => tree::tree(
                         selection,
                         tree::Options { min_share: MIN_FRAME_PERCENT, ..Default::default() },
                     ),
                 };
-                let overall = subject.base.as_ref().map(diff::Comparison::overall);
+                let overall = page_input.base.as_ref().map(diff::Comparison::overall);
                 export(&self.output, &report.warnings, |out| {
-                    svg::write(&report, overall, &subject.title, out)
+                    svg::write(&report, overall, &page_input.title, out)
                 })
             }
             Format::LlvmSample => {

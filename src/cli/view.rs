@@ -54,7 +54,7 @@ impl Args {
         // The server's threads borrow the profiles and the API until the process ends.
         let (profile, base) = Box::leak(Box::new(self.base.load(&self.input)?));
         let base = base.as_ref();
-        let api = Box::leak(Box::new(Api::new(self.base.subject(&self.input, profile, base)?)?));
+        let api = Box::leak(Box::new(Api::new(self.base.page_input(&self.input, profile, base)?)?));
         let (url, port) = (server.url(), server.port);
         server.serve(api, || {
             let is_open = !self.no_open && open_browser(&url);

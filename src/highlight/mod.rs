@@ -31,7 +31,7 @@ pub enum Token {
 }
 
 /// Expands the tabs in a line of source to spaces, and removes trailing whitespace.
-pub fn untabbed(line: &str) -> String {
+pub fn expand_tabs(line: &str) -> String {
     const TAB_WIDTH: usize = 4;
     let mut expanded = String::new();
     for (index, part) in line.trim_end().split('\t').enumerate() {

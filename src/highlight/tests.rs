@@ -1,6 +1,6 @@
 //! Each test gives source with its tokens marked as `token‹text›`. The lexer gets the source without the marks.
 
-use super::{Highlighter, Token, untabbed};
+use super::{Highlighter, Token, expand_tabs};
 use callsite_profile::testing::seeded;
 use proptest::prelude::*;
 use regex::Regex;
@@ -130,7 +130,7 @@ fn other_languages_are_not_highlighted() {
 
 #[test]
 fn a_tab_reaches_the_next_stop() {
-    assert_eq!(untabbed("\tab\tc\t"), "    ab  c");
+    assert_eq!(expand_tabs("\tab\tc\t"), "    ab  c");
 }
 
 proptest! {

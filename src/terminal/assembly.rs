@@ -7,7 +7,7 @@ use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use super::{folds, loops};
-use crate::highlight::untabbed;
+use crate::highlight::expand_tabs;
 use callsite_analysis::reports::annotate::Annotation;
 use callsite_analysis::reports::assembly::{Instruction, Step};
 use callsite_analysis::{EventTotal, Position};
@@ -188,7 +188,7 @@ fn rows<'a>(
                 let text = source.get(at);
                 let is_in_own_file = text.is_some() && at.file == annotation.function.declared.file;
                 let label = if is_in_own_file { Text::new(PATH, number.to_string()) } else { brief(at) };
-                let text = untabbed(text.unwrap_or(&""));
+                let text = expand_tabs(text.unwrap_or(&""));
                 rows.push(note(label.and(PATH, ": ").and(PLAIN.italic(), text.trim_start())));
             }
             rows.push(Row {

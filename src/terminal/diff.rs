@@ -4,7 +4,7 @@ use super::folds;
 use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::highlight::untabbed;
+use crate::highlight::expand_tabs;
 use anstyle::{AnsiColor, Style};
 use callsite_analysis::comparisons::diff::Delta;
 use callsite_analysis::comparisons::diff::functions::{Change, Differences};
@@ -166,7 +166,7 @@ fn source(line: &ChangedLine) -> Text {
     });
     match &line.text {
         Some(text) => Text::new(BOLD, mark)
-            .and(if line.edit == Some(Edit::Removed) { DIM } else { PLAIN }, untabbed(text)),
+            .and(if line.edit == Some(Edit::Removed) { DIM } else { PLAIN }, expand_tabs(text)),
         None if line.at.line.or(line.before_line).is_none() => Text::new(DIM, "  [no line]"),
         None => Text::default(),
     }

@@ -5,7 +5,7 @@ use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
-use crate::highlight::untabbed;
+use crate::highlight::expand_tabs;
 use callsite_analysis::Report;
 use callsite_analysis::reports::lines::{Line, Lines};
 use callsite_profile::text::units;
@@ -106,7 +106,7 @@ fn modules(page: &mut Page, report: &Report<Lines>) {
 
 fn source(line: &Line) -> Text {
     match (&line.text, &line.at.file, line.at.line) {
-        (Some(text), ..) => Text::plain(untabbed(text).trim_start()),
+        (Some(text), ..) => Text::plain(expand_tabs(text).trim_start()),
         (None, Some(_), None) => Text::new(DIM, "(code that the compiler gave no line)"),
         _ => Text::default(),
     }

@@ -4,7 +4,7 @@ use super::page;
 use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::highlight::untabbed;
+use crate::highlight::expand_tabs;
 use anstyle::{AnsiColor, Style};
 use callsite_analysis::reports::loops::{LoopList, SourceLoop};
 use callsite_analysis::{EventTotal, Report};
@@ -61,7 +61,7 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
             let level = if list.function.is_some() { source_loop.depth.min(MAX_INDENTED_DEPTH) } else { 1 };
             let indent = || Text::spaces(INDENT + 2 * level);
             if let Some(text) = &source_loop.text {
-                page.line(indent().and(PLAIN, untabbed(text).trim_start()));
+                page.line(indent().and(PLAIN, expand_tabs(text).trim_start()));
             }
             if let Some(calls) = calls(source_loop, event) {
                 page.line(indent().and(DIM, format!("calls {calls}")));

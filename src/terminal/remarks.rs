@@ -5,7 +5,7 @@ use super::page;
 use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
-use crate::highlight::untabbed;
+use crate::highlight::expand_tabs;
 use anstyle::AnsiColor;
 use callsite_analysis::reports::remarks::{Remark, Remarks};
 use callsite_analysis::{EventTotal, Report};
@@ -75,7 +75,7 @@ fn loops_not_vectorised(page: &mut Page, body: &Remarks, event: &EventTotal) {
         &body.loops_not_vectorised,
         |page, scalar_loop| {
             if let Some(text) = &scalar_loop.source_loop.text {
-                page.line(Text::spaces(INDENT).and(PLAIN, untabbed(text).trim_start()));
+                page.line(Text::spaces(INDENT).and(PLAIN, expand_tabs(text).trim_start()));
             }
             reasons(page, &scalar_loop.reasons, "");
             reasons(page, &scalar_loop.possible_reasons, "possibly: ");

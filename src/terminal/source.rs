@@ -6,7 +6,7 @@ use super::page::Page;
 use super::table::{Column, GAP, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use super::{folds, loops, paths, remarks};
-use crate::highlight::{Highlighter, untabbed};
+use crate::highlight::{Highlighter, expand_tabs};
 use callsite_analysis::EventTotal;
 use callsite_analysis::reports::annotate::{AllCosts, Annotation, Line};
 use callsite_analysis::reports::loops::SourceLoop;
@@ -131,8 +131,9 @@ impl<'a> Listing<'a> {
         }
         let mut highlighter = path.filter(|_| page.coloured).and_then(Highlighter::for_file);
         let indent = common_indent(lines);
-        let source =
-            |line: &Line| Some(untabbed(line.text.as_deref()?).get(indent..).unwrap_or_default().to_owned());
+        let source = |line: &Line| {
+            Some(expand_tabs(line.text.as_deref()?).get(indent..).unwrap_or_default().to_owned())
+        };
         let rows = Vec::from_iter(lines.iter().zip(self.shown(lines)));
         for stretch in rows.chunk_by(|a, b| a.1 == b.1) {
             let is_shown = stretch[0].1;
@@ -196,7 +197,7 @@ fn remarks_on(line: &Line, every_remark: bool) -> Vec<Text> {
 /// Returns the number of spaces with which every non-empty line starts.
 fn common_indent(lines: &[Line]) -> usize {
     let texts =
-        lines.iter().filter_map(|line| line.text.as_deref().map(untabbed)).filter(|text| !text.is_empty());
+        lines.iter().filter_map(|line| line.text.as_deref().map(expand_tabs)).filter(|text| !text.is_empty());
     texts.map(|text| text.len() - text.trim_start_matches(' ').len()).min().unwrap_or(0)
 }
 

@@ -12,7 +12,7 @@ use callsite_analysis::reports::loops::loops;
 use callsite_analysis::reports::page::activity::activity;
 use callsite_analysis::reports::page::catalogue::catalogue;
 use callsite_analysis::reports::page::inspect::{Inspector, Route};
-use callsite_analysis::reports::page::machine_code::{Callees, machine};
+use callsite_analysis::reports::page::machine_code::{Callees, machine_code};
 use callsite_analysis::reports::{remarks, top, tree};
 use callsite_analysis::{Query, Report, Selection};
 use callsite_profile::{FileId, FunctionId, Profile, SourceLine, Table};
@@ -27,7 +27,7 @@ const MAX_CACHED_FILTERS: usize = 4;
 const NOT_IN_PROFILE: &str = "This address names code that the profile does not have.";
 
 /// What the command line asked to see.
-pub struct Subject<'p> {
+pub struct PageInput<'p> {
     pub profile: &'p Profile,
     pub query: Query,
     pub title: String,
@@ -41,7 +41,7 @@ pub struct Subject<'p> {
 type Selections<'p> = Arc<Vec<Selection<'p>>>;
 
 pub struct Api<'p> {
-    subject: Subject<'p>,
+    page_input: PageInput<'p>,
     pub(super) inspector: Inspector<'p>,
     callees: Callees<'p>,
     remarks: remarks::ByLine,
@@ -70,10 +70,10 @@ pub fn inspection_path(route: &Route) -> String {
 
 impl<'p> Api<'p> {
     /// Fails if the filters of the command line do not fit the profile, such as an event that it lacks.
-    pub fn new(subject: Subject<'p>) -> Result<Self> {
-        let profile = subject.profile;
+    pub fn new(page_input: PageInput<'p>) -> Result<Self> {
+        let profile = page_input.profile;
         let api = Self {
-            subject,
+            page_input,
             inspector: Inspector::new(profile),
             callees: Callees::new(&profile.tables),
             remarks: remarks::by_line(&profile.tables),
@@ -89,8 +89,8 @@ impl<'p> Api<'p> {
         if let Some((_, selections)) = cache.iter().find(|(known, _)| known == filters) {
             return Ok(selections.clone());
         }
-        let query = filters.narrow(self.subject.query.clone())?;
-        let reported = Selection::new(self.subject.profile, &query)?;
+        let query = filters.narrow(self.page_input.query.clone())?;
+        let reported = Selection::new(self.page_input.profile, &query)?;
         let others = reported.other_events();
         let selections = Arc::new(Vec::from_iter([reported].into_iter().chain(others)));
         cache.truncate(MAX_CACHED_FILTERS - 1);
@@ -100,32 +100,32 @@ impl<'p> Api<'p> {
 
     /// `left_out` says what an exported file lacks.
     pub(super) fn about(&self, left_out: Option<String>) -> Result<Box<RawValue>> {
-        let Subject { title, flags, profile, .. } = &self.subject;
+        let PageInput { title, flags, profile, .. } = &self.page_input;
         let metadata = &profile.recording.metadata;
-        json(About {
+        json(ProfileFacts {
             title: title.clone(),
             wall_seconds: metadata.usage().wall_nanoseconds as f64 / 1e9,
             events: metadata.events.iter().map(|event| event.name.clone()).collect(),
             flags: flags.clone(),
-            has_base: self.subject.base.is_some(),
+            has_base: self.page_input.base.is_some(),
             left_out,
             catalogue: catalogue(&self.select(&Filters::default())?[0]),
         })
     }
 
     pub(super) fn has_source(&self) -> bool {
-        self.subject.profile.tables.files.iter().any(|file| file.lines().is_some())
+        self.page_input.profile.tables.files.iter().any(|file| file.lines().is_some())
     }
 
     pub(super) fn changes(&self) -> Result<(&Comparison<'p>, &Changes)> {
         let comparison =
-            self.subject.base.as_ref().context("There is no earlier profile. Name one with --base.")?;
+            self.page_input.base.as_ref().context("There is no earlier profile. Name one with --base.")?;
         Ok((comparison, self.changes.get_or_init(|| Changes::new(comparison))))
     }
 
     /// Computes the response for `path`. An error is a sentence for the page to show.
     pub fn get(&self, path: &str, filters: &Filters) -> Result<Box<RawValue>> {
-        let (tables, selections) = (&self.subject.profile.tables, self.select(filters)?);
+        let (tables, selections) = (&self.page_input.profile.tables, self.select(filters)?);
         let selection = &selections[0];
         match Vec::from_iter(path.split('/'))[..] {
             ["about"] => self.about(None),
@@ -185,7 +185,7 @@ impl<'p> Api<'p> {
                 json(Listing::new(source, tables, &self.remarks))
             }
             ["symbol", symbol] => {
-                json(machine(self.subject.profile, parse_id(&tables.symbols, symbol)?, &self.callees))
+                json(machine_code(self.page_input.profile, parse_id(&tables.symbols, symbol)?, &self.callees))
             }
             _ => bail!("There is no such report."),
         }
@@ -195,6 +195,6 @@ impl<'p> Api<'p> {
     fn parse_step(&self, text: &str) -> Result<(SourceLine, FunctionId)> {
         let [file, line, callee] = Vec::from_iter(text.split('.'))[..] else { bail!(NOT_IN_PROFILE) };
         let at = SourceLine { file: file.parse().ok().map(FileId), line: line.parse().ok() };
-        Ok((at, parse_id(&self.subject.profile.tables.functions, callee)?))
+        Ok((at, parse_id(&self.page_input.profile.tables.functions, callee)?))
     }
 }

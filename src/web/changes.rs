@@ -2,7 +2,7 @@
 
 use super::listing::TokenLengths;
 use super::responses::{Flame, MAX_FRAMES};
-use crate::highlight::{Highlighter, untabbed};
+use crate::highlight::{Highlighter, expand_tabs};
 use anyhow::{Context, Result};
 use callsite_analysis::comparisons::diff::functions;
 use callsite_analysis::comparisons::diff::functions::Row;
@@ -86,7 +86,7 @@ impl Changes {
         let mut highlighters = FxHashMap::default();
         let mut tokens = Vec::new();
         for line in &mut report.lines {
-            line.text = line.text.as_deref().map(untabbed);
+            line.text = line.text.as_deref().map(expand_tabs);
             // Removed lines get their own highlighter, so that a comment which one of them opens does not
             // extend over the current source.
             let key = (line.at.file.clone(), line.at.line.is_some());

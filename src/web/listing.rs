@@ -1,7 +1,7 @@
 //! The source of a function as the page shows it, with syntax highlighting and the compiler's remarks.
 //! A listing holds no costs, so the page fetches it once, whatever the filters are.
 
-use crate::highlight::{Highlighter, Token, untabbed};
+use crate::highlight::{Highlighter, Token, expand_tabs};
 use callsite_analysis::reports::remarks::{ByLine, Remark};
 use callsite_profile::{SourceLine, SymbolTables};
 use rustc_hash::FxHashMap;
@@ -59,7 +59,7 @@ impl Listing {
         let mut highlighters = FxHashMap::default();
         let mut lines = Vec::new();
         for (at, text) in source {
-            let text = text.map(|text| untabbed(text.as_ref()));
+            let text = text.map(|text| expand_tabs(text.as_ref()));
             let highlighter = highlighters
                 .entry(at.file)
                 .or_insert_with(|| tables.path(at.file).and_then(Highlighter::for_file));

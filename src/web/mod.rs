@@ -15,6 +15,6 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-pub use api::{Api, Subject};
+pub use api::{Api, PageInput};
 pub use export::export;
 pub use server::Server;

@@ -17,7 +17,7 @@ pub const MAX_FRAMES: usize = 100_000;
 /// The facts that no filter changes. The page requests them once, when it opens.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
-pub struct About {
+pub struct ProfileFacts {
     pub title: String,
     pub wall_seconds: f64,
     pub events: Vec<String>,

@@ -1,6 +1,6 @@
 //! Tests of the page's TypeScript types, and of the responses that it gets from the server and from an exported file.
 
-use super::api::{Api, Subject, inspection_path};
+use super::api::{Api, PageInput, inspection_path};
 use super::filters::Filters;
 use super::listing::Listing;
 use super::responses::*;
@@ -8,7 +8,7 @@ use super::server::handle;
 use callsite_analysis::Query;
 use callsite_analysis::reports::page::activity::Activity;
 use callsite_analysis::reports::page::inspect::{Inspection, Route};
-use callsite_analysis::reports::page::machine_code::Machine;
+use callsite_analysis::reports::page::machine_code::MachineCode;
 use callsite_analysis::reports::page::precompute::inspections;
 use callsite_analysis::reports::{annotate, top};
 use callsite_profile::testing::{any_drawing, draw, seeded};
@@ -23,7 +23,7 @@ use ts_rs::{Config, TS, TypeVisitor};
 #[derive(TS)]
 #[expect(dead_code, reason = "only its type is used")]
 struct Responses {
-    about: About,
+    about: ProfileFacts,
     summary: Summary,
     activity: Activity,
     lines: HotLines,
@@ -33,7 +33,7 @@ struct Responses {
     remarks: Remarks,
     inspection: Inspection,
     listing: Listing,
-    symbol: Machine,
+    symbol: MachineCode,
     changes: super::changes::Changes,
     changed: super::changes::ChangedLines,
 }
@@ -76,7 +76,7 @@ fn the_types_of_the_page_are_those_of_the_reports() {
 }
 
 fn api_of(profile: &Profile) -> Api<'_> {
-    Api::new(Subject {
+    Api::new(PageInput {
         profile,
         query: Query::default(),
         title: String::new(),

@@ -1,6 +1,6 @@
 //! Each mistake gets one clear message, and loses nothing.
 
-use crate::support::{Lab, Said, assert_refused, function, is_root, rows, share};
+use crate::support::{Finished, Lab, assert_refused, function, is_root, rows, share};
 
 #[test]
 fn a_command_that_cannot_run_leaves_both_earlier_profiles() {
@@ -33,8 +33,8 @@ fn wrong_usage_exits_with_2() {
         ("top --focus (", "unclosed group"),
         ("top --time 3", "FROM..TO"),
     ] {
-        let said = lab.attempt(arguments);
-        assert!(said.status == Some(2) && said.stderr.contains(message), "{said:?}");
+        let output = lab.attempt(arguments);
+        assert!(output.status == Some(2) && output.stderr.contains(message), "{output:?}");
     }
 }
 
@@ -94,8 +94,8 @@ fn a_binary_without_debug_information_is_reported_by_symbol_with_its_compilers_f
     ] {
         let lab = Lab::new();
         lab.sh(&format!("{build} -o program"));
-        let said = lab.run("record -- ./program").stderr;
-        assert!(said.contains(advice) && said.contains(hottest), "{said}");
+        let output = lab.run("record -- ./program").stderr;
+        assert!(output.contains(advice) && output.contains(hottest), "{output}");
         let (top, lines) = (lab.json("top"), lab.json("lines"));
         assert!(share(&top, &function(&top, hottest)["total"]) > 50.0);
         let row = &rows(&lines, "lines")[0];
@@ -107,8 +107,8 @@ fn a_binary_without_debug_information_is_reported_by_symbol_with_its_compilers_f
 #[test]
 fn a_run_too_short_to_sample_says_so_and_its_profile_opens() {
     let lab = Lab::new();
-    let said = lab.run("record -F 1 -- true").stderr;
-    assert!(said.contains("the run was too short") && said.contains("-F"), "{said}");
+    let output = lab.run("record -F 1 -- true").stderr;
+    assert!(output.contains("the run was too short") && output.contains("-F"), "{output}");
     for (report, field) in [("lines", "lines"), ("top", "functions"), ("tree", "roots"), ("info", "modules")]
     {
         assert!(rows(&lab.json(report), field).is_empty() && lab.run(report).stdout.contains("too short"));
@@ -140,8 +140,8 @@ fn a_closed_pipe_is_no_error() {
     lab.run("record -- ./program");
     let closed = || std::io::pipe().unwrap().1;
     for arguments in ["top", "tree --json", "annotate main", "export --format folded"] {
-        let said = Said::from(lab.callsite(arguments).stdout(closed()).output().unwrap());
-        assert!(said.status == Some(0) && !said.stderr.contains("error"), "{said:?}");
+        let output = Finished::from(lab.callsite(arguments).stdout(closed()).output().unwrap());
+        assert!(output.status == Some(0) && !output.stderr.contains("error"), "{output:?}");
     }
     assert_eq!(lab.callsite("record -- true").stderr(closed()).status().unwrap().code(), Some(0));
 }

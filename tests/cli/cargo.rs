@@ -77,16 +77,16 @@ fn it_takes_cargos_target_options() {
 #[test]
 fn a_project_that_cannot_be_run_gets_a_message() {
     let refusal = |lab: &Lab, arguments| {
-        let said = lab.attempt(arguments);
-        assert!(said.status == Some(1) && !lab.path("profile.callsite").exists(), "{said:?}");
-        said.stderr
+        let output = lab.attempt(arguments);
+        assert!(output.status == Some(1) && !lab.path("profile.callsite").exists(), "{output:?}");
+        output.stderr
     };
     assert!(refusal(&Lab::new(), "cargo").contains("--manifest-path"));
     let lab = workspace();
     assert!(refusal(&lab, "cargo").contains("--bin tool"));
     lab.write("tool/src/main.rs", "fn main() { broken }");
-    let said = refusal(&lab, "cargo -p tool");
-    assert!(said.contains("cannot find value `broken`") && said.contains("the build failed"));
+    let output = refusal(&lab, "cargo -p tool");
+    assert!(output.contains("cannot find value `broken`") && output.contains("the build failed"));
 }
 
 #[test]
@@ -189,10 +189,10 @@ fn criterion_is_told_to_leave_out_its_statistics() {
         lab.run("cargo --bench with -- sort").stdout,
         "criterion [\"--bench\", \"sort\", \"--profile-time\", \"5\"]\n"
     );
-    let said = lab.run("cargo --bench with -- --save-baseline old");
+    let output = lab.run("cargo --bench with -- --save-baseline old");
     assert!(
-        !said.stdout.contains("--profile-time") && said.stderr.contains("criterion's own statistics"),
-        "{said:?}"
+        !output.stdout.contains("--profile-time") && output.stderr.contains("criterion's own statistics"),
+        "{output:?}"
     );
     assert!(lab.run("cargo --bench without").stdout.ends_with("[\"--bench\"]\n"));
 }

@@ -3,7 +3,7 @@
 //! A reader that refused everything would pass that check. So the undamaged file must also open with the right
 //! content, and so must a share of the damaged ones.
 
-use crate::support::{Lab, Said, assert_refused, public};
+use crate::support::{Finished, Lab, assert_refused, public};
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use std::ops::Range;
@@ -39,15 +39,15 @@ fn share_that_opens(bytes: &[u8], within: Range<usize>, mut opens: impl FnMut(Ve
 #[track_caller]
 fn succeeds_without_crash(lab: &Lab, script: &str) -> bool {
     let script = format!("ulimit -t 60 -d 2000000; {script}");
-    let said = Said::from(lab.command("bash").args(["-ec", &script]).output().unwrap());
-    let is_refused = said.status == Some(1) && said.stderr.contains("error: ");
+    let output = Finished::from(lab.command("bash").args(["-ec", &script]).output().unwrap());
+    let is_refused = output.status == Some(1) && output.stderr.contains("error: ");
     assert!(
-        (said.status == Some(0) || is_refused) && !said.stderr.contains("panicked"),
+        (output.status == Some(0) || is_refused) && !output.stderr.contains("panicked"),
         "{:?} {}",
-        said.status,
-        said.stderr
+        output.status,
+        output.stderr
     );
-    said.status == Some(0)
+    output.status == Some(0)
 }
 
 const IMPORT_REPORT_AND_EXPORT: &str = "$CALLSITE import damaged; for report in info tree 'annotate major --asm' ; do $CALLSITE $report >out || [ $? = 1 ]; done
@@ -120,10 +120,10 @@ fn a_damaged_binary() {
 fn damaged_debug_information_is_named_as_the_cause() {
     let lab = Lab::new();
     lab.sh("gcc -O2 -g two_parts.c -o program; printf '%0300d' 7 >junk; objcopy --update-section .debug_abbrev=junk program");
-    let said = lab.run("record -- ./program").stderr;
+    let output = lab.run("record -- ./program").stderr;
     assert!(
-        said.contains("debug information is damaged") && lab.stacks().through(&["main", "major"]) > 50,
-        "{said}"
+        output.contains("debug information is damaged") && lab.stacks().through(&["main", "major"]) > 50,
+        "{output}"
     );
 }
 

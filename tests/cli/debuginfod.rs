@@ -2,7 +2,7 @@
 
 use crate::debug_info::assert_profile_of_two_parts;
 use crate::http_mock::{Mock, answer};
-use crate::support::{Background, Lab, Said, module, succeeded, wait_until, warnings};
+use crate::support::{Background, Finished, Lab, module, succeeded, wait_until, warnings};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
@@ -40,7 +40,7 @@ impl Server {
 }
 
 impl Lab {
-    pub fn run_with(&self, servers: &str, arguments: &str) -> Said {
+    pub fn run_with(&self, servers: &str, arguments: &str) -> Finished {
         let mut command = self.callsite(arguments);
         command
             .env("DEBUGINFOD_URLS", servers)
@@ -62,8 +62,8 @@ fn a_download_goes_into_the_standard_cache_and_is_used_from_there() {
     let server = Server::start(&lab, "served");
     let url = server.url.clone();
     let without_it = Mock::start(vec![answer("404 Not Found", "")]).url;
-    let said = lab.run_with(&format!("{without_it} {url}/"), "record -- ./program 60").stderr;
-    assert!(said.contains("Downloaded the debuginfo of program from 127.0.0.1"), "{said}");
+    let output = lab.run_with(&format!("{without_it} {url}/"), "record -- ./program 60").stderr;
+    assert!(output.contains("Downloaded the debuginfo of program from 127.0.0.1"), "{output}");
     assert_profile_of_two_parts(&lab);
     let id = module(&lab.json("info"), "/program")["build_id"].as_str().unwrap().to_owned();
     lab.sh(&format!("cmp served/program cache/debuginfod_client/{id}/debuginfo"));
@@ -135,12 +135,15 @@ fn the_headers_of_a_file_go_with_each_request() {
         );
         lab.sh(&format!("{settings} $CALLSITE record -- ./program 2>&1"))
     };
-    let said = record("Bearer s3cret\n");
+    let output = record("Bearer s3cret\n");
     assert!(
-        said.contains("line 1 of headers") && !said.contains("s3cret") && server.requests().is_empty(),
-        "{said}"
+        output.contains("line 1 of headers") && !output.contains("s3cret") && server.requests().is_empty(),
+        "{output}"
     );
-    assert!(said.contains("unset DEBUGINFOD_HEADERS_FILE") && !said.contains("debuginfod at"), "{said}");
+    assert!(
+        output.contains("unset DEBUGINFOD_HEADERS_FILE") && !output.contains("debuginfod at"),
+        "{output}"
+    );
     record("\u{feff}Authorization: Bearer s3cret\r\n\r\nX-Team:tools");
     assert_eq!(
         ["authorization", "x-team"].map(|name| server.requests()[0].headers[name].clone()),

@@ -135,8 +135,8 @@ fn the_check_fails_on_growth_in_files_without_sample_counts() {
     let lab = Lab::new();
     lab.write("base", "main;work 1.5\nmain;rest 0.5\n");
     lab.write("slow", "main;work 3.5\nmain;rest 0.5\n");
-    let said = lab.attempt("diff base slow --fail-above 5");
-    assert!(said.status == Some(1) && said.stderr.contains("grew by 100.0%"), "{}", said.stderr);
+    let output = lab.attempt("diff base slow --fail-above 5");
+    assert!(output.status == Some(1) && output.stderr.contains("grew by 100.0%"), "{}", output.stderr);
     assert!(warnings(&lab.json("diff base slow")).contains("no sample counts"));
     assert_eq!(lab.attempt("diff base slow --fail-above 101").status, Some(0));
 }

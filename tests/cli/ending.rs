@@ -56,13 +56,13 @@ fn a_program_that_ignores_the_interrupt_is_killed_by_a_second() {
     let mut recording = Background::start(&mut lab.callsite(&ENDLESS.replace("echo", "trap \"\" INT; echo")));
     lab.wait_for_samples(100);
     recording.signal_group(libc::SIGINT);
-    let mut said = String::new();
+    let mut output = String::new();
     std::io::BufRead::read_line(
         &mut std::io::BufReader::new(recording.0.stderr.as_mut().unwrap()),
-        &mut said,
+        &mut output,
     )
     .unwrap();
-    assert!(said.contains("waiting for the program to exit"), "{said}");
+    assert!(output.contains("waiting for the program to exit"), "{output}");
     recording.signal_group(libc::SIGINT);
     assert_eq!(recording.status(), Some(128 + libc::SIGKILL));
     assert_finished_and_gone(&lab);
@@ -90,7 +90,7 @@ fn the_previous_profile_is_kept_and_a_profile_is_private() {
 fn a_profile_whose_folder_is_gone_is_saved_elsewhere() {
     let lab = Lab::new();
     lab.sh("gcc -O2 -g two_parts.c -o program; mkdir gone spare
-        TMPDIR=$PWD/spare $CALLSITE record -o gone/profile -- sh -c './program; rm -r gone' 2>said && exit 1
-        grep -qF \"the profile is in $(echo $PWD/spare/.callsite-*)\" said; mv spare/.callsite-* profile.callsite");
+        TMPDIR=$PWD/spare $CALLSITE record -o gone/profile -- sh -c './program; rm -r gone' 2>stderr && exit 1
+        grep -qF \"the profile is in $(echo $PWD/spare/.callsite-*)\" stderr; mv spare/.callsite-* profile.callsite");
     assert!(lab.stacks().through(&["spin"]) > 50);
 }

@@ -53,8 +53,8 @@ fn import_adds_up_its_inputs() {
         "at several rates, a count would skew them"
     );
 
-    let said = lab.run("import live folded").stderr;
-    assert!(said.contains("--event"), "{said}");
+    let output = lab.run("import live folded").stderr;
+    assert!(output.contains("--event"), "{output}");
     assert_eq!(lab.json("top")["event"], parts[0]["event"]);
     assert_eq!(lab.json("top --event samples")["event"]["total"], 7);
 }

@@ -6,23 +6,23 @@ use crate::support::{Background, Lab, complete_share, number, parse, rows, succe
 fn an_ordinary_user_with_no_locked_memory_gets_whole_stacks_and_is_told_the_price() {
     let lab = Lab::alone();
     lab.sh("./build.sh . awkward");
-    let said = succeeded(
+    let output = succeeded(
         lab.as_ordinary_user("ulimit -l 0; $CALLSITE record -- ./awkward > /dev/null; $CALLSITE info --json"),
     );
-    let info = parse(&said.stdout);
+    let info = parse(&output.stdout);
     assert!(complete_share(&info) >= 97.0 && number(&info["event"]["samples"]) > 50, "{info:#}");
     assert!(
-        said.stderr.contains("Hz instead of 999") && warnings(&info).contains("ulimit -l"),
+        output.stderr.contains("Hz instead of 999") && warnings(&info).contains("ulimit -l"),
         "{}",
-        said.stderr
+        output.stderr
     );
 
-    let said = succeeded(lab.as_ordinary_user(
+    let output = succeeded(lab.as_ordinary_user(
         "ulimit -l 0; $CALLSITE record -F 999 -- ./awkward > /dev/null; $CALLSITE info --json",
     ));
-    let info = parse(&said.stdout);
+    let info = parse(&output.stdout);
     assert!(number(&info["stack_size"]) < 48 << 10 && number(&info["stacks"]["truncated"]) > 0, "{info:#}");
-    assert!(said.stderr.contains("KB of stack instead of 64"), "{}", said.stderr);
+    assert!(output.stderr.contains("KB of stack instead of 64"), "{}", output.stderr);
 }
 
 #[test]

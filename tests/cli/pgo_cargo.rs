@@ -41,24 +41,24 @@ fn training_and_building_keep_the_projects_settings_and_its_ordinary_build() {
     lab.sh("cargo build --profile shipped");
     let checksums = "find target/shipped -type f | sort | xargs md5sum";
     let ordinary = lab.sh(checksums);
-    let stats =
-        lab.json("pgo train --profile shipped --run '{bin} 5000 > said' --run '{bin} 700' -o app.profdata");
-    assert_eq!(lab.sh("cat said"), "true true\n");
+    let stats = lab
+        .json("pgo train --profile shipped --run '{bin} 5000 > printed' --run '{bin} 700' -o app.profdata");
+    assert_eq!(lab.sh("cat printed"), "true true\n");
     let hottest = &rows(&stats, "hottest")[0];
     assert!(hottest["name"] == "app::encode" && number(&hottest["count"]) <= 5700, "{stats:#}");
     assert!(!lab.counters("app.profdata").contains("build_script_build"));
 
     // Returns a checksum of the optimised machine code, the binary's path, and the report.
     let build = || {
-        let said = lab.run("pgo build app.profdata").stdout;
-        let program = said.lines().find_map(|line| line.strip_prefix("Built ")).unwrap().to_owned();
-        (lab.sh(&format!("objcopy -O binary -j .text {program} code; md5sum code")), program, said)
+        let output = lab.run("pgo build app.profdata").stdout;
+        let program = output.lines().find_map(|line| line.strip_prefix("Built ")).unwrap().to_owned();
+        (lab.sh(&format!("objcopy -O binary -j .text {program} code; md5sum code")), program, output)
     };
-    let (code, program, said) = build();
-    assert!(said.contains("The profile fits every function"), "{said}");
+    let (code, program, output) = build();
+    assert!(output.contains("The profile fits every function"), "{output}");
     assert_eq!(lab.sh(&format!("{program} 1")), "true true\n");
     assert_eq!(lab.sh(checksums), ordinary);
-    let ci_command = said.lines().last().unwrap();
+    let ci_command = output.lines().last().unwrap();
     assert_eq!(
         lab.sh(&format!(
             "{ci_command}; objcopy -O binary -j .text target/*-linux-*/shipped/app code; md5sum code"
@@ -87,15 +87,15 @@ fn training_and_building_keep_the_projects_settings_and_its_ordinary_build() {
         PROGRAM
             .replace("black_box(state ^", "black_box(if black_box(step) == 9 { panic!() } else { state } ^"),
     );
-    let said = build().2;
+    let output = build().2;
     assert!(
-        said.lines().any(|line| line.starts_with("1 stale function") && line.ends_with("app::decode.")),
-        "{said}"
+        output.lines().any(|line| line.starts_with("1 stale function") && line.ends_with("app::decode.")),
+        "{output}"
     );
 
     lab.sh(&format!("cp -R '{ROOT}/workloads/sorter' .; cp app.profdata sorter; rm -r .cargo"));
-    let said = lab.attempt("pgo build sorter/app.profdata --manifest-path sorter/Cargo.toml");
-    assert!(said.status == Some(1) && said.stderr.contains("the compiler ignored"), "{said:?}");
+    let output = lab.attempt("pgo build sorter/app.profdata --manifest-path sorter/Cargo.toml");
+    assert!(output.status == Some(1) && output.stderr.contains("the compiler ignored"), "{output:?}");
 }
 
 #[test]
@@ -105,6 +105,6 @@ fn llvm_profdata_of_another_version_is_refused_with_what_to_install() {
     lab.sh(r#"chmod +x bin/*; cp "$(realpath "$(which clang-22)")" bin/clang; ln -s /bin/sh bin/sh"#);
     let mut command =
         lab.callsite("pgo train --build 'clang $CFLAGS -xc -c /dev/null' --run true -o app.profdata");
-    let said = command.env("PATH", lab.path("bin")).output().unwrap().into();
-    assert_refused(said, 1, "of LLVM 22, and there is only that of LLVM 14. Install the package llvm-22");
+    let output = command.env("PATH", lab.path("bin")).output().unwrap().into();
+    assert_refused(output, 1, "of LLVM 22, and there is only that of LLVM 14. Install the package llvm-22");
 }

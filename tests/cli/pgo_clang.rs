@@ -53,7 +53,7 @@ fn many_processes_at_once_count_what_they_count_one_after_another() {
 #[test]
 fn runs_that_go_wrong_are_named_and_the_rest_is_kept() {
     let lab = Lab::new();
-    let said = lab.run(&format!(
+    let output = lab.run(&format!(
         r#"pgo train {BUILD} -o app.profdata --json
            --run './trained encode 1000'
            --run './trained decode 50; echo out of luck >&2; exit 3'
@@ -61,16 +61,17 @@ fn runs_that_go_wrong_are_named_and_the_rest_is_kept() {
            --run './trained encode 9; truncate -s 200 "$(dirname "$LLVM_PROFILE_FILE")"/*'"#
     ));
     let lines = Vec::from_iter(
-        said.stderr
+        output
+            .stderr
             .split("warning: ")
             .skip(1)
             .map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")),
     );
-    assert!(lines[0].starts_with("Run 2,") && lines[0].contains("It said: out of luck"), "{said:?}");
-    assert!(lines[1].starts_with("Run 3,") && lines[1].contains("wrote no counts"), "{said:?}");
-    assert!(lines[2].starts_with("Run 4,") && lines[2].contains("left a damaged file"), "{said:?}");
+    assert!(lines[0].starts_with("Run 2,") && lines[0].contains("It output: out of luck"), "{output:?}");
+    assert!(lines[1].starts_with("Run 3,") && lines[1].contains("wrote no counts"), "{output:?}");
+    assert!(lines[2].starts_with("Run 4,") && lines[2].contains("left a damaged file"), "{output:?}");
     let counts = |stats: &Value| ["encode", "decode"].map(|name| top_count(stats, name));
-    assert_eq!(counts(&parse(&said.stdout)), [Some(1000), Some(50)]);
+    assert_eq!(counts(&parse(&output.stdout)), [Some(1000), Some(50)]);
 
     assert_eq!(
         counts(&lab.train("--add --run './trained encode 200' -o app.profdata")),
@@ -116,22 +117,29 @@ fn a_build_says_what_the_profile_did_not_fit() {
     let lab = Lab::new();
     lab.train("--run './trained encode 10000 decode 100' -o 'my app.profdata'");
     std::fs::copy(lab.path("my app.profdata"), lab.path("app.profdata")).unwrap();
-    let said = lab.run(&format!("pgo build 'my app.profdata' {BUILD}"));
-    assert!(said.stdout.contains("The profile fits every function") && said.stderr.is_empty(), "{said:?}");
-    let said = lab.run(&format!("pgo build app.profdata {BUILD}")).stdout;
+    let output = lab.run(&format!("pgo build 'my app.profdata' {BUILD}"));
+    assert!(
+        output.stdout.contains("The profile fits every function") && output.stderr.is_empty(),
+        "{output:?}"
+    );
+    let output = lab.run(&format!("pgo build app.profdata {BUILD}")).stdout;
     let code = "objcopy -O binary -j .text trained code; md5sum code; rm trained";
     let optimised = lab.sh(code);
-    assert_eq!(lab.sh(&format!("{}; {code}", said.lines().last().unwrap())), optimised);
+    assert_eq!(lab.sh(&format!("{}; {code}", output.lines().last().unwrap())), optimised);
     assert_ne!(lab.sh(&format!("clang-22 -O2 -g trained.c -o trained; {code}")), optimised);
 
-    let said =
+    let output =
         lab.run(&format!("pgo build app.profdata {}", BUILD.replace("-g", "-DCHANGED -Werror"))).stdout;
-    let line = |start| said.lines().find(|line| line.starts_with(start)).unwrap_or_default();
-    assert!(line("1 stale function").ends_with(": encode."), "{said}");
-    assert!(line("1 missing function").ends_with(": added."), "{said}");
+    let line = |start| output.lines().find(|line| line.starts_with(start)).unwrap_or_default();
+    assert!(line("1 stale function").ends_with(": encode."), "{output}");
+    assert!(line("1 missing function").ends_with(": added."), "{output}");
 
-    let said = lab.attempt(&format!("pgo build app.profdata {}", BUILD.replace("trained.c", "two_parts.c")));
-    assert!(said.status == Some(1) && said.stderr.contains("the compiler ignored app.profdata"), "{said:?}");
+    let output =
+        lab.attempt(&format!("pgo build app.profdata {}", BUILD.replace("trained.c", "two_parts.c")));
+    assert!(
+        output.status == Some(1) && output.stderr.contains("the compiler ignored app.profdata"),
+        "{output:?}"
+    );
     lab.sh("head -c 300 app.profdata > truncated.profdata");
     assert_refused(lab.attempt(&format!("pgo build truncated.profdata {BUILD}")), 1, "truncated.profdata");
     assert_refused(lab.attempt("pgo stats trained.c"), 1, "trained.c");
@@ -188,7 +196,7 @@ fn clang_applies_a_profile_of_samples() {
         let line = start_line + key.split('.').next().unwrap().parse::<u64>().unwrap();
         let remark = format!("Applied {samples} samples from profile (offset: {key})");
         let is_expected =
-            |said: &str| said.starts_with(&format!("trained.c:{line}:")) && said.contains(&remark);
+            |output: &str| output.starts_with(&format!("trained.c:{line}:")) && output.contains(&remark);
         assert!(remarks.lines().any(is_expected), "{remark} in {remarks}");
     }
 

@@ -2,7 +2,7 @@
 
 use crate::http_mock::{Mock, Request, answer};
 use crate::pgo_go::{gohot, recorded};
-use crate::support::{Lab, Said, assert_refused, number, parse, rows, succeeded};
+use crate::support::{Finished, Lab, assert_refused, number, parse, rows, succeeded};
 use serde_json::json;
 use std::io::Write;
 
@@ -10,13 +10,13 @@ const KEYS: [(&str, &str); 2] = [("DD_API_KEY", "api-key-123\n"), ("DD_APP_KEY",
 
 impl Lab {
     /// Runs `pgo fetch` against the mock with only these variables, and checks that it prints none of their values.
-    fn fetch(&self, mock: &Mock, variables: &[(&str, &str)], arguments: &str) -> Said {
+    fn fetch(&self, mock: &Mock, variables: &[(&str, &str)], arguments: &str) -> Finished {
         let mut command = self.callsite(&format!("pgo fetch {arguments} --url {}", mock.url));
-        let said = Said::from(command.env_clear().envs(variables.iter().copied()).output().unwrap());
+        let output = Finished::from(command.env_clear().envs(variables.iter().copied()).output().unwrap());
         for (_, secret) in variables {
-            assert!(!format!("{said:?}").contains(secret.trim()), "{said:?}");
+            assert!(!format!("{output:?}").contains(secret.trim()), "{output:?}");
         }
-        said
+        output
     }
 }
 
@@ -38,12 +38,12 @@ fn datadog_is_asked_as_its_own_client_asks() {
         ("truncated.pprof", b"\x1f\x8b"),
         ("b.pprof", &recorded()),
     ])]);
-    let said = succeeded(lab.fetch(
+    let output = succeeded(lab.fetch(
         &mock,
         &KEYS,
         "datadog 'service:shop env:prod' 'service:pay language:go' default.pgo",
     ));
-    assert!(said.stderr.contains("truncated.pprof is left out"), "{said:?}");
+    assert!(output.stderr.contains("truncated.pprof is left out"), "{output:?}");
     lab.run("pgo merge recorded.pprof recorded.pprof -o twice.pgo");
     lab.sh("cmp default.pgo twice.pgo");
     succeeded(lab.fetch(
@@ -118,12 +118,12 @@ fn a_long_range_is_asked_of_pyroscope_day_by_day() {
     let one_day = number(&lab.json("top -i recorded.pprof")["event"]["total"]);
     for (from, days_run, days_fetched) in [("60h", 9, 3), ("5d", 2, 2), ("30d", 30, 7)] {
         let mock = pyroscope(days_run);
-        let said = succeeded(lab.fetch(
+        let output = succeeded(lab.fetch(
             &mock,
             &[],
             &format!("pyroscope a=b -o default.pgo --from {from} --fail --json"),
         ));
-        assert_eq!(parse(&said.stdout)["nanoseconds"], days_fetched * one_day, "{from}");
+        assert_eq!(parse(&output.stdout)["nanoseconds"], days_fetched * one_day, "{from}");
         let ranges = Vec::from_iter(mock.requests().iter().map(range));
         assert!(ranges.windows(2).all(|pair| pair[1].1 + 1 == pair[0].0), "{ranges:?}");
     }
@@ -149,10 +149,10 @@ fn a_day_that_fails_does_not_lose_the_other_days() {
             })
         };
         let (mock, command) = (start_mock(), "pyroscope a=b -o default.pgo --from 9d --timeout 10m --json");
-        let said = succeeded(lab.fetch(&mock, &[], command));
-        assert_eq!(parse(&said.stdout)["nanoseconds"], days_fetched * one_day, "{status}");
+        let output = succeeded(lab.fetch(&mock, &[], command));
+        assert_eq!(parse(&output.stdout)["nanoseconds"], days_fetched * one_day, "{status}");
         assert_eq!(mock.requests().len(), requests, "{status}");
-        assert_eq!(said.stderr.matches("warning: ").count(), 1, "{said:?}");
+        assert_eq!(output.stderr.matches("warning: ").count(), 1, "{output:?}");
         assert_refused(
             lab.fetch(&start_mock(), &[], &format!("{command} --fail")),
             1,
@@ -174,9 +174,9 @@ fn a_failure_that_would_repeat_ends_the_fetch_of_several_days() {
     // The client's end of a connection holds a port on which nothing listens.
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let said = lab.attempt(&format!("pgo fetch {arguments} --url http://{}", client.local_addr().unwrap()));
-    assert_eq!(said.stderr.matches("Trying").count(), 3, "{said:?}");
-    assert_refused(said, 1, "refused");
+    let output = lab.attempt(&format!("pgo fetch {arguments} --url http://{}", client.local_addr().unwrap()));
+    assert_eq!(output.stderr.matches("Trying").count(), 3, "{output:?}");
+    assert_refused(output, 1, "refused");
 }
 
 #[test]
@@ -184,12 +184,12 @@ fn pyroscope_is_asked_for_a_profile_to_optimise_by() {
     let lab = gohot();
     let mock = pyroscope(9);
     let token = [("PROFILECLI_TOKEN", "token-789"), ("PROFILECLI_TENANT_ID", "tenant-1")];
-    let said = succeeded(lab.fetch(
+    let output = succeeded(lab.fetch(
         &mock,
         &token,
         r#"pyroscope '{service_name="shop"}' -o default.pgo --from 1h --json"#,
     ));
-    assert_eq!(parse(&said.stdout)["nanoseconds"], lab.json("top -i recorded.pprof")["event"]["total"]);
+    assert_eq!(parse(&output.stdout)["nanoseconds"], lab.json("top -i recorded.pprof")["event"]["total"]);
     let login = [("PROFILECLI_USERNAME", "12345"), ("PROFILECLI_PASSWORD", "pass-word")];
     succeeded(lab.fetch(&mock, &login, r#"pyroscope 'service_name="shop"' -o default.pgo"#));
 
@@ -214,9 +214,9 @@ fn a_transient_failure_is_retried() {
     let failures =
         [answer("503 Service Unavailable", ""), answer("429 Too Many Requests\r\nRetry-After: 2", "")];
     let mock = Mock::start([&failures[..], &[zipped(&[("a.pprof", &recorded())])]].concat());
-    let said = succeeded(lab.fetch(&mock, &KEYS, "datadog service:shop -o default.pgo --fail --json"));
-    assert!(said.stderr.contains("again in 500ms") && said.stderr.contains("again in 2s"), "{said:?}");
-    assert!(number(&parse(&said.stdout)["nanoseconds"]) > 0);
+    let output = succeeded(lab.fetch(&mock, &KEYS, "datadog service:shop -o default.pgo --fail --json"));
+    assert!(output.stderr.contains("again in 500ms") && output.stderr.contains("again in 2s"), "{output:?}");
+    assert!(number(&parse(&output.stdout)["nanoseconds"]) > 0);
 
     let mock = Mock::start(vec![answer("500 Internal Server Error", "")]);
     assert_refused(lab.fetch(&mock, &KEYS, "datadog service:shop -o default.pgo --fail"), 1, "500");
@@ -248,8 +248,8 @@ fn a_failure_leaves_the_old_file_and_is_an_error_only_when_asked() {
         let mock = Mock::start(vec![response]);
         let timeout = if message.contains("within") { "--timeout 2s" } else { "" };
         let command = format!("{source} a=b -o default.pgo {timeout}");
-        let said = succeeded(lab.fetch(&mock, &KEYS, &command));
-        assert!(said.stderr.contains(message) && said.stderr.contains("3 days"), "{said:?}");
+        let output = succeeded(lab.fetch(&mock, &KEYS, &command));
+        assert!(output.stderr.contains(message) && output.stderr.contains("3 days"), "{output:?}");
         assert_refused(lab.fetch(&mock, &KEYS, &format!("{command} --fail")), 1, message);
         assert!(mock.requests().len() <= 2, "{message} was retried");
         lab.sh("cmp default.pgo recorded.pprof");

@@ -24,12 +24,12 @@ type Edges = BTreeMap<(String, String, u64), u64>;
 impl Lab {
     /// Returns which of `wide` and `rare` the compiler inlines when it is given this profile.
     fn inlined_with(&self, profile: &str) -> Vec<&str> {
-        let said = self.sh(&format!(
+        let output = self.sh(&format!(
             "go tool compile -p main -m -pgoprofile={profile} -importcfg <(go list -export -deps \
              -f '{{{{if .Export}}}}packagefile {{{{.ImportPath}}}}={{{{.Export}}}}{{{{end}}}}' net/http/pprof flag) main.go"
         ));
         let names = ["wide", "rare"].into_iter();
-        names.filter(|name| said.contains(&format!("inlining call to {name}\n"))).collect()
+        names.filter(|name| output.contains(&format!("inlining call to {name}\n"))).collect()
     }
 
     /// Returns the edges of a profile as Go's compiler reads them.
@@ -73,11 +73,11 @@ fn the_compiler_inlines_the_hot_function_and_with_the_flag_neither() {
     lab.sh("go tool pprof -proto -ignore=main.wide recorded.pprof > deleted.pgo 2>/dev/null");
     assert_eq!(lab.inlined_with("deleted.pgo"), ["rare"]);
 
-    let said = lab.run("pgo merge recorded.pprof -o blocked.pgo --no-inline main.wide --no-inline narrow");
-    assert!(said.stdout.contains("Renamed main.wide where it is called"), "{said:?}");
-    assert!(said.stdout.contains("inlined regardless"), "{said:?}");
-    assert_eq!(said.stderr.matches("matches no function").count(), 1, "{said:?}");
-    assert!(said.stderr.contains("--no-inline narrow matches no function"), "{said:?}");
+    let output = lab.run("pgo merge recorded.pprof -o blocked.pgo --no-inline main.wide --no-inline narrow");
+    assert!(output.stdout.contains("Renamed main.wide where it is called"), "{output:?}");
+    assert!(output.stdout.contains("inlined regardless"), "{output:?}");
+    assert_eq!(output.stderr.matches("matches no function").count(), 1, "{output:?}");
+    assert!(output.stderr.contains("--no-inline narrow matches no function"), "{output:?}");
 }
 
 #[test]
@@ -97,8 +97,8 @@ fn a_real_profile_keeps_its_time_and_every_edge() {
     let Some(profile) = public("pprof/grpc-anon.pprof") else { return };
     let lab = Lab::new();
     std::fs::copy(profile, lab.path("in.pprof")).unwrap();
-    let said = lab.run("pgo merge in.pprof -o default.pgo").stdout;
-    assert!(said.contains("403.44 s") && said.contains("(*loopyWriter).processData"), "{said}");
+    let output = lab.run("pgo merge in.pprof -o default.pgo").stdout;
+    assert!(output.contains("403.44 s") && output.contains("(*loopyWriter).processData"), "{output}");
     assert!(lab.sh("go tool pprof -top default.pgo 2>&1").contains("403.44s total"));
     let (before, after) = (lab.edges("in.pprof"), lab.edges("default.pgo"));
     assert_eq!(shares(&after), shares(&before));
@@ -153,9 +153,9 @@ fn a_merge_drops_labels_keeps_inlined_frames_and_ignores_the_order_of_its_inputs
         ("bare.pprof", "no start lines"),
         ("profile.callsite", "it is not a profile of a Go program"),
     ] {
-        let said = lab.attempt(&format!("pgo merge cpu.pprof {file} -o one.pgo"));
-        assert!(said.stderr.contains(file), "{said:?}");
-        assert_refused(said, 1, reason);
+        let output = lab.attempt(&format!("pgo merge cpu.pprof {file} -o one.pgo"));
+        assert!(output.stderr.contains(file), "{output:?}");
+        assert_refused(output, 1, reason);
     }
     lab.sh("cmp one.pgo kept.pgo");
 }
@@ -182,8 +182,8 @@ fn services_are_profiled_at_the_same_time() {
     assert_eq!(warnings(&merged), "");
 
     let failing = Mock::start(vec![answer("404 Not Found", "no such page")]);
-    let said = lab.attempt(&format!("pgo merge recorded.pprof {} --seconds 1 -o new.pgo", failing.url));
-    assert_refused(said, 1, "404 Not Found: no such page");
+    let output = lab.attempt(&format!("pgo merge recorded.pprof {} --seconds 1 -o new.pgo", failing.url));
+    assert_refused(output, 1, "404 Not Found: no such page");
     assert!(!lab.path("new.pgo").exists());
 }
 
@@ -198,6 +198,6 @@ fn an_audit_names_the_go_function_that_the_training_missed() {
     let (missed, top) = (&rows(&audit, "untrained")[0], lab.json("top -i recorded.pprof"));
     assert_eq!((&missed["name"], &missed["verdict"]), (&"main.wide".into(), &"missed".into()));
     assert_eq!(missed["cost"], function(&top, "main.wide")["self"]);
-    let said = lab.attempt("pgo audit training.pprof -i recorded.pprof --fail-below 50");
-    assert!(said.status == Some(1) && said.stderr.contains("below 50%"), "{said:?}");
+    let output = lab.attempt("pgo audit training.pprof -i recorded.pprof --fail-below 50");
+    assert!(output.status == Some(1) && output.stderr.contains("below 50%"), "{output:?}");
 }

@@ -102,10 +102,10 @@ fn without_records_the_calls_and_loops_are_listed_with_the_way_to_get_reasons() 
     for (path, message) in
         [("absent", "cannot read the remarks"), ("spin.h", "holds no remarks"), (".", "holds no remarks")]
     {
-        let said = lab.attempt(&format!("record --remarks {path} -- touch ran"));
+        let output = lab.attempt(&format!("record --remarks {path} -- touch ran"));
         assert!(
-            said.status == Some(1) && said.stderr.contains(message) && !lab.path("ran").exists(),
-            "{said:?}"
+            output.status == Some(1) && output.stderr.contains(message) && !lab.path("ran").exists(),
+            "{output:?}"
         );
     }
     lab.run("record --remarks other.txt -- ./shapes");
@@ -119,15 +119,15 @@ fn cargo_gets_them_from_stable_rustc_and_keeps_the_users_flags() {
     lab.write(".cargo/config.toml", "build.rustflags = ['--cfg', 'kept', '-Aunexpected_cfgs']");
     lab.sh("mkdir src; (cat iterators.rs; echo 'const _: () = assert!(cfg!(kept)); fn unused() {}') > src/main.rs");
     for _build_then_fresh in 0..2 {
-        let said = lab.run("cargo --remarks").stderr;
-        assert!(said.contains("`unused` is never used") && !said.contains("(missed)"), "{said}");
+        let output = lab.run("cargo --remarks").stderr;
+        assert!(output.contains("`unused` is never used") && !output.contains("(missed)"), "{output}");
         let report = lab.json("remarks");
         let reason =
             rows(row(&report, "calls_not_inlined", "callee", "it::opaque"), "reasons")[0].as_str().unwrap();
         assert!(
             rows(&report, "remarks").iter().any(|remark| remark["pass"] == "loop-vectorize")
-                && !said.contains("vectoriz"),
-            "{said}"
+                && !output.contains("vectoriz"),
+            "{output}"
         );
         assert!(reason.starts_with("'it::opaque' not inlined into 'it::mix'"), "{reason}");
     }

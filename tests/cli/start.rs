@@ -95,8 +95,8 @@ fn the_profile_does_not_replace_an_input_in_the_folder_where_cargo_runs_a_benchm
     }
     lab.write("app/in.txt", "precious");
     for target in ["--bench timing", "--test whole"] {
-        let said = lab.attempt(&format!("cargo {target} -o app/in.txt -- in.txt"));
-        assert_refused(said, 1, "named in the program's arguments");
+        let output = lab.attempt(&format!("cargo {target} -o app/in.txt -- in.txt"));
+        assert_refused(output, 1, "named in the program's arguments");
         assert_eq!(lab.sh("cat app/in.txt"), "precious");
     }
 }

@@ -41,17 +41,17 @@ fn many_short_processes_are_named_under_a_low_limit_on_open_files() {
         );
     }
     for limit in 5..16 {
-        let said: Said = lab
+        let output: Finished = lab
             .command("bash")
             .args(["-c", &format!("ulimit -n {limit}; $CALLSITE record -o low ./crowd 1 5 16")])
             .output()
             .unwrap()
             .into();
         assert!(
-            said.status == Some(0)
-                || said.status == Some(1) && said.stderr.to_lowercase().contains("open files"),
+            output.status == Some(0)
+                || output.status == Some(1) && output.stderr.to_lowercase().contains("open files"),
             "{limit}: {}",
-            said.stderr
+            output.stderr
         );
     }
 }
@@ -80,13 +80,13 @@ fn a_process_may_exit_at_any_moment_of_attaching() {
 
         for milliseconds in 0..12 {
             let script = format!("{}; {attach}", start(milliseconds));
-            let said: Said = lab.command("bash").args(["-ec", &script]).output().unwrap().into();
+            let output: Finished = lab.command("bash").args(["-ec", &script]).output().unwrap().into();
             let has_exited =
-                ["no running process", "exited before"].iter().any(|text| said.stderr.contains(text));
+                ["no running process", "exited before"].iter().any(|text| output.stderr.contains(text));
             assert!(
-                said.status == Some(0) || said.status == Some(1) && has_exited,
+                output.status == Some(0) || output.status == Some(1) && has_exited,
                 "{sampler}: {}",
-                said.stderr
+                output.stderr
             );
         }
     }

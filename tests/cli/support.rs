@@ -13,27 +13,29 @@ use std::time::{Duration, Instant};
 pub const CALLSITE: &str = env!("CARGO_BIN_EXE_callsite");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+/// A temporary folder with a copy of the workloads and the test programs, in which commands run.
 pub struct Lab {
     folder: tempfile::TempDir,
-    _turn: File,
+    /// A lock on a file that all tests share. It is exclusive for a test that must run alone.
+    _lock: File,
 }
 
 impl Lab {
     pub fn new() -> Self {
-        Self::with_turn(File::lock_shared)
+        Self::with_lock(File::lock_shared)
     }
 
-    /// With no other test running, for one that needs the user's whole allowance of locked memory.
+    /// Waits until no other test is running. This is for a test that needs the user's whole allowance of locked memory.
     pub fn alone() -> Self {
-        Self::with_turn(File::lock)
+        Self::with_lock(File::lock)
     }
 
-    fn with_turn(lock: fn(&File) -> std::io::Result<()>) -> Self {
-        let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
-        lock(&turn).unwrap();
+    fn with_lock(lock: fn(&File) -> std::io::Result<()>) -> Self {
+        let lock_file = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("lock")).unwrap();
+        lock(&lock_file).unwrap();
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
-        let lab = Self { folder, _turn: turn };
+        let lab = Self { folder, _lock: lock_file };
         lab.sh(&format!("cp -R '{ROOT}'/workloads/*.* '{ROOT}'/tests/programs/* . && chmod -R a+rX ."));
         lab
     }
@@ -80,8 +82,8 @@ impl Lab {
         command
     }
 
-    /// As `nobody` where the tests run as root, since root is exempt from the kernel's limits.
-    pub fn as_ordinary_user(&self, script: &str) -> Said {
+    /// Runs a script as `nobody` if the tests run as root, because root is exempt from the kernel's limits.
+    pub fn as_ordinary_user(&self, script: &str) -> Finished {
         self.sh("cp \"$CALLSITE\" callsite-copy && chmod a+rx callsite-copy");
         let mut command = self.command("bash");
         command.args(["-ec", script]).env("CALLSITE", self.path("callsite-copy"));
@@ -91,11 +93,11 @@ impl Lab {
         command.output().unwrap().into()
     }
 
-    pub fn attempt(&self, arguments: &str) -> Said {
+    pub fn attempt(&self, arguments: &str) -> Finished {
         self.callsite(arguments).output().unwrap().into()
     }
 
-    pub fn run(&self, arguments: &str) -> Said {
+    pub fn run(&self, arguments: &str) -> Finished {
         succeeded(self.callsite(arguments).output().unwrap())
     }
 
@@ -103,7 +105,7 @@ impl Lab {
         parse(&self.run(&format!("{arguments} --json")).stdout)
     }
 
-    /// Each stack from its root down, with its samples.
+    /// Lists each stack of the profile from its root down, with its number of samples.
     pub fn stacks(&self) -> Stacks {
         let folded = self.run("export --format folded").stdout;
         let stack = |line: &str| {
@@ -147,12 +149,12 @@ pub fn public(name: &str) -> Option<PathBuf> {
 }
 
 #[track_caller]
-pub fn assert_refused(said: Said, status: i32, message: &str) {
+pub fn assert_refused(output: Finished, status: i32, message: &str) {
     assert!(
-        said.status == Some(status) && said.stderr.contains(message) && said.stdout.is_empty(),
-        "{said:?}"
+        output.status == Some(status) && output.stderr.contains(message) && output.stdout.is_empty(),
+        "{output:?}"
     );
-    assert_eq!(said.stderr.matches("error:").count(), 1, "{said:?}");
+    assert_eq!(output.stderr.matches("error:").count(), 1, "{output:?}");
 }
 
 pub fn is_root() -> bool {
@@ -160,14 +162,15 @@ pub fn is_root() -> bool {
     unsafe { libc::geteuid() == 0 }
 }
 
+/// The exit status and the output of a command.
 #[derive(Debug)]
-pub struct Said {
+pub struct Finished {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl From<Output> for Said {
+impl From<Output> for Finished {
     fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Self { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
@@ -175,10 +178,10 @@ impl From<Output> for Said {
 }
 
 #[track_caller]
-pub fn succeeded(output: impl Into<Said>) -> Said {
-    let said = output.into();
-    assert_eq!(said.status, Some(0), "{}\n{}", said.stdout, said.stderr);
-    said
+pub fn succeeded(output: impl Into<Finished>) -> Finished {
+    let output = output.into();
+    assert_eq!(output.status, Some(0), "{}\n{}", output.stdout, output.stderr);
+    output
 }
 
 /// A process that ends with the test, whether that passes or not.
@@ -202,7 +205,7 @@ impl Background {
         assert_eq!(unsafe { libc::kill(self.0.id() as i32, signal) }, 0);
     }
 
-    /// As a terminal does for Ctrl-C.
+    /// Signals the whole process group, as a terminal does for Ctrl-C.
     pub fn signal_group(&self, signal: i32) {
         // SAFETY: killpg takes no memory.
         unsafe { libc::killpg(self.0.id() as i32, signal) };
@@ -264,7 +267,7 @@ pub fn share(report: &Value, cost: &Value) -> f64 {
     number(cost) as f64 * 100.0 / number(&report["event"]["total"]) as f64
 }
 
-/// The module whose path ends so.
+/// Finds the module whose path ends in `end`.
 #[track_caller]
 pub fn module<'a>(info: &'a Value, end: &str) -> &'a Value {
     let found = rows(info, "modules").iter().find(|module| module["path"].as_str().unwrap().ends_with(end));
@@ -275,7 +278,7 @@ pub fn complete_share(info: &Value) -> f64 {
     number(&info["stacks"]["complete"]) as f64 * 100.0 / number(&info["event"]["samples"]) as f64
 }
 
-/// No row of `lines` is a library's. Start-up code that the linker adds has a row with no file.
+/// Checks that no row of `lines` is in a library. Start-up code that the linker adds has a row with no file.
 #[track_caller]
 pub fn assert_own_lines(lines: &Value, workload: &str) {
     let is_own = |file: &str| file.ends_with(workload) || file.ends_with("/truth.h");

@@ -38,9 +38,9 @@ fn variant<'r>(report: &'r Value, name: &str) -> &'r Value {
 #[test]
 fn each_variant_of_a_cargo_project_is_a_row_with_its_verdict_or_its_reason() {
     let lab = project();
-    let said = lab.run("tune --opt-level 1,2,3,s,z --json -- input");
-    assert!(said.stderr.starts_with("The plan: build 5 variants"), "{}", said.stderr);
-    let report = parse(&said.stdout);
+    let output = lab.run("tune --opt-level 1,2,3,s,z --json -- input");
+    assert!(output.stderr.starts_with("The plan: build 5 variants"), "{}", output.stderr);
+    let report = parse(&output.stdout);
     let [baseline, other_output, winner, crashed, unbuilt] =
         ["1", "2", "3", "s", "z"].map(|level| variant(&report, &format!("opt-level={level}")));
     assert_eq!(

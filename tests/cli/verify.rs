@@ -110,8 +110,8 @@ fn what_cannot_be_compared_is_refused_with_its_cause() {
 fn cargo_builds_the_untouched_binary_and_compares_with_it() {
     let lab = Lab::new();
     lab.sh(&format!("cp -r {ROOT}/workloads/sorter/. ."));
-    let said = lab.run("cargo --verify --fail-below 1 -- 50000");
-    assert!(said.stderr.contains("of the cost ran in the same code"), "{}", said.stderr);
+    let output = lab.run("cargo --verify --fail-below 1 -- 50000");
+    assert!(output.stderr.contains("of the cost ran in the same code"), "{}", output.stderr);
     let report = lab.json("verify target/callsite/shipped/release/sorter --fail-below 1");
     assert_eq!(report["has_names"], false, "the project strips its release build");
     assert!(!lab.path("target/release").exists());

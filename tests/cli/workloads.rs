@@ -200,10 +200,10 @@ fn sorter_shows_its_culprit_under_fat_lto() {
         "cd '{ROOT}/workloads' && tar c --exclude target sorter | tar x -C '{}'",
         lab.path("").display()
     ));
-    let said = lab.run("cargo --manifest-path sorter/Cargo.toml");
-    assert!(said.stdout.starts_with("result sample-") && said.stdout.lines().count() == 1);
+    let output = lab.run("cargo --manifest-path sorter/Cargo.toml");
+    assert!(output.stdout.starts_with("result sample-") && output.stdout.lines().count() == 1);
     for expected in ["@line:rank", "@line:sort", "Next: callsite annotate records::rank"] {
-        assert!(said.stderr.contains(expected), "{}", said.stderr);
+        assert!(output.stderr.contains(expected), "{}", output.stderr);
     }
     let top = lab.json("top");
     assert!(share(&top, &function(&top, "records::rank")["total"]) > 50.0);

@@ -1,6 +1,6 @@
 //! Recording a profile.
 //!
-//! One of the `sources` turns what the `target` program does into `events`. The `processor` follows those events and
+//! One of the `sources` turns what the recorded `process` does into `events`. The `processor` follows those events and
 //! has each sample's stack unwound by `unwind`. A `session` joins these stages, each on its own thread.
 
 // Recording needs the registers and the system calls of the machine that it runs on. Reading a profile does not.

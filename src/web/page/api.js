@@ -1,6 +1,6 @@
 // Fetches reports: from the server, or from the responses that an exported file embeds.
 
-/** @import { About, Responses, Embedded, SourceLine } from "./reports.js" */
+/** @import { ProfileFacts, Responses, Embedded, SourceLine } from "./reports.js" */
 import { FILTERS, state } from "./state.js";
 
 const MAX_CACHED = 300;
@@ -62,7 +62,7 @@ export async function fetchReport(kind, ...parts) {
   return report;
 }
 
-/** @type {About} */
+/** @type {ProfileFacts} */
 export const about = await fetchReport("about");
 
 /**

@@ -1,7 +1,7 @@
 // The assembly pane: a function's instructions, grouped by symbol, each linked to the source lines that own it.
 
 /** @import { CostFormat } from "./cost_format.js" */
-/** @import { Decoding, Inspection, Machine, SourceLine, Spent } from "./reports.js" */
+/** @import { ListedInstruction, Inspection, MachineCode, SourceLine, InstructionCost } from "./reports.js" */
 import { lineKey } from "./api.js";
 import { codeViewState, link } from "./controls.js";
 import { make, setChildren } from "./dom.js";
@@ -15,21 +15,21 @@ import { navigate } from "./state.js";
  * @typedef {object} Row an instruction, or the heading of a symbol
  * @property {string} key
  * @property {string} [heading]
- * @property {Decoding} [instruction]
+ * @property {ListedInstruction} [instruction]
  * @property {() => Step[]} chain the inline chain, innermost instance first
  * @property {string[]} owners the keys of the viewed function's lines in that chain
  * @property {boolean} isInlined whether the instruction comes from a function that was inlined here
  * @property {boolean} followsGap whether instructions of other functions are left out before this one
  * @property {string} [jumpsTo] the key of the row that it jumps to
- * @property {Spent[]} costs one entry for each event
+ * @property {InstructionCost[]} costs one entry for each event
  */
 
 /** Splits an instruction into its mnemonic, with any prefix, and its operands. */
 const MNEMONIC = /^((?:(?:lock|rep\w*|notrack|bnd) +)?\S+) *(.*)$/s;
 
 /**
- * @param {Decoding} instruction
- * @param {Machine} machine
+ * @param {ListedInstruction} instruction
+ * @param {MachineCode} machine
  * @param {Set<number>} inScope the instances of the viewed function
  */
 function chainOf(instruction, { instances }, inScope) {
@@ -45,7 +45,7 @@ function chainOf(instruction, { instances }, inScope) {
 
 /**
  * @param {Inspection["symbols"][0]} part
- * @param {Machine} machine
+ * @param {MachineCode} machine
  * @returns {Row[]}
  */
 function rowsOf({ symbol, instances, sampled }, machine) {
@@ -83,7 +83,7 @@ function rowsOf({ symbol, instances, sampled }, machine) {
 
 /**
  * @param {Inspection} inspection
- * @param {Machine[]} machines the machine code of each of the inspection's symbols
+ * @param {MachineCode[]} machines the machine code of each of the inspection's symbols
  * @param {Pick<import("./list.js").Options, "onselect" | "onhover">} handlers
  */
 export function assemblyPane(inspection, machines, handlers) {
@@ -110,7 +110,7 @@ export function assemblyPane(inspection, machines, handlers) {
   /**
    * Draws the operands of an instruction. For a jump or a call, they link to its target.
    * @param {number} index
-   * @param {Decoding} instruction
+   * @param {ListedInstruction} instruction
    * @param {string} text
    */
   function operands(index, { callee }, text) {

@@ -69,7 +69,7 @@ impl StackBuilder {
         for chain in frames.chunk_by(|_, next| next.is_inlined) {
             let module = chain[0].module;
             let steps = Vec::from_iter(chain.iter().map(|frame| self.resolve(frame, module)));
-            let resolved = self.builder.place(module, steps[0], &steps[1..]);
+            let resolved = self.builder.resolved_location(module, steps[0], &steps[1..]);
             let location = self.builder.location(Location { module, address: Address::None }, resolved);
             stack = Some(self.builder.stack(location, stack.map_or(Caller::None(end), Caller::Stack)));
         }

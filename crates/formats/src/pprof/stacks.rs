@@ -106,12 +106,12 @@ impl<'a> StackReader<'a> {
     ) -> LocationId {
         let address = if address == 0 { Address::None } else { Address::Process(ProcessAddress(address)) };
         let resolved = match chain.split_first() {
-            Some((outermost, inlined)) => self.builder.place(module, *outermost, inlined),
+            Some((outermost, inlined)) => self.builder.resolved_location(module, *outermost, inlined),
             None => {
                 let row = &self.builder.profile.recording.modules[module];
                 let name = format!("[{}+{:#x}]", row.bare_name(), row.offset_of(address).0);
                 let frame = self.placeholder(name, module);
-                self.builder.place(module, frame, &[])
+                self.builder.resolved_location(module, frame, &[])
             }
         };
         self.builder.location(Location { module, address }, resolved)

@@ -67,7 +67,7 @@ impl Builder {
 
     /// Interns the symbol and the instances of a chain that has no machine code. `inlined` lists the functions that are
     /// inlined into `outermost`, from the outside inwards.
-    pub fn place(
+    pub fn resolved_location(
         &mut self,
         module: ModuleId,
         outermost: (InstantiationId, SourceLine),

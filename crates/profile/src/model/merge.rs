@@ -198,7 +198,7 @@ impl Input<'_> {
                     .map(|frame| (self.instantiation(frame.instantiation, module), self.line(frame.at)));
                 let mut steps = Vec::from_iter(steps);
                 steps.reverse();
-                self.merger.built.place(module, steps[0], &steps[1..])
+                self.merger.built.resolved_location(module, steps[0], &steps[1..])
             }
         };
         self.merger.built.location(Location { module, ..location }, resolved)

@@ -10,7 +10,7 @@ mod processes;
 use crate::events::{
     Backing, Callers, Event, KERNEL_PID, Mapping, StoppedThread, Task, Unwinder, UnwoundSample,
 };
-use crate::unwind::call_chain::{follow, resume};
+use crate::unwind::call_chain::{follow, follow_after_switch};
 use crate::unwind::skid;
 use crate::unwind::{Code, FrameAddress, FrameSizes, Memory, Unwound, unwind, unwind_from};
 use callsite_binary::arch::{FRAME_POINTER, WORD};
@@ -144,10 +144,12 @@ impl SampleProcessor {
                 skid::unwind_precise(sample, chain, &mut code, locations)
             }
             Callers::InCopy(chain) => match unwind(sample, &mut code, locations) {
-                Unwound::To(end) => end,
-                Unwound::ToSwitch { frame_pointers } => {
-                    resume(chain.get(frame_pointers + 1..).unwrap_or_default(), &mut code, locations)
-                }
+                Unwound::End(end) => end,
+                Unwound::StackSwitch { frame_pointers } => follow_after_switch(
+                    chain.get(frame_pointers + 1..).unwrap_or_default(),
+                    &mut code,
+                    locations,
+                ),
             },
             Callers::Returns(chain) => follow(chain, false, &mut code, locations),
             Callers::Calls(chain) => follow(chain, true, &mut code, locations),
@@ -177,17 +179,17 @@ impl SampleProcessor {
             modules,
             recording,
         };
-        let (memory, registers) = (Memory::InPlace(stopped.memory), stopped.registers.unwrap_or_default());
+        let (memory, registers) = (Memory::Live(stopped.memory), stopped.registers.unwrap_or_default());
         locations.clear();
         let end =
             match unwind_from(stopped.address, registers, &memory, Some(frame_sizes), &mut code, locations) {
-                Unwound::To(end) => end,
-                Unwound::ToSwitch { frame_pointers } => {
-                    let links = memory.links(registers.get(FRAME_POINTER)).skip(frame_pointers);
-                    let returns = links.map_while(|link| {
-                        memory.word(link.wrapping_add_signed(WORD)).ok().map(ProcessAddress)
+                Unwound::End(end) => end,
+                Unwound::StackSwitch { frame_pointers } => {
+                    let chain = memory.frame_pointers(registers.get(FRAME_POINTER)).skip(frame_pointers);
+                    let returns = chain.map_while(|pointer| {
+                        memory.word(pointer.wrapping_add_signed(WORD)).ok().map(ProcessAddress)
                     });
-                    resume(&Vec::from_iter(returns), &mut code, locations)
+                    follow_after_switch(&Vec::from_iter(returns), &mut code, locations)
                 }
             };
         if !wanted(end) {

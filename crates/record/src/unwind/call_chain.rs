@@ -1,5 +1,5 @@
 //! Following a call chain that the kernel made from frame pointers or from the CPU's branch records.
-//! The kernel checks nothing, so each step is checked here as an unwound one is.
+//! The kernel does not check these addresses, so each one gets the same checks here as an unwound return address.
 
 use super::{Code, FrameAddress};
 use crate::processor::locations::ProcessCode;
@@ -7,8 +7,11 @@ use callsite_binary::{Rule, Step};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
 
-/// Adds the locations to `locations`, innermost first. `are_calls` tells that the callers are given
-/// by their call instructions, and not by return addresses.
+/// A chain is complete if one of this many outermost frames is a function that starts a thread.
+const THREAD_START_DEPTH: usize = 3;
+
+/// Adds the chain's frames to `locations`, innermost first. `are_calls` says that the chain gives each caller by its call
+/// instruction, as branch records do, and not by its return address.
 pub fn follow(
     chain: &[ProcessAddress],
     are_calls: bool,
@@ -18,9 +21,9 @@ pub fn follow(
     walk(chain, true, are_calls, code, locations)
 }
 
-/// Goes on above a frame of Go's that has switched stacks. C that it called may have put anything in
-/// the frame pointer, so `returns` counts only if it starts in Go and holds throughout.
-pub fn resume(
+/// Continues a stack above a Go frame that has switched stacks. The C code that it called may have put anything in the
+/// frame pointer, so the addresses in `returns` are used only if the first is in Go and all of them pass the checks.
+pub fn follow_after_switch(
     returns: &[ProcessAddress],
     code: &mut ProcessCode,
     locations: &mut Vec<LocationId>,
@@ -50,8 +53,8 @@ fn walk(
         };
         let (location, rule) = match code.frame(frame_address) {
             Ok((location, rule)) => (location, rule.clone()),
-            Err(fault) => {
-                end = fault;
+            Err(reason) => {
+                end = reason;
                 break;
             }
         };
@@ -61,7 +64,7 @@ fn walk(
         }
         locations.push(location);
         is_instruction = are_calls || rule.is_signal_frame();
-        // A function that has no frame pointer of its own leads to its caller's caller.
+        // If a function has not set up a frame pointer, the next address in the chain is in its caller's caller.
         let is_frameless =
             |step: &Step| code.binary_at(location).is_some_and(|binary| binary.is_frameless(step));
         skips_caller = !is_instruction && matches!(&rule, Rule::Step(step) if is_frameless(step));
@@ -71,7 +74,7 @@ fn walk(
             _ => StackEnd::Truncated(Truncation::ChainEnded),
         };
     }
-    if locations.iter().rev().take(3).any(|location| code.is_near_thread_start(*location)) {
+    if locations.iter().rev().take(THREAD_START_DEPTH).any(|location| code.is_near_thread_start(*location)) {
         StackEnd::Complete
     } else {
         end

@@ -1,13 +1,15 @@
-//! The DWARF expressions of unwind rules, as in PLT stubs and in frames that realign the stack.
+//! Evaluating the DWARF expressions in unwind rules. PLT stubs and frames that realign the stack have such rules.
 
-use super::{Memory, UNUSABLE};
+use super::{Memory, UNUSABLE_RULE};
 use callsite_binary::arch;
 use callsite_binary::arch::Registers;
 use callsite_profile::StackEnd;
 use gimli::{Encoding, EndianSlice, Evaluation, EvaluationResult, Format, LittleEndian, Location, Value};
 
+/// An expression can contain a loop, so its evaluation is stopped after this many operations.
 const MAX_STEPS: u32 = 256;
 
+/// Returns the value of an expression. DWARF has the CFA pushed first for the rule of a register, but not for its own.
 pub fn evaluate(
     code: &[u8],
     cfa: Option<u64>,
@@ -22,18 +24,17 @@ pub fn evaluate(
     }
     let mut state = evaluation.evaluate();
     loop {
-        state = match state.map_err(|_| UNUSABLE)? {
+        state = match state.map_err(|_| UNUSABLE_RULE)? {
             EvaluationResult::Complete => break,
-            EvaluationResult::RequiresRegister { register, .. } => {
-                evaluation.resume_with_register(Value::Generic(registers.get(register.0).ok_or(UNUSABLE)?))
-            }
+            EvaluationResult::RequiresRegister { register, .. } => evaluation
+                .resume_with_register(Value::Generic(registers.get(register.0).ok_or(UNUSABLE_RULE)?)),
             EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => evaluation
                 .resume_with_memory(Value::Generic(stack.word(address)? & u64::MAX >> (64 - 8 * size))),
-            _ => return Err(UNUSABLE),
+            _ => return Err(UNUSABLE_RULE),
         };
     }
     match evaluation.as_result().first().map(|piece| piece.location) {
         Some(Location::Address { address }) => Ok(address),
-        _ => Err(UNUSABLE),
+        _ => Err(UNUSABLE_RULE),
     }
 }

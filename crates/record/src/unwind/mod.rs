@@ -1,206 +1,148 @@
-//! Unwinding one stack by its rules. This does no I/O and guesses nothing: where a rule or the
-//! copied stack gives out, the stack ends with the reason.
+//! Unwinding one stack with the rules of its unwind tables. This does no I/O and guesses nothing. If a rule is missing or
+//! the copy of the stack runs out, the stack ends there, with the reason.
 
 pub(crate) mod call_chain;
 mod expression;
+mod frame_sizes;
+mod memory;
 pub(crate) mod skid;
 
+pub use frame_sizes::FrameSizes;
+pub use memory::Memory;
+
 use crate::events::Sample;
-use callsite_binary::arch;
 use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER, Registers, STACK_POINTER};
 use callsite_binary::{Cfa, RegisterRule, Rule, Step};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
 use expression::evaluate;
-use rustc_hash::FxHashMap;
 
-pub const UNUSABLE: StackEnd = StackEnd::Broken(UnwindError::UnusableRule);
-/// No thread's stack is so large that an address this far beyond the copy could be part of it.
-const FARTHEST: u64 = 1 << 30;
+const UNUSABLE_RULE: StackEnd = StackEnd::Broken(UnwindError::UnusableRule);
 
-/// Where a frame stands.
+/// The code address of a frame.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FrameAddress {
     /// The instruction that was sampled, or that a signal interrupted.
     Instruction(ProcessAddress),
-    /// The one after a call.
+    /// The instruction after a call that has not yet returned.
     ReturnAddress(ProcessAddress),
 }
 
+/// The code of the process whose stack is unwound.
 pub trait Code {
-    /// The frame's location and the rule for leaving it. Only a return address can be refused.
+    /// Returns a frame's location and its unwind rule. This fails only for a return address that cannot be a true one.
     fn frame(&mut self, frame_address: FrameAddress) -> Result<(LocationId, &Rule), StackEnd>;
 }
 
-/// Deeper than the frames that fit in a stack of 8 MB.
-const MAX_FRAMES: usize = 1 << 20;
-
-pub enum Memory<'a> {
-    Copy {
-        start: u64,
-        bytes: &'a [u8],
-        at_limit: bool,
-    },
-    /// Of a thread that stands still.
-    InPlace(&'a dyn Fn(u64) -> Option<u64>),
-}
-
-impl<'a> Memory<'a> {
-    pub fn copied_by(sample: &'a Sample) -> Self {
-        let start = sample.registers.and_then(|registers| registers.get(STACK_POINTER)).unwrap_or(0);
-        Self::Copy { start, bytes: &sample.stack, at_limit: sample.stack_at_limit }
-    }
-
-    pub fn word(&self, address: u64) -> Result<u64, StackEnd> {
-        match *self {
-            Self::InPlace(read) => read(address).ok_or(UNUSABLE),
-            Self::Copy { start, bytes, at_limit } => {
-                let offset = address.wrapping_sub(start);
-                let word = bytes.get(offset as usize..).and_then(<[u8]>::first_chunk);
-                word.map(|word| u64::from_ne_bytes(*word)).ok_or(StackEnd::Truncated(match at_limit {
-                    _ if offset > FARTHEST => Truncation::OtherStack,
-                    true => Truncation::CopyLimit,
-                    false => Truncation::UntouchedPage,
-                }))
-            }
-        }
-    }
-
-    /// Each frame takes a word, so only a forged signal context could go on for longer.
-    fn most_frames(&self) -> usize {
-        match self {
-            Self::Copy { bytes, .. } => bytes.len() / arch::WORD as usize + 4,
-            Self::InPlace(_) => MAX_FRAMES,
-        }
-    }
-
-    /// Where frame pointers lead, from this one on.
-    pub fn links(&self, first: Option<u64>) -> impl Iterator<Item = u64> {
-        std::iter::successors(first, |link| self.word(*link).ok().filter(|next| next != link))
-            .take(self.most_frames())
-    }
-}
-
-/// How far the frame pointer was above the stack pointer at each location, unless that varied. A thread
-/// that waits shows only the second.
-#[derive(Default)]
-pub struct FrameSizes(FxHashMap<LocationId, Option<u64>>);
-
-impl FrameSizes {
-    fn learn_or_fill_in(&mut self, location: LocationId, registers: &mut Registers) {
-        let Some(pointer) = registers.get(STACK_POINTER) else { return };
-        match registers.get(FRAME_POINTER).map(|frame| frame.wrapping_sub(pointer)) {
-            Some(size) => drop(self.0.entry(location).or_insert(Some(size)).take_if(|known| *known != size)),
-            None => registers.set(
-                FRAME_POINTER,
-                self.0.get(&location).copied().flatten().map(|size| pointer.wrapping_add(size)),
-            ),
-        }
-    }
-}
-
+/// The reason why unwinding stopped.
 pub enum Unwound {
-    To(StackEnd),
-    /// The last frame has switched stacks. So many of the sample's frame pointers lie before its own.
-    ToSwitch {
+    End(StackEnd),
+    /// The last frame has switched stacks, as Go does for a call into C. Only frame pointers lead further.
+    StackSwitch {
+        /// The number of frame pointers in the sample's chain that belong to the frames that were already unwound.
         frame_pointers: usize,
     },
 }
 
-/// Adds the sample's locations to `locations`, innermost first, and says how the stack ends.
+/// Unwinds a sample from its copy of the stack, and adds the frames to `locations`, innermost first.
 pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<LocationId>) -> Unwound {
     let registers = sample.registers.unwrap_or_default();
-    // A counter's interrupt can come late, inside the kernel. The registers are always the program's.
+    // A counter's interrupt can arrive late, when the thread is in the kernel. The sample's address is then the
+    // kernel's, but its registers are still those of user space.
     let address = registers.get(INSTRUCTION_POINTER).map_or(sample.address, ProcessAddress);
     unwind_from(address, registers, &Memory::copied_by(sample), None, code, locations)
 }
 
+/// Unwinds from an instruction and its registers, and adds the frames to `locations`, innermost first.
 pub fn unwind_from(
     address: ProcessAddress,
     mut registers: Registers,
     stack: &Memory,
-    mut sizes: Option<&mut FrameSizes>,
+    mut frame_sizes: Option<&mut FrameSizes>,
     code: &mut impl Code,
     locations: &mut Vec<LocationId>,
 ) -> Unwound {
-    let (start, first_link) = (registers.get(STACK_POINTER), registers.get(FRAME_POINTER));
+    let first_stack_pointer = registers.get(STACK_POINTER);
+    let first_frame_pointer = registers.get(FRAME_POINTER);
     let mut frame_address = FrameAddress::Instruction(address);
-    for _ in 0..stack.most_frames() {
+    for _ in 0..stack.max_frames() {
         let (location, rule) = match code.frame(frame_address) {
             Ok(frame) => frame,
-            Err(end) => return Unwound::To(end),
+            Err(end) => return Unwound::End(end),
         };
         locations.push(location);
+        let Some(first_stack_pointer) = first_stack_pointer else {
+            return Unwound::End(StackEnd::Broken(UnwindError::NoRegisters));
+        };
         let step = match rule {
-            _ if start.is_none() => return Unwound::To(StackEnd::Broken(UnwindError::NoRegisters)),
             Rule::Step(step) => step,
             Rule::End(StackEnd::Truncated(Truncation::OtherStack)) => {
-                let unwound = start.unwrap_or(0)..registers.get(STACK_POINTER).unwrap_or(0);
-                let links = stack.links(first_link).take(locations.len());
-                return Unwound::ToSwitch {
-                    frame_pointers: links.take_while(|link| unwound.contains(link)).count(),
-                };
+                let unwound = first_stack_pointer..registers.get(STACK_POINTER).unwrap_or(0);
+                let chain = stack.frame_pointers(first_frame_pointer).take(locations.len());
+                let frame_pointers = chain.take_while(|pointer| unwound.contains(pointer)).count();
+                return Unwound::StackSwitch { frame_pointers };
             }
-            Rule::End(end) => return Unwound::To(*end),
+            Rule::End(end) => return Unwound::End(*end),
         };
-        if let (Some(sizes), Cfa::Offset(FRAME_POINTER, _)) = (&mut sizes, &step.cfa) {
-            sizes.learn_or_fill_in(location, &mut registers);
+        if let (Some(frame_sizes), Cfa::Offset(FRAME_POINTER, _)) = (&mut frame_sizes, &step.cfa) {
+            frame_sizes.observe_or_restore(location, &mut registers);
         }
-        registers =
-            match leave(step, &registers, stack, matches!(frame_address, FrameAddress::Instruction(_))) {
-                Ok(caller) => caller,
-                Err(end) => return Unwound::To(end),
-            };
+        let was_interrupted = matches!(frame_address, FrameAddress::Instruction(_));
+        registers = match caller_registers(step, &registers, stack, was_interrupted) {
+            Ok(caller) => caller,
+            Err(end) => return Unwound::End(end),
+        };
         frame_address = match registers.get(INSTRUCTION_POINTER).map(ProcessAddress) {
             Some(address) if step.signal => FrameAddress::Instruction(address),
             Some(address) => FrameAddress::ReturnAddress(address),
             None => break,
         };
     }
-    Unwound::To(UNUSABLE)
+    Unwound::End(UNUSABLE_RULE)
 }
 
-/// The caller's registers. `was_stopped` tells that the frame is not in a call.
-fn leave(
+/// Applies a frame's unwind rule. `was_interrupted` says that the frame stands at any instruction, and not in a call.
+fn caller_registers(
     step: &Step,
     registers: &Registers,
     stack: &Memory,
-    was_stopped: bool,
+    was_interrupted: bool,
 ) -> Result<Registers, StackEnd> {
-    let pointer = registers.get(STACK_POINTER).ok_or(UNUSABLE)?;
+    let value_of = |register| registers.get(register).ok_or(UNUSABLE_RULE);
+    let stack_pointer = value_of(STACK_POINTER)?;
+    // The canonical frame address (CFA) is the value that the stack pointer had in the caller.
     let cfa = match &step.cfa {
-        Cfa::Offset(register, offset) => {
-            registers.get(*register).ok_or(UNUSABLE)?.wrapping_add_signed(*offset)
-        }
+        Cfa::Offset(register, offset) => value_of(*register)?.wrapping_add_signed(*offset),
         Cfa::Expression(code) => evaluate(code, None, registers, stack)?,
     };
     // A caller's frame lies above its callee's, unless the code is switching stacks, as `longjmp` does.
-    let switches = || step.signal || step.saved.iter().any(|(register, _)| *register == STACK_POINTER);
-    if (cfa < pointer || cfa == pointer && !was_stopped) && !switches() {
-        return Err(UNUSABLE);
+    let makes_progress = cfa > stack_pointer || cfa == stack_pointer && was_interrupted;
+    let switches_stacks = || step.signal || step.saved.iter().any(|(register, _)| *register == STACK_POINTER);
+    if !makes_progress && !switches_stacks() {
+        return Err(UNUSABLE_RULE);
     }
     let mut caller = registers.preserved_across_calls();
     caller.set(STACK_POINTER, Some(cfa));
-    for (register, saved) in &step.saved {
+    for &(register, ref rule) in &step.saved {
         let load = |address: u64| match stack.word(address) {
-            // In an epilogue, tables go on naming a slot that has been popped into its register.
-            Err(_) if was_stopped && *register != INSTRUCTION_POINTER && address < pointer => {
-                registers.get(*register).ok_or(UNUSABLE)
+            // In an epilogue, the table may still name a slot that has already been popped into its register.
+            Err(_) if was_interrupted && register != INSTRUCTION_POINTER && address < stack_pointer => {
+                value_of(register)
             }
             word => word,
         };
-        let value = match saved {
+        let value = match rule {
             RegisterRule::Offset(offset) => load(cfa.wrapping_add_signed(*offset)),
             RegisterRule::OffsetInRedZone(offset) => stack.word(cfa.wrapping_add_signed(*offset)),
             RegisterRule::ValOffset(offset) => Ok(cfa.wrapping_add_signed(*offset)),
-            RegisterRule::Register(other) => registers.get(*other).ok_or(UNUSABLE),
+            RegisterRule::Register(other) => value_of(*other),
             RegisterRule::Expression(code) => evaluate(code, Some(cfa), registers, stack).and_then(load),
             RegisterRule::ValExpression(code) => evaluate(code, Some(cfa), registers, stack),
-            RegisterRule::Undefined => Err(UNUSABLE),
+            RegisterRule::Undefined => Err(UNUSABLE_RULE),
         };
-        // Any other register that is lost matters only if a later rule needs it.
-        let is_vital = [INSTRUCTION_POINTER, STACK_POINTER].contains(register);
-        caller.set(*register, if is_vital { Some(value?) } else { value.ok() });
+        // Losing any other register matters only if a later rule needs it.
+        let is_required = [INSTRUCTION_POINTER, STACK_POINTER].contains(&register);
+        caller.set(register, if is_required { Some(value?) } else { value.ok() });
     }
     Ok(caller)
 }
@@ -214,7 +156,7 @@ mod tests {
 
     const START: u64 = 0x7000;
 
-    /// A rule for each address, which is also its location.
+    /// The rule at each address. The number of an address also serves as the ID of its location.
     struct Rules(Vec<(FrameAddress, Rule)>);
 
     impl Code for Rules {
@@ -264,7 +206,7 @@ mod tests {
             stack_at_limit,
         };
         let mut locations = Vec::new();
-        let Unwound::To(end) = unwind(&sample, &mut Rules(rules), &mut locations) else {
+        let Unwound::End(end) = unwind(&sample, &mut Rules(rules), &mut locations) else {
             panic!("no rule switches")
         };
         (locations.into_iter().map(|location| location.0).collect(), end)
@@ -311,6 +253,6 @@ mod tests {
     fn a_rule_that_makes_no_progress_breaks_the_stack() {
         let rules =
             vec![(at(1), rule_after_pushing(0)), (after(2), step(Cfa::Offset(STACK_POINTER, 0), &[]))];
-        assert_eq!(unwound(&[2, 2, 2], true, rules), (vec![1, 2], UNUSABLE));
+        assert_eq!(unwound(&[2, 2, 2], true, rules), (vec![1, 2], UNUSABLE_RULE));
     }
 }

@@ -7,7 +7,7 @@
 //!
 //! So the stack is unwound from an address that fits the registers, and the noted address is put on top afterwards.
 
-use super::call_chain::resume;
+use super::call_chain::follow_after_switch;
 use super::{Code, FrameAddress, Memory, Unwound, unwind_from};
 use crate::events::Sample;
 use crate::processor::locations::ProcessCode;
@@ -18,12 +18,13 @@ use callsite_profile::{Address, Location, LocationId, StackEnd, Truncation, Unwi
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// A skid is too short to cross more calls than this, and a stack that goes on beyond them started right.
+/// A skid is too short to cross more calls than this. A stack that unwinds further than this began correctly.
 const MAX_SKIDDED_FRAMES: usize = 3;
 
-/// What has been found out by decoding instructions, for a call and the frame below it.
+/// A cache of what decoding has shown about pairs of a caller and a callee.
 #[derive(Default)]
 pub struct CallChecks {
+    /// Whether the call at the first location can lead to the function of the second.
     may_lead: FxHashMap<(LocationId, LocationId), bool>,
     /// The calls that lead from the function of the first location to that of the second.
     paths: FxHashMap<(LocationId, LocationId, CallSearch), Option<Vec<LocationId>>>,
@@ -42,7 +43,8 @@ pub fn unwind_precise(
         Err(end) => return end,
     };
     let (registers, memory) = (sample.registers.unwrap_or_default(), Memory::copied_by(sample));
-    // The kernel followed the frame pointer of the interrupt. One that leads elsewhere is of an earlier moment.
+    // The kernel's chain starts from the frame pointer at the interrupt. If the sample's frame pointer leads to another
+    // return address, the sample's registers are from an earlier moment.
     let first_return =
         registers.get(FRAME_POINTER).and_then(|frame| memory.word(frame.wrapping_add_signed(WORD)).ok());
     let is_of_interrupt = first_return.zip(chain.get(1)).is_none_or(|(found, followed)| found == followed.0);
@@ -54,14 +56,14 @@ pub fn unwind_precise(
     {
         stack.clear();
         let end = match unwind_from(address, registers, &memory, None, code, &mut stack) {
-            Unwound::To(end) => end,
-            Unwound::ToSwitch { frame_pointers } => {
-                resume(chain.get(frame_pointers + 1..).unwrap_or_default(), code, &mut stack)
+            Unwound::End(end) => end,
+            Unwound::StackSwitch { frame_pointers } => {
+                follow_after_switch(chain.get(frame_pointers + 1..).unwrap_or_default(), code, &mut stack)
             }
         };
         if !sample.stack.is_empty()
-            && starts_right(&stack, end, code)
-            && put_on_top(precise, &mut stack, code)
+            && is_plausible(&stack, end, code)
+            && replace_top(precise, &mut stack, code)
         {
             locations.append(&mut stack);
             return end;
@@ -92,18 +94,22 @@ fn after_instruction(
 
 /// Whether a stack looks as if its first address fitted the registers. A rule that does not fit finds no return
 /// address, or an old one, whose call goes elsewhere.
-fn starts_right(stack: &[LocationId], end: StackEnd, code: &mut ProcessCode) -> bool {
+fn is_plausible(stack: &[LocationId], end: StackEnd, code: &mut ProcessCode) -> bool {
     use {StackEnd::*, UnwindError::*};
-    let went_astray = matches!(
+    let ends_badly = matches!(
         end,
         Broken(UnmappedCode | FalseReturnAddress | UnusableRule) | Truncated(Truncation::OtherStack)
     );
-    (stack.len() > MAX_SKIDDED_FRAMES || !went_astray)
+    (stack.len() > MAX_SKIDDED_FRAMES || !ends_badly)
         && stack.windows(2).take(MAX_SKIDDED_FRAMES).all(|pair| call_may_lead(pair[1], pair[0], code))
 }
 
 /// The function around `location`, if that lies in the same module as `other`.
-fn function_beside(location: LocationId, other: LocationId, code: &ProcessCode) -> Option<Range<u64>> {
+fn function_in_same_module(
+    location: LocationId,
+    other: LocationId,
+    code: &ProcessCode,
+) -> Option<Range<u64>> {
     let (binary, address) = code.in_binary(location)?;
     let [module, other_module] = [location, other].map(|id| code.recording.locations[id].module);
     binary.function_around(address).filter(|_| module == other_module)
@@ -120,19 +126,19 @@ fn call_may_lead(call: LocationId, callee: LocationId, code: &mut ProcessCode) -
         };
         is_signal(call)
             || is_signal(callee)
-            || binary.call_may_lead_to(address, function_beside(callee, call, code).as_ref())
+            || binary.call_may_lead_to(address, function_in_same_module(callee, call, code).as_ref())
     });
     code.cache.call_checks.may_lead.insert((call, callee), may_lead);
     may_lead
 }
 
-/// Makes the stack of the interrupt that of the precise address. Returns false if the instructions do not show how
-/// the two are linked.
-fn put_on_top(precise: LocationId, stack: &mut Vec<LocationId>, code: &mut ProcessCode) -> bool {
+/// Turns the stack at the interrupt into the stack at the precise address. Returns false if the instructions do not show
+/// how the two are linked.
+fn replace_top(precise: LocationId, stack: &mut Vec<LocationId>, code: &mut ProcessCode) -> bool {
     let near = stack.len().min(MAX_SKIDDED_FRAMES);
     let is_same_function = |frame: &LocationId| {
         let address = code.recording.locations[*frame].address.elf();
-        let function = function_beside(precise, *frame, code);
+        let function = function_in_same_module(precise, *frame, code);
         *frame == precise
             || function.zip(address).is_some_and(|(function, address)| function.contains(&address.0))
     };
@@ -140,7 +146,7 @@ fn put_on_top(precise: LocationId, stack: &mut Vec<LocationId>, code: &mut Proce
         stack.splice(..=depth, [precise]);
         return true;
     }
-    // The function has returned.
+    // The function of the precise address returned before the interrupt, so look for the calls that had led to it.
     for search in [CallSearch::JustBefore, CallSearch::Anywhere, CallSearch::Indirect] {
         for depth in 0..near {
             if let Some(calls) = recent_calls(stack[depth], precise, search, code) {
@@ -163,7 +169,7 @@ fn recent_calls(
     }
     let module = code.recording.locations[frame].module;
     let calls = code.in_binary(frame).and_then(|(binary, address)| {
-        binary.recent_calls(address, function_beside(callee, frame, code).as_ref(), search)
+        binary.recent_calls(address, function_in_same_module(callee, frame, code).as_ref(), search)
     });
     let calls = calls.map(|calls| {
         Vec::from_iter(

@@ -20,14 +20,14 @@ pub struct Activity {
     /// if the samples have no times.
     pub nanoseconds: u64,
     /// The threads, the costliest first.
-    pub threads: Vec<Busy>,
+    pub threads: Vec<ThreadActivity>,
     pub omitted: Omitted,
 }
 
 /// The cost of one thread over time.
 #[derive(Debug, Default, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Busy {
+pub struct ThreadActivity {
     pub tid: u32,
     /// The last name that the thread had.
     pub name: String,
@@ -40,7 +40,7 @@ pub struct Busy {
 
 pub fn activity(selection: &Selection) -> Activity {
     let recording = &selection.profile.recording;
-    let mut threads = busy_threads(selection);
+    let mut threads = thread_activity(selection);
     let omitted = Omitted::cut(&mut threads, Some(MAX_THREADS), |busy| busy.total);
     if recording.metadata.lacks_times {
         return Activity { nanoseconds: 0, threads, omitted };
@@ -79,12 +79,13 @@ pub fn activity(selection: &Selection) -> Activity {
 
 /// Lists the threads, the costliest first, with their buckets still empty. A thread that changed its name is listed
 /// once.
-fn busy_threads(selection: &Selection) -> Vec<Busy> {
-    let mut by_tid = BTreeMap::<u32, Busy>::new();
+fn thread_activity(selection: &Selection) -> Vec<ThreadActivity> {
+    let mut by_tid = BTreeMap::<u32, ThreadActivity>::new();
     for (thread, amount) in selection.profile.recording.threads.iter().zip(selection.by_thread.iter()) {
         if amount.samples > 0 {
-            let busy =
-                by_tid.entry(thread.tid).or_insert_with(|| Busy { tid: thread.tid, ..Busy::default() });
+            let busy = by_tid
+                .entry(thread.tid)
+                .or_insert_with(|| ThreadActivity { tid: thread.tid, ..ThreadActivity::default() });
             busy.name.clone_from(&thread.name);
             busy.total += amount.total;
         }

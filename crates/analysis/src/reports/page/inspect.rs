@@ -93,13 +93,13 @@ pub struct Copies {
 pub struct Sampled {
     /// The index of the instruction in its symbol, in order of address.
     pub instruction: usize,
-    pub costs: Vec<Spent>,
+    pub costs: Vec<InstructionCost>,
 }
 
 /// The cost of an instruction in one event.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Spent {
+pub struct InstructionCost {
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub calls: u64,
@@ -233,7 +233,7 @@ impl<'p> Inspector<'p> {
     /// others.
     fn symbols(&self, selections: &[Selection<'p>], scope: &Scope) -> (Vec<Copies>, usize) {
         let Profile { recording, tables } = self.profile;
-        let mut sampled = BTreeMap::<SymbolId, BTreeMap<usize, Vec<Spent>>>::new();
+        let mut sampled = BTreeMap::<SymbolId, BTreeMap<usize, Vec<InstructionCost>>>::new();
         for (event, selection) in selections.iter().enumerate() {
             for (&(location, is_call), cost) in assembly::costs(selection, scope, true, &|_| true).iter() {
                 let symbol = tables.resolved[location].symbol;
@@ -242,7 +242,7 @@ impl<'p> Inspector<'p> {
                 let Some(index) = code.index_at(recording.locations[location].address) else { continue };
                 let spent = &mut instructions
                     .entry(index)
-                    .or_insert_with(|| vec![Spent::default(); selections.len()])[event];
+                    .or_insert_with(|| vec![InstructionCost::default(); selections.len()])[event];
                 match is_call {
                     true => spent.calls += cost,
                     false => spent.self_cost += cost,

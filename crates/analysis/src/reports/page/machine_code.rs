@@ -14,18 +14,18 @@ use serde::Serialize;
 /// The disassembled machine code of one symbol.
 #[derive(Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Machine {
+pub struct MachineCode {
     pub name: String,
     /// The symbol's instances, indexed by their IDs.
-    pub instances: Vec<Inlined>,
+    pub instances: Vec<ListedInstance>,
     /// The instructions, in order of address.
-    pub instructions: Vec<Decoding>,
+    pub instructions: Vec<ListedInstruction>,
 }
 
 /// An instance of a function in a symbol. The first instance is the outermost function, and has no caller.
 #[derive(Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Inlined {
+pub struct ListedInstance {
     pub function: FunctionId,
     pub caller: Option<InstanceId>,
     /// The line of the caller at which the instance is inlined.
@@ -35,7 +35,7 @@ pub struct Inlined {
 /// One disassembled instruction.
 #[derive(Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Decoding {
+pub struct ListedInstruction {
     /// The address, in hexadecimal.
     pub address: String,
     pub text: String,
@@ -85,12 +85,12 @@ impl<'p> Callees<'p> {
 }
 
 /// Disassembles one symbol.
-pub fn machine(profile: &Profile, id: SymbolId, callees: &Callees) -> Machine {
+pub fn machine_code(profile: &Profile, id: SymbolId, callees: &Callees) -> MachineCode {
     let Profile { recording, tables } = profile;
     let (code, mut printer) = (Code::of(recording, &tables.symbols[id]), Printer::new(Syntax::Intel));
     let instances = code.symbol.instances.iter_enumerated().map(|(instance, row)| {
         let caller = tables.chain_from(id, instance, SourceLine::default()).nth(1);
-        Inlined {
+        ListedInstance {
             function: tables.function_of(row),
             caller: caller.map(|frame| frame.instance),
             at: caller.map(|frame| frame.at).unwrap_or_default(),
@@ -99,7 +99,7 @@ pub fn machine(profile: &Profile, id: SymbolId, callees: &Callees) -> Machine {
     let instructions = code.instructions.iter().map(|placed| {
         let instruction = &placed.instruction;
         let (text, jumps_to) = assembly::text(&code, placed, &mut printer);
-        Decoding {
+        ListedInstruction {
             address: format!("{:x}", instruction.address),
             text,
             instance: placed.instance,
@@ -111,7 +111,7 @@ pub fn machine(profile: &Profile, id: SymbolId, callees: &Callees) -> Machine {
             }),
         }
     });
-    Machine {
+    MachineCode {
         name: symbols::name(tables, code.symbol),
         instances: instances.collect(),
         instructions: instructions.collect(),

@@ -11,7 +11,7 @@ pub fn kernel_sysctl(name: &str) -> Option<i64> {
 }
 
 /// The facts, apart from `errno`, that decide which cause is the likely one.
-struct Circumstances {
+struct RefusalContext {
     /// The value of `kernel.perf_event_paranoid`.
     paranoid: Option<i64>,
     under_seccomp: bool,
@@ -23,7 +23,7 @@ struct Circumstances {
 pub fn explain(error: io::Error, pid: Option<u32>) -> anyhow::Error {
     let status = procfs::process::Process::myself().and_then(|process| process.status());
     let seccomp_mode = status.ok_or_log("read /proc/self/status").and_then(|status| status.seccomp);
-    let circumstances = Circumstances {
+    let circumstances = RefusalContext {
         paranoid: kernel_sysctl("perf_event_paranoid"),
         under_seccomp: seccomp_mode.is_some_and(|mode| mode != libc::SECCOMP_MODE_DISABLED),
         pid,
@@ -31,18 +31,18 @@ pub fn explain(error: io::Error, pid: Option<u32>) -> anyhow::Error {
     anyhow!("{}", message(&error, &circumstances))
 }
 
-fn message(error: &io::Error, circumstances: &Circumstances) -> String {
+fn message(error: &io::Error, circumstances: &RefusalContext) -> String {
     const SYSCTL_COMMAND: &str = "`sudo sysctl kernel.perf_event_paranoid=2`";
     const CONTAINER_ADVICE: &str =
         "Start the container with `--cap-add PERFMON`, or with a seccomp profile that allows it";
     let is_denied = matches!(error.raw_os_error(), Some(libc::EACCES | libc::EPERM));
     let is_unimplemented = error.raw_os_error() == Some(libc::ENOSYS);
     match *circumstances {
-        Circumstances { pid: Some(pid), .. } if is_denied => format!(
+        RefusalContext { pid: Some(pid), .. } if is_denied => format!(
             "the kernel does not let this user profile process {pid}. It belongs to another user, or has \
              raised its privileges. Run callsite as its owner or as root"
         ),
-        Circumstances { paranoid: Some(level @ 3..), under_seccomp, .. } if is_denied => format!(
+        RefusalContext { paranoid: Some(level @ 3..), under_seccomp, .. } if is_denied => format!(
             "the kernel forbids perf events to ordinary users: kernel.perf_event_paranoid is {level}. \
              {SYSCTL_COMMAND} allows them for your own programs{}",
             if under_seccomp {
@@ -51,7 +51,7 @@ fn message(error: &io::Error, circumstances: &Circumstances) -> String {
                 String::new()
             }
         ),
-        Circumstances { under_seccomp: true, .. } if is_denied || is_unimplemented => format!(
+        RefusalContext { under_seccomp: true, .. } if is_denied || is_unimplemented => format!(
             "a seccomp filter, such as a container's, blocks perf_event_open. {CONTAINER_ADVICE}. \
              The host's kernel.perf_event_paranoid must be 2 or less"
         ),
@@ -76,7 +76,7 @@ mod tests {
     fn message_for(errno: i32, paranoid: i64, under_seccomp: bool, pid: Option<u32>) -> String {
         message(
             &io::Error::from_raw_os_error(errno),
-            &Circumstances { paranoid: Some(paranoid), under_seccomp, pid },
+            &RefusalContext { paranoid: Some(paranoid), under_seccomp, pid },
         )
     }
 

@@ -1,0 +1,61 @@
+//! Reading the stack that is being unwound.
+
+use super::UNUSABLE_RULE;
+use crate::events::Sample;
+use callsite_binary::arch::{STACK_POINTER, WORD};
+use callsite_profile::{StackEnd, Truncation};
+
+/// No thread's stack is larger than this, so an address that is further from the stack pointer is on another stack.
+const MAX_STACK_BYTES: u64 = 1 << 30;
+/// This is more frames than fit in a stack of 8 MB.
+const MAX_FRAMES: usize = 1 << 20;
+
+pub enum Memory<'a> {
+    /// The kernel's copy of the stack, which begins at the stack pointer.
+    Copy {
+        start: u64,
+        bytes: &'a [u8],
+        /// Whether the copy is as large as was asked for. The kernel stops earlier at a page that is not present.
+        at_limit: bool,
+    },
+    /// A function that reads a word from the memory of a stopped thread.
+    Live(&'a dyn Fn(u64) -> Option<u64>),
+}
+
+impl<'a> Memory<'a> {
+    pub fn copied_by(sample: &'a Sample) -> Self {
+        let start = sample.registers.and_then(|registers| registers.get(STACK_POINTER)).unwrap_or(0);
+        Self::Copy { start, bytes: &sample.stack, at_limit: sample.stack_at_limit }
+    }
+
+    /// Reads the word at an address. The error says why the stack has to end if it needs this word.
+    pub fn word(&self, address: u64) -> Result<u64, StackEnd> {
+        match *self {
+            Self::Live(read) => read(address).ok_or(UNUSABLE_RULE),
+            Self::Copy { start, bytes, at_limit } => {
+                let offset = address.wrapping_sub(start);
+                match bytes.get(offset as usize..).and_then(<[u8]>::first_chunk) {
+                    Some(word) => Ok(u64::from_ne_bytes(*word)),
+                    None if offset > MAX_STACK_BYTES => Err(StackEnd::Truncated(Truncation::OtherStack)),
+                    None if at_limit => Err(StackEnd::Truncated(Truncation::CopyLimit)),
+                    None => Err(StackEnd::Truncated(Truncation::UntouchedPage)),
+                }
+            }
+        }
+    }
+
+    /// A bound on the depth of this stack, which ends a cycle. Each frame takes at least a word, so only a forged signal
+    /// context could lead to more frames.
+    pub(super) fn max_frames(&self) -> usize {
+        match self {
+            Self::Copy { bytes, .. } => bytes.len() / WORD as usize + 4,
+            Self::Live(_) => MAX_FRAMES,
+        }
+    }
+
+    /// Follows the chain of frame pointers that starts with `first`.
+    pub fn frame_pointers(&self, first: Option<u64>) -> impl Iterator<Item = u64> {
+        std::iter::successors(first, |pointer| self.word(*pointer).ok().filter(|next| next != pointer))
+            .take(self.max_frames())
+    }
+}
