@@ -127,7 +127,11 @@ fn the_check_fails_only_on_growth_beyond_the_noise_and_the_limit() {
     let frame = |name: &str| svg.lines().find(|line| line.contains(&format!("<title>{name} "))).unwrap();
     assert!(frame("work").contains(r#"class="up2""#) && frame("work").contains("1,000 → 1,600, +600 (+60%)"));
     assert!(frame("rest").contains(r#"class="same""#));
-    assert_refused(lab.attempt("export --format folded --base base -i slow"), 2, "html and svg");
+    assert_refused(
+        lab.attempt("export --format folded --base base -i slow"),
+        2,
+        "--format html and --format svg",
+    );
 }
 
 #[test]

@@ -38,11 +38,15 @@ fn stacks_are_complete_across_the_stack_switches_of_the_runtime() {
         // A sample in the handler of a signal that preempts it is one of a call.
         assert_eq!(call.unwrap()["inlined"], mix["self"]);
         let lines = lab.json("lines");
-        assert!(
-            rows(&lines, "lines")
-                .iter()
-                .all(|row| row["file"].as_str().unwrap().ends_with("busy_runtime.go"))
-        );
+        for row in rows(&lines, "lines") {
+            match row["file"].as_str() {
+                Some(file) => assert!(file.ends_with("busy_runtime.go"), "{row}"),
+                // The C code that cgo links in has no name in a stripped binary, and a sample may hit it at start-up.
+                None => {
+                    assert!(cgo == 1 && row["function"].as_str().unwrap().starts_with("[program+0x"), "{row}")
+                }
+            }
+        }
         if flags.is_empty() {
             assert_agreement(&lab);
         }

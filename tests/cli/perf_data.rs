@@ -183,7 +183,7 @@ fn a_file_that_is_cut_gives_the_samples_so_far() {
             (1..number(&whole["event"]["samples"])).contains(&number(&cut["event"]["samples"])),
             "{cut:#}"
         );
-        assert!(warnings(&cut).contains("These are the samples up to there"), "{cut:#}");
+        assert!(warnings(&cut).contains("only the samples before that point"), "{cut:#}");
         assert!(share(&cut, &function(&cut, "spin")["total"]) > 80.0);
     }
 }

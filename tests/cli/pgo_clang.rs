@@ -67,7 +67,7 @@ fn runs_that_go_wrong_are_named_and_the_rest_is_kept() {
             .skip(1)
             .map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")),
     );
-    assert!(lines[0].starts_with("Run 2,") && lines[0].contains("It output: out of luck"), "{output:?}");
+    assert!(lines[0].starts_with("Run 2,") && lines[0].contains("It said: out of luck"), "{output:?}");
     assert!(lines[1].starts_with("Run 3,") && lines[1].contains("wrote no counts"), "{output:?}");
     assert!(lines[2].starts_with("Run 4,") && lines[2].contains("left a damaged file"), "{output:?}");
     let counts = |stats: &Value| ["encode", "decode"].map(|name| top_count(stats, name));

@@ -2,7 +2,7 @@ use super::*;
 use crate::testing::{Program, SOURCE, line_of};
 use crate::{Elf, Lookup};
 use callsite_profile::address::{ElfAddress, FileOffset, ProcessAddress};
-use callsite_profile::{Architecture, Caller, Profile, Recording, Source, Stack, StackEnd};
+use callsite_profile::{Architecture, Caller, EventKind, Profile, Recording, Source, Stack, StackEnd, Unit};
 use std::collections::BTreeSet;
 
 const MODULE: ModuleId = ModuleId(0);
@@ -63,7 +63,13 @@ fn recording(module: Module, locations: Vec<Location>) -> Recording {
         .keys()
         .map(|location| Stack { location, caller: Caller::None(StackEnd::Complete) })
         .collect();
-    Recording { modules: vec![module].into(), locations, stacks, ..Recording::default() }
+    let mut recording = Recording { modules: vec![module].into(), locations, stacks, ..Recording::default() };
+    recording.metadata.events.push(EventKind {
+        name: "cpu-clock".into(),
+        unit: Unit::Nanoseconds,
+        period: None,
+    });
+    recording
 }
 
 fn source_of_program(tables: &SymbolTables) -> &Source {
