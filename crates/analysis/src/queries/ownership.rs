@@ -8,7 +8,7 @@ use callsite_profile::names::library_paths::{
     is_in_go_root, is_language_runtime, is_library, is_library_below, is_system_library, is_toolchain,
 };
 use callsite_profile::{
-    FileId, Frame, Module, ModuleId, Profile, Source, SourceFile, StackEnd, SymbolTables, Table,
+    FileId, Frame, LocationId, Module, ModuleId, Profile, Source, SourceFile, StackEnd, SymbolTables, Table,
 };
 use rustc_hash::FxHashSet;
 use std::path::{Path, PathBuf};
@@ -82,6 +82,8 @@ struct ModuleOwnership {
 pub struct Ownership {
     files: Table<FileId, FileOwnership>,
     modules: Table<ModuleId, ModuleOwnership>,
+    /// For each location without own code, the number of its frames. The search for an owner skips these locations.
+    unowned_frames: Table<LocationId, Option<usize>>,
     /// The folder that Go's toolchain was in, if the profile has Go code.
     go_installation: Option<PathBuf>,
     /// If no sampled code counted as own, this describes the code that was assumed to be.
@@ -147,6 +149,9 @@ impl Ownership {
         }
         ownership.correct(&Vec::from_iter(corrections), &files, &modules);
         ownership.has_own_source = ownership.first_own_module(&sampled).is_some();
+        let locations = recording.locations.keys();
+        ownership.unowned_frames =
+            locations.map(|location| ownership.count_unowned_frames(tables, location)).collect();
         ownership
     }
 
@@ -199,6 +204,7 @@ impl Ownership {
         Self {
             modules: modules.collect(),
             files,
+            unowned_frames: Table::new(),
             go_installation,
             assumed: None,
             idle: Vec::new(),
@@ -285,17 +291,37 @@ impl Ownership {
         self.files[file].corrected.unwrap_or(self.files[file].by_default)
     }
 
+    fn lacks_line_and_may_be_own(&self, frame: &Frame) -> bool {
+        frame.at.file.is_none() && self.may_be_own(frame.module)
+    }
+
+    /// The number of frames of a location, if none of them can be the owner of a sample.
+    fn count_unowned_frames(&self, tables: &SymbolTables, location: LocationId) -> Option<usize> {
+        tables.chain(location).try_fold(0, |count, frame| {
+            let can_be_owner = self.is_own(tables, &frame) || self.lacks_line_and_may_be_own(&frame);
+            (!can_be_owner).then_some(count + 1)
+        })
+    }
+
     pub fn owner(&self, profile: &Profile, weighted: &WeightedStack) -> Owner {
-        let mut nameless = None;
-        let mut frames = profile.frames(weighted.stack).enumerate().peekable();
-        while let Some((depth, frame)) = frames.next() {
-            if self.is_own(&profile.tables, &frame) {
-                return Owner::Line(frame, depth);
+        let (mut depth, mut nameless) = (0, None);
+        let mut locations = profile.recording.locations_of(weighted.stack).peekable();
+        while let Some(location) = locations.next() {
+            let is_outermost = locations.peek().is_none() && weighted.end == StackEnd::Complete;
+            if let Some(frames) = self.unowned_frames[location] {
+                depth += frames;
+                continue;
             }
-            // `_start` is linked into every executable without debug information, and is nobody's own.
-            let is_start = depth > 0 && frames.peek().is_none() && weighted.end == StackEnd::Complete;
-            if frame.at.file.is_none() && self.may_be_own(frame.module) && !is_start {
-                nameless = nameless.or(Some(frame));
+            for frame in profile.tables.chain(location) {
+                if self.is_own(&profile.tables, &frame) {
+                    return Owner::Line(frame, depth);
+                }
+                // `_start` is linked into every executable without debug information, and is nobody's own.
+                let is_start = depth > 0 && is_outermost && !frame.is_inlined();
+                if self.lacks_line_and_may_be_own(&frame) && !is_start {
+                    nameless = nameless.or(Some(frame));
+                }
+                depth += 1;
             }
         }
         nameless.map_or(Owner::Nobody, Owner::Symbol)

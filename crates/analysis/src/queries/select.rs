@@ -62,6 +62,7 @@ struct Filter {
 }
 
 impl Filter {
+    #[inline]
     fn keeps(&self, sample: &Sample) -> bool {
         self.threads[sample.thread]
             && self.labels.iter().all(|label| label.keeps(sample))

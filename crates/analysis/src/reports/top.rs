@@ -5,8 +5,8 @@ use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
 use callsite_profile::names;
 use callsite_profile::{
-    FileId, Frame, FunctionId, InstanceId, InstantiationId, ModuleId, Profile, SourceLine, SymbolId,
-    SymbolTables,
+    FileId, Frame, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, Profile, SourceLine,
+    SymbolId, SymbolTables, Table,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -89,24 +89,34 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
     // For each row, this holds its first frame, and whether any of its frames is own code.
     let mut seen = FxHashMap::<Key, (Frame, bool)>::default();
     let mut instantiations = FxHashMap::<FunctionId, FxHashSet<InstantiationId>>::default();
+    // Many stacks share a location, so its frames are turned into keys only when it is first met.
+    let mut keys_of_locations: Table<LocationId, Vec<(Key, bool)>> =
+        vec![Vec::new(); profile.recording.locations.len()].into();
     for weighted in &selection.stacks {
-        // By symbol, only the frames that are not inlined count, so the first of them has the self cost.
-        let frames =
-            profile.frames(weighted.stack).filter(|frame| options.by != By::Symbol || !frame.is_inlined());
-        for (depth, frame) in frames.enumerate() {
-            let key = key_of(&frame, options.by, &mut full_names);
-            totals.add(key, weighted);
+        for (depth, location) in profile.recording.locations_of(weighted.stack).enumerate() {
+            let keys = &mut keys_of_locations[location];
+            if keys.is_empty() {
+                // By symbol, only the frames that are not inlined count.
+                let counts = |frame: &Frame| options.by != By::Symbol || !frame.is_inlined();
+                for frame in profile.tables.chain(location).filter(counts) {
+                    let key = key_of(&frame, options.by, &mut full_names);
+                    keys.push((key, frame.is_inlined()));
+                    if options.full_names {
+                        instantiations.entry(frame.function).or_default().insert(frame.instantiation);
+                    }
+                    let (_, own) = seen.entry(key).or_insert((frame, false));
+                    *own = *own || selection.ownership.is_own(&profile.tables, &frame);
+                }
+            }
             if depth == 0 {
-                self_costs.add(key, weighted);
+                self_costs.add(keys[0].0, weighted);
             }
-            if frame.is_inlined() && matches!(options.by, By::Function | By::Instantiation) {
-                inlined.add(key, weighted);
+            for &(key, is_inlined) in &*keys {
+                totals.add(key, weighted);
+                if is_inlined && matches!(options.by, By::Function | By::Instantiation) {
+                    inlined.add(key, weighted);
+                }
             }
-            if options.full_names {
-                instantiations.entry(frame.function).or_default().insert(frame.instantiation);
-            }
-            let (_, own) = seen.entry(key).or_insert((frame, false));
-            *own = *own || selection.ownership.is_own(&profile.tables, &frame);
         }
     }
 

@@ -108,10 +108,7 @@ fn add_rows(Profile { recording, tables }: &mut Profile, chunk: &Chunk) -> Resul
         tag::SAMPLES => {
             for samples in chunk.rows::<Samples>()? {
                 ensure!(samples.columns_agree(), "the columns of its samples differ in length");
-                match recording.samples.len() {
-                    0 => recording.samples = samples,
-                    _ => recording.samples.extend(samples.iter()),
-                }
+                recording.samples.append(samples);
             }
         }
         tag::DEBUG_STATUS => tables.modules.raw.append(&mut chunk.rows()?),

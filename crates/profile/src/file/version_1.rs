@@ -7,10 +7,9 @@
 use super::chunk::Chunk;
 use super::tag;
 use crate::model::address::{ElfAddress, FileOffset, ProcessAddress};
-use crate::model::samples::times;
 use crate::model::{
-    Address, Architecture, Builder, CpuMode, EventId, Label, Location, Module, ModuleId, ModuleKind,
-    Recording, RunId, Sample, StackId, Synthetic, Table, Thread, ThreadId, Wait,
+    Address, Architecture, Builder, CpuMode, EventId, Label, Location, Metadata, Module, ModuleId,
+    ModuleKind, Recording, RunId, Samples, StackId, Synthetic, Table, Thread, ThreadId, Wait,
 };
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -77,24 +76,23 @@ impl OldTables {
         recording.threads = builder.profile.recording.threads;
         recording.label_sets = builder.profile.recording.label_sets;
 
-        for block in self.samples {
-            let OldSamples { stack, time_step, thread, event, weight, count, run, last_time } = block;
-            let lengths = [time_step.len(), thread.len(), event.len(), weight.len(), run.len()];
-            ensure!(lengths == [stack.len(); 5], "the columns of its samples differ in length");
-            for (index, time) in times(&time_step, last_time).enumerate() {
-                let (thread, labels) = *threads.get(thread[index]).context("a sample has no thread")?;
-                recording.samples.push(Sample {
-                    stack: stack[index],
-                    time,
-                    thread,
-                    event: event[index],
-                    weight: weight[index],
-                    count: count.get(index).copied().unwrap_or(1),
-                    run: run[index],
-                    labels,
-                    cpu_mode: cpu_mode(recording, stack[index]).context("a sample has no stack")?,
-                });
-            }
+        let modes: Table<ModuleId, _> =
+            recording.modules.iter().map(|module| cpu_mode(&recording.metadata, module)).collect();
+        let mode_of = |stack: &StackId| {
+            let location = recording.locations.get(recording.stacks.get(*stack)?.location)?;
+            Some(modes[location.module])
+        };
+        for OldSamples { stack, time_step, thread, event, weight, count, run, last_time } in self.samples {
+            let renumbered = thread.iter().map(|old| threads.get(*old).copied());
+            let (thread, mut labels): (_, Vec<_>) =
+                renumbered.collect::<Option<_>>().context("a sample has no thread")?;
+            labels.truncate(labels.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
+            let cpu_mode =
+                stack.iter().map(mode_of).collect::<Option<_>>().context("a sample has no stack")?;
+            let samples =
+                Samples { stack, time_step, thread, event, weight, count, run, labels, cpu_mode, last_time };
+            ensure!(samples.columns_agree(), "the columns of its samples differ in length");
+            recording.samples.append(samples);
         }
         Ok(())
     }
@@ -130,16 +128,14 @@ fn typed_address(module: &Module, number: u64) -> Address {
     }
 }
 
-/// A sample of perf events has a kernel frame on top exactly if it was taken in the kernel. Other sources may leave
-/// kernel frames out. Returns `None` if the file is damaged.
-fn cpu_mode(recording: &Recording, stack: StackId) -> Option<CpuMode> {
-    let location = recording.locations.get(recording.stacks.get(stack)?.location)?;
-    let metadata = &recording.metadata;
+/// The mode of a sample whose innermost frame is in `module`. A sample of perf events has a kernel frame on top exactly
+/// if it was taken in the kernel. Other sources may leave kernel frames out.
+fn cpu_mode(metadata: &Metadata, module: &Module) -> CpuMode {
     let is_from_perf_events =
         !metadata.is_traced && metadata.format.as_deref().is_none_or(|format| format == "perf.data");
-    Some(match recording.modules[location.module].kind {
+    match module.kind {
         ModuleKind::Kernel => CpuMode::Kernel,
         _ if is_from_perf_events => CpuMode::User,
         _ => CpuMode::Unknown,
-    })
+    }
 }

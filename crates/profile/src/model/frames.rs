@@ -41,12 +41,14 @@ impl Frame {
 
 impl SymbolTables {
     /// The frames of one location, from the innermost inlined function out to the symbol's own.
+    #[inline]
     pub fn chain(&self, location: LocationId) -> impl Iterator<Item = Frame> {
         let resolved = self.resolved[location];
         self.chain_from(resolved.symbol, resolved.instance, resolved.at)
     }
 
     /// Does what `chain` does for any instruction of a symbol, whether it was sampled or not.
+    #[inline]
     pub fn chain_from(
         &self,
         symbol: SymbolId,
@@ -91,6 +93,7 @@ impl Recording {
     }
 
     /// The location of the sampled instruction, followed by that of each call above it.
+    #[inline]
     pub fn locations_of(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
         self.nodes(stack).map(|node| node.location)
     }
@@ -114,6 +117,7 @@ impl Recording {
 }
 
 impl Profile {
+    #[inline]
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = Frame> {
         self.recording.locations_of(stack).flat_map(|location| self.tables.chain(location))
     }

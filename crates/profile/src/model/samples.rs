@@ -48,19 +48,19 @@ pub enum CpuMode {
 /// All samples of a recording, with one column for each field of `Sample`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Samples {
-    stack: Vec<StackId>,
+    pub(crate) stack: Vec<StackId>,
     /// Each time is stored as its difference from the previous one, which is small and compresses well.
-    time_step: Vec<i64>,
-    thread: Vec<ThreadId>,
-    event: Vec<EventId>,
-    weight: Vec<u64>,
+    pub(crate) time_step: Vec<i64>,
+    pub(crate) thread: Vec<ThreadId>,
+    pub(crate) event: Vec<EventId>,
+    pub(crate) weight: Vec<u64>,
     /// This column ends after the last count that is not 1.
-    count: Vec<u64>,
-    run: Vec<RunId>,
+    pub(crate) count: Vec<u64>,
+    pub(crate) run: Vec<RunId>,
     /// This column ends after the last sample that has labels.
-    labels: Vec<Option<LabelSetId>>,
-    cpu_mode: Vec<CpuMode>,
-    last_time: u64,
+    pub(crate) labels: Vec<Option<LabelSetId>>,
+    pub(crate) cpu_mode: Vec<CpuMode>,
+    pub(crate) last_time: u64,
 }
 
 impl Samples {
@@ -91,41 +91,97 @@ impl Samples {
         self.last_time = sample.time;
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Sample> {
-        times(&self.time_step, self.last_time).enumerate().map(|(index, time)| Sample {
-            stack: self.stack[index],
-            time,
-            thread: self.thread[index],
-            event: self.event[index],
-            weight: self.weight[index],
-            count: self.count.get(index).copied().unwrap_or(1),
-            run: self.run[index],
-            labels: self.labels.get(index).copied().flatten(),
-            cpu_mode: self.cpu_mode[index],
+    /// Adds samples a column at a time, which is much faster than pushing each of them.
+    pub(crate) fn append(&mut self, mut more: Self) {
+        let Some(first_time) = more.times().next() else { return };
+        more.time_step[0] = first_time.wrapping_sub(self.last_time) as i64;
+        if !more.count.is_empty() {
+            self.count.resize(self.len(), 1);
+            self.count.append(&mut more.count);
+        }
+        if !more.labels.is_empty() {
+            self.labels.resize(self.len(), None);
+            self.labels.append(&mut more.labels);
+        }
+        self.stack.append(&mut more.stack);
+        self.time_step.append(&mut more.time_step);
+        self.thread.append(&mut more.thread);
+        self.event.append(&mut more.event);
+        self.weight.append(&mut more.weight);
+        self.run.append(&mut more.run);
+        self.cpu_mode.append(&mut more.cpu_mode);
+        self.last_time = more.last_time;
+    }
+
+    /// Turns the differences between times back into times.
+    fn times(&self) -> impl Iterator<Item = u64> {
+        let steps = self.time_step.iter().map(|step| *step as u64);
+        let before_first = steps.clone().fold(self.last_time, u64::wrapping_sub);
+        steps.scan(before_first, |time, step| {
+            *time = time.wrapping_add(step);
+            Some(*time)
         })
     }
 
-    /// Whether every column that must be complete has a value for each sample. A damaged file may fail this.
+    pub fn iter(&self) -> impl Iterator<Item = Sample> {
+        self.times().enumerate().map(
+            // Inlining lets the compiler skip the columns that the caller does not read.
+            #[inline(always)]
+            |(index, time)| Sample {
+                stack: self.stack[index],
+                time,
+                thread: self.thread[index],
+                event: self.event[index],
+                weight: self.weight[index],
+                count: self.count.get(index).copied().unwrap_or(1),
+                run: self.run[index],
+                labels: self.labels.get(index).copied().flatten(),
+                cpu_mode: self.cpu_mode[index],
+            },
+        )
+    }
+
+    /// Whether every column that must be complete has a value for each sample, and no column has more. A damaged file
+    /// may fail this.
     pub(crate) fn columns_agree(&self) -> bool {
         let Self { time_step, thread, event, weight, run, cpu_mode, .. } = self;
         let lengths = [time_step.len(), thread.len(), event.len(), weight.len(), run.len(), cpu_mode.len()];
         lengths.iter().all(|length| *length == self.len())
+            && self.count.len().max(self.labels.len()) <= self.len()
     }
-}
-
-/// Turns differences between times back into times, given the last of them.
-pub(crate) fn times(steps: &[i64], last_time: u64) -> impl Iterator<Item = u64> {
-    let before_first = steps.iter().fold(last_time, |time, step| time.wrapping_sub(*step as u64));
-    steps.iter().scan(before_first, |time, step| {
-        *time = time.wrapping_add(*step as u64);
-        Some(*time)
-    })
 }
 
 impl Extend<Sample> for Samples {
     fn extend<I: IntoIterator<Item = Sample>>(&mut self, samples: I) {
         for sample in samples {
             self.push(sample);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn appending_samples_is_the_same_as_pushing_each() {
+        let all = [
+            Sample { time: 70, count: 3, ..Sample::default() },
+            Sample { time: 20, weight: 5, ..Sample::default() },
+            Sample { time: 90, labels: Some(LabelSetId(1)), ..Sample::default() },
+            Sample { time: 95, count: 2, cpu_mode: CpuMode::Kernel, ..Sample::default() },
+            Sample { time: 10, stack: StackId(4), ..Sample::default() },
+        ];
+        let pushed = |part: &[Sample]| {
+            let mut samples = Samples::default();
+            samples.extend(part.iter().copied());
+            samples
+        };
+        for middle in 0..=all.len() {
+            let mut joined = pushed(&all[..middle]);
+            joined.append(pushed(&all[middle..]));
+            assert_eq!(joined, pushed(&all));
+            assert_eq!(Vec::from_iter(joined.iter()), all);
         }
     }
 }
