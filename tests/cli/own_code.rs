@@ -87,3 +87,14 @@ fn an_executable_whose_source_is_gone_stays_own_code_unless_it_is_an_interpreter
     lab.run("export --format pprof -o exported.pb.gz");
     assert!(!has_host_lines("-i exported.pb.gz"));
 }
+
+#[test]
+fn an_interpreter_that_runs_only_its_standard_modules_stays_own_code() {
+    let lab = Lab::new();
+    lab.write("json.c", "#include \"spin.h\"\nvoid work(void) { spin(100); }");
+    lab.sh("mkdir elsewhere lib-dynload; cp host.c json.c spin.h elsewhere; gcc -O2 -g elsewhere/host.c -o python3.11
+            gcc -O2 -g -shared -fPIC elsewhere/json.c -o lib-dynload/_json.so; rm -r elsewhere json.c host.c spin.h");
+    lab.run("record -- ./python3.11 lib-dynload/_json.so");
+    let top = lab.json("top");
+    assert!(function(&top, "main")["own"] == true && function(&top, "work")["own"] == true, "{top:#}");
+}

@@ -17,7 +17,7 @@ mod unwind;
 pub use process::Target;
 pub use process::inherited::{restore_signals_in, set_own_dispositions};
 pub use process::signals::Signals;
-pub use session::shutdown::{kill_family, shut_down};
+pub use session::shutdown::{kill_process_tree, shut_down};
 pub use session::watch::Ending;
 pub use sources::perf_data::is_perf_data;
 pub use sources::sampler::choose_sampler;

@@ -4,7 +4,7 @@ use crate::builds::child_output::stderr_tail;
 use anyhow::{Context, Result, bail, ensure};
 use callsite_profile::logging::LogError;
 use callsite_profile::text::units::duration;
-use callsite_record::kill_family;
+use callsite_record::kill_process_tree;
 use md5::{Digest, Md5};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -99,7 +99,7 @@ impl Launch {
             sender.send((child.wait(), started.elapsed(), digest))
         });
         let Ok((status, elapsed, output_digest)) = receiver.recv_timeout(timeout) else {
-            kill_family(pid);
+            kill_process_tree(pid);
             bail!("it was stopped after {}", duration(timeout.as_nanos() as u64));
         };
         let (status, tail) = (status?, stderr_tail(&stderr)?);

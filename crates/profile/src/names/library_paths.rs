@@ -140,13 +140,15 @@ pub fn is_system_library(module: &str) -> bool {
     name.contains(".so") && name.split(['.', '-']).next().is_some_and(|stem| STEMS.contains(&stem))
 }
 
-/// Whether a binary is an interpreter or a virtual machine, which loads the user's native code as an extension.
+/// Whether a binary is an interpreter or a virtual machine, which loads the user's native code as an extension. The
+/// modules of Python's standard library, which are in `lib-dynload`, are part of that interpreter.
 pub fn is_language_runtime(module: &str) -> bool {
     const STEMS: [&str; 12] =
         ["python", "pypy", "node", "ruby", "perl", "php", "java", "jvm", "lua", "luajit", "julia", "R"];
     let name = super::file_name(module);
     let stem = name.strip_prefix("lib").unwrap_or(name).split(['.', '-']).next().unwrap_or_default();
     STEMS.contains(&stem.trim_end_matches(|character: char| character.is_ascii_digit()))
+        || module.contains("/lib-dynload/")
 }
 
 #[test]

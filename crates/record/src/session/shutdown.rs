@@ -107,6 +107,6 @@ fn signal_all(processes: &[Stat], signal: Signal) {
 }
 
 /// Sends SIGKILL to a process and all its descendants.
-pub fn kill_family(pid: u32) {
+pub fn kill_process_tree(pid: u32) {
     signal_all(&process_tree::subtree(pid, &[]), Signal::SIGKILL);
 }
