@@ -21,7 +21,7 @@ macro_rules! boxed_method {
 trait Store {
     fn store(&self) -> Boxed<'_>;
 
-    boxed_method!(
+    boxed_method! {
         flush,
         async { // @line:flush
             spin!(100);
@@ -29,19 +29,19 @@ trait Store {
                 spin!(50);
             });
         }
-    );
+    }
 }
 
 struct Disk;
 struct Memory;
 
 impl Store for Disk {
-    boxed_method!(
+    boxed_method! {
         store,
         async { // @line:store
             spin!(100);
         }
-    );
+    }
 }
 
 impl Store for Memory {
