@@ -1,6 +1,6 @@
 //! Which code counts as the user's own.
 
-use crate::support::{Lab, public, rows, share};
+use crate::support::{Lab, function, public, rows, share};
 
 #[test]
 fn an_extension_is_own_code_wherever_it_is_installed_and_its_interpreter_is_not() {
