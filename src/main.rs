@@ -34,7 +34,8 @@ fn tune_allocator() {
     }
 }
 
-/// Starts logging if `CALLSITE_LOG` is set. The level `debug` shows what callsite does, and the errors that it ignores.
+/// Starts logging if `CALLSITE_LOG` is set. The level `debug` shows the files that callsite looks for, and the errors
+/// that it ignores.
 ///
 /// The messages of dependencies are left out, because the HTTP crates would log the secrets in a request's headers.
 fn start_logging() {

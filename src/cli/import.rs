@@ -32,6 +32,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         super::overwriting::refuse_standard_output(&self.output);
+        super::overwriting::refuse_binary(&self.output)?;
         Output::check(&self.output)?;
         let options = load::Options { resymbolize: true, ..self.search.options(self.no_source)? };
         let mut profile = match &self.files[..] {

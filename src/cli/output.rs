@@ -35,6 +35,7 @@ pub fn page(draw: impl FnOnce(&mut Page)) -> Result<()> {
 /// Checks that [`file`] will be able to write to `path`, so that a command can fail before it does long work.
 pub fn check(path: &Path) -> Result<()> {
     super::overwriting::refuse_standard_output(path);
+    super::overwriting::refuse_binary(path)?;
     let check = || match fs::metadata(path) {
         Ok(existing) if existing.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
         Ok(existing) if !existing.is_file() => Ok(()),
@@ -67,6 +68,7 @@ pub fn describe_unchanged(path: &Path) -> String {
 ///
 /// A device or a pipe cannot be replaced, so it is written to directly.
 pub fn file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    super::overwriting::refuse_binary(path)?;
     let replace = || {
         if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
             return write_buffered(File::create(path)?, write);

@@ -10,7 +10,7 @@ use callsite_analysis::comparisons::diff::Delta;
 use callsite_analysis::comparisons::diff::functions::{Change, Differences};
 use callsite_analysis::comparisons::diff::lines::{ChangedLine, Edit, LineByLine};
 use callsite_analysis::{Position, Report};
-use callsite_formats::diff_text::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
+use callsite_formats::diff_text::{CostFormatter, HERE, MOVED_ALIKE, NO_CHANGE};
 use callsite_profile::text::units;
 
 const CHANGES_SHOWN: usize = 3;
@@ -24,7 +24,7 @@ fn style(delta: Delta) -> Style {
 }
 
 /// Formats the difference between the two costs. A change within the noise is shown as `~`, without a number.
-fn difference(delta: Delta, wording: &Wording) -> Text {
+fn difference(delta: Delta, wording: &CostFormatter) -> Text {
     if delta.significant {
         Text::new(style(delta), wording.difference(delta))
     } else {
@@ -32,10 +32,10 @@ fn difference(delta: Delta, wording: &Wording) -> Text {
     }
 }
 
-fn cells(delta: Delta, wording: &Wording) -> Vec<Text> {
+fn cells(delta: Delta, wording: &CostFormatter) -> Vec<Text> {
     let cost = |cost| Text::plain(if delta == Delta::default() { String::new() } else { wording.cost(cost) });
     let ratio =
-        Text::new(style(delta), if delta.significant { Wording::ratio(delta) } else { String::new() });
+        Text::new(style(delta), if delta.significant { CostFormatter::ratio(delta) } else { String::new() });
     vec![cost(delta.before), cost(delta.after), difference(delta, wording), ratio]
 }
 
@@ -60,7 +60,8 @@ fn changes(page: &mut Page, indent: usize, changes: &[Change], max_shown: usize)
 
 /// Draws the table of the functions whose cost changed.
 pub fn functions(page: &mut Page, report: &Report<Differences>) {
-    let (body, wording) = (&report.body, Wording { event: &report.event, overall: report.body.overall });
+    let (body, wording) =
+        (&report.body, CostFormatter { event: &report.event, overall: report.body.overall });
     page.paragraph(Text::new(BOLD, wording.headline()));
     page.blank();
     let mut table = table_of_deltas([
@@ -100,7 +101,7 @@ pub fn functions(page: &mut Page, report: &Report<Differences>) {
 /// Draws the source of one function with both costs on each line. `fold` hides cold lines that were not edited.
 pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
     let LineByLine { overall, function, lines, missing_source } = &report.body;
-    let wording = Wording { event: &report.event, overall: *overall };
+    let wording = CostFormatter { event: &report.event, overall: *overall };
     page.paragraph(
         Text::new(BOLD, &function.name).and(PLAIN, format!(": {}.", wording.describe(function.total))),
     );

@@ -85,7 +85,7 @@ fn modules(page: &mut Page, report: &Report<Lines>) {
         return;
     }
     page.paragraph(Text::plain(
-        "This profile has no source of your own to go by, so the cost is shown by module and function.",
+        "This profile has no source of your own, so the cost is shown by module and function.",
     ));
     page.blank();
     let mut table = Table::new([

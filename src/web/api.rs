@@ -11,7 +11,7 @@ use callsite_analysis::reports::lines::lines;
 use callsite_analysis::reports::loops::loops;
 use callsite_analysis::reports::page::activity::activity;
 use callsite_analysis::reports::page::catalogue::catalogue;
-use callsite_analysis::reports::page::inspect::{Inspector, Route};
+use callsite_analysis::reports::page::inspect::{InspectionIndex, Route};
 use callsite_analysis::reports::page::machine_code::{Callees, machine_code};
 use callsite_analysis::reports::{remarks, top, tree};
 use callsite_analysis::{Query, Report, Selection};
@@ -42,7 +42,7 @@ type Selections<'p> = Arc<Vec<Selection<'p>>>;
 
 pub struct Api<'p> {
     page_input: PageInput<'p>,
-    pub(super) inspector: Inspector<'p>,
+    pub(super) inspector: InspectionIndex<'p>,
     callees: Callees<'p>,
     remarks: remarks::ByLine,
     /// The newest entry comes first.
@@ -74,7 +74,7 @@ impl<'p> Api<'p> {
         let profile = page_input.profile;
         let api = Self {
             page_input,
-            inspector: Inspector::new(profile),
+            inspector: InspectionIndex::new(profile),
             callees: Callees::new(&profile.tables),
             remarks: remarks::by_line(&profile.tables),
             selection_cache: Mutex::default(),

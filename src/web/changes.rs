@@ -10,7 +10,7 @@ use callsite_analysis::comparisons::diff::lines;
 use callsite_analysis::comparisons::diff::lines::ChangedLine;
 use callsite_analysis::comparisons::diff::{Comparison, Delta, Overall, tree};
 use callsite_analysis::{EventTotal, MissingSource};
-use callsite_formats::diff_text::{MOVED_ALIKE, Wording};
+use callsite_formats::diff_text::{CostFormatter, MOVED_ALIKE};
 use callsite_profile::FunctionId;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -66,7 +66,7 @@ impl Changes {
             warnings.push(MOVED_ALIKE.to_owned());
         }
         Self {
-            headline: Wording { event: &report.event, overall }.headline(),
+            headline: CostFormatter { event: &report.event, overall }.headline(),
             event: report.event,
             overall,
             warnings,

@@ -50,7 +50,9 @@ fn succeeds_without_crash(lab: &Lab, script: &str) -> bool {
     output.status == Some(0)
 }
 
-const IMPORT_REPORT_AND_EXPORT: &str = "$CALLSITE import damaged; for report in info tree 'annotate major --asm' ; do $CALLSITE $report >out || [ $? = 1 ]; done
+/// `annotate` may refuse, because the damage can hit the name of its function and some formats have no machine code.
+const IMPORT_REPORT_AND_EXPORT: &str = "$CALLSITE import damaged; $CALLSITE info >out; $CALLSITE tree >out
+                          $CALLSITE annotate major --asm >out || [ $? = 1 ]
                           for format in pprof firefox svg; do $CALLSITE export --format $format -o out; done";
 
 #[test]
@@ -64,6 +66,7 @@ fn a_damaged_profile_of_any_format() {
     // Each file comes with the share of its damaged copies that must still open. Most of a perf.data file is stack
     // bytes and optional headers. Folded stacks survive damage to a name, unless it adds a control character.
     // In a small pprof file nearly every byte is structure, and gzip has a checksum, so all copies may be refused.
+    // For those two, the test is that the undamaged file opens and that each refusal is a clean one.
     let own =
         [("file", 0.25), ("zstd", 0.25), ("pipe", 0.25), ("gzip", 0.0), ("pprof", 0.0), ("folded", 0.04)];
     let mut files = Vec::from_iter(own.map(|(name, min_share)| (lab.path(name), min_share)));

@@ -276,3 +276,26 @@ fn two_perf_data_files_are_compared_with_a_single_thread() {
         run("record -- ./program 20");
     }
 }
+
+#[test]
+fn no_output_replaces_a_program() {
+    let lab = Lab::new();
+    lab.write("stacks", "main;work 3\n");
+    lab.sh("cp /bin/true program");
+    for command in ["import stacks", "export -i stacks --format folded"] {
+        assert_refused(lab.attempt(&format!("{command} -o program")), 1, "is a program or a library");
+    }
+    lab.sh("cmp /bin/true program");
+}
+
+#[test]
+fn perf_script_text_whose_inlined_frames_lack_their_module_gets_a_warning() {
+    let lab = Lab::new();
+    let sample = |module| {
+        format!("app 7 1.000000: 1000 cpu-clock:\n\t1130 sort+0x10 ({module})\n\t1200 main+0x4 (/app)\n\n")
+    };
+    for (module, is_warned) in [("inlined", true), ("/lib/libc.so.6", false)] {
+        lab.write("text", sample(module));
+        assert_eq!(warnings(&lab.json("top -i text")).contains("--no-inline"), is_warned, "{module}");
+    }
+}

@@ -1,6 +1,6 @@
 //! Which code counts as the user's own.
 
-use crate::support::{Lab, function, public, rows, share};
+use crate::support::{Lab, function, public, rows, share, warnings};
 
 #[test]
 fn an_extension_is_own_code_wherever_it_is_installed_and_its_interpreter_is_not() {
@@ -58,7 +58,7 @@ fn a_profile_without_source_is_shown_by_module_and_function() {
     let lab = Lab::new();
     lab.sh("gcc -O2 -g two_parts.c -o program; perf record -N -o perf.data -e cpu-clock:u -g ./program 60; rm program");
     let (text, lines) = (lab.run("lines -i perf.data").stdout, lab.json("lines -i perf.data"));
-    assert!(text.contains("no source of your own to go by") && !text.contains("own lines"), "{text}");
+    assert!(text.contains("no source of your own") && !text.contains("own lines"), "{text}");
     assert_eq!(rows(&lines, "modules")[0]["path"], lab.path("program").to_str().unwrap());
     assert!(rows(&lines, "lines")[0]["function"] == "[program]" && lines["outside_own_code"] == 0, "{lines}");
 
@@ -97,4 +97,34 @@ fn an_interpreter_that_runs_only_its_standard_modules_stays_own_code() {
     lab.run("record -- ./python3.11 lib-dynload/_json.so");
     let top = lab.json("top");
     assert!(function(&top, "main")["own"] == true && function(&top, "work")["own"] == true, "{top:#}");
+}
+
+#[test]
+fn a_library_whose_source_is_missing_is_pointed_out() {
+    let lab = Lab::new();
+    lab.write("work.c", "#include \"spin.h\"\nvoid work(void) { spin(100); }");
+    lab.sh("gcc -O2 -g host.c -o host; gcc -O2 -g -shared -fPIC -ffile-prefix-map=$PWD=/build/app work.c -o libw.so");
+    lab.run("record -- ./host ./libw.so");
+    let lines = lab.json("lines");
+    assert_eq!(lines["lines"][0]["function"], "main");
+    assert!(warnings(&lines).contains("The source of libw.so is not on this machine"), "{lines:#}");
+    for option in ["--own libw.so", "--source-dir ."] {
+        let lines = lab.json(&format!("lines {option}"));
+        assert!(
+            lines["lines"][0]["function"] == "spin" && !warnings(&lines).contains("libw.so"),
+            "{lines:#}"
+        );
+    }
+}
+
+#[test]
+fn an_installed_extension_whose_build_folder_is_gone_is_assumed_to_be_own_code() {
+    let lab = Lab::new();
+    lab.write("work.c", "#include \"spin.h\"\nvoid work(void) { spin(100); }");
+    lab.sh("mkdir elsewhere site-packages; mv host.c work.c spin.h elsewhere; gcc -O2 -g elsewhere/host.c -o python3.11
+            gcc -O2 -g -shared -fPIC elsewhere/work.c -o site-packages/fast.so; rm -r elsewhere");
+    lab.run("record -- ./python3.11 site-packages/fast.so");
+    let lines = lab.json("lines");
+    assert_eq!([&lines["lines"][0]["function"], &lines["assumed_own"]], ["spin", "the source of fast.so"]);
+    assert_eq!(function(&lab.json("top"), "main")["own"], false);
 }

@@ -1,4 +1,4 @@
-//! Refuses to write a profile over the recorded program, or over a file that the program uses.
+//! Refuses to write an output over a program, or a profile over a file that the recorded program uses.
 
 mod arguments;
 
@@ -22,6 +22,17 @@ pub fn refuse_standard_output(path: &Path) {
             "this output cannot go to standard output. Name a file with -o, or write ./- for a file of that name",
         );
     }
+}
+
+/// Fails if `output` is an executable or a library, which no output of callsite is meant to replace.
+pub fn refuse_binary(output: &Path) -> Result<()> {
+    if ExistingFile::at(output).is_some_and(|file| file.magic.starts_with(ELF_MAGIC)) {
+        bail!(
+            "{} is a program or a library, and the output would replace it. Choose another file with -o",
+            output.display()
+        );
+    }
+    Ok(())
 }
 
 /// The files that the recorded program is known to use.

@@ -109,7 +109,7 @@ export async function overview(event, isEmpty) {
       modules.length === 0 && make("span", "quiet", "with the library code that they call"),
     ),
     modules.length > 0 &&
-      notice(`This profile has no source of your own to go by. The cost is in ${modules.join(", ")}.`),
+      notice(`This profile has no source of your own. The cost is in ${modules.join(", ")}.`),
     lines.length === 0 &&
       notice(
         isEmpty

@@ -6,7 +6,7 @@ use crate::queries::symbols;
 use crate::queries::tally::Tally;
 use callsite_profile::names::{Name, file_name};
 use callsite_profile::text::units::{listed, percent};
-use callsite_profile::{Source, SymbolId};
+use callsite_profile::{ModuleId, Source, SymbolId};
 
 /// Warns about hot functions of own code whose machine code is also that of other functions. A linker or compiler can
 /// keep a single copy of functions that compile to the same instructions.
@@ -77,9 +77,33 @@ pub fn changed_source(selection: &Selection) -> Option<String> {
     ))
 }
 
+/// Warns about costly shared libraries that may be the user's, but count as library code because their source is missing.
+pub fn libraries_without_source(selection: &Selection) -> Option<String> {
+    let (profile, ownership) = (selection.profile, &selection.ownership);
+    let modules = &profile.recording.modules;
+    if !modules.keys().any(|module| ownership.is_library_for_lack_of_source(module)) {
+        return None;
+    }
+    let mut totals = Tally::<ModuleId>::default();
+    for weighted in &selection.stacks {
+        let below_own_code =
+            profile.frames(weighted.stack).take_while(|frame| !ownership.is_own(&profile.tables, frame));
+        for frame in below_own_code.filter(|frame| ownership.is_library_for_lack_of_source(frame.module)) {
+            totals.add(frame.module, weighted);
+        }
+    }
+    let whole = selection.amount().total;
+    let costly = modules.iter_enumerated().filter(|(id, _)| reaches(totals.get(id), 5, whole));
+    let names = listed(costly.map(|(_, module)| module.file_name()), MAX_NAMES)?;
+    Some(format!(
+        "The source of {names} is not on this machine, so its cost goes to the lines that call it. If that code is \
+         yours, give its source with --source-dir, or name the binary with --own."
+    ))
+}
+
 /// Warns about each `--own` or `--library` path that matches nothing.
 pub fn unused_corrections(selection: &Selection) -> impl Iterator<Item = String> {
-    selection.ownership.idle.iter().filter_map(|correction| {
+    selection.ownership.unmatched.iter().filter_map(|correction| {
         let flag = if correction.is_own { "--own" } else { "--library" };
         let path = correction.spellings.last()?.display();
         Some(format!(

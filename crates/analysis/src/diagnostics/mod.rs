@@ -20,6 +20,7 @@ pub fn warnings(selection: &Selection) -> Vec<String> {
     warnings.extend(names::missing_names(selection));
     warnings.extend(attribution::identical_code_folding(selection));
     warnings.extend(attribution::criterion_statistics(selection));
+    warnings.extend(attribution::libraries_without_source(selection));
     warnings.extend(attribution::changed_source(selection));
     warnings.extend(attribution::unused_corrections(selection));
     warnings

@@ -39,7 +39,7 @@ pub fn missing_names(selection: &Selection) -> Vec<String> {
             if reaches(total, 1, whole) {
                 warnings.push(format!(
                     "{share} of the cost has a {name}: the function under it keeps no frame pointer. \
-                     `perf record --call-graph dwarf` and `callsite record` need none."
+                     `perf record --call-graph dwarf` and `callsite record` do not need frame pointers."
                 ));
             }
         } else if let Some(problem) = modules::problem(module, debug_status) {
@@ -82,7 +82,13 @@ fn missing_lines(module: &Module, debug_status: &DebugInfoStatus, cost: u64, who
         ),
     };
     let advice = if is_own { modules::how_to_build(debug_status.compiler) } else { modules::HOW_TO_INSTALL };
-    Some(format!("{cause}. {advice}"))
+    let may_have_debug_file = is_own && !debug_status.symbol_table && module.build_id.is_some();
+    let other_way = if may_have_debug_file {
+        "If it has a debug file, give that file's folder with --debug-dir. "
+    } else {
+        ""
+    };
+    Some(format!("{cause}. {other_way}{advice}"))
 }
 
 /// Gives one warning for all the modules that have this problem. `modules` holds the cost and name of each.

@@ -37,6 +37,8 @@ pub fn few_samples(selection: &Selection) -> Option<String> {
         _ => "Give the program more work, or sample more often with -c.",
     };
     match (event.samples, selected) {
+        // The warning about losses explains this.
+        (0, _) if metadata.losses.unwritten > 0 => None,
         (0, _) if event.unit == Unit::Occurrences => {
             Some(format!("No samples of {} were taken. {advice}", event.name))
         }
@@ -55,7 +57,7 @@ pub fn few_samples(selection: &Selection) -> Option<String> {
             } else {
                 "The run was too short"
             };
-            Some(format!("{cause} for more than rough shares: {}. {advice}", count(selected, "sample")))
+            Some(format!("{cause}. With only {}, the shares are rough. {advice}", count(selected, "sample")))
         }
         (_, ..MIN_SAMPLES) => Some(format!(
             "The filters leave only {}, so the shares are rough. Widen the filters, or record for longer.",

@@ -48,7 +48,7 @@ fn advice(end: StackEnd, metadata: &Metadata, module: &Module) -> &'static str {
     let can_copy_more = metadata.stack_size < LARGE_STACK_COPY;
     match end {
         StackEnd::Truncated(_) if is_imported && can_copy_more => {
-            "`perf record --call-graph dwarf,65528` and `callsite record` get whole ones."
+            "`perf record --call-graph dwarf,65528` and `callsite record` record whole stacks."
         }
         StackEnd::Truncated(Truncation::CopyLimit) if can_copy_more => "Raise --stack-size.",
         StackEnd::Truncated(Truncation::CopyLimit) if !metadata.is_traced => {
@@ -57,6 +57,13 @@ fn advice(end: StackEnd, metadata: &Metadata, module: &Module) -> &'static str {
         StackEnd::Broken(UnwindError::Skid) if is_imported => {
             "That is the skid of a precise event. Give perf one without `:p` or `:P`, as in `-e cycles`, or use \
              `callsite record`."
+        }
+        // Without a stack copy, the callers came from frame pointers.
+        StackEnd::Broken(UnwindError::UnmappedCode | UnwindError::FalseReturnAddress)
+            if metadata.format.as_deref() == Some("perf.data") && metadata.stack_size == 0 =>
+        {
+            "`perf record -g` follows frame pointers, and this code keeps none. Use `perf record --call-graph dwarf` \
+             or `callsite record`, or build it with -fno-omit-frame-pointer."
         }
         StackEnd::Broken(UnwindError::NoUnwindTable) if module.stamp.is_some() => {
             "Build it with -fasynchronous-unwind-tables."

@@ -4,6 +4,7 @@ pub(crate) mod amounts;
 pub(crate) mod find;
 mod labels;
 pub(crate) mod listing;
+mod module_roles;
 pub(crate) mod ownership;
 pub(crate) mod scope;
 pub(crate) mod select;

@@ -4,8 +4,9 @@
 //! that is not on this machine, and for code without debug information.
 
 use super::amounts::WeightedStack;
+use super::module_roles::{ModuleRole, SourcePlace, module_roles};
 use callsite_profile::names::library_paths::{
-    is_in_go_root, is_language_runtime, is_library, is_library_below, is_system_library, is_toolchain,
+    is_in_go_root, is_library, is_library_below, is_system_library, is_toolchain,
 };
 use callsite_profile::{
     FileId, Frame, LocationId, Module, ModuleId, Profile, Source, SourceFile, StackEnd, SymbolTables, Table,
@@ -69,6 +70,7 @@ struct FileOwnership {
 
 #[derive(Clone, Copy)]
 struct ModuleOwnership {
+    role: ModuleRole,
     /// What `--own` or `--library` says about all the source of this binary.
     corrected: Option<bool>,
     /// Whether the user probably built it.
@@ -89,7 +91,7 @@ pub struct Ownership {
     /// If no sampled code counted as own, this describes the code that was assumed to be.
     pub assumed: Option<String>,
     /// The corrections that match no file and no module.
-    pub idle: Vec<Correction>,
+    pub unmatched: Vec<Correction>,
     /// Whether any sampled frame has a line of own code.
     pub has_own_source: bool,
 }
@@ -138,8 +140,8 @@ impl Ownership {
             frames.flat_map(|frame| files_of(tables, &frame).map(move |file| (frame.module, file))).collect();
 
         let mut ownership = Self::by_default(profile, &files, &sampled);
-        let is_idle = |rule: &&Correction| !rule.matches_any(&files) && !rule.matches_any(&modules);
-        ownership.idle = corrections.iter().filter(is_idle).cloned().collect();
+        let is_unmatched = |rule: &&Correction| !rule.matches_any(&files) && !rule.matches_any(&modules);
+        ownership.unmatched = corrections.iter().filter(is_unmatched).cloned().collect();
 
         // `--own` adds to what is assumed, so it comes last.
         let libraries = Vec::from_iter(corrections.iter().filter(|rule| !rule.is_own));
@@ -174,40 +176,29 @@ impl Ownership {
         });
         let files: Table<FileId, _> = files.collect();
 
-        let modules_with = |is_wanted: fn(FileOwnership) -> bool| -> FxHashSet<ModuleId> {
-            sampled.iter().filter(|(_, file)| is_wanted(files[*file])).map(|(module, _)| *module).collect()
-        };
-        let with_source_here = modules_with(|file| file.by_default && file.is_present);
-        let with_source_elsewhere = modules_with(|file| file.by_default && !file.is_present);
-        let is_runtime = |id: &ModuleId| is_language_runtime(&recording.modules[*id].path);
-        // Source that is here, for a binary that has been installed, is that of an extension such as a Python package.
-        let hosts_extension = with_source_here.iter().any(|id| recording.modules[*id].is_installed());
-        let has_other_code =
-            with_source_elsewhere.iter().any(|id| !is_runtime(id) && !recording.modules[*id].is_installed());
-        let modules = recording.modules.iter_enumerated().map(|(id, module)| {
-            let is_installed = module.is_installed();
-            // A library whose source is missing is someone else's if the source of another module is here. An
-            // executable may well be the user's, built on another machine, unless it is there to run an extension.
-            let was_built_elsewhere = with_source_elsewhere.contains(&id)
-                && match is_runtime(&id) {
-                    true => !with_source_here.is_empty() || has_other_code,
-                    false => hosts_extension || !with_source_here.is_empty() && module.is_shared_library(),
-                };
-            ModuleOwnership {
-                corrected: None,
-                by_default: with_source_here.contains(&id) || !is_installed && !was_built_elsewhere,
-                is_installed,
-                is_toolchain: is_system_library(&module.path),
-            }
+        let mut sources: Table<ModuleId, _> = vec![SourcePlace::Unknown; recording.modules.len()].into();
+        for &(module, file) in sampled.iter().filter(|(_, file)| files[*file].by_default) {
+            let place =
+                if files[file].is_present { SourcePlace::OnThisMachine } else { SourcePlace::Elsewhere };
+            sources[module] = sources[module].max(place);
+        }
+        let roles = module_roles(&recording.modules, &sources);
+        let modules = recording.modules.iter().zip(&roles).map(|(module, &role)| ModuleOwnership {
+            role,
+            corrected: None,
+            by_default: matches!(role, ModuleRole::Own | ModuleRole::AssumedOwn),
+            is_installed: module.is_installed() && role != ModuleRole::AssumedOwn,
+            is_toolchain: is_system_library(&module.path),
         });
+        let assumed = roles.position(|role| *role == ModuleRole::AssumedOwn);
         let go_installation = go_root.and_then(|sources| Some(Path::new(sources).parent()?.to_owned()));
         Self {
             modules: modules.collect(),
             files,
             unowned_frames: Table::new(),
             go_installation,
-            assumed: None,
-            idle: Vec::new(),
+            assumed: assumed.map(|module| format!("the source of {}", recording.modules[module].file_name())),
+            unmatched: Vec::new(),
             has_own_source: false,
         }
     }
@@ -285,6 +276,12 @@ impl Ownership {
     /// Whether the user probably built the module.
     pub fn may_be_own(&self, module: ModuleId) -> bool {
         self.modules[module].corrected.unwrap_or(self.modules[module].by_default)
+    }
+
+    /// Whether the module counts as a library only because its source is missing, and no option says what it is.
+    pub fn is_library_for_lack_of_source(&self, module: ModuleId) -> bool {
+        let ModuleOwnership { role, corrected, by_default, .. } = self.modules[module];
+        role == ModuleRole::LibraryWithoutSource && corrected.is_none() && !by_default
     }
 
     pub fn is_own_file(&self, file: FileId) -> bool {

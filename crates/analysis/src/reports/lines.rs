@@ -23,7 +23,7 @@ pub struct Lines {
     pub outside_own_code: u64,
     /// What was taken as own code, if nothing is own code by default.
     pub assumed_own: Option<String>,
-    /// The cost of each module's own instructions. It is empty unless the profile has no own source to go by.
+    /// The cost of each module's own instructions. It is empty unless the profile has no source of own code.
     pub modules: Vec<ModuleCost>,
     /// The argument that makes `annotate` show the function of the first line.
     #[serde(skip)]

@@ -78,10 +78,16 @@ impl Lookup {
             .chain(self.scanned_files(Some(build_id), Path::new("")))
             .chain(in_perf_cache)
             .chain(std::iter::once_with(download).flatten())
-            .filter(|path| path.exists())
+            .filter(|path| exists(path))
             .filter_map(|path| Elf::open(&path, &path).ok_or_log(format_args!("read {}", path.display())))
             .find(|elf| elf.has_build_id(build_id) && elf.has_code())
     }
+}
+
+fn exists(path: &Path) -> bool {
+    let exists = path.exists();
+    log::debug!("{} {}", path.display(), if exists { "exists" } else { "does not exist" });
+    exists
 }
 
 /// Lists the ELF files under `dir`, with their build IDs.
@@ -94,7 +100,11 @@ fn scan(dir: &Path) -> Vec<(PathBuf, Option<Vec<u8>>)> {
         .filter_map(|entry| entry.ok_or_log("scan a debug directory"));
     let mut files = Vec::new();
     for entry in entries.take(MAX_SCANNED_FILES) {
-        if let Ok(elf) = Elf::open(entry.path(), entry.path()) {
+        let path = entry.path();
+        if !entry.file_type().is_dir()
+            && let Some(elf) = Elf::open(path, path).ok_or_log(format_args!("read {}", path.display()))
+        {
+            log::debug!("{} has the build ID {:?}", path.display(), elf.build_id().map(hex::encode));
             files.push((entry.into_path(), elf.build_id().map(<[u8]>::to_vec)));
         }
     }
@@ -125,7 +135,7 @@ impl SearchContext {
     ) -> impl Iterator<Item = (PathBuf, Result<Elf>)> {
         paths.into_iter().flat_map(|path| {
             self.candidate_paths(&path)
-                .filter(|candidate| candidate.exists())
+                .filter(|candidate| exists(candidate))
                 .map(move |candidate| (path.clone(), Elf::open(&candidate, &path)))
         })
     }

@@ -41,6 +41,11 @@ pub fn find(binary: &Arc<Elf>, context: &SearchContext) -> DebugFileSearch {
     let link = binary.object().and_then(|object| object.gnu_debuglink().ok_or_log("read .gnu_debuglink")?);
     let link =
         link.map(|(name, checksum)| DebugLink { file_name: Path::new(OsStr::from_bytes(name)), checksum });
+    let build_id = binary.build_id().map(hex::encode);
+    log::debug!(
+        "looking for the debug file of {}, which has the build ID {build_id:?}",
+        binary.path().display()
+    );
     let mut search = DebugFileSearch::default();
     search.try_local_files(binary.path(), binary.build_id(), link, context);
     // A file with only a symbol table adds nothing to a binary that has its own.
@@ -91,9 +96,11 @@ impl DebugFileSearch {
                 Ok(file) if file.has(".symtab") => {
                     (self.file, self.found_by) = (Some(Arc::new(file)), Some(found_by))
                 }
-                Ok(_) => {}
+                Ok(_) => log::debug!("{} has neither debug information nor symbols", path.display()),
                 Err(error) => {
-                    self.rejection = Some(format!("{} was not used, because {error}", path.display()))
+                    let rejection = format!("{} was not used, because {error}", path.display());
+                    log::debug!("{rejection}");
+                    self.rejection = Some(rejection);
                 }
             }
         }

@@ -21,19 +21,19 @@ impl Batch {
 }
 
 /// The sending end of a channel of batches.
-pub struct Feed {
+pub struct BatchSender {
     sender: mpsc::Sender<Batch>,
     modules_sent: usize,
     locations_sent: usize,
 }
 
 /// Creates a channel of batches.
-pub fn feed() -> (Feed, mpsc::Receiver<Batch>) {
+pub fn feed() -> (BatchSender, mpsc::Receiver<Batch>) {
     let (sender, receiver) = mpsc::channel();
-    (Feed { sender, modules_sent: 0, locations_sent: 0 }, receiver)
+    (BatchSender { sender, modules_sent: 0, locations_sent: 0 }, receiver)
 }
 
-impl Feed {
+impl BatchSender {
     /// Sends the modules and locations that `recording` has gained since the last call, if there are any.
     pub fn hand_over(&mut self, recording: &Recording, symbol_source: impl Fn(ModuleId) -> SymbolSource) {
         let new_modules = (self.modules_sent..recording.modules.len()).map(ModuleId::from);

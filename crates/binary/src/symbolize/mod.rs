@@ -12,7 +12,7 @@ mod symbols;
 #[cfg(test)]
 mod tests;
 
-pub use feed::{Batch, Feed, feed};
+pub use feed::{Batch, BatchSender, feed};
 pub use resymbolize::{resymbolize, symbolize_log};
 pub use source::SourceSearch;
 

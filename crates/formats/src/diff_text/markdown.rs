@@ -1,6 +1,6 @@
 //! Writing a comparison as a comment for a pull request, in GitHub's Markdown.
 
-use super::{HERE, MOVED_ALIKE, NO_CHANGE, Wording};
+use super::{CostFormatter, HERE, MOVED_ALIKE, NO_CHANGE};
 use callsite_analysis::comparisons::diff::Delta;
 use callsite_analysis::comparisons::diff::functions::{Change, Differences};
 use callsite_analysis::comparisons::diff::lines::{Edit, LineByLine};
@@ -23,8 +23,22 @@ fn code_span(text: &str) -> String {
     if text.is_empty() { text } else { format!("{fence}{pad}{}{pad}{fence}", text.replace('|', "\\|")) }
 }
 
-/// Formats a sentence that may have names in it. Any word that could be taken for markup goes in a code span.
+/// Formats a sentence that may have names in it. A command that the sentence quotes in backticks becomes one code span.
 fn prose(text: &str) -> String {
+    let [before, command, after] = Vec::from_iter(text.splitn(3, '`'))[..] else {
+        return words_with_names(text);
+    };
+    let space = |is_needed: bool| if is_needed { " " } else { "" };
+    // Two code spans that touched would merge their fences.
+    let (before, after, ends_clause) =
+        (words_with_names(before), prose(after), after.starts_with(PUNCTUATION));
+    let space_before = space(!before.is_empty());
+    let space_after = space(!after.is_empty() && (!ends_clause || after.starts_with('`')));
+    format!("{before}{space_before}{}{space_after}{after}", code_span(command))
+}
+
+/// Puts any word that could be taken for markup in a code span.
+fn words_with_names(text: &str) -> String {
     let is_plain = |word: &str| {
         !word.contains("www.")
             && word.trim_end_matches(':').chars().all(|c| c.is_alphanumeric() || ",.%()+-→'\"".contains(c))
@@ -51,16 +65,16 @@ fn name_list(words: &[&str]) -> String {
     spans.join(" ")
 }
 
-fn difference(delta: Delta, wording: &Wording) -> String {
+fn difference(delta: Delta, wording: &CostFormatter) -> String {
     if delta.significant {
-        format!("**{}** ({})", wording.difference(delta), Wording::ratio(delta))
+        format!("**{}** ({})", wording.difference(delta), CostFormatter::ratio(delta))
     } else {
         "≈".to_owned()
     }
 }
 
 /// Formats the table cells `before`, `after` and `change`.
-fn cells(delta: Delta, wording: &Wording) -> String {
+fn cells(delta: Delta, wording: &CostFormatter) -> String {
     format!(
         "{} | {} | {}",
         prose(&wording.cost(delta.before)),
@@ -91,7 +105,8 @@ fn write_warnings(warnings: &[String], out: &mut dyn Write) -> Result<()> {
 
 /// Writes the table of the functions that changed.
 pub fn functions(report: &Report<Differences>, out: &mut dyn Write) -> Result<()> {
-    let (body, wording) = (&report.body, Wording { event: &report.event, overall: report.body.overall });
+    let (body, wording) =
+        (&report.body, CostFormatter { event: &report.event, overall: report.body.overall });
     writeln!(out, "### Profile comparison\n\n{}\n", prose(&wording.headline()))?;
     if body.functions.is_empty() && body.omitted.rows == 0 {
         writeln!(out, "{NO_CHANGE}")?;
@@ -125,7 +140,7 @@ pub fn functions(report: &Report<Differences>, out: &mut dyn Write) -> Result<()
 /// Writes the comparison of one function, with only the lines that have a cost or were edited.
 pub fn lines(report: &Report<LineByLine>, out: &mut dyn Write) -> Result<()> {
     let LineByLine { overall, function, lines, .. } = &report.body;
-    let wording = Wording { event: &report.event, overall: *overall };
+    let wording = CostFormatter { event: &report.event, overall: *overall };
     writeln!(out, "### {}\n\n{}.\n", code_span(&function.name), prose(&wording.describe(function.total)))?;
     for change in &function.changes {
         writeln!(out, "- {}", prose(&change.text))?;
@@ -165,4 +180,11 @@ fn only_the_commas_of_a_name_are_in_its_code_span() {
         prose("inlines a::b, c::d, and Map<K, V>::get."),
         "inlines `a::b`, `c::d`, and `Map<K, V>::get`."
     );
+}
+
+#[test]
+fn a_quoted_command_is_one_code_span() {
+    let sentence = "Run `callsite record --sampler ptrace` on it, or `ulimit -l`.";
+    assert_eq!(prose(sentence), sentence);
+    assert_eq!(prose("a*b`<c>`@d"), "`a*b` `<c>` `@d`");
 }

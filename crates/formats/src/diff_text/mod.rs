@@ -7,12 +7,12 @@ use callsite_analysis::comparisons::diff::{Delta, Overall};
 use callsite_profile::text::units;
 
 /// Formats the costs of one comparison: in the event's unit, or as shares under `--normalize`.
-pub struct Wording<'a> {
+pub struct CostFormatter<'a> {
     pub event: &'a EventTotal,
     pub overall: Overall,
 }
 
-impl Wording<'_> {
+impl CostFormatter<'_> {
     pub fn cost(&self, cost: u64) -> String {
         match self.overall.normalized {
             true => units::percent(cost, self.overall.cost.before),
@@ -73,7 +73,7 @@ impl Wording<'_> {
 }
 
 /// Explains the columns of the table of functions.
-pub const HERE: &str = "before and after include all that a function calls. \"here\" is the change in its own lines, with the library code that they use.";
+pub const HERE: &str = "The costs before and after include everything that a function calls. \"here\" is the change in the function's own lines, including the library code that they call.";
 /// The note for a comparison in which all functions changed by about the same factor.
-pub const MOVED_ALIKE: &str = "All functions changed alike, as they do when the machine is busier or the input larger. --normalize compares shares.";
+pub const MOVED_ALIKE: &str = "All functions changed by a similar factor, which happens when the machine is busier or the input is larger. Add --normalize to compare their shares instead.";
 pub const NO_CHANGE: &str = "No function changed beyond the noise.";

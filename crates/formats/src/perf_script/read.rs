@@ -83,6 +83,7 @@ struct Reader<'t> {
     function_names: FxHashMap<NameSource<'t>, String>,
     /// The time of the first sample and the latest time of any sample, in nanoseconds.
     time_range: Option<(u64, u64)>,
+    has_inlined_without_module: bool,
     metadata: Metadata,
 }
 
@@ -137,6 +138,8 @@ impl<'t> Reader<'t> {
         for source in sample.frames.iter().map(NameSource::of) {
             self.function_names.entry(source).or_insert_with(|| source.function_name());
         }
+        self.has_inlined_without_module |=
+            sample.frames.iter().any(|frame| frame.is_inlined && frame.module.is_none());
         let mut frames = Vec::with_capacity(sample.frames.len());
         let mut caller_address = None;
         for frame in sample.frames.iter().rev() {
@@ -158,11 +161,18 @@ impl<'t> Reader<'t> {
     }
 
     fn finish(self) -> Result<Profile> {
-        let Self { stacks, time_range, mut metadata, .. } = self;
+        let Self { stacks, time_range, has_inlined_without_module, mut metadata, .. } = self;
         ensure!(!metadata.events.is_empty(), "it has no samples, or is cut short in its first one");
         let wall_nanoseconds = time_range.map_or(0, |(first, latest)| latest - first);
         metadata.runs.push(Usage { wall_nanoseconds, ..Usage::default() });
         metadata.format = Some("perf script".to_owned());
+        if has_inlined_without_module {
+            metadata.notes.push(
+                "perf printed `(inlined)` in place of the module of some functions, so they are listed under \
+                 [unknown]. Read the perf.data file itself, or run `perf script --no-inline`."
+                    .to_owned(),
+            );
+        }
         let mut profile = stacks.builder.profile;
         profile.recording.metadata = metadata;
         merge_events(&mut profile.recording);

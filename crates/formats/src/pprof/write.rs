@@ -1,7 +1,7 @@
 //! Writing summed stacks as a gzipped pprof file.
 
 use super::{PID_LABEL, SAMPLES, THREAD_LABEL, TID_LABEL, messages as pb};
-use callsite_analysis::reports::exports::stacks::Summed;
+use callsite_analysis::reports::exports::stacks::StackCosts;
 use callsite_profile::names::go_generic;
 use callsite_profile::{
     EventId, Frame, Label, LocationId, ModuleId, ModuleKind, Profile, StackEnd, Table, Thread, Unit,
@@ -41,7 +41,7 @@ struct Writer<'p> {
     locations: FxHashMap<LocationKey, u64>,
 }
 
-pub fn write(summed: &Summed, out: &mut dyn Write) -> Result<()> {
+pub fn write(summed: &StackCosts, out: &mut dyn Write) -> Result<()> {
     encode(&message(summed), out)
 }
 
@@ -53,7 +53,7 @@ pub fn encode(file: &pb::Profile, out: &mut dyn Write) -> Result<()> {
 }
 
 /// Converts summed stacks to pprof's message.
-pub fn message(summed: &Summed) -> pb::Profile {
+pub fn message(summed: &StackCosts) -> pb::Profile {
     let (profile, metadata) = (summed.profile, &summed.profile.recording.metadata);
     let (file, strings, mappings, functions, locations) = Default::default();
     let mut writer = Writer { profile, file, strings, mappings, functions, locations };

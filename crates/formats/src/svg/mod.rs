@@ -1,6 +1,6 @@
 //! Writing a flame graph as one SVG file. The picture is complete without its script, which adds zoom and search.
 
-use crate::diff_text::Wording;
+use crate::diff_text::CostFormatter;
 use callsite_analysis::Report;
 use callsite_analysis::comparisons::diff::Overall;
 use callsite_analysis::reports::tree::{Node, Tree};
@@ -113,7 +113,7 @@ pub fn write(
     let (event, nodes, total) = (&report.event, &report.body.nodes, report.selected.total);
     let height =
         HEADER_HEIGHT + ROW_HEIGHT * (nodes.iter().map(|node| node.depth + 1).max().unwrap_or(0) + 1);
-    let wording = overall.map(|overall| Wording { event, overall });
+    let wording = overall.map(|overall| CostFormatter { event, overall });
     let summary = match &wording {
         Some(wording) => wording.headline() + " A frame is as wide as its two costs together.",
         None => units::amount(

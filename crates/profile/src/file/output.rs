@@ -16,7 +16,7 @@ pub struct Output {
     /// The log is locked, so that a second recording cannot take its name.
     log: File,
     /// How many rows the log holds or, once a write has failed, the `errno` of that write.
-    written: Result<write::Written, i32>,
+    written: Result<write::RowsWritten, i32>,
     /// The first bytes of the log. They include the recording's start time, so they tell this log from any other.
     start: Vec<u8>,
     /// The length of the log up to the end of its last complete chunk.
@@ -27,7 +27,7 @@ pub struct Output {
 
 /// The files that `Output::create` moved aside, kept until the program is known to have started. Dropping this deletes
 /// the former `NAME.old`.
-pub struct Displaced {
+pub struct RenamedFiles {
     path: PathBuf,
     had_previous: bool,
     older: Option<TempPath>,
@@ -35,7 +35,7 @@ pub struct Displaced {
 
 impl Output {
     /// Starts a log at `path`, and keeps the file that was there as `path.old`.
-    pub fn create(path: &Path, recording: &Recording) -> Result<(Self, Displaced)> {
+    pub fn create(path: &Path, recording: &Recording) -> Result<(Self, RenamedFiles)> {
         Self::try_create(path, recording).map_err(|error| unwritable(path, &error))
     }
 
@@ -60,17 +60,17 @@ impl Output {
             .map_err(|error| unwritable(path, &error))
     }
 
-    fn try_create(path: &Path, recording: &Recording) -> Result<(Self, Displaced)> {
+    fn try_create(path: &Path, recording: &Recording) -> Result<(Self, RenamedFiles)> {
         let path = replaceable(path)?;
         let had_previous = path.exists();
-        let mut written = write::Written::default();
+        let mut written = write::RowsWritten::default();
         let start =
             [header(State::Log), Overflow::default().to_chunk()?, written.advance(recording)?].concat();
         let log = beside(&path, std::slice::from_ref(&start))?;
         // Some network file systems have no locks, and recording there still works.
         log.as_file().try_lock().ok_or_log("lock the log");
 
-        let mut displaced = Displaced { path: path.clone(), had_previous: false, older: None };
+        let mut displaced = RenamedFiles { path: path.clone(), had_previous: false, older: None };
         let log =
             displaced.make_room(had_previous).and_then(|()| Ok(log.persist(&path).map_err(|e| e.error)?));
         match log {
@@ -156,7 +156,7 @@ impl Output {
     }
 }
 
-impl Displaced {
+impl RenamedFiles {
     fn make_room(&mut self, has_previous: bool) -> Result<()> {
         if has_previous {
             if previous_path(&self.path).exists() {

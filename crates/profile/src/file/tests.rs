@@ -1,5 +1,5 @@
 use super::read::{Contents, parse};
-use super::write::{Draft, Written};
+use super::write::{Draft, RowsWritten};
 use super::{State, chunk, header, tag};
 use crate::model::{Caller, InstanceId, Profile, Recording, Sample, Samples, Source, StackId, SymbolId};
 use crate::testing::{any_drawing, draw};
@@ -71,7 +71,7 @@ fn samples_leave_the_memory_for_the_log_and_come_back_or_count_as_lost() {
 #[test]
 fn a_log_cut_anywhere_opens_with_the_samples_before_the_cut() {
     let stages = [draw(""), draw(DRAWING.lines().next().unwrap()), draw(DRAWING)];
-    let (mut log, mut written, mut ends) = (header(State::Log), Written::default(), Vec::new());
+    let (mut log, mut written, mut ends) = (header(State::Log), RowsWritten::default(), Vec::new());
     let mut logged = 0;
     for stage in &stages {
         let mut recording = Recording { samples: Samples::default(), ..stage.recording.clone() };

@@ -10,7 +10,7 @@ const SAMPLES_IN_BLOCK: usize = 1 << 16;
 
 /// How many rows of each table a log already holds.
 #[derive(Default)]
-pub struct Written {
+pub struct RowsWritten {
     threads: usize,
     label_sets: usize,
     modules: usize,
@@ -18,7 +18,7 @@ pub struct Written {
     stacks: usize,
 }
 
-impl Written {
+impl RowsWritten {
     /// Returns the chunks that hold the new rows and all of the recording's samples. A chunk refers only to earlier
     /// chunks, so the log is valid wherever it is cut.
     pub fn advance(&mut self, recording: &Recording) -> Result<Vec<u8>> {
@@ -102,7 +102,7 @@ impl Draft {
         ];
         // The order matters: a source must come after its file's row, and a table's last chunk after its others.
         let (first, last) = rayon::join(
-            || compress_all(Written::default().new_chunks(recording).chain(names)),
+            || compress_all(RowsWritten::default().new_chunks(recording).chain(names)),
             || compress_all(last.into_iter()),
         );
         Ok(std::iter::once(header(State::Finished)).chain(first?).chain(self.chunks).chain(last?).collect())

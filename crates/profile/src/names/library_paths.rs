@@ -137,7 +137,18 @@ pub fn is_system_library(module: &str) -> bool {
         "libc++abi", "libgomp",
     ];
     let name = super::file_name(module);
-    name.contains(".so") && name.split(['.', '-']).next().is_some_and(|stem| STEMS.contains(&stem))
+    // A hyphen may be followed by a version, as in `libc-2.31.so`, or by the platform, as in `ld-linux-x86-64.so.2`.
+    let has_stem = |stem: &&str| match name.strip_prefix(stem).map(str::as_bytes) {
+        Some([b'.', ..] | [b'-', b'0'..=b'9', ..]) => true,
+        Some(rest) => rest.starts_with(b"-linux") || rest.starts_with(b"-musl"),
+        None => false,
+    };
+    name.contains(".so") && STEMS.iter().any(has_stem)
+}
+
+/// Whether a binary is in the folder of installed packages of Python or Node.js.
+pub fn is_packaged_extension(module: &str) -> bool {
+    module.split('/').any(|folder| ["site-packages", "dist-packages", "node_modules"].contains(&folder))
 }
 
 /// Whether a binary is an interpreter or a virtual machine, which loads the user's native code as an extension. The
@@ -156,4 +167,12 @@ fn a_rust_module_is_not_vendored_by_its_name() {
     let is_library = |path| is_library(Path::new(path), &[]);
     assert!(!is_library("/app/src/external/client.rs") && !is_library("/app/src/net/deps/mod.rs"));
     assert!(is_library("/usr/src/app/vendor/serde/src/lib.rs") && is_library("/app/src/external/zlib.c"));
+}
+
+#[test]
+fn a_system_library_is_known_by_its_whole_stem() {
+    let known =
+        ["/a/libc.so.6", "libc-2.31.so", "ld-linux-x86-64.so.2", "ld-musl-x86_64.so.1", "libc++.so.1"];
+    assert_eq!(known.map(is_system_library), [true; 5]);
+    assert_eq!(["libm-utils.so", "libcore.so", "ld-preload.so"].map(is_system_library), [false; 3]);
 }

@@ -1,7 +1,7 @@
 //! The files that processes map. Each is opened as soon as it is mapped, since it may be deleted or
 //! rebuilt a moment later, and becomes a module of the recording once it is on a stack.
 
-use super::origins::{Origins, Provenance};
+use super::origins::{MappedFileFinder, Provenance};
 use crate::events::{Backing, Identity, Mapping};
 use callsite_binary::{Binary, Elf, Lookup, SearchContext, SymbolList, SymbolSource, stamp};
 use callsite_profile::logging::LogError;
@@ -42,7 +42,7 @@ enum Key {
 pub struct Modules {
     images: Vec<Image>,
     by_key: FxHashMap<Key, ImageId>,
-    origins: Origins,
+    origins: MappedFileFinder,
     copied_bytes: usize,
     /// This table has one row for each module of the recording.
     pub symbol_sources: Table<ModuleId, SymbolSource>,
@@ -53,7 +53,7 @@ impl Modules {
         Self {
             images: Vec::new(),
             by_key: FxHashMap::default(),
-            origins: Origins::new(lookup, provenance),
+            origins: MappedFileFinder::new(lookup, provenance),
             copied_bytes: 0,
             symbol_sources: Table::new(),
         }
@@ -124,7 +124,7 @@ impl Modules {
     fn with_symbol_list(
         &mut self,
         key: Key,
-        describe: impl FnOnce(&mut Origins) -> (Module, Option<SymbolList>),
+        describe: impl FnOnce(&mut MappedFileFinder) -> (Module, Option<SymbolList>),
     ) -> ImageId {
         if let Some(image) = self.by_key.get(&key) {
             return *image;

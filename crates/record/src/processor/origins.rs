@@ -20,7 +20,7 @@ pub enum Provenance {
     Saved { written: SystemTime, is_from_here: bool },
 }
 
-pub struct Origins {
+pub struct MappedFileFinder {
     lookup: Arc<Lookup>,
     provenance: Provenance,
     /// The root directories of processes in containers, by `Root::identity`.
@@ -37,7 +37,7 @@ fn generation_of(path: &Path) -> Option<u32> {
     (status == 0).then_some(generation as u32)
 }
 
-impl Origins {
+impl MappedFileFinder {
     pub fn new(lookup: Arc<Lookup>, provenance: Provenance) -> Self {
         Self { lookup, provenance, roots: FxHashMap::default() }
     }

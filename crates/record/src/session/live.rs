@@ -17,7 +17,7 @@ use anyhow::Result;
 use callsite_binary::Lookup;
 use callsite_binary::remarks::Records;
 use callsite_binary::symbolize;
-use callsite_binary::symbolize::{Batch, Feed, SourceSearch, Symbolizer};
+use callsite_binary::symbolize::{Batch, BatchSender, SourceSearch, Symbolizer};
 use callsite_profile::file::{Draft, Output};
 use callsite_profile::logging::LogError;
 use callsite_profile::{Metadata, Profile, Recording, SymbolTables, Usage};
@@ -64,18 +64,18 @@ pub struct Progress {
 /// A recording that has stopped. Its program may still be running.
 pub struct Outcome {
     pub profile: Profile,
-    pub unsaved: Unsaved,
+    pub unsaved: UnsavedProfile,
     pub running: Running,
     pub ending: Ending,
 }
 
 /// The output file of a recording that has stopped. It remains a log until `save` replaces it with the finished profile.
-pub struct Unsaved {
+pub struct UnsavedProfile {
     output: Output,
     draft: Result<Draft>,
 }
 
-impl Unsaved {
+impl UnsavedProfile {
     pub fn save(self, profile: &Profile) -> Result<()> {
         self.output.finish(profile, self.draft?)
     }
@@ -107,7 +107,7 @@ pub fn record(
     // A perf map that is older than the program was left by an earlier process with the same PID.
     let since = if metadata.pid.is_some() { UNIX_EPOCH } else { SystemTime::now() - FILE_TIME_TOLERANCE };
     let processor = SampleProcessor::new(metadata, options.lookup.clone(), Provenance::Live { since });
-    let (output, displaced) = Output::create(&options.output, processor.recording())?;
+    let (output, renamed_files) = Output::create(&options.output, processor.recording())?;
     let processor = SharedProcessor::new(processor);
     let (sender, receiver) = queue();
     let mut runs = Runs {
@@ -121,11 +121,11 @@ pub fn record(
     let first_run = match runs.start(sampler) {
         Ok(run) => run,
         Err(error) => {
-            displaced.undo();
+            renamed_files.undo();
             return Err(error);
         }
     };
-    drop(displaced);
+    drop(renamed_files);
 
     let counts = Mutex::new(Progress::default());
     let (feed, batches) = symbolize::feed();
@@ -158,7 +158,7 @@ pub fn record(
         recording.metadata.notes.extend(notes);
         Ok(Outcome {
             profile: Profile { recording, tables },
-            unsaved: Unsaved { output, draft },
+            unsaved: UnsavedProfile { output, draft },
             running,
             ending,
         })
@@ -220,7 +220,7 @@ fn process_events(
     shared: Arc<SharedProcessor>,
     receiver: Receiver,
     mut output: Output,
-    mut feed: Feed,
+    mut feed: BatchSender,
     counts: &Mutex<Progress>,
     cores: usize,
 ) -> (Recording, Output) {

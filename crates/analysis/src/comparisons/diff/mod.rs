@@ -100,7 +100,7 @@ impl<'p> Comparison<'p> {
             [true, true] if has_t_test => return None,
             [true, true] => {
                 return Some(
-                    "With one run a side, only the sampling error is known, and not how much runs differ. Record \
+                    "A profile has only one run, so it is not known how much the runs vary by chance. Record \
                      with --repeat 5 to count that too."
                         .to_owned(),
                 );

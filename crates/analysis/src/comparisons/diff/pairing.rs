@@ -31,18 +31,18 @@ pub struct Pairing<'p> {
     /// For each side, the pair of each of its functions.
     pairs: [Table<FunctionId, Pair>; 2],
     /// For each pair, a map from an earlier file to the later file and to where the function's lines are in it.
-    moves: Vec<OnceLock<FxHashMap<FileId, (FileId, Moves)>>>,
+    moves: Vec<OnceLock<FxHashMap<FileId, (FileId, LineMoves)>>>,
 }
 
 /// Where the lines of a function in one file went.
-enum Moves {
+enum LineMoves {
     /// All lines moved by this number of lines.
     Offset(i64),
     /// The later number of each earlier line that still exists.
     PerLine(FxHashMap<u32, u32>),
 }
 
-impl Moves {
+impl LineMoves {
     fn follow(&self, line: NonZeroU32) -> Option<NonZeroU32> {
         NonZeroU32::new(match self {
             Self::Offset(lines) => (i64::from(line.get()) + lines).try_into().ok()?,
@@ -107,7 +107,7 @@ impl<'p> Pairing<'p> {
     /// Whether the later line `at` was added by an edit to this earlier function.
     pub fn is_new(&self, function: FunctionId, at: SourceLine) -> bool {
         self.moves(function).values().any(|(file, moves)| match (moves, at.line) {
-            (Moves::PerLine(lines), Some(line)) if at.file == Some(*file) => {
+            (LineMoves::PerLine(lines), Some(line)) if at.file == Some(*file) => {
                 lines.values().all(|kept| *kept != line.get())
                     && lines.values().any(|kept| *kept > line.get())
             }
@@ -115,13 +115,13 @@ impl<'p> Pairing<'p> {
         })
     }
 
-    fn moves(&self, earlier: FunctionId) -> &FxHashMap<FileId, (FileId, Moves)> {
+    fn moves(&self, earlier: FunctionId) -> &FxHashMap<FileId, (FileId, LineMoves)> {
         let pair = self.pair(BEFORE, earlier);
         self.moves[pair.0].get_or_init(|| self.find_moves(pair))
     }
 
     /// Finds where a function's lines went. Only its own lines are compared, so the function may have moved anywhere.
-    fn find_moves(&self, pair: Pair) -> FxHashMap<FileId, (FileId, Moves)> {
+    fn find_moves(&self, pair: Pair) -> FxHashMap<FileId, (FileId, LineMoves)> {
         let [Some(before), Some(after)] = self.ids(pair) else { return FxHashMap::default() };
         let ids = [before, after];
         let [old, new] = [BEFORE, AFTER].map(|side| self.builds[side].tables.functions[ids[side]].declared);
@@ -140,18 +140,20 @@ impl<'p> Pairing<'p> {
             };
             let texts = [BEFORE, AFTER].map(|side| text_of(self.builds[side].tables, files[side]));
             let moves = match (texts, extent(BEFORE).zip(extent(AFTER))) {
-                ([Some(old), Some(new)], _) if old == new => Moves::Offset(0),
+                ([Some(old), Some(new)], _) if old == new => LineMoves::Offset(0),
                 ([Some(old), Some(new)], Some(((old_first, old_last), (new_first, new_last)))) => {
                     // The last lines may have code in only one of the builds.
                     let length = (old_last - old_first).max(new_last - new_first);
-                    Moves::PerLine(follow(
+                    LineMoves::PerLine(follow(
                         [old, new],
                         [old_first, new_first].map(|first| first..=first.saturating_add(length)),
                     ))
                 }
                 _ => {
                     let starts = old.line.zip(new.line).filter(|_| is_declaring_file);
-                    Moves::Offset(starts.map_or(0, |(old, new)| i64::from(new.get()) - i64::from(old.get())))
+                    LineMoves::Offset(
+                        starts.map_or(0, |(old, new)| i64::from(new.get()) - i64::from(old.get())),
+                    )
                 }
             };
             Some((file, (files[AFTER], moves)))

@@ -31,7 +31,7 @@ pub fn named<'p>(selection: &Selection<'p>) -> Report<NamedStacks<'p>> {
 }
 
 /// The cost of each stack on each thread.
-pub struct Summed<'p> {
+pub struct StackCosts<'p> {
     pub profile: &'p Profile,
     /// The event that the user asked for, or else all events.
     pub events: Vec<EventId>,
@@ -49,12 +49,12 @@ pub struct Sum {
     pub labels: Option<LabelSetId>,
     /// The number of samples of the reported event.
     pub samples: u64,
-    /// One cost for each event, in the order of [`Summed::events`].
+    /// One cost for each event, in the order of [`StackCosts::events`].
     pub costs: Vec<u64>,
 }
 
 /// Adds up the samples by stack, thread and labels, as the pprof format needs.
-pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
+pub fn summed<'p>(selection: &Selection<'p>) -> Report<StackCosts<'p>> {
     let (profile, reported) = (selection.profile, selection.event);
     let others = if selection.names_event() { Vec::new() } else { selection.other_events() };
     let mut selections = Vec::from_iter(others.iter().chain([selection]));
@@ -82,7 +82,7 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<Summed<'p>> {
     let events = selections.iter().map(|each| each.event).collect();
     Report::new(
         selection,
-        Summed { profile, events, reported, mean_weight, rows: rows.into_values().collect() },
+        StackCosts { profile, events, reported, mean_weight, rows: rows.into_values().collect() },
     )
 }
 

@@ -107,7 +107,7 @@ pub struct InstructionCost {
 
 /// Holds the indexes that many inspections of one profile share. All selections that it is given must agree on what is
 /// own code.
-pub struct Inspector<'p> {
+pub struct InspectionIndex<'p> {
     profile: &'p Profile,
     loop_cache: LoopCache<'p>,
     functions: Table<FunctionId, FunctionIndex>,
@@ -134,7 +134,7 @@ fn costliest_first(mut links: Vec<Link>) -> Vec<Link> {
     links
 }
 
-impl<'p> Inspector<'p> {
+impl<'p> InspectionIndex<'p> {
     pub fn new(profile: &'p Profile) -> Self {
         let Profile { recording, tables } = profile;
         let mut functions: Table<FunctionId, FunctionIndex> =

@@ -3,7 +3,7 @@
 //! The number of routes multiplies with the depth of the stacks. But most routes lead to the same frames of the same
 //! stacks as another route, and share its inspection.
 
-use super::inspect::{Inspection, Inspector, Route};
+use super::inspect::{Inspection, InspectionIndex, Route};
 use crate::queries::select::Selection;
 use callsite_profile::{FunctionId, SourceLine, Table};
 use rayon::prelude::*;
@@ -22,7 +22,7 @@ const MAX_ROUTE_LENGTH: usize = 256;
 const BATCH_SIZE: usize = 64;
 
 #[derive(Default)]
-pub struct Inspections {
+pub struct PrecomputedViews {
     /// The distinct inspections, each with the first route that led to it.
     pub kept: Vec<(Route, Inspection)>,
     /// Further routes, each one step beyond a kept route, with the index in `kept` of the inspection that they share.
@@ -31,7 +31,7 @@ pub struct Inspections {
     pub is_cut: bool,
 }
 
-struct Inspected<'p> {
+struct RouteView<'p> {
     route: Route,
     inspection: Inspection,
     /// The selection for each event, with only the stacks that lie on the route.
@@ -42,7 +42,7 @@ struct Inspected<'p> {
     frames_visited: usize,
 }
 
-fn inspect<'p>(inspector: &Inspector<'p>, route: Route, within: &[Selection<'p>]) -> Inspected<'p> {
+fn inspect<'p>(inspector: &InspectionIndex<'p>, route: Route, within: &[Selection<'p>]) -> RouteView<'p> {
     let scope = inspector.scope(&route);
     let selections = Vec::from_iter(within.iter().map(|selection| scope.narrow(selection)));
     let inspection = inspector.inspect_within(&selections, &scope);
@@ -57,7 +57,7 @@ fn inspect<'p>(inspector: &Inspector<'p>, route: Route, within: &[Selection<'p>]
     for copies in &inspection.symbols {
         (copies.symbol, &copies.instances).hash(&mut hasher);
     }
-    Inspected { route, inspection, selections, fingerprint: hasher.finish(), frames_visited }
+    RouteView { route, inspection, selections, fingerprint: hasher.finish(), frames_visited }
 }
 
 /// The smallest cost that is not negligible.
@@ -66,7 +66,7 @@ fn min_cost(selection: &Selection) -> u64 {
 }
 
 /// Inspects each function over all its instances, unless it is negligible in every event.
-fn whole_functions<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) -> Vec<Inspected<'p>> {
+fn whole_functions<'p>(inspector: &InspectionIndex<'p>, selections: &[Selection<'p>]) -> Vec<RouteView<'p>> {
     let profile = selections[0].profile;
     let threshold = Vec::from_iter(selections.iter().map(min_cost));
     // For each function and event, this holds the indexes of the stacks that contain the function.
@@ -123,9 +123,9 @@ fn steps_from(index: usize, inspection: &Inspection, threshold: u64) -> Vec<Step
 
 /// Inspects all functions, and then follows their calls, the costliest first. `selections` has a selection for each
 /// event, the reported one first.
-pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) -> Inspections {
+pub fn inspections<'p>(inspector: &InspectionIndex<'p>, selections: &[Selection<'p>]) -> PrecomputedViews {
     let threshold = min_cost(&selections[0]);
-    let mut all = Inspections::default();
+    let mut all = PrecomputedViews::default();
     // For each kept inspection, this holds the selections that its further steps start from.
     let mut narrowed = Vec::new();
     let mut by_fingerprint = FxHashMap::default();
@@ -135,7 +135,7 @@ pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) 
     let mut batch = whole_functions(inspector, selections);
     let max_kept = batch.len() + MAX_INSTANCES;
     while !batch.is_empty() {
-        for Inspected { route, inspection, selections, fingerprint, frames_visited } in batch {
+        for RouteView { route, inspection, selections, fingerprint, frames_visited } in batch {
             if !route.steps.is_empty() {
                 visited += frames_visited;
             }
@@ -164,5 +164,5 @@ pub fn inspections<'p>(inspector: &Inspector<'p>, selections: &[Selection<'p>]) 
         let next = Vec::from_iter(std::iter::from_fn(|| pending.pop()).take(BATCH_SIZE));
         batch = next.into_par_iter().map(follow).collect();
     }
-    Inspections { is_cut: all.is_cut || !pending.is_empty(), ..all }
+    PrecomputedViews { is_cut: all.is_cut || !pending.is_empty(), ..all }
 }
