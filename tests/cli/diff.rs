@@ -51,7 +51,7 @@ fn rank_is_one_row_with_and_without_lto_and_the_inlining_is_named() {
     assert!(changes(rank, "inlining").starts_with("no longer inlined into"), "{rank}");
     assert!(changes(rank, "inlining").contains("under sorter::main at main.rs:6"), "{rank}");
     let text = lab.run("diff fat off").stdout;
-    assert!(text.contains("↳ no longer inlined into") && text.contains("only the sampling error"), "{text}");
+    assert!(text.contains("↳ no longer inlined into") && text.contains("only one run"), "{text}");
     assert!(lab.run("diff fat off --markdown").stdout.contains("| `records::rank` | `lib.rs:"));
     assert_eq!(lab.json("diff fat off --annotate main")["function"]["name"], "sorter::main");
 

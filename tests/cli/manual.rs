@@ -11,6 +11,7 @@ fn every_man_page_has_the_examples_of_its_help() {
     for file in files.lines() {
         let page = lab.sh(&format!("cat pages/{file}"));
         let (_, section) = page.split_once("\n.SH EXAMPLES\n").unwrap_or_else(|| panic!("{file}"));
+        let (section, _) = section.split_once("\n.SH \"EXIT STATUS\"\n").unwrap_or_else(|| panic!("{page}"));
         let text = section.lines().filter(|line| !line.starts_with('.')).map(without_roff_escapes);
         let in_page = Vec::from_iter(text);
 

@@ -27,8 +27,8 @@ mod testing;
 mod unwind_tables;
 
 pub use debug_files::debuginfod::Debuginfod;
-pub use debug_files::lookup::{Lookup, SearchContext};
 pub use debug_files::root::Root;
+pub use debug_files::search_paths::{Lookup, SearchContext};
 pub use debug_info::symbol_list::SymbolList;
 pub use elf::mmap::MappedFile;
 pub use elf::{Elf, stamp};

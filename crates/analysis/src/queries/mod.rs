@@ -1,7 +1,7 @@
 //! Selects the samples and the code that a report is about, and adds up their costs.
 
 pub(crate) mod amounts;
-pub(crate) mod find;
+pub(crate) mod by_name;
 mod labels;
 pub(crate) mod listing;
 mod module_roles;

@@ -1,7 +1,7 @@
 //! Narrows a profile to one function: to all its instances, or only to those under given callers.
 
 use super::amounts::WeightedStack;
-use super::find;
+use super::by_name;
 use super::select::Selection;
 use anyhow::{Result, ensure};
 use callsite_profile::{
@@ -49,7 +49,7 @@ impl RequiredCaller {
             .rsplit_once(':')
             .filter(|_| !text.contains('@'))
             .and_then(|(file, line)| Some((file, line.parse().ok()?)));
-        let Some((file, line)) = site else { return find::function(profile, text).map(Self::Function) };
+        let Some((file, line)) = site else { return by_name::function(profile, text).map(Self::Function) };
         let files = files_named(profile, file);
         ensure!(!files.is_empty(), "the profile has no file `{file}`");
         Ok(Self::CallSite(files, line))
@@ -111,7 +111,7 @@ impl Scope {
     pub fn new(selection: &Selection, function: &str, callers: &[String]) -> Result<Self> {
         let profile = selection.profile;
         let scope = Self {
-            function: find::function(profile, function)?,
+            function: by_name::function(profile, function)?,
             callers: callers
                 .iter()
                 .map(|text| RequiredCaller::parse(profile, text))

@@ -8,7 +8,7 @@ use crate::queries::amounts::EventTotal;
 use crate::queries::scope::{self, CostKind, Scope};
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
-use crate::queries::{find, listing};
+use crate::queries::{by_name, listing};
 use anyhow::{Context, Result};
 use callsite_binary::arch::Syntax;
 use callsite_profile::{FunctionId, Profile, SourceLine};
@@ -277,7 +277,7 @@ fn callees(
         if selected_line == Some(at)
             && let Some(site) = scope::argument_for_line(profile, at)
         {
-            step_in.push(find::argument_for(profile, callee));
+            step_in.push(by_name::argument_for(profile, callee));
             for scope in scopes.iter().filter(|scope| **scope != site).chain([&site]) {
                 step_in.extend(["--scope".to_owned(), scope.clone()]);
             }

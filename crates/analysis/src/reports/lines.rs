@@ -3,7 +3,7 @@
 
 use super::{MissingSource, Omitted, Position, Report};
 use crate::queries::amounts::WeightedStack;
-use crate::queries::find;
+use crate::queries::by_name;
 use crate::queries::listing::SourceCache;
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
@@ -159,7 +159,7 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     });
     let omitted = Omitted::cut(&mut rows, limit, |(_, cost)| *cost);
     let hottest = rows.first().filter(|((_, at), _)| at.file.is_some());
-    let hottest_function = hottest.map(|((function, _), _)| find::argument_for(profile, *function));
+    let hottest_function = hottest.map(|((function, _), _)| by_name::argument_for(profile, *function));
 
     let missing_source = MissingSource::among(tables, rows.iter().map(|((_, at), _)| *at));
     let mut texts = SourceCache::new(tables);

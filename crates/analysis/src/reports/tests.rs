@@ -3,7 +3,7 @@
 use super::exports::stacks;
 use super::top::By;
 use super::*;
-use crate::queries::find;
+use crate::queries::by_name;
 use crate::{Correction, Corrections, Query, diagnostics};
 use callsite_profile::testing::{any_drawing, draw};
 use callsite_profile::{ModuleId, Profile, RunId, Unit, Usage};
@@ -275,8 +275,9 @@ fn code_without_debug_information_is_shown_by_symbol_unless_an_own_line_called_i
 fn a_function_is_found_by_its_end_and_every_choice_can_be_typed_back() {
     let profile =
         draw("rank:1;a::rank:2;a::step@/app/x.c:3;a::step@/app/y.c:4;b::step:5;frank:6;a::only:7 1");
-    let found =
-        |wanted: &str| find::function(&profile, wanted).map(|id| profile.tables.functions[id].name.clone());
+    let found = |wanted: &str| {
+        by_name::function(&profile, wanted).map(|id| profile.tables.functions[id].name.clone())
+    };
     assert_eq!(
         [found("rank").unwrap(), found("a::rank").unwrap(), found("only").unwrap()],
         ["rank", "a::rank", "a::only"]
@@ -285,7 +286,7 @@ fn a_function_is_found_by_its_end_and_every_choice_can_be_typed_back() {
     assert!(choices.contains("fits 3 functions") && choices.contains("a::step@y.c"), "{choices}");
     assert!(found("onyl").unwrap_err().to_string().contains("nearest: a::only."));
     for id in profile.tables.functions.keys() {
-        assert_eq!(find::function(&profile, &find::argument_for(&profile, id)).unwrap(), id);
+        assert_eq!(by_name::function(&profile, &by_name::argument_for(&profile, id)).unwrap(), id);
     }
 }
 

@@ -2,6 +2,6 @@
 
 pub(crate) mod debuginfod;
 pub mod http;
-pub(crate) mod lookup;
 pub(crate) mod root;
 pub(crate) mod search;
+pub(crate) mod search_paths;

@@ -1,6 +1,6 @@
 //! Finding the file that holds a binary's debug information, and that file's `dwz` supplement.
 
-use super::lookup::{SYSTEM_DEBUG_DIR, SearchContext};
+use super::search_paths::{SYSTEM_DEBUG_DIR, SearchContext};
 use crate::elf::Elf;
 use anyhow::{Result, ensure};
 use callsite_profile::logging::LogError;

@@ -11,8 +11,8 @@ mod references;
 mod tests;
 mod unwind_rules;
 
-use crate::debug_files::lookup::SearchContext;
 use crate::debug_files::search::{self, DebugFileSearch};
+use crate::debug_files::search_paths::SearchContext;
 use crate::debug_info::dwarf::{DebugInfo, SplitFiles};
 use crate::debug_info::gopclntab::{GoFunction, GoTable};
 use crate::debug_info::symbol_list::SymbolList;

@@ -1,7 +1,7 @@
 //! Symbolizing a profile after it was recorded, from the files on this machine that match it.
 
 use super::{Batch, SourceSearch, Symbolizer};
-use crate::debug_files::lookup::{Lookup, SearchContext};
+use crate::debug_files::search_paths::{Lookup, SearchContext};
 use crate::elf::Elf;
 use crate::module::{Binary, SymbolSource};
 use anyhow::{Result, ensure};

@@ -2,9 +2,9 @@
 //! then drops the sample's copy of the stack.
 
 pub(crate) mod locations;
+pub(crate) mod mapped_files;
 mod mappings;
 mod modules;
-pub(crate) mod origins;
 mod processes;
 
 use crate::events::{
@@ -21,8 +21,8 @@ use callsite_profile::{
     StackId, Thread, ThreadId, Truncation, Usage,
 };
 use locations::{FrameCache, ProcessCode};
+use mapped_files::Provenance;
 use modules::Modules;
-use origins::Provenance;
 use processes::Processes;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

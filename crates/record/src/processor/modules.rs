@@ -1,7 +1,7 @@
 //! The files that processes map. Each is opened as soon as it is mapped, since it may be deleted or
 //! rebuilt a moment later, and becomes a module of the recording once it is on a stack.
 
-use super::origins::{MappedFileFinder, Provenance};
+use super::mapped_files::{MappedFileFinder, Provenance};
 use crate::events::{Backing, Identity, Mapping};
 use callsite_binary::{Binary, Elf, Lookup, SearchContext, SymbolList, SymbolSource, stamp};
 use callsite_profile::logging::LogError;
@@ -42,7 +42,7 @@ enum Key {
 pub struct Modules {
     images: Vec<Image>,
     by_key: FxHashMap<Key, ImageId>,
-    origins: MappedFileFinder,
+    finder: MappedFileFinder,
     copied_bytes: usize,
     /// This table has one row for each module of the recording.
     pub symbol_sources: Table<ModuleId, SymbolSource>,
@@ -53,7 +53,7 @@ impl Modules {
         Self {
             images: Vec::new(),
             by_key: FxHashMap::default(),
-            origins: MappedFileFinder::new(lookup, provenance),
+            finder: MappedFileFinder::new(lookup, provenance),
             copied_bytes: 0,
             symbol_sources: Table::new(),
         }
@@ -77,8 +77,8 @@ impl Modules {
             Backing::Vdso if mapping.range.start.0 > u32::MAX.into() => self.of_kind(ModuleKind::Vdso),
             // A 32-bit process has another vDSO than callsite's own, so there is no copy to read.
             Backing::Vdso => self.region("[vdso32]", ModuleKind::Region),
-            Backing::Anonymous => self.with_symbol_list(Key::Anonymous(pid), |origins| {
-                (Module::of_kind(ModuleKind::Jit), origins.perf_map(pid))
+            Backing::Anonymous => self.with_symbol_list(Key::Anonymous(pid), |finder| {
+                (Module::of_kind(ModuleKind::Jit), finder.perf_map(pid))
             }),
             Backing::Kernel { name, anchor, build_id } => {
                 self.with_symbol_list(Key::Region(name.clone()), |_| {
@@ -102,8 +102,8 @@ impl Modules {
     pub fn forked(&mut self, image: ImageId, child: u32) -> ImageId {
         let Image { module, list: Some(parent), .. } = &self.images[image.0] else { return image };
         let (module, parent) = (module.clone(), Box::new(parent.clone()));
-        self.with_symbol_list(Key::Inherited(child, image), |origins| {
-            (module, origins.perf_map(child).map(|own| SymbolList::Forked { own: Box::new(own), parent }))
+        self.with_symbol_list(Key::Inherited(child, image), |finder| {
+            (module, finder.perf_map(child).map(|own| SymbolList::Forked { own: Box::new(own), parent }))
         })
     }
 
@@ -129,7 +129,7 @@ impl Modules {
         if let Some(image) = self.by_key.get(&key) {
             return *image;
         }
-        let (module, list) = describe(&mut self.origins);
+        let (module, list) = describe(&mut self.finder);
         let image = self.add(key, module, None);
         self.images[image.0].list = list;
         image
@@ -156,11 +156,11 @@ impl Modules {
             ModuleKind::File
         };
         let module = Module { path: path.display().to_string(), kind, build_id, ..Module::default() };
-        if let Some((image, None)) = known.filter(|_| self.origins.is_saved()) {
+        if let Some((image, None)) = known.filter(|_| self.finder.is_saved()) {
             return image;
         }
-        let search_context = self.origins.search_context(mapping.task);
-        match (self.origins.open(mapping, path, identity, &search_context), known) {
+        let search_context = self.finder.search_context(mapping.task);
+        match (self.finder.open(mapping, path, identity, &search_context), known) {
             (Ok(elf), _) => {
                 let image = self.add(key, module, Some(elf));
                 self.images[image.0].search_context = search_context;
@@ -200,7 +200,7 @@ impl Modules {
             return *id;
         }
         if let Some(mapped) = elf
-            && !self.origins.is_saved()
+            && !self.finder.is_saved()
             && may_be_overwritten(mapped.path())
             && mapped.size() <= MAX_COPY_BYTES.min(MAX_TOTAL_COPY_BYTES - self.copied_bytes)
             && let Some(copy) = mapped.copied().ok_or_log(format_args!("copy {}", module.path))

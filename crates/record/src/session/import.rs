@@ -1,7 +1,7 @@
 //! Making a profile from a `perf.data` file. Its events are unwound and symbolized just as those of a live recording are.
 
 use crate::processor::SampleProcessor;
-use crate::processor::origins::Provenance;
+use crate::processor::mapped_files::Provenance;
 use crate::sources::perf_data::PerfData;
 use anyhow::Result;
 use bytes::Bytes;

@@ -9,7 +9,7 @@ use super::watch::Ending;
 use crate::events::queue::{Receiver, queue};
 use crate::process::signals::Signals;
 use crate::process::{Running, Target};
-use crate::processor::origins::Provenance;
+use crate::processor::mapped_files::Provenance;
 use crate::processor::{SampleProcessor, SharedProcessor};
 use crate::sources::sampler::Sampler;
 use crate::sources::settings::Settings;

@@ -5,7 +5,7 @@ use super::noise::RunCosts;
 use super::pairing::{Line, Pair};
 use super::side::{AFTER, BEFORE};
 use super::{Comparison, Delta, Overall};
-use crate::queries::{find, listing};
+use crate::queries::{by_name, listing};
 use crate::reports::{MissingSource, Position, Report};
 use anyhow::{Context, Result};
 use callsite_profile::{FunctionId, SourceLine};
@@ -50,8 +50,9 @@ type ListedLine = (SourceLine, Option<String>);
 /// Compares the lines of the function that the user's text `wanted` names. The later profile is searched first.
 pub fn annotate(comparison: &Comparison, wanted: &str) -> Result<Report<LineByLine>> {
     let profiles = comparison.sides.each_ref().map(|side| side.selection.profile);
-    let side = [AFTER, BEFORE].into_iter().find(|side| find::has(profiles[*side], wanted)).unwrap_or(AFTER);
-    let pair = comparison.pairing.pair(side, find::function(profiles[side], wanted)?);
+    let side =
+        [AFTER, BEFORE].into_iter().find(|side| by_name::has(profiles[*side], wanted)).unwrap_or(AFTER);
+    let pair = comparison.pairing.pair(side, by_name::function(profiles[side], wanted)?);
     let row = functions::rows(comparison).into_iter().find(|row| row.number == pair.0);
     Ok(lines(comparison, row.with_context(|| format!("`{wanted}` has no samples in either profile"))?))
 }

@@ -4,7 +4,6 @@ mod changes;
 pub mod functions;
 mod line_map;
 pub mod lines;
-mod matching;
 mod noise;
 mod pairing;
 mod side;

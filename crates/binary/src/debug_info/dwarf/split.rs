@@ -2,7 +2,7 @@
 //! `.dwo` file, or in a `.dwp` package of such files.
 
 use super::{Reader, Sections};
-use crate::debug_files::lookup::SearchContext;
+use crate::debug_files::search_paths::SearchContext;
 use callsite_profile::logging::LogError;
 use elsa::sync::FrozenMap;
 use gimli::{Dwarf, DwarfPackage, LittleEndian, Unit};

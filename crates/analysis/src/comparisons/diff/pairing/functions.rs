@@ -1,7 +1,7 @@
 //! Matches the files and functions of two builds, where a name alone may fit several.
 
-use super::line_map::{follow, text_of};
-use super::side::{AFTER, BEFORE};
+use crate::comparisons::diff::line_map::{follow, text_of};
+use crate::comparisons::diff::side::{AFTER, BEFORE};
 use callsite_profile::names;
 use callsite_profile::{FileId, FunctionId, Profile, SourceLine, SymbolTables, Table};
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -1,10 +1,12 @@
-//! Tells which function and line of one build corresponds to which of the other. `matching` pairs the functions, and
+//! Tells which function and line of one build corresponds to which of the other. `functions` pairs the functions, and
 //! this module follows their lines.
 
+mod functions;
+
 use super::line_map::{follow, text_of};
-use super::matching::{Build, FileMatches, pair_files, pair_functions, unmerged_async_wrappers};
 use super::side::{AFTER, BEFORE};
 use callsite_profile::{FileId, Function, FunctionId, Profile, SourceLine, SymbolTables, Table};
+use functions::{Build, FileMatches, pair_files, pair_functions, unmerged_async_wrappers};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
