@@ -122,7 +122,11 @@ impl Args {
                     Some(comparison) => diff::tree::tree(comparison, MIN_FRAME_PERCENT, None).0,
                     None => tree::tree(
                         selection,
-                        tree::Options { min_share: MIN_FRAME_PERCENT, ..Default::default() },
+                        tree::Options {
+                            min_share: MIN_FRAME_PERCENT,
+                            folds_kernel: true,
+                            ..Default::default()
+                        },
                     ),
                 };
                 let overall = page_input.base.as_ref().map(diff::Comparison::overall);

@@ -79,6 +79,9 @@ pub struct Recording {
     /// Choose how to take samples [default: perf, or ptrace where the kernel forbids perf events]
     #[arg(long, value_enum)]
     sampler: Option<Method>,
+    /// Sample only outside the kernel, even if perf events are allowed to sample inside it
+    #[arg(long)]
+    user_only: bool,
     /// Take this many samples for each second that a thread runs [default: 999, or 249 with ptrace]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
     frequency: Option<u64>,
@@ -117,7 +120,13 @@ impl Recording {
         if self.wall {
             events.insert(0, WALL_CLOCK.to_owned());
         }
-        let mut settings = Settings { events, rate, stack_size: self.stack_size, ..Settings::default() };
+        let mut settings = Settings {
+            events,
+            rate,
+            stack_size: self.stack_size,
+            is_user_only: self.user_only,
+            ..Settings::default()
+        };
         callsite_record::choose_sampler(&mut settings, self.sampler, pid).map(|notice| (settings, notice))
     }
 

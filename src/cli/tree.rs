@@ -18,6 +18,9 @@ pub struct Args {
     /// Hide library frames, and charge their cost to your own code that called them
     #[arg(long)]
     own_only: bool,
+    /// Show every frame inside the kernel, and not only the system call or fault that entered it. --json always does
+    #[arg(long)]
+    kernel: bool,
     /// Leave out the nodes whose share is below this percentage [default: 1, or 0 with --json or --limit]
     #[arg(long, value_name = "PERCENT", value_parser = values::share)]
     min_share: Option<f64>,
@@ -32,7 +35,13 @@ impl Args {
         let Presentation { json, limit } = self.presentation;
         let min_share =
             self.min_share.unwrap_or(if json || limit.is_some() { 0.0 } else { DEFAULT_MIN_PERCENT });
-        let options = Options { callers: self.callers, own_only: self.own_only, limit, min_share };
+        let options = Options {
+            callers: self.callers,
+            own_only: self.own_only,
+            folds_kernel: !self.kernel && !json,
+            limit,
+            min_share,
+        };
         self.input.select(|selection| {
             let report = tree(selection, options);
             if json {

@@ -116,7 +116,11 @@ fn describe_times(info: &Info) -> Option<String> {
     if info.format.is_some() {
         return (info.wall_seconds > 0.0).then(|| format!("{wall} on the wall clock"));
     }
-    let sampled = if info.sampler == Some("ptrace") { "sampled with ptrace" } else { "not sampled" };
+    let sampled = match (info.sampler, info.includes_system_time) {
+        (Some("ptrace"), _) => "sampled with ptrace",
+        (_, true) => "sampled",
+        (_, false) => "not sampled",
+    };
     Some(format!("{wall} on the wall clock, {user} of user time, {system} of system time ({sampled})"))
 }
 

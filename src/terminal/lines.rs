@@ -12,7 +12,8 @@ use callsite_profile::text::units;
 
 /// If long source text would get fewer columns than this beside its row, it goes below the row instead.
 const MIN_SOURCE_WIDTH: usize = 56;
-const SOURCE_COLUMN: usize = 4;
+/// The number of columns before the source, apart from that of system time.
+const COLUMNS_BEFORE_SOURCE: usize = 4;
 const MODULES_SHOWN: usize = 5;
 
 pub fn lines(page: &mut Page, report: &Report<Lines>) {
@@ -115,8 +116,14 @@ fn source(line: &Line) -> Text {
 /// Draws the table. `by_symbol` means that no row has a source file, so modules are shown instead of lines.
 fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
     let (event, lines) = (&report.event, &report.body.lines);
+    // The column would only be noise unless some line has at least 1% of the event's cost in the kernel.
+    let shows_system = lines.iter().any(|line| line.system.is_some_and(|cost| cost > event.total / 100));
+    let source_column = COLUMNS_BEFORE_SOURCE + usize::from(shows_system);
     let table = |with_source: bool| {
         let mut columns = vec![Column::Number("share".into()), Column::Number("cost".into())];
+        if shows_system {
+            columns.push(Column::Number("system".into()));
+        }
         if by_symbol {
             columns.extend([Column::KeepEnd("function".into()), Column::Aside("module".into())]);
         } else {
@@ -129,6 +136,10 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
         for line in lines {
             let mut cells =
                 vec![page::share(line.cost, event), Text::plain(units::cost(line.cost, event.unit))];
+            if shows_system {
+                let system = line.system.filter(|cost| *cost > 0);
+                cells.push(Text::plain(system.map(|cost| units::cost(cost, event.unit)).unwrap_or_default()));
+            }
             let function = Text::new(BOLD, &line.function);
             if by_symbol {
                 cells.extend([function, Text::new(DIM, callsite_profile::names::file_name(&line.module))]);
@@ -146,7 +157,7 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
     let source_width = lines.iter().map(|line| source(line).width()).max().unwrap_or(0);
     if source_width == 0 {
         page.table(without_source);
-    } else if without_source.start_of(SOURCE_COLUMN).saturating_add(source_width.min(MIN_SOURCE_WIDTH))
+    } else if without_source.start_of(source_column).saturating_add(source_width.min(MIN_SOURCE_WIDTH))
         <= page.width
     {
         // No column is narrowed. The page truncates each row, which shortens only the source at its end.

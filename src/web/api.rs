@@ -148,6 +148,7 @@ impl<'p> Api<'p> {
                 let options = tree::Options {
                     callers: direction == "up",
                     own_only: code == "own",
+                    folds_kernel: true,
                     limit: Some(MAX_FRAMES),
                     min_share: 0.0,
                 };

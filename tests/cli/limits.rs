@@ -45,7 +45,7 @@ fn every_sample_is_kept_or_counted_as_lost() {
 fn system_time_is_reported_as_not_sampled() {
     let lab = Lab::new();
     lab.sh("gcc -O2 -g kernel_work.c -o program");
-    assert!(lab.run("record -- ./program").stderr.contains("of system time"));
+    assert!(lab.run("record --user-only -- ./program").stderr.contains("of system time"));
     assert!(lab.json("info")["unsampled_system_seconds"].as_f64().unwrap() > 0.2);
 }
 
@@ -72,7 +72,7 @@ fn a_cost_is_a_sum_of_periods_and_each_event_has_its_own() {
     assert!((15_000..=20_400).contains(&number(&hottest["cost"])), "{lines:#}");
     assert_eq!(lab.stacks().all(), number(&lines["event"]["total"]));
 
-    lab.run("record -e cpu-clock -e page-faults -- ./program");
+    lab.run("record --user-only -e cpu-clock -e page-faults -- ./program");
     let (clock, faults) = (lab.json("lines"), lab.json("lines --event page-faults"));
     assert_eq!(
         (&clock["event"]["unit"], &rows(&clock, "lines")[0]["function"]),

@@ -13,6 +13,7 @@ mod ending;
 mod go;
 mod http_mock;
 mod importing;
+mod kernel;
 mod lifetime;
 mod limits;
 mod loops;

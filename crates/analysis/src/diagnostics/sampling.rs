@@ -52,7 +52,7 @@ pub fn few_samples(selection: &Selection) -> Option<String> {
         )),
         (_, 0) => Some(format!("The filters leave no samples. {WIDEN_FILTERS}")),
         (..MIN_SAMPLES, _) => {
-            let cause = if usage.system_nanoseconds > event.total.max(NEGLIGIBLE_NANOSECONDS) {
+            let cause = if metadata.unsampled_system_nanoseconds() > event.total.max(NEGLIGIBLE_NANOSECONDS) {
                 "Too little of the run was outside the kernel"
             } else {
                 "The run was too short"
@@ -140,8 +140,8 @@ pub fn losses(selection: &Selection) -> Vec<String> {
     warnings
 }
 
-/// Compares the samples of a CPU clock with the kernel's own accounting, and warns about time that they miss. With perf
-/// events, a clock samples only the time in which a thread runs outside the kernel.
+/// Compares the samples of a CPU clock with the kernel's own accounting, and warns about time that they miss. Perf
+/// events sample the time in the kernel only if the user has permission for that.
 pub fn unsampled_time(selection: &Selection) -> Vec<String> {
     let (event, metadata) = (selection.event(), &selection.profile.recording.metadata);
     if event.unit != Unit::Nanoseconds || metadata.format.is_some() || event.name == WALL_CLOCK {
@@ -167,7 +167,8 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
     if system >= NEGLIGIBLE_NANOSECONDS && reaches(system, 10, cpu) {
         warnings.push(format!(
             "{} of system time, {} of the CPU time, was not sampled. Lines that make system calls or touch \
-             new memory cost more than they show. `callsite record --sampler ptrace` includes that time.",
+             new memory cost more than they show. `callsite record --sampler ptrace` includes that time, and so \
+             does a recording as root.",
             duration(system),
             percent(system, cpu)
         ));
@@ -182,7 +183,7 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
              the short ones.",
             duration(event.total),
             duration(expected),
-            if metadata.is_traced { "CPU" } else { "user" }
+            if metadata.includes_system_time() { "CPU" } else { "user" }
         ));
     }
     warnings

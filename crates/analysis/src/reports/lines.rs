@@ -45,6 +45,8 @@ pub struct Line {
     /// The path of the binary that the code is in.
     pub module: String,
     pub cost: u64,
+    /// The part of `cost` that is in the kernel, or `None` if the profile does not tell.
+    pub system: Option<u64>,
     pub text: Option<String>,
     /// The own line in another function that most of this cost comes through.
     pub caller: Option<Box<Line>>,
@@ -60,6 +62,7 @@ type Key = (FunctionId, SourceLine);
 #[derive(Default)]
 struct Attribution {
     costs: Tally<Key>,
+    in_kernel: Tally<Key>,
     /// The cost of each pair of an own line and the own line, in another function, that it was reached from.
     calls: Tally<(Key, Key)>,
     modules: FxHashMap<FunctionId, ModuleId>,
@@ -69,7 +72,10 @@ struct Attribution {
 }
 
 impl Attribution {
-    fn add(&mut self, frame: Frame, weighted: &WeightedStack) {
+    fn add(&mut self, selection: &Selection, frame: Frame, weighted: &WeightedStack) {
+        if selection.profile.recording.is_in_kernel(weighted.stack) {
+            self.in_kernel.add((frame.function, frame.at), weighted);
+        }
         self.modules.entry(frame.function).or_insert(frame.module);
         self.costs.add((frame.function, frame.at), weighted);
     }
@@ -81,7 +87,7 @@ impl Attribution {
         for weighted in &selection.stacks {
             match ownership.owner(profile, weighted) {
                 Owner::Line(frame, depth) => {
-                    attribution.add(frame, weighted);
+                    attribution.add(selection, frame, weighted);
                     let is_caller = |above: &Frame| {
                         above.function != frame.function && ownership.is_own(&profile.tables, above)
                     };
@@ -91,7 +97,7 @@ impl Attribution {
                         attribution.calls.add(call, weighted);
                     }
                 }
-                Owner::Symbol(frame) => attribution.add(frame, weighted),
+                Owner::Symbol(frame) => attribution.add(selection, frame, weighted),
                 Owner::Nobody => attribution.outside_own_code += weighted.amount.total,
             }
         }
@@ -110,7 +116,7 @@ impl Attribution {
                 (frame.function, _) =
                     *attribution.unnamed.entry(frame.module).or_insert((frame.function, frame.at));
             }
-            attribution.add(frame, weighted);
+            attribution.add(selection, frame, weighted);
         }
         attribution
     }
@@ -142,7 +148,7 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let has_own_symbols = tables.modules.iter_enumerated().any(|(module, debug_status)| {
         ownership.may_be_own(module) && has_names(selection, module) && !debug_status.is_named_by_profile
     });
-    let Attribution { costs, calls, modules, unnamed, outside_own_code } =
+    let Attribution { costs, in_kernel, calls, modules, unnamed, outside_own_code } =
         match ownership.has_own_source || has_own_symbols {
             true => Attribution::by_own_line(selection),
             false => Attribution::by_running_function(selection),
@@ -173,14 +179,16 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
             },
             module: module.path.clone(),
             cost,
+            system: None,
             text: texts.line(at).map(str::to_owned),
             caller: None,
             link: (function, at),
         }
     };
+    let knows_system_time = recording.separates_system_time();
     let lines = rows.into_iter().map(|(key, cost)| {
         let caller = callers.get(&key).map(|(cost, caller)| Box::new(row(*caller, *cost)));
-        Line { caller, ..row(key, cost) }
+        Line { caller, system: knows_system_time.then(|| in_kernel.get(&key)), ..row(key, cost) }
     });
     Report::new(
         selection,

@@ -4,7 +4,7 @@ use super::delta::Delta;
 use super::{Omitted, Position, Report};
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
-use callsite_profile::{FunctionId, SourceLine, StackEnd};
+use callsite_profile::{FrameKind, FunctionId, Profile, SourceLine, StackEnd, StackId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -15,6 +15,8 @@ pub struct Options {
     pub callers: bool,
     /// Whether the cost of library frames is folded into the own code that called them.
     pub own_only: bool,
+    /// Whether the kernel's frames are folded into the system call, fault or interrupt that entered them.
+    pub folds_kernel: bool,
     /// Keeps at most this many nodes, the costliest.
     pub limit: Option<usize>,
     /// Leaves out the nodes that have less than this percentage of the selected cost.
@@ -134,6 +136,27 @@ pub(crate) fn prune(
     (ordered, omitted)
 }
 
+/// The frame that names the way in which a stack entered the kernel.
+struct KernelEntry {
+    /// Its depth, counted from the innermost frame.
+    depth: usize,
+    /// The number of kernel frames in the stack.
+    kernel_frames: usize,
+}
+
+/// Finds the function of the system call or, if there is none, the outermost kernel frame, which handles a fault or an
+/// interrupt. A stack that has only kernel frames has no entry, because folding it would leave nothing to see.
+fn kernel_entry(profile: &Profile, stack: StackId) -> Option<KernelEntry> {
+    const SYSTEM_CALL_PREFIXES: [&str; 4] = ["__x64_sys_", "__arm64_sys_", "__do_sys_", "ksys_"];
+    let kernel_frames = profile.frames(stack).position(|frame| frame.kind != FrameKind::Kernel)?;
+    let outermost = kernel_frames.checked_sub(1)?;
+    let system_calls = profile.frames(stack).take(kernel_frames).enumerate().filter(|(_, frame)| {
+        let name = &profile.tables.functions[frame.function].name;
+        SYSTEM_CALL_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    });
+    Some(KernelEntry { depth: system_calls.last().map_or(outermost, |(depth, _)| depth), kernel_frames })
+}
+
 /// One frame of the stack that is being merged into the tree.
 struct PathFrame {
     key: NodeKey,
@@ -161,6 +184,13 @@ fn merge_stacks(selection: &Selection, options: Options) -> Vec<Branch> {
                 && ownership.may_be_own(frame.module),
             at: Some((depth, frame.at)),
         }));
+        if options.folds_kernel
+            && let Some(entry) = kernel_entry(profile, weighted.stack)
+        {
+            path.retain(|frame| {
+                frame.at.is_some_and(|(depth, _)| depth == entry.depth || depth >= entry.kernel_frames)
+            });
+        }
         if options.own_only {
             match owner {
                 Owner::Line(..) => path.retain(|frame| frame.own),

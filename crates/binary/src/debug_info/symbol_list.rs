@@ -8,6 +8,9 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 const MAX_PERF_MAP_SIZE: u64 = 1 << 30;
+/// `/proc/kallsyms` gives no sizes. A symbol extends to the next one, but no further than this, so that the last function of
+/// a module does not lend its name to distant code.
+const MAX_KERNEL_FUNCTION_SIZE: u64 = 64 << 10;
 
 /// Where a list of symbols can be read from.
 #[derive(Clone)]
@@ -94,17 +97,23 @@ fn parse_perf_map(text: &str) -> ListedSymbols {
     symbols.collect()
 }
 
-/// Each line is `ADDRESS TYPE NAME`. An unprivileged user may be shown 0 for every address, which gives `None`.
+/// Each line is `ADDRESS TYPE NAME`, followed by `[MODULE]` for a module or a BPF program. An unprivileged user may be
+/// shown 0 for every address, which gives `None`.
 fn parse_kallsyms(text: &str, anchor: &str) -> Option<ListedSymbols> {
-    let symbols = text.lines().filter_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
-        [address, _, name] => Some((parse_hex(address)?, name)),
-        _ => None,
+    let symbols = text.lines().filter_map(|line| {
+        let mut words = line.split_ascii_whitespace();
+        Some((parse_hex(words.next()?)?, words.nth(1)?))
     });
     let mut symbols = Vec::from_iter(symbols);
     symbols.sort_by_key(|(address, _)| *address);
     let (base, _) = *symbols.iter().find(|(address, name)| *name == anchor && *address != 0)?;
-    // Each symbol extends to the next one.
-    let ranges = symbols.iter().zip(&symbols[1..]).filter_map(|(&(start, name), &(end, _))| {
+    let next_addresses = symbols.iter().skip(1).map(|(address, _)| *address).chain([u64::MAX]);
+    let ranges = symbols.iter().zip(next_addresses).filter_map(|(&(start, name), next)| {
+        // These symbols mark where code ends, and have none of their own.
+        if ["_etext", "_einittext"].contains(&name) {
+            return None;
+        }
+        let end = next.min(start.saturating_add(MAX_KERNEL_FUNCTION_SIZE));
         Some((start.checked_sub(base)?..end - base, (0, name.to_owned())))
     });
     Some(ranges.collect())
@@ -134,5 +143,6 @@ fn lists_give_names_and_leave_gaps() {
     let listed =
         parse_kallsyms("100 T _text\n110 t work\n120 T _etext\n500 t other [module]", "_text").unwrap();
     assert_eq!([0x11, 0x20].map(|at| name(&listed, at)), [Some("work".into()), None]);
+    assert_eq!([0x404, 0x2_0000].map(|at| name(&listed, at)), [Some("other".into()), None]);
     assert!(parse_kallsyms("0 T _text\n0 t work", "_text").is_none());
 }

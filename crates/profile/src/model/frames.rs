@@ -103,6 +103,20 @@ impl Recording {
         self.innermost_module(stack).kind == ModuleKind::Synthetic(Synthetic::Wait)
     }
 
+    /// Whether the innermost frame of the stack is the kernel's.
+    pub fn is_in_kernel(&self, stack: StackId) -> bool {
+        self.innermost_module(stack).kind == ModuleKind::Kernel
+    }
+
+    /// Whether the stacks tell the time in the kernel from the rest. Another tool's file does if it has a kernel frame.
+    pub fn separates_system_time(&self) -> bool {
+        let is_kernel = |location: &super::Location| self.modules[location.module].kind == ModuleKind::Kernel;
+        match self.metadata.format.as_deref() {
+            None | Some(super::metadata::SEVERAL_FORMATS) => self.metadata.has_kernel_frames,
+            Some(_) => self.locations.iter().any(is_kernel),
+        }
+    }
+
     /// How each stack ends, found in one pass over the tree.
     pub fn stack_ends(&self) -> Table<StackId, StackEnd> {
         let mut ends = Table::with_capacity(self.stacks.len());

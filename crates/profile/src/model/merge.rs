@@ -1,5 +1,6 @@
 //! Joining profiles into one. Each input keeps its own runs. Symbols and functions that no stack uses are dropped.
 
+use super::metadata::SEVERAL_FORMATS;
 use super::*;
 use anyhow::{Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -76,11 +77,12 @@ fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId
     all.stack_size = all.stack_size.max(metadata.stack_size);
     all.source_withheld |= metadata.source_withheld;
     all.is_traced &= metadata.is_traced;
+    all.has_kernel_frames &= metadata.has_kernel_frames;
     all.lacks_times |= metadata.lacks_times;
     all.lacks_sample_counts |= metadata.lacks_sample_counts;
     all.started = all.started.into_iter().chain(metadata.started).min();
     if all.format != metadata.format {
-        all.format = Some("several formats".to_owned());
+        all.format = Some(SEVERAL_FORMATS.to_owned());
     }
     Ok(events)
 }

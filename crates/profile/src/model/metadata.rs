@@ -13,6 +13,8 @@ pub struct Metadata {
     pub runs: Table<RunId, Usage>,
     /// Whether the samples were taken with ptrace, in which case CPU time includes the time in the kernel.
     pub is_traced: bool,
+    /// Whether callsite recorded with perf events that sampled inside the kernel too.
+    pub has_kernel_frames: bool,
     /// The most bytes of stack that a sample copied.
     pub stack_size: u32,
     pub losses: Losses,
@@ -54,8 +56,13 @@ impl Metadata {
         Some(Vec::from_iter(words).join(" "))
     }
 
+    /// Whether a recording's CPU time includes the time in the kernel.
+    pub fn includes_system_time(&self) -> bool {
+        self.is_traced || self.has_kernel_frames
+    }
+
     pub fn unsampled_system_nanoseconds(&self) -> u64 {
-        if self.is_traced { 0 } else { self.usage().system_nanoseconds }
+        if self.includes_system_time() { 0 } else { self.usage().system_nanoseconds }
     }
 
     /// The times of all runs, added up.
@@ -69,6 +76,9 @@ impl Metadata {
         }
     }
 }
+
+/// The `format` of a profile that was merged from files of different formats.
+pub(crate) const SEVERAL_FORMATS: &str = "several formats";
 
 pub const WALL_CLOCK: &str = "wall-clock";
 

@@ -1,8 +1,13 @@
 //! Normalising the names that perf gives events, so that two recordings of the same event can be compared.
 
 /// perf has two names for each of these events. callsite uses the second.
-const ALIASES: [(&str, &str); 3] =
-    [("cpu-cycles", "cycles"), ("branch-instructions", "branches"), ("faults", "page-faults")];
+const ALIASES: [(&str, &str); 5] = [
+    ("cpu-cycles", "cycles"),
+    ("branch-instructions", "branches"),
+    ("faults", "page-faults"),
+    ("cs", "context-switches"),
+    ("migrations", "cpu-migrations"),
+];
 
 /// The letters that can follow an event's name, as in `cycles:upp`. `perf-list(1)` describes them.
 const MODIFIERS: &str = "ukhIGHpPSDWebR";

@@ -171,6 +171,8 @@ pub enum Backing {
         anchor: Option<String>,
         build_id: Option<Vec<u8>>,
     },
+    /// The running kernel, when it hides its addresses. All its code counts as one function.
+    HiddenKernel,
 }
 
 /// Identifies the file that was mapped, so that it is not confused with a later file at the same path.

@@ -13,7 +13,7 @@ use crate::events::{
 use crate::unwind::call_chain::{follow, follow_after_switch};
 use crate::unwind::skid;
 use crate::unwind::{Code, FrameAddress, FrameSizes, Memory, Unwound, unwind, unwind_from};
-use callsite_binary::arch::{FRAME_POINTER, WORD};
+use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER, WORD};
 use callsite_binary::{Lookup, SymbolSource};
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
@@ -138,8 +138,13 @@ impl SampleProcessor {
             locations.extend(code.frame(frame_address).map(|(location, _)| location));
         }
         let (task, process) = (sample.task, self.processes.get(sample.task.pid));
+        // While the kernel loads a new program, the registers are still those of the program that it replaces.
+        let user_address = sample.registers.and_then(|registers| registers.get(INSTRUCTION_POINTER));
+        process.is_loading &= !sample.kernel.is_empty()
+            && user_address.is_none_or(|address| process.mappings.find(ProcessAddress(address)).is_none());
         let mut code = ProcessCode { mappings: &process.mappings, cache, modules, recording };
         let end = match &sample.callers {
+            Callers::InCopy(_) if process.is_loading => StackEnd::Complete,
             Callers::InCopy(chain) if sample.is_precise => {
                 skid::unwind_precise(sample, chain, &mut code, locations)
             }

@@ -80,6 +80,7 @@ impl Modules {
             Backing::Anonymous => self.with_symbol_list(Key::Anonymous(pid), |finder| {
                 (Module::of_kind(ModuleKind::Jit), finder.perf_map(pid))
             }),
+            Backing::HiddenKernel => self.region("[kernel]", ModuleKind::Kernel),
             Backing::Kernel { name, anchor, build_id } => {
                 self.with_symbol_list(Key::Region(name.clone()), |_| {
                     let module = Module {

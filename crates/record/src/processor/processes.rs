@@ -11,6 +11,8 @@ pub struct Process {
     pub mappings: Arc<Mappings>,
     /// Whether the executable is known yet. It is the first file that a process maps after `exec`.
     pub has_program: bool,
+    /// Whether the process has called `exec`, and no sample has found it in the new program yet.
+    pub is_loading: bool,
     /// The names of the process's threads, by thread ID.
     threads: FxHashMap<u32, Arc<str>>,
 }
@@ -40,7 +42,7 @@ impl Processes {
 
     /// Whichever thread called `exec` is now the only one, under the ID of the process.
     pub fn exec(&mut self, pid: u32, name: &str) {
-        self.0.insert(pid, Process::default());
+        self.0.insert(pid, Process { is_loading: true, ..Process::default() });
         self.name(Task { pid, tid: pid }, name);
     }
 

@@ -12,6 +12,8 @@ pub struct Settings {
     pub rate: Option<Rate>,
     /// How many bytes of the stack to copy with each sample. If this is `None`, the sampler chooses.
     pub stack_size: Option<u32>,
+    /// Whether perf events leave out the kernel even if they are allowed to sample it.
+    pub is_user_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

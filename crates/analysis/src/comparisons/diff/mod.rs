@@ -117,6 +117,19 @@ impl<'p> Comparison<'p> {
         Some(format!("{subject} no sample counts to estimate noise from, so {consequence}"))
     }
 
+    /// Warns if only one of two recordings includes the time in the kernel.
+    fn system_time_warning(&self) -> Option<String> {
+        let [old, new] = self.sides.each_ref().map(|side| &side.selection.profile.recording.metadata);
+        let are_recordings = old.format.is_none() && new.format.is_none();
+        (are_recordings && old.includes_system_time() != new.includes_system_time()).then(|| {
+            format!(
+                "Only the {} profile includes the time in the kernel, which makes its costs higher. Record both as \
+                 the same user, and with the same --sampler and --user-only.",
+                if old.includes_system_time() { "earlier" } else { "later" }
+            )
+        })
+    }
+
     /// Wraps a body in a report, with the warnings of both profiles and those about the comparison itself.
     fn report<Body>(&self, body: Body) -> Report<Body> {
         let [before, after] = self.sides.each_ref().map(|side| Report::new(&side.selection, ()));
@@ -135,6 +148,7 @@ impl<'p> Comparison<'p> {
                 before.event.name, after.event.name
             ));
         }
+        warnings.extend(self.system_time_warning());
         let [old, new] = self.sides.each_ref().map(Side::describe_ends);
         if old != new && !old.is_empty() && !new.is_empty() {
             warnings.push(format!(

@@ -3,7 +3,7 @@
 
 use crate::queries::select::Selection;
 use crate::reports::{Position, Report};
-use callsite_profile::{EventId, LabelSetId, Profile, StackEnd, StackId, ThreadId, Unit};
+use callsite_profile::{Caller, EventId, LabelSetId, Profile, StackEnd, StackId, ThreadId, Unit};
 use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,6 +39,23 @@ pub struct StackCosts<'p> {
     /// The mean weight of the reported event's samples.
     pub mean_weight: u64,
     pub rows: Vec<Sum>,
+}
+
+impl StackCosts<'_> {
+    /// Charges the time in the kernel to the instruction that entered it, as a profiler that uses signals does. Stacks
+    /// that have only kernel frames are dropped.
+    pub fn without_kernel_frames(mut self) -> Self {
+        let recording = &self.profile.recording;
+        let in_user_space = |mut row: Sum| {
+            while recording.is_in_kernel(row.stack) {
+                let Caller::Stack(caller) = recording.stacks[row.stack].caller else { return None };
+                row.stack = caller;
+            }
+            Some(row)
+        };
+        self.rows = self.rows.into_iter().filter_map(in_user_space).collect();
+        self
+    }
 }
 
 /// The costs of one stack on one thread, with one set of labels.

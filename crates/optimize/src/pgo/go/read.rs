@@ -39,7 +39,9 @@ impl Calls {
         let events = &profile.recording.metadata.events;
         let clock = events.iter().find(|event| ["cpu-clock", "task-clock", CPU.0].contains(&&*event.name));
         let query = Query { event: clock.map(|clock| clock.name.clone()), ..Query::default() };
-        let mut file = pprof::message(&stacks::summed(&Selection::new(profile, &query)?).body);
+        // The compiler weighs the innermost call of each stack, which must be one in the program.
+        let stacks = stacks::summed(&Selection::new(profile, &query)?).body.without_kernel_frames();
+        let mut file = pprof::message(&stacks);
         // The compiler recognises a clock only by the name `cpu`.
         if clock.is_some()
             && let Some(sample_type) = file.sample_types.last_mut()

@@ -35,7 +35,9 @@ impl PerfData<'_> {
     pub(super) fn identify(&self, mapping: &mut Mapping) {
         let features = &self.header.features;
         match &mut mapping.backing {
-            Backing::File { identity: Identity::BuildId(_), .. } | Backing::Anonymous => {}
+            Backing::File { identity: Identity::BuildId(_), .. }
+            | Backing::Anonymous
+            | Backing::HiddenKernel => {}
             Backing::File { path, identity } => {
                 if let Some(build_id) = features.build_id(&path.to_string_lossy())
                     && !self.may_have_been_replaced(path, identity, build_id)

@@ -28,7 +28,7 @@ fn common(type_: u32, config: u64) -> perf_event_attr {
         ..Default::default()
     };
     attr.set_disabled(1);
-    // An ordinary user may sample only user space. Root gets the same, so that their profiles can be compared.
+    // An ordinary user may open only events that exclude the kernel. `KernelAccess::apply` lifts this where it can.
     attr.set_exclude_kernel(1);
     attr.set_exclude_hv(1);
     attr.set_sample_id_all(1);

@@ -1,5 +1,7 @@
 //! The events that can be sampled, under the names that `perf list` gives them.
 
+use super::kernel::KernelAccess;
+use super::tracepoint::{self, TRACEFS_MOUNTS};
 use anyhow::{Result, bail};
 use callsite_profile::Unit;
 use callsite_profile::names::event_name;
@@ -21,17 +23,25 @@ impl EventSpec {
         Self { name, unit, type_, config }
     }
 
+    pub fn cpu_clock() -> Self {
+        Self::new(DEFAULT_EVENT, sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_CPU_CLOCK.into())
+    }
+
+    /// Whether the kernel counts the event itself, without a hardware counter.
     pub fn is_software(&self) -> bool {
-        self.type_ == sys::PERF_TYPE_SOFTWARE
+        [sys::PERF_TYPE_SOFTWARE, sys::PERF_TYPE_TRACEPOINT].contains(&self.type_)
+    }
+
+    fn happens_only_in_kernel(&self) -> bool {
+        self.type_ == sys::PERF_TYPE_TRACEPOINT || KERNEL_ONLY.contains(&self.name.as_str())
     }
 }
 
 pub const DEFAULT_EVENT: &str = "cpu-clock";
 
-/// These events happen inside the kernel, where an ordinary user gets no samples.
-const KERNEL_ONLY: [&str; 4] = ["context-switches", "cs", "cpu-migrations", "migrations"];
+const KERNEL_ONLY: [&str; 2] = ["context-switches", "cpu-migrations"];
 
-const SOFTWARE: [(&str, u32); 7] = [
+const SOFTWARE: [(&str, u32); 9] = [
     ("cpu-clock", sys::PERF_COUNT_SW_CPU_CLOCK),
     ("task-clock", sys::PERF_COUNT_SW_TASK_CLOCK),
     ("page-faults", sys::PERF_COUNT_SW_PAGE_FAULTS),
@@ -39,6 +49,8 @@ const SOFTWARE: [(&str, u32); 7] = [
     ("major-faults", sys::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
     ("alignment-faults", sys::PERF_COUNT_SW_ALIGNMENT_FAULTS),
     ("emulation-faults", sys::PERF_COUNT_SW_EMULATION_FAULTS),
+    ("context-switches", sys::PERF_COUNT_SW_CONTEXT_SWITCHES),
+    ("cpu-migrations", sys::PERF_COUNT_SW_CPU_MIGRATIONS),
 ];
 
 /// The generic hardware events, in the order of `enum perf_hw_id`.
@@ -73,12 +85,20 @@ fn all() -> Vec<EventSpec> {
     all
 }
 
+fn modifiers(name: &str) -> &str {
+    name.rfind([':', '/']).map_or("", |end| &name[end + 1..])
+}
+
+/// Whether the name has perf's modifier `u`, which leaves out the kernel.
+pub fn is_user_only(name: &str) -> bool {
+    find(name).is_some() && modifiers(name).contains('u')
+}
+
 /// Looks up an event by its name, or by a raw code, which is `r` followed by hexadecimal digits.
 ///
-/// perf's modifiers `u`, `p` and `P` are accepted, because they ask for what callsite does anyway.
+/// Of perf's modifiers, `u` is accepted, and so are `p` and `P`, which ask for what callsite does anyway.
 pub fn find(name: &str) -> Option<EventSpec> {
-    let modifiers = name.rfind([':', '/']).map_or("", |end| &name[end + 1..]);
-    if !modifiers.chars().all(|letter| "upP".contains(letter))
+    if !modifiers(name).chars().all(|letter| "upP".contains(letter))
         || name.contains('=')
         || name.starts_with("cpu_")
     {
@@ -91,14 +111,39 @@ pub fn find(name: &str) -> Option<EventSpec> {
     })
 }
 
+/// Does what `find` does, and also looks up tracepoints.
+fn find_with_tracepoints(name: &str) -> Result<Option<EventSpec>> {
+    match tracepoint::split(name) {
+        // In a name such as `cycles:k`, what follows the colon is a modifier.
+        Some((subsystem, point)) if event_name(name) == name => {
+            let id = tracepoint::id(subsystem, point, &TRACEFS_MOUNTS)?;
+            Ok(Some(EventSpec::new(name, sys::PERF_TYPE_TRACEPOINT, id)))
+        }
+        _ => Ok(find(name)),
+    }
+}
+
 /// Looks up the events that the user named, or the default event if there are none. `is_supported` says whether this
 /// machine can count a hardware event. The error for an event that it cannot count lists those that it can.
-pub fn select(names: &[String], is_supported: impl Fn(&EventSpec) -> bool) -> Result<Vec<EventSpec>> {
-    let is_available = |event: &EventSpec| event.is_software() || is_supported(event);
+pub fn select(
+    names: &[String],
+    kernel: KernelAccess,
+    is_supported: impl Fn(&EventSpec) -> bool,
+) -> Result<Vec<EventSpec>> {
+    let is_out_of_reach = |event: &EventSpec| event.happens_only_in_kernel() && !kernel.is_sampled();
+    let is_available =
+        |event: &EventSpec| !is_out_of_reach(event) && (event.is_software() || is_supported(event));
     let default = names.is_empty().then_some(DEFAULT_EVENT);
     let mut selected = Vec::new();
     for name in names.iter().map(String::as_str).chain(default) {
-        let problem = match find(name) {
+        let problem = match find_with_tracepoints(name)? {
+            Some(event) if is_out_of_reach(&event) && kernel == KernelAccess::Declined => {
+                bail!("`{name}` happens in the kernel, which --user-only and the modifier `:u` leave out")
+            }
+            Some(event) if is_out_of_reach(&event) => bail!(
+                "`{name}` happens in the kernel, which this user may not sample. That needs root, CAP_PERFMON, \
+                 or a kernel.perf_event_paranoid of 1 or less"
+            ),
             Some(event) if is_available(&event) => {
                 if !selected.contains(&event) {
                     selected.push(event);
@@ -106,9 +151,6 @@ pub fn select(names: &[String], is_supported: impl Fn(&EventSpec) -> bool) -> Re
                 continue;
             }
             Some(_) => format!("this machine cannot count `{name}`"),
-            None if KERNEL_ONLY.contains(&name) => {
-                format!("`{name}` happens in the kernel, which callsite does not sample")
-            }
             None => format!("there is no event `{name}`"),
         };
         let available = Vec::from_iter(all().into_iter().filter(is_available));
@@ -160,7 +202,7 @@ fn names_give_the_kernels_numbers() {
 #[test]
 fn an_event_that_the_machine_lacks_is_refused_with_those_that_it_has() {
     let refusal = |name: &str, is_supported: fn(&EventSpec) -> bool| {
-        select(&[name.to_owned()], is_supported).unwrap_err().to_string()
+        select(&[name.to_owned()], KernelAccess::Forbidden, is_supported).unwrap_err().to_string()
     };
     let message = refusal("cache-misses", |event| event.name == "cycles");
     assert!(

@@ -11,6 +11,7 @@ mod counter;
 mod decode;
 mod drain;
 mod fields;
+mod kernel;
 mod layout;
 mod ordered_events;
 mod plan;
@@ -19,6 +20,7 @@ mod ring_buffer;
 mod sample;
 mod sampler;
 mod topology;
+mod tracepoint;
 
 pub use attr::{fixed_period, is_clock};
 pub use catalogue::name_of;

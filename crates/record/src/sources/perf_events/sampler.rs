@@ -4,6 +4,7 @@ use super::catalogue::{self, EventSpec};
 use super::counter::Counter;
 use super::decode::Decoder;
 use super::drain::Drain;
+use super::kernel::KernelAccess;
 use super::layout::Layout;
 use super::plan::{MIN_BUFFER_SIZE, Plan};
 use super::ring_buffer::{self, RingBuffer};
@@ -47,6 +48,7 @@ pub struct Sampler {
     side_band: Vec<Counter>,
     /// The layout of each sampling counter's records, by the counter's ID.
     layouts: FxHashMap<u64, Layout>,
+    kernel: KernelAccess,
     /// The process to attach to, or `None` if callsite starts the program.
     pid: Option<u32>,
 }
@@ -93,11 +95,13 @@ impl Sampler {
         let explain = |error| refusal::explain(error, None);
         let try_open = |attr, cpu| Counter::open(attr, 0, cpu).map(drop);
         // If the kernel refuses every event, the error must say that, and not that one particular event is missing.
-        try_open(attr::side_band(), cpus.first().copied().unwrap_or(0)).map_err(explain)?;
+        let first_cpu = cpus.first().copied().unwrap_or(0);
+        try_open(attr::side_band(), first_cpu).map_err(explain)?;
+        let kernel = KernelAccess::probe(settings, first_cpu);
         let is_supported = |event: &EventSpec| {
             topology.adapt(attr::sampling(event, Rate::Frequency(1), 8), 0, &try_open).is_ok()
         };
-        let specs = catalogue::select(&settings.events, is_supported)?;
+        let specs = catalogue::select(&settings.events, kernel, is_supported)?;
         let max_sample_rate =
             refusal::kernel_sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate.max(1) as u64);
         let requested = Plan::requested(settings, &specs, max_sample_rate)?;
@@ -119,6 +123,7 @@ impl Sampler {
 
         let mut metadata = Metadata {
             stack_size: plan.stack_size,
+            has_kernel_frames: kernel.is_sampled(),
             notes: Vec::from_iter(plan.note.clone()),
             ..Metadata::default()
         };
@@ -127,7 +132,8 @@ impl Sampler {
         for spec in specs {
             let rate = plan.rate_of(&spec);
             let period = if let Rate::Period(period) = rate { Some(period) } else { None };
-            let attr = attr::sampling(&spec, rate, plan.stack_size);
+            let mut attr = attr::sampling(&spec, rate, plan.stack_size);
+            kernel.apply(&mut attr);
             let attr_by_cpu = topology.adapt(attr, precise_ip, &try_open).map_err(explain)?;
             metadata.notes.extend(topology.note_if_partial(&spec.name, &attr_by_cpu));
             metadata.events.push(EventKind { name: spec.name.clone(), unit: spec.unit, period });
@@ -140,6 +146,7 @@ impl Sampler {
             events,
             side_band: Vec::new(),
             layouts: FxHashMap::default(),
+            kernel,
             pid,
         };
         match pid {
@@ -204,6 +211,7 @@ impl Sampler {
     /// enabled by its `exec`.
     pub fn start(self, sender: Sender) -> Result<Sampling> {
         let start_time = perf_clock_now()?;
+        sender.send(Vec::from_iter(self.kernel.mapping().map(Event::Map)));
         if let Some(pid) = self.pid {
             // The side-band records start before the snapshot of `/proc`, so that no change falls between the two.
             self.side_band.iter().try_for_each(Counter::enable)?;
