@@ -16,6 +16,9 @@ pub struct Filters {
     /// Report this event [default: the first one that was recorded]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
+    /// Keep only the processes with this name or ID
+    #[arg(long, value_name = "NAME|PID")]
+    process: Vec<String>,
     /// Keep only the threads with this name or ID
     #[arg(long, value_name = "NAME|ID")]
     thread: Vec<String>,
@@ -43,6 +46,7 @@ impl Filters {
         let seconds =
             |time: u64| if time == u64::MAX { String::new() } else { (time as f64 / 1e9).to_string() };
         let mut flags = Vec::new();
+        flags.extend(self.process.iter().map(|process| ("--process", process.clone())));
         flags.extend(self.thread.iter().map(|thread| ("--thread", thread.clone())));
         if let Some(time) = &self.time {
             flags.push(("--time", format!("{}..{}", seconds(time.start), seconds(time.end))));
@@ -75,6 +79,7 @@ impl Filters {
     pub fn query(&self) -> Query {
         Query {
             event: self.event.clone(),
+            processes: self.process.clone(),
             threads: self.thread.clone(),
             labels: self.label.clone(),
             time: self.time.clone(),

@@ -14,7 +14,9 @@ use callsite_binary::remarks::Records;
 use callsite_profile::{Profile, WALL_CLOCK};
 use callsite_record::session::live;
 use callsite_record::session::live::Outcome;
-use callsite_record::{Ending, MAX_STACK_SIZE, Method, Rate, Settings, Signals, Target};
+use callsite_record::{
+    Ending, MAX_STACK_SIZE, Method, Rate, Scope, Settings, Signals, Target, Until, Update,
+};
 use clap::value_parser;
 use nix::sys::signal::Signal;
 use std::ffi::OsString;
@@ -25,17 +27,20 @@ use std::time::Duration;
 /// As in a shell, a program that a signal killed has this exit status plus the number of the signal.
 const SIGNAL_STATUS_BASE: i32 = 128;
 
-/// Record a command or a running process, and show its hottest lines
+/// Record a command, a running process or the whole machine, and show its hottest lines
 #[derive(clap::Args)]
 #[command(
-    override_usage = "callsite record [OPTIONS] -- <COMMAND>...\n       callsite record [OPTIONS] --pid <PID>"
+    override_usage = "callsite record [OPTIONS] -- <COMMAND>...\n       callsite record [OPTIONS] --pid <PID>\n       callsite record [OPTIONS] --all"
 )]
 pub struct Args {
     /// Attach to this process, its threads and its children, and leave them running afterwards
-    #[arg(long, conflicts_with = "command", value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
+    #[arg(long, conflicts_with_all = ["command", "wait_all"], value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
     pid: Option<u32>,
+    /// Record every process of the machine, until Ctrl-C or the end of --duration. This needs root or CAP_PERFMON
+    #[arg(long, conflicts_with_all = ["command", "pid", "wait_all"])]
+    all: bool,
     /// Run this program with these arguments
-    #[arg(required_unless_present = "pid", trailing_var_arg = true)]
+    #[arg(required_unless_present_any = ["pid", "all"], trailing_var_arg = true)]
     command: Vec<OsString>,
     /// Keep the compiler's remarks on the sampled code. PATH is an *.opt.yaml file from LLVM, the output of gcc's
     /// -fopt-info, or a folder of such files
@@ -47,11 +52,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        if self.pid.is_some() && self.recording.repeat > 1 && self.recording.duration.is_none() {
-            super::misuse("--repeat with --pid needs --duration, for the length of each run");
+        if self.command.is_empty() && self.recording.repeat > 1 && self.recording.duration.is_none() {
+            super::misuse("--repeat with --pid or --all needs --duration, for the length of each run");
         }
         let target = match self.pid {
             Some(pid) => Target::process(pid)?,
+            None if self.all => Target::Machine,
             None => {
                 let (program, arguments) =
                     self.command.split_first().context("there is no command to record")?;
@@ -91,6 +97,9 @@ pub struct Recording {
     /// Stop recording after this long. A program that callsite started is then terminated
     #[arg(long, value_name = "SECONDS", value_parser = positive_duration)]
     duration: Option<Duration>,
+    /// Keep recording after the program exits, until all the processes that it started have exited too
+    #[arg(long)]
+    wait_all: bool,
     /// Record this many runs, so that `callsite diff` can tell how much they vary
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
     repeat: u32,
@@ -114,7 +123,7 @@ fn positive_duration(text: &str) -> Result<Duration> {
 
 impl Recording {
     /// Chooses the sampler and its settings. Also returns a notice for the user if it had to fall back to ptrace.
-    fn settings(&self, pid: Option<u32>) -> Result<(Settings, Option<String>)> {
+    fn settings(&self, scope: Scope) -> Result<(Settings, Option<String>)> {
         let rate = self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period));
         let mut events = self.event.clone();
         if self.wall {
@@ -127,14 +136,14 @@ impl Recording {
             is_user_only: self.user_only,
             ..Settings::default()
         };
-        callsite_record::choose_sampler(&mut settings, self.sampler, pid).map(|notice| (settings, notice))
+        callsite_record::choose_sampler(&mut settings, self.sampler, scope).map(|notice| (settings, notice))
     }
 
     /// Fails if the recording could not start, so that the user does not wait for a build first.
     pub fn check(&self, arguments: &[OsString]) -> Result<()> {
         overwriting::check(&self.output, &ProgramFiles::before_build(arguments))?;
         self.search.options(self.no_source)?;
-        live::check(&self.settings(None)?.0, &self.output)
+        live::check(&self.settings(Scope::NextChild)?.0, &self.output)
     }
 
     /// Records `target`, saves the profile, prints the summary, and then gives the profile to `after_saving`.
@@ -148,7 +157,7 @@ impl Recording {
     ) -> Result<ExitCode> {
         overwriting::check(&self.output, &ProgramFiles::of(&target))?;
         let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
-        let (settings, notice) = self.settings(target.pid())?;
+        let (settings, notice) = self.settings(target.scope())?;
         if let Some(notice) = notice {
             output::lines(&[notice]);
         }
@@ -156,23 +165,29 @@ impl Recording {
             settings,
             output: self.output.clone(),
             runs: self.repeat,
-            duration: self.duration,
+            until: Until { duration: self.duration, waits_for_all: self.wait_all },
             lookup,
             sources,
             remarks: Records::find(remarks)?,
         };
         let signals = Signals::block()?;
         let mut status_line = StatusLine::default();
+        let show = move |update| match update {
+            Update::Progress(progress) => status_line.show(Some(progress)),
+            Update::Suspending => status_line.show(None),
+            Update::SlowExit => {
+                status_line.show(None);
+                output::note(
+                    "callsite is still recording, and waiting for the program to exit. Ctrl-C kills it.",
+                );
+            }
+        };
         let Outcome { profile, unsaved, mut running, ending } =
-            live::record(target, options, &signals, move |progress| status_line.show(progress))?;
+            live::record(target, options, &signals, show)?;
         // The profile is saved in the background, while the program ends and the summary is printed.
         let (mut status, saved, report) = std::thread::scope(|scope| {
             let saving = scope.spawn(|| unsaved.save(&profile));
-            let status = callsite_record::shut_down(&mut running, ending, &signals, || {
-                output::note(
-                    "The recording has ended. callsite is waiting for the program to exit, and Ctrl-C kills it.",
-                );
-            });
+            let status = callsite_record::shut_down(&mut running, ending, &signals);
             let report = summary::show(&profile, &self.own_code);
             (status, saving.join().expect("a thread panicked"), report)
         });

@@ -1,4 +1,5 @@
-//! Draws the report of `callsite top`, which is a table of functions, symbols, instantiations, files or modules.
+//! Draws the report of `callsite top`, which is a table of functions, symbols, instantiations, files, modules, processes
+//! or threads.
 
 use super::page;
 use super::page::Page;
@@ -16,6 +17,8 @@ pub fn top(page: &mut Page, report: &Report<Top>) {
         By::Instantiation => ("Instantiations", "instantiation"),
         By::File => ("Files", "file"),
         By::Module => ("Modules", "module"),
+        By::Process => return tasks(page, report, "Processes", "process"),
+        By::Thread => return tasks(page, report, "Threads", "thread"),
     };
     page.heading(title, report);
     let is_path = matches!(by, By::File | By::Module);
@@ -53,6 +56,26 @@ pub fn top(page: &mut Page, report: &Report<Top>) {
         page.note("[i] marks code that always ran inlined, and [i~] code that sometimes did.");
     }
     page.omitted(report.body.omitted, noun, event, "--limit");
+    page.warnings(&report.warnings);
+}
+
+fn tasks(page: &mut Page, report: &Report<Top>, title: &str, noun: &str) {
+    let (event, rows) = (&report.event, &report.body.functions);
+    page.heading(title, report);
+    let ids: &[&str] = if report.body.by == By::Thread { &["pid", "tid"] } else { &["pid"] };
+    let numbers = ["share", "cost"].iter().chain(ids).map(|&heading| Column::Number(heading.into()));
+    let mut table = Table::new(Vec::from_iter(numbers.chain([Column::KeepEnd(noun.to_owned().into())])));
+    for row in rows {
+        let mut cells = vec![page::share(row.total, event), page::cost(row.total, event)];
+        cells.extend(row.pid.iter().chain(&row.tid).map(|id| Text::plain(id.to_string())));
+        cells.push(Text::new(BOLD, &row.name));
+        table.row(cells);
+    }
+    if !rows.is_empty() {
+        page.table(table);
+        page.blank();
+    }
+    page.omitted(report.body.omitted, "row", event, "--limit");
     page.warnings(&report.warnings);
 }
 

@@ -1,6 +1,6 @@
 //! How a recording ends, and what the program notices of it.
 
-use crate::support::{Background, Lab, warnings};
+use crate::support::{Background, Lab, function, real, warnings};
 use std::os::unix::fs::PermissionsExt;
 
 const ENDLESS: &str = "record -- sh -c 'echo $$ > pid; exec ./program 1e6'";
@@ -65,6 +65,54 @@ fn a_program_that_ignores_the_interrupt_is_killed_by_a_second() {
     assert!(output.contains("waiting for the program to exit"), "{output}");
     recording.signal_group(libc::SIGINT);
     assert_eq!(recording.status(), Some(128 + libc::SIGKILL));
+    assert_finished_and_gone(&lab);
+}
+
+/// Checks that the profile has the 400 ms of work at the end of `lingering.c`.
+#[track_caller]
+fn assert_has_late_work(lab: &Lab) {
+    let top = lab.json("top");
+    assert!(real(&function(&top, "after")["total"]) > 300e6, "{top:#}");
+    assert!(!warnings(&top).contains("left running"));
+}
+
+#[test]
+fn the_shutdown_after_an_interrupt_is_in_the_profile() {
+    for sampler in ["perf", "ptrace"] {
+        let lab = Lab::new();
+        lab.sh("gcc -O2 -g lingering.c -o program");
+        let mut recording =
+            Background::start(&mut lab.callsite(&format!("record --sampler {sampler} ./program interrupt")));
+        lab.wait_for_samples(20);
+        recording.signal(libc::SIGINT);
+        assert_eq!(recording.status(), Some(3));
+        assert_has_late_work(&lab);
+    }
+}
+
+#[test]
+fn a_daemon_is_reported_or_waited_for() {
+    for sampler in ["perf", "ptrace"] {
+        let lab = Lab::new();
+        lab.sh("gcc -O2 -g lingering.c -o program");
+        lab.run(&format!("record --sampler {sampler} --wait-all ./program daemon"));
+        assert_has_late_work(&lab);
+
+        lab.write("hold", "");
+        let summary = lab.run(&format!("record --sampler {sampler} ./program daemon")).stderr;
+        assert!(summary.contains("--wait-all") && !summary.contains("more work"), "{summary}");
+    }
+}
+
+#[test]
+fn an_interrupt_reaches_a_daemon_that_is_waited_for() {
+    let lab = lab();
+    let mut recording = Background::start(&mut lab.callsite(
+        "record --wait-all -- sh -c \"setsid -f sh -c 'echo \\$\\$ > pid; exec ./program 1e6'; exit 4\"",
+    ));
+    lab.wait_for_samples(100);
+    recording.signal_group(libc::SIGINT);
+    assert_eq!(recording.status(), Some(4));
     assert_finished_and_gone(&lab);
 }
 

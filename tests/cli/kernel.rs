@@ -100,3 +100,37 @@ fn an_event_of_the_kernel_is_refused_with_the_permission_that_it_needs() {
     }
     assert_refused(lab.as_ordinary_user("$CALLSITE record -e context-switches true"), 1, "CAP_PERFMON");
 }
+
+#[test]
+fn the_whole_machine_includes_earlier_and_later_processes() {
+    let lab = Lab::alone();
+    if !lab.command("perf").args(["stat", "-a", "-e", "cpu-clock", "true"]).output().unwrap().status.success()
+    {
+        return skip("this user may not sample the whole machine");
+    }
+    lab.sh("gcc -O2 -g -DNAME=alpha named.c -o earlier; gcc -O2 -g -DNAME=beta named.c -o later");
+    let earlier = Background::start(lab.command("./earlier").arg("1e6"));
+    let mut recording = Background::start(&mut lab.callsite("record --all"));
+    lab.wait_for_samples(100);
+    lab.sh("./later 400");
+    recording.signal(libc::SIGINT);
+    assert_eq!(recording.status(), Some(0));
+
+    let processes = lab.json("top --by process");
+    assert_eq!(function(&processes, "earlier")["pid"], earlier.0.id());
+    assert!(real(&function(&processes, "later")["total"]) > 300e6, "{processes:#}");
+    for (process, name) in [(earlier.0.id().to_string(), "alpha"), ("later".to_owned(), "beta")] {
+        let top = lab.json(&format!("top --process {process}"));
+        assert!(real(&function(&top, name)["total"]) > 0.9 * real(&top["selected"]["total"]), "{top:#}");
+    }
+}
+
+#[test]
+fn the_whole_machine_is_refused_with_what_it_needs() {
+    let lab = Lab::new();
+    assert_refused(lab.attempt("record --all --wall"), 1, "--all needs perf events");
+    if lab.sh("cat /proc/sys/kernel/perf_event_paranoid").trim() != "2" {
+        return skip("kernel.perf_event_paranoid is not 2");
+    }
+    assert_refused(lab.as_ordinary_user("$CALLSITE record --all --duration 1"), 1, "CAP_PERFMON");
+}

@@ -81,3 +81,14 @@ fn a_cost_is_a_sum_of_periods_and_each_event_has_its_own() {
     assert!(number(&faults["event"]["total"]) > 2 * number(&faults["event"]["samples"]), "{faults:#}");
     assert_eq!(rows(&faults, "lines")[0]["line"], lab.line("kernel_work.c", "@line:fault"));
 }
+
+#[test]
+fn a_program_that_is_starved_of_cores_is_not_said_to_wait() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g -DNAME=alpha named.c -o program");
+    let cpu = nix::sched::sched_getcpu().unwrap().to_string();
+    let busy_loop = ["-c", &cpu, "sh", "-c", "while :; do :; done"];
+    let _rivals = [(); 3].map(|()| Background::start(lab.command("taskset").args(busy_loop)));
+    let summary = lab.run(&format!("record -- taskset -c {cpu} ./program 500")).stderr;
+    assert!(summary.contains("for a free CPU") && !summary.contains("--wall"), "{summary}");
+}

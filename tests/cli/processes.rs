@@ -1,6 +1,8 @@
 //! All threads and child processes are sampled and named.
 
-use crate::support::{Background, Lab, complete_share, number, parse, rows, wait_until};
+use crate::support::{
+    Background, Lab, assert_refused, complete_share, function, number, parse, rows, wait_until,
+};
 
 #[test]
 fn programs_that_a_script_starts_or_becomes_are_named() {
@@ -96,4 +98,24 @@ fn a_descendant_that_loses_its_parent_is_still_accounted_for_and_stopped() {
     );
     let state = format!("/proc/{}/stat", lab.sh("cat pid").trim());
     wait_until(|| std::fs::read_to_string(&state).ok().is_none_or(|stat| stat.contains(") Z ")));
+}
+
+#[test]
+fn costs_can_be_grouped_and_filtered_by_process_and_thread() {
+    let lab = Lab::new();
+    lab.sh(
+        "gcc -O2 -g crowd.c -o crowd -pthread; gcc -O2 -g -DNAME=alpha named.c -o a_long_name_for_a_program",
+    );
+    lab.run("record -- sh -c './crowd 3 100 16; ./a_long_name_for_a_program 100; true'");
+    let processes = lab.json("top --by process");
+    let sum: u64 = rows(&processes, "functions").iter().map(|row| number(&row["self"])).sum();
+    assert_eq!(sum, number(&processes["event"]["total"]));
+    let crowd = function(&processes, "crowd");
+    let threads = lab.json("top --by thread --process crowd");
+    assert_eq!(threads["selected"]["total"], crowd["total"]);
+    assert!(rows(&threads, "functions").iter().all(|row| row["pid"] == crowd["pid"]));
+    assert_eq!(rows(&threads, "functions").iter().filter(|row| row["tid"] != row["pid"]).count(), 3);
+    assert_eq!(lab.json(&format!("top --process {}", crowd["pid"]))["selected"], threads["selected"]);
+    assert!(lab.run("top --process a_long_name_for_a_program").stdout.contains("alpha"));
+    assert_refused(lab.attempt("top --process nothing"), 1, "crowd");
 }

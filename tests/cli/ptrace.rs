@@ -100,6 +100,39 @@ fn cpu_time_is_what_each_thread_used_on_a_crowded_cpu() {
 }
 
 #[test]
+fn cpu_time_does_not_go_to_the_place_where_a_thread_was_preempted() {
+    let lab = Lab::alone();
+    lab.sh("gcc -O2 -g preempted.c -o program");
+    let cpu = nix::sched::sched_getcpu().unwrap().to_string();
+    let _rival =
+        Background::start(lab.command("taskset").args(["-c", &cpu, "sh", "-c", "while :; do :; done"]));
+    // In the second case, callsite has to share that core too.
+    for (outer, inner) in [("", format!("taskset -c {cpu}")), (&format!("taskset -c {cpu}"), String::new())] {
+        lab.sh(&format!("{outer} $CALLSITE record --sampler ptrace -- {inner} ./program"));
+        let lines = lab.json("lines");
+        if !outer.is_empty() && warnings(&lines).contains("could not get a CPU") {
+            return skip("this kernel does not let callsite preempt a program");
+        }
+        assert_eq!(lines["lines"][0]["line"], lab.line("preempted.c", "@line:work"));
+        assert!(share(&lines, &lines["lines"][0]["cost"]) > 93.0, "{outer}: {lines:#}");
+    }
+}
+
+#[test]
+fn a_very_deep_stack_keeps_its_cost_and_its_callers() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g deep_stack.c -o program");
+    lab.run("record --sampler ptrace -- ./program");
+    let top = lab.json("top");
+    for name in ["first", "second", "shallow"] {
+        assert!((share(&top, &function(&top, name)["total"]) - 100.0 / 3.0).abs() < 3.0, "{name}: {top:#}");
+    }
+    let stacks = lab.stacks();
+    let is_whole = |stack: &[String]| stack.iter().filter(|name| *name == "descend").count() == 60_001;
+    assert!(stacks.samples(is_whole) >= stacks.through(&["deep"]));
+}
+
+#[test]
 fn the_wall_clock_separates_sleep_lock_contention_and_work() {
     let lab = Lab::alone();
     for (flags, idle) in [("-O2", 0), ("-O0", 0), ("-O2", 500)] {

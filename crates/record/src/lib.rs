@@ -14,11 +14,11 @@ pub mod session;
 mod sources;
 mod unwind;
 
-pub use process::Target;
 pub use process::inherited::{restore_signals_in, set_own_dispositions};
 pub use process::signals::Signals;
+pub use process::{Scope, Target};
 pub use session::shutdown::{kill_process_tree, shut_down};
-pub use session::watch::Ending;
+pub use session::watch::{Ending, Until, Update};
 pub use sources::perf_data::is_perf_data;
 pub use sources::sampler::choose_sampler;
 pub use sources::settings::{MAX_STACK_SIZE, Method, Rate, Settings};

@@ -49,7 +49,7 @@ pub struct ProgramFiles {
 impl ProgramFiles {
     pub fn of(target: &Target) -> Self {
         let Target::Command(command) = target else {
-            let pid = target.pid();
+            let pid = target.scope().pid();
             return Self {
                 executable: pid.map(|pid| format!("/proc/{pid}/exe").into()),
                 pid,

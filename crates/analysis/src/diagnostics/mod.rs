@@ -12,6 +12,7 @@ use crate::queries::select::Selection;
 /// All warnings about a selection, starting with those that the recorder or importer left in the profile.
 pub fn warnings(selection: &Selection) -> Vec<String> {
     let mut warnings = selection.profile.recording.metadata.notes.clone();
+    warnings.extend(sampling::processes_left(selection));
     warnings.extend(sampling::few_samples(selection));
     warnings.extend(sampling::difference_profile(selection));
     warnings.extend(sampling::losses(selection));

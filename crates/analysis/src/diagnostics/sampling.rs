@@ -33,6 +33,8 @@ pub fn few_samples(selection: &Selection) -> Option<String> {
     }
     let usage = metadata.usage();
     let advice = match event.unit {
+        _ if metadata.is_system_wide => "Record for longer, or while the machine is busier.",
+        _ if usage.processes_left > 0 => "The work may have been done after the program exited.",
         Unit::Nanoseconds => "Give the program more work, or sample more often with -F.",
         _ => "Give the program more work, or sample more often with -c.",
     };
@@ -65,6 +67,22 @@ pub fn few_samples(selection: &Selection) -> Option<String> {
         )),
         _ => None,
     }
+}
+
+/// Warns if the program exited before the processes that it had started.
+pub fn processes_left(selection: &Selection) -> Option<String> {
+    let left = selection.profile.recording.metadata.usage().processes_left;
+    (left > 0).then(|| {
+        let (processes, their) = if left == 1 {
+            ("1 process was".to_owned(), "Its")
+        } else {
+            (format!("{} processes were", grouped(left)), "Their")
+        };
+        format!(
+            "{processes} left running when the program exited. {their} later work is not in the profile. \
+             `callsite record --wait-all` includes it."
+        )
+    })
 }
 
 /// Warns that a report shows only one half of a file that is the difference of two profiles. Costs are never negative,
@@ -144,7 +162,11 @@ pub fn losses(selection: &Selection) -> Vec<String> {
 /// events sample the time in the kernel only if the user has permission for that.
 pub fn unsampled_time(selection: &Selection) -> Vec<String> {
     let (event, metadata) = (selection.event(), &selection.profile.recording.metadata);
-    if event.unit != Unit::Nanoseconds || metadata.format.is_some() || event.name == WALL_CLOCK {
+    if event.unit != Unit::Nanoseconds
+        || metadata.format.is_some()
+        || metadata.is_system_wide
+        || event.name == WALL_CLOCK
+    {
         return Vec::new();
     }
     let usage = metadata.usage();
@@ -156,10 +178,17 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
     let mut warnings = Vec::new();
     // If samples could not be written, the CPU time is too low, and the gap says nothing about waiting.
     if metadata.losses.unwritten == 0 && wall / 2 > cpu && wall - cpu > 4 * NEGLIGIBLE_NANOSECONDS {
+        let cause = if usage.runnable_nanoseconds >= (wall - cpu) / 2 {
+            format!(
+                "Its threads waited {} for a free CPU, so the machine is too busy or the CPU quota is too low.",
+                duration(usage.runnable_nanoseconds)
+            )
+        } else {
+            "Time spent waiting is not in the profile. `callsite record --wall` shows it.".to_owned()
+        };
         // The recording may be shorter than the program's run, so this does not say how long the program ran.
         warnings.push(format!(
-            "The recording covers {}, and the program was on the CPU for {}. Time spent waiting is not in the \
-             profile. `callsite record --wall` shows it.",
+            "The recording covers {}, and the program was on the CPU for {}. {cause}",
             duration(wall),
             duration(cpu)
         ));

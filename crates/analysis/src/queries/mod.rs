@@ -10,3 +10,4 @@ pub(crate) mod scope;
 pub(crate) mod select;
 pub(crate) mod symbols;
 pub(crate) mod tally;
+pub(crate) mod threads;

@@ -3,25 +3,20 @@
 use super::amounts::{Amount, EventTotal, WeightedStack};
 use super::labels::LabelFilter;
 use super::ownership::{Corrections, Ownership};
+use super::threads::pick_threads;
 use anyhow::{Context, Result, ensure};
-use callsite_profile::{
-    Caller, EventId, EventKind, FunctionId, Profile, Sample, StackId, Table, Thread, ThreadId,
-};
+use callsite_profile::{Caller, EventId, EventKind, FunctionId, Profile, Sample, StackId, Table, ThreadId};
 use regex::Regex;
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-
-/// The kernel keeps this many bytes of a thread's name: `TASK_COMM_LEN`, less the final NUL.
-const MAX_COMM_LENGTH: usize = 15;
-/// An error lists at most this many names of threads.
-const MAX_THREAD_NAMES: usize = 12;
 
 /// The event and the filters that the user chose for a report.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     /// The name of the event. `None` means the profile's default event, or else the first that has samples.
     pub event: Option<String>,
+    /// The names or IDs of the processes to keep. If it is empty, all processes are kept.
+    pub processes: Vec<String>,
     /// The names or IDs of the threads to keep. If it is empty, all threads are kept.
     pub threads: Vec<String>,
     /// The labels that a sample must all have. Each is `KEY=VALUE`, or a key alone, which matches any value.
@@ -81,7 +76,7 @@ impl<'p> Selection<'p> {
             "the samples of this profile have no times, so --time cannot be used"
         );
         let filter = Filter {
-            threads: pick_threads(profile, &query.threads)?,
+            threads: pick_threads(&recording.threads, &query.processes, &query.threads)?,
             labels: query
                 .labels
                 .iter()
@@ -216,38 +211,6 @@ fn pick_event(profile: &Profile, name: Option<&str>) -> Result<EventId> {
         let names: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
         format!("the profile has no event `{name}`. It has {}", names.join(", "))
     })
-}
-
-/// For each thread, whether `--thread` keeps it.
-fn pick_threads(profile: &Profile, wanted: &[String]) -> Result<Table<ThreadId, bool>> {
-    let threads = &profile.recording.threads;
-    let mut picked: Table<ThreadId, bool> = vec![wanted.is_empty(); threads.len()].into();
-    for name in wanted {
-        // Other tools keep whole names, so the kernel's shortened one is tried only if none is the same.
-        let is_whole = threads.iter().any(|thread| thread.name == *name);
-        let length = if is_whole { name.len() } else { name.len().min(MAX_COMM_LENGTH) };
-        let kept = String::from_utf8_lossy(&name.as_bytes()[..length]);
-        let fits = |thread: &Thread| thread.name == kept || name.parse() == Ok(thread.tid);
-        ensure!(
-            threads.iter().any(fits),
-            "no sampled thread has the name or ID `{name}`. {}",
-            thread_names(profile)
-        );
-        for (is_picked, thread) in picked.iter_mut().zip(threads) {
-            *is_picked |= fits(thread);
-        }
-    }
-    Ok(picked)
-}
-
-/// A sentence for an error message that lists the names of the threads.
-fn thread_names(profile: &Profile) -> String {
-    let names: BTreeSet<&str> = profile.recording.threads.iter().map(|thread| thread.name.as_str()).collect();
-    let more = if names.len() > MAX_THREAD_NAMES { " and more" } else { "" };
-    match Vec::from_iter(names.into_iter().take(MAX_THREAD_NAMES)).join(", ") {
-        listed if listed.is_empty() => "The profile has none".to_owned(),
-        listed => format!("Their names are {listed}{more}, and `callsite info` gives their IDs"),
-    }
 }
 
 /// For each stack, whether the name of one of its functions matches a pattern. It is `None` if there are no patterns.

@@ -106,7 +106,7 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         amounts.entry((sample.thread, sample.labels)).or_default().add(amount);
     }
     let mut threads = Vec::from_iter(amounts.into_iter().map(|((thread, labels), amount)| {
-        let callsite_profile::Thread { pid, tid, name } = recording.threads[thread].clone();
+        let callsite_profile::Thread { pid, tid, name, .. } = recording.threads[thread].clone();
         Thread { pid, tid, name, labels: recording.labels(labels).to_vec(), amount }
     }));
     threads.sort_by_key(|thread| Reverse(thread.amount.total));

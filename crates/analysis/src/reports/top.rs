@@ -3,6 +3,7 @@
 use super::{Omitted, Position, Report};
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
+use crate::queries::threads::processes;
 use callsite_profile::names;
 use callsite_profile::{
     FileId, Frame, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, Profile, SourceLine,
@@ -27,6 +28,10 @@ pub enum By {
     File,
     /// The executable or library
     Module,
+    /// The process that ran the code
+    Process,
+    /// The thread that ran the code
+    Thread,
 }
 
 /// The cost by which the rows are ordered.
@@ -66,6 +71,14 @@ pub struct Row {
     pub inlined_total: u64,
     pub own: bool,
     pub module: String,
+    /// The ID of the process, in a row for a process or a thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "testing", ts(skip))]
+    pub pid: Option<u32>,
+    /// The ID of the thread, in a row for a thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "testing", ts(skip))]
+    pub tid: Option<u32>,
     /// Where the web page leads from this row: the function of one of its frames, and the row's own position.
     #[serde(skip)]
     pub link: (FunctionId, SourceLine),
@@ -83,6 +96,42 @@ enum Key {
 }
 
 pub fn top(selection: &Selection, options: Options) -> Report<Top> {
+    match options.by {
+        By::Process | By::Thread => top_tasks(selection, options),
+        _ => top_code(selection, options),
+    }
+}
+
+/// Makes a row for each process or thread. One that has changed its name has a row for each name.
+fn top_tasks(selection: &Selection, Options { by, limit, .. }: Options) -> Report<Top> {
+    let threads = &selection.profile.recording.threads;
+    let processes = processes(threads);
+    let mut costs = FxHashMap::<_, u64>::default();
+    for (id, amount) in selection.by_thread.iter_enumerated().filter(|(_, amount)| amount.samples > 0) {
+        let ((pid, process_name), thread) = (processes[id], &threads[id]);
+        let key =
+            if by == By::Thread { (pid, Some(thread.tid), &*thread.name) } else { (pid, None, process_name) };
+        *costs.entry(key).or_default() += amount.total;
+    }
+    let mut costs = Vec::from_iter(costs);
+    costs.sort_by_key(|&(key, cost)| (Reverse(cost), key));
+    let omitted = Omitted::cut(&mut costs, limit, |(_, cost)| *cost);
+    let rows = costs.into_iter().map(|((pid, tid, name), cost)| Row {
+        name: name.to_owned(),
+        at: Position::of(&selection.profile.tables, SourceLine::default()),
+        self_cost: cost,
+        total: cost,
+        inlined_total: 0,
+        own: false,
+        module: String::new(),
+        pid: Some(pid),
+        tid,
+        link: Default::default(),
+    });
+    Report::new(selection, Top { by, functions: rows.collect(), omitted })
+}
+
+fn top_code(selection: &Selection, options: Options) -> Report<Top> {
     let profile = selection.profile;
     let mut full_names = FullNames::new(&profile.tables);
     let [mut self_costs, mut totals, mut inlined] = <[Tally<Key>; 3]>::default();
@@ -149,6 +198,8 @@ pub fn top(selection: &Selection, options: Options) -> Report<Top> {
             inlined_total: inlined.get(&key),
             own,
             module,
+            pid: None,
+            tid: None,
             link,
         }
     });
@@ -162,6 +213,7 @@ fn key_of(frame: &Frame, by: By, full_names: &mut FullNames) -> Key {
         By::Instantiation => Key::Instantiation(full_names.canonical(frame.instantiation)),
         By::File => frame.at.file.map_or(Key::Module(frame.module), Key::File),
         By::Module => Key::Module(frame.module),
+        By::Process | By::Thread => unreachable!("a frame does not say which thread ran it"),
     }
 }
 

@@ -95,6 +95,7 @@ impl<'t> Reader<'t> {
         let header = sample.header;
         let event = self.add_event(&header);
         let thread = self.stacks.builder.thread(Thread {
+            process_name: None,
             pid: header.pid.unwrap_or(0),
             tid: header.tid.unwrap_or(0),
             name: header.thread_name.to_owned(),

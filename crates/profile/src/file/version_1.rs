@@ -71,7 +71,10 @@ impl OldTables {
 
         let (mut builder, mut threads) = (Builder::default(), Table::<ThreadId, _>::new());
         for OldThread { pid, tid, name, labels } in self.threads {
-            threads.push((builder.thread(Thread { pid, tid, name }), builder.label_set(labels)));
+            threads.push((
+                builder.thread(Thread { pid, tid, name, process_name: None }),
+                builder.label_set(labels),
+            ));
         }
         recording.threads = builder.profile.recording.threads;
         recording.label_sets = builder.profile.recording.label_sets;

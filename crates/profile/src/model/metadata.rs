@@ -9,6 +9,8 @@ pub struct Metadata {
     pub command: Vec<String>,
     /// The process that was attached to, if the command was already running.
     pub pid: Option<u32>,
+    /// Whether every process of the machine was recorded.
+    pub is_system_wide: bool,
     pub events: Table<EventId, EventKind>,
     pub runs: Table<RunId, Usage>,
     /// Whether the samples were taken with ptrace, in which case CPU time includes the time in the kernel.
@@ -72,6 +74,8 @@ impl Metadata {
             wall_nanoseconds: sum(|run| run.wall_nanoseconds),
             user_nanoseconds: sum(|run| run.user_nanoseconds),
             system_nanoseconds: sum(|run| run.system_nanoseconds),
+            runnable_nanoseconds: sum(|run| run.runnable_nanoseconds),
+            processes_left: sum(|run| run.processes_left),
             ..Usage::default()
         }
     }
@@ -121,6 +125,12 @@ pub struct Usage {
     pub wall_nanoseconds: u64,
     pub user_nanoseconds: u64,
     pub system_nanoseconds: u64,
+    /// The time that threads waited for a CPU, added up. It misses the threads that lived only briefly.
+    #[serde(default)]
+    pub runnable_nanoseconds: u64,
+    /// How many of the program's descendants were still running when it exited and the run ended.
+    #[serde(default)]
+    pub processes_left: u64,
     /// Whether this is one of several runs and was interrupted, so that it cannot be compared with the others.
     #[serde(default)]
     pub is_cut_short: bool,

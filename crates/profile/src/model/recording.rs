@@ -36,6 +36,9 @@ pub struct Thread {
     pub pid: u32,
     pub tid: u32,
     pub name: String,
+    /// The name of the process's main thread at the time, if the source of the samples gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process_name: Option<String>,
 }
 
 /// A key and a value that describe a sample, as in pprof. A server might label samples with the request's path.

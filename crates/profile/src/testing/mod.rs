@@ -48,8 +48,10 @@ fn add_sample(profile: &mut Profile, line: &str) {
     }
     let Caller::Stack(stack) = caller else { unreachable!() };
     let name = option("thread=").unwrap_or("main");
-    let thread =
-        intern(&mut profile.recording.threads, Thread { pid: 1, tid: name.len() as u32, name: name.into() });
+    let thread = intern(
+        &mut profile.recording.threads,
+        Thread { pid: 1, tid: name.len() as u32, name: name.into(), process_name: None },
+    );
     let time = (option("at=").unwrap_or("0").parse::<f64>().unwrap() * 1e9) as u64;
     let weight = words[1].parse().unwrap();
     let run = RunId(option("run=").map_or(0, |run| run.parse().unwrap()));

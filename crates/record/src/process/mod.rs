@@ -1,4 +1,4 @@
-//! The program that is recorded: either a command to start, or a process that is already running.
+//! The program that is recorded: a command to start, a process that is already running, or the whole machine.
 
 pub(crate) mod inherited;
 pub(crate) mod process_tree;
@@ -18,6 +18,23 @@ use std::process::Command;
 pub enum Target {
     Command(Command),
     Process(Box<Stat>),
+    Machine,
+}
+
+/// Which threads a sampler covers. Each process counts with its descendants.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// The program that the calling thread starts next.
+    NextChild,
+    Process(u32),
+    Machine,
+}
+
+impl Scope {
+    /// The ID of the process to attach to.
+    pub fn pid(self) -> Option<u32> {
+        if let Self::Process(pid) = self { Some(pid) } else { None }
+    }
 }
 
 impl Target {
@@ -41,11 +58,11 @@ impl Target {
         Ok(Self::Process(Box::new(stat)))
     }
 
-    /// The ID of the process to attach to. A command has none yet.
-    pub fn pid(&self) -> Option<u32> {
+    pub fn scope(&self) -> Scope {
         match self {
-            Self::Command(_) => None,
-            Self::Process(stat) => Some(stat.pid as u32),
+            Self::Command(_) => Scope::NextChild,
+            Self::Process(stat) => Scope::Process(stat.pid as u32),
+            Self::Machine => Scope::Machine,
         }
     }
 
@@ -61,6 +78,7 @@ impl Target {
                 .ok_or_log(format_args!("read /proc/{}/cmdline", stat.pid))
                 .filter(|words| !words.is_empty())
                 .unwrap_or_else(|| vec![stat.comm.clone()]),
+            Self::Machine => Vec::new(),
         }
     }
 
@@ -69,6 +87,7 @@ impl Target {
         match self {
             Self::Command(command) => Running::spawn(command),
             Self::Process(stat) => Ok(Running::attach(stat)),
+            Self::Machine => Ok(Running::machine()),
         }
     }
 }

@@ -15,13 +15,17 @@ pub struct CpuTime {
     pub system: u64,
 }
 
+pub fn all_processes() -> impl Iterator<Item = Stat> {
+    let all = procfs::process::all_processes().ok_or_log("list the processes in /proc").into_iter().flatten();
+    all.filter_map(|process| process.ok()?.stat().ok())
+}
+
 /// The process `root` and its descendants, with each parent before its children. The subtrees of the `excluded`
 /// processes are left out, and so is that of callsite unless callsite is the root.
 pub fn subtree(root: u32, excluded: &[i32]) -> Vec<Stat> {
     let mut children = FxHashMap::<i32, Vec<Stat>>::default();
     let mut subtree = Vec::new();
-    let all = procfs::process::all_processes().ok_or_log("list the processes in /proc").into_iter().flatten();
-    for stat in all.filter_map(|process| process.ok()?.stat().ok()) {
+    for stat in all_processes() {
         if stat.pid as u32 == root {
             subtree.push(stat);
         } else if stat.pid as u32 != std::process::id() && !excluded.contains(&stat.pid) {
@@ -51,6 +55,13 @@ pub fn cpu_time(processes: &[Stat]) -> CpuTime {
     CpuTime { user: user * nanoseconds_per_tick, system: system * nanoseconds_per_tick }
 }
 
+/// For each thread of these processes, the nanoseconds that it has waited for a CPU.
+pub fn run_delays(processes: &[Stat]) -> impl Iterator<Item = (i32, u64)> {
+    let tasks =
+        processes.iter().filter_map(|stat| Process::new(stat.pid).and_then(|process| process.tasks()).ok());
+    tasks.flatten().flatten().filter_map(|task| Some((task.tid, task.schedstat().ok()?.run_delay)))
+}
+
 fn threads_of(pid: i32) -> impl Iterator<Item = Task> {
     let tasks = Process::new(pid)
         .and_then(|process| process.tasks())
@@ -58,14 +69,14 @@ fn threads_of(pid: i32) -> impl Iterator<Item = Task> {
     tasks.into_iter().flatten().flatten().map(|task| Task { pid: task.pid as u32, tid: task.tid as u32 })
 }
 
-/// Yields each thread of `root` and of its descendants once. When the caller has taken them all, the threads are listed
-/// again, to find those that started while it was attaching to the others.
-pub fn threads_to_attach(root: u32) -> impl Iterator<Item = Task> {
+/// Yields each thread of the `subtree` once. When the caller has taken them all, the threads are listed again, to find
+/// those that started while it was attaching to the others.
+pub fn threads_to_attach(root: u32, excluded: &[i32]) -> impl Iterator<Item = Task> {
     const MAX_LISTINGS: usize = 8;
     let mut seen = FxHashSet::default();
     let list_unseen = move || {
         let mut unseen = Vec::new();
-        for task in subtree(root, &[]).into_iter().flat_map(|stat| threads_of(stat.pid)) {
+        for task in subtree(root, excluded).into_iter().flat_map(|stat| threads_of(stat.pid)) {
             if seen.insert(task) {
                 unseen.push(task);
             }
@@ -75,11 +86,11 @@ pub fn threads_to_attach(root: u32) -> impl Iterator<Item = Task> {
     std::iter::from_fn(list_unseen).take(MAX_LISTINGS).flatten()
 }
 
-/// Synthesizes the side-band events that describe `root` and its descendants as they are now: their programs, their
-/// mappings and the names of their threads.
-pub fn snapshot(root: u32) -> Vec<Event> {
+/// Synthesizes the side-band events that describe these processes as they are now: their programs, their mappings and
+/// the names of their threads.
+pub fn snapshot(processes: impl IntoIterator<Item = Stat>) -> Vec<Event> {
     let mut events = Vec::new();
-    for stat in subtree(root, &[]) {
+    for stat in processes {
         let tasks: Vec<Task> = threads_of(stat.pid).collect();
         events.push(Event::Exec { pid: stat.pid as u32, name: stat.comm });
         if let Some(mappings) = tasks.iter().find_map(|task| mappings(*task)) {
@@ -116,6 +127,10 @@ fn parse_mapping(task: Task, line: &[u8]) -> Option<Mapping> {
     let hexadecimal = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = range.split_once('-').filter(|_| permissions.contains('x'))?;
     let name = fields.next().unwrap_or_default().trim_ascii_start();
+    // No instruction ever runs in this page. As anonymous memory, it would make every process look as if it had a JIT.
+    if name == b"[vsyscall]" {
+        return None;
+    }
     Some(Mapping {
         task,
         range: ProcessAddress(hexadecimal(start)?)..ProcessAddress(hexadecimal(end)?),

@@ -10,6 +10,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use procfs::process::Stat;
+use procfs::{CurrentSI, KernelStats};
+use rustc_hash::FxHashMap;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
@@ -28,6 +30,8 @@ pub struct Running {
     started: Instant,
     /// The CPU time that had been used before the run began, and so does not belong to it.
     cpu_time_before: CpuTime,
+    /// How long each thread had waited for a CPU at the latest measurement, by thread ID.
+    run_delays: FxHashMap<i32, u64>,
     /// The latest measurement.
     usage: Usage,
     /// While the ptrace sampler runs, its thread reaps callsite's children and reports their exits here.
@@ -44,6 +48,7 @@ enum Kind {
     },
     /// The process was already running.
     Attached(Box<Stat>),
+    Machine,
 }
 
 impl Running {
@@ -59,17 +64,31 @@ impl Running {
 
     pub(super) fn attach(stat: &Stat) -> Self {
         let started = Instant::now();
-        let cpu_time_before = process_tree::cpu_time(&process_tree::subtree(stat.pid as u32, &[]));
-        Self::new(Kind::Attached(Box::new(stat.clone())), started, cpu_time_before)
+        let processes = process_tree::subtree(stat.pid as u32, &[]);
+        Self {
+            run_delays: process_tree::run_delays(&processes).collect(),
+            ..Self::new(Kind::Attached(Box::new(stat.clone())), started, process_tree::cpu_time(&processes))
+        }
+    }
+
+    pub(super) fn machine() -> Self {
+        Self::new(Kind::Machine, Instant::now(), machine_cpu_time())
     }
 
     fn new(kind: Kind, started: Instant, cpu_time_before: CpuTime) -> Self {
-        Self { kind, started, cpu_time_before, usage: Usage::default(), tracer_exits: None }
+        Self {
+            kind,
+            started,
+            cpu_time_before,
+            run_delays: FxHashMap::default(),
+            usage: Usage::default(),
+            tracer_exits: None,
+        }
     }
 
-    /// The ID of the program, if callsite started it.
-    pub(crate) fn child(&self) -> Option<u32> {
-        if let Kind::Child { pid, .. } = self.kind { Some(pid) } else { None }
+    /// The ID of the program if callsite started it, and those of callsite's other descendants.
+    pub(crate) fn child(&self) -> Option<(u32, &[i32])> {
+        if let Kind::Child { pid, unrelated, .. } = &self.kind { Some((*pid, unrelated)) } else { None }
     }
 
     pub(crate) fn is_child(&self) -> bool {
@@ -83,6 +102,7 @@ impl Running {
     /// The exit status as a shell gives it, once the program has exited. That of an attached process is always 0.
     pub(crate) fn exit_status(&mut self) -> Option<u8> {
         match &mut self.kind {
+            Kind::Machine => None,
             Kind::Attached(stat) => (!process_tree::is_alive(stat)).then_some(0),
             Kind::Child { pid, exit_status, .. } => {
                 while let Some(exit) = next_exit(self.tracer_exits.as_ref()) {
@@ -97,20 +117,35 @@ impl Running {
         }
     }
 
-    /// The processes that are being recorded.
+    /// The program and its descendants. A recording of the whole machine has no program.
     pub(crate) fn processes(&self) -> Vec<Stat> {
         match &self.kind {
             Kind::Child { unrelated, .. } => descendants(unrelated),
+            Kind::Machine => Vec::new(),
             Kind::Attached(stat) => process_tree::subtree(stat.pid as u32, &[]),
         }
+    }
+
+    /// Those of the processes that have not exited.
+    pub(crate) fn living_processes(&self) -> Vec<Stat> {
+        self.processes().into_iter().filter(process_tree::is_alive).collect()
     }
 
     /// Measures the time that the run has taken so far.
     pub(crate) fn usage(&mut self) -> Usage {
         self.usage.wall_nanoseconds = self.elapsed().as_nanos() as u64;
         // In this order, a process that is reaped between the two readings is not counted twice.
-        let reaped = if self.is_child() { reaped_cpu_time() } else { CpuTime::default() };
-        let living = process_tree::cpu_time(&self.processes());
+        let reaped = match self.kind {
+            Kind::Child { .. } => reaped_cpu_time(),
+            Kind::Attached(_) => CpuTime::default(),
+            Kind::Machine => machine_cpu_time(),
+        };
+        let processes = self.processes();
+        let living = process_tree::cpu_time(&processes);
+        let earlier = std::mem::replace(&mut self.run_delays, process_tree::run_delays(&processes).collect());
+        for (tid, delay) in &self.run_delays {
+            self.usage.runnable_nanoseconds += delay.saturating_sub(earlier.get(tid).copied().unwrap_or(0));
+        }
         let user = (living.user + reaped.user).saturating_sub(self.cpu_time_before.user);
         let system = (living.system + reaped.system).saturating_sub(self.cpu_time_before.system);
         // The time of a process that has gone can no longer be read, so the earlier measurement stands.
@@ -160,6 +195,17 @@ fn reaped_cpu_time() -> CpuTime {
         user: usage.user_time().num_nanoseconds() as u64,
         system: usage.system_time().num_nanoseconds() as u64,
     })
+}
+
+/// The time that all CPUs have been busy since the machine started.
+fn machine_cpu_time() -> CpuTime {
+    let Some(stats) = KernelStats::current().ok_or_log("read /proc/stat") else { return CpuTime::default() };
+    let total = stats.total;
+    let interrupts = total.irq_duration().unwrap_or_default() + total.softirq_duration().unwrap_or_default();
+    CpuTime {
+        user: (total.user_duration() + total.nice_duration()).as_nanos() as u64,
+        system: (total.system_duration() + interrupts).as_nanos() as u64,
+    }
 }
 
 /// Takes the next exit from the tracer or, if there is no tracer any more, from the kernel.

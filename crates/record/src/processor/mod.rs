@@ -1,19 +1,21 @@
 //! Building a recording from events. The processor follows processes and their mappings, unwinds each sample, and
 //! then drops the sample's copy of the stack.
 
+mod deep_stacks;
 pub(crate) mod locations;
 pub(crate) mod mapped_files;
 mod mappings;
 mod modules;
 mod processes;
+mod stopped;
 
 use crate::events::{
     Backing, Callers, Event, KERNEL_PID, Mapping, StoppedThread, Task, Unwinder, UnwoundSample,
 };
 use crate::unwind::call_chain::{follow, follow_after_switch};
 use crate::unwind::skid;
-use crate::unwind::{Code, FrameAddress, FrameSizes, Memory, Unwound, unwind, unwind_from};
-use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER, WORD};
+use crate::unwind::{Code, FrameAddress, FrameSizes, Unwound, unwind};
+use callsite_binary::arch::INSTRUCTION_POINTER;
 use callsite_binary::{Lookup, SymbolSource};
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
@@ -165,50 +167,15 @@ impl SampleProcessor {
             Callers::None => StackEnd::Complete,
         };
         let crate::events::Sample { time, event, weight, .. } = *sample;
-        let stack = self.stack_ending_in(end);
+        let stack = self.intern_stack(Caller::None(end));
         let cpu_mode = if sample.kernel.is_empty() { CpuMode::User } else { CpuMode::Kernel };
         self.add(UnwoundSample { task, time, event, stack, count: 1, weight }, cpu_mode);
     }
 
-    /// Unwinds a stopped thread by reading its memory. If `wanted` rejects the way that the stack ends, the stack is not
-    /// added to the recording, and its end is returned as the error.
-    pub fn unwind(
-        &mut self,
-        stopped: &StoppedThread,
-        wanted: &dyn Fn(StackEnd) -> bool,
-    ) -> Result<StackId, StackEnd> {
-        let Self { recording, cache, modules, locations, frame_sizes, .. } = self;
-        let mut code = ProcessCode {
-            mappings: &self.processes.get(stopped.task.pid).mappings,
-            cache,
-            modules,
-            recording,
-        };
-        let (memory, registers) = (Memory::Live(stopped.memory), stopped.registers.unwrap_or_default());
-        locations.clear();
-        let end =
-            match unwind_from(stopped.address, registers, &memory, Some(frame_sizes), &mut code, locations) {
-                Unwound::End(end) => end,
-                Unwound::StackSwitch { frame_pointers } => {
-                    let chain = memory.frame_pointers(registers.get(FRAME_POINTER)).skip(frame_pointers);
-                    let returns = chain.map_while(|pointer| {
-                        memory.word(pointer.wrapping_add_signed(WORD)).ok().map(ProcessAddress)
-                    });
-                    follow_after_switch(&Vec::from_iter(returns), &mut code, locations)
-                }
-            };
-        if !wanted(end) {
-            return Err(end);
-        }
-        if let Some(wait) = stopped.wait {
-            locations.insert(0, code.waiting_in(wait));
-        }
-        Ok(self.stack_ending_in(end))
-    }
-
-    /// Interns the stack that `self.locations` holds. That is never empty, since the sampled instruction has a location.
-    fn stack_ending_in(&mut self, end: StackEnd) -> StackId {
-        let (mut caller, mut innermost) = (Caller::None(end), StackId::default());
+    /// Interns the stack that `self.locations` holds, as called from `caller`. The locations are never empty, since the
+    /// sampled instruction has one.
+    fn intern_stack(&mut self, mut caller: Caller) -> StackId {
+        let mut innermost = StackId::default();
         for &location in self.locations.iter().rev() {
             let stack = Stack { location, caller };
             innermost =
@@ -220,14 +187,16 @@ impl SampleProcessor {
 
     fn add(&mut self, sample: UnwoundSample, cpu_mode: CpuMode) {
         let UnwoundSample { task, time, event, stack, count, weight } = sample;
-        let name = self.processes.get(task.pid).thread_name(task);
-        let thread = *self.threads.entry((task, name)).or_insert_with_key(|(_, name)| {
-            self.recording.threads.push_and_get_key(Thread {
-                pid: task.pid,
-                tid: task.tid,
-                name: name.to_string(),
-            })
-        });
+        let process = self.processes.get(task.pid);
+        let thread =
+            *self.threads.entry((task, process.thread_name(task))).or_insert_with_key(|(_, name)| {
+                self.recording.threads.push_and_get_key(Thread {
+                    pid: task.pid,
+                    tid: task.tid,
+                    name: name.to_string(),
+                    process_name: process.name(task.pid).filter(|_| task.tid != task.pid).map(str::to_owned),
+                })
+            });
         self.recording.samples.push(Sample {
             stack,
             time,

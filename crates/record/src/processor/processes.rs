@@ -1,9 +1,15 @@
 //! The processes that are alive at this point of the events, with their threads and mappings.
 
+use super::deep_stacks::DeepStack;
 use super::mappings::Mappings;
 use crate::events::Task;
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
+
+/// The kernel reports a thread's exit before it has freed the thread's memory, and a recording of the whole machine
+/// samples that work. This many of the latest threads to exit are therefore remembered.
+const EXITED_THREADS_KEPT: usize = 256;
 
 #[derive(Default)]
 pub struct Process {
@@ -13,14 +19,24 @@ pub struct Process {
     pub has_program: bool,
     /// Whether the process has called `exec`, and no sample has found it in the new program yet.
     pub is_loading: bool,
+    /// The latest very deep stack of each thread that has had one, by thread ID.
+    pub deep_stacks: FxHashMap<u32, DeepStack>,
     /// The names of the process's threads, by thread ID.
     threads: FxHashMap<u32, Arc<str>>,
 }
 
 #[derive(Default)]
-pub struct Processes(FxHashMap<u32, Process>);
+pub struct Processes {
+    by_pid: FxHashMap<u32, Process>,
+    /// The threads that have exited and are not yet forgotten, oldest first.
+    exited: VecDeque<Task>,
+}
 
 impl Process {
+    pub fn name(&self, pid: u32) -> Option<&str> {
+        self.threads.get(&pid).map(|name| &**name)
+    }
+
     pub fn thread_name(&self, task: Task) -> Arc<str> {
         self.threads.get(&task.tid).or(self.threads.get(&task.pid)).cloned().unwrap_or_default()
     }
@@ -28,34 +44,56 @@ impl Process {
 
 impl Processes {
     pub fn get(&mut self, pid: u32) -> &mut Process {
-        self.0.entry(pid).or_default()
+        self.by_pid.entry(pid).or_default()
     }
 
     pub fn fork(&mut self, parent: Task, child: Task) {
+        self.forget_now(|task| task.tid == child.tid || child.pid != parent.pid && task.pid == child.pid);
         let name = self.get(parent.pid).thread_name(parent);
         if child.pid != parent.pid {
             let mappings = self.get(parent.pid).mappings.clone();
-            self.0.insert(child.pid, Process { mappings, has_program: true, ..Process::default() });
+            self.by_pid.insert(child.pid, Process { mappings, has_program: true, ..Process::default() });
         }
         self.get(child.pid).threads.insert(child.tid, name);
     }
 
     /// Whichever thread called `exec` is now the only one, under the ID of the process.
     pub fn exec(&mut self, pid: u32, name: &str) {
-        self.0.insert(pid, Process { is_loading: true, ..Process::default() });
+        self.forget_now(|task| task.pid == pid);
+        self.by_pid.insert(pid, Process { is_loading: true, ..Process::default() });
         self.name(Task { pid, tid: pid }, name);
     }
 
     pub fn name(&mut self, task: Task, name: &str) {
+        self.forget_now(|exited| exited.tid == task.tid && exited.pid != task.pid);
+        self.exited.retain(|exited| *exited != task);
         self.get(task.pid).threads.insert(task.tid, name.into());
     }
 
-    /// A process is forgotten when its last thread exits, which need not be the main thread.
     pub fn exit(&mut self, task: Task) {
-        let threads = &mut self.get(task.pid).threads;
+        self.exited.push_back(task);
+        if self.exited.len() > EXITED_THREADS_KEPT
+            && let Some(oldest) = self.exited.pop_front()
+        {
+            self.forget(oldest);
+        }
+    }
+
+    /// Forgets the threads that have exited and whose IDs are about to be used again.
+    fn forget_now(&mut self, is_reused: impl Fn(Task) -> bool) {
+        while let Some(index) = self.exited.iter().position(|task| is_reused(*task)) {
+            self.forget(self.exited[index]);
+            self.exited.remove(index);
+        }
+    }
+
+    /// A process is forgotten with its last thread, which need not be the main thread.
+    fn forget(&mut self, task: Task) {
+        let Process { threads, deep_stacks, .. } = self.get(task.pid);
+        deep_stacks.remove(&task.tid);
         threads.remove(&task.tid);
         if threads.is_empty() {
-            self.0.remove(&task.pid);
+            self.by_pid.remove(&task.pid);
         }
     }
 }

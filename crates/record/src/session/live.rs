@@ -5,10 +5,10 @@
 //! program.
 
 use super::runs::Runs;
-use super::watch::Ending;
+use super::watch::{Ending, Until, Update};
 use crate::events::queue::{Receiver, queue};
 use crate::process::signals::Signals;
-use crate::process::{Running, Target};
+use crate::process::{Running, Scope, Target};
 use crate::processor::mapped_files::Provenance;
 use crate::processor::{SampleProcessor, SharedProcessor};
 use crate::sources::sampler::Sampler;
@@ -44,8 +44,7 @@ pub struct Options {
     pub output: PathBuf,
     /// How many times to run the program.
     pub runs: u32,
-    /// The time limit for each run.
-    pub duration: Option<Duration>,
+    pub until: Until,
     pub lookup: Arc<Lookup>,
     pub sources: SourceSearch,
     pub remarks: Records,
@@ -83,29 +82,29 @@ impl UnsavedProfile {
 
 /// Checks that the kernel allows these settings and that the output can be written, without recording anything.
 pub fn check(settings: &Settings, output: &Path) -> Result<()> {
-    Sampler::open(settings, None)?;
+    Sampler::open(settings, Scope::NextChild)?;
     Output::check(output)
 }
 
 /// Records the target until it exits or the recording is stopped. An error means that the program was never started.
-///
-/// `on_progress` is called regularly, and with `None` just before callsite is suspended.
 pub fn record(
     target: Target,
     options: Options,
     signals: &Signals,
-    mut on_progress: impl FnMut(Option<Progress>),
+    mut on_update: impl FnMut(Update<Progress>),
 ) -> Result<Outcome> {
-    let (sampler, metadata) = Sampler::open(&options.settings, target.pid())?;
+    let scope = target.scope();
+    let (sampler, metadata) = Sampler::open(&options.settings, scope)?;
     let metadata = Metadata {
         command: target.command_line(),
-        pid: target.pid(),
+        pid: scope.pid(),
+        is_system_wide: scope == Scope::Machine,
         source_withheld: options.sources.is_withheld,
         started: UNIX_EPOCH.elapsed().ok().map(|time| time.as_nanos() as u64),
         ..metadata
     };
     // A perf map that is older than the program was left by an earlier process with the same PID.
-    let since = if metadata.pid.is_some() { UNIX_EPOCH } else { SystemTime::now() - FILE_TIME_TOLERANCE };
+    let since = if scope != Scope::NextChild { UNIX_EPOCH } else { SystemTime::now() - FILE_TIME_TOLERANCE };
     let processor = SampleProcessor::new(metadata, options.lookup.clone(), Provenance::Live { since });
     let (output, renamed_files) = Output::create(&options.output, processor.recording())?;
     let processor = SharedProcessor::new(processor);
@@ -114,7 +113,7 @@ pub fn record(
         target,
         settings: &options.settings,
         count: options.runs,
-        duration: options.duration,
+        until: options.until,
         signals,
         events: sampler.sender(sender, processor.clone()),
     };
@@ -134,13 +133,17 @@ pub fn record(
     thread::scope(|scope| {
         let processing = scope.spawn(|| process_events(processor, receiver, output, feed, &counts, cores));
         let symbolizing = scope.spawn(move || symbolize_batches(batches, options.sources, has_ended, cores));
-        let (running, ending) = runs.finish(first_run, |number, elapsed| {
+        let (running, ending) = runs.finish(first_run, |number, update| {
             let run = (options.runs > 1).then_some((number, options.runs));
-            on_progress(elapsed.map(|elapsed| Progress {
-                run,
-                elapsed,
-                ..counts.lock().map(|counts| *counts).unwrap_or_default()
-            }));
+            on_update(match update {
+                Update::Progress(elapsed) => Update::Progress(Progress {
+                    run,
+                    elapsed,
+                    ..counts.lock().map(|counts| *counts).unwrap_or_default()
+                }),
+                Update::Suspending => Update::Suspending,
+                Update::SlowExit => Update::SlowExit,
+            });
         });
         has_ended.store(true, Relaxed);
         // The symbolizer may be downloading from a debuginfod server, and an interrupt cancels that.

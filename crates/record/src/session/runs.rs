@@ -1,11 +1,11 @@
 //! Running the program once, or several times in a row for `--repeat`.
 
 use super::shutdown::shut_down;
-use super::watch::{Ending, watch};
+use super::watch::{Ending, Until, Update, watch};
 use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::process::signals::Signals;
-use crate::process::{Running, Target};
+use crate::process::{Running, Scope, Target};
 use crate::sources::sampler::{Sampler, Sampling};
 use crate::sources::settings::Settings;
 use anyhow::Result;
@@ -21,8 +21,7 @@ pub struct Runs<'a> {
     pub target: Target,
     pub settings: &'a Settings,
     pub count: u32,
-    /// The time limit for each run.
-    pub duration: Option<Duration>,
+    pub until: Until,
     pub signals: &'a Signals,
     pub events: Sender,
 }
@@ -78,7 +77,7 @@ impl Runs<'_> {
         }
     }
 
-    /// Waits for the first run, and does all the others. `on_progress` gets the number of the run, counting from 1, and
+    /// Waits for the first run, and does all the others. `on_update` gets the number of the run, counting from 1, and
     /// what `watch` reports.
     ///
     /// Returns the program of the last run, which may still be running. If it has exited, the status is the first one
@@ -86,9 +85,12 @@ impl Runs<'_> {
     pub fn finish(
         mut self,
         mut run: Run,
-        mut on_progress: impl FnMut(u32, Option<Duration>),
+        mut on_update: impl FnMut(u32, Update<Duration>),
     ) -> (Running, Ending) {
-        if self.count > 1 && self.target.pid().is_none() && matches!(run.stdin, StdinState::PipeWithData) {
+        if self.count > 1
+            && self.target.scope() == Scope::NextChild
+            && matches!(run.stdin, StdinState::PipeWithData)
+        {
             self.note(
                 "Standard input is a pipe, so the input that one run read was missing in the next. \
                  Redirect it from a file instead."
@@ -99,8 +101,8 @@ impl Runs<'_> {
         let (running, ending) = loop {
             let number = statuses.len() as u32 + 1;
             let Run { sampling, mut running, stdin } = run;
-            let report = |elapsed| on_progress(number, elapsed);
-            let ending = watch(&mut running, self.signals, self.duration, &self.events, report);
+            let report = |update| on_update(number, update);
+            let ending = watch(&mut running, self.signals, self.until, &self.events, report);
             sampling.stop();
             statuses.push(if let Ending::Exited(status) = ending { status } else { 0 });
             if self.count > 1 && self.was_cut_short(ending) {
@@ -110,7 +112,7 @@ impl Runs<'_> {
             if number == self.count {
                 break (running, ending);
             }
-            shut_down(&mut running, ending, self.signals, || ());
+            shut_down(&mut running, ending, self.signals);
             stdin.rewind();
             run = match self.start_next() {
                 Ok(next) => next,
@@ -133,7 +135,7 @@ impl Runs<'_> {
 
     fn start_next(&mut self) -> Result<Run> {
         self.events.send(vec![Event::NextRun]);
-        let (sampler, _) = Sampler::open(self.settings, self.target.pid())?;
+        let (sampler, _) = Sampler::open(self.settings, self.target.scope())?;
         self.start(sampler)
     }
 
@@ -146,7 +148,7 @@ impl Runs<'_> {
                 // Ctrl-C can end the program before callsite has seen its own signal, so check for one now.
                 let was_interrupted = self.signals.wait(Duration::ZERO).is_some();
                 // A process that callsite attached to cannot be started again.
-                was_interrupted || self.target.pid().is_some()
+                was_interrupted || self.target.scope() != Scope::NextChild
             }
         }
     }

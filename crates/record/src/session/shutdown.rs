@@ -1,11 +1,11 @@
-//! Ending a program that callsite started and that is still running when the recording stops.
+//! Ending a program that callsite started, after an interrupt or when the recording stops.
 
 use super::watch::{Ending, POLL_INTERVAL};
 use crate::process::signals::{Interrupt, Signals};
 use crate::process::{Running, process_tree};
 use callsite_profile::logging::LogError;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgrp};
 use procfs::process::Stat;
 use std::time::{Duration, Instant};
 
@@ -19,80 +19,71 @@ const TERMINATION_GRACE: Duration = Duration::from_secs(5);
 /// The status that a shell reports for a process that SIGKILL ended.
 const KILLED_STATUS: u8 = 128 + Signal::SIGKILL as u8;
 
-/// Ends the program and its descendants, if it is still running, and returns the status that callsite should exit with.
-/// A process that callsite attached to is left alone. `on_slow_exit` is called if the program is slow to react to the
-/// user's interrupt.
-pub fn shut_down(
-    running: &mut Running,
-    ending: Ending,
-    signals: &Signals,
-    on_slow_exit: impl FnOnce(),
-) -> u8 {
-    let interrupt = match ending {
-        Ending::Exited(status) => return status,
-        _ if !running.is_child() => return 0,
-        Ending::TimeUp => None,
-        Ending::Interrupted(interrupt) => Some(interrupt),
-    };
-    let processes = running.processes();
-    let exit = match interrupt {
-        Some(interrupt) => forward_interrupt(running, &processes, interrupt, signals, on_slow_exit),
-        None => {
-            signal_all(&processes, Signal::SIGTERM);
-            wait_for_exit(running, signals, TERMINATION_GRACE)
-        }
-    };
-    let status = match exit {
-        Ok(status) => status,
-        Err(StillRunning::TimedOut | StillRunning::Interrupted) => {
-            signal_all(&processes, Signal::SIGKILL);
-            wait_for_exit(running, signals, TERMINATION_GRACE).unwrap_or(KILLED_STATUS)
-        }
-    };
-    // A program that is stopped at the end of `--duration` has not failed.
-    if interrupt.is_some() { status } else { 0 }
-}
-
-/// Makes sure that the program gets the signal that interrupted callsite, and waits for it to exit.
-fn forward_interrupt(
-    running: &mut Running,
-    processes: &[Stat],
+/// The first signal that asked callsite to stop, while the program reacts to it.
+pub struct Interruption {
     interrupt: Interrupt,
-    signals: &Signals,
-    on_slow_exit: impl FnOnce(),
-) -> Result<u8, StillRunning> {
-    if let Ok(status) = wait_for_exit(running, signals, GROUP_SIGNAL_GRACE) {
-        return Ok(status);
+    received: Instant,
+    is_forwarded: bool,
+    is_reported: bool,
+}
+
+impl Interruption {
+    pub fn new(interrupt: Interrupt) -> Self {
+        Self { interrupt, received: Instant::now(), is_forwarded: false, is_reported: false }
     }
-    // A terminal sends its signal to the whole foreground process group, so the program has had that one already.
-    if !interrupt.from_terminal {
-        signal_all(processes, interrupt.signal);
-    }
-    match wait_for_exit(running, signals, SILENT_WAIT) {
-        Err(StillRunning::TimedOut) => {
-            on_slow_exit();
-            // A program may need a long time to shut down cleanly, so only another interrupt ends this wait.
-            wait_for_exit(running, signals, Duration::MAX)
+
+    /// Makes sure in time that the program gets the signal, and calls `on_slow_exit` once if it is slow to react.
+    pub fn advance(&mut self, running: &mut Running, on_slow_exit: impl FnOnce()) {
+        if !self.is_forwarded && self.received.elapsed() >= GROUP_SIGNAL_GRACE {
+            self.is_forwarded = true;
+            let mut processes = running.processes();
+            // A terminal signals its whole foreground group. Other groups are the program's concern while it lives.
+            if self.interrupt.from_terminal {
+                let has_exited = running.exit_status().is_some();
+                processes.retain(|process| has_exited && process.pgrp != getpgrp().as_raw());
+            }
+            signal_all(&processes, self.interrupt.signal);
         }
-        result => result,
+        if !self.is_reported && self.received.elapsed() >= SILENT_WAIT {
+            self.is_reported = true;
+            on_slow_exit();
+        }
     }
 }
 
-/// The reason why a wait ended before the program did.
-enum StillRunning {
-    TimedOut,
-    Interrupted,
+/// Ends the program and its descendants, if it is still running, and returns the status that callsite should exit with.
+/// A process that callsite attached to is left alone.
+pub fn shut_down(running: &mut Running, ending: Ending, signals: &Signals) -> u8 {
+    let kill_all = |running: &mut Running, processes: &[Stat]| {
+        signal_all(processes, Signal::SIGKILL);
+        wait_for_exit(running, signals).unwrap_or(KILLED_STATUS)
+    };
+    match ending {
+        Ending::Exited(status) | Ending::Interrupted(Some(status)) => status,
+        _ if !running.is_child() => 0,
+        Ending::Interrupted(None) => kill_all(running, &running.processes()),
+        Ending::TimeUp => {
+            let processes = running.processes();
+            signal_all(&processes, Signal::SIGTERM);
+            if wait_for_exit(running, signals).is_none() {
+                kill_all(running, &processes);
+            }
+            // A program that is stopped at the end of `--duration` has not failed.
+            0
+        }
+    }
 }
 
-fn wait_for_exit(running: &mut Running, signals: &Signals, timeout: Duration) -> Result<u8, StillRunning> {
+/// Returns the program's status, unless `TERMINATION_GRACE` passes or callsite is interrupted first.
+fn wait_for_exit(running: &mut Running, signals: &Signals) -> Option<u8> {
     let started = Instant::now();
     loop {
         if let Some(status) = running.exit_status() {
-            return Ok(status);
+            return Some(status);
         }
-        let remaining = timeout.checked_sub(started.elapsed()).ok_or(StillRunning::TimedOut)?;
+        let remaining = TERMINATION_GRACE.checked_sub(started.elapsed())?;
         if signals.wait(remaining.min(POLL_INTERVAL)).is_some() {
-            return Err(StillRunning::Interrupted);
+            return None;
         }
     }
 }

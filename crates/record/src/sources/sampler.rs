@@ -4,7 +4,7 @@ use super::settings::{Method, Settings};
 use super::{perf_events, ptrace};
 use crate::events::Unwinder;
 use crate::events::queue::Sender;
-use crate::process::Running;
+use crate::process::{Running, Scope};
 use anyhow::{Result, bail, ensure};
 use callsite_profile::{Metadata, WALL_CLOCK};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub fn choose_sampler(
     settings: &mut Settings,
     requested: Option<Method>,
-    pid: Option<u32>,
+    scope: Scope,
 ) -> Result<Option<String>> {
     let has_wall = settings.events.iter().any(|event| event == WALL_CLOCK);
     ensure!(
@@ -22,14 +22,18 @@ pub fn choose_sampler(
         "perf events see only threads that run, so --wall needs --sampler ptrace"
     );
     settings.method = requested.unwrap_or(if has_wall { Method::Ptrace } else { Method::Perf });
-    if requested.is_some() || has_wall {
+    ensure!(
+        scope != Scope::Machine || settings.method == Method::Perf,
+        "--all needs perf events, so it works with neither --wall nor --sampler ptrace"
+    );
+    if requested.is_some() || has_wall || scope == Scope::Machine {
         return Ok(None);
     }
     let Err(refusal) = perf_events::probe() else { return Ok(None) };
     if let Some(event) = ptrace::first_lacking(settings) {
         bail!("{event} needs perf events, and {refusal}");
     }
-    if let Err(ptrace_refusal) = ptrace::probe(pid) {
+    if let Err(ptrace_refusal) = ptrace::probe(scope.pid()) {
         bail!("there is no way to sample here.\nPerf events: {refusal}.\nptrace: {ptrace_refusal}");
     }
     settings.method = Method::Ptrace;
@@ -52,13 +56,12 @@ pub enum Sampling {
 }
 
 impl Sampler {
-    /// Prepares to sample the process `pid` with its descendants or, without one, the program that
-    /// this thread starts next. The metadata describes the events that will be sampled.
-    pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, Metadata)> {
+    /// Prepares to sample. The metadata describes the events that will be sampled.
+    pub fn open(settings: &Settings, scope: Scope) -> Result<(Self, Metadata)> {
         match settings.method {
-            Method::Perf => perf_events::Sampler::open(settings, pid)
+            Method::Perf => perf_events::Sampler::open(settings, scope)
                 .map(|(sampler, metadata)| (Self::Perf(sampler.into()), metadata)),
-            Method::Ptrace => ptrace::Sampler::open(settings, pid)
+            Method::Ptrace => ptrace::Sampler::open(settings, scope.pid())
                 .map(|(sampler, metadata)| (Self::Ptrace(sampler), metadata)),
         }
     }

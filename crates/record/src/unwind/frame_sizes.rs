@@ -4,6 +4,7 @@
 //! distance between the two is fixed, so it can be learnt from the stacks whose registers are all known.
 
 use callsite_binary::arch::{FRAME_POINTER, Registers, STACK_POINTER};
+use callsite_binary::{Cfa, Step};
 use callsite_profile::LocationId;
 use rustc_hash::FxHashMap;
 
@@ -14,8 +15,11 @@ pub struct FrameSizes(FxHashMap<LocationId, Option<u64>>);
 
 impl FrameSizes {
     /// Notes the size of the frame if the frame pointer is known. Otherwise sets the frame pointer from the noted size.
-    pub(super) fn observe_or_restore(&mut self, location: LocationId, registers: &mut Registers) {
-        let Some(stack_pointer) = registers.get(STACK_POINTER) else { return };
+    pub fn observe_or_restore(&mut self, location: LocationId, step: &Step, registers: &mut Registers) {
+        let (Cfa::Offset(FRAME_POINTER, _), Some(stack_pointer)) = (&step.cfa, registers.get(STACK_POINTER))
+        else {
+            return;
+        };
         if let Some(frame_pointer) = registers.get(FRAME_POINTER) {
             let size = Some(frame_pointer.wrapping_sub(stack_pointer));
             let known = self.0.entry(location).or_insert(size);

@@ -16,6 +16,7 @@ use callsite_binary::{Cfa, RegisterRule, Rule, Step};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
 use expression::evaluate;
+use std::ops::ControlFlow;
 
 const UNUSABLE_RULE: StackEnd = StackEnd::Broken(UnwindError::UnusableRule);
 
@@ -50,15 +51,22 @@ pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<Locatio
     // A counter's interrupt can arrive late, when the thread is in the kernel. The sample's address is then the
     // kernel's, but its registers are still those of user space.
     let address = registers.get(INSTRUCTION_POINTER).map_or(sample.address, ProcessAddress);
-    unwind_from(address, registers, &Memory::copied_by(sample), None, code, locations)
+    unwind_from(address, registers, &Memory::copied_by(sample), visit_none, code, locations)
+}
+
+/// The `visit` for an unwinding that needs no help, and goes on to the end.
+fn visit_none(_: LocationId, _: &Step, _: &mut Registers) -> ControlFlow<StackEnd> {
+    ControlFlow::Continue(())
 }
 
 /// Unwinds from an instruction and its registers, and adds the frames to `locations`, innermost first.
+///
+/// `visit` sees each frame before its rule is applied. It may supply a missing register, or end the stack there.
 pub fn unwind_from(
     address: ProcessAddress,
     mut registers: Registers,
     stack: &Memory,
-    mut frame_sizes: Option<&mut FrameSizes>,
+    mut visit: impl FnMut(LocationId, &Step, &mut Registers) -> ControlFlow<StackEnd>,
     code: &mut impl Code,
     locations: &mut Vec<LocationId>,
 ) -> Unwound {
@@ -84,8 +92,8 @@ pub fn unwind_from(
             }
             Rule::End(end) => return Unwound::End(*end),
         };
-        if let (Some(frame_sizes), Cfa::Offset(FRAME_POINTER, _)) = (&mut frame_sizes, &step.cfa) {
-            frame_sizes.observe_or_restore(location, &mut registers);
+        if let ControlFlow::Break(end) = visit(location, step, &mut registers) {
+            return Unwound::End(end);
         }
         let was_interrupted = matches!(frame_address, FrameAddress::Instruction(_));
         registers = match caller_registers(step, &registers, stack, was_interrupted) {

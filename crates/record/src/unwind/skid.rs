@@ -8,7 +8,7 @@
 //! So the stack is unwound from an address that fits the registers, and the noted address is put on top afterwards.
 
 use super::call_chain::follow_after_switch;
-use super::{Code, FrameAddress, Memory, Unwound, unwind_from};
+use super::{Code, FrameAddress, Memory, Unwound, unwind_from, visit_none};
 use crate::events::Sample;
 use crate::processor::locations::ProcessCode;
 use callsite_binary::CallSearch;
@@ -55,7 +55,7 @@ pub fn unwind_precise(
         [at_interrupt, just_after, Some((sample.address, registers))].into_iter().flatten()
     {
         stack.clear();
-        let end = match unwind_from(address, registers, &memory, None, code, &mut stack) {
+        let end = match unwind_from(address, registers, &memory, visit_none, code, &mut stack) {
             Unwound::End(end) => end,
             Unwound::StackSwitch { frame_pointers } => {
                 follow_after_switch(chain.get(frame_pointers + 1..).unwrap_or_default(), code, &mut stack)

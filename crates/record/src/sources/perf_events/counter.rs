@@ -16,6 +16,9 @@ enum ReadField {
     Lost = 2,
 }
 
+/// The `tid` of an event that covers every thread on its CPU. The kernel reads it as -1.
+pub const ALL_THREADS: u32 = u32::MAX;
+
 pub struct Counter(File);
 
 fn checked(result: i32) -> io::Result<i32> {

@@ -31,6 +31,17 @@ pub fn explain(error: io::Error, pid: Option<u32>) -> anyhow::Error {
     anyhow!("{}", message(&error, &circumstances))
 }
 
+/// Does what `explain` does, for an event that covers the whole machine, when events for one program are allowed.
+pub fn explain_system_wide(error: io::Error) -> anyhow::Error {
+    if error.kind() != io::ErrorKind::PermissionDenied {
+        return explain(error, None);
+    }
+    anyhow!(
+        "the kernel does not let this user record the whole machine. --all needs root, the capability CAP_PERFMON, \
+         or a kernel.perf_event_paranoid of 0 or less"
+    )
+}
+
 fn message(error: &io::Error, circumstances: &RefusalContext) -> String {
     const SYSCTL_COMMAND: &str = "`sudo sysctl kernel.perf_event_paranoid=2`";
     const CONTAINER_ADVICE: &str =

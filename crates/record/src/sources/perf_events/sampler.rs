@@ -1,7 +1,7 @@
 //! Opening the perf events of a recording, and starting and stopping them.
 
 use super::catalogue::{self, EventSpec};
-use super::counter::Counter;
+use super::counter::{ALL_THREADS, Counter};
 use super::decode::Decoder;
 use super::drain::Drain;
 use super::kernel::KernelAccess;
@@ -12,7 +12,7 @@ use super::topology::{Topology, max_precise_ip};
 use super::{attr, refusal};
 use crate::events::Event;
 use crate::events::queue::Sender;
-use crate::process::process_tree;
+use crate::process::{Scope, process_tree};
 use crate::sources::settings::{Rate, Settings};
 use anyhow::{Context, Result, ensure};
 use callsite_profile::logging::LogError;
@@ -49,8 +49,7 @@ pub struct Sampler {
     /// The layout of each sampling counter's records, by the counter's ID.
     layouts: FxHashMap<u64, Layout>,
     kernel: KernelAccess,
-    /// The process to attach to, or `None` if callsite starts the program.
-    pid: Option<u32>,
+    scope: Scope,
 }
 
 /// One event of the profile, with the counters that sample it.
@@ -87,9 +86,8 @@ pub fn probe() -> Result<()> {
 }
 
 impl Sampler {
-    /// Opens the events for the process `pid` and its descendants or, without a `pid`, for the program that this thread
-    /// starts next. The metadata describes the events.
-    pub fn open(settings: &Settings, pid: Option<u32>) -> Result<(Self, Metadata)> {
+    /// Opens the events. The metadata describes them.
+    pub fn open(settings: &Settings, scope: Scope) -> Result<(Self, Metadata)> {
         let topology = Topology::read(Path::new("/sys/devices"))?;
         let cpus = Vec::from_iter(topology.cpus.iter().map(|cpu| cpu.number));
         let explain = |error| refusal::explain(error, None);
@@ -134,6 +132,7 @@ impl Sampler {
             let period = if let Rate::Period(period) = rate { Some(period) } else { None };
             let mut attr = attr::sampling(&spec, rate, plan.stack_size);
             kernel.apply(&mut attr);
+            attr.set_exclude_idle((scope == Scope::Machine && attr::is_clock(&attr)).into());
             let attr_by_cpu = topology.adapt(attr, precise_ip, &try_open).map_err(explain)?;
             metadata.notes.extend(topology.note_if_partial(&spec.name, &attr_by_cpu));
             metadata.events.push(EventKind { name: spec.name.clone(), unit: spec.unit, period });
@@ -147,19 +146,20 @@ impl Sampler {
             side_band: Vec::new(),
             layouts: FxHashMap::default(),
             kernel,
-            pid,
+            scope,
         };
-        match pid {
+        match scope {
             // The child inherits this thread's counters, and its `exec` enables its copies. The originals stay disabled.
-            None => sampler.open_counters(0).map_err(explain)?,
-            Some(pid) => metadata.notes.extend(sampler.attach(pid)?),
+            Scope::NextChild => sampler.open_counters(0).map_err(explain)?,
+            Scope::Process(pid) => metadata.notes.extend(sampler.attach(pid)?),
+            Scope::Machine => sampler.open_counters(ALL_THREADS).map_err(refusal::explain_system_wide)?,
         }
         Ok((sampler, metadata))
     }
 
     /// Opens every event on every CPU for one thread. The threads and processes that it starts later inherit them.
     fn open_counters(&mut self, tid: u32) -> io::Result<()> {
-        let enable_on_exec = self.pid.is_none();
+        let enable_on_exec = self.scope == Scope::NextChild;
         let open = |mut attr: perf_event_attr, cpu, buffer: &RingBuffer| -> io::Result<Counter> {
             attr.set_enable_on_exec(enable_on_exec.into());
             let counter = Counter::open(attr, tid, cpu)?;
@@ -187,7 +187,7 @@ impl Sampler {
         let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
         let mut forbidden = FxHashSet::default();
-        for task in process_tree::threads_to_attach(pid) {
+        for task in process_tree::threads_to_attach(pid, &[]) {
             match self.open_counters(task.tid) {
                 // The thread has exited since it was listed.
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
@@ -212,10 +212,13 @@ impl Sampler {
     pub fn start(self, sender: Sender) -> Result<Sampling> {
         let start_time = perf_clock_now()?;
         sender.send(Vec::from_iter(self.kernel.mapping().map(Event::Map)));
-        if let Some(pid) = self.pid {
+        if self.scope != Scope::NextChild {
             // The side-band records start before the snapshot of `/proc`, so that no change falls between the two.
             self.side_band.iter().try_for_each(Counter::enable)?;
-            sender.send(process_tree::snapshot(pid));
+            sender.send(match self.scope.pid() {
+                Some(pid) => process_tree::snapshot(process_tree::subtree(pid, &[])),
+                None => process_tree::snapshot(process_tree::all_processes()),
+            });
             sampling_counters(&self.events).try_for_each(Counter::enable)?;
         }
         let decoder = Decoder {

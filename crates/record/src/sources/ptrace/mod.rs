@@ -2,13 +2,15 @@
 //!
 //! Only the thread that attached to a program may trace it, so all the work is done by one thread, in `tracer`. At each
 //! tick, `poll` chooses the threads to look at. `thread` samples each of them, `address_space` unwinds its stack, and
-//! `time_accounting` weights the sample. `restart` and `ignored_signals` hide the stops from the program.
+//! `time_accounting` weights the sample, if `preemption` finds that the thread was on a CPU. `restart` and
+//! `ignored_signals` hide the stops from the program.
 
 mod address_space;
 mod alarm;
 mod descriptors;
 mod ignored_signals;
 mod poll;
+mod preemption;
 mod proc_files;
 mod refusal;
 mod requests;
@@ -82,8 +84,8 @@ pub struct Sampler {
 
 /// A handle to the running tracer thread.
 pub struct Sampling {
-    /// Tells the tracer the process ID of the program that callsite has started.
-    child_pid: Option<mpsc::Sender<u32>>,
+    /// Tells the tracer the process ID of the program that callsite has started, and those of its other descendants.
+    child_pid: Option<mpsc::Sender<(u32, Vec<i32>)>>,
     /// Receives the exit status of that program from the tracer.
     child_exits: Option<mpsc::Receiver<ChildExit>>,
     should_stop: Arc<AtomicBool>,
@@ -120,7 +122,7 @@ impl Sampler {
 
     /// Starts the tracer thread. If there is a process to attach to, this returns once it is attached.
     pub fn start(self, events: Sender) -> Result<Sampling> {
-        let (pid_sender, pid_receiver) = mpsc::channel();
+        let (pid_sender, pid_receiver) = mpsc::channel::<(u32, Vec<i32>)>();
         let (exit_sender, exit_receiver) = mpsc::channel();
         let (ready_sender, ready_receiver) = mpsc::channel();
         let should_stop = Arc::new(AtomicBool::new(false));
@@ -136,8 +138,8 @@ impl Sampler {
                     let _ = ready_sender.send(Ok(()));
                     if self.pid.is_some() {
                         tracer.run(&stop_flag);
-                    } else if let Ok(pid) = pid_receiver.recv() {
-                        tracer.attach_to_child(pid);
+                    } else if let Ok((pid, unrelated)) = pid_receiver.recv() {
+                        tracer.attach_to_child(pid, &unrelated);
                         tracer.run(&stop_flag);
                     }
                 }
@@ -156,7 +158,7 @@ impl Sampler {
     ) -> Result<Tracer> {
         let mut tracer = Tracer::new(self.clocks, origin, events, child_exits)?;
         if let Some(pid) = self.pid {
-            tracer.attach(pid, false)?;
+            tracer.attach(pid)?;
         }
         Ok(tracer)
     }
@@ -165,9 +167,9 @@ impl Sampler {
 impl Sampling {
     /// Has the tracer attach to a program that callsite has just started, and take over waiting for its exit.
     pub fn follow(&mut self, running: &mut Running) {
-        if let Some((pid, sender)) = running.child().zip(self.child_pid.take()) {
+        if let Some(((pid, unrelated), sender)) = running.child().zip(self.child_pid.take()) {
+            sender.send((pid, unrelated.to_vec())).ok_or_log("tell the tracer about the program");
             running.tracer_exits = self.child_exits.take();
-            sender.send(pid).ok_or_log("tell the tracer about the program");
         }
     }
 

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 /// How many descriptors the `ProcFiles` of one thread may keep open. There is one for each `ProcFile`.
-pub const FILES_PER_THREAD: usize = 4;
+pub const FILES_PER_THREAD: usize = 5;
 
 /// The files of one thread in `/proc/PID/task/TID`. Each method returns `None` once the thread has gone.
 pub struct ProcFiles {
@@ -21,6 +21,7 @@ pub struct ProcFiles {
 #[derive(Clone, Copy)]
 enum ProcFile {
     SchedStat,
+    Sched,
     Stat,
     Syscall,
     Status,
@@ -31,8 +32,33 @@ enum ProcFile {
 pub struct SchedStat {
     /// The CPU time in nanoseconds. While the thread runs, this lags by up to one tick of the scheduler.
     pub cpu_time: u64,
+    /// The time that the thread has waited for a CPU, in nanoseconds. A wait is added only when it ends.
+    pub run_delay: u64,
     /// How often the thread has been given a CPU.
     pub timeslices: u64,
+}
+
+/// The scheduler's latest accounting of a thread. For a thread that is not on a CPU, that was when it left one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LastUpdate {
+    /// The time on the clock of that CPU, in nanoseconds.
+    pub time: u64,
+    pub cpu_time: u64,
+}
+
+/// How often a thread has left a CPU.
+#[derive(Clone, Copy)]
+pub struct ContextSwitches {
+    /// It left to wait, or for a stop.
+    pub voluntary: u64,
+    /// It was preempted.
+    involuntary: u64,
+}
+
+impl ContextSwitches {
+    pub fn total(self) -> u64 {
+        self.voluntary + self.involuntary
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +92,7 @@ impl ProcFile {
     fn name(self) -> &'static str {
         match self {
             Self::SchedStat => "schedstat",
+            Self::Sched => "sched",
             Self::Stat => "stat",
             Self::Syscall => "syscall",
             Self::Status => "status",
@@ -100,21 +127,29 @@ impl ProcFiles {
     pub fn schedstat(&mut self) -> Option<SchedStat> {
         self.read(ProcFile::SchedStat, |bytes| {
             let mut numbers = std::str::from_utf8(bytes).ok()?.split_whitespace().flat_map(str::parse);
-            let (cpu_time, _run_queue_time, timeslices) = (numbers.next()?, numbers.next()?, numbers.next()?);
-            Some(SchedStat { cpu_time, timeslices })
+            let (cpu_time, run_delay, timeslices) = (numbers.next()?, numbers.next()?, numbers.next()?);
+            Some(SchedStat { cpu_time, run_delay, timeslices })
         })
+    }
+
+    pub fn last_update(&mut self) -> Option<LastUpdate> {
+        self.read(ProcFile::Sched, |bytes| parse_sched(&String::from_utf8_lossy(bytes)))
     }
 
     pub fn state_and_name(&mut self) -> Option<(RunState, String)> {
         self.read(ProcFile::Stat, parse_stat)
     }
 
-    /// How often the thread has given up the CPU, either to wait or for a stop.
-    pub fn voluntary_switches(&mut self) -> Option<u64> {
+    pub fn context_switches(&mut self) -> Option<ContextSwitches> {
         self.read(ProcFile::Status, |bytes| {
-            let mut lines = bytes.rsplit(|byte| *byte == b'\n');
-            let number = lines.find_map(|line| line.strip_prefix(b"voluntary_ctxt_switches:"))?;
-            std::str::from_utf8(number).ok()?.trim().parse().ok()
+            let field = |name: &[u8]| {
+                let number = bytes.rsplit(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(name))?;
+                std::str::from_utf8(number).ok()?.trim().parse().ok()
+            };
+            Some(ContextSwitches {
+                voluntary: field(b"voluntary_ctxt_switches:")?,
+                involuntary: field(b"nonvoluntary_ctxt_switches:")?,
+            })
         })
     }
 
@@ -122,6 +157,15 @@ impl ProcFiles {
     pub fn blocked_at(&mut self) -> Option<BlockedAt> {
         self.read(ProcFile::Syscall, |bytes| parse_syscall(std::str::from_utf8(bytes).ok()?))
     }
+}
+
+/// Parses lines such as `se.exec_start : 1573115.653070`, which are in milliseconds with six decimals.
+fn parse_sched(text: &str) -> Option<LastUpdate> {
+    let nanoseconds = |name: &str| {
+        let rest = text.lines().skip(1).find_map(|line| line.strip_prefix(name))?;
+        rest.rsplit(' ').next()?.replace('.', "").parse().ok()
+    };
+    Some(LastUpdate { time: nanoseconds("se.exec_start ")?, cpu_time: nanoseconds("se.sum_exec_runtime ")? })
 }
 
 /// Parses `TID (NAME) STATE ...`. The name may hold any byte, even a parenthesis, so it ends at the last one.
@@ -175,4 +219,10 @@ fn the_syscall_file_says_where_a_thread_is_blocked() {
     );
     assert_eq!(parse_syscall("-1 0x7ffc 0x4010\n").map(|blocked| blocked.wait), Some(Wait::PageFault));
     assert_eq!([parse_syscall("running\n"), parse_syscall("-1 0x0 0x0\n")], [None; 2]);
+}
+
+#[test]
+fn the_sched_file_says_when_a_thread_last_ran() {
+    let text = "a (7, #threads: 1)\n---\nse.exec_start  :  15.653070\nse.sum_exec_runtime  :  0.000981\n";
+    assert_eq!(parse_sched(text), Some(LastUpdate { time: 15_653_070, cpu_time: 981 }));
 }

@@ -3,11 +3,18 @@
 //! Each sample stands for a whole number of sampling periods, so that counts and costs agree in every format. The rest
 //! of the time is carried over to the thread's next sample. All times are in nanoseconds.
 
+use super::preemption::TracerSchedule;
 use crate::events::{Event, Task, Unwinder, UnwoundSample};
+use callsite_profile::text::units::percent;
 use callsite_profile::{EventId, StackId};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// A thread that no tick has found on a CPU for this many periods of its CPU time is sampled wherever it was preempted.
+const MAX_UNCHARGED_PERIODS: u64 = 24;
+/// A warning is given if such samples have more than one part in this many of the CPU time.
+const PREEMPTED_WARNING_DIVISOR: u64 = 10;
 
 /// The sampling period, and the event of each clock that is being recorded.
 #[derive(Clone, Copy)]
@@ -23,18 +30,50 @@ pub struct SampleSink {
     /// The time of tick 0.
     pub origin: Instant,
     pub unwinder: Arc<dyn Unwinder>,
+    pub tracer: TracerSchedule,
+    /// The periods of CPU time that have been charged.
+    cpu_periods: u64,
+    /// Those of them that were charged to a thread that was waiting for a CPU.
+    pub preempted_periods: u64,
     /// The CPU time of the threads that ended without a sample, by thread name. It is added to the first sample of a
     /// new thread with the same name.
     unsampled_cpu_time: FxHashMap<String, u64>,
 }
 
 impl SampleSink {
+    /// The calling thread must be the tracer.
     pub fn new(clocks: Clocks, origin: Instant, unwinder: Arc<dyn Unwinder>) -> Self {
-        Self { clocks, origin, unwinder, unsampled_cpu_time: FxHashMap::default() }
+        Self {
+            clocks,
+            origin,
+            unwinder,
+            tracer: TracerSchedule::of_calling_thread(),
+            cpu_periods: 0,
+            preempted_periods: 0,
+            unsampled_cpu_time: FxHashMap::default(),
+        }
+    }
+
+    /// Returns a warning if much of the CPU time had to be charged to the places where threads were preempted.
+    pub fn preemption_warning(&self) -> Option<String> {
+        (self.preempted_periods * PREEMPTED_WARNING_DIVISOR > self.cpu_periods).then(|| {
+            format!(
+                "callsite could not get a CPU while the program ran, so {} of the CPU time is charged to the places \
+                 where the program was preempted. System calls get too much of it. Give callsite one more core.",
+                percent(self.preempted_periods, self.cpu_periods)
+            )
+        })
     }
 
     fn now(&self) -> u64 {
         self.origin.elapsed().as_nanos() as u64
+    }
+
+    /// The time of the next tick. It is at a random point of the next period, because each stop changes when a thread
+    /// gets a CPU, and regular ticks would fall into step with its timeslices.
+    pub fn next_tick(&self) -> Instant {
+        let period = self.clocks.period;
+        self.origin + Duration::from_nanos((self.current_tick() + 1) * period + fastrand::u64(..period))
     }
 
     /// The number of whole periods since the origin.
@@ -111,10 +150,20 @@ impl TimeAccounting {
         sink.clocks.cpu.is_some() && (cpu_time >= self.next_cpu_sample || inherits_a_period)
     }
 
+    /// The periods of CPU time that the thread has completed, and that have not been charged.
+    pub fn due_periods(&self, cpu_time: u64, sink: &SampleSink) -> u64 {
+        (cpu_time + sink.clocks.period).saturating_sub(self.next_cpu_sample) / sink.clocks.period
+    }
+
+    /// Whether so much CPU time is uncharged that the thread must be sampled even if it is not on a CPU.
+    pub fn is_overdue(&self, cpu_time: u64, sink: &SampleSink) -> bool {
+        sink.clocks.cpu.is_some() && self.due_periods(cpu_time, sink) >= MAX_UNCHARGED_PERIODS
+    }
+
     /// Charges to `stack` the periods that the thread has completed, now that it has used `cpu_time` in all.
     pub fn charge_cpu(&mut self, sink: &mut SampleSink, stack: StackId, cpu_time: u64) {
         let period = sink.clocks.period;
-        let mut periods = (cpu_time + period).saturating_sub(self.next_cpu_sample) / period;
+        let mut periods = self.due_periods(cpu_time, sink);
         self.next_cpu_sample += periods * period;
         if self.is_new(cpu_time, sink)
             && let Some(unsampled) = sink.unsampled_cpu_time.get_mut(&self.name)
@@ -123,6 +172,7 @@ impl TimeAccounting {
             *unsampled %= period;
         }
         self.latest_cpu_stack = Some(stack);
+        sink.cpu_periods += periods;
         self.emit(sink, sink.clocks.cpu, stack, periods, sink.now());
     }
 

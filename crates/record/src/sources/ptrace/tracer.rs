@@ -76,23 +76,33 @@ impl Tracer {
     }
 
     /// Attaches to the program that callsite has just started. It is already running, so a failure is only a warning.
-    pub fn attach_to_child(&mut self, pid: u32) {
+    ///
+    /// The program may have left orphans already, which are now callsite's children. The search therefore starts from
+    /// callsite, and leaves out its `unrelated` descendants.
+    pub fn attach_to_child(&mut self, pid: u32, unrelated: &[i32]) {
         self.child = Some(pid);
-        let is_attached = self.attach(pid, true).ok_or_log("attach to the program").is_some();
+        let own_pid = std::process::id();
+        let others = process_tree::threads_to_attach(own_pid, unrelated).filter(|task| task.pid != own_pid);
+        let is_attached = self.attach_all(pid, others, true).ok_or_log("attach to the program").is_some();
         if !is_attached && status(pid).is_some_and(|status| !is_zombie(&status)) {
             self.warn("The program could not be sampled because it raised its privileges. Run callsite as root to sample it.".to_owned());
         }
     }
 
-    /// Attaches to all threads of a process and of its descendants. `is_new` says that it has just been started.
-    pub fn attach(&mut self, pid: u32, is_new: bool) -> Result<()> {
+    /// Attaches to all threads of a process and of its descendants.
+    pub fn attach(&mut self, pid: u32) -> Result<()> {
+        self.attach_all(pid, process_tree::threads_to_attach(pid, &[]), false)
+    }
+
+    /// Attaches to a process, and then to the `others`. `is_new` says that they have just been started.
+    fn attach_all(&mut self, pid: u32, others: impl Iterator<Item = Task>, is_new: bool) -> Result<()> {
         let main_thread = Task { pid, tid: pid };
         let main_result = Tracee(pid).seize();
         if main_result.is_ok() {
             self.add_thread(main_thread, is_new);
         }
         let mut forbidden_pids = FxHashSet::default();
-        for task in process_tree::threads_to_attach(pid).filter(|task| *task != main_thread) {
+        for task in others.filter(|task| *task != main_thread) {
             let Err(error) = Tracee(task.tid).seize() else {
                 self.add_thread(task, is_new);
                 continue;
@@ -158,8 +168,7 @@ impl Tracer {
             }
             if Instant::now() >= next_tick {
                 poller.tick(&mut self.groups, &mut self.sink);
-                let since_origin = (self.sink.current_tick() + 1) * self.sink.clocks.period;
-                next_tick = self.sink.origin + Duration::from_nanos(since_origin);
+                next_tick = self.sink.next_tick();
             }
             let deadline =
                 self.interrupt_expired_calls().map_or(next_tick, |deadline| deadline.min(next_tick));
@@ -169,7 +178,7 @@ impl Tracer {
         for thread in all_threads(&mut self.groups) {
             thread.finish(&mut self.sink);
         }
-        self.events.send(Vec::new());
+        self.events.send(Vec::from_iter(self.sink.preemption_warning().map(Event::Note)));
     }
 
     /// Restores all modified registers, and handles the stops that have been requested. Once the tracer has gone,
@@ -206,9 +215,9 @@ impl Tracer {
     /// exit, so the tracer looks first, and prepares the parent for that signal.
     fn wait_for_stop(&mut self) -> nix::Result<(u32, Stop)> {
         if self.groups.len() < 2 {
-            return requests::wait(None);
+            return self.sink.tracer.around(|| requests::wait(None));
         }
-        let (tid, has_terminated) = requests::peek()?;
+        let (tid, has_terminated) = self.sink.tracer.around(requests::peek)?;
         if has_terminated
             && self.groups.contains_key(&tid)
             && let Some(parent) = status(tid).and_then(|status| self.groups.get_mut(&(status.ppid as u32)))

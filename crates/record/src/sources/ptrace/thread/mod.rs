@@ -15,8 +15,9 @@ use crate::events::Task;
 use std::time::Instant;
 use syscalls::Sysno;
 
-/// A thread with a very deep stack is stopped for at most this fraction of the time: one part in ten.
-const UNWIND_TIME_DIVISOR: u32 = 10;
+/// However long its stack takes to unwind, a thread is stopped for at most one part in this many of the time. A longer
+/// pause between samples would move cost to the code that runs next.
+const UNWIND_TIME_DIVISOR: u32 = 2;
 /// A thread needs one timeslice to leave a system call for a stop, and another to enter the call again.
 const TIMESLICES_PER_RESTART: u64 = 2;
 
@@ -60,8 +61,8 @@ enum State {
 /// Why callsite has asked a thread to stop.
 #[derive(Clone, Copy)]
 pub enum StopReason {
-    /// To sample it. It was seen running, when it had been given this many timeslices.
-    Sample { timeslices: u64 },
+    /// To sample it. It was on a CPU or waiting for one, and had been given this many timeslices.
+    Sample { timeslices: u64, was_on_cpu: bool },
     /// To read its registers. It was blocked here, and those that `/proc` gives were too few to unwind its stack.
     ReadRegisters(BlockedAt),
     /// To keep it from taking an ignored signal that has woken another thread. It was running.
@@ -93,6 +94,9 @@ struct StopHistory {
     /// Its voluntary context switches when they were last read, plus one for each stop since. If the kernel counts
     /// more, the thread has waited.
     expected_switches: u64,
+    /// By how many its context switches exceed its timeslices while it is not on a CPU. This is 0 unless the kernel has
+    /// failed to count a timeslice.
+    uncounted_timeslices: u64,
 }
 
 impl Thread {
@@ -105,7 +109,7 @@ impl Thread {
             task,
             accounting: TimeAccounting::new(task, cpu_time, sink),
             // No reading has this many timeslices, so the first tick looks at the thread even if it has not run.
-            last_seen: SchedStat { cpu_time, timeslices: u64::MAX },
+            last_seen: SchedStat { cpu_time, run_delay: 0, timeslices: u64::MAX },
             last_active: Instant::now(),
             restarted: None,
             state: State::Running,

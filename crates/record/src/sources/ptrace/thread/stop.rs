@@ -102,9 +102,10 @@ impl Thread {
         sink: &mut SampleSink,
     ) {
         let (blocked, is_cpu_due) = match reason {
-            StopReason::Sample { timeslices } => {
-                let is_due = self.accounting.is_cpu_due(schedstat.cpu_time, sink);
-                (None, is_due && !self.has_just_woken(regs, timeslices, schedstat))
+            StopReason::Sample { timeslices, was_on_cpu } => {
+                let is_due = self.accounting.is_cpu_due(schedstat.cpu_time, sink)
+                    && !self.has_just_woken(regs, timeslices, schedstat);
+                (None, is_due && (was_on_cpu || self.must_charge_preempted(schedstat, sink)))
             }
             StopReason::ReadRegisters(blocked) => {
                 let is_still_there = blocked.instruction_pointer == regs.instruction_pointer();
@@ -124,6 +125,18 @@ impl Thread {
         if is_cpu_due {
             self.accounting.charge_cpu(sink, stack, schedstat.cpu_time);
         }
+    }
+
+    /// Whether CPU time has to go to the place where the thread was preempted, because no tick finds it on a CPU.
+    fn must_charge_preempted(&mut self, schedstat: SchedStat, sink: &mut SampleSink) -> bool {
+        if !self.accounting.is_overdue(schedstat.cpu_time, sink) {
+            return false;
+        }
+        if let Some(switches) = self.files.context_switches() {
+            self.stops.uncounted_timeslices = switches.total().saturating_sub(schedstat.timeslices);
+        }
+        sink.preempted_periods += self.accounting.due_periods(schedstat.cpu_time, sink);
+        true
     }
 
     /// A thread that starts many others, or exits together with them, spends much of its wall-clock time in the stops
@@ -181,7 +194,7 @@ impl Thread {
         if regs.syscall().is_none() || schedstat.timeslices == timeslices_at_request {
             return false;
         }
-        let switches = self.files.voluntary_switches().unwrap_or(0);
+        let switches = self.files.context_switches().map_or(0, |switches| switches.voluntary);
         let has_waited = switches > self.stops.expected_switches;
         self.stops.expected_switches = switches;
         has_waited

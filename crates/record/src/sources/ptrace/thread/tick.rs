@@ -48,7 +48,15 @@ impl Thread {
         self.accounting.name = name;
         self.last_active = Instant::now();
         match run_state {
-            RunState::Runnable => self.request_stop(StopReason::Sample { timeslices: schedstat.timeslices }),
+            RunState::Runnable => {
+                let was_on_cpu = self.is_on_cpu(schedstat) || sink.tracer.has_preempted(&mut self.files);
+                if was_on_cpu
+                    || sink.clocks.wall.is_some()
+                    || self.accounting.is_overdue(schedstat.cpu_time, sink)
+                {
+                    self.request_stop(StopReason::Sample { timeslices: schedstat.timeslices, was_on_cpu });
+                }
+            }
             // It is in a ptrace stop that `waitpid` has yet to report.
             RunState::Stopped if !matches!(self.state, State::GroupStop) => return,
             RunState::Blocked | RunState::Stopped => {
@@ -60,6 +68,12 @@ impl Thread {
             RunState::Dead => {}
         }
         self.last_seen = schedstat;
+    }
+
+    /// A thread is on a CPU if it has been given one more often than it has left one.
+    fn is_on_cpu(&mut self, schedstat: SchedStat) -> bool {
+        let arrivals = schedstat.timeslices + self.stops.uncounted_timeslices;
+        self.files.context_switches().is_some_and(|switches| switches.total() < arrivals)
     }
 
     /// Takes a wall-clock sample of a blocked thread. Returns false if the next tick has to try again.
