@@ -41,6 +41,26 @@ fn time_in_the_kernel_goes_to_the_line_that_caused_it() {
 }
 
 #[test]
+fn a_page_fault_is_not_a_call_of_a_function() {
+    let Some(lab) = lab_with_permission() else { return };
+    lab.run("record -- ./program");
+    let loops = lab.json("loops touch");
+    let faulting = &loops["loops"][0];
+    let [call] = rows(faulting, "calls") else { panic!("{loops:#}") };
+    assert!(call["name"] == "[kernel]" && number(&call["total"]) > 0, "{loops:#}");
+    assert_eq!(number(&faulting["total"]), number(&faulting["self"]) + number(&call["total"]));
+
+    let remarks = lab.json("remarks touch");
+    let calls = rows(&remarks, "calls_not_inlined");
+    // The name is `__munmap` where glibc has debug information.
+    assert!(
+        calls.iter().any(|call| call["callee"] == "munmap" || call["callee"] == "__munmap"),
+        "{remarks:#}"
+    );
+    assert!(calls.iter().all(|call| call["line"] != lab.line("system_time.c", "@line:fault")), "{remarks:#}");
+}
+
+#[test]
 fn a_kernel_that_hides_its_addresses_is_one_frame() {
     let Some(lab) = lab_with_permission() else { return };
     let with_perfmon =

@@ -1,6 +1,6 @@
 //! Which pieces of machine code count as one function, and what that function is called.
 
-use crate::support::{Lab, function, rows, share, warnings};
+use crate::support::{Lab, function, number, rows, share, warnings};
 use serde_json::Value;
 
 /// Counts the rows of a `top` report that have this name.
@@ -189,5 +189,25 @@ fn constraints_and_target_clones_leave_a_name_readable() {
         lab.run("record -- ./clones");
         let top = lab.json("top");
         assert!(share(&top, &function(&top, "cloned")["total"]) > 90.0, "{build}");
+    }
+}
+
+#[test]
+fn the_resolver_of_a_cloned_function_is_not_that_function() {
+    let lab = Lab::new();
+    lab.write(
+        "resolving.c",
+        r#"void *resolve(void) __asm__(RESOLVER);
+        __attribute__((constructor)) static void again(void) { for (int i = 0; i < 30000000; i++) resolve(); }"#,
+    );
+    for (compiler, symbol) in [("gcc", "cloned"), ("g++", "_Z6clonedd"), ("clang-22", "cloned")] {
+        lab.sh(&format!(
+            r#"{compiler} -O2 -g '-DRESOLVER="{symbol}.resolver"' clones.c resolving.c -o clones"#
+        ));
+        lab.run("record -- ./clones");
+        let top = lab.json("top");
+        for name in ["cloned", "cloned.resolver"] {
+            assert!(number(&function(&top, name)["total"]) > 0, "{compiler}");
+        }
     }
 }

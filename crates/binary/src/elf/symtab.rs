@@ -3,6 +3,7 @@
 use super::Elf;
 use crate::debug_info::gopclntab::GoTable;
 use crate::debug_info::ranges::RangeIndex;
+use callsite_profile::names::RESOLVER_SUFFIX;
 use object::elf::{STT_FILE, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
 use object::{Object, ObjectSymbol};
 use std::{cmp::Reverse, ops::Range, sync::Arc};
@@ -33,7 +34,9 @@ impl ElfSymbol {
     /// Among the symbols at one address, the one with the lowest rank has the best name.
     fn rank(&self) -> impl Ord {
         let underscores = self.name.len() - self.name.trim_start_matches('_').len();
-        (self.kind, self.is_local, underscores, self.name.len())
+        // An IFUNC symbol has the address of its resolver, but the name of the function that the resolver chooses.
+        let is_resolver = self.name.ends_with(RESOLVER_SUFFIX);
+        (self.kind, !is_resolver, self.is_local, underscores, self.name.len())
     }
 }
 

@@ -10,8 +10,8 @@ const PASS_SUFFIXES: [&str; 15] = [
 
 /// The suffixes that the attributes `target_clones` and `target` add, apart from the AVX family.
 #[rustfmt::skip]
-const TARGET_SUFFIXES: [&str; 22] = [
-    "default", "resolver", "ifunc", "cmov", "mmx", "popcnt", "sse", "sse2", "sse3", "ssse3", "sse4", "sse4a", "fma",
+const TARGET_SUFFIXES: [&str; 21] = [
+    "default", "ifunc", "cmov", "mmx", "popcnt", "sse", "sse2", "sse3", "ssse3", "sse4", "sse4a", "fma",
     "fma4", "xop", "bmi", "bmi2", "aes", "pclmul", "gfni", "f16c", "vpclmulqdq",
 ];
 

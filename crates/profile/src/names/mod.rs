@@ -22,6 +22,9 @@ pub use matching::{
 /// The end of the name of a PLT stub, as in `memcpy@plt`.
 pub const PLT_SUFFIX: &str = "@plt";
 
+/// The end of the name of an IFUNC resolver, which chooses one of the copies that `target_clones` makes of a function.
+pub const RESOLVER_SUFFIX: &str = ".resolver";
+
 /// A function's short name, with the keys that decide which other copies of code are the same function.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Name {
@@ -80,12 +83,15 @@ impl Name {
 
     /// Names a function from its entry in a symbol table.
     pub fn of_symbol(symbol: &str) -> Self {
-        if let Some(target) = symbol.strip_suffix(PLT_SUFFIX) {
-            let target = Self::of_symbol(target);
-            return Self {
-                global_key: target.global_key.map(|key| key + PLT_SUFFIX),
-                ..Self::plain(target.short + PLT_SUFFIX)
-            };
+        // A stub or a resolver is named after the function that it leads to, but is no part of that function.
+        for suffix in [PLT_SUFFIX, RESOLVER_SUFFIX] {
+            if let Some(target) = symbol.strip_suffix(suffix) {
+                let target = Self::of_symbol(target);
+                return Self {
+                    global_key: target.global_key.map(|key| key + suffix),
+                    ..Self::plain(target.short + suffix)
+                };
+            }
         }
         let symbol = without_clone_suffix(symbol);
         rust::name(symbol, None, false, Vec::new)

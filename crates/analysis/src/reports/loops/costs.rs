@@ -6,8 +6,11 @@ use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
 use crate::queries::symbols;
 use crate::queries::tally::Tally;
-use callsite_profile::{Frame, InstanceId, Profile, Symbol, SymbolId};
+use callsite_profile::{Frame, InstanceId, ModuleKind, Profile, Symbol, SymbolId};
 use std::collections::BTreeMap;
+
+/// Stands among a loop's calls for the faults, interrupts and system calls of the loop's own instructions.
+pub const KERNEL: &str = "[kernel]";
 
 #[derive(Default)]
 pub struct Costs {
@@ -42,6 +45,7 @@ impl Costs {
         decoded: &BTreeMap<SymbolId, &SymbolLoops>,
     ) {
         let Profile { recording, tables } = profile;
+        let is_kernel = |symbol: &Symbol| recording.modules[symbol.module].kind == ModuleKind::Kernel;
         // Only a narrowed scope looks at the callers.
         let is_narrowed = scope.is_some_and(Scope::is_narrowed);
         let frames = if is_narrowed { Vec::from_iter(profile.frames(weighted.stack)) } else { Vec::new() };
@@ -67,7 +71,9 @@ impl Costs {
                 if Some(number) != innermost {
                     continue;
                 }
-                if let Some(callee) = callee {
+                if callee.is_some_and(|callee| is_kernel(callee) && !is_kernel(&tables.symbols[symbol])) {
+                    self.calls.add((key, KERNEL.to_owned()), weighted);
+                } else if let Some(callee) = callee {
                     // Prefer the call instruction's target. The function that runs may be the end of a chain of PLT
                     // stubs and tail calls.
                     let name = decoded.code.target_name(&decoded.code.instructions[index].instruction);

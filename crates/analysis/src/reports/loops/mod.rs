@@ -264,7 +264,7 @@ impl CopyGroup<'_, '_> {
                 }
             }
         }
-        if has_call && totals.is_empty() {
+        if has_call && totals.keys().all(|name| name == costs::KERNEL) {
             totals.insert("[through a pointer]".to_owned(), 0);
         }
         let mut calls = Vec::from_iter(totals.into_iter().map(|(name, total)| Call { name, total }));

@@ -6,7 +6,7 @@ use crate::queries::symbols;
 use crate::queries::tally::Tally;
 use callsite_binary::disassembly::Code;
 use callsite_profile::names::{Name, PLT_SUFFIX};
-use callsite_profile::{Frame, FunctionId, LocationId, ModuleId, Profile, SourceLine, SymbolId};
+use callsite_profile::{Frame, FrameKind, FunctionId, LocationId, ModuleId, Profile, SourceLine, SymbolId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A call instruction, described by its source line and its callee.
@@ -51,6 +51,10 @@ impl Costs {
                 let own = chain.iter().find(|frame| selection.ownership.is_own(tables, frame));
                 let Some(shown_at) = own.or(chain.last().filter(|_| scope.is_some())) else { continue };
                 let Some(running) = chains[..depth].last().and_then(|inner| inner.last()) else { continue };
+                // A fault, an interrupt or a `syscall` instruction is not a call that a compiler could inline.
+                if running.kind == FrameKind::Kernel && shown_at.module != running.module {
+                    continue;
+                }
                 let (site, is_callee) = resolver.site(location, chain[0].at, shown_at, running);
                 if depth == 1 && is_callee {
                     costs.callee_self_costs.add(site.clone(), weighted);
