@@ -169,7 +169,13 @@ fn perf_script_is_read_with_any_choice_of_fields() {
 #[test]
 fn the_text_of_perf_script_gives_the_costs_of_its_perf_data_file() {
     let lab = Lab::new();
-    lab.sh("gcc -O2 -g -fno-omit-frame-pointer two_parts.c -o 'a program 1'");
+    // The program keeps out of the vDSO, because perf cannot unwind from there and its text would lack the callers.
+    lab.write(
+        "no_vdso.c",
+        "#include <sys/syscall.h>\n#include <unistd.h>
+        int clock_gettime(int clock, void *time) { return syscall(SYS_clock_gettime, clock, time); }",
+    );
+    lab.sh("gcc -O2 -g -fno-omit-frame-pointer -fno-plt two_parts.c no_vdso.c -o 'a program 1'");
     for (record, script) in [
         ("", ""),
         ("-g", "--header --show-mmap-events --show-task-events --ns"),

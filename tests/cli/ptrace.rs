@@ -106,9 +106,12 @@ fn cpu_time_does_not_go_to_the_place_where_a_thread_was_preempted() {
     let cpu = nix::sched::sched_getcpu().unwrap().to_string();
     let _rival =
         Background::start(lab.command("taskset").args(["-c", &cpu, "sh", "-c", "while :; do :; done"]));
-    // In the second case, callsite has to share that core too.
-    for (outer, inner) in [("", format!("taskset -c {cpu}")), (&format!("taskset -c {cpu}"), String::new())] {
-        lab.sh(&format!("{outer} $CALLSITE record --sampler ptrace -- {inner} ./program"));
+    // In the first case, callsite stops the program from another core, which moves some samples to the next system call
+    // (see "Skid towards system calls" in docs/ptrace.md). The calls are rarer there, so that only preemption counts.
+    // In the second case, callsite has to share the program's core.
+    let pinned = format!("taskset -c {cpu}");
+    for (outer, inner, iterations) in [("", pinned.as_str(), 4_000_000), (pinned.as_str(), "", 600_000)] {
+        lab.sh(&format!("{outer} $CALLSITE record --sampler ptrace -- {inner} ./program {iterations}"));
         let lines = lab.json("lines");
         if !outer.is_empty() && warnings(&lines).contains("could not get a CPU") {
             return skip("this kernel does not let callsite preempt a program");
