@@ -12,6 +12,7 @@ fn loops_of_every_shape_are_named_and_their_copies_grouped() {
     for build in ["gcc", "gcc -fno-pie -no-pie", "clang-22", "clang-22 -fuse-ld=lld"] {
         let lab = Lab::new();
         lab.sh(&format!("{build} -O3 -g shapes.c -o shapes"));
+        // With kernel samples, a chance interrupt would add `[kernel]` to the calls of a loop.
         lab.run("record --user-only -F 3000 -- ./shapes");
         lab.sh("rm shapes");
         let line = |marker: &str| lab.line("shapes.c", &format!("@loop:{marker}"));

@@ -107,7 +107,8 @@ fn cpu_time_does_not_go_to_the_place_where_a_thread_was_preempted() {
     let _rival =
         Background::start(lab.command("taskset").args(["-c", &cpu, "sh", "-c", "while :; do :; done"]));
     // In the first case, callsite stops the program from another core, which moves some samples to the next system call
-    // (see "Skid towards system calls" in docs/ptrace.md). The calls are rarer there, so that only preemption counts.
+    // (see "Skid towards system calls" in docs/ptrace.md). The calls are rarer there, so this case tests
+    // preemption alone and does not cover that skid.
     // In the second case, callsite has to share the program's core.
     let pinned = format!("taskset -c {cpu}");
     for (outer, inner, iterations) in [("", pinned.as_str(), 4_000_000), (pinned.as_str(), "", 600_000)] {

@@ -34,7 +34,8 @@ impl ElfSymbol {
     /// Among the symbols at one address, the one with the lowest rank has the best name.
     fn rank(&self) -> impl Ord {
         let underscores = self.name.len() - self.name.trim_start_matches('_').len();
-        // An IFUNC symbol has the address of its resolver, but the name of the function that the resolver chooses.
+        // The `STT_GNU_IFUNC` symbol `f` has the same address as `f.resolver`. The code at that address is the
+        // resolver, so its name is preferred.
         let is_resolver = self.name.ends_with(RESOLVER_SUFFIX);
         (self.kind, !is_resolver, self.is_local, underscores, self.name.len())
     }

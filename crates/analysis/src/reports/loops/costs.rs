@@ -6,10 +6,11 @@ use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
 use crate::queries::symbols;
 use crate::queries::tally::Tally;
-use callsite_profile::{Frame, InstanceId, ModuleKind, Profile, Symbol, SymbolId};
+use callsite_profile::{Frame, FrameKind, InstanceId, Profile, Symbol, SymbolId};
 use std::collections::BTreeMap;
 
-/// Stands among a loop's calls for the faults, interrupts and system calls of the loop's own instructions.
+/// The name under which a loop's list of calls shows the time in the kernel that no call instruction led to: page
+/// faults, interrupts and inline `syscall` instructions.
 pub const KERNEL: &str = "[kernel]";
 
 #[derive(Default)]
@@ -45,7 +46,7 @@ impl Costs {
         decoded: &BTreeMap<SymbolId, &SymbolLoops>,
     ) {
         let Profile { recording, tables } = profile;
-        let is_kernel = |symbol: &Symbol| recording.modules[symbol.module].kind == ModuleKind::Kernel;
+        let is_kernel = |symbol: &Symbol| symbol.kind == FrameKind::Kernel;
         // Only a narrowed scope looks at the callers.
         let is_narrowed = scope.is_some_and(Scope::is_narrowed);
         let frames = if is_narrowed { Vec::from_iter(profile.frames(weighted.stack)) } else { Vec::new() };

@@ -264,6 +264,7 @@ impl CopyGroup<'_, '_> {
                 }
             }
         }
+        // `[kernel]` is not a callee. If no callee has a name, the loop's calls are all indirect.
         if has_call && totals.keys().all(|name| name == costs::KERNEL) {
             totals.insert("[through a pointer]".to_owned(), 0);
         }
