@@ -15,5 +15,6 @@ pub fn wait_name(wait: Wait) -> String {
         (Wait::Call(number), None) => format!("[system call {number}]"),
         (Wait::PageFault, None) => "[page fault]".to_owned(),
         (Wait::Stopped, None) => "[stopped]".to_owned(),
+        (Wait::Runnable, None) => "[runnable]".to_owned(),
     }
 }

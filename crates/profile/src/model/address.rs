@@ -39,6 +39,8 @@ pub enum Wait {
     PageFault,
     /// A signal has stopped the thread, and it waits for `SIGCONT`.
     Stopped,
+    /// The thread could run, and waits for a CPU.
+    Runnable,
 }
 
 impl Address {
@@ -59,6 +61,7 @@ impl Address {
             Self::None | Self::Wait(Wait::PageFault) => 0,
             Self::Wait(Wait::Stopped) => 1,
             Self::Wait(Wait::Call(number)) => u64::from(number) + 2,
+            Self::Wait(Wait::Runnable) => u64::from(u32::MAX) + 3,
         }
     }
 }

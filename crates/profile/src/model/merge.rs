@@ -78,6 +78,7 @@ fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId
     all.source_withheld |= metadata.source_withheld;
     all.is_traced &= metadata.is_traced;
     all.has_kernel_frames &= metadata.has_kernel_frames;
+    all.has_runnable_frames &= metadata.has_runnable_frames;
     all.lacks_times |= metadata.lacks_times;
     all.lacks_sample_counts |= metadata.lacks_sample_counts;
     all.started = all.started.into_iter().chain(metadata.started).min();

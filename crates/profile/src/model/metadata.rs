@@ -15,8 +15,11 @@ pub struct Metadata {
     pub runs: Table<RunId, Usage>,
     /// Whether the samples were taken with ptrace, in which case CPU time includes the time in the kernel.
     pub is_traced: bool,
-    /// Whether callsite recorded with perf events that sampled inside the kernel too.
+    /// Whether callsite put a frame of the kernel on top of each sample that it took in the kernel.
     pub has_kernel_frames: bool,
+    /// Whether the wall-clock samples of a thread that waited for a CPU have a `Wait::Runnable` frame. Without this, they
+    /// look like those of a running thread.
+    pub has_runnable_frames: bool,
     /// The most bytes of stack that a sample copied.
     pub stack_size: u32,
     pub losses: Losses,
