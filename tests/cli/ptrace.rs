@@ -106,19 +106,19 @@ fn cpu_time_does_not_go_to_the_place_where_a_thread_was_preempted() {
     let cpu = nix::sched::sched_getcpu().unwrap().to_string();
     let _rival =
         Background::start(lab.command("taskset").args(["-c", &cpu, "sh", "-c", "while :; do :; done"]));
-    // In the first case, callsite stops the program from another core, which moves some samples to the next system call
-    // (see "Skid towards system calls" in docs/ptrace.md). The calls are rarer there, so this case tests
-    // preemption alone and does not cover that skid.
-    // In the second case, callsite has to share the program's core.
+    // In the first two cases, callsite stops the program from another core. In the third, it has to share the program's.
+    // The call really takes about 5% of the time with 60,000 iterations, and under 1% with 600,000.
     let pinned = format!("taskset -c {cpu}");
-    for (outer, inner, iterations) in [("", pinned.as_str(), 4_000_000), (pinned.as_str(), "", 600_000)] {
+    for (outer, inner, iterations, min_share) in
+        [("", &*pinned, 60_000, 87.0), ("", &*pinned, 600_000, 95.0), (&*pinned, "", 600_000, 95.0)]
+    {
         lab.sh(&format!("{outer} $CALLSITE record --sampler ptrace -- {inner} ./program {iterations}"));
         let lines = lab.json("lines");
         if !outer.is_empty() && warnings(&lines).contains("could not get a CPU") {
             return skip("this kernel does not let callsite preempt a program");
         }
         assert_eq!(lines["lines"][0]["line"], lab.line("preempted.c", "@line:work"));
-        assert!(share(&lines, &lines["lines"][0]["cost"]) > 93.0, "{outer}: {lines:#}");
+        assert!(share(&lines, &lines["lines"][0]["cost"]) > min_share, "{outer} {iterations}: {lines:#}");
     }
 }
 

@@ -105,6 +105,14 @@ pub struct StoppedThread<'a> {
     pub memory: &'a dyn Fn(u64) -> Option<u64>,
 }
 
+/// A frame on top of the program's own, which says what the thread was doing.
+#[derive(Clone, Copy)]
+pub enum Leaf {
+    /// It was running in the kernel, whose frames ptrace cannot see.
+    Kernel,
+    Wait(Wait),
+}
+
 /// Direct access to the sample processor, for a sampler that cannot resume a thread until its stack has been unwound.
 pub trait Unwinder: Send + Sync {
     /// Processes these events before it returns.
@@ -113,6 +121,8 @@ pub trait Unwinder: Send + Sync {
     /// end is the error.
     fn unwind(&self, stopped: &StoppedThread, wanted: &dyn Fn(StackEnd) -> bool)
     -> Result<StackId, StackEnd>;
+    /// Returns the stack with this innermost frame, in place of the frame of a wait if it has one.
+    fn with_leaf(&self, stack: StackId, leaf: Leaf) -> StackId;
 }
 
 /// The source of a sample's user-space frames. Every list starts with the innermost frame.

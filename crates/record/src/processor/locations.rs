@@ -62,6 +62,13 @@ impl ProcessCode<'_> {
         self.synthetic(Synthetic::Wait, Address::Wait(wait))
     }
 
+    /// The frame that stands for all the kernel's code.
+    pub fn hidden_kernel(&mut self) -> LocationId {
+        let image = self.modules.hidden_kernel();
+        let module = self.modules.module_of(image, &mut self.recording.modules);
+        self.intern(Location { module, address: Address::None })
+    }
+
     fn synthetic(&mut self, kind: Synthetic, address: Address) -> LocationId {
         let image = self.modules.of_kind(ModuleKind::Synthetic(kind));
         let module = self.modules.module_of(image, &mut self.recording.modules);

@@ -7,11 +7,12 @@ pub(crate) mod mapped_files;
 mod mappings;
 mod modules;
 mod processes;
+mod shared;
 mod stopped;
 
-use crate::events::{
-    Backing, Callers, Event, KERNEL_PID, Mapping, StoppedThread, Task, Unwinder, UnwoundSample,
-};
+pub use shared::SharedProcessor;
+
+use crate::events::{Backing, Callers, Event, KERNEL_PID, Mapping, Task, UnwoundSample};
 use crate::unwind::call_chain::{follow, follow_after_switch};
 use crate::unwind::skid;
 use crate::unwind::{Code, FrameAddress, FrameSizes, Unwound, unwind};
@@ -27,7 +28,7 @@ use mapped_files::Provenance;
 use modules::Modules;
 use processes::Processes;
 use rustc_hash::FxHashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub struct SampleProcessor {
     recording: Recording,
@@ -86,7 +87,10 @@ impl SampleProcessor {
     pub fn take(&mut self, event: Event) {
         match event {
             Event::Sample(sample) => self.sample(&sample),
-            Event::UnwoundSample(sample) => self.add(sample, CpuMode::Unknown),
+            Event::UnwoundSample(sample) => {
+                let is_in_kernel = self.recording.is_in_kernel(sample.stack);
+                self.add(sample, if is_in_kernel { CpuMode::Kernel } else { CpuMode::Unknown });
+            }
             Event::Map(mapping) => self.map(mapping),
             Event::Fork { parent, child } => self.fork(parent, child),
             Event::Exec { pid, name } => self.processes.exec(pid, &name),
@@ -208,33 +212,5 @@ impl SampleProcessor {
             labels: None,
             cpu_mode,
         });
-    }
-}
-
-/// A processor behind a lock, so that the ptrace sampler's thread can unwind with it too.
-pub struct SharedProcessor(Mutex<SampleProcessor>);
-
-impl SharedProcessor {
-    pub fn new(processor: SampleProcessor) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(processor)))
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, SampleProcessor> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Unwinder for SharedProcessor {
-    fn take(&self, events: Vec<Event>) {
-        let mut processor = self.lock();
-        events.into_iter().for_each(|event| processor.take(event));
-    }
-
-    fn unwind(
-        &self,
-        stopped: &StoppedThread,
-        wanted: &dyn Fn(StackEnd) -> bool,
-    ) -> Result<StackId, StackEnd> {
-        self.lock().unwind(stopped, wanted)
     }
 }

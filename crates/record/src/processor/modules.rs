@@ -69,6 +69,11 @@ impl Modules {
         self.region(kind.default_name(), kind)
     }
 
+    /// The image of a kernel whose addresses are not known.
+    pub fn hidden_kernel(&mut self) -> ImageId {
+        self.region("[kernel]", ModuleKind::Kernel)
+    }
+
     /// Returns the image of a new mapping, and opens its file if that is not open yet.
     pub fn mapped(&mut self, mapping: &Mapping, executable: bool) -> ImageId {
         let pid = mapping.task.pid;
@@ -80,7 +85,7 @@ impl Modules {
             Backing::Anonymous => self.with_symbol_list(Key::Anonymous(pid), |finder| {
                 (Module::of_kind(ModuleKind::Jit), finder.perf_map(pid))
             }),
-            Backing::HiddenKernel => self.region("[kernel]", ModuleKind::Kernel),
+            Backing::HiddenKernel => self.hidden_kernel(),
             Backing::Kernel { name, anchor, build_id } => {
                 self.with_symbol_list(Key::Region(name.clone()), |_| {
                     let module = Module {

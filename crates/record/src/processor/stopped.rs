@@ -3,7 +3,8 @@
 use super::SampleProcessor;
 use super::deep_stacks::{DeepStack, Matcher, PlacedFrame};
 use super::locations::ProcessCode;
-use crate::events::StoppedThread;
+use super::mappings::Mappings;
+use crate::events::{Leaf, StoppedThread};
 use crate::unwind::call_chain::follow_after_switch;
 use crate::unwind::{Memory, Unwound, unwind_from};
 use callsite_binary::Step;
@@ -67,5 +68,19 @@ impl SampleProcessor {
             kept.update(reused_frames, inner_frames.into_iter().zip(stacks).rev(), &memory);
         }
         Ok(stack)
+    }
+
+    /// Returns the stack with this innermost frame, in place of the frame of a wait if it has one.
+    pub fn with_leaf(&mut self, stack: StackId, leaf: Leaf) -> StackId {
+        let Self { recording, cache, modules, locations, .. } = self;
+        let caller =
+            if recording.is_waiting(stack) { recording.stacks[stack].caller } else { Caller::Stack(stack) };
+        let mut code = ProcessCode { mappings: &Mappings::default(), cache, modules, recording };
+        locations.clear();
+        locations.push(match leaf {
+            Leaf::Kernel => code.hidden_kernel(),
+            Leaf::Wait(wait) => code.waiting_in(wait),
+        });
+        self.intern_stack(caller)
     }
 }

@@ -14,6 +14,11 @@ use std::ops::Range;
 
 pub struct X86_64;
 
+/// Whether the code starts with `movs`, `stos` or another of the instructions that a `rep` prefix can repeat.
+pub fn starts_with_string_instruction(code: &[u8]) -> bool {
+    iced_x86::Decoder::new(64, code, iced_x86::DecoderOptions::NONE).decode().is_string_instruction()
+}
+
 impl Arch for X86_64 {
     fn page_sizes(&self) -> &'static [u64] {
         &[4096]

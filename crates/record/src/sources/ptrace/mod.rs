@@ -2,8 +2,8 @@
 //!
 //! Only the thread that attached to a program may trace it, so all the work is done by one thread, in `tracer`. At each
 //! tick, `poll` chooses the threads to look at. `thread` samples each of them, `address_space` unwinds its stack, and
-//! `time_accounting` weights the sample, if `preemption` finds that the thread was on a CPU. `restart` and
-//! `ignored_signals` hide the stops from the program.
+//! `time_accounting` weights the sample. `preemptors` and `preemption` keep the instant of a sample from depending on
+//! what the thread does. `restart` and `ignored_signals` hide the stops from the program.
 
 mod address_space;
 mod alarm;
@@ -11,12 +11,15 @@ mod descriptors;
 mod ignored_signals;
 mod poll;
 mod preemption;
+mod preemptors;
 mod proc_files;
 mod refusal;
 mod requests;
 mod restart;
+mod sink;
 mod thread;
 mod throttle;
+mod ticks;
 mod time_accounting;
 mod timeouts;
 mod tracer;
@@ -32,12 +35,13 @@ use anyhow::{Context, Result, bail, ensure};
 use callsite_profile::logging::LogError;
 use callsite_profile::names::event_name;
 use callsite_profile::{EventKind, Metadata, Unit, WALL_CLOCK};
+use sink::{Clocks, Coverage, SampleSink};
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
-use time_accounting::Clocks;
+use std::time::Duration;
+use ticks::TickSchedule;
 use tracer::Tracer;
 
 /// A round number would fall into step with the program's own timers. `docs/benchmarks.md` has the overhead at this rate.
@@ -78,6 +82,7 @@ pub fn first_lacking(settings: &Settings) -> Option<&str> {
 /// A sampler that is ready to start.
 pub struct Sampler {
     clocks: Clocks,
+    coverage: Coverage,
     /// The process to attach to. Without one, the sampler waits for `Sampling::follow`.
     pid: Option<u32>,
 }
@@ -107,7 +112,12 @@ impl Sampler {
             "ptrace takes at most {MAX_FREQUENCY} samples a second. Lower -F, or raise -c"
         );
         probe(pid)?;
-        let mut metadata = Metadata { is_traced: true, ..Metadata::default() };
+        let mut metadata = Metadata {
+            is_traced: true,
+            has_kernel_frames: !settings.is_user_only,
+            has_runnable_frames: true,
+            ..Metadata::default()
+        };
         let mut clocks = Clocks { period, cpu: None, wall: None };
         let default_event = settings.events.is_empty().then_some(CPU_CLOCKS[0]);
         for name in settings.events.iter().map(|event| event_name(event)).chain(default_event) {
@@ -117,7 +127,8 @@ impl Sampler {
                 *clock = Some(metadata.events.push_and_get_key(kind));
             }
         }
-        Ok((Self { clocks, pid }, metadata))
+        let coverage = if settings.is_user_only { Coverage::AllTimeUnmarked } else { Coverage::AllTime };
+        Ok((Self { clocks, coverage, pid }, metadata))
     }
 
     /// Starts the tracer thread. If there is a process to attach to, this returns once it is attached.
@@ -126,11 +137,11 @@ impl Sampler {
         let (exit_sender, exit_receiver) = mpsc::channel();
         let (ready_sender, ready_receiver) = mpsc::channel();
         let should_stop = Arc::new(AtomicBool::new(false));
-        let (stop_flag, origin) = (should_stop.clone(), Instant::now());
+        let stop_flag = should_stop.clone();
         let thread = std::thread::Builder::new().name("ptrace".into()).spawn(move || {
             super::scheduling::ask_for_short_slices();
             // The receiver of `ready_sender` waits below, so sending cannot fail.
-            match self.create_tracer(origin, events, exit_sender) {
+            match self.create_tracer(events, exit_sender) {
                 Err(error) => {
                     let _ = ready_sender.send(Err(error));
                 }
@@ -150,13 +161,11 @@ impl Sampler {
         Ok(Sampling { child_pid: Some(pid_sender), child_exits: Some(exit_receiver), should_stop, thread })
     }
 
-    fn create_tracer(
-        &self,
-        origin: Instant,
-        events: Sender,
-        child_exits: mpsc::Sender<ChildExit>,
-    ) -> Result<Tracer> {
-        let mut tracer = Tracer::new(self.clocks, origin, events, child_exits)?;
+    fn create_tracer(&self, events: Sender, child_exits: mpsc::Sender<ChildExit>) -> Result<Tracer> {
+        let unwinder = events.unwinder.clone().context("the sampler has no unwinder")?;
+        let ticks = TickSchedule::starting_now(self.clocks.period);
+        let sink = SampleSink::new(self.clocks, self.coverage, ticks, unwinder);
+        let mut tracer = Tracer::new(sink, events, child_exits)?;
         if let Some(pid) = self.pid {
             tracer.attach(pid)?;
         }

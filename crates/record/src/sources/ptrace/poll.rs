@@ -4,9 +4,9 @@
 //! the CPU clock of their process shows time that the other threads do not account for.
 
 use super::address_space::AddressSpace;
+use super::sink::SampleSink;
 use super::thread::Thread;
 use super::throttle::Throttle;
-use super::time_accounting::SampleSink;
 use callsite_profile::logging::LogError;
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;

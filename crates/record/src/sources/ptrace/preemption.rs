@@ -1,46 +1,65 @@
-//! Telling whether a runnable thread is on a CPU at a tick.
+//! Telling whether one of callsite's threads took its CPU from a thread of the program at the instant of a tick.
 //!
-//! Only such a thread may get a CPU sample. One that waits for a CPU is wherever it was preempted, and the scheduler
-//! prefers to preempt in system calls. The tracer needs a CPU too, so a thread that the tracer itself preempted when its
-//! timer fired also counts as being on a CPU.
+//! Such a thread is exactly where the timer's interrupt found it. Any other thread that waits for a CPU is wherever it
+//! was preempted, and the scheduler prefers to preempt in system calls.
 
 use super::proc_files::{ProcFiles, SchedStat};
 use crate::events::Task;
 
 /// Two times of the scheduler count as the same instant if they differ by at most this many nanoseconds.
 const TOLERANCE: u64 = 10_000;
+/// A thread that takes the CPU as it wakes has no `run_delay`, unless a system call that was already under way updates the
+/// scheduler's clock before it ends. A longer delay than this many nanoseconds means that the scheduler had refused.
+const MAX_RUN_DELAY: u64 = 3_000;
 
-/// The scheduler's view of the tracer's own thread.
-pub struct TracerSchedule {
-    files: ProcFiles,
-    before_wait: Option<SchedStat>,
-    after_wait: Option<SchedStat>,
+/// One of callsite's threads woke, and got a CPU at once.
+#[derive(Clone, Copy)]
+pub struct Wakeup {
+    pub cpu: u32,
+    /// The time on the scheduler's clock for that CPU. A kernel without `CONFIG_SCHED_DEBUG` does not give it.
+    time: Option<u64>,
 }
 
-impl TracerSchedule {
+impl Wakeup {
+    /// Whether this is when a thread that is now waiting for the same CPU left it.
+    pub fn has_preempted(self, thread: &mut ProcFiles) -> bool {
+        self.time
+            .is_none_or(|time| thread.last_update().is_some_and(|left| left.time.abs_diff(time) <= TOLERANCE))
+    }
+}
+
+/// The scheduler's view of one of callsite's own threads.
+pub struct WakeupObserver {
+    files: ProcFiles,
+    before_sleep: Option<SchedStat>,
+    after_sleep: Option<SchedStat>,
+}
+
+impl WakeupObserver {
     pub fn of_calling_thread() -> Self {
         let task = Task { pid: std::process::id(), tid: nix::unistd::gettid().as_raw() as u32 };
-        Self { files: ProcFiles::new(task, true), before_wait: None, after_wait: None }
+        Self { files: ProcFiles::new(task, true), before_sleep: None, after_sleep: None }
     }
 
-    /// Runs `wait`, in which the tracer sleeps, and notes its counters on both sides.
-    pub fn around<T>(&mut self, wait: impl FnOnce() -> T) -> T {
-        self.before_wait = self.files.schedstat();
-        let result = wait();
-        self.after_wait = self.files.schedstat();
+    /// Runs `sleep`, and notes the thread's counters on both sides of it.
+    pub fn around<T>(&mut self, sleep: impl FnOnce() -> T) -> T {
+        self.before_sleep = self.files.schedstat();
+        let result = sleep();
+        self.after_sleep = self.files.schedstat();
         result
     }
 
-    /// Whether the tracer took this thread's CPU as soon as it woke. If the tracer had to wait, it got the CPU at a
-    /// moment that the thread's own system call may have chosen.
-    pub fn has_preempted(&mut self, thread: &mut ProcFiles) -> bool {
-        let Some((before, after)) = self.before_wait.zip(self.after_wait) else { return false };
-        if after.run_delay > before.run_delay + TOLERANCE {
-            return false;
+    /// The end of the latest sleep. This is `None` if the thread had to wait for the CPU, because it then got it at a
+    /// moment that a system call of the program may have chosen.
+    pub fn wakeup(&mut self) -> Option<Wakeup> {
+        let (before, after) = self.before_sleep.zip(self.after_sleep)?;
+        if after.run_delay > before.run_delay + MAX_RUN_DELAY {
+            return None;
         }
-        // A kernel without `CONFIG_SCHED_DEBUG` does not say when the thread left its CPU.
-        let Some((tracer, thread)) = self.files.last_update().zip(thread.last_update()) else { return true };
-        let tracer_arrived = tracer.time.saturating_sub(tracer.cpu_time.saturating_sub(after.cpu_time));
-        tracer_arrived.abs_diff(thread.time) <= TOLERANCE
+        let time = self
+            .files
+            .last_update()
+            .map(|now| now.time.saturating_sub(now.cpu_time.saturating_sub(after.cpu_time)));
+        Some(Wakeup { cpu: nix::sched::sched_getcpu().ok()? as u32, time })
     }
 }

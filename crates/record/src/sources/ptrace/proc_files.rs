@@ -28,7 +28,7 @@ enum ProcFile {
 }
 
 /// The scheduler's counters for a thread. While they stay the same, the thread has not run.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SchedStat {
     /// The CPU time in nanoseconds. While the thread runs, this lags by up to one tick of the scheduler.
     pub cpu_time: u64,
@@ -69,6 +69,17 @@ pub enum RunState {
     /// The thread is in a ptrace stop, or job control has stopped it.
     Stopped,
     Dead,
+}
+
+/// The fields of a thread's `stat` file that the sampler uses.
+#[derive(Debug, PartialEq)]
+pub struct ThreadStat {
+    pub name: String,
+    pub state: RunState,
+    /// Its minor and major page faults so far.
+    pub faults: u64,
+    /// The CPU that it runs on, waits for, or last ran on.
+    pub cpu: u32,
 }
 
 /// Where a thread is blocked, as its `syscall` file gives it.
@@ -136,7 +147,7 @@ impl ProcFiles {
         self.read(ProcFile::Sched, |bytes| parse_sched(&String::from_utf8_lossy(bytes)))
     }
 
-    pub fn state_and_name(&mut self) -> Option<(RunState, String)> {
+    pub fn stat(&mut self) -> Option<ThreadStat> {
         self.read(ProcFile::Stat, parse_stat)
     }
 
@@ -169,16 +180,29 @@ fn parse_sched(text: &str) -> Option<LastUpdate> {
 }
 
 /// Parses `TID (NAME) STATE ...`. The name may hold any byte, even a parenthesis, so it ends at the last one.
-fn parse_stat(stat: &[u8]) -> Option<(RunState, String)> {
+fn parse_stat(stat: &[u8]) -> Option<ThreadStat> {
+    // These are the numbers of the fields in proc_pid_stat(5).
+    const STATE: usize = 3;
+    const MINFLT: usize = 10;
+    const MAJFLT: usize = 12;
+    const PROCESSOR: usize = 39;
+
     let open = stat.iter().position(|byte| *byte == b'(')?;
     let close = stat.iter().rposition(|byte| *byte == b')')?;
-    let state = match stat.get(close + 2)? {
-        b'R' => RunState::Runnable,
-        b't' | b'T' => RunState::Stopped,
-        b'Z' | b'X' => RunState::Dead,
+    let fields = Vec::from_iter(std::str::from_utf8(stat.get(close + 2..)?).ok()?.split(' '));
+    let number = |field: usize| fields.get(field - STATE)?.parse::<u64>().ok();
+    let state = match *fields.first()? {
+        "R" => RunState::Runnable,
+        "t" | "T" => RunState::Stopped,
+        "Z" | "X" => RunState::Dead,
         _ => RunState::Blocked,
     };
-    Some((state, String::from_utf8_lossy(stat.get(open + 1..close)?).into_owned()))
+    Some(ThreadStat {
+        name: String::from_utf8_lossy(stat.get(open + 1..close)?).into_owned(),
+        state,
+        faults: number(MINFLT)? + number(MAJFLT)?,
+        cpu: number(PROCESSOR)? as u32,
+    })
 }
 
 /// Parses the number and the six arguments of a system call, or -1 outside one, and then the stack pointer and the
@@ -203,7 +227,11 @@ fn parse_syscall(text: &str) -> Option<BlockedAt> {
 
 #[test]
 fn stat_is_parsed_whatever_the_name_of_the_thread() {
-    assert_eq!(parse_stat(b"7 (a) R (\xff) S 1 7"), Some((RunState::Blocked, "a) R (\u{fffd}".to_owned())));
+    // Each field after the state holds its own number.
+    let numbers = String::from_iter((4..=52).map(|field| format!(" {field}")));
+    let stat = [b"7 (a) R (\xff) S", numbers.as_bytes()].concat();
+    let name = "a) R (\u{fffd}".to_owned();
+    assert_eq!(parse_stat(&stat), Some(ThreadStat { name, state: RunState::Blocked, faults: 22, cpu: 39 }));
 }
 
 #[test]

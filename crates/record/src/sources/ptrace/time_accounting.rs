@@ -3,84 +3,19 @@
 //! Each sample stands for a whole number of sampling periods, so that counts and costs agree in every format. The rest
 //! of the time is carried over to the thread's next sample. All times are in nanoseconds.
 
-use super::preemption::TracerSchedule;
-use crate::events::{Event, Task, Unwinder, UnwoundSample};
-use callsite_profile::text::units::percent;
-use callsite_profile::{EventId, StackId};
-use rustc_hash::FxHashMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use super::proc_files::SchedStat;
+use super::sink::{Coverage, SampleSink};
+use super::thread::Placement;
+use crate::events::{Event, Leaf, Task, UnwoundSample};
+use callsite_profile::{EventId, StackId, Wait};
 
-/// A thread that no tick has found on a CPU for this many periods of its CPU time is sampled wherever it was preempted.
-const MAX_UNCHARGED_PERIODS: u64 = 24;
-/// A warning is given if such samples have more than one part in this many of the CPU time.
-const PREEMPTED_WARNING_DIVISOR: u64 = 10;
-
-/// The sampling period, and the event of each clock that is being recorded.
-#[derive(Clone, Copy)]
-pub struct Clocks {
-    pub period: u64,
-    pub cpu: Option<EventId>,
-    pub wall: Option<EventId>,
-}
-
-/// Where the samples of all threads go, and the time base that they share.
-pub struct SampleSink {
-    pub clocks: Clocks,
-    /// The time of tick 0.
-    pub origin: Instant,
-    pub unwinder: Arc<dyn Unwinder>,
-    pub tracer: TracerSchedule,
-    /// The periods of CPU time that have been charged.
-    cpu_periods: u64,
-    /// Those of them that were charged to a thread that was waiting for a CPU.
-    pub preempted_periods: u64,
-    /// The CPU time of the threads that ended without a sample, by thread name. It is added to the first sample of a
-    /// new thread with the same name.
-    unsampled_cpu_time: FxHashMap<String, u64>,
-}
-
-impl SampleSink {
-    /// The calling thread must be the tracer.
-    pub fn new(clocks: Clocks, origin: Instant, unwinder: Arc<dyn Unwinder>) -> Self {
-        Self {
-            clocks,
-            origin,
-            unwinder,
-            tracer: TracerSchedule::of_calling_thread(),
-            cpu_periods: 0,
-            preempted_periods: 0,
-            unsampled_cpu_time: FxHashMap::default(),
-        }
-    }
-
-    /// Returns a warning if much of the CPU time had to be charged to the places where threads were preempted.
-    pub fn preemption_warning(&self) -> Option<String> {
-        (self.preempted_periods * PREEMPTED_WARNING_DIVISOR > self.cpu_periods).then(|| {
-            format!(
-                "callsite could not get a CPU while the program ran, so {} of the CPU time is charged to the places \
-                 where the program was preempted. System calls get too much of it. Give callsite one more core.",
-                percent(self.preempted_periods, self.cpu_periods)
-            )
-        })
-    }
-
-    fn now(&self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
-    }
-
-    /// The time of the next tick. It is at a random point of the next period, because each stop changes when a thread
-    /// gets a CPU, and regular ticks would fall into step with its timeslices.
-    pub fn next_tick(&self) -> Instant {
-        let period = self.clocks.period;
-        self.origin + Duration::from_nanos((self.current_tick() + 1) * period + fastrand::u64(..period))
-    }
-
-    /// The number of whole periods since the origin.
-    pub fn current_tick(&self) -> u64 {
-        self.now() / self.clocks.period
-    }
-}
+/// A thread that has run for this many ticks without an unbiased sample is stopped from another CPU.
+const MAX_TICKS_WITHOUT_PREEMPTION: u64 = 12;
+/// After this many, it is sampled even where the scheduler has preempted it.
+const MAX_TICKS_WITHOUT_SAMPLE: u64 = 24;
+/// A thread's runnable time may differ from the kernel's count of it by this many periods. Within that margin, each tick
+/// goes to the state in which it found the thread.
+const RUN_DELAY_MARGIN: i64 = 4;
 
 /// How much of one thread's time has been charged to stacks.
 pub struct TimeAccounting {
@@ -97,20 +32,29 @@ pub struct TimeAccounting {
     pub latest_stack: Option<StackId>,
     /// The stack of the latest CPU sample, which also gets the CPU time that is left when the thread ends.
     latest_cpu_stack: Option<StackId>,
+    /// The ticks in which the thread ran but could not be sampled. The next stack in which it runs gets them.
+    deferred_ticks: u64,
+    /// The latest such stack.
+    latest_running_stack: Option<StackId>,
+    /// The thread's `run_delay` at the start, plus the time that has been charged as runnable.
+    charged_run_delay: u64,
 }
 
 impl TimeAccounting {
-    pub fn new(task: Task, cpu_time_at_start: u64, sink: &SampleSink) -> Self {
+    pub fn new(task: Task, at_start: SchedStat, sink: &SampleSink) -> Self {
         Self {
             task,
             name: String::new(),
             sent_name: None,
             // The first period has a random length, so that even a short thread is sampled in proportion to its time.
-            next_cpu_sample: cpu_time_at_start + fastrand::u64(1..=sink.clocks.period),
-            cpu_time_at_start,
-            charged_tick: sink.current_tick(),
+            next_cpu_sample: at_start.cpu_time + fastrand::u64(1..=sink.clocks.period),
+            cpu_time_at_start: at_start.cpu_time,
+            charged_tick: sink.ticks.current(),
             latest_stack: None,
             latest_cpu_stack: None,
+            deferred_ticks: 0,
+            latest_running_stack: None,
+            charged_run_delay: at_start.run_delay,
         }
     }
 
@@ -155,9 +99,18 @@ impl TimeAccounting {
         (cpu_time + sink.clocks.period).saturating_sub(self.next_cpu_sample) / sink.clocks.period
     }
 
-    /// Whether so much CPU time is uncharged that the thread must be sampled even if it is not on a CPU.
-    pub fn is_overdue(&self, cpu_time: u64, sink: &SampleSink) -> bool {
-        sink.clocks.cpu.is_some() && self.due_periods(cpu_time, sink) >= MAX_UNCHARGED_PERIODS
+    /// Whether so much of the thread's work is uncharged that it must be sampled even with this biased placement.
+    pub fn is_overdue(&self, placement: Placement, cpu_time: u64, sink: &SampleSink) -> bool {
+        let ticks = match sink.clocks.cpu {
+            Some(_) => self.due_periods(cpu_time, sink) * sink.clocks.period / sink.ticks.period,
+            None => self.deferred_ticks,
+        };
+        let limit = if placement == Placement::OnCpu {
+            MAX_TICKS_WITHOUT_PREEMPTION
+        } else {
+            MAX_TICKS_WITHOUT_SAMPLE
+        };
+        ticks >= limit * sink.preemptors.turns()
     }
 
     /// Charges to `stack` the periods that the thread has completed, now that it has used `cpu_time` in all.
@@ -173,12 +126,19 @@ impl TimeAccounting {
         }
         self.latest_cpu_stack = Some(stack);
         sink.cpu_periods += periods;
-        self.emit(sink, sink.clocks.cpu, stack, periods, sink.now());
+        self.emit(sink, sink.clocks.cpu, stack, periods, sink.ticks.now());
+    }
+
+    /// Leaves out the periods that the thread has completed, because another sampler has them.
+    pub fn skip_cpu(&mut self, sink: &mut SampleSink, cpu_time: u64) {
+        let periods = self.due_periods(cpu_time, sink);
+        self.next_cpu_sample += periods * sink.clocks.period;
+        sink.cpu_periods += periods;
     }
 
     /// The ticks of the wall clock that have yet to be charged. There are none if that clock is not being recorded.
     pub fn uncharged_ticks(&self, sink: &SampleSink) -> u64 {
-        if sink.clocks.wall.is_some() { sink.current_tick().saturating_sub(self.charged_tick) } else { 0 }
+        if sink.clocks.wall.is_some() { sink.ticks.current().saturating_sub(self.charged_tick) } else { 0 }
     }
 
     /// Charges all uncharged ticks to the latest stack.
@@ -194,9 +154,51 @@ impl TimeAccounting {
         self.emit(sink, sink.clocks.wall, stack, ticks, self.charged_tick * sink.clocks.period);
     }
 
+    /// Keeps the uncharged ticks for the next stack in which the thread runs.
+    pub fn defer_running(&mut self, sink: &SampleSink) {
+        let ticks = self.uncharged_ticks(sink);
+        self.charged_tick += ticks;
+        self.deferred_ticks += ticks;
+    }
+
+    /// Charges the deferred ticks to a stack in which the thread runs.
+    pub fn charge_running(&mut self, sink: &SampleSink, stack: StackId) {
+        let ticks = std::mem::take(&mut self.deferred_ticks);
+        self.latest_running_stack = Some(stack);
+        self.emit(sink, sink.clocks.wall, stack, ticks, self.charged_tick * sink.clocks.period);
+    }
+
+    /// Charges to the latest stack those of the uncharged ticks in which the thread waited for a CPU. The tracer needs a
+    /// CPU too, so what it sees on a busy machine is not a fair sample, and the kernel's `run_delay` corrects it.
+    pub fn charge_runnable(&mut self, sink: &SampleSink, was_queued: bool, run_delay: u64) {
+        let owed = (run_delay as i64 - self.charged_run_delay as i64) / sink.clocks.period as i64;
+        let ticks = if was_queued { owed + RUN_DELAY_MARGIN } else { owed - RUN_DELAY_MARGIN };
+        self.charge_runnable_ticks(sink, self.uncharged_ticks(sink).min(ticks.max(0) as u64));
+    }
+
+    /// Charges all uncharged ticks as runnable, for a thread that has not moved from the latest stack.
+    pub fn charge_runnable_in_place(&mut self, sink: &SampleSink) {
+        self.charge_runnable_ticks(sink, self.uncharged_ticks(sink));
+    }
+
+    fn charge_runnable_ticks(&mut self, sink: &SampleSink, ticks: u64) {
+        let Some(stack) = self.latest_stack.filter(|_| ticks > 0) else { return };
+        let stack = sink.unwinder.with_leaf(stack, Leaf::Wait(Wait::Runnable));
+        self.charged_tick += ticks;
+        self.charged_run_delay += ticks * sink.clocks.period;
+        self.emit(sink, sink.clocks.wall, stack, ticks, self.charged_tick * sink.clocks.period);
+    }
+
     /// Charges all the time that is left when the thread ends.
     pub fn finish(&mut self, sink: &mut SampleSink, cpu_time: u64) {
         self.charge_wall(sink);
+        if let Some(stack) = self.latest_running_stack.or(self.latest_stack) {
+            self.charge_running(sink, stack);
+        }
+        if sink.coverage == Coverage::SystemTime {
+            // Nothing tells how much of the rest was system time.
+            return;
+        }
         if let Some(stack) = self.latest_cpu_stack {
             self.charge_cpu(sink, stack, cpu_time);
         } else if sink.clocks.cpu.is_some() {

@@ -3,15 +3,16 @@
 
 use super::alarm::Alarm;
 use super::poll::{Poller, ThreadGroup};
+use super::preemption::WakeupObserver;
 use super::proc_files::{FILES_PER_THREAD, status};
 use super::requests::{self, Stop, Tracee};
+use super::sink::SampleSink;
 use super::thread::{StopReason, Thread};
-use super::time_accounting::{Clocks, SampleSink};
 use super::{ignored_signals, refusal};
 use crate::events::queue::Sender;
 use crate::events::{Event, Task};
 use crate::process::{ChildExit, process_tree};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use callsite_profile::logging::LogError;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
@@ -38,6 +39,7 @@ pub struct Tracer {
     sink: SampleSink,
     events: Sender,
     alarm: Alarm,
+    observer: WakeupObserver,
     /// The program, if callsite started it.
     child: Option<u32>,
     /// The tracer's `waitpid` also reaps that child, so its exit status is passed on through this channel.
@@ -52,20 +54,15 @@ fn is_zombie(status: &Status) -> bool {
 
 impl Tracer {
     /// The calling thread becomes the tracer.
-    pub fn new(
-        clocks: Clocks,
-        origin: Instant,
-        events: Sender,
-        child_exits: mpsc::Sender<ChildExit>,
-    ) -> Result<Self> {
-        let unwinder = events.unwinder.clone().context("the sampler has no unwinder")?;
+    pub fn new(sink: SampleSink, events: Sender, child_exits: mpsc::Sender<ChildExit>) -> Result<Self> {
         let (soft_limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let max_descriptors = usize::try_from(soft_limit).unwrap_or(usize::MAX) / 2;
         Ok(Self {
             groups: FxHashMap::default(),
             pid_of_thread: FxHashMap::default(),
             in_restarted_call: FxHashSet::default(),
-            sink: SampleSink::new(clocks, origin, unwinder),
+            sink,
+            observer: WakeupObserver::of_calling_thread(),
             events,
             alarm: Alarm::new()?,
             child: None,
@@ -157,7 +154,7 @@ impl Tracer {
     /// Samples until `should_stop` is set.
     pub fn run(mut self, should_stop: &AtomicBool) {
         let mut poller = Poller::default();
-        let (mut next_tick, mut last_wake) = (Instant::now(), Instant::now());
+        let (mut tick, mut next_tick, mut last_wake) = (0, Instant::now(), Instant::now());
         while !should_stop.load(Relaxed) {
             // The later stages would compete for a CPU while threads are stopped for their samples. When a tick is due,
             // they are therefore woken only if they are long overdue.
@@ -167,8 +164,12 @@ impl Tracer {
                 last_wake = Instant::now();
             }
             if Instant::now() >= next_tick {
+                self.sink.tracer_wakeup = self.observer.wakeup();
+                self.sink.preemptors.begin_tick(tick);
                 poller.tick(&mut self.groups, &mut self.sink);
-                next_tick = self.sink.next_tick();
+                self.sink.preemptors.end_tick();
+                tick = self.sink.ticks.current() + 1;
+                next_tick = self.sink.ticks.time_of(tick);
             }
             let deadline =
                 self.interrupt_expired_calls().map_or(next_tick, |deadline| deadline.min(next_tick));
@@ -178,7 +179,7 @@ impl Tracer {
         for thread in all_threads(&mut self.groups) {
             thread.finish(&mut self.sink);
         }
-        self.events.send(Vec::from_iter(self.sink.preemption_warning().map(Event::Note)));
+        self.events.send(Vec::from_iter(self.sink.bias_warning().map(Event::Note)));
     }
 
     /// Restores all modified registers, and handles the stops that have been requested. Once the tracer has gone,
@@ -215,9 +216,9 @@ impl Tracer {
     /// exit, so the tracer looks first, and prepares the parent for that signal.
     fn wait_for_stop(&mut self) -> nix::Result<(u32, Stop)> {
         if self.groups.len() < 2 {
-            return self.sink.tracer.around(|| requests::wait(None));
+            return self.observer.around(|| requests::wait(None));
         }
-        let (tid, has_terminated) = self.sink.tracer.around(requests::peek)?;
+        let (tid, has_terminated) = self.observer.around(requests::peek)?;
         if has_terminated
             && self.groups.contains_key(&tid)
             && let Some(parent) = status(tid).and_then(|status| self.groups.get_mut(&(status.ppid as u32)))

@@ -9,6 +9,9 @@ const USER_CS: u64 = 0x33;
 const SYSCALL_LENGTH: u64 = 2;
 /// This value of `orig_rax` tells the kernel that the thread is not in a system call, so there is none to restart.
 const NO_SYSCALL: u64 = u64::MAX;
+/// The bit of `eflags` that the kernel calls `X86_EFLAGS_RF`.
+const RESUME_FLAG: u64 = 1 << 16;
+const PAGE_SIZE: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct UserRegs(pub libc::user_regs_struct);
@@ -60,6 +63,16 @@ impl UserRegs {
     /// Whether the thread has just been created by `clone`, so that its stack has no frame yet.
     pub fn is_new_thread(&self) -> bool {
         self.syscall().is_some_and(is_clone) && self.result() == 0
+    }
+
+    /// The CPU sets the resume flag when it leaves an instruction unfinished, as it does for a page fault.
+    pub fn has_resume_flag(&self) -> bool {
+        self.0.eflags & RESUME_FLAG != 0
+    }
+
+    /// Whether the source or the destination of a string instruction is the first byte of a page.
+    pub fn has_string_operand_at_page_start(&self) -> bool {
+        self.0.rdi.is_multiple_of(PAGE_SIZE) || self.0.rsi.is_multiple_of(PAGE_SIZE)
     }
 
     /// Whether both are at the same instruction in the same frame.

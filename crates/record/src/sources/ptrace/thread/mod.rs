@@ -2,15 +2,18 @@
 //! read through `/proc` instead.
 //!
 //! `tick` has what happens to a thread at each tick of the sampling timer, and `stop` what happens when it stops.
+//! `cpu_mode` tells whether a stopped thread was in the kernel.
 
+mod cpu_mode;
 mod stop;
 mod tick;
 
 use super::proc_files::{BlockedAt, ProcFiles, RunState, SchedStat};
 use super::requests::Tracee;
 use super::restart::RestartedCall;
+use super::sink::SampleSink;
 use super::throttle::Throttle;
-use super::time_accounting::{SampleSink, TimeAccounting};
+use super::time_accounting::TimeAccounting;
 use crate::events::Task;
 use std::time::Instant;
 use syscalls::Sysno;
@@ -35,6 +38,8 @@ pub struct Thread {
     waits: WaitHistory,
     stops: StopHistory,
     unwind_throttle: Throttle,
+    /// Its page faults at the last two ticks that found it to have run.
+    faults: [u64; 2],
 }
 
 /// Where a thread is between two ptrace stops. There is no state for a stop itself, because `Thread::handle_stop`
@@ -62,13 +67,24 @@ enum State {
 #[derive(Clone, Copy)]
 pub enum StopReason {
     /// To sample it. It was on a CPU or waiting for one, and had been given this many timeslices.
-    Sample { timeslices: u64, was_on_cpu: bool },
+    Sample { timeslices: u64, placement: Placement },
     /// To read its registers. It was blocked here, and those that `/proc` gives were too few to unwind its stack.
     ReadRegisters(BlockedAt),
     /// To keep it from taking an ignored signal that has woken another thread. It was running.
     AvoidSignal,
     /// To continue or end a system call that callsite has restarted.
     RestartedCall,
+}
+
+/// Where a tick found a runnable thread.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Placement {
+    /// One of callsite's threads took its CPU at the tick, so it stops exactly where the tick found it.
+    Preempted,
+    /// It was running on another CPU than the tracer's, and may skid to a system call before it stops.
+    OnCpu,
+    /// It was waiting for a CPU already.
+    Queued,
 }
 
 /// What is known of the thread's waits. Each count of timeslices tells later whether the thread has run since.
@@ -107,7 +123,7 @@ impl Thread {
         let cpu_time = at_attach.map_or(0, |schedstat| schedstat.cpu_time);
         Self {
             task,
-            accounting: TimeAccounting::new(task, cpu_time, sink),
+            accounting: TimeAccounting::new(task, at_attach.unwrap_or_default(), sink),
             // No reading has this many timeslices, so the first tick looks at the thread even if it has not run.
             last_seen: SchedStat { cpu_time, run_delay: 0, timeslices: u64::MAX },
             last_active: Instant::now(),
@@ -120,6 +136,7 @@ impl Thread {
             },
             stops: StopHistory::default(),
             unwind_throttle: Throttle::default(),
+            faults: [0; 2],
         }
     }
 
@@ -158,7 +175,7 @@ impl Thread {
 
     /// Whether the thread is on a CPU or waiting for one, and has not been asked to stop.
     pub fn is_runnable(&mut self) -> bool {
-        self.may_request_stop() && matches!(self.files.state_and_name(), Some((RunState::Runnable, _)))
+        self.may_request_stop() && self.files.stat().is_some_and(|stat| stat.state == RunState::Runnable)
     }
 
     /// Whether the thread may still be in the kernel, on its way back to the program from its latest stop.
@@ -182,9 +199,9 @@ impl Thread {
         }
         self.state = State::Exiting;
         if self.accounting.name.is_empty()
-            && let Some((_, name)) = self.files.state_and_name()
+            && let Some(stat) = self.files.stat()
         {
-            self.accounting.name = name;
+            self.accounting.name = stat.name;
         }
         self.last_seen = self.schedstat();
         self.accounting.finish(sink, self.last_seen.cpu_time);

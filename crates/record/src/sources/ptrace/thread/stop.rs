@@ -1,11 +1,11 @@
 //! What happens when a thread stops: it is sampled if a sample is due, its system call is repaired, and it is resumed.
 
-use super::{State, StopReason, Thread, UNWIND_TIME_DIVISOR};
+use super::{Placement, State, StopReason, Thread, UNWIND_TIME_DIVISOR};
 use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
-use crate::sources::ptrace::proc_files::SchedStat;
+use crate::sources::ptrace::proc_files::{BlockedAt, SchedStat};
 use crate::sources::ptrace::requests::{Stop, Tracee};
 use crate::sources::ptrace::restart::Interruption;
-use crate::sources::ptrace::time_accounting::SampleSink;
+use crate::sources::ptrace::sink::{Coverage, SampleSink};
 use crate::sources::ptrace::user_regs::UserRegs;
 use callsite_profile::{StackId, Wait};
 use std::time::Instant;
@@ -36,7 +36,18 @@ impl Thread {
                 && !matches!(stop, Stop::Exec | Stop::Exit)
                 && !regs.is_new_thread()
             {
-                self.sample_stopped(reason, &regs, schedstat, memory, sink);
+                match reason {
+                    StopReason::Sample { timeslices, placement } => {
+                        let has_woken = self.has_just_woken(&regs, timeslices, schedstat)
+                            && placement != Placement::Preempted;
+                        let placement = if has_woken { None } else { Some(placement) };
+                        self.sample_runnable(placement, &regs, schedstat, memory, sink);
+                    }
+                    StopReason::ReadRegisters(blocked) => {
+                        self.sample_woken(blocked, &regs, schedstat, memory, sink);
+                    }
+                    StopReason::AvoidSignal | StopReason::RestartedCall => {}
+                }
             }
             // Until the thread has had a CPU again, it is where this stop left it, which says nothing about its work.
             // A group-stop is different: it is a wait, which the next tick has to see.
@@ -92,50 +103,83 @@ impl Thread {
         (schedstat.timeslices == timeslices + 1).then_some(since)
     }
 
-    /// Takes the sample for which the thread was asked to stop, if either clock has a whole period to charge.
-    fn sample_stopped(
+    /// Samples a thread that a tick found runnable, if either clock has a whole period to charge. There is no
+    /// `placement` if the thread had only just woken.
+    fn sample_runnable(
         &mut self,
-        reason: StopReason,
+        placement: Option<Placement>,
         regs: &UserRegs,
         schedstat: SchedStat,
         memory: &mut AddressSpace,
         sink: &mut SampleSink,
     ) {
-        let (blocked, is_cpu_due) = match reason {
-            StopReason::Sample { timeslices, was_on_cpu } => {
-                let is_due = self.accounting.is_cpu_due(schedstat.cpu_time, sink)
-                    && !self.has_just_woken(regs, timeslices, schedstat);
-                (None, is_due && (was_on_cpu || self.must_charge_preempted(schedstat, sink)))
-            }
-            StopReason::ReadRegisters(blocked) => {
-                let is_still_there = blocked.instruction_pointer == regs.instruction_pointer();
-                (is_still_there.then_some(blocked), false)
-            }
-            StopReason::AvoidSignal | StopReason::RestartedCall => return,
-        };
+        // Whether the thread's work since its last sample may be charged to this stack.
+        let is_working_here = placement.is_some_and(|placement| {
+            sink.is_unbiased(placement) || self.must_accept_bias(placement, schedstat, sink)
+        });
+        let is_in_kernel = is_working_here && self.was_in_kernel(regs, memory);
+        if is_in_kernel {
+            sink.preemptors.note_stop_in_kernel();
+        }
+        let is_cpu_due = is_working_here && self.accounting.is_cpu_due(schedstat.cpu_time, sink);
+        if is_cpu_due && !is_in_kernel && sink.coverage == Coverage::SystemTime {
+            return self.accounting.skip_cpu(sink, schedstat.cpu_time);
+        }
         if !is_cpu_due && self.accounting.uncharged_ticks(sink) == 0 {
             return;
         }
+        let Some(stack) = self.unwind_stopped(regs, None, memory, sink) else { return };
+        self.waits.has_waiting_stack = false;
+        self.waits.registers_read_at = None;
+        self.accounting.latest_stack = Some(stack);
+        let was_queued = placement.is_none_or(|placement| placement == Placement::Queued);
+        self.accounting.charge_runnable(sink, was_queued, schedstat.run_delay);
+        self.accounting.defer_running(sink);
+        if is_working_here {
+            let stack = if is_in_kernel { sink.in_kernel(stack) } else { stack };
+            self.accounting.charge_running(sink, stack);
+            if is_cpu_due {
+                self.accounting.charge_cpu(sink, stack, schedstat.cpu_time);
+            }
+        }
+    }
+
+    /// Takes a wall-clock sample of a thread that was woken from a wait so that its registers could be read.
+    fn sample_woken(
+        &mut self,
+        blocked: BlockedAt,
+        regs: &UserRegs,
+        schedstat: SchedStat,
+        memory: &mut AddressSpace,
+        sink: &SampleSink,
+    ) {
+        if self.accounting.uncharged_ticks(sink) == 0 {
+            return;
+        }
+        let blocked =
+            Some(blocked).filter(|blocked| blocked.instruction_pointer == regs.instruction_pointer());
         let wait = blocked.map(|blocked| blocked.wait);
         let Some(stack) = self.unwind_stopped(regs, wait, memory, sink) else { return };
         self.waits.has_waiting_stack = blocked.is_some();
         self.waits.registers_read_at = blocked.map(|blocked| (blocked, schedstat.timeslices));
         self.accounting.latest_stack = Some(stack);
         self.accounting.charge_wall(sink);
-        if is_cpu_due {
-            self.accounting.charge_cpu(sink, stack, schedstat.cpu_time);
-        }
     }
 
-    /// Whether CPU time has to go to the place where the thread was preempted, because no tick finds it on a CPU.
-    fn must_charge_preempted(&mut self, schedstat: SchedStat, sink: &mut SampleSink) -> bool {
-        if !self.accounting.is_overdue(schedstat.cpu_time, sink) {
+    /// Whether the thread has gone without a sample for so long that a biased one has to do.
+    fn must_accept_bias(
+        &mut self,
+        placement: Placement,
+        schedstat: SchedStat,
+        sink: &mut SampleSink,
+    ) -> bool {
+        if !self.accounting.is_overdue(placement, schedstat.cpu_time, sink) {
             return false;
         }
         if let Some(switches) = self.files.context_switches() {
             self.stops.uncounted_timeslices = switches.total().saturating_sub(schedstat.timeslices);
         }
-        sink.preempted_periods += self.accounting.due_periods(schedstat.cpu_time, sink);
+        sink.biased_periods += self.accounting.due_periods(schedstat.cpu_time, sink);
         true
     }
 

@@ -1,10 +1,10 @@
 //! What happens to a thread at a tick of the sampling timer: a running one is asked to stop, and a blocked one is
 //! unwound where it waits.
 
-use super::{State, StopReason, TIMESLICES_PER_RESTART, Thread};
+use super::{Placement, State, StopReason, TIMESLICES_PER_RESTART, Thread};
 use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
 use crate::sources::ptrace::proc_files::{BlockedAt, RunState, SchedStat};
-use crate::sources::ptrace::time_accounting::SampleSink;
+use crate::sources::ptrace::sink::SampleSink;
 use crate::sources::ptrace::timeouts;
 use callsite_binary::arch::{Registers, system_call_of};
 use callsite_profile::{StackEnd, StackId, Truncation, UnwindError, Wait};
@@ -36,27 +36,19 @@ impl Thread {
         }
         let Some(schedstat) = self.files.schedstat() else { return };
         if schedstat == self.last_seen {
-            self.accounting.charge_wall(sink);
-            return;
+            return self.poll_unchanged(schedstat, sink);
         }
-        let Some((run_state, name)) = self.files.state_and_name() else { return };
+        let Some(stat) = self.files.stat() else { return };
         if self.waits.has_waiting_stack {
             // The thread may have woken several ticks ago. The wait gets all ticks but those in which it has run.
             let cpu_time = schedstat.cpu_time.saturating_sub(self.last_seen.cpu_time);
             self.accounting.charge_wall_except(sink, (cpu_time / sink.clocks.period).max(1));
         }
-        self.accounting.name = name;
+        self.accounting.name = stat.name;
+        self.faults = [self.faults[1], stat.faults];
         self.last_active = Instant::now();
-        match run_state {
-            RunState::Runnable => {
-                let was_on_cpu = self.is_on_cpu(schedstat) || sink.tracer.has_preempted(&mut self.files);
-                if was_on_cpu
-                    || sink.clocks.wall.is_some()
-                    || self.accounting.is_overdue(schedstat.cpu_time, sink)
-                {
-                    self.request_stop(StopReason::Sample { timeslices: schedstat.timeslices, was_on_cpu });
-                }
-            }
+        match stat.state {
+            RunState::Runnable => self.poll_runnable(stat.cpu, schedstat, sink),
             // It is in a ptrace stop that `waitpid` has yet to report.
             RunState::Stopped if !matches!(self.state, State::GroupStop) => return,
             RunState::Blocked | RunState::Stopped => {
@@ -68,6 +60,44 @@ impl Thread {
             RunState::Dead => {}
         }
         self.last_seen = schedstat;
+    }
+
+    /// Charges wall-clock time to a thread whose counters have not changed. It may have woken without getting a CPU.
+    fn poll_unchanged(&mut self, schedstat: SchedStat, sink: &mut SampleSink) {
+        if self.accounting.uncharged_ticks(sink) == 0 {
+            return;
+        }
+        if !self.is_runnable() {
+            self.accounting.charge_wall(sink);
+        } else if self.is_on_cpu(schedstat) {
+            self.accounting.defer_running(sink);
+        } else {
+            self.accounting.charge_runnable_in_place(sink);
+        }
+    }
+
+    /// Asks a thread that is on this CPU, or is waiting for it, to stop, if its stack will be of use.
+    fn poll_runnable(&mut self, cpu: u32, schedstat: SchedStat, sink: &mut SampleSink) {
+        let wakeups = [sink.tracer_wakeup.filter(|wakeup| wakeup.cpu == cpu), sink.preemptors.wakeup_on(cpu)];
+        let placement = if self.is_on_cpu(schedstat) {
+            Placement::OnCpu
+        } else if wakeups.into_iter().flatten().any(|wakeup| wakeup.has_preempted(&mut self.files)) {
+            Placement::Preempted
+        } else {
+            Placement::Queued
+        };
+        let is_wanted = sink.is_unbiased(placement)
+            || self.accounting.is_overdue(placement, schedstat.cpu_time, sink)
+            || placement == Placement::Queued && sink.clocks.wall.is_some();
+        if is_wanted {
+            self.request_stop(StopReason::Sample { timeslices: schedstat.timeslices, placement });
+        } else {
+            self.accounting.defer_running(sink);
+        }
+        if placement == Placement::Preempted {
+            sink.preemptors.release(cpu);
+        }
+        sink.preemptors.note_use_of(cpu);
     }
 
     /// A thread is on a CPU if it has been given one more often than it has left one.
