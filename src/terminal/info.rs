@@ -118,8 +118,12 @@ fn describe_times(info: &Info) -> Option<String> {
     }
     let sampled = match (info.sampler, info.includes_system_time) {
         (Some("ptrace"), _) => "sampled with ptrace",
-        (_, true) => "sampled",
-        (_, false) => "not sampled",
+        _ if info.traced_system_seconds > 0.0 => &format!(
+            "{} of it sampled with ptrace",
+            units::duration((info.traced_system_seconds * 1e9) as u64)
+        ),
+        (_, true) if info.unsampled_system_seconds == 0.0 => "sampled",
+        _ => "not sampled",
     };
     Some(format!("{wall} on the wall clock, {user} of user time, {system} of system time ({sampled})"))
 }

@@ -145,7 +145,8 @@ impl Page {
     }
 
     /// Adds the title of a report, with the total cost and the part of it that the filters keep.
-    pub(super) fn heading<Body>(&mut self, title: &str, Report { event, selected, .. }: &Report<Body>) {
+    pub(super) fn heading<Body>(&mut self, title: &str, report: &Report<Body>) {
+        let Report { event, selected, .. } = report;
         let all = units::amount(
             event.total,
             event.unit,
@@ -153,6 +154,13 @@ impl Page {
             event.has_sample_counts.then_some(event.samples),
         );
         let mut heading = Text::new(BOLD, title).and(PLAIN, format!(": {all}"));
+        if let Some(missing) = report.missing_system_time {
+            let share = units::percent(missing, missing.saturating_add(event.total));
+            heading = heading.and(
+                WARNING,
+                format!(", without {} of system time ({share} of all)", units::duration(missing)),
+            );
+        }
         if selected.samples != event.samples {
             heading = heading.and(
                 PLAIN,

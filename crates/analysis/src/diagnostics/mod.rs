@@ -7,6 +7,8 @@ mod sampling;
 mod stacks;
 mod thresholds;
 
+pub use sampling::missing_system_time;
+
 use crate::queries::select::Selection;
 
 /// All warnings about a selection, starting with those that the recorder or importer left in the profile.

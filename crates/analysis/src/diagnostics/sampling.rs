@@ -158,17 +158,28 @@ pub fn losses(selection: &Selection) -> Vec<String> {
     warnings
 }
 
-/// Compares the samples of a CPU clock with the kernel's own accounting, and warns about time that they miss. Perf
-/// events sample the time in the kernel only if the user has permission for that.
-pub fn unsampled_time(selection: &Selection) -> Vec<String> {
+/// Whether the event's samples should add up to the CPU time that the kernel has measured for the program.
+fn is_program_cpu_time(selection: &Selection) -> bool {
     let (event, metadata) = (selection.event(), &selection.profile.recording.metadata);
-    if event.unit != Unit::Nanoseconds
-        || metadata.format.is_some()
-        || metadata.is_system_wide
-        || event.name == WALL_CLOCK
-    {
+    event.unit == Unit::Nanoseconds
+        && metadata.format.is_none()
+        && !metadata.is_system_wide
+        && event.name != WALL_CLOCK
+}
+
+/// The system time that the samples of a CPU clock leave out, if it is a large part of the CPU time.
+pub fn missing_system_time(selection: &Selection) -> Option<u64> {
+    let metadata = &selection.profile.recording.metadata;
+    (is_program_cpu_time(selection) && metadata.misses_much_system_time())
+        .then(|| metadata.unsampled_system_nanoseconds())
+}
+
+/// Compares the samples of a CPU clock with the kernel's own accounting, and warns about time that they miss.
+pub fn unsampled_time(selection: &Selection) -> Vec<String> {
+    if !is_program_cpu_time(selection) {
         return Vec::new();
     }
+    let (event, metadata) = (selection.event(), &selection.profile.recording.metadata);
     let usage = metadata.usage();
     let (wall, system) = (usage.wall_nanoseconds, metadata.unsampled_system_nanoseconds());
     // This is the CPU time that the samples should add up to.
@@ -193,11 +204,16 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
             duration(cpu)
         ));
     }
-    if system >= NEGLIGIBLE_NANOSECONDS && reaches(system, 10, cpu) {
+    if metadata.misses_much_system_time() {
+        let advice = if metadata.traced_system_nanoseconds.is_some() {
+            "An ordinary user's recording misses that of short processes, and of those that callsite may not trace. \
+             A recording as root includes it, and so does `callsite record --sampler ptrace`."
+        } else {
+            "A recording without --user-only and --sampler perf includes that time."
+        };
         warnings.push(format!(
             "{} of system time, {} of the CPU time, was not sampled. Lines that make system calls or touch \
-             new memory cost more than they show. `callsite record --sampler ptrace` includes that time, and so \
-             does a recording as root.",
+             new memory cost more than they show. {advice}",
             duration(system),
             percent(system, cpu)
         ));

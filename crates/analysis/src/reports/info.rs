@@ -25,6 +25,8 @@ pub struct Info {
     pub user_seconds: f64,
     pub system_seconds: f64,
     pub unsampled_system_seconds: f64,
+    /// The system time that ptrace sampled while perf events sampled the user time.
+    pub traced_system_seconds: f64,
     /// Whether the CPU time of the samples includes the time in the kernel.
     pub includes_system_time: bool,
     /// The sampler, `perf` or `ptrace`, if callsite recorded the profile.
@@ -143,6 +145,7 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         user_seconds: seconds(usage.user_nanoseconds),
         system_seconds: seconds(usage.system_nanoseconds),
         unsampled_system_seconds: seconds(metadata.unsampled_system_nanoseconds()),
+        traced_system_seconds: seconds(metadata.traced_system_nanoseconds.unwrap_or(0)),
         includes_system_time: metadata.includes_system_time()
             || selection.profile.recording.separates_system_time(),
         sampler: metadata.format.is_none().then_some(if metadata.is_traced { "ptrace" } else { "perf" }),

@@ -28,6 +28,9 @@ pub struct Report<Body> {
     pub event: EventTotal,
     /// The samples that the filters kept.
     pub selected: Amount,
+    /// The system time that is missing from the event's total, if that is a large part of the CPU time.
+    #[serde(skip)]
+    pub missing_system_time: Option<u64>,
     pub warnings: Vec<String>,
     #[serde(flatten)]
     pub body: Body,
@@ -38,6 +41,7 @@ impl<Body> Report<Body> {
         Self {
             event: selection.event().clone(),
             selected: selection.amount(),
+            missing_system_time: diagnostics::missing_system_time(selection),
             warnings: selection.warnings.get_or_init(|| diagnostics::warnings(selection)).clone(),
             body,
         }

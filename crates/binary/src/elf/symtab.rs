@@ -129,6 +129,22 @@ impl ElfSymbolTable {
     }
 }
 
+impl Elf {
+    /// Whether the file defines or imports a symbol with one of these names.
+    pub fn has_any_symbol(&self, names: &[&str]) -> bool {
+        let Some(file) = self.object() else { return false };
+        file.dynamic_symbols().chain(file.symbols()).any(|symbol| {
+            symbol.name_bytes().is_ok_and(|found| names.iter().any(|name| name.as_bytes() == found))
+        })
+    }
+
+    /// Whether the file defines this symbol for other files to use.
+    pub fn exports(&self, name: &str) -> bool {
+        let Some(file) = self.object() else { return false };
+        file.dynamic_symbols().any(|symbol| !symbol.is_undefined() && symbol.name() == Ok(name))
+    }
+}
+
 /// Where the symbol at `index`, which has no size, is taken to end. `symbols` are sorted by address and rank.
 fn end_of_unsized(elf: &Elf, symbols: &[(Range<u64>, ElfSymbol)], index: usize) -> u64 {
     let (start, kind) = (symbols[index].0.start, symbols[index].1.kind);

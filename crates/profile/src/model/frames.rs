@@ -112,7 +112,9 @@ impl Recording {
     pub fn separates_system_time(&self) -> bool {
         let is_kernel = |location: &super::Location| self.modules[location.module].kind == ModuleKind::Kernel;
         match self.metadata.format.as_deref() {
-            None | Some(super::metadata::SEVERAL_FORMATS) => self.metadata.has_kernel_frames,
+            None | Some(super::metadata::SEVERAL_FORMATS) => {
+                self.metadata.has_kernel_frames || self.metadata.traced_system_nanoseconds > Some(0)
+            }
             Some(_) => self.locations.iter().any(is_kernel),
         }
     }

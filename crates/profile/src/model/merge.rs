@@ -79,6 +79,11 @@ fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId
     all.is_traced &= metadata.is_traced;
     all.has_kernel_frames &= metadata.has_kernel_frames;
     all.has_runnable_frames &= metadata.has_runnable_frames;
+    all.traced_system_nanoseconds = all
+        .traced_system_nanoseconds
+        .into_iter()
+        .chain(metadata.traced_system_nanoseconds)
+        .reduce(u64::saturating_add);
     all.lacks_times |= metadata.lacks_times;
     all.lacks_sample_counts |= metadata.lacks_sample_counts;
     all.started = all.started.into_iter().chain(metadata.started).min();

@@ -20,6 +20,9 @@ pub struct Metadata {
     /// Whether the wall-clock samples of a thread that waited for a CPU have a `Wait::Runnable` frame. Without this, they
     /// look like those of a running thread.
     pub has_runnable_frames: bool,
+    /// The system time that ptrace added to perf events which could not sample the kernel. It is `None` if ptrace was not
+    /// meant to.
+    pub traced_system_nanoseconds: Option<u64>,
     /// The most bytes of stack that a sample copied.
     pub stack_size: u32,
     pub losses: Losses,
@@ -61,13 +64,29 @@ impl Metadata {
         Some(Vec::from_iter(words).join(" "))
     }
 
-    /// Whether a recording's CPU time includes the time in the kernel.
+    /// Whether a recording's CPU time includes the time in the kernel, or all but a small part of it.
     pub fn includes_system_time(&self) -> bool {
+        self.samples_all_system_time()
+            || self.traced_system_nanoseconds.is_some() && !self.misses_much_system_time()
+    }
+
+    fn samples_all_system_time(&self) -> bool {
         self.is_traced || self.has_kernel_frames
     }
 
     pub fn unsampled_system_nanoseconds(&self) -> u64 {
-        if self.includes_system_time() { 0 } else { self.usage().system_nanoseconds }
+        if self.samples_all_system_time() {
+            return 0;
+        }
+        self.usage().system_nanoseconds.saturating_sub(self.traced_system_nanoseconds.unwrap_or(0))
+    }
+
+    /// Whether the system time that was not sampled is a tenth of the CPU time or more. The kernel estimates system time
+    /// from timer ticks, so a few ticks do not count.
+    pub fn misses_much_system_time(&self) -> bool {
+        const MIN_NANOSECONDS: u64 = 50_000_000;
+        let (usage, unsampled) = (self.usage(), self.unsampled_system_nanoseconds());
+        unsampled >= MIN_NANOSECONDS.max(usage.user_nanoseconds.saturating_add(usage.system_nanoseconds) / 10)
     }
 
     /// The times of all runs, added up.

@@ -123,6 +123,8 @@ pub trait Unwinder: Send + Sync {
     -> Result<StackId, StackEnd>;
     /// Returns the stack with this innermost frame, in place of the frame of a wait if it has one.
     fn with_leaf(&self, stack: StackId, leaf: Leaf) -> StackId;
+    /// The threads that have started and not exited, according to the events so far.
+    fn living_threads(&self) -> Vec<Task>;
 }
 
 /// The source of a sample's user-space frames. Every list starts with the innermost frame.

@@ -15,6 +15,13 @@ pub struct CpuTime {
     pub system: u64,
 }
 
+impl CpuTime {
+    fn of_ticks(user: u64, system: u64) -> Self {
+        let nanoseconds_per_tick = 1_000_000_000 / procfs::ticks_per_second();
+        Self { user: user * nanoseconds_per_tick, system: system * nanoseconds_per_tick }
+    }
+}
+
 pub fn all_processes() -> impl Iterator<Item = Stat> {
     let all = procfs::process::all_processes().ok_or_log("list the processes in /proc").into_iter().flatten();
     all.filter_map(|process| process.ok()?.stat().ok())
@@ -49,10 +56,14 @@ pub fn is_alive(known: &Stat) -> bool {
 
 /// The total CPU time of these processes, and of the children that they have waited for.
 pub fn cpu_time(processes: &[Stat]) -> CpuTime {
-    let nanoseconds_per_tick = 1_000_000_000 / procfs::ticks_per_second();
     let user: u64 = processes.iter().map(|stat| stat.utime + stat.cutime as u64).sum();
     let system: u64 = processes.iter().map(|stat| stat.stime + stat.cstime as u64).sum();
-    CpuTime { user: user * nanoseconds_per_tick, system: system * nanoseconds_per_tick }
+    CpuTime::of_ticks(user, system)
+}
+
+/// The CPU time of a process, without that of its children.
+pub fn own_cpu_time(stat: &Stat) -> CpuTime {
+    CpuTime::of_ticks(stat.utime, stat.stime)
 }
 
 /// For each thread of these processes, the nanoseconds that it has waited for a CPU.

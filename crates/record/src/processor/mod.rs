@@ -10,7 +10,7 @@ mod processes;
 mod shared;
 mod stopped;
 
-pub use shared::SharedProcessor;
+pub use shared::{SharedProcessor, SystemTimeUnwinder};
 
 use crate::events::{Backing, Callers, Event, KERNEL_PID, Mapping, Task, UnwoundSample};
 use crate::unwind::call_chain::{follow, follow_after_switch};

@@ -31,6 +31,8 @@ struct Image {
 enum Key {
     /// A file can be rewritten under the same inode, so the key includes its stamp.
     File(PathBuf, Identity, Option<FileStamp>),
+    /// A file that has been opened. Perf events identify it by its build ID, and `/proc` by its inode.
+    Opened(PathBuf, Option<u64>, Option<FileStamp>),
     /// A region that is the same in every process, by its name.
     Region(String),
     /// The JIT code of the process with this ID.
@@ -168,7 +170,18 @@ impl Modules {
         let search_context = self.finder.search_context(mapping.task);
         match (self.finder.open(mapping, path, identity, &search_context), known) {
             (Ok(elf), _) => {
+                let opened = Key::Opened(path.to_owned(), elf.inode(), elf.stamp());
+                if let Some(&image) = self.by_key.get(&opened)
+                    && self.images[image.0]
+                        .elf
+                        .as_ref()
+                        .is_some_and(|known| known.is_intact() && known.build_id() == elf.build_id())
+                {
+                    self.by_key.insert(key, image);
+                    return image;
+                }
                 let image = self.add(key, module, Some(elf));
+                self.by_key.insert(opened, image);
                 self.images[image.0].search_context = search_context;
                 image
             }

@@ -3,7 +3,7 @@
 use super::deep_stacks::DeepStack;
 use super::mappings::Mappings;
 use crate::events::Task;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -45,6 +45,15 @@ impl Process {
 impl Processes {
     pub fn get(&mut self, pid: u32) -> &mut Process {
         self.by_pid.entry(pid).or_default()
+    }
+
+    pub fn living_threads(&self) -> Vec<Task> {
+        let exited = FxHashSet::from_iter(&self.exited);
+        let all = self
+            .by_pid
+            .iter()
+            .flat_map(|(&pid, process)| process.threads.keys().map(move |&tid| Task { pid, tid }));
+        all.filter(|task| !exited.contains(task)).collect()
     }
 
     pub fn fork(&mut self, parent: Task, child: Task) {

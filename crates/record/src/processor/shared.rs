@@ -1,7 +1,8 @@
 //! Sharing the processor with the ptrace sampler, whose thread unwinds a stack while the program's thread is stopped.
 
 use super::SampleProcessor;
-use crate::events::{Event, Leaf, StoppedThread, Unwinder};
+use super::processes::Processes;
+use crate::events::{Event, Leaf, StoppedThread, Task, Unwinder};
 use callsite_profile::{StackEnd, StackId};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -34,5 +35,66 @@ impl Unwinder for SharedProcessor {
 
     fn with_leaf(&self, stack: StackId, leaf: Leaf) -> StackId {
         self.lock().with_leaf(stack, leaf)
+    }
+
+    fn living_threads(&self) -> Vec<Task> {
+        self.lock().processes.living_threads()
+    }
+}
+
+/// Access to the processor for a ptrace sampler that adds system time to perf events.
+///
+/// The events of perf wait in buffers and in the queue, so the processor's mappings are those of a moment ago. A stopped
+/// thread needs those of the present, which are kept apart here.
+pub struct SystemTimeUnwinder {
+    processor: Arc<SharedProcessor>,
+    processes: Mutex<Processes>,
+}
+
+impl SystemTimeUnwinder {
+    pub fn new(processor: Arc<SharedProcessor>) -> Self {
+        Self { processor, processes: Mutex::default() }
+    }
+
+    fn with_own_processes<T>(&self, work: impl FnOnce(&mut SampleProcessor) -> T) -> T {
+        let mut own = self.processes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut processor = self.processor.lock();
+        std::mem::swap(&mut processor.processes, &mut own);
+        let result = work(&mut processor);
+        std::mem::swap(&mut processor.processes, &mut own);
+        result
+    }
+}
+
+impl Unwinder for SystemTimeUnwinder {
+    fn take(&self, events: Vec<Event>) {
+        for event in events {
+            match event {
+                Event::UnwoundSample(sample) => {
+                    let mut processor = self.processor.lock();
+                    if let Some(traced) = &mut processor.recording.metadata.traced_system_nanoseconds {
+                        *traced += sample.weight;
+                    }
+                    processor.take(event);
+                }
+                _ => self.with_own_processes(|processor| processor.take(event)),
+            }
+        }
+    }
+
+    fn unwind(
+        &self,
+        stopped: &StoppedThread,
+        wanted: &dyn Fn(StackEnd) -> bool,
+    ) -> Result<StackId, StackEnd> {
+        self.with_own_processes(|processor| processor.unwind(stopped, wanted))
+    }
+
+    fn with_leaf(&self, stack: StackId, leaf: Leaf) -> StackId {
+        self.processor.with_leaf(stack, leaf)
+    }
+
+    fn living_threads(&self) -> Vec<Task> {
+        self.processor.living_threads()
     }
 }

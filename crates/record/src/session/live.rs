@@ -116,6 +116,7 @@ pub fn record(
         until: options.until,
         signals,
         events: sampler.sender(sender, processor.clone()),
+        processor: processor.clone(),
     };
     let first_run = match runs.start(sampler) {
         Ok(run) => run,

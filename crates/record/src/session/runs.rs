@@ -6,6 +6,7 @@ use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::process::signals::Signals;
 use crate::process::{Running, Scope, Target};
+use crate::processor::{SharedProcessor, SystemTimeUnwinder};
 use crate::sources::sampler::{Sampler, Sampling};
 use crate::sources::settings::Settings;
 use anyhow::Result;
@@ -14,6 +15,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{Whence, lseek};
 use std::io::{IsTerminal, stdin};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// All the runs of one recording.
@@ -24,6 +26,7 @@ pub struct Runs<'a> {
     pub until: Until,
     pub signals: &'a Signals,
     pub events: Sender,
+    pub processor: Arc<SharedProcessor>,
 }
 
 /// A run that has started.
@@ -64,7 +67,8 @@ impl Runs<'_> {
     /// Starts the sampler, and then the program.
     pub fn start(&mut self, sampler: Sampler) -> Result<Run> {
         let stdin = StdinState::current();
-        let mut sampling = sampler.start(self.events.clone())?;
+        let unwinder = Arc::new(SystemTimeUnwinder::new(self.processor.clone()));
+        let mut sampling = sampler.start(self.events.clone(), unwinder)?;
         match self.target.start() {
             Ok(mut running) => {
                 sampling.follow(&mut running);

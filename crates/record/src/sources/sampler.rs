@@ -29,7 +29,10 @@ pub fn choose_sampler(
     if requested.is_some() || has_wall || scope == Scope::Machine {
         return Ok(None);
     }
-    let Err(refusal) = perf_events::probe() else { return Ok(None) };
+    let Err(refusal) = perf_events::probe() else {
+        settings.may_trace_system_time = !perf_events::is_kernel_declined(settings);
+        return Ok(None);
+    };
     if let Some(event) = ptrace::first_lacking(settings) {
         bail!("{event} needs perf events, and {refusal}");
     }
@@ -43,40 +46,52 @@ pub fn choose_sampler(
     )))
 }
 
-/// A sampler that is ready but has not been started.
-pub enum Sampler {
-    Perf(Box<perf_events::Sampler>),
-    Ptrace(ptrace::Sampler),
+/// The samplers of a run, when they are ready but have not been started. With both, perf events sample the user time and
+/// ptrace the system time.
+pub struct Sampler {
+    perf: Option<perf_events::Sampler>,
+    ptrace: Option<ptrace::Sampler>,
 }
 
-/// A sampler that is running.
-pub enum Sampling {
-    Perf(perf_events::Sampling),
-    Ptrace(ptrace::Sampling),
+/// The samplers of a run, while they are running.
+pub struct Sampling {
+    perf: Option<perf_events::Sampling>,
+    ptrace: Option<ptrace::Sampling>,
 }
 
 impl Sampler {
     /// Prepares to sample. The metadata describes the events that will be sampled.
     pub fn open(settings: &Settings, scope: Scope) -> Result<(Self, Metadata)> {
         match settings.method {
-            Method::Perf => perf_events::Sampler::open(settings, scope)
-                .map(|(sampler, metadata)| (Self::Perf(sampler.into()), metadata)),
+            Method::Perf => {
+                let (perf, mut metadata) = perf_events::Sampler::open(settings, scope)?;
+                let needs_ptrace = settings.may_trace_system_time && !metadata.has_kernel_frames;
+                let ptrace =
+                    needs_ptrace.then(|| ptrace::Sampler::for_system_time(&mut metadata, scope.pid()));
+                Ok((Self { perf: Some(perf), ptrace: ptrace.flatten() }, metadata))
+            }
             Method::Ptrace => ptrace::Sampler::open(settings, scope.pid())
-                .map(|(sampler, metadata)| (Self::Ptrace(sampler), metadata)),
+                .map(|(ptrace, metadata)| (Self { perf: None, ptrace: Some(ptrace) }, metadata)),
         }
     }
 
-    /// Returns the sender that every event of this recording must go through, so that the events stay in order. The ptrace
-    /// sampler calls the unwinder directly, so all other events must bypass the queue too.
+    /// Returns the sender that every event of this recording must go through, so that the events stay in order. Without
+    /// perf events, all samples go to the unwinder directly, so all other events must bypass the queue too.
     pub fn sender(&self, mut sender: Sender, unwinder: Arc<dyn Unwinder>) -> Sender {
-        sender.unwinder = matches!(self, Self::Ptrace(_)).then_some(unwinder);
+        sender.unwinder = self.perf.is_none().then_some(unwinder);
         sender
     }
 
-    pub(crate) fn start(self, events: Sender) -> Result<Sampling> {
-        match self {
-            Self::Perf(sampler) => sampler.start(events).map(Sampling::Perf),
-            Self::Ptrace(sampler) => sampler.start(events).map(Sampling::Ptrace),
+    /// `second_unwinder` is for ptrace if it works beside perf events, whose events go through the queue.
+    pub(crate) fn start(self, events: Sender, second_unwinder: Arc<dyn Unwinder>) -> Result<Sampling> {
+        let perf = self.perf.map(|perf| perf.start(events.clone())).transpose()?;
+        let unwinder = events.unwinder.clone().unwrap_or(second_unwinder);
+        match self.ptrace.map(|ptrace| ptrace.start(events, unwinder)).transpose() {
+            Ok(ptrace) => Ok(Sampling { perf, ptrace }),
+            Err(error) => {
+                Sampling { perf, ptrace: None }.stop();
+                Err(error)
+            }
         }
     }
 }
@@ -85,16 +100,18 @@ impl Sampling {
     /// Tells the sampler about the program that has just been started. perf events need no telling, because the program
     /// inherits them.
     pub(crate) fn follow(&mut self, running: &mut Running) {
-        if let Self::Ptrace(sampling) = self {
-            sampling.follow(running);
+        if let Some(ptrace) = &mut self.ptrace {
+            ptrace.follow(running);
         }
     }
 
     /// Stops sampling, and returns once the last event has been sent.
     pub(crate) fn stop(self) {
-        match self {
-            Self::Perf(sampling) => sampling.stop(),
-            Self::Ptrace(sampling) => sampling.stop(),
+        if let Some(ptrace) = self.ptrace {
+            ptrace.stop();
+        }
+        if let Some(perf) = self.perf {
+            perf.stop();
         }
     }
 }

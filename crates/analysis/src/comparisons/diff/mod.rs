@@ -161,6 +161,6 @@ impl<'p> Comparison<'p> {
         }
         warnings.extend(self.untested_noise_warning());
         let event = if self.is_normalized { before.event } else { after.event };
-        Report { event, selected: after.selected, warnings, body }
+        Report { event, selected: after.selected, missing_system_time: None, warnings, body }
     }
 }

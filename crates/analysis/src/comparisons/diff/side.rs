@@ -3,7 +3,7 @@
 use super::noise::RunCosts;
 use crate::queries::amounts::{Amount, WeightedStack};
 use crate::queries::select::Selection;
-use callsite_profile::{RunEnd, RunId, StackId, Table};
+use callsite_profile::{CpuMode, RunEnd, RunId, StackId, Table};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
@@ -38,14 +38,18 @@ impl<'p> Side<'p> {
         }
         let mut total = RunCosts::zero(runs.max(1));
         let mut by_stack = FxHashMap::<StackId, (Amount, RunCosts)>::default();
+        let has_traced_system_time = selection.profile.recording.metadata.traced_system_nanoseconds.is_some();
         for sample in selection.samples() {
             let Some(run) = run_indexes[sample.run] else { continue };
             let amount = Amount { samples: sample.count, total: sample.weight };
             let (sum, run_costs) =
                 by_stack.entry(sample.stack).or_insert_with(|| (Amount::default(), RunCosts::zero(runs)));
             sum.add(amount);
-            run_costs.observe(run, amount);
-            total.observe(run, amount);
+            // One stop by ptrace stands for several samples of perf events, but is only one observation.
+            let is_one_stop = has_traced_system_time && sample.cpu_mode == CpuMode::Kernel;
+            let observed = if is_one_stop { Amount { samples: 1, ..amount } } else { amount };
+            run_costs.observe(run, observed);
+            total.observe(run, observed);
         }
         let (mut stacks, mut costs) = (Vec::new(), Vec::new());
         for weighted in &selection.stacks {

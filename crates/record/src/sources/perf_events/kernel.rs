@@ -27,10 +27,15 @@ pub enum KernelAccess {
     WithSymbols(ProcessAddress),
 }
 
+/// Whether the user asked to leave the kernel out.
+pub fn is_kernel_declined(settings: &Settings) -> bool {
+    settings.is_user_only || settings.events.iter().any(|name| catalogue::is_user_only(name))
+}
+
 impl KernelAccess {
     /// Finds out what the kernel allows, by opening an event on this CPU.
     pub fn probe(settings: &Settings, cpu: u32) -> Self {
-        if settings.is_user_only || settings.events.iter().any(|name| catalogue::is_user_only(name)) {
+        if is_kernel_declined(settings) {
             return Self::Declined;
         }
         let mut attr = attr::sampling(&EventSpec::cpu_clock(), Rate::Frequency(1), 8);

@@ -26,6 +26,7 @@ pub use attr::{fixed_period, is_clock};
 pub use catalogue::name_of;
 pub use decode::{Decoder, Record};
 pub use fields::{Fields, RECORD_HEADER_SIZE};
+pub use kernel::is_kernel_declined;
 pub use layout::Layout;
 pub use ordered_events::OrderedEvents;
 pub use sample::CounterValues;

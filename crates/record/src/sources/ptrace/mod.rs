@@ -4,19 +4,25 @@
 //! tick, `poll` chooses the threads to look at. `thread` samples each of them, `address_space` unwinds its stack, and
 //! `time_accounting` weights the sample. `preemptors` and `preemption` keep the instant of a sample from depending on
 //! what the thread does. `restart` and `ignored_signals` hide the stops from the program.
+//!
+//! The sampler can also add system time to perf events that may not sample the kernel. `system_time` and `hazards` then
+//! choose the processes, and a thread is traced only for the moment of each sample.
 
 mod address_space;
 mod alarm;
 mod descriptors;
+mod hazards;
 mod ignored_signals;
 mod poll;
 mod preemption;
 mod preemptors;
+mod privileged_exec;
 mod proc_files;
 mod refusal;
 mod requests;
 mod restart;
 mod sink;
+mod system_time;
 mod thread;
 mod throttle;
 mod ticks;
@@ -29,6 +35,7 @@ mod user_regs;
 pub use refusal::probe;
 
 use super::settings::{Rate, Settings};
+use crate::events::Unwinder;
 use crate::events::queue::Sender;
 use crate::process::{ChildExit, Running};
 use anyhow::{Context, Result, bail, ensure};
@@ -82,6 +89,8 @@ pub fn first_lacking(settings: &Settings) -> Option<&str> {
 /// A sampler that is ready to start.
 pub struct Sampler {
     clocks: Clocks,
+    /// The mean time between two ticks, in nanoseconds.
+    tick_period: u64,
     coverage: Coverage,
     /// The process to attach to. Without one, the sampler waits for `Sampling::follow`.
     pid: Option<u32>,
@@ -128,11 +137,23 @@ impl Sampler {
             }
         }
         let coverage = if settings.is_user_only { Coverage::AllTimeUnmarked } else { Coverage::AllTime };
-        Ok((Self { clocks, coverage, pid }, metadata))
+        Ok((Self { clocks, tick_period: period, coverage, pid }, metadata))
+    }
+
+    /// Prepares to add system time to the perf events that `metadata` describes, if exactly one of them is a clock.
+    pub fn for_system_time(metadata: &mut Metadata, pid: Option<u32>) -> Option<Self> {
+        let mut clocks = metadata.events.iter_enumerated().filter(|(_, kind)| kind.unit == Unit::Nanoseconds);
+        let (Some((event, kind)), None) = (clocks.next(), clocks.next()) else { return None };
+        let period = kind.period?;
+        // Each stop stands for several samples of perf events, so a higher rate does not make tracing cost more.
+        let tick_period = period.max(NANOSECONDS_PER_SECOND / DEFAULT_FREQUENCY);
+        metadata.traced_system_nanoseconds = Some(0);
+        let clocks = Clocks { period, cpu: Some(event), wall: None };
+        Some(Self { clocks, tick_period, coverage: Coverage::SystemTime, pid })
     }
 
     /// Starts the tracer thread. If there is a process to attach to, this returns once it is attached.
-    pub fn start(self, events: Sender) -> Result<Sampling> {
+    pub fn start(self, events: Sender, unwinder: Arc<dyn Unwinder>) -> Result<Sampling> {
         let (pid_sender, pid_receiver) = mpsc::channel::<(u32, Vec<i32>)>();
         let (exit_sender, exit_receiver) = mpsc::channel();
         let (ready_sender, ready_receiver) = mpsc::channel();
@@ -141,7 +162,7 @@ impl Sampler {
         let thread = std::thread::Builder::new().name("ptrace".into()).spawn(move || {
             super::scheduling::ask_for_short_slices();
             // The receiver of `ready_sender` waits below, so sending cannot fail.
-            match self.create_tracer(events, exit_sender) {
+            match self.create_tracer(events, unwinder, exit_sender) {
                 Err(error) => {
                     let _ = ready_sender.send(Err(error));
                 }
@@ -161,10 +182,14 @@ impl Sampler {
         Ok(Sampling { child_pid: Some(pid_sender), child_exits: Some(exit_receiver), should_stop, thread })
     }
 
-    fn create_tracer(&self, events: Sender, child_exits: mpsc::Sender<ChildExit>) -> Result<Tracer> {
-        let unwinder = events.unwinder.clone().context("the sampler has no unwinder")?;
-        let ticks = TickSchedule::starting_now(self.clocks.period);
-        let sink = SampleSink::new(self.clocks, self.coverage, ticks, unwinder);
+    fn create_tracer(
+        &self,
+        events: Sender,
+        unwinder: Arc<dyn Unwinder>,
+        child_exits: mpsc::Sender<ChildExit>,
+    ) -> Result<Tracer> {
+        let ticks = TickSchedule::starting_now(self.tick_period);
+        let sink = SampleSink::new(self.clocks, self.coverage, self.pid, ticks, unwinder);
         let mut tracer = Tracer::new(sink, events, child_exits)?;
         if let Some(pid) = self.pid {
             tracer.attach(pid)?;

@@ -4,7 +4,7 @@
 use crate::events::Task;
 use callsite_profile::Wait;
 use callsite_profile::logging::LogError;
-use procfs::process::{Process, Status};
+use procfs::process::{Process, Stat, Status};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
@@ -80,6 +80,21 @@ pub struct ThreadStat {
     pub faults: u64,
     /// The CPU that it runs on, waits for, or last ran on.
     pub cpu: u32,
+    /// The number of threads in its process.
+    pub thread_count: u64,
+    /// The signals for which its process has a handler.
+    pub caught_signals: u64,
+    pub layout: MemoryLayout,
+}
+
+/// The start and the end of a program's code, and the start of its stack. They change when the process calls `exec`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MemoryLayout([u64; 3]);
+
+impl MemoryLayout {
+    pub fn of(stat: &Stat) -> Self {
+        Self([stat.startcode, stat.endcode, stat.startstack])
+    }
 }
 
 /// Where a thread is blocked, as its `syscall` file gives it.
@@ -97,6 +112,11 @@ pub fn status(tid: u32) -> Option<Status> {
     Process::new(tid as i32)
         .and_then(|thread| thread.status())
         .ok_or_log(format_args!("read /proc/{tid}/status"))
+}
+
+/// Whether a thread is the parent of any process. A kernel that does not tell is taken to say yes.
+pub fn has_children(Task { pid, tid }: Task) -> bool {
+    !std::fs::read(format!("/proc/{pid}/task/{tid}/children")).is_ok_and(|children| children.is_empty())
 }
 
 impl ProcFile {
@@ -185,6 +205,11 @@ fn parse_stat(stat: &[u8]) -> Option<ThreadStat> {
     const STATE: usize = 3;
     const MINFLT: usize = 10;
     const MAJFLT: usize = 12;
+    const NUM_THREADS: usize = 20;
+    const STARTCODE: usize = 26;
+    const ENDCODE: usize = 27;
+    const STARTSTACK: usize = 28;
+    const SIGCATCH: usize = 34;
     const PROCESSOR: usize = 39;
 
     let open = stat.iter().position(|byte| *byte == b'(')?;
@@ -202,6 +227,9 @@ fn parse_stat(stat: &[u8]) -> Option<ThreadStat> {
         state,
         faults: number(MINFLT)? + number(MAJFLT)?,
         cpu: number(PROCESSOR)? as u32,
+        thread_count: number(NUM_THREADS)?,
+        caught_signals: number(SIGCATCH)?,
+        layout: MemoryLayout([number(STARTCODE)?, number(ENDCODE)?, number(STARTSTACK)?]),
     })
 }
 
@@ -231,7 +259,18 @@ fn stat_is_parsed_whatever_the_name_of_the_thread() {
     let numbers = String::from_iter((4..=52).map(|field| format!(" {field}")));
     let stat = [b"7 (a) R (\xff) S", numbers.as_bytes()].concat();
     let name = "a) R (\u{fffd}".to_owned();
-    assert_eq!(parse_stat(&stat), Some(ThreadStat { name, state: RunState::Blocked, faults: 22, cpu: 39 }));
+    assert_eq!(
+        parse_stat(&stat),
+        Some(ThreadStat {
+            name,
+            state: RunState::Blocked,
+            faults: 22,
+            cpu: 39,
+            thread_count: 20,
+            caught_signals: 34,
+            layout: MemoryLayout([26, 27, 28])
+        })
+    );
 }
 
 #[test]

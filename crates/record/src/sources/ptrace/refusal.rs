@@ -58,6 +58,18 @@ pub fn explain(error: Errno, pid: Option<u32>) -> anyhow::Error {
     anyhow!("{}", message(error, pid, ptrace_scope.unwrap_or(0), tracer_pid, under_seccomp))
 }
 
+/// Names the likely cause of a failure to attach to one thread, unless the thread is only exiting. `attached_pid` is the
+/// process that is being recorded, unless callsite started it.
+pub fn explain_for_thread(error: Errno, task: Task, attached_pid: Option<u32>) -> Option<anyhow::Error> {
+    let stat = procfs::process::Process::new(task.tid as i32).and_then(|thread| thread.stat()).ok()?;
+    let status = proc_files::status(task.tid)?;
+    // A thread that has just run a set-user-ID program has nothing left that perf events sample either.
+    if error == Errno::ESRCH || stat.flags & libc::PF_EXITING as u32 != 0 || status.euid != status.ruid {
+        return None;
+    }
+    Some(explain(error, (attached_pid.is_some() || status.tracerpid != 0).then_some(task.tid)))
+}
+
 /// `scope` is Yama's `ptrace_scope`. `tracer` is the ID of the process that is already tracing, or 0 if there is none.
 fn message(error: Errno, pid: Option<u32>, scope: u32, tracer: i32, under_seccomp: bool) -> String {
     match (pid, scope) {

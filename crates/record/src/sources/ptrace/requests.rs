@@ -96,6 +96,16 @@ impl Tracee {
         self.request(libc::PTRACE_SEIZE as _, OPTIONS)
     }
 
+    /// Starts to trace the thread, but not the threads and processes that it creates.
+    pub fn seize_alone(self) -> nix::Result<()> {
+        self.request(libc::PTRACE_SEIZE as _, libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD)
+    }
+
+    /// Ends the stop and the tracing, and delivers `signal` to the thread.
+    pub fn detach(self, signal: Option<i32>) {
+        self.succeeded("detach from", self.request(libc::PTRACE_DETACH as _, signal.unwrap_or(0)));
+    }
+
     /// Asks the thread to stop. Returns false if that failed, so that no stop will come.
     pub fn interrupt(self) -> bool {
         self.succeeded("interrupt", self.request(libc::PTRACE_INTERRUPT as _, 0))
@@ -148,13 +158,5 @@ impl Tracee {
             return Vec::new();
         }
         pending.iter().take(count as usize).map(|info| info.si_signo).collect()
-    }
-
-    /// At `Stop::Exec`, the ID that the thread had before it took over that of its process.
-    pub fn former_tid(self) -> Option<u32> {
-        let mut tid: libc::c_ulong = 0;
-        // SAFETY: the kernel writes one word.
-        let result = unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, self.0, 0_usize, &raw mut tid) };
-        self.succeeded("read the former ID of", Errno::result(result)).then_some(tid as u32)
     }
 }

@@ -36,6 +36,8 @@ pub enum Coverage {
 pub struct SampleSink {
     pub clocks: Clocks,
     pub coverage: Coverage,
+    /// The process that is being recorded, unless callsite started it.
+    pub attached_pid: Option<u32>,
     pub ticks: TickSchedule,
     pub unwinder: Arc<dyn Unwinder>,
     pub preemptors: Preemptors,
@@ -51,10 +53,17 @@ pub struct SampleSink {
 }
 
 impl SampleSink {
-    pub fn new(clocks: Clocks, coverage: Coverage, ticks: TickSchedule, unwinder: Arc<dyn Unwinder>) -> Self {
+    pub fn new(
+        clocks: Clocks,
+        coverage: Coverage,
+        attached_pid: Option<u32>,
+        ticks: TickSchedule,
+        unwinder: Arc<dyn Unwinder>,
+    ) -> Self {
         Self {
             clocks,
             coverage,
+            attached_pid,
             ticks,
             unwinder,
             preemptors: Preemptors::new(ticks),

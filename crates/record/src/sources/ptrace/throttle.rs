@@ -13,6 +13,10 @@ impl Throttle {
         self.paused_until.is_some_and(|until| now < until)
     }
 
+    pub fn paused_until(&self) -> Option<Instant> {
+        self.paused_until
+    }
+
     /// Notes that the work was done once, and pauses it so that it takes at most `1 / divisor` of the time.
     ///
     /// The shorter of the last two durations counts. A single slow run may only have lost the CPU, or have been the

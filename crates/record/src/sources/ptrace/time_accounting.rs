@@ -129,7 +129,7 @@ impl TimeAccounting {
         self.emit(sink, sink.clocks.cpu, stack, periods, sink.ticks.now());
     }
 
-    /// Leaves out the periods that the thread has completed, because another sampler has them.
+    /// Leaves out the periods that the thread has completed.
     pub fn skip_cpu(&mut self, sink: &mut SampleSink, cpu_time: u64) {
         let periods = self.due_periods(cpu_time, sink);
         self.next_cpu_sample += periods * sink.clocks.period;

@@ -6,9 +6,10 @@ use super::poll::{Poller, ThreadGroup};
 use super::preemption::WakeupObserver;
 use super::proc_files::{FILES_PER_THREAD, status};
 use super::requests::{self, Stop, Tracee};
-use super::sink::SampleSink;
-use super::thread::{StopReason, Thread};
-use super::{ignored_signals, refusal};
+use super::sink::{Coverage, SampleSink};
+use super::system_time::{Choice, Watcher};
+use super::thread::{Attachment, StopReason, Thread};
+use super::{ignored_signals, privileged_exec, refusal};
 use crate::events::queue::Sender;
 use crate::events::{Event, Task};
 use crate::process::{ChildExit, process_tree};
@@ -40,6 +41,8 @@ pub struct Tracer {
     events: Sender,
     alarm: Alarm,
     observer: WakeupObserver,
+    /// Chooses the threads to sample, if only system time is sampled. Otherwise all threads are traced.
+    watcher: Option<Watcher>,
     /// The program, if callsite started it.
     child: Option<u32>,
     /// The tracer's `waitpid` also reaps that child, so its exit status is passed on through this channel.
@@ -61,6 +64,8 @@ impl Tracer {
             groups: FxHashMap::default(),
             pid_of_thread: FxHashMap::default(),
             in_restarted_call: FxHashSet::default(),
+            watcher: (sink.coverage == Coverage::SystemTime)
+                .then(|| Watcher::new(sink.attached_pid.is_some())),
             sink,
             observer: WakeupObserver::of_calling_thread(),
             events,
@@ -78,6 +83,9 @@ impl Tracer {
     /// callsite, and leaves out its `unrelated` descendants.
     pub fn attach_to_child(&mut self, pid: u32, unrelated: &[i32]) {
         self.child = Some(pid);
+        if self.watcher.is_some() {
+            return;
+        }
         let own_pid = std::process::id();
         let others = process_tree::threads_to_attach(own_pid, unrelated).filter(|task| task.pid != own_pid);
         let is_attached = self.attach_all(pid, others, true).ok_or_log("attach to the program").is_some();
@@ -88,6 +96,9 @@ impl Tracer {
 
     /// Attaches to all threads of a process and of its descendants.
     pub fn attach(&mut self, pid: u32) -> Result<()> {
+        if self.watcher.is_some() {
+            return Ok(());
+        }
         self.attach_all(pid, process_tree::threads_to_attach(pid, &[]), false)
     }
 
@@ -131,11 +142,11 @@ impl Tracer {
         self.events.send(vec![Event::Note(message)]);
     }
 
-    fn add_thread(&mut self, task: Task, is_new: bool) {
+    fn add_thread(&mut self, task: Task, is_new: bool) -> &mut Thread {
         let keeps_files_open = self.pid_of_thread.len() < self.max_threads_with_files;
         let thread = Thread::new(task, is_new, keeps_files_open, &self.sink);
         self.pid_of_thread.insert(task.tid, task.pid);
-        self.groups.entry(task.pid).or_default().threads.insert(task.tid, thread);
+        self.groups.entry(task.pid).or_default().threads.entry(task.tid).insert_entry(thread).into_mut()
     }
 
     fn remove_thread(&mut self, tid: u32) {
@@ -151,6 +162,33 @@ impl Tracer {
         self.sink.unwinder.take(vec![Event::Exit(Task { pid, tid })]);
     }
 
+    /// Has the watcher choose the threads to sample, if that is due. Returns when it next will be.
+    fn update_choice(&mut self) -> Option<Instant> {
+        let watcher = self.watcher.as_mut()?;
+        if Instant::now() < watcher.next_update {
+            return Some(watcher.next_update);
+        }
+        let Choice { threads, notes } = watcher.update(&self.sink.unwinder.living_threads());
+        let next_update = watcher.next_update;
+        self.sink.unwinder.take(notes.into_iter().map(Event::Note).collect());
+        let is_obsolete = |thread: &&mut Thread| match (thread.attachment, threads.get(&thread.task)) {
+            (Attachment::Detached(layout), chosen) => chosen != Some(&layout),
+            (Attachment::Refused, chosen) => chosen.is_none(),
+            (Attachment::Temporary(_) | Attachment::Permanent, _) => false,
+        };
+        for tid in
+            Vec::from_iter(all_threads(&mut self.groups).filter(is_obsolete).map(|thread| thread.task.tid))
+        {
+            self.remove_thread(tid);
+        }
+        for (task, layout) in threads {
+            if !self.pid_of_thread.contains_key(&task.tid) {
+                self.add_thread(task, false).attachment = Attachment::Detached(layout);
+            }
+        }
+        Some(next_update)
+    }
+
     /// Samples until `should_stop` is set.
     pub fn run(mut self, should_stop: &AtomicBool) {
         let mut poller = Poller::default();
@@ -159,11 +197,12 @@ impl Tracer {
             // The later stages would compete for a CPU while threads are stopped for their samples. When a tick is due,
             // they are therefore woken only if they are long overdue.
             let interval = if Instant::now() < next_tick { WAKE_INTERVAL } else { 2 * WAKE_INTERVAL };
-            if last_wake.elapsed() >= interval {
+            if self.watcher.is_none() && last_wake.elapsed() >= interval {
                 self.events.send(Vec::new());
                 last_wake = Instant::now();
             }
-            if Instant::now() >= next_tick {
+            let has_ticked = Instant::now() >= next_tick;
+            if has_ticked {
                 self.sink.tracer_wakeup = self.observer.wakeup();
                 self.sink.preemptors.begin_tick(tick);
                 poller.tick(&mut self.groups, &mut self.sink);
@@ -171,9 +210,13 @@ impl Tracer {
                 tick = self.sink.ticks.current() + 1;
                 next_tick = self.sink.ticks.time_of(tick);
             }
-            let deadline =
-                self.interrupt_expired_calls().map_or(next_tick, |deadline| deadline.min(next_tick));
-            self.handle_next_stop(deadline, false);
+            // The watcher must not keep a thread waiting that has just been asked to stop.
+            let is_stop_expected =
+                has_ticked && all_threads(&mut self.groups).any(|thread| thread.is_stop_requested());
+            let next_update = if is_stop_expected { None } else { self.update_choice() };
+            let needs_tick = next_update.is_none() || !self.groups.is_empty();
+            let deadlines = [needs_tick.then_some(next_tick), next_update, self.interrupt_expired_calls()];
+            self.handle_next_stop(deadlines.into_iter().flatten().min().unwrap_or(next_tick), false);
         }
         self.prepare_to_detach();
         for thread in all_threads(&mut self.groups) {
@@ -240,6 +283,7 @@ impl Tracer {
         };
         match stop {
             Stop::Terminated(wait_status) => return self.handle_termination(tid, wait_status),
+            Stop::Exec if self.watcher.is_some() => return self.detach_at_exec(tid),
             Stop::Exec => self.handle_exec(tid),
             _ if !self.pid_of_thread.contains_key(&tid) => {
                 let pid = status(tid).map_or(tid, |status| status.tgid as u32);
@@ -270,10 +314,24 @@ impl Tracer {
 
     /// Whichever thread called `exec` is now the only one of its process, and has taken over the process's ID.
     fn handle_exec(&mut self, pid: u32) {
-        self.remove_thread(Tracee(pid).former_tid().unwrap_or(pid));
-        self.remove_thread(pid);
-        self.groups.remove(&pid);
+        self.remove_process(pid);
         self.add_thread(Task { pid, tid: pid }, false);
+    }
+
+    /// A thread that was traced for one sample has called `exec`. The watcher has yet to approve of the new program.
+    fn detach_at_exec(&mut self, pid: u32) {
+        self.remove_process(pid);
+        if let Some(warning) = privileged_exec::detach(Tracee(pid)) {
+            self.warn(warning);
+        }
+    }
+
+    fn remove_process(&mut self, pid: u32) {
+        for tid in
+            Vec::from_iter(self.groups.get(&pid).into_iter().flat_map(|group| group.threads.keys().copied()))
+        {
+            self.remove_thread(tid);
+        }
     }
 }
 

@@ -21,6 +21,10 @@ impl UserRegs {
         self.0.rip
     }
 
+    pub fn stack_pointer(&self) -> u64 {
+        self.0.rsp
+    }
+
     /// The registers by their DWARF numbers, for unwinding. Returns `None` for a 32-bit program.
     pub fn dwarf_registers(&self) -> Option<Registers> {
         let regs = &self.0;
@@ -86,11 +90,16 @@ impl UserRegs {
     }
 
     /// Moves a thread that is leaving a system call back to the `syscall` instruction, to make this call next.
-    pub fn with_syscall(mut self, syscall: Sysno, arguments: [u64; 6]) -> Self {
+    pub fn with_syscall(self, syscall: Sysno, arguments: [u64; 6]) -> Self {
+        self.with_syscall_at(self.0.rip - SYSCALL_LENGTH, syscall, arguments)
+    }
+
+    /// Moves a thread to the `syscall` instruction at this address, to make this call next.
+    pub fn with_syscall_at(mut self, address: u64, syscall: Sysno, arguments: [u64; 6]) -> Self {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9] = arguments;
         self.0.rax = syscall.id() as u64;
         self.0.orig_rax = NO_SYSCALL;
-        self.0.rip -= SYSCALL_LENGTH;
+        self.0.rip = address;
         self
     }
 }

@@ -2,11 +2,14 @@
 //! read through `/proc` instead.
 //!
 //! `tick` has what happens to a thread at each tick of the sampling timer, and `stop` what happens when it stops.
-//! `cpu_mode` tells whether a stopped thread was in the kernel.
+//! `cpu_mode` tells whether a stopped thread was in the kernel, and `attachment` traces a thread only for a moment.
 
+mod attachment;
 mod cpu_mode;
 mod stop;
 mod tick;
+
+pub use attachment::Attachment;
 
 use super::proc_files::{BlockedAt, ProcFiles, RunState, SchedStat};
 use super::requests::Tracee;
@@ -33,6 +36,7 @@ pub struct Thread {
     pub last_active: Instant,
     /// The system call that callsite has restarted in this thread. It lasts over several changes of `state`.
     pub restarted: Option<RestartedCall>,
+    pub attachment: Attachment,
     state: State,
     files: ProcFiles,
     waits: WaitHistory,
@@ -128,6 +132,7 @@ impl Thread {
             last_seen: SchedStat { cpu_time, run_delay: 0, timeslices: u64::MAX },
             last_active: Instant::now(),
             restarted: None,
+            attachment: Attachment::Permanent,
             state: State::Running,
             files,
             waits: WaitHistory {
@@ -185,9 +190,9 @@ impl Thread {
         now.timeslices <= at_stop + TIMESLICES_PER_RESTART && self.is_runnable()
     }
 
-    /// Interrupts the thread, unless a stop is already on its way.
+    /// Interrupts the thread if it is traced, unless a stop is already on its way.
     pub fn request_stop(&mut self, reason: StopReason) {
-        if self.may_request_stop() && Tracee(self.task.tid).interrupt() {
+        if self.is_traced() && self.may_request_stop() && Tracee(self.task.tid).interrupt() {
             self.state = State::StopRequested(reason);
         }
     }

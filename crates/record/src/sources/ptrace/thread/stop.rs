@@ -77,14 +77,18 @@ impl Thread {
             self.state = next_state;
         }
         let stops_at_syscalls = self.restarted.is_some();
+        let signal = if let Stop::SignalDelivery(signal) = stop { Some(signal) } else { None };
+        if !stops_at_syscalls && self.detach(signal) {
+            self.state = State::Running;
+            return;
+        }
         match stop {
             Stop::Group => tracee.listen(),
-            Stop::SignalDelivery(signal) => tracee.resume(Some(signal), stops_at_syscalls),
             Stop::Exit => {
                 self.finish(sink);
                 tracee.resume(None, stops_at_syscalls);
             }
-            _ => tracee.resume(None, stops_at_syscalls),
+            _ => tracee.resume(signal, stops_at_syscalls),
         }
     }
 

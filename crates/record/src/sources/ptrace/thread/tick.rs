@@ -3,7 +3,7 @@
 
 use super::{Placement, State, StopReason, TIMESLICES_PER_RESTART, Thread};
 use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
-use crate::sources::ptrace::proc_files::{BlockedAt, RunState, SchedStat};
+use crate::sources::ptrace::proc_files::{BlockedAt, RunState, SchedStat, ThreadStat};
 use crate::sources::ptrace::sink::SampleSink;
 use crate::sources::ptrace::timeouts;
 use callsite_binary::arch::{Registers, system_call_of};
@@ -44,11 +44,11 @@ impl Thread {
             let cpu_time = schedstat.cpu_time.saturating_sub(self.last_seen.cpu_time);
             self.accounting.charge_wall_except(sink, (cpu_time / sink.clocks.period).max(1));
         }
-        self.accounting.name = stat.name;
+        self.accounting.name.clone_from(&stat.name);
         self.faults = [self.faults[1], stat.faults];
         self.last_active = Instant::now();
         match stat.state {
-            RunState::Runnable => self.poll_runnable(stat.cpu, schedstat, sink),
+            RunState::Runnable => self.poll_runnable(&stat, schedstat, sink),
             // It is in a ptrace stop that `waitpid` has yet to report.
             RunState::Stopped if !matches!(self.state, State::GroupStop) => return,
             RunState::Blocked | RunState::Stopped => {
@@ -76,8 +76,9 @@ impl Thread {
         }
     }
 
-    /// Asks a thread that is on this CPU, or is waiting for it, to stop, if its stack will be of use.
-    fn poll_runnable(&mut self, cpu: u32, schedstat: SchedStat, sink: &mut SampleSink) {
+    /// Asks a thread that is on a CPU, or is waiting for one, to stop, if its stack will be of use.
+    fn poll_runnable(&mut self, stat: &ThreadStat, schedstat: SchedStat, sink: &mut SampleSink) {
+        let cpu = stat.cpu;
         let wakeups = [sink.tracer_wakeup.filter(|wakeup| wakeup.cpu == cpu), sink.preemptors.wakeup_on(cpu)];
         let placement = if self.is_on_cpu(schedstat) {
             Placement::OnCpu
@@ -89,8 +90,11 @@ impl Thread {
         let is_wanted = sink.is_unbiased(placement)
             || self.accounting.is_overdue(placement, schedstat.cpu_time, sink)
             || placement == Placement::Queued && sink.clocks.wall.is_some();
-        if is_wanted {
+        if is_wanted && self.attach(stat, sink) {
             self.request_stop(StopReason::Sample { timeslices: schedstat.timeslices, placement });
+        } else if is_wanted {
+            // Its time so far must not go to the place of a much later sample.
+            self.accounting.skip_cpu(sink, schedstat.cpu_time);
         } else {
             self.accounting.defer_running(sink);
         }

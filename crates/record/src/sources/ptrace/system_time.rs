@@ -1,0 +1,188 @@
+//! Choosing the processes whose system time is worth sampling, while perf events sample their user time.
+//!
+//! A process is traced only while it spends a noticeable share of its CPU time in the kernel, and only if `hazards`
+//! finds no way in which it could tell.
+
+use super::hazards::{Hazard, Inspector};
+use super::proc_files::MemoryLayout;
+use super::throttle::Throttle;
+use crate::events::Task;
+use crate::process::process_tree::{self, CpuTime};
+use procfs::process::{Process, Stat};
+use rustc_hash::FxHashMap;
+use std::time::{Duration, Instant};
+
+/// How often the system time of the processes is read. The kernel gives it in steps of 10 ms.
+const WATCH_INTERVAL: Duration = Duration::from_millis(10);
+/// Reading it may take one part in this many of the time.
+const WATCH_TIME_DIVISOR: u32 = 100;
+/// Tracing starts once a window holds this much system time. Starting a program can account for a step or so.
+const MIN_SYSTEM_NANOSECONDS: u64 = 20_000_000;
+/// That must also be this share of the window's CPU time.
+const START_PERCENT: u64 = 3;
+/// Tracing ends after a whole window with less than this share.
+const STOP_PERCENT: u64 = 1;
+/// The CPU time after which a new window begins.
+const WINDOW_NANOSECONDS: u64 = 1_000_000_000;
+/// A process can load a library at any time, so it is inspected again, at intervals that double up to this one.
+const MAX_INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Watcher {
+    /// Whether the processes were running before the recording, so that their earlier CPU time says nothing.
+    is_attached: bool,
+    processes: FxHashMap<u32, Watched>,
+    /// The window of each program, by name. Its processes share it, so that a build's many runs of a compiler add up.
+    programs: FxHashMap<String, Window>,
+    inspector: Inspector,
+    throttle: Throttle,
+    pub next_update: Instant,
+}
+
+/// What an update has decided.
+#[derive(Default)]
+pub struct Choice {
+    /// The threads to sample, with the layout of the program that was found safe to trace.
+    pub threads: FxHashMap<Task, MemoryLayout>,
+    /// Warnings about processes that use much system time, and may not be traced.
+    pub notes: Vec<String>,
+}
+
+struct Watched {
+    name: String,
+    layout: MemoryLayout,
+    cpu_time: CpuTime,
+    /// A process that has forked and not called `exec` has a window of its own. It has its parent's name, and may be
+    /// about to run a set-user-ID program.
+    own_window: Option<Window>,
+    hazard: Option<Hazard>,
+    first_seen: Instant,
+    next_inspection: Instant,
+}
+
+/// The latest CPU time of a program, and what it says.
+#[derive(Default)]
+struct Window {
+    cpu_time: CpuTime,
+    has_much_system_time: bool,
+}
+
+impl Window {
+    fn add(&mut self, user: u64, system: u64) {
+        self.cpu_time.user += user;
+        self.cpu_time.system += system;
+        let (system, total) = (self.cpu_time.system, self.cpu_time.user + self.cpu_time.system);
+        self.has_much_system_time |=
+            system >= MIN_SYSTEM_NANOSECONDS && system * 100 >= total * START_PERCENT;
+        if total >= WINDOW_NANOSECONDS {
+            self.has_much_system_time &= system * 100 >= total * STOP_PERCENT;
+            self.cpu_time = CpuTime::default();
+        }
+    }
+}
+
+impl Watcher {
+    pub fn new(is_attached: bool) -> Self {
+        Self {
+            is_attached,
+            processes: FxHashMap::default(),
+            programs: FxHashMap::default(),
+            inspector: Inspector::default(),
+            throttle: Throttle::default(),
+            next_update: Instant::now() + WATCH_INTERVAL,
+        }
+    }
+
+    /// Chooses among the living threads of the recording.
+    pub fn update(&mut self, living: &[Task]) -> Choice {
+        let started = Instant::now();
+        // The main thread may have exited, so each process is read through any thread that has not.
+        let readable: FxHashMap<u32, Task> = living.iter().map(|task| (task.pid, *task)).collect();
+        let mut earlier = std::mem::take(&mut self.processes);
+        for &pid in readable.keys() {
+            if let Ok(stat) = Process::new(pid as i32).and_then(|process| process.stat()) {
+                let watched = self.watch(earlier.remove(&pid), stat);
+                self.processes.insert(pid, watched);
+            }
+        }
+        self.throttle.record(started, started.elapsed(), WATCH_TIME_DIVISOR);
+        self.next_update =
+            self.throttle.paused_until().max(Some(started + WATCH_INTERVAL)).unwrap_or(started);
+
+        let mut choice = Choice::default();
+        if !self.processes.values().any(|process| self.has_much_system_time(process)) {
+            return choice;
+        }
+        self.inspect(&readable);
+        let mut chosen = FxHashMap::default();
+        // A program that uses ptrace may attach to any of the others.
+        let debugger = self.processes.values().find(|process| process.hazard == Some(Hazard::UsesPtrace));
+        for (pid, process) in self.processes.iter().filter(|(_, process)| self.has_much_system_time(process))
+        {
+            let culprit = debugger.unwrap_or(process);
+            match culprit.hazard {
+                None => drop(chosen.insert(*pid, process.layout)),
+                Some(hazard) => choice.notes.extend(hazard.explanation().map(|explanation| {
+                    format!(
+                        "The system time of {} was not sampled, because {} {explanation}.",
+                        process.name, culprit.name
+                    )
+                })),
+            }
+        }
+        choice.threads = living.iter().filter_map(|task| Some((*task, *chosen.get(&task.pid)?))).collect();
+        choice
+    }
+
+    /// Adds the CPU time that a process has used since the last update to its window.
+    fn watch(&mut self, earlier: Option<Watched>, stat: Stat) -> Watched {
+        let (cpu_time, layout, now) =
+            (process_tree::own_cpu_time(&stat), MemoryLayout::of(&stat), Instant::now());
+        let before = match &earlier {
+            Some(earlier) => earlier.cpu_time,
+            None if self.is_attached => cpu_time,
+            None => CpuTime::default(),
+        };
+        let mut watched = earlier.filter(|earlier| earlier.layout == layout).unwrap_or_else(|| Watched {
+            name: stat.comm,
+            layout,
+            cpu_time,
+            own_window: (stat.flags & libc::PF_FORKNOEXEC as u32 != 0).then(Window::default),
+            hazard: None,
+            first_seen: now,
+            next_inspection: now,
+        });
+        watched.cpu_time = cpu_time;
+        let window = match &mut watched.own_window {
+            Some(window) => window,
+            None => self.programs.entry(watched.name.clone()).or_default(),
+        };
+        window.add(cpu_time.user.saturating_sub(before.user), cpu_time.system.saturating_sub(before.system));
+        watched
+    }
+
+    fn has_much_system_time(&self, process: &Watched) -> bool {
+        let window = process.own_window.as_ref().or(self.programs.get(&process.name));
+        window.is_some_and(|window| window.has_much_system_time)
+    }
+
+    fn inspect(&mut self, readable: &FxHashMap<u32, Task>) {
+        let now = Instant::now();
+        for (pid, process) in self.processes.iter_mut().filter(|(_, process)| now >= process.next_inspection)
+        {
+            process.hazard = self.inspector.inspect(readable[pid]);
+            process.next_inspection = now + (now - process.first_seen).min(MAX_INSPECTION_INTERVAL);
+        }
+    }
+}
+
+#[test]
+fn tracing_follows_the_share_of_system_time() {
+    let mut window = Window::default();
+    let mut after = |user: u64, system: u64| {
+        window.add(user * 1_000_000, system * 1_000_000);
+        window.has_much_system_time
+    };
+    // Neither a program's start nor a small share is enough.
+    assert_eq!([after(0, 10), after(900, 10), after(100, 0)], [false; 3]);
+    assert_eq!([after(100, 20), after(880, 0), after(990, 10), after(1000, 0)], [true, true, true, false]);
+}

@@ -1,0 +1,64 @@
+//! Tracing a thread only for the moment of a sample, which is how callsite traces when the user has not asked for it.
+//!
+//! The thread has lost its CPU when callsite attaches, and callsite detaches before the thread runs its own code again.
+//! Its children are therefore never traced.
+
+use super::Thread;
+use crate::events::Event;
+use crate::process::signal_set;
+use crate::sources::ptrace::proc_files::{self, MemoryLayout, ThreadStat};
+use crate::sources::ptrace::refusal;
+use crate::sources::ptrace::requests::Tracee;
+use crate::sources::ptrace::sink::SampleSink;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attachment {
+    /// The thread is traced until the recording ends.
+    Permanent,
+    /// The thread may be traced for a sample, as long as its process runs the program with this layout.
+    Detached(MemoryLayout),
+    /// The thread is traced until its sample has been taken, and a call that the stop interrupted has ended.
+    Temporary(MemoryLayout),
+    Refused,
+}
+
+impl Thread {
+    pub fn is_traced(&self) -> bool {
+        matches!(self.attachment, Attachment::Permanent | Attachment::Temporary(_))
+    }
+
+    /// Makes sure that the thread is traced. Returns false if it may not be at this moment.
+    pub(super) fn attach(&mut self, stat: &ThreadStat, sink: &SampleSink) -> bool {
+        let Attachment::Detached(layout) = self.attachment else { return self.is_traced() };
+        if stat.layout != layout || self.could_misdirect_sigchld(stat) {
+            return false;
+        }
+        match Tracee(self.task.tid).seize_alone() {
+            Ok(()) => self.attachment = Attachment::Temporary(layout),
+            Err(error) => {
+                self.attachment = Attachment::Refused;
+                if let Some(cause) = refusal::explain_for_thread(error, self.task, sink.attached_pid) {
+                    sink.unwinder
+                        .take(vec![Event::Note(format!("System time was not sampled, because {cause}."))]);
+                }
+            }
+        }
+        self.is_traced()
+    }
+
+    /// The kernel discards the `SIGCHLD` of a program that does not handle it, unless the child's parent thread is traced.
+    /// It could then wake a thread that is not traced, whose call callsite cannot restart.
+    fn could_misdirect_sigchld(&mut self, stat: &ThreadStat) -> bool {
+        stat.thread_count > 1
+            && !signal_set::contains(stat.caught_signals, libc::SIGCHLD)
+            && proc_files::has_children(self.task)
+    }
+
+    /// Ends the stop by detaching, if the attachment is temporary. Returns whether it has done so.
+    pub(super) fn detach(&mut self, signal: Option<i32>) -> bool {
+        let Attachment::Temporary(layout) = self.attachment else { return false };
+        Tracee(self.task.tid).detach(signal);
+        self.attachment = Attachment::Detached(layout);
+        true
+    }
+}
