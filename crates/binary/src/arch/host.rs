@@ -5,8 +5,8 @@ use super::Register;
 #[cfg(target_arch = "x86_64")]
 use super::x86_64::registers as native;
 
-use native::{CALLEE_SAVED, REGISTER_COUNT};
-pub use native::{FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, STACK_POINTER, perf_register};
+use native::{CALLEE_SAVED, PERF_FLAGS_REGISTER, REGISTER_COUNT, RESUME_FLAG, perf_register};
+pub use native::{FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, STACK_POINTER};
 
 /// The values of one frame's registers, where they are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -14,6 +14,8 @@ pub struct Registers {
     values: [u64; REGISTER_COUNT],
     /// Bit N is set if the value of register N is known.
     known: u64,
+    /// Whether the CPU has left the current instruction unfinished, as it does for a page fault.
+    pub has_resume_flag: bool,
 }
 
 impl Registers {
@@ -40,9 +42,18 @@ impl Registers {
         }
     }
 
+    /// Sets the register that has this bit in perf's `sample_regs_user`.
+    pub fn set_from_perf(&mut self, bit: u32, value: u64) {
+        if bit == PERF_FLAGS_REGISTER {
+            self.has_resume_flag = value & RESUME_FLAG != 0;
+        } else if let Some(register) = perf_register(bit) {
+            self.set(register, Some(value));
+        }
+    }
+
     /// Returns a copy in which only the callee-saved registers are known.
     pub fn preserved_across_calls(&self) -> Self {
-        Self { values: self.values, known: self.known & CALLEE_SAVED }
+        Self { values: self.values, known: self.known & CALLEE_SAVED, has_resume_flag: false }
     }
 }
 

@@ -13,9 +13,7 @@ pub mod x86_64;
 
 pub use fingerprint::Fingerprint;
 #[cfg(target_arch = "x86_64")]
-pub use host::{
-    FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, Registers, STACK_POINTER, perf_register,
-};
+pub use host::{FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, Registers, STACK_POINTER};
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse};
 pub use wait::{system_call_of, wait_name};
 

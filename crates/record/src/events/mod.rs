@@ -40,6 +40,15 @@ pub enum Event {
         name: String,
     },
     Exit(Task),
+    /// ptrace starts or ceases to add this thread's system time to a clock of perf events.
+    ///
+    /// An interrupt that is delayed to the end of a page fault looks like user time to perf events, and like system time
+    /// to ptrace. So that it counts once, ptrace alone samples the unfinished instructions of such a thread.
+    TracedForSystemTime {
+        task: Task,
+        event: EventId,
+        is_traced: bool,
+    },
     /// A warning about the recording, which is saved in the profile and shown with its reports.
     Note(String),
     /// The total losses of this run so far.

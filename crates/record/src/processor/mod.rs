@@ -20,14 +20,14 @@ use callsite_binary::arch::INSTRUCTION_POINTER;
 use callsite_binary::{Lookup, SymbolSource};
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
-    Caller, CpuMode, LocationId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Stack, StackEnd,
-    StackId, Thread, ThreadId, Truncation, Usage,
+    Caller, CpuMode, EventId, LocationId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Stack,
+    StackEnd, StackId, Thread, ThreadId, Truncation, Usage,
 };
 use locations::{FrameCache, ProcessCode};
 use mapped_files::Provenance;
 use modules::Modules;
 use processes::Processes;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 pub struct SampleProcessor {
@@ -40,6 +40,8 @@ pub struct SampleProcessor {
     cache: FrameCache,
     stacks: FxHashMap<Stack, StackId>,
     threads: FxHashMap<(Task, Arc<str>), ThreadId>,
+    /// The threads whose system time ptrace adds to an event.
+    traced: FxHashSet<(Task, EventId)>,
     frame_sizes: FrameSizes,
     /// The locations of the sample that is being unwound, innermost first. The buffer is reused for every sample.
     locations: Vec<LocationId>,
@@ -59,6 +61,7 @@ impl SampleProcessor {
             cache,
             stacks,
             threads,
+            traced: FxHashSet::default(),
             frame_sizes: FrameSizes::default(),
             locations,
         }
@@ -86,7 +89,15 @@ impl SampleProcessor {
 
     pub fn take(&mut self, event: Event) {
         match event {
+            Event::Sample(sample) if self.is_left_to_ptrace(&sample) => {}
             Event::Sample(sample) => self.sample(&sample),
+            Event::TracedForSystemTime { task, event, is_traced } => {
+                if is_traced {
+                    self.traced.insert((task, event));
+                } else {
+                    self.traced.remove(&(task, event));
+                }
+            }
             Event::UnwoundSample(sample) => {
                 let is_in_kernel = self.recording.is_in_kernel(sample.stack);
                 self.add(sample, if is_in_kernel { CpuMode::Kernel } else { CpuMode::Unknown });
@@ -105,9 +116,15 @@ impl SampleProcessor {
                 (self.run, self.earlier_losses) =
                     (metadata.runs.push_and_get_key(Usage::default()), metadata.losses);
                 self.processes = Processes::default();
+                self.traced.clear();
             }
             Event::Usage(usage) => self.recording.metadata.runs[self.run] = usage,
         }
+    }
+
+    fn is_left_to_ptrace(&self, sample: &crate::events::Sample) -> bool {
+        sample.registers.is_some_and(|registers| registers.has_resume_flag)
+            && self.traced.contains(&(sample.task, sample.event))
     }
 
     fn map(&mut self, mapping: Mapping) {

@@ -72,7 +72,9 @@ impl Unwinder for SystemTimeUnwinder {
             match event {
                 Event::UnwoundSample(sample) => {
                     let mut processor = self.processor.lock();
-                    if let Some(traced) = &mut processor.recording.metadata.traced_system_nanoseconds {
+                    if processor.recording.is_in_kernel(sample.stack)
+                        && let Some(traced) = &mut processor.recording.metadata.traced_system_nanoseconds
+                    {
                         *traced += sample.weight;
                     }
                     processor.take(event);

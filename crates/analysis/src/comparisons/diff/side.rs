@@ -46,7 +46,7 @@ impl<'p> Side<'p> {
                 by_stack.entry(sample.stack).or_insert_with(|| (Amount::default(), RunCosts::zero(runs)));
             sum.add(amount);
             // One stop by ptrace stands for several samples of perf events, but is only one observation.
-            let is_one_stop = has_traced_system_time && sample.cpu_mode == CpuMode::Kernel;
+            let is_one_stop = has_traced_system_time && sample.cpu_mode != CpuMode::User;
             let observed = if is_one_stop { Amount { samples: 1, ..amount } } else { amount };
             run_costs.observe(run, observed);
             total.observe(run, observed);

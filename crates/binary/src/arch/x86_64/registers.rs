@@ -34,7 +34,11 @@ pub(super) const UCONTEXT_GREGS: [Register; REGISTER_COUNT] =
     [R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, RIP];
 
 /// The registers that a sample asks for, as bits of the kernel's `enum perf_event_x86_regs`.
-pub const PERF_REGISTER_MASK: u64 = 0x00ff_01ff;
+pub const PERF_REGISTER_MASK: u64 = 0x00ff_03ff;
+/// The bit of the flags register in that mask.
+pub const PERF_FLAGS_REGISTER: u32 = 9;
+/// The bit of the flags that the kernel calls `X86_EFLAGS_RF`.
+pub const RESUME_FLAG: u64 = 1 << 16;
 
 /// The register for a bit of `enum perf_event_x86_regs`. The flags and the segment registers give `None`.
 pub fn perf_register(bit: u32) -> Option<Register> {

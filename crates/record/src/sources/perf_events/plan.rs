@@ -12,7 +12,7 @@ use callsite_profile::Unit;
 /// A frequency of 1,000 Hz would fall into step with the program's own timers.
 const DEFAULT_FREQUENCY: u64 = 999;
 /// The size of a sample record without its stack copy.
-const SAMPLE_OVERHEAD: u64 = 208;
+const SAMPLE_OVERHEAD: u64 = 216;
 const MIN_STACK_SIZE: u64 = 1024;
 /// A buffer must hold the samples of this much time, or the rate or the stack copy is reduced.
 const MIN_BUFFERED_MILLISECONDS: u64 = 28;

@@ -4,7 +4,7 @@ use super::fields::Fields;
 use super::layout::Layout;
 use crate::events::{Callers, Sample, Task};
 use bytes::Bytes;
-use callsite_binary::arch::{self, Registers};
+use callsite_binary::arch::Registers;
 use callsite_profile::address::ProcessAddress;
 use perf_event_open_sys::bindings as sys;
 
@@ -211,9 +211,7 @@ fn read_registers(fields: &mut Fields, layout: &Layout) -> Option<Option<Registe
     let mut registers = Registers::default();
     let set_bits = (0..u64::BITS).filter(|bit| mask >> bit & 1 == 1);
     for (bit, value) in set_bits.zip(values) {
-        if let Some(register) = arch::perf_register(bit) {
-            registers.set(register, Some(value));
-        }
+        registers.set_from_perf(bit, value);
     }
     Some(Some(registers))
 }

@@ -81,10 +81,11 @@ impl Slot {
 }
 
 impl Preemptors {
-    pub fn new(ticks: TickSchedule) -> Self {
+    pub fn new(ticks: TickSchedule, are_always_needed: bool) -> Self {
+        let needed_until = if are_always_needed { u64::MAX } else { 0 };
         let shared =
             Shared { ticks, tracer_cpu: u32::MAX.into(), turns: 1.into(), should_exit: false.into() };
-        Self { shared: Arc::new(shared), by_cpu: FxHashMap::default(), needed_until: 0, tick: 0 }
+        Self { shared: Arc::new(shared), by_cpu: FxHashMap::default(), needed_until, tick: 0 }
     }
 
     /// Whether a thread that is interrupted from another CPU is likely to skid to a system call.
@@ -93,7 +94,7 @@ impl Preemptors {
     }
 
     pub fn note_stop_in_kernel(&mut self) {
-        self.needed_until = self.shared.ticks.current() + TICKS_AFTER_KERNEL_STOP;
+        self.needed_until = self.needed_until.max(self.shared.ticks.current() + TICKS_AFTER_KERNEL_STOP);
     }
 
     /// Each CPU is preempted at one tick in this many.

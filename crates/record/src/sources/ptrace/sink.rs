@@ -29,7 +29,8 @@ pub enum Coverage {
     AllTime,
     /// All of it, without that frame.
     AllTimeUnmarked,
-    /// Only the time in the kernel, because perf events sample the rest.
+    /// Only the time in the kernel and in unfinished instructions, because perf events sample the rest. See
+    /// `Event::TracedForSystemTime`.
     SystemTime,
 }
 
@@ -66,7 +67,7 @@ impl SampleSink {
             attached_pid,
             ticks,
             unwinder,
-            preemptors: Preemptors::new(ticks),
+            preemptors: Preemptors::new(ticks, coverage == Coverage::SystemTime),
             tracer_wakeup: None,
             cpu_periods: 0,
             biased_periods: 0,
@@ -78,7 +79,7 @@ impl SampleSink {
     pub fn is_unbiased(&self, placement: Placement) -> bool {
         match placement {
             Placement::Preempted => true,
-            Placement::OnCpu => self.coverage != Coverage::SystemTime && !self.preemptors.are_needed(),
+            Placement::OnCpu => !self.preemptors.are_needed(),
             Placement::Queued => false,
         }
     }

@@ -154,6 +154,7 @@ impl Tracer {
         let Some(group) = self.groups.get_mut(&pid) else { return };
         if let Some(mut thread) = group.threads.remove(&tid) {
             thread.finish(&mut self.sink);
+            thread.announce(false, &self.sink);
         }
         self.in_restarted_call.remove(&Task { pid, tid });
         if group.threads.is_empty() {

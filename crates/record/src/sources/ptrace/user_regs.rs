@@ -1,6 +1,7 @@
 //! The registers of a stopped x86-64 thread, and what they say about the system call that it is in.
 
 use callsite_binary::arch::Registers;
+use callsite_binary::arch::x86_64::registers::RESUME_FLAG;
 use syscalls::Sysno;
 
 /// The code segment selector of 64-bit programs, which the kernel calls `__USER_CS`.
@@ -9,8 +10,6 @@ const USER_CS: u64 = 0x33;
 const SYSCALL_LENGTH: u64 = 2;
 /// This value of `orig_rax` tells the kernel that the thread is not in a system call, so there is none to restart.
 const NO_SYSCALL: u64 = u64::MAX;
-/// The bit of `eflags` that the kernel calls `X86_EFLAGS_RF`.
-const RESUME_FLAG: u64 = 1 << 16;
 const PAGE_SIZE: u64 = 4096;
 
 #[derive(Clone, Copy)]

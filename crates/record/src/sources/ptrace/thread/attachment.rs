@@ -30,9 +30,14 @@ impl Thread {
     /// Makes sure that the thread is traced. Returns false if it may not be at this moment.
     pub(super) fn attach(&mut self, stat: &ThreadStat, sink: &SampleSink) -> bool {
         let Attachment::Detached(layout) = self.attachment else { return self.is_traced() };
-        if stat.layout != layout || self.could_misdirect_sigchld(stat) {
-            return false;
+        if stat.layout == layout && !self.could_misdirect_sigchld(stat) {
+            self.seize(layout, sink);
         }
+        self.announce(self.is_traced(), sink);
+        self.is_traced()
+    }
+
+    fn seize(&mut self, layout: MemoryLayout, sink: &SampleSink) {
         match Tracee(self.task.tid).seize_alone() {
             Ok(()) => self.attachment = Attachment::Temporary(layout),
             Err(error) => {
@@ -43,7 +48,15 @@ impl Thread {
                 }
             }
         }
-        self.is_traced()
+    }
+
+    /// Tells the next stage whether the thread's system time is being sampled, if that has changed.
+    pub fn announce(&mut self, is_traced: bool, sink: &SampleSink) {
+        if std::mem::replace(&mut self.is_announced, is_traced) != is_traced
+            && let Some(event) = sink.clocks.cpu
+        {
+            sink.unwinder.take(vec![Event::TracedForSystemTime { task: self.task, event, is_traced }]);
+        }
     }
 
     /// The kernel discards the `SIGCHLD` of a program that does not handle it, unless the child's parent thread is traced.

@@ -37,6 +37,8 @@ pub struct Thread {
     /// The system call that callsite has restarted in this thread. It lasts over several changes of `state`.
     pub restarted: Option<RestartedCall>,
     pub attachment: Attachment,
+    /// Whether the next stage has been told that the thread's system time is being sampled.
+    is_announced: bool,
     state: State,
     files: ProcFiles,
     waits: WaitHistory,
@@ -133,6 +135,7 @@ impl Thread {
             last_active: Instant::now(),
             restarted: None,
             attachment: Attachment::Permanent,
+            is_announced: false,
             state: State::Running,
             files,
             waits: WaitHistory {

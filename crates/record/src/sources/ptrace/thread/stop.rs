@@ -126,7 +126,9 @@ impl Thread {
             sink.preemptors.note_stop_in_kernel();
         }
         let is_cpu_due = is_working_here && self.accounting.is_cpu_due(schedstat.cpu_time, sink);
-        if is_cpu_due && !is_in_kernel && sink.coverage == Coverage::SystemTime {
+        let is_left_to_perf =
+            sink.coverage == Coverage::SystemTime && !is_in_kernel && !regs.has_resume_flag();
+        if is_cpu_due && is_left_to_perf {
             return self.accounting.skip_cpu(sink, schedstat.cpu_time);
         }
         if !is_cpu_due && self.accounting.uncharged_ticks(sink) == 0 {
