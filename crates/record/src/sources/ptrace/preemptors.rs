@@ -8,7 +8,7 @@
 //! Preemptors cost time, so they work only while the program is being found in the kernel.
 
 use super::preemption::{Wakeup, WakeupObserver};
-use super::ticks::TickSchedule;
+use super::ticks::{Tick, TickSchedule};
 use crate::sources::scheduling::{ask_for_slices_of, pin_to};
 use callsite_profile::logging::LogError;
 use rustc_hash::FxHashMap;
@@ -17,11 +17,15 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-/// The preemptors work for this many ticks after a thread has stopped in the kernel. At most one sample in this many
+/// The preemptors work for this many periods after a thread has stopped in the kernel. At most one sample in this many
 /// can therefore have skidded to a system call.
-const TICKS_AFTER_KERNEL_STOP: u64 = 256;
-/// A CPU is preempted for this many ticks after the program was last seen on it.
-const TICKS_AFTER_USE: u64 = 16;
+const PERIODS_AFTER_KERNEL_STOP: u64 = 256;
+/// A CPU is preempted for this many periods after the program was last seen on it.
+const PERIODS_AFTER_USE: u64 = 16;
+/// The extra ticks are used for this many periods after a thread was found to have missed several samples in a row.
+const PERIODS_AFTER_MISSES: u64 = 32;
+/// With more runnable threads than this, there are samples enough, and extra ticks would cost too much.
+const MAX_THREADS_FOR_EXTRA_TICKS: usize = 2;
 /// The tracer deals with one thread after the other. With more CPUs than this, the preemptors take turns.
 const MAX_CPUS_PER_TICK: usize = 8;
 /// A preemptor gives the CPU back after this time, even if the tracer has not come.
@@ -36,17 +40,19 @@ const MAX_LATENESS: Duration = Duration::from_micros(130);
 pub struct Preemptors {
     shared: Arc<Shared>,
     by_cpu: FxHashMap<u32, Preemptor>,
-    /// The last tick for which preemptors are needed.
+    /// The last period in which preemptors are needed.
     needed_until: u64,
     /// The tick that the tracer is working on.
-    tick: u64,
+    pub tick: Tick,
+    /// How many runnable threads it has found at this tick.
+    runnable_threads: usize,
 }
 
 struct Preemptor {
     slot: Arc<Slot>,
     /// This is `None` if the thread could not be started.
     thread: Option<JoinHandle<()>>,
-    /// The last tick at which the program was seen on this CPU.
+    /// The last period in which the program was seen on this CPU.
     last_used: u64,
 }
 
@@ -55,15 +61,17 @@ struct Shared {
     ticks: TickSchedule,
     /// The CPU on which the tracer went to sleep. A preemptor must not keep that one.
     tracer_cpu: AtomicU32,
-    /// Each preemptor works at one tick in this many.
+    /// Each preemptor works in one period out of this many.
     turns: AtomicU64,
+    /// The last period whose extra ticks are used.
+    extra_ticks_until: AtomicU64,
     should_exit: AtomicBool,
 }
 
-/// What the tracer shares with one preemptor. Each number is that of a tick.
+/// What the tracer shares with one preemptor. Ticks are given by their IDs.
 #[derive(Default)]
 struct Slot {
-    /// The preemptor works until this tick, and is parked afterwards.
+    /// The preemptor works until this period, and is parked afterwards.
     last: AtomicU64,
     /// The tick for which the preemptor has set its timer.
     planned: AtomicU64,
@@ -71,6 +79,12 @@ struct Slot {
     woken: Mutex<(u64, Option<Wakeup>)>,
     /// The latest tick at which the tracer has finished with the CPU.
     released: AtomicU64,
+}
+
+impl Shared {
+    fn uses(&self, tick: &Tick) -> bool {
+        !tick.is_extra || tick.period < self.extra_ticks_until.load(SeqCst)
+    }
 }
 
 impl Slot {
@@ -83,27 +97,48 @@ impl Slot {
 impl Preemptors {
     pub fn new(ticks: TickSchedule, are_always_needed: bool) -> Self {
         let needed_until = if are_always_needed { u64::MAX } else { 0 };
-        let shared =
-            Shared { ticks, tracer_cpu: u32::MAX.into(), turns: 1.into(), should_exit: false.into() };
-        Self { shared: Arc::new(shared), by_cpu: FxHashMap::default(), needed_until, tick: 0 }
+        let shared = Shared {
+            ticks,
+            tracer_cpu: u32::MAX.into(),
+            turns: 1.into(),
+            extra_ticks_until: 0.into(),
+            should_exit: false.into(),
+        };
+        Self {
+            shared: Arc::new(shared),
+            by_cpu: FxHashMap::default(),
+            needed_until,
+            tick: ticks.next(|_| true),
+            runnable_threads: 0,
+        }
     }
 
     /// Whether a thread that is interrupted from another CPU is likely to skid to a system call.
     pub fn are_needed(&self) -> bool {
-        self.tick <= self.needed_until
+        self.tick.period <= self.needed_until
     }
 
     pub fn note_stop_in_kernel(&mut self) {
-        self.needed_until = self.needed_until.max(self.shared.ticks.current() + TICKS_AFTER_KERNEL_STOP);
+        self.needed_until = self.needed_until.max(self.tick.period + PERIODS_AFTER_KERNEL_STOP);
     }
 
-    /// Each CPU is preempted at one tick in this many.
+    /// Each CPU is preempted in one period out of this many.
     pub fn turns(&self) -> u64 {
         self.shared.turns.load(SeqCst)
     }
 
-    /// Notes that the program uses this CPU, and starts a preemptor for it if one is needed.
+    /// Has the extra ticks used for a while.
+    pub fn note_misses(&self) {
+        self.shared.extra_ticks_until.store(self.tick.period + PERIODS_AFTER_MISSES, SeqCst);
+    }
+
+    pub fn next_tick(&self) -> Tick {
+        self.shared.ticks.next(|tick| self.shared.uses(tick))
+    }
+
+    /// Notes that a thread of the program uses this CPU, and starts a preemptor for it if one is needed.
     pub fn note_use_of(&mut self, cpu: u32) {
+        self.runnable_threads += 1;
         if !self.are_needed() {
             return;
         }
@@ -117,16 +152,16 @@ impl Preemptors {
                 .ok_or_log("start a preemptor");
             Preemptor { slot, thread, last_used: 0 }
         });
-        preemptor.last_used = self.tick;
+        preemptor.last_used = self.tick.period;
     }
 
     /// Waits for the preemptors that are due at this tick.
-    pub fn begin_tick(&mut self, tick: u64) {
-        self.tick = tick;
-        let (deadline, own_cpu) = (self.shared.ticks.time_of(tick) + MAX_LATENESS, current_cpu());
+    pub fn begin_tick(&mut self, tick: Tick) {
+        (self.tick, self.runnable_threads) = (tick, 0);
+        let (deadline, own_cpu) = (tick.time + MAX_LATENESS, current_cpu());
         for (_, Preemptor { slot, .. }) in self.by_cpu.iter().filter(|(cpu, _)| **cpu != own_cpu) {
-            while slot.planned.load(SeqCst) == tick
-                && slot.wakeup_at(tick).is_none()
+            while slot.planned.load(SeqCst) == tick.id
+                && slot.wakeup_at(tick.id).is_none()
                 && Instant::now() < deadline
             {
                 std::hint::spin_loop();
@@ -136,13 +171,13 @@ impl Preemptors {
 
     /// The wakeup of this CPU's preemptor, if it has taken the CPU at this tick.
     pub fn wakeup_on(&self, cpu: u32) -> Option<Wakeup> {
-        self.by_cpu.get(&cpu)?.slot.wakeup_at(self.tick)?
+        self.by_cpu.get(&cpu)?.slot.wakeup_at(self.tick.id)?
     }
 
     /// Gives a CPU back to the program.
     pub fn release(&self, cpu: u32) {
         if let Some(preemptor) = self.by_cpu.get(&cpu) {
-            preemptor.slot.released.store(self.tick, SeqCst);
+            preemptor.slot.released.store(self.tick.id, SeqCst);
         }
     }
 
@@ -150,13 +185,16 @@ impl Preemptors {
     pub fn end_tick(&mut self) {
         let own_cpu = current_cpu();
         self.shared.tracer_cpu.store(own_cpu, SeqCst);
+        if self.runnable_threads > MAX_THREADS_FOR_EXTRA_TICKS {
+            self.shared.extra_ticks_until.store(0, SeqCst);
+        }
         let mut working: usize = 0;
         for (cpu, Preemptor { slot, thread, last_used }) in &self.by_cpu {
-            slot.released.store(self.tick, SeqCst);
-            let last = if *cpu == own_cpu { 0 } else { *last_used + TICKS_AFTER_USE * self.turns() };
+            slot.released.store(self.tick.id, SeqCst);
+            let last = if *cpu == own_cpu { 0 } else { *last_used + PERIODS_AFTER_USE * self.turns() };
             slot.last.store(last, SeqCst);
-            working += usize::from(last > self.tick);
-            if last > self.tick
+            working += usize::from(last > self.tick.period);
+            if last > self.tick.period
                 && slot.planned.load(SeqCst) == 0
                 && let Some(thread) = thread
             {
@@ -190,21 +228,22 @@ fn preempt(cpu: u32, turn: u64, slot: &Slot, shared: &Shared) {
     nix::sys::prctl::set_timerslack(1).ok_or_log("set the timer slack");
     let mut observer = WakeupObserver::of_calling_thread();
     while !shared.should_exit.load(SeqCst) {
-        let tick = (shared.ticks.current() + 1 + turn).next_multiple_of(shared.turns.load(SeqCst)) - turn;
-        if tick > slot.last.load(SeqCst) {
+        let turns = shared.turns.load(SeqCst);
+        let tick = shared.ticks.next(|tick| shared.uses(tick) && (tick.period + turn).is_multiple_of(turns));
+        if tick.period > slot.last.load(SeqCst) {
             slot.planned.store(0, SeqCst);
             thread::park();
             continue;
         }
-        slot.planned.store(tick, SeqCst);
-        let due = shared.ticks.time_of(tick);
+        slot.planned.store(tick.id, SeqCst);
+        let due = tick.time;
         observer.around(|| thread::sleep(due.saturating_duration_since(Instant::now())));
         let wakeup = if due.elapsed() <= MAX_LATENESS { observer.wakeup() } else { None };
         if let Ok(mut woken) = slot.woken.lock() {
-            *woken = (tick, wakeup);
+            *woken = (tick.id, wakeup);
         }
         while wakeup.is_some()
-            && slot.released.load(SeqCst) < tick
+            && slot.released.load(SeqCst) < tick.id
             && shared.tracer_cpu.load(SeqCst) != cpu
             && due.elapsed() < MAX_HOLD
         {

@@ -10,6 +10,10 @@ use callsite_profile::{EventId, StackId};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
+/// A thread that has run for this many ticks without an unbiased sample is stopped from another CPU.
+const MAX_TICKS_WITHOUT_PREEMPTION: u64 = 12;
+/// After this many, it is sampled even where the scheduler has preempted it.
+const MAX_TICKS_WITHOUT_SAMPLE: u64 = 24;
 /// A warning is given if biased samples have more than one part in this many of the CPU time.
 const BIAS_WARNING_DIVISOR: u64 = 10;
 
@@ -84,6 +88,16 @@ impl SampleSink {
         }
     }
 
+    /// The nanoseconds of a thread's work that wait for an unbiased sample. One with this placement gets only the excess.
+    pub fn uncharged_allowance(&self, placement: Placement) -> u64 {
+        let ticks = match placement {
+            _ if self.is_unbiased(placement) => 0,
+            Placement::OnCpu => MAX_TICKS_WITHOUT_PREEMPTION,
+            _ => MAX_TICKS_WITHOUT_SAMPLE,
+        };
+        ticks * self.ticks.period * self.preemptors.turns()
+    }
+
     /// The stack for a sample that was taken while this stack was in the kernel.
     pub fn in_kernel(&self, stack: StackId) -> StackId {
         match self.coverage {
@@ -94,7 +108,7 @@ impl SampleSink {
 
     /// Returns a warning if much of the CPU time had to be charged to biased samples.
     pub fn bias_warning(&self) -> Option<String> {
-        (self.biased_periods * BIAS_WARNING_DIVISOR > self.cpu_periods).then(|| {
+        (self.clocks.cpu.is_some() && self.biased_periods * BIAS_WARNING_DIVISOR > self.cpu_periods).then(|| {
             format!(
                 "callsite could not get a CPU while the program ran, so {} of the CPU time is charged to the places \
                  where the program was preempted. System calls get too much of it. Give callsite one more core.",

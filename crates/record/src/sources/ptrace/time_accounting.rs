@@ -9,10 +9,6 @@ use super::thread::Placement;
 use crate::events::{Event, Leaf, Task, UnwoundSample};
 use callsite_profile::{EventId, StackId, Wait};
 
-/// A thread that has run for this many ticks without an unbiased sample is stopped from another CPU.
-const MAX_TICKS_WITHOUT_PREEMPTION: u64 = 12;
-/// After this many, it is sampled even where the scheduler has preempted it.
-const MAX_TICKS_WITHOUT_SAMPLE: u64 = 24;
 /// A thread's runnable time may differ from the kernel's count of it by this many periods. Within that margin, each tick
 /// goes to the state in which it found the thread.
 const RUN_DELAY_MARGIN: i64 = 4;
@@ -49,7 +45,7 @@ impl TimeAccounting {
             // The first period has a random length, so that even a short thread is sampled in proportion to its time.
             next_cpu_sample: at_start.cpu_time + fastrand::u64(1..=sink.clocks.period),
             cpu_time_at_start: at_start.cpu_time,
-            charged_tick: sink.ticks.current(),
+            charged_tick: sink.ticks.current_period(),
             latest_stack: None,
             latest_cpu_stack: None,
             deferred_ticks: 0,
@@ -99,18 +95,21 @@ impl TimeAccounting {
         (cpu_time + sink.clocks.period).saturating_sub(self.next_cpu_sample) / sink.clocks.period
     }
 
-    /// Whether so much of the thread's work is uncharged that it must be sampled even with this biased placement.
-    pub fn is_overdue(&self, placement: Placement, cpu_time: u64, sink: &SampleSink) -> bool {
-        let ticks = match sink.clocks.cpu {
+    /// How many whole tick periods of CPU time the thread has used since it was last due a sample.
+    pub fn missed_ticks(&self, cpu_time: u64, sink: &SampleSink) -> u64 {
+        match sink.clocks.cpu {
             Some(_) => self.due_periods(cpu_time, sink) * sink.clocks.period / sink.ticks.period,
             None => self.deferred_ticks,
-        };
-        let limit = if placement == Placement::OnCpu {
-            MAX_TICKS_WITHOUT_PREEMPTION
-        } else {
-            MAX_TICKS_WITHOUT_SAMPLE
-        };
-        ticks >= limit * sink.preemptors.turns()
+        }
+    }
+
+    /// Whether so much of the thread's work is uncharged that it must be sampled even with this biased placement.
+    pub fn is_overdue(&self, placement: Placement, cpu_time: u64, sink: &SampleSink) -> bool {
+        let allowance = sink.uncharged_allowance(placement);
+        match sink.clocks.cpu {
+            Some(_) => cpu_time >= self.next_cpu_sample + allowance,
+            None => self.deferred_ticks * sink.clocks.period > allowance,
+        }
     }
 
     /// Charges to `stack` the periods that the thread has completed, now that it has used `cpu_time` in all.
@@ -138,7 +137,11 @@ impl TimeAccounting {
 
     /// The ticks of the wall clock that have yet to be charged. There are none if that clock is not being recorded.
     pub fn uncharged_ticks(&self, sink: &SampleSink) -> u64 {
-        if sink.clocks.wall.is_some() { sink.ticks.current().saturating_sub(self.charged_tick) } else { 0 }
+        if sink.clocks.wall.is_some() {
+            sink.ticks.current_period().saturating_sub(self.charged_tick)
+        } else {
+            0
+        }
     }
 
     /// Charges all uncharged ticks to the latest stack.

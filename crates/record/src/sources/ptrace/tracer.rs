@@ -193,31 +193,30 @@ impl Tracer {
     /// Samples until `should_stop` is set.
     pub fn run(mut self, should_stop: &AtomicBool) {
         let mut poller = Poller::default();
-        let (mut tick, mut next_tick, mut last_wake) = (0, Instant::now(), Instant::now());
+        let (mut tick, mut last_wake) = (self.sink.preemptors.next_tick(), Instant::now());
         while !should_stop.load(Relaxed) {
             // The later stages would compete for a CPU while threads are stopped for their samples. When a tick is due,
             // they are therefore woken only if they are long overdue.
-            let interval = if Instant::now() < next_tick { WAKE_INTERVAL } else { 2 * WAKE_INTERVAL };
+            let interval = if Instant::now() < tick.time { WAKE_INTERVAL } else { 2 * WAKE_INTERVAL };
             if self.watcher.is_none() && last_wake.elapsed() >= interval {
                 self.events.send(Vec::new());
                 last_wake = Instant::now();
             }
-            let has_ticked = Instant::now() >= next_tick;
+            let has_ticked = Instant::now() >= tick.time;
             if has_ticked {
                 self.sink.tracer_wakeup = self.observer.wakeup();
                 self.sink.preemptors.begin_tick(tick);
                 poller.tick(&mut self.groups, &mut self.sink);
                 self.sink.preemptors.end_tick();
-                tick = self.sink.ticks.current() + 1;
-                next_tick = self.sink.ticks.time_of(tick);
+                tick = self.sink.preemptors.next_tick();
             }
             // The watcher must not keep a thread waiting that has just been asked to stop.
             let is_stop_expected =
                 has_ticked && all_threads(&mut self.groups).any(|thread| thread.is_stop_requested());
             let next_update = if is_stop_expected { None } else { self.update_choice() };
             let needs_tick = next_update.is_none() || !self.groups.is_empty();
-            let deadlines = [needs_tick.then_some(next_tick), next_update, self.interrupt_expired_calls()];
-            self.handle_next_stop(deadlines.into_iter().flatten().min().unwrap_or(next_tick), false);
+            let deadlines = [needs_tick.then_some(tick.time), next_update, self.interrupt_expired_calls()];
+            self.handle_next_stop(deadlines.into_iter().flatten().min().unwrap_or(tick.time), false);
         }
         self.prepare_to_detach();
         for thread in all_threads(&mut self.groups) {

@@ -117,19 +117,18 @@ impl Thread {
         memory: &mut AddressSpace,
         sink: &mut SampleSink,
     ) {
-        // Whether the thread's work since its last sample may be charged to this stack.
-        let is_working_here = placement.is_some_and(|placement| {
-            sink.is_unbiased(placement) || self.must_accept_bias(placement, schedstat, sink)
-        });
+        // The part of the thread's CPU time that may be charged to this stack, if any may.
+        let chargeable = placement.and_then(|placement| self.chargeable_cpu_time(placement, schedstat, sink));
+        let (is_working_here, cpu_time) = (chargeable.is_some(), chargeable.unwrap_or(0));
         let is_in_kernel = is_working_here && self.was_in_kernel(regs, memory);
         if is_in_kernel {
             sink.preemptors.note_stop_in_kernel();
         }
-        let is_cpu_due = is_working_here && self.accounting.is_cpu_due(schedstat.cpu_time, sink);
+        let is_cpu_due = is_working_here && self.accounting.is_cpu_due(cpu_time, sink);
         let is_left_to_perf =
             sink.coverage == Coverage::SystemTime && !is_in_kernel && !regs.has_resume_flag();
         if is_cpu_due && is_left_to_perf {
-            return self.accounting.skip_cpu(sink, schedstat.cpu_time);
+            return self.accounting.skip_cpu(sink, cpu_time);
         }
         if !is_cpu_due && self.accounting.uncharged_ticks(sink) == 0 {
             return;
@@ -145,7 +144,7 @@ impl Thread {
             let stack = if is_in_kernel { sink.in_kernel(stack) } else { stack };
             self.accounting.charge_running(sink, stack);
             if is_cpu_due {
-                self.accounting.charge_cpu(sink, stack, schedstat.cpu_time);
+                self.accounting.charge_cpu(sink, stack, cpu_time);
             }
         }
     }
@@ -172,21 +171,26 @@ impl Thread {
         self.accounting.charge_wall(sink);
     }
 
-    /// Whether the thread has gone without a sample for so long that a biased one has to do.
-    fn must_accept_bias(
+    /// The CPU time up to which a sample with this placement may be charged. A biased one counts only if the thread has
+    /// gone without a sample for a long time.
+    fn chargeable_cpu_time(
         &mut self,
         placement: Placement,
         schedstat: SchedStat,
         sink: &mut SampleSink,
-    ) -> bool {
+    ) -> Option<u64> {
+        if sink.is_unbiased(placement) {
+            return Some(schedstat.cpu_time);
+        }
         if !self.accounting.is_overdue(placement, schedstat.cpu_time, sink) {
-            return false;
+            return None;
         }
         if let Some(switches) = self.files.context_switches() {
             self.stops.uncounted_timeslices = switches.total().saturating_sub(schedstat.timeslices);
         }
-        sink.biased_periods += self.accounting.due_periods(schedstat.cpu_time, sink);
-        true
+        let cpu_time = schedstat.cpu_time.saturating_sub(sink.uncharged_allowance(placement));
+        sink.biased_periods += self.accounting.due_periods(cpu_time, sink);
+        Some(cpu_time)
     }
 
     /// A thread that starts many others, or exits together with them, spends much of its wall-clock time in the stops

@@ -12,6 +12,8 @@ use std::cell::RefCell;
 use std::time::Instant;
 use syscalls::Sysno;
 
+/// A thread that has run for this many ticks without a sample calls for the extra ticks.
+const MISSES_FOR_EXTRA_TICKS: u64 = 4;
 /// The ways in which unwinding fails when it needs a register that `/proc` does not give, usually the frame pointer.
 const MISSING_REGISTER_ENDS: [StackEnd; 4] = [
     StackEnd::Broken(UnwindError::UnusableRule),
@@ -87,9 +89,17 @@ impl Thread {
         } else {
             Placement::Queued
         };
-        let is_wanted = sink.is_unbiased(placement)
-            || self.accounting.is_overdue(placement, schedstat.cpu_time, sink)
-            || placement == Placement::Queued && sink.clocks.wall.is_some();
+        let missed_ticks = self.accounting.missed_ticks(schedstat.cpu_time, sink);
+        if missed_ticks >= MISSES_FOR_EXTRA_TICKS {
+            sink.preemptors.note_misses();
+        }
+        let is_wall_due = self.accounting.uncharged_ticks(sink) > 0;
+        let is_wanted = if sink.is_unbiased(placement) {
+            !sink.preemptors.tick.is_extra || missed_ticks > 0 || is_wall_due
+        } else {
+            self.accounting.is_overdue(placement, schedstat.cpu_time, sink)
+                || placement == Placement::Queued && is_wall_due
+        };
         if is_wanted && self.attach(stat, sink) {
             self.request_stop(StopReason::Sample { timeslices: schedstat.timeslices, placement });
         } else if is_wanted {
