@@ -1,5 +1,6 @@
 //! Draws the hottest own lines, both for `callsite lines` and for the summary at the end of a recording.
 
+use super::breakdown::{BLOCKED, Part, RUNNABLE, RUNNING, SYSTEM};
 use super::page;
 use super::page::Page;
 use super::paths;
@@ -12,7 +13,7 @@ use callsite_profile::text::units;
 
 /// If long source text would get fewer columns than this beside its row, it goes below the row instead.
 const MIN_SOURCE_WIDTH: usize = 56;
-/// The number of columns before the source, apart from that of system time.
+/// The number of columns before the source, apart from those that break the cost down.
 const COLUMNS_BEFORE_SOURCE: usize = 4;
 const MODULES_SHOWN: usize = 5;
 
@@ -113,17 +114,25 @@ fn source(line: &Line) -> Text {
     }
 }
 
+/// The parts of the cost that get a column: every known state of the wall clock, and system time if a line has much.
+fn parts(report: &Report<Lines>) -> Vec<Part> {
+    let breakdowns = || report.body.lines.iter().map(|line| &line.breakdown);
+    let mut parts = vec![RUNNING, RUNNABLE, BLOCKED];
+    parts.retain(|part| breakdowns().any(|breakdown| part.is_known(breakdown)));
+    if breakdowns().any(|breakdown| SYSTEM.is_notable(breakdown, report.event.total)) {
+        parts.push(SYSTEM);
+    }
+    parts
+}
+
 /// Draws the table. `by_symbol` means that no row has a source file, so modules are shown instead of lines.
 fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
     let (event, lines) = (&report.event, &report.body.lines);
-    // The column would only be noise unless some line has at least 1% of the event's cost in the kernel.
-    let shows_system = lines.iter().any(|line| line.system.is_some_and(|cost| cost > event.total / 100));
-    let source_column = COLUMNS_BEFORE_SOURCE + usize::from(shows_system);
+    let parts = parts(report);
+    let source_column = COLUMNS_BEFORE_SOURCE + parts.len();
     let table = |with_source: bool| {
         let mut columns = vec![Column::Number("share".into()), Column::Number("cost".into())];
-        if shows_system {
-            columns.push(Column::Number("system".into()));
-        }
+        columns.extend(parts.iter().map(|part| Column::Number(part.title.into())));
         if by_symbol {
             columns.extend([Column::KeepEnd("function".into()), Column::Aside("module".into())]);
         } else {
@@ -136,10 +145,7 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
         for line in lines {
             let mut cells =
                 vec![page::share(line.cost, event), Text::plain(units::cost(line.cost, event.unit))];
-            if shows_system {
-                let system = line.system.filter(|cost| *cost > 0);
-                cells.push(Text::plain(system.map(|cost| units::cost(cost, event.unit)).unwrap_or_default()));
-            }
+            cells.extend(parts.iter().map(|part| page::cost(part.of(&line.breakdown), event)));
             let function = Text::new(BOLD, &line.function);
             if by_symbol {
                 cells.extend([function, Text::new(DIM, callsite_profile::names::file_name(&line.module))]);

@@ -1,5 +1,6 @@
 //! Draws a function's source with the cost of each line, its loops and the compiler's remarks.
 
+use super::breakdown::{BLOCKED, Part, RUNNABLE, SYSTEM};
 use super::highlight::coloured;
 use super::page;
 use super::page::Page;
@@ -34,19 +35,23 @@ pub fn listing(
     every_remark: bool,
 ) {
     let function = &annotation.function.costs;
-    let others = || events[1..].iter().map(|event| event.name.as_str());
+    // The time spent running has no column, since it is the rest of the total and the source needs the room.
+    let mut parts = vec![RUNNABLE, BLOCKED, SYSTEM];
+    parts.retain(|part| part.is_notable(&function.reported.breakdown, function.reported.total));
+    let extra_titles =
+        || parts.iter().map(|part| part.title).chain(events[1..].iter().map(|event| event.name.as_str()));
     let mut titles = vec!["self", "inlined", "calls", "total"];
-    titles.extend(others());
+    titles.extend(extra_titles());
     if function.instructions_per_cycle.is_some() {
         titles.push("IPC");
     }
     titles.push("line");
     let mut columns = Vec::from_iter(titles.into_iter().map(|title| Column::Number(title.to_owned().into())));
     columns.push(Column::KeepStart("".into()));
-    let other_events_width: usize = others().map(|name| name.len().max(page::SHARE_WIDTH) + GAP.len()).sum();
-    let text_width = page.width.saturating_sub(COSTS_WIDTH + other_events_width);
+    let extra_width: usize = extra_titles().map(|title| title.len().max(page::SHARE_WIDTH) + GAP.len()).sum();
+    let text_width = page.width.saturating_sub(COSTS_WIDTH + extra_width);
     let mut listing =
-        Listing { table: Table::new(columns), annotation, events, fold, every_remark, text_width };
+        Listing { table: Table::new(columns), annotation, events, parts, fold, every_remark, text_width };
     listing.add_row(function, None, Text::new(BOLD, "the whole function"));
     let is_same_section =
         |a: &Line, b: &Line| a.at.file == b.at.file && a.at.line.is_some() == b.at.line.is_some();
@@ -62,6 +67,8 @@ struct Listing<'a> {
     table: Table,
     annotation: &'a Annotation,
     events: &'a [EventTotal],
+    /// The parts of the total that have a column.
+    parts: Vec<Part>,
     fold: bool,
     /// Whether to show all the remarks on a line, and not just the most useful ones on hot lines.
     every_remark: bool,
@@ -76,6 +83,8 @@ impl<'a> Listing<'a> {
             [reported.self_cost, reported.inlined, reported.calls, reported.total]
                 .map(|cost| page::share(cost, &self.events[0])),
         );
+        cells
+            .extend(self.parts.iter().map(|part| page::share(part.of(&reported.breakdown), &self.events[0])));
         cells.extend(self.events[1..].iter().enumerate().map(|(index, event)| {
             page::share(costs.other_costs.get(index).map_or(0, |costs| costs.total), event)
         }));

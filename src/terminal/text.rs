@@ -13,6 +13,7 @@ pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 pub const PATH: Style = AnsiColor::Cyan.on_default();
+pub const KERNEL: Style = AnsiColor::Magenta.on_default();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 pub const ERROR: Style = AnsiColor::Red.on_default().bold();
 

@@ -5,7 +5,7 @@
 use super::page;
 use super::page::Page;
 use super::table::{Column, Table};
-use super::text::{BOLD, DIM, PLAIN, Text};
+use super::text::{BOLD, DIM, KERNEL, PLAIN, Text};
 use callsite_analysis::reports::tree::{Node, Tree};
 use callsite_analysis::{Omitted, Report};
 use callsite_profile::text::units;
@@ -49,7 +49,12 @@ pub fn tree(page: &mut Page, report: &Report<Tree>) {
 
         let available = page.width.saturating_sub(SHARES_WIDTH);
         let margin = Text::new(DIM, margin + branch).tail(available.saturating_sub(MIN_NAME_WIDTH));
-        let name = Text::new(if node.own { BOLD } else { PLAIN }, &node.name)
+        let style = match node {
+            Node { kernel: true, .. } => KERNEL,
+            Node { own: true, .. } => BOLD,
+            _ => PLAIN,
+        };
+        let name = Text::new(style, &node.name)
             .and(DIM, if node.inlined { " [inlined]" } else { "" })
             .and(PLAIN, if repeats > 1 { format!(" ×{repeats}") } else { String::new() })
             .tail(available.saturating_sub(margin.width()));

@@ -12,6 +12,7 @@ macro_rules! modules {
 const MODULES: &[(&str, &str)] = &modules![
     "api",
     "assembly",
+    "breakdown",
     "changed_lines",
     "changes",
     "code",

@@ -6,7 +6,7 @@ use callsite_analysis::reports::loops::SourceLoop;
 use callsite_analysis::reports::page::catalogue::Catalogue;
 use callsite_analysis::reports::remarks::{Call, Ranked, ScalarLoop};
 use callsite_analysis::reports::tree::Tree;
-use callsite_analysis::{Amount, EventTotal, Omitted};
+use callsite_analysis::{Amount, Breakdown, EventTotal, Omitted};
 use callsite_profile::{FunctionId, SourceLine};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -77,17 +77,22 @@ pub struct HotLine {
     pub name: Option<String>,
     pub at: SourceLine,
     pub cost: u64,
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
     pub text: Option<String>,
     pub caller: Option<Box<HotLine>>,
 }
 
 impl From<lines::Line> for HotLine {
-    fn from(lines::Line { link: (id, at), function, cost, text, caller, .. }: lines::Line) -> Self {
+    fn from(
+        lines::Line { link: (id, at), function, cost, breakdown, text, caller, .. }: lines::Line,
+    ) -> Self {
         Self {
             id,
             name: at.file.is_none().then_some(function),
             at,
             cost,
+            breakdown,
             text,
             caller: caller.map(|caller| Box::new((*caller).into())),
         }
@@ -103,6 +108,7 @@ pub struct Flame {
     pub depth: Vec<usize>,
     pub inlined: Vec<bool>,
     pub own: Vec<bool>,
+    pub kernel: Vec<bool>,
     pub called_at: Vec<Option<SourceLine>>,
     #[serde(rename = "self")]
     pub self_cost: Vec<u64>,
@@ -130,6 +136,7 @@ impl From<Tree> for Flame {
             flame.depth.push(node.depth);
             flame.inlined.push(node.inlined);
             flame.own.push(node.own || node.may_be_own);
+            flame.kernel.push(node.kernel);
             flame.called_at.push(node.called_at);
             flame.self_cost.push(node.self_cost);
             flame.total.push(node.total);

@@ -114,7 +114,8 @@ export function share(cost, { event }) {
 }
 
 export const sourceLine = (page, number) => page.locator(`#source .row[data-line="${number}"]`);
-export const figures = (row) => row.locator(".figure").allTextContents();
+/** The costs of a row. The parts of its total are left out, since their columns come and go with the samples. */
+export const figures = (row) => row.locator(".figure:not(.part)").allTextContents();
 export const breadcrumb = (page) => page.locator(".breadcrumb :is(a, h2)").allTextContents();
 
 export async function openFunction(page, name) {

@@ -2,6 +2,7 @@
 
 mod assembly;
 mod bad_input;
+mod breakdown;
 mod cargo;
 mod containers;
 mod damage;

@@ -154,7 +154,14 @@ fn eigen_has_its_cost_on_the_marked_lines() {
             number(&side_by_side["lines"][0]["other_costs"][0]["inlined"]) * 2
                 > number(&side_by_side["other_events"][0]["total"])
         );
-        assert!(lab.run("annotate fill").stdout.contains("total  page-faults  line"));
+        // The faults have a column for their system time only if this user may sample the kernel.
+        let titles = match side_by_side["function"]["system"].as_u64() {
+            Some(system) if system > number(&side_by_side["function"]["total"]) / 100 => {
+                "total  system  page-faults  line"
+            }
+            _ => "total  page-faults  line",
+        };
+        assert!(lab.run("annotate fill").stdout.contains(titles));
     });
 }
 

@@ -31,6 +31,7 @@ function diffStyle({ flame, frames }, format) {
     kind: (node) => GRADES[frames[node].grade + 3],
     describe: (node) => [
       make("b", "name", make("span", "last", label(flame.id[node]))),
+      flame.kernel[node] && make("span", "tag", "kernel"),
       flame.inlined[node] && make("span", "tag", "inlined"),
       make("span", "amount", format.sentence(frames[node])),
     ],

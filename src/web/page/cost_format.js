@@ -7,7 +7,16 @@ import { state } from "./state.js";
 
 export const UNITS = { "": "% of profile", function: "% of function", cost: "cost" };
 /** @type {Costs} */
-const ZERO_COSTS = { self: 0, inlined: 0, calls: 0, total: 0 };
+const ZERO_COSTS = {
+  self: 0,
+  inlined: 0,
+  calls: 0,
+  total: 0,
+  system: null,
+  running: null,
+  runnable: null,
+  blocked: null,
+};
 
 /** @typedef {ReturnType<typeof costFormat>} CostFormat */
 

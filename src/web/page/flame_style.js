@@ -17,17 +17,23 @@ export function profileStyle(tree, event) {
   const { id } = tree;
   /** @param {number} each a function's ID, or a negative number for a label */
   const label = (each) => (each < 0 ? tree.labels[-each - 1] : nameOf(each));
+  /** @param {number} node */
+  const origin = (node) => (tree.kernel[node] ? "kernel" : tree.own[node] ? "own" : "library");
   return {
     label,
-    legend: { own: "own code", "own-inlined": "inlined", library: "library", "library-inlined": "inlined" },
+    legend: {
+      own: "own code",
+      "own-inlined": "inlined",
+      library: "library",
+      "library-inlined": "inlined",
+      ...(tree.kernel.includes(true) && { kernel: "kernel" }),
+    },
     switches: [toggle("Inverted", "inverted", "i").element, toggle("Fold libraries", "folded", "f").element],
     target: "Source and assembly",
-    kind: (node) =>
-      id[node] < 0
-        ? "missing"
-        : `${tree.own[node] ? "own" : "library"}${tree.inlined[node] ? "-inlined" : ""}`,
+    kind: (node) => (id[node] < 0 ? "missing" : `${origin(node)}${tree.inlined[node] ? "-inlined" : ""}`),
     describe: (node) => [
       id[node] < 0 ? make("b", {}, label(id[node])) : functionName(id[node]),
+      tree.kernel[node] && make("span", "tag", "kernel"),
       tree.inlined[node] && make("span", "tag", "inlined"),
       id[node] >= 0 && locationLabel(about.functions[id[node]].declared),
       make(

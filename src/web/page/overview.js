@@ -2,6 +2,7 @@
 
 /** @import { EventTotal } from "./reports.js" */
 import { about, fetchReport, lineKey } from "./api.js";
+import { partTags } from "./breakdown.js";
 import { codeViewState, functionName, link, locationLabel, shareBar } from "./controls.js";
 import { make, notice } from "./dom.js";
 import { flameGraph } from "./flame.js";
@@ -64,6 +65,7 @@ export async function overview(event, isEmpty) {
         text !== null && functionName(id),
         locationLabel(at),
         at.line === null && make("i", "quiet", at.file === null ? "no debug information" : "no line"),
+        ...partTags(lines[index], event),
         callerLabel,
       ),
     ];

@@ -3,6 +3,7 @@
 /** @import { CostFormat } from "./cost_format.js" */
 /** @import { Inspection, Listing, ListedLine, ListedRemark } from "./reports.js" */
 import { lineKey } from "./api.js";
+import { PART_HINTS, notableParts } from "./breakdown.js";
 import { highlightedCode, remarkText } from "./controls.js";
 import { make, setChildren } from "./dom.js";
 import { nameOf, shortName, vectorWidth } from "./format.js";
@@ -31,6 +32,9 @@ const HINTS = {
  */
 export function sourcePane(listing, inspection, handlers) {
   const costs = new Map(inspection.lines.map((line) => [lineKey(line.at), line]));
+  const whole = inspection.whole[0].on;
+  // The time spent running has no column, since it is the rest of the total and the source needs the room.
+  const costParts = notableParts(whole, whole.total).filter((part) => part !== "running");
   const titles = make("div", "titles");
   /** @type {Row[]} */
   let rows = [];
@@ -102,6 +106,7 @@ export function sourcePane(listing, inspection, handlers) {
       ...KINDS.map((kind) =>
         format.cell(kind === "total" ? "total heated" : kind, format.of(cost?.costs[0])[kind]),
       ),
+      ...costParts.map((part) => format.cell(`part ${part}`, format.of(cost?.costs[0])[part] ?? 0)),
       ...format.events
         .slice(1)
         .map((_, other) => format.cell("other", format.of(cost?.costs[other + 1]).total, other + 1)),
@@ -180,10 +185,11 @@ export function sourcePane(listing, inspection, handlers) {
       brackets = findBrackets();
       const { style } = pane.element;
       style.setProperty("--lanes", `${Math.max(0, ...brackets.map(({ lane }) => lane + 1))}`);
-      style.setProperty("--figures", `${KINDS.length + format.events.length - 1}`);
+      style.setProperty("--figures", `${KINDS.length + costParts.length + format.events.length - 1}`);
       setChildren(
         titles,
         ...KINDS.map((kind) => columnTitle(`figure ${kind}`, kind, HINTS[kind])),
+        ...costParts.map((part) => columnTitle(`figure part ${part}`, part, PART_HINTS[part])),
         ...format.events
           .slice(1)
           .map(({ name }) => columnTitle("figure other", name, `The total of ${name}`)),

@@ -2,6 +2,7 @@
 
 /** @import { Activity, EventTotal } from "./reports.js" */
 import { isExported } from "./api.js";
+import { PART_HINTS } from "./breakdown.js";
 import { make, onResize, prepareCanvas, themeColour } from "./dom.js";
 import { percent, plural } from "./format.js";
 import { navigate, state } from "./state.js";
@@ -68,7 +69,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
   function draw() {
     const { context, width, height } = prepareCanvas(canvas);
     const highest = Math.max(...threads.map((thread) => Math.max(...thread.costs)), 1);
-    threads.forEach(({ tid, costs, waiting }, row) => {
+    threads.forEach(({ tid, costs, runnable, blocked }, row) => {
       const bucketWidth = width / costs.length;
       const fullBar = event.unit === "nanoseconds" ? nanoseconds / costs.length : highest;
       context.fillStyle = themeColour("sunken");
@@ -88,12 +89,15 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
           );
         });
       };
-      paint(waiting.length > 0 ? "waiting" : "activity", costs);
-      if (waiting.length > 0)
-        paint(
-          "own",
-          costs.map((cost, index) => cost - waiting[index]),
-        );
+      if (blocked.length === 0) return paint("activity", costs);
+      // Each state is painted over the one before it, which stacks them with the running time at the bottom.
+      const unblocked = costs.map((cost, index) => cost - blocked[index]);
+      paint("blocked", costs);
+      if (runnable.length > 0) paint("runnable", unblocked);
+      paint(
+        "running",
+        unblocked.map((cost, index) => cost - (runnable[index] ?? 0)),
+      );
     });
     if (isExported || (!dragged && !state().from && !state().to)) return;
     const ends = dragged ?? [Number(state().from ?? 0), Number(state().to ?? seconds)];
@@ -153,13 +157,18 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
       seconds < 1 ? `${+(time * 1e3).toFixed(3)} ms` : `${+time.toFixed(3)} s`,
     );
   });
+  const knowsRunnable = threads.some(({ runnable }) => runnable.length > 0);
+  /** @param {import("./breakdown.js").Part} part @param {string} [text] */
+  const swatch = (part, text = part) =>
+    make("i", { style: `background: var(--${part})`, title: text === part && PART_HINTS[part] }, text);
   const legend =
-    threads.some(({ waiting }) => waiting.length > 0) &&
+    threads.some(({ blocked }) => blocked.length > 0) &&
     make(
       "p",
       "legend",
-      make("i", { style: "background: var(--own)" }, "running"),
-      make("i", { style: "background: var(--waiting)" }, "waiting"),
+      swatch("running", knowsRunnable ? "running" : "running or runnable"),
+      knowsRunnable && swatch("runnable"),
+      swatch("blocked"),
     );
   const corner =
     isExported || seconds === 0

@@ -1,7 +1,9 @@
 //! Selects the samples and the code that a report is about, and adds up their costs.
 
 pub(crate) mod amounts;
+pub(crate) mod breakdown;
 pub(crate) mod by_name;
+pub(crate) mod kernel;
 mod labels;
 pub(crate) mod listing;
 mod module_roles;

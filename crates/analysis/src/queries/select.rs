@@ -1,6 +1,7 @@
 //! Applies a query's filters to a profile, and groups the samples that remain by stack.
 
 use super::amounts::{Amount, EventTotal, WeightedStack};
+use super::breakdown::KnownParts;
 use super::labels::LabelFilter;
 use super::ownership::{Corrections, Ownership};
 use super::threads::pick_threads;
@@ -37,6 +38,8 @@ pub struct Selection<'p> {
     pub(crate) events: Table<EventId, EventTotal>,
     /// The event that is reported.
     pub(crate) event: EventId,
+    /// The parts into which the event's costs can be broken down.
+    pub(crate) known_parts: KnownParts,
     query: Arc<Query>,
     filter: Arc<Filter>,
     /// The distinct stacks of the selected samples.
@@ -117,6 +120,7 @@ impl<'p> Selection<'p> {
             profile,
             events,
             event,
+            known_parts: KnownParts::of(recording, event),
             query: query.clone().into(),
             filter: filter.into(),
             stacks,
@@ -133,6 +137,7 @@ impl<'p> Selection<'p> {
             profile: self.profile,
             events: self.events.clone(),
             event: self.event,
+            known_parts: self.known_parts,
             query: self.query.clone(),
             filter: self.filter.clone(),
             stacks,

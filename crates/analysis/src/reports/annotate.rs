@@ -5,6 +5,7 @@ use super::loops::{self, SourceLoop};
 use super::remarks::{self, Remark};
 use super::{MissingSource, Omitted, Position, Report};
 use crate::queries::amounts::EventTotal;
+use crate::queries::breakdown::{Breakdown, BreakdownTally};
 use crate::queries::scope::{self, CostKind, Scope};
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
@@ -74,6 +75,9 @@ pub struct Costs {
     pub calls: u64,
     /// The cost of all samples that count for any of the other three. Each sample counts once, even under recursion.
     pub total: u64,
+    /// The parts of `total`.
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
 }
 
 /// The costs of a line or function, for every event.
@@ -121,10 +125,11 @@ pub struct Instance {
 }
 
 /// The costs of one function, for one event.
-#[derive(Default)]
 pub(crate) struct Tallies {
     /// The costs by line and kind. The line is `None` for the whole function, and the kind is `None` for the total.
     costs: Tally<(Option<SourceLine>, Option<CostKind>)>,
+    /// The parts of the total, by line.
+    breakdowns: BreakdownTally<Option<SourceLine>>,
     /// The cost of each call, keyed by the calling line, the callee and whether the callee is inlined.
     pub callees: Tally<(SourceLine, FunctionId, bool)>,
     /// The cost under each call site, keyed by the caller, its line and whether the function is inlined there.
@@ -133,7 +138,12 @@ pub(crate) struct Tallies {
 
 impl Tallies {
     pub fn of(selection: &Selection, scope: &Scope, propagate: bool) -> Self {
-        let mut tallies = Self::default();
+        let mut tallies = Self {
+            costs: Tally::default(),
+            breakdowns: BreakdownTally::new(selection),
+            callees: Tally::default(),
+            instances: Tally::default(),
+        };
         scope.for_each_hit(selection, |hit| {
             if !propagate && hit.kind == CostKind::Inlined {
                 return;
@@ -141,6 +151,7 @@ impl Tallies {
             for line in [Some(hit.frame.at), None] {
                 tallies.costs.add((line, Some(hit.kind)), hit.weighted);
                 tallies.costs.add((line, None), hit.weighted);
+                tallies.breakdowns.add(&selection.profile.recording, line, hit.weighted);
             }
             if let Some(callee) = hit.callee {
                 tallies.callees.add((hit.frame.at, callee.function, callee.is_inlined()), hit.weighted);
@@ -161,7 +172,7 @@ impl Tallies {
     pub fn costs(&self, line: Option<SourceLine>) -> Costs {
         let kinds = [Some(CostKind::SelfCost), Some(CostKind::Inlined), Some(CostKind::Calls), None];
         let [self_cost, inlined, calls, total] = kinds.map(|kind| self.costs.get(&(line, kind)));
-        Costs { self_cost, inlined, calls, total }
+        Costs { self_cost, inlined, calls, total, breakdown: self.breakdowns.get(line) }
     }
 }
 

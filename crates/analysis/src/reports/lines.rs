@@ -3,6 +3,7 @@
 
 use super::{MissingSource, Omitted, Position, Report};
 use crate::queries::amounts::WeightedStack;
+use crate::queries::breakdown::{Breakdown, BreakdownTally};
 use crate::queries::by_name;
 use crate::queries::listing::SourceCache;
 use crate::queries::ownership::Owner;
@@ -45,8 +46,8 @@ pub struct Line {
     /// The path of the binary that the code is in.
     pub module: String,
     pub cost: u64,
-    /// The part of `cost` that is in the kernel, or `None` if the profile does not tell.
-    pub system: Option<u64>,
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
     pub text: Option<String>,
     /// The own line in another function that most of this cost comes through.
     pub caller: Option<Box<Line>>,
@@ -59,10 +60,9 @@ pub struct Line {
 type Key = (FunctionId, SourceLine);
 
 /// The cost of each row, before rows are ordered and cut.
-#[derive(Default)]
 struct Attribution {
     costs: Tally<Key>,
-    in_kernel: Tally<Key>,
+    breakdowns: BreakdownTally<Key>,
     /// The cost of each pair of an own line and the own line, in another function, that it was reached from.
     calls: Tally<(Key, Key)>,
     modules: FxHashMap<FunctionId, ModuleId>,
@@ -72,10 +72,19 @@ struct Attribution {
 }
 
 impl Attribution {
-    fn add(&mut self, selection: &Selection, frame: Frame, weighted: &WeightedStack) {
-        if selection.profile.recording.is_in_kernel(weighted.stack) {
-            self.in_kernel.add((frame.function, frame.at), weighted);
+    fn new(selection: &Selection) -> Self {
+        Self {
+            costs: Tally::default(),
+            breakdowns: BreakdownTally::new(selection),
+            calls: Tally::default(),
+            modules: FxHashMap::default(),
+            unnamed: FxHashMap::default(),
+            outside_own_code: 0,
         }
+    }
+
+    fn add(&mut self, selection: &Selection, frame: Frame, weighted: &WeightedStack) {
+        self.breakdowns.add(&selection.profile.recording, (frame.function, frame.at), weighted);
         self.modules.entry(frame.function).or_insert(frame.module);
         self.costs.add((frame.function, frame.at), weighted);
     }
@@ -83,7 +92,7 @@ impl Attribution {
     /// Charges each sample to its innermost line of own code, or else to a symbol in one of the user's binaries.
     fn by_own_line(selection: &Selection) -> Self {
         let (profile, ownership) = (selection.profile, &selection.ownership);
-        let mut attribution = Self::default();
+        let mut attribution = Self::new(selection);
         for weighted in &selection.stacks {
             match ownership.owner(profile, weighted) {
                 Owner::Line(frame, depth) => {
@@ -107,7 +116,7 @@ impl Attribution {
     /// Charges each sample to the function that was running. This is for a profile in which nothing tells whose code is
     /// whose.
     fn by_running_function(selection: &Selection) -> Self {
-        let mut attribution = Self::default();
+        let mut attribution = Self::new(selection);
         for weighted in &selection.stacks {
             let Some(mut frame) = selection.profile.frames(weighted.stack).next() else { continue };
             frame.at = SourceLine::default();
@@ -148,7 +157,7 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let has_own_symbols = tables.modules.iter_enumerated().any(|(module, debug_status)| {
         ownership.may_be_own(module) && has_names(selection, module) && !debug_status.is_named_by_profile
     });
-    let Attribution { costs, in_kernel, calls, modules, unnamed, outside_own_code } =
+    let Attribution { costs, breakdowns, calls, modules, unnamed, outside_own_code } =
         match ownership.has_own_source || has_own_symbols {
             true => Attribution::by_own_line(selection),
             false => Attribution::by_running_function(selection),
@@ -179,16 +188,15 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
             },
             module: module.path.clone(),
             cost,
-            system: None,
+            breakdown: Breakdown::default(),
             text: texts.line(at).map(str::to_owned),
             caller: None,
             link: (function, at),
         }
     };
-    let knows_system_time = recording.separates_system_time();
     let lines = rows.into_iter().map(|(key, cost)| {
         let caller = callers.get(&key).map(|(cost, caller)| Box::new(row(*caller, *cost)));
-        Line { caller, system: knows_system_time.then(|| in_kernel.get(&key)), ..row(key, cost) }
+        Line { caller, breakdown: breakdowns.get(key), ..row(key, cost) }
     });
     Report::new(
         selection,

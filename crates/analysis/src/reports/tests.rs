@@ -4,8 +4,8 @@ use super::exports::stacks;
 use super::top::By;
 use super::*;
 use crate::queries::by_name;
-use crate::{Correction, Corrections, Query, diagnostics};
-use callsite_profile::testing::{any_drawing, draw};
+use crate::{Breakdown, Correction, Corrections, Query, diagnostics};
+use callsite_profile::testing::{any_drawing, draw, draw_wall_clock};
 use callsite_profile::{ModuleId, Profile, RunId, Unit, Usage};
 use proptest::prelude::*;
 use regex::Regex;
@@ -317,6 +317,104 @@ fn a_log_that_lacks_samples_does_not_blame_waiting() {
     metadata.losses.unwritten = 2000;
     let [warning] = &diagnostics::warnings(&all(&profile))[..] else { panic!("there must be one warning") };
     assert!(warning.contains("(2,000) are missing from the profile's file"), "{warning}");
+}
+
+const IN_KERNEL: &str = "
+    main:3 40
+    main:3;[kernel]asm_exc_page_fault;[kernel]handle_mm_fault;[inlined]clear_page 20
+    main:4;read@/usr/include/io.h:1 1
+    main:4;read@/usr/include/io.h:1;[kernel]do_syscall_64;[kernel]__x64_sys_read;[kernel]ksys_read;[kernel]vfs_read 30
+    [kernel]kthread;[kernel]worker 5
+";
+
+#[test]
+fn the_tree_folds_the_kernel_into_the_system_call_or_fault_that_entered_it() {
+    let options = tree::Options { folds_kernel: true, ..Default::default() };
+    assert_eq!(
+        tree_rows(IN_KERNEL, options),
+        [
+            "main 40/91",
+            "-read 1/31",
+            "--__x64_sys_read 30/30",
+            "-asm_exc_page_fault 20/20",
+            "kthread 0/5",
+            "-worker 5/5"
+        ]
+    );
+    let nodes = tree::tree(&all(&draw(IN_KERNEL)), Default::default()).body.nodes;
+    let (kernel, user): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.kernel);
+    assert_eq!(kernel.len(), 9);
+    assert_eq!(Vec::from_iter(user.iter().map(|node| &node.name)), ["main", "read"]);
+}
+
+/// The breakdown of `main` as a whole and of each of its lines.
+fn breakdowns_of_main(profile: &Profile, propagate: bool) -> (Breakdown, Vec<Breakdown>) {
+    let options = annotate::Options { propagate, ..Default::default() };
+    let report = annotate::annotate(&all(profile), "main", &options).unwrap().body;
+    let lines = report.lines.iter().map(|line| line.costs.reported.breakdown);
+    (report.function.costs.reported.breakdown, lines.collect())
+}
+
+#[test]
+fn annotate_gives_the_system_time_of_each_line_once() {
+    let system = |cost| Breakdown { system: Some(cost), ..Breakdown::default() };
+    assert_eq!(breakdowns_of_main(&draw(IN_KERNEL), true), (system(50), vec![system(20), system(30)]));
+    let recursive = draw("main:3;main:3;main:4;[kernel]fault 7 \n main:5 1");
+    assert_eq!(breakdowns_of_main(&recursive, true), (system(7), vec![system(7), system(7), system(0)]));
+    assert_eq!(breakdowns_of_main(&draw("main:3 1"), true).0, Breakdown::default());
+}
+
+const WAITING: &str = "
+    main:3 10 at=1
+    main:3;[inlined]next@/usr/include/next.h:1 5 at=1
+    main:3;[runnable] 40 at=2
+    main:4;write@/usr/include/io.h:1;[runnable] 2 at=2
+    main:4;write@/usr/include/io.h:1;[blocked] 20 at=3
+";
+
+fn states(running: Option<u64>, runnable: Option<u64>, blocked: Option<u64>) -> Breakdown {
+    Breakdown { system: None, running, runnable, blocked }
+}
+
+#[test]
+fn the_wall_clock_of_a_line_is_running_runnable_or_blocked() {
+    let breakdowns = |profile: &Profile| {
+        Vec::from_iter(lines::lines(&all(profile), None).body.lines.iter().map(|line| line.breakdown))
+    };
+    let mut profile = draw_wall_clock(WAITING);
+    let expected = [states(Some(15), Some(40), Some(0)), states(Some(0), Some(2), Some(20))];
+    assert_eq!(breakdowns(&profile), expected);
+    assert_eq!(breakdowns_of_main(&profile, true), (states(Some(15), Some(42), Some(20)), expected.into()));
+    assert_eq!(breakdowns_of_main(&profile, false).1[0], states(Some(10), Some(40), Some(0)));
+
+    profile.recording.metadata.has_runnable_frames = false;
+    assert_eq!(breakdowns(&profile), [states(None, None, Some(0)), states(None, None, Some(20))]);
+    profile.recording.metadata.format = Some("pprof".into());
+    assert_eq!(breakdowns(&profile), [Breakdown::default(); 2]);
+
+    let mut other_event = draw_wall_clock(WAITING);
+    other_event.recording.metadata.events.raw[0].name = "cpu-clock".into();
+    assert_eq!(breakdowns(&other_event), [Breakdown::default(); 2]);
+}
+
+#[test]
+fn the_timeline_keeps_runnable_and_blocked_time_apart() {
+    let mut profile = draw_wall_clock(WAITING);
+    let thread = page::activity::activity(&all(&profile)).threads.remove(0);
+    let filled = |buckets: &[u64]| Vec::from_iter(buckets.iter().copied().filter(|cost| *cost > 0));
+    assert_eq!(filled(&thread.costs), [15, 42, 20]);
+    assert_eq!([filled(&thread.runnable), filled(&thread.blocked)], [[42], [20]]);
+
+    profile.recording.metadata.has_runnable_frames = false;
+    let thread = page::activity::activity(&all(&profile)).threads.remove(0);
+    assert_eq!((thread.runnable.len(), filled(&thread.blocked)), (0, vec![20]));
+}
+
+#[test]
+fn a_wait_for_a_cpu_is_not_a_call_that_could_be_inlined() {
+    let report = remarks::remarks(&all(&draw_wall_clock(WAITING)), None, None, false).unwrap().body;
+    let calls = report.calls_not_inlined.iter().map(|call| (call.callee.as_str(), call.total));
+    assert_eq!(Vec::from_iter(calls), [("write", 22)]);
 }
 
 proptest! {

@@ -2,9 +2,10 @@
 
 use super::delta::Delta;
 use super::{Omitted, Position, Report};
+use crate::queries::kernel;
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
-use callsite_profile::{FrameKind, FunctionId, Profile, SourceLine, StackEnd, StackId};
+use callsite_profile::{FunctionId, SourceLine, StackEnd};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -44,6 +45,8 @@ pub struct Node {
     /// Whether the function is inlined into its caller.
     pub inlined: bool,
     pub own: bool,
+    /// Whether the function is the kernel's.
+    pub kernel: bool,
     /// Whether the node stands for the callers that an incomplete stack lacks.
     #[serde(skip)]
     pub is_missing: bool,
@@ -83,6 +86,7 @@ struct Branch {
     called_at: Option<SourceLine>,
     own: bool,
     may_be_own: bool,
+    kernel: bool,
     self_cost: u64,
     total: u64,
 }
@@ -136,32 +140,12 @@ pub(crate) fn prune(
     (ordered, omitted)
 }
 
-/// The frame that names the way in which a stack entered the kernel.
-struct KernelEntry {
-    /// Its depth, counted from the innermost frame.
-    depth: usize,
-    /// The number of kernel frames in the stack.
-    kernel_frames: usize,
-}
-
-/// Finds the function of the system call or, if there is none, the outermost kernel frame, which handles a fault or an
-/// interrupt. A stack that has only kernel frames has no entry, because folding it would leave nothing to see.
-fn kernel_entry(profile: &Profile, stack: StackId) -> Option<KernelEntry> {
-    const SYSTEM_CALL_PREFIXES: [&str; 4] = ["__x64_sys_", "__arm64_sys_", "__do_sys_", "ksys_"];
-    let kernel_frames = profile.frames(stack).position(|frame| frame.kind != FrameKind::Kernel)?;
-    let outermost = kernel_frames.checked_sub(1)?;
-    let system_calls = profile.frames(stack).take(kernel_frames).enumerate().filter(|(_, frame)| {
-        let name = &profile.tables.functions[frame.function].name;
-        SYSTEM_CALL_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-    });
-    Some(KernelEntry { depth: system_calls.last().map_or(outermost, |(depth, _)| depth), kernel_frames })
-}
-
 /// One frame of the stack that is being merged into the tree.
 struct PathFrame {
     key: NodeKey,
     own: bool,
     may_be_own: bool,
+    kernel: bool,
     /// The frame's depth in the stack, counted from the innermost frame, and its line. A placeholder has neither.
     at: Option<(usize, SourceLine)>,
 }
@@ -172,7 +156,7 @@ fn merge_stacks(selection: &Selection, options: Options) -> Vec<Branch> {
     let mut branches = Vec::<Branch>::new();
     let mut indexes = FxHashMap::<(Option<usize>, NodeKey), usize>::default();
     let mut path = Vec::new();
-    let placeholder = |key| PathFrame { key, own: false, may_be_own: false, at: None };
+    let placeholder = |key| PathFrame { key, own: false, may_be_own: false, kernel: false, at: None };
     for weighted in &selection.stacks {
         path.clear();
         let owner = ownership.owner(profile, weighted);
@@ -182,14 +166,11 @@ fn merge_stacks(selection: &Selection, options: Options) -> Vec<Branch> {
             may_be_own: matches!(owner, Owner::Symbol(_))
                 && frame.at.file.is_none()
                 && ownership.may_be_own(frame.module),
+            kernel: kernel::is_kernel(profile, &frame),
             at: Some((depth, frame.at)),
         }));
-        if options.folds_kernel
-            && let Some(entry) = kernel_entry(profile, weighted.stack)
-        {
-            path.retain(|frame| {
-                frame.at.is_some_and(|(depth, _)| depth == entry.depth || depth >= entry.kernel_frames)
-            });
+        if options.folds_kernel {
+            kernel::fold(profile, weighted.stack, &mut path);
         }
         if options.own_only {
             match owner {
@@ -210,7 +191,7 @@ fn merge_stacks(selection: &Selection, options: Options) -> Vec<Branch> {
         }
         let sampled_depth = if options.callers { 0 } else { path.len() - 1 };
         let (mut parent, mut above) = (None, None::<(usize, SourceLine)>);
-        for (depth, &PathFrame { key, own, may_be_own, at }) in path.iter().enumerate() {
+        for (depth, &PathFrame { key, own, may_be_own, kernel, at }) in path.iter().enumerate() {
             // The parent's line is the call site only if the parent is the frame directly above this one.
             let called_at = match (above, at) {
                 (Some((parent_depth, line)), Some((own_depth, _))) if parent_depth == own_depth + 1 => {
@@ -225,6 +206,7 @@ fn merge_stacks(selection: &Selection, options: Options) -> Vec<Branch> {
                     called_at,
                     own: false,
                     may_be_own,
+                    kernel,
                     self_cost: 0,
                     total: 0,
                 });
@@ -265,6 +247,7 @@ fn node(selection: &Selection, branch: &Branch, depth: usize) -> Node {
         function: if let NodeKey::Function { function, .. } = branch.key { Some(function) } else { None },
         called_at: branch.called_at,
         own: branch.own,
+        kernel: branch.kernel,
         may_be_own: branch.may_be_own,
         self_cost: branch.self_cost,
         total: branch.total,

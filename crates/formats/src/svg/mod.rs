@@ -28,6 +28,8 @@ rect { stroke: #fff }
 .own.inlined rect { fill: #fdd9ad }
 .library rect { fill: #9db8d9 }
 .library.inlined rect { fill: #d9e4f2 }
+.kernel rect { fill: #74d0c1 }
+.kernel.inlined rect { fill: #c6ece6 }
 .missing rect { fill: #c9c9c9 }
 .same rect { fill: #e3e3e6 }
 .up1 rect { fill: #fdd9b5 } .up2 rect { fill: #f9b06a } .up3 rect { fill: #f0852d }
@@ -41,7 +43,7 @@ rect { stroke: #fff }
 ";
 
 /// The search box and the reset button, which are hidden until the script runs.
-const CONTROLS: &str = r#"<foreignObject id="controls" class="hidden" x="432" y="29" width="760" height="28"><div xmlns="http://www.w3.org/1999/xhtml">
+const CONTROLS: &str = r#"<foreignObject id="controls" class="hidden" x="536" y="29" width="656" height="28"><div xmlns="http://www.w3.org/1999/xhtml">
 <input id="search" type="search" size="32" placeholder="Search by regular expression ( / )" aria-label="Search"/>
 <button id="reset">Reset zoom</button> <output id="matched" style="font: 12px system-ui, sans-serif"/></div></foreignObject>"#;
 
@@ -60,6 +62,8 @@ fn escape(text: &str) -> String {
 fn colour_class(node: &Node) -> String {
     let kind = if let Some(delta) = node.delta {
         ["down3", "down2", "down1", "same", "up1", "up2", "up3"][(delta.grade() + 3) as usize]
+    } else if node.kernel {
+        "kernel"
     } else if node.own || node.may_be_own {
         "own"
     } else if node.is_missing {
@@ -70,7 +74,7 @@ fn colour_class(node: &Node) -> String {
     format!("{kind}{}", if node.inlined { " inlined" } else { "" })
 }
 
-fn write_legend(is_comparison: bool, out: &mut dyn Write) -> Result<()> {
+fn write_legend(nodes: &[Node], is_comparison: bool, out: &mut dyn Write) -> Result<()> {
     let legend: &[_] = match is_comparison {
         true => &[("up2", "costs more"), ("down2", "costs less"), ("same", "within the noise")],
         false => &[
@@ -80,7 +84,10 @@ fn write_legend(is_comparison: bool, out: &mut dyn Write) -> Result<()> {
             ("library inlined", "library, inlined"),
         ],
     };
-    for (index, (class, label)) in legend.iter().enumerate() {
+    let has_kernel = !is_comparison && nodes.iter().any(|node| node.kernel);
+    for (index, (class, label)) in
+        legend.iter().chain(has_kernel.then_some(&("kernel", "kernel"))).enumerate()
+    {
         let x = 8 + index * 104;
         writeln!(
             out,
@@ -131,7 +138,7 @@ pub fn write(
     writeln!(out, r##"<style>{STYLE}</style><rect width="100%" height="100%" fill="#fff"/>"##)?;
     writeln!(out, r#"<text class="title" x="8" y="22">{}</text>"#, escape(title))?;
     writeln!(out, r#"<text class="quiet" id="details" x="8" y="68">{}</text>"#, escape(&summary))?;
-    write_legend(overall.is_some(), out)?;
+    write_legend(nodes, overall.is_some(), out)?;
     writeln!(out, r#"{CONTROLS}<g id="frames">"#)?;
 
     // For each depth, this holds the cost to the left of the next frame.

@@ -6,6 +6,7 @@
 //!
 //! A frame is `NAME[@FILE]:LINE`, with the file `/app/main.c` unless it says otherwise, or a bare
 //! name where there is no debug information. A stack that starts with `...` is truncated.
+//! `[kernel]NAME` is a function of the kernel, and `[runnable]` and `[blocked]` are waits.
 
 use crate::model::*;
 use std::num::NonZeroU32;
@@ -25,6 +26,16 @@ pub fn draw(text: &str) -> Profile {
     profile
 }
 
+/// Draws a profile of the wall clock, in which runnable threads are told from running ones.
+pub fn draw_wall_clock(text: &str) -> Profile {
+    let mut profile = draw(text);
+    let metadata = &mut profile.recording.metadata;
+    metadata.events[EventId(0)] =
+        EventKind { name: WALL_CLOCK.into(), unit: Unit::Nanoseconds, period: None };
+    metadata.has_runnable_frames = true;
+    profile
+}
+
 fn intern<Id: From<usize>, Row: PartialEq>(table: &mut Table<Id, Row>, row: Row) -> Id {
     table.position(|known| *known == row).unwrap_or_else(|| table.push_and_get_key(row))
 }
@@ -38,12 +49,22 @@ fn add_sample(profile: &mut Profile, line: &str) {
     };
     let mut caller = Caller::None(end);
     for chain in Vec::from_iter(frames.split(';')).chunk_by(|_, next| next.starts_with("[inlined]")) {
+        let wait = match chain[0] {
+            "[runnable]" => Some(Wait::Runnable),
+            "[blocked]" => Some(Wait::Call(0)),
+            _ => None,
+        };
+        let module = match wait {
+            Some(_) => add_module(profile, ModuleKind::Synthetic(Synthetic::Wait)),
+            None if chain[0].starts_with("[kernel]") => add_module(profile, ModuleKind::Kernel),
+            None => ModuleId(0),
+        };
         let resolved = add_chain(&mut profile.tables, chain);
+        let symbol = &mut profile.tables.symbols[resolved.symbol];
+        (symbol.module, symbol.kind) = (module, profile.recording.modules[module].kind.frame_kind());
         let location = intern(&mut profile.tables.resolved, resolved);
-        intern(
-            &mut profile.recording.locations,
-            Location { module: ModuleId(0), address: Address::Elf(address::ElfAddress(location.0.into())) },
-        );
+        let address = wait.map_or(Address::Elf(address::ElfAddress(location.0.into())), Address::Wait);
+        intern(&mut profile.recording.locations, Location { module, address });
         caller = Caller::Stack(intern(&mut profile.recording.stacks, Stack { location, caller }));
     }
     let Caller::Stack(stack) = caller else { unreachable!() };
@@ -69,10 +90,18 @@ fn add_sample(profile: &mut Profile, line: &str) {
     });
 }
 
+fn add_module(profile: &mut Profile, kind: ModuleKind) -> ModuleId {
+    let module = intern(&mut profile.recording.modules, Module::of_kind(kind));
+    profile.tables.modules.resize(profile.recording.modules.len(), DebugInfoStatus::default());
+    profile.recording.metadata.has_kernel_frames |= kind == ModuleKind::Kernel;
+    module
+}
+
 fn add_chain(tables: &mut SymbolTables, chain: &[&str]) -> ResolvedLocation {
     let mut resolved = None::<ResolvedLocation>;
     for frame in chain {
-        let (instantiation, at) = add_frame(tables, frame.trim_start_matches("[inlined]"));
+        let (instantiation, at) =
+            add_frame(tables, frame.trim_start_matches("[inlined]").trim_start_matches("[kernel]"));
         let inlined_at =
             resolved.map(|caller| CallSite { caller: caller.instance, at: caller.at, discriminator: 0 });
         let instance = Instance { instantiation, inlined_at };

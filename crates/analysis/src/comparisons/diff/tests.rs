@@ -241,6 +241,19 @@ fn without_sample_counts_the_variation_between_runs_is_still_tested() {
     assert!(!is_significant([700, 1000, 1300], [900, 1200, 1500]));
 }
 
+#[test]
+fn the_tree_folds_the_kernel_so_that_other_paths_in_it_are_one_node() {
+    let read = "main:3;[kernel]do_syscall_64;[kernel]__x64_sys_read";
+    let before = sampled(&format!("{read};[kernel]ext4_read 900"));
+    let after = sampled(&format!("{read};[kernel]xfs_read 200 \n {read} 100"));
+    let comparison = compare(&before, &after);
+    let nodes = tree::tree(&comparison, 0.0, None).0.body.nodes;
+    let [main, entry] = &nodes[..] else { panic!("{nodes:?}") };
+    assert_eq!((main.kernel, entry.kernel, entry.name.as_str()), (false, true, "__x64_sys_read"));
+    assert_eq!(entry.delta, Some(Delta { before: 900, after: 300, significant: true }));
+    assert_eq!(costs(&table(&comparison), "ext4_read"), [[900, 0]]);
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

@@ -2,11 +2,12 @@
 //!
 //! A node is as wide as its two costs together, so that code that has disappeared is visible too. The library frames
 //! that lead to own code are left out. Tail calls and lost debug information make them differ between builds, which
-//! would split everything under them.
+//! would split everything under them. The kernel's frames are folded into the system call or fault that entered them.
 
 use super::Comparison;
 use super::noise::RunCosts;
 use super::pairing::Pair;
+use crate::queries::kernel;
 use crate::reports::tree::{Node, Options, Tree, prune};
 use crate::reports::{Position, Report};
 use callsite_profile::StackEnd;
@@ -26,7 +27,16 @@ struct Branch {
     /// Whether the function is inlined in the later build, or in the earlier one if only that has this branch.
     inlined: bool,
     own: bool,
+    kernel: bool,
     costs: [RunCosts; 2],
+}
+
+/// One frame of the stack that is being merged into the tree.
+struct PathFrame {
+    key: NodeKey,
+    inlined: bool,
+    own: bool,
+    kernel: bool,
 }
 
 fn merge_stacks(comparison: &Comparison) -> Vec<Branch> {
@@ -35,22 +45,32 @@ fn merge_stacks(comparison: &Comparison) -> Vec<Branch> {
     for (number, side) in comparison.sides.iter().enumerate() {
         let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
         for (weighted, run_costs) in side.stacks() {
-            let frames = profile.frames(weighted.stack).map(|frame| {
-                let key = NodeKey::Function(comparison.pairing.pair(number, frame.function));
-                (key, frame.is_inlined(), ownership.is_own(&profile.tables, &frame))
-            });
-            let mut path = Vec::from_iter(frames);
-            if let Some(innermost_own) = path.iter().position(|(_, _, own)| *own) {
+            let mut path = Vec::from_iter(profile.frames(weighted.stack).map(|frame| PathFrame {
+                key: NodeKey::Function(comparison.pairing.pair(number, frame.function)),
+                inlined: frame.is_inlined(),
+                own: ownership.is_own(&profile.tables, &frame),
+                kernel: kernel::is_kernel(profile, &frame),
+            }));
+            kernel::fold(profile, weighted.stack, &mut path);
+            if let Some(innermost_own) = path.iter().position(|frame| frame.own) {
                 let callers = path.split_off(innermost_own);
-                path.extend(callers.into_iter().filter(|(_, _, own)| *own));
+                path.extend(callers.into_iter().filter(|frame| frame.own));
             }
             if weighted.end != StackEnd::Complete {
-                path.push((NodeKey::Missing(weighted.end), false, false));
+                let key = NodeKey::Missing(weighted.end);
+                path.push(PathFrame { key, inlined: false, own: false, kernel: false });
             }
             let mut parent = None;
-            for (key, inlined, own) in path.into_iter().rev() {
+            for PathFrame { key, inlined, own, kernel } in path.into_iter().rev() {
                 let index = *indexes.entry((parent, key)).or_insert_with(|| {
-                    branches.push(Branch { key, parent, inlined, own, costs: comparison.zero_costs() });
+                    branches.push(Branch {
+                        key,
+                        parent,
+                        inlined,
+                        own,
+                        kernel,
+                        costs: comparison.zero_costs(),
+                    });
                     branches.len() - 1
                 });
                 let branch = &mut branches[index];
@@ -87,7 +107,7 @@ pub fn tree(
     let whole = widths.iter().filter(|(parent, _)| parent.is_none()).map(|(_, width)| width).sum();
     let (kept, omitted) = prune(&widths, whole, Options { min_share, limit, ..Options::default() });
     let nodes = kept.iter().map(|&(index, depth)| {
-        let Branch { key, inlined, own, .. } = branches[index];
+        let Branch { key, inlined, own, kernel, .. } = branches[index];
         let (name, declared) = match key {
             NodeKey::Function(pair) => {
                 let (tables, function) = comparison.pairing.newest(pair);
@@ -101,6 +121,7 @@ pub fn tree(
             declared,
             inlined,
             own,
+            kernel,
             is_missing: matches!(key, NodeKey::Missing(_)),
             function: None,
             called_at: None,

@@ -6,7 +6,7 @@ use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
 use crate::queries::symbols;
 use crate::queries::tally::Tally;
-use callsite_profile::{Frame, FrameKind, InstanceId, Profile, Symbol, SymbolId};
+use callsite_profile::{Frame, FrameKind, InstanceId, ModuleKind, Profile, Symbol, SymbolId, Synthetic};
 use std::collections::BTreeMap;
 
 /// The name under which a loop's list of calls shows the time in the kernel that no call instruction led to: page
@@ -47,6 +47,8 @@ impl Costs {
     ) {
         let Profile { recording, tables } = profile;
         let is_kernel = |symbol: &Symbol| symbol.kind == FrameKind::Kernel;
+        let is_wait =
+            |symbol: &Symbol| recording.modules[symbol.module].kind == ModuleKind::Synthetic(Synthetic::Wait);
         // Only a narrowed scope looks at the callers.
         let is_narrowed = scope.is_some_and(Scope::is_narrowed);
         let frames = if is_narrowed { Vec::from_iter(profile.frames(weighted.stack)) } else { Vec::new() };
@@ -78,6 +80,8 @@ impl Costs {
                     // Prefer the call instruction's target. The function that runs may be the end of a chain of PLT
                     // stubs and tail calls.
                     let name = decoded.code.target_name(&decoded.code.instructions[index].instruction);
+                    // A thread that waits at a call instruction has not made the call yet.
+                    let name = name.filter(|_| !is_wait(callee));
                     let name = name.unwrap_or_else(|| symbols::root(tables, callee).name.clone());
                     self.calls.add((key, name), weighted);
                 } else {

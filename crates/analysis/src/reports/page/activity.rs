@@ -1,5 +1,6 @@
 //! The cost of each thread over time, as a histogram for the page's timeline.
 
+use crate::queries::breakdown::ThreadState;
 use crate::queries::select::Selection;
 use crate::reports::Omitted;
 use callsite_profile::{Sample, Unit, WALL_CLOCK};
@@ -34,8 +35,10 @@ pub struct ThreadActivity {
     pub total: u64,
     /// The cost in each of a number of equal buckets of time.
     pub costs: Vec<u64>,
-    /// The part of each bucket's cost in which the thread waited. It is empty unless the event is the wall clock.
-    pub waiting: Vec<u64>,
+    /// The part of each bucket's cost in which the thread waited for a CPU. It is empty if the profile does not tell.
+    pub runnable: Vec<u64>,
+    /// The part in which the thread waited for anything else. It is empty unless the event is the wall clock.
+    pub blocked: Vec<u64>,
 }
 
 pub fn activity(selection: &Selection) -> Activity {
@@ -55,9 +58,11 @@ pub fn activity(selection: &Selection) -> Activity {
     let buckets =
         (nanoseconds / period.unwrap_or(1).max(1) / SAMPLES_PER_BUCKET).clamp(MIN_BUCKETS, MAX_BUCKETS);
     let is_wall = selection.event().name == WALL_CLOCK;
+    let known = selection.known_parts;
     for busy in &mut threads {
         busy.costs.resize(buckets as usize, 0);
-        busy.waiting.resize(if is_wall { buckets as usize } else { 0 }, 0);
+        busy.runnable.resize(if known.runnable { buckets as usize } else { 0 }, 0);
+        busy.blocked.resize(if known.blocked { buckets as usize } else { 0 }, 0);
     }
     let rows = BTreeMap::from_iter(threads.iter().enumerate().map(|(row, busy)| (busy.tid, row)));
     let bucket_width = (nanoseconds / buckets).saturating_add(1);
@@ -70,8 +75,10 @@ pub fn activity(selection: &Selection) -> Activity {
             continue;
         }
         spread(&sample, bucket_width, &mut busy.costs);
-        if recording.is_waiting(sample.stack) {
-            spread(&sample, bucket_width, &mut busy.waiting);
+        match ThreadState::of(recording, sample.stack) {
+            ThreadState::Runnable if known.runnable => spread(&sample, bucket_width, &mut busy.runnable),
+            ThreadState::Blocked if known.blocked => spread(&sample, bucket_width, &mut busy.blocked),
+            _ => {}
         }
     }
     Activity { nanoseconds, threads, omitted }

@@ -55,6 +55,10 @@ impl Costs {
                 if running.kind == FrameKind::Kernel && shown_at.module != running.module {
                     continue;
                 }
+                // Nor is a wait, such as that of a thread that was preempted at this instruction.
+                if depth == 1 && recording.is_waiting(weighted.stack) {
+                    continue;
+                }
                 let (site, is_callee) = resolver.site(location, chain[0].at, shown_at, running);
                 if depth == 1 && is_callee {
                     costs.callee_self_costs.add(site.clone(), weighted);
