@@ -112,27 +112,40 @@ impl TimeAccounting {
         }
     }
 
+    /// Takes the periods that the thread has completed, and returns those for the present sample. After missed ticks, the
+    /// first half of the gap is nearer to the previous sample, which gets it.
+    fn take_due_periods(&mut self, sink: &mut SampleSink, cpu_time: u64) -> u64 {
+        let periods = self.due_periods(cpu_time, sink);
+        self.next_cpu_sample += periods * sink.clocks.period;
+        sink.cpu_periods += periods;
+        let earlier_periods = periods.saturating_sub(sink.ticks.period / sink.clocks.period) / 2;
+        match self.latest_cpu_stack {
+            Some(stack) => self.emit(sink, sink.clocks.cpu, stack, earlier_periods, sink.ticks.now()),
+            None if sink.coverage == Coverage::SystemTime => {}
+            None => return periods,
+        }
+        periods - earlier_periods
+    }
+
     /// Charges to `stack` the periods that the thread has completed, now that it has used `cpu_time` in all.
     pub fn charge_cpu(&mut self, sink: &mut SampleSink, stack: StackId, cpu_time: u64) {
         let period = sink.clocks.period;
-        let mut periods = self.due_periods(cpu_time, sink);
-        self.next_cpu_sample += periods * period;
+        let mut periods = self.take_due_periods(sink, cpu_time);
         if self.is_new(cpu_time, sink)
             && let Some(unsampled) = sink.unsampled_cpu_time.get_mut(&self.name)
         {
             periods += *unsampled / period;
+            sink.cpu_periods += *unsampled / period;
             *unsampled %= period;
         }
         self.latest_cpu_stack = Some(stack);
-        sink.cpu_periods += periods;
         self.emit(sink, sink.clocks.cpu, stack, periods, sink.ticks.now());
     }
 
     /// Leaves out the periods that the thread has completed.
     pub fn skip_cpu(&mut self, sink: &mut SampleSink, cpu_time: u64) {
-        let periods = self.due_periods(cpu_time, sink);
-        self.next_cpu_sample += periods * sink.clocks.period;
-        sink.cpu_periods += periods;
+        self.take_due_periods(sink, cpu_time);
+        self.latest_cpu_stack = None;
     }
 
     /// The ticks of the wall clock that have yet to be charged. There are none if that clock is not being recorded.
