@@ -37,6 +37,7 @@ mod source;
 mod start;
 mod stress;
 mod support;
+mod system_time;
 mod text;
 mod tune;
 mod tutorial;

@@ -168,6 +168,30 @@ fn the_wall_clock_separates_sleep_lock_contention_and_work() {
 }
 
 #[test]
+fn the_wall_clock_tells_running_from_waiting_for_a_cpu() {
+    let lab = Lab::alone();
+    lab.sh("gcc -O2 -g -DNAME=alpha named.c -o program");
+    let cpu = nix::sched::sched_getcpu().unwrap().to_string();
+    let _rivals = [(); 2].map(|()| {
+        Background::start(lab.command("taskset").args(["-c", &cpu, "sh", "-c", "while :; do :; done"]))
+    });
+    lab.run(&format!("record --wall -- taskset -c {cpu} ./program 600"));
+    let lines = lab.json("lines");
+    let [running, runnable, blocked] = ["running", "runnable", "blocked"]
+        .map(|state| rows(&lines, "lines").iter().map(|line| real(&line[state]) / 1e9).sum::<f64>());
+    assert!((running - 0.6).abs() < 0.15 && runnable > 0.9 && blocked < 0.1, "{lines:#}");
+}
+
+#[test]
+fn the_wall_clock_of_an_attached_thread_lasts_as_long_as_the_recording() {
+    let lab = Lab::alone();
+    let sleeper = Background::start(lab.command("sleep").arg("60"));
+    lab.run(&format!("record --wall --duration 1 --pid {}", sleeper.0.id()));
+    let info = lab.json("info");
+    assert!((real(&info["event"]["total"]) / 1e9 - real(&info["wall_seconds"])).abs() < 0.05, "{info:#}");
+}
+
+#[test]
 fn the_program_sees_no_interrupted_call_short_transfer_or_longer_timeout() {
     let lab = Lab::new();
     for (flags, options) in [("-O2", "--sampler ptrace -F 5000"), ("-O0", "--wall")] {

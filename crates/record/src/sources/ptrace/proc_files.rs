@@ -78,6 +78,8 @@ pub struct ThreadStat {
     pub state: RunState,
     /// Its minor and major page faults so far.
     pub faults: u64,
+    /// The minor page faults of the children that its process has waited for, which grow with each such child.
+    pub child_faults: u64,
     /// The CPU that it runs on, waits for, or last ran on.
     pub cpu: u32,
     /// The number of threads in its process.
@@ -204,6 +206,7 @@ fn parse_stat(stat: &[u8]) -> Option<ThreadStat> {
     // These are the numbers of the fields in proc_pid_stat(5).
     const STATE: usize = 3;
     const MINFLT: usize = 10;
+    const CMINFLT: usize = 11;
     const MAJFLT: usize = 12;
     const NUM_THREADS: usize = 20;
     const STARTCODE: usize = 26;
@@ -226,6 +229,7 @@ fn parse_stat(stat: &[u8]) -> Option<ThreadStat> {
         name: String::from_utf8_lossy(stat.get(open + 1..close)?).into_owned(),
         state,
         faults: number(MINFLT)? + number(MAJFLT)?,
+        child_faults: number(CMINFLT)?,
         cpu: number(PROCESSOR)? as u32,
         thread_count: number(NUM_THREADS)?,
         caught_signals: number(SIGCATCH)?,
@@ -265,6 +269,7 @@ fn stat_is_parsed_whatever_the_name_of_the_thread() {
             name,
             state: RunState::Blocked,
             faults: 22,
+            child_faults: 11,
             cpu: 39,
             thread_count: 20,
             caught_signals: 34,

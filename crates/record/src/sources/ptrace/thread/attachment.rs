@@ -10,6 +10,10 @@ use crate::sources::ptrace::proc_files::{self, MemoryLayout, ThreadStat};
 use crate::sources::ptrace::refusal;
 use crate::sources::ptrace::requests::Tracee;
 use crate::sources::ptrace::sink::SampleSink;
+use std::time::{Duration, Instant};
+
+/// A process counts as one that starts others for this long after it has waited for a child.
+const PAUSE_AFTER_CHILD: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Attachment {
@@ -61,10 +65,16 @@ impl Thread {
 
     /// The kernel discards the `SIGCHLD` of a program that does not handle it, unless the child's parent thread is traced.
     /// It could then wake a thread that is not traced, whose call callsite cannot restart.
+    ///
+    /// A thread without children may be in the middle of a `fork`, so a process that has lately had any counts too.
     fn could_misdirect_sigchld(&mut self, stat: &ThreadStat) -> bool {
+        if stat.child_faults != self.child_faults.map_or(0, |(faults, _)| faults) {
+            self.child_faults = Some((stat.child_faults, Instant::now()));
+        }
+        let has_had_children = self.child_faults.is_some_and(|(_, seen)| seen.elapsed() < PAUSE_AFTER_CHILD);
         stat.thread_count > 1
             && !signal_set::contains(stat.caught_signals, libc::SIGCHLD)
-            && proc_files::has_children(self.task)
+            && (has_had_children || proc_files::has_children(self.task))
     }
 
     /// Ends the stop by detaching, if the attachment is temporary. Returns whether it has done so.

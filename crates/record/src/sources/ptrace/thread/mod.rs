@@ -39,6 +39,8 @@ pub struct Thread {
     pub attachment: Attachment,
     /// Whether the next stage has been told that the thread's system time is being sampled.
     is_announced: bool,
+    /// The latest `child_faults` of its process, and when they were first seen.
+    child_faults: Option<(u64, Instant)>,
     state: State,
     files: ProcFiles,
     waits: WaitHistory,
@@ -136,6 +138,7 @@ impl Thread {
             restarted: None,
             attachment: Attachment::Permanent,
             is_announced: false,
+            child_faults: None,
             state: State::Running,
             files,
             waits: WaitHistory {
