@@ -1,10 +1,11 @@
 // Prints the tables of docs/benchmarks.md. The arguments name the parts to run, and are all by default.
 
-import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { PERF, WITH_STACKS, hotspot, perfScript, samply } from "./peers.js";
 import { cpython, generated, ripgrep } from "./programs.js";
-import { ROUNDS, json, median, megabytes, memory, rounds, run, seconds } from "./runs.js";
+import { ROUNDS, json, median, megabytes, memory, rounds, run, seconds, timedUnder } from "./runs.js";
+import { forEachProgram, row, table } from "./tables.js";
 
 const RECORD = ["./callsite", "record", "-o", "recorded"];
 /** @type {Record<string, (times: number) => string[]>} */
@@ -14,32 +15,6 @@ const PROGRAMS = { ripgrep, CPython: cpython };
 const importOf = (file) => ["./callsite", "import", file, "-o", "imported"];
 /** @param {string} file @param {string[]} command */
 const perfData = (file, command) => run([...PERF, ...WITH_STACKS, "-o", file, "--", ...command]);
-/** @param {...(string | number)} cells */
-const row = (...cells) => console.log(`| ${cells.join(" | ")} |`);
-
-/** @param {...string} titles */
-function table(...titles) {
-  console.log();
-  row(...titles);
-  row(...titles.map(() => "---"));
-}
-
-/**
- * A table with a column for each program.
- * @param {(command: (seconds: number) => string[]) => Promise<Record<string, string>>} measure
- */
-async function forEachProgram(measure, programs = PROGRAMS) {
-  /** @type {Record<string, string>[]} */
-  const columns = [];
-  for (const program of Object.values(programs)) {
-    await run(program(1));
-    const [one, four] = [await seconds(program(1)), await seconds(program(4))];
-    const each = Math.max((four - one) / 3, four / 8);
-    columns.push(await measure((time) => program(Math.max(Math.round((time - one) / each) + 1, 1))));
-  }
-  table("", ...Object.keys(programs));
-  Object.keys(columns[0]).forEach((name) => row(name, ...columns.map((column) => column[name])));
-}
 
 const importing = () =>
   forEachProgram(async (lasting) => {
@@ -68,19 +43,12 @@ const importing = () =>
       "over that of Hotspot's parser": median(peaks.map((round) => round.ours / round.hotspot)),
       "times smaller than the `perf.data`": `${(before / after).toFixed(0)} (${megabytes(after)})`,
     };
-  });
+  }, PROGRAMS);
 
 const recording = () =>
   forEachProgram(
     async (lasting) => {
       const command = lasting(2);
-      /** @param {string[]} profiler */
-      const under = (profiler) => async () => {
-        const timed = 'start=$EPOCHREALTIME; "$@"; echo "$start $EPOCHREALTIME" >times';
-        const whole = await seconds([...profiler, "bash", "-c", timed, "-", ...command]);
-        const [start, end] = readFileSync("times", "utf8").split(" ").map(Number);
-        return { whole, own: end - start };
-      };
       const ways = {
         alone: [],
         perf: [...PERF, "-o", "flat.data", "--"],
@@ -88,7 +56,9 @@ const recording = () =>
         ptrace: [...RECORD, "--sampler", "ptrace", "--"],
       };
       const all = await rounds(
-        Object.fromEntries(Object.entries(ways).map(([name, words]) => [name, under(words)])),
+        Object.fromEntries(
+          Object.entries(ways).map(([name, words]) => [name, () => timedUnder(words, command)]),
+        ),
         ROUNDS * 5,
       );
       /** @param {string} way @param {string} other */

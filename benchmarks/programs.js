@@ -18,6 +18,18 @@ export const ripgrep = (times, threads = 1) => [
   "\\w+_\\w+\\(.*\\d{3}",
   ...Array(times).fill("tree"),
 ];
+/**
+ * A search for a plain word, which spends about half of its time opening and reading the files.
+ * @param {number} times
+ * @param {number} [threads]
+ */
+export const ripgrepLiteral = (times, threads = 1) => [
+  "./rg",
+  `-j${threads}`,
+  "--count",
+  "unsafe",
+  ...Array(times).fill("tree"),
+];
 /** @param {number} times */
 export const cpython = (times) => ["python/bin/python3", "-c", PYTHON, `${times}`];
 

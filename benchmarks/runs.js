@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 
 export const ROUNDS = Number(process.env.ROUNDS ?? 11);
 
@@ -55,6 +55,19 @@ export const seconds = async (words) => (await run(words)).seconds;
 export const memory = async (words) => (await run(words, { watchEvery: 1 })).memory;
 /** @param {string[]} words */
 export const json = async (words) => JSON.parse((await run([...words, "--json"], { keep: true })).output);
+
+/**
+ * The seconds that a command takes under a profiler, with and without the profiler's own start and end.
+ * @param {string[]} profiler
+ * @param {string[]} command
+ */
+export async function timedUnder(profiler, command) {
+  const timed = 'start=$EPOCHREALTIME; "$@"; echo "$start $EPOCHREALTIME" >times';
+  rmSync("times", { force: true });
+  const whole = await seconds([...profiler, "bash", "-c", timed, "-", ...command]);
+  const [start, end] = readFileSync("times", "utf8").split(" ").map(Number);
+  return { whole, own: end - start };
+}
 
 /**
  * Each round takes every measurement once, in a new order.

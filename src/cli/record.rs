@@ -82,10 +82,10 @@ pub struct Recording {
     /// Record wall-clock time, by sampling every thread whether it is running or waiting
     #[arg(long)]
     wall: bool,
-    /// Choose how to take samples [default: perf, or ptrace where the kernel forbids perf events]
+    /// Take samples in this way only [default: perf, with ptrace for whatever the kernel forbids to perf events]
     #[arg(long, value_enum)]
     sampler: Option<Method>,
-    /// Sample only outside the kernel, even if perf events are allowed to sample inside it
+    /// Leave out the time in the kernel. With ptrace alone, that time stays, and only its [kernel] frame is left out
     #[arg(long)]
     user_only: bool,
     /// Take this many samples for each second that a thread runs [default: 999, or 249 with ptrace]

@@ -28,7 +28,7 @@ pub enum Rate {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Method {
-    /// Use the kernel's perf events, which slow the program the least
+    /// Use the kernel's perf events, which slow the program the least, and never trace it
     #[default]
     Perf,
     /// Stop each thread briefly, as a debugger does

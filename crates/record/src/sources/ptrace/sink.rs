@@ -111,7 +111,7 @@ impl SampleSink {
         (self.clocks.cpu.is_some() && self.biased_periods * BIAS_WARNING_DIVISOR > self.cpu_periods).then(|| {
             format!(
                 "callsite could not get a CPU while the program ran, so {} of the CPU time is charged to the places \
-                 where the program was preempted. System calls get too much of it. Give callsite one more core.",
+                 where the program was preempted. System calls get too much of it. Record on a less busy machine.",
                 percent(self.biased_periods, self.cpu_periods)
             )
         })
