@@ -1,25 +1,27 @@
 //! The tracer's main loop. It keeps track of threads as they start and exit, polls them at each tick, and handles each
-//! of their stops.
+//! of their stops. `attach` or `choice` gives it its threads.
+
+mod attach;
+mod choice;
 
 use super::alarm::Alarm;
+use super::ignored_signals;
 use super::poll::{Poller, ThreadGroup};
 use super::preemption::WakeupObserver;
 use super::proc_files::{FILES_PER_THREAD, status};
-use super::requests::{self, Stop, Tracee};
+use super::requests::{self, Stop};
 use super::sink::{Coverage, SampleSink};
-use super::system_time::{Choice, Watcher};
-use super::thread::{Attachment, StopReason, Thread};
-use super::{ignored_signals, privileged_exec, refusal};
+use super::system_time::Watcher;
+use super::thread::{StopReason, Thread};
 use crate::events::queue::Sender;
 use crate::events::{Event, Task};
-use crate::process::{ChildExit, process_tree};
+use crate::process::ChildExit;
 use anyhow::Result;
 use callsite_profile::logging::LogError;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, gettid};
-use procfs::process::Status;
+use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
@@ -51,10 +53,6 @@ pub struct Tracer {
     max_threads_with_files: usize,
 }
 
-fn is_zombie(status: &Status) -> bool {
-    status.state.starts_with('Z')
-}
-
 impl Tracer {
     /// The calling thread becomes the tracer.
     pub fn new(sink: SampleSink, events: Sender, child_exits: mpsc::Sender<ChildExit>) -> Result<Self> {
@@ -75,67 +73,6 @@ impl Tracer {
             // Each thread may be a process of its own, which needs one more descriptor for its memory.
             max_threads_with_files: max_descriptors / (FILES_PER_THREAD + 1),
         })
-    }
-
-    /// Attaches to the program that callsite has just started. It is already running, so a failure is only a warning.
-    ///
-    /// The program may have left orphans already, which are now callsite's children. The search therefore starts from
-    /// callsite, and leaves out its `unrelated` descendants.
-    pub fn attach_to_child(&mut self, pid: u32, unrelated: &[i32]) {
-        self.child = Some(pid);
-        if self.watcher.is_some() {
-            return;
-        }
-        let own_pid = std::process::id();
-        let others = process_tree::threads_to_attach(own_pid, unrelated).filter(|task| task.pid != own_pid);
-        let is_attached = self.attach_all(pid, others, true).ok_or_log("attach to the program").is_some();
-        if !is_attached && status(pid).is_some_and(|status| !is_zombie(&status)) {
-            self.warn("The program could not be sampled because it raised its privileges. Run callsite as root to sample it.".to_owned());
-        }
-    }
-
-    /// Attaches to all threads of a process and of its descendants.
-    pub fn attach(&mut self, pid: u32) -> Result<()> {
-        if self.watcher.is_some() {
-            return Ok(());
-        }
-        self.attach_all(pid, process_tree::threads_to_attach(pid, &[]), false)
-    }
-
-    /// Attaches to a process, and then to the `others`. `is_new` says that they have just been started.
-    fn attach_all(&mut self, pid: u32, others: impl Iterator<Item = Task>, is_new: bool) -> Result<()> {
-        let main_thread = Task { pid, tid: pid };
-        let main_result = Tracee(pid).seize();
-        if main_result.is_ok() {
-            self.add_thread(main_thread, is_new);
-        }
-        let mut forbidden_pids = FxHashSet::default();
-        for task in others.filter(|task| *task != main_thread) {
-            let Err(error) = Tracee(task.tid).seize() else {
-                self.add_thread(task, is_new);
-                continue;
-            };
-            // Nothing is lost if the thread has exited, or if it is traced already because a traced thread started it.
-            if status(task.tid)
-                .is_some_and(|status| status.tracerpid != gettid().as_raw() && !is_zombie(&status))
-            {
-                log::debug!("cannot attach to thread {} of process {}: {error}", task.tid, task.pid);
-                forbidden_pids.insert(task.pid);
-            }
-        }
-        // The main thread may have exited before the others, so any thread of the process is enough.
-        if let Err(error) = main_result
-            && !self.groups.contains_key(&pid)
-        {
-            return Err(refusal::explain(error, Some(pid)));
-        }
-        if !forbidden_pids.is_empty() {
-            self.warn(format!(
-                "{} of the child processes could not be traced, and were not sampled. Run callsite as root, and detach any debugger from them.",
-                forbidden_pids.len()
-            ));
-        }
-        Ok(())
     }
 
     fn warn(&mut self, message: String) {
@@ -161,33 +98,6 @@ impl Tracer {
             self.groups.remove(&pid);
         }
         self.sink.unwinder.take(vec![Event::Exit(Task { pid, tid })]);
-    }
-
-    /// Has the watcher choose the threads to sample, if that is due. Returns when it next will be.
-    fn update_choice(&mut self) -> Option<Instant> {
-        let watcher = self.watcher.as_mut()?;
-        if Instant::now() < watcher.next_update {
-            return Some(watcher.next_update);
-        }
-        let Choice { threads, notes } = watcher.update(&self.sink.unwinder.living_threads());
-        let next_update = watcher.next_update;
-        self.sink.unwinder.take(notes.into_iter().map(Event::Note).collect());
-        let is_obsolete = |thread: &&mut Thread| match (thread.attachment, threads.get(&thread.task)) {
-            (Attachment::Detached(layout), chosen) => chosen != Some(&layout),
-            (Attachment::Refused, chosen) => chosen.is_none(),
-            (Attachment::Temporary(_) | Attachment::Permanent, _) => false,
-        };
-        for tid in
-            Vec::from_iter(all_threads(&mut self.groups).filter(is_obsolete).map(|thread| thread.task.tid))
-        {
-            self.remove_thread(tid);
-        }
-        for (task, layout) in threads {
-            if !self.pid_of_thread.contains_key(&task.tid) {
-                self.add_thread(task, false).attachment = Attachment::Detached(layout);
-            }
-        }
-        Some(next_update)
     }
 
     /// Samples until `should_stop` is set.
@@ -316,14 +226,6 @@ impl Tracer {
     fn handle_exec(&mut self, pid: u32) {
         self.remove_process(pid);
         self.add_thread(Task { pid, tid: pid }, false);
-    }
-
-    /// A thread that was traced for one sample has called `exec`. The watcher has yet to approve of the new program.
-    fn detach_at_exec(&mut self, pid: u32) {
-        self.remove_process(pid);
-        if let Some(warning) = privileged_exec::detach(Tracee(pid)) {
-            self.warn(warning);
-        }
     }
 
     fn remove_process(&mut self, pid: u32) {

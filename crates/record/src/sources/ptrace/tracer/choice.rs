@@ -1,0 +1,46 @@
+//! Following the watcher's choice of threads, when the tracer samples only system time.
+
+use super::{Tracer, all_threads};
+use crate::events::Event;
+use crate::sources::ptrace::privileged_exec;
+use crate::sources::ptrace::requests::Tracee;
+use crate::sources::ptrace::system_time::Choice;
+use crate::sources::ptrace::thread::{Attachment, Thread};
+use std::time::Instant;
+
+impl Tracer {
+    /// Has the watcher choose the threads to sample, if that is due. Returns when it next will be.
+    pub(super) fn update_choice(&mut self) -> Option<Instant> {
+        let watcher = self.watcher.as_mut()?;
+        if Instant::now() < watcher.next_update {
+            return Some(watcher.next_update);
+        }
+        let Choice { threads, notes } = watcher.update(&self.sink.unwinder.living_threads());
+        let next_update = watcher.next_update;
+        self.sink.unwinder.take(notes.into_iter().map(Event::Note).collect());
+        let is_obsolete = |thread: &&mut Thread| match (thread.attachment, threads.get(&thread.task)) {
+            (Attachment::Detached(layout), chosen) => chosen != Some(&layout),
+            (Attachment::Refused, chosen) => chosen.is_none(),
+            (Attachment::Temporary(_) | Attachment::Permanent, _) => false,
+        };
+        for tid in
+            Vec::from_iter(all_threads(&mut self.groups).filter(is_obsolete).map(|thread| thread.task.tid))
+        {
+            self.remove_thread(tid);
+        }
+        for (task, layout) in threads {
+            if !self.pid_of_thread.contains_key(&task.tid) {
+                self.add_thread(task, false).attachment = Attachment::Detached(layout);
+            }
+        }
+        Some(next_update)
+    }
+
+    /// A thread that was traced for one sample has called `exec`. The watcher has yet to approve of the new program.
+    pub(super) fn detach_at_exec(&mut self, pid: u32) {
+        self.remove_process(pid);
+        if let Some(warning) = privileged_exec::detach(Tracee(pid)) {
+            self.warn(warning);
+        }
+    }
+}
