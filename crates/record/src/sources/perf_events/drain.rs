@@ -4,8 +4,11 @@
 use super::decode::{Decoder, Record};
 use super::ordered_events::OrderedEvents;
 use super::ring_buffer::RingBuffer;
+use super::sampler::perf_clock_now;
+use super::short_threads::ShortThreads;
 use crate::events::Event;
 use crate::events::queue::Sender;
+use crate::process::Scope;
 use crate::sources::scheduling::ask_for_short_slices;
 use callsite_profile::logging::LogError;
 use callsite_profile::{EventId, Losses};
@@ -28,6 +31,9 @@ pub struct Drain {
     /// A thread that starts while callsite is attaching can inherit a counter and also be given its own. The samples of
     /// both would count it twice.
     kept_ids: FxHashMap<u32, FxHashMap<(usize, EventId), u64>>,
+    /// Whether callsite attached to a process. Otherwise no thread has two counters, and `kept_ids` stays empty.
+    is_attached: bool,
+    short_threads: Option<ShortThreads>,
     losses: Losses,
     /// The losses that were last sent as an event.
     reported_losses: Losses,
@@ -42,7 +48,13 @@ struct Origin {
 }
 
 impl Drain {
-    pub fn new(mut buffers: Vec<RingBuffer>, side_band_buffers: Vec<RingBuffer>, decoder: Decoder) -> Self {
+    pub fn new(
+        mut buffers: Vec<RingBuffer>,
+        side_band_buffers: Vec<RingBuffer>,
+        decoder: Decoder,
+        scope: Scope,
+        short_threads: Option<ShortThreads>,
+    ) -> Self {
         let sample_buffer_count = buffers.len();
         buffers.extend(side_band_buffers);
         Self {
@@ -51,6 +63,8 @@ impl Drain {
             decoder,
             ordered: OrderedEvents::new(),
             kept_ids: FxHashMap::default(),
+            is_attached: scope.pid().is_some(),
+            short_threads,
             losses: Losses::default(),
             reported_losses: Losses::default(),
             dropped_samples: 0,
@@ -63,6 +77,9 @@ impl Drain {
         ask_for_short_slices();
         loop {
             let is_stopping = self.wait_for_records(stop);
+            if is_stopping && let Some(short_threads) = &self.short_threads {
+                short_threads.stop();
+            }
             // The second round lets the records of the first be sent at once, so that a binary is opened before it can
             // be deleted.
             self.read_round();
@@ -74,6 +91,10 @@ impl Drain {
                 return (self.losses, self.dropped_samples);
             }
             self.flush(events);
+            if let Some(short_threads) = &mut self.short_threads {
+                let now = || perf_clock_now().ok_or_log("read the clock");
+                short_threads.adjust(|| now().map(|now| now.saturating_sub(self.decoder.start_time)));
+            }
             events.wait_for_room();
         }
     }
@@ -113,8 +134,12 @@ impl Drain {
     fn flush(&mut self, events: &Sender) {
         let mut batch = Vec::new();
         for (origin, event) in self.ordered.flush() {
+            let is_supplementary = self
+                .short_threads
+                .as_ref()
+                .is_some_and(|short| short.is_supplementary(origin.buffer, origin.id));
             match &event {
-                Event::Sample(sample) => {
+                Event::Sample(sample) if self.is_attached && !is_supplementary => {
                     let ids = self.kept_ids.entry(sample.task.tid).or_default();
                     let kept_id = *ids.entry((origin.buffer, sample.event)).or_insert(origin.id);
                     if origin.id != kept_id {
@@ -126,7 +151,9 @@ impl Drain {
                 }
                 _ => {}
             }
-            batch.push(event);
+            if self.short_threads.as_mut().is_none_or(|short| short.keeps(origin.buffer, origin.id, &event)) {
+                batch.push(event);
+            }
         }
         if self.losses != self.reported_losses {
             self.reported_losses = self.losses;

@@ -3,7 +3,7 @@
 //!
 //! `sampler` opens a `counter` for each event, thread and CPU. The kernel writes their records to a `ring_buffer` for
 //! each CPU. The `drain` thread empties those buffers, has `decode` turn each record into an event, and puts the events
-//! in order with `ordered_events`.
+//! in order with `ordered_events`. `short_threads` adds a second clock for threads that are too short for the first.
 
 mod attr;
 mod catalogue;
@@ -19,6 +19,7 @@ mod refusal;
 mod ring_buffer;
 mod sample;
 mod sampler;
+mod short_threads;
 mod topology;
 mod tracepoint;
 

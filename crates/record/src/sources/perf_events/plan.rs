@@ -23,6 +23,26 @@ const MAX_BUFFER_SIZE: u64 = 64 << 20;
 const MAX_TOTAL_BUFFER_SIZE: u64 = 256 << 20;
 /// A buffer of this size has room for one sample of any size, and for the records around it.
 pub const MIN_BUFFER_SIZE: usize = 128 << 10;
+/// Oversampling by this factor leaves a thread a sixteenth of a period unsampled, on average.
+const MAX_OVERSAMPLING_FACTOR: u64 = 8;
+/// In a virtual machine an interrupt can take 10 µs, so a higher frequency would slow the program by over 8%.
+const MAX_OVERSAMPLING_FREQUENCY: u64 = 8000;
+/// The main thread's stack starts with the environment and a random gap of up to 8 KB, which every copy includes.
+const MIN_OVERSAMPLING_STACK_SIZE: u64 = 16 << 10;
+const MAX_OVERSAMPLING_STACK_SIZE: u64 = 24 << 10;
+/// Oversampling is used while many threads start and exit. Their records wake the drain thread early, so a buffer may
+/// hold the samples of a shorter time.
+const MIN_OVERSAMPLED_MILLISECONDS: u64 = MIN_BUFFERED_MILLISECONDS / 2;
+
+/// The settings of a second clock that samples more often than the first, and shares its buffers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Oversampling {
+    /// How many of its periods make one of the first clock's.
+    pub factor: u64,
+    pub stack_size: u32,
+    /// Whether it copies less of the stack than the first clock.
+    pub has_shorter_copy: bool,
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Plan {
@@ -90,6 +110,30 @@ impl Plan {
         let needed = self.bytes_written_in(PREFERRED_BUFFERED_MILLISECONDS, events);
         let size = needed.next_power_of_two().min(1 << limit.ilog2());
         (size as usize).max(4 * MIN_BUFFER_SIZE)
+    }
+
+    /// Returns the most oversampling of a clock with this period that buffers of `granted_size` have room for.
+    pub fn oversampling(
+        &self,
+        events: &[EventSpec],
+        period: u64,
+        granted_size: usize,
+        max_sample_rate: u64,
+    ) -> Option<Oversampling> {
+        let room =
+            (granted_size as u64).checked_sub(self.bytes_written_in(MIN_OVERSAMPLED_MILLISECONDS, events))?;
+        let frequency = (NANOSECONDS_PER_SECOND / period).max(1);
+        let room_per_period = room * 1000 / (frequency * MIN_OVERSAMPLED_MILLISECONDS);
+        let full_size = u64::from(self.stack_size);
+        // The kernel throttles an event for each timer tick in which it reaches the limit, so this keeps well below it.
+        let factor = (MAX_OVERSAMPLING_FREQUENCY.min(max_sample_rate / 2) / frequency)
+            .min(room_per_period / (full_size.min(MIN_OVERSAMPLING_STACK_SIZE) + SAMPLE_OVERHEAD))
+            .min(MAX_OVERSAMPLING_FACTOR);
+        (factor > 1).then(|| {
+            let fitting_size = (room_per_period / factor - SAMPLE_OVERHEAD) / 8 * 8;
+            let size = fitting_size.min(MAX_OVERSAMPLING_STACK_SIZE).min(full_size);
+            Oversampling { factor, stack_size: size as u32, has_shorter_copy: size < full_size }
+        })
     }
 
     /// Reduces the rate or the stack copy to fit buffers of `granted_size`, but keeps whatever the user chose. The rate
@@ -170,6 +214,22 @@ mod tests {
     fn locked_memory_is_not_blamed_for_the_largest_buffer() {
         let note = fitted(Some(Rate::Frequency(50_000)), None, 8 << 20).note.unwrap();
         assert!(note.contains("KB of stack") && !note.contains("ulimit"), "{note}");
+    }
+
+    #[test]
+    fn oversampling_fits_the_buffer_and_the_limits_on_the_rate() {
+        let events = [catalogue::find(catalogue::DEFAULT_EVENT).unwrap()];
+        let oversampling = |frequency, stack_size, buffer_size, max_sample_rate| {
+            let plan = Plan { rate: Rate::Frequency(frequency), stack_size, note: None };
+            plan.oversampling(&events, NANOSECONDS_PER_SECOND / frequency, buffer_size, max_sample_rate)
+                .map(|chosen| (chosen.factor, chosen.stack_size >> 10, chosen.has_shorter_copy))
+        };
+        assert_eq!(oversampling(999, 65_528, 4 << 20, 100_000), Some((8, 24, true)));
+        assert_eq!(oversampling(999, 65_528, 2 << 20, 100_000), Some((5, 16, true)));
+        assert_eq!(oversampling(999, 8192, 4 << 20, 100_000), Some((8, 8, false)));
+        assert_eq!(oversampling(999, 65_528, 4 << 20, 4000), Some((2, 24, true)));
+        assert_eq!(oversampling(5000, 8192, 8 << 20, 100_000), None);
+        assert_eq!(oversampling(999, 65_528, 512 << 10, 100_000), None);
     }
 
     #[test]

@@ -8,6 +8,7 @@ use super::kernel::KernelAccess;
 use super::layout::Layout;
 use super::plan::{MIN_BUFFER_SIZE, Plan};
 use super::ring_buffer::{self, RingBuffer};
+use super::short_threads::{ShortThreads, SupplementaryClock};
 use super::topology::{Topology, max_precise_ip};
 use super::{attr, refusal};
 use crate::events::Event;
@@ -48,6 +49,7 @@ pub struct Sampler {
     side_band: Vec<Counter>,
     /// The layout of each sampling counter's records, by the counter's ID.
     layouts: FxHashMap<u64, Layout>,
+    supplementary_clock: Option<SupplementaryClock>,
     kernel: KernelAccess,
     scope: Scope,
 }
@@ -127,7 +129,8 @@ impl Sampler {
         };
         let precise_ip = max_precise_ip(&specs);
         let mut events = Table::new();
-        for spec in specs {
+        let mut first_clock = None;
+        for spec in specs.iter().cloned() {
             let rate = plan.rate_of(&spec);
             let period = if let Rate::Period(period) = rate { Some(period) } else { None };
             let mut attr = attr::sampling(&spec, rate, plan.stack_size);
@@ -136,7 +139,8 @@ impl Sampler {
             let attr_by_cpu = topology.adapt(attr, precise_ip, &try_open).map_err(explain)?;
             metadata.notes.extend(topology.note_if_partial(&spec.name, &attr_by_cpu));
             metadata.events.push(EventKind { name: spec.name.clone(), unit: spec.unit, period });
-            events.push(SampledEvent { spec, attr_by_cpu, counters: Vec::new() });
+            let event = events.push_and_get_key(SampledEvent { spec, attr_by_cpu, counters: Vec::new() });
+            first_clock = first_clock.or(attr::is_clock(&attr).then_some((event, attr)));
         }
         let mut sampler = Self {
             cpus,
@@ -145,6 +149,7 @@ impl Sampler {
             events,
             side_band: Vec::new(),
             layouts: FxHashMap::default(),
+            supplementary_clock: None,
             kernel,
             scope,
         };
@@ -153,6 +158,13 @@ impl Sampler {
             Scope::NextChild => sampler.open_counters(0).map_err(explain)?,
             Scope::Process(pid) => metadata.notes.extend(sampler.attach(pid)?),
             Scope::Machine => sampler.open_counters(ALL_THREADS).map_err(refusal::explain_system_wide)?,
+        }
+        if let Some((event, attr)) = first_clock {
+            let oversampling = plan.oversampling(&specs, attr.sample_period, granted_size, max_sample_rate);
+            let (cpus, buffers) = (&sampler.cpus, &sampler.sample_buffers);
+            sampler.supplementary_clock =
+                SupplementaryClock::open(event, attr, oversampling, scope, cpus, buffers);
+            sampler.layouts.extend(sampler.supplementary_clock.iter().flat_map(SupplementaryClock::layouts));
         }
         Ok((sampler, metadata))
     }
@@ -228,7 +240,9 @@ impl Sampler {
             start_time,
             file: Default::default(),
         };
-        let drain = Drain::new(self.sample_buffers, self.side_band_buffers, decoder);
+        let short_threads = self.supplementary_clock.map(ShortThreads::new);
+        let drain =
+            Drain::new(self.sample_buffers, self.side_band_buffers, decoder, self.scope, short_threads);
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
         let drain = std::thread::Builder::new().name("drain".into()).spawn({
             let (stop, sender) = (stop.clone(), sender.clone());
@@ -274,7 +288,7 @@ impl Sampling {
 
 /// Returns the current time on the clock of the records. That is `CLOCK_MONOTONIC` without the offset that a time
 /// namespace adds to it in callsite's process.
-fn perf_clock_now() -> Result<u64> {
+pub(super) fn perf_clock_now() -> Result<u64> {
     // The file is absent if the kernel has no time namespaces. Its lines are `CLOCK SECONDS NANOSECONDS`.
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
     let monotonic = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
