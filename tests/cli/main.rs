@@ -32,6 +32,7 @@ mod pprof;
 mod processes;
 mod ptrace;
 mod remarks;
+mod short_processes;
 mod skid;
 mod source;
 mod start;
