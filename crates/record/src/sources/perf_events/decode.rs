@@ -49,16 +49,30 @@ pub struct Decoder {
 impl Decoder {
     /// Decodes one record, header included. Returns `None` if it is damaged, or of a type that callsite does not use.
     pub fn decode(&self, record: &[u8]) -> Option<Record> {
+        self.decode_with(record, |stack| self.share_or_copy(stack))
+    }
+
+    /// Does the same as `decode`, but leaves a sample's stack copy empty.
+    pub(super) fn decode_without_stack(&self, record: &[u8]) -> Option<Record> {
+        self.decode_with(record, |_| Bytes::new())
+    }
+
+    fn decode_with(&self, record: &[u8], keep_stack: impl FnOnce(&[u8]) -> Bytes) -> Option<Record> {
         let mut body = Fields(record);
         let header = body.record_header()?;
         if header.type_ == sys::PERF_RECORD_SAMPLE {
-            self.decode_sample(header.misc.into(), body)
+            self.decode_sample(header.misc.into(), body, keep_stack)
         } else {
             self.decode_side_band(header.type_, header.misc.into(), body)
         }
     }
 
-    fn decode_sample(&self, misc: u32, body: Fields) -> Option<Record> {
+    fn decode_sample(
+        &self,
+        misc: u32,
+        body: Fields,
+        keep_stack: impl FnOnce(&[u8]) -> Bytes,
+    ) -> Option<Record> {
         let id = self.default_layout.id_in_sample(body.0).unwrap_or(0);
         let layout = match self.layouts.get(&id) {
             Some(layout) => layout,
@@ -66,8 +80,7 @@ impl Decoder {
             None => return None,
         };
         let is_in_kernel = misc & sys::PERF_RECORD_MISC_CPUMODE_MASK != sys::PERF_RECORD_MISC_USER;
-        let (mut sample, counter_values) =
-            sample::parse(layout, body, is_in_kernel, |stack| self.share_or_copy(stack))?;
+        let (mut sample, counter_values) = sample::parse(layout, body, is_in_kernel, keep_stack)?;
         let time = sample.time;
         sample.time = time.saturating_sub(self.start_time);
         Some(Record::Event { time, id, event: Event::Sample(Box::new(sample)), counter_values })

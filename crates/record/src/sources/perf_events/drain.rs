@@ -5,7 +5,7 @@ use super::decode::{Decoder, Record};
 use super::ordered_events::OrderedEvents;
 use super::ring_buffer::RingBuffer;
 use super::sampler::perf_clock_now;
-use super::short_threads::ShortThreads;
+use super::short_threads::{Handling, ShortThreads};
 use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::process::Scope;
@@ -114,7 +114,17 @@ impl Drain {
     fn read_round(&mut self) {
         self.ordered.begin_round();
         for (index, buffer) in self.buffers.iter_mut().enumerate() {
-            buffer.read(|record| match self.decoder.decode(record) {
+            let lost_before = self.losses.samples;
+            let mut decode = |record: &[u8]| match self
+                .short_threads
+                .as_mut()
+                .map_or(Handling::Decode, |short| short.handling(index, record))
+            {
+                Handling::Decode => self.decoder.decode(record),
+                Handling::DecodeWithoutStack => self.decoder.decode_without_stack(record),
+                Handling::Skip => None,
+            };
+            buffer.read(|record| match decode(record) {
                 Some(Record::Event { time, id, event, .. }) => {
                     self.ordered.push(time, (Origin { buffer: index, id }, event));
                 }
@@ -127,6 +137,9 @@ impl Drain {
                 }
                 Some(Record::LostTotal(_)) | None => {}
             });
+            if let Some(short_threads) = &mut self.short_threads {
+                short_threads.lost(self.losses.samples - lost_before);
+            }
         }
     }
 

@@ -16,6 +16,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Churn {
     level: u64,
+    /// How many more short threads must exit before the bucket fills again.
+    exits_to_ignore: u64,
     is_high: bool,
     last_exit: Option<Instant>,
 }
@@ -23,10 +25,20 @@ pub struct Churn {
 impl Churn {
     /// Notes the exit of a thread that had this many samples.
     pub fn exit(&mut self, samples: u64, now: Instant) {
-        if samples < PERIODS_PER_EXIT {
-            self.level = (self.level + PERIODS_PER_EXIT).min(MAX_LEVEL);
-            self.last_exit = Some(now);
+        if samples >= PERIODS_PER_EXIT {
+            return;
         }
+        match self.exits_to_ignore.checked_sub(1) {
+            Some(rest) => self.exits_to_ignore = rest,
+            None => self.level = (self.level + PERIODS_PER_EXIT).min(MAX_LEVEL),
+        }
+        self.last_exit = Some(now);
+    }
+
+    /// Notes that the samples of this many periods were lost while the supplementary clock was filling the buffers too.
+    /// That clock gains about half a period for each exit, and it should never cost more than it gains.
+    pub fn lost(&mut self, periods: u64) {
+        self.exits_to_ignore = self.exits_to_ignore.saturating_add(periods.saturating_mul(2));
     }
 
     pub fn sample(&mut self) {
@@ -60,6 +72,14 @@ mod tests {
         let is_high = |threads, periods| run(&mut Churn::default(), threads, periods, Instant::now());
         assert!(is_high(10, 5) && is_high(8, 0));
         assert!(!is_high(5, 0) && !is_high(1000, 40));
+    }
+
+    #[test]
+    fn lost_samples_hold_the_churn_down_for_a_while() {
+        let (churn, now) = (&mut Churn::default(), Instant::now());
+        assert!(run(churn, 100, 5, now));
+        churn.lost(100);
+        assert!(!run(churn, 200, 5, now) && run(churn, 10, 5, now));
     }
 
     #[test]

@@ -65,6 +65,10 @@ impl SupplementaryClock {
         Some(Self { event, oversampling, counters, layout })
     }
 
+    pub fn buffer_count(&self) -> usize {
+        self.counters.len()
+    }
+
     /// The ID of the counter that writes to this buffer.
     pub fn id(&self, buffer: usize) -> Option<u64> {
         self.counters.get(buffer)?.as_ref().map(|(_, id)| *id)

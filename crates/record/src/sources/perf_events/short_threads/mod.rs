@@ -3,7 +3,7 @@
 //! A thread inherits a counter for each CPU, and each one starts with a whole period. A short thread is therefore sampled
 //! at the same few ages as every other one, never in its first period, and not while it exits. While `churn` finds many
 //! such threads, a supplementary `clock` without this bias runs too, and the `selector` puts its samples in the place of
-//! the primary clock's.
+//! the primary clock's. If that clock has a shorter period, its samples go through `thinning` first.
 //!
 //! Each thread's exact count, which `inherit_stat` reports, would give the missing time but not its stacks. The kernel
 //! also writes those records to the buffers of other CPUs, where they race with the samples.
@@ -11,18 +11,25 @@
 mod churn;
 mod clock;
 mod selector;
+mod thinning;
 
 pub use clock::SupplementaryClock;
+pub use thinning::Handling;
 
+use super::fields::Fields;
 use crate::events::{Event, Sample};
 use churn::Churn;
+use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 use selector::Selector;
 use std::time::Instant;
+use thinning::Thinning;
 
 pub struct ShortThreads {
     clock: SupplementaryClock,
     churn: Churn,
     selector: Selector,
+    /// The thinning of each buffer's samples. The list is empty unless the clock oversamples.
+    thinnings: Vec<Thinning>,
     /// How often `adjust` has been called since the clock was last enabled or disabled, if it ever was.
     rounds_since_switch: Option<u64>,
 }
@@ -30,12 +37,34 @@ pub struct ShortThreads {
 impl ShortThreads {
     pub fn new(clock: SupplementaryClock) -> Self {
         let selector = Selector::new(clock.oversampling);
-        Self { clock, churn: Churn::default(), selector, rounds_since_switch: None }
+        let thinning = |_| Some(Thinning::new(clock.oversampling?, fastrand::Rng::new()));
+        let thinnings = (0..clock.buffer_count()).filter_map(thinning).collect();
+        Self { clock, churn: Churn::default(), selector, thinnings, rounds_since_switch: None }
     }
 
     /// Whether the counter with this ID, which writes to this buffer, belongs to the supplementary clock.
     pub fn is_supplementary(&self, buffer: usize, id: u64) -> bool {
         self.clock.id(buffer) == Some(id)
+    }
+
+    /// Takes each record as it is read from a buffer, and returns what to do with it.
+    pub fn handling(&mut self, buffer: usize, record: &[u8]) -> Handling {
+        let mut fields = Fields(record);
+        let is_sample = fields.record_header().is_some_and(|header| header.type_ == PERF_RECORD_SAMPLE);
+        // `PERF_SAMPLE_IDENTIFIER` is a sample's first field.
+        let is_supplementary = is_sample && fields.u64().is_some_and(|id| self.is_supplementary(buffer, id));
+        match self.thinnings.get_mut(buffer) {
+            Some(thinning) if is_supplementary => thinning.next(record),
+            _ => Handling::Decode,
+        }
+    }
+
+    /// Notes that a full buffer lost this many samples of either clock.
+    pub fn lost(&mut self, samples: u64) {
+        if self.selector.is_replacing() {
+            let samples_per_period = 1 + self.clock.oversampling.map_or(1, |clock| clock.factor);
+            self.churn.lost(samples.div_ceil(samples_per_period));
+        }
     }
 
     /// Takes each event in the order of time, and returns whether it belongs in the recording.
@@ -54,7 +83,7 @@ impl ShortThreads {
 
     fn keeps_sample(&mut self, buffer: usize, id: u64, sample: &Sample) -> bool {
         let is_kept = if self.is_supplementary(buffer, id) {
-            self.selector.keeps_supplementary(buffer, sample)
+            self.selector.keeps_supplementary(sample)
         } else {
             self.clock.id(buffer).is_none() || self.selector.keeps_primary(sample)
         };

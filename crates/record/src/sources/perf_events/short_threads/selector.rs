@@ -20,9 +20,6 @@ pub struct Selector {
     threads: FxHashMap<Task, Thread>,
     /// The threads that have reported their exit, oldest first.
     exiting: VecDeque<Task>,
-    /// The thinning of the samples in each buffer.
-    strata: FxHashMap<usize, Stratum>,
-    random: fastrand::Rng,
 }
 
 #[derive(Default)]
@@ -33,18 +30,9 @@ struct Thread {
     has_deep_stack: bool,
 }
 
-/// Consecutive samples of one CPU that add up to one period, and of which one is kept. They may be from several threads.
-/// The choice is random, because a fixed one could fall into step with threads of equal length.
-#[derive(Default)]
-struct Stratum {
-    position: u64,
-    chosen: u64,
-}
-
 impl Selector {
     pub fn new(oversampling: Option<Oversampling>) -> Self {
-        let (threads, exiting, strata, random) = Default::default();
-        Self { oversampling, replaced_from: None, threads, exiting, strata, random }
+        Self { oversampling, replaced_from: None, threads: FxHashMap::default(), exiting: VecDeque::new() }
     }
 
     /// Prefers the supplementary clock for the samples from this time on, or for none.
@@ -88,21 +76,15 @@ impl Selector {
         !is_replaced
     }
 
-    pub fn keeps_supplementary(&mut self, buffer: usize, sample: &Sample) -> bool {
+    pub fn keeps_supplementary(&mut self, sample: &Sample) -> bool {
         if !self.is_replaced_at(sample.time) {
             return false;
         }
         let Some(thread) = self.threads.get_mut(&sample.task) else { return self.is_exiting(sample) };
-        if let Some(Oversampling { factor, has_shorter_copy, .. }) = self.oversampling {
-            thread.has_deep_stack |= has_shorter_copy && sample.stack_at_limit;
-            if thread.has_deep_stack
-                || !self.strata.entry(buffer).or_default().keeps(factor, &mut self.random)
-            {
-                return false;
-            }
-        }
-        thread.samples += 1;
-        true
+        thread.has_deep_stack |=
+            sample.stack_at_limit && self.oversampling.is_some_and(|clock| clock.has_shorter_copy);
+        thread.samples += u64::from(!thread.has_deep_stack);
+        !thread.has_deep_stack
     }
 
     fn is_exiting(&mut self, sample: &Sample) -> bool {
@@ -112,17 +94,6 @@ impl Selector {
             self.exiting.retain(|task| *task != sample.task);
         }
         self.oversampling.is_none() && self.exiting.contains(&sample.task)
-    }
-}
-
-impl Stratum {
-    fn keeps(&mut self, size: u64, random: &mut fastrand::Rng) -> bool {
-        if self.position == 0 {
-            self.chosen = random.u64(..size);
-        }
-        let is_chosen = self.position == self.chosen;
-        self.position = (self.position + 1) % size;
-        is_chosen
     }
 }
 
@@ -157,14 +128,14 @@ mod tests {
 
     /// A selector that knows process 1, and whose supplementary clock started at the time 100.
     fn selector(oversampling: Option<Oversampling>) -> Selector {
-        let mut selector = Selector { random: fastrand::Rng::with_seed(1), ..Selector::new(oversampling) };
+        let mut selector = Selector::new(oversampling);
         selector.start(task(1));
         selector.replace_from(Some(100));
         selector
     }
 
     fn kept_by_clock(selector: &mut Selector, sample: &Sample) -> [bool; 2] {
-        let supplementary = selector.keeps_supplementary(0, sample);
+        let supplementary = selector.keeps_supplementary(sample);
         [selector.keeps_primary(sample), supplementary]
     }
 
@@ -187,31 +158,25 @@ mod tests {
         let in_kernel = |pid| Sample { kernel: vec![ProcessAddress(9)], ..sample(pid, 100) };
         selector.exit(task(1));
         let kept = [in_kernel(2), in_kernel(1), sample(1, 100), in_kernel(1)]
-            .map(|sample| selector.keeps_supplementary(0, &sample));
+            .map(|sample| selector.keeps_supplementary(&sample));
         assert_eq!(kept, [false, true, false, false]);
     }
 
     #[test]
-    fn thinning_keeps_the_total_and_favours_no_age_of_a_thread() {
-        let selector = &mut selector(Some(EIGHTFOLD));
-        let mut kept_by_age = [0_u32; 4];
-        for pid in 2..8002 {
+    fn threads_that_have_exited_are_forgotten() {
+        let selector = &mut selector(None);
+        for pid in 2..1000 {
             selector.start(task(pid));
-            for kept in &mut kept_by_age {
-                *kept += u32::from(selector.keeps_supplementary(0, &sample(pid, 100)));
-            }
             selector.exit(task(pid));
         }
-        assert_eq!(kept_by_age.iter().sum::<u32>(), 4000);
-        assert!(kept_by_age.iter().all(|kept| kept.abs_diff(1000) < 100), "{kept_by_age:?}");
         assert_eq!((selector.threads.len(), selector.exiting.len()), (1, EXITING_THREADS_KEPT));
     }
 
     #[test]
     fn a_deep_stack_stays_with_the_primary_clock_until_exec() {
         let selector = &mut selector(Some(EIGHTFOLD));
-        assert!(!selector.keeps_supplementary(0, &Sample { stack_at_limit: true, ..sample(1, 100) }));
-        assert!((0..16).all(|_| kept_by_clock(selector, &sample(1, 100)) == [true, false]));
+        assert!(!selector.keeps_supplementary(&Sample { stack_at_limit: true, ..sample(1, 100) }));
+        assert!(kept_by_clock(selector, &sample(1, 100)) == [true, false]);
         selector.exec(1);
         assert!(!selector.keeps_primary(&sample(1, 100)));
     }
