@@ -223,12 +223,16 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
     let has_losses = metadata.losses.samples > 0 || metadata.losses.unwritten > 0;
     if !has_losses && unexplained >= 2 * NEGLIGIBLE_NANOSECONDS && reaches(unexplained, 20, cpu) {
         warnings.push(format!(
-            "The samples cover {} of {} of {} time. They miss processes and threads that are shorter than \
-             the time between two samples, and programs that raise their privileges. A higher -F catches more of \
-             the short ones.",
+            "The samples cover {} of {} of {} time. They miss programs that raise their privileges and, unless \
+             you record as root, part of each very short process or thread.{}",
             duration(event.total),
             duration(expected),
-            if metadata.includes_system_time() { "CPU" } else { "user" }
+            if metadata.includes_system_time() { "CPU" } else { "user" },
+            if metadata.includes_system_time() {
+                ""
+            } else {
+                " The kernel also reports much of a very short process's system time as user time."
+            }
         ));
     }
     warnings
