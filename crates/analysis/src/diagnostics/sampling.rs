@@ -54,12 +54,13 @@ pub fn few_samples(selection: &Selection) -> Option<String> {
         )),
         (_, 0) => Some(format!("The filters leave no samples. {WIDEN_FILTERS}")),
         (..MIN_SAMPLES, _) => {
-            let cause = if metadata.unsampled_system_nanoseconds() > event.total.max(NEGLIGIBLE_NANOSECONDS) {
-                "Too little of the run was outside the kernel"
+            let rough = format!("With only {}, the shares are rough.", count(selected, "sample"));
+            // The warning about system time has the advice for the first case.
+            Some(if metadata.unsampled_system_nanoseconds() > event.total.max(NEGLIGIBLE_NANOSECONDS) {
+                format!("Too little of the run was outside the kernel. {rough}")
             } else {
-                "The run was too short"
-            };
-            Some(format!("{cause}. With only {}, the shares are rough. {advice}", count(selected, "sample")))
+                format!("The run was too short. {rough} {advice}")
+            })
         }
         (_, ..MIN_SAMPLES) => Some(format!(
             "The filters leave only {}, so the shares are rough. Widen the filters, or record for longer.",
@@ -215,7 +216,7 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
             "{} of system time, {} of the CPU time, was not sampled. Lines that make system calls or touch \
              new memory cost more than they show. {advice}",
             duration(system),
-            percent(system, cpu)
+            percent(system, system.saturating_add(event.total))
         ));
     }
     // The margin is wide because the kernel only estimates the split between user and system time, from timer ticks.

@@ -362,6 +362,11 @@ impl Elf {
         self.section(name).is_some()
     }
 
+    /// The contents of the `.text` section.
+    pub fn text(&self) -> &[u8] {
+        self.section(".text").map_or(&[], |section| self.bytes_in(&section.addresses))
+    }
+
     pub(crate) fn code_section_at(&self, address: u64) -> Option<&Section> {
         self.sections.iter().find(|section| section.is_code && section.addresses.contains(&address))
     }

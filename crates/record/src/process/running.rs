@@ -133,7 +133,6 @@ impl Running {
 
     /// Measures the time that the run has taken so far.
     pub(crate) fn usage(&mut self) -> Usage {
-        self.usage.wall_nanoseconds = self.elapsed().as_nanos() as u64;
         // In this order, a process that is reaped between the two readings is not counted twice.
         let reaped = match self.kind {
             Kind::Child { .. } => reaped_cpu_time(),
@@ -151,6 +150,8 @@ impl Running {
         // The time of a process that has gone can no longer be read, so the earlier measurement stands.
         self.usage.user_nanoseconds = self.usage.user_nanoseconds.max(user);
         self.usage.system_nanoseconds = self.usage.system_nanoseconds.max(system);
+        // Reading many threads takes a while, and they are being sampled meanwhile.
+        self.usage.wall_nanoseconds = self.elapsed().as_nanos() as u64;
         self.usage
     }
 }

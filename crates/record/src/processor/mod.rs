@@ -122,6 +122,7 @@ impl SampleProcessor {
         }
     }
 
+    /// Whether ptrace samples this kind of moment. `Event::TracedForSystemTime` explains why.
     fn is_left_to_ptrace(&self, sample: &crate::events::Sample) -> bool {
         sample.registers.is_some_and(|registers| registers.has_resume_flag)
             && self.traced.contains(&(sample.task, sample.event))

@@ -19,6 +19,17 @@ pub fn starts_with_string_instruction(code: &[u8]) -> bool {
     iced_x86::Decoder::new(64, code, iced_x86::DecoderOptions::NONE).decode().is_string_instruction()
 }
 
+/// Whether the code seems to load this number into `eax`, and to reach a `syscall` instruction soon after.
+pub fn makes_system_call(code: &[u8], number: i32) -> bool {
+    const MOV_EAX: u8 = 0xb8;
+    const MAX_INSTRUCTIONS: usize = 12;
+    let load = [&[MOV_EAX][..], &number.to_le_bytes()].concat();
+    memchr::memmem::find_iter(code, &load).any(|start| {
+        let decoder = iced_x86::Decoder::new(64, &code[start..], iced_x86::DecoderOptions::NONE);
+        decoder.into_iter().take(MAX_INSTRUCTIONS).any(|next| next.code() == iced_x86::Code::Syscall)
+    })
+}
+
 impl Arch for X86_64 {
     fn page_sizes(&self) -> &'static [u64] {
         &[4096]

@@ -20,3 +20,12 @@ pub fn metadata(task: Task, fd: u64) -> Option<Metadata> {
     let path = format!("/proc/{}/fd/{}", task.tid, fd as i32);
     std::fs::metadata(&path).ok_or_log(format_args!("stat {path}"))
 }
+
+/// Whether one of the program's descriptors lacks `O_NONBLOCK`.
+pub fn is_blocking(task: Task, fd: u64) -> bool {
+    let path = format!("/proc/{}/fdinfo/{}", task.tid, fd as i32);
+    let info = std::fs::read_to_string(&path).ok_or_log(format_args!("read {path}")).unwrap_or_default();
+    let flags =
+        info.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+    flags.is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
+}

@@ -1,16 +1,20 @@
 //! Finding out whether a process could behave differently if callsite traced it without being asked to.
 
-use super::proc_files;
+use super::proc_files::{self, ProcFiles};
 use crate::events::{Backing, Identity, Task};
 use crate::process::process_tree;
 use callsite_binary::Elf;
+use callsite_binary::arch::x86_64;
 use callsite_profile::logging::LogError;
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use syscalls::Sysno;
 
 /// The sanitizers that look for leaks attach to every thread of their program with ptrace, and abort if they cannot.
-const LEAK_SANITIZER_SYMBOLS: [&str; 4] =
-    ["__lsan_init", "__lsan_do_leak_check", "__asan_init", "__hwasan_init"];
+/// A stripped program keeps only the last name, which is a hook that the user may define.
+const LEAK_SANITIZER_SYMBOLS: [&str; 5] =
+    ["__lsan_init", "__lsan_do_leak_check", "__asan_init", "__hwasan_init", "__lsan_is_turned_off"];
 
 /// A reason not to trace a process. If there are several, the first one counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +24,8 @@ pub enum Hazard {
     UsesPtrace,
     /// Restarting an interrupted call can take another system call, for which the filter may kill the process.
     SeccompFilter,
+    /// A stop ends the wait of `io_uring_enter` early, and nothing tells that from a wait that was meant to end.
+    IoUring,
     /// The interrupted calls of other programs are not restarted.
     UnknownExecutable,
     NotDumpable,
@@ -33,6 +39,7 @@ impl Hazard {
             Self::LeakSanitizer => Some("has LeakSanitizer, which does not work in a traced program"),
             Self::UsesPtrace => Some("can use ptrace itself, and a program can have only one tracer"),
             Self::SeccompFilter => Some("has a seccomp filter, which could mistake tracing for an attack"),
+            Self::IoUring => Some("uses io_uring, whose waits tracing would cut short"),
             Self::UnknownExecutable => Some("is not a 64-bit program that callsite can read"),
             Self::NotDumpable => Some("has made itself non-dumpable, which forbids tracing"),
             Self::Exiting => None,
@@ -61,31 +68,40 @@ impl Inspector {
                 let within = if is_executable { "exe".to_owned() } else { format!("root{}", path.display()) };
                 let access_path = format!("/proc/{}/{within}", task.tid);
                 match Elf::open(Path::new(&access_path), path).ok_or_log(format_args!("open {access_path}")) {
-                    Some(elf) => hazard_in(&elf),
+                    Some(elf) => hazard_in(&elf, is_executable),
                     None => is_executable.then_some(Hazard::UnknownExecutable),
                 }
             }));
         }
-        // A container's filter holds for callsite too, and allows what ordinary programs do.
-        if seccomp_settings(task.tid) != seccomp_settings(std::process::id()) {
-            hazards.push(Hazard::SeccompFilter);
-        }
+        hazards.extend(has_io_uring(task).then_some(Hazard::IoUring));
         hazards.into_iter().min()
     }
 }
 
-fn hazard_in(elf: &Elf) -> Option<Hazard> {
+fn hazard_in(elf: &Elf, is_executable: bool) -> Option<Hazard> {
     if elf.has_any_symbol(&LEAK_SANITIZER_SYMBOLS) {
         Some(Hazard::LeakSanitizer)
     } else {
         // The C library has `ptrace` only to offer it to others.
-        (elf.has_any_symbol(&["ptrace"]) && !elf.exports("ptrace")).then_some(Hazard::UsesPtrace)
+        let links_ptrace = elf.has_any_symbol(&["ptrace"]) && !elf.exports("ptrace");
+        // A static program that has been stripped has no symbols to go by.
+        let has_own_call =
+            is_executable && !elf.has(".symtab") && x86_64::makes_system_call(elf.text(), Sysno::ptrace.id());
+        (links_ptrace || has_own_call).then_some(Hazard::UsesPtrace)
     }
 }
 
-/// The lines of a thread's `status` file that give its seccomp mode and the number of its filters.
-fn seccomp_settings(tid: u32) -> Vec<String> {
-    let status = std::fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    status.lines().filter(|line| line.starts_with("Seccomp")).map(str::to_owned).collect()
+/// Whether a thread has a seccomp filter that callsite has not. A container's filter holds for both, and allows what
+/// ordinary programs do. A thread can install a filter at any moment, so this has to be asked before every stop.
+pub fn has_own_seccomp_filter(thread: &mut ProcFiles) -> bool {
+    static INHERITED: LazyLock<Option<Vec<u8>>> = LazyLock::new(|| {
+        let pid = std::process::id();
+        ProcFiles::new(Task { pid, tid: pid }, false).seccomp()
+    });
+    thread.seccomp().is_some_and(|settings| Some(settings) != *INHERITED)
+}
+
+fn has_io_uring(task: Task) -> bool {
+    let maps = std::fs::read(format!("/proc/{}/maps", task.tid)).unwrap_or_default();
+    maps.split(|byte| *byte == b'\n').any(|line| line.ends_with(b"[io_uring]"))
 }

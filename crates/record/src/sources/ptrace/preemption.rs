@@ -7,24 +7,38 @@ use super::proc_files::{ProcFiles, SchedStat};
 use crate::events::Task;
 
 /// Two times of the scheduler count as the same instant if they differ by at most this many nanoseconds.
-const TOLERANCE: u64 = 10_000;
-/// A thread that takes the CPU as it wakes has no `run_delay`, unless a system call that was already under way updates the
-/// scheduler's clock before it ends. A longer delay than this many nanoseconds means that the scheduler had refused.
+const TOLERANCE: u64 = 1_000;
+/// A thread that takes the CPU as it wakes has no `run_delay`, unless a system call that is under way updates the
+/// scheduler's clock before it ends. A longer delay than this many nanoseconds can also mean that the scheduler let the
+/// program finish its timeslice, which then ends in a system call.
 const MAX_RUN_DELAY: u64 = 3_000;
+/// A thread that blocks often never gets to the end of a timeslice, so this much delay is put down to its system call.
+const MAX_RUN_DELAY_IN_CALL: u64 = 40_000;
 
-/// One of callsite's threads woke, and got a CPU at once.
+/// One of callsite's threads woke, and got a CPU without much delay.
 #[derive(Clone, Copy)]
 pub struct Wakeup {
     pub cpu: u32,
-    /// The time on the scheduler's clock for that CPU. A kernel without `CONFIG_SCHED_DEBUG` does not give it.
+    /// The nanoseconds for which it waited for the CPU.
+    run_delay: u64,
+    /// When it got the CPU, on the scheduler's clock. A kernel without `CONFIG_SCHED_DEBUG` does not tell.
     time: Option<u64>,
 }
 
 impl Wakeup {
-    /// Whether this is when a thread that is now waiting for the same CPU left it.
-    pub fn has_preempted(self, thread: &mut ProcFiles) -> bool {
-        self.time
-            .is_none_or(|time| thread.last_update().is_some_and(|left| left.time.abs_diff(time) <= TOLERANCE))
+    /// Whether this wakeup is why a thread that is waiting for the same CPU has left it.
+    pub fn has_preempted(self, thread: &mut ProcFiles, blocks_often: bool) -> bool {
+        self.run_delay <= if blocks_often { MAX_RUN_DELAY_IN_CALL } else { MAX_RUN_DELAY }
+            && (self.time.is_none() || self.has_followed(thread))
+    }
+
+    /// Whether a thread that is now blocked was still on this CPU at the tick, on its way into the wait.
+    pub fn has_found_blocking(self, thread: &mut ProcFiles) -> bool {
+        self.run_delay <= MAX_RUN_DELAY && self.has_followed(thread)
+    }
+
+    fn has_followed(self, thread: &mut ProcFiles) -> bool {
+        self.time.zip(thread.last_update()).is_some_and(|(time, left)| left.time.abs_diff(time) <= TOLERANCE)
     }
 }
 
@@ -53,13 +67,14 @@ impl WakeupObserver {
     /// moment that a system call of the program may have chosen.
     pub fn wakeup(&mut self) -> Option<Wakeup> {
         let (before, after) = self.before_sleep.zip(self.after_sleep)?;
-        if after.run_delay > before.run_delay + MAX_RUN_DELAY {
+        let run_delay = after.run_delay.saturating_sub(before.run_delay);
+        if run_delay > MAX_RUN_DELAY_IN_CALL {
             return None;
         }
         let time = self
             .files
             .last_update()
             .map(|now| now.time.saturating_sub(now.cpu_time.saturating_sub(after.cpu_time)));
-        Some(Wakeup { cpu: nix::sched::sched_getcpu().ok()? as u32, time })
+        Some(Wakeup { cpu: nix::sched::sched_getcpu().ok()? as u32, run_delay, time })
     }
 }

@@ -186,6 +186,14 @@ impl ProcFiles {
         })
     }
 
+    /// The lines of the `status` file that give the thread's seccomp mode and the number of its filters.
+    pub fn seccomp(&mut self) -> Option<Vec<u8>> {
+        self.read(ProcFile::Status, |bytes| {
+            let lines = bytes.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"Seccomp"));
+            Some(lines.flatten().copied().collect())
+        })
+    }
+
     /// Returns `None` if the thread is running.
     pub fn blocked_at(&mut self) -> Option<BlockedAt> {
         self.read(ProcFile::Syscall, |bytes| parse_syscall(std::str::from_utf8(bytes).ok()?))

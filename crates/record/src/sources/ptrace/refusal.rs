@@ -63,6 +63,10 @@ pub fn explain(error: Errno, pid: Option<u32>) -> anyhow::Error {
 pub fn explain_for_thread(error: Errno, task: Task, attached_pid: Option<u32>) -> Option<anyhow::Error> {
     let stat = procfs::process::Process::new(task.tid as i32).and_then(|thread| thread.stat()).ok()?;
     let status = proc_files::status(task.tid)?;
+    // The main thread has callsite as its tracer if another thread has called `exec` during its sample.
+    if status.tracerpid == nix::unistd::gettid().as_raw() {
+        return None;
+    }
     // A thread that has just run a set-user-ID program has nothing left that perf events sample either.
     if error == Errno::ESRCH || stat.flags & libc::PF_EXITING as u32 != 0 || status.euid != status.ruid {
         return None;

@@ -4,16 +4,21 @@ use super::preemption::Wakeup;
 use super::preemptors::Preemptors;
 use super::thread::Placement;
 use super::ticks::TickSchedule;
+use super::time_accounting::Pools;
 use crate::events::{Leaf, Unwinder};
 use callsite_profile::text::units::percent;
 use callsite_profile::{EventId, StackId};
-use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// A thread that has run for this many ticks without an unbiased sample is stopped from another CPU.
 const MAX_TICKS_WITHOUT_PREEMPTION: u64 = 12;
 /// After this many, it is sampled even where the scheduler has preempted it.
 const MAX_TICKS_WITHOUT_SAMPLE: u64 = 24;
+/// If any thread has had an unbiased sample within this time, more are likely to come.
+const RECENT: Duration = Duration::from_millis(400);
+/// Both limits are then this many times as high. Few fair samples are better than many biased ones.
+const PATIENCE: u64 = 10;
 /// A warning is given if biased samples have more than one part in this many of the CPU time.
 const BIAS_WARNING_DIVISOR: u64 = 10;
 
@@ -52,9 +57,11 @@ pub struct SampleSink {
     pub cpu_periods: u64,
     /// Those of them that were charged to a thread whose placement was not unbiased.
     pub biased_periods: u64,
-    /// The CPU time of the threads that ended without a sample, by thread name. It is added to the first sample of a
-    /// new thread with the same name.
-    pub unsampled_cpu_time: FxHashMap<String, u64>,
+    /// When any thread last had an unbiased sample.
+    pub latest_fair_sample: Option<Instant>,
+    pub pools: Pools,
+    /// The tick at which the recording ended, once it has.
+    pub last_wall_tick: Option<u64>,
 }
 
 impl SampleSink {
@@ -75,8 +82,23 @@ impl SampleSink {
             tracer_wakeup: None,
             cpu_periods: 0,
             biased_periods: 0,
-            unsampled_cpu_time: FxHashMap::default(),
+            latest_fair_sample: None,
+            pools: Pools::default(),
+            last_wall_tick: None,
         }
+    }
+
+    /// The tick up to which wall-clock time may be charged.
+    pub fn wall_tick(&self) -> u64 {
+        self.last_wall_tick.unwrap_or_else(|| self.ticks.current_period())
+    }
+
+    /// The wakeups of callsite's threads on this CPU at the current tick.
+    pub fn wakeups_on(&self, cpu: u32) -> impl Iterator<Item = Wakeup> + use<> {
+        self.tracer_wakeup
+            .filter(|wakeup| wakeup.cpu == cpu)
+            .into_iter()
+            .chain(self.preemptors.wakeup_on(cpu))
     }
 
     /// Whether the place where such a thread stops is a fair sample of where it uses the CPU.
@@ -95,7 +117,8 @@ impl SampleSink {
             Placement::OnCpu => MAX_TICKS_WITHOUT_PREEMPTION,
             _ => MAX_TICKS_WITHOUT_SAMPLE,
         };
-        ticks * self.ticks.period * self.preemptors.turns()
+        let is_patient = self.latest_fair_sample.is_some_and(|time| time.elapsed() < RECENT);
+        ticks * self.ticks.period * self.preemptors.turns() * if is_patient { PATIENCE } else { 1 }
     }
 
     /// The stack for a sample that was taken while this stack was in the kernel.
@@ -111,7 +134,8 @@ impl SampleSink {
         (self.clocks.cpu.is_some() && self.biased_periods * BIAS_WARNING_DIVISOR > self.cpu_periods).then(|| {
             format!(
                 "callsite could not get a CPU while the program ran, so {} of the CPU time is charged to the places \
-                 where the program was preempted. System calls get too much of it. Record on a less busy machine.",
+                 where the program was preempted. Those shares are not reliable. This happens when far more threads \
+                 are runnable than there are cores.",
                 percent(self.biased_periods, self.cpu_periods)
             )
         })

@@ -57,6 +57,9 @@ struct Watched {
     hazard: Option<Hazard>,
     first_seen: Instant,
     next_inspection: Instant,
+    /// The size of its address space now, and at the latest inspection. A change brings the next one forward.
+    sizes: (u64, u64),
+    inspection_throttle: Throttle,
 }
 
 /// The latest CPU time of a program, and what it says.
@@ -150,8 +153,11 @@ impl Watcher {
             hazard: None,
             first_seen: now,
             next_inspection: now,
+            sizes: (0, 0),
+            inspection_throttle: Throttle::default(),
         });
         watched.cpu_time = cpu_time;
+        watched.sizes.0 = stat.vsize;
         let window = match &mut watched.own_window {
             Some(window) => window,
             None => self.programs.entry(watched.name.clone()).or_default(),
@@ -166,11 +172,16 @@ impl Watcher {
     }
 
     fn inspect(&mut self, readable: &FxHashMap<u32, Task>) {
-        let now = Instant::now();
-        for (pid, process) in self.processes.iter_mut().filter(|(_, process)| now >= process.next_inspection)
-        {
-            process.hazard = self.inspector.inspect(readable[pid]);
-            process.next_inspection = now + (now - process.first_seen).min(MAX_INSPECTION_INTERVAL);
+        for (pid, process) in &mut self.processes {
+            let now = Instant::now();
+            let has_changed =
+                process.sizes.0 != process.sizes.1 && !process.inspection_throttle.is_paused(now);
+            if has_changed || now >= process.next_inspection {
+                process.hazard = self.inspector.inspect(readable[pid]);
+                process.sizes.1 = process.sizes.0;
+                process.inspection_throttle.record(now, now.elapsed(), WATCH_TIME_DIVISOR);
+                process.next_inspection = now + (now - process.first_seen).min(MAX_INSPECTION_INTERVAL);
+            }
         }
     }
 }

@@ -45,6 +45,7 @@ pub fn continuation(regs: &UserRegs, task: Task, memory: &mut AddressSpace) -> O
         }
         Sysno::recvmsg => continue_message((Sysno::recvfrom, arguments), done, task, memory),
         Sysno::sendmsg => continue_message((Sysno::sendto, arguments), done, task, memory),
+        Sysno::recvmmsg | Sysno::sendmmsg => continue_batch((syscall, arguments), done, task),
         Sysno::sendfile | Sysno::copy_file_range => continue_copy((syscall, arguments), done, task),
         Sysno::getrandom => {
             let [buffer, length, flags, ..] = arguments;
@@ -138,6 +139,18 @@ fn continue_message(
     }
     let (buffer, length) = unfinished_buffer(iov, iov_count, done, task, memory)?;
     Some((single, [fd, buffer, length, flags, 0, 0]))
+}
+
+/// Continues `recvmmsg` or `sendmmsg`, for which `done` counts messages. A batch with a timeout is allowed to be short.
+fn continue_batch((syscall, arguments): Call, done: u64, task: Task) -> Option<Call> {
+    let [fd, messages, count, flags, timeout, _] = arguments;
+    let remaining =
+        u64::from(count as u32).min(UIO_MAXIOV).checked_sub(done).filter(|remaining| *remaining > 0)?;
+    let may_be_short = flags as i32 & libc::MSG_DONTWAIT != 0
+        || syscall == Sysno::recvmmsg && (flags as i32 & libc::MSG_WAITFORONE != 0 || timeout != 0);
+    let next = messages + done * size_of::<libc::mmsghdr>() as u64;
+    (!may_be_short && descriptors::is_blocking(task, fd))
+        .then_some((syscall, [fd, next, remaining, flags, 0, 0]))
 }
 
 /// Continues `sendfile` or `copy_file_range`. These advance their own offsets, so only the length changes.

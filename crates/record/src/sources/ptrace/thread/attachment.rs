@@ -1,11 +1,13 @@
 //! Tracing a thread only for the moment of a sample, which is how callsite traces when the user has not asked for it.
 //!
 //! The thread has lost its CPU when callsite attaches, and callsite detaches before the thread runs its own code again.
-//! Its children are therefore never traced.
+//! Its children are therefore never traced. If the sample interrupts a wait with a timeout, callsite stays attached until
+//! that wait ends.
 
 use super::Thread;
 use crate::events::Event;
 use crate::process::signal_set;
+use crate::sources::ptrace::hazards::{self, Hazard};
 use crate::sources::ptrace::proc_files::{self, MemoryLayout, ThreadStat};
 use crate::sources::ptrace::refusal;
 use crate::sources::ptrace::requests::Tracee;
@@ -14,6 +16,10 @@ use std::time::{Duration, Instant};
 
 /// A process counts as one that starts others for this long after it has waited for a child.
 const PAUSE_AFTER_CHILD: Duration = Duration::from_millis(250);
+/// A warning is given once a thread has lost this many samples because of its children.
+const MIN_SAMPLES_FOR_WARNING: u32 = 25;
+const SIGCHLD_EXPLANATION: &str =
+    "has both threads and child processes, so tracing it could interrupt a system call when a child exits";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Attachment {
@@ -34,11 +40,32 @@ impl Thread {
     /// Makes sure that the thread is traced. Returns false if it may not be at this moment.
     pub(super) fn attach(&mut self, stat: &ThreadStat, sink: &SampleSink) -> bool {
         let Attachment::Detached(layout) = self.attachment else { return self.is_traced() };
-        if stat.layout == layout && !self.could_misdirect_sigchld(stat) {
+        if stat.layout != layout {
+            // The process has called `exec`, and the watcher has yet to look at the new program.
+        } else if hazards::has_own_seccomp_filter(&mut self.files) {
+            self.attachment = Attachment::Refused;
+            self.explain_omission(Hazard::SeccompFilter.explanation().unwrap_or_default(), sink);
+        } else if self.could_misdirect_sigchld(stat) {
+            self.samples_left_for_children += 1;
+            if self.samples_left_for_children == MIN_SAMPLES_FOR_WARNING {
+                self.explain_omission(SIGCHLD_EXPLANATION, sink);
+            }
+        } else {
             self.seize(layout, sink);
         }
         self.announce(self.is_traced(), sink);
         self.is_traced()
+    }
+
+    /// Whether the thread's stack may be read while it is blocked, which needs no tracing.
+    pub(super) fn may_read(&self, stat: &ThreadStat) -> bool {
+        self.is_traced() || self.attachment == Attachment::Detached(stat.layout)
+    }
+
+    fn explain_omission(&self, explanation: &str, sink: &SampleSink) {
+        let name = &self.accounting.name;
+        let note = format!("The system time of {name} was not sampled, because {name} {explanation}.");
+        sink.unwinder.take(vec![Event::Note(note)]);
     }
 
     fn seize(&mut self, layout: MemoryLayout, sink: &SampleSink) {

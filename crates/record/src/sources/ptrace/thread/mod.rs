@@ -41,6 +41,8 @@ pub struct Thread {
     is_announced: bool,
     /// The latest `child_faults` of its process, and when they were first seen.
     child_faults: Option<(u64, Instant)>,
+    /// How many samples were left out because of its children.
+    samples_left_for_children: u32,
     state: State,
     files: ProcFiles,
     waits: WaitHistory,
@@ -48,6 +50,8 @@ pub struct Thread {
     unwind_throttle: Throttle,
     /// Its page faults at the last two ticks that found it to have run.
     faults: [u64; 2],
+    /// Its voluntary context switches at the latest tick that found it runnable.
+    voluntary_switches: u64,
 }
 
 /// Where a thread is between two ptrace stops. There is no state for a stop itself, because `Thread::handle_stop`
@@ -139,6 +143,7 @@ impl Thread {
             attachment: Attachment::Permanent,
             is_announced: false,
             child_faults: None,
+            samples_left_for_children: 0,
             state: State::Running,
             files,
             waits: WaitHistory {
@@ -148,6 +153,7 @@ impl Thread {
             stops: StopHistory::default(),
             unwind_throttle: Throttle::default(),
             faults: [0; 2],
+            voluntary_switches: 0,
         }
     }
 
@@ -215,6 +221,6 @@ impl Thread {
             self.accounting.name = stat.name;
         }
         self.last_seen = self.schedstat();
-        self.accounting.finish(sink, self.last_seen.cpu_time);
+        self.accounting.finish(sink, self.last_seen);
     }
 }

@@ -125,10 +125,11 @@ impl Thread {
             sink.preemptors.note_stop_in_kernel();
         }
         let is_cpu_due = is_working_here && self.accounting.is_cpu_due(cpu_time, sink);
+        // `Event::TracedForSystemTime` explains why an unfinished instruction is not left to perf events.
         let is_left_to_perf =
             sink.coverage == Coverage::SystemTime && !is_in_kernel && !regs.has_resume_flag();
         if is_cpu_due && is_left_to_perf {
-            return self.accounting.skip_cpu(sink, cpu_time);
+            return self.accounting.charge_cpu(sink, None, cpu_time);
         }
         if !is_cpu_due && self.accounting.uncharged_ticks(sink) == 0 {
             return;
@@ -144,7 +145,7 @@ impl Thread {
             let stack = if is_in_kernel { sink.in_kernel(stack) } else { stack };
             self.accounting.charge_running(sink, stack);
             if is_cpu_due {
-                self.accounting.charge_cpu(sink, stack, cpu_time);
+                self.accounting.charge_cpu(sink, Some(stack), cpu_time);
             }
         }
     }
@@ -180,6 +181,7 @@ impl Thread {
         sink: &mut SampleSink,
     ) -> Option<u64> {
         if sink.is_unbiased(placement) {
+            sink.latest_fair_sample = Some(Instant::now());
             return Some(schedstat.cpu_time);
         }
         if !self.accounting.is_overdue(placement, schedstat.cpu_time, sink) {

@@ -3,7 +3,7 @@
 
 use super::{Placement, State, StopReason, TIMESLICES_PER_RESTART, Thread};
 use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
-use crate::sources::ptrace::proc_files::{BlockedAt, RunState, SchedStat, ThreadStat};
+use crate::sources::ptrace::proc_files::{BlockedAt, ContextSwitches, RunState, SchedStat, ThreadStat};
 use crate::sources::ptrace::sink::SampleSink;
 use crate::sources::ptrace::timeouts;
 use callsite_binary::arch::{Registers, system_call_of};
@@ -14,6 +14,8 @@ use syscalls::Sysno;
 
 /// A thread that has run for this many ticks without a sample calls for the extra ticks.
 const MISSES_FOR_EXTRA_TICKS: u64 = 4;
+/// A thread blocks often if it has done so this many times between two ticks, apart from one stop.
+const MIN_FREQUENT_WAITS: u64 = 3;
 /// The ways in which unwinding fails when it needs a register that `/proc` does not give, usually the frame pointer.
 const MISSING_REGISTER_ENDS: [StackEnd; 4] = [
     StackEnd::Broken(UnwindError::UnusableRule),
@@ -42,9 +44,7 @@ impl Thread {
         }
         let Some(stat) = self.files.stat() else { return };
         if self.waits.has_waiting_stack {
-            // The thread may have woken several ticks ago. The wait gets all ticks but those in which it has run.
-            let cpu_time = schedstat.cpu_time.saturating_sub(self.last_seen.cpu_time);
-            self.accounting.charge_wall_except(sink, (cpu_time / sink.clocks.period).max(1));
+            self.accounting.end_wait(sink, schedstat, 1);
         }
         self.accounting.name.clone_from(&stat.name);
         self.faults = [self.faults[1], stat.faults];
@@ -55,6 +55,7 @@ impl Thread {
             RunState::Stopped if !matches!(self.state, State::GroupStop) => return,
             RunState::Blocked | RunState::Stopped => {
                 self.waits.first_seen = Some((self.last_active, schedstat.timeslices));
+                self.sample_if_blocking(&stat, schedstat, memory, sink);
                 if sink.clocks.wall.is_some() && !self.sample_blocked(schedstat, memory, sink) {
                     return;
                 }
@@ -71,7 +72,7 @@ impl Thread {
         }
         if !self.is_runnable() {
             self.accounting.charge_wall(sink);
-        } else if self.is_on_cpu(schedstat) {
+        } else if self.files.context_switches().is_some_and(|switches| self.is_on_cpu(switches, schedstat)) {
             self.accounting.defer_running(sink);
         } else {
             self.accounting.charge_runnable_in_place(sink);
@@ -81,10 +82,12 @@ impl Thread {
     /// Asks a thread that is on a CPU, or is waiting for one, to stop, if its stack will be of use.
     fn poll_runnable(&mut self, stat: &ThreadStat, schedstat: SchedStat, sink: &mut SampleSink) {
         let cpu = stat.cpu;
-        let wakeups = [sink.tracer_wakeup.filter(|wakeup| wakeup.cpu == cpu), sink.preemptors.wakeup_on(cpu)];
-        let placement = if self.is_on_cpu(schedstat) {
+        let Some(switches) = self.files.context_switches() else { return };
+        let blocks_often = switches.voluntary > self.voluntary_switches + MIN_FREQUENT_WAITS;
+        self.voluntary_switches = switches.voluntary;
+        let placement = if self.is_on_cpu(switches, schedstat) {
             Placement::OnCpu
-        } else if wakeups.into_iter().flatten().any(|wakeup| wakeup.has_preempted(&mut self.files)) {
+        } else if sink.wakeups_on(cpu).any(|wakeup| wakeup.has_preempted(&mut self.files, blocks_often)) {
             Placement::Preempted
         } else {
             Placement::Queued
@@ -114,10 +117,31 @@ impl Thread {
         sink.preemptors.note_use_of(cpu);
     }
 
+    /// Takes a CPU sample of a blocked thread if the tick found it on its way into the wait. A kernel that does not preempt
+    /// its own code lets the thread get there first.
+    fn sample_if_blocking(
+        &mut self,
+        stat: &ThreadStat,
+        schedstat: SchedStat,
+        memory: &mut AddressSpace,
+        sink: &mut SampleSink,
+    ) {
+        if !self.accounting.is_cpu_due(schedstat.cpu_time, sink)
+            || !self.may_read(stat)
+            || !sink.wakeups_on(stat.cpu).any(|wakeup| wakeup.has_found_blocking(&mut self.files))
+        {
+            return;
+        }
+        if let Some(blocked) = self.files.blocked_at()
+            && let BlockedStack::Unwound(stack) = self.unwind_blocked(blocked, None, schedstat, memory, sink)
+        {
+            self.accounting.charge_cpu(sink, Some(sink.in_kernel(stack)), schedstat.cpu_time);
+        }
+    }
+
     /// A thread is on a CPU if it has been given one more often than it has left one.
-    fn is_on_cpu(&mut self, schedstat: SchedStat) -> bool {
-        let arrivals = schedstat.timeslices + self.stops.uncounted_timeslices;
-        self.files.context_switches().is_some_and(|switches| switches.total() < arrivals)
+    fn is_on_cpu(&self, switches: ContextSwitches, schedstat: SchedStat) -> bool {
+        switches.total() < schedstat.timeslices + self.stops.uncounted_timeslices
     }
 
     /// Takes a wall-clock sample of a blocked thread. Returns false if the next tick has to try again.
@@ -132,7 +156,7 @@ impl Thread {
             earlier == blocked && schedstat.timeslices <= timeslices + TIMESLICES_PER_RESTART
         });
         if !is_stack_known {
-            match self.unwind_blocked(blocked, schedstat, memory, sink) {
+            match self.unwind_blocked(blocked, Some(blocked.wait), schedstat, memory, sink) {
                 BlockedStack::Unwound(stack) => {
                     self.accounting.latest_stack = Some(stack);
                     self.waits.has_waiting_stack = true;
@@ -178,10 +202,11 @@ impl Thread {
     }
 
     /// Unwinds from the stack pointer and the instruction pointer alone. The thread may wake at any moment, so the
-    /// stack counts only if its counters are still `schedstat` afterwards.
+    /// stack counts only if its counters are still `schedstat` afterwards. `wait` becomes its innermost frame.
     fn unwind_blocked(
         &mut self,
         blocked: BlockedAt,
+        wait: Option<Wait>,
         schedstat: SchedStat,
         memory: &mut AddressSpace,
         sink: &SampleSink,
@@ -195,7 +220,7 @@ impl Thread {
             instruction_pointer: blocked.instruction_pointer,
             registers: Some(Registers::of_waiting(blocked.stack_pointer, blocked.instruction_pointer)),
             syscall: system_call_of(blocked.wait),
-            wait: Some(blocked.wait),
+            wait,
         };
         match memory.unwind(&start, &*sink.unwinder, &|end| !needs_registers(end) && has_not_run()) {
             Some(Ok(stack)) => BlockedStack::Unwound(stack),

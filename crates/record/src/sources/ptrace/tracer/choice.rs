@@ -6,6 +6,7 @@ use crate::sources::ptrace::privileged_exec;
 use crate::sources::ptrace::requests::Tracee;
 use crate::sources::ptrace::system_time::Choice;
 use crate::sources::ptrace::thread::{Attachment, Thread};
+use rustc_hash::FxHashSet;
 use std::time::Instant;
 
 impl Tracer {
@@ -28,9 +29,12 @@ impl Tracer {
         {
             self.remove_thread(tid);
         }
+        // A thread that appears in a process that is being sampled is new, so all its time counts.
+        let sampled_pids = FxHashSet::from_iter(self.groups.keys().copied());
         for (task, layout) in threads {
             if !self.pid_of_thread.contains_key(&task.tid) {
-                self.add_thread(task, false).attachment = Attachment::Detached(layout);
+                self.add_thread(task, sampled_pids.contains(&task.pid)).attachment =
+                    Attachment::Detached(layout);
             }
         }
         Some(next_update)

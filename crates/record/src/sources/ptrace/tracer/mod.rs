@@ -13,6 +13,7 @@ use super::requests::{self, Stop};
 use super::sink::{Coverage, SampleSink};
 use super::system_time::Watcher;
 use super::thread::{StopReason, Thread};
+use super::time_accounting::Pools;
 use crate::events::queue::Sender;
 use crate::events::{Event, Task};
 use crate::process::ChildExit;
@@ -104,6 +105,10 @@ impl Tracer {
     pub fn run(mut self, should_stop: &AtomicBool) {
         let mut poller = Poller::default();
         let (mut tick, mut last_wake) = (self.sink.preemptors.next_tick(), Instant::now());
+        // The run begins now, however long it took to attach.
+        for thread in all_threads(&mut self.groups) {
+            thread.accounting.restart_wall(&self.sink);
+        }
         while !should_stop.load(Relaxed) {
             // The later stages would compete for a CPU while threads are stopped for their samples. When a tick is due,
             // they are therefore woken only if they are long overdue.
@@ -128,10 +133,12 @@ impl Tracer {
             let deadlines = [needs_tick.then_some(tick.time), next_update, self.interrupt_expired_calls()];
             self.handle_next_stop(deadlines.into_iter().flatten().min().unwrap_or(tick.time), false);
         }
+        self.sink.last_wall_tick = Some(self.sink.wall_tick());
         self.prepare_to_detach();
         for thread in all_threads(&mut self.groups) {
             thread.finish(&mut self.sink);
         }
+        Pools::drain(&mut self.sink);
         self.events.send(Vec::from_iter(self.sink.bias_warning().map(Event::Note)));
     }
 
