@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 
 /// Up to this many threads are all polled at every tick.
 const MAX_ALWAYS_POLLED: usize = 24;
+/// With more active threads than this, most get only a quick look.
+const MAX_UNCROWDED_THREADS: usize = 8;
 const IDLE_AFTER: Duration = Duration::from_millis(50);
 /// Scanning the idle threads may take one part in this many of the time.
 const SCAN_TIME_DIVISOR: u32 = 10;
@@ -67,6 +69,8 @@ impl Poller {
             skips_idle_threads: thread_count > MAX_ALWAYS_POLLED,
             may_scan: !self.scan_throttle.is_paused(now),
         };
+        let threads = groups.values().flat_map(|group| group.threads.values());
+        sink.is_crowded = threads.filter(|thread| !tick.is_idle(thread)).count() > MAX_UNCROWDED_THREADS;
         let mut scan_time = Duration::ZERO;
         for (pid, group) in groups {
             scan_time += group.poll(*pid, tick, sink);

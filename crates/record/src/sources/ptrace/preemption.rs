@@ -3,7 +3,7 @@
 //! Such a thread is exactly where the timer's interrupt found it. Any other thread that waits for a CPU is wherever it
 //! was preempted, and the scheduler prefers to preempt in system calls.
 
-use super::proc_files::{ProcFiles, SchedStat};
+use super::proc_files::{LastUpdate, ProcFiles, SchedStat};
 use crate::events::Task;
 
 /// Two times of the scheduler count as the same instant if they differ by at most this many nanoseconds.
@@ -12,8 +12,9 @@ const TOLERANCE: u64 = 1_000;
 /// scheduler's clock before it ends. A longer delay than this many nanoseconds can also mean that the scheduler let the
 /// program finish its timeslice, which then ends in a system call.
 const MAX_RUN_DELAY: u64 = 3_000;
-/// A thread that blocks often never gets to the end of a timeslice, so this much delay is put down to its system call.
-const MAX_RUN_DELAY_IN_CALL: u64 = 40_000;
+/// A thread that blocks often seldom gets to the end of a timeslice, so this much delay is put down to its system call.
+/// That is about how long a write to a socket takes before it wakes the reader.
+const MAX_RUN_DELAY_IN_CALL: u64 = 8_000;
 
 /// One of callsite's threads woke, and got a CPU without much delay.
 #[derive(Clone, Copy)]
@@ -26,19 +27,15 @@ pub struct Wakeup {
 }
 
 impl Wakeup {
+    /// Whether this wakeup may be why a thread left its CPU. `left` is the scheduler's last update of that thread.
+    pub fn coincides_with(self, left: Option<LastUpdate>) -> bool {
+        self.time.is_none_or(|time| left.is_some_and(|left| left.time.abs_diff(time) <= TOLERANCE))
+    }
+
     /// Whether this wakeup is why a thread that is waiting for the same CPU has left it.
     pub fn has_preempted(self, thread: &mut ProcFiles, blocks_often: bool) -> bool {
         self.run_delay <= if blocks_often { MAX_RUN_DELAY_IN_CALL } else { MAX_RUN_DELAY }
-            && (self.time.is_none() || self.has_followed(thread))
-    }
-
-    /// Whether a thread that is now blocked was still on this CPU at the tick, on its way into the wait.
-    pub fn has_found_blocking(self, thread: &mut ProcFiles) -> bool {
-        self.run_delay <= MAX_RUN_DELAY && self.has_followed(thread)
-    }
-
-    fn has_followed(self, thread: &mut ProcFiles) -> bool {
-        self.time.zip(thread.last_update()).is_some_and(|(time, left)| left.time.abs_diff(time) <= TOLERANCE)
+            && self.coincides_with(thread.last_update())
     }
 }
 

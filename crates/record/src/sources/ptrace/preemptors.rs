@@ -29,7 +29,7 @@ const MAX_THREADS_FOR_EXTRA_TICKS: usize = 2;
 /// The tracer deals with one thread after the other. With more CPUs than this, the preemptors take turns.
 const MAX_CPUS_PER_TICK: usize = 8;
 /// A preemptor gives the CPU back after this time, even if the tracer has not come.
-const MAX_HOLD: Duration = Duration::from_micros(400);
+const MAX_HOLD: Duration = Duration::from_micros(600);
 /// The scheduler lets a thread preempt another if its time slice is shorter than what is left of the other's.
 const TIME_SLICE: Duration = Duration::from_micros(150);
 /// A preemptor that wakes later than this may have been kept waiting for a time slice, which `run_delay` does not always
@@ -155,8 +155,8 @@ impl Preemptors {
         preemptor.last_used = self.tick.period;
     }
 
-    /// Waits for the preemptors that are due at this tick.
-    pub fn begin_tick(&mut self, tick: Tick) {
+    /// Waits for the preemptors that are due at this tick, and returns the wakeups of those that have taken their CPUs.
+    pub fn begin_tick(&mut self, tick: Tick) -> impl Iterator<Item = Wakeup> {
         (self.tick, self.runnable_threads) = (tick, 0);
         let (deadline, own_cpu) = (tick.time + MAX_LATENESS, current_cpu());
         for (_, Preemptor { slot, .. }) in self.by_cpu.iter().filter(|(cpu, _)| **cpu != own_cpu) {
@@ -167,11 +167,7 @@ impl Preemptors {
                 std::hint::spin_loop();
             }
         }
-    }
-
-    /// The wakeup of this CPU's preemptor, if it has taken the CPU at this tick.
-    pub fn wakeup_on(&self, cpu: u32) -> Option<Wakeup> {
-        self.by_cpu.get(&cpu)?.slot.wakeup_at(self.tick.id)?
+        self.by_cpu.values().filter_map(move |preemptor| preemptor.slot.wakeup_at(tick.id)?)
     }
 
     /// Gives a CPU back to the program.

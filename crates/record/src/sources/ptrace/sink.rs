@@ -6,7 +6,7 @@ use super::thread::Placement;
 use super::ticks::TickSchedule;
 use super::time_accounting::Pools;
 use crate::events::{Leaf, Unwinder};
-use callsite_profile::text::units::percent;
+use callsite_profile::text::units::{count, percent};
 use callsite_profile::{EventId, StackId};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,6 +19,11 @@ const MAX_TICKS_WITHOUT_SAMPLE: u64 = 24;
 const RECENT: Duration = Duration::from_millis(400);
 /// Both limits are then this many times as high. Few fair samples are better than many biased ones.
 const PATIENCE: u64 = 10;
+/// A warning is given if each stop stands for more ticks than this, unless the recording is so short that `MIN_STOPS` more
+/// would do, or has `ENOUGH_STOPS` anyway.
+const MAX_TICKS_PER_STOP: u64 = 4;
+const MIN_STOPS: u64 = 25;
+const ENOUGH_STOPS: u64 = 1000;
 /// A warning is given if biased samples have more than one part in this many of the CPU time.
 const BIAS_WARNING_DIVISOR: u64 = 10;
 
@@ -51,12 +56,16 @@ pub struct SampleSink {
     pub ticks: TickSchedule,
     pub unwinder: Arc<dyn Unwinder>,
     pub preemptors: Preemptors,
-    /// The tracer's own wakeup for the current tick.
-    pub tracer_wakeup: Option<Wakeup>,
+    /// The wakeups of the tracer and the preemptors for the current tick.
+    pub wakeups: Vec<Wakeup>,
+    /// Whether many threads are active.
+    pub is_crowded: bool,
     /// The periods of CPU time that have been charged.
     pub cpu_periods: u64,
     /// Those of them that were charged to a thread whose placement was not unbiased.
     pub biased_periods: u64,
+    /// The number of unbiased samples.
+    pub fair_samples: u64,
     /// When any thread last had an unbiased sample.
     pub latest_fair_sample: Option<Instant>,
     pub pools: Pools,
@@ -79,9 +88,11 @@ impl SampleSink {
             ticks,
             unwinder,
             preemptors: Preemptors::new(ticks, coverage == Coverage::SystemTime),
-            tracer_wakeup: None,
+            wakeups: Vec::new(),
+            is_crowded: false,
             cpu_periods: 0,
             biased_periods: 0,
+            fair_samples: 0,
             latest_fair_sample: None,
             pools: Pools::default(),
             last_wall_tick: None,
@@ -91,14 +102,6 @@ impl SampleSink {
     /// The tick up to which wall-clock time may be charged.
     pub fn wall_tick(&self) -> u64 {
         self.last_wall_tick.unwrap_or_else(|| self.ticks.current_period())
-    }
-
-    /// The wakeups of callsite's threads on this CPU at the current tick.
-    pub fn wakeups_on(&self, cpu: u32) -> impl Iterator<Item = Wakeup> + use<> {
-        self.tracer_wakeup
-            .filter(|wakeup| wakeup.cpu == cpu)
-            .into_iter()
-            .chain(self.preemptors.wakeup_on(cpu))
     }
 
     /// Whether the place where such a thread stops is a fair sample of where it uses the CPU.
@@ -127,6 +130,18 @@ impl SampleSink {
             Coverage::AllTimeUnmarked => stack,
             Coverage::AllTime | Coverage::SystemTime => self.unwinder.with_leaf(stack, Leaf::Kernel),
         }
+    }
+
+    /// Returns a warning if the CPU time rests on far fewer stops than its number of samples suggests.
+    pub fn scarcity_warning(&self) -> Option<String> {
+        let ticks = self.cpu_periods * self.clocks.period / self.ticks.period;
+        (self.fair_samples < ENOUGH_STOPS && ticks > (self.fair_samples + MIN_STOPS) * MAX_TICKS_PER_STOP).then(|| {
+            format!(
+                "callsite could not get a CPU often enough, so the time that ptrace sampled rests on only {}, and the \
+                 shares are rough. This happens when far more threads are runnable than there are cores.",
+                count(self.fair_samples, "stop")
+            )
+        })
     }
 
     /// Returns a warning if much of the CPU time had to be charged to biased samples.

@@ -57,11 +57,6 @@ impl Thread {
         self.is_traced()
     }
 
-    /// Whether the thread's stack may be read while it is blocked, which needs no tracing.
-    pub(super) fn may_read(&self, stat: &ThreadStat) -> bool {
-        self.is_traced() || self.attachment == Attachment::Detached(stat.layout)
-    }
-
     fn explain_omission(&self, explanation: &str, sink: &SampleSink) {
         let name = &self.accounting.name;
         let note = format!("The system time of {name} was not sampled, because {name} {explanation}.");

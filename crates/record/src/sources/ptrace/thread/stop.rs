@@ -181,6 +181,7 @@ impl Thread {
         sink: &mut SampleSink,
     ) -> Option<u64> {
         if sink.is_unbiased(placement) {
+            sink.fair_samples += 1;
             sink.latest_fair_sample = Some(Instant::now());
             return Some(schedstat.cpu_time);
         }

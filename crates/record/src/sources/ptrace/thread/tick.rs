@@ -16,6 +16,8 @@ use syscalls::Sysno;
 const MISSES_FOR_EXTRA_TICKS: u64 = 4;
 /// A thread blocks often if it has done so this many times between two ticks, apart from one stop.
 const MIN_FREQUENT_WAITS: u64 = 3;
+/// Even among many threads, each has all its files read in one period out of this many.
+const PERIODS_PER_FULL_LOOK: u64 = 16;
 /// The ways in which unwinding fails when it needs a register that `/proc` does not give, usually the frame pointer.
 const MISSING_REGISTER_ENDS: [StackEnd; 4] = [
     StackEnd::Broken(UnwindError::UnusableRule),
@@ -42,6 +44,12 @@ impl Thread {
         if schedstat == self.last_seen {
             return self.poll_unchanged(schedstat, sink);
         }
+        if sink.is_crowded && self.is_ruled_out(schedstat, sink) {
+            // The other counters stay as they were, so that a later tick looks at the thread again.
+            self.last_seen.cpu_time = schedstat.cpu_time;
+            self.last_active = Instant::now();
+            return;
+        }
         let Some(stat) = self.files.stat() else { return };
         if self.waits.has_waiting_stack {
             self.accounting.end_wait(sink, schedstat, 1);
@@ -55,7 +63,6 @@ impl Thread {
             RunState::Stopped if !matches!(self.state, State::GroupStop) => return,
             RunState::Blocked | RunState::Stopped => {
                 self.waits.first_seen = Some((self.last_active, schedstat.timeslices));
-                self.sample_if_blocking(&stat, schedstat, memory, sink);
                 if sink.clocks.wall.is_some() && !self.sample_blocked(schedstat, memory, sink) {
                     return;
                 }
@@ -87,7 +94,11 @@ impl Thread {
         self.voluntary_switches = switches.voluntary;
         let placement = if self.is_on_cpu(switches, schedstat) {
             Placement::OnCpu
-        } else if sink.wakeups_on(cpu).any(|wakeup| wakeup.has_preempted(&mut self.files, blocks_often)) {
+        } else if sink
+            .wakeups
+            .iter()
+            .any(|wakeup| wakeup.cpu == cpu && wakeup.has_preempted(&mut self.files, blocks_often))
+        {
             Placement::Preempted
         } else {
             Placement::Queued
@@ -117,26 +128,18 @@ impl Thread {
         sink.preemptors.note_use_of(cpu);
     }
 
-    /// Takes a CPU sample of a blocked thread if the tick found it on its way into the wait. A kernel that does not preempt
-    /// its own code lets the thread get there first.
-    fn sample_if_blocking(
-        &mut self,
-        stat: &ThreadStat,
-        schedstat: SchedStat,
-        memory: &mut AddressSpace,
-        sink: &mut SampleSink,
-    ) {
-        if !self.accounting.is_cpu_due(schedstat.cpu_time, sink)
-            || !self.may_read(stat)
-            || !sink.wakeups_on(stat.cpu).any(|wakeup| wakeup.has_found_blocking(&mut self.files))
-        {
-            return;
+    /// Whether the thread cannot be sampled at this tick, as far as one quick look tells. Among many runnable threads, the
+    /// tracer gets only a small share of a CPU, and reading all their files would use that up.
+    fn is_ruled_out(&mut self, schedstat: SchedStat, sink: &SampleSink) -> bool {
+        let needs_full_look = sink.clocks.wall.is_some()
+            || !sink.preemptors.are_needed()
+            || (sink.preemptors.tick.period + u64::from(self.task.tid)).is_multiple_of(PERIODS_PER_FULL_LOOK)
+            || self.accounting.is_overdue(Placement::OnCpu, schedstat.cpu_time, sink);
+        if needs_full_look {
+            return false;
         }
-        if let Some(blocked) = self.files.blocked_at()
-            && let BlockedStack::Unwound(stack) = self.unwind_blocked(blocked, None, schedstat, memory, sink)
-        {
-            self.accounting.charge_cpu(sink, Some(sink.in_kernel(stack)), schedstat.cpu_time);
-        }
+        let left = if sink.wakeups.is_empty() { None } else { self.files.last_update() };
+        !sink.wakeups.iter().any(|wakeup| wakeup.coincides_with(left))
     }
 
     /// A thread is on a CPU if it has been given one more often than it has left one.
@@ -156,7 +159,7 @@ impl Thread {
             earlier == blocked && schedstat.timeslices <= timeslices + TIMESLICES_PER_RESTART
         });
         if !is_stack_known {
-            match self.unwind_blocked(blocked, Some(blocked.wait), schedstat, memory, sink) {
+            match self.unwind_blocked(blocked, schedstat, memory, sink) {
                 BlockedStack::Unwound(stack) => {
                     self.accounting.latest_stack = Some(stack);
                     self.waits.has_waiting_stack = true;
@@ -202,11 +205,10 @@ impl Thread {
     }
 
     /// Unwinds from the stack pointer and the instruction pointer alone. The thread may wake at any moment, so the
-    /// stack counts only if its counters are still `schedstat` afterwards. `wait` becomes its innermost frame.
+    /// stack counts only if its counters are still `schedstat` afterwards.
     fn unwind_blocked(
         &mut self,
         blocked: BlockedAt,
-        wait: Option<Wait>,
         schedstat: SchedStat,
         memory: &mut AddressSpace,
         sink: &SampleSink,
@@ -220,7 +222,7 @@ impl Thread {
             instruction_pointer: blocked.instruction_pointer,
             registers: Some(Registers::of_waiting(blocked.stack_pointer, blocked.instruction_pointer)),
             syscall: system_call_of(blocked.wait),
-            wait,
+            wait: Some(blocked.wait),
         };
         match memory.unwind(&start, &*sink.unwinder, &|end| !needs_registers(end) && has_not_run()) {
             Some(Ok(stack)) => BlockedStack::Unwound(stack),

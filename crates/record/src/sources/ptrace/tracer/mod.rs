@@ -119,8 +119,8 @@ impl Tracer {
             }
             let has_ticked = Instant::now() >= tick.time;
             if has_ticked {
-                self.sink.tracer_wakeup = self.observer.wakeup();
-                self.sink.preemptors.begin_tick(tick);
+                self.sink.wakeups = Vec::from_iter(self.observer.wakeup());
+                self.sink.wakeups.extend(self.sink.preemptors.begin_tick(tick));
                 poller.tick(&mut self.groups, &mut self.sink);
                 self.sink.preemptors.end_tick();
                 tick = self.sink.preemptors.next_tick();
@@ -139,7 +139,8 @@ impl Tracer {
             thread.finish(&mut self.sink);
         }
         Pools::drain(&mut self.sink);
-        self.events.send(Vec::from_iter(self.sink.bias_warning().map(Event::Note)));
+        self.events
+            .send(Vec::from_iter(self.sink.bias_warning().or(self.sink.scarcity_warning()).map(Event::Note)));
     }
 
     /// Restores all modified registers, and handles the stops that have been requested. Once the tracer has gone,
