@@ -183,6 +183,20 @@ fn the_wall_clock_tells_running_from_waiting_for_a_cpu() {
 }
 
 #[test]
+fn many_threads_that_seldom_run_keep_their_time_on_both_clocks() {
+    let lab = Lab::alone();
+    lab.sh("gcc -O2 -g -pthread sleepers.c -o program");
+    let truth: f64 = lab.run("record --wall -e cpu-clock ./program").stdout.trim().parse().unwrap();
+    let cpu = real(&lab.json("info --event cpu-clock")["event"]["total"]) / 1e9;
+    let lines = lab.json("lines --event wall-clock");
+    let running = rows(&lines, "lines").iter().map(|line| real(&line["running"]) / 1e9).sum::<f64>();
+    assert!(
+        (cpu / truth - 1.0).abs() < 0.1 && (running / truth - 1.0).abs() < 0.25,
+        "{cpu} {running} {truth}"
+    );
+}
+
+#[test]
 fn the_wall_clock_of_an_attached_thread_lasts_as_long_as_the_recording() {
     let lab = Lab::alone();
     let sleeper = Background::start(lab.command("sleep").arg("60"));

@@ -90,7 +90,12 @@ fn where_ptrace_is_forbidden_the_first_line_says_how_much_is_missing() {
 #[test]
 fn leak_sanitizer_still_finds_leaks() {
     let Some(lab) = lab_without_permission(Lab::new) else { return };
-    for build in ["gcc -fsanitize=address", "gcc -fsanitize=leak", "clang-22 -fsanitize=leak -s"] {
+    for build in [
+        "gcc -fsanitize=address",
+        "gcc -fsanitize=address -static-libasan -s",
+        "gcc -fsanitize=leak",
+        "clang-22 -fsanitize=leak -s",
+    ] {
         lab.sh(&format!("{build} -O1 unasked.c -o app"));
         let (alone, recorded) =
             (lab.as_ordinary_user("./app leak"), lab.as_ordinary_user("$CALLSITE record ./app leak"));
@@ -106,7 +111,7 @@ fn leak_sanitizer_still_finds_leaks() {
 #[test]
 fn a_program_that_uses_ptrace_can_always_attach() {
     let Some(lab) = lab_without_permission(Lab::new) else { return };
-    for flags in ["", "-static"] {
+    for flags in ["", "-static", "-static -s"] {
         lab.sh(&format!("gcc -O2 -g -DDEBUGGER {flags} unasked.c -o app"));
         assert_eq!(printed_number(&lab.as_ordinary_user("$CALLSITE record ./app debug")), 500);
         assert!(warnings(&lab.json("lines")).contains("app can use ptrace itself"), "{flags}");
@@ -114,12 +119,26 @@ fn a_program_that_uses_ptrace_can_always_attach() {
 }
 
 #[test]
-fn a_program_with_its_own_seccomp_filter_is_not_traced() {
+fn tracing_ends_when_a_program_installs_a_seccomp_filter() {
     let Some(lab) = lab_without_permission(Lab::new) else { return };
-    lab.sh("gcc -O2 -g unasked.c -o app; gcc forbid_perf.c -o sandbox");
-    let recorded = lab.as_ordinary_user("$CALLSITE record ./sandbox ./app read");
-    assert!(printed_number(&recorded) < MAX_STOPS_WITHOUT_TRACING);
+    lab.sh("gcc -O2 -g unasked.c -o app");
+    assert!(
+        printed_number(&lab.as_ordinary_user("$CALLSITE record ./app seccomp")) < MAX_STOPS_WITHOUT_TRACING
+    );
     assert!(warnings(&lab.json("lines")).contains("app has a seccomp filter"));
+}
+
+#[test]
+fn a_program_with_io_uring_is_not_traced() {
+    let Some(lab) = lab_without_permission(Lab::new) else { return };
+    lab.sh("gcc -O2 -g unasked.c -o app");
+    if lab.as_ordinary_user("./app io_uring").stdout.is_empty() {
+        return skip("this user may not use io_uring");
+    }
+    assert!(
+        printed_number(&lab.as_ordinary_user("$CALLSITE record ./app io_uring")) < MAX_STOPS_WITHOUT_TRACING
+    );
+    assert!(warnings(&lab.json("lines")).contains("app uses io_uring"));
 }
 
 #[test]
@@ -140,6 +159,7 @@ fn calls_are_not_interrupted_or_cut_short() {
         ("undisturbed.c", "", "undisturbed\n"),
         ("transfer_flags.c", "", "undisturbed\n"),
         ("forking.c", "2000", "0\n"),
+        ("unasked.c", "batches", "0\n"),
     ] {
         lab.sh(&format!("gcc -O2 -g -pthread {source} -o app"));
         let recorded = lab.as_ordinary_user(&format!("$CALLSITE record ./app {arguments}"));

@@ -139,8 +139,7 @@ impl Thread {
         self.waits.registers_read_at = None;
         self.accounting.latest_stack = Some(stack);
         let was_queued = placement.is_none_or(|placement| placement == Placement::Queued);
-        self.accounting.charge_runnable(sink, was_queued, schedstat.run_delay);
-        self.accounting.defer_running(sink);
+        self.accounting.divide_at_stop(sink, was_queued, schedstat);
         if is_working_here {
             let stack = if is_in_kernel { sink.in_kernel(stack) } else { stack };
             self.accounting.charge_running(sink, stack);

@@ -80,7 +80,7 @@ impl Thread {
         if !self.is_runnable() {
             self.accounting.charge_wall(sink);
         } else if self.files.context_switches().is_some_and(|switches| self.is_on_cpu(switches, schedstat)) {
-            self.accounting.defer_running(sink);
+            self.accounting.defer_running(sink, schedstat.cpu_time);
         } else {
             self.accounting.charge_runnable_in_place(sink);
         }
@@ -120,7 +120,7 @@ impl Thread {
             // Its time so far must not go to the place of a much later sample.
             self.accounting.skip_cpu(sink, schedstat.cpu_time);
         } else {
-            self.accounting.defer_running(sink);
+            self.accounting.defer_running(sink, schedstat.cpu_time);
         }
         if placement == Placement::Preempted {
             sink.preemptors.release(cpu);

@@ -11,7 +11,7 @@ impl TimeAccounting {
 
     /// Whether `charge_cpu` would have at least one period to charge.
     pub fn is_cpu_due(&self, cpu_time: u64, sink: &SampleSink) -> bool {
-        let inherits = self.latest_cpu_sample.is_none() && sink.pools.has_cpu_time(&self.name);
+        let inherits = self.latest_cpu_sample.is_none() && sink.pools.has_cpu_time(&self.pool_key());
         sink.clocks.cpu.is_some() && (cpu_time >= self.next_cpu_sample || inherits)
     }
 
@@ -26,7 +26,7 @@ impl TimeAccounting {
     pub fn charge_cpu(&mut self, sink: &mut SampleSink, stack: CpuStack, cpu_time: u64) {
         let mut periods = self.skip_cpu(sink, cpu_time);
         match self.latest_cpu_sample.replace(stack) {
-            None => periods += sink.pools.inherit(&self.name, self.task, stack),
+            None => periods += sink.pools.inherit(self.pool_key(), self.task, stack),
             // After missed ticks, the first half of the gap is nearer to the previous sample.
             Some(previous) => {
                 let earlier_periods = periods.saturating_sub(sink.ticks.period / sink.clocks.period) / 2;
@@ -48,7 +48,7 @@ impl TimeAccounting {
         let periods = self.skip_cpu(sink, cpu_time);
         match self.latest_cpu_sample {
             Some(stack) => self.emit_cpu(sink, stack, periods),
-            None if sink.clocks.cpu.is_some() => sink.pools.add(&self.name, periods),
+            None if sink.clocks.cpu.is_some() => sink.pools.add(self.pool_key(), periods),
             None => {}
         }
     }

@@ -55,9 +55,10 @@ impl TimeAccounting {
         self.defer(sink, running);
     }
 
-    /// Keeps the uncharged ticks for the next stack in which the thread runs.
-    pub fn defer_running(&mut self, sink: &SampleSink) {
-        self.defer(sink, self.uncharged_ticks(sink));
+    /// Keeps the present tick for the next stack in which the thread runs, with the earlier ones in which it has run.
+    pub fn defer_running(&mut self, sink: &SampleSink, cpu_time: u64) {
+        let owed = owed_ticks(cpu_time, self.counted.cpu_time, sink).max(1) as u64;
+        self.defer(sink, self.uncharged_ticks(sink).min(owed));
     }
 
     fn defer(&mut self, sink: &SampleSink, ticks: u64) {
@@ -71,17 +72,30 @@ impl TimeAccounting {
         if sink.clocks.wall.is_none() {
             return;
         }
+        if self.latest_running_stack.replace(stack).is_none() {
+            sink.pools.add_running_stack(self.pool_key(), stack);
+        }
+        self.emit_deferred(sink, stack);
+    }
+
+    fn emit_deferred(&mut self, sink: &mut SampleSink, stack: StackId) {
         let ticks = std::mem::take(&mut self.deferred_ticks);
-        self.latest_running_stack = Some(stack);
-        *sink.pools.running_stack(&self.name) = Some(stack);
+        if sink.clocks.cpu.is_none() {
+            sink.cpu_periods += ticks;
+        }
         self.emit_wall(sink, stack, ticks);
     }
 
-    /// Charges to the latest stack those of the uncharged ticks in which the thread waited for a CPU.
-    pub fn charge_runnable(&mut self, sink: &SampleSink, was_queued: bool, run_delay: u64) {
-        let owed = owed_ticks(run_delay, self.counted.run_delay, sink);
+    /// Divides the uncharged ticks of a thread that has stopped in its latest stack, and was not blocked in them.
+    pub fn divide_at_stop(&mut self, sink: &SampleSink, was_queued: bool, schedstat: SchedStat) {
+        let owed = owed_ticks(schedstat.run_delay, self.counted.run_delay, sink);
         let ticks = if was_queued { owed + RUN_DELAY_MARGIN } else { owed - RUN_DELAY_MARGIN };
         self.charge_runnable_ticks(sink, self.uncharged_ticks(sink).min(ticks.max(0) as u64));
+        if !was_queued || owed_ticks(schedstat.cpu_time, self.counted.cpu_time, sink) > 0 {
+            self.defer_running(sink, schedstat.cpu_time);
+        }
+        // In the rest, the thread has waited for a CPU, or in its stop for the tracer to get one.
+        self.charge_runnable_in_place(sink);
     }
 
     /// Charges all uncharged ticks as runnable, for a thread that has not moved from the latest stack.
@@ -101,10 +115,9 @@ impl TimeAccounting {
             return;
         }
         self.end_wait(sink, schedstat, 0);
-        let of_namesake = *sink.pools.running_stack(&self.name);
+        let of_namesake = sink.pools.any_running_stack(&self.pool_key());
         if let Some(stack) = self.latest_running_stack.or(of_namesake).or(self.latest_stack) {
-            let ticks = std::mem::take(&mut self.deferred_ticks);
-            self.emit_wall(sink, stack, ticks);
+            self.emit_deferred(sink, stack);
         }
     }
 }
