@@ -71,7 +71,7 @@ const distance = (shares, truth, keys) =>
 
 /** @param {string[]} command @returns {Promise<() => Promise<number>>} measures the error of the latest recording */
 async function againstPerf(command) {
-  const options = ["-q", "-N", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf,16384"];
+  const options = ["-q", "-N", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf,65528"];
   await run(["perf", "record", ...options, "-o", "truth.data", "--", ...command]);
   const truth = await ownLines("truth.data");
   rmSync("truth.data");
