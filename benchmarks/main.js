@@ -52,8 +52,7 @@ const recording = () =>
       const ways = {
         alone: [],
         perf: [...PERF, "-o", "flat.data", "--"],
-        ours: [...RECORD, "--"],
-        ptrace: [...RECORD, "--sampler", "ptrace", "--"],
+        ours: [...RECORD, "--sampler", "perf", "--"],
       };
       const all = await rounds(
         Object.fromEntries(
@@ -71,7 +70,6 @@ const recording = () =>
         "slowdown under `perf record` with no stacks": slowdown("perf", "alone"),
         "slowdown under callsite": slowdown("ours", "alone"),
         "callsite's, beyond perf's": slowdown("ours", "perf"),
-        "slowdown under ptrace": slowdown("ptrace", "alone"),
         "whole `record` over the program alone": median(
           all.map((round) => round.ours.whole / round.alone.whole),
         ),
