@@ -202,7 +202,7 @@ mod tests {
         ];
         words.extend(period);
         words.extend([0, sys::PERF_SAMPLE_REGS_ABI_64.into()]);
-        words.extend(100..117);
+        words.extend(100..118);
         words.extend([16, 0xaa, 0xbb, 8]);
         words.iter().flat_map(|word| word.to_ne_bytes()).collect()
     }
