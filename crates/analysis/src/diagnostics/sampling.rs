@@ -207,10 +207,10 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
     }
     if metadata.misses_much_system_time() {
         let advice = if metadata.traced_system_nanoseconds.is_some() {
-            "An ordinary user's recording misses that of short processes, and of those that callsite may not trace. \
-             A recording as root includes it, and so does `callsite record --sampler ptrace`."
+            "An ordinary user's recording misses the system time of short processes, and of those that callsite may \
+             not trace. A recording as root includes it, and so does `callsite record --sampler ptrace`."
         } else {
-            "A recording without --user-only and --sampler perf includes that time."
+            "To include that time, record with neither --user-only nor --sampler perf."
         };
         warnings.push(format!(
             "{} of system time, {} of the CPU time, was not sampled. Lines that make system calls or touch \
@@ -223,17 +223,16 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
     let unexplained = expected.saturating_sub(event.total);
     let has_losses = metadata.losses.samples > 0 || metadata.losses.unwritten > 0;
     if !has_losses && unexplained >= 2 * NEGLIGIBLE_NANOSECONDS && reaches(unexplained, 20, cpu) {
+        let (kind, caveat) = if metadata.includes_system_time() {
+            ("CPU", "")
+        } else {
+            ("user", " The kernel also reports much of a very short process's system time as user time.")
+        };
         warnings.push(format!(
-            "The samples cover {} of {} of {} time. They miss programs that raise their privileges and, unless \
-             you record as root, part of each very short process or thread.{}",
+            "The samples cover {} of {} of {kind} time. They miss programs that raise their privileges and, unless \
+             you record as root, part of each very short process or thread.{caveat}",
             duration(event.total),
             duration(expected),
-            if metadata.includes_system_time() { "CPU" } else { "user" },
-            if metadata.includes_system_time() {
-                ""
-            } else {
-                " The kernel also reports much of a very short process's system time as user time."
-            }
         ));
     }
     warnings

@@ -14,7 +14,7 @@ pub struct Registers {
     values: [u64; REGISTER_COUNT],
     /// Bit N is set if the value of register N is known.
     known: u64,
-    /// Whether the CPU has left the current instruction unfinished, as it does for a page fault.
+    /// Whether the resume flag (RF) is set. The CPU sets it when a fault interrupts an instruction that will run again.
     pub has_resume_flag: bool,
 }
 

@@ -42,8 +42,9 @@ pub enum Event {
     Exit(Task),
     /// ptrace starts or ceases to add this thread's system time to a clock of perf events.
     ///
-    /// An interrupt that is delayed to the end of a page fault looks like user time to perf events, and like system time
-    /// to ptrace. So that it counts once, ptrace alone samples the unfinished instructions of such a thread.
+    /// A timer interrupt that is held back until a page fault returns arrives in user mode, with the resume flag (RF) set.
+    /// Perf events count it as user time, and ptrace as system time. So that it counts only once, the perf samples of such
+    /// a thread are dropped if they have that flag, and ptrace keeps all of its own that have it.
     TracedForSystemTime {
         task: Task,
         event: EventId,

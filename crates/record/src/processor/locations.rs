@@ -65,12 +65,15 @@ impl ProcessCode<'_> {
     /// The frame that stands for all the kernel's code.
     pub fn hidden_kernel(&mut self) -> LocationId {
         let image = self.modules.hidden_kernel();
-        let module = self.modules.module_of(image, &mut self.recording.modules);
-        self.intern(Location { module, address: Address::None })
+        self.in_image(image, Address::None)
     }
 
     fn synthetic(&mut self, kind: Synthetic, address: Address) -> LocationId {
         let image = self.modules.of_kind(ModuleKind::Synthetic(kind));
+        self.in_image(image, address)
+    }
+
+    fn in_image(&mut self, image: ImageId, address: Address) -> LocationId {
         let module = self.modules.module_of(image, &mut self.recording.modules);
         self.intern(Location { module, address })
     }

@@ -122,7 +122,7 @@ impl SampleProcessor {
         }
     }
 
-    /// Whether ptrace samples this kind of moment. `Event::TracedForSystemTime` explains why.
+    /// Whether this perf sample is dropped because ptrace covers the same time. `Event::TracedForSystemTime` explains why.
     fn is_left_to_ptrace(&self, sample: &crate::events::Sample) -> bool {
         sample.registers.is_some_and(|registers| registers.has_resume_flag)
             && self.traced.contains(&(sample.task, sample.event))

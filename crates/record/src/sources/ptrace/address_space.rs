@@ -79,7 +79,7 @@ impl AddressSpace {
         let is_denied = File::open(format!("/proc/{}/mem", task.tid))
             .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
         // Access is also denied when a thread is exiting, but that thread has no memory left.
-        if is_denied && proc_files::status(task.tid).is_some_and(|status| status.vmsize.is_some()) {
+        if is_denied && proc_files::has_memory(task.tid) {
             unwinder.take(vec![Event::Note(NOT_DUMPABLE.to_owned())]);
         }
     }

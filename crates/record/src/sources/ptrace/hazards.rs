@@ -24,26 +24,35 @@ pub enum Hazard {
     UsesPtrace,
     /// Restarting an interrupted call can take another system call, for which the filter may kill the process.
     SeccompFilter,
+    /// The `SIGCHLD` of a child could interrupt a thread that is not traced.
+    MisdirectedSigchld,
     /// A stop ends the wait of `io_uring_enter` early, and nothing tells that from a wait that was meant to end.
     IoUring,
-    /// The interrupted calls of other programs are not restarted.
+    /// The executable is unreadable or not a 64-bit ELF file. callsite restarts interrupted calls only in 64-bit programs.
     UnknownExecutable,
     NotDumpable,
     Exiting,
 }
 
 impl Hazard {
-    /// Words that follow the name of the program. A process that is exiting is not worth a warning.
-    pub fn explanation(self) -> Option<&'static str> {
-        match self {
-            Self::LeakSanitizer => Some("has LeakSanitizer, which does not work in a traced program"),
-            Self::UsesPtrace => Some("can use ptrace itself, and a program can have only one tracer"),
-            Self::SeccompFilter => Some("has a seccomp filter, which could mistake tracing for an attack"),
-            Self::IoUring => Some("uses io_uring, whose waits tracing would cut short"),
-            Self::UnknownExecutable => Some("is not a 64-bit program that callsite can read"),
-            Self::NotDumpable => Some("has made itself non-dumpable, which forbids tracing"),
-            Self::Exiting => None,
-        }
+    /// The warning that the system time of `program` is missing because `culprit` has this hazard. The two are usually the
+    /// same. A process that is exiting is not worth a warning.
+    pub fn warning(self, program: &str, culprit: &str) -> Option<String> {
+        let reason = match self {
+            Self::LeakSanitizer => "has LeakSanitizer, which does not work in a traced program",
+            Self::UsesPtrace => "can use ptrace itself, and a program can have only one tracer",
+            Self::SeccompFilter => {
+                "has a seccomp filter, which could kill it when an interrupted system call restarts"
+            }
+            Self::MisdirectedSigchld => {
+                "has both threads and child processes, so tracing it could interrupt a system call when a child exits"
+            }
+            Self::IoUring => "uses io_uring, whose waits tracing would cut short",
+            Self::UnknownExecutable => "is not a 64-bit program that callsite can read",
+            Self::NotDumpable => "has made itself non-dumpable, which forbids tracing",
+            Self::Exiting => return None,
+        };
+        Some(format!("The system time of {program} was not sampled, because {culprit} {reason}."))
     }
 }
 
@@ -57,8 +66,11 @@ impl Inspector {
     /// Inspects the process of this thread.
     pub fn inspect(&mut self, task: Task) -> Option<Hazard> {
         let Some(mappings) = process_tree::mappings(task) else {
-            let has_memory = proc_files::status(task.tid).is_some_and(|status| status.vmsize.is_some());
-            return Some(if has_memory { Hazard::NotDumpable } else { Hazard::Exiting });
+            return Some(if proc_files::has_memory(task.tid) {
+                Hazard::NotDumpable
+            } else {
+                Hazard::Exiting
+            });
         };
         let mut hazards = Vec::new();
         for (index, mapping) in mappings.into_iter().enumerate() {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 /// Up to this many threads are all polled at every tick.
 const MAX_ALWAYS_POLLED: usize = 24;
-/// With more active threads than this, most get only a quick look.
+/// With more active threads than this, the `sched` file of each decides whether its other files are read.
 const MAX_UNCROWDED_THREADS: usize = 8;
 const IDLE_AFTER: Duration = Duration::from_millis(50);
 /// Scanning the idle threads may take one part in this many of the time.

@@ -5,7 +5,7 @@
 //! calls get far too many samples. A timer on the thread's own CPU has no such skid. A preemptor is pinned to one CPU,
 //! wakes there at the tick, and keeps the CPU until the tracer has interrupted the thread that it displaced.
 //!
-//! Preemptors cost time, so they work only while the program is being found in the kernel.
+//! Preemptors cost time, so they run only for a while after a sample has found the program in the kernel.
 
 use super::preemption::{Wakeup, WakeupObserver};
 use super::ticks::{Tick, TickSchedule};
@@ -127,7 +127,7 @@ impl Preemptors {
         self.shared.turns.load(SeqCst)
     }
 
-    /// Has the extra ticks used for a while.
+    /// Switches the extra ticks on for `PERIODS_AFTER_MISSES`.
     pub fn note_misses(&self) {
         self.shared.extra_ticks_until.store(self.tick.period + PERIODS_AFTER_MISSES, SeqCst);
     }

@@ -116,6 +116,11 @@ pub fn status(tid: u32) -> Option<Status> {
         .ok_or_log(format_args!("read /proc/{tid}/status"))
 }
 
+/// Whether a thread still has an address space. It gives that up early in its exit.
+pub fn has_memory(tid: u32) -> bool {
+    status(tid).is_some_and(|status| status.vmsize.is_some())
+}
+
 /// Whether a thread is the parent of any process. A kernel that does not tell is taken to say yes.
 pub fn has_children(Task { pid, tid }: Task) -> bool {
     !std::fs::read(format!("/proc/{pid}/task/{tid}/children")).is_ok_and(|children| children.is_empty())

@@ -16,13 +16,14 @@ const MAX_TICKS_WITHOUT_PREEMPTION: u64 = 12;
 /// After this many, it is sampled even where the scheduler has preempted it.
 const MAX_TICKS_WITHOUT_SAMPLE: u64 = 24;
 /// If any thread has had an unbiased sample within this time, more are likely to come.
-const RECENT: Duration = Duration::from_millis(400);
-/// Both limits are then this many times as high. Few fair samples are better than many biased ones.
-const PATIENCE: u64 = 10;
-/// A warning is given if each stop stands for more ticks than this, unless the recording is so short that `MIN_STOPS` more
-/// would do, or has `ENOUGH_STOPS` anyway.
+const RECENT_SAMPLE_WINDOW: Duration = Duration::from_millis(400);
+/// Both limits are then this many times as high. Few unbiased samples are better than many biased ones.
+const LIMIT_FACTOR_AFTER_RECENT_SAMPLE: u64 = 10;
+/// A warning is given if there is less than one unbiased stop for this many ticks of CPU time.
 const MAX_TICKS_PER_STOP: u64 = 4;
-const MIN_STOPS: u64 = 25;
+/// This many stops may be lacking without that warning, so that a short recording does not get it by chance.
+const TOLERATED_MISSING_STOPS: u64 = 25;
+/// With this many stops, the shares are precise enough however long the recording is.
 const ENOUGH_STOPS: u64 = 1000;
 /// A warning is given if biased samples have more than one part in this many of the CPU time.
 const BIAS_WARNING_DIVISOR: u64 = 10;
@@ -43,7 +44,7 @@ pub enum Coverage {
     AllTime,
     /// All of it, without that frame.
     AllTimeUnmarked,
-    /// Only the time in the kernel and in unfinished instructions, because perf events sample the rest. See
+    /// Only the time in the kernel, and at instructions with the resume flag set. Perf events sample the rest. See
     /// `Event::TracedForSystemTime`.
     SystemTime,
 }
@@ -62,12 +63,12 @@ pub struct SampleSink {
     pub is_crowded: bool,
     /// The periods of CPU time that have been charged.
     pub cpu_periods: u64,
-    /// Those of them that were charged to a thread whose placement was not unbiased.
+    /// Those of them that were charged to a thread whose placement was biased.
     pub biased_periods: u64,
     /// The number of unbiased samples.
-    pub fair_samples: u64,
+    pub unbiased_samples: u64,
     /// When any thread last had an unbiased sample.
-    pub latest_fair_sample: Option<Instant>,
+    pub latest_unbiased_sample: Option<Instant>,
     pub pools: Pools,
     /// The tick at which the recording ended, once it has.
     pub last_wall_tick: Option<u64>,
@@ -92,8 +93,8 @@ impl SampleSink {
             is_crowded: false,
             cpu_periods: 0,
             biased_periods: 0,
-            fair_samples: 0,
-            latest_fair_sample: None,
+            unbiased_samples: 0,
+            latest_unbiased_sample: None,
             pools: Pools::default(),
             last_wall_tick: None,
         }
@@ -104,7 +105,7 @@ impl SampleSink {
         self.last_wall_tick.unwrap_or_else(|| self.ticks.current_period())
     }
 
-    /// Whether the place where such a thread stops is a fair sample of where it uses the CPU.
+    /// Whether the place where such a thread stops is an unbiased sample of where it uses the CPU.
     pub fn is_unbiased(&self, placement: Placement) -> bool {
         match placement {
             Placement::Preempted => true,
@@ -113,15 +114,19 @@ impl SampleSink {
         }
     }
 
-    /// The nanoseconds of a thread's work that wait for an unbiased sample. One with this placement gets only the excess.
+    /// How many nanoseconds of a thread's CPU time are held back for a later unbiased sample. A biased sample with this
+    /// placement is charged only the time beyond that.
     pub fn uncharged_allowance(&self, placement: Placement) -> u64 {
         let ticks = match placement {
-            _ if self.is_unbiased(placement) => 0,
             Placement::OnCpu => MAX_TICKS_WITHOUT_PREEMPTION,
-            _ => MAX_TICKS_WITHOUT_SAMPLE,
+            Placement::Preempted | Placement::Queued => MAX_TICKS_WITHOUT_SAMPLE,
         };
-        let is_patient = self.latest_fair_sample.is_some_and(|time| time.elapsed() < RECENT);
-        ticks * self.ticks.period * self.preemptors.turns() * if is_patient { PATIENCE } else { 1 }
+        let has_recent_sample =
+            self.latest_unbiased_sample.is_some_and(|time| time.elapsed() < RECENT_SAMPLE_WINDOW);
+        ticks
+            * self.ticks.period
+            * self.preemptors.turns()
+            * if has_recent_sample { LIMIT_FACTOR_AFTER_RECENT_SAMPLE } else { 1 }
     }
 
     /// The stack for a sample that was taken while this stack was in the kernel.
@@ -135,11 +140,11 @@ impl SampleSink {
     /// Returns a warning if the CPU time rests on far fewer stops than its number of samples suggests.
     pub fn scarcity_warning(&self) -> Option<String> {
         let ticks = self.cpu_periods * self.clocks.period / self.ticks.period;
-        (self.fair_samples < ENOUGH_STOPS && ticks > (self.fair_samples + MIN_STOPS) * MAX_TICKS_PER_STOP).then(|| {
+        (self.unbiased_samples < ENOUGH_STOPS && ticks > (self.unbiased_samples + TOLERATED_MISSING_STOPS) * MAX_TICKS_PER_STOP).then(|| {
             format!(
                 "callsite could not get a CPU often enough, so the time that ptrace sampled rests on only {}, and the \
                  shares are rough. This happens when far more threads are runnable than there are cores.",
-                count(self.fair_samples, "stop")
+                count(self.unbiased_samples, "stop")
             )
         })
     }

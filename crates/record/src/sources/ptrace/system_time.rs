@@ -1,7 +1,7 @@
 //! Choosing the processes whose system time is worth sampling, while perf events sample their user time.
 //!
 //! A process is traced only while it spends a noticeable share of its CPU time in the kernel, and only if `hazards`
-//! finds no way in which it could tell.
+//! finds nothing in it that tracing could disturb.
 
 use super::hazards::{Hazard, Inspector};
 use super::proc_files::MemoryLayout;
@@ -57,8 +57,9 @@ struct Watched {
     hazard: Option<Hazard>,
     first_seen: Instant,
     next_inspection: Instant,
-    /// The size of its address space now, and at the latest inspection. A change brings the next one forward.
-    sizes: (u64, u64),
+    /// The size of its address space. A change means new mappings, and brings the next inspection forward.
+    vsize: u64,
+    vsize_at_inspection: u64,
     inspection_throttle: Throttle,
 }
 
@@ -108,8 +109,7 @@ impl Watcher {
             }
         }
         self.throttle.record(started, started.elapsed(), WATCH_TIME_DIVISOR);
-        self.next_update =
-            self.throttle.paused_until().max(Some(started + WATCH_INTERVAL)).unwrap_or(started);
+        self.next_update = self.throttle.paused_until().unwrap_or(started).max(started + WATCH_INTERVAL);
 
         let mut choice = Choice::default();
         if !self.processes.values().any(|process| self.has_much_system_time(process)) {
@@ -124,12 +124,7 @@ impl Watcher {
             let culprit = debugger.unwrap_or(process);
             match culprit.hazard {
                 None => drop(chosen.insert(*pid, process.layout)),
-                Some(hazard) => choice.notes.extend(hazard.explanation().map(|explanation| {
-                    format!(
-                        "The system time of {} was not sampled, because {} {explanation}.",
-                        process.name, culprit.name
-                    )
-                })),
+                Some(hazard) => choice.notes.extend(hazard.warning(&process.name, &culprit.name)),
             }
         }
         choice.threads = living.iter().filter_map(|task| Some((*task, *chosen.get(&task.pid)?))).collect();
@@ -153,11 +148,12 @@ impl Watcher {
             hazard: None,
             first_seen: now,
             next_inspection: now,
-            sizes: (0, 0),
+            vsize: 0,
+            vsize_at_inspection: 0,
             inspection_throttle: Throttle::default(),
         });
         watched.cpu_time = cpu_time;
-        watched.sizes.0 = stat.vsize;
+        watched.vsize = stat.vsize;
         let window = match &mut watched.own_window {
             Some(window) => window,
             None => self.programs.entry(watched.name.clone()).or_default(),
@@ -175,10 +171,10 @@ impl Watcher {
         for (pid, process) in &mut self.processes {
             let now = Instant::now();
             let has_changed =
-                process.sizes.0 != process.sizes.1 && !process.inspection_throttle.is_paused(now);
+                process.vsize != process.vsize_at_inspection && !process.inspection_throttle.is_paused(now);
             if has_changed || now >= process.next_inspection {
                 process.hazard = self.inspector.inspect(readable[pid]);
-                process.sizes.1 = process.sizes.0;
+                process.vsize_at_inspection = process.vsize;
                 process.inspection_throttle.record(now, now.elapsed(), WATCH_TIME_DIVISOR);
                 process.next_inspection = now + (now - process.first_seen).min(MAX_INSPECTION_INTERVAL);
             }

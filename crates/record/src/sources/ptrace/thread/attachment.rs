@@ -18,8 +18,6 @@ use std::time::{Duration, Instant};
 const PAUSE_AFTER_CHILD: Duration = Duration::from_millis(250);
 /// A warning is given once a thread has lost this many samples because of its children.
 const MIN_SAMPLES_FOR_WARNING: u32 = 25;
-const SIGCHLD_EXPLANATION: &str =
-    "has both threads and child processes, so tracing it could interrupt a system call when a child exits";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Attachment {
@@ -29,6 +27,7 @@ pub enum Attachment {
     Detached(MemoryLayout),
     /// The thread is traced until its sample has been taken, and a call that the stop interrupted has ended.
     Temporary(MemoryLayout),
+    /// The thread has a seccomp filter of its own, or `PTRACE_SEIZE` has failed, so it is not tried again.
     Refused,
 }
 
@@ -44,11 +43,11 @@ impl Thread {
             // The process has called `exec`, and the watcher has yet to look at the new program.
         } else if hazards::has_own_seccomp_filter(&mut self.files) {
             self.attachment = Attachment::Refused;
-            self.explain_omission(Hazard::SeccompFilter.explanation().unwrap_or_default(), sink);
+            self.warn_of(Hazard::SeccompFilter, sink);
         } else if self.could_misdirect_sigchld(stat) {
             self.samples_left_for_children += 1;
             if self.samples_left_for_children == MIN_SAMPLES_FOR_WARNING {
-                self.explain_omission(SIGCHLD_EXPLANATION, sink);
+                self.warn_of(Hazard::MisdirectedSigchld, sink);
             }
         } else {
             self.seize(layout, sink);
@@ -57,10 +56,9 @@ impl Thread {
         self.is_traced()
     }
 
-    fn explain_omission(&self, explanation: &str, sink: &SampleSink) {
+    fn warn_of(&self, hazard: Hazard, sink: &SampleSink) {
         let name = &self.accounting.name;
-        let note = format!("The system time of {name} was not sampled, because {name} {explanation}.");
-        sink.unwinder.take(vec![Event::Note(note)]);
+        sink.unwinder.take(Vec::from_iter(hazard.warning(name, name).map(Event::Note)));
     }
 
     fn seize(&mut self, layout: MemoryLayout, sink: &SampleSink) {

@@ -15,11 +15,13 @@ impl Thread {
         if !regs.has_resume_flag() {
             return false;
         }
-        // A hypervisor's own page faults set the flag too, but the kernel does not count those.
-        if self.files.stat().is_none_or(|stat| stat.faults == self.faults[0]) {
+        // A page fault sets the resume flag. So does an EPT violation in a virtual machine, but the guest's kernel does not
+        // count that as a fault.
+        if self.files.stat().is_none_or(|stat| stat.faults == self.faults_at_previous_tick) {
             return false;
         }
-        // So does any interrupt of a repeated string instruction, as in `memcpy`. One that faults is at a new page.
+        // An interrupt in the middle of a `rep movs` or `rep stos` sets the flag too. If such an instruction has faulted
+        // instead, one of its operands is at the start of a page.
         let code = memory.read_words(self.task, regs.instruction_pointer());
         !code.is_some_and(|[word]| starts_with_string_instruction(&word.to_le_bytes()))
             || regs.has_string_operand_at_page_start()

@@ -48,8 +48,9 @@ pub struct Thread {
     waits: WaitHistory,
     stops: StopHistory,
     unwind_throttle: Throttle,
-    /// Its page faults at the last two ticks that found it to have run.
-    faults: [u64; 2],
+    /// Its count of page faults at the latest tick that found it to have run, and at the one before.
+    faults_at_tick: u64,
+    faults_at_previous_tick: u64,
     /// Its voluntary context switches at the latest tick that found it runnable.
     voluntary_switches: u64,
 }
@@ -152,7 +153,8 @@ impl Thread {
             },
             stops: StopHistory::default(),
             unwind_throttle: Throttle::default(),
-            faults: [0; 2],
+            faults_at_tick: 0,
+            faults_at_previous_tick: 0,
             voluntary_switches: 0,
         }
     }

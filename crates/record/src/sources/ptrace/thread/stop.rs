@@ -125,7 +125,7 @@ impl Thread {
             sink.preemptors.note_stop_in_kernel();
         }
         let is_cpu_due = is_working_here && self.accounting.is_cpu_due(cpu_time, sink);
-        // `Event::TracedForSystemTime` explains why an unfinished instruction is not left to perf events.
+        // `Event::TracedForSystemTime` explains why a stop with the resume flag set is not left to perf events.
         let is_left_to_perf =
             sink.coverage == Coverage::SystemTime && !is_in_kernel && !regs.has_resume_flag();
         if is_cpu_due && is_left_to_perf {
@@ -180,8 +180,8 @@ impl Thread {
         sink: &mut SampleSink,
     ) -> Option<u64> {
         if sink.is_unbiased(placement) {
-            sink.fair_samples += 1;
-            sink.latest_fair_sample = Some(Instant::now());
+            sink.unbiased_samples += 1;
+            sink.latest_unbiased_sample = Some(Instant::now());
             return Some(schedstat.cpu_time);
         }
         if !self.accounting.is_overdue(placement, schedstat.cpu_time, sink) {

@@ -16,8 +16,8 @@ use syscalls::Sysno;
 const MISSES_FOR_EXTRA_TICKS: u64 = 4;
 /// A thread blocks often if it has done so this many times between two ticks, apart from one stop.
 const MIN_FREQUENT_WAITS: u64 = 3;
-/// Even among many threads, each has all its files read in one period out of this many.
-const PERIODS_PER_FULL_LOOK: u64 = 16;
+/// Even among many threads, each has all its files in `/proc` read in one period out of this many.
+const PERIODS_PER_FULL_POLL: u64 = 16;
 /// The ways in which unwinding fails when it needs a register that `/proc` does not give, usually the frame pointer.
 const MISSING_REGISTER_ENDS: [StackEnd; 4] = [
     StackEnd::Broken(UnwindError::UnusableRule),
@@ -55,7 +55,7 @@ impl Thread {
             self.accounting.end_wait(sink, schedstat, 1);
         }
         self.accounting.name.clone_from(&stat.name);
-        self.faults = [self.faults[1], stat.faults];
+        self.faults_at_previous_tick = std::mem::replace(&mut self.faults_at_tick, stat.faults);
         self.last_active = Instant::now();
         match stat.state {
             RunState::Runnable => self.poll_runnable(&stat, schedstat, sink),
@@ -128,14 +128,15 @@ impl Thread {
         sink.preemptors.note_use_of(cpu);
     }
 
-    /// Whether the thread cannot be sampled at this tick, as far as one quick look tells. Among many runnable threads, the
-    /// tracer gets only a small share of a CPU, and reading all their files would use that up.
+    /// Whether the thread cannot be sampled at this tick, as far as its `sched` file alone tells.
+    /// Among many runnable threads, the tracer gets only a small share of a CPU, and reading all their files in `/proc`
+    /// would use that up.
     fn is_ruled_out(&mut self, schedstat: SchedStat, sink: &SampleSink) -> bool {
-        let needs_full_look = sink.clocks.wall.is_some()
+        let needs_full_poll = sink.clocks.wall.is_some()
             || !sink.preemptors.are_needed()
-            || (sink.preemptors.tick.period + u64::from(self.task.tid)).is_multiple_of(PERIODS_PER_FULL_LOOK)
+            || (sink.preemptors.tick.period + u64::from(self.task.tid)).is_multiple_of(PERIODS_PER_FULL_POLL)
             || self.accounting.is_overdue(Placement::OnCpu, schedstat.cpu_time, sink);
-        if needs_full_look {
+        if needs_full_poll {
             return false;
         }
         let left = if sink.wakeups.is_empty() { None } else { self.files.last_update() };

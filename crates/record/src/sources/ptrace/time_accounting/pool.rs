@@ -1,7 +1,7 @@
 //! The time of threads that end without a sample.
 //!
-//! A tick finds a thread in proportion to its CPU time, so the first samples of other threads with the same name are a
-//! fair sample of what such threads do. Those samples get the time.
+//! A tick finds a thread in proportion to its CPU time, so the first samples of other threads with the same name are an
+//! unbiased sample of what such threads do. Those samples get the time.
 
 use super::{CpuStack, TimeAccounting};
 use crate::events::Task;

@@ -1,7 +1,7 @@
 //! Charging a thread's wall-clock time as running, runnable or blocked.
 //!
 //! Each tick goes to the state in which it finds the thread. The tracer needs a CPU too, so what it sees on a busy
-//! machine is not a fair sample, and the kernel's counts of running and runnable time correct it.
+//! machine is biased, and the kernel's counts of running and runnable time correct it.
 
 use super::TimeAccounting;
 use crate::events::Leaf;

@@ -126,8 +126,9 @@ impl Tracer {
                 tick = self.sink.preemptors.next_tick();
             }
             // The watcher must not keep a thread waiting that has just been asked to stop.
-            let is_stop_expected =
-                has_ticked && all_threads(&mut self.groups).any(|thread| thread.is_stop_requested());
+            let is_stop_expected = has_ticked
+                && self.watcher.is_some()
+                && all_threads(&mut self.groups).any(|thread| thread.is_stop_requested());
             let next_update = if is_stop_expected { None } else { self.update_choice() };
             let needs_tick = next_update.is_none() || !self.groups.is_empty();
             let deadlines = [needs_tick.then_some(tick.time), next_update, self.interrupt_expired_calls()];
