@@ -5,7 +5,7 @@ use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, Text};
-use callsite_analysis::reports::info::{Event, Info, Module, Stacks, Thread};
+use callsite_analysis::reports::info::{Event, Info, Module, Recovered, Stacks, Thread};
 use callsite_analysis::{EventTotal, Report};
 use callsite_profile::Unit;
 use callsite_profile::text::units;
@@ -103,8 +103,15 @@ fn properties(report: &Report<Info>) -> Vec<(&'static str, String)> {
         properties.push(("lost", units::count(info.lost, "sample")));
     }
     properties.push(("stacks", describe_stacks(info, report.selected.samples)));
-    for (reason, samples) in &info.stacks.reasons {
-        properties.push(("", format!("{}: {reason}", units::grouped(*samples))));
+    let Recovered { instructions, frame_pointers, joined } = info.stacks.recovered;
+    let recoveries = [
+        ("completed by reading the instructions", instructions),
+        ("completed by following frame pointers", frame_pointers),
+        ("completed by joining another stack with the same frame", joined),
+    ];
+    let reasons = info.stacks.reasons.iter().map(|(reason, samples)| (*reason, *samples));
+    for (reason, samples) in recoveries.into_iter().filter(|(_, samples)| *samples > 0).chain(reasons) {
+        properties.push(("", format!("{}: {reason}", units::grouped(samples))));
     }
     properties
 }

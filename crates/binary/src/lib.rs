@@ -5,6 +5,7 @@
 //! | `arch` | Everything that depends on a processor architecture |
 //! | `elf` | The ELF file itself: segments, sections, symbol tables, relocations and the PLT |
 //! | `unwind_tables` | Call frame information |
+//! | `derived_rules` | Unwind rules from the instructions, for code without that information |
 //! | `debug_info` | DWARF, Go's `pclntab`, perf maps and `/proc/kallsyms` |
 //! | `debug_files` | Finding separate debug files, locally and with debuginfod |
 //! | `module` | [`Binary`], which combines all of these for one executable or library |
@@ -17,6 +18,7 @@
 pub mod arch;
 pub mod debug_files;
 mod debug_info;
+mod derived_rules;
 pub mod disassembly;
 mod elf;
 mod module;
@@ -30,6 +32,7 @@ pub use debug_files::debuginfod::Debuginfod;
 pub use debug_files::root::Root;
 pub use debug_files::search_paths::{Lookup, SearchContext};
 pub use debug_info::symbol_list::SymbolList;
+pub use derived_rules::{MachineCode, derive_rule};
 pub use elf::mmap::MappedFile;
 pub use elf::{Elf, stamp};
 pub use module::calls::CallSearch;

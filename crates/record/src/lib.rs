@@ -12,6 +12,7 @@ mod process;
 mod processor;
 pub mod session;
 mod sources;
+mod throttle;
 mod unwind;
 
 pub use process::inherited::{restore_signals_in, set_own_dispositions};

@@ -5,7 +5,7 @@ use crate::diagnostics::modules;
 use crate::queries::amounts::{Amount, EventTotal};
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
-use callsite_profile::{Label, ModuleId, StackEnd};
+use callsite_profile::{Label, ModuleId, Recovery, StackEnd};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -56,6 +56,16 @@ pub struct Stacks {
     pub broken: u64,
     /// The number of samples for each reason for an incomplete stack.
     pub reasons: BTreeMap<&'static str, u64>,
+    pub recovered: Recovered,
+}
+
+/// How many of the complete stacks needed more than the unwind tables and the copy of the stack, by the way in which they
+/// were recovered.
+#[derive(Debug, Default, Serialize)]
+pub struct Recovered {
+    pub instructions: u64,
+    pub frame_pointers: u64,
+    pub joined: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -86,14 +96,20 @@ pub struct Module {
 pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
     let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let metadata = &recording.metadata;
-    let mut stacks = Stacks::default();
+    let (mut stacks, recoveries) = (Stacks::default(), recording.stack_recoveries());
     let mut module_costs = Tally::<ModuleId>::default();
     for weighted in &selection.stacks {
         let samples = weighted.amount.samples;
         match weighted.end {
-            StackEnd::Complete => stacks.complete += samples,
+            StackEnd::Complete | StackEnd::Recovered(_) => stacks.complete += samples,
             StackEnd::Truncated(_) => stacks.truncated += samples,
             StackEnd::Broken(_) => stacks.broken += samples,
+        }
+        match recoveries[weighted.stack] {
+            Some(Recovery::Instructions) => stacks.recovered.instructions += samples,
+            Some(Recovery::FramePointers) => stacks.recovered.frame_pointers += samples,
+            Some(Recovery::Joined) => stacks.recovered.joined += samples,
+            None => {}
         }
         if let Some(reason) = weighted.end.reason() {
             *stacks.reasons.entry(reason).or_default() += samples;

@@ -1,12 +1,16 @@
 //! The registers of the machine that records. Samples come from the running kernel, so these follow the target that
 //! callsite was built for.
 
-use super::Register;
 #[cfg(target_arch = "x86_64")]
 use super::x86_64::registers as native;
+use super::{Arch, Register};
 
-use native::{CALLEE_SAVED, PERF_FLAGS_REGISTER, REGISTER_COUNT, RESUME_FLAG, perf_register};
 pub use native::{FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, STACK_POINTER};
+use native::{PERF_FLAGS_REGISTER, REGISTER_COUNT, RESUME_FLAG, perf_register};
+
+/// The architecture of the code that a recorded process runs.
+#[cfg(target_arch = "x86_64")]
+pub const HOST: &dyn Arch = &super::x86_64::X86_64;
 
 /// The values of one frame's registers, where they are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -50,19 +54,4 @@ impl Registers {
             self.set(register, Some(value));
         }
     }
-
-    /// Returns a copy in which only the callee-saved registers are known.
-    pub fn preserved_across_calls(&self) -> Self {
-        Self { values: self.values, known: self.known & CALLEE_SAVED, has_resume_flag: false }
-    }
-}
-
-#[test]
-fn a_call_forgets_scratch_registers() {
-    let mut registers = Registers::default();
-    registers.set(0, Some(1));
-    registers.set(FRAME_POINTER, Some(2));
-    registers.set(40, Some(3));
-    let caller = registers.preserved_across_calls();
-    assert_eq!((caller.get(0), caller.get(FRAME_POINTER), caller.get(40)), (None, Some(2), None));
 }

@@ -77,6 +77,21 @@ impl Instruction {
         }
     }
 
+    pub fn is_return(&self) -> bool {
+        match &self.decoded {
+            Decoded::Invalid => false,
+            Decoded::X86_64(decoded) => x86_64::instruction::is_return(decoded),
+        }
+    }
+
+    /// The fixed address that it puts in a register, which may be that of a function.
+    pub fn address_taken(&self) -> Option<u64> {
+        match &self.decoded {
+            Decoded::Invalid => None,
+            Decoded::X86_64(decoded) => x86_64::instruction::address_taken(decoded),
+        }
+    }
+
     /// The address that it calls or jumps to directly.
     pub fn destination(&self) -> Option<u64> {
         match &self.decoded {

@@ -13,10 +13,11 @@ pub mod x86_64;
 
 pub use fingerprint::Fingerprint;
 #[cfg(target_arch = "x86_64")]
-pub use host::{FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, Registers, STACK_POINTER};
+pub use host::{FRAME_POINTER, HOST, INSTRUCTION_POINTER, PERF_REGISTER_MASK, Registers, STACK_POINTER};
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse};
 pub use wait::{system_call_of, wait_name};
 
+use crate::derived_rules::machine::{Machine, Value};
 use crate::unwind_tables::rule::{Cfa, Rule, Step};
 use callsite_profile::Architecture;
 use std::collections::BTreeMap;
@@ -106,7 +107,21 @@ pub trait Arch: Sync {
     /// Whether the first instruction of `code` copies the stack pointer to the frame pointer.
     fn sets_frame_pointer(&self, code: &[u8]) -> bool;
 
+    /// Whether `code` ends in the `clone` system call, or a few instructions after it. A new thread begins there.
+    fn ends_after_clone(&self, code: &[u8]) -> bool;
+
+    /// Applies the effect of `instruction` on the general registers and the stack to a symbolic execution.
+    fn execute(&self, instruction: &Instruction, machine: &mut Machine);
+
+    /// The address that a return instruction would go to.
+    fn return_address(&self, machine: &Machine) -> Value;
+
+    /// The registers that a function must preserve for its caller.
+    fn callee_saved(&self) -> &'static [Register];
+
     fn stack_pointer(&self) -> Register;
+
+    fn frame_pointer(&self) -> Register;
 
     /// The register under which an unwind rule gives the caller's instruction pointer.
     fn instruction_pointer(&self) -> Register;
@@ -116,6 +131,9 @@ pub trait Arch: Sync {
 
     /// The unwind rule of a signal trampoline. The kernel fixes this layout, and only glibc describes it with CFI.
     fn signal_return_rule(&self) -> Rule;
+
+    /// The unwind rule of a function that has set up the frame pointer, as far as that is the same for all of them.
+    fn frame_pointer_step(&self) -> Step;
 
     /// The unwind rule of a Go function at an instruction where its `pcsp` table has the value `frame_size`.
     fn go_rule(&self, frame_size: i64) -> Rule;

@@ -324,6 +324,11 @@ impl Elf {
         self.bytes_in(&(address.saturating_sub(length as u64)..address))
     }
 
+    /// Whether the bytes before `address` could be a call instruction.
+    pub fn follows_call(&self, ElfAddress(address): ElfAddress) -> bool {
+        self.arch.ends_in_call(self.call_bytes_before(address))
+    }
+
     /// Decodes the code at the addresses `range`.
     pub(crate) fn instructions_in(&self, range: &Range<u64>) -> impl Iterator<Item = Instruction> + use<'_> {
         self.arch.instructions(self.bytes_in(range), range.start)

@@ -1,5 +1,6 @@
-//! Which calls can lead to which functions, as far as the instructions show. Unwinding needs this for precise
-//! samples, whose stack is copied a few instructions after their address.
+//! Which calls can lead to which functions, as far as the instructions show. Unwinding needs this to check a
+//! caller that no unwind table vouches for, and for precise samples, whose stack is copied a few instructions after their
+//! address.
 
 use super::Binary;
 use crate::arch::{Flow, Instruction};
@@ -9,6 +10,9 @@ use std::ops::Range;
 
 /// How many tail calls in a row are followed. Beyond that, a function is assumed to be able to lead anywhere.
 const MAX_TAIL_CALLS: usize = 3;
+
+/// A retpoline thunk has at most this many bytes.
+const MAX_RETPOLINE_SIZE: u64 = 32;
 
 /// Roughly how many bytes of code a thread runs through during a skid.
 const MAX_SKID_BYTES: u64 = 48;
@@ -42,15 +46,25 @@ impl Binary {
     pub fn call_may_lead_to(&self, ElfAddress(call): ElfAddress, callee: Option<&Range<u64>>) -> bool {
         let end = call.saturating_add(1);
         let destination = self.elf.arch().direct_call_destination(self.elf.call_bytes_before(end), end);
-        destination.is_none_or(|destination| self.may_lead_to(destination, callee, MAX_TAIL_CALLS))
+        // Go fakes the return address of a goroutine's first function.
+        destination.is_none_or(|destination| self.function_may_lead_to(ElfAddress(destination), callee))
+            || self.elf.is_go() && self.is_thread_start(call)
     }
 
-    /// Whether the code at `start` is `callee`, or can reach it by tail calls.
+    /// Whether the function that is entered at `start` is `callee`, or can reach it by tail calls.
+    pub fn function_may_lead_to(&self, ElfAddress(start): ElfAddress, callee: Option<&Range<u64>>) -> bool {
+        self.may_lead_to(start, callee, MAX_TAIL_CALLS)
+    }
+
     fn may_lead_to(&self, start: u64, callee: Option<&Range<u64>>, tail_calls_left: usize) -> bool {
-        let Some(function) = self.function_around(ElfAddress(start)) else { return true };
+        let Some(function) = self.estimated_function(ElfAddress(start)) else { return true };
+        let may_go_on = |to| tail_calls_left == 0 || self.may_lead_to(to, callee, tail_calls_left - 1);
         let may_jump_there = |instruction: Instruction| match instruction.flow() {
-            Flow::Jump(to) | Flow::Branch(to) if !function.contains(&to) => {
-                tail_calls_left == 0 || self.may_lead_to(to, callee, tail_calls_left - 1)
+            Flow::Jump(to) | Flow::Branch(to) if !function.contains(&to) => may_go_on(to),
+            // A retpoline makes its indirect jump with a call into its own body.
+            Flow::Call => {
+                instruction.destination().is_some_and(|to| to != function.start && function.contains(&to))
+                    && function.end - function.start <= MAX_RETPOLINE_SIZE
             }
             Flow::IndirectJump => true,
             Flow::Exit => instruction.slot().is_some(),
@@ -58,6 +72,7 @@ impl Binary {
         };
         callee.is_some_and(|callee| callee.contains(&start))
             || self.elf.instructions_in(&function).any(may_jump_there)
+            || self.falls_through(&function) && may_go_on(self.after_padding(function.end))
     }
 
     /// The calls in the function that contains `address`, sorted by address.

@@ -9,12 +9,14 @@ pub(crate) mod inventory;
 mod references;
 #[cfg(test)]
 mod tests;
+mod untabled_code;
 mod unwind_rules;
 
 use crate::debug_files::search::{self, DebugFileSearch};
 use crate::debug_files::search_paths::SearchContext;
 use crate::debug_info::dwarf::{DebugInfo, SplitFiles};
 use crate::debug_info::gopclntab::{GoFunction, GoTable};
+use crate::debug_info::ranges::RangeIndex;
 use crate::debug_info::symbol_list::SymbolList;
 use crate::elf::Elf;
 use crate::elf::relocations::{self, Relocations};
@@ -38,6 +40,8 @@ pub struct Binary {
     debug_file: OnceLock<DebugFileSearch>,
     eh_frame: OnceLock<Option<UnwindTable>>,
     debug_frame: OnceLock<Option<UnwindTable>>,
+    /// The functions that no unwind table covers, as far as their code shows them.
+    untabled_functions: OnceLock<RangeIndex<()>>,
     go_table: OnceLock<Option<GoTable>>,
     symbols: OnceLock<ElfSymbolTable>,
     relocations: OnceLock<Relocations>,
@@ -53,6 +57,7 @@ impl Binary {
             debug_file: OnceLock::new(),
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
+            untabled_functions: OnceLock::new(),
             go_table: OnceLock::new(),
             symbols: OnceLock::new(),
             relocations: OnceLock::new(),

@@ -1,25 +1,21 @@
 //! Choosing the unwind rule for an address of a binary, and recognising the frames that start a thread.
 
 use super::Binary;
+use crate::derived_rules::derive_rule;
 use crate::elf::plt;
-use crate::unwind_tables::rule::{Rule, Step};
+use crate::unwind_tables::rule::Rule;
 use callsite_profile::address::ElfAddress;
 use callsite_profile::{StackEnd, UnwindError};
 
 /// Functions that are the outermost frame of a thread, and have no unwind rule that says so.
-const THREAD_STARTS: [&str; 7] = [
-    "_start",
-    "_dl_start_user",
-    "__clone",
-    "runtime.goexit",
-    "runtime.mstart",
-    "runtime.rt0_go",
-    "runtime.clone",
-];
+const THREAD_STARTS: [&str; 6] =
+    ["_start", "_dl_start_user", "runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.clone"];
 /// A chain of frame pointers ends at these functions, because the C library's start-up code keeps no frame pointer.
 const NEAR_THREAD_STARTS: [&str; 4] = ["main", "start_thread", "__libc_start_main", "__libc_start_call_main"];
 /// The code at an entry point that has no unwind table and no symbol is taken to have at most this many bytes.
 const MAX_ENTRY_STUB_SIZE: u64 = 64;
+/// A C library's `clone` makes its system call within this many bytes of loading its number.
+const MAX_CLONE_SIZE: u64 = 64;
 
 impl Binary {
     /// The rule for unwinding a frame that is about to execute the instruction at `address`.
@@ -41,6 +37,25 @@ impl Binary {
         }
     }
 
+    /// The rule that the instructions give for a frame at `address`, which is the last byte of a call if `is_in_call`.
+    pub fn derived_rule_at(&self, ElfAddress(address): ElfAddress, is_in_call: bool) -> Option<Rule> {
+        derive_rule(self.elf.arch(), self, address, is_in_call)
+    }
+
+    /// Whether `address` is just after the `clone` system call. A thread that has no caller there has only just started.
+    pub fn is_after_clone(&self, ElfAddress(address): ElfAddress) -> bool {
+        self.elf
+            .arch()
+            .ends_after_clone(self.elf.bytes_in(&(address.saturating_sub(MAX_CLONE_SIZE)..address)))
+    }
+
+    /// Whether `address` is a call that the C library's start-up code could make to `main` or to a thread's function.
+    pub fn could_start_thread(&self, ElfAddress(address): ElfAddress) -> bool {
+        let end = address.saturating_add(1);
+        self.elf.arch().direct_call_destination(self.elf.call_bytes_before(end), end).is_none()
+            && (self.elf.exports("__libc_start_main") || self.is_near_thread_start(ElfAddress(address)))
+    }
+
     /// For the return address `address`, gives the address that stands for the frame and the rule for unwinding it.
     /// An address that nothing could return to ends the stack, because continuing would invent a caller.
     pub fn frame_returning_to(
@@ -53,31 +68,23 @@ impl Binary {
         let (arch, code) = (self.elf.arch(), self.elf.bytes_from(address));
         if arch.is_signal_trampoline(code) {
             Ok((ElfAddress(address), arch.signal_return_rule()))
-        } else if arch.is_coroutine_start(code) && !self.follows_call(address) {
+        } else if arch.is_coroutine_start(code) && !self.elf.follows_call(ElfAddress(address)) {
             Ok((ElfAddress(address), Rule::End(StackEnd::Complete)))
         } else if self.elf.is_go() && self.is_thread_start(call) {
             Ok((ElfAddress(call), Rule::End(StackEnd::Complete)))
         } else {
             match self.rule_at(ElfAddress(call)) {
-                rule if self.follows_call(address) || rule.is_signal_frame() => Ok((ElfAddress(call), rule)),
+                rule if self.elf.follows_call(ElfAddress(address)) || rule.is_signal_frame() => {
+                    Ok((ElfAddress(call), rule))
+                }
                 _ => Err(StackEnd::Broken(UnwindError::FalseReturnAddress)),
             }
         }
     }
 
-    /// Whether a frame of this binary with the rule `step` has not set up the frame pointer. A chain of frame pointers
-    /// then leads from it to its caller's caller.
-    pub fn is_frameless(&self, step: &Step) -> bool {
-        self.elf.arch().is_frameless(step, self.elf.is_go())
-    }
-
     /// Whether a chain of frame pointers that has reached `address` is as complete as such a chain can be.
     pub fn is_near_thread_start(&self, ElfAddress(address): ElfAddress) -> bool {
         self.symbol_around(address).is_some_and(|(symbol, _)| NEAR_THREAD_STARTS.contains(&symbol.name()))
-    }
-
-    fn follows_call(&self, address: u64) -> bool {
-        self.elf.arch().ends_in_call(self.elf.call_bytes_before(address))
     }
 
     /// The dynamic linker's entry point has no unwind rule, and in a stripped file it has no name either.
@@ -88,7 +95,7 @@ impl Binary {
         self.elf.can_be_started() && end.is_some_and(|end| (entry..end).contains(&address))
     }
 
-    fn is_thread_start(&self, address: u64) -> bool {
+    pub(super) fn is_thread_start(&self, address: u64) -> bool {
         self.symbol_around(address)
             .is_some_and(|(symbol, _)| THREAD_STARTS.contains(&symbol.name().trim_end_matches(".abi0")))
     }

@@ -2,7 +2,7 @@
 
 use super::{
     Caller, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, ModuleKind, Profile, Recording,
-    SourceLine, Stack, StackEnd, StackId, SymbolId, SymbolTables, Synthetic, Table,
+    Recovery, SourceLine, StackEnd, StackId, SymbolId, SymbolTables, Synthetic, Table,
 };
 use std::iter::successors;
 
@@ -85,9 +85,11 @@ impl SymbolTables {
 }
 
 impl Recording {
-    fn nodes(&self, stack: StackId) -> impl Iterator<Item = &Stack> {
-        successors(Some(&self.stacks[stack]), |node| match node.caller {
-            Caller::Stack(caller) => Some(&self.stacks[caller]),
+    /// `stack` itself, followed by the stack that ends in each of its callers.
+    #[inline]
+    pub fn stacks_from(&self, stack: StackId) -> impl Iterator<Item = StackId> {
+        successors(Some(stack), |stack| match self.stacks[*stack].caller {
+            Caller::Stack(caller) => Some(caller),
             Caller::None(_) => None,
         })
     }
@@ -95,7 +97,7 @@ impl Recording {
     /// The location of the sampled instruction, followed by that of each call above it.
     #[inline]
     pub fn locations_of(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
-        self.nodes(stack).map(|node| node.location)
+        self.stacks_from(stack).map(|stack| self.stacks[stack].location)
     }
 
     /// Whether the stack is that of a thread that was waiting, not running.
@@ -119,13 +121,23 @@ impl Recording {
         }
     }
 
-    /// How each stack ends, found in one pass over the tree.
+    /// How each stack ends. A recovered stack counts as `Complete`.
     pub fn stack_ends(&self) -> Table<StackId, StackEnd> {
+        self.by_end(|end| if end.is_complete() { StackEnd::Complete } else { end })
+    }
+
+    /// How each stack was recovered, if it was.
+    pub fn stack_recoveries(&self) -> Table<StackId, Option<Recovery>> {
+        self.by_end(|end| if let StackEnd::Recovered(recovery) = end { Some(recovery) } else { None })
+    }
+
+    /// Applies `describe` to the end of every stack, in one pass over the tree.
+    fn by_end<T: Copy>(&self, describe: impl Fn(StackEnd) -> T) -> Table<StackId, T> {
         let mut ends = Table::with_capacity(self.stacks.len());
         for stack in &self.stacks {
             ends.push(match stack.caller {
                 Caller::Stack(caller) => ends[caller],
-                Caller::None(end) => end,
+                Caller::None(end) => describe(end),
             });
         }
         ends

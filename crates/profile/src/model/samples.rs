@@ -91,6 +91,13 @@ impl Samples {
         self.last_time = sample.time;
     }
 
+    /// Gives the sample at `index` the stack `new`, if there is such a sample and it has the stack `old`.
+    pub fn replace_stack(&mut self, index: usize, old: StackId, new: StackId) {
+        if let Some(stack) = self.stack.get_mut(index).filter(|stack| **stack == old) {
+            *stack = new;
+        }
+    }
+
     /// Adds samples a column at a time, which is much faster than pushing each of them.
     pub(crate) fn append(&mut self, mut more: Self) {
         let Some(first_time) = more.times().next() else { return };

@@ -25,7 +25,7 @@ pub enum Caller {
     None(StackEnd),
 }
 
-/// Why a stack has no further caller. The file stores the variants of this enum and of the two below by position, so
+/// Why a stack has no further caller. The file stores the variants of this enum and of those below by position, so
 /// add new ones at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum StackEnd {
@@ -35,6 +35,19 @@ pub enum StackEnd {
     Truncated(Truncation),
     /// Unwinding failed.
     Broken(UnwindError),
+    /// The stack reaches the thread's start, but the unwind tables and the copy of the stack were not enough for that.
+    /// `Recording::stack_ends` gives such a stack as `Complete`.
+    Recovered(Recovery),
+}
+
+/// How a stack's callers were recovered. A stack that needed several ways has the last of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Recovery {
+    /// A frame was unwound by what its function's instructions do.
+    Instructions,
+    FramePointers,
+    /// The outer frames are those of another stack, which had the same frame at the same stack address.
+    Joined,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -44,6 +57,7 @@ pub enum Truncation {
     OtherStack,
     NotRecorded,
     ChainEnded,
+    LargeFrame,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -58,11 +72,16 @@ pub enum UnwindError {
 }
 
 impl StackEnd {
+    pub fn is_complete(self) -> bool {
+        matches!(self, Self::Complete | Self::Recovered(_))
+    }
+
     /// Why the stack is incomplete, in words, or `None` if it is complete.
     pub fn reason(self) -> Option<&'static str> {
         Some(match self {
-            Self::Complete => return None,
+            Self::Complete | Self::Recovered(_) => return None,
             Self::Truncated(Truncation::CopyLimit) => "the stack is deeper than the copy",
+            Self::Truncated(Truncation::LargeFrame) => "a large frame does not fit in the copy",
             Self::Truncated(Truncation::UntouchedPage) => "the copy ended at an untouched page",
             Self::Truncated(Truncation::OtherStack) => "the callers are on another stack",
             Self::Truncated(Truncation::NotRecorded) => "the callers were not recorded",
@@ -81,7 +100,8 @@ impl StackEnd {
     pub fn labelled(name: &str) -> Option<Self> {
         use {Truncation::*, UnwindError::*};
         name.strip_prefix('[')?;
-        let truncated = [CopyLimit, UntouchedPage, OtherStack, NotRecorded, ChainEnded].map(Self::Truncated);
+        let truncated =
+            [CopyLimit, UntouchedPage, OtherStack, NotRecorded, ChainEnded, LargeFrame].map(Self::Truncated);
         let broken =
             [NoUnwindTable, NoBinary, UnmappedCode, FalseReturnAddress, UnusableRule, NoRegisters, Skid]
                 .map(Self::Broken);

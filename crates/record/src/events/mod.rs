@@ -9,7 +9,7 @@ use callsite_binary::arch::Registers;
 use callsite_profile::Wait;
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{EventId, Losses, StackEnd, StackId, Usage};
-use std::{ops::Range, path::PathBuf};
+use std::{ops::Range, path::PathBuf, time::Instant};
 
 /// A thread, with the process that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,6 +52,8 @@ pub enum Event {
     },
     /// A warning about the recording, which is saved in the profile and shown with its reports.
     Note(String),
+    /// The times of the samples that follow count from this moment, and their processes are running.
+    RunStarted(Instant),
     /// The total losses of this run so far.
     Losses(Losses),
     /// The time that the run has taken so far.

@@ -4,7 +4,7 @@
 //! buffers, so samples are lost and counted instead of filling the memory.
 
 use super::{Event, Unwinder};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ const MAX_QUEUED_BYTES: usize = 256 << 20;
 pub struct Sender {
     batches: mpsc::Sender<Vec<Event>>,
     queued_bytes: Arc<AtomicUsize>,
+    are_samples_urgent: Arc<AtomicBool>,
     /// If this is set, it processes the events at once, on the sending thread. The queue then carries only empty batches,
     /// which wake the receiver.
     pub(crate) unwinder: Option<Arc<dyn Unwinder>>,
@@ -22,14 +23,21 @@ pub struct Sender {
 pub struct Receiver {
     batches: mpsc::Receiver<Vec<Event>>,
     queued_bytes: Arc<AtomicUsize>,
+    are_samples_urgent: Arc<AtomicBool>,
 }
 
 pub fn queue() -> (Sender, Receiver) {
     let (sender, receiver) = mpsc::channel();
     let queued_bytes = Arc::new(AtomicUsize::new(0));
+    let are_samples_urgent = Arc::new(AtomicBool::new(false));
     (
-        Sender { batches: sender, queued_bytes: queued_bytes.clone(), unwinder: None },
-        Receiver { batches: receiver, queued_bytes },
+        Sender {
+            batches: sender,
+            queued_bytes: queued_bytes.clone(),
+            are_samples_urgent: are_samples_urgent.clone(),
+            unwinder: None,
+        },
+        Receiver { batches: receiver, queued_bytes, are_samples_urgent },
     )
 }
 
@@ -47,12 +55,23 @@ impl Sender {
         let _ = self.batches.send(batch);
     }
 
+    /// Whether the receiver has asked to get samples without delay.
+    pub fn are_samples_urgent(&self) -> bool {
+        self.are_samples_urgent.load(Relaxed)
+    }
+
     /// Blocks until the queue is below its limit, or the receiver is gone.
     pub fn wait_for_room(&self) {
         // Sending an empty batch checks that the receiver still exists.
         while self.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES && self.batches.send(Vec::new()).is_ok() {
             std::thread::sleep(Duration::from_millis(5));
         }
+    }
+}
+
+impl Receiver {
+    pub fn set_samples_urgent(&self, are_urgent: bool) {
+        self.are_samples_urgent.store(are_urgent, Relaxed);
     }
 }
 

@@ -1,8 +1,10 @@
 //! The cache between unwinding and the binaries. For each distinct address it keeps the location in the recording and
 //! the unwind rule, so that a binary is consulted once for each address and not once for each sample.
 
+use super::code_checks::CodeChecks;
 use super::mappings::Mappings;
 use super::modules::{ImageId, Modules};
+use crate::events::Task;
 use crate::unwind::skid::CallChecks;
 use crate::unwind::{Code, FrameAddress};
 use callsite_binary::{Binary, Rule};
@@ -24,6 +26,7 @@ pub struct FrameCache {
     frames: FxHashMap<FrameKey, Result<(LocationId, Rule), StackEnd>>,
     locations: FxHashMap<Location, LocationId>,
     pub call_checks: CallChecks,
+    pub code_checks: CodeChecks,
 }
 
 /// Everything that unwinding needs in order to look up addresses of one process.
@@ -32,6 +35,8 @@ pub struct ProcessCode<'a> {
     pub cache: &'a mut FrameCache,
     pub modules: &'a mut Modules,
     pub recording: &'a mut Recording,
+    /// A thread of the process, if that is running, so that its memory can be read.
+    pub running: Option<Task>,
 }
 
 impl ProcessCode<'_> {

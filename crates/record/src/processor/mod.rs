@@ -1,33 +1,37 @@
 //! Building a recording from events. The processor follows processes and their mappings, unwinds each sample, and
 //! then drops the sample's copy of the stack.
 
+mod code_checks;
+mod cut_stacks;
 mod deep_stacks;
+mod joins;
 pub(crate) mod locations;
 pub(crate) mod mapped_files;
 mod mappings;
 mod modules;
 mod processes;
+mod sampled;
 mod shared;
+mod stack_table;
 mod stopped;
+mod thread_starts;
 
 pub use shared::{SharedProcessor, SystemTimeUnwinder};
 
-use crate::events::{Backing, Callers, Event, KERNEL_PID, Mapping, Task, UnwoundSample};
-use crate::unwind::call_chain::{follow, follow_after_switch};
-use crate::unwind::skid;
-use crate::unwind::{Code, FrameAddress, FrameSizes, Unwound, unwind};
-use callsite_binary::arch::INSTRUCTION_POINTER;
+use crate::events::{Backing, Event, Mapping, Task, UnwoundSample};
+use crate::unwind::{Frame, FrameSizes};
 use callsite_binary::{Lookup, SymbolSource};
-use callsite_profile::address::{FileOffset, ProcessAddress};
+use callsite_profile::address::FileOffset;
 use callsite_profile::{
-    Caller, CpuMode, EventId, LocationId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Stack,
-    StackEnd, StackId, Thread, ThreadId, Truncation, Usage,
+    CpuMode, EventId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Thread, ThreadId, Usage,
 };
-use locations::{FrameCache, ProcessCode};
+use cut_stacks::CutStacks;
+use locations::FrameCache;
 use mapped_files::Provenance;
 use modules::Modules;
 use processes::Processes;
 use rustc_hash::{FxHashMap, FxHashSet};
+use stack_table::StackTable;
 use std::sync::Arc;
 
 pub struct SampleProcessor {
@@ -38,19 +42,24 @@ pub struct SampleProcessor {
     processes: Processes,
     modules: Modules,
     cache: FrameCache,
-    stacks: FxHashMap<Stack, StackId>,
+    stacks: StackTable,
+    cut_stacks: CutStacks,
+    /// The number of samples so far, including those that have been moved to the log.
+    sample_count: usize,
+    /// Whether the processes are running, so that their memory can be read.
+    is_live: bool,
     threads: FxHashMap<(Task, Arc<str>), ThreadId>,
     /// The threads whose system time ptrace adds to an event.
     traced: FxHashSet<(Task, EventId)>,
     frame_sizes: FrameSizes,
-    /// The locations of the sample that is being unwound, innermost first. The buffer is reused for every sample.
-    locations: Vec<LocationId>,
+    /// The frames of the sample that is being unwound, innermost first. The buffer is reused for every sample.
+    frames: Vec<Frame>,
 }
 
 impl SampleProcessor {
     pub fn new(mut metadata: Metadata, lookup: Arc<Lookup>, provenance: Provenance) -> Self {
         let run = metadata.runs.push_and_get_key(Usage::default());
-        let (processes, cache, stacks, threads, locations) = Default::default();
+        let (processes, cache, stacks, threads, frames) = Default::default();
         let recording = Recording { metadata, ..Recording::default() };
         Self {
             recording,
@@ -60,10 +69,13 @@ impl SampleProcessor {
             modules: Modules::new(lookup, provenance),
             cache,
             stacks,
+            cut_stacks: CutStacks::default(),
+            sample_count: 0,
+            is_live: matches!(provenance, Provenance::Live { .. }),
             threads,
             traced: FxHashSet::default(),
             frame_sizes: FrameSizes::default(),
-            locations,
+            frames,
         }
     }
 
@@ -76,8 +88,15 @@ impl SampleProcessor {
         &mut self.recording
     }
 
-    /// Takes the recording out. No event may be processed after this.
+    /// Whether samples should reach the processor without waiting for their buffer to fill.
+    pub fn are_samples_urgent(&self) -> bool {
+        self.cut_stacks.are_samples_urgent()
+    }
+
+    /// Joins the truncated stacks that can be joined, and takes the recording out. It must hold all its samples, and no
+    /// event may be processed after this.
     pub fn take_recording(&mut self) -> Recording {
+        std::mem::take(&mut self.cut_stacks).join(&mut self.recording, &mut self.stacks);
         std::mem::take(&mut self.recording)
     }
 
@@ -102,6 +121,7 @@ impl SampleProcessor {
                 let is_in_kernel = self.recording.is_in_kernel(sample.stack);
                 self.add(sample, if is_in_kernel { CpuMode::Kernel } else { CpuMode::Unknown });
             }
+            Event::RunStarted(time) => self.cut_stacks.start_run(self.run, time),
             Event::Map(mapping) => self.map(mapping),
             Event::Fork { parent, child } => self.fork(parent, child),
             Event::Exec { pid, name } => self.processes.exec(pid, &name),
@@ -149,62 +169,10 @@ impl SampleProcessor {
     }
 
     fn sample(&mut self, sample: &crate::events::Sample) {
-        let Self { recording, cache, modules, .. } = self;
-        let locations = &mut self.locations;
-        locations.clear();
-        for (depth, &address) in sample.kernel.iter().enumerate() {
-            let mut code =
-                ProcessCode { mappings: &self.processes.get(KERNEL_PID).mappings, cache, modules, recording };
-            // All but the first are return addresses. The kernel's code is not at hand to check them against, so the
-            // byte before each is taken to be in its call.
-            let frame_address =
-                FrameAddress::Instruction(ProcessAddress(address.0.wrapping_sub((depth > 0).into())));
-            locations.extend(code.frame(frame_address).map(|(location, _)| location));
-        }
-        let (task, process) = (sample.task, self.processes.get(sample.task.pid));
-        // While the kernel loads a new program, the registers are still those of the program that it replaces.
-        let user_address = sample.registers.and_then(|registers| registers.get(INSTRUCTION_POINTER));
-        process.is_loading &= !sample.kernel.is_empty()
-            && user_address.is_none_or(|address| process.mappings.find(ProcessAddress(address)).is_none());
-        let mut code = ProcessCode { mappings: &process.mappings, cache, modules, recording };
-        let end = match &sample.callers {
-            Callers::InCopy(_) if process.is_loading => StackEnd::Complete,
-            Callers::InCopy(chain) if sample.is_precise => {
-                skid::unwind_precise(sample, chain, &mut code, locations)
-            }
-            Callers::InCopy(chain) => match unwind(sample, &mut code, locations) {
-                Unwound::End(end) => end,
-                Unwound::StackSwitch { frame_pointers } => follow_after_switch(
-                    chain.get(frame_pointers + 1..).unwrap_or_default(),
-                    &mut code,
-                    locations,
-                ),
-            },
-            Callers::Returns(chain) => follow(chain, false, &mut code, locations),
-            Callers::Calls(chain) => follow(chain, true, &mut code, locations),
-            Callers::Unknown(address) => {
-                follow(address.as_slice(), false, &mut code, locations);
-                StackEnd::Truncated(Truncation::NotRecorded)
-            }
-            Callers::None => StackEnd::Complete,
-        };
-        let crate::events::Sample { time, event, weight, .. } = *sample;
-        let stack = self.intern_stack(Caller::None(end));
+        let crate::events::Sample { task, time, event, weight, .. } = *sample;
+        let stack = self.unwind_sample(sample);
         let cpu_mode = if sample.kernel.is_empty() { CpuMode::User } else { CpuMode::Kernel };
         self.add(UnwoundSample { task, time, event, stack, count: 1, weight }, cpu_mode);
-    }
-
-    /// Interns the stack that `self.locations` holds, as called from `caller`. The locations are never empty, since the
-    /// sampled instruction has one.
-    fn intern_stack(&mut self, mut caller: Caller) -> StackId {
-        let mut innermost = StackId::default();
-        for &location in self.locations.iter().rev() {
-            let stack = Stack { location, caller };
-            innermost =
-                *self.stacks.entry(stack).or_insert_with(|| self.recording.stacks.push_and_get_key(stack));
-            caller = Caller::Stack(innermost);
-        }
-        innermost
     }
 
     fn add(&mut self, sample: UnwoundSample, cpu_mode: CpuMode) {
@@ -219,6 +187,7 @@ impl SampleProcessor {
                     process_name: process.name(task.pid).filter(|_| task.tid != task.pid).map(str::to_owned),
                 })
             });
+        self.sample_count += 1;
         self.recording.samples.push(Sample {
             stack,
             time,

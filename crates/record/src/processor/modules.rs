@@ -115,6 +115,10 @@ impl Modules {
         })
     }
 
+    pub fn elf_of(&self, image: ImageId) -> Option<&Elf> {
+        self.images[image.0].elf.as_deref()
+    }
+
     pub fn is_jit(&self, image: ImageId) -> bool {
         self.images[image.0].module.kind == ModuleKind::Jit
     }

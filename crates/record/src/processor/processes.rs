@@ -2,6 +2,7 @@
 
 use super::deep_stacks::DeepStack;
 use super::mappings::Mappings;
+use super::thread_starts::ThreadStarts;
 use crate::events::Task;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
@@ -21,6 +22,7 @@ pub struct Process {
     pub is_loading: bool,
     /// The latest very deep stack of each thread that has had one, by thread ID.
     pub deep_stacks: FxHashMap<u32, DeepStack>,
+    pub thread_starts: ThreadStarts,
     /// The names of the process's threads, by thread ID.
     threads: FxHashMap<u32, Arc<str>>,
 }

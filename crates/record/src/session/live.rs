@@ -222,7 +222,7 @@ fn symbolize_interval(recording: &Recording, cores: usize) -> Duration {
 /// Runs the processing thread until the last sender is gone. It keeps the numbers of samples in `counts` up to date.
 fn process_events(
     shared: Arc<SharedProcessor>,
-    receiver: Receiver,
+    mut receiver: Receiver,
     mut output: Output,
     mut feed: BatchSender,
     counts: &Mutex<Progress>,
@@ -231,11 +231,12 @@ fn process_events(
     let mut hand_over =
         |processor: &SampleProcessor| feed.hand_over(processor.recording(), |id| processor.symbol_source(id));
     let (mut last_logged, mut last_symbolized) = (Instant::now(), Instant::now());
-    for events in receiver {
+    while let Some(events) = receiver.next() {
         let mut processor = shared.lock();
         for event in events {
             processor.take(event);
         }
+        receiver.set_samples_urgent(processor.are_samples_urgent());
         let Recording { metadata, samples, .. } = processor.recording();
         if let Ok(mut counts) = counts.lock() {
             counts.samples = output.samples() + samples.len();
@@ -256,7 +257,6 @@ fn process_events(
     let mut processor = shared.lock();
     hand_over(&processor);
     output.append(processor.recording_mut());
-    let mut recording = processor.take_recording();
-    output.restore(&mut recording);
-    (recording, output)
+    output.restore(processor.recording_mut());
+    (processor.take_recording(), output)
 }

@@ -1,82 +1,87 @@
 //! Following a call chain that the kernel made from frame pointers or from the CPU's branch records.
 //! The kernel does not check these addresses, so each one gets the same checks here as an unwound return address.
 
-use super::{Code, FrameAddress};
+use super::{Code, Frame, FrameAddress};
 use crate::processor::locations::ProcessCode;
-use callsite_binary::{Rule, Step};
+use callsite_binary::Rule;
+use callsite_binary::arch::HOST;
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
 
 /// A chain is complete if one of this many outermost frames is a function that starts a thread.
 const THREAD_START_DEPTH: usize = 3;
 
-/// Adds the chain's frames to `locations`, innermost first. `are_calls` says that the chain gives each caller by its call
-/// instruction, as branch records do, and not by its return address.
+/// Adds the frames of a sample that has nothing but its chain, innermost first. `are_calls` says that the chain gives each
+/// caller by its call instruction, as branch records do, and not by its return address.
 pub fn follow(
     chain: &[ProcessAddress],
     are_calls: bool,
     code: &mut ProcessCode,
-    locations: &mut Vec<LocationId>,
+    frames: &mut Vec<Frame>,
 ) -> StackEnd {
-    walk(chain, true, are_calls, code, locations)
-}
-
-/// Continues a stack above a Go frame that has switched stacks. The C code that it called may have put anything in the
-/// frame pointer, so the addresses in `returns` are used only if the first is in Go and all of them pass the checks.
-pub fn follow_after_switch(
-    returns: &[ProcessAddress],
-    code: &mut ProcessCode,
-    locations: &mut Vec<LocationId>,
-) -> StackEnd {
-    let known = locations.len();
-    let end = walk(returns, false, false, code, locations);
-    if !matches!(end, StackEnd::Broken(_)) && locations.get(known).is_some_and(|first| code.is_go(*first)) {
-        return end;
-    }
-    locations.truncate(known);
-    StackEnd::Truncated(Truncation::OtherStack)
-}
-
-fn walk(
-    chain: &[ProcessAddress],
-    mut is_instruction: bool,
-    are_calls: bool,
-    code: &mut ProcessCode,
-    locations: &mut Vec<LocationId>,
-) -> StackEnd {
-    let (mut end, mut skips_caller) = (StackEnd::Truncated(Truncation::ChainEnded), false);
+    let (mut end, mut skips_caller, mut is_instruction) =
+        (StackEnd::Truncated(Truncation::ChainEnded), false, true);
     for &address in chain {
-        let frame_address = if is_instruction {
-            FrameAddress::Instruction(address)
-        } else {
-            FrameAddress::ReturnAddress(address)
-        };
-        let (location, rule) = match code.frame(frame_address) {
+        let (location, rule) = match code.frame(FrameAddress::new(address, is_instruction)) {
             Ok((location, rule)) => (location, rule.clone()),
             Err(reason) => {
                 end = reason;
                 break;
             }
         };
-        let is_near_start = |location: &LocationId| code.is_near_thread_start(*location);
-        if skips_caller && !locations.last().is_some_and(is_near_start) {
-            locations.push(code.skipped_caller());
+        if skips_caller && !frames.last().is_some_and(|last| code.is_near_thread_start(last.location)) {
+            frames.push(Frame::at(code.skipped_caller()));
         }
-        locations.push(location);
+        frames.push(Frame::at(location));
         is_instruction = are_calls || rule.is_signal_frame();
-        // If a function has not set up a frame pointer, the next address in the chain is in its caller's caller.
-        let is_frameless =
-            |step: &Step| code.binary_at(location).is_some_and(|binary| binary.is_frameless(step));
-        skips_caller = !is_instruction && matches!(&rule, Rule::Step(step) if is_frameless(step));
+        skips_caller = !is_instruction && is_frameless(location, &rule, code);
         end = match rule {
             Rule::End(StackEnd::Complete) => return StackEnd::Complete,
             Rule::End(unknown @ StackEnd::Broken(UnwindError::NoBinary)) => unknown,
             _ => StackEnd::Truncated(Truncation::ChainEnded),
         };
     }
-    if locations.iter().rev().take(THREAD_START_DEPTH).any(|location| code.is_near_thread_start(*location)) {
-        StackEnd::Complete
-    } else {
-        end
+    if ends_near_thread_start(frames, code) { StackEnd::Complete } else { end }
+}
+
+/// Continues a stack beyond its copy. The first of `returns` is the return address of the last of `frames`, which has a
+/// frame pointer. The chain is followed for as long as every frame has one, and each call can lead to the frame below it.
+/// Returns whether it reaches the outermost frame of the thread.
+pub fn follow_frame_pointers(
+    returns: &[ProcessAddress],
+    code: &mut ProcessCode,
+    frames: &mut Vec<Frame>,
+) -> bool {
+    let mut is_instruction = false;
+    for &address in returns {
+        let address = FrameAddress::new(address, is_instruction);
+        let Ok((location, rule)) = code.frame(address) else { break };
+        let rule = rule.clone();
+        if !frames.last().is_some_and(|callee| code.call_may_lead(location, callee.location)) {
+            break;
+        }
+        frames.push(Frame::at(location));
+        let rule = match rule {
+            Rule::End(StackEnd::Complete) => return true,
+            Rule::End(StackEnd::Broken(UnwindError::NoBinary)) => break,
+            Rule::End(StackEnd::Broken(_)) => code.derived_rule(location, address).unwrap_or(rule),
+            rule => rule,
+        };
+        // Go fakes a call when it preempts a goroutine. A real signal frame leaves the interrupted function out of the chain.
+        is_instruction = rule.is_signal_frame();
+        if is_frameless(location, &rule, code) || is_instruction && !code.is_go(location) {
+            break;
+        }
     }
+    false
+}
+
+/// Whether a chain of frame pointers is as complete as such a chain can be.
+pub fn ends_near_thread_start(frames: &[Frame], code: &ProcessCode) -> bool {
+    frames.iter().rev().take(THREAD_START_DEPTH).any(|frame| code.is_near_thread_start(frame.location))
+}
+
+/// If a function has not set up a frame pointer, the next address in the chain is in its caller's caller.
+fn is_frameless(location: LocationId, rule: &Rule, code: &ProcessCode) -> bool {
+    matches!(rule, Rule::Step(step) if HOST.is_frameless(step, code.is_go(location)))
 }

@@ -9,6 +9,8 @@ use callsite_profile::{StackEnd, Truncation};
 const MAX_STACK_BYTES: u64 = 1 << 30;
 /// This is more frames than fit in a stack of 8 MB.
 const MAX_FRAMES: usize = 1 << 20;
+/// A sample also has the kernel's frames, and those whose return address is in a register.
+const MAX_FRAMES_OUTSIDE_COPY: usize = 1024;
 
 pub enum Memory<'a> {
     /// The kernel's copy of the stack, which begins at the stack pointer.
@@ -48,7 +50,7 @@ impl<'a> Memory<'a> {
     /// context could lead to more frames.
     pub(super) fn max_frames(&self) -> usize {
         match self {
-            Self::Copy { bytes, .. } => bytes.len() / WORD as usize + 4,
+            Self::Copy { bytes, .. } => bytes.len() / WORD as usize + MAX_FRAMES_OUTSIDE_COPY,
             Self::Live(_) => MAX_FRAMES,
         }
     }

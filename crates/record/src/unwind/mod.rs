@@ -1,22 +1,24 @@
-//! Unwinding one stack with the rules of its unwind tables. This does no I/O and guesses nothing. If a rule is missing or
-//! the copy of the stack runs out, the stack ends there, with the reason.
+//! Unwinding one stack. This file follows the rules of the unwind tables. It does no I/O and guesses nothing: if a rule is
+//! missing or the copy of the stack runs out, it stops there, with the reason. `recovery` goes on from such a frame.
 
 pub(crate) mod call_chain;
 mod expression;
 mod frame_sizes;
 mod memory;
+mod recovery;
 pub(crate) mod skid;
+pub(crate) mod step;
 
 pub use frame_sizes::FrameSizes;
 pub use memory::Memory;
+pub use recovery::{Cut, Unwound, unwind};
 
-use crate::events::Sample;
-use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER, Registers, STACK_POINTER};
-use callsite_binary::{Cfa, RegisterRule, Rule, Step};
+use callsite_binary::arch::{Registers, STACK_POINTER};
+use callsite_binary::{Rule, Step};
 use callsite_profile::address::ProcessAddress;
-use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
-use expression::evaluate;
+use callsite_profile::{LocationId, StackEnd, UnwindError};
 use std::ops::ControlFlow;
+use step::caller_of;
 
 const UNUSABLE_RULE: StackEnd = StackEnd::Broken(UnwindError::UnusableRule);
 
@@ -29,138 +31,95 @@ pub enum FrameAddress {
     ReturnAddress(ProcessAddress),
 }
 
+impl FrameAddress {
+    fn new(address: ProcessAddress, is_instruction: bool) -> Self {
+        if is_instruction { Self::Instruction(address) } else { Self::ReturnAddress(address) }
+    }
+}
+
 /// The code of the process whose stack is unwound.
 pub trait Code {
     /// Returns a frame's location and its unwind rule. This fails only for a return address that cannot be a true one.
     fn frame(&mut self, frame_address: FrameAddress) -> Result<(LocationId, &Rule), StackEnd>;
 }
 
-/// The reason why unwinding stopped.
-pub enum Unwound {
-    End(StackEnd),
-    /// The last frame has switched stacks, as Go does for a call into C. Only frame pointers lead further.
-    StackSwitch {
-        /// The number of frame pointers in the sample's chain that belong to the frames that were already unwound.
-        frame_pointers: usize,
-    },
+/// The state from which a frame is unwound.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cursor {
+    pub address: FrameAddress,
+    pub registers: Registers,
 }
 
-/// Unwinds a sample from its copy of the stack, and adds the frames to `locations`, innermost first.
-pub fn unwind(sample: &Sample, code: &mut impl Code, locations: &mut Vec<LocationId>) -> Unwound {
-    let registers = sample.registers.unwrap_or_default();
-    // A counter's interrupt can arrive late, when the thread is in the kernel. The sample's address is then the
-    // kernel's, but its registers are still those of user space.
-    let address = registers.get(INSTRUCTION_POINTER).map_or(sample.address, ProcessAddress);
-    unwind_from(address, registers, &Memory::copied_by(sample), visit_none, code, locations)
+/// A frame that has been found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Frame {
+    pub location: LocationId,
+    /// This is `None` if the frame is not from the stack's memory, but from a call chain, for example.
+    pub stack_pointer: Option<u64>,
+    /// Whether its callers are on another stack, as they are when Go calls C.
+    pub switches_stacks: bool,
 }
 
-/// The `visit` for an unwinding that needs no help, and goes on to the end.
-fn visit_none(_: LocationId, _: &Step, _: &mut Registers) -> ControlFlow<StackEnd> {
+impl Frame {
+    pub fn at(location: LocationId) -> Self {
+        Self { location, stack_pointer: None, switches_stacks: false }
+    }
+}
+
+/// Sees each frame, with its rule from the tables if it has one, before that is applied. It may supply a missing register,
+/// or break to say that the stack is complete there.
+pub trait Visit: FnMut(LocationId, Option<&Step>, &mut Registers) -> ControlFlow<()> {}
+
+impl<F: FnMut(LocationId, Option<&Step>, &mut Registers) -> ControlFlow<()>> Visit for F {}
+
+/// The `Visit` for an unwinding that needs no help, and goes on to the end.
+pub fn visit_none(_: LocationId, _: Option<&Step>, _: &mut Registers) -> ControlFlow<()> {
     ControlFlow::Continue(())
 }
 
-/// Unwinds from an instruction and its registers, and adds the frames to `locations`, innermost first.
-///
-/// `visit` sees each frame before its rule is applied. It may supply a missing register, or end the stack there.
-pub fn unwind_from(
-    address: ProcessAddress,
-    mut registers: Registers,
+/// Adds the frames from `cursor` on to `frames`, innermost first, as far as the tables lead. `cursor` is left at the last
+/// of them.
+fn follow_tables(
+    cursor: &mut Cursor,
     stack: &Memory,
-    mut visit: impl FnMut(LocationId, &Step, &mut Registers) -> ControlFlow<StackEnd>,
+    visit: &mut impl Visit,
     code: &mut impl Code,
-    locations: &mut Vec<LocationId>,
-) -> Unwound {
-    let first_stack_pointer = registers.get(STACK_POINTER);
-    let first_frame_pointer = registers.get(FRAME_POINTER);
-    let mut frame_address = FrameAddress::Instruction(address);
-    for _ in 0..stack.max_frames() {
-        let (location, rule) = match code.frame(frame_address) {
+    frames: &mut Vec<Frame>,
+) -> StackEnd {
+    let mut next = *cursor;
+    while frames.len() < stack.max_frames() {
+        let (location, rule) = match code.frame(next.address) {
             Ok(frame) => frame,
-            Err(end) => return Unwound::End(end),
+            Err(end) => return end,
         };
-        locations.push(location);
-        let Some(first_stack_pointer) = first_stack_pointer else {
-            return Unwound::End(StackEnd::Broken(UnwindError::NoRegisters));
-        };
-        let step = match rule {
-            Rule::Step(step) => step,
-            Rule::End(StackEnd::Truncated(Truncation::OtherStack)) => {
-                let unwound = first_stack_pointer..registers.get(STACK_POINTER).unwrap_or(0);
-                let chain = stack.frame_pointers(first_frame_pointer).take(locations.len());
-                let frame_pointers = chain.take_while(|pointer| unwound.contains(pointer)).count();
-                return Unwound::StackSwitch { frame_pointers };
-            }
-            Rule::End(end) => return Unwound::End(*end),
-        };
-        if let ControlFlow::Break(end) = visit(location, step, &mut registers) {
-            return Unwound::End(end);
+        *cursor = next;
+        let stack_pointer = cursor.registers.get(STACK_POINTER);
+        frames.push(Frame { stack_pointer, ..Frame::at(location) });
+        if stack_pointer.is_none() {
+            return StackEnd::Broken(UnwindError::NoRegisters);
         }
-        let was_interrupted = matches!(frame_address, FrameAddress::Instruction(_));
-        registers = match caller_registers(step, &registers, stack, was_interrupted) {
+        let step = match rule {
+            Rule::Step(step) => Ok(step),
+            Rule::End(end) => Err(*end),
+        };
+        if visit(location, step.ok(), &mut cursor.registers).is_break() {
+            return StackEnd::Complete;
+        }
+        next = match step.and_then(|step| caller_of(step, cursor, stack)) {
             Ok(caller) => caller,
-            Err(end) => return Unwound::End(end),
-        };
-        frame_address = match registers.get(INSTRUCTION_POINTER).map(ProcessAddress) {
-            Some(address) if step.signal => FrameAddress::Instruction(address),
-            Some(address) => FrameAddress::ReturnAddress(address),
-            None => break,
+            Err(end) => return end,
         };
     }
-    Unwound::End(UNUSABLE_RULE)
-}
-
-/// Applies a frame's unwind rule. `was_interrupted` says that the frame stands at any instruction, and not in a call.
-fn caller_registers(
-    step: &Step,
-    registers: &Registers,
-    stack: &Memory,
-    was_interrupted: bool,
-) -> Result<Registers, StackEnd> {
-    let value_of = |register| registers.get(register).ok_or(UNUSABLE_RULE);
-    let stack_pointer = value_of(STACK_POINTER)?;
-    // The canonical frame address (CFA) is the value that the stack pointer had in the caller.
-    let cfa = match &step.cfa {
-        Cfa::Offset(register, offset) => value_of(*register)?.wrapping_add_signed(*offset),
-        Cfa::Expression(code) => evaluate(code, None, registers, stack)?,
-    };
-    // A caller's frame lies above its callee's, unless the code is switching stacks, as `longjmp` does.
-    let makes_progress = cfa > stack_pointer || cfa == stack_pointer && was_interrupted;
-    let switches_stacks = || step.signal || step.saved.iter().any(|(register, _)| *register == STACK_POINTER);
-    if !makes_progress && !switches_stacks() {
-        return Err(UNUSABLE_RULE);
-    }
-    let mut caller = registers.preserved_across_calls();
-    caller.set(STACK_POINTER, Some(cfa));
-    for &(register, ref rule) in &step.saved {
-        let load = |address: u64| match stack.word(address) {
-            // In an epilogue, the table may still name a slot that has already been popped into its register.
-            Err(_) if was_interrupted && register != INSTRUCTION_POINTER && address < stack_pointer => {
-                value_of(register)
-            }
-            word => word,
-        };
-        let value = match rule {
-            RegisterRule::Offset(offset) => load(cfa.wrapping_add_signed(*offset)),
-            RegisterRule::OffsetInRedZone(offset) => stack.word(cfa.wrapping_add_signed(*offset)),
-            RegisterRule::ValOffset(offset) => Ok(cfa.wrapping_add_signed(*offset)),
-            RegisterRule::Register(other) => value_of(*other),
-            RegisterRule::Expression(code) => evaluate(code, Some(cfa), registers, stack).and_then(load),
-            RegisterRule::ValExpression(code) => evaluate(code, Some(cfa), registers, stack),
-            RegisterRule::Undefined => Err(UNUSABLE_RULE),
-        };
-        // Losing any other register matters only if a later rule needs it.
-        let is_required = [INSTRUCTION_POINTER, STACK_POINTER].contains(&register);
-        caller.set(register, if is_required { Some(value?) } else { value.ok() });
-    }
-    Ok(caller)
+    UNUSABLE_RULE
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::events::Task;
     use callsite_binary::arch::x86_64::unwind::{rule_after_pushing, signal_return_rule};
-    use callsite_profile::EventId;
+    use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER};
+    use callsite_binary::{Cfa, RegisterRule};
+    use callsite_profile::Truncation;
 
     const START: u64 = 0x7000;
 
@@ -200,24 +159,11 @@ mod tests {
         let mut registers = Registers::default();
         registers.set(STACK_POINTER, Some(START));
         registers.set(FRAME_POINTER, Some(START + 16));
-        let sample = Sample {
-            task: Task { pid: 1, tid: 1 },
-            time: 0,
-            event: EventId(0),
-            weight: 1,
-            address: ProcessAddress(1),
-            is_precise: false,
-            kernel: Vec::new(),
-            callers: crate::events::Callers::InCopy(Vec::new()),
-            registers: Some(registers),
-            stack: words.iter().flat_map(|word| word.to_ne_bytes()).collect(),
-            stack_at_limit,
-        };
-        let mut locations = Vec::new();
-        let Unwound::End(end) = unwind(&sample, &mut Rules(rules), &mut locations) else {
-            panic!("no rule switches")
-        };
-        (locations.into_iter().map(|location| location.0).collect(), end)
+        let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_ne_bytes()));
+        let stack = Memory::Copy { start: START, bytes: &bytes, at_limit: stack_at_limit };
+        let (mut cursor, mut frames) = (Cursor { address: at(1), registers }, Vec::new());
+        let end = follow_tables(&mut cursor, &stack, &mut visit_none, &mut Rules(rules), &mut frames);
+        (frames.into_iter().map(|frame| frame.location.0).collect(), end)
     }
 
     const ROOT: Rule = Rule::End(StackEnd::Complete);

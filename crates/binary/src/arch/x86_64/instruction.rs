@@ -72,6 +72,25 @@ pub fn is_padding(decoded: &Decoded) -> bool {
     matches!(decoded.mnemonic(), Mnemonic::Nop | Mnemonic::Int3 | Mnemonic::Ud2)
 }
 
+pub fn is_return(decoded: &Decoded) -> bool {
+    decoded.mnemonic() == Mnemonic::Ret
+}
+
+/// Code that is not position-independent has addresses as immediates. Any number could be taken for one, so only the
+/// aligned ones in the usual range of such code count.
+pub fn address_taken(decoded: &Decoded) -> Option<u64> {
+    const MIN_FIXED_ADDRESS: u64 = 0x20_0000;
+    const FUNCTION_ALIGNMENT: u64 = 16;
+    match decoded.mnemonic() {
+        Mnemonic::Lea if decoded.is_ip_rel_memory_operand() => Some(decoded.ip_rel_memory_address()),
+        Mnemonic::Mov => decoded
+            .try_immediate(1)
+            .ok()
+            .filter(|&address| address >= MIN_FIXED_ADDRESS && address.is_multiple_of(FUNCTION_ALIGNMENT)),
+        _ => None,
+    }
+}
+
 pub fn destination(decoded: &Decoded) -> Option<u64> {
     (decoded.op0_kind() == OpKind::NearBranch64).then(|| decoded.near_branch_target())
 }

@@ -1,5 +1,6 @@
 //! x86-64 with the System V ABI. The instructions are decoded by `iced-x86`.
 
+mod execute;
 mod fingerprint;
 pub(super) mod instruction;
 mod jump_tables;
@@ -8,6 +9,7 @@ pub mod registers;
 pub mod unwind;
 
 use super::{Arch, Fingerprint, Instruction, PltSection, ReadOnlyData, Register};
+use crate::derived_rules::machine::{Machine, Value};
 use crate::unwind_tables::rule::{Cfa, Rule, Step};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -81,8 +83,30 @@ impl Arch for X86_64 {
         unwind::sets_frame_pointer(code)
     }
 
+    fn ends_after_clone(&self, code: &[u8]) -> bool {
+        unwind::ends_after_clone(code)
+    }
+
+    fn execute(&self, instruction: &Instruction, machine: &mut Machine) {
+        if let Some(decoded) = instruction.as_x86_64() {
+            execute::execute(decoded, machine);
+        }
+    }
+
+    fn return_address(&self, machine: &Machine) -> Value {
+        machine.load(machine.get(registers::STACK_POINTER))
+    }
+
+    fn callee_saved(&self) -> &'static [Register] {
+        &registers::CALLEE_SAVED
+    }
+
     fn stack_pointer(&self) -> Register {
         registers::STACK_POINTER
+    }
+
+    fn frame_pointer(&self) -> Register {
+        registers::FRAME_POINTER
     }
 
     fn instruction_pointer(&self) -> Register {
@@ -97,8 +121,12 @@ impl Arch for X86_64 {
         unwind::signal_return_rule()
     }
 
+    fn frame_pointer_step(&self) -> Step {
+        unwind::frame_pointer_step()
+    }
+
     fn go_rule(&self, frame_size: i64) -> Rule {
-        unwind::rule_after_pushing(frame_size)
+        unwind::go_rule(frame_size)
     }
 
     fn is_frameless(&self, step: &Step, is_go: bool) -> bool {

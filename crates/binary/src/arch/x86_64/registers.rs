@@ -26,8 +26,10 @@ pub const STACK_POINTER: Register = RSP;
 pub const INSTRUCTION_POINTER: Register = RIP;
 /// Unwinding tracks the registers whose numbers are below this.
 pub const REGISTER_COUNT: usize = 17;
-/// A bit for each register that a function must preserve for its caller.
-pub const CALLEE_SAVED: u64 = 1 << RBX | 1 << RBP | 1 << R12 | 1 << R13 | 1 << R14 | 1 << R15;
+/// The registers that a function must preserve for its caller.
+pub(super) const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
+/// The registers in which a function returns its result.
+pub(super) const CALL_RESULTS: [Register; 2] = [RAX, RDX];
 
 /// The order of the registers in the `gregs` field of a `ucontext_t`.
 pub(super) const UCONTEXT_GREGS: [Register; REGISTER_COUNT] =
@@ -39,6 +41,13 @@ pub const PERF_REGISTER_MASK: u64 = 0x00ff_03ff;
 pub const PERF_FLAGS_REGISTER: u32 = 9;
 /// The bit of the flags that the kernel calls `X86_EFLAGS_RF`.
 pub const RESUME_FLAG: u64 = 1 << 16;
+
+/// The general register that `register` is a part of, if it is one.
+pub(super) fn dwarf_number(register: iced_x86::Register) -> Option<Register> {
+    const IN_ENCODING_ORDER: [Register; 16] =
+        [RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15];
+    IN_ENCODING_ORDER.get(register.full_register().number()).copied().filter(|_| register.is_gpr())
+}
 
 /// The register for a bit of `enum perf_event_x86_regs`. The flags and the segment registers give `None`.
 pub fn perf_register(bit: u32) -> Option<Register> {

@@ -1,7 +1,7 @@
 //! The instruction sequences that unwinding has to recognise, and the unwind rules for code without CFI.
 
 use super::instruction::decode;
-use super::registers::{FRAME_POINTER, INSTRUCTION_POINTER, STACK_POINTER, UCONTEXT_GREGS};
+use super::registers::{CALLEE_SAVED, FRAME_POINTER, INSTRUCTION_POINTER, STACK_POINTER, UCONTEXT_GREGS};
 use crate::arch::WORD;
 use crate::unwind_tables::rule::{Cfa, RegisterRule, Rule, Step};
 use iced_x86::Mnemonic;
@@ -45,6 +45,26 @@ pub(super) fn sets_frame_pointer(code: &[u8]) -> bool {
     code.starts_with(MOV_RBP_RSP)
 }
 
+/// The system call's number is loaded at most a few instructions before it. musl loads only the lowest byte.
+pub(super) fn ends_after_clone(code: &[u8]) -> bool {
+    const LOADS_OF_NUMBER: [&[u8]; 3] = [b"\xb8\x38\0\0\0", b"\xb8\xb3\x01\0\0", b"\x31\xc0\xb0\x38"];
+    const SYSCALL: &[u8] = b"\x0f\x05";
+    const MAX_BYTES_AFTER: usize = 8;
+    let Some(call) = memchr::memmem::rfind(code, SYSCALL) else { return false };
+    code.len() - call - SYSCALL.len() <= MAX_BYTES_AFTER
+        && LOADS_OF_NUMBER.iter().any(|load| memchr::memmem::find(&code[..call], load).is_some())
+}
+
+/// `rbp` points at the caller's `rbp`, which lies below the return address. Nothing tells where other registers are saved.
+pub(super) fn frame_pointer_step() -> Step {
+    let lost = CALLEE_SAVED.into_iter().filter(|register| *register != FRAME_POINTER);
+    let saved = lost.map(|register| (register, RegisterRule::Undefined)).chain([
+        (FRAME_POINTER, RegisterRule::Offset(-2 * WORD)),
+        (INSTRUCTION_POINTER, RegisterRule::Offset(-WORD)),
+    ]);
+    Step { cfa: Cfa::Offset(FRAME_POINTER, 2 * WORD), saved: saved.collect(), signal: false }
+}
+
 /// The call itself has pushed one more word, the return address.
 pub(super) fn cfa_after_pushing(bytes: i64) -> Cfa {
     Cfa::Offset(STACK_POINTER, bytes + WORD)
@@ -54,6 +74,14 @@ pub(super) fn cfa_after_pushing(bytes: i64) -> Cfa {
 pub fn rule_after_pushing(bytes: i64) -> Rule {
     let saved = [(INSTRUCTION_POINTER, RegisterRule::Offset(-WORD))].into();
     Rule::Step(Step { cfa: cfa_after_pushing(bytes), saved, signal: false })
+}
+
+/// A Go function that has a frame at all saves the frame pointer just below its return address.
+pub(super) fn go_rule(frame_size: i64) -> Rule {
+    let frame_pointer = (frame_size > 0).then_some((FRAME_POINTER, RegisterRule::Offset(-2 * WORD)));
+    let saved =
+        frame_pointer.into_iter().chain([(INSTRUCTION_POINTER, RegisterRule::Offset(-WORD))]).collect();
+    Rule::Step(Step { cfa: cfa_after_pushing(frame_size), saved, signal: false })
 }
 
 /// The rule for a signal trampoline, which restores every register from the `ucontext_t` on the stack.
@@ -68,7 +96,7 @@ pub fn signal_return_rule() -> Rule {
 pub(super) fn is_frameless(step: &Step, is_go: bool) -> bool {
     match &step.cfa {
         Cfa::Offset(STACK_POINTER, size) if is_go => *size == WORD,
-        Cfa::Offset(register, _) => *register != FRAME_POINTER,
+        Cfa::Offset(register, offset) => (*register, *offset) != (FRAME_POINTER, 2 * WORD),
         Cfa::Expression(code) => code.first() != Some(&(gimli::DW_OP_breg0.0 + FRAME_POINTER as u8)),
     }
 }

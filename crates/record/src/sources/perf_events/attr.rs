@@ -68,7 +68,7 @@ pub fn sampling(event: &EventSpec, rate: Rate, stack_size: u32) -> perf_event_at
     attr.set_inherit(1);
     attr.sample_type |=
         (sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER) as u64;
-    // When Go has switched to a system stack, only the frame pointers lead back to the goroutine's stack.
+    // The frame pointers lead beyond the copy of the stack, and from Go's system stack back to the goroutine's.
     attr.sample_type |= sys::PERF_SAMPLE_CALLCHAIN as u64;
     attr.set_exclude_callchain_kernel(1);
     attr.sample_regs_user = arch::PERF_REGISTER_MASK;

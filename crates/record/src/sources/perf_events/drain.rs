@@ -19,6 +19,8 @@ use std::os::fd::AsFd;
 
 /// The longest time that a record waits in a buffer that has not reached its watermark.
 const POLL_TIMEOUT_MILLISECONDS: u8 = 50;
+/// The same time while the processor is reading the stacks of running threads.
+const URGENT_POLL_TIMEOUT_MILLISECONDS: u8 = 2;
 
 pub struct Drain {
     /// The buffers for samples, one for each CPU, followed by any for side-band records.
@@ -76,7 +78,7 @@ impl Drain {
     pub fn run(mut self, stop: &EventFd, events: &Sender) -> (Losses, u64) {
         ask_for_short_slices();
         loop {
-            let is_stopping = self.wait_for_records(stop);
+            let is_stopping = self.wait_for_records(stop, events.are_samples_urgent());
             if is_stopping && let Some(short_threads) = &self.short_threads {
                 short_threads.stop();
             }
@@ -100,13 +102,14 @@ impl Drain {
     }
 
     /// Waits until a buffer reaches its watermark or the timeout passes. Returns whether `stop` has been signalled.
-    fn wait_for_records(&self, stop: &EventFd) -> bool {
+    fn wait_for_records(&self, stop: &EventFd, is_urgent: bool) -> bool {
         let mut descriptors: Vec<_> = std::iter::once(stop.as_fd())
             .chain(self.buffers.iter().map(RingBuffer::as_fd))
             .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
             .collect();
         // An interrupted wait only makes the next round an early one.
-        poll(&mut descriptors, POLL_TIMEOUT_MILLISECONDS).ok_or_log("poll the ring buffers");
+        let timeout = if is_urgent { URGENT_POLL_TIMEOUT_MILLISECONDS } else { POLL_TIMEOUT_MILLISECONDS };
+        poll(&mut descriptors, timeout).ok_or_log("poll the ring buffers");
         descriptors[0].any() == Some(true)
     }
 

@@ -223,6 +223,7 @@ impl Sampler {
     /// enabled by its `exec`.
     pub fn start(self, sender: Sender) -> Result<Sampling> {
         let start_time = perf_clock_now()?;
+        sender.send(vec![Event::RunStarted(std::time::Instant::now())]);
         sender.send(Vec::from_iter(self.kernel.mapping().map(Event::Map)));
         if self.scope != Scope::NextChild {
             // The side-band records start before the snapshot of `/proc`, so that no change falls between the two.

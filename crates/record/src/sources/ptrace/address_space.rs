@@ -4,22 +4,19 @@
 
 use super::{proc_files, user_regs};
 use crate::events::{Backing, Event, Mapping, StoppedThread, Task, Unwinder};
+use crate::process::memory::BlockReader;
 use crate::process::process_tree;
 use callsite_binary::arch::Registers;
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::logging::LogError;
 use callsite_profile::{StackEnd, StackId, Wait};
 use rustc_hash::FxHashMap;
-use std::cell::RefCell;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
 use syscalls::Sysno;
 
-/// A stack is read in aligned blocks of this size, which never cross the end of a page. The page beyond a stack may
-/// be a device's memory, where a read has side effects.
-const BLOCK_SIZE: usize = 4096;
 const WORD_SIZE: usize = size_of::<u64>();
 /// Reading the mappings may take one part in this many of the time, except when a thread is in no known mapping.
 const MAPS_TIME_DIVISOR: u32 = 50;
@@ -170,39 +167,10 @@ impl AddressSpace {
             return None;
         }
         let UnwindStart { task, registers, wait, .. } = *start;
-        let reader = RefCell::new(StackReader::new(self.mem_file(task)?));
-        let memory = |address| reader.borrow_mut().read_word(address);
+        let mem_file = self.mem_file(task)?;
+        let reader =
+            BlockReader::new(|address, bytes: &mut [u8]| mem_file.read_exact_at(bytes, address).is_ok());
+        let memory = |address| reader.word(address);
         Some(unwinder.unwind(&StoppedThread { task, address, registers, wait, memory: &memory }, accept))
-    }
-}
-
-/// Reads the words of one stack, and caches the latest block so that most of them need no system call.
-struct StackReader<'a> {
-    mem_file: &'a File,
-    block_address: Option<u64>,
-    block: [u8; BLOCK_SIZE],
-}
-
-impl<'a> StackReader<'a> {
-    fn new(mem_file: &'a File) -> Self {
-        Self { mem_file, block_address: None, block: [0; BLOCK_SIZE] }
-    }
-
-    /// A failure is not logged, because the unwinder reports it as the end of the stack.
-    fn read_word(&mut self, address: u64) -> Option<u64> {
-        let offset = address as usize % BLOCK_SIZE;
-        if offset + WORD_SIZE > BLOCK_SIZE {
-            let mut word = [0; WORD_SIZE];
-            self.mem_file.read_exact_at(&mut word, address).ok()?;
-            return Some(u64::from_ne_bytes(word));
-        }
-        let block_address = address - offset as u64;
-        if self.block_address != Some(block_address) {
-            // A read that fails may have overwritten part of the block.
-            self.block_address = None;
-            self.mem_file.read_exact_at(&mut self.block, block_address).ok()?;
-            self.block_address = Some(block_address);
-        }
-        self.block[offset..].first_chunk().map(|word| u64::from_ne_bytes(*word))
     }
 }

@@ -24,7 +24,6 @@ mod restart;
 mod sink;
 mod system_time;
 mod thread;
-mod throttle;
 mod ticks;
 mod time_accounting;
 mod timeouts;

@@ -6,7 +6,7 @@
 use super::address_space::AddressSpace;
 use super::sink::SampleSink;
 use super::thread::Thread;
-use super::throttle::Throttle;
+use crate::throttle::Throttle;
 use callsite_profile::logging::LogError;
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;

@@ -5,9 +5,9 @@
 
 use super::hazards::{Hazard, Inspector};
 use super::proc_files::MemoryLayout;
-use super::throttle::Throttle;
 use crate::events::Task;
 use crate::process::process_tree::{self, CpuTime};
+use crate::throttle::Throttle;
 use procfs::process::{Process, Stat};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};

@@ -15,9 +15,9 @@ use super::proc_files::{BlockedAt, ProcFiles, RunState, SchedStat};
 use super::requests::Tracee;
 use super::restart::RestartedCall;
 use super::sink::SampleSink;
-use super::throttle::Throttle;
 use super::time_accounting::TimeAccounting;
 use crate::events::Task;
+use crate::throttle::Throttle;
 use std::time::Instant;
 use syscalls::Sysno;
 

@@ -1,0 +1,143 @@
+//! What the machine code of a process says about a frame that the unwind tables do not cover. Each answer takes decoding,
+//! so it is cached.
+
+use super::locations::ProcessCode;
+use crate::events::Task;
+use crate::process::memory;
+use crate::unwind::{Code, FrameAddress};
+use callsite_binary::arch::HOST;
+use callsite_binary::{MachineCode, Rule, derive_rule};
+use callsite_profile::address::{ElfAddress, ProcessAddress};
+use callsite_profile::{Address, Location, LocationId, ModuleId, ModuleKind};
+use rustc_hash::FxHashMap;
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// JIT code is read in pieces of this size.
+const JIT_READ_SIZE: usize = 512;
+
+/// A function, by its module and its first address.
+pub type FunctionStart = (ModuleId, Address);
+
+#[derive(Default)]
+pub struct CodeChecks {
+    derived_rules: FxHashMap<(LocationId, bool), Option<Rule>>,
+    /// Whether the call at the first location can lead to the function of the second.
+    may_lead: FxHashMap<(LocationId, LocationId), bool>,
+    function_starts: FxHashMap<LocationId, FunctionStart>,
+}
+
+/// The code in the memory of a running process.
+struct JitCode(Task);
+
+impl MachineCode for JitCode {
+    fn bytes_from(&self, address: u64) -> Cow<'_, [u8]> {
+        let mut bytes = vec![0; JIT_READ_SIZE];
+        let length = memory::read(self.0, address, &mut bytes);
+        bytes.truncate(length);
+        bytes.into()
+    }
+}
+
+impl ProcessCode<'_> {
+    /// The rule that the instructions give for the frame at `address`, whose location is `location`.
+    pub fn derived_rule(&mut self, location: LocationId, address: FrameAddress) -> Option<Rule> {
+        let is_in_call = matches!(address, FrameAddress::ReturnAddress(_));
+        if let Some(known) = self.cache.code_checks.derived_rules.get(&(location, is_in_call)) {
+            return known.clone();
+        }
+        let rule = match (self.in_binary(location), self.jit_address(location).zip(self.running)) {
+            (Some((binary, address)), _) => binary.derived_rule_at(address, is_in_call),
+            (None, Some((address, task))) => derive_rule(HOST, &JitCode(task), address.0, is_in_call),
+            (None, None) => None,
+        };
+        self.cache.code_checks.derived_rules.insert((location, is_in_call), rule.clone());
+        rule
+    }
+
+    /// Whether `caller` is a return address whose call can lead to the function of `callee`.
+    pub fn can_have_called(&mut self, caller: FrameAddress, callee: LocationId) -> bool {
+        let call = self.frame(caller).map(|(location, _)| location);
+        call.is_ok_and(|call| self.call_may_lead(call, callee))
+    }
+
+    pub fn call_may_lead(&mut self, call: LocationId, callee: LocationId) -> bool {
+        if let Some(known) = self.cache.code_checks.may_lead.get(&(call, callee)) {
+            return *known;
+        }
+        // A signal handler is entered by no call, and neither is the code that it interrupted.
+        let is_signal = |location| {
+            self.in_binary(location).is_some_and(|(binary, at)| binary.rule_at(at).is_signal_frame())
+        };
+        let may_lead = match (self.in_binary(call), self.jit_address(call)) {
+            _ if is_signal(call) || is_signal(callee) => true,
+            (Some((binary, address)), _) => {
+                binary.call_may_lead_to(address, self.function_in_same_module(callee, call).as_ref())
+            }
+            (None, Some(address)) => self.jit_code_ends_in_call(address.0.wrapping_add(1)),
+            (None, None) => {
+                self.recording.modules[self.recording.locations[call].module].unreadable.is_some()
+            }
+        };
+        self.cache.code_checks.may_lead.insert((call, callee), may_lead);
+        may_lead
+    }
+
+    /// Whether `entry` is the address of a function that cannot lead to that of `callee`.
+    pub fn is_unrelated_function(&mut self, entry: ProcessAddress, callee: LocationId) -> bool {
+        if self.mappings.find(entry).is_none() {
+            return false;
+        }
+        let Ok((entry, _)) = self.frame(FrameAddress::Instruction(entry)) else { return false };
+        let callee = self.function_in_same_module(callee, entry);
+        self.in_binary(entry)
+            .is_some_and(|(binary, entry)| !binary.function_may_lead_to(entry, callee.as_ref()))
+    }
+
+    /// Whether a word of a stack could be a return address.
+    pub fn could_return_to(&self, address: ProcessAddress) -> bool {
+        let Some((image, offset)) = self.mappings.find(address) else { return false };
+        match self.modules.elf_of(image) {
+            Some(elf) => elf.address_of(offset).is_some_and(|address| elf.follows_call(address)),
+            None => self.jit_code_ends_in_call(address.0),
+        }
+    }
+
+    /// The function around `location`, if that lies in the same module as `other`.
+    pub fn function_in_same_module(&self, location: LocationId, other: LocationId) -> Option<Range<u64>> {
+        let (binary, address) = self.in_binary(location)?;
+        let [module, other_module] = [location, other].map(|id| self.recording.locations[id].module);
+        (module == other_module).then(|| binary.estimated_function(address))?
+    }
+
+    /// The function around `location`. Where that is not known, each address counts as a function of its own.
+    pub fn function_start(&mut self, location: LocationId) -> FunctionStart {
+        if let Some(known) = self.cache.code_checks.function_starts.get(&location) {
+            return *known;
+        }
+        let Location { module, address } = self.recording.locations[location];
+        let function = self.function_in_same_module(location, location);
+        let start = (module, function.map_or(address, |function| Address::Elf(ElfAddress(function.start))));
+        self.cache.code_checks.function_starts.insert(location, start);
+        start
+    }
+
+    fn jit_address(&self, location: LocationId) -> Option<ProcessAddress> {
+        match self.recording.locations[location] {
+            Location { module, address: Address::Process(address) }
+                if self.recording.modules[module].kind == ModuleKind::Jit =>
+            {
+                Some(address)
+            }
+            _ => None,
+        }
+    }
+
+    /// JIT code that cannot be read, as in a `perf.data` file, has to be taken on trust.
+    fn jit_code_ends_in_call(&self, end: u64) -> bool {
+        let mut bytes = vec![0; HOST.max_call_size()];
+        let start = end.wrapping_sub(bytes.len() as u64);
+        self.running.is_none_or(|task| memory::read(task, start, &mut bytes) < bytes.len())
+            || HOST.ends_in_call(&bytes)
+    }
+}

@@ -1,0 +1,109 @@
+//! Unwinding a sample of perf events, from its copy of the stack or from its call chain.
+
+use super::SampleProcessor;
+use super::cut_stacks::fill_untouched_pages;
+use super::joins::CutSample;
+use super::locations::ProcessCode;
+use crate::events::{Callers, KERNEL_PID, Sample};
+use crate::unwind::call_chain::{ends_near_thread_start, follow};
+use crate::unwind::{Code, Cursor, Frame, FrameAddress, Memory, Unwound, skid, unwind, visit_none};
+use callsite_binary::arch::{INSTRUCTION_POINTER, STACK_POINTER};
+use callsite_profile::address::ProcessAddress;
+use callsite_profile::{Caller, Recovery, StackEnd, StackId, Truncation};
+
+impl SampleProcessor {
+    /// Returns the stack of the sample that is added to the recording next.
+    pub(super) fn unwind_sample(&mut self, sample: &Sample) -> StackId {
+        let Self { recording, cache, modules, frames, stacks, cut_stacks, .. } = self;
+        let running = self.is_live.then_some(sample.task);
+        frames.clear();
+        for (depth, &address) in sample.kernel.iter().enumerate() {
+            let mappings = &self.processes.get(KERNEL_PID).mappings;
+            let mut code = ProcessCode { mappings, cache, modules, recording, running: None };
+            // All but the first are return addresses. The kernel's code is not at hand to check them against, so the
+            // byte before each is taken to be in its call.
+            let frame_address =
+                FrameAddress::Instruction(ProcessAddress(address.0.wrapping_sub((depth > 0).into())));
+            frames.extend(code.frame(frame_address).map(|(location, _)| Frame::at(location)));
+        }
+        let process = self.processes.get(sample.task.pid);
+        // While the kernel loads a new program, the registers are still those of the program that it replaces.
+        let user_address = sample.registers.and_then(|registers| registers.get(INSTRUCTION_POINTER));
+        process.is_loading &= !sample.kernel.is_empty()
+            && user_address.is_none_or(|address| process.mappings.find(ProcessAddress(address)).is_none());
+        let code = &mut ProcessCode { mappings: &process.mappings, cache, modules, recording, running };
+        let Unwound { mut end, mut cut } = match sample.callers {
+            Callers::InCopy(_) if process.is_loading => Unwound { end: StackEnd::Complete, cut: None },
+            _ => user_frames(sample, code, frames),
+        };
+
+        let is_unwound_to_start =
+            end.is_complete() && frames.last().is_some_and(|last| last.stack_pointer.is_some());
+        if is_unwound_to_start {
+            process.thread_starts.learn(frames);
+        }
+        if let Some(at) = &cut {
+            if end == StackEnd::Truncated(Truncation::UntouchedPage)
+                && let Some((task, bottom)) = running.zip(at.cursor.registers.get(STACK_POINTER))
+            {
+                fill_untouched_pages(task, bottom, code.recording.metadata.stack_size);
+            }
+            let has_chain = at.known_callers > 0;
+            let mut is_complete = has_chain && process.thread_starts.complete(frames, code);
+            if !is_complete && let Some(callers) = cut_stacks.read_callers(frames, at, code, stacks) {
+                process.thread_starts.learn(&callers);
+                is_complete = has_chain && process.thread_starts.complete(frames, code);
+            }
+            if is_complete || has_chain && ends_near_thread_start(frames, code) {
+                (end, cut) = (StackEnd::Recovered(Recovery::FramePointers), None);
+            }
+        }
+
+        let stack =
+            stacks.intern(code.recording, frames.iter().map(|frame| frame.location), Caller::None(end));
+        if let Some(cut) = &cut {
+            let cut_sample = CutSample { index: self.sample_count, stack, known_callers: cut.known_callers };
+            cut_stacks.add(sample.task, sample.time, cut_sample, frames, cut, code);
+        } else if is_unwound_to_start {
+            if 2 * depth_in_bytes(frames) > code.recording.metadata.stack_size.into() {
+                cut_stacks.watch(sample.task);
+            }
+            cut_stacks.observe(sample.task, sample.time, frames, stack, code);
+        }
+        cut_stacks.advance_to(sample.time);
+        stack
+    }
+}
+
+/// Adds the sample's frames in user space to `frames`.
+fn user_frames(sample: &Sample, code: &mut ProcessCode, frames: &mut Vec<Frame>) -> Unwound {
+    let end = match &sample.callers {
+        Callers::InCopy(chain) if sample.is_precise => {
+            return skid::unwind_precise(sample, chain, code, frames);
+        }
+        Callers::InCopy(chain) => {
+            let registers = sample.registers.unwrap_or_default();
+            // A counter's interrupt can arrive late, when the thread is in the kernel. The sample's address is then the
+            // kernel's, but its registers are still those of user space.
+            let address = registers.get(INSTRUCTION_POINTER).map_or(sample.address, ProcessAddress);
+            let cursor = Cursor { address: FrameAddress::Instruction(address), registers };
+            return unwind(cursor, &Memory::copied_by(sample), chain, &mut visit_none, code, frames);
+        }
+        Callers::Returns(chain) => follow(chain, false, code, frames),
+        Callers::Calls(chain) => follow(chain, true, code, frames),
+        Callers::Unknown(address) => {
+            follow(address.as_slice(), false, code, frames);
+            StackEnd::Truncated(Truncation::NotRecorded)
+        }
+        Callers::None => StackEnd::Complete,
+    };
+    Unwound { end, cut: None }
+}
+
+fn depth_in_bytes(frames: &[Frame]) -> u64 {
+    let mut stack_pointers = frames.iter().filter_map(|frame| frame.stack_pointer);
+    stack_pointers
+        .next()
+        .zip(stack_pointers.next_back())
+        .map_or(0, |(inner, outer)| outer.saturating_sub(inner))
+}

@@ -1,0 +1,252 @@
+//! Unwinding a whole stack. The unwind tables are used wherever they work. Where they fail, the caller is recovered from
+//! the function's instructions or from the frame pointer, and the tables then take over again.
+//!
+//! A recovered return address must follow a call that can lead to the frame below it. If none does, the stack ends there,
+//! with the reason.
+
+use super::call_chain::follow_frame_pointers;
+use super::step::{caller_of, cfa_of};
+use super::{Code, Cursor, Frame, Memory, UNUSABLE_RULE, Visit, follow_tables};
+use crate::processor::locations::ProcessCode;
+use callsite_binary::arch::{FRAME_POINTER, HOST, STACK_POINTER, WORD};
+use callsite_binary::{Cfa, RegisterRule, Rule, Step};
+use callsite_profile::address::ProcessAddress;
+use callsite_profile::{LocationId, Recovery, StackEnd, Truncation, UnwindError};
+
+/// A frame of this size takes half of the largest copy that the kernel can make.
+const LARGE_FRAME_SIZE: u64 = 32 << 10;
+/// A frame is searched for saved addresses up to this many bytes above its stack pointer.
+const MAX_SEARCHED_BYTES: u64 = 64 << 10;
+/// A function may use this many bytes below its stack pointer, which the kernel does not copy.
+const RED_ZONE_SIZE: u64 = 128;
+
+const ON_OTHER_STACK: StackEnd = StackEnd::Truncated(Truncation::OtherStack);
+const NO_TABLE: StackEnd = StackEnd::Broken(UnwindError::NoUnwindTable);
+
+pub struct Unwound {
+    pub end: StackEnd,
+    /// This is set if the stack is truncated only for lack of memory to read.
+    pub cut: Option<Cut>,
+}
+
+/// The frame whose return address lies outside the copy of the stack.
+pub struct Cut {
+    pub cursor: Cursor,
+    /// The frame's unwind rule, and the canonical frame address (CFA) that it gives.
+    pub step: Step,
+    pub cfa: u64,
+    /// How many of its callers were found with the kernel's chain of frame pointers.
+    pub known_callers: usize,
+}
+
+/// Unwinds from `cursor`, and adds the frames to `frames`, innermost first. `chain` is the kernel's call chain, or empty.
+pub fn unwind(
+    mut cursor: Cursor,
+    memory: &Memory,
+    chain: &[ProcessAddress],
+    visit: &mut impl Visit,
+    code: &mut ProcessCode,
+    frames: &mut Vec<Frame>,
+) -> Unwound {
+    let first_frame_pointer = cursor.registers.get(FRAME_POINTER);
+    let mut recovery = None;
+    let complete = |recovery: Option<Recovery>| Unwound {
+        end: recovery.map_or(StackEnd::Complete, StackEnd::Recovered),
+        cut: None,
+    };
+    loop {
+        let first = frames.len();
+        let end = follow_tables(&mut cursor, memory, visit, code, frames);
+        let Some(frame) = frames[first..].last_mut().filter(|_| end != StackEnd::Complete) else {
+            return if end == StackEnd::Complete { complete(recovery) } else { Unwound { end, cut: None } };
+        };
+        match (Stuck { cursor, memory, code }).recover(frame, end) {
+            Outcome::Caller(caller, how) => (cursor, recovery) = (caller, recovery.max(Some(how))),
+            Outcome::End(StackEnd::Complete) => return complete(recovery),
+            Outcome::End(end) => return Unwound { end, cut: None },
+            Outcome::OutsideCopy(step, end) => {
+                let Ok(cfa) = cfa_of(&step, &cursor.registers, memory) else {
+                    return Unwound { end, cut: None };
+                };
+                let (frame, known) = (*frame, frames.len());
+                // The kernel followed the sampled frame pointer. Its chain is of use only if that led to this frame's.
+                let position = memory
+                    .frame_pointers(first_frame_pointer)
+                    .position(|pointer| pointer.wrapping_add_signed(2 * WORD) == cfa)
+                    .filter(|_| {
+                        cursor.registers.get(FRAME_POINTER) == Some(cfa.wrapping_add_signed(-2 * WORD))
+                    });
+                let returns = position.and_then(|position| chain.get(position + 1..)).unwrap_or_default();
+                if follow_frame_pointers(returns, code, frames) {
+                    return complete(Some(Recovery::FramePointers));
+                }
+                let is_large =
+                    frame.stack_pointer.is_some_and(|bottom| cfa.saturating_sub(bottom) >= LARGE_FRAME_SIZE);
+                let end = match end {
+                    StackEnd::Truncated(Truncation::CopyLimit) if is_large => {
+                        StackEnd::Truncated(Truncation::LargeFrame)
+                    }
+                    _ if frame.switches_stacks => ON_OTHER_STACK,
+                    end => end,
+                };
+                return Unwound {
+                    end,
+                    cut: Some(Cut { cursor, step, cfa, known_callers: frames.len() - known }),
+                };
+            }
+        }
+    }
+}
+
+enum Outcome {
+    /// The caller was found, in this way.
+    Caller(Cursor, Recovery),
+    /// This rule applies, but the words that it needs were not copied.
+    OutsideCopy(Step, StackEnd),
+    End(StackEnd),
+}
+
+/// A frame that the unwind tables do not lead out of.
+struct Stuck<'a, 'b> {
+    cursor: Cursor,
+    memory: &'a Memory<'a>,
+    code: &'a mut ProcessCode<'b>,
+}
+
+impl Stuck<'_, '_> {
+    /// `end` is the reason why the tables failed.
+    fn recover(mut self, frame: &mut Frame, end: StackEnd) -> Outcome {
+        let rule = self.code.frame(self.cursor.address).map(|(_, rule)| rule.clone());
+        match rule {
+            _ if frame.stack_pointer.is_none() => Outcome::End(end),
+            Ok(Rule::Step(step)) if !step.signal => self.after_failed_rule(frame.location, step, end),
+            Ok(Rule::End(NO_TABLE | UNUSABLE_RULE)) => self.without_rule(frame.location, end),
+            // Go has switched to a system stack. The frame pointer still points into the stack that it came from.
+            Ok(Rule::End(ON_OTHER_STACK)) => {
+                frame.switches_stacks = true;
+                let by_frame_pointer =
+                    self.attempt(frame.location, switching_step(), Recovery::FramePointers);
+                by_frame_pointer.unwrap_or_else(|_| Outcome::End(end))
+            }
+            _ => Outcome::End(end),
+        }
+    }
+
+    /// The table has a rule, which is wrong or needs memory that was not copied.
+    fn after_failed_rule(&mut self, location: LocationId, step: Step, end: StackEnd) -> Outcome {
+        let derived = match self.code.derived_rule(location, self.cursor.address) {
+            Some(Rule::Step(derived)) => self.attempt(location, derived, Recovery::Instructions).ok(),
+            _ => None,
+        };
+        match (derived, end) {
+            (Some(caller @ Outcome::Caller(..)), _) => caller,
+            (_, ON_OTHER_STACK) => match self.without_red_zone(location, &step) {
+                Some(caller) => Outcome::Caller(caller, Recovery::Instructions),
+                None => Outcome::OutsideCopy(step, end),
+            },
+            (_, StackEnd::Truncated(_)) => Outcome::OutsideCopy(step, end),
+            _ => Outcome::End(end),
+        }
+    }
+
+    fn without_rule(&mut self, location: LocationId, end: StackEnd) -> Outcome {
+        let derived = match self.code.derived_rule(location, self.cursor.address) {
+            Some(Rule::Step(step)) => self.attempt(location, step, Recovery::Instructions),
+            Some(Rule::End(end)) => return Outcome::End(end),
+            None => Err(end),
+        };
+        match derived {
+            Ok(caller @ Outcome::Caller(..)) => caller,
+            _ if self.code.in_binary(location).is_some_and(|(binary, at)| binary.is_after_clone(at)) => {
+                Outcome::End(StackEnd::Complete)
+            }
+            // This tells the ptrace sampler to stop a blocked thread for its registers.
+            _ if self.cursor.registers.get(FRAME_POINTER).is_none() => Outcome::End(UNUSABLE_RULE),
+            _ => {
+                let by_frame_pointer = self
+                    .has_own_frame_pointer()
+                    .then(|| self.attempt(location, HOST.frame_pointer_step(), Recovery::FramePointers).ok());
+                match (by_frame_pointer.flatten(), derived) {
+                    (Some(caller @ Outcome::Caller(..)), _) => caller,
+                    (_, Ok(outside_copy)) | (Some(outside_copy), _) => outside_copy,
+                    (None, Err(_)) => Outcome::End(end),
+                }
+            }
+        }
+    }
+
+    /// Applies a rule that no table vouches for, and checks the caller that it gives.
+    fn attempt(&mut self, location: LocationId, step: Step, how: Recovery) -> Result<Outcome, StackEnd> {
+        match caller_of(&step, &self.cursor, self.memory) {
+            Ok(caller) if self.code.can_have_called(caller.address, location) => {
+                Ok(Outcome::Caller(caller, how))
+            }
+            Ok(_) => Err(StackEnd::Broken(UnwindError::FalseReturnAddress)),
+            // Only a switch of stacks can lead to another stack. Otherwise the rule has taken a number for an address.
+            Err(ON_OTHER_STACK) if step != switching_step() => Err(UNUSABLE_RULE),
+            Err(end @ StackEnd::Truncated(_)) => Ok(Outcome::OutsideCopy(step, end)),
+            Err(end) => Err(end),
+        }
+    }
+
+    /// The words of the frame, from the stack pointer upwards, with their addresses.
+    fn words(&self) -> impl Iterator<Item = (u64, u64)> + use<'_> {
+        words_above(self.cursor.registers.get(STACK_POINTER).unwrap_or(0), self.memory)
+    }
+
+    /// A function that has not set up a frame pointer still has that of an outer frame, which would skip its caller. Its
+    /// own return address then lies between the stack pointer and the frame pointer.
+    fn has_own_frame_pointer(&self) -> bool {
+        let [Some(bottom), Some(top)] =
+            [STACK_POINTER, FRAME_POINTER].map(|register| self.cursor.registers.get(register))
+        else {
+            return false;
+        };
+        top.wrapping_sub(bottom) <= MAX_SEARCHED_BYTES
+            && !self
+                .words()
+                .take_while(|(address, _)| *address < top)
+                .any(|(_, word)| self.code.could_return_to(ProcessAddress(word)))
+    }
+
+    /// Applies a rule that reads the former stack pointer from the red zone, as OpenSSL's SHA-2 does while it moves its
+    /// frame. Such a function keeps that value in its frame too, so each word there is tried in its place.
+    fn without_red_zone(&mut self, location: LocationId, step: &Step) -> Option<Cursor> {
+        let bottom =
+            self.cursor.registers.get(STACK_POINTER).filter(|_| matches!(step.cfa, Cfa::Expression(_)))?;
+        let (mut found, mut top) = (None, u64::MAX);
+        for (address, candidate) in words_above(bottom, self.memory) {
+            if address >= top {
+                break;
+            }
+            let read = |at: u64| match bottom.wrapping_sub(at) {
+                1..=RED_ZONE_SIZE => Some(candidate),
+                _ => self.memory.word(at).ok(),
+            };
+            if candidate > address
+                && candidate - address < MAX_SEARCHED_BYTES
+                && let Ok(caller) = caller_of(step, &self.cursor, &Memory::Live(&read))
+                && self.code.can_have_called(caller.address, location)
+            {
+                // An earlier call may have left its own value behind.
+                if found.replace(caller).is_some_and(|other| other != caller) {
+                    return None;
+                }
+                top = caller.registers.get(STACK_POINTER)?;
+            }
+        }
+        found
+    }
+}
+
+fn words_above<'a>(bottom: u64, memory: &'a Memory) -> impl Iterator<Item = (u64, u64)> + use<'a> {
+    let addresses = (bottom..bottom.saturating_add(MAX_SEARCHED_BYTES)).step_by(WORD as usize);
+    addresses.map_while(|address| Some((address, memory.word(address).ok()?)))
+}
+
+/// The rule for a frame pointer that points into another stack, which may lie below this one.
+fn switching_step() -> Step {
+    let Step { cfa, saved, signal } = HOST.frame_pointer_step();
+    let stack_pointer = (STACK_POINTER, RegisterRule::ValOffset(0));
+    Step { cfa, saved: saved.into_iter().chain([stack_pointer]).collect(), signal }
+}
