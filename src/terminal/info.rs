@@ -103,11 +103,12 @@ fn properties(report: &Report<Info>) -> Vec<(&'static str, String)> {
         properties.push(("lost", units::count(info.lost, "sample")));
     }
     properties.push(("stacks", describe_stacks(info, report.selected.samples)));
-    let Recovered { instructions, frame_pointers, joined } = info.stacks.recovered;
+    let Recovered { instructions, frame_pointers, joined, traced } = info.stacks.recovered;
     let recoveries = [
         ("completed by reading the instructions", instructions),
         ("completed by following frame pointers", frame_pointers),
         ("completed by joining another stack with the same frame", joined),
+        ("completed by stopping the thread with ptrace", traced),
     ];
     let reasons = info.stacks.reasons.iter().map(|(reason, samples)| (*reason, *samples));
     for (reason, samples) in recoveries.into_iter().filter(|(_, samples)| *samples > 0).chain(reasons) {

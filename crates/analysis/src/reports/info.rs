@@ -66,6 +66,7 @@ pub struct Recovered {
     pub instructions: u64,
     pub frame_pointers: u64,
     pub joined: u64,
+    pub traced: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -109,6 +110,7 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
             Some(Recovery::Instructions) => stacks.recovered.instructions += samples,
             Some(Recovery::FramePointers) => stacks.recovered.frame_pointers += samples,
             Some(Recovery::Joined) => stacks.recovered.joined += samples,
+            Some(Recovery::Traced) => stacks.recovered.traced += samples,
             None => {}
         }
         if let Some(reason) = weighted.end.reason() {

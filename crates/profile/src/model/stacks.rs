@@ -48,6 +48,8 @@ pub enum Recovery {
     FramePointers,
     /// The outer frames are those of another stack, which had the same frame at the same stack address.
     Joined,
+    /// ptrace stopped the thread and read its stack, in a recording with perf events.
+    Traced,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

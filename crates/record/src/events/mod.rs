@@ -40,15 +40,12 @@ pub enum Event {
         name: String,
     },
     Exit(Task),
-    /// ptrace starts or ceases to add this thread's system time to a clock of perf events.
-    ///
-    /// A timer interrupt that is held back until a page fault returns arrives in user mode, with the resume flag (RF) set.
-    /// Perf events count it as user time, and ptrace as system time. So that it counts only once, the perf samples of such
-    /// a thread are dropped if they have that flag, and ptrace keeps all of its own that have it.
-    TracedForSystemTime {
+    /// From now on, ptrace samples these parts of the thread's time for a clock of perf events. The samples of perf events
+    /// that fall in them are dropped.
+    Traced {
         task: Task,
         event: EventId,
-        is_traced: bool,
+        parts: TracedParts,
     },
     /// A warning about the recording, which is saved in the profile and shown with its reports.
     Note(String),
@@ -62,6 +59,18 @@ pub enum Event {
     CutShort,
     /// The following events belong to the next run, which has its own processes, times and losses.
     NextRun,
+}
+
+/// The parts of a thread's CPU time that ptrace samples, while perf events sample the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TracedParts {
+    /// The time in the kernel, and at instructions with the resume flag (RF) set.
+    ///
+    /// A timer interrupt that is held back until a page fault returns arrives in user mode, with that flag set. Perf events
+    /// would count it as user time and ptrace as system time, so all such samples are left to ptrace.
+    pub system_time: bool,
+    /// The time in stacks that do not fit in the kernel's copy.
+    pub uncopied_stacks: bool,
 }
 
 impl Event {
@@ -113,6 +122,8 @@ pub struct StoppedThread<'a> {
     pub registers: Option<Registers>,
     /// What the thread is waiting in, such as a system call.
     pub wait: Option<Wait>,
+    /// Whether the stack is wanted only if it would not fit in the kernel's copy, because perf events sample the others.
+    pub only_if_uncopied: bool,
     /// Reads the word at an address in the thread's memory.
     pub memory: &'a dyn Fn(u64) -> Option<u64>,
 }
@@ -137,6 +148,8 @@ pub trait Unwinder: Send + Sync {
     fn with_leaf(&self, stack: StackId, leaf: Leaf) -> StackId;
     /// The threads that have started and not exited, according to the events so far.
     fn living_threads(&self) -> Vec<Task>;
+    /// The processes in which perf events lose too many callers, because their stacks do not fit in the copy.
+    fn processes_with_lost_callers(&self) -> Vec<u32>;
 }
 
 /// The source of a sample's user-space frames. Every list starts with the innermost frame.

@@ -42,6 +42,7 @@ pub struct CutStacks {
     just_read: FxHashSet<FrameKey>,
     last_read: Option<Instant>,
     throttle: Throttle,
+    urgent_until: Option<Instant>,
 }
 
 impl CutStacks {
@@ -53,7 +54,11 @@ impl CutStacks {
 
     /// The sooner a sample is processed, the likelier it is that its frame is still on the stack.
     pub fn are_samples_urgent(&self) -> bool {
-        self.last_read.is_some_and(|time| time.elapsed() < URGENT_TIME)
+        self.urgent_until.is_some_and(|time| Instant::now() < time)
+    }
+
+    pub fn make_samples_urgent(&mut self) {
+        self.urgent_until = Some(Instant::now() + URGENT_TIME);
     }
 
     /// The nanoseconds since the start of the run.
@@ -127,6 +132,7 @@ impl CutStacks {
         let index = frames.len().checked_sub(cut.known_callers + 1)?;
         if self.last_read.is_none_or(|last| started - last >= MIN_READ_INTERVAL) {
             self.last_read = Some(started);
+            self.make_samples_urgent();
             self.just_read.clear();
         }
         if self.throttle.is_paused(started)
@@ -149,7 +155,7 @@ impl CutStacks {
         is_complete.then(|| whole.split_off(index - first + 1))
     }
 
-    /// Keeps a sample whose stack stays cut for now. Returns whether its frame is one whose callers vary.
+    /// Keeps a sample whose stack stays cut for now. Returns whether the evidence so far would let it be joined.
     pub fn add(
         &mut self,
         task: Task,
@@ -163,7 +169,7 @@ impl CutStacks {
         let key = self.key(task, frames, index, cut.cfa, code);
         let is_repeated = self.watched.insert(task, Some(key.function)) == Some(Some(key.function));
         self.joins.add(time, sample, key, is_repeated);
-        self.joins.varies(&key)
+        self.joins.is_predictable(&key, is_repeated && !frames[index].switches_stacks)
     }
 
     /// Gives each sample that can be joined its whole stack.

@@ -75,6 +75,10 @@ impl<'a> Matcher<'a> {
 }
 
 impl DeepStack {
+    pub fn outermost_stack_pointer(&self) -> Option<u64> {
+        self.frames.first().map(|(frame, _)| frame.stack_pointer)
+    }
+
     pub fn is_worth_keeping(frames: usize) -> bool {
         frames >= MIN_FRAMES
     }

@@ -89,6 +89,13 @@ struct Evidence {
     misses: u64,
 }
 
+impl Evidence {
+    fn is_enough(&self) -> bool {
+        (self.is_sampled || self.repeated_samples >= MIN_REPEATED_SAMPLES)
+            && (!self.varies || self.hits >= MIN_HITS.max(self.misses * HITS_PER_MISS))
+    }
+}
+
 impl Joins {
     /// The observation may be later than the samples that come next.
     pub fn observe(&mut self, observation: Observation) {
@@ -132,22 +139,21 @@ impl Joins {
         }
     }
 
-    /// Whether this frame's function has had different callers at one stack address.
-    pub fn varies(&self, frame: &FrameKey) -> bool {
-        self.functions.get(&frame.function).is_some_and(|evidence| evidence.varies)
+    /// Whether a sample that is cut at this frame can be expected to be joined. A frame that lasts from one sample to the next
+    /// is about to be read, so it counts as predictable until its callers have been seen to vary.
+    pub fn is_predictable(&self, frame: &FrameKey, is_repeated: bool) -> bool {
+        let is_observed = self.frames.get(frame).is_some_and(|history| history.latest.is_some());
+        let evidence = self.functions.get(&frame.function).copied().unwrap_or_default();
+        evidence.is_enough() && is_observed || is_repeated && !evidence.varies
     }
 
     /// Returns the samples that can be joined, each with the callers of its frame.
     pub fn finish(mut self) -> Vec<(CutSample, StackId)> {
         self.advance_to(u64::MAX);
         let join = |&(sample, frame, before_and_after): &(CutSample, FrameKey, Option<StackId>)| {
-            let Evidence { varies, is_sampled, repeated_samples, hits, misses } =
-                *self.functions.get(&frame.function)?;
-            let callers = match varies {
-                _ if !is_sampled && repeated_samples < MIN_REPEATED_SAMPLES => return None,
-                false => self.frames.get(&frame)?.latest?.stack,
-                true => before_and_after.filter(|_| hits >= MIN_HITS.max(misses * HITS_PER_MISS))?,
-            };
+            let evidence = self.functions.get(&frame.function).filter(|evidence| evidence.is_enough())?;
+            let callers =
+                if evidence.varies { before_and_after? } else { self.frames.get(&frame)?.latest?.stack };
             Some((sample, callers))
         };
         self.samples.iter().filter_map(join).collect()

@@ -4,6 +4,7 @@
 mod code_checks;
 mod cut_stacks;
 mod deep_stacks;
+mod division;
 mod joins;
 pub(crate) mod locations;
 pub(crate) mod mapped_files;
@@ -16,21 +17,22 @@ mod stack_table;
 mod stopped;
 mod thread_starts;
 
-pub use shared::{SharedProcessor, SystemTimeUnwinder};
+pub use shared::{SecondUnwinder, SharedProcessor};
 
 use crate::events::{Backing, Event, Mapping, Task, UnwoundSample};
 use crate::unwind::{Frame, FrameSizes};
 use callsite_binary::{Lookup, SymbolSource};
 use callsite_profile::address::FileOffset;
 use callsite_profile::{
-    CpuMode, EventId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Thread, ThreadId, Usage,
+    CpuMode, Losses, Metadata, ModuleId, Recording, RunId, Sample, Thread, ThreadId, Usage,
 };
 use cut_stacks::CutStacks;
+use division::Division;
 use locations::FrameCache;
 use mapped_files::Provenance;
 use modules::Modules;
 use processes::Processes;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use stack_table::StackTable;
 use std::sync::Arc;
 
@@ -49,8 +51,7 @@ pub struct SampleProcessor {
     /// Whether the processes are running, so that their memory can be read.
     is_live: bool,
     threads: FxHashMap<(Task, Arc<str>), ThreadId>,
-    /// The threads whose system time ptrace adds to an event.
-    traced: FxHashSet<(Task, EventId)>,
+    division: Division,
     frame_sizes: FrameSizes,
     /// The frames of the sample that is being unwound, innermost first. The buffer is reused for every sample.
     frames: Vec<Frame>,
@@ -73,7 +74,7 @@ impl SampleProcessor {
             sample_count: 0,
             is_live: matches!(provenance, Provenance::Live { .. }),
             threads,
-            traced: FxHashSet::default(),
+            division: Division::default(),
             frame_sizes: FrameSizes::default(),
             frames,
         }
@@ -108,14 +109,9 @@ impl SampleProcessor {
 
     pub fn take(&mut self, event: Event) {
         match event {
-            Event::Sample(sample) if self.is_left_to_ptrace(&sample) => {}
             Event::Sample(sample) => self.sample(&sample),
-            Event::TracedForSystemTime { task, event, is_traced } => {
-                if is_traced {
-                    self.traced.insert((task, event));
-                } else {
-                    self.traced.remove(&(task, event));
-                }
+            Event::Traced { task, event, parts } => {
+                self.division.set_traced(task, event, self.cut_stacks.now().unwrap_or(0), parts);
             }
             Event::UnwoundSample(sample) => {
                 let is_in_kernel = self.recording.is_in_kernel(sample.stack);
@@ -124,7 +120,10 @@ impl SampleProcessor {
             Event::RunStarted(time) => self.cut_stacks.start_run(self.run, time),
             Event::Map(mapping) => self.map(mapping),
             Event::Fork { parent, child } => self.fork(parent, child),
-            Event::Exec { pid, name } => self.processes.exec(pid, &name),
+            Event::Exec { pid, name } => {
+                self.processes.exec(pid, &name);
+                self.division.forget(pid);
+            }
             Event::Name { task, name } => self.processes.name(task, &name),
             Event::Exit(task) => self.processes.exit(task),
             Event::Note(note) if self.recording.metadata.notes.contains(&note) => {}
@@ -136,16 +135,10 @@ impl SampleProcessor {
                 (self.run, self.earlier_losses) =
                     (metadata.runs.push_and_get_key(Usage::default()), metadata.losses);
                 self.processes = Processes::default();
-                self.traced.clear();
+                self.division = Division::default();
             }
             Event::Usage(usage) => self.recording.metadata.runs[self.run] = usage,
         }
-    }
-
-    /// Whether this perf sample is dropped because ptrace covers the same time. `Event::TracedForSystemTime` explains why.
-    fn is_left_to_ptrace(&self, sample: &crate::events::Sample) -> bool {
-        sample.registers.is_some_and(|registers| registers.has_resume_flag)
-            && self.traced.contains(&(sample.task, sample.event))
     }
 
     fn map(&mut self, mapping: Mapping) {
@@ -154,6 +147,10 @@ impl SampleProcessor {
         let is_executable = matches!(mapping.backing, Backing::File { .. }) && !process.has_program;
         process.has_program |= is_executable;
         let image = self.modules.mapped(&mapping, is_executable);
+        // Go links the C library's start-up code only if the program can call C.
+        if self.modules.elf_of(image).is_some_and(|elf| elf.is_go() && elf.has(".init")) {
+            self.cut_stacks.make_samples_urgent();
+        }
         // A perf map lists JIT code by process address, so that address serves as the offset.
         let is_anonymous = mapping.backing == Backing::Anonymous;
         let offset = if is_anonymous { FileOffset(mapping.range.start.0) } else { mapping.offset };
@@ -170,7 +167,7 @@ impl SampleProcessor {
 
     fn sample(&mut self, sample: &crate::events::Sample) {
         let crate::events::Sample { task, time, event, weight, .. } = *sample;
-        let stack = self.unwind_sample(sample);
+        let Some(stack) = self.unwind_sample(sample) else { return };
         let cpu_mode = if sample.kernel.is_empty() { CpuMode::User } else { CpuMode::Kernel };
         self.add(UnwoundSample { task, time, event, stack, count: 1, weight }, cpu_mode);
     }

@@ -2,6 +2,7 @@
 
 use super::SampleProcessor;
 use super::cut_stacks::fill_untouched_pages;
+use super::division::{Fate, is_uncopied};
 use super::joins::CutSample;
 use super::locations::ProcessCode;
 use crate::events::{Callers, KERNEL_PID, Sample};
@@ -9,12 +10,16 @@ use crate::unwind::call_chain::{ends_near_thread_start, follow};
 use crate::unwind::{Code, Cursor, Frame, FrameAddress, Memory, Unwound, skid, unwind, visit_none};
 use callsite_binary::arch::{INSTRUCTION_POINTER, STACK_POINTER};
 use callsite_profile::address::ProcessAddress;
-use callsite_profile::{Caller, Recovery, StackEnd, StackId, Truncation};
+use callsite_profile::{Caller, Recovery, StackEnd, StackId, Truncation, Unit};
 
 impl SampleProcessor {
-    /// Returns the stack of the sample that is added to the recording next.
-    pub(super) fn unwind_sample(&mut self, sample: &Sample) -> StackId {
-        let Self { recording, cache, modules, frames, stacks, cut_stacks, .. } = self;
+    /// Returns the stack of the sample that is added to the recording next, or `None` if ptrace samples the same time.
+    pub(super) fn unwind_sample(&mut self, sample: &Sample) -> Option<StackId> {
+        let Self { recording, cache, modules, frames, stacks, cut_stacks, division, .. } = self;
+        let traced = division.traced_parts(sample);
+        if traced.system_time && sample.registers.is_some_and(|registers| registers.has_resume_flag) {
+            return None;
+        }
         let running = self.is_live.then_some(sample.task);
         frames.clear();
         for (depth, &address) in sample.kernel.iter().enumerate() {
@@ -37,6 +42,19 @@ impl SampleProcessor {
             _ => user_frames(sample, code, frames),
         };
 
+        let copy_size = code.recording.metadata.stack_size;
+        let is_uncopied = is_uncopied(frames, cut.as_ref().map(|cut| cut.cfa), copy_size);
+        let is_clock = code.recording.metadata.events[sample.event].unit == Unit::Nanoseconds;
+        let mut count = |fate| {
+            if is_clock {
+                division.count(sample.task.pid, fate);
+            }
+        };
+        if is_uncopied && traced.uncopied_stacks {
+            count(Fate::Recovered);
+            return None;
+        }
+
         let is_unwound_to_start =
             end.is_complete() && frames.last().is_some_and(|last| last.stack_pointer.is_some());
         if is_unwound_to_start {
@@ -46,7 +64,7 @@ impl SampleProcessor {
             if end == StackEnd::Truncated(Truncation::UntouchedPage)
                 && let Some((task, bottom)) = running.zip(at.cursor.registers.get(STACK_POINTER))
             {
-                fill_untouched_pages(task, bottom, code.recording.metadata.stack_size);
+                fill_untouched_pages(task, bottom, copy_size);
             }
             let has_chain = at.known_callers > 0;
             let mut is_complete = has_chain && process.thread_starts.complete(frames, code);
@@ -61,17 +79,26 @@ impl SampleProcessor {
 
         let stack =
             stacks.intern(code.recording, frames.iter().map(|frame| frame.location), Caller::None(end));
+        let mut fate = if is_uncopied { Fate::Recovered } else { Fate::InCopy };
         if let Some(cut) = &cut {
             let cut_sample = CutSample { index: self.sample_count, stack, known_callers: cut.known_callers };
-            cut_stacks.add(sample.task, sample.time, cut_sample, frames, cut, code);
+            let is_joinable = cut_stacks.add(sample.task, sample.time, cut_sample, frames, cut, code);
+            if is_uncopied && !is_joinable {
+                fate = if frames.last().is_some_and(|last| last.switches_stacks) {
+                    Fate::LostInC
+                } else {
+                    Fate::Lost
+                };
+            }
         } else if is_unwound_to_start {
-            if 2 * depth_in_bytes(frames) > code.recording.metadata.stack_size.into() {
+            if super::division::is_uncopied(frames, None, copy_size / 2) {
                 cut_stacks.watch(sample.task);
             }
             cut_stacks.observe(sample.task, sample.time, frames, stack, code);
         }
+        count(fate);
         cut_stacks.advance_to(sample.time);
-        stack
+        Some(stack)
     }
 }
 
@@ -98,12 +125,4 @@ fn user_frames(sample: &Sample, code: &mut ProcessCode, frames: &mut Vec<Frame>)
         Callers::None => StackEnd::Complete,
     };
     Unwound { end, cut: None }
-}
-
-fn depth_in_bytes(frames: &[Frame]) -> u64 {
-    let mut stack_pointers = frames.iter().filter_map(|frame| frame.stack_pointer);
-    stack_pointers
-        .next()
-        .zip(stack_pointers.next_back())
-        .map_or(0, |(inner, outer)| outer.saturating_sub(inner))
 }

@@ -40,18 +40,22 @@ impl Unwinder for SharedProcessor {
     fn living_threads(&self) -> Vec<Task> {
         self.lock().processes.living_threads()
     }
+
+    fn processes_with_lost_callers(&self) -> Vec<u32> {
+        self.lock().division.processes_to_trace()
+    }
 }
 
-/// Access to the processor for a ptrace sampler that adds system time to perf events.
+/// Access to the processor for a ptrace sampler that works beside perf events.
 ///
 /// The events of perf wait in buffers and in the queue, so the processor's mappings are those of a moment ago. A stopped
 /// thread needs those of the present, which are kept apart here.
-pub struct SystemTimeUnwinder {
+pub struct SecondUnwinder {
     processor: Arc<SharedProcessor>,
     processes: Mutex<Processes>,
 }
 
-impl SystemTimeUnwinder {
+impl SecondUnwinder {
     pub fn new(processor: Arc<SharedProcessor>) -> Self {
         Self { processor, processes: Mutex::default() }
     }
@@ -66,7 +70,7 @@ impl SystemTimeUnwinder {
     }
 }
 
-impl Unwinder for SystemTimeUnwinder {
+impl Unwinder for SecondUnwinder {
     fn take(&self, events: Vec<Event>) {
         for event in events {
             match event {
@@ -78,6 +82,10 @@ impl Unwinder for SystemTimeUnwinder {
                         *traced += sample.weight;
                     }
                     processor.take(event);
+                }
+                // The tracer reports an `exec` whenever it first reads a process's mappings.
+                Event::Exec { pid, name } => {
+                    self.with_own_processes(|processor| processor.processes.exec(pid, &name))
                 }
                 _ => self.with_own_processes(|processor| processor.take(event)),
             }
@@ -98,5 +106,9 @@ impl Unwinder for SystemTimeUnwinder {
 
     fn living_threads(&self) -> Vec<Task> {
         self.processor.living_threads()
+    }
+
+    fn processes_with_lost_callers(&self) -> Vec<u32> {
+        self.processor.processes_with_lost_callers()
     }
 }

@@ -2,13 +2,14 @@
 
 use super::SampleProcessor;
 use super::deep_stacks::{DeepStack, Matcher, PlacedFrame};
+use super::division::is_uncopied;
 use super::locations::ProcessCode;
 use super::mappings::Mappings;
 use crate::events::{Leaf, StoppedThread};
 use crate::unwind::{Cursor, Frame, FrameAddress, Memory, unwind};
 use callsite_binary::Step;
 use callsite_binary::arch::{Registers, STACK_POINTER};
-use callsite_profile::{Caller, StackEnd, StackId};
+use callsite_profile::{Caller, Recovery, StackEnd, StackId};
 use std::ops::ControlFlow;
 
 impl SampleProcessor {
@@ -19,7 +20,7 @@ impl SampleProcessor {
         stopped: &StoppedThread,
         wanted: &dyn Fn(StackEnd) -> bool,
     ) -> Result<StackId, StackEnd> {
-        let Self { recording, cache, modules, frames, frame_sizes, stacks, .. } = self;
+        let Self { recording, cache, modules, frames, frame_sizes, stacks, cut_stacks, .. } = self;
         let process = self.processes.get(stopped.task.pid);
         let mut code = ProcessCode {
             mappings: &process.mappings,
@@ -29,7 +30,8 @@ impl SampleProcessor {
             running: Some(stopped.task),
         };
         let memory = Memory::Live(stopped.memory);
-        let mut matcher = Matcher::new(process.deep_stacks.get(&stopped.task.tid));
+        let deep_stack = process.deep_stacks.get(&stopped.task.tid);
+        let mut matcher = Matcher::new(deep_stack);
         let mut known_callers = None;
         let mut visit = |location, step: Option<&Step>, registers: &mut Registers| {
             if let Some(step) = step {
@@ -45,16 +47,25 @@ impl SampleProcessor {
             address: FrameAddress::Instruction(stopped.address),
             registers: stopped.registers.unwrap_or_default(),
         };
-        let end = unwind(cursor, &memory, &[], &mut visit, &mut code, frames).end;
-        if !wanted(end) {
+        let mut end = unwind(cursor, &memory, &[], &mut visit, &mut code, frames).end;
+        let outermost = known_callers.and(deep_stack).and_then(DeepStack::outermost_stack_pointer);
+        let is_left_to_perf =
+            stopped.only_if_uncopied && !is_uncopied(frames, outermost, code.recording.metadata.stack_size);
+        if is_left_to_perf || !wanted(end) {
             return Err(end);
+        }
+        if stopped.only_if_uncopied && end.is_complete() {
+            end = StackEnd::Recovered(Recovery::Traced);
         }
         if let Some(wait) = stopped.wait {
             frames.insert(0, Frame::at(code.waiting_in(wait)));
         }
         let Matcher { inner_frames, reused_frames, .. } = matcher;
         let caller = known_callers.map_or(Caller::None(end), Caller::Stack);
-        let stack = stacks.intern(recording, frames.iter().map(|frame| frame.location), caller);
+        let stack = stacks.intern(code.recording, frames.iter().map(|frame| frame.location), caller);
+        if let Some(now) = cut_stacks.now().filter(|_| end.is_complete() && known_callers.is_none()) {
+            cut_stacks.observe(stopped.task, now, frames, stack, &mut code);
+        }
         if end.is_complete() && DeepStack::is_worth_keeping(inner_frames.len() + reused_frames) {
             let callers = recording.stacks_from(stack).skip(stopped.wait.is_some().into());
             let stacks = Vec::from_iter(callers.take(inner_frames.len()));

@@ -6,7 +6,7 @@ use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::process::signals::Signals;
 use crate::process::{Running, Scope, Target};
-use crate::processor::{SharedProcessor, SystemTimeUnwinder};
+use crate::processor::{SecondUnwinder, SharedProcessor};
 use crate::sources::sampler::{Sampler, Sampling};
 use crate::sources::settings::Settings;
 use anyhow::Result;
@@ -67,7 +67,7 @@ impl Runs<'_> {
     /// Starts the sampler, and then the program.
     pub fn start(&mut self, sampler: Sampler) -> Result<Run> {
         let stdin = StdinState::current();
-        let unwinder = Arc::new(SystemTimeUnwinder::new(self.processor.clone()));
+        let unwinder = Arc::new(SecondUnwinder::new(self.processor.clone()));
         let mut sampling = sampler.start(self.events.clone(), unwinder)?;
         match self.target.start() {
             Ok(mut running) => {

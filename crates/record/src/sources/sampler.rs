@@ -30,7 +30,7 @@ pub fn choose_sampler(
         return Ok(None);
     }
     let Err(refusal) = perf_events::probe() else {
-        settings.may_trace_system_time = !perf_events::is_kernel_declined(settings);
+        settings.may_trace = !perf_events::is_kernel_declined(settings);
         return Ok(None);
     };
     if let Some(event) = ptrace::first_lacking(settings) {
@@ -46,8 +46,8 @@ pub fn choose_sampler(
     )))
 }
 
-/// The samplers of a run, when they are ready but have not been started. With both, perf events sample the user time and
-/// ptrace the system time.
+/// The samplers of a run, when they are ready but have not been started. With both, ptrace samples only what perf events
+/// cannot.
 pub struct Sampler {
     perf: Option<perf_events::Sampler>,
     ptrace: Option<ptrace::Sampler>,
@@ -65,9 +65,8 @@ impl Sampler {
         match settings.method {
             Method::Perf => {
                 let (perf, mut metadata) = perf_events::Sampler::open(settings, scope)?;
-                let needs_ptrace = settings.may_trace_system_time && !metadata.has_kernel_frames;
                 let ptrace =
-                    needs_ptrace.then(|| ptrace::Sampler::for_system_time(&mut metadata, scope.pid()));
+                    settings.may_trace.then(|| ptrace::Sampler::beside_perf(&mut metadata, scope.pid()));
                 Ok((Self { perf: Some(perf), ptrace: ptrace.flatten() }, metadata))
             }
             Method::Ptrace => ptrace::Sampler::open(settings, scope.pid())

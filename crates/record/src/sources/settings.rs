@@ -14,8 +14,8 @@ pub struct Settings {
     pub stack_size: Option<u32>,
     /// Whether perf events leave out the kernel even if they are allowed to sample it.
     pub is_user_only: bool,
-    /// Whether ptrace may sample the system time if perf events are not allowed to.
-    pub may_trace_system_time: bool,
+    /// Whether ptrace may sample what perf events cannot: the system time, and stacks that do not fit in the copy.
+    pub may_trace: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

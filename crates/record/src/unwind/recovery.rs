@@ -77,7 +77,11 @@ pub fn unwind(
                         cursor.registers.get(FRAME_POINTER) == Some(cfa.wrapping_add_signed(-2 * WORD))
                     });
                 let returns = position.and_then(|position| chain.get(position + 1..)).unwrap_or_default();
-                if follow_frame_pointers(returns, code, frames) {
+                let is_complete = follow_frame_pointers(returns, code, frames);
+                if let Some(caller) = frames.get_mut(known) {
+                    caller.stack_pointer = Some(cfa);
+                }
+                if is_complete {
                     return complete(Some(Recovery::FramePointers));
                 }
                 let is_large =

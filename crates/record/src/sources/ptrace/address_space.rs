@@ -43,6 +43,8 @@ pub struct UnwindStart {
     pub syscall: Option<Sysno>,
     /// What the thread is waiting for, which becomes the innermost frame.
     pub wait: Option<Wait>,
+    /// See `StoppedThread::only_if_uncopied`.
+    pub only_if_uncopied: bool,
 }
 
 impl AddressSpace {
@@ -166,11 +168,14 @@ impl AddressSpace {
         if self.mappings.is_empty() {
             return None;
         }
-        let UnwindStart { task, registers, wait, .. } = *start;
+        let UnwindStart { task, registers, wait, only_if_uncopied, .. } = *start;
         let mem_file = self.mem_file(task)?;
         let reader =
             BlockReader::new(|address, bytes: &mut [u8]| mem_file.read_exact_at(bytes, address).is_ok());
         let memory = |address| reader.word(address);
-        Some(unwinder.unwind(&StoppedThread { task, address, registers, wait, memory: &memory }, accept))
+        Some(unwinder.unwind(
+            &StoppedThread { task, address, registers, wait, only_if_uncopied, memory: &memory },
+            accept,
+        ))
     }
 }

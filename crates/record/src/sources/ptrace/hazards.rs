@@ -1,7 +1,7 @@
 //! Finding out whether a process could behave differently if callsite traced it without being asked to.
 
 use super::proc_files::{self, ProcFiles};
-use crate::events::{Backing, Identity, Task};
+use crate::events::{Backing, Identity, Task, TracedParts};
 use crate::process::process_tree;
 use callsite_binary::Elf;
 use callsite_binary::arch::x86_64;
@@ -35,9 +35,9 @@ pub enum Hazard {
 }
 
 impl Hazard {
-    /// The warning that the system time of `program` is missing because `culprit` has this hazard. The two are usually the
+    /// The warning that these parts of `program` are missing because `culprit` has this hazard. The two are usually the
     /// same. A process that is exiting is not worth a warning.
-    pub fn warning(self, program: &str, culprit: &str) -> Option<String> {
+    pub fn warning(self, parts: TracedParts, program: &str, culprit: &str) -> Option<String> {
         let reason = match self {
             Self::LeakSanitizer => "has LeakSanitizer, which does not work in a traced program",
             Self::UsesPtrace => "can use ptrace itself, and a program can have only one tracer",
@@ -52,7 +52,14 @@ impl Hazard {
             Self::NotDumpable => "has made itself non-dumpable, which forbids tracing",
             Self::Exiting => return None,
         };
-        Some(format!("The system time of {program} was not sampled, because {culprit} {reason}."))
+        let loss = match (parts.system_time, parts.uncopied_stacks) {
+            (_, false) => format!("The system time of {program} was not sampled"),
+            (false, true) => format!("The truncated stacks of {program} were not completed with ptrace"),
+            (true, true) => {
+                format!("The system time and the truncated stacks of {program} were not sampled with ptrace")
+            }
+        };
+        Some(format!("{loss}, because {culprit} {reason}."))
     }
 }
 

@@ -5,8 +5,9 @@
 //! `time_accounting` weights the sample. `preemptors` and `preemption` keep the instant of a sample from depending on
 //! what the thread does. `restart` and `ignored_signals` hide the stops from the program.
 //!
-//! The sampler can also add system time to perf events that may not sample the kernel. `system_time` and `hazards` then
-//! choose the processes, and a thread is traced only for the moment of each sample.
+//! The sampler can also add to perf events what they cannot sample: an ordinary user's system time, and stacks that do not
+//! fit in the kernel's copy. `watcher` and `hazards` then choose the processes, and a thread is traced only for the moment
+//! of each sample.
 
 mod address_space;
 mod alarm;
@@ -22,7 +23,6 @@ mod refusal;
 mod requests;
 mod restart;
 mod sink;
-mod system_time;
 mod thread;
 mod ticks;
 mod time_accounting;
@@ -30,6 +30,7 @@ mod timeouts;
 mod tracer;
 mod transfer;
 mod user_regs;
+mod watcher;
 
 pub use refusal::probe;
 
@@ -139,16 +140,17 @@ impl Sampler {
         Ok((Self { clocks, tick_period: period, coverage, pid }, metadata))
     }
 
-    /// Prepares to add system time to the perf events that `metadata` describes, if exactly one of them is a clock.
-    pub fn for_system_time(metadata: &mut Metadata, pid: Option<u32>) -> Option<Self> {
+    /// Prepares to work beside the perf events that `metadata` describes, if exactly one of them is a clock.
+    pub fn beside_perf(metadata: &mut Metadata, pid: Option<u32>) -> Option<Self> {
         let mut clocks = metadata.events.iter_enumerated().filter(|(_, kind)| kind.unit == Unit::Nanoseconds);
         let (Some((event, kind)), None) = (clocks.next(), clocks.next()) else { return None };
         let period = kind.period?;
         // Each stop stands for several samples of perf events, so a higher rate does not make tracing cost more.
         let tick_period = period.max(NANOSECONDS_PER_SECOND / DEFAULT_FREQUENCY);
-        metadata.traced_system_nanoseconds = Some(0);
+        let has_system_time = !metadata.has_kernel_frames;
+        metadata.traced_system_nanoseconds = has_system_time.then_some(0);
         let clocks = Clocks { period, cpu: Some(event), wall: None };
-        Some(Self { clocks, tick_period, coverage: Coverage::SystemTime, pid })
+        Some(Self { clocks, tick_period, coverage: Coverage::BesidePerf { has_system_time }, pid })
     }
 
     /// Starts the tracer thread. If there is a process to attach to, this returns once it is attached.

@@ -44,9 +44,8 @@ pub enum Coverage {
     AllTime,
     /// All of it, without that frame.
     AllTimeUnmarked,
-    /// Only the time in the kernel, and at instructions with the resume flag set. Perf events sample the rest. See
-    /// `Event::TracedForSystemTime`.
-    SystemTime,
+    /// Only the thread's `TracedParts`. Perf events sample the rest, with the system time if they are allowed to.
+    BesidePerf { has_system_time: bool },
 }
 
 pub struct SampleSink {
@@ -88,7 +87,7 @@ impl SampleSink {
             attached_pid,
             ticks,
             unwinder,
-            preemptors: Preemptors::new(ticks, coverage == Coverage::SystemTime),
+            preemptors: Preemptors::new(ticks, matches!(coverage, Coverage::BesidePerf { .. })),
             wakeups: Vec::new(),
             is_crowded: false,
             cpu_periods: 0,
@@ -133,7 +132,7 @@ impl SampleSink {
     pub fn in_kernel(&self, stack: StackId) -> StackId {
         match self.coverage {
             Coverage::AllTimeUnmarked => stack,
-            Coverage::AllTime | Coverage::SystemTime => self.unwinder.with_leaf(stack, Leaf::Kernel),
+            Coverage::AllTime | Coverage::BesidePerf { .. } => self.unwinder.with_leaf(stack, Leaf::Kernel),
         }
     }
 

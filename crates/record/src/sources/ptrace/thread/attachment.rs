@@ -5,7 +5,7 @@
 //! that wait ends.
 
 use super::Thread;
-use crate::events::Event;
+use crate::events::{Event, TracedParts};
 use crate::process::signal_set;
 use crate::sources::ptrace::hazards::{self, Hazard};
 use crate::sources::ptrace::proc_files::{self, MemoryLayout, ThreadStat};
@@ -52,13 +52,13 @@ impl Thread {
         } else {
             self.seize(layout, sink);
         }
-        self.announce(self.is_traced(), sink);
+        self.announce(if self.is_traced() { self.chosen_parts } else { TracedParts::default() }, sink);
         self.is_traced()
     }
 
     fn warn_of(&self, hazard: Hazard, sink: &SampleSink) {
         let name = &self.accounting.name;
-        sink.unwinder.take(Vec::from_iter(hazard.warning(name, name).map(Event::Note)));
+        sink.unwinder.take(Vec::from_iter(hazard.warning(self.chosen_parts, name, name).map(Event::Note)));
     }
 
     fn seize(&mut self, layout: MemoryLayout, sink: &SampleSink) {
@@ -67,19 +67,26 @@ impl Thread {
             Err(error) => {
                 self.attachment = Attachment::Refused;
                 if let Some(cause) = refusal::explain_for_thread(error, self.task, sink.attached_pid) {
-                    sink.unwinder
-                        .take(vec![Event::Note(format!("System time was not sampled, because {cause}."))]);
+                    let loss = match self.chosen_parts.system_time {
+                        true => "System time was not sampled",
+                        false => "Truncated stacks were not completed with ptrace",
+                    };
+                    sink.unwinder.take(vec![Event::Note(format!("{loss}, because {cause}."))]);
                 }
             }
         }
     }
 
-    /// Tells the next stage whether the thread's system time is being sampled, if that has changed.
-    pub fn announce(&mut self, is_traced: bool, sink: &SampleSink) {
-        if std::mem::replace(&mut self.is_announced, is_traced) != is_traced
-            && let Some(event) = sink.clocks.cpu
-        {
-            sink.unwinder.take(vec![Event::TracedForSystemTime { task: self.task, event, is_traced }]);
+    /// Tells the next stage what is being sampled of the thread, if that has changed.
+    pub fn announce(&mut self, parts: TracedParts, sink: &SampleSink) {
+        let earlier = std::mem::replace(&mut self.traced_parts, parts);
+        if parts.uncopied_stacks && !earlier.uncopied_stacks {
+            // Perf events have sampled those stacks until now.
+            let cpu_time = self.cpu_time();
+            self.accounting.skip_cpu(sink, cpu_time);
+        }
+        if let Some(event) = sink.clocks.cpu.filter(|_| parts != earlier) {
+            sink.unwinder.take(vec![Event::Traced { task: self.task, event, parts }]);
         }
     }
 

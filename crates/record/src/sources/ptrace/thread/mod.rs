@@ -16,7 +16,7 @@ use super::requests::Tracee;
 use super::restart::RestartedCall;
 use super::sink::SampleSink;
 use super::time_accounting::TimeAccounting;
-use crate::events::Task;
+use crate::events::{Task, TracedParts};
 use crate::throttle::Throttle;
 use std::time::Instant;
 use syscalls::Sysno;
@@ -37,8 +37,10 @@ pub struct Thread {
     /// The system call that callsite has restarted in this thread. It lasts over several changes of `state`.
     pub restarted: Option<RestartedCall>,
     pub attachment: Attachment,
-    /// Whether the next stage has been told that the thread's system time is being sampled.
-    is_announced: bool,
+    /// What the watcher wants to have sampled, if the tracer works beside perf events.
+    pub chosen_parts: TracedParts,
+    /// What is being sampled, as the next stage has been told.
+    traced_parts: TracedParts,
     /// The latest `child_faults` of its process, and when they were first seen.
     child_faults: Option<(u64, Instant)>,
     /// How many samples were left out because of its children.
@@ -142,7 +144,8 @@ impl Thread {
             last_active: Instant::now(),
             restarted: None,
             attachment: Attachment::Permanent,
-            is_announced: false,
+            chosen_parts: TracedParts::default(),
+            traced_parts: TracedParts::default(),
             child_faults: None,
             samples_left_for_children: 0,
             state: State::Running,

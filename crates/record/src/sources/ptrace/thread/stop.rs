@@ -125,11 +125,13 @@ impl Thread {
             sink.preemptors.note_stop_in_kernel();
         }
         let is_cpu_due = is_working_here && self.accounting.is_cpu_due(cpu_time, sink);
-        // `Event::TracedForSystemTime` explains why a stop with the resume flag set is not left to perf events.
-        let is_left_to_perf =
-            sink.coverage == Coverage::SystemTime && !is_in_kernel && !regs.has_resume_flag();
-        if is_cpu_due && is_left_to_perf {
-            return self.accounting.charge_cpu(sink, None, cpu_time);
+        let is_own_system_time = self.traced_parts.system_time && (is_in_kernel || regs.has_resume_flag());
+        if is_cpu_due && matches!(sink.coverage, Coverage::BesidePerf { .. }) && !is_own_system_time {
+            let start = UnwindStart { only_if_uncopied: true, ..self.unwind_start(regs, None) };
+            let stack =
+                self.traced_parts.uncopied_stacks.then(|| self.unwind_from(&start, memory, sink)).flatten();
+            let stack = stack.map(|stack| if is_in_kernel { sink.in_kernel(stack) } else { stack });
+            return self.accounting.charge_cpu(sink, stack, cpu_time);
         }
         if !is_cpu_due && self.accounting.uncharged_ticks(sink) == 0 {
             return;
@@ -231,15 +233,28 @@ impl Thread {
         memory: &mut AddressSpace,
         sink: &SampleSink,
     ) -> Option<StackId> {
-        let started = Instant::now();
-        let start = UnwindStart {
+        self.unwind_from(&self.unwind_start(regs, wait), memory, sink)
+    }
+
+    fn unwind_start(&self, regs: &UserRegs, wait: Option<Wait>) -> UnwindStart {
+        UnwindStart {
             task: self.task,
             instruction_pointer: regs.instruction_pointer(),
             registers: regs.dwarf_registers(),
             syscall: regs.syscall(),
             wait,
-        };
-        let stack = memory.unwind(&start, &*sink.unwinder, &|_| true);
+            only_if_uncopied: false,
+        }
+    }
+
+    fn unwind_from(
+        &mut self,
+        start: &UnwindStart,
+        memory: &mut AddressSpace,
+        sink: &SampleSink,
+    ) -> Option<StackId> {
+        let started = Instant::now();
+        let stack = memory.unwind(start, &*sink.unwinder, &|_| true);
         self.unwind_throttle.record(started, started.elapsed(), UNWIND_TIME_DIVISOR);
         stack?.ok()
     }

@@ -224,6 +224,7 @@ impl Thread {
             registers: Some(Registers::of_waiting(blocked.stack_pointer, blocked.instruction_pointer)),
             syscall: system_call_of(blocked.wait),
             wait: Some(blocked.wait),
+            only_if_uncopied: false,
         };
         match memory.unwind(&start, &*sink.unwinder, &|end| !needs_registers(end) && has_not_run()) {
             Some(Ok(stack)) => BlockedStack::Unwound(stack),

@@ -1,11 +1,11 @@
-//! Following the watcher's choice of threads, when the tracer samples only system time.
+//! Following the watcher's choice of threads, when the tracer works beside perf events.
 
 use super::{Tracer, all_threads};
 use crate::events::Event;
 use crate::sources::ptrace::privileged_exec;
 use crate::sources::ptrace::requests::Tracee;
-use crate::sources::ptrace::system_time::Choice;
 use crate::sources::ptrace::thread::{Attachment, Thread};
+use crate::sources::ptrace::watcher::Choice;
 use rustc_hash::FxHashSet;
 use std::time::Instant;
 
@@ -16,11 +16,11 @@ impl Tracer {
         if Instant::now() < watcher.next_update {
             return Some(watcher.next_update);
         }
-        let Choice { threads, notes } = watcher.update(&self.sink.unwinder.living_threads());
+        let Choice { threads, notes } = watcher.update(&*self.sink.unwinder);
         let next_update = watcher.next_update;
         self.sink.unwinder.take(notes.into_iter().map(Event::Note).collect());
         let is_obsolete = |thread: &&mut Thread| match (thread.attachment, threads.get(&thread.task)) {
-            (Attachment::Detached(layout), chosen) => chosen != Some(&layout),
+            (Attachment::Detached(layout), chosen) => chosen.is_none_or(|(chosen, _)| *chosen != layout),
             (Attachment::Refused, chosen) => chosen.is_none(),
             (Attachment::Temporary(_) | Attachment::Permanent, _) => false,
         };
@@ -31,10 +31,15 @@ impl Tracer {
         }
         // A thread that appears in a process that is being sampled is new, so all its time counts.
         let sampled_pids = FxHashSet::from_iter(self.groups.keys().copied());
-        for (task, layout) in threads {
+        for (task, (layout, parts)) in threads {
             if !self.pid_of_thread.contains_key(&task.tid) {
                 self.add_thread(task, sampled_pids.contains(&task.pid)).attachment =
                     Attachment::Detached(layout);
+            }
+            if let Some(thread) =
+                self.groups.get_mut(&task.pid).and_then(|group| group.threads.get_mut(&task.tid))
+            {
+                thread.chosen_parts = parts;
             }
         }
         Some(next_update)

@@ -11,11 +11,11 @@ use super::preemption::WakeupObserver;
 use super::proc_files::{FILES_PER_THREAD, status};
 use super::requests::{self, Stop};
 use super::sink::{Coverage, SampleSink};
-use super::system_time::Watcher;
 use super::thread::{StopReason, Thread};
 use super::time_accounting::Pools;
+use super::watcher::Watcher;
 use crate::events::queue::Sender;
-use crate::events::{Event, Task};
+use crate::events::{Event, Task, TracedParts};
 use crate::process::ChildExit;
 use anyhow::Result;
 use callsite_profile::logging::LogError;
@@ -44,7 +44,7 @@ pub struct Tracer {
     events: Sender,
     alarm: Alarm,
     observer: WakeupObserver,
-    /// Chooses the threads to sample, if only system time is sampled. Otherwise all threads are traced.
+    /// Chooses the threads to sample, if perf events sample them too. Otherwise all threads are traced.
     watcher: Option<Watcher>,
     /// The program, if callsite started it.
     child: Option<u32>,
@@ -63,8 +63,12 @@ impl Tracer {
             groups: FxHashMap::default(),
             pid_of_thread: FxHashMap::default(),
             in_restarted_call: FxHashSet::default(),
-            watcher: (sink.coverage == Coverage::SystemTime)
-                .then(|| Watcher::new(sink.attached_pid.is_some())),
+            watcher: match sink.coverage {
+                Coverage::BesidePerf { has_system_time } => {
+                    Some(Watcher::new(sink.attached_pid.is_some(), has_system_time))
+                }
+                Coverage::AllTime | Coverage::AllTimeUnmarked => None,
+            },
             sink,
             observer: WakeupObserver::of_calling_thread(),
             events,
@@ -92,7 +96,7 @@ impl Tracer {
         let Some(group) = self.groups.get_mut(&pid) else { return };
         if let Some(mut thread) = group.threads.remove(&tid) {
             thread.finish(&mut self.sink);
-            thread.announce(false, &self.sink);
+            thread.announce(TracedParts::default(), &self.sink);
         }
         self.in_restarted_call.remove(&Task { pid, tid });
         if group.threads.is_empty() {

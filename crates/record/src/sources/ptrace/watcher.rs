@@ -1,11 +1,11 @@
-//! Choosing the processes whose system time is worth sampling, while perf events sample their user time.
+//! Choosing the processes that are worth tracing while perf events sample them.
 //!
-//! A process is traced only while it spends a noticeable share of its CPU time in the kernel, and only if `hazards`
-//! finds nothing in it that tracing could disturb.
+//! A process is traced only while it spends a noticeable share of its CPU time in a kernel that perf events may not sample,
+//! or in stacks whose callers they lose. `hazards` must also find nothing in it that tracing could disturb.
 
 use super::hazards::{Hazard, Inspector};
 use super::proc_files::MemoryLayout;
-use crate::events::Task;
+use crate::events::{Task, TracedParts, Unwinder};
 use crate::process::process_tree::{self, CpuTime};
 use crate::throttle::Throttle;
 use procfs::process::{Process, Stat};
@@ -30,6 +30,8 @@ const MAX_INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Watcher {
     /// Whether the processes were running before the recording, so that their earlier CPU time says nothing.
     is_attached: bool,
+    /// Whether ptrace has to sample the system time.
+    has_system_time: bool,
     processes: FxHashMap<u32, Watched>,
     /// The window of each program, by name. Its processes share it, so that a build's many runs of a compiler add up.
     programs: FxHashMap<String, Window>,
@@ -41,9 +43,9 @@ pub struct Watcher {
 /// What an update has decided.
 #[derive(Default)]
 pub struct Choice {
-    /// The threads to sample, with the layout of the program that was found safe to trace.
-    pub threads: FxHashMap<Task, MemoryLayout>,
-    /// Warnings about processes that use much system time, and may not be traced.
+    /// The threads to sample, with the layout of the program that was found safe to trace, and what to sample.
+    pub threads: FxHashMap<Task, (MemoryLayout, TracedParts)>,
+    /// Warnings about processes that are worth tracing, and may not be traced.
     pub notes: Vec<String>,
 }
 
@@ -85,9 +87,10 @@ impl Window {
 }
 
 impl Watcher {
-    pub fn new(is_attached: bool) -> Self {
+    pub fn new(is_attached: bool, has_system_time: bool) -> Self {
         Self {
             is_attached,
+            has_system_time,
             processes: FxHashMap::default(),
             programs: FxHashMap::default(),
             inspector: Inspector::default(),
@@ -97,7 +100,10 @@ impl Watcher {
     }
 
     /// Chooses among the living threads of the recording.
-    pub fn update(&mut self, living: &[Task]) -> Choice {
+    pub fn update(&mut self, recording: &dyn Unwinder) -> Choice {
+        let losing_callers = recording.processes_with_lost_callers();
+        let is_needed = self.has_system_time || !losing_callers.is_empty();
+        let living = if is_needed { recording.living_threads() } else { Vec::new() };
         let started = Instant::now();
         // The main thread may have exited, so each process is read through any thread that has not.
         let readable: FxHashMap<u32, Task> = living.iter().map(|task| (task.pid, *task)).collect();
@@ -112,19 +118,25 @@ impl Watcher {
         self.next_update = self.throttle.paused_until().unwrap_or(started).max(started + WATCH_INTERVAL);
 
         let mut choice = Choice::default();
-        if !self.processes.values().any(|process| self.has_much_system_time(process)) {
+        let parts_of = |(&pid, process): (&u32, &Watched)| {
+            let uncopied_stacks = losing_callers.contains(&pid);
+            let parts = TracedParts { system_time: self.has_system_time, uncopied_stacks };
+            (uncopied_stacks || self.has_much_system_time(process)).then_some((pid, parts))
+        };
+        let wanted = Vec::from_iter(self.processes.iter().filter_map(parts_of));
+        if wanted.is_empty() {
             return choice;
         }
         self.inspect(&readable);
         let mut chosen = FxHashMap::default();
         // A program that uses ptrace may attach to any of the others.
         let debugger = self.processes.values().find(|process| process.hazard == Some(Hazard::UsesPtrace));
-        for (pid, process) in self.processes.iter().filter(|(_, process)| self.has_much_system_time(process))
-        {
+        for (pid, parts) in wanted {
+            let process = &self.processes[&pid];
             let culprit = debugger.unwrap_or(process);
             match culprit.hazard {
-                None => drop(chosen.insert(*pid, process.layout)),
-                Some(hazard) => choice.notes.extend(hazard.warning(&process.name, &culprit.name)),
+                None => drop(chosen.insert(pid, (process.layout, parts))),
+                Some(hazard) => choice.notes.extend(hazard.warning(parts, &process.name, &culprit.name)),
             }
         }
         choice.threads = living.iter().filter_map(|task| Some((*task, *chosen.get(&task.pid)?))).collect();
@@ -164,7 +176,7 @@ impl Watcher {
 
     fn has_much_system_time(&self, process: &Watched) -> bool {
         let window = process.own_window.as_ref().or(self.programs.get(&process.name));
-        window.is_some_and(|window| window.has_much_system_time)
+        self.has_system_time && window.is_some_and(|window| window.has_much_system_time)
     }
 
     fn inspect(&mut self, readable: &FxHashMap<u32, Task>) {
