@@ -88,12 +88,20 @@ fn a_coroutine_is_complete_at_its_start() {
 }
 
 #[test]
-fn a_missing_or_wrong_table_breaks_the_stack_and_invents_no_caller() {
+fn the_instructions_replace_a_missing_or_wrong_table() {
+    for case in ["without_table", "with_wrong_table"] {
+        assert_callers(&recorded("gcc", case).1, &["main", case]);
+    }
+}
+
+#[test]
+fn a_frame_that_nothing_explains_breaks_the_stack_and_invents_no_caller() {
     for (case, root) in [
-        ("without_table", "[broken: no unwind table]"),
-        ("with_wrong_table", "[broken: the unwind table led to no call]"),
+        ("hidden_without_table", "[broken: no unwind table]"),
+        ("hidden_with_wrong_table", "[broken: the unwind table led to no call]"),
     ] {
-        let (lab, stacks) = recorded("gcc", case);
+        // The frame pointer is that of `main`, and following it would skip `main`.
+        let (lab, stacks) = recorded("gcc -fno-omit-frame-pointer", case);
         assert_callers(&stacks, &[root, case]);
         assert_eq!(rows(&lab.json("tree"), "roots")[0]["name"], root);
         let info = lab.json("info");
@@ -101,17 +109,25 @@ fn a_missing_or_wrong_table_breaks_the_stack_and_invents_no_caller() {
             number(&info["stacks"]["broken"]) >= stacks.through(&["burn"])
                 && warnings(&info).contains("broken stacks")
         );
+        assert_eq!(warnings(&info).contains(".cfi directives"), case == "hidden_without_table");
     }
 }
 
 #[test]
-fn a_copy_that_ends_early_truncates_the_stack_with_the_reason() {
-    let roots = [
-        ("too_deep", "[truncated: the stack is deeper than the copy]"),
+fn a_copy_that_ends_early_is_continued_or_truncates_the_stack_with_the_reason() {
+    for (case, root) in [
+        ("too_deep", "[truncated: a large frame does not fit in the copy]"),
         ("untouched", "[truncated: the copy ended at an untouched page]"),
-    ];
-    for (case, root) in roots {
+    ] {
         let (lab, stacks) = recorded("gcc -fno-stack-clash-protection", case);
+        assert_callers(&stacks, &["main", "large_frame"]);
+
+        // perf leaves the frame pointers out of such a recording.
+        lab.sh(&format!(
+            "perf record -N -o perf.data -e cpu-clock:u -F 1000 -m 4M --call-graph dwarf,65528 ./frames {case}"
+        ));
+        lab.run("import perf.data");
+        let stacks = lab.stacks();
         assert_callers(&stacks, &[root, "large_frame"]);
         assert!(number(&lab.json("info")["stacks"]["truncated"]) >= stacks.through(&["burn"]));
     }

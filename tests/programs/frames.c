@@ -51,12 +51,16 @@ NOINLINE void stuck_in_stub(void) {
     sink = ((int (*)(void))stub)();
 }
 
-/* Both leave the address of `bystander` where a careless unwinder would look for the caller. */
-void without_table(void), with_wrong_table(void);
-#define DECOY "lea bystander+1(%rip),%rax\npush %rax\ncall burn\npop %rax\nret\n"
-__asm__(".text\n.type without_table,@function\nwithout_table:\n" DECOY ".size without_table,.-without_table\n"
-        ".type with_wrong_table,@function\nwith_wrong_table: .cfi_startproc\n" DECOY
-        ".cfi_endproc\n.size with_wrong_table,.-with_wrong_table");
+/* All of these leave the address of `bystander` where a careless unwinder would look for the caller. The last two also hide
+   their control flow, so that their instructions do not show where the caller is either. */
+void without_table(void), with_wrong_table(void), hidden_without_table(void), hidden_with_wrong_table(void);
+#define DECOY(jump) "lea bystander+1(%rip),%rax\npush %rax\n" jump "call burn\n" jump "pop %rax\nret\n"
+#define INDIRECT "lea 1f(%rip),%rax\njmp *%rax\nud2\n1:\n"
+#define FUNCTION(name, body) __asm__(".text\n.type " name ",@function\n" name ":\n" body ".size " name ",.-" name)
+FUNCTION("without_table", DECOY(""));
+FUNCTION("with_wrong_table", ".cfi_startproc\n" DECOY("") ".cfi_endproc\n");
+FUNCTION("hidden_without_table", DECOY(INDIRECT));
+FUNCTION("hidden_with_wrong_table", ".cfi_startproc\n" DECOY(INDIRECT) ".cfi_endproc\n");
 
 NOINLINE void large_frame(int bytes, int touched) {
     volatile char *room = alloca(bytes);
@@ -94,6 +98,8 @@ int main(int argc, char **argv) {
     if (!strcmp(which, "stuck_in_stub")) stuck_in_stub();
     if (!strcmp(which, "without_table")) without_table();
     if (!strcmp(which, "with_wrong_table")) with_wrong_table();
+    if (!strcmp(which, "hidden_without_table")) hidden_without_table();
+    if (!strcmp(which, "hidden_with_wrong_table")) hidden_with_wrong_table();
     if (!strcmp(which, "too_deep")) large_frame(100000, 100000);
     if (!strcmp(which, "untouched")) large_frame(400000, 1);
     if (!strcmp(which, "interrupted")) {

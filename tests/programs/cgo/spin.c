@@ -1,8 +1,12 @@
 #include "_cgo_export.h"
 
+/* Optimised C uses the frame pointer's register for data, so the kernel's call chain ends here. */
 long spin(long rounds) {
-    long sum = 0;
-    for (long i = 0; i < rounds; i++) sum = sum * sum % 1009 + i;
+    register long sum __asm__("rbp") = 0;
+    for (long i = 0; i < rounds; i++) {
+        sum = sum * sum % 1009 + i;
+        __asm__("" : "+r"(sum));
+    }
     return sum;
 }
 

@@ -22,7 +22,7 @@ use crate::unwind_tables::rule::{Cfa, Rule, Step};
 use callsite_profile::Architecture;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 /// A register, by its DWARF number.
 pub type Register = u16;
@@ -110,8 +110,9 @@ pub trait Arch: Sync {
     /// Whether `code` ends in the `clone` system call, or a few instructions after it. A new thread begins there.
     fn ends_after_clone(&self, code: &[u8]) -> bool;
 
-    /// Applies the effect of `instruction` on the general registers and the stack to a symbolic execution.
-    fn execute(&self, instruction: &Instruction, machine: &mut Machine);
+    /// Applies the effect of `instruction` on the general registers and the stack to a symbolic execution. It breaks
+    /// if the instruction is invalid or ends the thread.
+    fn execute(&self, instruction: &Instruction, machine: &mut Machine) -> ControlFlow<()>;
 
     /// The address that a return instruction would go to.
     fn return_address(&self, machine: &Machine) -> Value;

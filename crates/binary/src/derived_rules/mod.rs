@@ -49,16 +49,16 @@ pub fn derive_rule(arch: &dyn Arch, code: &dyn MachineCode, address: u64, is_in_
         rule_since_entry(arch, &machine)
     };
     let next = if is_in_call { address.checked_add(1)? } else { address };
-    let to_return = || rule_at_return(arch, &execute_until(Goal::Return, next, arch, code, &terms)?);
+    let to_return = |goal| rule_at_return(arch, &execute_until(goal, next, arch, code, &terms)?);
     if is_in_call && !call_before(next, arch, code).is_none_or(|call| code.call_returns(&call)) {
         return from_entry();
     }
-    to_return().or_else(from_entry)
+    to_return(Goal::Return).or_else(from_entry).or_else(|| to_return(Goal::ReturnAfterSwitch))
 }
 
 /// The call instruction that ends at `end`. The last bytes of a call can look like a shorter one, so a call whose
 /// target is known is preferred.
-fn call_before(end: u64, arch: &dyn Arch, code: &dyn MachineCode) -> Option<Instruction> {
+pub(crate) fn call_before(end: u64, arch: &dyn Arch, code: &dyn MachineCode) -> Option<Instruction> {
     let calls = (1..=arch.max_call_size() as u64).filter_map(|length| {
         let start = end.checked_sub(length)?;
         let instruction = arch.instructions(&code.bytes_from(start), start).next()?;

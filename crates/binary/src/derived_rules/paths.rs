@@ -17,6 +17,9 @@ const MAX_RESTARTS: usize = 8;
 pub enum Goal {
     /// The instruction that leaves the function, after any tail calls.
     Return,
+    /// The same, on the assumption that an indirect jump belongs to a `switch`. The code after it is then one of the cases,
+    /// which all have the same frame.
+    ReturnAfterSwitch,
     /// The instruction that contains this address, in the same function.
     Instruction(u64),
 }
@@ -77,7 +80,9 @@ impl<'a> Search<'a, '_> {
                     continue 'paths;
                 }
                 match self.goal {
-                    Goal::Return if instruction.is_return() || is_jump_through_got(&instruction) => {
+                    Goal::Return | Goal::ReturnAfterSwitch
+                        if instruction.is_return() || is_jump_through_got(&instruction) =>
+                    {
                         return Ok(Some(machine));
                     }
                     // The search goes on, since a loop around the instruction may yet move the stack pointer.
@@ -86,7 +91,9 @@ impl<'a> Search<'a, '_> {
                     }
                     _ => {}
                 }
-                self.arch.execute(&instruction, &mut machine);
+                if self.arch.execute(&instruction, &mut machine).is_break() {
+                    continue 'paths;
+                }
                 if instruction.flow() != Flow::Next {
                     for path in self.successors(&instruction, calls) {
                         self.waiting.entry(path).or_insert_with(|| machine.clone());
@@ -121,9 +128,12 @@ impl<'a> Search<'a, '_> {
     }
 
     fn successors(&self, instruction: &Instruction, calls: u32) -> Vec<Path> {
-        let follows_tail_calls = self.goal == Goal::Return;
+        let follows_tail_calls = !matches!(self.goal, Goal::Instruction(_));
         let mut addresses = match instruction.flow() {
             Flow::Call if self.code.call_returns(instruction) => {
+                return vec![Path { calls: calls + 1, address: instruction.end() }];
+            }
+            Flow::IndirectJump if self.goal == Goal::ReturnAfterSwitch => {
                 return vec![Path { calls: calls + 1, address: instruction.end() }];
             }
             Flow::Jump(to) => vec![to],

@@ -4,7 +4,9 @@
 
 use super::Binary;
 use crate::arch::{Flow, Instruction};
+use crate::derived_rules::call_before;
 use crate::elf::plt;
+use crate::elf::relocations::Relocation;
 use callsite_profile::address::ElfAddress;
 use std::ops::Range;
 
@@ -44,11 +46,24 @@ impl Binary {
     /// Whether the call whose last byte is at `call` can lead to `callee`, which is `None` for a function of another
     /// binary. An indirect call can lead anywhere.
     pub fn call_may_lead_to(&self, ElfAddress(call): ElfAddress, callee: Option<&Range<u64>>) -> bool {
-        let end = call.saturating_add(1);
-        let destination = self.elf.arch().direct_call_destination(self.elf.call_bytes_before(end), end);
+        let Some(instruction) = call_before(call.saturating_add(1), self.elf.arch(), self) else {
+            return true;
+        };
+        let may_lead = match (instruction.destination(), instruction.slot()) {
+            (Some(destination), _) => self.may_lead_to(destination, callee, MAX_TAIL_CALLS),
+            (None, slot) => slot.is_none_or(|slot| self.slot_may_lead_to(slot, callee)),
+        };
         // Go fakes the return address of a goroutine's first function.
-        destination.is_none_or(|destination| self.function_may_lead_to(ElfAddress(destination), callee))
-            || self.elf.is_go() && self.is_thread_start(call)
+        may_lead || self.elf.is_go() && self.is_thread_start(call)
+    }
+
+    /// An imported function could come back to this binary only by a tail call through a pointer. That is too rare to allow
+    /// for, since every call of a library would then pass as the caller of every function here.
+    fn slot_may_lead_to(&self, slot: u64, callee: Option<&Range<u64>>) -> bool {
+        match self.relocations().get(&slot) {
+            Some(Relocation::Symbol(name)) if callee.is_some() => self.elf.exports(name),
+            _ => true,
+        }
     }
 
     /// Whether the function that is entered at `start` is `callee`, or can reach it by tail calls.
@@ -58,6 +73,12 @@ impl Binary {
 
     fn may_lead_to(&self, start: u64, callee: Option<&Range<u64>>, tail_calls_left: usize) -> bool {
         let Some(function) = self.estimated_function(ElfAddress(start)) else { return true };
+        // The rest of a lazy stub leads to the dynamic linker, which then jumps to the same function.
+        if let Some(slot) = plt::stub_at(&self.elf, start).and_then(|stub| plt::got_slot(&self.elf, &stub)) {
+            return callee.is_some_and(|callee| {
+                callee.contains(&start) || plt::stub_at(&self.elf, callee.start).is_some()
+            }) || self.slot_may_lead_to(slot, callee);
+        }
         let may_go_on = |to| tail_calls_left == 0 || self.may_lead_to(to, callee, tail_calls_left - 1);
         let may_jump_there = |instruction: Instruction| match instruction.flow() {
             Flow::Jump(to) | Flow::Branch(to) if !function.contains(&to) => may_go_on(to),
@@ -67,7 +88,7 @@ impl Binary {
                     && function.end - function.start <= MAX_RETPOLINE_SIZE
             }
             Flow::IndirectJump => true,
-            Flow::Exit => instruction.slot().is_some(),
+            Flow::Exit => instruction.slot().is_some_and(|slot| self.slot_may_lead_to(slot, callee)),
             _ => false,
         };
         callee.is_some_and(|callee| callee.contains(&start))

@@ -75,7 +75,7 @@ struct History {
 }
 
 /// How predictable a function's callers have been.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Evidence {
     /// Whether it has ever had different callers at the same stack address.
     varies: bool,
@@ -150,6 +150,11 @@ impl Joins {
     /// Returns the samples that can be joined, each with the callers of its frame.
     pub fn finish(mut self) -> Vec<(CutSample, StackId)> {
         self.advance_to(u64::MAX);
+        for (function, evidence) in
+            self.functions.iter().filter(|(_, evidence)| evidence.repeated_samples > 0)
+        {
+            log::debug!("the callers of {function:x?} have {evidence:?}");
+        }
         let join = |&(sample, frame, before_and_after): &(CutSample, FrameKey, Option<StackId>)| {
             let evidence = self.functions.get(&frame.function).filter(|evidence| evidence.is_enough())?;
             let callers =

@@ -2,21 +2,35 @@
 //! tracked. Any other makes the registers that it writes unknown.
 
 use super::instruction::Decoded;
-use super::registers::{CALL_RESULTS, FRAME_POINTER, STACK_POINTER, dwarf_number};
+use super::registers::{CALL_RESULTS, FRAME_POINTER, STACK_POINTER, SYSCALL_NUMBER, dwarf_number};
 use crate::arch::WORD;
 use crate::derived_rules::machine::{Machine, Value};
 use iced_x86::{InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register};
 use std::cell::RefCell;
+use std::ops::ControlFlow;
+
+const SYS_EXIT: i64 = 60;
+const SYS_EXIT_GROUP: i64 = 231;
 
 thread_local! {
     /// The factory is reused because creating one allocates.
     static INFO: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
 }
 
-pub(super) fn execute(decoded: &Decoded, machine: &mut Machine) {
-    if execute_tracked(decoded, machine).is_some() {
-        return;
+pub(super) fn execute(decoded: &Decoded, machine: &mut Machine) -> ControlFlow<()> {
+    if decoded.mnemonic() == Mnemonic::Syscall {
+        if matches!(machine.get(SYSCALL_NUMBER).as_constant(), Some(SYS_EXIT | SYS_EXIT_GROUP)) {
+            return ControlFlow::Break(());
+        }
+        machine.forget(SYSCALL_NUMBER);
     }
+    if execute_tracked(decoded, machine).is_none() {
+        forget_written_registers(decoded, machine);
+    }
+    ControlFlow::Continue(())
+}
+
+fn forget_written_registers(decoded: &Decoded, machine: &mut Machine) {
     INFO.with_borrow_mut(|info| {
         let used = info.info_options(decoded, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers();
         let is_written = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::None);

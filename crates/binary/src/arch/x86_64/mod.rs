@@ -12,7 +12,7 @@ use super::{Arch, Fingerprint, Instruction, PltSection, ReadOnlyData, Register};
 use crate::derived_rules::machine::{Machine, Value};
 use crate::unwind_tables::rule::{Cfa, Rule, Step};
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 pub struct X86_64;
 
@@ -87,10 +87,8 @@ impl Arch for X86_64 {
         unwind::ends_after_clone(code)
     }
 
-    fn execute(&self, instruction: &Instruction, machine: &mut Machine) {
-        if let Some(decoded) = instruction.as_x86_64() {
-            execute::execute(decoded, machine);
-        }
+    fn execute(&self, instruction: &Instruction, machine: &mut Machine) -> ControlFlow<()> {
+        instruction.as_x86_64().map_or(ControlFlow::Break(()), |decoded| execute::execute(decoded, machine))
     }
 
     fn return_address(&self, machine: &Machine) -> Value {
