@@ -5,6 +5,7 @@ mod bad_input;
 mod breakdown;
 mod cargo;
 mod containers;
+mod copied_code;
 mod damage;
 mod debug_forms;
 mod debug_info;

@@ -87,10 +87,7 @@ impl Lab {
         self.sh("cp \"$CALLSITE\" callsite-copy && chmod a+rx callsite-copy");
         let mut command = self.command("bash");
         command.args(["-ec", script]).env("CALLSITE", self.path("callsite-copy"));
-        if is_root() {
-            command.uid(65534).gid(65534);
-        }
-        command.output().unwrap().into()
+        without_root(&mut command).output().unwrap().into()
     }
 
     pub fn attempt(&self, arguments: &str) -> Finished {
@@ -107,12 +104,7 @@ impl Lab {
 
     /// Lists each stack of the profile from its root down, with its number of samples.
     pub fn stacks(&self) -> Stacks {
-        let folded = self.run("export --format folded").stdout;
-        let stack = |line: &str| {
-            let (names, samples) = line.rsplit_once(' ').unwrap();
-            (names.split(';').map(str::to_owned).collect(), samples.parse().unwrap())
-        };
-        Stacks(folded.lines().map(stack).collect())
+        Stacks::parse(&self.run("export --format folded").stdout)
     }
 
     /// The number of the line that holds `marker`.
@@ -155,6 +147,11 @@ pub fn assert_refused(output: Finished, status: i32, message: &str) {
         "{output:?}"
     );
     assert_eq!(output.stderr.matches("error:").count(), 1, "{output:?}");
+}
+
+/// Makes a command run as `nobody` if the tests run as root.
+pub fn without_root(command: &mut Command) -> &mut Command {
+    if is_root() { command.uid(65534).gid(65534) } else { command }
 }
 
 pub fn is_root() -> bool {
@@ -296,6 +293,14 @@ pub fn warnings(report: &Value) -> String {
 pub struct Stacks(pub Vec<(Vec<String>, u64)>);
 
 impl Stacks {
+    pub fn parse(folded: &str) -> Self {
+        let stack = |line: &str| {
+            let (names, samples) = line.rsplit_once(' ').unwrap();
+            (names.split(';').map(str::to_owned).collect(), samples.parse().unwrap())
+        };
+        Self(folded.lines().map(stack).collect())
+    }
+
     pub fn samples(&self, is_counted: impl Fn(&[String]) -> bool) -> u64 {
         self.0.iter().filter(|(names, _)| is_counted(names)).map(|(_, samples)| samples).sum()
     }

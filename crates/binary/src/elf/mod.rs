@@ -76,6 +76,14 @@ pub(crate) enum Contents {
     Expanded(Vec<u8>),
 }
 
+impl Segment {
+    /// The part of it that the file holds.
+    fn in_file(&self) -> callsite_profile::Segment {
+        let Range { start, end } = self.file_offsets;
+        callsite_profile::Segment { address: self.address, offset: start, size: end - start }
+    }
+}
+
 impl Deref for Bytes {
     type Target = [u8];
 
@@ -238,16 +246,24 @@ impl Elf {
         self.has_code
     }
 
+    /// Its executable segments.
+    pub fn code_segments(&self) -> impl Iterator<Item = callsite_profile::Segment> {
+        self.segments.iter().filter(|segment| segment.executable).map(Segment::in_file)
+    }
+
     /// Its largest executable segment.
     pub fn code_segment(&self) -> Option<callsite_profile::Segment> {
-        let size = |segment: &Segment| segment.file_offsets.end - segment.file_offsets.start;
-        let code =
-            self.segments.iter().filter(|segment| segment.executable).max_by_key(|segment| size(segment))?;
-        Some(callsite_profile::Segment {
-            address: code.address,
-            offset: code.file_offsets.start,
-            size: size(code),
-        })
+        self.code_segments().max_by_key(|segment| segment.size)
+    }
+
+    /// The last segment that has bytes in the file.
+    pub fn last_segment(&self) -> Option<callsite_profile::Segment> {
+        self.segments.iter().map(Segment::in_file).rfind(|segment| segment.size > 0)
+    }
+
+    /// The `length` bytes at an offset of the file, if it has that many.
+    pub fn bytes_at(&self, FileOffset(offset): FileOffset, length: usize) -> Option<&[u8]> {
+        self.bytes.get(offset as usize..)?.get(..length)
     }
 
     /// Finds the ELF address of a process's mapping of the binary, for a debug file, whose own file offsets are
@@ -334,7 +350,7 @@ impl Elf {
         self.arch.instructions(self.bytes_in(range), range.start)
     }
 
-    pub(crate) fn entry(&self) -> u64 {
+    pub fn entry(&self) -> u64 {
         self.entry
     }
 

@@ -189,6 +189,15 @@ pub struct Mapping {
     /// The offset in the backing file at which the range starts.
     pub offset: FileOffset,
     pub backing: Backing,
+    /// The mappings of files that were in this range before, if the source could not report them while they existed.
+    pub replaces: Vec<Mapping>,
+}
+
+impl Mapping {
+    /// The mapping that the loader made here, which is this one unless it replaced another.
+    pub fn as_loaded(&self) -> &Self {
+        self.replaces.first().unwrap_or(self)
+    }
 }
 
 /// Where a mapping's code comes from.

@@ -1,8 +1,10 @@
 //! The program that is recorded: a command to start, a process that is already running, or the whole machine.
 
 pub(crate) mod inherited;
+pub(crate) mod maps;
 pub(crate) mod memory;
 pub(crate) mod process_tree;
+mod replaced_code;
 mod running;
 pub(crate) mod signal_set;
 pub(crate) mod signals;

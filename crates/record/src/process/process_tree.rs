@@ -1,8 +1,8 @@
 //! What `/proc` says about a process and its descendants. Any of them can exit at any moment, so a process that cannot
 //! be read is skipped.
 
-use crate::events::{Backing, Event, Identity, Mapping, Task};
-use callsite_profile::address::{FileOffset, ProcessAddress};
+use super::{maps, replaced_code};
+use crate::events::{Backing, Event, Mapping, Task};
 use callsite_profile::logging::LogError;
 use procfs::process::{Process, Stat};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -121,53 +121,17 @@ pub fn snapshot(processes: impl IntoIterator<Item = Stat>) -> Vec<Event> {
 /// The executable mappings of a thread's process, with the main program's first. They cannot be read through a main
 /// thread that has exited.
 pub fn mappings(task: Task) -> Option<Vec<Mapping>> {
-    let (maps_path, exe_path) = (format!("/proc/{}/maps", task.tid), format!("/proc/{}/exe", task.tid));
-    let maps = std::fs::read(&maps_path).ok_or_log(format_args!("read {maps_path}"))?;
+    let (maps, exe_path) = (maps::read(task)?, format!("/proc/{}/exe", task.tid));
     let executable = std::fs::read_link(&exe_path).ok_or_log(format_args!("read the link {exe_path}"))?;
-    let mut lines: Vec<&[u8]> = maps.split(|byte| *byte == b'\n').collect();
-    lines.sort_by_key(|line| !line.ends_with(executable.as_os_str().as_bytes()));
-    Some(lines.into_iter().filter_map(|line| parse_mapping(task, line)).collect())
-}
-
-/// Parses a line of `/proc/PID/maps`, if its mapping is executable. The `procfs` crate would refuse the whole file if
-/// one path were not UTF-8, and such paths are legal.
-fn parse_mapping(task: Task, line: &[u8]) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |byte| *byte == b' ');
-    let mut field = || std::str::from_utf8(fields.next()?).ok();
-    let (range, permissions, offset, _device, inode) = (field()?, field()?, field()?, field()?, field()?);
-    let hexadecimal = |text| u64::from_str_radix(text, 16).ok();
-    let (start, end) = range.split_once('-').filter(|_| permissions.contains('x'))?;
-    let name = fields.next().unwrap_or_default().trim_ascii_start();
-    // No instruction ever runs in this page. As anonymous memory, it would make every process look as if it had a JIT.
-    if name == b"[vsyscall]" {
-        return None;
-    }
-    Some(Mapping {
-        task,
-        range: ProcessAddress(hexadecimal(start)?)..ProcessAddress(hexadecimal(end)?),
-        offset: FileOffset(hexadecimal(offset)?),
-        backing: Backing::named(name, Identity::Inode(inode.parse().ok()?, 0)),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_deleted_path_with_spaces_is_read_whole() {
-        let task = Task { pid: 1, tid: 1 };
-        let mapping =
-            parse_mapping(task, b"1000-3000 r-xp 00002000 fe:00 77      /a b/lib.so (deleted)").unwrap();
-        assert_eq!(
-            mapping.backing,
-            Backing::File { path: "/a b/lib.so".into(), identity: Identity::Inode(77, 0) }
-        );
-        assert_eq!((mapping.range.end, mapping.offset), (ProcessAddress(0x3000), FileOffset(0x2000)));
-        assert_eq!(parse_mapping(task, b"1000-3000 rw-p 00002000 fe:00 77      /data"), None);
-        assert_eq!(
-            parse_mapping(task, b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().backing,
-            Backing::Anonymous
-        );
-    }
+    let (vmas, executable) = (maps::parse(&maps), executable.as_os_str().as_bytes());
+    let files = replaced_code::candidates(task, &vmas, executable);
+    let mut mappings = Vec::from_iter(vmas.iter().filter(|vma| vma.is_executable).map(|vma| Mapping {
+        replaces: files.iter().flat_map(|file| file.replaced_by(vma, task.pid)).collect(),
+        ..vma.mapping(task)
+    }));
+    let program = executable.strip_suffix(b" (deleted)").unwrap_or(executable);
+    mappings.sort_by_key(|mapping| {
+        !matches!(&mapping.as_loaded().backing, Backing::File { path, .. } if path.as_os_str().as_bytes() == program)
+    });
+    Some(mappings)
 }

@@ -1,60 +1,123 @@
 //! The code that one process has mapped at one moment.
 
-use super::modules::ImageId;
+use super::copied_code::CopiedCode;
+use super::modules::{ImageId, Modules};
+use crate::events::Task;
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use std::ops::Range;
+use std::sync::Arc;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Region {
     range: Range<ProcessAddress>,
     offset: FileOffset,
     image: ImageId,
+    /// This is set if the region has replaced the code of a file.
+    copy: Option<Arc<CopiedCode>>,
 }
 
 impl Region {
     fn offset_of(&self, address: ProcessAddress) -> FileOffset {
         FileOffset(self.offset.0.wrapping_add(address.0 - self.range.start.0))
     }
+
+    fn part(&self, range: Range<ProcessAddress>) -> Self {
+        Self { offset: self.offset_of(range.start), range, ..self.clone() }
+    }
 }
 
-/// The regions are sorted by address, and do not overlap.
-#[derive(Clone, Debug, Default)]
-pub struct Mappings(Vec<Region>);
+#[derive(Clone, Default)]
+pub struct Mappings {
+    /// These are sorted by address, and do not overlap.
+    regions: Vec<Region>,
+    /// Whether any region has ever had a `copy`.
+    has_copies: bool,
+}
 
 impl Mappings {
     /// The kernel does not report unmapping. A new mapping replaces whatever it covers.
     pub fn map(&mut self, range: Range<ProcessAddress>, offset: FileOffset, image: ImageId) {
-        if range.is_empty() {
+        self.insert(Region { range, offset, image, copy: None });
+    }
+
+    /// Like [`Self::map`], for memory that may be a copy of the code that it replaces. `running` is a thread through
+    /// which it can be read.
+    pub fn map_possible_copy(
+        &mut self,
+        range: Range<ProcessAddress>,
+        offset: FileOffset,
+        image: ImageId,
+        running: Option<Task>,
+        modules: &Modules,
+    ) {
+        let mut copies = Vec::new();
+        for old in self.regions.get(self.overlapping(&range)).unwrap_or_default() {
+            let original = match &old.copy {
+                Some(copy) => copy.original().cloned(),
+                None => modules.original(old.image, old.range.start.0.wrapping_sub(old.offset.0)),
+            };
+            let Some(original) = original else { continue };
+            let overlap = range.start.max(old.range.start)..range.end.min(old.range.end);
+            copies.extend(CopiedCode::find(&overlap, &original, running));
+        }
+        let whole = Region { range, offset, image, copy: None };
+        self.insert(whole.clone());
+        for copy in copies {
+            let part = whole.part(copy.range.clone());
+            self.insert(Region { copy: Some(Arc::new(copy)), ..part });
+            self.has_copies = true;
+        }
+    }
+
+    /// The indexes of the regions that overlap `range`.
+    fn overlapping(&self, range: &Range<ProcessAddress>) -> Range<usize> {
+        self.regions.partition_point(|region| region.range.end <= range.start)
+            ..self.regions.partition_point(|region| region.range.start < range.end)
+    }
+
+    fn insert(&mut self, new: Region) {
+        if new.range.is_empty() {
             return;
         }
-        let first = self.0.partition_point(|region| region.range.end <= range.start);
-        let after = self.0.partition_point(|region| region.range.start < range.end);
-        let covered = &self.0[first..after];
-        let head = covered.first().filter(|old| old.range.start < range.start);
-        let head = head.map(|old| Region { range: old.range.start..range.start, ..*old });
-        let tail = covered.last().filter(|old| range.end < old.range.end);
-        let tail = tail.map(|old| Region {
-            range: range.end..old.range.end,
-            offset: old.offset_of(range.end),
-            ..*old
-        });
-        self.0
-            .splice(first..after, [head, Some(Region { range, offset, image }), tail].into_iter().flatten());
+        let (Range { start, end }, indexes) = (new.range.clone(), self.overlapping(&new.range));
+        let covered = &self.regions[indexes.clone()];
+        let head =
+            covered.first().filter(|old| old.range.start < start).map(|old| old.part(old.range.start..start));
+        let tail = covered.last().filter(|old| end < old.range.end).map(|old| old.part(end..old.range.end));
+        self.regions.splice(indexes, [head, Some(new), tail].into_iter().flatten());
+    }
+
+    /// Prepares the copied code for a sample of `task` at `address`. Returns a warning if it could not be compared.
+    pub fn refresh_copies(&self, task: Task, address: ProcessAddress) -> Option<String> {
+        if !self.has_copies {
+            return None;
+        }
+        let refresh = |region: &Region| {
+            region
+                .copy
+                .as_ref()?
+                .refresh(task, Some(address).filter(|address| region.range.contains(address)))
+        };
+        self.regions.iter().map(refresh).fold(None, Option::or)
     }
 
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
-        self.0.iter().map(|region| region.image)
+        self.regions.iter().map(|region| region.image)
     }
 
     pub fn replace_images(&mut self, mut replacement: impl FnMut(ImageId) -> ImageId) {
-        for region in &mut self.0 {
+        for region in &mut self.regions {
             region.image = replacement(region.image);
         }
     }
 
+    /// Code that was copied in place is found in its original file.
     pub fn find(&self, address: ProcessAddress) -> Option<(ImageId, FileOffset)> {
-        let region = self.0.get(self.0.partition_point(|region| region.range.end <= address))?;
-        region.range.contains(&address).then(|| (region.image, region.offset_of(address)))
+        let region = self.regions.get(self.regions.partition_point(|region| region.range.end <= address))?;
+        region.range.contains(&address).then(|| {
+            let original = region.copy.as_ref().and_then(|copy| copy.resolve(address));
+            original.unwrap_or((region.image, region.offset_of(address)))
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 //! then drops the sample's copy of the stack.
 
 mod code_checks;
+mod copied_code;
 mod cut_stacks;
 mod deep_stacks;
 mod division;
@@ -22,7 +23,7 @@ pub use shared::{SecondUnwinder, SharedProcessor};
 use crate::events::{Backing, Event, Mapping, Task, UnwoundSample};
 use crate::unwind::{Frame, FrameSizes};
 use callsite_binary::{Lookup, SymbolSource};
-use callsite_profile::address::FileOffset;
+use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
     CpuMode, Losses, Metadata, ModuleId, Recording, RunId, Sample, Thread, ThreadId, Usage,
 };
@@ -141,7 +142,10 @@ impl SampleProcessor {
         }
     }
 
-    fn map(&mut self, mapping: Mapping) {
+    fn map(&mut self, mut mapping: Mapping) {
+        for replaced in std::mem::take(&mut mapping.replaces) {
+            self.map(Mapping { task: mapping.task, ..replaced });
+        }
         let process = self.processes.get(mapping.task.pid);
         // The executable is the first file to be mapped, but not the first mapping: an executable stack comes earlier.
         let is_executable = matches!(mapping.backing, Backing::File { .. }) && !process.has_program;
@@ -154,7 +158,20 @@ impl SampleProcessor {
         // A perf map lists JIT code by process address, so that address serves as the offset.
         let is_anonymous = mapping.backing == Backing::Anonymous;
         let offset = if is_anonymous { FileOffset(mapping.range.start.0) } else { mapping.offset };
-        Arc::make_mut(&mut process.mappings).map(mapping.range, offset, image);
+        let mappings = Arc::make_mut(&mut process.mappings);
+        if self.modules.may_be_copy(image) {
+            let running = self.is_live.then_some(mapping.task);
+            mappings.map_possible_copy(mapping.range, offset, image, running, &self.modules);
+        } else {
+            mappings.map(mapping.range, offset, image);
+        }
+    }
+
+    /// Call this before unwinding a stack of `task` whose innermost user-space instruction is at `address`.
+    fn refresh_copies(&mut self, task: Task, address: ProcessAddress) {
+        if let Some(warning) = self.processes.get(task.pid).mappings.refresh_copies(task, address) {
+            self.take(Event::Note(warning));
+        }
     }
 
     fn fork(&mut self, parent: Task, child: Task) {

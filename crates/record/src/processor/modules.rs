@@ -1,6 +1,7 @@
 //! The files that processes map. Each is opened as soon as it is mapped, since it may be deleted or
 //! rebuilt a moment later, and becomes a module of the recording once it is on a stack.
 
+use super::copied_code::Original;
 use super::mapped_files::{MappedFileFinder, Provenance};
 use crate::events::{Backing, Identity, Mapping};
 use callsite_binary::{Binary, Elf, Lookup, SearchContext, SymbolList, SymbolSource, stamp};
@@ -121,6 +122,20 @@ impl Modules {
 
     pub fn is_jit(&self, image: ImageId) -> bool {
         self.images[image.0].module.kind == ModuleKind::Jit
+    }
+
+    /// Whether the image may hold a copy of another's code. That is so for anonymous memory, and for a file that is no
+    /// binary, such as one from `memfd_create` or hugetlbfs.
+    pub fn may_be_copy(&self, image: ImageId) -> bool {
+        let Image { module, elf, .. } = &self.images[image.0];
+        elf.is_none() && matches!(module.kind, ModuleKind::Jit | ModuleKind::File)
+    }
+
+    /// The image as the original of a copy, if it is a binary. `base` is the address that its offsets count from.
+    pub fn original(&self, image: ImageId, base: u64) -> Option<Original> {
+        let Image { module, elf, .. } = &self.images[image.0];
+        let elf = elf.clone().filter(|_| module.kind == ModuleKind::File)?;
+        Some(Original { image, elf, is_program: module.executable, base })
     }
 
     fn region(&mut self, name: &str, kind: ModuleKind) -> ImageId {

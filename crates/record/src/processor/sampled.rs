@@ -15,6 +15,8 @@ use callsite_profile::{Caller, Recovery, StackEnd, StackId, Truncation, Unit};
 impl SampleProcessor {
     /// Returns the stack of the sample that is added to the recording next, or `None` if ptrace samples the same time.
     pub(super) fn unwind_sample(&mut self, sample: &Sample) -> Option<StackId> {
+        let user_address = sample.registers.and_then(|registers| registers.get(INSTRUCTION_POINTER));
+        self.refresh_copies(sample.task, user_address.map_or(sample.address, ProcessAddress));
         let Self { recording, cache, modules, frames, stacks, cut_stacks, division, .. } = self;
         let traced = division.traced_parts(sample);
         if traced.system_time && sample.registers.is_some_and(|registers| registers.has_resume_flag) {
@@ -33,7 +35,6 @@ impl SampleProcessor {
         }
         let process = self.processes.get(sample.task.pid);
         // While the kernel loads a new program, the registers are still those of the program that it replaces.
-        let user_address = sample.registers.and_then(|registers| registers.get(INSTRUCTION_POINTER));
         process.is_loading &= !sample.kernel.is_empty()
             && user_address.is_none_or(|address| process.mappings.find(ProcessAddress(address)).is_none());
         let code = &mut ProcessCode { mappings: &process.mappings, cache, modules, recording, running };

@@ -20,6 +20,7 @@ impl SampleProcessor {
         stopped: &StoppedThread,
         wanted: &dyn Fn(StackEnd) -> bool,
     ) -> Result<StackId, StackEnd> {
+        self.refresh_copies(stopped.task, stopped.address);
         let Self { recording, cache, modules, frames, frame_sizes, stacks, cut_stacks, .. } = self;
         let process = self.processes.get(stopped.task.pid);
         let mut code = ProcessCode {

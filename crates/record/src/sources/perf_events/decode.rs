@@ -147,7 +147,7 @@ fn read_mapping(type_: u32, misc: u32, mut body: Fields, layout: &Layout) -> Opt
     let range = ProcessAddress(addr)..ProcessAddress(addr.saturating_add(len));
     if task.pid != KERNEL_PID {
         let backing = Backing::named(body.c_string(), identity);
-        return Some(Mapping { task, range, offset: FileOffset(pgoff), backing });
+        return Some(Mapping { task, range, offset: FileOffset(pgoff), backing, replaces: Vec::new() });
     }
     // perf names the kernel `[kernel.kallsyms]` followed by a symbol such as `_text`, and puts that symbol's address in
     // `pgoff`. A kernel module's name has no such symbol.
@@ -161,6 +161,7 @@ fn read_mapping(type_: u32, misc: u32, mut body: Fields, layout: &Layout) -> Opt
         range,
         offset,
         backing: Backing::Kernel { name: name.to_owned(), anchor, build_id },
+        replaces: Vec::new(),
     })
 }
 

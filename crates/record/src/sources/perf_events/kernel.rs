@@ -70,7 +70,13 @@ impl KernelAccess {
             }
         };
         let task = Task { pid: KERNEL_PID, tid: 0 };
-        Some(Mapping { task, range: start..ProcessAddress(u64::MAX), offset: FileOffset(0), backing })
+        Some(Mapping {
+            task,
+            range: start..ProcessAddress(u64::MAX),
+            offset: FileOffset(0),
+            backing,
+            replaces: Vec::new(),
+        })
     }
 }
 

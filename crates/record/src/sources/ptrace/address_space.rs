@@ -13,12 +13,14 @@ use callsite_profile::{StackEnd, StackId, Wait};
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::time::Instant;
 use syscalls::Sysno;
 
 const WORD_SIZE: usize = size_of::<u64>();
-/// Reading the mappings may take one part in this many of the time, except when a thread is in no known mapping.
+/// Reading the mappings may take one part in this many of the time, except when they are known to have changed.
 const MAPS_TIME_DIVISOR: u32 = 50;
 
 const NOT_DUMPABLE: &str = "A program has no samples because it made itself non-dumpable, which hides its stack from \
@@ -32,6 +34,9 @@ pub struct AddressSpace {
     mappings: Vec<Mapping>,
     /// Until then, the mappings are too recent to be read again on a mere suspicion.
     maps_paused_until: Option<Instant>,
+    /// Whether `/proc/PID/map_files` agreed with the mappings just after they were read. A link that differs then proves
+    /// a change, and is no mere suspicion.
+    are_links_reliable: bool,
 }
 
 /// The state of a thread from which its stack is unwound.
@@ -112,20 +117,21 @@ impl AddressSpace {
         self.maps_paused_until.is_some_and(|until| Instant::now() < until)
     }
 
+    fn mapping_at(&self, address: ProcessAddress) -> Option<&Mapping> {
+        self.mappings.iter().find(|mapping| mapping.range.contains(&address))
+    }
+
     /// Whether the known mappings can be trusted at `address`. A library may have been unloaded, and another loaded in
-    /// its place. That cannot happen to the main program.
+    /// its place. Even the main program's code may have been replaced by a copy.
     fn is_mapping_current(&self, task: Task, address: ProcessAddress) -> bool {
-        let Some(index) = self.mappings.iter().position(|mapping| mapping.range.contains(&address)) else {
-            return false;
+        let Some(mapping) = self.mapping_at(address) else { return false };
+        let Mapping { range, backing: backing @ Backing::File { identity, .. }, .. } = mapping else {
+            return true;
         };
-        let Mapping { range, backing, .. } = &self.mappings[index];
-        match backing {
-            Backing::File { path, .. } if index > 0 => {
-                let link = format!("/proc/{}/map_files/{:x}-{:x}", task.tid, range.start.0, range.end.0);
-                std::fs::read_link(link).is_ok_and(|target| target == *path) || self.are_maps_paused()
-            }
-            _ => true,
-        }
+        let link = format!("/proc/{}/map_files/{:x}-{:x}", task.tid, range.start.0, range.end.0);
+        let is_same =
+            |target: PathBuf| Backing::named(target.as_os_str().as_bytes(), identity.clone()) == *backing;
+        std::fs::read_link(link).is_ok_and(is_same)
     }
 
     /// Unwinds a stack. Returns `None` if the process cannot be read.
@@ -142,9 +148,11 @@ impl AddressSpace {
             Some(syscall) => user_regs::syscall_lookup_address(syscall, start.instruction_pointer),
             None => start.instruction_pointer,
         });
-        let was_current = self.is_mapping_current(start.task, address);
+        let was_current = self.is_mapping_current(start.task, address)
+            || !self.are_links_reliable && self.are_maps_paused() && self.mapping_at(address).is_some();
         if !was_current {
             self.read_mappings(start.task, unwinder);
+            self.are_links_reliable = self.is_mapping_current(start.task, address);
         }
         self.warn_if_not_dumpable(start.task, unwinder);
         if was_current && !self.are_maps_paused() {

@@ -81,7 +81,7 @@ impl Inspector {
         };
         let mut hazards = Vec::new();
         for (index, mapping) in mappings.into_iter().enumerate() {
-            let Backing::File { path, identity } = mapping.backing else { continue };
+            let Backing::File { path, identity } = mapping.as_loaded().backing.clone() else { continue };
             let is_executable = index == 0;
             hazards.extend(*self.files.entry((path, identity)).or_insert_with_key(|(path, _)| {
                 let within = if is_executable { "exe".to_owned() } else { format!("root{}", path.display()) };
