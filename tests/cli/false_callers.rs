@@ -89,7 +89,8 @@ impl Counts {
         for ((_, whole), (end, frames)) in truth.iter().zip(found).filter(|((end, _), _)| end.is_complete()) {
             let is_right = if end.is_complete() { whole == frames } else { whole.starts_with(frames) };
             if !is_right && new.wrong < 3 {
-                println!("  true: {whole:x?}\n  found: {end:?} {frames:x?}");
+                let difference = whole.iter().zip(frames).find(|(right, found)| right != found);
+                println!("  {end:?} with the true and the false frame {difference:x?}");
             }
             if !end.is_complete() && case.contains("without") && new.samples - new.complete < 3 {
                 println!("  {end:?} at {:x?}, which {:x?} called", frames.last(), whole.get(frames.len()));
@@ -113,15 +114,16 @@ fn hiding_the_tables_or_cutting_the_copy_changes_almost_no_caller() {
     lab.sh(&format!(
         "gcc -O2 -static library_calls.c -o library_calls
         clang-22 -O3 -static frames.c -o frames
-        g++ -O2 -std=c++17 -DNDEBUG -I/usr/include/eigen3 eigen.cpp -o eigen
+        g++ -E -std=c++17 -I/usr/include/eigen3 eigen.cpp -o eigen.ii
+        cp $(g++ -print-prog-name=cc1plus) .
         objcopy --strip-debug '{CALLSITE}' rust"
     ));
-    // callsite itself serves as a large Rust program.
-    lab.sh("$CALLSITE record -o input.callsite -F 5000 -- $CALLSITE record -- ./eigen");
+    // gcc's compiler serves as a large C++ program, and callsite itself as one in Rust.
+    lab.sh("$CALLSITE record -o input.callsite -- $CALLSITE record -- ./library_calls");
     let own = [
         "./library_calls",
         "./frames short_calls",
-        "./eigen",
+        "./cc1plus -quiet -std=c++17 eigen.ii -o eigen.s",
         "./rust export -i input.callsite --format html -o input.html",
     ];
     let mut commands = Vec::from(own.map(str::to_owned));
@@ -151,7 +153,7 @@ fn hiding_the_tables_or_cutting_the_copy_changes_almost_no_caller() {
         assert!(counts.samples > 2000 && counts.wrong * 1000 <= counts.samples, "{counts:?}");
     }
     assert!([hidden, stripped].iter().all(|counts| counts.complete * 100 >= counts.samples * 99));
-    assert!(cut.joined > 200, "{cut:?}");
+    assert!(cut.joined > 100, "{cut:?}");
 }
 
 #[test]

@@ -53,7 +53,7 @@ impl Binary {
     pub fn could_start_thread(&self, ElfAddress(address): ElfAddress) -> bool {
         let end = address.saturating_add(1);
         self.elf.arch().direct_call_destination(self.elf.call_bytes_before(end), end).is_none()
-            && (self.elf.exports("__libc_start_main") || self.is_near_thread_start(ElfAddress(address)))
+            && self.elf.exports("__libc_start_main")
     }
 
     /// For the return address `address`, gives the address that stands for the frame and the rule for unwinding it.

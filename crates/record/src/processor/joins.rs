@@ -15,9 +15,8 @@ const MAX_FRAMES: usize = 1 << 18;
 const MIN_REPEATED_SAMPLES: u64 = 4;
 /// A function whose callers vary needs this many successful checks before its frames are joined.
 const MIN_HITS: u64 = 16;
-/// It also needs this many for each failed check. A check spans two gaps between observations, and a join only one, so
-/// about one join in a thousand can be wrong at this limit.
-const HITS_PER_MISS: u64 = 500;
+/// A way of predicting callers needs this many successful checks for each one that fails.
+const HITS_PER_MISS: u64 = 1000;
 
 /// A function's frame at one address of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,6 +58,9 @@ pub struct CutSample {
 pub struct Joins {
     frames: FxHashMap<FrameKey, History>,
     functions: FxHashMap<FunctionStart, Evidence>,
+    /// How often the callers of a function that had never varied stayed the same, by its `age_group`. In a large program, a
+    /// few agreements prove little.
+    while_constant: FxHashMap<u32, Checks>,
     /// The observations that were made later than the latest sample was taken, oldest first.
     ahead: VecDeque<Observation>,
     /// Each sample with its frame, and with the callers that were observed both just before it and just after it.
@@ -83,17 +85,44 @@ struct Evidence {
     is_sampled: bool,
     /// How often two samples of a thread in a row were cut at its frame.
     repeated_samples: u64,
-    /// A leave-one-out check: how often an observation agreed with its two neighbours when those agreed with each other,
-    /// and how often it did not.
+    /// How often an observation of one of its frames has agreed with the one before.
+    agreements: u64,
+    /// A leave-one-out check of each observation whose two neighbours agree with each other.
+    between_neighbours: Checks,
+}
+
+impl Evidence {
+    /// Functions are compared with those that have had about as many agreements, within a factor of two.
+    fn age_group(&self) -> u32 {
+        (self.agreements + 1).ilog2()
+    }
+}
+
+/// How often a prediction of a frame's callers was right, and how often it was wrong.
+#[derive(Clone, Copy, Debug, Default)]
+struct Checks {
     hits: u64,
     misses: u64,
 }
 
-impl Evidence {
-    fn is_enough(&self) -> bool {
-        (self.is_sampled || self.repeated_samples >= MIN_REPEATED_SAMPLES)
-            && (!self.varies || self.hits >= MIN_HITS.max(self.misses * HITS_PER_MISS))
+impl Checks {
+    fn add(&mut self, is_hit: bool) {
+        *(if is_hit { &mut self.hits } else { &mut self.misses }) += 1;
     }
+
+    fn are_reliable(self) -> bool {
+        self.hits >= self.misses * HITS_PER_MISS
+    }
+}
+
+/// Which of a frame's observed callers a sample may get.
+#[derive(PartialEq)]
+enum Trust {
+    None,
+    /// Those that were observed both just before the sample and just after it.
+    Neighbours,
+    /// The only ones that were ever observed.
+    Always,
 }
 
 impl Joins {
@@ -133,9 +162,24 @@ impl Joins {
         }
         let evidence = self.functions.entry(frame.function).or_default();
         evidence.is_sampled |= is_sampled;
-        evidence.varies |= latest.is_some() && !is_unchanged;
+        if latest.is_some() && !evidence.varies {
+            self.while_constant.entry(evidence.age_group()).or_default().add(is_unchanged);
+            evidence.varies = !is_unchanged;
+        }
+        evidence.agreements += u64::from(is_unchanged);
         if std::mem::replace(&mut history.previous, latest) == Some(callers.hash) {
-            *(if is_unchanged { &mut evidence.hits } else { &mut evidence.misses }) += 1;
+            evidence.between_neighbours.add(is_unchanged);
+        }
+    }
+
+    fn trust(&self, evidence: &Evidence) -> Trust {
+        let is_constant = !evidence.varies
+            && self.while_constant.get(&evidence.age_group()).is_none_or(|checks| checks.are_reliable());
+        match evidence.between_neighbours {
+            _ if !evidence.is_sampled && evidence.repeated_samples < MIN_REPEATED_SAMPLES => Trust::None,
+            _ if is_constant => Trust::Always,
+            checks if checks.hits >= MIN_HITS && checks.are_reliable() => Trust::Neighbours,
+            _ => Trust::None,
         }
     }
 
@@ -144,7 +188,7 @@ impl Joins {
     pub fn is_predictable(&self, frame: &FrameKey, is_repeated: bool) -> bool {
         let is_observed = self.frames.get(frame).is_some_and(|history| history.latest.is_some());
         let evidence = self.functions.get(&frame.function).copied().unwrap_or_default();
-        evidence.is_enough() && is_observed || is_repeated && !evidence.varies
+        self.trust(&evidence) != Trust::None && is_observed || is_repeated && !evidence.varies
     }
 
     /// Returns the samples that can be joined, each with the callers of its frame.
@@ -156,9 +200,11 @@ impl Joins {
             log::debug!("the callers of {function:x?} have {evidence:?}");
         }
         let join = |&(sample, frame, before_and_after): &(CutSample, FrameKey, Option<StackId>)| {
-            let evidence = self.functions.get(&frame.function).filter(|evidence| evidence.is_enough())?;
-            let callers =
-                if evidence.varies { before_and_after? } else { self.frames.get(&frame)?.latest?.stack };
+            let callers = match self.trust(self.functions.get(&frame.function)?) {
+                Trust::None => return None,
+                Trust::Neighbours => before_and_after?,
+                Trust::Always => self.frames.get(&frame)?.latest?.stack,
+            };
             Some((sample, callers))
         };
         self.samples.iter().filter_map(join).collect()

@@ -126,7 +126,12 @@ impl SampleProcessor {
                 self.division.forget(pid);
             }
             Event::Name { task, name } => self.processes.name(task, &name),
-            Event::Exit(task) => self.processes.exit(task),
+            Event::Exit(task) => {
+                self.processes.exit(task);
+                if task.tid == task.pid {
+                    self.division.forget(task.pid);
+                }
+            }
             Event::Note(note) if self.recording.metadata.notes.contains(&note) => {}
             Event::Note(note) => self.recording.metadata.notes.push(note),
             Event::Losses(losses) => self.recording.metadata.losses = self.earlier_losses.and(losses),

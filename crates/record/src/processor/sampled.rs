@@ -15,15 +15,32 @@ use callsite_profile::{Caller, Recovery, StackEnd, StackId, Truncation, Unit};
 impl SampleProcessor {
     /// Returns the stack of the sample that is added to the recording next, or `None` if ptrace samples the same time.
     pub(super) fn unwind_sample(&mut self, sample: &Sample) -> Option<StackId> {
-        let user_address = sample.registers.and_then(|registers| registers.get(INSTRUCTION_POINTER));
-        self.refresh_copies(sample.task, user_address.map_or(sample.address, ProcessAddress));
-        let Self { recording, cache, modules, frames, stacks, cut_stacks, division, .. } = self;
-        let traced = division.traced_parts(sample);
+        let traced = self.division.traced_parts(sample);
         if traced.system_time && sample.registers.is_some_and(|registers| registers.has_resume_flag) {
             return None;
         }
-        let running = self.is_live.then_some(sample.task);
-        frames.clear();
+        self.frames.clear();
+        self.add_kernel_frames(sample);
+        let unwound = self.add_user_frames(sample);
+        let metadata = &self.recording.metadata;
+        let is_clock = metadata.events[sample.event].unit == Unit::Nanoseconds;
+        let is_uncopied =
+            is_uncopied(&self.frames, unwound.cut.as_ref().map(|cut| cut.cfa), metadata.stack_size);
+        let (stack, fate) = if is_uncopied && traced.uncopied_stacks {
+            (None, Fate::Recovered)
+        } else {
+            let (stack, fate) = self.keep_stack(sample, unwound);
+            (Some(stack), fate)
+        };
+        if is_clock {
+            self.division.count(sample.task.pid, if is_uncopied { fate } else { Fate::InCopy });
+        }
+        self.cut_stacks.advance_to(sample.time);
+        stack
+    }
+
+    fn add_kernel_frames(&mut self, sample: &Sample) {
+        let Self { recording, cache, modules, frames, .. } = self;
         for (depth, &address) in sample.kernel.iter().enumerate() {
             let mappings = &self.processes.get(KERNEL_PID).mappings;
             let mut code = ProcessCode { mappings, cache, modules, recording, running: None };
@@ -33,34 +50,31 @@ impl SampleProcessor {
                 FrameAddress::Instruction(ProcessAddress(address.0.wrapping_sub((depth > 0).into())));
             frames.extend(code.frame(frame_address).map(|(location, _)| Frame::at(location)));
         }
-        let process = self.processes.get(sample.task.pid);
+    }
+
+    fn add_user_frames(&mut self, sample: &Sample) -> Unwound {
+        let user_address = sample.registers.and_then(|registers| registers.get(INSTRUCTION_POINTER));
+        self.refresh_copies(sample.task, user_address.map_or(sample.address, ProcessAddress));
+        let Self { recording, cache, modules, frames, .. } = self;
+        let (process, running) = (self.processes.get(sample.task.pid), self.is_live.then_some(sample.task));
         // While the kernel loads a new program, the registers are still those of the program that it replaces.
         process.is_loading &= !sample.kernel.is_empty()
             && user_address.is_none_or(|address| process.mappings.find(ProcessAddress(address)).is_none());
         let code = &mut ProcessCode { mappings: &process.mappings, cache, modules, recording, running };
-        let Unwound { mut end, mut cut } = match sample.callers {
+        match sample.callers {
             Callers::InCopy(_) if process.is_loading => Unwound { end: StackEnd::Complete, cut: None },
             _ => user_frames(sample, code, frames),
-        };
-
-        let copy_size = code.recording.metadata.stack_size;
-        let is_uncopied = is_uncopied(frames, cut.as_ref().map(|cut| cut.cfa), copy_size);
-        let is_clock = code.recording.metadata.events[sample.event].unit == Unit::Nanoseconds;
-        let mut count = |fate| {
-            if is_clock {
-                division.count(sample.task.pid, fate);
-            }
-        };
-        if is_uncopied && traced.uncopied_stacks {
-            count(Fate::Recovered);
-            return None;
         }
+    }
 
+    /// Interns the stack in `self.frames`. A stack that was cut is completed if it can be, and is otherwise kept for joining.
+    fn keep_stack(&mut self, sample: &Sample, Unwound { mut end, mut cut }: Unwound) -> (StackId, Fate) {
+        let Self { recording, cache, modules, frames, stacks, cut_stacks, .. } = self;
+        let (task, copy_size) = (sample.task, recording.metadata.stack_size);
+        let (process, running) = (self.processes.get(task.pid), self.is_live.then_some(task));
+        let code = &mut ProcessCode { mappings: &process.mappings, cache, modules, recording, running };
         let is_unwound_to_start =
             end.is_complete() && frames.last().is_some_and(|last| last.stack_pointer.is_some());
-        if is_unwound_to_start {
-            process.thread_starts.learn(frames);
-        }
         if let Some(at) = &cut {
             if end == StackEnd::Truncated(Truncation::UntouchedPage)
                 && let Some((task, bottom)) = running.zip(at.cursor.registers.get(STACK_POINTER))
@@ -80,26 +94,23 @@ impl SampleProcessor {
 
         let stack =
             stacks.intern(code.recording, frames.iter().map(|frame| frame.location), Caller::None(end));
-        let mut fate = if is_uncopied { Fate::Recovered } else { Fate::InCopy };
-        if let Some(cut) = &cut {
-            let cut_sample = CutSample { index: self.sample_count, stack, known_callers: cut.known_callers };
-            let is_joinable = cut_stacks.add(sample.task, sample.time, cut_sample, frames, cut, code);
-            if is_uncopied && !is_joinable {
-                fate = if frames.last().is_some_and(|last| last.switches_stacks) {
-                    Fate::LostInC
-                } else {
-                    Fate::Lost
-                };
+        if is_unwound_to_start {
+            process.thread_starts.learn(frames);
+            if is_uncopied(frames, None, copy_size / 2) {
+                cut_stacks.watch(task);
             }
-        } else if is_unwound_to_start {
-            if super::division::is_uncopied(frames, None, copy_size / 2) {
-                cut_stacks.watch(sample.task);
-            }
-            cut_stacks.observe(sample.task, sample.time, frames, stack, code);
+            cut_stacks.observe(task, sample.time, frames, stack, code);
         }
-        count(fate);
-        cut_stacks.advance_to(sample.time);
-        Some(stack)
+        let is_lost = cut.is_some_and(|cut| {
+            let cut_sample = CutSample { index: self.sample_count, stack, known_callers: cut.known_callers };
+            !cut_stacks.add(task, sample.time, cut_sample, frames, &cut, code)
+        });
+        let fate = match frames.last() {
+            Some(last) if is_lost && last.switches_stacks => Fate::LostInC,
+            _ if is_lost => Fate::Lost,
+            _ => Fate::Recovered,
+        };
+        (stack, fate)
     }
 }
 

@@ -83,7 +83,8 @@ impl Unwinder for SecondUnwinder {
                     }
                     processor.take(event);
                 }
-                // The tracer reports an `exec` whenever it first reads a process's mappings.
+                // These only say that the tracer starts or ceases to follow a thread.
+                Event::Exit(task) => self.with_own_processes(|processor| processor.processes.exit(task)),
                 Event::Exec { pid, name } => {
                     self.with_own_processes(|processor| processor.processes.exec(pid, &name))
                 }

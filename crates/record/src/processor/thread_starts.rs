@@ -21,7 +21,8 @@ pub struct ThreadStarts {
 impl ThreadStarts {
     /// `frames` must reach the outermost frame of a thread.
     pub fn learn(&mut self, frames: &[Frame]) {
-        for index in frames.len().saturating_sub(MAX_DEPTH + 1)..frames.len().saturating_sub(1) {
+        // One more frame is kept for `main`, which may have no frame pointer either.
+        for index in frames.len().saturating_sub(MAX_DEPTH + 2)..frames.len().saturating_sub(1) {
             let callers = || frames[index + 1..].iter().map(|frame| frame.location).collect();
             self.callers.entry(frames[index].location).or_insert_with(callers);
         }
@@ -34,8 +35,10 @@ impl ThreadStarts {
         else {
             return false;
         };
-        let check =
+        let calls_thread_function =
             || code.in_binary(last).is_some_and(|(binary, address)| binary.could_start_thread(address));
+        let check =
+            || code.is_near_thread_start(last) || callers.len() <= MAX_DEPTH && calls_thread_function();
         let is_start_up = *self.is_start_up.entry(last).or_insert_with(check);
         if is_start_up {
             frames.extend(callers.iter().copied().map(Frame::at));

@@ -130,7 +130,7 @@ impl Stuck<'_, '_> {
                 frame.switches_stacks = true;
                 let by_frame_pointer =
                     self.attempt(frame.location, switching_step(), Recovery::FramePointers);
-                by_frame_pointer.unwrap_or_else(|_| Outcome::End(end))
+                by_frame_pointer.unwrap_or(Outcome::End(end))
             }
             _ => Outcome::End(end),
         }
