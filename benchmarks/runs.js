@@ -6,6 +6,20 @@ import { readFileSync, rmSync } from "node:fs";
 
 export const ROUNDS = Number(process.env.ROUNDS ?? 11);
 
+export const AS_USER = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"];
+const RECORD = ["./callsite", "record", "-o", "recorded"];
+/** Each of these needs a command after it, and writes the file `recorded`. */
+export const WAYS_TO_RECORD = {
+  root: [...RECORD, "--"],
+  "ordinary user": [...AS_USER, ...RECORD, "--"],
+  "ordinary user, `--sampler perf`": [...AS_USER, ...RECORD, "--sampler", "perf", "--"],
+  "ordinary user, `--sampler ptrace`": [...AS_USER, ...RECORD, "--sampler", "ptrace", "--"],
+};
+
+/** One user cannot replace another's profile. */
+export const removeRecording = () =>
+  ["recorded", "recorded.old"].forEach((file) => rmSync(file, { force: true }));
+
 /**
  * @typedef {object} Ran
  * @property {number} seconds

@@ -4,30 +4,28 @@ import { spawn } from "node:child_process";
 import { rmSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { ripgrepLiteral } from "./programs.js";
-import { ROUNDS, json, median, rounds, run, timedUnder } from "./runs.js";
+import {
+  AS_USER,
+  ROUNDS,
+  WAYS_TO_RECORD,
+  json,
+  median,
+  removeRecording,
+  rounds,
+  run,
+  timedUnder,
+} from "./runs.js";
 import { forEachProgram, row, table } from "./tables.js";
 
-const AS_USER = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"];
-const RECORD = ["./callsite", "record", "-o", "recorded"];
-const WAYS = {
-  root: [...RECORD, "--"],
-  "ordinary user": [...AS_USER, ...RECORD, "--"],
-  "ordinary user, `--sampler perf`": [...AS_USER, ...RECORD, "--sampler", "perf", "--"],
-  "ordinary user, `--sampler ptrace`": [...AS_USER, ...RECORD, "--sampler", "ptrace", "--"],
-};
-
 /** @typedef {Map<string, number>} Shares the percentage of each function or line */
-
-/** One user cannot replace another's profile. */
-const removeProfile = () => ["recorded", "recorded.old"].forEach((file) => rmSync(file, { force: true }));
 
 const overhead = () =>
   forEachProgram(
     async (lasting) => {
       const command = lasting(2);
       /** @param {string[]} profiler */
-      const under = (profiler) => () => (removeProfile(), timedUnder(profiler, command));
-      const ways = Object.entries({ alone: AS_USER, ...WAYS });
+      const under = (profiler) => () => (removeRecording(), timedUnder(profiler, command));
+      const ways = Object.entries({ alone: AS_USER, ...WAYS_TO_RECORD });
       const all = await rounds(Object.fromEntries(ways.map(([name, words]) => [name, under(words)])));
       /** @param {string} way */
       const slowdown = (way) =>
@@ -35,7 +33,7 @@ const overhead = () =>
           all.map((round) => round[way].own / round.alone.own),
           (ratio) => `${((ratio - 1) * 100).toFixed(1)}%`,
         );
-      return Object.fromEntries(Object.keys(WAYS).map((way) => [way, slowdown(way)]));
+      return Object.fromEntries(Object.keys(WAYS_TO_RECORD).map((way) => [way, slowdown(way)]));
     },
     {
       "only computing": (times) => ["awk", `BEGIN { for (i = 0; i < ${times}e6; i++) sum += i }`],
@@ -90,7 +88,7 @@ const againstThirds =
 async function accuracy() {
   const [preempted, ripgrep] = [["./preempted", "60000"], ripgrepLiteral(30)];
   const thirds = againstThirds("spin", "fill", "touch");
-  /** @type {[string, keyof typeof WAYS, string[], () => Promise<number>][]} */
+  /** @type {[string, keyof typeof WAYS_TO_RECORD, string[], () => Promise<number>][]} */
   const cases = [
     ["`system_time.c`", "root", ["./system_time"], thirds],
     ["`system_time.c`", "ordinary user", ["./system_time"], thirds],
@@ -112,8 +110,8 @@ async function accuracy() {
       const errors = [];
       try {
         while (errors.length < ROUNDS) {
-          removeProfile();
-          await run([...WAYS[way], ...command]);
+          removeRecording();
+          await run([...WAYS_TO_RECORD[way], ...command]);
           errors.push(await error());
         }
       } finally {

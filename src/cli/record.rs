@@ -82,7 +82,7 @@ pub struct Recording {
     /// Record wall-clock time, by sampling every thread whether it is running or waiting
     #[arg(long)]
     wall: bool,
-    /// Take samples in this way only [default: perf, with ptrace for whatever the kernel forbids to perf events]
+    /// Take samples in this way only [default: perf, with ptrace for whatever perf events cannot sample]
     #[arg(long, value_enum)]
     sampler: Option<Method>,
     /// Leave out the time in the kernel. With ptrace alone, that time stays, and only its [kernel] frame is left out
