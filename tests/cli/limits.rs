@@ -21,7 +21,9 @@ fn an_ordinary_user_with_no_locked_memory_gets_whole_stacks_and_is_told_the_pric
         "ulimit -l 0; $CALLSITE record -F 999 -- ./awkward > /dev/null; $CALLSITE info --json",
     ));
     let info = parse(&output.stdout);
-    assert!(number(&info["stack_size"]) < 48 << 10 && number(&info["stacks"]["truncated"]) > 0, "{info:#}");
+    let recovered: u64 = info["stacks"]["recovered"].as_object().unwrap().values().map(number).sum();
+    let did_not_fit = recovered + number(&info["stacks"]["truncated"]);
+    assert!(number(&info["stack_size"]) < 48 << 10 && did_not_fit > 0, "{info:#}");
     assert!(output.stderr.contains("KB of stack instead of 64"), "{}", output.stderr);
 }
 
