@@ -1,10 +1,11 @@
 //! The argument `--base`, with which `view` and `export` compare a profile with an earlier one.
 
 use super::input::Input;
+use super::values;
 use crate::load::load_both;
 use crate::web::PageInput;
 use anyhow::Result;
-use callsite_analysis::comparisons::diff::Comparison;
+use callsite_analysis::comparisons::diff::{Comparison, Settings};
 use callsite_profile::Profile;
 use std::path::PathBuf;
 
@@ -16,6 +17,9 @@ pub struct Base {
     /// With --base, compare shares of the total instead of costs
     #[arg(long, requires = "base")]
     normalize: bool,
+    /// With --base, divide the costs of each profile by the work that one of its runs did
+    #[arg(long, value_name = "BEFORE,AFTER", requires = "base", conflicts_with = "normalize", value_parser = values::work)]
+    work: Option<[f64; 2]>,
 }
 
 impl Base {
@@ -39,7 +43,8 @@ impl Base {
             input.filters.narrowing_flags().into_iter().map(|(flag, value)| format!("{flag} {value}"));
         let flags = Vec::from_iter(flags).join(" ");
         let query = input.filters.query();
-        let base = base.map(|base| Comparison::new([base, profile], &query, self.normalize)).transpose()?;
+        let settings = Settings { normalize: self.normalize, work: self.work, gate: None };
+        let base = base.map(|base| Comparison::new([base, profile], &query, settings)).transpose()?;
         Ok(PageInput { profile, query, title, flags, base })
     }
 }

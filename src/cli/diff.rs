@@ -8,7 +8,8 @@ use crate::load::load_both;
 use crate::terminal;
 use anyhow::{Result, bail, ensure};
 use callsite_analysis::comparisons::diff::functions::{Options, functions};
-use callsite_analysis::comparisons::diff::{Comparison, lines};
+use callsite_analysis::comparisons::diff::verdict::Verdict;
+use callsite_analysis::comparisons::diff::{Comparison, Settings, lines};
 use callsite_formats::diff_text::markdown;
 use callsite_profile::logging::LogError;
 use callsite_profile::{Profile, split_before_and_after};
@@ -24,26 +25,39 @@ pub struct Args {
     /// Read the later profile from this file. Leave it out if BEFORE holds folded stacks with two counts on each
     /// line, one from before and one from after
     after: Option<PathBuf>,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+/// The options that `diff` and `compare` share.
+#[derive(clap::Args)]
+pub struct Reporting {
     /// Compare shares of the total instead of costs
     #[arg(long)]
     normalize: bool,
+    /// Divide the costs of each side by the work that one of its runs did, such as the number of requests served
+    #[arg(long, value_name = "BEFORE,AFTER", conflicts_with = "normalize", value_parser = values::work)]
+    work: Option<[f64; 2]>,
     /// Show the cost before and after on every line of this function
     #[arg(long, value_name = "FUNCTION", conflicts_with = "limit")]
     annotate: Option<String>,
     /// With --annotate, show the cold lines too
     #[arg(long, requires = "annotate")]
     all: bool,
-    /// Exit with status 1 if the total cost grew by more than this, and by more than the noise. With --normalize,
-    /// do so if any function's share grew by more than this many percentage points
+    /// Exit with status 1 if the verdict is `slower` by more than this, or is `invalid`. With --normalize, do so
+    /// if any function's share grew by more than this many percentage points
     #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
     fail_above: Option<f64>,
+    /// With --fail-above, also exit with status 1 if the verdict is `unclear`
+    #[arg(long, requires = "fail_above", conflicts_with = "normalize")]
+    fail_unclear: bool,
     /// Print the report as Markdown, for a comment on a pull request
     #[arg(long, conflicts_with = "json", help_heading = "Output")]
     markdown: bool,
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten, next_help_heading = "Filters, for both profiles")]
-    filters: Filters,
+    pub filters: Filters,
 }
 
 impl Args {
@@ -51,16 +65,27 @@ impl Args {
         let missing = || super::misuse("name two profiles: callsite diff BEFORE AFTER");
         let Some(after) = &self.after else {
             // A single file is enough only if it holds both profiles.
-            let both = self.filters.load(&self.before).ok_or_log("load the only profile that was given");
+            let both =
+                self.reporting.filters.load(&self.before).ok_or_log("load the only profile that was given");
             return Ok(both.as_ref().and_then(split_before_and_after).unwrap_or_else(missing));
         };
         ensure!(self.before != *"-" || after != "-", "only one of the profiles can come from standard input");
-        load_both([&self.before, after], &self.filters.options()?)
+        load_both([&self.before, after], &self.reporting.filters.options()?)
     }
 
     pub fn run(self) -> Result<()> {
-        let [before, after] = self.load()?;
-        let comparison = Comparison::new([&before, &after], &self.filters.query(), self.normalize)?;
+        self.reporting.report(self.load()?.each_ref())
+    }
+}
+
+impl Reporting {
+    pub fn settings(&self) -> Settings {
+        Settings { normalize: self.normalize, work: self.work, gate: self.fail_above }
+    }
+
+    /// Prints the comparison, and fails if the gate does.
+    pub fn report(&self, profiles: [&Profile; 2]) -> Result<()> {
+        let comparison = Comparison::new(profiles, &self.filters.query(), self.settings())?;
         if let Some(function) = &self.annotate {
             let report = lines::annotate(&comparison, function)?;
             if self.markdown {
@@ -82,19 +107,21 @@ impl Args {
             }
         }
         if let Some(max_percent) = self.fail_above {
-            check_growth(&comparison, max_percent)?;
+            check_gate(&comparison, max_percent, self.fail_unclear)?;
         }
         Ok(())
     }
 }
 
-/// Fails if the cost grew by more than `--fail-above` allows.
-fn check_growth(comparison: &Comparison, max_percent: f64) -> Result<()> {
+/// Fails if the comparison is invalid, or if the cost grew by more than `--fail-above` allows.
+fn check_gate(comparison: &Comparison, max_percent: f64, fails_if_unclear: bool) -> Result<()> {
     let all = functions(comparison, Options::default()).body;
-    // Two empty profiles mean that the recordings failed, and a CI gate must not pass then.
+    if let Some(reason) = all.overall.judgement.reason {
+        bail!("the comparison is invalid, because {reason}");
+    }
     ensure!(
-        all.overall.cost.before > 0 || all.overall.cost.after > 0,
-        "neither profile has samples to compare"
+        !fails_if_unclear || all.overall.judgement.verdict != Verdict::Unclear,
+        "the runs vary too much to tell whether the cost grew"
     );
     match all.grown_by_more_than(max_percent) {
         Some((Some(row), points)) => {

@@ -153,6 +153,23 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ],
     ),
     (
+        "callsite compare",
+        &[
+            example(
+                "callsite compare 'old/app input.txt' 'new/app input.txt'",
+                "Say which is faster, and in which functions.",
+            ),
+            example(
+                "callsite compare --rev main -- input.txt",
+                "Compare the Cargo project here with its branch main.",
+            ),
+            example(
+                "callsite compare --rev main --fail-above 5",
+                "Exit with status 1 if it became more than 5% slower.",
+            ),
+        ],
+    ),
+    (
         "callsite verify",
         &[
             example(

@@ -67,6 +67,11 @@ impl Filters {
         flags
     }
 
+    /// Returns the flags with which `callsite record` samples the event and finds the files that these arguments name.
+    pub fn recording_flags(&self) -> Vec<String> {
+        self.event.iter().map(|event| format!("--event={event}")).chain(self.search.flags()).collect()
+    }
+
     /// Returns the options for loading a profile with its source.
     pub fn options(&self) -> Result<load::Options> {
         self.search.options(false)

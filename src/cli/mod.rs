@@ -5,6 +5,7 @@
 // The commands.
 mod annotate;
 mod cargo;
+mod compare;
 mod completions;
 mod diff;
 mod export;
@@ -61,6 +62,7 @@ enum Command {
     Remarks(remarks::Args),
     Info(info::Args),
     Diff(diff::Args),
+    Compare(Box<compare::Args>),
     Verify(verify::Args),
     Tune(tune::Args),
     Import(import::Args),
@@ -89,6 +91,7 @@ pub fn run() -> ExitCode {
         Command::Remarks(args) => args.run().map(succeeded),
         Command::Info(args) => args.run().map(succeeded),
         Command::Diff(args) => args.run().map(succeeded),
+        Command::Compare(args) => args.run().map(succeeded),
         Command::Verify(args) => args.run().map(succeeded),
         Command::Tune(args) => args.run().map(succeeded),
         Command::Import(args) => args.run().map(succeeded),

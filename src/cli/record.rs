@@ -106,6 +106,9 @@ pub struct Recording {
     /// Copy at most this many bytes of the stack with each sample [default: 65528, the kernel's limit]
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(8..=i64::from(MAX_STACK_SIZE) + 8))]
     stack_size: Option<u32>,
+    /// Print no progress and no summary
+    #[arg(short, long)]
+    quiet: bool,
     /// Leave source code out of the profile
     #[arg(long)]
     no_source: bool,
@@ -158,7 +161,7 @@ impl Recording {
         overwriting::check(&self.output, &ProgramFiles::of(&target))?;
         let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
         let (settings, notice) = self.settings(target.scope())?;
-        if let Some(notice) = notice {
+        if let Some(notice) = notice.filter(|_| !self.quiet) {
             output::lines(&[notice]);
         }
         let options = live::Options {
@@ -173,7 +176,7 @@ impl Recording {
         let signals = Signals::block()?;
         let mut status_line = StatusLine::default();
         let show = move |update| match update {
-            Update::Progress(progress) => status_line.show(Some(progress)),
+            Update::Progress(progress) => status_line.show(Some(progress).filter(|_| !self.quiet)),
             Update::Suspending => status_line.show(None),
             Update::SlowExit => {
                 status_line.show(None);
@@ -188,18 +191,22 @@ impl Recording {
         let (mut status, saved, report) = std::thread::scope(|scope| {
             let saving = scope.spawn(|| unsaved.save(&profile));
             let status = callsite_record::shut_down(&mut running, ending, &signals);
-            let report = summary::show(&profile, &self.own_code);
+            let report = (!self.quiet).then(|| summary::show(&profile, &self.own_code));
             (status, saving.join().expect("a thread panicked"), report)
         });
         saved?;
-        if let Ending::Exited(status @ 1..) = ending {
+        if let Ending::Exited(status @ 1..) = ending
+            && !self.quiet
+        {
             let signal = match Signal::try_from(i32::from(status) - SIGNAL_STATUS_BASE) {
                 Ok(signal) => format!(" ({signal})"),
                 Err(_) => String::new(),
             };
             output::note(&format!("The program exited with status {status}{signal}."));
         }
-        summary::suggest_next_command(&report?, &self.output, &self.own_code);
+        if let Some(report) = report {
+            summary::suggest_next_command(&report?, &self.output, &self.own_code);
+        }
         if let Err(error) = after_saving(&profile) {
             output::error(&error);
             status = status.max(1);

@@ -9,19 +9,22 @@ use callsite_analysis::Query;
 use callsite_analysis::comparisons::diff::{Comparison, functions};
 use callsite_formats::json;
 use callsite_optimize::builds::cargo::{Project, Request};
+use callsite_optimize::interleave;
+use callsite_optimize::rounds::Limits;
 use callsite_optimize::tune::cargo::CargoVariants;
 use callsite_optimize::tune::commands::CommandVariants;
 use callsite_optimize::tune::report::TuneReport;
 use callsite_optimize::tune::settings::Settings;
-use callsite_optimize::tune::{BASELINE, Build, Variant, VariantSource, config, explain, rounds, settings};
-use callsite_profile::Profile;
+use callsite_optimize::tune::{BASELINE, Build, Variant, VariantSource, config, settings, timing};
 use callsite_profile::file::Output;
 use callsite_profile::text::units::{count, duration};
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 const MAX_VARIANTS: usize = 64;
+/// How many times `--explain` records each of its two variants.
+const EXPLAIN_ROUNDS: usize = 5;
 /// The least time between two notes on the progress of the timed rounds.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -46,6 +49,9 @@ pub struct Args {
     /// The most time to spend on timing, not counting the builds. At least three rounds always run
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::seconds)]
     budget: Duration,
+    /// Judge the variants by their user and system time, and not by the time on the wall clock
+    #[arg(long)]
+    cpu_time: bool,
     /// Profile the winner and the baseline, and show how their functions differ
     #[arg(long)]
     explain: bool,
@@ -83,11 +89,14 @@ fn parse_codegen_units(text: &str) -> Result<String> {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let Self { budget, explain, json, .. } = self;
+        let Self { budget, cpu_time, explain, json, .. } = self;
         let source = self.into_source()?;
         let (variants, warnings) = build_all(&source, budget)?;
-        let mut report =
-            TuneReport::new(&variants, &rounds::measure(&variants, budget, progress_notes(budget)));
+        let mut report = TuneReport::new(
+            &variants,
+            &timing::measure(&variants, budget, cpu_time, progress_notes(budget)),
+            cpu_time,
+        );
         report.warnings.extend(warnings);
         report.pgo_commands = source.pgo_commands(&variants);
         // If the explanation fails, the table is still worth showing, so the error is returned only after it.
@@ -203,13 +212,13 @@ fn add_explanation(
     let Some(best) = report.best().map(|row| row.index) else { return Ok(None) };
     let launch = |index| source.launch_for_profiling(index, variants, output::note);
     let launches = [launch(BASELINE)?, launch(best)?];
-    output::note(&format!("Recording both variants {} times", explain::RUNS));
-    let scratch = tempfile::tempdir()?;
-    let [baseline_runs, best_runs] = explain::record_both(launches.each_ref(), scratch.path())?;
+    output::note(&format!("Recording both variants {EXPLAIN_ROUNDS} times"));
+    let limits = Limits { min_rounds: EXPLAIN_ROUNDS, max_rounds: EXPLAIN_ROUNDS, budget: Duration::MAX };
+    let profiles = interleave::record(launches.each_ref(), &[], limits, |_| Ok(false))?.profiles;
     let paths = ["baseline.callsite", "best.callsite"].map(|name| source.folder().join(name));
-    let profiles = [merge_and_save(&baseline_runs, &paths[0])?, merge_and_save(&best_runs, &paths[1])?];
+    paths.iter().zip(&profiles).try_for_each(|(path, profile)| Output::save(path, profile))?;
 
-    let comparison = Comparison::new(profiles.each_ref(), &Query::default(), false)?;
+    let comparison = Comparison::new(profiles.each_ref(), &Query::default(), Default::default())?;
     let options = functions::Options {
         notable_only: !all_functions,
         limit: (!all_functions).then_some(FUNCTIONS_SHOWN),
@@ -219,12 +228,4 @@ fn add_explanation(
     let [before, after] =
         paths.each_ref().map(|path| path.strip_prefix(&here).unwrap_or(path).to_string_lossy());
     Ok(Some(shlex::try_join(["callsite", "view", "--base", &before, "-i", &after])?))
-}
-
-/// Loads the profiles of several runs, merges them, and saves the result at `path`.
-fn merge_and_save(runs: &[PathBuf], path: &Path) -> Result<Profile> {
-    let profile =
-        callsite_profile::merge(runs.iter().map(|run| crate::load::load(run, &Default::default())))?;
-    Output::save(path, &profile)?;
-    Ok(profile)
 }

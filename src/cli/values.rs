@@ -46,6 +46,17 @@ pub fn time_range(text: &str) -> Result<Range<u64>> {
     Ok(range)
 }
 
+/// Parses the amounts of work of two sides, such as `1200,3400`.
+pub fn work(text: &str) -> Result<[f64; 2]> {
+    const RANGE: std::ops::RangeInclusive<f64> = 1e-6..=1e18;
+    let amounts = Option::<Vec<f64>>::from_iter(
+        text.split(',').map(|amount| amount.trim().parse().ok().filter(|amount| RANGE.contains(amount))),
+    );
+    amounts
+        .and_then(|amounts| amounts.try_into().ok())
+        .context("it must be two numbers above 0 with a comma between them, such as 1200,3400")
+}
+
 #[test]
 fn a_time_range_may_be_open_and_have_units() {
     assert_eq!(time_range("1.5..4").unwrap(), 1_500_000_000..4_000_000_000);

@@ -3,14 +3,15 @@
 use super::folds;
 use super::page::Page;
 use super::table::{Column, Table};
-use super::text::{BOLD, DIM, PLAIN, Text};
+use super::text::{BOLD, DIM, ERROR, PLAIN, Text};
 use crate::highlight::expand_tabs;
 use anstyle::{AnsiColor, Style};
 use callsite_analysis::comparisons::diff::Delta;
 use callsite_analysis::comparisons::diff::functions::{Change, Differences};
 use callsite_analysis::comparisons::diff::lines::{ChangedLine, Edit, LineByLine};
+use callsite_analysis::comparisons::diff::verdict::Verdict;
 use callsite_analysis::{Position, Report};
-use callsite_formats::diff_text::{CostFormatter, HERE, MOVED_ALIKE, NO_CHANGE};
+use callsite_formats::diff_text::{CostFormatter, MOVED_ALIKE, NO_CHANGE, OWN_LINES_TITLE, TOTAL_TITLES};
 use callsite_profile::text::units;
 
 const CHANGES_SHOWN: usize = 3;
@@ -58,22 +59,38 @@ fn changes(page: &mut Page, indent: usize, changes: &[Change], max_shown: usize)
     }
 }
 
+fn verdict(page: &mut Page, wording: &CostFormatter) {
+    let style = match wording.overall.judgement.verdict {
+        Verdict::Faster | Verdict::Slower => style(wording.overall.cost),
+        Verdict::Invalid => ERROR,
+        Verdict::Same | Verdict::Unclear => BOLD,
+    };
+    page.uncut(Text::new(style, wording.verdict()));
+    page.paragraph(Text::plain(wording.details()));
+    page.blank();
+}
+
 /// Draws the table of the functions whose cost changed.
 pub fn functions(page: &mut Page, report: &Report<Differences>) {
     let (body, wording) =
         (&report.body, CostFormatter { event: &report.event, overall: report.body.overall });
-    page.paragraph(Text::new(BOLD, wording.headline()));
-    page.blank();
-    let mut table = table_of_deltas([
-        Column::Number("here".into()),
-        Column::KeepEnd("function".into()),
-        Column::Aside("declared".into()),
-    ]);
+    verdict(page, &wording);
+    if !wording.has_table() {
+        return page.warnings(&report.warnings);
+    }
+    let numbers = [OWN_LINES_TITLE]
+        .into_iter()
+        .chain(TOTAL_TITLES)
+        .chain([""])
+        .map(|title| Column::Number(title.into()));
+    let names = [Column::KeepEnd("function".into()), Column::Aside("declared".into())];
+    let mut table = Table::new(Vec::from_iter(numbers.chain(names)));
     for row in &body.functions {
         let position = page.position(&row.at);
         let name = Text::new(if row.own { BOLD } else { PLAIN }, &row.name);
-        table
-            .row([cells(row.total, &wording), vec![difference(row.here, &wording), name, position]].concat());
+        table.row(
+            [vec![difference(row.here, &wording)], cells(row.total, &wording), vec![name, position]].concat(),
+        );
     }
     if !body.functions.is_empty() {
         let name_column = DELTA_TITLES.len() + 1;
@@ -82,7 +99,7 @@ pub fn functions(page: &mut Page, report: &Report<Differences>) {
             changes(page, indent, &row.changes, CHANGES_SHOWN)
         });
         page.blank();
-        page.note(format!("{HERE} ~ is within the noise."));
+        page.note("~ is within the noise.");
     }
     if body.omitted.rows > 0 {
         page.note(format!(
@@ -102,6 +119,7 @@ pub fn functions(page: &mut Page, report: &Report<Differences>) {
 pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
     let LineByLine { overall, function, lines, missing_source } = &report.body;
     let wording = CostFormatter { event: &report.event, overall: *overall };
+    verdict(page, &wording);
     page.paragraph(
         Text::new(BOLD, &function.name).and(PLAIN, format!(": {}.", wording.describe(function.total))),
     );

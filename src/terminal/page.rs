@@ -154,6 +154,9 @@ impl Page {
             event.has_sample_counts.then_some(event.samples),
         );
         let mut heading = Text::new(BOLD, title).and(PLAIN, format!(": {all}"));
+        if report.summed_runs > 1 {
+            heading = heading.and(PLAIN, format!(", the sum of {} runs", report.summed_runs));
+        }
         if let Some(missing) = report.missing_system_time {
             let share = units::percent(missing, missing.saturating_add(event.total));
             heading = heading.and(

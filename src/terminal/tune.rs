@@ -51,7 +51,15 @@ fn cells(row: &Row) -> Vec<Text> {
 }
 
 pub fn tune(page: &mut Page, report: &TuneReport) {
-    let titles = ["verdict", "time", "interval", "change", "size", "build", "output"];
+    let titles = [
+        "verdict",
+        if report.cpu_time { "CPU time" } else { "time" },
+        "interval",
+        "change",
+        "size",
+        "build",
+        "output",
+    ];
     let mut columns = vec![Column::KeepBothEnds("variant".into())];
     columns.extend(titles.map(|title| Column::Number(title.into())));
     let mut table = Table::new(columns);

@@ -20,6 +20,8 @@ use serde::Serialize;
 pub struct Changes {
     pub event: EventTotal,
     pub overall: Overall,
+    /// The verdict with its interval, and the sentences that follow it.
+    pub verdict: String,
     pub headline: String,
     pub warnings: Vec<String>,
     pub functions: Vec<Row>,
@@ -65,8 +67,10 @@ impl Changes {
         if report.body.moved_alike {
             warnings.push(MOVED_ALIKE.to_owned());
         }
+        let wording = CostFormatter { event: &report.event, overall };
         Self {
-            headline: CostFormatter { event: &report.event, overall }.headline(),
+            verdict: wording.verdict(),
+            headline: wording.details(),
             event: report.event,
             overall,
             warnings,

@@ -162,10 +162,8 @@ fn repeated_runs_stay_apart_and_each_reads_the_input() {
     let failed = lab.attempt("record --repeat 2 -- sh -c 'test ! -e ran && touch ran || exit 7'");
     assert_eq!(failed.status, Some(7));
     assert!(warnings(&lab.json("info")).contains("Run 1 exited with 0 and run 2 with 7"));
-    assert!(
-        warnings(&lab.json("diff three profile.callsite"))
-            .contains("the later exited with 0 or exited with 7")
-    );
+    let reason = &lab.json("diff three profile.callsite")["reason"];
+    assert_eq!(reason, "the later program exited with 0 in one run and with 7 in another");
 }
 
 #[test]

@@ -116,7 +116,7 @@ export async function changesView() {
   const functions = make(
     "section",
     "card",
-    make("p", "headline", report.headline, about.flags && make("code", {}, ` ${about.flags}`)),
+    make("p", "headline", `${report.verdict}. ${report.headline}`, about.flags && make("code", {}, ` ${about.flags}`)),
     make(
       "div",
       "bar",

@@ -17,12 +17,12 @@ function relativeChange({ before, after }) {
 export function deltaFormat({ event, overall }) {
   /** @param {number} value */
   const amount = (value) =>
-    overall.normalized ? percent(value, overall.before) : formatCost(value, event.unit);
+    overall.normalized ? percent(value, overall.sampled_before) : formatCost(value, event.unit);
 
   /** @param {Delta} delta */
   function difference({ before, after }) {
     const size = Math.abs(after - before);
-    const text = overall.normalized ? `${((size * 100) / overall.before).toFixed(1)} points` : amount(size);
+    const text = overall.normalized ? `${((size * 100) / overall.sampled_before).toFixed(1)} points` : amount(size);
     return `${after < before ? "−" : "+"}${text}`;
   }
 

@@ -3,5 +3,6 @@
 
 pub mod audit;
 pub mod diff;
+mod statistics;
 pub mod timings;
 pub mod verify;

@@ -3,18 +3,14 @@
 //! Every round runs each variant once. Variants are compared round by round, as paired samples, so a drift in the
 //! machine's speed affects both alike.
 
+pub use super::statistics::Estimate;
 use serde::Serialize;
-use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The significance level. Among equal variants, the probability of any verdict is to be at most 5%. Half of that is
 /// held back, because the rounds may stop early.
 const ALPHA: f64 = 0.025;
-/// This fraction of the values is trimmed from each end, because a run can be disturbed by any amount.
-const TRIM_FRACTION: f64 = 0.2;
 /// No variant is eliminated, and the rounds do not end, before this many have run.
 pub const MIN_ROUNDS: usize = 3;
-/// With fewer values than this, trimming would leave too few to show their spread.
-const MIN_VALUES_TO_TRIM: usize = 10;
 const MIN_ROUNDS_TO_WIN: usize = 6;
 /// Rounds can agree by luck, and stopping just then would give intervals that are too narrow. So the width of an
 /// interval is judged on only this fraction of the rounds, the earliest.
@@ -36,49 +32,13 @@ pub enum Verdict {
     Failed,
 }
 
-/// A confidence interval for the logarithm of a time, or of a ratio of times.
-#[derive(Clone, Copy, Debug)]
-pub struct Estimate {
-    /// The trimmed mean.
-    mean: f64,
-    /// The margin of error, which is half the width of the interval.
-    margin: f64,
-}
-
-impl Estimate {
-    /// Computes the Tukey–McLaughlin interval for a trimmed mean, at the confidence level `1 - alpha`. It needs at
-    /// least two values.
-    fn of(values: impl Iterator<Item = f64>, alpha: f64) -> Option<Self> {
-        let mut values = Vec::from_iter(values.map(f64::ln));
-        values.sort_by(f64::total_cmp);
-        let trimmed = if values.len() < MIN_VALUES_TO_TRIM {
-            0
-        } else {
-            (values.len() as f64 * TRIM_FRACTION) as usize
-        };
-        let kept = &values[trimmed..values.len() - trimmed];
-        let (first, last, count) = (*kept.first()?, *kept.last()?, kept.len() as f64);
-        let winsorized = || values.iter().map(|value| value.clamp(first, last));
-        let winsorized_mean = winsorized().sum::<f64>() / values.len() as f64;
-        let squares: f64 = winsorized().map(|value| (value - winsorized_mean).powi(2)).sum();
-        let critical_t = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(1.0 - alpha / 2.0);
-        Some(Self {
-            mean: kept.iter().sum::<f64>() / count,
-            margin: critical_t * (squares / (count * (count - 1.0))).sqrt(),
-        })
-    }
-
-    /// The lower bound, the estimate and the upper bound, converted back from logarithms.
-    pub fn range(self) -> [f64; 3] {
-        [self.mean - self.margin, self.mean, self.mean + self.margin].map(f64::exp)
-    }
-
-    /// For a ratio of times, whether its interval lies below 1, lies above 1 or contains it.
-    pub fn verdict(self) -> Verdict {
-        match self.mean {
-            mean if mean.abs() <= self.margin => Verdict::Unclear,
-            ..0.0 => Verdict::Faster,
-            _ => Verdict::Slower,
+impl Verdict {
+    /// Whether the interval of a ratio of times lies below 1, lies above 1 or contains it.
+    pub fn of(ratio: Estimate) -> Self {
+        match ratio.mean {
+            _ if !ratio.is_significant() => Self::Unclear,
+            ..0.0 => Self::Faster,
+            _ => Self::Slower,
         }
     }
 }
@@ -89,7 +49,7 @@ pub struct Timings(pub Vec<Vec<f64>>);
 impl Timings {
     /// The baseline's time, with a 95% confidence interval.
     pub fn baseline(&self) -> Option<Estimate> {
-        Estimate::of(self.0[0].iter().copied(), 0.05)
+        Estimate::of(self.0[0].iter().map(|time| time.ln()), 0.05)
     }
 
     /// The time of one variant divided by that of another.
@@ -101,7 +61,7 @@ impl Timings {
     fn ratio_in(&self, rounds: usize, variant: usize, other: usize) -> Option<Estimate> {
         let comparisons = self.0[1..].iter().filter(|times| !times.is_empty()).count().max(1);
         Estimate::of(
-            self.0[variant].iter().zip(&self.0[other]).take(rounds).map(|(time, other)| time / other),
+            self.0[variant].iter().zip(&self.0[other]).take(rounds).map(|(time, other)| (time / other).ln()),
             ALPHA / comparisons as f64,
         )
     }
@@ -155,16 +115,7 @@ enum Status {
 mod tests {
     use super::*;
 
-    /// The noise of a simulated machine.
-    #[derive(Clone, Copy, Debug)]
-    struct Machine {
-        /// The relative noise of each run.
-        jitter: f64,
-        /// How much the machine's speed changes from one run to the next.
-        drift: f64,
-        /// The probability that a run takes up to three times as long.
-        stalls: f64,
-    }
+    use crate::comparisons::statistics::SimulatedMachine as Machine;
 
     /// Runs variants with these true costs as `tune` does, for at most `budget` rounds.
     fn simulate(costs: &[f64], machine: Machine, budget: usize, random: &mut fastrand::Rng) -> Timings {
@@ -173,18 +124,14 @@ mod tests {
             let mut order = timings.contenders();
             random.shuffle(&mut order);
             for variant in order {
-                let mut roughly_normal = || (0..3).map(|_| random.f64() * 2.0 - 1.0).sum::<f64>();
-                pace += machine.drift * (roughly_normal() + 0.2);
-                let noise = (pace + machine.jitter * roughly_normal()).exp();
-                let stall = if random.f64() < machine.stalls { 1.0 + 2.0 * random.f64() } else { 1.0 };
-                timings.0[variant].push(costs[variant] * noise * stall);
+                timings.0[variant].push(machine.run(costs[variant], &mut pace, random));
             }
         }
         timings
     }
 
     fn verdicts(timings: &Timings) -> Vec<Verdict> {
-        (1..timings.0.len()).map(|variant| timings.ratio(variant, 0).unwrap().verdict()).collect()
+        (1..timings.0.len()).map(|variant| Verdict::of(timings.ratio(variant, 0).unwrap())).collect()
     }
 
     #[test]

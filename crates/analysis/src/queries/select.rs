@@ -130,6 +130,12 @@ impl<'p> Selection<'p> {
         })
     }
 
+    /// Whether the query has any filter that could drop samples.
+    pub(crate) fn is_filtered(&self) -> bool {
+        let Query { processes, threads, labels, time, focus, ignore, .. } = &*self.query;
+        time.is_some() || processes.len() + threads.len() + labels.len() + focus.len() + ignore.len() > 0
+    }
+
     /// A copy with only these stacks, for code that makes many passes over a few of them. Everything else, such as
     /// [`Self::amount`], still describes the whole selection.
     pub(crate) fn with_stacks(&self, stacks: Vec<WeightedStack>) -> Self {

@@ -31,6 +31,9 @@ pub struct Report<Body> {
     /// The system time that is missing from the event's total, if that is a large part of the CPU time.
     #[serde(skip)]
     pub missing_system_time: Option<u64>,
+    /// The number of runs whose costs are added up.
+    #[serde(skip)]
+    pub summed_runs: usize,
     pub warnings: Vec<String>,
     #[serde(flatten)]
     pub body: Body,
@@ -42,6 +45,7 @@ impl<Body> Report<Body> {
             event: selection.event().clone(),
             selected: selection.amount(),
             missing_system_time: diagnostics::missing_system_time(selection),
+            summed_runs: selection.profile.recording.metadata.runs.len(),
             warnings: selection.warnings.get_or_init(|| diagnostics::warnings(selection)).clone(),
             body,
         }

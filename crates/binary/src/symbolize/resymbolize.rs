@@ -23,6 +23,7 @@ fn search_context(lookup: &Arc<Lookup>) -> SearchContext {
 
 /// Symbolizes the log of a recording that was never finished.
 pub fn symbolize_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &SourceSearch) -> Profile {
+    recording.metadata.is_unfinished = true;
     recording.metadata.notes.push(
         "The recording is unfinished, so its names come from the binaries that are here now.".to_owned(),
     );

@@ -1,6 +1,6 @@
 //! Writing a comparison as a comment for a pull request, in GitHub's Markdown.
 
-use super::{CostFormatter, HERE, MOVED_ALIKE, NO_CHANGE};
+use super::{CostFormatter, MOVED_ALIKE, NO_CHANGE, OWN_LINES_TITLE, TOTAL_TITLES};
 use callsite_analysis::comparisons::diff::Delta;
 use callsite_analysis::comparisons::diff::functions::{Change, Differences};
 use callsite_analysis::comparisons::diff::lines::{Edit, LineByLine};
@@ -103,30 +103,39 @@ fn write_warnings(warnings: &[String], out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
+fn write_verdict(wording: &CostFormatter, out: &mut dyn Write) -> Result<()> {
+    writeln!(out, "### {}\n\n{}\n", wording.verdict(), prose(&wording.details()))
+}
+
 /// Writes the table of the functions that changed.
 pub fn functions(report: &Report<Differences>, out: &mut dyn Write) -> Result<()> {
     let (body, wording) =
         (&report.body, CostFormatter { event: &report.event, overall: report.body.overall });
-    writeln!(out, "### Profile comparison\n\n{}\n", prose(&wording.headline()))?;
+    write_verdict(&wording, out)?;
+    if !wording.has_table() {
+        return write_warnings(&report.warnings, out);
+    }
     if body.functions.is_empty() && body.omitted.rows == 0 {
         writeln!(out, "{NO_CHANGE}")?;
     } else {
         writeln!(
             out,
-            "| function | declared | before | after | change | here | compiler |\n|:--|:--|--:|--:|--:|--:|:--|"
+            "| function | declared | {OWN_LINES_TITLE} | {} | compiler |",
+            TOTAL_TITLES.join(" | ")
         )?;
+        writeln!(out, "|:--|:--|--:|--:|--:|--:|:--|")?;
         for row in &body.functions {
             let here = if row.here.significant { wording.difference(row.here) } else { "≈".to_owned() };
             writeln!(
                 out,
-                "| {} | {} | {} | {here} | {} |",
+                "| {} | {} | {here} | {} | {} |",
                 code_span(&row.name),
                 position(&row.at),
                 cells(row.total, &wording),
                 change_list(&row.changes)
             )?;
         }
-        writeln!(out, "\n{HERE} ≈ is within the noise.")?;
+        writeln!(out, "\n≈ is within the noise.")?;
     }
     if body.omitted.rows > 0 {
         writeln!(out, "{} changed.", units::count(body.omitted.rows as u64, "more function"))?;
@@ -141,7 +150,8 @@ pub fn functions(report: &Report<Differences>, out: &mut dyn Write) -> Result<()
 pub fn lines(report: &Report<LineByLine>, out: &mut dyn Write) -> Result<()> {
     let LineByLine { overall, function, lines, .. } = &report.body;
     let wording = CostFormatter { event: &report.event, overall: *overall };
-    writeln!(out, "### {}\n\n{}.\n", code_span(&function.name), prose(&wording.describe(function.total)))?;
+    write_verdict(&wording, out)?;
+    writeln!(out, "#### {}\n\n{}.\n", code_span(&function.name), prose(&wording.describe(function.total)))?;
     for change in &function.changes {
         writeln!(out, "- {}", prose(&change.text))?;
     }

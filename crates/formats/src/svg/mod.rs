@@ -122,7 +122,11 @@ pub fn write(
         HEADER_HEIGHT + ROW_HEIGHT * (nodes.iter().map(|node| node.depth + 1).max().unwrap_or(0) + 1);
     let wording = overall.map(|overall| CostFormatter { event, overall });
     let summary = match &wording {
-        Some(wording) => wording.headline() + " A frame is as wide as its two costs together.",
+        Some(wording) => format!(
+            "{}. {} A frame is as wide as its two costs together.",
+            wording.verdict(),
+            wording.details()
+        ),
         None => units::amount(
             total,
             event.unit,

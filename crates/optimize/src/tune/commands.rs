@@ -4,9 +4,9 @@ use super::config;
 use super::config::VariantConfig;
 use super::journal::Journal;
 use super::{Build, Launch, Variant, describe_build_failure};
+use crate::builds::cache;
 use anyhow::{Context, Result, bail, ensure};
 use callsite_profile::logging::LogError;
-use md5::{Digest, Md5};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -18,8 +18,6 @@ use std::time::Instant;
 const DIR_PLACEHOLDER: &str = "{dir}";
 /// The subfolder of a variant's folder that holds the copy of its binary.
 const COPY_FOLDER: &str = "copy";
-/// The name of a project's cache folder has this many hexadecimal digits.
-const CACHE_NAME_DIGITS: usize = 12;
 /// The bits of a file mode that allow anyone to execute it.
 const EXECUTE_BITS: u32 = 0o111;
 
@@ -49,7 +47,7 @@ impl CommandVariants {
     pub fn open(path: &Path, arguments: Vec<OsString>) -> Result<Self> {
         let configs = config::read(path).with_context(|| format!("cannot use {}", path.display()))?;
         let path = std::path::absolute(path)?;
-        let folder = create_cache_folder(&path)?;
+        let folder = cache::create_folder("tune", &path)?;
         let project = path.parent().unwrap_or(&path).to_owned();
         let journal = Journal::open(folder.join("finished"), &project)?;
         Ok(Self { configs, project, folder, arguments, journal })
@@ -218,20 +216,6 @@ impl CommandVariants {
         }
         None
     }
-}
-
-/// Creates a folder outside the project to build in. Its name is a hash of the configuration file's path.
-fn create_cache_folder(config: &Path) -> Result<PathBuf> {
-    let cache = match std::env::var_os("XDG_CACHE_HOME") {
-        Some(path) if !path.is_empty() => PathBuf::from(path),
-        _ => std::env::home_dir().context("set XDG_CACHE_HOME to a folder to build in")?.join(".cache"),
-    };
-    let digest = hex::encode(Md5::digest(config.as_os_str().as_encoded_bytes()));
-    let folder = std::path::absolute(cache)?.join("callsite/tune").join(&digest[..CACHE_NAME_DIGITS]);
-    fs::create_dir_all(&folder).with_context(|| {
-        format!("cannot write to {}. Set XDG_CACHE_HOME to another folder", folder.display())
-    })?;
-    Ok(folder)
 }
 
 /// Replaces each word of `command` that names the same file as `path`. Returns `None` if there is no such word.

@@ -6,6 +6,8 @@ use callsite_profile::logging::LogError;
 use callsite_profile::text::units::duration;
 use callsite_record::kill_process_tree;
 use md5::{Digest, Md5};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -16,6 +18,8 @@ use std::time::{Duration, Instant};
 
 /// The default capacity of a pipe, so that one read can empty it.
 const PIPE_BYTES: usize = 64 << 10;
+/// The kernel gives CPU time in microseconds. A time of 0 would have no ratio.
+const MIN_CPU_SECONDS: f64 = 1e-6;
 
 /// The command that runs a variant, in a form that can be cloned and started many times.
 #[derive(Clone)]
@@ -31,6 +35,8 @@ pub struct Launch {
 pub struct TimedRun {
     /// The run's wall-clock time.
     pub seconds: f64,
+    /// Its user and system time, with that of the processes that it waited for.
+    pub cpu_seconds: f64,
     /// The MD5 digest of the run's standard output. It is meaningful only if it was asked for.
     pub output_digest: [u8; 16],
 }
@@ -90,7 +96,7 @@ impl Launch {
     pub fn run(&self, with_digest: bool, timeout: Duration) -> Result<TimedRun> {
         let (stderr, mut command) = (tempfile::tempfile()?, self.command(&[])?);
         command.stdout(Stdio::piped()).stderr(stderr.try_clone()?);
-        let started = Instant::now();
+        let (cpu_before, started) = (cpu_time_of_children()?, Instant::now());
         let mut child = command.spawn().context("it cannot be started")?;
         let pid = child.id();
         let (sender, receiver) = mpsc::channel();
@@ -104,8 +110,18 @@ impl Launch {
         };
         let (status, tail) = (status?, stderr_tail(&stderr)?);
         ensure!(status.success(), "it failed ({status}){}{tail}", if tail.is_empty() { "" } else { ": " });
-        Ok(TimedRun { seconds: elapsed.as_secs_f64(), output_digest })
+        Ok(TimedRun {
+            seconds: elapsed.as_secs_f64(),
+            cpu_seconds: (cpu_time_of_children()? - cpu_before).max(MIN_CPU_SECONDS),
+            output_digest,
+        })
     }
+}
+
+/// The seconds of CPU time that all of callsite's children have used, as far as it has waited for them.
+fn cpu_time_of_children() -> Result<f64> {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
 /// Returns the path of callsite's standard input if that is a regular file, which every run can read from the start.

@@ -1,17 +1,16 @@
 //! Carries out `callsite tune`, which builds variants of a program and times them against each other.
 //!
-//! A `VariantSource` builds the variants, `rounds::measure` times them, and `report::TuneReport` holds the result.
+//! A `VariantSource` builds the variants, `timing::measure` times them, and `report::TuneReport` holds the result.
 
 pub mod cargo;
 pub mod commands;
 pub mod config;
-pub mod explain;
 mod journal;
 mod launch;
 pub mod report;
-pub mod rounds;
 pub mod settings;
 mod source;
+pub mod timing;
 
 pub use launch::Launch;
 pub use source::VariantSource;

@@ -1,6 +1,6 @@
 //! The report of `tune`. Its field names are the JSON's.
 
-use super::rounds::Measurements;
+use super::timing::Measurements;
 use super::{BASELINE, Variant};
 use callsite_analysis::Report;
 use callsite_analysis::comparisons::diff::functions::Differences;
@@ -19,6 +19,8 @@ pub struct TuneReport {
     pub rounds: usize,
     /// Whether the intervals became narrow enough before the budget ran out.
     pub settled: bool,
+    /// Whether the times are CPU times. Otherwise they are wall-clock times.
+    pub cpu_time: bool,
     pub warnings: Vec<String>,
     /// With `--explain`, how the profile of the best variant differs from the baseline's.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,7 +61,7 @@ pub struct Row {
 }
 
 impl TuneReport {
-    pub fn new(variants: &[Variant], measurements: &Measurements) -> Self {
+    pub fn new(variants: &[Variant], measurements: &Measurements, cpu_time: bool) -> Self {
         let Measurements { timings, same_output, has_settled, .. } = measurements;
         let mut rows: Vec<Row> = variants
             .iter()
@@ -78,7 +80,7 @@ impl TuneReport {
             for row in others {
                 if timings
                     .ratio(row.index, winner.index)
-                    .is_some_and(|ratio| ratio.verdict() != Verdict::Slower)
+                    .is_some_and(|ratio| Verdict::of(ratio) != Verdict::Slower)
                 {
                     as_fast.push(row.name.clone());
                 }
@@ -98,6 +100,7 @@ impl TuneReport {
             as_fast,
             rounds: timings.0[BASELINE].len(),
             settled: *has_settled,
+            cpu_time,
             warnings,
             explanation: None,
             pgo_commands: Vec::new(),
@@ -140,7 +143,7 @@ impl Row {
         } else if index == BASELINE {
             Verdict::Baseline
         } else {
-            ratio.map_or(Verdict::Unclear, Estimate::verdict)
+            ratio.map_or(Verdict::Unclear, Verdict::of)
         };
         let build = variant.build.as_ref().ok();
         Self {

@@ -84,6 +84,9 @@ fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId
         .into_iter()
         .chain(metadata.traced_system_nanoseconds)
         .reduce(u64::saturating_add);
+    all.is_unfinished |= metadata.is_unfinished;
+    // The runs of two series that are merged in the same order on both sides still belong together.
+    all.series = all.series.zip(metadata.series).map(|(first, second)| first.rotate_right(1) ^ second);
     all.lacks_times |= metadata.lacks_times;
     all.lacks_sample_counts |= metadata.lacks_sample_counts;
     all.started = all.started.into_iter().chain(metadata.started).min();

@@ -1,6 +1,6 @@
 //! How a recording was made and how it went: its command, events, runs and losses.
 
-use super::{EventId, RunId, Table};
+use super::{EventId, RunId, Sample, Table};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,20 @@ pub struct Metadata {
     /// The event that reports use without `--event`, if the imported file names one.
     pub default_event: Option<EventId>,
     pub pprof: Option<PprofExtras>,
+    /// Whether the profile was made from the log of a recording that was killed, or is still going.
+    pub is_unfinished: bool,
+    pub machine: Option<Machine>,
+    /// Two profiles have the same random number here if their runs took turns, one run of each in every round.
+    pub series: Option<u64>,
+}
+
+/// The machine that a profile was recorded on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    /// Its processor and its kernel.
+    pub description: String,
+    /// The kernel's `boot_id`, which tells apart machines of one kind. A host name would differ between containers.
+    pub boot_id: Option<String>,
 }
 
 /// The fields of an imported pprof file that no report uses. They are kept so that an export can write them again.
@@ -62,6 +76,17 @@ impl Metadata {
         let (program, arguments) = self.command.split_first()?;
         let words = program.rsplit('/').take(1).chain(arguments.iter().map(String::as_str));
         Some(Vec::from_iter(words).join(" "))
+    }
+
+    /// Whether the program ended with a status other than 0 in any run.
+    pub fn has_failed_run(&self) -> bool {
+        self.runs.iter().any(|run| matches!(run.end, Some(RunEnd::Exited(1..))))
+    }
+
+    /// The number of independent observations behind a row of samples. In a recording that is always 1, since one stop by
+    /// ptrace can stand for several sampling periods.
+    pub fn observations_in(&self, sample: &Sample) -> u64 {
+        if self.format.is_none() && self.started.is_some() { 1 } else { sample.count }
     }
 
     /// Whether a recording's CPU time includes the time in the kernel, or all but a small part of it.
@@ -153,7 +178,7 @@ pub struct Usage {
     /// How many of the program's descendants were still running when it exited and the run ended.
     #[serde(default)]
     pub processes_left: u64,
-    /// Whether this is one of several runs and was interrupted, so that it cannot be compared with the others.
+    /// Whether the run was interrupted, so that it cannot be compared with others.
     #[serde(default)]
     pub is_cut_short: bool,
     #[serde(default)]

@@ -1,6 +1,7 @@
 //! The program that is recorded: a command to start, a process that is already running, or the whole machine.
 
 pub(crate) mod inherited;
+pub(crate) mod machine;
 pub(crate) mod maps;
 pub(crate) mod memory;
 pub(crate) mod process_tree;

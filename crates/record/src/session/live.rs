@@ -8,7 +8,7 @@ use super::runs::Runs;
 use super::watch::{Ending, Until, Update};
 use crate::events::queue::{Receiver, queue};
 use crate::process::signals::Signals;
-use crate::process::{Running, Scope, Target};
+use crate::process::{Running, Scope, Target, machine};
 use crate::processor::mapped_files::Provenance;
 use crate::processor::{SampleProcessor, SharedProcessor};
 use crate::sources::sampler::Sampler;
@@ -101,6 +101,7 @@ pub fn record(
         is_system_wide: scope == Scope::Machine,
         source_withheld: options.sources.is_withheld,
         started: UNIX_EPOCH.elapsed().ok().map(|time| time.as_nanos() as u64),
+        machine: machine::describe(),
         ..metadata
     };
     // A perf map that is older than the program was left by an earlier process with the same PID.

@@ -95,6 +95,13 @@ pub fn watch(
         Ending::Exited(status) => (RunEnd::Exited(status), running.living_processes().len() as u64),
         Ending::TimeUp | Ending::Interrupted(_) => (RunEnd::Stopped, 0),
     };
-    events.send(vec![Event::Usage(Usage { end: Some(end), processes_left, ..running.usage() })]);
+    // An interrupt is the usual way to end the recording of a process that callsite did not start.
+    let is_cut_short = matches!(ending, Ending::Interrupted(_)) && running.is_child();
+    events.send(vec![Event::Usage(Usage {
+        end: Some(end),
+        processes_left,
+        is_cut_short,
+        ..running.usage()
+    })]);
     ending
 }

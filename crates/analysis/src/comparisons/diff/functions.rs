@@ -4,6 +4,7 @@ pub use super::changes::Change;
 use super::noise::RunCosts;
 use super::pairing::Pair;
 use super::side::{AFTER, BEFORE};
+use super::verdict::{Judgement, Verdict};
 use super::{Comparison, Delta, Overall, changes};
 use crate::queries::ownership::Owner;
 use crate::reports::{Omitted, Position, Report};
@@ -82,8 +83,8 @@ pub fn functions(comparison: &Comparison, options: Options) -> Report<Difference
 }
 
 /// Whether a change that the compiler made is in code that is hot enough to matter.
-fn is_notable(change: &Change, Overall { cost, normalized, .. }: Overall) -> bool {
-    change.cost >= cost.before.max(if normalized { 0 } else { cost.after }) / NOTABLE_DIVISOR
+fn is_notable(change: &Change, Overall { cost, normalized, sampled_before, .. }: Overall) -> bool {
+    change.cost >= if normalized { sampled_before } else { cost.before.max(cost.after) } / NOTABLE_DIVISOR
 }
 
 fn costs(comparison: &Comparison) -> FxHashMap<Pair, Costs> {
@@ -130,7 +131,8 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
         let has_new_code = changes.iter().any(|change| is_notable(change, overall));
         Row {
             notable: if costs.own {
-                here.significant || total.significant || has_new_code
+                // Start-up code such as `_start` has no source, and changes only with the program below it.
+                here.significant || total.significant && function.declared.line.is_some() || has_new_code
             } else {
                 here.significant && costs.stands_alone
             },
@@ -144,17 +146,13 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
         }
     }));
     rows.sort_by_key(|Row { total, here, number, notable, .. }| {
-        let significant_size = |delta: &Delta| if delta.significant { delta.size() } else { 0 };
-        (
-            Reverse((
-                *notable,
-                significant_size(here),
-                significant_size(total),
-                here.size(),
-                total.before.max(total.after),
-            )),
-            *number,
-        )
+        // A row leads by the change in its own lines, if either of its changes is significant. Among the callers that only
+        // pass a change on, the nearest to its cause has the smallest total.
+        let is_significant = here.significant || total.significant;
+        let is_cause = here.significant || total.significant && here.size() * 2 >= total.size();
+        let own_change = if is_cause { here.size() } else { 0 };
+        let size = if total.significant { total.size() } else { here.size() };
+        (Reverse((*notable, is_significant, own_change, size)), total.before.max(total.after), *number)
     });
     rows
 }
@@ -185,13 +183,17 @@ impl Differences {
     /// Normally that is the growth of the total, in percent of its earlier value, and no row is returned. In a
     /// normalized comparison it is the growth of a function's share, in percentage points, with that function's row.
     pub fn grown_by_more_than(&self, percent: f64) -> Option<(Option<&Row>, f64)> {
-        let whole = self.overall.cost.before.max(1) as f64;
+        let whole = self.overall.sampled_before.max(1) as f64;
         let growth = |delta: &Delta| {
             let growth = (delta.after as f64 - delta.before as f64) * 100.0 / whole;
             (delta.significant && growth > percent).then_some(growth)
         };
         match self.overall.normalized {
-            false => Some((None, growth(&self.overall.cost)?)),
+            false => {
+                let Judgement { verdict, ratio, .. } = self.overall.judgement;
+                let growth = ratio.map_or(f64::INFINITY, |ratio| (ratio - 1.0) * 100.0);
+                (verdict == Verdict::Slower && growth > percent).then_some((None, growth))
+            }
             true => self
                 .functions
                 .iter()

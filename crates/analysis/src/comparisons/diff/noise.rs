@@ -7,6 +7,7 @@
 //!
 //! If neither test is possible, nothing suggests that a difference is noise, so every difference is significant.
 
+use crate::comparisons::statistics::{mean, squares};
 use crate::queries::amounts::Amount;
 use crate::reports::delta::Delta;
 use rustc_hash::FxHashSet;
@@ -78,8 +79,8 @@ impl RunCosts {
 /// Tests every row of a table, and corrects for the number of rows.
 ///
 /// `periods` holds the sampling period of each profile, which is used where a row has no sample in that profile. It is
-/// `None` if a profile lacks sample counts, and then the Poisson test is not made.
-pub fn test_rows(rows: &[&[RunCosts; 2]], periods: Option<[f64; 2]>) -> Vec<Delta> {
+/// `None` if a profile lacks sample counts, and then the Poisson test is not made. `are_paired` says that the runs took turns.
+pub fn test_rows(rows: &[&[RunCosts; 2]], periods: Option<[f64; 2]>, are_paired: bool) -> Vec<Delta> {
     let pseudocount = periods.map_or(1.0, |[before, after]| before.max(after).max(f64::MIN_POSITIVE));
     let p_values = Vec::from_iter(rows.iter().map(|row| {
         let sampling = match periods {
@@ -87,7 +88,7 @@ pub fn test_rows(rows: &[&[RunCosts; 2]], periods: Option<[f64; 2]>) -> Vec<Delt
             None if row[0].rounded_mean() == row[1].rounded_mean() => 1.0,
             None => 0.0,
         };
-        sampling.max(t_test_p_value(row, pseudocount).unwrap_or(0.0))
+        sampling.max(t_test_p_value(row, pseudocount, are_paired).unwrap_or(0.0))
     }));
 
     // The correction counts only the rows that are hypotheses of their own. By Tarone's method, a row with too few
@@ -175,22 +176,23 @@ impl PoissonTest {
     }
 }
 
-/// Student's two-sample t-test with pooled variance, or `None` if there are fewer than three runs in all.
+/// Student's t-test, for paired samples or for two samples with pooled variance, or `None` if there are fewer than three runs in all.
 ///
 /// It compares logarithms, because a slow run is slower by a factor. `pseudocount` is added to each cost, so that a
 /// cost of zero has a logarithm.
-fn t_test_p_value(row: &[RunCosts; 2], pseudocount: f64) -> Option<f64> {
-    let runs = row.each_ref().map(|side| side.runs.len() as f64);
-    let degrees_of_freedom = runs[0] + runs[1] - 2.0;
+fn t_test_p_value(row: &[RunCosts; 2], pseudocount: f64, are_paired: bool) -> Option<f64> {
+    let [before, after] =
+        row.each_ref().map(|side| Vec::from_iter(side.runs.iter().map(|cost| (cost + pseudocount).ln())));
+    let runs = [&before, &after].map(|side| side.len() as f64);
+    let (degrees_of_freedom, squares, weight) = if are_paired {
+        let differences = Vec::from_iter(after.iter().zip(&before).map(|(after, before)| after - before));
+        (runs[0] - 1.0, squares(&differences), 1.0 / runs[0])
+    } else {
+        (runs[0] + runs[1] - 2.0, squares(&before) + squares(&after), 1.0 / runs[0] + 1.0 / runs[1])
+    };
     let distribution = StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()?;
-    let [(mean_before, squares_before), (mean_after, squares_after)] = row.each_ref().map(|side| {
-        let logarithms = || side.runs.iter().map(|cost| (cost + pseudocount).ln());
-        let mean = logarithms().sum::<f64>() / side.runs.len() as f64;
-        (mean, logarithms().map(|value| (value - mean).powi(2)).sum::<f64>())
-    });
-    let pooled_variance = (squares_before + squares_after) / degrees_of_freedom;
-    let standard_error = (pooled_variance * (1.0 / runs[0] + 1.0 / runs[1])).sqrt();
-    Some(2.0 * distribution.sf((mean_after - mean_before).abs() / standard_error.max(f64::EPSILON)))
+    let standard_error = (squares / degrees_of_freedom * weight).sqrt();
+    Some(2.0 * distribution.sf((mean(&after) - mean(&before)).abs() / standard_error.max(f64::EPSILON)))
 }
 
 #[cfg(test)]
@@ -207,7 +209,7 @@ mod tests {
     }
 
     fn is_significant(before: &[u64], after: &[u64]) -> bool {
-        test_rows(&[&[run_costs(before), run_costs(after)]], Some([1000.0; 2]))[0].significant
+        test_rows(&[&[run_costs(before), run_costs(after)]], Some([1000.0; 2]), false)[0].significant
     }
 
     #[test]
@@ -249,7 +251,10 @@ mod tests {
                     run_costs(&Vec::from_iter(counts))
                 })
             }));
-            if test_rows(&Vec::from_iter(&rows), Some([1000.0; 2])).iter().any(|delta| delta.significant) {
+            if test_rows(&Vec::from_iter(&rows), Some([1000.0; 2]), false)
+                .iter()
+                .any(|delta| delta.significant)
+            {
                 significant += 1;
             }
         }

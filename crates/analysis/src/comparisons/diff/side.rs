@@ -3,9 +3,8 @@
 use super::noise::RunCosts;
 use crate::queries::amounts::{Amount, WeightedStack};
 use crate::queries::select::Selection;
-use callsite_profile::{CpuMode, RunEnd, RunId, StackId, Table};
+use callsite_profile::{Metadata, RunId, StackId, Table};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
 
 /// The index of the earlier profile, in every array that has an element for each side.
 pub const BEFORE: usize = 0;
@@ -19,35 +18,26 @@ pub struct Side<'p> {
     costs: Vec<RunCosts>,
     /// The total cost of each run, which normalizing does not change.
     pub total: RunCosts,
-    /// The factor by which normalizing multiplied the mean of the runs.
+    /// The factor by which normalizing or dividing by the work multiplied the mean of the runs.
     scale: f64,
 }
 
 impl<'p> Side<'p> {
-    /// Leaves out the runs that were cut short, unless all of them were.
-    pub fn new(selection: Selection<'p>) -> Self {
-        let all = &selection.profile.recording.metadata.runs;
-        let has_whole_run = all.iter().any(|run| !run.is_cut_short);
+    /// Only the samples of the runs `compared` are used.
+    pub fn new(selection: Selection<'p>, compared: &[RunId]) -> Self {
+        let (metadata, runs) = (&selection.profile.recording.metadata, compared.len());
         // This maps each run to its index among the runs that are compared.
-        let mut run_indexes = Table::<RunId, Option<usize>>::new();
-        let mut runs = 0;
-        for run in all {
-            let is_compared = !run.is_cut_short || !has_whole_run;
-            run_indexes.push(is_compared.then_some(runs));
-            runs += usize::from(is_compared);
-        }
+        let mut run_indexes: Table<RunId, Option<usize>> = vec![None; metadata.runs.len()].into();
+        compared.iter().enumerate().for_each(|(index, run)| run_indexes[*run] = Some(index));
         let mut total = RunCosts::zero(runs.max(1));
         let mut by_stack = FxHashMap::<StackId, (Amount, RunCosts)>::default();
-        let has_traced_system_time = selection.profile.recording.metadata.traced_system_nanoseconds.is_some();
         for sample in selection.samples() {
             let Some(run) = run_indexes[sample.run] else { continue };
             let amount = Amount { samples: sample.count, total: sample.weight };
             let (sum, run_costs) =
                 by_stack.entry(sample.stack).or_insert_with(|| (Amount::default(), RunCosts::zero(runs)));
             sum.add(amount);
-            // One stop by ptrace stands for several samples of perf events, but is only one observation.
-            let is_one_stop = has_traced_system_time && sample.cpu_mode != CpuMode::User;
-            let observed = if is_one_stop { Amount { samples: 1, ..amount } } else { amount };
+            let observed = Amount { samples: metadata.observations_in(&sample), ..amount };
             run_costs.observe(run, observed);
             total.observe(run, observed);
         }
@@ -69,18 +59,15 @@ impl<'p> Side<'p> {
         self.selection.event().has_sample_counts
     }
 
-    pub fn leaves_out_a_run(&self) -> bool {
-        self.runs() < self.selection.profile.recording.metadata.runs.len()
+    pub fn metadata(&self) -> &'p Metadata {
+        &self.selection.profile.recording.metadata
     }
 
-    /// Says how the runs ended, as in "exited with 0". It is empty if that is unknown.
-    pub fn describe_ends(&self) -> String {
-        let whole = self.selection.profile.recording.metadata.runs.iter().filter(|run| !run.is_cut_short);
-        let words = BTreeSet::from_iter(whole.flat_map(|run| run.end)).into_iter().map(|end| match end {
-            RunEnd::Exited(status) => format!("exited with {status}"),
-            RunEnd::Stopped => "was stopped".to_owned(),
-        });
-        Vec::from_iter(words).join(" or ")
+    /// Multiplies every cost by `factor`, the totals too.
+    pub fn scale(&mut self, factor: f64) {
+        let factors = vec![factor; self.runs()];
+        self.costs.iter_mut().chain([&mut self.total]).for_each(|cost| cost.scale(&factors));
+        self.scale *= factor;
     }
 
     /// Normalizes the costs, so that each run has this total.
@@ -90,7 +77,7 @@ impl<'p> Side<'p> {
         for cost in &mut self.costs {
             cost.scale(&factors);
         }
-        self.scale = total / self.total.mean();
+        self.scale *= total / self.total.mean();
     }
 
     /// Converts a cost over all runs to the mean cost of one run, normalized if the comparison is.

@@ -2,7 +2,7 @@
 
 use super::functions::{Differences, Options, Row, functions};
 use super::lines::{Edit, annotate};
-use super::{Comparison, Delta, tree};
+use super::{Comparison, Delta, Settings, tree};
 use crate::queries::select::Query;
 use crate::reports::{Report, top};
 use callsite_profile::testing::{any_drawing, draw, seeded};
@@ -10,7 +10,7 @@ use callsite_profile::{Profile, RunId, Source};
 use proptest::prelude::*;
 
 fn compare<'p>(before: &'p Profile, after: &'p Profile) -> Comparison<'p> {
-    Comparison::new([before, after], &Query::default(), false).unwrap()
+    Comparison::new([before, after], &Query::default(), Settings::default()).unwrap()
 }
 
 fn table(comparison: &Comparison) -> Differences {
@@ -169,7 +169,7 @@ fn filters_may_leave_nothing_of_repeated_runs() {
     let profile = sampled("main:1 100 run=0 \n main:1 104 run=1");
     let query = Query { time: Some(50..60), ..Query::default() };
     assert_eq!(
-        Comparison::new([&profile, &profile], &query, false).unwrap().overall().cost,
+        Comparison::new([&profile, &profile], &query, Settings::default()).unwrap().overall().cost,
         Delta::default()
     );
 }
@@ -189,7 +189,16 @@ fn a_cost_is_that_of_one_whole_run() {
 fn shares_hide_a_slower_machine_and_show_a_slower_function() {
     let [before, slower, changed] = [[1000, 3000], [2000, 6000], [4000, 6000]]
         .map(|[a, b]| sampled(&format!("main:1;a:5 {a} \n main:2;b:9 {b}")));
-    let shares = |after| table(&Comparison::new([&before, after], &Query::default(), true).unwrap());
+    let shares = |after| {
+        table(
+            &Comparison::new(
+                [&before, after],
+                &Query::default(),
+                Settings { normalize: true, ..Settings::default() },
+            )
+            .unwrap(),
+        )
+    };
     let absolute = table(&compare(&before, &slower));
     assert!(absolute.moved_alike && !table(&compare(&before, &changed)).moved_alike);
     assert_eq!(

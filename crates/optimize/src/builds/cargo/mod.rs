@@ -10,6 +10,7 @@ mod invocation;
 pub(crate) mod profile;
 mod project;
 mod request;
+pub mod revision;
 mod runner;
 mod rustc_wrapper;
 pub(crate) mod rustflags;

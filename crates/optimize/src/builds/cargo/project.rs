@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use cargo_config2::Config;
 use cargo_metadata::{Metadata, MetadataCommand, PackageId, TargetKind};
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// A Cargo workspace, and the one target in it that callsite builds and runs.
@@ -17,6 +17,8 @@ pub struct Project {
     target_name: String,
     /// Changes to the project's own settings, which `tune` makes for each variant.
     pub overrides: Option<Overrides>,
+    /// The folder to build in, for a copy of a project that must not share the folder of the original.
+    pub(super) own_build_folder: Option<PathBuf>,
 }
 
 /// Makes a build use other settings, another folder and a log file.
@@ -34,7 +36,7 @@ impl Project {
     pub fn open(mut request: Request) -> Result<Self> {
         let metadata = read_metadata(&request)?;
         let (target_kind, target_name) = target_selection::select(&metadata, &mut request)?;
-        Ok(Self { metadata, request, target_kind, target_name, overrides: None })
+        Ok(Self { metadata, request, target_kind, target_name, overrides: None, own_build_folder: None })
     }
 
     /// Returns the kind and name of the selected target.
@@ -63,6 +65,10 @@ impl Project {
         if self.is_benchmark() { "bench" } else { "release" }
     }
 
+    pub(super) fn workspace_root(&self) -> &Path {
+        self.metadata.workspace_root.as_std_path()
+    }
+
     /// Reads the workspace's root `Cargo.toml`, which is the only manifest whose profiles count.
     pub(super) fn read_root_manifest(&self) -> Result<String> {
         Ok(std::fs::read_to_string(self.metadata.workspace_root.join("Cargo.toml"))?)
@@ -72,7 +78,10 @@ impl Project {
     pub fn build_folder(&self) -> PathBuf {
         match &self.overrides {
             Some(overrides) => overrides.build_folder.clone(),
-            None => self.metadata.target_directory.join("callsite").into(),
+            None => self
+                .own_build_folder
+                .clone()
+                .unwrap_or_else(|| self.metadata.target_directory.join("callsite").into()),
         }
     }
 

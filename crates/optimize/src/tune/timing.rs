@@ -2,8 +2,9 @@
 
 use super::launch::TimedRun;
 use super::{BASELINE, Variant};
+use crate::rounds::{Limits, Rounds};
 use callsite_analysis::comparisons::timings::{MIN_ROUNDS, Timings};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A run is killed once it has taken this many times as long as the baseline, and also longer than the budget.
 const MAX_SLOWDOWN: f64 = 100.0;
@@ -30,9 +31,10 @@ pub struct Measurements {
 pub fn measure(
     variants: &[Variant],
     budget: Duration,
+    by_cpu_time: bool,
     mut progress: impl FnMut(usize, Duration),
 ) -> Measurements {
-    let started = Instant::now();
+    let mut rounds = Rounds::new(Limits { min_rounds: MIN_ROUNDS, max_rounds: usize::MAX, budget });
     let mut measurements = Measurements {
         timings: Timings(vec![Vec::new(); variants.len()]),
         failures: vec![None; variants.len()],
@@ -47,26 +49,21 @@ pub fn measure(
     runner.timeout = Duration::from_secs_f64(baseline.seconds * MAX_SLOWDOWN).max(budget).max(MIN_TIMEOUT);
     measurements.same_output = runner.compare_outputs(&baseline);
 
-    let mut last_round = Duration::ZERO;
-    for round in 1.. {
-        let mut order = measurements.timings.contenders();
-        order.retain(|index| runner.can_run(*index));
-        measurements.has_settled = order.is_empty();
-        let is_over_budget = round > MIN_ROUNDS && started.elapsed() + last_round > budget;
-        if !order.contains(&BASELINE) || is_over_budget {
+    loop {
+        let mut contenders = measurements.timings.contenders();
+        contenders.retain(|index| runner.can_run(*index));
+        measurements.has_settled = contenders.is_empty();
+        let Some(order) = contenders.contains(&BASELINE).then(|| rounds.next(contenders)).flatten() else {
             break;
-        }
-        progress(round, started.elapsed());
-        fastrand::shuffle(&mut order);
-        let round_started = Instant::now();
+        };
+        progress(rounds.number(), rounds.elapsed());
         for index in order {
             let times = &mut measurements.timings.0[index];
             match runner.run(index, false) {
-                Some(run) => times.push(run.seconds),
+                Some(run) => times.push(if by_cpu_time { run.cpu_seconds } else { run.seconds }),
                 None => times.clear(),
             }
         }
-        last_round = round_started.elapsed();
     }
     measurements
 }

@@ -1,0 +1,98 @@
+//! Whether two profiles can be compared at all. A program that crashed at once is not a faster one.
+
+use super::side::Side;
+use callsite_profile::RunEnd;
+use serde::{Serialize, Serializer};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::RangeInclusive;
+
+/// The statuses with which a shell reports a program that it could not run.
+const NOT_RUN: RangeInclusive<u8> = 126..=127;
+/// The statuses with which it reports one that a signal killed: 128 plus the signal's number.
+const KILLED: RangeInclusive<u8> = 129..=192;
+
+/// Why a comparison is invalid. A `usize` is the index of the side at fault.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Invalidity {
+    Unfinished(usize),
+    /// The program ended with this status, which is not an ordinary one.
+    Crashed(usize, u8),
+    Interrupted(usize),
+    /// The runs of one side ended with these two statuses.
+    MixedStatuses(usize, [u8; 2]),
+    /// The two sides ended with these statuses.
+    OtherStatuses([u8; 2]),
+    Empty(usize),
+    NothingSelected,
+}
+
+impl fmt::Display for Invalidity {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let which = |side: usize| ["earlier", "later"][side];
+        formatter.write_str(&match *self {
+            Self::Unfinished(side) => {
+                format!("the {} profile is the log of a recording that did not finish", which(side))
+            }
+            Self::Crashed(side, status) if KILLED.contains(&status) => {
+                format!("the {} program was killed by signal {} (status {status})", which(side), status - 128)
+            }
+            Self::Crashed(side, status) => {
+                format!("the {} command could not be run (status {status})", which(side))
+            }
+            Self::Interrupted(side) => format!("the {} program was interrupted", which(side)),
+            Self::MixedStatuses(side, [one, other]) => {
+                format!(
+                    "the {} program exited with {one} in one run and with {other} in another",
+                    which(side)
+                )
+            }
+            Self::OtherStatuses([before, after]) => {
+                format!("the earlier program exited with {before}, and the later with {after}")
+            }
+            Self::Empty(side) => format!("the {} profile has no samples", which(side)),
+            Self::NothingSelected => "the filters keep no samples of either profile".to_owned(),
+        })
+    }
+}
+
+impl Serialize for Invalidity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// The exit statuses of a side's whole runs, in ascending order. A run that callsite stopped had not failed until then.
+fn statuses(side: &Side) -> Vec<u8> {
+    let whole = side.metadata().runs.iter().filter(|run| !run.is_cut_short);
+    let status = |end| if let RunEnd::Exited(status) = end { status } else { 0 };
+    BTreeSet::from_iter(whole.filter_map(|run| run.end).map(status)).into_iter().collect()
+}
+
+/// Returns the first reason that applies. `length_matters` is false if the costs are divided by their total or their work.
+pub fn check(sides: &[Side; 2], length_matters: bool) -> Option<Invalidity> {
+    let statuses = sides.each_ref().map(statuses);
+    let of_side = |index: usize| {
+        let metadata = sides[index].metadata();
+        let crash = statuses[index].iter().find(|status| NOT_RUN.contains(status) || KILLED.contains(status));
+        if metadata.is_unfinished {
+            Some(Invalidity::Unfinished(index))
+        } else if let Some(status) = crash {
+            Some(Invalidity::Crashed(index, *status))
+        } else if let [one, other, ..] = statuses[index][..] {
+            Some(Invalidity::MixedStatuses(index, [one, other]))
+        } else {
+            let is_interrupted =
+                !metadata.runs.is_empty() && metadata.runs.iter().all(|run| run.is_cut_short);
+            (is_interrupted && length_matters).then_some(Invalidity::Interrupted(index))
+        }
+    };
+    let other_statuses = match (&statuses[0][..], &statuses[1][..]) {
+        (&[before], &[after]) if before != after => Some(Invalidity::OtherStatuses([before, after])),
+        _ => None,
+    };
+    let empty = sides.iter().position(|side| side.selection.event().total == 0).map(Invalidity::Empty);
+    let nothing_selected =
+        sides.iter().all(|side| side.selection.amount().total == 0).then_some(Invalidity::NothingSelected);
+    of_side(0).or(of_side(1)).or(other_statuses).or(empty).or(nothing_selected)
+}

@@ -1,0 +1,202 @@
+//! The `callsite compare` command, which records two commands in shuffled rounds and prints their diff.
+
+use super::cargo_target::CargoTarget;
+use super::diff::Reporting;
+use super::overwriting::ProgramFiles;
+use super::{output, overwriting, values};
+use anyhow::{Context, Result, ensure};
+use callsite_analysis::comparisons::diff::verdict::{MIN_ROUNDS, is_clear};
+use callsite_analysis::comparisons::diff::{Comparison, Totals};
+use callsite_optimize::builds::cargo::{Project, Request, criterion, for_profiling, revision};
+use callsite_optimize::interleave::{self, Recorded, Round};
+use callsite_optimize::rounds::Limits;
+use callsite_optimize::tune::Launch;
+use callsite_profile::file::Output;
+use callsite_profile::text::units;
+use callsite_record::Method;
+use clap::{ValueEnum, value_parser};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+/// Without `--repeat`, the rounds end at these limits. The budget leaves time for the report within a minute.
+const DEFAULT_LIMITS: Limits =
+    Limits { min_rounds: MIN_ROUNDS, max_rounds: 500, budget: Duration::from_secs(55) };
+/// The least time between two notes on the progress.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+/// A command with any of these characters needs a shell.
+const SHELL_CHARACTERS: &[char] =
+    &['|', '&', ';', '<', '>', '(', ')', '$', '`', '*', '?', '[', '~', '#', '{', '!', '\n'];
+
+/// Record two commands in shuffled rounds, and show which is faster and why
+#[derive(clap::Args)]
+#[command(
+    override_usage = "callsite compare [OPTIONS] <BEFORE> <AFTER>\n       callsite compare [OPTIONS] --rev <REVISION> [-- <ARGS>...]"
+)]
+pub struct Args {
+    /// The command to compare with, in quotes. It may use the syntax of the shell
+    #[arg(required_unless_present = "rev", conflicts_with = "rev")]
+    before: Option<String>,
+    /// The command to judge, in quotes
+    #[arg(required_unless_present = "rev")]
+    after: Option<String>,
+    /// Build this git revision of the Cargo project, and compare the working tree with it
+    #[arg(long, value_name = "REVISION")]
+    rev: Option<String>,
+    /// With --rev, the arguments for the program
+    #[arg(last = true, requires = "rev")]
+    args: Vec<OsString>,
+    /// Record at most this many rounds [default: as many as fit in a minute, and at least 5]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=10_000))]
+    repeat: Option<u16>,
+    /// Write the two profiles to these files. An existing file is kept as FILE.old
+    #[arg(short, long, value_name = "BEFORE,AFTER", default_value = "before.callsite,after.callsite", value_parser = two_paths)]
+    output: [PathBuf; 2],
+    #[command(flatten)]
+    reporting: Reporting,
+    #[command(flatten)]
+    sampling: Sampling,
+    #[command(flatten)]
+    target: CargoTarget,
+}
+
+/// The options that are passed on to `callsite record`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording")]
+struct Sampling {
+    /// Compare wall-clock time, which includes waiting
+    #[arg(long)]
+    wall: bool,
+    /// Take samples in this way only
+    #[arg(long, value_enum)]
+    sampler: Option<Method>,
+    /// Take this many samples for each second that a thread runs
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
+    frequency: Option<u64>,
+    /// Stop each run after this long
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    duration: Option<Duration>,
+    /// Leave source code out of the profiles
+    #[arg(long)]
+    no_source: bool,
+}
+
+impl Sampling {
+    fn flags(&self) -> Vec<String> {
+        let sampler = self.sampler.and_then(|method| method.to_possible_value());
+        let flags = [
+            self.wall.then(|| "--wall".to_owned()),
+            sampler.map(|value| format!("--sampler={}", value.get_name())),
+            self.frequency.map(|frequency| format!("--frequency={frequency}")),
+            self.duration.map(|duration| format!("--duration={}", duration.as_secs_f64())),
+            self.no_source.then(|| "--no-source".to_owned()),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+}
+
+fn two_paths(text: &str) -> Result<[PathBuf; 2]> {
+    let (before, after) = text.split_once(',').context("it must be two files, with a comma between them")?;
+    ensure!(path_clean::clean(before) != path_clean::clean(after), "the two files must differ");
+    Ok([before.into(), after.into()])
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let Self { before, after, rev, args, repeat, output: paths, reporting, sampling, target } = self;
+        let (texts, request) = (before.zip(after), target.request());
+        if rev.is_none() && request != Request::default() {
+            super::misuse("Cargo's options need --rev");
+        }
+        let arguments = match &texts {
+            Some((before, after)) => vec![before.into(), after.into()],
+            None => args.clone(),
+        };
+        for path in &paths {
+            overwriting::check(path, &ProgramFiles::before_build(&arguments))?;
+            Output::check(path)?;
+        }
+        let commands = match texts {
+            Some((before, after)) => [parse_command(&before)?, parse_command(&after)?],
+            None => build_both(request, &rev.unwrap_or_default(), &args)?,
+        };
+        let limits = repeat.map_or(DEFAULT_LIMITS, |rounds| Limits {
+            max_rounds: rounds.into(),
+            budget: Duration::MAX,
+            ..DEFAULT_LIMITS
+        });
+        let options = Vec::from_iter(
+            [sampling.flags(), reporting.filters.recording_flags()].concat().into_iter().map(OsString::from),
+        );
+        let launches = commands.each_ref().map(Launch::new);
+        let Recorded { profiles, stderr_tails } =
+            interleave::record(launches.each_ref(), &options, limits, stopping_rule(&reporting))?;
+        for ((path, profile), (name, tail)) in
+            paths.iter().zip(&profiles).zip(["first", "second"].iter().zip(stderr_tails))
+        {
+            Output::save(path, profile)?;
+            if profile.recording.metadata.has_failed_run() && !tail.is_empty() {
+                output::note(&format!("The {name} command failed, and said: {tail}"));
+            }
+        }
+        let [before, after] = paths.each_ref().map(|path| path.to_string_lossy());
+        let view = shlex::try_join(["callsite", "view", "--base", &before, "-i", &after])?;
+        output::lines(&[format!("Saved {before} and {after}. To explore them: {view}"), String::new()]);
+        reporting.report(profiles.each_ref())
+    }
+}
+
+/// Returns a callback that reports the progress, and says when the answer is clear or the comparison is invalid.
+fn stopping_rule(reporting: &Reporting) -> impl FnMut(Round) -> Result<bool> {
+    let (query, settings) = (reporting.filters.query(), reporting.settings());
+    let (mut totals, mut next_note) = (Totals::default(), Duration::ZERO);
+    move |Round { number, elapsed, profiles }| {
+        let (round, has_failed) = Comparison::of_round(profiles, &query, settings)?;
+        if elapsed >= next_note && !has_failed {
+            next_note = elapsed + PROGRESS_INTERVAL;
+            output::note(&match number {
+                0 => "Recording both commands in turns, until the answer is clear. Ctrl-C stops sooner."
+                    .to_owned(),
+                _ => format!("{} in {} s", units::count(number as u64, "round"), elapsed.as_secs()),
+            });
+        }
+        if number > 0 {
+            totals.extend(round);
+        }
+        Ok(has_failed || is_clear(&totals, settings.gate))
+    }
+}
+
+/// Runs a simple command directly, so that the profile has no shell in it.
+fn parse_command(text: &str) -> Result<Command> {
+    let words =
+        shlex::split(text).with_context(|| format!("the command {text} has a quote that is not closed"))?;
+    let (program, arguments) = words.split_first().context("a command is empty")?;
+    let needs_shell = text.contains(SHELL_CHARACTERS) || program.contains('=');
+    let mut command = Command::new(if needs_shell { "sh" } else { program });
+    if needs_shell {
+        command.args(["-c", text]);
+    } else {
+        command.args(arguments);
+    }
+    Ok(command)
+}
+
+/// Builds the project at the revision and in the working tree, and returns the commands that run them.
+fn build_both(request: Request, revision: &str, args: &[OsString]) -> Result<[Command; 2]> {
+    let current = Project::open(request)?;
+    let earlier = revision::open(&current, revision)?;
+    let build = |project: &Project, name: &str| {
+        output::note(&format!("Building {name}"));
+        let (mut command, _) =
+            for_profiling::build(project, false).with_context(|| format!("cannot build {name}"))?;
+        command.args(args);
+        ensure!(
+            !project.is_benchmark() || !criterion::accepts_profile_time(&command, args),
+            "criterion runs a benchmark for a fixed time, so both sides would cost the same. Compare a binary or an example"
+        );
+        project.with_configured_runner(command)
+    };
+    Ok([build(&earlier, &format!("revision {revision}"))?, build(&current, "the working tree")?])
+}
