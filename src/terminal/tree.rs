@@ -56,6 +56,7 @@ pub fn tree(page: &mut Page, report: &Report<Tree>) {
         };
         let name = Text::new(style, &node.name)
             .and(DIM, if node.inlined { " [inlined]" } else { "" })
+            .and(DIM, if node.tail_call { " [tail call]" } else { "" })
             .and(PLAIN, if repeats > 1 { format!(" ×{repeats}") } else { String::new() })
             .tail(available.saturating_sub(margin.width()));
         table.row([
@@ -69,6 +70,11 @@ pub fn tree(page: &mut Page, report: &Report<Tree>) {
         page.blank();
         let relation = if report.body.callers { "calls" } else { "is called by" };
         page.note(format!("A row with no branch mark {relation} the row above it."));
+        if nodes.iter().any(|node| node.tail_call) {
+            page.note(
+                "[tail call] marks a function that had jumped to its callee, and was no longer on the stack.",
+            );
+        }
     }
     if let Omitted { rows: rows @ 1.., cost } = report.body.omitted {
         let (nodes, cost) = (units::count(rows as u64, "smaller node"), page::amount(cost, event));
@@ -100,8 +106,8 @@ fn recursion_length(nodes: &[Node], positions: &[SiblingPosition]) -> usize {
         **position == SiblingPosition::Only
             && below.depth == above.depth + 1
             && above.self_cost == 0
-            && (&below.name, &below.declared, below.inlined, below.total)
-                == (&above.name, &above.declared, above.inlined, above.total)
+            && (&below.name, &below.declared, below.inlined, below.tail_call, below.total)
+                == (&above.name, &above.declared, above.inlined, above.tail_call, above.total)
     };
     1 + nodes.windows(2).zip(&positions[1..]).take_while(continues).count()
 }

@@ -107,6 +107,7 @@ pub struct Flame {
     pub id: Vec<i64>,
     pub depth: Vec<usize>,
     pub inlined: Vec<bool>,
+    pub tail_call: Vec<bool>,
     pub own: Vec<bool>,
     pub kernel: Vec<bool>,
     pub called_at: Vec<Option<SourceLine>>,
@@ -135,6 +136,7 @@ impl From<Tree> for Flame {
             flame.id.push(id);
             flame.depth.push(node.depth);
             flame.inlined.push(node.inlined);
+            flame.tail_call.push(node.tail_call);
             flame.own.push(node.own || node.may_be_own);
             flame.kernel.push(node.kernel);
             flame.called_at.push(node.called_at);

@@ -44,6 +44,7 @@ mod start;
 mod stress;
 mod support;
 mod system_time;
+mod tail_calls;
 mod text;
 mod tune;
 mod tutorial;

@@ -15,6 +15,8 @@ const TRUNK_ROWS = 8;
 /** Frames narrower than this many pixels are not drawn. */
 const MIN_FRAME_WIDTH = 0.3;
 const MIN_LABELLED_WIDTH = 26;
+/** This follows the name of a function that had left by a tail call. */
+const TAIL_CALL_MARK = "↴";
 
 /**
  * What differs between the flame graph of one profile and that of a comparison.
@@ -97,11 +99,9 @@ export function flameGraph(tree, style) {
         if (frameWidth >= MIN_LABELLED_WIDTH) {
           context.font = `${tree.inlined[node] ? "italic " : ""}12px ${family}`;
           context.fillStyle = themeColour("text");
-          context.fillText(
-            fitLabel(context, label(id[node]), frameWidth - 9),
-            left + 4,
-            top + ROW_HEIGHT / 2,
-          );
+          const mark = tree.tail_call[node] ? ` ${TAIL_CALL_MARK}` : "";
+          const name = fitLabel(context, label(id[node]), frameWidth - 9 - context.measureText(mark).width);
+          context.fillText(name + mark, left + 4, top + ROW_HEIGHT / 2);
         }
       }
       node++;
@@ -224,6 +224,7 @@ export function flameGraph(tree, style) {
   const legend = Object.entries(style.legend).map(([kind, text]) =>
     make("span", { class: kind, style: `background: var(--${kind})` }, text),
   );
+  if (tree.tail_call.includes(true)) legend.push(make("span", {}, `${TAIL_CALL_MARK} tail call`));
   return {
     element: make(
       "section",

@@ -10,7 +10,7 @@ const HASH_MULTIPLIER = 0x9e3779b1;
  * identifies it in the URL.
  * @param {Flame} tree
  */
-export function layOut({ depth, total, id, inlined }) {
+export function layOut({ depth, total, id, inlined, tail_call }) {
   const length = depth.length;
   const start = new Float64Array(length);
   const parent = new Int32Array(length);
@@ -28,9 +28,8 @@ export function layOut({ depth, total, id, inlined }) {
         ? (start[parent[node]] ?? 0)
         : start[previousSibling] + total[previousSibling];
     // The key is a hash of the path from the root, so a zoom survives a change of filters.
-    key[node] =
-      Math.imul((key[parent[node]] ?? 0) ^ (id[node] * 2 + Number(inlined[node]) + 1), HASH_MULTIPLIER) +
-      depth[node];
+    const frame = id[node] * 3 + Number(inlined[node]) + 2 * Number(tail_call[node]) + 1;
+    key[node] = Math.imul((key[parent[node]] ?? 0) ^ frame, HASH_MULTIPLIER) + depth[node];
     ancestors.push(node);
     whole = Math.max(whole, start[node] + total[node]);
     deepest = Math.max(deepest, depth[node]);

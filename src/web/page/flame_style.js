@@ -35,6 +35,7 @@ export function profileStyle(tree, event) {
       id[node] < 0 ? make("b", {}, label(id[node])) : functionName(id[node]),
       tree.kernel[node] && make("span", "tag", "kernel"),
       tree.inlined[node] && make("span", "tag", "inlined"),
+      tree.tail_call[node] && make("span", "tag", "tail call"),
       id[node] >= 0 && locationLabel(about.functions[id[node]].declared),
       make(
         "span",

@@ -8,7 +8,7 @@ use crate::queries::tally::Tally;
 use callsite_binary::arch::{Flow, Printer, Syntax};
 use callsite_binary::disassembly::{Code, LocatedInstruction};
 use callsite_profile::names::{self, Name};
-use callsite_profile::{Frame, InstanceId, LocationId, SourceLine, SymbolId, SymbolTables, Target};
+use callsite_profile::{Address, Frame, InstanceId, LocationId, SourceLine, SymbolId, SymbolTables, Target};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -99,11 +99,13 @@ struct AddressCosts {
     calls: u64,
     /// The cost in each of the other events, without that of calls.
     others: Vec<u64>,
+    /// Whether the costs are of a tail call that any of several jumps may have made. They then have no real address.
+    is_ambiguous: bool,
 }
 
 impl AddressCosts {
     fn zero(other_events: usize) -> Self {
-        Self { cost: 0, calls: 0, others: vec![0; other_events] }
+        Self { cost: 0, calls: 0, others: vec![0; other_events], is_ambiguous: false }
     }
 
     fn add(&mut self, more: &Self) {
@@ -131,8 +133,9 @@ fn costs_by_symbol(
                 continue;
             }
             let addresses = symbols.entry(tables.resolved[location].symbol).or_default();
-            let address = recording.locations[location].address.number();
-            let costs = addresses.entry(address).or_insert_with(|| AddressCosts::zero(others.len()));
+            let address = recording.locations[location].address;
+            let costs = addresses.entry(address.number()).or_insert_with(|| AddressCosts::zero(others.len()));
+            costs.is_ambiguous = matches!(address, Address::AmbiguousTailCall(_));
             match other {
                 Some(other) => costs.others[other] += cost,
                 None if is_call => costs.calls += cost,
@@ -217,10 +220,10 @@ pub fn instructions(
         let chain = Vec::from_iter(tables.chain_from(symbol, InstanceId(0), SourceLine::default()));
         let without_code = sampled.iter().filter(|(address, _)| code.index_of(**address).is_none());
         let reason = code.no_decoder.map_or("the profile has no code here".to_owned(), |why| why.to_string());
-        rows.extend(
-            without_code
-                .map(|(address, costs)| row(*address, format!("({reason})"), &chain, 0, costs.clone())),
-        );
+        rows.extend(without_code.map(|(address, costs)| {
+            let reason = if costs.is_ambiguous { "a tail call by one of several jumps" } else { &reason };
+            row(*address, format!("({reason})"), &chain, 0, costs.clone())
+        }));
     }
     rows
 }

@@ -446,3 +446,22 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_restored_frame_has_a_node_of_its_own_and_the_cost_of_its_call() {
+    let drawing = "main:1;[tail]copy:4;[inlined]move:8;memcpy@/usr/include/string.h:2 30 \n main:1;copy:3 5";
+    let nodes = tree::tree(&all(&draw(drawing)), Default::default()).body.nodes;
+    let marks = Vec::from_iter(nodes.iter().map(|node| (node.name.as_str(), node.tail_call, node.total)));
+    assert_eq!(
+        marks,
+        [
+            ("main", false, 35),
+            ("copy", true, 30),
+            ("move", false, 30),
+            ("memcpy", false, 30),
+            ("copy", false, 5)
+        ]
+    );
+    assert_eq!(line_rows(&all(&draw(drawing))), ["move:8 30", "copy:3 5"]);
+    assert_eq!(annotated(drawing, "copy", true), [(Some(3), [5, 0, 0, 5]), (Some(4), [0, 0, 30, 30])]);
+}

@@ -44,6 +44,8 @@ pub struct Node {
     pub declared: Position,
     /// Whether the function is inlined into its caller.
     pub inlined: bool,
+    /// Whether the function had left by a tail call, so that its frame was restored.
+    pub tail_call: bool,
     pub own: bool,
     /// Whether the function is the kernel's.
     pub kernel: bool,
@@ -72,6 +74,7 @@ enum NodeKey {
     Function {
         function: FunctionId,
         inlined: bool,
+        tail_call: bool,
     },
     /// Stands for the callers that an incomplete stack lacks.
     Missing(StackEnd),
@@ -161,7 +164,11 @@ fn merge_stacks(selection: &Selection, options: Options) -> Vec<Branch> {
         path.clear();
         let owner = ownership.owner(profile, weighted);
         path.extend(profile.frames(weighted.stack).enumerate().map(|(depth, frame)| PathFrame {
-            key: NodeKey::Function { function: frame.function, inlined: frame.is_inlined() },
+            key: NodeKey::Function {
+                function: frame.function,
+                inlined: frame.is_inlined(),
+                tail_call: frame.is_tail_call(),
+            },
             own: ownership.is_own(&profile.tables, &frame),
             may_be_own: matches!(owner, Owner::Symbol(_))
                 && frame.at.file.is_none()
@@ -231,7 +238,7 @@ fn merge_stacks(selection: &Selection, options: Options) -> Vec<Branch> {
 fn node(selection: &Selection, branch: &Branch, depth: usize) -> Node {
     let tables = &selection.profile.tables;
     let (name, declared, inlined) = match branch.key {
-        NodeKey::Function { function, inlined } => {
+        NodeKey::Function { function, inlined, .. } => {
             let function = &tables.functions[function];
             (function.name.clone(), Position::of(tables, function.declared), inlined)
         }
@@ -243,6 +250,7 @@ fn node(selection: &Selection, branch: &Branch, depth: usize) -> Node {
         name,
         declared,
         inlined,
+        tail_call: matches!(branch.key, NodeKey::Function { tail_call: true, .. }),
         is_missing: matches!(branch.key, NodeKey::Missing(_)),
         function: if let NodeKey::Function { function, .. } = branch.key { Some(function) } else { None },
         called_at: branch.called_at,

@@ -8,6 +8,7 @@ mod fingerprint;
 #[cfg(target_arch = "x86_64")]
 mod host;
 mod instruction;
+pub(crate) mod pointers;
 mod wait;
 pub mod x86_64;
 

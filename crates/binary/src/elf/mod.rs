@@ -1,6 +1,7 @@
 //! An ELF file in memory: its identity, its layout and its bytes.
 
 mod compression;
+pub(crate) mod dynamic;
 pub(crate) mod mmap;
 pub(crate) mod plt;
 pub(crate) mod relocations;

@@ -1,7 +1,10 @@
 //! Dynamic relocations, which say what the dynamic linker will write into pointers and GOT slots.
 
 use super::Elf;
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use callsite_profile::logging::LogError;
+use object::elf::R_X86_64_IRELATIVE;
+use object::read::elf::{ElfFile64, Rela, SectionHeader};
+use object::{LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 
 pub enum Relocation {
@@ -9,6 +12,8 @@ pub enum Relocation {
     Relative(u64),
     /// The pointer will point at the symbol with this name, which may be in another file.
     Symbol(Box<str>),
+    /// The pointer will point at the function that the IFUNC resolver at this address returns.
+    Ifunc(u64),
 }
 
 /// A file's dynamic relocations, by the address that each one writes to.
@@ -28,5 +33,17 @@ pub fn read(elf: &Elf) -> Relocations {
             relocations.insert(address, Relocation::Relative(relocation.addend() as u64));
         }
     }
+    relocations.extend(ifuncs(&file));
     relocations
+}
+
+/// The `IRELATIVE` relocations. A static executable has them too, although it has no dynamic symbols.
+fn ifuncs<'f>(file: &'f ElfFile64<LittleEndian>) -> impl Iterator<Item = (u64, Relocation)> + 'f {
+    let sections = file.elf_section_table().iter();
+    let tables = sections
+        .filter_map(|section| section.rela(LittleEndian, file.data()).ok_or_log("read relocations")?);
+    let entries = tables.flat_map(|(entries, _)| entries);
+    entries
+        .filter(|entry| entry.r_type(LittleEndian, false) == R_X86_64_IRELATIVE)
+        .map(|entry| (entry.r_offset(LittleEndian), Relocation::Ifunc(entry.r_addend(LittleEndian) as u64)))
 }

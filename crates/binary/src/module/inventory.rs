@@ -60,7 +60,7 @@ impl Binary {
         }
         let imports = self.relocations().values().filter_map(|relocation| match relocation {
             Relocation::Symbol(name) => Some(&**name),
-            Relocation::Relative(_) => None,
+            Relocation::Relative(_) | Relocation::Ifunc(_) => None,
         });
         Ok(Inventory {
             path: elf.path().display().to_string(),

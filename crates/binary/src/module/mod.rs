@@ -3,8 +3,10 @@
 //!
 //! This file holds that state. The other files of the folder each answer one kind of question about a [`Binary`].
 
+pub(crate) mod call_targets;
 pub(crate) mod calls;
 pub(crate) mod describe;
+pub(crate) mod exits;
 pub(crate) mod inventory;
 mod references;
 #[cfg(test)]

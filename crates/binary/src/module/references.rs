@@ -26,7 +26,7 @@ const TYPICAL_INSTRUCTION_SIZE: usize = 4;
 impl ReadOnlyData for Binary {
     fn pointer_at(&self, address: u64) -> Option<u64> {
         match self.relocations().get(&address) {
-            Some(Relocation::Relative(target)) => Some(*target),
+            Some(Relocation::Relative(target) | Relocation::Ifunc(target)) => Some(*target),
             Some(Relocation::Symbol(_)) => None,
             None => self.elf.bytes_from(address).first_chunk().map(|bytes| u64::from_le_bytes(*bytes)),
         }
@@ -106,11 +106,15 @@ impl Binary {
         Some(Target { address, name: symbol.name().to_owned(), offset: address - range.start, returns })
     }
 
+    pub(super) fn is_in_got(&self, slot: u64) -> bool {
+        let mut sections = self.elf.sections().iter();
+        sections.any(|section| section.addresses.contains(&slot) && section.name.starts_with(".got"))
+    }
+
     /// The function that the pointer at `slot` points to. Pointers outside the GOT give `None`, because the program
     /// may have changed them by the time that they are used.
     pub(super) fn target_of_got_slot(&self, slot: u64) -> Option<Target> {
-        let mut sections = self.elf.sections().iter();
-        if !sections.any(|section| section.name.starts_with(".got") && section.addresses.contains(&slot)) {
+        if !self.is_in_got(slot) {
             return None;
         }
         if let Some(Relocation::Symbol(name)) = self.relocations().get(&slot) {

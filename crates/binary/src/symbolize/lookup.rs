@@ -31,8 +31,9 @@ impl ModuleState {
     }
 
     fn look_up_in(&self, binary: &Binary, addresses: &[Address]) -> LookupResult {
-        binary.prepare(&Vec::from_iter(addresses.iter().filter_map(|address| address.elf())));
-        let extents: Vec<_> = addresses.par_iter().map(|address| binary.extent_of(address.elf()?)).collect();
+        binary.prepare(&Vec::from_iter(addresses.iter().filter_map(|address| address.in_symbol())));
+        let extents: Vec<_> =
+            addresses.par_iter().map(|address| binary.extent_of(address.in_symbol()?)).collect();
 
         let (mut new_extents, mut seen) = (Vec::new(), FxHashSet::default());
         for extent in extents.iter().filter(|extent| !self.symbols.contains_key(extent)).flatten() {

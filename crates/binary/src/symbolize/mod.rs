@@ -9,6 +9,7 @@ mod lookup;
 mod resymbolize;
 mod source;
 mod symbols;
+mod tail_calls;
 #[cfg(test)]
 mod tests;
 
@@ -31,6 +32,7 @@ use rustc_hash::FxHashMap;
 use source::RustSources;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use tail_calls::Unwinding;
 
 /// Builds the symbol tables of a profile.
 pub struct Symbolizer {
@@ -48,6 +50,7 @@ struct ModuleState {
     module: Module,
     /// `None` if the module never had a binary, or once its file has been overwritten.
     binary: Option<Arc<Binary>>,
+    unwinding: Unwinding,
     /// The module's list of symbols, with the locations to look up in it. It is read only at the end, because a JIT
     /// may write its perf map as it exits.
     list: Option<(SymbolList, Vec<(LocationId, Address)>)>,
@@ -100,10 +103,15 @@ impl Symbolizer {
         id: ModuleId,
         module: &Module,
         binary: Binary,
+        unwinding: Unwinding,
         locations: &[(LocationId, Location)],
     ) {
-        self.modules[id] =
-            ModuleState { module: module.clone(), binary: Some(Arc::new(binary)), ..ModuleState::default() };
+        self.modules[id] = ModuleState {
+            module: module.clone(),
+            binary: Some(Arc::new(binary)),
+            unwinding,
+            ..ModuleState::default()
+        };
         let resolved = self.resolve(&Vec::from_iter(locations.iter().map(|(_, location)| *location)));
         for ((id, _), resolved) in locations.iter().zip(resolved) {
             self.tables.resolved[*id] = resolved;

@@ -1,6 +1,6 @@
 //! Symbolizing a profile after it was recorded, from the files on this machine that match it.
 
-use super::{Batch, SourceSearch, Symbolizer};
+use super::{Batch, SourceSearch, Symbolizer, Unwinding};
 use crate::debug_files::search_paths::{Lookup, SearchContext};
 use crate::elf::Elf;
 use crate::module::{Binary, SymbolSource};
@@ -45,6 +45,7 @@ pub fn symbolize_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &S
     let mut symbolizer =
         Symbolizer::new(SourceSearch { is_withheld: recording.metadata.source_withheld, ..sources.clone() });
     symbolizer.add(batch);
+    symbolizer.restore_tail_calls(&mut recording);
     let mut tables = symbolizer.finish();
     for (id, problem) in problems {
         tables.modules[id].problem = Some(problem);
@@ -110,6 +111,11 @@ pub fn resymbolize(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearc
     for (id, binary) in binaries {
         let module = &mut recording.modules[id];
         module.architecture = Some(binary.elf().architecture());
+        let unwinding = match module {
+            Module { is_mapped: true, .. } => Unwinding::ByAnotherTool,
+            Module { unreadable: Some(_), .. } => Unwinding::WithoutBinary,
+            _ => Unwinding::WithBinary,
+        };
         if lacks_elf_addresses(module) {
             convert_to_elf_addresses(id, module, &mut recording.locations, binary.elf());
         }
@@ -118,8 +124,9 @@ pub fn resymbolize(profile: Profile, lookup: &Arc<Lookup>, sources: &SourceSearc
         let locations = Vec::from_iter(
             locations.filter(|(location_id, location)| location.module == id && !is_stub(*location_id)),
         );
-        symbolizer.resymbolize_module(id, module, binary, &locations);
+        symbolizer.resymbolize_module(id, module, binary, unwinding, &locations);
     }
+    symbolizer.restore_tail_calls(&mut recording);
     let mut tables = symbolizer.finish();
     copy_references(&old, &mut tables);
     // Merging drops the old symbols, which nothing refers to any longer.

@@ -159,7 +159,9 @@ impl Symbolizer {
             Some(symbol) => *symbol,
             None => self.add_stand_in(module),
         };
-        let without_line = ResolvedLocation { symbol, instance: InstanceId(0), at: SourceLine::default() };
+        let is_tail_call = address.is_tail_call();
+        let without_line =
+            ResolvedLocation { symbol, instance: InstanceId(0), at: SourceLine::default(), is_tail_call };
         let Some(ElfAddress(address)) = address.elf() else { return without_line };
         let pieces = &self.tables.symbols[symbol].pieces;
         let ends = self.span_ends.entry(symbol).or_insert_with(|| {
@@ -169,7 +171,7 @@ impl Symbolizer {
         match candidates
             .find_map(|(piece, ends)| piece.spans.get(ends.partition_point(|end| *end <= address)))
         {
-            Some(span) => ResolvedLocation { symbol, instance: span.instance, at: span.at },
+            Some(span) => ResolvedLocation { instance: span.instance, at: span.at, ..without_line },
             None => without_line,
         }
     }

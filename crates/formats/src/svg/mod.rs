@@ -166,7 +166,11 @@ pub fn write(
             colour_class(node),
             HEADER_HEIGHT + ROW_HEIGHT * node.depth,
             node.total,
-            if node.inlined { " [inlined]" } else { "" },
+            match node {
+                Node { inlined: true, .. } => " [inlined]",
+                Node { tail_call: true, .. } => " [tail call]",
+                _ => "",
+            },
             escape(&cost),
             escape(&declaration.unwrap_or_default()),
         )?;

@@ -60,6 +60,9 @@ impl Reader {
         for symbol in &mut tables.symbols {
             symbol.kind = recording.modules[symbol.module].kind.frame_kind();
         }
+        for (resolved, location) in tables.resolved.iter_mut().zip(&recording.locations) {
+            resolved.is_tail_call = location.address.is_tail_call();
+        }
         Ok(Contents::Finished(Box::new(Profile { recording, tables })))
     }
 

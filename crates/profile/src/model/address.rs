@@ -18,7 +18,7 @@ pub struct ElfAddress(pub u64);
 /// Where a location lies within its module. The file stores variants by position, so add new ones at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Address {
-    /// The module's ELF file was read. Only this kind of address can be looked up in symbols or machine code.
+    /// The module's ELF file was read. Only its addresses can be looked up in symbols or machine code.
     Elf(ElfAddress),
     /// The module's file could not be read, so only the offset is known. In the kernel, the offset counts from the
     /// symbol at which perf anchors the mapping, such as `_text`.
@@ -29,6 +29,11 @@ pub enum Address {
     Wait(Wait),
     /// The location has no address, as in folded stacks, which give only names.
     None,
+    /// The jump of a tail call, in the module's ELF file. Its frame was not on the stack, and has been restored.
+    TailCall(ElfAddress),
+    /// Like `TailCall`, if the function has several jumps that may have been taken. The address is that of the first.
+    /// It tells the symbol, but no cost belongs to that instruction.
+    AmbiguousTailCall(ElfAddress),
 }
 
 /// What a thread that is not running waits for. The file stores variants by position, so add new ones at the end.
@@ -44,11 +49,21 @@ pub enum Wait {
 }
 
 impl Address {
+    /// The address of the location's instruction in the ELF file, if that is known.
     pub fn elf(self) -> Option<ElfAddress> {
         match self {
-            Self::Elf(address) => Some(address),
+            Self::Elf(address) | Self::TailCall(address) => Some(address),
             _ => None,
         }
+    }
+
+    /// Some address of the location's symbol in the ELF file.
+    pub fn in_symbol(self) -> Option<ElfAddress> {
+        if let Self::AmbiguousTailCall(address) = self { Some(address) } else { self.elf() }
+    }
+
+    pub fn is_tail_call(self) -> bool {
+        matches!(self, Self::TailCall(_) | Self::AmbiguousTailCall(_))
     }
 
     /// The bare number, for names and for other tools' formats, which have only one kind of address. Different waits
@@ -56,9 +71,10 @@ impl Address {
     pub fn number(self) -> u64 {
         match self {
             Self::Elf(ElfAddress(number))
+            | Self::TailCall(ElfAddress(number))
             | Self::Offset(FileOffset(number))
             | Self::Process(ProcessAddress(number)) => number,
-            Self::None | Self::Wait(Wait::PageFault) => 0,
+            Self::None | Self::AmbiguousTailCall(_) | Self::Wait(Wait::PageFault) => 0,
             Self::Wait(Wait::Stopped) => 1,
             Self::Wait(Wait::Call(number)) => u64::from(number) + 2,
             Self::Wait(Wait::Runnable) => u64::from(u32::MAX) + 3,

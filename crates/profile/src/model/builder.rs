@@ -80,13 +80,13 @@ impl Builder {
             let instances = vec![Instance { instantiation, inlined_at: None }].into();
             symbols.push_and_get_key(Symbol { module, kind, instances, ..Symbol::default() })
         });
-        let mut resolved = ResolvedLocation { symbol, instance: InstanceId(0), at };
+        let mut resolved = ResolvedLocation { symbol, instance: InstanceId(0), at, is_tail_call: false };
         for &(instantiation, at) in inlined {
             let site = CallSite { caller: resolved.instance, at: resolved.at, discriminator: 0 };
             let row = Instance { instantiation, inlined_at: Some(site) };
             let entry = self.instances.entry((symbol, row));
             let instance = *entry.or_insert_with(|| symbols[symbol].instances.push_and_get_key(row));
-            resolved = ResolvedLocation { symbol, instance, at };
+            resolved = ResolvedLocation { instance, at, ..resolved };
         }
         resolved
     }

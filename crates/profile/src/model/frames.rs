@@ -26,6 +26,8 @@ pub enum FrameKind {
     Native,
     /// A function that the compiler inlined into the next frame outwards.
     Inlined,
+    /// A function that left by a jump to the next frame inwards. It was not on the stack, and has been restored.
+    TailCall,
     Kernel,
     /// Code that the program generated at run time.
     Jit,
@@ -37,6 +39,10 @@ impl Frame {
     pub fn is_inlined(&self) -> bool {
         self.kind == FrameKind::Inlined
     }
+
+    pub fn is_tail_call(&self) -> bool {
+        self.kind == FrameKind::TailCall
+    }
 }
 
 impl SymbolTables {
@@ -44,7 +50,9 @@ impl SymbolTables {
     #[inline]
     pub fn chain(&self, location: LocationId) -> impl Iterator<Item = Frame> {
         let resolved = self.resolved[location];
-        self.chain_from(resolved.symbol, resolved.instance, resolved.at)
+        let kind =
+            if resolved.is_tail_call { FrameKind::TailCall } else { self.symbols[resolved.symbol].kind };
+        self.chain_of_kind(kind, resolved.symbol, resolved.instance, resolved.at)
     }
 
     /// Does what `chain` does for any instruction of a symbol, whether it was sampled or not.
@@ -55,7 +63,19 @@ impl SymbolTables {
         instance: InstanceId,
         at: SourceLine,
     ) -> impl Iterator<Item = Frame> {
-        let super::Symbol { instances, module, kind, .. } = &self.symbols[symbol];
+        self.chain_of_kind(self.symbols[symbol].kind, symbol, instance, at)
+    }
+
+    /// `kind` is that of the outermost frame.
+    #[inline]
+    fn chain_of_kind(
+        &self,
+        kind: FrameKind,
+        symbol: SymbolId,
+        instance: InstanceId,
+        at: SourceLine,
+    ) -> impl Iterator<Item = Frame> {
+        let super::Symbol { instances, module, .. } = &self.symbols[symbol];
         let outwards = |(instance, _): &(InstanceId, SourceLine)| {
             instances[*instance].inlined_at.map(|site| (site.caller, site.at))
         };
@@ -63,7 +83,7 @@ impl SymbolTables {
             let row = &instances[instance];
             let function = self.function_of(row);
             Frame {
-                kind: if row.inlined_at.is_some() { FrameKind::Inlined } else { *kind },
+                kind: if row.inlined_at.is_some() { FrameKind::Inlined } else { kind },
                 function,
                 instantiation: row.instantiation,
                 symbol,

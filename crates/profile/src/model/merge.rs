@@ -209,7 +209,8 @@ impl Input<'_> {
                     .map(|frame| (self.instantiation(frame.instantiation, module), self.line(frame.at)));
                 let mut steps = Vec::from_iter(steps);
                 steps.reverse();
-                self.merger.built.resolved_location(module, steps[0], &steps[1..])
+                let merged = self.merger.built.resolved_location(module, steps[0], &steps[1..]);
+                ResolvedLocation { is_tail_call: resolved.is_tail_call, ..merged }
             }
         };
         self.merger.built.location(Location { module, ..location }, resolved)

@@ -133,7 +133,7 @@ impl Module {
     /// The position of an address in the module's file.
     pub fn offset_of(&self, address: Address) -> FileOffset {
         match (address, self.code) {
-            (Address::Elf(_) | Address::Process(_), Some(code)) => {
+            (Address::Elf(_) | Address::TailCall(_) | Address::Process(_), Some(code)) => {
                 FileOffset(address.number().wrapping_sub(code.address).wrapping_add(code.offset))
             }
             _ => FileOffset(address.number()),

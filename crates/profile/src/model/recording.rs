@@ -2,8 +2,10 @@
 //! them piece by piece.
 
 use super::{
-    LabelSetId, Location, LocationId, Metadata, Module, ModuleId, Samples, Stack, StackId, Table, ThreadId,
+    Caller, LabelSetId, Location, LocationId, Metadata, Module, ModuleId, Samples, Stack, StackId, Table,
+    ThreadId,
 };
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +29,29 @@ impl Recording {
     /// The module that holds the innermost frame of a stack.
     pub fn innermost_module(&self, stack: StackId) -> &Module {
         &self.modules[self.locations[self.stacks[stack].location].module]
+    }
+
+    /// Puts frames between callers and their callees. `between` gets the locations of both, and returns those to insert,
+    /// outermost first. This renumbers the stacks.
+    pub fn insert_frames<'a>(&mut self, between: impl Fn(LocationId, LocationId) -> &'a [LocationId]) {
+        let mut stacks = Table::<StackId, Stack>::with_capacity(self.stacks.len());
+        let mut new_ids = Table::<StackId, StackId>::with_capacity(self.stacks.len());
+        let mut inserted = FxHashMap::<Stack, StackId>::default();
+        for &Stack { location, mut caller } in &self.stacks {
+            if let Caller::Stack(old) = caller {
+                caller = Caller::Stack(new_ids[old]);
+                for &location in between(self.stacks[old].location, location) {
+                    let entry = inserted.entry(Stack { location, caller });
+                    caller =
+                        Caller::Stack(*entry.or_insert_with_key(|stack| stacks.push_and_get_key(*stack)));
+                }
+            }
+            new_ids.push(stacks.push_and_get_key(Stack { location, caller }));
+        }
+        self.stacks = stacks;
+        for stack in &mut self.samples.stack {
+            *stack = new_ids[*stack];
+        }
     }
 }
 

@@ -67,6 +67,9 @@ pub struct ResolvedLocation {
     pub symbol: SymbolId,
     pub instance: InstanceId,
     pub at: SourceLine,
+    /// Whether the symbol left by a tail call here. It follows from the location's address, so the file does not store it.
+    #[serde(skip)]
+    pub is_tail_call: bool,
 }
 
 /// A range of machine code that can be called. Each module may also have one placeholder symbol without pieces, for

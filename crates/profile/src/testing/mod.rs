@@ -6,7 +6,8 @@
 //!
 //! A frame is `NAME[@FILE]:LINE`, with the file `/app/main.c` unless it says otherwise, or a bare
 //! name where there is no debug information. A stack that starts with `...` is truncated.
-//! `[kernel]NAME` is a function of the kernel, and `[runnable]` and `[blocked]` are waits.
+//! `[kernel]NAME` is a function of the kernel, and `[runnable]` and `[blocked]` are waits. `[tail]NAME` has made a
+//! tail call.
 
 use crate::model::*;
 use std::num::NonZeroU32;
@@ -63,7 +64,8 @@ fn add_sample(profile: &mut Profile, line: &str) {
         let symbol = &mut profile.tables.symbols[resolved.symbol];
         (symbol.module, symbol.kind) = (module, profile.recording.modules[module].kind.frame_kind());
         let location = intern(&mut profile.tables.resolved, resolved);
-        let address = wait.map_or(Address::Elf(address::ElfAddress(location.0.into())), Address::Wait);
+        let in_code = if resolved.is_tail_call { Address::TailCall } else { Address::Elf };
+        let address = wait.map_or(in_code(address::ElfAddress(location.0.into())), Address::Wait);
         intern(&mut profile.recording.locations, Location { module, address });
         caller = Caller::Stack(intern(&mut profile.recording.stacks, Stack { location, caller }));
     }
@@ -100,8 +102,8 @@ fn add_module(profile: &mut Profile, kind: ModuleKind) -> ModuleId {
 fn add_chain(tables: &mut SymbolTables, chain: &[&str]) -> ResolvedLocation {
     let mut resolved = None::<ResolvedLocation>;
     for frame in chain {
-        let (instantiation, at) =
-            add_frame(tables, frame.trim_start_matches("[inlined]").trim_start_matches("[kernel]"));
+        let bare = ["[inlined]", "[kernel]", "[tail]"].iter().find_map(|mark| frame.strip_prefix(mark));
+        let (instantiation, at) = add_frame(tables, bare.unwrap_or(frame).trim_start_matches("[kernel]"));
         let inlined_at =
             resolved.map(|caller| CallSite { caller: caller.instance, at: caller.at, discriminator: 0 });
         let instance = Instance { instantiation, inlined_at };
@@ -114,6 +116,7 @@ fn add_chain(tables: &mut SymbolTables, chain: &[&str]) -> ResolvedLocation {
             symbol,
             instance: intern(&mut tables.symbols[symbol].instances, instance),
             at,
+            is_tail_call: chain[0].starts_with("[tail]"),
         });
     }
     resolved.unwrap()

@@ -35,12 +35,9 @@ pub fn import(
         for batch in batches {
             symbolizer.add(batch);
         }
-        let tables = symbolizer.finish();
-        // Freeing the indexes of large binaries is slow, so it is done in the background.
-        rayon::spawn(move || drop(symbolizer));
-        tables
+        symbolizer
     };
-    let (started, tables) = std::thread::scope(|scope| {
+    let (started, mut symbolizer) = std::thread::scope(|scope| {
         let symbolizing = scope.spawn(symbolize_batches);
         let mut hand_over = move |processor: &SampleProcessor| {
             feed.hand_over(processor.recording(), |id| processor.symbol_source(id))
@@ -61,9 +58,13 @@ pub fn import(
     let mut recording = processor.take_recording();
     recording.metadata.started = started;
     recording.metadata.source_withheld = sources.is_withheld;
-    // Unmapping a large file is slow too, so the last references to it are dropped in the background.
+    // Unmapping a large file is slow, so the last references to it are dropped in the background.
     let last_references = (processor, bytes.clone());
     rayon::spawn(move || drop(last_references));
     recording.validate()?;
+    symbolizer.restore_tail_calls(&mut recording);
+    let tables = symbolizer.finish();
+    // Freeing the indexes of large binaries is slow too, so it is done in the background.
+    rayon::spawn(move || drop(symbolizer));
     Ok(Profile { recording, tables })
 }

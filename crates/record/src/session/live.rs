@@ -20,7 +20,7 @@ use callsite_binary::symbolize;
 use callsite_binary::symbolize::{Batch, BatchSender, SourceSearch, Symbolizer};
 use callsite_profile::file::{Draft, Output};
 use callsite_profile::logging::LogError;
-use callsite_profile::{Metadata, Profile, Recording, SymbolTables, Usage};
+use callsite_profile::{Metadata, Profile, Recording, Usage};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
@@ -157,7 +157,10 @@ pub fn record(
             }
         }
         let (mut recording, output) = processing.join().expect("a thread panicked");
-        let (mut tables, draft) = symbolizing.join().expect("a thread panicked");
+        let (mut symbolizer, draft) = symbolizing.join().expect("a thread panicked");
+        symbolizer.restore_tail_calls(&mut recording);
+        let mut tables = symbolizer.finish();
+        leave_to_exit(symbolizer);
         let (remarks, notes) = options.remarks.read(&tables);
         tables.remarks = remarks;
         recording.metadata.notes.extend(notes);
@@ -183,7 +186,7 @@ fn symbolize_batches(
     sources: SourceSearch,
     has_ended: &AtomicBool,
     cores: usize,
-) -> (SymbolTables, Result<Draft>) {
+) -> (Symbolizer, Result<Draft>) {
     let mut symbolizer = Symbolizer::new(sources);
     let mut draft = Ok(Draft::default());
     // While the program runs, half of the cores are left to it.
@@ -204,9 +207,7 @@ fn symbolize_batches(
             _ => work(),
         };
     }
-    let tables = symbolizer.finish();
-    leave_to_exit(symbolizer);
-    (tables, draft)
+    (symbolizer, draft)
 }
 
 /// Returns how long to wait between batches for the symbolizer. Until a program's CPU usage has first been measured, it

@@ -120,6 +120,8 @@ pub fn tree(
             name,
             declared,
             inlined,
+            // One node stands for a function's frames in both builds, however it left them.
+            tail_call: false,
             own,
             kernel,
             is_missing: matches!(key, NodeKey::Missing(_)),

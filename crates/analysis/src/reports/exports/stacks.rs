@@ -3,7 +3,8 @@
 
 use crate::queries::select::Selection;
 use crate::reports::{Position, Report};
-use callsite_profile::{Caller, EventId, LabelSetId, Profile, StackEnd, StackId, ThreadId, Unit};
+use callsite_profile::Address::AmbiguousTailCall;
+use callsite_profile::{Caller, EventId, LabelSetId, LocationId, Profile, StackEnd, StackId, ThreadId, Unit};
 use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -126,7 +127,8 @@ pub fn addresses<'p>(selection: &Selection<'p>) -> Report<Vec<Address<'p>>> {
     let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let locations: BTreeSet<_> =
         selection.stacks.iter().flat_map(|weighted| recording.locations_of(weighted.stack)).collect();
-    let addresses = locations.into_iter().map(|id| {
+    let has_one_chain = |id: &LocationId| !matches!(recording.locations[*id].address, AmbiguousTailCall(_));
+    let addresses = locations.into_iter().filter(has_one_chain).map(|id| {
         let (location, symbol) = (recording.locations[id], &tables.symbols[tables.resolved[id].symbol]);
         let chain = tables.chain(id).map(|frame| ChainStep {
             function: &tables.functions[frame.function].name,

@@ -61,6 +61,10 @@ impl Costs {
             if is_narrowed {
                 callers = &callers[tables.chain(location).count()..];
             }
+            // A conditional jump can be in a loop, but the loop has ended once it is taken.
+            if tables.resolved[location].is_tail_call {
+                continue;
+            }
             let Some(decoded) = decoded.get(&symbol) else { continue };
             let Some(index) = decoded.code.index_at(recording.locations[location].address) else { continue };
             let innermost = decoded.loops.innermost[index];

@@ -5,6 +5,7 @@ mod fingerprint;
 pub(super) mod instruction;
 mod jump_tables;
 mod plt;
+pub(super) mod pointers;
 pub mod registers;
 pub mod unwind;
 
