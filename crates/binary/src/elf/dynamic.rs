@@ -5,20 +5,22 @@ use callsite_profile::logging::LogError;
 use object::elf::{DT_NEEDED, DT_SONAME, STT_GNU_IFUNC};
 use object::read::elf::Dyn;
 use object::{LittleEndian, Object, ObjectSymbol};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
 
 #[derive(Default)]
 pub struct DynamicTables<'e> {
-    /// The exported symbols by name. A name has one definition for each of its versions.
-    exports: FxHashMap<&'e [u8], Vec<Export>>,
+    /// The exported symbols, sorted by the hash of their names. A name has one definition for each of its versions.
+    exports: Vec<Export<'e>>,
     /// The names of the libraries that the file was linked with.
     needed: Vec<&'e [u8]>,
     /// The name by which other files ask for this one.
     soname: &'e [u8],
 }
 
-#[derive(Clone, Copy)]
-pub struct Export {
+pub struct Export<'e> {
+    hash: u64,
+    name: &'e [u8],
     pub address: u64,
     /// Whether `address` is that of a resolver, which returns the function that the name is bound to.
     pub is_ifunc: bool,
@@ -31,9 +33,15 @@ impl<'e> DynamicTables<'e> {
         let Some(file) = elf.object() else { return tables };
         for symbol in file.dynamic_symbols().filter(|symbol| !symbol.is_undefined()) {
             let is_ifunc = symbol.elf_symbol().st_type() == STT_GNU_IFUNC;
-            let definitions = tables.exports.entry(symbol.name_bytes().unwrap_or_default()).or_default();
-            definitions.push(Export { address: symbol.address(), is_ifunc });
+            let name = symbol.name_bytes().unwrap_or_default();
+            tables.exports.push(Export {
+                hash: FxBuildHasher.hash_one(name),
+                name,
+                address: symbol.address(),
+                is_ifunc,
+            });
         }
+        tables.exports.sort_unstable_by_key(|export| export.hash);
         let sections = file.elf_section_table();
         let dynamic = sections.dynamic(LittleEndian, file.data()).ok_or_log("read the dynamic section");
         let Some((entries, link)) = dynamic.flatten() else { return tables };
@@ -49,8 +57,11 @@ impl<'e> DynamicTables<'e> {
         tables
     }
 
-    pub fn exports_of(&self, name: &str) -> &[Export] {
-        self.exports.get(name.as_bytes()).map_or(&[], Vec::as_slice)
+    pub fn exports_of(&self, name: &str) -> impl Iterator<Item = &Export<'e>> {
+        let hash = FxBuildHasher.hash_one(name.as_bytes());
+        let first = self.exports.partition_point(|export| export.hash < hash);
+        let with_hash = self.exports.iter().skip(first).take_while(move |export| export.hash == hash);
+        with_hash.filter(move |export| export.name == name.as_bytes())
     }
 
     /// Whether this file was linked with `library`, so that it is loaded wherever this file is.

@@ -95,7 +95,14 @@ impl Binary {
                 _ => {}
             }
         }
-        let jumps = self.indirect_jumps(&code);
+        // Finding jump tables is slow, and they matter only for a jump that could be a tail call.
+        let may_leave =
+            |jump: &Instruction| jump.flow() == Flow::IndirectJump && !self.has_frame_at(jump.address);
+        let jumps = if code.instructions.iter().any(may_leave) {
+            self.indirect_jumps(&code)
+        } else {
+            IndirectJumps::default()
+        };
         let mut definitions = if jumps.leaving.len() == 1 { code.reaching_definitions(&jumps) } else { None };
         for &index in &jumps.leaving {
             let target = definitions.as_mut().and_then(|definitions| definitions.target_of(index));
@@ -117,6 +124,15 @@ impl Binary {
         let piece = in_symbol_table.or_else(|| self.function_around(ElfAddress(address)))?;
         let size = piece.end.saturating_sub(piece.start);
         (size <= MAX_PIECE_SIZE && self.elf.bytes_in(&piece).len() as u64 == size).then_some(piece)
+    }
+
+    /// Whether the names show that the symbol at `piece` was split off from the function at `entry`.
+    pub fn is_named_as_piece_of(&self, piece: u64, entry: u64) -> bool {
+        let name = |address| self.symbol_around(address).map(|(symbol, _)| symbol.name());
+        name(piece).zip(name(entry)).is_some_and(|(piece, function)| {
+            names::without_clone_suffix(piece) == names::without_clone_suffix(function)
+                && is_piece_of(piece, function)
+        })
     }
 
     pub(super) fn is_entry(&self, address: u64) -> bool {

@@ -47,7 +47,14 @@ impl<'b> Search<'b> {
     /// above a function that keeps none. The path is then certain only if no function on the way makes a real call.
     pub fn missing_frames(&self, gap: &Gap, may_skip_callers: bool) -> Option<Vec<TailCaller>> {
         let called = self.linker.resolve(gap.caller, gap.target, gap)?;
-        if called.contains(&gap.callee) {
+        let binary = self.linker.binary(gap.callee.module)?;
+        // This saves decoding the function in the common cases.
+        let is_callee = |entry: &Entry| {
+            *entry == gap.callee
+                || entry.module == gap.callee.module
+                    && binary.is_named_as_piece_of(gap.callee.address, entry.address)
+        };
+        if called.iter().any(is_callee) {
             return None;
         }
         let graph = self.explore(called.clone(), gap);
