@@ -134,7 +134,14 @@ pub fn record(
     let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
         let processing = scope.spawn(|| process_events(processor, receiver, output, feed, &counts, cores));
-        let symbolizing = scope.spawn(move || symbolize_batches(batches, options.sources, has_ended, cores));
+        let symbolizing = scope.spawn(move || {
+            let (mut symbolizer, draft) = symbolize_batches(batches, options.sources, has_ended, cores);
+            let (mut recording, output) = processing.join().expect("a thread panicked");
+            symbolizer.restore_tail_calls(&mut recording);
+            let tables = symbolizer.finish();
+            leave_to_exit(symbolizer);
+            (Profile { recording, tables }, UnsavedProfile { output, draft })
+        });
         let (running, ending) = runs.finish(first_run, |number, update| {
             let run = (options.runs > 1).then_some((number, options.runs));
             on_update(match update {
@@ -156,20 +163,11 @@ pub fn record(
                 }
             }
         }
-        let (mut recording, output) = processing.join().expect("a thread panicked");
-        let (mut symbolizer, draft) = symbolizing.join().expect("a thread panicked");
-        symbolizer.restore_tail_calls(&mut recording);
-        let mut tables = symbolizer.finish();
-        leave_to_exit(symbolizer);
-        let (remarks, notes) = options.remarks.read(&tables);
-        tables.remarks = remarks;
-        recording.metadata.notes.extend(notes);
-        Ok(Outcome {
-            profile: Profile { recording, tables },
-            unsaved: UnsavedProfile { output, draft },
-            running,
-            ending,
-        })
+        let (mut profile, unsaved) = symbolizing.join().expect("a thread panicked");
+        let (remarks, notes) = options.remarks.read(&profile.tables);
+        profile.tables.remarks = remarks;
+        profile.recording.metadata.notes.extend(notes);
+        Ok(Outcome { profile, unsaved, running, ending })
     })
 }
 
@@ -179,7 +177,7 @@ fn leave_to_exit<T>(stage: T) {
     std::mem::forget(stage);
 }
 
-/// Runs the symbolizing thread. It also encodes the finished parts of the tables as a `Draft`, so that little is left to do
+/// Symbolizes batches until the last. It also encodes the finished parts of the tables as a `Draft`, so that little is left to do
 /// when the profile is saved.
 fn symbolize_batches(
     batches: mpsc::Receiver<Batch>,
