@@ -1,11 +1,15 @@
 // Tests how the page shows the frames that are restored for tail calls.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { eventually, newLab, sourceLine, visit } from "./support.js";
+import { eventually, newLab, share, sourceLine, visit } from "./support.js";
 
 test("a restored frame is marked, and leads to the line of its jump", async (t) => {
   const lab = newLab();
   lab.sh("gcc -O2 -g tail_calls.c tail_call_library.c -o program; $CALLSITE record ./program 60");
+  const report = lab.json("annotate second --focus case_chain");
+  const line = lab.line("tail_calls.c", "@line:second");
+  const { calls } = report.lines.find((row) => row.line === line);
+  assert.ok(calls > report.function.total / 2);
   for (const kind of ["server", "file"]) {
     const page = await visit(t, await lab[kind](t, "--focus", "case_chain"));
     await eventually(() => page.locator(".legend").textContent(), /tail call/);
@@ -21,7 +25,9 @@ test("a restored frame is marked, and leads to the line of its jump", async (t) 
     assert.deepEqual(await tagsOf("case_chain"), []);
     assert.deepEqual(await tagsOf("second"), ["tail call"]);
     await page.locator("#flame").press("Enter");
-    const jump = sourceLine(page, lab.line("tail_calls.c", "@line:second"));
-    await eventually(() => jump.textContent(), /(100|9\d)\.\d%.*return single/);
+    await eventually(
+      () => sourceLine(page, line).textContent(),
+      (text) => text.includes(share(calls, report)),
+    );
   }
 });

@@ -33,6 +33,7 @@ OPAQUE int second(int ms) {
 }
 OPAQUE int first(int ms) {
     if (no) return other_work(ms);
+    sink++;
     return second(ms);  // @line:first
 }
 CASE(chain, first(ms))
