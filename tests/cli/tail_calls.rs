@@ -39,7 +39,7 @@ fn recorded(compiler: &str) -> Lab {
     lab
 }
 
-/// The path to each node of the call tree, from its root down.
+/// The path to each node of the call tree, from its root down. The kernel's frames are left out.
 fn tree_paths(lab: &Lab, options: &str) -> Vec<Vec<String>> {
     let tree = lab.json(&format!("tree --min-share 0 {options}"));
     let mut pending = Vec::from_iter(rows(&tree, "roots").iter().map(|root| (Vec::new(), root)));
@@ -47,7 +47,8 @@ fn tree_paths(lab: &Lab, options: &str) -> Vec<Vec<String>> {
     while let Some((mut path, node)) = pending.pop() {
         let mark = if node["tail_call"].as_bool().unwrap() { "*" } else { "" };
         path.push(format!("{}{mark}", node["name"].as_str().unwrap()));
-        pending.extend(rows(node, "children").iter().map(|child| (path.clone(), child)));
+        let children = rows(node, "children").iter().filter(|child| child["kernel"] == false);
+        pending.extend(children.map(|child| (path.clone(), child)));
         paths.push(path);
     }
     paths
