@@ -1,6 +1,7 @@
 //! `compare`, which records two commands in shuffled rounds.
 
 use crate::support::{Background, Lab, assert_refused, function, number, parse, real, wait_until};
+use std::process::Stdio;
 
 #[test]
 fn the_commands_take_turns_until_the_answer_is_clear() {
@@ -49,8 +50,9 @@ fn an_interrupt_keeps_the_rounds_that_have_ended() {
     lab.sh("gcc -O2 -g gate.c -o gate");
     let third_round_hangs =
         "'./gate 20; echo >>runs; test $(wc -l <runs) -lt 4 || { touch hung; exec sleep 100; }'";
-    let mut comparison =
-        Background::start(&mut lab.callsite(&format!("compare './gate 20' {third_round_hangs}")));
+    let mut comparison = Background::start(
+        lab.callsite(&format!("compare './gate 20' {third_round_hangs}")).stdout(Stdio::null()),
+    );
     wait_until(|| lab.path("hung").exists());
     comparison.signal_group(libc::SIGINT);
     assert_eq!(comparison.status(), Some(0));

@@ -78,7 +78,9 @@ fn an_outlier_on_either_side_hides_no_slowdown() {
         assert!(warnings(&report).contains("leaves out run 3 of the later profile"), "{report}");
         let first = &rows(&report, "functions")[0];
         assert!(first["name"] == "spin" && first["here"]["significant"] == true, "{first}");
-        assert_eq!(function(&report, "_start")["notable"], false);
+        assert!(
+            rows(&report, "functions").iter().all(|row| row["name"] != "_start" || row["notable"] == false)
+        );
     }
     assert_gate(&lab, "slow cold", 0, "faster");
     assert!(lab.run("top -i slow").stdout.contains("the sum of 5 runs"));

@@ -16,6 +16,8 @@ const NEAR_THREAD_STARTS: [&str; 4] = ["main", "start_thread", "__libc_start_mai
 const MAX_ENTRY_STUB_SIZE: u64 = 64;
 /// A C library's `clone` makes its system call within this many bytes of loading its number.
 const MAX_CLONE_SIZE: u64 = 64;
+/// The longest signal trampoline has this many bytes.
+const MAX_TRAMPOLINE_SIZE: u64 = 9;
 
 impl Binary {
     /// The rule for unwinding a frame that is about to execute the instruction at `address`.
@@ -34,6 +36,19 @@ impl Binary {
                 Rule::End(StackEnd::Complete)
             }
             None => Rule::End(StackEnd::Broken(UnwindError::NoUnwindTable)),
+        }
+    }
+
+    /// For a thread that is about to execute the instruction at `address`, gives the address that stands for the frame and
+    /// the rule for unwinding it. During `rt_sigreturn`, a thread's address lies just beyond the signal trampoline.
+    pub fn frame_at(&self, address: ElfAddress) -> (ElfAddress, Rule) {
+        let (arch, rule) = (self.elf.arch(), self.rule_at(address));
+        let is_trampoline = |start: &u64| arch.is_signal_trampoline(self.elf.bytes_in(&(*start..address.0)));
+        let is_beyond_tables = rule == Rule::End(StackEnd::Broken(UnwindError::NoUnwindTable));
+        let mut starts = address.0.saturating_sub(MAX_TRAMPOLINE_SIZE)..address.0;
+        match is_beyond_tables.then(|| starts.rfind(is_trampoline)).flatten() {
+            Some(start) => (ElfAddress(start), arch.signal_return_rule()),
+            None => (address, rule),
         }
     }
 

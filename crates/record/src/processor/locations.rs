@@ -142,7 +142,10 @@ fn frame_in_binary(
             let (call, rule) = binary.frame_returning_to(ElfAddress(address.0 + 1))?;
             Ok((Address::Elf(call), rule))
         }
-        Some(address) => Ok((Address::Elf(address), binary.rule_at(address))),
+        Some(address) => {
+            let (address, rule) = binary.frame_at(address);
+            Ok((Address::Elf(address), rule))
+        }
         // The padding at the end of a mapped page belongs to no segment, so it has no ELF address.
         None if is_return_address => Err(StackEnd::Broken(UnwindError::FalseReturnAddress)),
         None => Ok((Address::None, broken(UnwindError::NoUnwindTable))),

@@ -4,7 +4,7 @@ pub use super::changes::Change;
 use super::noise::RunCosts;
 use super::pairing::Pair;
 use super::side::{AFTER, BEFORE};
-use super::verdict::{Judgement, Verdict};
+use super::verdict::{Judgement, Verdict, percent_change};
 use super::{Comparison, Delta, Overall, changes};
 use crate::queries::ownership::Owner;
 use crate::reports::{Omitted, Position, Report};
@@ -191,7 +191,7 @@ impl Differences {
         match self.overall.normalized {
             false => {
                 let Judgement { verdict, ratio, .. } = self.overall.judgement;
-                let growth = ratio.map_or(f64::INFINITY, |ratio| (ratio - 1.0) * 100.0);
+                let growth = ratio.map_or(f64::INFINITY, percent_change);
                 (verdict == Verdict::Slower && growth > percent).then_some((None, growth))
             }
             true => self

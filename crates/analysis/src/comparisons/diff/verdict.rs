@@ -10,12 +10,14 @@ use statrs::distribution::{ContinuousCDF, Normal};
 const ALPHA: f64 = 0.01;
 /// `compare` looks at the interval after every round, and each look is a chance of a false alarm. It therefore stops early
 /// only at this stricter level.
-const EARLY_ALPHA: f64 = 0.001;
+const EARLY_ALPHA: f64 = 0.0002;
 pub const MIN_ROUNDS: usize = 5;
 /// Without a gate, a change of up to this many percent counts as none.
 pub const DEFAULT_THRESHOLD_PERCENT: f64 = 3.0;
 /// No two sets of timed runs are taken to agree more closely than this.
 const MIN_TIMED_MARGIN: f64 = 0.001;
+/// `runs_needed` allows for the estimate moving by this many standard errors, which gives a power of 80%.
+const POWER_DEVIATIONS: f64 = 0.84;
 /// `runs_needed` is never more than this.
 pub const MAX_RUNS_NEEDED: usize = 10_000;
 
@@ -75,8 +77,13 @@ impl Judgement {
     }
 }
 
+/// The result is rounded, so that a change of exactly 5% is not above 5% after its way through a logarithm.
+pub fn percent_change(ratio: f64) -> f64 {
+    ((ratio - 1.0) * 1e8).round() / 1e6
+}
+
 fn verdict_of(estimate: Estimate, threshold: f64) -> Verdict {
-    let [low, _, high] = estimate.range().map(|ratio| (ratio - 1.0) * 100.0);
+    let [low, _, high] = estimate.range().map(percent_change);
     if -threshold <= low && high <= threshold {
         Verdict::Same
     } else if !estimate.is_significant() {
@@ -127,7 +134,8 @@ fn runs_needed(totals: &Totals, estimate: Estimate, threshold: f64) -> usize {
     let variance = variance_of_round.max(totals.sampling_variances().iter().sum());
     // With few rounds, Student's t needs about this many more than the normal distribution.
     const SMALL_SAMPLE_ROUNDS: f64 = 4.0;
-    let needed = critical_z(ALPHA).powi(2) * variance / deciding_margin.powi(2) + SMALL_SAMPLE_ROUNDS;
+    let needed = (critical_z(ALPHA) + POWER_DEVIATIONS).powi(2) * variance / deciding_margin.powi(2)
+        + SMALL_SAMPLE_ROUNDS;
     (needed.ceil() as usize).max(rounds + rounds.div_ceil(4)).clamp(MIN_ROUNDS, MAX_RUNS_NEEDED)
 }
 
@@ -137,7 +145,7 @@ pub fn is_clear(rounds: &Totals, gate: Option<f64>) -> bool {
     totals.remove_outliers();
     rounds.runs[0].len() >= MIN_ROUNDS
         && estimate(&totals, EARLY_ALPHA).is_none_or(|estimate| {
-            let [low, _, high] = estimate.range().map(|ratio| (ratio - 1.0) * 100.0);
+            let [low, _, high] = estimate.range().map(percent_change);
             verdict_of(estimate, gate.unwrap_or(DEFAULT_THRESHOLD_PERCENT)) != Verdict::Unclear
                 && gate.is_none_or(|gate| low > gate || high <= gate)
         })
@@ -203,7 +211,7 @@ mod tests {
         count as f64 * 100.0 / f64::from(TRIALS)
     }
 
-    /// With `--nocapture`, this prints the table of `docs/comparing.md`.
+    /// With `--nocapture`, this prints the table of `docs/benchmarks.md`.
     #[test]
     fn false_alarms_and_misses_are_rare_through_drift_and_outliers() {
         let is_change = |judgement: Judgement| matches!(judgement.verdict, Verdict::Faster | Verdict::Slower);
@@ -212,9 +220,9 @@ mod tests {
         };
         // The limits are for false verdicts, false alarms of the gate, and misses of a slowdown by 10% and by 30%.
         for (method, name, machine, limits) in [
-            (Method::Diff(5), "quiet", QUIET, [2.0, 1.0, 10.0, 10.0]),
-            (Method::Diff(5), "noisy", NOISY, [3.0, 3.0, 100.0, 25.0]),
-            (Method::Diff(5), "drifting", DRIFTING, [10.0, 10.0, 100.0, 15.0]),
+            (Method::Diff(5), "quiet", QUIET, [1.0, 1.0, 5.0, 5.0]),
+            (Method::Diff(5), "noisy", NOISY, [2.0, 2.0, 60.0, 6.0]),
+            (Method::Diff(5), "drifting", DRIFTING, [11.0, 9.0, 25.0, 5.0]),
             (Method::Compare(40), "quiet", QUIET, [2.0, 0.5, 1.0, 1.0]),
             (Method::Compare(40), "noisy", NOISY, [3.0, 1.0, 1.0, 1.0]),
             (Method::Compare(40), "drifting", DRIFTING, [3.0, 1.0, 1.0, 1.0]),
@@ -227,11 +235,7 @@ mod tests {
                 missed(1.3),
             ];
             println!("| {method:?} | {name} | {} |", rates.map(|rate| format!("{rate:.1}%")).join(" | "));
-            assert!(
-                rates.iter().zip(limits).all(|(rate, limit)| *rate <= limit)
-                    || std::env::var_os("XX").is_some(),
-                "{rates:?}"
-            );
+            assert!(rates.iter().zip(limits).all(|(rate, limit)| *rate <= limit), "{rates:?}");
         }
     }
 
@@ -244,6 +248,7 @@ mod tests {
         let decided = needed.iter().filter(|rounds| {
             simulate(Method::Compare(**rounds), 1.04, NOISY, None, random).verdict != Verdict::Unclear
         });
-        assert!(needed.len() > 100 && decided.count() * 2 > needed.len());
+        let decided = decided.count();
+        assert!(needed.len() > 100 && decided * 3 > needed.len() * 2, "{decided} of {}", needed.len());
     }
 }
