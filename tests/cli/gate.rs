@@ -114,7 +114,7 @@ fn same_needs_a_narrow_interval_and_unclear_says_what_would_decide() {
     assert!(real(&same["low"]) > 1.0 && real(&same["high"]) < 1.03 && same["runs_needed"].is_null());
     assert_eq!(parse(&lab.attempt("diff many many_more --fail-above 1 --json").stdout)["verdict"], "slower");
     let unclear = assert_gate(&lab, "few few_more", 0, "unclear");
-    assert!((20..60).contains(&number(&unclear["runs_needed"])), "{unclear}");
+    assert!((60..120).contains(&number(&unclear["runs_needed"])), "{unclear}");
     assert!(lab.run("diff few few_more").stdout.contains("runs of each would decide"));
     assert_gate(&lab, "few few_more --fail-unclear", 1, "unclear");
 }

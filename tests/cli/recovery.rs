@@ -156,6 +156,13 @@ fn go_keeps_its_callers_above_c() {
             assert!((first / (first + second) - 0.75).abs() < 0.15, "{first} to {second} for {case}");
         }
     }
+    // The cost passes through the code that cgo generates, to the line that made the call.
+    lab.run("record --sampler ptrace -- ./program library");
+    assert!(
+        line_share(&lab, &lab.json("lines"), "cgo/main.go", "@library") > 70.0,
+        "{:#}",
+        lab.json("lines")
+    );
     for sampler in SAMPLERS {
         lab.run(&format!("record --sampler {sampler} -- ./program callback"));
         let stacks = lab.stacks();

@@ -22,10 +22,13 @@ const TOOLCHAINS: PathPatterns = PathPatterns {
         "/usr/local/include/", "/usr/local/lib/", "/usr/local/lib64/", "/usr/local/go/", "/usr/local/cuda",
         "/opt/rh/", "/opt/intel/", "/opt/nvidia/", "/opt/rocm", "/nix/store/", "/gnu/store/",
         "/rustc/", "/rust/deps/", "library/core/", "library/alloc/", "library/std/", "sysdeps/", "<frozen ",
+        "/_/GOROOT/",
     ],
     substrings: &[
         "/include/c++/", "/lib/clang/", "/lib/gcc/", "/lib/rustlib/", "/sysroot/", "/libstdc++-v3/", "/libgcc/",
         "/sysdeps/",
+        // cgo generates these files, which lie between the Go and the C side of every call.
+        "cgo-gcc-prolog", "cgo-gcc-export-header-prolog", "_cgo_gotypes.go", "_cgo_export.c",
     ],
 };
 

@@ -14,7 +14,7 @@ use crate::unwind::step::caller_of;
 use crate::unwind::{self, Code, Cut, Frame, FrameAddress, Memory, visit_none};
 use callsite_binary::arch::WORD;
 use callsite_profile::address::ProcessAddress;
-use callsite_profile::{Caller, Recording, Recovery, RunId, StackEnd, StackId};
+use callsite_profile::{Caller, LocationId, Recording, Recovery, RunId, StackEnd, StackId};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
@@ -172,22 +172,38 @@ impl CutStacks {
         self.joins.is_predictable(&key, is_repeated && !frames[index].switches_stacks)
     }
 
-    /// Gives each sample that can be joined its whole stack.
+    /// Gives each sample that can be joined its whole stack. One that has several candidates for its callers gets the frames
+    /// that those have in common, and stays truncated.
     pub fn join(self, recording: &mut Recording, stacks: &mut StackTable) {
-        let mut joined = FxHashMap::default();
-        for (CutSample { index, stack, known_callers }, callers) in self.joins.finish() {
-            let whole = *joined.entry((stack, known_callers, callers)).or_insert_with(|| {
-                let mut locations = Vec::from_iter(recording.locations_of(stack));
-                let known = locations.split_off(locations.len().saturating_sub(known_callers));
-                let outer = Vec::from_iter(recording.locations_of(callers));
-                let whole = locations.iter().chain(&outer).copied();
-                outer.starts_with(&known).then(|| stacks.intern(recording, whole, Caller::None(JOINED)))
-            });
+        let (mut joined, ends) = (FxHashMap::default(), std::cell::OnceCell::new());
+        for (CutSample { index, stack, known_callers }, candidates) in self.joins.finish() {
+            let whole =
+                *joined.entry((stack, known_callers, candidates)).or_insert_with_key(|(.., candidates)| {
+                    let mut locations = Vec::from_iter(recording.locations_of(stack));
+                    let known = locations.split_off(locations.len().saturating_sub(known_callers));
+                    let outer = common_frames(recording, candidates);
+                    let end = if candidates.len() == 1 {
+                        JOINED
+                    } else {
+                        ends.get_or_init(|| recording.stack_ends())[stack]
+                    };
+                    let whole = locations.iter().chain(&outer).copied();
+                    outer.starts_with(&known).then(|| stacks.intern(recording, whole, Caller::None(end)))
+                });
             if let Some(whole) = whole {
                 recording.samples.replace_stack(index, stack, whole);
             }
         }
     }
+}
+
+/// The innermost locations that all of these stacks have.
+fn common_frames(recording: &Recording, stacks: &[StackId]) -> Vec<LocationId> {
+    let all = stacks.iter().map(|stack| Vec::from_iter(recording.locations_of(*stack)));
+    let common = |first: Vec<_>, second: Vec<_>| {
+        first.into_iter().zip(second).map_while(|(a, b)| (a == b).then_some(a)).collect()
+    };
+    all.reduce(common).unwrap_or_default()
 }
 
 /// The kernel stops copying a stack at a page that is not present. Reading the page maps the shared zero page there, which

@@ -18,6 +18,11 @@ const MIN_HITS: u64 = 16;
 /// A way of predicting callers needs this many successful checks for each one that fails.
 const HITS_PER_MISS: u64 = 1000;
 
+/// Callers that vary may still have their innermost frames in common. Those are trusted after this many observations.
+const MIN_OBSERVATIONS_FOR_COMMON_FRAMES: u64 = 500;
+/// A frame that has had more different callers than this is taken to have none in common.
+const MAX_DISTINCT_CALLERS: usize = 16;
+
 /// A function's frame at one address of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FrameKey {
@@ -74,6 +79,10 @@ struct History {
     previous: Option<u64>,
     /// The samples since the latest observation, as indexes into `Joins::samples`.
     waiting: Vec<usize>,
+    /// Whether a sample has been cut here. Only from then on are the observations counted, and their callers listed.
+    has_samples: bool,
+    observations: u64,
+    distinct: Vec<Callers>,
 }
 
 /// How predictable a function's callers have been.
@@ -92,6 +101,10 @@ struct Evidence {
 }
 
 impl Evidence {
+    fn is_seen_running(&self) -> bool {
+        self.is_sampled || self.repeated_samples >= MIN_REPEATED_SAMPLES
+    }
+
     /// Functions are compared with those that have had about as many agreements, within a factor of two.
     fn age_group(&self) -> u32 {
         (self.agreements + 1).ilog2()
@@ -137,7 +150,9 @@ impl Joins {
     pub fn add(&mut self, time: u64, sample: CutSample, frame: FrameKey, is_repeated: bool) {
         self.advance_to(time);
         self.functions.entry(frame.function).or_default().repeated_samples += u64::from(is_repeated);
-        self.frames.entry(frame).or_default().waiting.push(self.samples.len());
+        let history = self.frames.entry(frame).or_default();
+        history.has_samples = true;
+        history.waiting.push(self.samples.len());
         self.samples.push((sample, frame, None));
     }
 
@@ -156,6 +171,12 @@ impl Joins {
         }
         let history = self.frames.entry(frame).or_default();
         let latest = history.latest.replace(callers).map(|latest| latest.hash);
+        if history.has_samples && history.distinct.len() <= MAX_DISTINCT_CALLERS {
+            history.observations += 1;
+            if history.distinct.iter().all(|known| known.hash != callers.hash) {
+                history.distinct.push(callers);
+            }
+        }
         let is_unchanged = latest == Some(callers.hash);
         for index in history.waiting.drain(..) {
             self.samples[index].2 = is_unchanged.then_some(callers.stack);
@@ -176,7 +197,7 @@ impl Joins {
         let is_constant = !evidence.varies
             && self.while_constant.get(&evidence.age_group()).is_none_or(|checks| checks.are_reliable());
         match evidence.between_neighbours {
-            _ if !evidence.is_sampled && evidence.repeated_samples < MIN_REPEATED_SAMPLES => Trust::None,
+            _ if !evidence.is_seen_running() => Trust::None,
             _ if is_constant => Trust::Always,
             checks if checks.hits >= MIN_HITS && checks.are_reliable() => Trust::Neighbours,
             _ => Trust::None,
@@ -191,8 +212,9 @@ impl Joins {
         self.trust(&evidence) != Trust::None && is_observed || is_repeated && !evidence.varies
     }
 
-    /// Returns the samples that can be joined, each with the callers of its frame.
-    pub fn finish(mut self) -> Vec<(CutSample, StackId)> {
+    /// Returns the samples that can be joined, each with the callers of its frame. If there are several of those, the sample
+    /// had one of them.
+    pub fn finish(mut self) -> Vec<(CutSample, Vec<StackId>)> {
         self.advance_to(u64::MAX);
         for (function, evidence) in
             self.functions.iter().filter(|(_, evidence)| evidence.repeated_samples > 0)
@@ -200,12 +222,18 @@ impl Joins {
             log::debug!("the callers of {function:x?} have {evidence:?}");
         }
         let join = |&(sample, frame, before_and_after): &(CutSample, FrameKey, Option<StackId>)| {
-            let callers = match self.trust(self.functions.get(&frame.function)?) {
-                Trust::None => return None,
-                Trust::Neighbours => before_and_after?,
-                Trust::Always => self.frames.get(&frame)?.latest?.stack,
+            let (history, evidence) = (self.frames.get(&frame)?, self.functions.get(&frame.function)?);
+            let callers = match self.trust(evidence) {
+                Trust::None => None,
+                Trust::Neighbours => before_and_after,
+                Trust::Always => history.latest.map(|latest| latest.stack),
             };
-            Some((sample, callers))
+            let are_all_known = evidence.is_seen_running()
+                && history.observations >= MIN_OBSERVATIONS_FOR_COMMON_FRAMES
+                && (2..=MAX_DISTINCT_CALLERS).contains(&history.distinct.len());
+            let candidates =
+                || are_all_known.then(|| history.distinct.iter().map(|callers| callers.stack).collect());
+            Some((sample, callers.map(|callers| vec![callers]).or_else(candidates)?))
         };
         self.samples.iter().filter_map(join).collect()
     }
@@ -217,7 +245,8 @@ mod tests {
     use callsite_profile::{Address, ModuleId};
 
     /// Each `?` is a sample that is cut, and each small letter a whole one whose callers have that name. A capital letter is
-    /// a reading of memory. Returns the callers that the cut samples get, with `?` for none.
+    /// a reading of memory. Returns the callers that the cut samples get, with `?` for none and `*` for a
+    /// choice of several.
     fn joined(events: &str) -> String {
         let frame = FrameKey { run: RunId(0), owner: 1, cfa: 64, function: (ModuleId(0), Address::None) };
         let (mut joins, mut answers) = (Joins::default(), Vec::new());
@@ -237,7 +266,7 @@ mod tests {
             answers.push(b'?');
         }
         for (sample, callers) in joins.finish() {
-            answers[sample.index] = callers.0 as u8;
+            answers[sample.index] = if let [only] = callers[..] { only.0 as u8 } else { b'*' };
         }
         String::from_utf8(answers).unwrap()
     }
@@ -259,6 +288,12 @@ mod tests {
         let (first, second) = ("a".repeat(10), "b".repeat(10));
         assert_eq!(joined(&format!("?a?{first}?{second}?b?")), "?a?b?");
         assert_eq!(joined("a?a?b?b"), "???");
+    }
+
+    #[test]
+    fn callers_that_take_turns_are_all_candidates_once_they_have_often_been_seen() {
+        assert_eq!(joined(&format!("?{}", "ab".repeat(100))), "?");
+        assert_eq!(joined(&format!("?{}", "ab".repeat(300))), "*");
     }
 
     #[test]

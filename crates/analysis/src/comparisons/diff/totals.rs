@@ -59,8 +59,9 @@ impl Totals {
             && [0, 1]
                 .iter()
                 .all(|&side| !ids[side].is_empty() && ids[side].iter().all(|id| cpu_time(side, *id) > 0));
+        let have_counts = metadata.iter().all(|metadata| !metadata.lacks_sample_counts);
         let runs = [0, 1].map(|side| {
-            let sampled = sampled_totals(selections[side]);
+            let sampled = sampled_totals(selections[side], have_counts);
             let total = |id: &RunId| match are_measured {
                 true => RunTotal { cost: cpu_time(side, *id) as f64, sampling_variance: 0.0 },
                 false => sampled[*id],
@@ -144,12 +145,13 @@ pub fn remove_at<T>(items: &mut Vec<T>, indexes: &[usize]) {
     items.retain(|_| all.next().is_some_and(|index| !indexes.contains(&index)));
 }
 
-fn sampled_totals(selection: &Selection) -> Table<RunId, RunTotal> {
+/// The sampling error is left at 0 unless both profiles `have_counts` of their samples.
+fn sampled_totals(selection: &Selection, have_counts: bool) -> Table<RunId, RunTotal> {
     let metadata = &selection.profile.recording.metadata;
     let mut totals: Table<RunId, _> = vec![RunTotal::default(); metadata.runs.len()].into();
     for sample in selection.samples() {
         totals[sample.run].cost += sample.weight as f64;
-        if !metadata.lacks_sample_counts {
+        if have_counts {
             let observations = metadata.observations_in(&sample).max(1);
             totals[sample.run].sampling_variance += (sample.weight as f64).powi(2) / observations as f64;
         }

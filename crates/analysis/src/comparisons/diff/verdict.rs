@@ -121,10 +121,12 @@ fn estimate(totals: &Totals, alpha: f64) -> Option<Estimate> {
     Some(Estimate { mean, margin: margin.max(critical_z(alpha) * sampling_variance.sqrt()).max(min_margin) })
 }
 
-/// The number of rounds after which the interval would leave out zero or fit within the threshold, if the estimate stayed.
+/// The number of rounds after which the interval would probably leave out zero or fit within the threshold.
 fn runs_needed(totals: &Totals, estimate: Estimate, threshold: f64) -> usize {
-    let size = estimate.mean.abs();
-    let deciding_margin = size.max((threshold / 100.0).ln_1p() - size);
+    // The estimate may be off by a standard error. Any change is at least half the threshold from zero or from the threshold.
+    let (size, threshold) = (estimate.mean.abs(), (threshold / 100.0).ln_1p());
+    let error = estimate.margin / critical_z(ALPHA);
+    let deciding_margin = (size.max(threshold - size) - error).max(threshold / 2.0);
     let rounds = totals.runs[0].len().min(totals.runs[1].len());
     let variance_of_round = if totals.are_paired && rounds > 1 {
         squares(&totals.log_ratios()) / (rounds - 1) as f64
