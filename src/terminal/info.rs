@@ -110,7 +110,9 @@ fn properties(report: &Report<Info>) -> Vec<(&'static str, String)> {
         ("completed by joining another stack with the same frame", joined),
         ("completed by stopping the thread with ptrace", traced),
     ];
-    let reasons = info.stacks.reasons.iter().map(|(reason, samples)| (*reason, *samples));
+    let reasons =
+        info.stacks.reasons.iter().map(|(reason, samples)| (format!("incomplete ({reason})"), *samples));
+    let recoveries = recoveries.map(|(way, samples)| (way.to_owned(), samples));
     for (reason, samples) in recoveries.into_iter().filter(|(_, samples)| *samples > 0).chain(reasons) {
         properties.push(("", format!("{}: {reason}", units::grouped(samples))));
     }

@@ -87,6 +87,12 @@ impl Counts {
         assert_eq!(truth.len(), found.len());
         let mut new = Self::default();
         for ((_, whole), (end, frames)) in truth.iter().zip(found).filter(|((end, _), _)| end.is_complete()) {
+            // Without its table, a function's tail calls are not restored. Such a frame may be missing, but not false.
+            let is_kept = |frame: &&(String, Address)| {
+                !matches!(frame.1, Address::TailCall(_) | Address::AmbiguousTailCall(_))
+                    || frames.contains(frame)
+            };
+            let whole = &Vec::from_iter(whole.iter().filter(is_kept).cloned());
             let is_right = if end.is_complete() { whole == frames } else { whole.starts_with(frames) };
             if !is_right && new.wrong < 3 {
                 let difference = whole.iter().zip(frames).find(|(right, found)| right != found);
@@ -190,4 +196,31 @@ fn a_deep_stack_is_not_joined_to_another_route() {
         (all.samples, all.wrong) = (all.samples + counts.samples, all.wrong + counts.wrong);
     }
     assert!(all.wrong * 1000 <= all.samples, "{all:?}");
+}
+
+#[test]
+fn a_caller_whose_stacks_never_fit_in_the_copy_is_not_taken_for_one_whose_stacks_do() {
+    let lab = Lab::new();
+    lab.sh("gcc -O2 -g two_depths.c -o program");
+    for record in [
+        "perf record -N -o perf.data -m 4M -e cpu-clock:u -F 999 --call-graph dwarf,65528 ./program 1; $CALLSITE import perf.data",
+        "$CALLSITE record --sampler perf ./program 1",
+        "$CALLSITE record ./program 1",
+        "$CALLSITE record ./program 24",
+    ] {
+        lab.sh(record);
+        let stacks = lab.stacks();
+        let has_depth = |names: &[String], caller: &str, depth: usize| {
+            !names.iter().any(|name| name == caller)
+                || names.iter().filter(|name| *name == "walk").count() <= depth
+        };
+        assert_eq!(
+            stacks.samples(|names| has_depth(names, "shallow", 21)),
+            stacks.all(),
+            "{record}: {stacks:?}"
+        );
+        assert!(stacks.through(&["shallow"]) * 100 < stacks.all() * 62, "{record}: {stacks:?}");
+        // No time counts twice, however ptrace fares among many threads.
+        assert!(stacks.all() < 1200 * 110 / 100, "{record}: {}", stacks.all());
+    }
 }

@@ -4,7 +4,7 @@ use super::thresholds::reaches;
 use crate::queries::select::Selection;
 use callsite_profile::names::library_paths::is_installed;
 use callsite_profile::text::units::percent;
-use callsite_profile::{Frame, Metadata, ModuleKind, Profile, StackEnd, Truncation, UnwindError};
+use callsite_profile::{Frame, Metadata, ModuleKind, Profile, StackEnd, Truncation, Unit, UnwindError};
 use std::collections::BTreeMap;
 
 /// A stack copy of this size cannot be raised by much, because a perf record holds less than 64 KB.
@@ -39,7 +39,7 @@ pub fn incomplete_stacks(selection: &Selection) -> Vec<String> {
                 advice_for_broken(error, frame, profile).map(str::to_owned),
             ),
             StackEnd::Truncated(truncation) => {
-                ("truncated", String::new(), advice_for_truncated(truncation, frame, profile))
+                ("truncated", String::new(), advice_for_truncated(truncation, frame, selection))
             }
             StackEnd::Complete | StackEnd::Recovered(_) => return None,
         };
@@ -54,27 +54,40 @@ pub fn incomplete_stacks(selection: &Selection) -> Vec<String> {
 }
 
 /// Says what would help. `frame` is the one at which unwinding stopped most often.
-fn advice_for_truncated(truncation: Truncation, frame: &Frame, profile: &Profile) -> Option<String> {
-    const USE_PTRACE: &str = "`callsite record --sampler ptrace` reads whole stacks.";
+fn advice_for_truncated(truncation: Truncation, frame: &Frame, selection: &Selection) -> Option<String> {
+    let profile = selection.profile;
     let Metadata { format, stack_size, is_traced, .. } = &profile.recording.metadata;
     let can_copy_more = *stack_size < LARGE_STACK_COPY;
+    let remedy = match selection.event().unit {
+        Unit::Nanoseconds if format.is_some() => "`callsite record` recovers such stacks.",
+        Unit::Nanoseconds => {
+            "If you gave --sampler perf or --user-only, leave it out. `--sampler ptrace` always reads whole stacks."
+        }
+        _ => "For this event, only frame pointers lead further.",
+    };
     Some(match truncation {
         _ if *is_traced => return None,
-        Truncation::LargeFrame | Truncation::UntouchedPage => format!(
-            "The frame of {} is the cause in most of them. Build it and its callers with -fno-omit-frame-pointer, or move its \
-             large variables off the stack. {USE_PTRACE}",
-            profile.tables.functions[frame.function].name
-        ),
-        Truncation::OtherStack => {
+        Truncation::LargeFrame | Truncation::UntouchedPage
+            if is_installed(&profile.recording.modules[frame.module].path) =>
+        {
             format!(
-                "Perf events copy only the current stack, and Go, for example, runs C on another one. {USE_PTRACE}"
+                "A large frame in {} is the cause in most of them. {remedy}",
+                profile.recording.modules[frame.module].file_name()
             )
         }
+        Truncation::LargeFrame | Truncation::UntouchedPage => format!(
+            "The frame of {} is the cause in most of them. Build it and its callers with -fno-omit-frame-pointer, or move its \
+             large variables off the stack. {remedy}",
+            profile.tables.functions[frame.function].name
+        ),
+        Truncation::OtherStack => format!(
+            "Perf events copy only the current stack, and Go, for example, runs C on another one. {remedy}"
+        ),
         _ if format.is_some() && can_copy_more => {
             "`perf record --call-graph dwarf,65528` and `callsite record` record whole stacks.".to_owned()
         }
         Truncation::CopyLimit if can_copy_more => "Raise --stack-size.".to_owned(),
-        Truncation::CopyLimit => USE_PTRACE.to_owned(),
+        Truncation::CopyLimit => remedy.to_owned(),
         Truncation::NotRecorded | Truncation::ChainEnded => return None,
     })
 }

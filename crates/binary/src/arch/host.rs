@@ -5,8 +5,10 @@
 use super::x86_64::registers as native;
 use super::{Arch, Register};
 
+use native::{CALLEE_SAVED, PERF_FLAGS_REGISTER, REGISTER_COUNT, RESUME_FLAG, perf_register};
 pub use native::{FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, STACK_POINTER};
-use native::{PERF_FLAGS_REGISTER, REGISTER_COUNT, RESUME_FLAG, perf_register};
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
 
 /// The architecture of the code that a recorded process runs.
 #[cfg(target_arch = "x86_64")]
@@ -44,6 +46,12 @@ impl Registers {
             Some(_) => self.known |= 1 << register,
             None => self.known &= !(1 << register),
         }
+    }
+
+    /// Hashes `seed` and the registers that a function must preserve for its caller.
+    #[inline]
+    pub fn hash_callee_saved(&self, seed: u64) -> u64 {
+        FxBuildHasher.hash_one((seed, CALLEE_SAVED.map(|register| self.values[usize::from(register)])))
     }
 
     /// Sets the register that has this bit in perf's `sample_regs_user`.

@@ -33,6 +33,11 @@ pub trait MachineCode {
         None
     }
 
+    /// Whether a thread can begin in the function that contains `address`.
+    fn can_start_thread(&self, _address: u64) -> bool {
+        false
+    }
+
     /// The destinations in the jump table of the indirect jump at `address`.
     fn jump_destinations(&self, _address: u64) -> Vec<u64> {
         Vec::new()
@@ -47,6 +52,7 @@ pub fn derive_rule(arch: &dyn Arch, code: &dyn MachineCode, address: u64, is_in_
         let machine =
             execute_until(Goal::Instruction(address), code.entry_point(address)?, arch, code, &terms)?;
         rule_since_entry(arch, &machine)
+            .filter(|rule| matches!(rule, Rule::Step(_)) || code.can_start_thread(address))
     };
     let next = if is_in_call { address.checked_add(1)? } else { address };
     let to_return = |goal| rule_at_return(arch, &execute_until(goal, next, arch, code, &terms)?);
@@ -109,7 +115,7 @@ fn rule_since_entry(arch: &dyn Arch, machine: &Machine) -> Option<Rule> {
         (address.base == Base::Register(stack_pointer)).then(|| address.offset.wrapping_sub(cfa_above_entry))
     };
     let slot = |register: Register| machine.slots_holding(Value::initial(register)).find_map(offset_from_cfa);
-    // The ABI has the outermost frame of a thread clear the frame pointer. Any other function would have to save it first.
+    // The ABI has the outermost frame of a thread clear the frame pointer. An ordinary function saves it first.
     if machine.get(frame_pointer) == Value::constant(0) && slot(frame_pointer).is_none() {
         return Some(Rule::End(StackEnd::Complete));
     }

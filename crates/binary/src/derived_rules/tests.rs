@@ -18,6 +18,10 @@ impl MachineCode for Function<'_> {
     fn entry_point(&self, _: u64) -> Option<u64> {
         Some(0)
     }
+
+    fn can_start_thread(&self, _: u64) -> bool {
+        self.0.ends_with(b"\xf4")
+    }
 }
 
 /// The rule at the point between the code `before` and the code `after`.
@@ -60,6 +64,8 @@ fn a_function_that_never_returns_is_executed_from_its_entry() {
     assert_eq!(cfa_between(b"\x53\x48\x83\xec\x10", b"\xeb\xfe"), Some(Cfa::Offset(STACK_POINTER, 0x20)));
     // xor ebp, ebp; hlt
     assert_eq!(rule_between(b"\x31\xed", b"\xf4"), Some(Rule::End(StackEnd::Complete)));
+    // xor ebp, ebp; jmp rsi
+    assert_eq!(rule_between(b"\x31\xed", b"\xff\xe6"), None);
     // push rbp; xor ebp, ebp; hlt
     assert_eq!(cfa_between(b"\x55\x31\xed", b"\xf4"), Some(Cfa::Offset(STACK_POINTER, 16)));
 }

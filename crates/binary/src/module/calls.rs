@@ -7,6 +7,7 @@ use crate::arch::{Flow, Instruction};
 use crate::derived_rules::call_before;
 use crate::elf::plt;
 use crate::elf::relocations::Relocation;
+use crate::unwind_tables::rule::Rule;
 use callsite_profile::address::ElfAddress;
 use std::ops::Range;
 
@@ -100,6 +101,29 @@ impl Binary {
     fn calls_in_function(&self, address: u64) -> Vec<Instruction> {
         let Some(function) = self.function_around(ElfAddress(address)) else { return Vec::new() };
         self.elf.instructions_in(&function).filter(|instruction| instruction.flow() == Flow::Call).collect()
+    }
+
+    /// Whether the function that makes `call` has another call which leads to the same frames at the same stack addresses.
+    /// That one has the same callee, or a callee that repeats `inner`, the next call inwards, from a frame of the same size.
+    pub fn has_twin(&self, ElfAddress(call): ElfAddress, inner: Option<ElfAddress>) -> bool {
+        let last_byte = |call: &Instruction| call.end() - 1;
+        let destination_and_cfa = |call: &Instruction| match self.rule_at(ElfAddress(call.address)) {
+            Rule::Step(step) => Some((call.destination()?, step.cfa)),
+            Rule::End(_) => None,
+        };
+        let inner = inner.and_then(|inner| call_before(inner.0.saturating_add(1), self.elf.arch(), self));
+        let inner = inner.as_ref().and_then(destination_and_cfa);
+        let repeats_inner = |other: &Instruction| {
+            inner.as_ref().is_some_and(|inner| {
+                other.destination() == Some(inner.0) && destination_and_cfa(other).as_ref() == Some(inner)
+            })
+        };
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.calls_in_function(call).into_iter().partition(|each| last_byte(each) == call);
+        let callee = own.first().and_then(Instruction::destination);
+        let mut other_callees = others.iter().filter_map(Instruction::destination);
+        other_callees
+            .any(|other| Some(other) == callee || self.calls_in_function(other).iter().any(repeats_inner))
     }
 
     /// Finds the calls through which a thread that is now at `address` was in `callee` a few instructions ago. Returns

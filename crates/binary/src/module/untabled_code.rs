@@ -127,6 +127,14 @@ impl MachineCode for Binary {
         self.estimated_function(ElfAddress(address)).filter(|_| !is_cold).map(|function| function.start)
     }
 
+    fn can_start_thread(&self, address: u64) -> bool {
+        self.estimated_function(ElfAddress(address)).is_some_and(|function| {
+            let mut earlier_code = self.elf.instructions_in(&(function.start..address));
+            function.start == self.elf.entry()
+                || earlier_code.any(|instruction| self.is_after_clone(ElfAddress(instruction.end())))
+        })
+    }
+
     fn jump_destinations(&self, address: u64) -> Vec<u64> {
         let Some(function) = self.estimated_function(ElfAddress(address)) else { return Vec::new() };
         let code = Vec::from_iter(self.elf.instructions_in(&function));

@@ -91,6 +91,10 @@ impl Samples {
         self.last_time = sample.time;
     }
 
+    pub fn stack_of(&self, index: usize) -> Option<StackId> {
+        self.stack.get(index).copied()
+    }
+
     /// Gives the sample at `index` the stack `new`, if there is such a sample and it has the stack `old`.
     pub fn replace_stack(&mut self, index: usize, old: StackId, new: StackId) {
         if let Some(stack) = self.stack.get_mut(index).filter(|stack| **stack == old) {

@@ -40,12 +40,20 @@ pub enum Event {
         name: String,
     },
     Exit(Task),
-    /// From now on, ptrace samples these parts of the thread's time for a clock of perf events. The samples of perf events
-    /// that fall in them are dropped.
-    Traced {
+    /// ptrace starts or ceases to add this thread's system time to a clock of perf events.
+    ///
+    /// A timer interrupt that is held back until a page fault returns arrives in user mode, with the resume flag (RF) set.
+    /// Perf events count it as user time, and ptrace as system time. So that it counts only once, the perf samples of such
+    /// a thread are dropped if they have that flag, and ptrace keeps all of its own that have it.
+    TracedForSystemTime {
         task: Task,
         event: EventId,
-        parts: TracedParts,
+        is_traced: bool,
+    },
+    /// ptrace has just read a stack that does not fit in the kernel's copy. It stands for no time of its own.
+    TracedStack {
+        task: Task,
+        stack: StackId,
     },
     /// A warning about the recording, which is saved in the profile and shown with its reports.
     Note(String),
@@ -61,15 +69,12 @@ pub enum Event {
     NextRun,
 }
 
-/// The parts of a thread's CPU time that ptrace samples, while perf events sample the rest.
+/// What ptrace adds to the samples that perf events take of a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct TracedParts {
-    /// The time in the kernel, and at instructions with the resume flag (RF) set.
-    ///
-    /// A timer interrupt that is held back until a page fault returns arrives in user mode, with that flag set. Perf events
-    /// would count it as user time and ptrace as system time, so all such samples are left to ptrace.
+    /// The time in the kernel.
     pub system_time: bool,
-    /// The time in stacks that do not fit in the kernel's copy.
+    /// The stacks that do not fit in the kernel's copy.
     pub uncopied_stacks: bool,
 }
 

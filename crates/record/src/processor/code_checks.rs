@@ -74,6 +74,8 @@ impl ProcessCode<'_> {
             (Some((binary, address)), _) => {
                 binary.call_may_lead_to(address, self.function_in_same_module(callee, call).as_ref())
             }
+            // Java's interpreter pushes a return address and jumps, so generated code need not have a call there.
+            (None, Some(_)) if self.jit_address(callee).is_some() => true,
             (None, Some(address)) => self.jit_code_ends_in_call(address.0.wrapping_add(1)),
             (None, None) => {
                 self.recording.modules[self.recording.locations[call].module].unreadable.is_some()
@@ -94,12 +96,12 @@ impl ProcessCode<'_> {
             .is_some_and(|(binary, entry)| !binary.function_may_lead_to(entry, callee.as_ref()))
     }
 
-    /// Whether a word of a stack could be a return address.
+    /// Whether a word of a stack could be a return address. In JIT code, any address could.
     pub fn could_return_to(&self, address: ProcessAddress) -> bool {
         let Some((image, offset)) = self.mappings.find(address) else { return false };
         match self.modules.elf_of(image) {
             Some(elf) => elf.address_of(offset).is_some_and(|address| elf.follows_call(address)),
-            None => self.jit_code_ends_in_call(address.0),
+            None => true,
         }
     }
 

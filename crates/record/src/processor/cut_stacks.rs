@@ -3,18 +3,19 @@
 //! They are observed in the thread's other stacks, and in its memory while it keeps running. Neither is from the instant
 //! of the sample, so `joins` decides which observations can be trusted.
 
-use super::code_checks::FunctionStart;
-use super::joins::{Callers, CutSample, FrameKey, Joins, Observation};
+use super::joins::{Callers, CutSample, FrameKey, Join, Joins, Observation, Source};
 use super::locations::ProcessCode;
 use super::stack_table::StackTable;
+use super::trace_demand::Prospect;
 use crate::events::Task;
 use crate::process::memory::{self, BlockReader};
 use crate::throttle::Throttle;
 use crate::unwind::step::caller_of;
 use crate::unwind::{self, Code, Cut, Frame, FrameAddress, Memory, visit_none};
+use callsite_binary::SymbolSource;
 use callsite_binary::arch::WORD;
 use callsite_profile::address::ProcessAddress;
-use callsite_profile::{Caller, LocationId, Recording, Recovery, RunId, StackEnd, StackId};
+use callsite_profile::{Caller, LocationId, ModuleId, Recording, Recovery, RunId, StackEnd, StackId, Table};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
@@ -26,6 +27,10 @@ const READ_TIME_DIVISOR: u32 = 10;
 const MIN_READ_INTERVAL: Duration = Duration::from_micros(500);
 /// Samples are wanted without delay for this long after a stack was last read.
 const URGENT_TIME: Duration = Duration::from_millis(500);
+/// Two samples of a thread show that it was at work between them if they are at most this many periods apart.
+const MAX_PERIODS_APART: u64 = 3;
+/// The period that is assumed for an event that is not a clock, or a faster one, in nanoseconds.
+const MIN_PERIOD: u64 = 1_000_000;
 /// Only this many frames of a stack are observed, starting with the innermost.
 const MAX_OBSERVED_FRAMES: usize = 4096;
 
@@ -36,8 +41,8 @@ pub struct CutStacks {
     /// When the run started, if its processes are running now.
     run_started: Option<Instant>,
     /// The threads whose stacks are worth observing, because they have been cut or have come near to it. Each has the
-    /// function in which its latest sample was cut, if it was.
-    watched: FxHashMap<Task, Option<FunctionStart>>,
+    /// time of its latest sample and the frame at which that was cut, if it was.
+    watched: FxHashMap<Task, Option<(u64, FrameKey)>>,
     /// The frames that were read within `MIN_READ_INTERVAL` of `last_read`.
     just_read: FxHashSet<FrameKey>,
     last_read: Option<Instant>,
@@ -85,19 +90,20 @@ impl CutStacks {
         &mut self,
         task: Task,
         time: u64,
+        source: Source,
         frames: &[Frame],
         stack: StackId,
         code: &mut ProcessCode,
     ) {
-        if let Some(latest_cut) = self.watched.get_mut(&task) {
-            *latest_cut = None;
+        if self.watched.contains_key(&task) {
             let frames = self.observations(task, frames, stack, code);
-            self.joins.observe(Observation { time, is_sampled: true, frames });
+            self.joins.observe(Observation { time, source, frames });
         }
     }
 
-    /// Says that the samples up to `time` have been processed.
-    pub fn advance_to(&mut self, time: u64) {
+    /// Notes a sample that was not cut.
+    pub fn note_whole_sample(&mut self, task: Task, time: u64) {
+        self.watched.entry(task).and_modify(|latest_cut| *latest_cut = None);
         self.joins.advance_to(time);
     }
 
@@ -113,7 +119,10 @@ impl CutStacks {
         for (index, (caller, &stack)) in frames.iter().zip(&stacks).enumerate().skip(1).rev() {
             hash = FxBuildHasher.hash_one((hash, caller.location));
             if let Some(cfa) = caller.stack_pointer.filter(|_| index <= MAX_OBSERVED_FRAMES) {
-                observed.push((self.key(task, frames, index - 1, cfa, code), Callers { stack, hash }));
+                observed.push((
+                    self.key(task, frames, index - 1, cfa, code),
+                    Callers { stack, hash, fingerprint: frames[index - 1].fingerprint },
+                ));
             }
         }
         observed
@@ -149,34 +158,56 @@ impl CutStacks {
             let mut observed = self.observations(task, &whole, stack, code);
             // The frames below the cut are from the time of the sample.
             observed.truncate(observed.len().saturating_sub(index - first));
-            self.joins.observe(Observation { time, is_sampled: false, frames: observed });
+            self.joins.observe(Observation { time, source: Source::Reading(task), frames: observed });
         }
         self.throttle.record(started, started.elapsed(), READ_TIME_DIVISOR);
         is_complete.then(|| whole.split_off(index - first + 1))
     }
 
-    /// Keeps a sample whose stack stays cut for now. Returns whether the evidence so far would let it be joined.
+    /// Keeps a sample whose stack stays cut for now, and says whether it is likely to be joined.
     pub fn add(
         &mut self,
         task: Task,
-        time: u64,
         sample: CutSample,
         frames: &[Frame],
         cut: &Cut,
         code: &mut ProcessCode,
-    ) -> bool {
-        let Some(index) = frames.len().checked_sub(cut.known_callers + 1) else { return false };
+    ) -> Prospect {
+        let Some(index) = frames.len().checked_sub(cut.known_callers + 1) else { return Prospect::Lost };
         let key = self.key(task, frames, index, cut.cfa, code);
-        let is_repeated = self.watched.insert(task, Some(key.function)) == Some(Some(key.function));
-        self.joins.add(time, sample, key, is_repeated);
-        self.joins.is_predictable(&key, is_repeated && !frames[index].switches_stacks)
+        let previous = self.watched.insert(task, Some((sample.time, key))).flatten();
+        let max_gap = sample.period.max(MIN_PERIOD).saturating_mul(MAX_PERIODS_APART);
+        if let Some((time, _)) = previous.filter(|(time, _)| sample.time.saturating_sub(*time) <= max_gap) {
+            self.joins.confirm_readings(task, time..=sample.time);
+        }
+        self.joins.advance_to(sample.time);
+        self.joins.add(sample, key, frames[index].fingerprint);
+        // Only a frame that lasts from one sample to the next is read often enough.
+        match previous {
+            _ if frames[index].switches_stacks => Prospect::LostInC,
+            Some((_, frame)) if frame == key && self.joins.is_predictable(&key) => Prospect::Recoverable,
+            _ => Prospect::Lost,
+        }
     }
 
     /// Gives each sample that can be joined its whole stack. One that has several candidates for its callers gets the frames
     /// that those have in common, and stays truncated.
-    pub fn join(self, recording: &mut Recording, stacks: &mut StackTable) {
+    pub fn join(
+        self,
+        recording: &mut Recording,
+        stacks: &mut StackTable,
+        sources: &Table<ModuleId, SymbolSource>,
+    ) {
+        let mut twins = FxHashMap::default();
         let (mut joined, ends) = (FxHashMap::default(), std::cell::OnceCell::new());
-        for (CutSample { index, stack, known_callers }, candidates) in self.joins.finish() {
+        for Join { sample, candidates, may_hide_hot_caller } in self.joins.finish(recording.samples.len()) {
+            let CutSample { index, stack, known_callers, .. } = sample;
+            let is_ambiguous = |callers: &StackId| {
+                *twins.entry(*callers).or_insert_with(|| has_twin(recording, *callers, sources))
+            };
+            if may_hide_hot_caller && candidates.iter().any(is_ambiguous) {
+                continue;
+            }
             let whole =
                 *joined.entry((stack, known_callers, candidates)).or_insert_with_key(|(.., candidates)| {
                     let mut locations = Vec::from_iter(recording.locations_of(stack));
@@ -195,6 +226,18 @@ impl CutStacks {
             }
         }
     }
+}
+
+/// Whether the code has another chain of direct calls that would put the same frame at the same address as `callers` do.
+fn has_twin(recording: &Recording, callers: StackId, sources: &Table<ModuleId, SymbolSource>) -> bool {
+    let calls = || recording.locations_of(callers).map(|id| recording.locations[id]);
+    // A recursion repeats the same few pairs.
+    let pairs = FxHashSet::from_iter(calls().zip([None].into_iter().chain(calls().map(Some))));
+    pairs.into_iter().any(|(call, inner)| {
+        let inner = inner.filter(|inner| inner.module == call.module).and_then(|inner| inner.address.elf());
+        let binary = sources[call.module].binary.as_ref();
+        binary.zip(call.address.elf()).is_some_and(|(binary, call)| binary.has_twin(call, inner))
+    })
 }
 
 /// The innermost locations that all of these stacks have.

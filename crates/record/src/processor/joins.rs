@@ -4,15 +4,16 @@
 //! speaks for it. The evidence is best at the end of the recording, and the joins are made then.
 
 use super::code_checks::FunctionStart;
+use crate::events::Task;
 use callsite_profile::{RunId, StackId};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 /// No more frames than this are remembered, apart from those at which a stack was cut.
 const MAX_FRAMES: usize = 1 << 18;
-/// Memory keeps a frame that has returned, and a reading may combine it with newer callers. Readings alone are therefore
-/// trusted only if this many samples have found the function still running, so that some readings must have done so too.
-const MIN_REPEATED_SAMPLES: u64 = 4;
+/// Readings and stops are unbiased, and this many of them let a function's frames be joined whatever their registers hold.
+const MIN_UNBIASED_OBSERVATIONS: u64 = 4;
 /// A function whose callers vary needs this many successful checks before its frames are joined.
 const MIN_HITS: u64 = 16;
 /// A way of predicting callers needs this many successful checks for each one that fails.
@@ -22,6 +23,12 @@ const HITS_PER_MISS: u64 = 1000;
 const MIN_OBSERVATIONS_FOR_COMMON_FRAMES: u64 = 500;
 /// A frame that has had more different callers than this is taken to have none in common.
 const MAX_DISTINCT_CALLERS: usize = 16;
+
+/// A reading that no sample has confirmed within this many nanoseconds is dropped.
+const MAX_READING_DELAY: u64 = 50_000_000;
+
+/// A function is hot if more than one in this many of all samples were cut at it.
+const HOT_DIVISOR: usize = 100;
 
 /// A function's frame at one address of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,24 +46,62 @@ pub struct Callers {
     pub stack: StackId,
     /// A hash of their locations. The same locations have several IDs if they were recovered in different ways.
     pub hash: u64,
+    /// The `Frame::fingerprint` of the frame below them.
+    pub fingerprint: u64,
+}
+
+/// Where an observation comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    /// A sample whose stack fitted in the copy. Such samples never show a caller that always leads to a deeper stack.
+    Sample,
+    /// A stop by ptrace, which sees every stack. A reading counts as one once it has been confirmed.
+    Stop,
+    /// A reading of this thread's memory while it was running. Memory keeps a frame that has returned, and a thread may sleep
+    /// under other callers than it computes under. So this counts only if the samples around it show the frame at work.
+    Reading(Task),
 }
 
 /// The callers that some frames had at one moment.
 pub struct Observation {
     pub time: u64,
-    /// Whether they are those of a sample. Otherwise they were read from memory while the thread was running.
-    pub is_sampled: bool,
+    pub source: Source,
     pub frames: Vec<(FrameKey, Callers)>,
 }
 
 /// A sample whose stack is truncated.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CutSample {
     /// The sample's position in the recording.
     pub index: usize,
     pub stack: StackId,
     /// How many of the stack's frames lie above the one that is joined.
     pub known_callers: usize,
+    pub time: u64,
+    /// The sampling period in nanoseconds, or 0 if the event is not a clock.
+    pub period: u64,
+    /// Whether the stack was too deep for the copy. Otherwise the copy ended at an untouched page.
+    pub is_too_deep: bool,
+}
+
+pub struct Join {
+    pub sample: CutSample,
+    /// The callers of the sample's frame. If there are several, the sample had one of them.
+    pub candidates: Vec<StackId>,
+    /// Whether only whole samples have shown those callers, although many samples were cut in that function. All of those
+    /// could belong to a caller that was never seen, so the code has to show that there is none.
+    pub may_hide_hot_caller: bool,
+}
+
+/// A sample that waits for the end of the recording.
+struct Pending {
+    sample: CutSample,
+    frame: FrameKey,
+    /// The `Frame::fingerprint` of that frame, and whether the observation before or after the sample has the same.
+    fingerprint: u64,
+    is_same_call: bool,
+    /// The callers that were observed both just before the sample and just after it.
+    before_and_after: Option<StackId>,
 }
 
 #[derive(Default)]
@@ -68,8 +113,7 @@ pub struct Joins {
     while_constant: FxHashMap<u32, Checks>,
     /// The observations that were made later than the latest sample was taken, oldest first.
     ahead: VecDeque<Observation>,
-    /// Each sample with its frame, and with the callers that were observed both just before it and just after it.
-    samples: Vec<(CutSample, FrameKey, Option<StackId>)>,
+    samples: Vec<Pending>,
 }
 
 #[derive(Default)]
@@ -90,10 +134,8 @@ struct History {
 struct Evidence {
     /// Whether it has ever had different callers at the same stack address.
     varies: bool,
-    /// Whether a sample has shown its callers.
-    is_sampled: bool,
-    /// How often two samples of a thread in a row were cut at its frame.
-    repeated_samples: u64,
+    unbiased_observations: u64,
+    cut_samples: usize,
     /// How often an observation of one of its frames has agreed with the one before.
     agreements: u64,
     /// A leave-one-out check of each observation whose two neighbours agree with each other.
@@ -101,8 +143,8 @@ struct Evidence {
 }
 
 impl Evidence {
-    fn is_seen_running(&self) -> bool {
-        self.is_sampled || self.repeated_samples >= MIN_REPEATED_SAMPLES
+    fn is_unbiased(&self) -> bool {
+        self.unbiased_observations >= MIN_UNBIASED_OBSERVATIONS
     }
 
     /// Functions are compared with those that have had about as many agreements, within a factor of two.
@@ -145,27 +187,47 @@ impl Joins {
         self.ahead.insert(position, observation);
     }
 
-    /// Adds a sample that was taken at `time`, and whose stack was cut at this frame. `is_repeated` says that the thread's
-    /// previous sample was cut in the same function.
-    pub fn add(&mut self, time: u64, sample: CutSample, frame: FrameKey, is_repeated: bool) {
-        self.advance_to(time);
-        self.functions.entry(frame.function).or_default().repeated_samples += u64::from(is_repeated);
+    /// Adds a sample that was cut at this frame. The observations up to its time must have been taken in.
+    pub fn add(&mut self, sample: CutSample, frame: FrameKey, fingerprint: u64) {
         let history = self.frames.entry(frame).or_default();
         history.has_samples = true;
+        self.functions.entry(frame.function).or_default().cut_samples += 1;
         history.waiting.push(self.samples.len());
-        self.samples.push((sample, frame, None));
+        let is_same_call = history.latest.is_some_and(|latest| latest.fingerprint == fingerprint);
+        self.samples.push(Pending { sample, frame, fingerprint, is_same_call, before_and_after: None });
+    }
+
+    /// Says that this thread was at work in the frame at which it was cut, during these times.
+    pub fn confirm_readings(&mut self, task: Task, times: RangeInclusive<u64>) {
+        for observation in self.ahead.iter_mut().take_while(|observation| observation.time <= *times.end()) {
+            if observation.source == Source::Reading(task) && times.contains(&observation.time) {
+                observation.source = Source::Stop;
+            }
+        }
     }
 
     /// Takes in the observations up to `time`. No sample from before that time may be added afterwards.
     pub fn advance_to(&mut self, time: u64) {
-        while self.ahead.front().is_some_and(|observation| observation.time <= time)
-            && let Some(Observation { is_sampled, frames, .. }) = self.ahead.pop_front()
+        // A reading waits for its thread's next sample, which may come after those of other threads.
+        let is_due = |observation: &Observation| match observation.source {
+            Source::Reading(_) => observation.time.saturating_add(MAX_READING_DELAY) <= time,
+            Source::Sample | Source::Stop => observation.time <= time,
+        };
+        let mut position = 0;
+        while let Some(observation) = self.ahead.get(position).filter(|observation| observation.time <= time)
         {
-            frames.into_iter().for_each(|(frame, callers)| self.take_in(frame, callers, is_sampled));
+            if !is_due(observation) {
+                position += 1;
+            } else if let Some(Observation {
+                source: source @ (Source::Sample | Source::Stop), frames, ..
+            }) = self.ahead.remove(position)
+            {
+                frames.into_iter().for_each(|(frame, callers)| self.take_in(frame, callers, source));
+            }
         }
     }
 
-    fn take_in(&mut self, frame: FrameKey, callers: Callers, is_sampled: bool) {
+    fn take_in(&mut self, frame: FrameKey, callers: Callers, source: Source) {
         if self.frames.len() >= MAX_FRAMES && !self.frames.contains_key(&frame) {
             return;
         }
@@ -179,10 +241,12 @@ impl Joins {
         }
         let is_unchanged = latest == Some(callers.hash);
         for index in history.waiting.drain(..) {
-            self.samples[index].2 = is_unchanged.then_some(callers.stack);
+            let pending = &mut self.samples[index];
+            pending.before_and_after = is_unchanged.then_some(callers.stack);
+            pending.is_same_call |= pending.fingerprint == callers.fingerprint;
         }
         let evidence = self.functions.entry(frame.function).or_default();
-        evidence.is_sampled |= is_sampled;
+        evidence.unbiased_observations += u64::from(source == Source::Stop);
         if latest.is_some() && !evidence.varies {
             self.while_constant.entry(evidence.age_group()).or_default().add(is_unchanged);
             evidence.varies = !is_unchanged;
@@ -197,43 +261,44 @@ impl Joins {
         let is_constant = !evidence.varies
             && self.while_constant.get(&evidence.age_group()).is_none_or(|checks| checks.are_reliable());
         match evidence.between_neighbours {
-            _ if !evidence.is_seen_running() => Trust::None,
             _ if is_constant => Trust::Always,
             checks if checks.hits >= MIN_HITS && checks.are_reliable() => Trust::Neighbours,
             _ => Trust::None,
         }
     }
 
-    /// Whether a sample that is cut at this frame can be expected to be joined. A frame that lasts from one sample to the next
-    /// is about to be read, so it counts as predictable until its callers have been seen to vary.
-    pub fn is_predictable(&self, frame: &FrameKey, is_repeated: bool) -> bool {
-        let is_observed = self.frames.get(frame).is_some_and(|history| history.latest.is_some());
-        let evidence = self.functions.get(&frame.function).copied().unwrap_or_default();
-        self.trust(&evidence) != Trust::None && is_observed || is_repeated && !evidence.varies
+    /// Whether the callers of this frame's function have so far been predictable.
+    pub fn is_predictable(&self, frame: &FrameKey) -> bool {
+        self.functions
+            .get(&frame.function)
+            .is_none_or(|evidence| !evidence.varies || self.trust(evidence) != Trust::None)
     }
 
-    /// Returns the samples that can be joined, each with the callers of its frame. If there are several of those, the sample
-    /// had one of them.
-    pub fn finish(mut self) -> Vec<(CutSample, Vec<StackId>)> {
+    /// Returns the joins that the observations allow, in a recording with this many samples.
+    pub fn finish(mut self, all_samples: usize) -> Vec<Join> {
         self.advance_to(u64::MAX);
-        for (function, evidence) in
-            self.functions.iter().filter(|(_, evidence)| evidence.repeated_samples > 0)
-        {
-            log::debug!("the callers of {function:x?} have {evidence:?}");
-        }
-        let join = |&(sample, frame, before_and_after): &(CutSample, FrameKey, Option<StackId>)| {
+        let join = |&Pending { sample, frame, is_same_call, before_and_after, .. }: &Pending| {
             let (history, evidence) = (self.frames.get(&frame)?, self.functions.get(&frame.function)?);
+            let is_biased = sample.is_too_deep && !evidence.is_unbiased();
+            if is_biased && !is_same_call {
+                return None;
+            }
             let callers = match self.trust(evidence) {
                 Trust::None => None,
                 Trust::Neighbours => before_and_after,
                 Trust::Always => history.latest.map(|latest| latest.stack),
             };
-            let are_all_known = evidence.is_seen_running()
+            let are_all_known = evidence.is_unbiased()
                 && history.observations >= MIN_OBSERVATIONS_FOR_COMMON_FRAMES
                 && (2..=MAX_DISTINCT_CALLERS).contains(&history.distinct.len());
             let candidates =
                 || are_all_known.then(|| history.distinct.iter().map(|callers| callers.stack).collect());
-            Some((sample, callers.map(|callers| vec![callers]).or_else(candidates)?))
+            let candidates = callers.map(|callers| vec![callers]).or_else(candidates)?;
+            Some(Join {
+                sample,
+                candidates,
+                may_hide_hot_caller: is_biased && evidence.cut_samples * HOT_DIVISOR > all_samples,
+            })
         };
         self.samples.iter().filter_map(join).collect()
     }
@@ -244,28 +309,39 @@ mod tests {
     use super::*;
     use callsite_profile::{Address, ModuleId};
 
-    /// Each `?` is a sample that is cut, and each small letter a whole one whose callers have that name. A capital letter is
-    /// a reading of memory. Returns the callers that the cut samples get, with `?` for none and `*` for a
-    /// choice of several.
+    /// Each `?` is a sample that is cut, and each small letter a stop whose callers have that name. A capital letter is a
+    /// reading, which two samples in a row confirm. A digit is a whole sample, and only 0 has the fingerprint of the cut ones.
+    /// Returns the callers that the cut samples get, with `?` for none and `*` for a choice of several.
     fn joined(events: &str) -> String {
         let frame = FrameKey { run: RunId(0), owner: 1, cfa: 64, function: (ModuleId(0), Address::None) };
-        let (mut joins, mut answers) = (Joins::default(), Vec::new());
+        let (mut joins, mut answers, task) = (Joins::default(), Vec::new(), Task { pid: 1, tid: 1 });
         // Observations can be made before the samples that precede them have been processed.
-        for (time, name) in (0..).zip(events.bytes()).filter(|(_, name)| *name != b'?') {
-            let frames = vec![(frame, Callers { stack: StackId(name.into()), hash: name.into() })];
-            joins.observe(Observation { time, is_sampled: name.is_ascii_lowercase(), frames });
+        for (time, name) in (0..).zip(events.bytes()).filter(|(_, name)| name.is_ascii_alphanumeric()) {
+            let source = match name {
+                b'0'..=b'9' => Source::Sample,
+                b'A'..=b'Z' => Source::Reading(task),
+                _ => Source::Stop,
+            };
+            let callers = Callers {
+                stack: StackId(name.into()),
+                hash: name.into(),
+                fingerprint: u64::from(name - b'0'),
+            };
+            joins.observe(Observation { time, source, frames: vec![(frame, callers)] });
         }
-        for (time, _) in (0..).zip(events.bytes()).filter(|(_, name)| *name == b'?') {
-            let is_repeated = events[..time as usize].trim_end_matches(char::is_uppercase).ends_with('?');
+        for (time, _) in (0_u64..).zip(events.bytes()).filter(|(_, name)| *name == b'?') {
+            if events[..time as usize].trim_end_matches(char::is_uppercase).ends_with('?') {
+                joins.confirm_readings(task, time.saturating_sub(2)..=time);
+            }
+            joins.advance_to(time);
             joins.add(
-                time,
-                CutSample { index: answers.len(), stack: StackId(0), known_callers: 0 },
+                CutSample { index: answers.len(), is_too_deep: true, ..CutSample::default() },
                 frame,
-                is_repeated,
+                0,
             );
             answers.push(b'?');
         }
-        for (sample, callers) in joins.finish() {
+        for Join { sample, candidates: callers, .. } in joins.finish(answers.len()) {
             answers[sample.index] = if let [only] = callers[..] { only.0 as u8 } else { b'*' };
         }
         String::from_utf8(answers).unwrap()
@@ -273,14 +349,20 @@ mod tests {
 
     #[test]
     fn callers_that_never_vary_are_joined_before_and_after_they_are_seen() {
-        assert_eq!(joined("?a?a?"), "aaa");
+        assert_eq!(joined("?aa?aa?"), "aaa");
         assert_eq!(joined("??"), "??");
     }
 
     #[test]
-    fn a_frame_in_memory_counts_only_if_samples_find_it_again_and_again() {
-        assert_eq!(joined("?A?A?A?A?A"), "AAAAA");
-        assert_eq!(joined("?A?A"), "??");
+    fn a_whole_sample_counts_only_for_the_call_that_has_its_fingerprint() {
+        assert_eq!(joined("0??"), "00");
+        assert_eq!(joined("11111?11111"), "?");
+    }
+
+    #[test]
+    fn a_reading_counts_only_between_two_samples_of_its_frame() {
+        assert_eq!(joined("?A?A?A?A?"), "AAAAA");
+        assert_eq!(joined("?A ?A ?A ?A ?A"), "?????");
     }
 
     #[test]

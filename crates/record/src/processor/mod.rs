@@ -5,7 +5,6 @@ mod code_checks;
 mod copied_code;
 mod cut_stacks;
 mod deep_stacks;
-mod division;
 mod joins;
 pub(crate) mod locations;
 pub(crate) mod mapped_files;
@@ -17,6 +16,8 @@ mod shared;
 mod stack_table;
 mod stopped;
 mod thread_starts;
+mod trace_demand;
+mod traced_stacks;
 
 pub use shared::{SecondUnwinder, SharedProcessor};
 
@@ -25,17 +26,18 @@ use crate::unwind::{Frame, FrameSizes};
 use callsite_binary::{Lookup, SymbolSource};
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
-    CpuMode, Losses, Metadata, ModuleId, Recording, RunId, Sample, Thread, ThreadId, Usage,
+    CpuMode, EventId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Thread, ThreadId, Usage,
 };
 use cut_stacks::CutStacks;
-use division::Division;
 use locations::FrameCache;
 use mapped_files::Provenance;
 use modules::Modules;
 use processes::Processes;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stack_table::StackTable;
 use std::sync::Arc;
+use trace_demand::TraceDemand;
+use traced_stacks::{Substitute, TracedStacks};
 
 pub struct SampleProcessor {
     recording: Recording,
@@ -52,7 +54,10 @@ pub struct SampleProcessor {
     /// Whether the processes are running, so that their memory can be read.
     is_live: bool,
     threads: FxHashMap<(Task, Arc<str>), ThreadId>,
-    division: Division,
+    /// The threads whose system time ptrace adds to an event.
+    traced: FxHashSet<(Task, EventId)>,
+    trace_demand: TraceDemand,
+    traced_stacks: TracedStacks,
     frame_sizes: FrameSizes,
     /// The frames of the sample that is being unwound, innermost first. The buffer is reused for every sample.
     frames: Vec<Frame>,
@@ -75,7 +80,9 @@ impl SampleProcessor {
             sample_count: 0,
             is_live: matches!(provenance, Provenance::Live { .. }),
             threads,
-            division: Division::default(),
+            traced: FxHashSet::default(),
+            trace_demand: TraceDemand::default(),
+            traced_stacks: TracedStacks::default(),
             frame_sizes: FrameSizes::default(),
             frames,
         }
@@ -95,10 +102,25 @@ impl SampleProcessor {
         self.cut_stacks.are_samples_urgent()
     }
 
-    /// Joins the truncated stacks that can be joined, and takes the recording out. It must hold all its samples, and no
+    /// Completes the truncated stacks that can be completed, and takes the recording out. It must hold all its samples, and no
     /// event may be processed after this.
     pub fn take_recording(&mut self) -> Recording {
-        std::mem::take(&mut self.cut_stacks).join(&mut self.recording, &mut self.stacks);
+        std::mem::take(&mut self.cut_stacks).join(
+            &mut self.recording,
+            &mut self.stacks,
+            &self.modules.symbol_sources,
+        );
+        // The positions of the samples are no longer known if some of them are missing.
+        let (ends, has_all_samples) =
+            (std::cell::OnceCell::new(), self.recording.samples.len() == self.sample_count);
+        for Substitute { index, stack, is_between_stops } in
+            self.traced_stacks.substitutes().filter(|_| has_all_samples)
+        {
+            let Some(own) = self.recording.samples.stack_of(index) else { continue };
+            if is_between_stops || !ends.get_or_init(|| self.recording.stack_ends())[own].is_complete() {
+                self.recording.samples.replace_stack(index, own, stack);
+            }
+        }
         std::mem::take(&mut self.recording)
     }
 
@@ -110,9 +132,18 @@ impl SampleProcessor {
 
     pub fn take(&mut self, event: Event) {
         match event {
+            Event::Sample(sample) if self.is_left_to_ptrace(&sample) => {}
             Event::Sample(sample) => self.sample(&sample),
-            Event::Traced { task, event, parts } => {
-                self.division.set_traced(task, event, self.cut_stacks.now().unwrap_or(0), parts);
+            Event::TracedForSystemTime { task, event, is_traced } => {
+                if is_traced {
+                    self.traced.insert((task, event));
+                } else {
+                    self.traced.remove(&(task, event));
+                }
+            }
+            Event::TracedStack { task, stack } => {
+                let mode = if self.recording.is_in_kernel(stack) { CpuMode::Kernel } else { CpuMode::User };
+                self.traced_stacks.add_stop(self.run, task, mode, self.cut_stacks.now().unwrap_or(0), stack);
             }
             Event::UnwoundSample(sample) => {
                 let is_in_kernel = self.recording.is_in_kernel(sample.stack);
@@ -123,13 +154,13 @@ impl SampleProcessor {
             Event::Fork { parent, child } => self.fork(parent, child),
             Event::Exec { pid, name } => {
                 self.processes.exec(pid, &name);
-                self.division.forget(pid);
+                self.trace_demand.forget(pid);
             }
             Event::Name { task, name } => self.processes.name(task, &name),
             Event::Exit(task) => {
                 self.processes.exit(task);
                 if task.tid == task.pid {
-                    self.division.forget(task.pid);
+                    self.trace_demand.forget(task.pid);
                 }
             }
             Event::Note(note) if self.recording.metadata.notes.contains(&note) => {}
@@ -141,10 +172,17 @@ impl SampleProcessor {
                 (self.run, self.earlier_losses) =
                     (metadata.runs.push_and_get_key(Usage::default()), metadata.losses);
                 self.processes = Processes::default();
-                self.division = Division::default();
+                self.traced.clear();
+                self.trace_demand = TraceDemand::default();
             }
             Event::Usage(usage) => self.recording.metadata.runs[self.run] = usage,
         }
+    }
+
+    /// Whether this perf sample is dropped because ptrace covers the same time. `Event::TracedForSystemTime` explains why.
+    fn is_left_to_ptrace(&self, sample: &crate::events::Sample) -> bool {
+        sample.registers.is_some_and(|registers| registers.has_resume_flag)
+            && self.traced.contains(&(sample.task, sample.event))
     }
 
     fn map(&mut self, mut mapping: Mapping) {
@@ -189,8 +227,8 @@ impl SampleProcessor {
 
     fn sample(&mut self, sample: &crate::events::Sample) {
         let crate::events::Sample { task, time, event, weight, .. } = *sample;
-        let Some(stack) = self.unwind_sample(sample) else { return };
         let cpu_mode = if sample.kernel.is_empty() { CpuMode::User } else { CpuMode::Kernel };
+        let stack = self.unwind_sample(sample, cpu_mode);
         self.add(UnwoundSample { task, time, event, stack, count: 1, weight }, cpu_mode);
     }
 

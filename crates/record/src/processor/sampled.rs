@@ -2,40 +2,34 @@
 
 use super::SampleProcessor;
 use super::cut_stacks::fill_untouched_pages;
-use super::division::{Fate, is_uncopied};
-use super::joins::CutSample;
+use super::joins::{CutSample, Source};
 use super::locations::ProcessCode;
+use super::trace_demand::Prospect;
+use super::traced_stacks::exceeds_copy;
 use crate::events::{Callers, KERNEL_PID, Sample};
 use crate::unwind::call_chain::{ends_near_thread_start, follow};
 use crate::unwind::{Code, Cursor, Frame, FrameAddress, Memory, Unwound, skid, unwind, visit_none};
 use callsite_binary::arch::{INSTRUCTION_POINTER, STACK_POINTER};
 use callsite_profile::address::ProcessAddress;
-use callsite_profile::{Caller, Recovery, StackEnd, StackId, Truncation, Unit};
+use callsite_profile::{Caller, CpuMode, Recovery, StackEnd, StackId, Truncation, Unit};
 
 impl SampleProcessor {
-    /// Returns the stack of the sample that is added to the recording next, or `None` if ptrace samples the same time.
-    pub(super) fn unwind_sample(&mut self, sample: &Sample) -> Option<StackId> {
-        let traced = self.division.traced_parts(sample);
-        if traced.system_time && sample.registers.is_some_and(|registers| registers.has_resume_flag) {
-            return None;
-        }
+    /// Returns the stack of the sample that is added to the recording next.
+    pub(super) fn unwind_sample(&mut self, sample: &Sample, mode: CpuMode) -> StackId {
         self.frames.clear();
         self.add_kernel_frames(sample);
         let unwound = self.add_user_frames(sample);
         let metadata = &self.recording.metadata;
         let is_clock = metadata.events[sample.event].unit == Unit::Nanoseconds;
-        let is_uncopied =
-            is_uncopied(&self.frames, unwound.cut.as_ref().map(|cut| cut.cfa), metadata.stack_size);
-        let (stack, fate) = if is_uncopied && traced.uncopied_stacks {
-            (None, Fate::Recovered)
-        } else {
-            let (stack, fate) = self.keep_stack(sample, unwound);
-            (Some(stack), fate)
-        };
-        if is_clock {
-            self.division.count(sample.task.pid, if is_uncopied { fate } else { Fate::InCopy });
+        let exceeds_copy =
+            exceeds_copy(&self.frames, unwound.cut.as_ref().map(|cut| cut.cfa), metadata.stack_size);
+        let (stack, prospect) = self.keep_stack(sample, unwound, is_clock);
+        if is_clock && self.is_live {
+            self.trace_demand.count(sample.task.pid, if exceeds_copy { prospect } else { Prospect::InCopy });
+            if exceeds_copy {
+                self.traced_stacks.add_sample(self.run, sample.task, mode, sample.time, self.sample_count);
+            }
         }
-        self.cut_stacks.advance_to(sample.time);
         stack
     }
 
@@ -68,7 +62,12 @@ impl SampleProcessor {
     }
 
     /// Interns the stack in `self.frames`. A stack that was cut is completed if it can be, and is otherwise kept for joining.
-    fn keep_stack(&mut self, sample: &Sample, Unwound { mut end, mut cut }: Unwound) -> (StackId, Fate) {
+    fn keep_stack(
+        &mut self,
+        sample: &Sample,
+        Unwound { mut end, mut cut }: Unwound,
+        is_clock: bool,
+    ) -> (StackId, Prospect) {
         let Self { recording, cache, modules, frames, stacks, cut_stacks, .. } = self;
         let (task, copy_size) = (sample.task, recording.metadata.stack_size);
         let (process, running) = (self.processes.get(task.pid), self.is_live.then_some(task));
@@ -96,21 +95,24 @@ impl SampleProcessor {
             stacks.intern(code.recording, frames.iter().map(|frame| frame.location), Caller::None(end));
         if is_unwound_to_start {
             process.thread_starts.learn(frames);
-            if is_uncopied(frames, None, copy_size / 2) {
+            if exceeds_copy(frames, None, copy_size / 2) {
                 cut_stacks.watch(task);
             }
-            cut_stacks.observe(task, sample.time, frames, stack, code);
+            cut_stacks.observe(task, sample.time, Source::Sample, frames, stack, code);
         }
-        let is_lost = cut.is_some_and(|cut| {
-            let cut_sample = CutSample { index: self.sample_count, stack, known_callers: cut.known_callers };
-            !cut_stacks.add(task, sample.time, cut_sample, frames, &cut, code)
-        });
-        let fate = match frames.last() {
-            Some(last) if is_lost && last.switches_stacks => Fate::LostInC,
-            _ if is_lost => Fate::Lost,
-            _ => Fate::Recovered,
+        let Some(cut) = cut else {
+            cut_stacks.note_whole_sample(task, sample.time);
+            return (stack, Prospect::Recoverable);
         };
-        (stack, fate)
+        let cut_sample = CutSample {
+            index: self.sample_count,
+            stack,
+            known_callers: cut.known_callers,
+            time: sample.time,
+            period: if is_clock { sample.weight } else { 0 },
+            is_too_deep: end != StackEnd::Truncated(Truncation::UntouchedPage),
+        };
+        (stack, cut_stacks.add(task, cut_sample, frames, &cut, code))
     }
 }
 

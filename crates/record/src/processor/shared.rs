@@ -42,7 +42,7 @@ impl Unwinder for SharedProcessor {
     }
 
     fn processes_with_lost_callers(&self) -> Vec<u32> {
-        self.lock().division.processes_to_trace()
+        self.lock().trace_demand.processes_to_trace()
     }
 }
 

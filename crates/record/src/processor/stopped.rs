@@ -2,9 +2,10 @@
 
 use super::SampleProcessor;
 use super::deep_stacks::{DeepStack, Matcher, PlacedFrame};
-use super::division::is_uncopied;
+use super::joins::Source;
 use super::locations::ProcessCode;
 use super::mappings::Mappings;
+use super::traced_stacks::exceeds_copy;
 use crate::events::{Leaf, StoppedThread};
 use crate::unwind::{Cursor, Frame, FrameAddress, Memory, unwind};
 use callsite_binary::Step;
@@ -51,7 +52,7 @@ impl SampleProcessor {
         let mut end = unwind(cursor, &memory, &[], &mut visit, &mut code, frames).end;
         let outermost = known_callers.and(deep_stack).and_then(DeepStack::outermost_stack_pointer);
         let is_left_to_perf =
-            stopped.only_if_uncopied && !is_uncopied(frames, outermost, code.recording.metadata.stack_size);
+            stopped.only_if_uncopied && !exceeds_copy(frames, outermost, code.recording.metadata.stack_size);
         if is_left_to_perf || !wanted(end) {
             return Err(end);
         }
@@ -65,7 +66,7 @@ impl SampleProcessor {
         let caller = known_callers.map_or(Caller::None(end), Caller::Stack);
         let stack = stacks.intern(code.recording, frames.iter().map(|frame| frame.location), caller);
         if let Some(now) = cut_stacks.now().filter(|_| end.is_complete() && known_callers.is_none()) {
-            cut_stacks.observe(stopped.task, now, frames, stack, &mut code);
+            cut_stacks.observe(stopped.task, now, Source::Stop, frames, stack, &mut code);
         }
         if end.is_complete() && DeepStack::is_worth_keeping(inner_frames.len() + reused_frames) {
             let callers = recording.stacks_from(stack).skip(stopped.wait.is_some().into());

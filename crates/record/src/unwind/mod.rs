@@ -58,11 +58,13 @@ pub struct Frame {
     pub stack_pointer: Option<u64>,
     /// Whether its callers are on another stack, as they are when Go calls C.
     pub switches_stacks: bool,
+    /// A hash of its location and its callee-saved registers, which stay the same for as long as its call is running.
+    pub fingerprint: u64,
 }
 
 impl Frame {
     pub fn at(location: LocationId) -> Self {
-        Self { location, stack_pointer: None, switches_stacks: false }
+        Self { location, stack_pointer: None, switches_stacks: false, fingerprint: 0 }
     }
 }
 
@@ -94,7 +96,8 @@ fn follow_tables(
         };
         *cursor = next;
         let stack_pointer = cursor.registers.get(STACK_POINTER);
-        frames.push(Frame { stack_pointer, ..Frame::at(location) });
+        let fingerprint = cursor.registers.hash_callee_saved(location.0.into());
+        frames.push(Frame { stack_pointer, fingerprint, ..Frame::at(location) });
         if stack_pointer.is_none() {
             return StackEnd::Broken(UnwindError::NoRegisters);
         }

@@ -27,7 +27,7 @@ pub const INSTRUCTION_POINTER: Register = RIP;
 /// Unwinding tracks the registers whose numbers are below this.
 pub const REGISTER_COUNT: usize = 17;
 /// The registers that a function must preserve for its caller.
-pub(super) const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
+pub const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
 /// The register that holds the number of a system call, and then its result.
 pub(super) const SYSCALL_NUMBER: Register = RAX;
 /// The registers in which a function returns its result.

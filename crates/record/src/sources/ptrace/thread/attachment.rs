@@ -5,7 +5,7 @@
 //! that wait ends.
 
 use super::Thread;
-use crate::events::{Event, TracedParts};
+use crate::events::Event;
 use crate::process::signal_set;
 use crate::sources::ptrace::hazards::{self, Hazard};
 use crate::sources::ptrace::proc_files::{self, MemoryLayout, ThreadStat};
@@ -52,7 +52,7 @@ impl Thread {
         } else {
             self.seize(layout, sink);
         }
-        self.announce(if self.is_traced() { self.chosen_parts } else { TracedParts::default() }, sink);
+        self.announce(self.is_traced() && self.chosen_parts.system_time, sink);
         self.is_traced()
     }
 
@@ -77,16 +77,12 @@ impl Thread {
         }
     }
 
-    /// Tells the next stage what is being sampled of the thread, if that has changed.
-    pub fn announce(&mut self, parts: TracedParts, sink: &SampleSink) {
-        let earlier = std::mem::replace(&mut self.traced_parts, parts);
-        if parts.uncopied_stacks && !earlier.uncopied_stacks {
-            // Perf events have sampled those stacks until now.
-            let cpu_time = self.cpu_time();
-            self.accounting.skip_cpu(sink, cpu_time);
-        }
-        if let Some(event) = sink.clocks.cpu.filter(|_| parts != earlier) {
-            sink.unwinder.take(vec![Event::Traced { task: self.task, event, parts }]);
+    /// Tells the next stage whether the thread's system time is being sampled, if that has changed.
+    pub fn announce(&mut self, is_traced: bool, sink: &SampleSink) {
+        if std::mem::replace(&mut self.is_announced, is_traced) != is_traced
+            && let Some(event) = sink.clocks.cpu
+        {
+            sink.unwinder.take(vec![Event::TracedForSystemTime { task: self.task, event, is_traced }]);
         }
     }
 

@@ -39,8 +39,8 @@ pub struct Thread {
     pub attachment: Attachment,
     /// What the watcher wants to have sampled, if the tracer works beside perf events.
     pub chosen_parts: TracedParts,
-    /// What is being sampled, as the next stage has been told.
-    traced_parts: TracedParts,
+    /// Whether the next stage has been told that the thread's system time is being sampled.
+    is_announced: bool,
     /// The latest `child_faults` of its process, and when they were first seen.
     child_faults: Option<(u64, Instant)>,
     /// How many samples were left out because of its children.
@@ -145,7 +145,7 @@ impl Thread {
             restarted: None,
             attachment: Attachment::Permanent,
             chosen_parts: TracedParts::default(),
-            traced_parts: TracedParts::default(),
+            is_announced: false,
             child_faults: None,
             samples_left_for_children: 0,
             state: State::Running,

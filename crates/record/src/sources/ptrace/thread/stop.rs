@@ -1,6 +1,7 @@
 //! What happens when a thread stops: it is sampled if a sample is due, its system call is repaired, and it is resumed.
 
 use super::{Placement, State, StopReason, Thread, UNWIND_TIME_DIVISOR};
+use crate::events::Event;
 use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
 use crate::sources::ptrace::proc_files::{BlockedAt, SchedStat};
 use crate::sources::ptrace::requests::{Stop, Tracee};
@@ -125,13 +126,18 @@ impl Thread {
             sink.preemptors.note_stop_in_kernel();
         }
         let is_cpu_due = is_working_here && self.accounting.is_cpu_due(cpu_time, sink);
-        let is_own_system_time = self.traced_parts.system_time && (is_in_kernel || regs.has_resume_flag());
-        if is_cpu_due && matches!(sink.coverage, Coverage::BesidePerf { .. }) && !is_own_system_time {
-            let start = UnwindStart { only_if_uncopied: true, ..self.unwind_start(regs, None) };
-            let stack =
-                self.traced_parts.uncopied_stacks.then(|| self.unwind_from(&start, memory, sink)).flatten();
-            let stack = stack.map(|stack| if is_in_kernel { sink.in_kernel(stack) } else { stack });
-            return self.accounting.charge_cpu(sink, stack, cpu_time);
+        // `Event::TracedForSystemTime` explains why a stop with the resume flag set is not left to perf events.
+        let is_own_system_time = self.chosen_parts.system_time && (is_in_kernel || regs.has_resume_flag());
+        if matches!(sink.coverage, Coverage::BesidePerf { .. }) && !is_own_system_time {
+            if self.chosen_parts.uncopied_stacks
+                && placement.is_some_and(|placement| sink.is_unbiased(placement))
+            {
+                self.report_uncopied_stack(regs, is_in_kernel, memory, sink);
+            }
+            if is_cpu_due {
+                self.accounting.charge_cpu(sink, None, cpu_time);
+            }
+            return;
         }
         if !is_cpu_due && self.accounting.uncharged_ticks(sink) == 0 {
             return;
@@ -148,6 +154,21 @@ impl Thread {
             if is_cpu_due {
                 self.accounting.charge_cpu(sink, Some(stack), cpu_time);
             }
+        }
+    }
+
+    /// Passes the thread's stack on if it would not fit in the copy that perf events make.
+    fn report_uncopied_stack(
+        &mut self,
+        regs: &UserRegs,
+        is_in_kernel: bool,
+        memory: &mut AddressSpace,
+        sink: &SampleSink,
+    ) {
+        let start = UnwindStart { only_if_uncopied: true, ..self.unwind_start(regs, None) };
+        if let Some(stack) = self.unwind_from(&start, memory, sink) {
+            let stack = if is_in_kernel { sink.in_kernel(stack) } else { stack };
+            sink.unwinder.take(vec![Event::TracedStack { task: self.task, stack }]);
         }
     }
 

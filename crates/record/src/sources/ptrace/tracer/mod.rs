@@ -15,7 +15,7 @@ use super::thread::{StopReason, Thread};
 use super::time_accounting::Pools;
 use super::watcher::Watcher;
 use crate::events::queue::Sender;
-use crate::events::{Event, Task, TracedParts};
+use crate::events::{Event, Task};
 use crate::process::ChildExit;
 use anyhow::Result;
 use callsite_profile::logging::LogError;
@@ -96,7 +96,7 @@ impl Tracer {
         let Some(group) = self.groups.get_mut(&pid) else { return };
         if let Some(mut thread) = group.threads.remove(&tid) {
             thread.finish(&mut self.sink);
-            thread.announce(TracedParts::default(), &self.sink);
+            thread.announce(false, &self.sink);
         }
         self.in_restarted_call.remove(&Task { pid, tid });
         if group.threads.is_empty() {
@@ -144,8 +144,11 @@ impl Tracer {
             thread.finish(&mut self.sink);
         }
         Pools::drain(&mut self.sink);
-        self.events
-            .send(Vec::from_iter(self.sink.bias_warning().or(self.sink.scarcity_warning()).map(Event::Note)));
+        // Without the system time, perf events have counted all the time, and few stops only leave stacks truncated.
+        if self.sink.coverage != (Coverage::BesidePerf { has_system_time: false }) {
+            let warning = self.sink.bias_warning().or(self.sink.scarcity_warning());
+            self.events.send(Vec::from_iter(warning.map(Event::Note)));
+        }
     }
 
     /// Restores all modified registers, and handles the stops that have been requested. Once the tracer has gone,
