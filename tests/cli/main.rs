@@ -12,6 +12,7 @@ mod debug_forms;
 mod debug_info;
 mod debuginfod;
 mod diff;
+mod diff_pairing;
 mod ending;
 mod false_callers;
 mod gate;

@@ -1,6 +1,7 @@
 //! Finds what the compiler did differently in two builds, as far as the sampled code shows it.
 
 use super::Comparison;
+use super::pairing::loops::{LoopPair, pair_loops};
 use super::pairing::{Line, Pair};
 use super::side::{AFTER, BEFORE};
 use crate::queries::amounts::Amount;
@@ -211,11 +212,11 @@ impl<'a> Finder<'a> {
         changes
     }
 
-    /// The sampled loops of rebuilt code that are on a line of both builds.
-    fn loops(&self, side: usize) -> BTreeMap<CommonLine, SourceLoop> {
+    /// The sampled loops of rebuilt code.
+    fn loops(&self, side: usize) -> Vec<SourceLoop> {
         let (selection, rebuilt) = (&self.comparison.sides[side].selection, &self.rebuilt[side]);
         if rebuilt.is_empty() {
-            return BTreeMap::new();
+            return Vec::new();
         }
         let tables = &selection.profile.tables;
         let mut found = loops::find(selection, None, &LoopCache::new(tables)).loops;
@@ -223,30 +224,32 @@ impl<'a> Finder<'a> {
             each.self_cost > 0
                 && each.copies.iter().any(|copy| rebuilt.contains(&tables.symbols[copy.symbol].module))
         });
-        // The map keeps the last value for a key, so of the loops on one line the costliest stays.
-        found.sort_by_key(|each| each.self_cost);
         found
-            .into_iter()
-            .filter_map(|each| Some((self.common_line(side, each.link.0, each.link.1)?, each)))
-            .collect()
     }
 
     /// Finds the loops whose vector width changed.
     fn vectorisation(&self) -> Vec<(Pair, Change)> {
-        let [before, after] = [BEFORE, AFTER].map(|side| self.loops(side));
-        let changes = before.iter().filter_map(|(&(pair, at), old)| {
-            let new = after.get(&(pair, at))?;
+        let loops = [BEFORE, AFTER].map(|side| self.loops(side));
+        let pairs = pair_loops(&self.comparison.pairing, &loops);
+        let changes = pairs.into_iter().filter_map(|LoopPair { function: pair, at, sides }| {
+            let copies = |side: usize| sides[side].iter().flat_map(|each| &each.copies);
+            let hottest = |side| {
+                copies(side)
+                    .max_by_key(|copy| (copy.self_cost, copy.vector_bits))
+                    .map(|copy| copy.vector_bits)
+            };
             // The widest copy must have changed too, because a different input alone can make the scalar remainder of a
             // vector loop its hottest copy.
-            let widest = [old, new].map(|each| each.copies.iter().map(|copy| copy.vector_bits).max());
-            let what = match (old.vector_bits, new.vector_bits) {
+            let widest = [BEFORE, AFTER].map(|side| copies(side).map(|copy| copy.vector_bits).max());
+            let what = match (hottest(BEFORE)?, hottest(AFTER)?) {
                 (old, new) if old == new || widest[BEFORE] == widest[AFTER] => return None,
                 (0, new) => format!("is now vectorised, {new} bits wide"),
                 (old, 0) => format!("is no longer vectorised, and was {old} bits wide"),
                 (old, new) => format!("is {new} bits wide, and was {old}"),
             };
             let (at, file_line) = self.position(at);
-            let cost = self.per_run([old.total, new.total]);
+            let cost =
+                self.per_run(sides.map(|loops| loops.iter().map(|each| each.total).max().unwrap_or(0)));
             Some((
                 pair,
                 Change {
@@ -276,7 +279,11 @@ impl<'a> Finder<'a> {
         sampled.sort_by_key(|(_, cost)| *cost);
         let sizes = sampled.into_iter().map(|(symbol, cost)| {
             let pair = self.comparison.pairing.pair(side, symbols::root_id(tables, symbol));
-            let name = symbols::full_name(tables, symbol.instances[InstanceId(0)].instantiation);
+            let mut name = symbols::full_name(tables, symbol.instances[InstanceId(0)].instantiation);
+            if self.comparison.pairing.before_name(pair).is_some() {
+                // Only the generic arguments and the parameters are left to tell the instantiations apart.
+                name = name.replacen(&symbols::root(tables, symbol).name, "", 1);
+            }
             let bytes: u64 = symbol.pieces.iter().map(|piece| piece.code.len() as u64).sum();
             ((pair, name), (bytes, cost))
         });

@@ -36,6 +36,8 @@ pub struct Row {
     #[serde(rename = "id")]
     pub number: usize,
     pub name: String,
+    /// The name in the earlier profile, if the function was renamed.
+    pub before_name: Option<String>,
     #[serde(flatten)]
     pub at: Position,
     pub own: bool,
@@ -138,6 +140,7 @@ pub(super) fn rows(comparison: &Comparison) -> Vec<Row> {
             },
             number: pair.0,
             name: function.name.clone(),
+            before_name: comparison.pairing.before_name(*pair).map(str::to_owned),
             at: Position::of(tables, function.declared),
             own: costs.own,
             total,

@@ -3,7 +3,7 @@
 use crate::comparisons::diff::line_map::{follow, text_of};
 use crate::comparisons::diff::side::{AFTER, BEFORE};
 use callsite_profile::names;
-use callsite_profile::{FileId, FunctionId, Profile, SourceLine, SymbolTables, Table};
+use callsite_profile::{FileId, FunctionId, Profile, Recording, SourceLine, SymbolTables, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// What one profile knows about its functions.
 pub struct Build<'p> {
+    pub recording: &'p Recording,
     pub tables: &'p SymbolTables,
     linkage_names: Table<FunctionId, Vec<&'p str>>,
     /// The lines of each function that have machine code.
@@ -38,7 +39,7 @@ impl<'p> Build<'p> {
         for (function, at) in tables.lines_with_code() {
             with_code[function].insert(at);
         }
-        Self { tables, linkage_names, with_code, libraries }
+        Self { recording, tables, linkage_names, with_code, libraries }
     }
 }
 

@@ -1,13 +1,17 @@
-//! Tells which function and line of one build corresponds to which of the other. `functions` pairs the functions, and
-//! this module follows their lines.
+//! Tells which function and line of one build corresponds to which of the other. `functions` pairs the functions by
+//! name, `renames` pairs those whose name changed, `loops` pairs loops, and this module follows lines.
 
 mod functions;
+pub mod loops;
+mod renames;
+#[cfg(test)]
+mod tests;
 
-use super::line_map::{follow, text_of};
+use super::line_map::{closing_line, follow, text_of};
 use super::side::{AFTER, BEFORE};
 use callsite_profile::{FileId, Function, FunctionId, Profile, SourceLine, SymbolTables, Table};
 use functions::{Build, FileMatches, pair_files, pair_functions, unmerged_async_wrappers};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::OnceLock;
@@ -30,6 +34,7 @@ pub struct Pairing<'p> {
     files: FileMatches,
     /// The IDs of each pair's function on the two sides.
     functions: Vec<[Option<FunctionId>; 2]>,
+    renamed: FxHashSet<Pair>,
     /// For each side, the pair of each of its functions.
     pairs: [Table<FunctionId, Pair>; 2],
     /// For each pair, a map from an earlier file to the later file and to where the function's lines are in it.
@@ -57,7 +62,8 @@ impl<'p> Pairing<'p> {
     pub fn new(profiles: [&'p Profile; 2]) -> Self {
         let builds = profiles.map(Build::new);
         let files = pair_files(profiles.map(|profile| &profile.tables));
-        let functions = pair_functions(&builds, &files);
+        let mut functions = pair_functions(&builds, &files);
+        let renamed = renames::join(&builds, &files, &mut functions).map(Pair).collect();
         let mut pairs =
             builds.each_ref().map(|build| Table::from(vec![Pair(0); build.tables.functions.len()]));
         for (index, ids) in functions.iter().enumerate() {
@@ -70,7 +76,8 @@ impl<'p> Pairing<'p> {
         for (side, wrapper, index) in unmerged_async_wrappers(&builds, &functions) {
             pairs[side][wrapper] = Pair(index);
         }
-        Self { moves: functions.iter().map(|_| OnceLock::new()).collect(), builds, files, functions, pairs }
+        let moves = functions.iter().map(|_| OnceLock::new()).collect();
+        Self { builds, files, functions, renamed, pairs, moves }
     }
 
     pub fn pair(&self, side: usize, function: FunctionId) -> Pair {
@@ -86,6 +93,12 @@ impl<'p> Pairing<'p> {
         let [before, after] = self.ids(pair);
         let tables = self.builds[usize::from(after.is_some())].tables;
         (tables, &tables.functions[after.or(before).unwrap_or_default()])
+    }
+
+    /// The name that a function had in the earlier build, if it was renamed.
+    pub fn before_name(&self, pair: Pair) -> Option<&'p str> {
+        let earlier = self.ids(pair)[BEFORE].filter(|_| self.renamed.contains(&pair))?;
+        Some(&self.builds[BEFORE].tables.functions[earlier].name)
     }
 
     /// The lines of a function that have machine code on one side.
@@ -143,13 +156,18 @@ impl<'p> Pairing<'p> {
             let texts = [BEFORE, AFTER].map(|side| text_of(self.builds[side].tables, files[side]));
             let moves = match (texts, extent(BEFORE).zip(extent(AFTER))) {
                 ([Some(old), Some(new)], _) if old == new => LineMoves::Offset(0),
-                ([Some(old), Some(new)], Some(((old_first, old_last), (new_first, new_last)))) => {
-                    // The last lines may have code in only one of the builds.
-                    let length = (old_last - old_first).max(new_last - new_first);
-                    LineMoves::PerLine(follow(
-                        [old, new],
-                        [old_first, new_first].map(|first| first..=first.saturating_add(length)),
-                    ))
+                ([Some(old_text), Some(new_text)], Some((old_extent, new_extent))) => {
+                    // The last lines may have code in only one of the builds, so each range runs on to the function's
+                    // closing brace. Where that is not found, it is as long as the longer of the two.
+                    let length = (old_extent.1 - old_extent.0).max(new_extent.1 - new_extent.0);
+                    let ranges = [(old_text, old, old_extent), (new_text, new, new_extent)].map(
+                        |(text, declared, (first, last))| {
+                            let declared = declared.line.filter(|_| is_declaring_file);
+                            let end = declared.and_then(|line| closing_line(text, line.get(), last));
+                            first..=end.unwrap_or(first.saturating_add(length))
+                        },
+                    );
+                    LineMoves::PerLine(follow([old_text, new_text], ranges))
                 }
                 _ => {
                     let starts = old.line.zip(new.line).filter(|_| is_declaring_file);
