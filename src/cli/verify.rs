@@ -6,7 +6,7 @@ use super::input::Input;
 use super::output;
 use super::presentation::Presentation;
 use crate::terminal;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use callsite_analysis::comparisons::verify::{Options, Verification, verify};
 use callsite_analysis::{Query, Report, Selection};
 use callsite_binary::{Binary, Elf, SearchContext};
@@ -31,6 +31,9 @@ pub struct Args {
     module: Option<PathBuf>,
     #[command(flatten)]
     fail_below: FailBelow,
+    /// Count code that differs only in registers, stack slots and the order within a block towards --fail-below
+    #[arg(long)]
+    allow_equivalent: bool,
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
@@ -39,7 +42,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let Self { shipped_binary, module, fail_below, presentation, input } = self;
+        let Self { shipped_binary, module, fail_below, allow_equivalent, presentation, input } = self;
         let options = Options {
             module: module.as_deref(),
             limit: presentation.limit_or(SYMBOLS_SHOWN),
@@ -48,7 +51,7 @@ impl Args {
         input.select(|selection| {
             let report = compare(selection, &shipped_binary, &options)?;
             presentation.show(&report, terminal::verify)?;
-            check(&report.body, &fail_below)
+            check(&report.body, &fail_below, allow_equivalent)
         })
     }
 }
@@ -61,7 +64,7 @@ pub fn after_recording(profile: &Profile, shipped: &Path, fail_below: &FailBelow
     // The summary of the recording has already shown the warnings.
     let report = Report { warnings: Vec::new(), ..report };
     output::message(|page| terminal::verify(page, &report));
-    check(&report.body, fail_below)
+    check(&report.body, fail_below, false)
 }
 
 fn compare(selection: &Selection, shipped: &Path, options: &Options) -> Result<Report<Verification>> {
@@ -71,7 +74,17 @@ fn compare(selection: &Selection, shipped: &Path, options: &Options) -> Result<R
     verify(selection, &binary.inventory().with_context(context)?, options)
 }
 
-fn check(verification: &Verification, fail_below: &FailBelow) -> Result<()> {
-    let share = units::percent(verification.same, verification.compared);
-    fail_below.check(verification.same_share, &format!("{share} of the cost ran in the shipped code"))
+fn check(verification: &Verification, fail_below: &FailBelow, allows_equivalent: bool) -> Result<()> {
+    let finding = |cost: u64| {
+        format!("{} of the cost ran in the shipped code", units::percent(cost, verification.compared))
+    };
+    let with_equivalent = fail_below
+        .check(verification.equivalent_share, &(finding(verification.equivalent) + " or its equivalent"));
+    match fail_below.check(verification.same_share, &finding(verification.same)) {
+        _ if allows_equivalent => with_equivalent,
+        Err(error) if with_equivalent.is_ok() => {
+            bail!("{error}. `callsite verify --allow-equivalent` counts the equivalent code too, and passes")
+        }
+        strict => strict,
+    }
 }

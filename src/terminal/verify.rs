@@ -5,15 +5,21 @@ use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
-use callsite_analysis::comparisons::verify::{Verdict, Verification};
+use callsite_analysis::comparisons::verify::{MIN_TRUSTED_SHARE, Row, Verdict, Verification};
 use callsite_analysis::{EventTotal, Report};
 use callsite_profile::text::units;
 
 pub fn verify(page: &mut Page, report: &Report<Verification>) {
-    let Verification { same, compared, functions, .. } = &report.body;
+    let Verification { same, equivalent, compared, functions, .. } = &report.body;
     let event = &EventTotal { total: *compared, ..report.event.clone() };
     let [module, shipped] =
         [&report.body.module, &report.body.shipped].map(|path| paths::short(path, &page.base_dir));
+    let conclusion = if report.body.trusted { "can" } else { "cannot" };
+    page.paragraph(
+        Text::new(BOLD, format!("The profile {conclusion} be trusted for "))
+            .and(PATH, shipped.clone())
+            .and(PLAIN, "."),
+    );
     page.paragraph(
         Text::new(BOLD, format!("{} of the cost ran in the same code", units::percent(*same, *compared)))
             .and(PLAIN, " as ")
@@ -29,6 +35,23 @@ pub fn verify(page: &mut Page, report: &Report<Verification>) {
             .and(PATH, module)
             .and(PLAIN, "."),
     );
+    if same < compared {
+        let needed = if report.body.trusted {
+            String::new()
+        } else {
+            format!(" Trust needs {}%.", MIN_TRUSTED_SHARE * 100.0)
+        };
+        page.paragraph(
+            Text::new(
+                BOLD,
+                format!("{} ran in the same or equivalent code", units::percent(*equivalent, *compared)),
+            )
+            .and(
+                PLAIN,
+                format!(", which may differ in registers, stack slots and the order within a block.{needed}"),
+            ),
+        );
+    }
     page.blank();
     let mut table = Table::new([
         Column::Number("share".into()),
@@ -38,17 +61,10 @@ pub fn verify(page: &mut Page, report: &Report<Verification>) {
         Column::Aside("declared".into()),
     ]);
     for row in functions {
-        let verdict = match row.likeness {
-            Some(likeness) => {
-                // Code that differs must not be rounded up to 100%.
-                Text::plain("different").and(DIM, format!(", {:.0}% alike", (likeness * 100.0).min(99.0)))
-            }
-            None => Text::plain("missing"),
-        };
         table.row([
             page::share(row.self_cost, event),
             page::cost(row.self_cost, event),
-            verdict,
+            verdict(row),
             Text::new(BOLD, &row.name),
             page.position(&row.at),
         ]);
@@ -73,4 +89,19 @@ pub fn verify(page: &mut Page, report: &Report<Verification>) {
         ));
     }
     page.warnings(&report.warnings);
+}
+
+fn verdict(row: &Row) -> Text {
+    let different = |detail: String| Text::plain("different").and(DIM, detail);
+    match (&row.replaced_callee, row.likeness) {
+        _ if row.verdict == Verdict::Missing => Text::plain("missing"),
+        _ if row.equivalent == row.self_cost => different(", but equivalent".to_owned()),
+        _ if row.equivalent > 0 => {
+            different(format!(", {} equivalent", units::percent(row.equivalent, row.self_cost)))
+        }
+        (Some(callee), _) => different(format!(", replaces a call of {callee}")),
+        // Code that differs must not be rounded up to 100%.
+        (None, Some(likeness)) => different(format!(", {:.0}% alike", (likeness * 100.0).min(99.0))),
+        (None, None) => Text::plain("different"),
+    }
 }

@@ -127,3 +127,64 @@ fn a_binary_with_no_selected_samples_is_not_compared_with_another_module() {
         "program has no samples of page-faults",
     );
 }
+
+#[test]
+fn other_registers_are_equivalent_and_another_constant_is_not() {
+    let lab = lab();
+    lab.sh("gcc -O2 -g a.c b.c -o app; $CALLSITE record ./app");
+    // This gives the two hot functions another scratch register, and changes nothing else.
+    lab.sh("gcc -O2 -S a.c b.c; sed -i 's/%ecx/%r11d/g; s/%rcx/%r11/g; s/%cl/%r11b/g' a.s b.s");
+    for strip in ["", "-s"] {
+        lab.sh(&format!("gcc {strip} a.s b.s -o shipped"));
+        let report = lab.json("verify shipped --allow-equivalent");
+        assert!(report["equivalent_share"] == 1.0 && report["trusted"] == true, "{report}");
+        assert_eq!(verdict(&report, "mix"), "different");
+        let strict = lab.attempt("verify shipped");
+        assert!(strict.status == Some(1) && strict.stderr.contains("--allow-equivalent"), "{strict:?}");
+        assert!(strict.stdout.contains("can be trusted") && strict.stdout.contains("but equivalent"));
+    }
+    // The bound of the loop is loaded outside it, where there are hardly any samples.
+    lab.sh("sed 's/i < 200/i < 201/' a.c > longer.c; gcc -O2 longer.c b.c -o longer");
+    let report = lab.json("verify longer --fail-below 0");
+    assert!(function(&report, "mix")["equivalent"] == 0 && report["trusted"] == false, "{report}");
+    let failed = lab.attempt("verify longer --allow-equivalent");
+    assert!(failed.status == Some(1) && failed.stdout.contains("cannot be trusted"), "{failed:?}");
+}
+
+#[test]
+fn a_call_of_another_function_is_neither_the_same_nor_equivalent() {
+    let lab = lab();
+    lab.write(
+        "caller.c",
+        "#include <stdlib.h>
+        unsigned other(unsigned), alias(unsigned), rival(unsigned);
+        __attribute__((noinline)) unsigned caller(unsigned value) {
+            for (int i = 0; i < 100; i++) value = value * value + i;
+            return OWN(value) + IMPORTED();
+        }
+        int main(void) { unsigned value = 1; for (int i = 0; i < 1000000; i++) value = caller(value); }",
+    );
+    let more = r#"unsigned alias(unsigned) __attribute__((alias("other"))); unsigned rival(unsigned x) { return x * 9; }"#;
+    lab.write("b.c", format!("{OTHER}{more}"));
+    let build = |own: &str, imported: &str, flags: &str| {
+        lab.sh(&format!("gcc -O2 -DOWN={own} -DIMPORTED='(int){imported}' caller.c b.c {flags}"))
+    };
+    build("other", "rand", "-g -o app");
+    lab.sh("$CALLSITE record ./app");
+    for flags in ["-o shipped", "-s -o shipped"] {
+        for (own, imported, is_same) in
+            [("alias", "rand", true), ("rival", "rand", false), ("other", "random", false)]
+        {
+            build(own, imported, flags);
+            let report = lab.json("verify shipped --fail-below 0");
+            let row = function(&report, "caller");
+            assert_eq!(
+                row["verdict"],
+                if is_same { "same" } else { "different" },
+                "{own} {imported} {flags}"
+            );
+            assert_eq!([row["equivalent"] == 0, row["replaced_callee"].is_string()], [!is_same; 2], "{row}");
+        }
+    }
+    assert!(lab.attempt("verify shipped").stdout.contains("replaces a call of rand"));
+}

@@ -4,6 +4,8 @@
 pub struct Fingerprint {
     /// A hash of the instructions and of all their operands other than `wide_constants`.
     pub digest: u64,
+    /// A hash of the mnemonics in any order, without moves and jumps. It selects the code that may be equivalent.
+    pub mnemonics: u64,
     /// The constants that are wide enough for a linker to have written an address or an offset into them.
     pub wide_constants: Vec<i64>,
     /// Whether the code accesses thread-local storage.

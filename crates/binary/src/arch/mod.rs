@@ -8,6 +8,7 @@ mod fingerprint;
 #[cfg(target_arch = "x86_64")]
 mod host;
 mod instruction;
+mod operation;
 pub(crate) mod pointers;
 mod wait;
 pub mod x86_64;
@@ -16,6 +17,7 @@ pub use fingerprint::Fingerprint;
 #[cfg(target_arch = "x86_64")]
 pub use host::{FRAME_POINTER, HOST, INSTRUCTION_POINTER, PERF_REGISTER_MASK, Registers, STACK_POINTER};
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse};
+pub use operation::{Location, MemoryAccess, Operation, OperationKind};
 pub use wait::{system_call_of, wait_name};
 
 use crate::derived_rules::machine::{Machine, Value};
@@ -91,6 +93,9 @@ pub trait Arch: Sync {
 
     /// Summarises a function's code in a way that does not depend on how it was linked.
     fn fingerprint(&self, code: &[u8], address: u64) -> Fingerprint;
+
+    /// Describes the data flow of a function's instructions. Padding is left out, as it is from the fingerprint.
+    fn operations(&self, code: &[u8], address: u64) -> Vec<Operation>;
 
     /// Whether `code` can end in a call instruction, as the bytes before a true return address do.
     fn ends_in_call(&self, code: &[u8]) -> bool;

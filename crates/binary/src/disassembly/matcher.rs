@@ -1,12 +1,15 @@
 //! Finding a piece of a profile's code in another binary, whatever its address and its name are there.
 
-use crate::arch::{Arch, Fingerprint, Flow};
+use super::equivalence::equivalent_code;
+use super::listing::Listing;
+use crate::arch::{Arch, Fingerprint, Flow, Operation};
 use crate::module::inventory::{CodeRange, Inventory};
-use callsite_profile::Piece;
-use callsite_profile::names;
+use callsite_profile::names::{self, Name};
+use callsite_profile::{ModuleId, Piece, Symbol};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::cmp::Ordering;
+use std::ops::Range;
 
 /// The number of leading bytes that are compared as a quick test. At least half of them are the same in any link.
 const PREFIX_BYTES: usize = 32;
@@ -14,40 +17,78 @@ const PREFIX_BYTES: usize = 32;
 /// Another link may move an address by this many bytes, or by half the size of the binary if that is more.
 const MAX_ADDRESS_SHIFT: i64 = 16 << 20;
 
+/// Whether a binary has the code of a piece. A greater value is a closer match.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Match {
+    None,
+    /// It has the same instructions, but calls something else where the piece calls the function with this name.
+    OtherCallee(String),
+    Same,
+}
+
+/// The two hashes of a function's [`Fingerprint`].
+#[derive(Clone, Copy)]
+pub(super) struct Hashes {
+    pub digest: u64,
+    pub mnemonics: u64,
+}
+
+impl Hashes {
+    fn of(&Fingerprint { digest, mnemonics, .. }: &Fingerprint) -> Self {
+        Self { digest, mnemonics }
+    }
+}
+
 /// An index of one binary's code. The pieces that are looked up in it must be of that binary's architecture.
 pub struct CodeMatcher<'a> {
     binary: &'a Inventory<'a>,
     /// Each function with its number of instructions.
     functions: Vec<(&'a CodeRange<'a>, usize)>,
-    by_digest: FxHashMap<u64, Vec<&'a CodeRange<'a>>>,
-    by_name: FxHashMap<String, Vec<&'a CodeRange<'a>>>,
+    pub(super) by_address: FxHashMap<u64, Hashes>,
+    pub(super) by_digest: FxHashMap<u64, Vec<&'a CodeRange<'a>>>,
+    by_mnemonics: FxHashMap<u64, Vec<&'a CodeRange<'a>>>,
+    pub(super) by_name: FxHashMap<String, Vec<&'a CodeRange<'a>>>,
     /// Each address in unlisted code at which a function could start, with the code from there on.
     possible_starts: Vec<(u64, &'a [u8])>,
+    /// The symbols of the profile, by their entry points.
+    pub(super) profiled: FxHashMap<(ModuleId, u64), Hashes>,
 }
 
 impl<'a> CodeMatcher<'a> {
-    pub fn new(binary: &'a Inventory<'a>) -> Self {
+    /// `profiled` are the profile's symbols that have the binary's architecture.
+    pub fn new(binary: &'a Inventory<'a>, profiled: &[&Symbol]) -> Self {
         let summarise = |function: &'a CodeRange<'a>| {
-            let Fingerprint { digest, operations, .. } =
-                binary.arch.fingerprint(function.code, function.address);
+            let fingerprint = binary.arch.fingerprint(function.code, function.address);
             let names = Vec::from_iter(function.names.iter().map(|name| names::stable_name(name)));
-            (function, digest, operations.len(), names)
+            (function, Hashes::of(&fingerprint), fingerprint.operations.len(), names)
         };
         let summaries: Vec<_> = binary.functions.par_iter().map(summarise).collect();
+        let profiled = profiled.par_iter().filter_map(|symbol| {
+            let entry = symbol.pieces.first()?;
+            Some((
+                (symbol.module, entry.address),
+                Hashes::of(&binary.arch.fingerprint(&entry.code, entry.address)),
+            ))
+        });
         let mut matcher = Self {
             binary,
             functions: Vec::new(),
+            by_address: FxHashMap::default(),
             by_digest: FxHashMap::default(),
+            by_mnemonics: FxHashMap::default(),
             by_name: FxHashMap::default(),
             possible_starts: binary
                 .unlisted
                 .iter()
                 .flat_map(|code| possible_starts(binary.arch, code))
                 .collect(),
+            profiled: profiled.collect(),
         };
-        for (function, digest, length, names) in summaries {
+        for (function, hashes, length, names) in summaries {
             matcher.functions.push((function, length));
-            matcher.by_digest.entry(digest).or_default().push(function);
+            matcher.by_address.insert(function.address, hashes);
+            matcher.by_digest.entry(hashes.digest).or_default().push(function);
+            matcher.by_mnemonics.entry(hashes.mnemonics).or_default().push(function);
             for name in names {
                 matcher.by_name.entry(name).or_default().push(function);
             }
@@ -63,41 +104,106 @@ impl<'a> CodeMatcher<'a> {
         self.binary.arch.fingerprint(&piece.code, piece.address)
     }
 
-    /// Whether the binary contains the code of `piece`. If it has functions named `symbol`, only those are compared.
-    pub fn has(&self, piece: &Piece, symbol: Option<&str>) -> bool {
+    /// The functions that have the symbol's name, if the binary names all its functions and has any such.
+    fn namesakes(&self, symbol: &Symbol) -> Option<&Vec<&'a CodeRange<'a>>> {
+        let name = symbol.linkage_name.as_ref().filter(|_| self.binary.has_names)?;
+        self.by_name.get(&names::stable_name(name))
+    }
+
+    /// Looks for the code of a piece of `symbol`. If the binary has functions of its name, only those are compared.
+    pub fn find(&self, symbol: &Symbol, piece: &Piece) -> Match {
         let wanted = self.fingerprint_of_piece(piece);
-        let matches = |function: &&CodeRange| self.is_same(&wanted, &self.fingerprint_of_function(function));
-        if self.binary.has_names
-            && let Some(symbol) = symbol
-            && let Some(same_name) = self.by_name.get(&names::stable_name(symbol))
-        {
-            return same_name.iter().any(matches);
+        let namesakes = self.namesakes(symbol);
+        let listed = namesakes.or(self.by_digest.get(&wanted.digest)).into_iter().flatten();
+        let unlisted =
+            self.possible_starts.iter().filter(|_| namesakes.is_none()).filter_map(|&(address, code)| {
+                let code = code.get(..piece.code.len())?;
+                let prefix = &piece.code[..piece.code.len().min(PREFIX_BYTES)];
+                let equal_bytes = code.iter().zip(prefix).filter(|(a, b)| a == b).count();
+                (equal_bytes * 2 >= prefix.len()).then_some((address, code))
+            });
+        let mut best = Match::None;
+        for (address, code) in listed.map(|function| (function.address, function.code)).chain(unlisted) {
+            let found = self.binary.arch.fingerprint(code, address);
+            if wanted.digest == found.digest
+                && self.constants_agree(
+                    &wanted.wide_constants,
+                    &found.wide_constants,
+                    found.uses_thread_pointer,
+                )
+            {
+                best = best.max(self.with_listings(symbol, piece, (address, code), |listings| {
+                    self.compare_targets(symbol.module, listings)
+                }));
+            }
+            if best == Match::Same {
+                break;
+            }
         }
-        let starts_here = |&(address, code): &(u64, &[u8])| {
-            let Some(code) = code.get(..piece.code.len()) else { return false };
-            let prefix = &piece.code[..piece.code.len().min(PREFIX_BYTES)];
-            let equal_bytes = code.iter().zip(prefix).filter(|(a, b)| a == b).count();
-            equal_bytes * 2 >= prefix.len()
-                && self.is_same(&wanted, &self.binary.arch.fingerprint(code, address))
+        best
+    }
+
+    /// Looks for a function that computes the same as a piece of `symbol`, with other registers, stack slots or order.
+    /// Returns the addresses of the piece's instructions whose blocks also have the same instructions there.
+    pub fn find_equivalent(&self, symbol: &Symbol, piece: &Piece) -> Option<Vec<Range<u64>>> {
+        let wanted = self.fingerprint_of_piece(piece);
+        let candidates = self.namesakes(symbol).or(self.by_mnemonics.get(&wanted.mnemonics))?;
+        let compare = |function: &&CodeRange| {
+            self.with_listings(symbol, piece, (function.address, function.code), |listings| {
+                equivalent_code(listings, |[profiled, found]| {
+                    self.constants_agree(
+                        &profiled.wide_constants,
+                        &found.wide_constants,
+                        wanted.uses_thread_pointer,
+                    ) && self.other_callee(symbol.module, listings, [profiled, found]).is_none()
+                })
+            })
         };
-        self.by_digest.get(&wanted.digest).into_iter().flatten().any(matches)
-            || self.possible_starts.iter().any(starts_here)
+        candidates.iter().filter_map(compare).max_by_key(Vec::len)
+    }
+
+    /// Applies `compare` to a piece of `symbol` and to some code of the binary, which is given with its address.
+    fn with_listings<T>(
+        &self,
+        symbol: &Symbol,
+        piece: &Piece,
+        (address, code): (u64, &[u8]),
+        compare: impl FnOnce([&Listing; 2]) -> T,
+    ) -> T {
+        let (arch, references) = (self.binary.arch, self.binary.references(code, address));
+        compare([
+            &Listing::new(arch, &piece.code, piece.address, &symbol.references),
+            &Listing::new(arch, code, address, &references),
+        ])
+    }
+
+    /// Compares the callees and the jump tables of two listings with the same instructions, where both know them.
+    fn compare_targets(&self, module: ModuleId, [profiled, found]: [&Listing; 2]) -> Match {
+        let pairs = || profiled.operations.iter().zip(&found.operations).map(<[&Operation; 2]>::from);
+        let mut tables = pairs()
+            .filter(|[jump, _]| jump.instruction.flow() == Flow::IndirectJump)
+            .filter_map(|[jump, other]| profiled.cases(jump).zip(found.cases(other)));
+        // A table in the binary may seem to end early, at a case in a cold piece.
+        if tables.any(|(cases, others)| cases.iter().zip(&others).any(|(case, other)| case != other)) {
+            return Match::None;
+        }
+        let callee = pairs().find_map(|pair| self.other_callee(module, [profiled, found], pair));
+        callee.map_or(Match::Same, |callee| Match::OtherCallee(Name::of_symbol(&callee.name).short))
     }
 
     /// A wide constant may differ if it is an absolute address, or the offset of a thread-local variable.
-    fn is_same(&self, wanted: &Fingerprint, found: &Fingerprint) -> bool {
+    fn constants_agree(&self, wanted: &[i64], found: &[i64], uses_thread_pointer: bool) -> bool {
         let Inventory { fixed_addresses, tls_offsets, .. } = self.binary;
         let max_shift =
             ((fixed_addresses.end - fixed_addresses.start) / 2).max(MAX_ADDRESS_SHIFT).unsigned_abs();
-        let constants_agree = |(wanted, constant): (&i64, &i64)| {
+        let agree = |(wanted, constant): (&i64, &i64)| {
             let is_moved_address = fixed_addresses.contains(constant)
                 && *wanted >= fixed_addresses.start / 4
                 && wanted.abs_diff(*constant) <= max_shift;
-            let is_tls_offset = found.uses_thread_pointer && tls_offsets.contains(constant) && *wanted < 0;
+            let is_tls_offset = uses_thread_pointer && tls_offsets.contains(constant) && *wanted < 0;
             wanted == constant || is_moved_address || is_tls_offset
         };
-        wanted.digest == found.digest
-            && wanted.wide_constants.iter().zip(&found.wide_constants).all(constants_agree)
+        wanted.len() == found.len() && wanted.iter().zip(found).all(agree)
     }
 
     /// The highest similarity, from 0 to 1, between `piece` and a function named `symbol`.

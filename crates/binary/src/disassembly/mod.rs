@@ -1,11 +1,14 @@
 //! The machine code of a symbol in a profile, as instructions, basic blocks and loops.
 
 mod blocks;
+mod callees;
+mod equivalence;
+mod listing;
 mod loops;
 mod matcher;
 
 pub use loops::{Loop, Loops};
-pub use matcher::CodeMatcher;
+pub use matcher::{CodeMatcher, Match};
 
 use crate::arch::{self, Arch, Flow, Instruction, NoDecoder};
 use callsite_profile::names::Name;

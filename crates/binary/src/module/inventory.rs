@@ -4,7 +4,7 @@ use super::Binary;
 use crate::arch::{Arch, Flow};
 use crate::elf::relocations::Relocation;
 use anyhow::{Context, Result, ensure};
-use callsite_profile::{Architecture, names};
+use callsite_profile::{Architecture, Piece, References, names};
 use object::elf::PT_TLS;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectKind, ObjectSegment};
@@ -16,6 +16,7 @@ use std::ops::Range;
 const BOLT_ORIGINAL_TEXT: &str = ".bolt.org.text";
 
 pub struct Inventory<'b> {
+    binary: &'b Binary,
     pub path: String,
     pub build_id: Option<String>,
     pub architecture: Architecture,
@@ -43,6 +44,13 @@ pub struct CodeRange<'b> {
     pub names: Vec<&'b str>,
 }
 
+impl Inventory<'_> {
+    /// The callees and the jump tables of the code at `address`.
+    pub(crate) fn references(&self, code: &[u8], address: u64) -> References {
+        self.binary.references(&[Piece { address, code: code.to_vec(), spans: Vec::new() }])
+    }
+}
+
 impl Binary {
     pub fn inventory(&self) -> Result<Inventory<'_>> {
         let elf = &self.elf;
@@ -63,6 +71,7 @@ impl Binary {
             Relocation::Relative(_) | Relocation::Ifunc(_) => None,
         });
         Ok(Inventory {
+            binary: self,
             path: elf.path().display().to_string(),
             build_id: elf.build_id().map(hex::encode),
             architecture: elf.architecture(),

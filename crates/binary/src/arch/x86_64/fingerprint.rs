@@ -1,13 +1,14 @@
 //! Computing the fingerprint of x86-64 code, which leaves out everything that a linker may change.
 
 use super::instruction::{Decoded, instructions};
+use super::operations::{MOVES, SCALAR_MOVES, XORS};
 use crate::arch::{Fingerprint, Instruction};
 use iced_x86::{Code, Mnemonic, OpKind, Register};
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 
 /// Linux maps nothing below this address by default (`vm.mmap_min_addr`).
-const MIN_ADDRESS: i32 = 0x10000;
+pub(super) const MIN_ADDRESS: i32 = 0x10000;
 /// A displacement of fewer bytes than this has no room for a relocation.
 const RELOCATION_SIZE: u32 = 4;
 
@@ -25,8 +26,47 @@ fn is_alignment_padding(instruction: &Instruction) -> bool {
         .is_some_and(|decoded| matches!(decoded.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
 }
 
+/// Whether register allocation or the layout of the blocks can add, remove or replace such an instruction.
+fn is_incidental(decoded: &Decoded) -> bool {
+    let mnemonic = decoded.mnemonic();
+    [&MOVES[..], &SCALAR_MOVES, &XORS, &[Mnemonic::Lea, Mnemonic::Jmp]]
+        .iter()
+        .any(|list| list.contains(&mnemonic))
+        || decoded.is_jcc_short_or_near()
+        || decoded.op0_register() == Register::RSP
+}
+
+pub(super) fn without_padding(code: &[u8], address: u64) -> Vec<Instruction> {
+    instructions(code, address).filter(|each| !is_alignment_padding(each)).collect()
+}
+
+/// Whether it puts an address in a register, in one of the forms that a linker can choose between.
+pub(super) fn loads_address(instruction: &Instruction) -> bool {
+    instruction.as_x86_64().is_some_and(|decoded| {
+        instruction.slot().is_some()
+            || decoded.mnemonic() == Mnemonic::Lea && decoded.is_ip_rel_memory_operand()
+            || is_relaxed_got_load(decoded)
+    })
+}
+
+/// Whether a linker may have written this operand. A factor is never an address.
+pub(super) fn is_wide_immediate(decoded: &Decoded, operand: u32) -> bool {
+    matches!(decoded.op_kind(operand), OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64)
+        && decoded.mnemonic() != Mnemonic::Imul
+}
+
+pub(super) fn is_wide_displacement(decoded: &Decoded) -> bool {
+    decoded.memory_displ_size() >= RELOCATION_SIZE && decoded.memory_base() != Register::RSP
+}
+
+/// Hashes the prefixes, and the bits of AVX-512 that change what an instruction does.
+pub(super) fn add_modifiers(decoded: &Decoded, digest: &mut FxHasher) {
+    (decoded.zeroing_masking(), decoded.is_broadcast(), decoded.rounding_control()).hash(digest);
+    (decoded.has_lock_prefix(), decoded.has_rep_prefix(), decoded.has_repne_prefix()).hash(digest);
+}
+
 pub fn of(code: &[u8], address: u64) -> Fingerprint {
-    let instructions = Vec::from_iter(instructions(code, address).filter(|each| !is_alignment_padding(each)));
+    let instructions = without_padding(code, address);
     let function = address..address.saturating_add(code.len() as u64);
     let (mut fingerprint, mut digest) = (Fingerprint::default(), FxHasher::default());
     for instruction in &instructions {
@@ -39,16 +79,13 @@ pub fn of(code: &[u8], address: u64) -> Fingerprint {
         // A linker may turn an access through the GOT into a direct one, so both forms must hash alike.
         let uses_got = instruction.slot().is_some();
         let is_call_or_jump = instruction.destination().is_some() || uses_got && mnemonic != Mnemonic::Mov;
-        let loads_address = uses_got
-            || mnemonic == Mnemonic::Lea && decoded.is_ip_rel_memory_operand()
-            || is_relaxed_got_load(decoded);
         if is_call_or_jump {
             let local_target = instruction.destination().filter(|to| function.contains(to));
             let target_index =
                 local_target.map(|to| instructions.partition_point(|other| other.address < to));
             (mnemonic, target_index).hash(&mut digest);
             mnemonic.hash(&mut operation);
-        } else if loads_address {
+        } else if loads_address(instruction) {
             (Mnemonic::Lea, decoded.op0_register().full_register()).hash(&mut digest);
             Mnemonic::Lea.hash(&mut operation);
         } else {
@@ -56,15 +93,17 @@ pub fn of(code: &[u8], address: u64) -> Fingerprint {
             (mnemonic, decoded.op0_kind(), decoded.op1_kind()).hash(&mut operation);
         }
         fingerprint.operations.push(operation.finish() as u32);
+        if !is_incidental(decoded) {
+            fingerprint.mnemonics = fingerprint.mnemonics.wrapping_add((mnemonic as u64 + 1).pow(4));
+        }
     }
     Fingerprint { digest: digest.finish(), ..fingerprint }
 }
 
 /// Hashes an instruction with its operands, apart from those that belong in `wide_constants`.
 fn add_operands(fingerprint: &mut Fingerprint, decoded: &Decoded, digest: &mut FxHasher) {
-    (decoded.code(), decoded.op_mask(), decoded.zeroing_masking()).hash(digest);
-    (decoded.is_broadcast(), decoded.rounding_control()).hash(digest);
-    (decoded.has_lock_prefix(), decoded.has_rep_prefix(), decoded.has_repne_prefix()).hash(digest);
+    (decoded.code(), decoded.op_mask()).hash(digest);
+    add_modifiers(decoded, digest);
     for operand in 0..decoded.op_count() {
         decoded.op_kind(operand).hash(digest);
         match decoded.op_kind(operand) {
@@ -81,15 +120,11 @@ fn add_operands(fingerprint: &mut Fingerprint, decoded: &Decoded, digest: &mut F
                     .hash(digest);
                 match decoded.memory_base() {
                     Register::RIP => {}
-                    base if decoded.memory_displ_size() < RELOCATION_SIZE || base == Register::RSP => {
-                        decoded.memory_displacement64().hash(digest)
-                    }
+                    _ if !is_wide_displacement(decoded) => decoded.memory_displacement64().hash(digest),
                     _ => fingerprint.wide_constants.push(decoded.memory_displacement64() as i64),
                 }
             }
-            OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
-                if decoded.mnemonic() != Mnemonic::Imul =>
-            {
+            _ if is_wide_immediate(decoded, operand) => {
                 fingerprint.wide_constants.push(decoded.immediate(operand) as i64);
             }
             _ => decoded.try_immediate(operand).ok().hash(digest),

@@ -4,12 +4,13 @@ mod execute;
 mod fingerprint;
 pub(super) mod instruction;
 mod jump_tables;
+mod operations;
 mod plt;
 pub(super) mod pointers;
 pub mod registers;
 pub mod unwind;
 
-use super::{Arch, Fingerprint, Instruction, PltSection, ReadOnlyData, Register};
+use super::{Arch, Fingerprint, Instruction, Operation, PltSection, ReadOnlyData, Register};
 use crate::derived_rules::machine::{Machine, Value};
 use crate::unwind_tables::rule::{Cfa, Rule, Step};
 use std::collections::BTreeMap;
@@ -62,6 +63,10 @@ impl Arch for X86_64 {
 
     fn fingerprint(&self, code: &[u8], address: u64) -> Fingerprint {
         fingerprint::of(code, address)
+    }
+
+    fn operations(&self, code: &[u8], address: u64) -> Vec<Operation> {
+        operations::of(code, address)
     }
 
     fn ends_in_call(&self, code: &[u8]) -> bool {
