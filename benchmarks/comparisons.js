@@ -1,12 +1,19 @@
 // Prints the table of docs/benchmarks.md that says how often `diff` and `compare` are wrong on a real program.
 
+import { readFileSync, writeFileSync } from "node:fs";
 import { ROUNDS, json, median, run } from "./runs.js";
 import { row, table } from "./tables.js";
 
 const SELF_COMPARISONS = 50;
+const BLOCK_KILOBYTES = 100;
 
-/** @param {number} millions @returns {string} a command whose work is in proportion to this */
-const program = (millions) => `./lua loop.lua ${millions * 1e6}`;
+/** @param {number} kilobytes @returns {string} a command whose work is in proportion to this */
+function program(kilobytes) {
+  // gzip looks back by 32 KB at most, so every copy of this block takes the same work.
+  const block = readFileSync("rg").subarray(2e6, 2e6 + BLOCK_KILOBYTES * 1000);
+  writeFileSync(`input-${kilobytes}`, Buffer.concat(Array(kilobytes / BLOCK_KILOBYTES).fill(block)));
+  return `gzip -kf input-${kilobytes}`;
+}
 
 /** @param {string} command */
 async function recordedApart(command) {
@@ -36,7 +43,7 @@ async function countVerdicts(name, count, compare) {
 }
 
 const VERDICTS = ["same", "unclear", "faster", "slower"];
-const [short, usual, slowed] = [2, 20, 21].map(program);
+const [short, usual, slowed] = [1000, 10000, 10500].map(program);
 const PARTS = {
   diff: () => countVerdicts("`diff` with itself, 5 runs each", SELF_COMPARISONS, () => recordedApart(short)),
   compare: () =>

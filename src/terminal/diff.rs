@@ -7,11 +7,13 @@ use super::text::{BOLD, DIM, ERROR, PLAIN, Text};
 use crate::highlight::expand_tabs;
 use anstyle::{AnsiColor, Style};
 use callsite_analysis::comparisons::diff::Delta;
-use callsite_analysis::comparisons::diff::functions::{Change, Differences};
+use callsite_analysis::comparisons::diff::functions::{Differences, Row};
 use callsite_analysis::comparisons::diff::lines::{ChangedLine, Edit, LineByLine};
 use callsite_analysis::comparisons::diff::verdict::Verdict;
 use callsite_analysis::{Position, Report};
-use callsite_formats::diff_text::{CostFormatter, MOVED_ALIKE, NO_CHANGE, OWN_LINES_TITLE, TOTAL_TITLES};
+use callsite_formats::diff_text::{
+    CostFormatter, MOVED_ALIKE, NO_CHANGE, OWN_LINES_TITLE, TOTAL_TITLES, renamed_from,
+};
 use callsite_profile::text::units;
 
 const CHANGES_SHOWN: usize = 3;
@@ -45,9 +47,11 @@ fn table_of_deltas(more: impl IntoIterator<Item = Column>) -> Table {
     Table::new(Vec::from_iter(DELTA_TITLES.map(|title| Column::Number(title.into())).into_iter().chain(more)))
 }
 
-/// Lists what the compiler did differently in a function. A line is indented less if it would not fit otherwise.
-fn changes(page: &mut Page, indent: usize, changes: &[Change], max_shown: usize) {
-    let mut texts = Vec::from_iter(changes.iter().take(max_shown).map(|change| change.text.clone()));
+/// Lists what the compiler did differently in a function, after its earlier name if it was renamed. A line is indented less
+/// if it would not fit otherwise.
+fn changes(page: &mut Page, indent: usize, Row { before_name, changes, .. }: &Row, max_shown: usize) {
+    let mut texts = Vec::from_iter(before_name.as_deref().map(renamed_from));
+    texts.extend(changes.iter().take(max_shown).map(|change| change.text.clone()));
     if changes.len() > max_shown {
         let more = units::count((changes.len() - max_shown) as u64, "more change");
         texts.push(format!("and {more}, which --annotate lists"));
@@ -96,7 +100,7 @@ pub fn functions(page: &mut Page, report: &Report<Differences>) {
         let name_column = DELTA_TITLES.len() + 1;
         let indent = table.start_of(name_column);
         page.table_with_details(table, &body.functions, |page, row| {
-            changes(page, indent, &row.changes, CHANGES_SHOWN)
+            changes(page, indent, row, CHANGES_SHOWN)
         });
         page.blank();
         page.note("~ is within the noise.");
@@ -123,7 +127,7 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
     page.paragraph(
         Text::new(BOLD, &function.name).and(PLAIN, format!(": {}.", wording.describe(function.total))),
     );
-    changes(page, 0, &function.changes, usize::MAX);
+    changes(page, 0, function, usize::MAX);
     page.blank();
     let whole = function.total.before.max(function.total.after);
     let larger_cost = |line: &ChangedLine| line.total.before.max(line.total.after);

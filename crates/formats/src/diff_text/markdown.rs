@@ -1,8 +1,8 @@
 //! Writing a comparison as a comment for a pull request, in GitHub's Markdown.
 
-use super::{CostFormatter, MOVED_ALIKE, NO_CHANGE, OWN_LINES_TITLE, TOTAL_TITLES};
+use super::{CostFormatter, MOVED_ALIKE, NO_CHANGE, OWN_LINES_TITLE, TOTAL_TITLES, renamed_from};
 use callsite_analysis::comparisons::diff::Delta;
-use callsite_analysis::comparisons::diff::functions::{Change, Differences};
+use callsite_analysis::comparisons::diff::functions::{Change, Differences, Row};
 use callsite_analysis::comparisons::diff::lines::{Edit, LineByLine};
 use callsite_analysis::{Position, Report};
 use callsite_profile::text::sanitize::sanitize;
@@ -83,6 +83,11 @@ fn cells(delta: Delta, wording: &CostFormatter) -> String {
     )
 }
 
+fn name(row: &Row) -> String {
+    let earlier = row.before_name.as_deref().map(|name| format!(", {}", renamed_from(&code_span(name))));
+    code_span(&row.name) + &earlier.unwrap_or_default()
+}
+
 fn position(at: &Position) -> String {
     let file = at.file.as_deref().map(callsite_profile::names::file_name);
     file.zip(at.line).map(|(file, line)| code_span(&format!("{file}:{line}"))).unwrap_or_default()
@@ -129,7 +134,7 @@ pub fn functions(report: &Report<Differences>, out: &mut dyn Write) -> Result<()
             writeln!(
                 out,
                 "| {} | {} | {here} | {} | {} |",
-                code_span(&row.name),
+                name(row),
                 position(&row.at),
                 cells(row.total, &wording),
                 change_list(&row.changes)
@@ -151,7 +156,7 @@ pub fn lines(report: &Report<LineByLine>, out: &mut dyn Write) -> Result<()> {
     let LineByLine { overall, function, lines, .. } = &report.body;
     let wording = CostFormatter { event: &report.event, overall: *overall };
     write_verdict(&wording, out)?;
-    writeln!(out, "#### {}\n\n{}.\n", code_span(&function.name), prose(&wording.describe(function.total)))?;
+    writeln!(out, "#### {}\n\n{}.\n", name(function), prose(&wording.describe(function.total)))?;
     for change in &function.changes {
         writeln!(out, "- {}", prose(&change.text))?;
     }

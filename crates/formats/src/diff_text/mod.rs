@@ -126,6 +126,10 @@ impl CostFormatter<'_> {
     }
 }
 
+pub fn renamed_from(before_name: &str) -> String {
+    format!("renamed from {before_name}")
+}
+
 /// Formats a ratio as a change in percent.
 fn change(ratio: f64) -> String {
     let percent = (ratio - 1.0) * 100.0;
