@@ -7,7 +7,7 @@ use crate::web::PageInput;
 use anyhow::Result;
 use callsite_analysis::comparisons::diff::{Comparison, Settings};
 use callsite_profile::Profile;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Base {
@@ -38,13 +38,25 @@ impl Base {
         base: Option<&'p Profile>,
     ) -> Result<PageInput<'p>> {
         let file_name = || input.input.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let title = profile.recording.metadata.short_command().unwrap_or_else(file_name);
         let flags =
             input.filters.narrowing_flags().into_iter().map(|(flag, value)| format!("{flag} {value}"));
         let flags = Vec::from_iter(flags).join(" ");
+        let compared = self.base.as_deref().zip(base).map(|earlier| {
+            [earlier, (&input.input, profile)].map(|(path, profile)| (display_name(path), profile))
+        });
+        let title = match &compared {
+            Some([(before, _), (after, _)]) if flags.is_empty() => format!("{before} → {after}"),
+            Some([(before, _), (after, _)]) => format!("{before} → {after}, with {flags}"),
+            None => profile.recording.metadata.short_command().unwrap_or_else(file_name),
+        };
         let query = input.filters.query();
         let settings = Settings { normalize: self.normalize, work: self.work, gate: None };
         let base = base.map(|base| Comparison::new([base, profile], &query, settings)).transpose()?;
-        Ok(PageInput { profile, query, title, flags, base })
+        Ok(PageInput { profile, query, title, flags, base, compared })
     }
+}
+
+/// Names a profile as the user did. The folders stay, because two profiles often have the same file name.
+fn display_name(path: &Path) -> String {
+    if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
 }

@@ -35,6 +35,8 @@ pub struct PageInput<'p> {
     pub flags: String,
     /// The comparison with the earlier profile that `--base` names.
     pub base: Option<Comparison<'p>>,
+    /// The earlier and the later profile of that comparison, each with the name of its file.
+    pub compared: Option<[(String, &'p Profile); 2]>,
 }
 
 /// The selected samples of each event. The event that the reports are about comes first.
@@ -100,14 +102,16 @@ impl<'p> Api<'p> {
 
     /// `left_out` says what an exported file lacks.
     pub(super) fn about(&self, left_out: Option<String>) -> Result<Box<RawValue>> {
-        let PageInput { title, flags, profile, .. } = &self.page_input;
+        let PageInput { title, flags, profile, base, compared, .. } = &self.page_input;
         let metadata = &profile.recording.metadata;
         json(ProfileFacts {
             title: title.clone(),
             wall_seconds: metadata.usage().wall_nanoseconds as f64 / 1e9,
             events: metadata.events.iter().map(|event| event.name.clone()).collect(),
             flags: flags.clone(),
-            has_base: self.page_input.base.is_some(),
+            runs: metadata.runs.len(),
+            compared: compared.clone().map(|both| both.map(ComparedProfile::from)),
+            has_work: base.as_ref().is_some_and(|base| base.overall().work_units.is_some()),
             left_out,
             catalogue: catalogue(&self.select(&Filters::default())?[0]),
         })

@@ -20,10 +20,13 @@ use serde::Serialize;
 pub struct Changes {
     pub event: EventTotal,
     pub overall: Overall,
-    /// The verdict with its interval, and the sentences that follow it.
+    /// The verdict with its interval.
     pub verdict: String,
-    pub headline: String,
+    /// The paragraphs that follow the verdict.
+    pub details: Vec<String>,
     pub warnings: Vec<String>,
+    /// Whether the costs of functions mean anything. If not, `functions`, `flame` and `frames` are empty.
+    pub has_table: bool,
     pub functions: Vec<Row>,
     /// The call tree of both profiles. They share no function IDs, so every node is named by a label.
     pub flame: Flame,
@@ -57,27 +60,31 @@ pub struct ChangedLines {
 impl Changes {
     pub fn new(comparison: &Comparison) -> Self {
         let report = functions::functions(comparison, functions::Options::default());
-        let (tree, ids) = tree::tree(comparison, 0.0, Some(MAX_FRAMES));
-        let frames = tree.body.nodes.iter().zip(ids).map(|(node, id)| {
-            let delta = node.delta.unwrap_or_default();
-            ChangedFrame { id, delta, grade: delta.grade() }
-        });
         let overall = report.body.overall;
-        let mut warnings = report.warnings;
-        if report.body.moved_alike {
-            warnings.push(MOVED_ALIKE.to_owned());
-        }
         let wording = CostFormatter { event: &report.event, overall };
-        Self {
+        let moved_alike = report.body.moved_alike.then(|| MOVED_ALIKE.to_owned());
+        let mut changes = Self {
             verdict: wording.verdict(),
-            headline: wording.details(),
+            details: [wording.details()].into_iter().chain(moved_alike).collect(),
+            has_table: wording.has_table(),
             event: report.event,
             overall,
-            warnings,
-            functions: report.body.functions,
-            frames: frames.collect(),
-            flame: tree.body.into(),
+            warnings: report.warnings,
+            functions: Vec::new(),
+            flame: Flame::default(),
+            frames: Vec::new(),
+        };
+        if changes.has_table {
+            let (tree, ids) = tree::tree(comparison, 0.0, Some(MAX_FRAMES));
+            let frames = tree.body.nodes.iter().zip(ids).map(|(node, id)| {
+                let delta = node.delta.unwrap_or_default();
+                ChangedFrame { id, delta, grade: delta.grade() }
+            });
+            changes.frames = frames.collect();
+            changes.flame = tree.body.into();
+            changes.functions = report.body.functions;
         }
+        changes
     }
 
     pub fn lines(&self, comparison: &Comparison, id: &str) -> Result<ChangedLines> {

@@ -13,6 +13,8 @@ const MODULES: &[(&str, &str)] = &modules![
     "api",
     "assembly",
     "breakdown",
+    "changed_flame",
+    "changed_functions",
     "changed_lines",
     "changes",
     "code",
@@ -41,7 +43,8 @@ const MODULES: &[(&str, &str)] = &modules![
     "source",
     "state",
     "table",
-    "timeline"
+    "timeline",
+    "verdict"
 ];
 
 /// The Content Security Policy. It lets the page connect to its own server, and load nothing from anywhere.

@@ -7,7 +7,7 @@ use callsite_analysis::reports::page::catalogue::Catalogue;
 use callsite_analysis::reports::remarks::{Call, Ranked, ScalarLoop};
 use callsite_analysis::reports::tree::Tree;
 use callsite_analysis::{Amount, Breakdown, EventTotal, Omitted};
-use callsite_profile::{FunctionId, SourceLine};
+use callsite_profile::{FunctionId, Profile, SourceLine};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -23,12 +23,35 @@ pub struct ProfileFacts {
     pub events: Vec<String>,
     /// The filters of the command line, written as flags.
     pub flags: String,
-    /// Whether there is an earlier profile to compare with.
-    pub has_base: bool,
+    /// The number of runs whose costs are added up in every view but the comparison.
+    pub runs: usize,
+    /// The earlier and the later profile, if there is a comparison.
+    pub compared: Option<[ComparedProfile; 2]>,
+    /// Whether the comparison divides its costs by the work, which the other views do not.
+    pub has_work: bool,
     /// In an exported file, a sentence that says what the file lacks.
     pub left_out: Option<String>,
     #[serde(flatten)]
     pub catalogue: Catalogue,
+}
+
+/// One of the two profiles of a comparison.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct ComparedProfile {
+    pub file: String,
+    pub command: Option<String>,
+    /// The number of runs in the profile, including any that the comparison leaves out.
+    pub runs: usize,
+}
+
+impl From<(String, &Profile)> for ComparedProfile {
+    fn from((file, profile): (String, &Profile)) -> Self {
+        let metadata = &profile.recording.metadata;
+        // The program keeps its folder, which may be all that tells the two builds apart.
+        let command = (!metadata.command.is_empty()).then(|| metadata.command.join(" "));
+        Self { file, command, runs: metadata.runs.len() }
+    }
 }
 
 /// What the page's header shows: the event's total, and the part of it that the filters select.

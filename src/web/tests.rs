@@ -82,6 +82,7 @@ fn api_of(profile: &Profile) -> Api<'_> {
         title: String::new(),
         flags: String::new(),
         base: None,
+        compared: None,
     })
     .unwrap()
 }

@@ -1,14 +1,50 @@
 // Shows how one function's cost changed between two profiles, line by line.
 
-/** @import { ChangedFunction, ChangedLine } from "./reports.js" */
+/** @import { ChangedFunction, ChangedLine, SourceLine } from "./reports.js" */
 /** @import { DeltaFormat } from "./deltas.js" */
-import { fetchReport } from "./api.js";
-import { codeViewState, highlightedCode, link } from "./controls.js";
-import { largestChange } from "./deltas.js";
-import { make, notice } from "./dom.js";
+import { about, fetchReport } from "./api.js";
+import { codeViewState, highlightedCode, link, nameLabel, positionLabel } from "./controls.js";
+import { TOTAL_TITLES, largestChange, marksKey } from "./deltas.js";
+import { make, notice, setChildren } from "./dom.js";
+import { shortPosition } from "./format.js";
 import { List } from "./list.js";
 
 const MARKS = { added: "+", removed: "−", changed: "!" };
+
+/**
+ * Returns the index of the line that says most about the change: the one whose cost changed most, or else the costliest
+ * one that was edited, or else the costliest.
+ * @param {ChangedLine[]} lines
+ */
+function leadingLine(lines) {
+  /** @type {((line: ChangedLine) => number)[]} */
+  const ranks = [
+    (line) => Number((line.line ?? line.before_line) !== null),
+    (line) => largestChange([line]),
+    (line) => Number(line.edit !== null),
+    (line) => line.before + line.after,
+  ];
+  /** @param {ChangedLine} line @param {ChangedLine} other */
+  const lead = (line, other) => ranks.map((rank) => rank(line) - rank(other)).find(Boolean) ?? 0;
+  return lines.reduce((best, line, index) => (lead(line, lines[best]) > 0 ? index : best), 0);
+}
+
+/**
+ * Returns the place of a line in the later profile. A line that is gone has the place of the next one that is not.
+ * @param {ChangedLine[]} lines
+ * @param {number} index
+ * @param {number} id the function in the later profile
+ * @returns {SourceLine | undefined}
+ */
+function laterPlace(lines, index, id) {
+  const found = [...lines.slice(index), ...lines.slice(0, index).reverse()].find(({ line }) => line !== null);
+  if (!found) return undefined;
+  // A merged profile can hold several files with one path, so the function's own file is tried first.
+  const file = [about.functions[id].declared.file, ...about.files.keys()].find(
+    (file) => file !== null && about.files[file].path === found.file,
+  );
+  return { file: file ?? null, line: found.line };
+}
 
 /**
  * @param {ChangedFunction} row
@@ -24,27 +60,35 @@ export async function changedLines(row, format) {
     const costs = [line.before, line.after].map((cost) =>
       make("span", "number", line.before + line.after > 0 && format.amount(cost)),
     );
-    const fileLabel =
-      line.file !== row.file && line.file !== null && make("i", "quiet", `${line.file.split("/").at(-1)} `);
+    // A removed line has its path from the earlier profile, whose checkout may be elsewhere.
+    const [file, ownFile] = [line, row].map(({ file }) => shortPosition({ file, line: null }));
     return make(
       "div",
       line.edit ?? "",
       ...costs,
       format.cell(line, fullBar),
-      make("span", "number quiet", line.before_line !== line.line && `${line.before_line ?? ""}`),
+      make("span", "number quiet", `${line.before_line ?? ""}`),
       make("span", "number quiet", `${line.line ?? ""}`),
       make("b", { title: line.edit }, line.edit && MARKS[line.edit]),
       make(
         "code",
         {},
-        fileLabel,
+        file && file !== ownFile && make("i", "quiet", `${file} `),
         ...highlightedCode(line.text ?? "", tokens[index]),
         (line.line ?? line.before_line) === null && make("i", "quiet", "no line"),
       ),
     );
   }
 
-  const titles = ["before", "after", "change", "was", "line"].map((title) => make("span", "number", title));
+  const linkSlot = make("span", "source-link");
+  /** @returns {void} */
+  function linkToSelectedLine() {
+    if (id === null || row.after === 0) return;
+    const target = codeViewState([`${id}`], laterPlace(lines, list.cursor, id));
+    setChildren(linkSlot, link(target, { class: "button" }, "Source and assembly"));
+  }
+
+  const titles = [...TOTAL_TITLES, "old line", "new line"].map((title) => make("span", "number", title));
   const list = new List({
     label: "changed lines",
     height: 20,
@@ -52,23 +96,22 @@ export async function changedLines(row, format) {
     draw,
     titles: make("div", "titles", ...titles),
     text: (index) => lines[index].text ?? "",
+    onselect: linkToSelectedLine,
+    onopen: () => linkSlot.querySelector("a")?.click(),
   });
+  list.element.style.cssText += format.columnWidths(lines);
   list.reset(lines.length);
-  /** @param {ChangedLine} line */
-  const weight = (line) => (fullBar > 0 ? largestChange([line]) : line.after + line.before);
-  list.reveal(
-    lines.reduce((best, line, index) => (weight(line) > weight(lines[best]) ? index : best), 0),
-    true,
-  );
+  list.select(lines.length > 0 ? leadingLine(lines) : -1);
+  list.reveal(list.cursor, true);
+  linkToSelectedLine();
   return [
     make(
       "div",
       "bar",
-      make("h2", { class: "plain", title: row.name }, row.name),
-      make("span", "quiet grow", format.sentence(row)),
-      id !== null &&
-        row.after > 0 &&
-        link(codeViewState([`${id}`]), { class: "button" }, "Source and assembly"),
+      make("h2", {}, nameLabel(row)),
+      positionLabel(row),
+      make("span", "amount", format.sentence(row)),
+      linkSlot,
     ),
     row.changes.length > 0 &&
       make(
@@ -80,5 +123,11 @@ export async function changedLines(row, format) {
       ),
     ...missing_source.slice(0, 1).map(({ file, reason }) => notice(`No source for ${file}: ${reason}.`)),
     list.element,
+    marksKey([
+      [MARKS.added, "new line"],
+      [MARKS.removed, "removed line"],
+      [MARKS.changed, "edited line"],
+      ["~", "within the noise"],
+    ]),
   ];
 }

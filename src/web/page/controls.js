@@ -6,7 +6,7 @@
 /** @import { Setting, State } from "./state.js" */
 import { about, lineKey } from "./api.js";
 import { make } from "./dom.js";
-import { formatCost, fullLocation, nameOf, percent, shortLocation } from "./format.js";
+import { formatCost, fullPosition, percent, positionOf, shortPosition } from "./format.js";
 import { navigate, otherView, saveState, state, urlFor } from "./state.js";
 
 /**
@@ -33,23 +33,32 @@ export function link(changes, attributes, ...children) {
 export const codeViewState = (route, at) => otherView({ at: route.join("/"), line: at && lineKey(at) });
 
 /**
- * Shows a function's name. If it does not fit, its namespaces are cut first.
- * @param {number} id
+ * Shows a function's name. If it does not fit, its start is cut off, beginning with its namespaces.
+ * @param {{name: string, own: boolean}} named
  */
-export function functionName(id) {
-  const { name, own } = about.functions[id];
+export function nameLabel({ name, own }) {
   const lastSeparator = /(::|\/)(?!\{)(?=[^:/]*(::\{[^}]*\})*$)/.exec(name);
   const start = lastSeparator ? lastSeparator.index + lastSeparator[0].length : 0;
   const parts = [
     start > 0 && make("span", "scopes", make("bdi", {}, name.slice(0, start))),
-    make("span", "last", name.slice(start)),
+    make("span", "last", make("bdi", {}, name.slice(start))),
   ];
-  return make("span", { class: `name ${own ? "own" : "library"}`, title: nameOf(id) }, ...parts);
+  return make("span", { class: `name ${own ? "own" : "library"}`, title: name }, ...parts);
 }
 
+/** @param {number} id */
+export const functionName = (id) => nameLabel(about.functions[id]);
+
+/** @param {import("./format.js").Position} position */
+export const positionLabel = (position) =>
+  make(
+    "span",
+    { class: "location", title: fullPosition(position) },
+    make("bdi", {}, shortPosition(position)),
+  );
+
 /** @param {SourceLine} at */
-export const locationLabel = (at) =>
-  make("span", { class: "location", title: fullLocation(at) }, make("bdi", {}, shortLocation(at)));
+export const locationLabel = (at) => positionLabel(positionOf(at));
 
 /**
  * Shows a cost as a percentage of the event's total, over a bar. A cost of `fullBar` fills the bar.

@@ -6,11 +6,14 @@ import { formatCost, percent } from "./format.js";
 
 /** @typedef {ReturnType<typeof deltaFormat>} DeltaFormat */
 
+/** The titles of the columns of a delta, which are those of the terminal. A total includes all that the code calls. */
+export const TOTAL_TITLES = ["total before", "total after", "total change"];
+
 /** @param {Delta} delta */
-function relativeChange({ before, after }) {
+export function relativeChange({ before, after }) {
   if (before === 0 || after === 0) return before === 0 ? "new" : "gone";
   const change = (after / before - 1) * 100;
-  return `${change < 0 ? "" : "+"}${change.toFixed(Math.abs(change) < 10 || change <= -99.5 ? 1 : 0)}%`;
+  return `${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(Math.abs(change) < 10 || change <= -99.5 ? 1 : 0)}%`;
 }
 
 /** @param {Changes} changes */
@@ -22,12 +25,27 @@ export function deltaFormat({ event, overall }) {
   /** @param {Delta} delta */
   function difference({ before, after }) {
     const size = Math.abs(after - before);
-    const text = overall.normalized ? `${((size * 100) / overall.sampled_before).toFixed(1)} points` : amount(size);
+    const text = overall.normalized
+      ? `${((size * 100) / overall.sampled_before).toFixed(1)} points`
+      : amount(size);
     return `${after < before ? "−" : "+"}${text}`;
   }
 
   return {
     amount,
+    /**
+     * Returns the style that makes the columns of costs and of differences wide enough for these deltas.
+     * @param {Delta[]} deltas
+     */
+    columnWidths(deltas) {
+      /** @param {(delta: Delta) => string} text */
+      const longest = (text) => deltas.reduce((max, delta) => Math.max(max, text(delta).length), 0);
+      const cost = Math.max(
+        longest(({ before }) => amount(before)),
+        longest(({ after }) => amount(after)),
+      );
+      return `--cost: ${cost}ch; --difference: ${longest(difference) + 2}ch`;
+    },
     /** @param {Delta} delta */
     sentence(delta) {
       const change = delta.significant
@@ -56,6 +74,17 @@ export function deltaFormat({ event, overall }) {
     },
   };
 }
+
+/**
+ * Builds the key that explains the marks of a list.
+ * @param {[mark: import("./dom.js").Child, meaning: string][]} entries
+ */
+export const marksKey = (entries) =>
+  make(
+    "p",
+    "foot key",
+    ...entries.map(([mark, meaning]) => make("span", {}, make("b", {}, mark), ` ${meaning}`)),
+  );
 
 /**
  * Returns the size of the largest significant change, or 0 if there is none.

@@ -29,6 +29,7 @@ const TAIL_CALL_MARK = "↴";
  * @property {(node: number, layout: ReturnType<typeof layOut>) => State | undefined} linkTarget
  * @property {string} target the text of the link to `linkTarget`
  * @property {HTMLElement[]} switches
+ * @property {string} [caption] follows the legend
  */
 
 /**
@@ -225,6 +226,7 @@ export function flameGraph(tree, style) {
     make("span", { class: kind, style: `background: var(--${kind})` }, text),
   );
   if (tree.tail_call.includes(true)) legend.push(make("span", {}, `${TAIL_CALL_MARK} tail call`));
+  if (style.caption) legend.push(make("span", "quiet", style.caption));
   return {
     element: make(
       "section",
@@ -244,7 +246,7 @@ export function flameGraph(tree, style) {
 }
 
 /**
- * Shortens a name until it fits: first by dropping its namespaces, then by cutting off its end.
+ * Shortens a name until it fits: first by dropping its namespaces, then by cutting out its middle.
  * @param {CanvasRenderingContext2D} context
  * @param {string} name
  * @param {number} maxWidth
@@ -252,8 +254,8 @@ export function flameGraph(tree, style) {
 function fitLabel(context, name, maxWidth) {
   const forms = [name, shortName(name), baseName(name)];
   const whole = forms.find((form) => context.measureText(form).width <= maxWidth);
-  return (
-    whole ??
-    `${forms[2].slice(0, Math.max((forms[2].length * maxWidth) / context.measureText(forms[2]).width - 2, 1))}…`
-  );
+  if (whole !== undefined) return whole;
+  const last = forms[2];
+  const kept = Math.max(Math.floor((last.length * maxWidth) / context.measureText(last).width) - 2, 1);
+  return `${last.slice(0, Math.ceil(kept / 2))}…${last.slice(last.length - Math.floor(kept / 2))}`;
 }

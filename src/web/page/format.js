@@ -15,6 +15,7 @@ export const plural = (number, noun) => `${withSeparators(number)} ${noun}${numb
 /** @param {number} nanoseconds */
 export function duration(nanoseconds) {
   const milliseconds = nanoseconds / 1e6;
+  if (nanoseconds > 0 && nanoseconds < 999.5) return `${nanoseconds.toFixed(0)} ns`;
   if (nanoseconds > 0 && milliseconds < 0.9995) return `${(milliseconds * 1e3).toFixed(0)} µs`;
   if (milliseconds < 999.5) return `${milliseconds.toFixed(0)} ms`;
   return `${(milliseconds / 1e3).toFixed(milliseconds < 99_995 ? 2 : 0)} s`;
@@ -67,21 +68,37 @@ export const shortName = (name) =>
 export const baseName = (name) =>
   name.includes("{") ? shortName(name) : (shortName(name).split("::").at(-1) ?? name);
 
-/** @param {SourceLine} at */
-export function fullLocation({ file, line }) {
-  return file === null ? "" : about.files[file].path + (line === null ? "" : `:${line}`);
-}
+/**
+ * A place in the source, with its file as a path. The reports of a comparison have these, since two profiles share no IDs.
+ * @typedef {{file: string | null, line: number | null}} Position
+ */
+
+/**
+ * @param {SourceLine} at
+ * @returns {Position}
+ */
+export const positionOf = ({ file, line }) => ({ file: file === null ? null : about.files[file].path, line });
+
+/** @param {Position} position */
+export const fullPosition = ({ file, line }) =>
+  file === null ? "" : file + (line === null ? "" : `:${line}`);
 
 /**
  * Returns `file:line` without folders. A `mod.rs` or `lib.rs` keeps the folder that identifies it.
- * @param {SourceLine} at
+ * @param {Position} position
  */
-export function shortLocation(at) {
-  const parts = fullLocation(at).split("/");
+export function shortPosition(position) {
+  const parts = fullPosition(position).split("/");
   const last = parts.at(-1) ?? "";
   const partCount = /^(mod|lib)\.rs/.test(last) ? (parts.at(-2) === "src" ? 3 : 2) : 1;
   return parts.slice(-partCount).join("/");
 }
+
+/** @param {SourceLine} at */
+export const fullLocation = (at) => fullPosition(positionOf(at));
+
+/** @param {SourceLine} at */
+export const shortLocation = (at) => shortPosition(positionOf(at));
 
 /** @param {number} bits */
 export const vectorWidth = (bits) => (bits > 0 ? `${bits}-bit` : "scalar");

@@ -1,5 +1,6 @@
 // The page's header: what was profiled, the tabs, the active filters and the warnings.
 
+/** @import { Child } from "./dom.js" */
 /** @import { Summary } from "./reports.js" */
 import { about, isExported } from "./api.js";
 import { link } from "./controls.js";
@@ -8,7 +9,7 @@ import { duration, formatCost, plural, shareAndCost } from "./format.js";
 import { FILTERS, navigate, otherView, state } from "./state.js";
 
 /** The views that have a tab. The first is shown unless the URL names another. */
-export const TABS = ["changes", "overview", "functions", "loops", "remarks"].slice(about.has_base ? 0 : 1);
+export const TABS = ["changes", "overview", "functions", "loops", "remarks"].slice(about.compared ? 0 : 1);
 const KEYS = [
   [`1 – ${TABS.length}`, "The views"],
   ["/", "Search"],
@@ -21,6 +22,44 @@ const KEYS = [
   ["u", "Up to the caller in the breadcrumb"],
   ["t", "Light or dark"],
 ];
+
+/** @param {string | undefined} event the event that stays selected */
+const clearButton = (event) =>
+  make("button", { onclick: () => navigate({ threads: "", from: "", to: "", event }) }, "Clear filters");
+
+/**
+ * Says which part of the samples a view of one profile shows.
+ * @param {Summary} [summary]
+ * @returns {Child[]}
+ */
+function profileScope(summary) {
+  const canClear = !isExported && FILTERS.some((name) => (name !== "event" || !summary) && state()[name]);
+  const isFiltered = summary && (canClear || summary.selected.total < summary.event.total);
+  const sentences = [
+    summary && about.compared && `This view shows only the later profile, ${about.compared[1].file}.`,
+    summary && about.has_work && "Its costs are not divided by the work.",
+    isFiltered &&
+      `The filters keep ${shareAndCost(summary.selected.total, summary.event)}. Shares are still of the whole.`,
+  ].filter(Boolean);
+  if (sentences.length === 0 && !canClear) return [];
+  return [
+    sentences.join(" "),
+    about.flags && make("code", {}, about.flags),
+    canClear && clearButton(summary && state().event),
+  ];
+}
+
+/**
+ * Says that a comparison ignores the page's filters, if any is set. They name the threads and times of only one profile.
+ * @returns {Child[]}
+ */
+function comparisonScope() {
+  if (isExported || !FILTERS.some((name) => state()[name])) return [];
+  const text =
+    "The thread, time or event that you picked does not apply to this view. " +
+    "To filter both profiles, give `--thread`, `--time` or `--event` to `callsite view`.";
+  return [make("span", {}, ...withInlineCode(text)), clearButton("")];
+}
 
 /** @param {() => void} switchTheme */
 export function header(switchTheme) {
@@ -37,7 +76,9 @@ export function header(switchTheme) {
     { id: "event", "aria-label": "Event", onchange: () => navigate({ event: events.value }) },
     ...about.events.map((name) => new Option(name, name)),
   );
+  const title = make("h1");
   const facts = make("span", "facts");
+  const runs = make("span", "tag runs", `the sum of ${plural(about.runs, "run")}`);
   const filterNotice = make("div", "filter-notice");
   const warnings = make("details", "warnings");
   const keys = make(
@@ -55,8 +96,9 @@ export function header(switchTheme) {
     "top",
     make("b", "brand", "callsite"),
     make("nav", {}, ...tabs),
-    make("h1", { title: about.title }, about.title),
+    title,
     facts,
+    about.runs > 1 && runs,
     !isExported && about.events.length > 1 && events,
     make(
       "button",
@@ -76,24 +118,18 @@ export function header(switchTheme) {
     ),
   );
 
-  /** @param {Summary} [summary] absent if the request failed, as it does for invalid filters */
-  function update(summary) {
+  /**
+   * @param {Summary} [summary] absent if the request failed, as it does for invalid filters
+   * @param {boolean} [isComparison]
+   */
+  function update(summary, isComparison = false) {
     const { tab = TABS[0], at } = state();
     TABS.forEach((each, index) => (tabs[index].ariaCurrent = !at && each === tab ? "page" : null));
-    const canClear = !isExported && FILTERS.some((name) => (name !== "event" || !summary) && state()[name]);
-    const clear =
-      canClear &&
-      make(
-        "button",
-        { onclick: () => navigate({ threads: "", from: "", to: "", event: summary && state().event }) },
-        "Clear filters",
-      );
-    const isFiltered = summary && (canClear || summary.selected.total < summary.event.total);
-    const text =
-      isFiltered &&
-      `The filters keep ${shareAndCost(summary.selected.total, summary.event)}. Shares are still of the whole. `;
-    setChildren(filterNotice, text, about.flags && make("code", {}, about.flags), clear);
-    filterNotice.hidden = !text && !clear;
+    const later = isComparison ? undefined : about.compared?.[1];
+    title.textContent = title.title = later ? (later.command ?? later.file) : about.title;
+    const scope = isComparison ? comparisonScope() : profileScope(summary);
+    setChildren(filterNotice, ...scope);
+    filterNotice.hidden = scope.length === 0;
     if (!summary) return;
     const { event } = summary;
     events.value = event.name;

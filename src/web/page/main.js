@@ -18,6 +18,7 @@ import { timeline } from "./timeline.js";
  * @property {HTMLElement} [focus]
  * @property {() => void} [update] handles a change of the URL that needs no new report
  * @property {string[]} [warnings] shown instead of the profile's warnings
+ * @property {boolean} [isComparison] whether it shows both profiles, to which the page's filters do not apply
  */
 
 /** @type {Record<string, (event: import("./reports.js").EventTotal, isEmpty: boolean) => Promise<View>>} */
@@ -64,7 +65,7 @@ async function show() {
     const build = now.at ? codeView : VIEWS[TABS.find((tab) => tab === now.tab) ?? TABS[0]];
     const view = shown?.key === key ? shown.view : await build(summary.event, summary.selected.samples === 0);
     if (request !== latestRequest) return;
-    pageHeader.update({ ...summary, warnings: view.warnings ?? summary.warnings });
+    pageHeader.update({ ...summary, warnings: view.warnings ?? summary.warnings }, view.isComparison);
     if (
       shownTimeline?.key !== summary.event.name &&
       activity.threads.length > (activity.nanoseconds > 0 ? 0 : 1)

@@ -1,17 +1,19 @@
 //! Writing a flame graph as one SVG file. The picture is complete without its script, which adds zoom and search.
 
+mod header;
+
 use crate::diff_text::CostFormatter;
 use callsite_analysis::Report;
 use callsite_analysis::comparisons::diff::Overall;
 use callsite_analysis::reports::tree::{Node, Tree};
 use callsite_profile::text::sanitize::sanitize;
 use callsite_profile::text::units;
+use header::Header;
 use std::io::{Result, Write};
 
 // These sizes are in pixels.
 const WIDTH: u32 = 1200;
 const ROW_HEIGHT: usize = 17;
-const HEADER_HEIGHT: usize = 78;
 /// A narrower frame has no room for a name, until the script zooms in on it.
 const MIN_LABELLED_PERCENT: f64 = 1.5;
 
@@ -21,6 +23,8 @@ const CHARACTER_WIDTH: f64 = 6.5;
 const STYLE: &str = "
 text, input, button { font: 12px system-ui, sans-serif; fill: #1b1b1f }
 .title { font-size: 16px; font-weight: 600 }
+.verdict { font-size: 16px; font-weight: 600 }
+.faster { fill: #1c56b8 } .slower { fill: #a34a00 } .invalid { fill: #b3261e }
 .quiet { fill: #5c5f66 }
 #frames svg { cursor: pointer }
 rect { stroke: #fff }
@@ -41,11 +45,6 @@ rect { stroke: #fff }
 .tight text { text-anchor: end; transform: translateX(calc(100% - 6px)) }
 .narrow text, .hidden { display: none }
 ";
-
-/// The search box and the reset button, which are hidden until the script runs.
-const CONTROLS: &str = r#"<foreignObject id="controls" class="hidden" x="536" y="29" width="656" height="28"><div xmlns="http://www.w3.org/1999/xhtml">
-<input id="search" type="search" size="32" placeholder="Search by regular expression ( / )" aria-label="Search"/>
-<button id="reset">Reset zoom</button> <output id="matched" style="font: 12px system-ui, sans-serif"/></div></foreignObject>"#;
 
 /// Escapes text for XML, and replaces the characters that XML has no way to write.
 fn escape(text: &str) -> String {
@@ -74,28 +73,9 @@ fn colour_class(node: &Node) -> String {
     format!("{kind}{}", if node.inlined { " inlined" } else { "" })
 }
 
-fn write_legend(nodes: &[Node], is_comparison: bool, out: &mut dyn Write) -> Result<()> {
-    let legend: &[_] = match is_comparison {
-        true => &[("up2", "costs more"), ("down2", "costs less"), ("same", "within the noise")],
-        false => &[
-            ("own", "own code"),
-            ("own inlined", "own, inlined"),
-            ("library", "library"),
-            ("library inlined", "library, inlined"),
-        ],
-    };
-    let has_kernel = !is_comparison && nodes.iter().any(|node| node.kernel);
-    for (index, (class, label)) in
-        legend.iter().chain(has_kernel.then_some(&("kernel", "kernel"))).enumerate()
-    {
-        let x = 8 + index * 104;
-        writeln!(
-            out,
-            r#"<g class="{class}"><rect x="{x}" y="33" width="100" height="{ROW_HEIGHT}"/><text x="{}" y="46">{label}</text></g>"#,
-            x + 4
-        )?;
-    }
-    Ok(())
+/// Returns the attributes from which the script adds up the matches of a search in each profile.
+fn both_costs(before: u64, after: u64) -> String {
+    format!(r#" data-before="{before}" data-after="{after}""#)
 }
 
 /// Returns the CSS class for a frame that is too narrow for its name. A `narrow` frame shows no name. A `tight` one
@@ -110,7 +90,8 @@ fn label_class(name: &str, percent: f64) -> &'static str {
     }
 }
 
-/// Writes the flame graph of a call tree. `overall` is given if the tree compares two profiles.
+/// Writes the flame graph of a call tree. `overall` is given if the tree compares two profiles. If their costs mean
+/// nothing, the picture has only the verdict.
 pub fn write(
     report: &Report<Tree>,
     overall: Option<Overall>,
@@ -118,32 +99,25 @@ pub fn write(
     out: &mut dyn Write,
 ) -> Result<()> {
     let (event, nodes, total) = (&report.event, &report.body.nodes, report.selected.total);
-    let height =
-        HEADER_HEIGHT + ROW_HEIGHT * (nodes.iter().map(|node| node.depth + 1).max().unwrap_or(0) + 1);
     let wording = overall.map(|overall| CostFormatter { event, overall });
-    let summary = match &wording {
-        Some(wording) => format!(
-            "{}. {} A frame is as wide as its two costs together.",
-            wording.verdict(),
-            wording.details()
-        ),
-        None => units::amount(
-            total,
-            event.unit,
-            &event.name,
-            event.has_sample_counts.then_some(report.selected.samples),
-        ),
+    let has_frames = wording.as_ref().is_none_or(CostFormatter::has_table);
+    let header = match &wording {
+        Some(wording) => Header::of_comparison(title, wording),
+        None => Header::of_profile(title, report),
     };
+    let rows = nodes.iter().filter(|_| has_frames).map(|node| node.depth + 1).max().unwrap_or(0);
+    let height = header.height + ROW_HEIGHT * (rows + 1);
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(
         out,
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" data-total="{total}">"#
     )?;
     writeln!(out, r##"<style>{STYLE}</style><rect width="100%" height="100%" fill="#fff"/>"##)?;
-    writeln!(out, r#"<text class="title" x="8" y="22">{}</text>"#, escape(title))?;
-    writeln!(out, r#"<text class="quiet" id="details" x="8" y="68">{}</text>"#, escape(&summary))?;
-    write_legend(nodes, overall.is_some(), out)?;
-    writeln!(out, r#"{CONTROLS}<g id="frames">"#)?;
+    write!(out, "{}", header.markup)?;
+    if !has_frames {
+        return writeln!(out, "</svg>");
+    }
+    writeln!(out, r#"<g id="frames">"#)?;
 
     // For each depth, this holds the cost to the left of the next frame.
     let mut starts = vec![0];
@@ -162,10 +136,11 @@ pub fn write(
         });
         writeln!(
             out,
-            r#"<svg class="{}{label_class}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW_HEIGHT}" data-start="{start}" data-total="{}"><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
+            r#"<svg class="{}{label_class}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW_HEIGHT}" data-start="{start}" data-total="{}"{}><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
             colour_class(node),
-            HEADER_HEIGHT + ROW_HEIGHT * node.depth,
+            header.height + ROW_HEIGHT * node.depth,
             node.total,
+            node.delta.map(|delta| both_costs(delta.before, delta.after)).unwrap_or_default(),
             match node {
                 Node { inlined: true, .. } => " [inlined]",
                 Node { tail_call: true, .. } => " [tail call]",

@@ -14,9 +14,13 @@
     element,
     start: Number(element.getAttribute("data-start")),
     total: Number(element.getAttribute("data-total")),
+    before: Number(element.getAttribute("data-before")),
+    after: Number(element.getAttribute("data-after")),
     y: Number(element.getAttribute("y")),
     name: element.querySelector("text")?.textContent ?? "",
   }));
+  const roots = frames.filter(({ y }) => y === frames[0].y);
+  const isComparison = roots.some(({ element }) => element.hasAttribute("data-before"));
   let shown = whole;
 
   /** @param {typeof whole} to */
@@ -48,18 +52,36 @@
     }
   }
 
+  /**
+   * Formats the share of the frames that a search matched. A comparison has one for each profile, because a share of
+   * the width would mix the two.
+   * @param {typeof frames} matched
+   */
+  function describeMatches(matched) {
+    /** @param {typeof frames} some @param {"total" | "before" | "after"} cost */
+    const sum = (some, cost) => some.reduce((sum, frame) => sum + frame[cost], 0);
+    /** @param {"total" | "before" | "after"} cost */
+    function share(cost) {
+      const all = cost === "total" ? whole.total : sum(roots, cost);
+      return `${((sum(matched, cost) * 100) / Math.max(all, 1)).toFixed(1)}%`;
+    }
+    return isComparison ? `${share("before")} of the cost before, ${share("after")} after` : share("total");
+  }
+
   function highlight() {
     const matches = matcher(search.value);
-    let [matched, end] = [0, 0];
-    for (const { element, start, total, name } of frames) {
-      const isMatch = search.value !== "" && matches(name);
-      element.classList.toggle("match", isMatch);
+    const matched = [];
+    let end = 0;
+    for (const frame of frames) {
+      const isMatch = search.value !== "" && matches(frame.name);
+      frame.element.classList.toggle("match", isMatch);
       // A frame inside one that matched is already counted.
-      if (isMatch && start >= end) {
-        [matched, end] = [matched + total, start + total];
+      if (isMatch && frame.start >= end) {
+        matched.push(frame);
+        end = frame.start + frame.total;
       }
     }
-    byId("matched").textContent = search.value && `Matched: ${((matched * 100) / whole.total).toFixed(1)}%`;
+    byId("matched").textContent = search.value && `Matched: ${describeMatches(matched)}`;
   }
 
   for (const frame of frames) {
