@@ -48,7 +48,7 @@ export function changedFunctions({ functions: rows, overall }, format, handlers)
     label: "changed functions",
     height: 26,
     titles: make("div", "titles", ...titles),
-    draw: (index) => make("div", {}, ...cells(rows[index])),
+    draw: (index) => make("div", rows[index].notable ? "" : "minor", ...cells(rows[index])),
     ...handlers,
   });
   list.reset(rows.length);
@@ -68,7 +68,8 @@ export function changedFunctions({ functions: rows, overall }, format, handlers)
     list.element,
     marksKey([
       ["~", "within the noise"],
-      ["bold", "your own code"],
+      ["bold", "own code"],
+      [make("span", "quiet", "faint"), "unchanged, or counted in its caller"],
       [make("span", "tag missed", "tag"), "what the compiler did differently"],
     ]),
   );

@@ -30,14 +30,24 @@ function leadingLine(lines) {
 }
 
 /**
- * Returns the place of a line in the later profile. A line that is gone has the place of the next one that is not.
+ * Returns the place of a line in the later profile. For a line that is gone, that is the first line with a cost among
+ * those that replaced it, or else the nearest line that remains.
  * @param {ChangedLine[]} lines
  * @param {number} index
  * @param {number} id the function in the later profile
  * @returns {SourceLine | undefined}
  */
 function laterPlace(lines, index, id) {
-  const found = [...lines.slice(index), ...lines.slice(0, index).reverse()].find(({ line }) => line !== null);
+  const following = lines.slice(index);
+  const unedited = following.findIndex(({ edit }) => edit === null);
+  const replacements =
+    lines[index]?.edit === "removed" ? following.slice(0, unedited < 0 ? undefined : unedited) : [];
+  const candidates = [
+    ...replacements.filter(({ after }) => after > 0),
+    ...following,
+    ...lines.slice(0, index).reverse(),
+  ];
+  const found = candidates.find(({ line }) => line !== null);
   if (!found) return undefined;
   // A merged profile can hold several files with one path, so the function's own file is tried first.
   const file = [about.functions[id].declared.file, ...about.files.keys()].find(

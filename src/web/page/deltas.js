@@ -44,7 +44,7 @@ export function deltaFormat({ event, overall }) {
         longest(({ before }) => amount(before)),
         longest(({ after }) => amount(after)),
       );
-      return `--cost: ${cost}ch; --difference: ${longest(difference) + 2}ch`;
+      return `--cost: ${cost}ch; --difference: ${longest(difference)}ch`;
     },
     /** @param {Delta} delta */
     sentence(delta) {

@@ -15,6 +15,8 @@ const TRUNK_ROWS = 8;
 /** Frames narrower than this many pixels are not drawn. */
 const MIN_FRAME_WIDTH = 0.3;
 const MIN_LABELLED_WIDTH = 26;
+/** A label keeps both ends of a name if it has room for this many characters. */
+const MIN_SPLIT_CHARACTERS = 8;
 /** This follows the name of a function that had left by a tail call. */
 const TAIL_CALL_MARK = "↴";
 
@@ -246,7 +248,8 @@ export function flameGraph(tree, style) {
 }
 
 /**
- * Shortens a name until it fits: first by dropping its namespaces, then by cutting out its middle.
+ * Shortens a name until it fits: first by dropping its namespaces, then by cutting out its middle. With room for only
+ * a few characters, it keeps the first ones.
  * @param {CanvasRenderingContext2D} context
  * @param {string} name
  * @param {number} maxWidth
@@ -256,6 +259,10 @@ function fitLabel(context, name, maxWidth) {
   const whole = forms.find((form) => context.measureText(form).width <= maxWidth);
   if (whole !== undefined) return whole;
   const last = forms[2];
-  const kept = Math.max(Math.floor((last.length * maxWidth) / context.measureText(last).width) - 2, 1);
-  return `${last.slice(0, Math.ceil(kept / 2))}…${last.slice(last.length - Math.floor(kept / 2))}`;
+  const estimate = Math.floor((last.length * maxWidth) / context.measureText(last).width) - 1;
+  for (let kept = Math.max(estimate, 1); ; kept--) {
+    const atEnd = kept < MIN_SPLIT_CHARACTERS ? 0 : Math.floor(kept / 2);
+    const label = `${last.slice(0, kept - atEnd)}…${last.slice(last.length - atEnd)}`;
+    if (kept <= 1 || context.measureText(label).width <= maxWidth) return label;
+  }
 }

@@ -18,7 +18,7 @@ const TEXT_COLUMNS: usize = 115;
 /// The search box and the reset button.
 const CONTROLS: &str = r#"<div xmlns="http://www.w3.org/1999/xhtml">
 <input id="search" type="search" size="32" placeholder="Search by regular expression ( / )" aria-label="Search"/>
-<button id="reset">Reset zoom</button> <output id="matched" style="font: 12px system-ui, sans-serif"/></div>"#;
+<button id="reset">Reset zoom</button> <output id="matched" style="display: inline-block; font: 12px system-ui, sans-serif"/></div>"#;
 
 /// The CSS class and the caption of each colour.
 const PROFILE_LEGEND: [(&str, &str); 4] = [
@@ -88,11 +88,12 @@ impl Header {
             );
             x += SWATCH_WIDTH;
         }
+        // In a narrow window, the result of a search wraps to a second line.
+        let left = x + MARGIN;
         self.markup += &format!(
-            r#"<foreignObject id="controls" class="hidden" x="{}" y="{}" width="{}" height="28">{CONTROLS}</foreignObject>"#,
-            x + MARGIN,
+            r#"<foreignObject id="controls" class="hidden" x="{left}" y="{}" width="{}" height="48" style="width: calc(100% - {left}px)">{CONTROLS}</foreignObject>"#,
             y - 4,
-            WIDTH as usize - x - 2 * MARGIN
+            WIDTH as usize - left
         );
         self.height = y + ROW_HEIGHT + 1;
         self.line(r#"class="quiet" id="details""#, ROW_HEIGHT, summary);
