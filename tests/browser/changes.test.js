@@ -9,9 +9,11 @@ lab.sh(`gcc -O2 -g two_parts.c -o app; $CALLSITE record -o before ./app 30
   sed -i '1i // moved' two_parts.c; gcc -O2 -g two_parts.c -o app; $CALLSITE record ./app 200`);
 
 // In `edited`, the hottest line of `main` is as it was, and another line has lost most of its cost.
-lab.sh(`cp two_parts.c edit.c; gcc -O2 -g edit.c -o edit; $CALLSITE record -o unedited ./edit 200
+lab.sh(`mkdir rewrite; cp two_parts.c edit.c; gcc -O2 -g edit.c -o edit; $CALLSITE record -o unedited ./edit 200
   sed -i 's|minor(unit);|minor(unit / 10);  // @line:edited|' edit.c; gcc -O2 -g edit.c -o edit
   $CALLSITE record -o edited ./edit 200
+  sed 's|.*@line:edited|    // A comment.\\n    spin(20);  // @line:replacement|' edit.c >rewrite/edit.c
+  cp *.h rewrite; (cd rewrite; gcc -O2 -g edit.c -o edit; $CALLSITE record -o ../rewritten ./edit 200)
   $CALLSITE record -o failed -- sh -c './app 20; exit 3' || test $? = 3`);
 
 // These profiles are written and not sampled, so their costs are exact.
@@ -19,7 +21,7 @@ const LONG_NAME = `${"a_very_long_name_".repeat(12)}with_an_end`;
 const MARKUP = "<img src=x onerror=alert(1)>";
 /** @param {number} work the cost of the one function that changes */
 const stacks = (work) =>
-  `main;work (src/work.c:7) ${work}\nmain;work (src/other.c:9) 3000\nmain;${LONG_NAME} 2000\nmain;${MARKUP} 1000\n`;
+  `main;work (src/work.c:7) ${work}\nmain;work (src/other.c:9) 3000\nmain;${LONG_NAME} 2900\nmain;${MARKUP} 100\n`;
 writeFileSync(`${lab.folder}/old.folded`, stacks(4000));
 writeFileSync(`${lab.folder}/new.folded`, stacks(14000));
 lab.sh(`mkdir old new; $CALLSITE import -o old/runs old.folded old.folded old.folded
@@ -37,6 +39,12 @@ async function open(t, kind, flags, options) {
   const page = await visit(t, await lab[kind](t, ...flags), options);
   await page.locator('main[aria-busy="false"]').waitFor();
   return page;
+}
+
+/** Compares `unedited` with a later profile, and selects `main`, whose place in the table depends on the samples. */
+async function openMain(t, kind, later) {
+  const { id } = lab.json(`diff unedited ${later} --annotate main`).function;
+  return visit(t, `${await lab[kind](t, "--base", "unedited", "-i", later)}#pick=${id}`);
 }
 
 /** Exports a flame graph, and opens it. */
@@ -109,11 +117,10 @@ for (const kind of ["server", "file"]) {
   });
 
   test(`the ${kind} opens the source at the line that changed, or at the one that is selected`, async (t) => {
-    const page = await open(t, kind, ["--base", "unedited", "-i", "edited"]);
+    const page = await openMain(t, kind, "edited");
     /** @param {string} marker */
     const expectSource = (marker) =>
       eventually(() => sourceLine(page, lab.line("edit.c", marker)).getAttribute("aria-selected"), "true");
-    await functionRows(page).getByText("main", { exact: true }).click();
     const selected = page.locator('#changed-lines .row[aria-selected="true"]');
     await eventually(() => selected.allTextContents(), /! *minor\(unit \/ 10\)/);
     await page.getByRole("link", { name: "Source and assembly" }).click();
@@ -158,6 +165,13 @@ for (const kind of ["server", "file"]) {
     await page.locator("#hottest-lines .row").first().waitFor();
   });
 }
+
+test("a line that was removed opens the code that took its place", async (t) => {
+  const page = await openMain(t, "server", "rewritten");
+  await page.locator("#changed-lines .row.removed", { hasText: "minor(unit)" }).dblclick();
+  const replacement = sourceLine(page, lab.line("rewrite/edit.c", "@line:replacement"));
+  await eventually(() => replacement.getAttribute("aria-selected"), "true");
+});
 
 test("the costs follow --work, and the other views say that they do not", async (t) => {
   const page = await open(t, "server", [...EXACT, "--work", "1,2"]);
@@ -212,11 +226,12 @@ test("the view says that it applies the filters of the command line, and not tho
 });
 
 for (const [size, options] of Object.entries({ wide: {}, narrow: NARROW })) {
-  test(`a ${size} window has the keys and the legend, also when a frame is selected`, async (t) => {
+  test(`a ${size} window has both profiles, the keys and the legend, also when a frame is selected`, async (t) => {
     const page = await open(t, "server", EXACT, options);
-    await page.locator(".flame canvas").click({ position: { x: 20, y: 28 } });
+    await page.locator(".flame canvas").click({ position: { x: 20, y: 9 } });
     await eventually(() => page.locator(".status").textContent(), /work\.c.*4,000 → 14,000/);
     const explained = {
+      ".profiles": ["old/runs", "new/runs"],
       ".legend": ["costs less", "within the noise", "costs more", "as wide as its two costs"],
       ".changed-functions .key": ["~ within the noise", "what the compiler did differently"],
       ".changed-lines .key": ["+ new line", "− removed line", "! edited line", "~ within the noise"],
@@ -255,6 +270,7 @@ test("the SVG keeps its verdict in sight, names both profiles, and gives a searc
     await page.locator("#matched").textContent(),
     "Matched: 70.0% of the cost before, 85.0% after",
   );
+  assert.ok(await showsItsEnd(page.locator("#matched")));
 });
 
 test("the SVG breaks a long verdict into lines that fit a narrow window", async (t) => {

@@ -69,7 +69,7 @@ export function changedFunctions({ functions: rows, overall }, format, handlers)
     marksKey([
       ["~", "within the noise"],
       ["bold", "own code"],
-      [make("span", "quiet", "faint"), "unchanged, or counted in its caller"],
+      [make("span", "quiet", "grey"), "unchanged, or counted in its caller"],
       [make("span", "tag missed", "tag"), "what the compiler did differently"],
     ]),
   );
