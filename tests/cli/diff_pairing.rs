@@ -93,6 +93,7 @@ fn a_renamed_function_is_one_row_by_its_source_or_by_its_code() {
         assert_on_both_sides(function(&report, "checksum"));
         assert_eq!(function(&report, "checksum")["before_name"], "sum", "{flags:?}");
         assert!(function(&report, "main")["before_name"].is_null());
+        assert!(lab.run("diff before after --annotate checksum").stdout.contains("↳ renamed from sum"));
         assert!(rows(&report, "functions").iter().all(|row| row["name"] != "sum"));
         if flags[0] != flags[1] {
             assert_eq!(

@@ -18,6 +18,10 @@ function compilerTags({ notable, changes }) {
   });
 }
 
+/** @param {ChangedFunction} row */
+const renamedTag = ({ before_name }) =>
+  before_name !== null && make("span", { class: "tag", title: `renamed from ${before_name}` }, "renamed");
+
 /**
  * @param {Changes} report
  * @param {DeltaFormat} format
@@ -36,7 +40,7 @@ export function changedFunctions({ functions: rows, overall }, format, handlers)
     make("span", "number", format.amount(row.after)),
     format.cell(row, fullBar),
     make("span", "number", ratio(row)),
-    make("span", "function", nameLabel(row), ...compilerTags(row)),
+    make("span", "function", nameLabel(row), renamedTag(row), ...compilerTags(row)),
     positionLabel(row),
   ];
 

@@ -119,6 +119,7 @@ export async function changedLines(row, format) {
       "div",
       "bar",
       make("h2", {}, nameLabel(row)),
+      row.before_name !== null && make("span", "quiet plain", `renamed from ${row.before_name}`),
       positionLabel(row),
       make("span", "amount", format.sentence(row)),
       linkSlot,

@@ -88,8 +88,9 @@ impl CostFormatter<'_> {
             work_units,
             ..
         } = self.overall;
+        let shares = if normalized { " Functions are compared by their shares." } else { "" };
         if judgement.verdict == Verdict::Invalid {
-            return "The costs of these profiles say nothing about the program's speed.".to_owned();
+            return format!("The costs of these profiles say nothing about the program's speed.{shares}");
         }
         let name = if measured { "CPU time (user and system)" } else { &self.event.name };
         let per_work = match work_units {
@@ -107,7 +108,6 @@ impl CostFormatter<'_> {
                 units::count(after_runs as u64, "run")
             ),
         };
-        let shares = if normalized { " Functions are compared by their shares." } else { "" };
         let needed = match judgement.runs_needed {
             None => String::new(),
             Some(MAX_RUNS_NEEDED) => {

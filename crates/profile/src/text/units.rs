@@ -2,11 +2,12 @@
 
 use crate::model::Unit;
 
-/// Formats a time as `250 µs`, `40 ms`, `1.20 s` or `600 s`.
+/// Formats a time as `80 ns`, `250 µs`, `40 ms`, `1.20 s` or `600 s`.
 pub fn duration(nanoseconds: u64) -> String {
     let milliseconds = nanoseconds as f64 / 1e6;
     // Each bound is the value that would be rounded up into the next format.
     match milliseconds {
+        _ if (1..1000).contains(&nanoseconds) => format!("{nanoseconds} ns"),
         ..0.9995 if nanoseconds > 0 => format!("{:.0} µs", milliseconds * 1e3),
         ..999.5 => format!("{milliseconds:.0} ms"),
         ..99_995.0 => format!("{:.2} s", milliseconds / 1e3),
