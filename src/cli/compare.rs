@@ -5,18 +5,24 @@ use super::diff::Reporting;
 use super::overwriting::ProgramFiles;
 use super::{output, overwriting, values};
 use anyhow::{Context, Result, ensure};
+use callsite_analysis::comparisons::diff::verdict::Verdict;
 use callsite_analysis::comparisons::diff::verdict::{MIN_ROUNDS, is_clear};
 use callsite_analysis::comparisons::diff::{Comparison, Totals};
 use callsite_optimize::builds::cargo::{Project, Request, criterion, for_profiling, revision};
 use callsite_optimize::interleave::{self, Recorded, Round};
 use callsite_optimize::rounds::Limits;
 use callsite_optimize::tune::Launch;
-use callsite_profile::file::Output;
+use callsite_profile::file::{MAGIC, Output};
 use callsite_profile::text::units;
 use callsite_record::Method;
 use clap::{ValueEnum, value_parser};
+use nix::poll::{PollFd, PollFlags, poll};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 use std::time::Duration;
 
@@ -25,6 +31,8 @@ const DEFAULT_LIMITS: Limits =
     Limits { min_rounds: MIN_ROUNDS, max_rounds: 500, budget: Duration::from_secs(55) };
 /// The least time between two notes on the progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+/// Not every `sh` has the option `pipefail`.
+const BASH: &str = "/bin/bash";
 /// A command with any of these characters needs a shell.
 const SHELL_CHARACTERS: &[char] =
     &['|', '&', ';', '<', '>', '(', ')', '$', '`', '*', '?', '[', '~', '#', '{', '!', '\n'];
@@ -98,7 +106,10 @@ impl Sampling {
 
 fn two_paths(text: &str) -> Result<[PathBuf; 2]> {
     let (before, after) = text.split_once(',').context("it must be two files, with a comma between them")?;
-    ensure!(path_clean::clean(before) != path_clean::clean(after), "the two files must differ");
+    ensure!(
+        path_clean::clean(absolute(before)?) != path_clean::clean(absolute(after)?),
+        "the two files must differ"
+    );
     Ok([before.into(), after.into()])
 }
 
@@ -116,7 +127,13 @@ impl Args {
         for path in &paths {
             overwriting::check(path, &ProgramFiles::before_build(&arguments))?;
             Output::check(path)?;
+            ensure!(
+                is_profile_or_empty(path),
+                "{} is not a callsite profile, and -o would replace it",
+                path.display()
+            );
         }
+        refuse_piped_input()?;
         let commands = match texts {
             Some((before, after)) => [parse_command(&before)?, parse_command(&after)?],
             None => build_both(request, &rev.unwrap_or_default(), &args)?,
@@ -130,7 +147,7 @@ impl Args {
             [sampling.flags(), reporting.filters.recording_flags()].concat().into_iter().map(OsString::from),
         );
         let launches = commands.each_ref().map(Launch::new);
-        let Recorded { profiles, stderr_tails } =
+        let Recorded { profiles, stderr_tails, was_interrupted } =
             interleave::record(launches.each_ref(), &options, limits, stopping_rule(&reporting))?;
         for ((path, profile), (name, tail)) in
             paths.iter().zip(&profiles).zip(["first", "second"].iter().zip(stderr_tails))
@@ -143,8 +160,36 @@ impl Args {
         let [before, after] = paths.each_ref().map(|path| path.to_string_lossy());
         let view = shlex::try_join(["callsite", "view", "--base", &before, "-i", &after])?;
         output::lines(&[format!("Saved {before} and {after}. To explore them: {view}"), String::new()]);
-        reporting.report(profiles.each_ref())
+        let verdict = reporting.report(profiles.each_ref())?;
+        ensure!(verdict != Verdict::Invalid, "the comparison is invalid");
+        ensure!(
+            !was_interrupted || reporting.settings().gate.is_none(),
+            "the comparison was interrupted before its answer was clear"
+        );
+        Ok(())
     }
+}
+
+/// A file that cannot be read is left to the checks for writing.
+fn is_profile_or_empty(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAGIC.len() as u64).read_to_end(&mut start));
+    read.is_err() || start.is_empty() || start == MAGIC
+}
+
+/// Only one run could read a pipe. A CI job's standard input is often a pipe that nobody writes to, which does no harm.
+fn refuse_piped_input() -> Result<()> {
+    const WAIT_MILLISECONDS: u8 = 100;
+    let stdin = std::io::stdin();
+    if std::fs::metadata("/dev/stdin").is_ok_and(|file| file.file_type().is_fifo()) {
+        let mut descriptors = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
+        poll(&mut descriptors, WAIT_MILLISECONDS)?;
+        ensure!(
+            !descriptors[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN)),
+            "standard input is a pipe, which only one run could read. Redirect it from a file, or from /dev/null"
+        );
+    }
+    Ok(())
 }
 
 /// Returns a callback that reports the progress, and says when the answer is clear or the comparison is invalid.
@@ -173,13 +218,24 @@ fn parse_command(text: &str) -> Result<Command> {
     let words =
         shlex::split(text).with_context(|| format!("the command {text} has a quote that is not closed"))?;
     let (program, arguments) = words.split_first().context("a command is empty")?;
-    let needs_shell = text.contains(SHELL_CHARACTERS) || program.contains('=');
-    let mut command = Command::new(if needs_shell { "sh" } else { program });
-    if needs_shell {
-        command.args(["-c", text]);
+    let (program, arguments) = if text.contains('|') && Path::new(BASH).exists() {
+        // A crash must count wherever in a pipeline it happens. SIGPIPE, with its status 141, is how pipelines end.
+        (
+            BASH,
+            vec![
+                "-o".into(),
+                "pipefail".into(),
+                "-c".into(),
+                format!("{text}\nexit $(($? == 141 ? 0 : $?))"),
+            ],
+        )
+    } else if text.contains(SHELL_CHARACTERS) || program.contains('=') {
+        ("sh", vec!["-c".into(), text.into()])
     } else {
-        command.args(arguments);
-    }
+        (program.as_str(), arguments.to_vec())
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
     Ok(command)
 }
 

@@ -74,7 +74,7 @@ impl Args {
     }
 
     pub fn run(self) -> Result<()> {
-        self.reporting.report(self.load()?.each_ref())
+        self.reporting.report(self.load()?.each_ref()).map(drop)
     }
 }
 
@@ -84,7 +84,7 @@ impl Reporting {
     }
 
     /// Prints the comparison, and fails if the gate does.
-    pub fn report(&self, profiles: [&Profile; 2]) -> Result<()> {
+    pub fn report(&self, profiles: [&Profile; 2]) -> Result<Verdict> {
         let comparison = Comparison::new(profiles, &self.filters.query(), self.settings())?;
         if let Some(function) = &self.annotate {
             let report = lines::annotate(&comparison, function)?;
@@ -109,7 +109,7 @@ impl Reporting {
         if let Some(max_percent) = self.fail_above {
             check_gate(&comparison, max_percent, self.fail_unclear)?;
         }
-        Ok(())
+        Ok(comparison.overall().judgement.verdict)
     }
 }
 

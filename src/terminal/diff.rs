@@ -11,11 +11,11 @@ use callsite_analysis::comparisons::diff::functions::{Differences, Row};
 use callsite_analysis::comparisons::diff::lines::{ChangedLine, Edit, LineByLine};
 use callsite_analysis::comparisons::diff::verdict::Verdict;
 use callsite_analysis::{Position, Report};
-use callsite_formats::diff_text::{
-    CostFormatter, MOVED_ALIKE, NO_CHANGE, OWN_LINES_TITLE, TOTAL_TITLES, renamed_from,
-};
+use callsite_formats::diff_text::{CostFormatter, MOVED_ALIKE, NO_CHANGE, renamed_from};
 use callsite_profile::text::units;
 
+const OWN_LINES: &str = "its lines";
+const WITH_CALLS: &str = "with all that it calls";
 const CHANGES_SHOWN: usize = 3;
 /// The number of lines shown on each side of a line that is hot or was edited.
 const CONTEXT_LINES: usize = 2;
@@ -82,11 +82,9 @@ pub fn functions(page: &mut Page, report: &Report<Differences>) {
     if !wording.has_table() {
         return page.warnings(&report.warnings);
     }
-    let numbers = [OWN_LINES_TITLE]
-        .into_iter()
-        .chain(TOTAL_TITLES)
-        .chain([""])
-        .map(|title| Column::Number(title.into()));
+    // A line above the titles says which cost they refer to. Longer titles would leave no room for the names.
+    let own_change = format!("{:>1$}", "change", OWN_LINES.len());
+    let numbers = [own_change.into()].into_iter().chain(DELTA_TITLES.map(Into::into)).map(Column::Number);
     let names = [Column::KeepEnd("function".into()), Column::Aside("declared".into())];
     let mut table = Table::new(Vec::from_iter(numbers.chain(names)));
     for row in &body.functions {
@@ -99,11 +97,14 @@ pub fn functions(page: &mut Page, report: &Report<Differences>) {
     if !body.functions.is_empty() {
         let name_column = DELTA_TITLES.len() + 1;
         let indent = table.start_of(name_column);
+        page.line(Text::new(DIM, format!("{OWN_LINES:0$}{WITH_CALLS}", table.start_of(1))));
         page.table_with_details(table, &body.functions, |page, row| {
             changes(page, indent, row, CHANGES_SHOWN)
         });
         page.blank();
-        page.note("~ is within the noise.");
+        if body.functions.iter().any(|row| !row.total.significant || !row.here.significant) {
+            page.note("~ is within the noise.");
+        }
     }
     if body.omitted.rows > 0 {
         page.note(format!(
@@ -124,6 +125,9 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
     let LineByLine { overall, function, lines, missing_source } = &report.body;
     let wording = CostFormatter { event: &report.event, overall: *overall };
     verdict(page, &wording);
+    if !wording.has_table() {
+        return page.warnings(&report.warnings);
+    }
     page.paragraph(
         Text::new(BOLD, &function.name).and(PLAIN, format!(": {}.", wording.describe(function.total))),
     );

@@ -41,6 +41,15 @@ fn a_command_that_fails_ends_the_comparison_at_once() {
         "cannot run ./missing: file not found",
     );
     assert_refused(lab.attempt("compare './gate 20' './gate 20' -o gate,other"), 1, "gate");
+    assert_refused(lab.attempt("compare true true -o gate.c,other"), 1, "gate.c is not a callsite profile");
+    assert!(
+        lab.sh("echo data | $CALLSITE compare true true 2>&1 || true").contains("standard input is a pipe")
+    );
+    let piped = lab.attempt("compare 'yes | ./gate 20 | cat' './gate 20 crash | cat'");
+    assert!(
+        piped.status == Some(1) && piped.stdout.contains("later program was killed by signal 6"),
+        "{piped:?}"
+    );
     assert_refused(lab.attempt("compare true true --bin app"), 2, "need --rev");
 }
 

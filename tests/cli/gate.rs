@@ -42,6 +42,8 @@ fn a_side_that_crashed_failed_or_is_empty_is_invalid() {
         let report = assert_gate(&lab, sides, 1, "invalid");
         assert!(report["reason"].as_str().unwrap().contains(reason) && report["ratio"].is_null(), "{report}");
     }
+    assert_gate(&lab, "good empty --normalize", 1, "invalid");
+    assert_gate(&lab, "good crashed --annotate main", 1, "invalid");
     assert_eq!(lab.attempt("diff good crashed").status, Some(0), "only a gate fails");
     for sides in ["failed failed", "stopped stopped"] {
         let report = lab.json(&format!("diff {sides} --fail-above 5"));
@@ -85,6 +87,21 @@ fn an_outlier_on_either_side_hides_no_slowdown() {
     assert_gate(&lab, "slow cold", 0, "faster");
     assert!(lab.run("top -i slow").stdout.contains("the sum of 5 runs"));
     assert!(lab.run("diff steady slow").stdout.contains("the means of 5 and of 4 runs"));
+}
+
+#[test]
+fn several_slow_runs_of_the_later_program_are_no_outliers() {
+    let lab = Lab::new();
+    lab.write("usual", "main;work 1000000\n");
+    lab.write("slow", "main;work 9000000\n");
+    lab.sh("$CALLSITE import usual usual usual usual usual usual -o before
+        $CALLSITE import usual usual usual usual usual slow -o once
+        $CALLSITE import usual usual slow usual usual slow -o twice");
+    assert_gate(&lab, "before once --fail-unclear", 0, "same");
+    assert!(
+        warnings(&assert_gate(&lab, "before twice --fail-unclear", 1, "unclear"))
+            .contains("slow only at times")
+    );
 }
 
 #[test]
@@ -136,5 +153,7 @@ fn dividing_by_the_work_leaves_an_untouched_function_unchanged() {
     // The cost of one unit would round to 0.
     let text = lab.run("diff before after --work 1e6,3e6").stdout;
     assert!(text.contains("60,000 → 20,000 for 100,000 units of work"), "{text}");
+    lab.write("renamed", "main;read 300000\nmain;query 300000\n");
+    assert_gate(&lab, "before renamed --focus parse", 1, "invalid");
     assert_eq!(lab.attempt("diff before after --work 1,200,3,400").status, Some(2));
 }

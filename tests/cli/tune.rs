@@ -84,8 +84,9 @@ fn pgo_is_trained_on_the_workload_and_the_difference_is_explained() {
     );
     let rank = function(&report["explanation"], "records::rank");
     assert!(
-        real(&rank["before"]) > 0.0 && real(&rank["after"]) > 0.0 && report["explanation"]["after_runs"] == 5
+        real(&rank["before"]) > 0.0 && real(&rank["after"]) > 0.0 && report["explanation"]["paired"] == true
     );
+    assert_eq!(lab.json("info -i target/callsite/tune/best.callsite")["runs"], 5);
 }
 
 /// Returns a `tune` command that runs in the folder `project`, with a cache of its own.

@@ -24,6 +24,7 @@ pub struct Recorded {
     pub profiles: [Profile; 2],
     /// The end of what each program wrote to standard error in its latest run.
     pub stderr_tails: [String; 2],
+    pub was_interrupted: bool,
 }
 
 /// Records both programs in every round, until `is_enough` says so, the limits are reached or the user interrupts.
@@ -38,7 +39,7 @@ pub fn record(
 ) -> Result<Recorded> {
     let (folder, signals, mut rounds) = (tempfile::tempdir()?, Signals::block()?, Rounds::new(limits));
     let (mut kept, mut stderr_tails) = (Vec::<[PathBuf; 2]>::new(), <[String; 2]>::default());
-    let mut next_order = Some(vec![0, 1]);
+    let (mut next_order, mut was_interrupted) = (Some(vec![0, 1]), false);
     'rounds: while let Some(order) = next_order {
         let number = rounds.number();
         let files = [0, 1].map(|side| folder.path().join(format!("{side}-{number}")));
@@ -46,6 +47,7 @@ pub fn record(
             let recorded = record_once(launches[side], options, &files[side]);
             // Ctrl-C has ended the program too, so this round does not count.
             if signals.wait(Duration::ZERO).is_some() {
+                was_interrupted = true;
                 break 'rounds;
             }
             stderr_tails[side] = recorded?;
@@ -63,7 +65,7 @@ pub fn record(
     let [before, after] = [0, 1].map(|side| merge(kept.iter().map(|files| load(&files[side]))));
     let mut profiles = [before?, after?];
     profiles.iter_mut().for_each(|profile| profile.recording.metadata.series = series);
-    Ok(Recorded { profiles, stderr_tails })
+    Ok(Recorded { profiles, stderr_tails, was_interrupted })
 }
 
 /// Runs a program under `callsite record`, and returns the end of its standard error. The profile says how it ended.

@@ -45,7 +45,7 @@ pub fn squares(values: &[f64]) -> f64 {
     values.iter().map(|value| (value - mean).powi(2)).sum()
 }
 
-fn median(values: &[f64]) -> f64 {
+pub fn median(values: &[f64]) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted.get(sorted.len().saturating_sub(1) / 2..=sorted.len() / 2).map_or(0.0, mean)
@@ -55,13 +55,19 @@ impl Estimate {
     /// Computes the Tukey–McLaughlin interval for the trimmed mean of these logarithms, at the confidence level `1 - alpha`.
     /// It needs at least two values.
     pub fn of(logarithms: impl IntoIterator<Item = f64>, alpha: f64) -> Option<Self> {
+        Self::trimmed_by(TRIM_FRACTION, logarithms, alpha)
+    }
+
+    /// The same for the plain mean, which is Student's interval.
+    pub fn untrimmed(logarithms: impl IntoIterator<Item = f64>, alpha: f64) -> Option<Self> {
+        Self::trimmed_by(0.0, logarithms, alpha)
+    }
+
+    fn trimmed_by(fraction: f64, logarithms: impl IntoIterator<Item = f64>, alpha: f64) -> Option<Self> {
         let mut values = Vec::from_iter(logarithms);
         values.sort_by(f64::total_cmp);
-        let trimmed = if values.len() < MIN_VALUES_TO_TRIM {
-            0
-        } else {
-            (values.len() as f64 * TRIM_FRACTION) as usize
-        };
+        let trimmed =
+            if values.len() < MIN_VALUES_TO_TRIM { 0 } else { (values.len() as f64 * fraction) as usize };
         let kept = &values[trimmed..values.len() - trimmed];
         let (first, last, count) = (*kept.first()?, *kept.last()?, kept.len() as f64);
         let winsorized = Vec::from_iter(values.iter().map(|value| value.clamp(first, last)));
@@ -104,10 +110,10 @@ impl Spread {
     }
 }
 
-/// Finds the outliers in groups of logarithms that have the same spread, by Hampel's rule, and returns their indexes.
+/// Finds the outliers in groups of logarithms that have the same spread, by Hampel's rule, and returns their indexes, the
+/// farthest first.
 ///
-/// An outlier is more than `min_distance` from the median of its group. A group needs three values to have one, and at most
-/// one in five, rounded up, can be one.
+/// An outlier is more than `min_distance` from the median of its group. A group needs three values to have one.
 pub fn outliers<const N: usize>(groups: [&[f64]; N], min_distance: f64) -> [Vec<usize>; N] {
     let by_distance = groups.map(|group| {
         let median = median(group);
@@ -123,7 +129,7 @@ pub fn outliers<const N: usize>(groups: [&[f64]; N], min_distance: f64) -> [Vec<
     let mad = spread.get(spread.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
     let limit = min_distance.max(OUTLIER_DEVIATIONS * DEVIATION_PER_MAD * mad);
     by_distance.map(|group| {
-        let max_count = if group.len() < 3 { 0 } else { group.len().div_ceil(5) };
+        let max_count = if group.len() < 3 { 0 } else { group.len() };
         group
             .into_iter()
             .take(max_count)

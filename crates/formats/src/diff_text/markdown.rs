@@ -156,6 +156,9 @@ pub fn lines(report: &Report<LineByLine>, out: &mut dyn Write) -> Result<()> {
     let LineByLine { overall, function, lines, .. } = &report.body;
     let wording = CostFormatter { event: &report.event, overall: *overall };
     write_verdict(&wording, out)?;
+    if !wording.has_table() {
+        return write_warnings(&report.warnings, out);
+    }
     writeln!(out, "#### {}\n\n{}.\n", name(function), prose(&wording.describe(function.total)))?;
     for change in &function.changes {
         writeln!(out, "- {}", prose(&change.text))?;

@@ -122,7 +122,8 @@ impl CostFormatter<'_> {
 
     /// Whether the costs of functions mean anything. Their shares do even if the totals cannot be compared.
     pub fn has_table(&self) -> bool {
-        self.overall.judgement.verdict != Verdict::Invalid || self.overall.normalized
+        let Overall { judgement, normalized, cost, .. } = self.overall;
+        judgement.verdict != Verdict::Invalid || normalized && cost.before > 0 && cost.after > 0
     }
 }
 
@@ -135,7 +136,7 @@ fn change(ratio: f64) -> String {
     let percent = (ratio - 1.0) * 100.0;
     // A cost that is nearly gone must not read as -100%.
     let decimals = usize::from(percent.abs() < 10.0 || percent <= -99.5);
-    format!("{percent:+.decimals$}%")
+    format!("{percent:+.decimals$}%").replace("-0.0%", "+0.0%")
 }
 
 /// The titles of the columns of the table of functions. A total includes everything that the function calls.

@@ -79,8 +79,12 @@ pub fn functions(comparison: &Comparison, options: Options) -> Report<Difference
         }
     }
     let omitted = Omitted::cut(&mut functions, options.limit, |row| row.here.size());
-    let moved_alike =
-        overall.cost.significant && !overall.normalized && share_distance(comparison) < MAX_ALIKE_DISTANCE;
+    // Runs that took turns had the same machine, and new code is a better explanation than the machine.
+    let moved_alike = overall.cost.significant
+        && !(overall.normalized || overall.paired)
+        && functions.iter().any(|row| row.total.significant)
+        && functions.iter().all(|row| !row.changes.iter().any(|change| is_notable(change, overall)))
+        && share_distance(comparison) < MAX_ALIKE_DISTANCE;
     comparison.report(Differences { overall, moved_alike, functions, omitted })
 }
 

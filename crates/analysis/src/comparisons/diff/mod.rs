@@ -101,6 +101,11 @@ fn select<'p>(
 }
 
 impl Settings {
+    /// The gate of a normalized comparison is about shares, and not about the total.
+    fn threshold(&self) -> f64 {
+        self.gate.filter(|_| !self.normalize).unwrap_or(DEFAULT_THRESHOLD_PERCENT)
+    }
+
     fn length_matters(&self) -> bool {
         !self.normalize && self.work.is_none()
     }
@@ -109,8 +114,13 @@ impl Settings {
 impl<'p> Comparison<'p> {
     pub fn new(profiles: [&'p Profile; 2], query: &Query, settings: Settings) -> Result<Self> {
         let [before, after] = select(profiles, query, settings.normalize)?;
-        let (mut totals, mut runs) = Totals::of([&before, &after]);
-        let indexes = totals.remove_outliers();
+        let (totals, mut runs) = Totals::of([&before, &after]);
+        // The work is still to be divided by, but the verdict that decides about the outliers needs it.
+        let mut per_work = totals.clone();
+        per_work.scale(settings.work.unwrap_or([1.0; 2]).map(f64::recip));
+        let found = verdict::remove_outliers(&mut per_work, settings.threshold());
+        let mut totals = Totals { is_intermittent: per_work.is_intermittent, ..totals.without(&found) };
+        let indexes = found.indexes;
         let outliers = [0, 1].map(|side| {
             Vec::from_iter(
                 runs[side]
@@ -135,14 +145,11 @@ impl<'p> Comparison<'p> {
             sides.iter_mut().zip(work).for_each(|(side, work)| side.scale(units / work));
             units
         });
-        if settings.normalize {
-            let totals = sides.each_ref().map(|side| side.total.mean());
-            ensure!(!totals.contains(&0.0), "one of the profiles has no samples, so it has no shares");
-            for side in &mut sides {
-                side.scale_runs_to(totals[BEFORE]);
-            }
+        let sampled = sides.each_ref().map(|side| side.total.mean());
+        if settings.normalize && !sampled.contains(&0.0) {
+            sides.iter_mut().for_each(|side| side.scale_runs_to(sampled[BEFORE]));
         }
-        let invalidity = validity::check(&sides, settings.length_matters());
+        let invalidity = validity::check(&sides, &settings);
         Ok(Self {
             sides,
             pairing: Pairing::new(profiles),
@@ -161,8 +168,11 @@ impl<'p> Comparison<'p> {
         let (mut totals, runs) = Totals::of([&before, &after]);
         totals.scale(settings.work.unwrap_or([1.0; 2]).map(f64::recip));
         let sides = [Side::new(before, &runs[0]), Side::new(after, &runs[1])];
-        let invalidity = validity::check(&sides, settings.length_matters());
-        Ok((totals, !matches!(invalidity, None | Some(Invalidity::Empty(_) | Invalidity::NothingSelected))))
+        let invalidity = validity::check(&sides, &settings);
+        Ok((
+            totals,
+            !matches!(invalidity, None | Some(Invalidity::Empty(_) | Invalidity::NothingSelected(_))),
+        ))
     }
 
     pub fn overall(&self) -> Overall {
@@ -183,13 +193,11 @@ impl<'p> Comparison<'p> {
     }
 
     fn judge(&self) -> Judgement {
-        // The gate of a normalized comparison is about shares, and not about the total.
-        let threshold =
-            self.settings.gate.filter(|_| !self.settings.normalize).unwrap_or(DEFAULT_THRESHOLD_PERCENT);
+        let threshold = self.settings.threshold();
         if let Some(reason) = self.invalidity {
             return Judgement::invalid(reason, threshold);
         }
-        Judgement::of(&self.totals, threshold).unwrap_or_else(|| {
+        let judgement = Judgement::of(&self.totals, threshold).unwrap_or_else(|| {
             // One side has no cost, so only the other's number of samples can tell.
             let totals = self.sides.each_ref().map(|side| side.total.clone());
             let periods = self.periods(|side| side.total.period().unwrap_or(0.0));
@@ -199,7 +207,14 @@ impl<'p> Comparison<'p> {
                 Delta { .. } => Verdict::Faster,
             };
             Judgement::without_interval(verdict, threshold)
-        })
+        });
+        // If only the later program had to be stopped, its cost is a lower bound. It may even hang.
+        let is_lower_bound =
+            self.settings.length_matters() && self.sides.each_ref().map(Side::was_stopped) == [false, true];
+        if is_lower_bound && judgement.verdict != Verdict::Slower {
+            return Judgement { verdict: Verdict::Unclear, runs_needed: None, ..judgement };
+        }
+        judgement
     }
 
     fn zero_costs(&self) -> [RunCosts; 2] {

@@ -3,7 +3,7 @@
 use super::noise::RunCosts;
 use crate::queries::amounts::{Amount, WeightedStack};
 use crate::queries::select::Selection;
-use callsite_profile::{Metadata, RunId, StackId, Table};
+use callsite_profile::{Metadata, RunEnd, RunId, StackId, Table};
 use rustc_hash::FxHashMap;
 
 /// The index of the earlier profile, in every array that has an element for each side.
@@ -61,6 +61,11 @@ impl<'p> Side<'p> {
 
     pub fn metadata(&self) -> &'p Metadata {
         &self.selection.profile.recording.metadata
+    }
+
+    /// Whether callsite stopped the program in a run, at the end of `--duration`.
+    pub fn was_stopped(&self) -> bool {
+        self.metadata().runs.iter().any(|run| run.end == Some(RunEnd::Stopped) && !run.is_cut_short)
     }
 
     /// Multiplies every cost by `factor`, the totals too.

@@ -1,11 +1,14 @@
 //! The total cost of each run of the two profiles, and the choice of the runs that are compared.
 
-use crate::comparisons::statistics::{MIN_OUTLIER_DISTANCE, outliers};
+use crate::comparisons::statistics::{MIN_OUTLIER_DISTANCE, median, outliers};
 use crate::queries::select::Selection;
 use callsite_profile::{RunId, Table, Unit, WALL_CLOCK};
 
 /// A count of samples is not an outlier within this many of its standard deviations.
 const SAMPLING_DEVIATIONS: f64 = 5.0;
+
+/// One run can always be left out as an outlier, and otherwise one in this many.
+const RUNS_PER_OUTLIER: usize = 5;
 
 /// The total cost of one run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,6 +35,8 @@ pub struct Totals {
     pub are_timed: bool,
     /// Whether the costs are the CPU times that the kernel measured, and not sums of samples.
     pub are_measured: bool,
+    /// Whether the later program is slow only in some of its runs. Those are then its behaviour, and no outliers.
+    pub is_intermittent: bool,
 }
 
 impl Totals {
@@ -64,13 +69,18 @@ impl Totals {
             let sampled = sampled_totals(selections[side], have_counts);
             let total = |id: &RunId| match are_measured {
                 true => RunTotal { cost: cpu_time(side, *id) as f64, sampling_variance: 0.0 },
+                // The ticks of a clock are regular, so their number is off by at most one at each end of a run.
+                false if are_timed && !selections[side].is_filtered() => {
+                    let period = metadata[side].events[selections[side].event].period.unwrap_or(0) as f64;
+                    RunTotal { sampling_variance: period.powi(2) / 2.0, ..sampled[*id] }
+                }
                 false => sampled[*id],
             };
             Vec::from_iter(ids[side].iter().map(total))
         });
         let are_paired =
             metadata[0].series.is_some() && metadata[0].series == metadata[1].series && ids[0] == ids[1];
-        (Self { runs, are_paired, are_timed, are_measured }, ids)
+        (Self { runs, are_paired, are_timed, are_measured, is_intermittent: false }, ids)
     }
 
     /// Adds the runs of another round.
@@ -122,22 +132,43 @@ impl Totals {
         })
     }
 
-    /// Removes the runs whose cost is far from that of the others, and returns the indexes that they had. Paired runs are
-    /// judged by their ratio, and removed together.
-    pub fn remove_outliers(&mut self) -> [Vec<usize>; 2] {
+    /// Finds the runs whose cost is far from that of the others. Paired runs are judged by their ratio.
+    pub fn outliers(&self) -> Outliers {
         let sampling_deviation = self.sampling_variances().iter().sum::<f64>().sqrt();
         let min_distance = MIN_OUTLIER_DISTANCE.max(SAMPLING_DEVIATIONS * sampling_deviation);
-        let found = if self.are_paired {
-            let [rounds] = outliers([&self.log_ratios()], min_distance);
-            [rounds.clone(), rounds]
-        } else {
-            outliers(self.logarithms().each_ref().map(Vec::as_slice), min_distance)
+        let count_above = |values: &[f64], indexes: &[usize]| {
+            indexes.iter().filter(|index| values[**index] > median(values)).count()
         };
-        for (runs, indexes) in self.runs.iter_mut().zip(&found) {
-            remove_at(runs, indexes);
+        let (mut indexes, slow) = if self.are_paired {
+            let ratios = self.log_ratios();
+            let [rounds] = outliers([&ratios], min_distance);
+            let slow_after = count_above(&ratios, &rounds);
+            ([rounds.clone(), rounds.clone()], [rounds.len() - slow_after, slow_after])
+        } else {
+            let logarithms = self.logarithms();
+            let indexes = outliers(logarithms.each_ref().map(Vec::as_slice), min_distance);
+            let slow = [0, 1].map(|side| count_above(&logarithms[side], &indexes[side]));
+            (indexes, slow)
+        };
+        for (indexes, runs) in indexes.iter_mut().zip(&self.runs) {
+            indexes.truncate((runs.len() / RUNS_PER_OUTLIER).max(1));
         }
-        found
+        Outliers { indexes, slow }
     }
+
+    pub fn without(&self, outliers: &Outliers) -> Self {
+        let mut kept = self.clone();
+        kept.runs.iter_mut().zip(&outliers.indexes).for_each(|(runs, indexes)| remove_at(runs, indexes));
+        kept
+    }
+}
+
+#[derive(Default)]
+pub struct Outliers {
+    /// The runs of each side that may be left out.
+    pub indexes: [Vec<usize>; 2],
+    /// How many runs of each side were far too slow, whether they may be left out or not.
+    pub slow: [usize; 2],
 }
 
 pub fn remove_at<T>(items: &mut Vec<T>, indexes: &[usize]) {

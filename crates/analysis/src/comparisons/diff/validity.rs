@@ -1,5 +1,6 @@
 //! Whether two profiles can be compared at all. A program that crashed at once is not a faster one.
 
+use super::Settings;
 use super::side::Side;
 use callsite_profile::RunEnd;
 use serde::{Serialize, Serializer};
@@ -24,7 +25,7 @@ pub enum Invalidity {
     /// The two sides ended with these statuses.
     OtherStatuses([u8; 2]),
     Empty(usize),
-    NothingSelected,
+    NothingSelected(usize),
 }
 
 impl fmt::Display for Invalidity {
@@ -51,7 +52,9 @@ impl fmt::Display for Invalidity {
                 format!("the earlier program exited with {before}, and the later with {after}")
             }
             Self::Empty(side) => format!("the {} profile has no samples", which(side)),
-            Self::NothingSelected => "the filters keep no samples of either profile".to_owned(),
+            Self::NothingSelected(side) => {
+                format!("the filters keep no samples of the {} profile", which(side))
+            }
         })
     }
 }
@@ -63,14 +66,14 @@ impl Serialize for Invalidity {
 }
 
 /// The exit statuses of a side's whole runs, in ascending order. A run that callsite stopped had not failed until then.
-fn statuses(side: &Side) -> Vec<u8> {
+pub fn statuses(side: &Side) -> Vec<u8> {
     let whole = side.metadata().runs.iter().filter(|run| !run.is_cut_short);
     let status = |end| if let RunEnd::Exited(status) = end { status } else { 0 };
     BTreeSet::from_iter(whole.filter_map(|run| run.end).map(status)).into_iter().collect()
 }
 
-/// Returns the first reason that applies. `length_matters` is false if the costs are divided by their total or their work.
-pub fn check(sides: &[Side; 2], length_matters: bool) -> Option<Invalidity> {
+/// Returns the first reason that applies.
+pub fn check(sides: &[Side; 2], settings: &Settings) -> Option<Invalidity> {
     let statuses = sides.each_ref().map(statuses);
     let of_side = |index: usize| {
         let metadata = sides[index].metadata();
@@ -84,7 +87,7 @@ pub fn check(sides: &[Side; 2], length_matters: bool) -> Option<Invalidity> {
         } else {
             let is_interrupted =
                 !metadata.runs.is_empty() && metadata.runs.iter().all(|run| run.is_cut_short);
-            (is_interrupted && length_matters).then_some(Invalidity::Interrupted(index))
+            (is_interrupted && settings.length_matters()).then_some(Invalidity::Interrupted(index))
         }
     };
     let other_statuses = match (&statuses[0][..], &statuses[1][..]) {
@@ -92,7 +95,12 @@ pub fn check(sides: &[Side; 2], length_matters: bool) -> Option<Invalidity> {
         _ => None,
     };
     let empty = sides.iter().position(|side| side.selection.event().total == 0).map(Invalidity::Empty);
-    let nothing_selected =
-        sides.iter().all(|side| side.selection.amount().total == 0).then_some(Invalidity::NothingSelected);
+    // A filter may name a function that has since been renamed, and a gate must not then pass for ever. A cost that is new
+    // can be judged, unless it would have to be a share.
+    let is_unselected = |side: usize| sides[side].selection.amount().total == 0;
+    let nothing_selected = [1, 0]
+        .into_iter()
+        .find(|&side| is_unselected(side) && (side == 1 || settings.normalize))
+        .map(Invalidity::NothingSelected);
     of_side(0).or(of_side(1)).or(other_statuses).or(empty).or(nothing_selected)
 }

@@ -1,8 +1,8 @@
 //! The verdict of a comparison: whether the total cost fell, rose or stayed the same, with its confidence interval.
 
-use super::totals::Totals;
+use super::totals::{Outliers, Totals};
 use super::validity::Invalidity;
-use crate::comparisons::statistics::{Estimate, Spread, squares};
+use crate::comparisons::statistics::{Estimate, Spread, mean, squares};
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, Normal};
 
@@ -12,6 +12,8 @@ const ALPHA: f64 = 0.01;
 /// only at this stricter level.
 const EARLY_ALPHA: f64 = 0.0002;
 pub const MIN_ROUNDS: usize = 5;
+/// After one very slow run of the later program, this many rounds show whether it has more.
+const MIN_ROUNDS_AFTER_OUTLIER: usize = 15;
 /// Without a gate, a change of up to this many percent counts as none.
 pub const DEFAULT_THRESHOLD_PERCENT: f64 = 3.0;
 /// No two sets of timed runs are taken to agree more closely than this.
@@ -105,7 +107,16 @@ fn estimate(totals: &Totals, alpha: f64) -> Option<Estimate> {
     if before == 0.0 || after == 0.0 {
         return None;
     }
-    let paired = totals.are_paired.then(|| Estimate::of(totals.log_ratios(), alpha)).flatten();
+    let paired = totals.are_paired.then(|| totals.log_ratios()).and_then(|ratios| match ratios.len() {
+        0 | 1 => None,
+        // So few rounds say little about their spread.
+        2..MIN_ROUNDS => Some(Estimate {
+            mean: mean(&ratios),
+            margin: Spread::of(&[&ratios]).margin([ratios.len(), usize::MAX], false, alpha),
+        }),
+        _ if totals.is_intermittent => Estimate::untrimmed(ratios, alpha),
+        _ => Estimate::of(ratios, alpha),
+    });
     let Estimate { mean, margin } = paired.unwrap_or_else(|| {
         let spread = Spread::of(&totals.logarithms().each_ref().map(Vec::as_slice));
         let margin = if totals.are_timed || runs != [1, 1] {
@@ -123,10 +134,6 @@ fn estimate(totals: &Totals, alpha: f64) -> Option<Estimate> {
 
 /// The number of rounds after which the interval would probably leave out zero or fit within the threshold.
 fn runs_needed(totals: &Totals, estimate: Estimate, threshold: f64) -> usize {
-    // The estimate may be off by a standard error. Any change is at least half the threshold from zero or from the threshold.
-    let (size, threshold) = (estimate.mean.abs(), (threshold / 100.0).ln_1p());
-    let error = estimate.margin / critical_z(ALPHA);
-    let deciding_margin = (size.max(threshold - size) - error).max(threshold / 2.0);
     let rounds = totals.runs[0].len().min(totals.runs[1].len());
     let variance_of_round = if totals.are_paired && rounds > 1 {
         squares(&totals.log_ratios()) / (rounds - 1) as f64
@@ -134,6 +141,10 @@ fn runs_needed(totals: &Totals, estimate: Estimate, threshold: f64) -> usize {
         2.0 * Spread::of(&totals.logarithms().each_ref().map(Vec::as_slice)).deviation.powi(2)
     };
     let variance = variance_of_round.max(totals.sampling_variances().iter().sum());
+    // The estimate may be off by a standard error. Any change is at least half the threshold from zero or from the threshold.
+    let (size, threshold) = (estimate.mean.abs(), (threshold / 100.0).ln_1p());
+    let deciding_margin =
+        (size.max(threshold - size) - (variance / rounds as f64).sqrt()).max(threshold / 2.0);
     // With few rounds, Student's t needs about this many more than the normal distribution.
     const SMALL_SAMPLE_ROUNDS: f64 = 4.0;
     let needed = (critical_z(ALPHA) + POWER_DEVIATIONS).powi(2) * variance / deciding_margin.powi(2)
@@ -141,11 +152,27 @@ fn runs_needed(totals: &Totals, estimate: Estimate, threshold: f64) -> usize {
     (needed.ceil() as usize).max(rounds + rounds.div_ceil(4)).clamp(MIN_ROUNDS, MAX_RUNS_NEEDED)
 }
 
+/// Removes the outliers from `totals`, and returns them. They stay if they could be a slowdown of only some runs, because
+/// several of them are slow runs of the later program, and the other runs do not show that it is slower anyway.
+pub fn remove_outliers(totals: &mut Totals, threshold: f64) -> Outliers {
+    let outliers = totals.outliers();
+    let (kept, [slow_before, slow_after]) = (totals.without(&outliers), outliers.slow);
+    let is_slower =
+        Judgement::of(&kept, threshold).is_some_and(|judgement| judgement.verdict == Verdict::Slower);
+    if slow_after >= 2 && slow_after > 2 * slow_before && !is_slower {
+        totals.is_intermittent = true;
+        return Outliers { slow: outliers.slow, ..Outliers::default() };
+    }
+    *totals = kept;
+    outliers
+}
+
 /// Whether the rounds so far leave no doubt about the verdict, nor about the gate if there is one.
 pub fn is_clear(rounds: &Totals, gate: Option<f64>) -> bool {
     let mut totals = rounds.clone();
-    totals.remove_outliers();
-    rounds.runs[0].len() >= MIN_ROUNDS
+    let [slow_before, slow_after] =
+        remove_outliers(&mut totals, gate.unwrap_or(DEFAULT_THRESHOLD_PERCENT)).slow;
+    rounds.runs[0].len() >= if slow_after > slow_before { MIN_ROUNDS_AFTER_OUTLIER } else { MIN_ROUNDS }
         && estimate(&totals, EARLY_ALPHA).is_none_or(|estimate| {
             let [low, _, high] = estimate.range().map(percent_change);
             verdict_of(estimate, gate.unwrap_or(DEFAULT_THRESHOLD_PERCENT)) != Verdict::Unclear
@@ -195,7 +222,7 @@ mod tests {
                 }
             }
         }
-        totals.remove_outliers();
+        remove_outliers(&mut totals, gate.unwrap_or(DEFAULT_THRESHOLD_PERCENT));
         Judgement::of(&totals, gate.unwrap_or(DEFAULT_THRESHOLD_PERCENT)).unwrap()
     }
 

@@ -1,7 +1,7 @@
 //! The warnings about a comparison itself: how the two recordings differ, and what was left out or could not be tested.
 
-use super::Comparison;
 use super::side::{AFTER, BEFORE, Side};
+use super::{Comparison, validity};
 use callsite_profile::text::units;
 use callsite_profile::{Metadata, RunEnd};
 
@@ -13,6 +13,10 @@ impl Comparison<'_> {
             warnings.extend(different_circumstances(old, new, self.totals.are_paired));
         }
         if self.invalidity.is_none() {
+            if let [status @ 1..=u8::MAX] = validity::statuses(&self.sides[AFTER])[..] {
+                warnings
+                    .push(format!("The program exited with status {status}. Check that it did its work."));
+            }
             warnings.extend(self.left_out_runs());
             warnings.extend(self.untested_noise());
         }
@@ -25,6 +29,9 @@ impl Comparison<'_> {
         let mut warnings = Vec::new();
         if self.sides.iter().any(|side| is_cut_short(side) && has_whole_run(side)) {
             warnings.push("A run that was cut short is left out.".to_owned());
+        }
+        if self.totals.is_intermittent {
+            warnings.push("Several runs of the later program cost far more than its others, so it may be slow only at times.".to_owned());
         }
         let numbers = |side: usize| {
             let numbers = Vec::from_iter(self.outliers[side].iter().map(|run| (run.0 + 1).to_string()));
@@ -90,7 +97,7 @@ fn different_circumstances(old: &Metadata, new: &Metadata, are_paired: bool) -> 
              amounts. Record both with the same --sampler."
         ));
     }
-    if old.includes_system_time() != new.includes_system_time() {
+    if old.includes_system_time() != new.includes_system_time() && !are_paired {
         warnings.push(format!(
             "Only the {} profile includes the time in the kernel, which makes the costs of its functions higher. Record \
              both as the same user, and with the same --sampler and --user-only.",

@@ -24,11 +24,15 @@ pub fn open(project: &Project, revision: &str) -> Result<Project> {
             .with_context(|| format!("git knows no revision {revision}"))?;
     let folder = cache::create_folder("revision", root)?;
     let tree = folder.join(root.file_name().unwrap_or("project".as_ref()));
+    let copy_of = |path: &Path| anyhow::Ok(tree.join(path.canonicalize()?.strip_prefix(root)?));
+    // An earlier run may have left a copy of the working tree's lock file.
+    let lock_file = copy_of(&workspace)?.join("Cargo.lock");
+    if lock_file.exists() {
+        std::fs::remove_file(&lock_file)?;
+    }
     check_out(root, OsStr::from_bytes(commit.trim_ascii_end()), &tree)?;
 
-    let copy_of = |path: &Path| anyhow::Ok(tree.join(path.canonicalize()?.strip_prefix(root)?));
     // Without its own lock file, the revision gets the same dependencies as the working tree.
-    let lock_file = copy_of(&workspace)?.join("Cargo.lock");
     if !lock_file.exists()
         && workspace.join("Cargo.lock").exists()
         && lock_file.with_file_name("Cargo.toml").exists()
@@ -88,7 +92,8 @@ fn check_out(repository: &Path, commit: &OsStr, tree: &Path) -> Result<()> {
 fn git(folder: &Path) -> Command {
     let mut command = Command::new("git");
     callsite_record::restore_signals_in(&mut command);
-    command.arg("-C").arg(folder);
+    // A split index would write its shared part into the repository.
+    command.args(["-c", "core.splitIndex=false", "-C"]).arg(folder);
     command
 }
 
