@@ -122,8 +122,7 @@ impl CostFormatter<'_> {
 
     /// Whether the costs of functions mean anything. Their shares do even if the totals cannot be compared.
     pub fn has_table(&self) -> bool {
-        let Overall { judgement, normalized, cost, .. } = self.overall;
-        judgement.verdict != Verdict::Invalid || normalized && cost.before > 0 && cost.after > 0
+        self.overall.judgement.verdict != Verdict::Invalid || self.overall.normalized
     }
 }
 

@@ -187,7 +187,8 @@ impl<'p> Comparison<'p> {
             before_runs,
             after_runs,
             paired: self.totals.are_paired,
-            normalized: self.settings.normalize,
+            // A side without samples has no shares.
+            normalized: self.settings.normalize && self.sides.iter().all(|side| side.total.mean() > 0.0),
             work_units: self.work_units,
         }
     }
