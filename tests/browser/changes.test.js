@@ -79,11 +79,13 @@ for (const kind of ["server", "file"]) {
     ]);
   });
 
-  test(`the ${kind} has the columns of the terminal, and each function's file`, async (t) => {
+  test(`the ${kind} has the columns of the Markdown, and each function's file`, async (t) => {
     const page = await open(t, kind, EXACT);
     await functionRows(page).first().waitFor();
     const titles = (await texts(page.locator("#changed-functions .titles"))).filter(Boolean);
-    assert.deepEqual(titles, terminal("old/runs new/runs")[3].trim().split(/  +/));
+    const header = terminal("old/runs new/runs --markdown").find((line) => line.startsWith("| "));
+    const [name, file, ...costs] = header.slice(2).split(" | ");
+    assert.deepEqual(titles, [...costs.slice(0, 4), name, file]);
     const work = functionRows(page).filter({ hasText: "work" });
     await eventually(
       async () => Promise.all((await work.all()).map(texts)),
