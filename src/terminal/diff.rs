@@ -102,7 +102,8 @@ pub fn functions(page: &mut Page, report: &Report<Differences>) {
             changes(page, indent, row, CHANGES_SHOWN)
         });
         page.blank();
-        if body.functions.iter().any(|row| !row.total.significant || !row.here.significant) {
+        let is_noise = |delta: Delta| !delta.significant && delta != Delta::default();
+        if body.functions.iter().any(|row| is_noise(row.total) || is_noise(row.here)) {
             page.note("~ is within the noise.");
         }
     }
