@@ -5,8 +5,7 @@ use super::diff::Reporting;
 use super::overwriting::ProgramFiles;
 use super::{output, overwriting, values};
 use anyhow::{Context, Result, ensure};
-use callsite_analysis::comparisons::diff::verdict::Verdict;
-use callsite_analysis::comparisons::diff::verdict::{MIN_ROUNDS, is_clear};
+use callsite_analysis::comparisons::diff::verdict::{MIN_ROUNDS, Verdict, is_clear};
 use callsite_analysis::comparisons::diff::{Comparison, Totals};
 use callsite_optimize::builds::cargo::{Project, Request, criterion, for_profiling, revision};
 use callsite_optimize::interleave::{self, Recorded, Round};
@@ -31,7 +30,7 @@ const DEFAULT_LIMITS: Limits =
     Limits { min_rounds: MIN_ROUNDS, max_rounds: 500, budget: Duration::from_secs(55) };
 /// The least time between two notes on the progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
-/// Not every `sh` has the option `pipefail`.
+/// Pipelines run in bash, because not every `sh` has the option `pipefail`.
 const BASH: &str = "/bin/bash";
 /// A command with any of these characters needs a shell.
 const SHELL_CHARACTERS: &[char] =
@@ -170,7 +169,7 @@ impl Args {
     }
 }
 
-/// A file that cannot be read is left to the checks for writing.
+/// Whether `-o` may replace this file. A missing or unreadable file passes, since `Output::check` decides about it.
 fn is_profile_or_empty(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAGIC.len() as u64).read_to_end(&mut start));

@@ -10,7 +10,7 @@ const TRIM_FRACTION: f64 = 0.2;
 const MIN_VALUES_TO_TRIM: usize = 10;
 /// An outlier is at least this many robust standard deviations from its median.
 const OUTLIER_DEVIATIONS: f64 = 6.0;
-/// It is also at least about 10% from it.
+/// An outlier's logarithm is also at least this far from the median, which is a difference of about 10%.
 pub const MIN_OUTLIER_DISTANCE: f64 = 0.1;
 /// The standard deviation of a normal distribution, divided by its median absolute deviation (MAD).
 const DEVIATION_PER_MAD: f64 = 1.4826;
@@ -40,7 +40,7 @@ pub fn mean(values: &[f64]) -> f64 {
 }
 
 /// The sum of the squared deviations from the mean.
-pub fn squares(values: &[f64]) -> f64 {
+pub fn sum_of_squares(values: &[f64]) -> f64 {
     let mean = mean(values);
     values.iter().map(|value| (value - mean).powi(2)).sum()
 }
@@ -71,7 +71,7 @@ impl Estimate {
         let kept = &values[trimmed..values.len() - trimmed];
         let (first, last, count) = (*kept.first()?, *kept.last()?, kept.len() as f64);
         let winsorized = Vec::from_iter(values.iter().map(|value| value.clamp(first, last)));
-        let standard_error = (squares(&winsorized) / (count * (count - 1.0))).sqrt();
+        let standard_error = (sum_of_squares(&winsorized) / (count * (count - 1.0))).sqrt();
         Some(Self { mean: mean(kept), margin: critical_t(count - 1.0, alpha)? * standard_error })
     }
 
@@ -86,19 +86,19 @@ impl Estimate {
     }
 }
 
-/// How much runs differ, pooled over groups of logarithms that each have their own mean.
-pub struct Spread {
+/// The pooled standard deviation of groups of logarithms, each of which has its own mean.
+pub struct PooledDeviation {
     pub deviation: f64,
     degrees_of_freedom: f64,
 }
 
-impl Spread {
+impl PooledDeviation {
     pub fn of(groups: &[&[f64]]) -> Self {
         let measured: f64 = groups.iter().map(|group| group.len().saturating_sub(1) as f64).sum();
         let assumed = (MIN_DEGREES_OF_FREEDOM - measured).max(0.0);
-        let squares =
-            groups.iter().map(|group| squares(group)).sum::<f64>() + assumed * ASSUMED_DEVIATION.powi(2);
-        Self { deviation: (squares / (measured + assumed)).sqrt(), degrees_of_freedom: measured + assumed }
+        let pooled = groups.iter().map(|group| sum_of_squares(group)).sum::<f64>()
+            + assumed * ASSUMED_DEVIATION.powi(2);
+        Self { deviation: (pooled / (measured + assumed)).sqrt(), degrees_of_freedom: measured + assumed }
     }
 
     /// The margin of error for the difference between the means of two recordings with these numbers of runs, by Student's

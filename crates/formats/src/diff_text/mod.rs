@@ -38,7 +38,7 @@ impl CostFormatter<'_> {
         match (delta.before, delta.after) {
             (0, _) => "new".to_owned(),
             (_, 0) => "gone".to_owned(),
-            (before, after) => change(after as f64 / before as f64),
+            (before, after) => format_change(after as f64 / before as f64),
         }
     }
 
@@ -59,7 +59,7 @@ impl CostFormatter<'_> {
             (Some(reason), ..) => format!("{name}: {reason}"),
             (_, Some(ratio), Some((low, high))) => {
                 let interval = if low < high {
-                    format!(" ({} to {})", change(low), change(high))
+                    format!(" ({} to {})", format_change(low), format_change(high))
                 } else {
                     String::new()
                 };
@@ -68,7 +68,7 @@ impl CostFormatter<'_> {
                 } else {
                     String::new()
                 };
-                format!("{name}: {}{interval}{within}", change(ratio))
+                format!("{name}: {}{interval}{within}", format_change(ratio))
             }
             _ if self.overall.cost.before == 0 => format!("{name}: the cost is new"),
             _ => format!("{name}: the cost is gone"),
@@ -120,7 +120,7 @@ impl CostFormatter<'_> {
         format!("{name}: {before} → {after}{per_work}.{runs}{shares}{needed}")
     }
 
-    /// Whether the costs of functions mean anything. Their shares do even if the totals cannot be compared.
+    /// Whether to show the table of functions. An invalid comparison has one only if it compares shares.
     pub fn has_table(&self) -> bool {
         self.overall.judgement.verdict != Verdict::Invalid || self.overall.normalized
     }
@@ -131,7 +131,7 @@ pub fn renamed_from(before_name: &str) -> String {
 }
 
 /// Formats a ratio as a change in percent.
-fn change(ratio: f64) -> String {
+fn format_change(ratio: f64) -> String {
     let percent = (ratio - 1.0) * 100.0;
     // A cost that is nearly gone must not read as -100%.
     let decimals = usize::from(percent.abs() < 10.0 || percent <= -99.5);

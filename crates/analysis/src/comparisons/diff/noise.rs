@@ -7,7 +7,7 @@
 //!
 //! If neither test is possible, nothing suggests that a difference is noise, so every difference is significant.
 
-use crate::comparisons::statistics::{mean, squares};
+use crate::comparisons::statistics::{mean, sum_of_squares};
 use crate::queries::amounts::Amount;
 use crate::reports::delta::Delta;
 use rustc_hash::FxHashSet;
@@ -186,9 +186,13 @@ fn t_test_p_value(row: &[RunCosts; 2], pseudocount: f64, are_paired: bool) -> Op
     let runs = [&before, &after].map(|side| side.len() as f64);
     let (degrees_of_freedom, squares, weight) = if are_paired {
         let differences = Vec::from_iter(after.iter().zip(&before).map(|(after, before)| after - before));
-        (runs[0] - 1.0, squares(&differences), 1.0 / runs[0])
+        (runs[0] - 1.0, sum_of_squares(&differences), 1.0 / runs[0])
     } else {
-        (runs[0] + runs[1] - 2.0, squares(&before) + squares(&after), 1.0 / runs[0] + 1.0 / runs[1])
+        (
+            runs[0] + runs[1] - 2.0,
+            sum_of_squares(&before) + sum_of_squares(&after),
+            1.0 / runs[0] + 1.0 / runs[1],
+        )
     };
     let distribution = StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()?;
     let standard_error = (squares / degrees_of_freedom * weight).sqrt();

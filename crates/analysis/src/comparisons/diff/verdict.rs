@@ -2,7 +2,7 @@
 
 use super::totals::{Outliers, Totals};
 use super::validity::Invalidity;
-use crate::comparisons::statistics::{Estimate, Spread, mean, squares};
+use crate::comparisons::statistics::{Estimate, PooledDeviation, mean, sum_of_squares};
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, Normal};
 
@@ -112,13 +112,13 @@ fn estimate(totals: &Totals, alpha: f64) -> Option<Estimate> {
         // So few rounds say little about their spread.
         2..MIN_ROUNDS => Some(Estimate {
             mean: mean(&ratios),
-            margin: Spread::of(&[&ratios]).margin([ratios.len(), usize::MAX], false, alpha),
+            margin: PooledDeviation::of(&[&ratios]).margin([ratios.len(), usize::MAX], false, alpha),
         }),
         _ if totals.is_intermittent => Estimate::untrimmed(ratios, alpha),
         _ => Estimate::of(ratios, alpha),
     });
     let Estimate { mean, margin } = paired.unwrap_or_else(|| {
-        let spread = Spread::of(&totals.logarithms().each_ref().map(Vec::as_slice));
+        let spread = PooledDeviation::of(&totals.logarithms().each_ref().map(Vec::as_slice));
         let margin = if totals.are_timed || runs != [1, 1] {
             spread.margin(runs, totals.are_timed, alpha)
         } else {
@@ -136,9 +136,9 @@ fn estimate(totals: &Totals, alpha: f64) -> Option<Estimate> {
 fn runs_needed(totals: &Totals, estimate: Estimate, threshold: f64) -> usize {
     let rounds = totals.runs[0].len().min(totals.runs[1].len());
     let variance_of_round = if totals.are_paired && rounds > 1 {
-        squares(&totals.log_ratios()) / (rounds - 1) as f64
+        sum_of_squares(&totals.log_ratios()) / (rounds - 1) as f64
     } else {
-        2.0 * Spread::of(&totals.logarithms().each_ref().map(Vec::as_slice)).deviation.powi(2)
+        2.0 * PooledDeviation::of(&totals.logarithms().each_ref().map(Vec::as_slice)).deviation.powi(2)
     };
     let variance = variance_of_round.max(totals.sampling_variances().iter().sum());
     // The estimate may be off by a standard error. Any change is at least half the threshold from zero or from the threshold.
