@@ -129,10 +129,15 @@ impl Thread {
         // `Event::TracedForSystemTime` explains why a stop with the resume flag set is not left to perf events.
         let is_own_system_time = self.chosen_parts.system_time && (is_in_kernel || regs.has_resume_flag());
         if matches!(sink.coverage, Coverage::BesidePerf { .. }) && !is_own_system_time {
-            if self.chosen_parts.uncopied_stacks
-                && placement.is_some_and(|placement| sink.is_unbiased(placement))
-            {
-                self.report_uncopied_stack(regs, is_in_kernel, memory, sink);
+            if let Some(placement) = placement.filter(|_| self.chosen_parts.uncopied_stacks) {
+                self.stops.cpu_time_at_uncopied_stack = schedstat.cpu_time;
+                // A biased placement favours system calls. A stack from user space replaces only samples from user
+                // space, so that bias does not reach it.
+                if sink.is_unbiased(placement) {
+                    self.report_uncopied_stack(regs, is_in_kernel, memory, sink);
+                } else if regs.syscall().is_none() && !regs.has_resume_flag() {
+                    self.report_uncopied_stack(regs, false, memory, sink);
+                }
             }
             if is_cpu_due {
                 self.accounting.charge_cpu(sink, None, cpu_time);

@@ -14,6 +14,8 @@ use syscalls::Sysno;
 
 /// A thread that has run for this many ticks without a sample calls for the extra ticks.
 const MISSES_FOR_EXTRA_TICKS: u64 = 4;
+/// After running for this many ticks without an unbiased stop, a thread is stopped for its uncopied stack wherever it is.
+const MAX_TICKS_WITHOUT_UNCOPIED_STACK: u64 = 2;
 /// A thread blocks often if it has done so this many times between two ticks, apart from one stop.
 const MIN_FREQUENT_WAITS: u64 = 3;
 /// Even among many threads, each has all its files in `/proc` read in one period out of this many.
@@ -113,6 +115,7 @@ impl Thread {
         } else {
             self.accounting.is_overdue(placement, schedstat.cpu_time, sink)
                 || placement == Placement::Queued && is_wall_due
+                || self.is_uncopied_stack_overdue(schedstat, sink)
         };
         if is_wanted && self.attach(stat, sink) {
             self.request_stop(StopReason::Sample { timeslices: schedstat.timeslices, placement });
@@ -126,6 +129,14 @@ impl Thread {
             sink.preemptors.release(cpu);
         }
         sink.preemptors.note_use_of(cpu);
+    }
+
+    /// Whether the stacks that perf events cannot copy need a stop, even one with a biased placement.
+    fn is_uncopied_stack_overdue(&self, schedstat: SchedStat, sink: &SampleSink) -> bool {
+        self.chosen_parts.uncopied_stacks
+            && schedstat.cpu_time
+                >= self.stops.cpu_time_at_uncopied_stack
+                    + MAX_TICKS_WITHOUT_UNCOPIED_STACK * sink.ticks.period
     }
 
     /// Whether the thread cannot be sampled at this tick, as far as its `sched` file alone tells.
