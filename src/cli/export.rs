@@ -7,12 +7,14 @@ use crate::web;
 use crate::web::Api;
 use anyhow::{Result, ensure};
 use callsite_analysis::comparisons::diff;
+use callsite_analysis::reports::exports::binary_branches::binary_branches;
 use callsite_analysis::reports::exports::line_counts::line_counts;
 use callsite_analysis::reports::exports::stacks;
 use callsite_analysis::reports::exports::timeline::timeline;
 use callsite_analysis::reports::tree;
 use callsite_analysis::{Report, Selection};
-use callsite_formats::{firefox, folded, json, llvm_sample, pprof, svg};
+use callsite_formats::{bolt, firefox, folded, json, llvm_sample, pprof, svg};
+use callsite_profile::names::file_name;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
@@ -20,6 +22,8 @@ use std::path::{Path, PathBuf};
 const MIN_FRAME_PERCENT: f64 = 0.01;
 
 const CLANG_INSTRUCTIONS: &str = "Build again with the same flags, and add -fprofile-sample-use=FILE.";
+const BOLT_INSTRUCTIONS: &str =
+    "Give them to llvm-bolt with `--pa -p FILE`, or let `callsite pgo bolt` do that.";
 const RUSTC_INSTRUCTIONS: &str = "From version 1.100 on, rustc takes this file as -Cprofile-sample-use=FILE. Before \
     that, only a nightly rustc takes it, as -Zprofile-sample-use=FILE. `rustc -C help` shows whether yours has the option.";
 
@@ -35,6 +39,9 @@ pub struct Args {
     /// Leave source code out of the HTML page
     #[arg(long)]
     no_source: bool,
+    /// For BOLT, take the executable or library with this file name [default: the one of yours that ran the most]
+    #[arg(long, value_name = "NAME")]
+    module: Option<String>,
     #[command(flatten)]
     base: Base,
     #[command(flatten)]
@@ -55,6 +62,8 @@ enum Format {
     Html,
     /// Write a profile for clang's -fprofile-sample-use
     LlvmSample,
+    /// Write the branch records of one binary for llvm-bolt
+    Bolt,
     /// Write JSON with the inline chain of every sampled address
     Chains,
 }
@@ -63,6 +72,9 @@ impl Args {
     fn check(&self) -> Result<()> {
         if self.base.base.is_some() && !matches!(self.format, Format::Html | Format::Svg) {
             super::misuse("--base works only with --format html and --format svg");
+        }
+        if self.module.is_some() && !matches!(self.format, Format::Bolt) {
+            super::misuse("--module works only with --format bolt");
         }
         ensure!(
             !output::replaces(&self.output, self.base.base.iter().chain([&self.input.input])),
@@ -138,6 +150,17 @@ impl Args {
                 let report = line_counts(selection)?;
                 export(&self.output, &report.warnings, |out| llvm_sample::write(&report.body, out))?;
                 output::note(if report.body.has_rust { RUSTC_INSTRUCTIONS } else { CLANG_INSTRUCTIONS });
+                Ok(())
+            }
+            Format::Bolt => {
+                let name = self.module.as_deref().map(file_name);
+                let report =
+                    binary_branches(selection, |module| name.is_none_or(|name| module.file_name() == name))?;
+                export(&self.output, &report.warnings, |out| bolt::write(&report.body, out))?;
+                output::note(&format!(
+                    "These are the branches of {}. {BOLT_INSTRUCTIONS}",
+                    report.body.module.path
+                ));
                 Ok(())
             }
             Format::Chains => {

@@ -82,6 +82,12 @@ pub struct Recording {
     /// Record wall-clock time, by sampling every thread whether it is running or waiting
     #[arg(long)]
     wall: bool,
+    /// Also record which way branches go, for PGO and for the reports on assembly and loops
+    #[arg(long)]
+    branches: bool,
+    /// Let --branches slow the program by up to this percentage. A higher one gives more branch records in a short run
+    #[arg(long, value_name = "PERCENT", default_value_t = 25, requires = "branches", value_parser = value_parser!(u32).range(5..=1000))]
+    branch_overhead: u32,
     /// Take samples in this way only [default: perf, with ptrace for whatever perf events cannot sample]
     #[arg(long, value_enum)]
     sampler: Option<Method>,
@@ -137,6 +143,7 @@ impl Recording {
             rate,
             stack_size: self.stack_size,
             is_user_only: self.user_only,
+            branch_overhead: self.branches.then_some(self.branch_overhead),
             ..Settings::default()
         };
         callsite_record::choose_sampler(&mut settings, self.sampler, scope).map(|notice| (settings, notice))

@@ -6,7 +6,7 @@ use super::page;
 use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
-use super::{folds, loops};
+use super::{branches, folds, loops};
 use crate::highlight::expand_tabs;
 use callsite_analysis::reports::annotate::Annotation;
 use callsite_analysis::reports::assembly::{Instruction, Step};
@@ -174,9 +174,10 @@ fn rows<'a>(
             }
             if let Some((source_loop, machine_loop)) = loop_headers.get(&instruction.address) {
                 let header = format!(
-                    "↻ loop at depth {}, {}: ",
+                    "↻ loop at depth {}, {}{}: ",
                     source_loop.depth,
-                    loops::vector_width(machine_loop.vector_bits)
+                    loops::vector_width(machine_loop.vector_bits),
+                    loops::iterations(machine_loop.trip_count)
                 );
                 rows.push(note(Text::new(loops::STYLE, header).then(brief(&source_loop.at))));
             }
@@ -191,9 +192,11 @@ fn rows<'a>(
                 let text = expand_tabs(text.unwrap_or(&""));
                 rows.push(note(label.and(PATH, ": ").and(PLAIN.italic(), text.trim_start())));
             }
+            let outcomes = instruction.outcomes.as_ref().map(|outcomes| branches::outcomes(outcomes) + "  ");
             rows.push(Row {
                 instruction: Some(instruction),
                 text: Text::plain(format!("  {:text_width$} ", instruction.text))
+                    .and(loops::STYLE, outcomes.unwrap_or_default())
                     .and(DIM, inlined_from(instruction)),
             });
         }

@@ -1,10 +1,10 @@
 //! Draws the report of `callsite info`: how a profile was recorded, and its threads and modules.
 
-use super::page;
 use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, Text};
+use super::{branches, page};
 use callsite_analysis::reports::info::{Event, Info, Module, Recovered, Stacks, Thread};
 use callsite_analysis::{EventTotal, Report};
 use callsite_profile::Unit;
@@ -102,6 +102,7 @@ fn properties(report: &Report<Info>) -> Vec<(&'static str, String)> {
     if info.events.iter().any(|event| event.total.has_sample_counts) {
         properties.push(("lost", units::count(info.lost, "sample")));
     }
+    properties.extend(info.branches.as_ref().map(|summary| ("branches", branches::summary(summary))));
     properties.push(("stacks", describe_stacks(info, report.selected.samples)));
     let Recovered { instructions, frame_pointers, joined, traced } = info.stacks.recovered;
     let recoveries = [

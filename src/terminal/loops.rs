@@ -1,9 +1,9 @@
 //! Draws the report of `callsite loops`, and the rows that mark a loop in other listings.
 
-use super::page;
 use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
+use super::{branches, page};
 use crate::highlight::expand_tabs;
 use anstyle::{AnsiColor, Style};
 use callsite_analysis::reports::loops::{LoopList, SourceLoop};
@@ -21,6 +21,11 @@ pub fn vector_width(bits: u32) -> String {
     if bits == 0 { "scalar".to_owned() } else { format!("{bits}-bit") }
 }
 
+/// Formats a trip count as the end of a list of a loop's properties.
+pub fn iterations(trip_count: Option<f64>) -> String {
+    trip_count.map(|count| format!(", {} iterations", branches::trip_count(count))).unwrap_or_default()
+}
+
 pub fn loops(page: &mut Page, report: &Report<LoopList>) {
     let list = &report.body;
     page.heading(
@@ -29,10 +34,12 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
     );
     let event = &page.shares_of(&report.event, list.scope_total);
     page.choose_base_dir(list.loops.iter().filter_map(|source_loop| source_loop.at.file.as_deref()));
-    let numbers = ["self", "total", "depth", "width", "copies"].map(|title| Column::Number(title.into()));
-    let mut table = Table::new(
-        [&numbers[..], &[Column::KeepEnd("line".into()), Column::KeepEnd("function".into())]].concat(),
-    );
+    let has_trip_counts = list.loops.iter().any(|source_loop| source_loop.trip_count.is_some());
+    let numbers =
+        ["self", "total", "depth", "width", "copies"].into_iter().chain(has_trip_counts.then_some("trips"));
+    let texts = ["line", "function"].map(|title| Column::KeepEnd(title.into()));
+    let mut table =
+        Table::new(Vec::from_iter(numbers.map(|title| Column::Number(title.into())).chain(texts)));
     for source_loop in &list.loops {
         let position = if source_loop.at.file.is_some() {
             page.position(&source_loop.at)
@@ -42,15 +49,16 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
         let [depth, copies] =
             [source_loop.depth, source_loop.copies.len()].map(|number| Text::plain(number.to_string()));
         let name = Text::new(if source_loop.own { BOLD } else { PLAIN }, &source_loop.function);
-        table.row([
+        let trips = has_trip_counts
+            .then(|| Text::plain(source_loop.trip_count.map(branches::trip_count).unwrap_or_default()));
+        let numbers = [
             page::share(source_loop.self_cost, event),
             page::share(source_loop.total, event),
             depth,
             Text::plain(vector_width(source_loop.vector_bits)),
             copies,
-            position,
-            name,
-        ]);
+        ];
+        table.row(Vec::from_iter(numbers.into_iter().chain(trips).chain([position, name])));
     }
     if !list.has_code {
         page.note("Loops are found in machine code, and this profile has none. `callsite record` keeps it.");
@@ -71,6 +79,9 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
     page.blank();
     page.note_base_dir();
     page.omitted(list.omitted, "loop", event, "--limit");
+    if has_trip_counts {
+        page.note("trips is the average number of iterations of the costliest copy. An unrolled or vectorised copy makes fewer than its source.");
+    }
     if !list.incomplete.is_empty() {
         page.note(format!(
             "Not all jumps could be followed in {}, so there may be more loops.",
@@ -99,10 +110,11 @@ pub fn header(source_loop: &SourceLoop, event: &EventTotal) -> Text {
     Text::new(
         STYLE,
         format!(
-            "↻ loop {}, depth {}, {}{copies}",
+            "↻ loop {}, depth {}, {}{}{copies}",
             units::percent(source_loop.total, event.total),
             source_loop.depth,
-            vector_width(source_loop.vector_bits)
+            vector_width(source_loop.vector_bits),
+            iterations(source_loop.trip_count)
         ),
     )
 }

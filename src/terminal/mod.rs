@@ -7,6 +7,7 @@ mod annotate;
 mod arrows;
 mod assembly;
 mod audit;
+mod branches;
 mod breakdown;
 pub mod diff;
 mod folds;

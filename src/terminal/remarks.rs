@@ -1,10 +1,10 @@
 //! Draws the report of `callsite remarks`: hot calls that were not inlined, hot loops that were not vectorised, and
 //! then all the compiler's remarks by cost.
 
-use super::page;
 use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PLAIN, Text};
+use super::{branches, page};
 use crate::highlight::expand_tabs;
 use anstyle::AnsiColor;
 use callsite_analysis::reports::remarks::{Remark, Remarks};
@@ -26,6 +26,9 @@ pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
             .filter_map(|at| at.file.as_deref()),
     );
     calls_not_inlined(page, body, event);
+    if !body.indirect_calls.is_empty() {
+        indirect_calls(page, body, event);
+    }
     loops_not_vectorised(page, body, event);
     match body.advice() {
         Some(advice) => page.paragraph(Text::plain(advice)),
@@ -56,6 +59,31 @@ fn calls_not_inlined(page: &mut Page, body: &Remarks, event: &EventTotal) {
             page.indented(INDENT, Text::new(DIM, NO_REASON));
         }
     });
+}
+
+fn indirect_calls(page: &mut Page, body: &Remarks, event: &EventTotal) {
+    let mut table = section_table(["callee", "total"], "call");
+    for call in &body.indirect_calls {
+        table.row([
+            page::share(call.self_cost, event),
+            page::share(call.total, event),
+            page.position(&call.at),
+            Text::plain(format!("{} → ", call.function)).and(BOLD, &call.target),
+        ]);
+    }
+    section(
+        page,
+        "Hot indirect calls that nearly always have one target",
+        table,
+        &body.indirect_calls,
+        |page, call| {
+            let share = branches::percent(call.share);
+            page.indented(
+                INDENT,
+                Text::new(DIM, format!("{share} of the calls go there, so PGO can make it a direct call")),
+            );
+        },
+    );
 }
 
 fn loops_not_vectorised(page: &mut Page, body: &Remarks, event: &EventTotal) {

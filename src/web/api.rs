@@ -190,7 +190,8 @@ impl<'p> Api<'p> {
                 json(Listing::new(source, tables, &self.remarks))
             }
             ["symbol", symbol] => {
-                json(machine_code(self.page_input.profile, parse_id(&tables.symbols, symbol)?, &self.callees))
+                let unfiltered = &self.select(&Filters::default())?[0];
+                json(machine_code(unfiltered, parse_id(&tables.symbols, symbol)?, &self.callees))
             }
             _ => bail!("There is no such report."),
         }

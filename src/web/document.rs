@@ -12,6 +12,7 @@ macro_rules! modules {
 const MODULES: &[(&str, &str)] = &modules![
     "api",
     "assembly",
+    "branches",
     "breakdown",
     "changed_flame",
     "changed_functions",

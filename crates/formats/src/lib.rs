@@ -1,5 +1,6 @@
 //! Reading and writing other tools' file formats, and writing reports as JSON and Markdown.
 
+pub mod bolt;
 pub mod diff_text;
 pub mod firefox;
 pub mod folded;

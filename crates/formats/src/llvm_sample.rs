@@ -21,12 +21,15 @@ pub fn write(counts: &LineCounts, out: &mut dyn Write) -> Result<()> {
         let Some(((site, name), callers)) = path.split_last() else { continue };
         let indent = " ".repeat(callers.len());
         match callers {
-            // Samples do not tell how often a function was entered.
-            [] => writeln!(out, "{name}:{}:0", counts.total)?,
+            [] => writeln!(out, "{name}:{}:{}", counts.total, counts.head)?,
             _ => writeln!(out, "{indent}{}: {name}:{}", line_location(*site), counts.total)?,
         }
-        for (key, count) in &counts.lines {
-            writeln!(out, "{indent} {}: {count}", line_location(*key))?;
+        for (key, line) in &counts.lines {
+            write!(out, "{indent} {}: {}", line_location(*key), line.count)?;
+            for (callee, count) in &line.call_targets {
+                write!(out, " {callee}:{count}")?;
+            }
+            writeln!(out)?;
         }
     }
     Ok(())

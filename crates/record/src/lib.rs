@@ -1,12 +1,14 @@
 //! Recording a profile.
 //!
 //! One of the `sources` turns what the recorded `process` does into `events`. The `processor` follows those events and
-//! has each sample's stack unwound by `unwind`. A `session` joins these stages, each on its own thread.
+//! has each sample's stack unwound by `unwind`. A `session` joins these stages, each on its own thread. The `emulator`
+//! gives the ptrace source its branch records.
 
 // Recording needs the registers and the system calls of the machine that it runs on. Reading a profile does not.
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("callsite can record only on Linux on x86-64");
 
+mod emulator;
 mod events;
 mod process;
 mod processor;

@@ -3,6 +3,7 @@
 /** @import { CostFormat } from "./cost_format.js" */
 /** @import { ListedInstruction, Inspection, MachineCode, SourceLine, InstructionCost } from "./reports.js" */
 import { lineKey } from "./api.js";
+import { outcomesLabel } from "./branches.js";
 import { codeViewState, link } from "./controls.js";
 import { make, setChildren } from "./dom.js";
 import { baseName, nameOf, shortLocation } from "./format.js";
@@ -160,6 +161,7 @@ export function assemblyPane(inspection, machines, handlers) {
         make("span", "mnemonic", `${mnemonic} `),
         operands(index, instruction, operandText),
       ),
+      outcomesLabel(instruction.outcomes),
       origin && make("span", { class: "origin", title: `Inlined from ${origin}` }, baseName(origin)),
     );
   }

@@ -2,6 +2,7 @@
 
 /** @import { EventTotal } from "./reports.js" */
 import { fetchReport, lineKey } from "./api.js";
+import { tripCount } from "./branches.js";
 import { codeViewState, functionName, link, locationLabel } from "./controls.js";
 import { make, notice } from "./dom.js";
 import { fullLocation, percent, plural, shareAndCost, vectorWidth } from "./format.js";
@@ -37,6 +38,13 @@ export async function loopsView(event) {
       make("span", "number", amount > 0 && percent(amount, event.total)),
       make("span", "plain", text),
     );
+  const tripsColumn = {
+    title: "trips",
+    width: "64px",
+    hint: "The average number of iterations of its costliest copy",
+    value: (/** @type {typeof loops[0]} */ row) => row.trip_count ?? 0,
+    cell: (/** @type {typeof loops[0]} */ row) => make("span", {}, row.trip_count !== null && tripCount(row.trip_count)),
+  };
   return table({
     noun: "loop",
     rows: loops,
@@ -52,6 +60,7 @@ export async function loopsView(event) {
         value: (row) => row.vector_bits,
         cell: (row) => make("span", row.vector_bits > 0 ? "" : "quiet", vectorWidth(row.vector_bits)),
       },
+      ...(loops.some((row) => row.trip_count !== null) ? [tripsColumn] : []),
       {
         title: "function",
         width: "minmax(120px, 2fr)",
@@ -84,7 +93,7 @@ export async function loopsView(event) {
         "div",
         {},
         ...row.copies.map((copy) =>
-          line(copy.self, `${vectorWidth(copy.vector_bits)}, ${plural(copy.instructions, "instruction")}`),
+          line(copy.self, `${vectorWidth(copy.vector_bits)}, ${plural(copy.instructions, "instruction")}${copy.trip_count === null ? "" : `, ${tripCount(copy.trip_count)} iterations`}`),
         ),
       ),
       row.calls.length > 0 && make("h3", {}, "Calls left inside"),

@@ -5,7 +5,7 @@ pub(crate) mod modules;
 mod names;
 mod sampling;
 mod stacks;
-mod thresholds;
+pub(crate) mod thresholds;
 
 pub use sampling::missing_system_time;
 

@@ -1,6 +1,7 @@
 //! Selects the samples and the code that a report is about, and adds up their costs.
 
 pub(crate) mod amounts;
+pub(crate) mod branches;
 pub(crate) mod breakdown;
 pub(crate) mod by_name;
 pub(crate) mod kernel;

@@ -1,6 +1,7 @@
 //! Narrows a profile to one function: to all its instances, or only to those under given callers.
 
 use super::amounts::WeightedStack;
+use super::branches::BranchIndex;
 use super::by_name;
 use super::select::Selection;
 use anyhow::{Result, ensure};
@@ -145,6 +146,11 @@ impl Scope {
     /// Whether the scope has any condition on the callers.
     pub fn is_narrowed(&self) -> bool {
         !self.callers.is_empty() || !self.route.is_empty()
+    }
+
+    /// The branch records, unless the scope names callers, which the records do not tell apart.
+    pub fn branches<'s>(&self, selection: &'s Selection) -> Option<&'s BranchIndex> {
+        selection.branches().filter(|_| !self.is_narrowed())
     }
 
     /// Whether a frame of the function is in scope, given the frames above it.

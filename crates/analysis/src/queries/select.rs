@@ -1,6 +1,7 @@
 //! Applies a query's filters to a profile, and groups the samples that remain by stack.
 
 use super::amounts::{Amount, EventTotal, WeightedStack};
+use super::branches::BranchIndex;
 use super::breakdown::KnownParts;
 use super::labels::LabelFilter;
 use super::ownership::{Corrections, Ownership};
@@ -46,6 +47,7 @@ pub struct Selection<'p> {
     pub(crate) stacks: Vec<WeightedStack>,
     pub(crate) by_thread: Arc<Table<ThreadId, Amount>>,
     pub(crate) ownership: Arc<Ownership>,
+    branches: Arc<OnceLock<BranchIndex>>,
     /// The warnings about this selection, which are computed for its first report and then reused.
     pub(crate) warnings: OnceLock<Vec<String>>,
 }
@@ -126,6 +128,7 @@ impl<'p> Selection<'p> {
             stacks,
             by_thread: by_thread.into(),
             ownership: Ownership::new(profile, &query.corrections).into(),
+            branches: Arc::default(),
             warnings: OnceLock::new(),
         })
     }
@@ -134,6 +137,18 @@ impl<'p> Selection<'p> {
     pub(crate) fn is_filtered(&self) -> bool {
         let Query { processes, threads, labels, time, focus, ignore, .. } = &*self.query;
         time.is_some() || processes.len() + threads.len() + labels.len() + focus.len() + ignore.len() > 0
+    }
+
+    /// The profile's branch records, if it has any. They are added up over all threads, times and callers, so a selection
+    /// with a filter has none.
+    pub(crate) fn branches(&self) -> Option<&BranchIndex> {
+        let is_usable = !self.profile.recording.branches.is_empty() && !self.is_filtered();
+        is_usable.then(|| self.branches.get_or_init(|| BranchIndex::new(self.profile)))
+    }
+
+    /// Whether the profile has branch records that a filter keeps from being used.
+    pub(crate) fn hides_branches(&self) -> bool {
+        !self.profile.recording.branches.is_empty() && self.is_filtered()
     }
 
     /// A copy with only these stacks, for code that makes many passes over a few of them. Everything else, such as
@@ -149,6 +164,7 @@ impl<'p> Selection<'p> {
             stacks,
             by_thread: self.by_thread.clone(),
             ownership: self.ownership.clone(),
+            branches: self.branches.clone(),
             warnings: OnceLock::new(),
         }
     }

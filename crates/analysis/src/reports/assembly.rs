@@ -1,6 +1,7 @@
 //! Lists the instructions of a function, each with its cost and its inline chain.
 
 use super::Position;
+use super::branches::Outcomes;
 use crate::queries::scope::{CostKind, Scope};
 use crate::queries::select::Selection;
 use crate::queries::symbols;
@@ -34,6 +35,9 @@ pub struct Instruction {
     pub jumps_to: Option<u64>,
     /// The machine code, in hexadecimal.
     pub bytes: String,
+    /// What the branch records say about the instruction.
+    #[serde(flatten)]
+    pub outcomes: Option<Outcomes>,
     #[serde(skip)]
     pub symbol_id: SymbolId,
     /// Whether instructions that are not listed lie between this one and the one before it.
@@ -182,14 +186,17 @@ pub fn instructions(
             cold: false,
             jumps_to: None,
             bytes: String::new(),
+            outcomes: None,
             symbol_id: symbol,
             after_gap: false,
         };
 
-        let mut in_order = Vec::from_iter(&code.instructions);
-        in_order.sort_by_key(|placed| placed.piece);
+        let mut in_order = Vec::from_iter(code.instructions.iter().enumerate());
+        in_order.sort_by_key(|(_, placed)| placed.piece);
+        let counts =
+            scope.branches(selection).map(|branches| branches.counts(selection.profile, symbol, &code));
         let mut after_gap = false;
-        for placed in in_order {
+        for (index, placed) in in_order {
             let instruction = &placed.instruction;
             let mut costs = AddressCosts::zero(others.len());
             for (_, more) in sampled.range(instruction.address..instruction.end()) {
@@ -212,6 +219,9 @@ pub fn instructions(
                 cold: placed.piece > 0,
                 jumps_to,
                 bytes: hex::encode(placed.bytes),
+                outcomes: counts
+                    .as_ref()
+                    .and_then(|counts| Outcomes::of(selection.profile, &code, counts, index)),
                 after_gap,
                 ..row(instruction.address, text, &chain, owner, costs)
             });

@@ -1,5 +1,6 @@
 //! `info`: how the profile was made, and what is in it.
 
+use super::branches::BranchSummary;
 use super::{Omitted, Report};
 use crate::diagnostics::modules;
 use crate::queries::amounts::{Amount, EventTotal};
@@ -35,6 +36,8 @@ pub struct Info {
     pub stack_size: u32,
     /// How many samples have complete, truncated and broken stacks.
     pub stacks: Stacks,
+    /// This is `None` for a profile without branch records.
+    pub branches: Option<BranchSummary>,
     pub threads: Vec<Thread>,
     pub modules: Vec<Module>,
     pub omitted_threads: Omitted,
@@ -169,6 +172,7 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         sampler: metadata.format.is_none().then_some(if metadata.is_traced { "ptrace" } else { "perf" }),
         stack_size: metadata.stack_size,
         stacks,
+        branches: BranchSummary::of(recording),
         omitted_threads: Omitted::cut(&mut threads, limit, |thread| thread.amount.total),
         omitted_modules: Omitted::cut(&mut modules, limit, |module| module.self_cost),
         threads,

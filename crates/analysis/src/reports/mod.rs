@@ -3,6 +3,7 @@
 
 pub mod annotate;
 pub mod assembly;
+pub mod branches;
 pub(crate) mod delta;
 pub mod exports;
 pub mod info;

@@ -28,6 +28,8 @@ pub struct Loop {
     pub parent: Option<usize>,
     /// The first instruction of its header block.
     pub header: usize,
+    /// Whether every iteration passes through that block. An irreducible loop can have several headers.
+    pub has_one_header: bool,
     /// Its instructions that are not in an inner loop.
     pub own: Vec<usize>,
     /// The jumps in `own` that decide whether there is another iteration.
@@ -69,7 +71,15 @@ impl Loops {
             for index in &own {
                 innermost[*index] = Some(number);
             }
-            loops.push(Loop { parent, header, vector_bits: vector_bits(code, &own), own, controls });
+            let has_one_header = matches!(headers[..], [only] if !graph.instructions[only].is_empty());
+            loops.push(Loop {
+                parent,
+                header,
+                has_one_header,
+                vector_bits: vector_bits(code, &own),
+                own,
+                controls,
+            });
             pending.extend(inner.into_iter().rev().map(|blocks| (blocks, Some(number), depth + 1)));
         }
         Self { loops, innermost, is_complete: graph.is_complete }

@@ -7,6 +7,7 @@ mod listing;
 mod loops;
 mod matcher;
 
+pub use blocks::ControlFlowGraph;
 pub use loops::{Loop, Loops};
 pub use matcher::{CodeMatcher, Match};
 

@@ -3,7 +3,7 @@
 use super::overflow::Overflow;
 use super::{State, header, read, write};
 use crate::logging::LogError;
-use crate::model::{Profile, Recording};
+use crate::model::{Branches, Profile, Recording};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
@@ -85,8 +85,8 @@ impl Output {
         }
     }
 
-    /// Adds what is new in `recording` to the log, and moves its samples there. After a failed write the samples stay
-    /// in memory, and `finish` finds out whether there is room again.
+    /// Adds what is new in `recording` to the log, and moves its samples and branch records there. After a failed write
+    /// they stay in memory, and `finish` finds out whether there is room again.
     pub fn append(&mut self, recording: &mut Recording) {
         if let Ok(written) = &mut self.written {
             let append = |chunks: Vec<u8>| Ok(self.log.write_all(&chunks).map(|()| chunks.len())?);
@@ -94,6 +94,7 @@ impl Output {
                 Ok(length) => {
                     self.length += length as u64;
                     self.samples += std::mem::take(&mut recording.samples).len();
+                    recording.branches = Branches::default();
                 }
                 Err(error) => {
                     let number = error.downcast_ref().and_then(std::io::Error::raw_os_error);
@@ -122,12 +123,14 @@ impl Output {
         self.samples
     }
 
-    /// Moves the log's samples back into `recording`. Those that another program has overwritten count as lost.
+    /// Moves the log's samples and branch records back into `recording`. Samples that another program has overwritten
+    /// count as lost.
     pub fn restore(&self, recording: &mut Recording) {
         let mut log = vec![0; self.length as usize];
         // Bytes that cannot be read stay zero, and parsing stops there.
         self.log.read_exact_at(&mut log, 0).ok_or_log("read the log back");
-        let mut samples = read::samples_of_log(&log, &self.start);
+        let (mut samples, branches) = read::samples_of_log(&log, &self.start);
+        recording.branches.extend(branches.iter());
         if samples.len() < self.samples {
             recording.metadata.losses.unwritten += (self.samples - samples.len()) as u64;
             recording.metadata.notes.push(

@@ -5,7 +5,7 @@ use super::overflow::Overflow;
 use super::version_1::OldTables;
 use super::{MAGIC, State, VERSION, tag};
 use crate::logging::LogError;
-use crate::model::{FileId, Profile, Recording, Samples, Source, SourceFile};
+use crate::model::{Branches, FileId, Profile, Recording, Samples, Source, SourceFile};
 use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Debug, PartialEq)]
@@ -84,19 +84,19 @@ impl Reader {
     }
 }
 
-/// Reads back the samples of a log that this process wrote, as far as its chunks are intact. If the log no longer
-/// begins with `start`, another program has overwritten it, and there are none.
-pub(super) fn samples_of_log(log: &[u8], start: &[u8]) -> Samples {
+/// Reads back the samples and the branch records of a log that this process wrote, as far as its chunks are intact. If
+/// the log no longer begins with `start`, another program has overwritten it, and there are none.
+pub(super) fn samples_of_log(log: &[u8], start: &[u8]) -> (Samples, Branches) {
     let mut profile = Profile::default();
     let mut bytes = log.strip_prefix(start).unwrap_or_default();
     while let Ok(chunk) = Chunk::take(&mut bytes) {
-        if chunk.tag == tag::SAMPLES
+        if matches!(chunk.tag, tag::SAMPLES | tag::BRANCHES)
             && add_rows(&mut profile, &chunk).ok_or_log("read the log back").is_none()
         {
             break;
         }
     }
-    profile.recording.samples
+    (profile.recording.samples, profile.recording.branches)
 }
 
 /// Appends the rows of a chunk to their table.
@@ -114,6 +114,7 @@ fn add_rows(Profile { recording, tables }: &mut Profile, chunk: &Chunk) -> Resul
                 recording.samples.append(samples);
             }
         }
+        tag::BRANCHES => recording.branches.extend(chunk.rows()?),
         tag::DEBUG_STATUS => tables.modules.raw.append(&mut chunk.rows()?),
         tag::RESOLVED_LOCATIONS => tables.resolved.raw.append(&mut chunk.rows()?),
         tag::SYMBOLS => tables.symbols.raw.append(&mut chunk.rows()?),

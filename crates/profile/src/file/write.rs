@@ -19,8 +19,8 @@ pub struct RowsWritten {
 }
 
 impl RowsWritten {
-    /// Returns the chunks that hold the new rows and all of the recording's samples. A chunk refers only to earlier
-    /// chunks, so the log is valid wherever it is cut.
+    /// Returns the chunks that hold the new rows, and all of the recording's samples and branch records. A chunk refers
+    /// only to earlier chunks, so the log is valid wherever it is cut.
     pub fn advance(&mut self, recording: &Recording) -> Result<Vec<u8>> {
         Ok(self.new_chunks(recording).map(|plain| compress(plain?)).collect::<Result<Vec<_>>>()?.concat())
     }
@@ -33,6 +33,8 @@ impl RowsWritten {
             block.extend(samples.by_ref().take(SAMPLES_IN_BLOCK));
             Some(plain(tag::SAMPLES, [block]))
         });
+        let mut branches = Vec::from_iter(recording.branches.iter());
+        branches.sort_unstable_by_key(|(range, _)| *range);
         let tables = [
             plain(tag::METADATA, [&recording.metadata]),
             plain(tag::THREADS, new_rows(&recording.threads.raw, &mut self.threads)),
@@ -40,6 +42,7 @@ impl RowsWritten {
             plain(tag::MODULES, new_rows(&recording.modules.raw, &mut self.modules)),
             plain(tag::LOCATIONS, new_rows(&recording.locations.raw, &mut self.locations)),
             plain(tag::STACKS, new_rows(&recording.stacks.raw, &mut self.stacks)),
+            plain(tag::BRANCHES, branches),
         ];
         tables
             .into_iter()

@@ -84,6 +84,7 @@ fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId
         .into_iter()
         .chain(metadata.traced_system_nanoseconds)
         .reduce(u64::saturating_add);
+    all.branches = all.branches.into_iter().chain(metadata.branches).reduce(BranchSampling::and);
     all.is_unfinished |= metadata.is_unfinished;
     // The runs of two series that are merged in the same order on both sides still belong together.
     all.series = all.series.zip(metadata.series).map(|(first, second)| first.rotate_right(1) ^ second);
@@ -136,6 +137,10 @@ impl Merger {
             run: RunId::from(first_run + usize::from(sample.run)),
             ..sample
         }));
+        let branches = recording.branches.iter();
+        all.recording
+            .branches
+            .extend(branches.map(|(range, count)| (range.map(|end| locations[end]), count)));
         let key = |remark: &Remark| (remark.at, remark.pass.clone(), remark.kind, remark.text.clone());
         all.tables.remarks.extend(remarks);
         all.tables.remarks.sort_by_cached_key(key);

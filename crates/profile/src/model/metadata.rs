@@ -1,6 +1,6 @@
 //! How a recording was made and how it went: its command, events, runs and losses.
 
-use super::{EventId, RunId, Sample, Table};
+use super::{BranchSampling, EventId, RunId, Sample, Table};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,9 @@ pub struct Metadata {
     pub machine: Option<Machine>,
     /// Two profiles have the same random number here if their runs took turns, one run of each in every round.
     pub series: Option<u64>,
+    /// This is `None` unless branch records were asked for or imported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branches: Option<BranchSampling>,
 }
 
 /// The machine that a profile was recorded on.

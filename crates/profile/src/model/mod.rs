@@ -2,6 +2,7 @@
 
 pub mod address;
 mod architecture;
+mod branches;
 mod builder;
 mod events;
 mod frames;
@@ -16,6 +17,7 @@ mod validate;
 
 pub use address::{Address, Wait};
 pub use architecture::Architecture;
+pub use branches::{BranchRange, BranchSampling, Branches, Executions};
 pub use builder::Builder;
 pub use events::{align_units, split_before_and_after};
 pub use frames::{Frame, FrameKind};

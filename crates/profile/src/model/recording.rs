@@ -2,8 +2,8 @@
 //! them piece by piece.
 
 use super::{
-    Caller, LabelSetId, Location, LocationId, Metadata, Module, ModuleId, Samples, Stack, StackId, Table,
-    ThreadId,
+    Branches, Caller, LabelSetId, Location, LocationId, Metadata, Module, ModuleId, Samples, Stack, StackId,
+    Table, ThreadId,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,7 @@ pub struct Recording {
     pub locations: Table<LocationId, Location>,
     pub stacks: Table<StackId, Stack>,
     pub samples: Samples,
+    pub branches: Branches,
 }
 
 impl Recording {

@@ -1,7 +1,7 @@
 //! The checks that let the rest of the program index a profile's tables freely, whoever wrote the
 //! file: every index is in range, no chain of callers loops, and no cost overflows.
 
-use super::{Caller, InstanceId, Recording, SourceLine, Symbol, SymbolTables, Table};
+use super::{Caller, Executions, InstanceId, Recording, SourceLine, Symbol, SymbolTables, Table};
 use anyhow::{Result, ensure};
 
 fn has<Id: Into<usize>, Row>(table: &Table<Id, Row>, id: Id) -> bool {
@@ -29,6 +29,10 @@ impl Recording {
             total = total.and_then(|total| total.checked_add(sample.weight.max(sample.count)));
         }
         ensure!(total.is_some_and(|total| i64::try_from(total).is_ok()), "its costs overflow");
+        let mut ends = self.branches.iter().flat_map(|(range, _)| range.ends());
+        ensure!(ends.all(|end| has(&self.locations, end)), "a branch record has no location");
+        let Executions { observed, weight } = self.branches.total();
+        ensure!(i64::try_from(observed.max(weight)).is_ok(), "the counts of its branch records overflow");
         ensure!(
             self.metadata.default_event.is_none_or(|event| has(&self.metadata.events, event)),
             "its default event is not there"

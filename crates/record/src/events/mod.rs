@@ -8,7 +8,7 @@ pub(crate) mod queue;
 use callsite_binary::arch::Registers;
 use callsite_profile::Wait;
 use callsite_profile::address::{FileOffset, ProcessAddress};
-use callsite_profile::{EventId, Losses, StackEnd, StackId, Usage};
+use callsite_profile::{BranchRange, BranchSampling, EventId, Losses, StackEnd, StackId, Usage};
 use std::{ops::Range, path::PathBuf, time::Instant};
 
 /// A thread, with the process that it belongs to.
@@ -22,6 +22,7 @@ pub struct Task {
 pub enum Event {
     Sample(Box<Sample>),
     UnwoundSample(UnwoundSample),
+    Branches(BranchSample),
     /// Code was mapped. It replaces whatever was at those addresses.
     Map(Mapping),
     /// A thread was created. If the two tasks differ in `pid`, it is the first thread of a new process.
@@ -76,6 +77,8 @@ pub struct TracedParts {
     pub system_time: bool,
     /// The stacks that do not fit in the kernel's copy.
     pub uncopied_stacks: bool,
+    /// Branch records.
+    pub branches: bool,
 }
 
 impl Event {
@@ -107,6 +110,20 @@ pub struct Sample {
     pub stack: bytes::Bytes,
     /// Whether `stack` has the full size that was requested, so that the real stack may be longer.
     pub stack_at_limit: bool,
+    /// The branches that led up to the sample, if the CPU recorded them.
+    pub branches: Option<BranchSample>,
+}
+
+/// The branch records of one branch stack, or of the part of a burst between two system calls.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BranchSample {
+    pub task: Task,
+    /// The ranges, each with the number of times that it ran.
+    pub ranges: Vec<(BranchRange<ProcessAddress>, u64)>,
+    /// The weight of each of those times: the cost that the sample stands for, divided by the sample's length.
+    pub weight: u64,
+    /// What the sample adds to the profile's counts.
+    pub counts: BranchSampling,
 }
 
 /// One or more samples whose stack an `Unwinder` has already unwound. `weight` is the total of all `count` of them.
@@ -179,7 +196,8 @@ impl Sample {
             Callers::InCopy(chain) | Callers::Returns(chain) | Callers::Calls(chain) => chain.len(),
             Callers::Unknown(_) | Callers::None => 0,
         };
-        self.stack.len() + size_of::<ProcessAddress>() * (self.kernel.len() + user_frames)
+        let branches = self.branches.as_ref().map_or(0, |branches| size_of_val(&branches.ranges[..]));
+        self.stack.len() + branches + size_of::<ProcessAddress>() * (self.kernel.len() + user_frames)
     }
 }
 

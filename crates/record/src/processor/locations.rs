@@ -24,6 +24,8 @@ struct FrameKey {
 #[derive(Default)]
 pub struct FrameCache {
     frames: FxHashMap<FrameKey, Result<(LocationId, Rule), StackEnd>>,
+    /// The locations of branch records, which need no unwind rule.
+    instructions: FxHashMap<(ImageId, FileOffset), LocationId>,
     locations: FxHashMap<Location, LocationId>,
     pub call_checks: CallChecks,
     pub code_checks: CodeChecks,
@@ -81,6 +83,22 @@ impl ProcessCode<'_> {
     fn in_image(&mut self, image: ImageId, address: Address) -> LocationId {
         let module = self.modules.module_of(image, &mut self.recording.modules);
         self.intern(Location { module, address })
+    }
+
+    /// The location of the instruction at this address, or `None` if no code is known to be mapped there.
+    pub fn instruction_at(&mut self, address: ProcessAddress) -> Option<LocationId> {
+        let (image, offset) = self.mappings.find(address)?;
+        if let Some(location) = self.cache.instructions.get(&(image, offset)) {
+            return Some(*location);
+        }
+        let module = self.modules.module_of(image, &mut self.recording.modules);
+        let address = match &self.modules.symbol_sources[module].binary {
+            Some(binary) => Address::Elf(binary.elf().address_of(offset)?),
+            None => frame_without_binary(&self.recording.modules[module], offset).0,
+        };
+        let location = self.intern(Location { module, address });
+        self.cache.instructions.insert((image, offset), location);
+        Some(location)
     }
 
     pub fn intern(&mut self, location: Location) -> LocationId {

@@ -1,6 +1,7 @@
 //! Building a recording from events. The processor follows processes and their mappings, unwinds each sample, and
 //! then drops the sample's copy of the stack.
 
+mod branches;
 mod code_checks;
 mod copied_code;
 mod cut_stacks;
@@ -134,6 +135,7 @@ impl SampleProcessor {
         match event {
             Event::Sample(sample) if self.is_left_to_ptrace(&sample) => {}
             Event::Sample(sample) => self.sample(&sample),
+            Event::Branches(branches) => self.add_branches(&branches),
             Event::TracedForSystemTime { task, event, is_traced } => {
                 if is_traced {
                     self.traced.insert((task, event));
@@ -227,6 +229,9 @@ impl SampleProcessor {
 
     fn sample(&mut self, sample: &crate::events::Sample) {
         let crate::events::Sample { task, time, event, weight, .. } = *sample;
+        if let Some(branches) = &sample.branches {
+            self.add_branches(branches);
+        }
         let cpu_mode = if sample.kernel.is_empty() { CpuMode::User } else { CpuMode::Kernel };
         let stack = self.unwind_sample(sample, cpu_mode);
         self.add(UnwoundSample { task, time, event, stack, count: 1, weight }, cpu_mode);

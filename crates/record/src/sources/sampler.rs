@@ -5,8 +5,8 @@ use super::{perf_events, ptrace};
 use crate::events::Unwinder;
 use crate::events::queue::Sender;
 use crate::process::{Running, Scope};
-use anyhow::{Result, bail, ensure};
-use callsite_profile::{Metadata, WALL_CLOCK};
+use anyhow::{Context, Result, bail, ensure};
+use callsite_profile::{BranchSampling, Metadata, WALL_CLOCK};
 use std::sync::Arc;
 
 /// Sets `settings.method` to the sampler that the user asked for, or else to the best one that the kernel allows.
@@ -20,6 +20,10 @@ pub fn choose_sampler(
     ensure!(
         !has_wall || requested != Some(Method::Perf),
         "perf events see only threads that run, so --wall needs --sampler ptrace"
+    );
+    ensure!(
+        !has_wall || settings.branch_overhead.is_none(),
+        "--branches pauses the program, which --wall would count as its time. Record them separately"
     );
     settings.method = requested.unwrap_or(if has_wall { Method::Ptrace } else { Method::Perf });
     ensure!(
@@ -62,16 +66,33 @@ pub struct Sampling {
 impl Sampler {
     /// Prepares to sample. The metadata describes the events that will be sampled.
     pub fn open(settings: &Settings, scope: Scope) -> Result<(Self, Metadata)> {
-        match settings.method {
+        let (sampler, metadata) = match settings.method {
             Method::Perf => {
                 let (perf, mut metadata) = perf_events::Sampler::open(settings, scope)?;
-                let ptrace =
-                    settings.may_trace.then(|| ptrace::Sampler::beside_perf(&mut metadata, scope.pid()));
-                Ok((Self { perf: Some(perf), ptrace: ptrace.flatten() }, metadata))
+                let burst_overhead = settings.branch_overhead.filter(|_| !perf.has_branch_stacks());
+                if burst_overhead.is_some() {
+                    const NEEDS_PTRACE: &str =
+                        "this CPU offers no branch records, so --branches needs ptrace";
+                    ensure!(scope != Scope::Machine, "{NEEDS_PTRACE}, which does not work with --all");
+                    ptrace::probe(scope.pid()).context(NEEDS_PTRACE)?;
+                }
+                let ptrace = ptrace::Sampler::beside_perf(
+                    &mut metadata,
+                    scope.pid(),
+                    settings.may_trace,
+                    burst_overhead,
+                );
+                (Self { perf: Some(perf), ptrace }, metadata)
             }
-            Method::Ptrace => ptrace::Sampler::open(settings, scope.pid())
-                .map(|(ptrace, metadata)| (Self { perf: None, ptrace: Some(ptrace) }, metadata)),
-        }
+            Method::Ptrace => {
+                let (ptrace, metadata) = ptrace::Sampler::open(settings, scope.pid())?;
+                (Self { perf: None, ptrace: Some(ptrace) }, metadata)
+            }
+        };
+        Ok((
+            sampler,
+            Metadata { branches: settings.branch_overhead.map(|_| BranchSampling::default()), ..metadata },
+        ))
     }
 
     /// Returns the sender that every event of this recording must go through, so that the events stay in order. Without

@@ -16,6 +16,8 @@ pub struct Settings {
     pub is_user_only: bool,
     /// Whether ptrace may sample what perf events cannot: the system time, and stacks that do not fit in the copy.
     pub may_trace: bool,
+    /// If branches are to be recorded, the percentage by which emulating them may slow the program.
+    pub branch_overhead: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,17 +3,19 @@
 mod costs;
 mod decoded;
 mod naming;
+mod trip_counts;
 
 pub(crate) use decoded::LoopCache;
 
 use super::{Omitted, Position, Report};
+use crate::queries::branches::CodeCounts;
 use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
 use crate::queries::{listing, symbols};
 use anyhow::Result;
 use callsite_binary::arch::Flow;
-use callsite_profile::{FunctionId, SourceLine, SymbolId, SymbolTables};
+use callsite_profile::{FunctionId, Profile, SourceLine, SymbolId, SymbolTables};
 use costs::Costs;
 use decoded::{LoopCopy, LoopKey, SymbolLoops};
 use naming::LoopName;
@@ -53,6 +55,8 @@ pub struct SourceLoop {
     pub total: u64,
     /// The vector width of the costliest copy, or 0 if that copy is scalar.
     pub vector_bits: u32,
+    /// The average trip count of the costliest copy, if the branch records tell it.
+    pub trip_count: Option<f64>,
     pub has_inner_loops: bool,
     pub own: bool,
     /// The real calls that the loop makes outside its inner loops, the costliest first.
@@ -96,6 +100,8 @@ pub struct MachineLoop {
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub vector_bits: u32,
+    /// The average number of iterations each time that the loop runs, if the branch records tell it.
+    pub trip_count: Option<f64>,
 }
 
 /// Lists the loops of one function, or else all loops that have a cost. `callers` are the `--scope` arguments.
@@ -152,6 +158,11 @@ pub(crate) fn find<'p>(
     };
     let decoded = cache.all(selection, &searched);
     let costs = Costs::of(selection, scope, &decoded);
+    let branches = scope.map_or(selection.branches(), |scope| scope.branches(selection));
+    let counts = decoded.iter().filter_map(|(symbol, decoded)| {
+        Some((*symbol, branches?.counts(selection.profile, *symbol, &decoded.code)))
+    });
+    let counts = FxHashMap::from_iter(counts);
 
     let mut groups = FxHashMap::<LoopKey, Vec<LoopCopy>>::default();
     let mut outer_loops = FxHashSet::default();
@@ -168,9 +179,9 @@ pub(crate) fn find<'p>(
         }
     }
     let rows = groups.into_iter().map(|(key, copies)| {
-        let group = CopyGroup { key, copies, decoded: &decoded, costs: &costs };
+        let group = CopyGroup { key, copies, decoded: &decoded, costs: &costs, counts: &counts };
         let (path, own) = group.nesting(selection);
-        let row = group.row(tables, path.len(), own, outer_loops.contains(&key));
+        let row = group.row(selection.profile, path.len(), own, outer_loops.contains(&key));
         // Sorting by this key puts a loop after the one that encloses it, and the function's own loops before inlined
         // ones.
         let order = Vec::from_iter(path.into_iter().map(|LoopKey { function, at, symbol, number }| {
@@ -193,6 +204,7 @@ struct CopyGroup<'a, 'p> {
     copies: Vec<LoopCopy>,
     decoded: &'a BTreeMap<SymbolId, &'a SymbolLoops<'p>>,
     costs: &'a Costs,
+    counts: &'a FxHashMap<SymbolId, CodeCounts>,
 }
 
 impl CopyGroup<'_, '_> {
@@ -211,9 +223,9 @@ impl CopyGroup<'_, '_> {
             .unwrap_or_default()
     }
 
-    fn row(&self, tables: &SymbolTables, depth: usize, own: bool, has_inner_loops: bool) -> SourceLoop {
-        let LoopKey { function, at, .. } = self.key;
-        let copies = self.machine_loops();
+    fn row(&self, profile: &Profile, depth: usize, own: bool, has_inner_loops: bool) -> SourceLoop {
+        let (LoopKey { function, at, .. }, tables) = (self.key, &profile.tables);
+        let copies = self.machine_loops(profile);
         SourceLoop {
             function: tables.functions[function].name.clone(),
             at: Position::of(tables, at),
@@ -222,6 +234,7 @@ impl CopyGroup<'_, '_> {
             self_cost: copies.iter().map(|copy| copy.self_cost).sum(),
             total: self.costs.totals.get(&self.key),
             vector_bits: copies.first().map_or(0, |copy| copy.vector_bits),
+            trip_count: copies.first().and_then(|copy| copy.trip_count),
             has_inner_loops,
             own,
             calls: self.calls(),
@@ -232,7 +245,7 @@ impl CopyGroup<'_, '_> {
     }
 
     /// The copies, the costliest first.
-    fn machine_loops(&self) -> Vec<MachineLoop> {
+    fn machine_loops(&self, profile: &Profile) -> Vec<MachineLoop> {
         let mut machine_loops = Vec::from_iter(self.copies.iter().map(|&(symbol, number)| {
             let SymbolLoops { code, loops, .. } = self.decoded[&symbol];
             let each = &loops.loops[number];
@@ -242,6 +255,9 @@ impl CopyGroup<'_, '_> {
                 instructions: each.own.len(),
                 self_cost: self.costs.self_costs.get(&(symbol, number)),
                 vector_bits: each.vector_bits,
+                trip_count: (self.counts.get(&symbol)).and_then(|counts| {
+                    trip_counts::trip_count(profile, self.decoded[&symbol], counts, number)
+                }),
             }
         }));
         machine_loops.sort_by_key(|copy| Reverse((copy.self_cost, copy.vector_bits)));

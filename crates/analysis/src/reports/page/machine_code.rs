@@ -1,7 +1,9 @@
 //! The disassembled code of one symbol, which the page shows beside the source.
 
+use crate::queries::select::Selection;
 use crate::queries::symbols;
 use crate::reports::assembly;
+use crate::reports::branches::Outcomes;
 use callsite_binary::arch::{Printer, Syntax};
 use callsite_binary::disassembly::Code;
 use callsite_profile::names::PLT_SUFFIX;
@@ -47,6 +49,10 @@ pub struct ListedInstruction {
     pub jumps_to: Option<usize>,
     /// The function that the instruction calls or tail-calls, if the profile has it.
     pub callee: Option<FunctionId>,
+    /// What the branch records of the whole recording say about the instruction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "testing", ts(optional))]
+    pub outcomes: Option<Outcomes>,
 }
 
 /// Finds the function at the target of a call.
@@ -85,8 +91,8 @@ impl<'p> Callees<'p> {
 }
 
 /// Disassembles one symbol.
-pub fn machine_code(profile: &Profile, id: SymbolId, callees: &Callees) -> MachineCode {
-    let Profile { recording, tables } = profile;
+pub fn machine_code(selection: &Selection, id: SymbolId, callees: &Callees) -> MachineCode {
+    let Profile { recording, tables } = selection.profile;
     let (code, mut printer) = (Code::of(recording, &tables.symbols[id]), Printer::new(Syntax::Intel));
     let instances = code.symbol.instances.iter_enumerated().map(|(instance, row)| {
         let caller = tables.chain_from(id, instance, SourceLine::default()).nth(1);
@@ -96,7 +102,8 @@ pub fn machine_code(profile: &Profile, id: SymbolId, callees: &Callees) -> Machi
             at: caller.map(|frame| frame.at).unwrap_or_default(),
         }
     });
-    let instructions = code.instructions.iter().map(|placed| {
+    let counts = selection.branches().map(|branches| branches.counts(selection.profile, id, &code));
+    let instructions = code.instructions.iter().enumerate().map(|(index, placed)| {
         let instruction = &placed.instruction;
         let (text, jumps_to) = assembly::text(&code, placed, &mut printer);
         ListedInstruction {
@@ -109,6 +116,9 @@ pub fn machine_code(profile: &Profile, id: SymbolId, callees: &Callees) -> Machi
             callee: code.target_of(instruction).and_then(|target| {
                 callees.at(code.symbol.module, target, instruction.destination().is_some())
             }),
+            outcomes: counts
+                .as_ref()
+                .and_then(|counts| Outcomes::of(selection.profile, &code, counts, index)),
         }
     });
     MachineCode {

@@ -71,7 +71,7 @@ impl Costs {
 }
 
 /// The part of a chain that is code of the scope's function, which includes what is inlined into it.
-fn part_in_scope<'c>(scope: Option<&Scope>, chain: &'c [Frame]) -> Option<&'c [Frame]> {
+pub(super) fn part_in_scope<'c>(scope: Option<&Scope>, chain: &'c [Frame]) -> Option<&'c [Frame]> {
     let Some(scope) = scope else { return Some(chain) };
     let outermost = chain.iter().rposition(|frame| frame.function == scope.function)?;
     Some(&chain[..=outermost])

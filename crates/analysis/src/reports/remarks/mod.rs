@@ -3,10 +3,12 @@
 
 mod calls;
 mod costs;
+mod indirect_calls;
 mod remark;
 mod scalar_loops;
 
 pub use calls::Call;
+pub use indirect_calls::IndirectCall;
 pub use remark::{ByLine, Remark, by_line};
 pub use scalar_loops::ScalarLoop;
 
@@ -26,6 +28,8 @@ pub struct Remarks {
     pub remarks: Vec<Ranked>,
     pub calls_not_inlined: Vec<Call>,
     pub loops_not_vectorised: Vec<ScalarLoop>,
+    /// The hot indirect calls that nearly always have one target. Only branch records tell these.
+    pub indirect_calls: Vec<IndirectCall>,
     pub omitted: Omitted,
     /// Whether the profile holds any optimisation records.
     pub has_records: bool,
@@ -83,7 +87,13 @@ pub fn remarks(
     let remarks_by_line = by_line(tables);
     let max_rows = limit.unwrap_or(usize::MAX);
 
+    let mut indirect_calls = indirect_calls::with_one_target(selection, scope.as_ref());
     let mut remarks = ranked(tables, &costs, &loops);
+    if !notable_only {
+        remarks.extend(indirect_calls.iter().map(IndirectCall::as_remark));
+    }
+    indirect_calls.truncate(max_rows);
+    remarks.sort_by_key(|ranked| (Reverse(ranked.cost), ranked.remark.kind));
     remarks.retain(|ranked| ranked.cost > 0 || scope.is_none());
     let unfiltered = remarks.len();
     remarks.retain(|ranked| !notable_only || is_notable(selection, ranked));
@@ -102,16 +112,17 @@ pub fn remarks(
             scope.is_none(),
             max_rows,
         ),
+        indirect_calls,
         has_records: !tables.remarks.is_empty(),
         compiler: executables.find_map(|(id, _)| tables.modules[id].compiler),
     };
     Ok(Report::new(selection, body))
 }
 
-/// Every remark, the costliest first.
+/// Every remark of the compiler, with its cost.
 fn ranked(tables: &SymbolTables, costs: &Costs, loops: &[SourceLoop]) -> Vec<Ranked> {
     let loops: FxHashMap<SourceLine, &SourceLoop> = loops.iter().map(|each| (each.link.1, each)).collect();
-    let mut ranked = Vec::from_iter(tables.remarks.iter().map(|remark| {
+    Vec::from_iter(tables.remarks.iter().map(|remark| {
         let loop_on_line = loops.get(&remark.at);
         // A remark on a loop is worth the whole loop, and not just its first line.
         let loop_cost = loop_on_line.filter(|_| remark.pass.contains("loop")).map_or(0, |each| each.total);
@@ -122,9 +133,7 @@ fn ranked(tables: &SymbolTables, costs: &Costs, loops: &[SourceLoop]) -> Vec<Ran
             cost: loop_cost.max(costs.lines.get(&remark.at)),
             link: (function.unwrap_or_default(), remark.at),
         }
-    }));
-    ranked.sort_by_key(|ranked| (Reverse(ranked.cost), ranked.remark.kind));
-    ranked
+    }))
 }
 
 /// Whether a remark explains a missed optimisation in own code. The register allocator's remarks are left out.

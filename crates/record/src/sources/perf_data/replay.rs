@@ -114,7 +114,10 @@ impl<'a, Emit: FnMut(Event)> Replay<'a, Emit> {
 
     /// Emits one sample for each counter that has grown since its last value, with the growth as its weight. perf reads
     /// `PERF_SAMPLE_READ` in the same way.
-    fn deliver_counter_values(&mut self, sample: &Sample, counter_values: &CounterValues) {
+    fn deliver_counter_values(&mut self, sample: &mut Sample, counter_values: &CounterValues) {
+        if let Some(branches) = sample.branches.take() {
+            (self.emit)(Event::Branches(branches));
+        }
         for &(id, value) in counter_values {
             let Some(layout) = self.file.decoder.layouts.get(&id) else { continue };
             let tid = if layout.inherit { sample.task.tid } else { 0 };

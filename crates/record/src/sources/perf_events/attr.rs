@@ -1,7 +1,7 @@
 //! Building and interpreting a `perf_event_attr`.
 //!
-//! A recording opens three kinds of event: those that own the ring buffers, those that write the side-band records, and
-//! those that take the samples.
+//! A recording opens events that own the ring buffers, events that write the side-band records, and events that take
+//! the samples or the branch stacks.
 
 use super::catalogue::EventSpec;
 use crate::sources::settings::Rate;
@@ -82,6 +82,18 @@ pub fn sampling(event: &EventSpec, rate: Rate, stack_size: u32) -> perf_event_at
             attr.sample_type |= sys::PERF_SAMPLE_PERIOD as u64;
         }
     }
+    attr
+}
+
+/// Describes an event whose samples hold only the CPU's branch stack. It counts branches, so a sample is as likely in fast
+/// code as in slow code.
+pub fn branch_sampling(frequency: u64) -> perf_event_attr {
+    let mut attr = common(sys::PERF_TYPE_HARDWARE, sys::PERF_COUNT_HW_BRANCH_INSTRUCTIONS.into());
+    attr.set_inherit(1);
+    attr.set_freq(1);
+    attr.sample_freq = frequency;
+    attr.sample_type |= (sys::PERF_SAMPLE_PERIOD | sys::PERF_SAMPLE_BRANCH_STACK) as u64;
+    attr.branch_sample_type = (sys::PERF_SAMPLE_BRANCH_USER | sys::PERF_SAMPLE_BRANCH_ANY).into();
     attr
 }
 

@@ -83,7 +83,12 @@ impl Decoder {
         let (mut sample, counter_values) = sample::parse(layout, body, is_in_kernel, keep_stack)?;
         let time = sample.time;
         sample.time = time.saturating_sub(self.start_time);
-        Some(Record::Event { time, id, event: Event::Sample(Box::new(sample)), counter_values })
+        let event = if layout.is_for_branches {
+            Event::Branches(sample.branches?)
+        } else {
+            Event::Sample(Box::new(sample))
+        };
+        Some(Record::Event { time, id, event, counter_values })
     }
 
     fn share_or_copy(&self, stack: &[u8]) -> Bytes {

@@ -30,6 +30,8 @@ pub struct Layout {
     pub(super) is_precise: bool,
     /// Whether the samples are from callsite's own architecture, whose registers it can unwind from.
     pub(super) is_native: bool,
+    /// Whether the samples are taken only for their branch stacks, and belong to no event of the profile.
+    pub(super) is_for_branches: bool,
 }
 
 impl Layout {
@@ -50,6 +52,7 @@ impl Layout {
             // perf sets `precise_ip` for its software clock too, but a software event has no skid.
             is_precise: attr.precise_ip() > 0 && attr.type_ != sys::PERF_TYPE_SOFTWARE,
             is_native,
+            is_for_branches: false,
         }
     }
 

@@ -6,6 +6,7 @@
 //! in order with `ordered_events`. `short_threads` adds a second clock for threads that are too short for the first.
 
 mod attr;
+mod branch_stack;
 mod catalogue;
 mod counter;
 mod decode;

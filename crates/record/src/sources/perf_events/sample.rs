@@ -1,5 +1,6 @@
 //! Parsing a `PERF_RECORD_SAMPLE`, and deciding what it says about the stack.
 
+use super::branch_stack::BranchStack;
 use super::fields::Fields;
 use super::layout::Layout;
 use crate::events::{Callers, Sample, Task};
@@ -44,9 +45,9 @@ pub fn parse(
         let size = fields.u32()?;
         fields.skip(size.into())?;
     }
-    let mut lbr_calls = Vec::new();
+    let mut branch_stack = BranchStack::default();
     if layout.has(sys::PERF_SAMPLE_BRANCH_STACK) {
-        lbr_calls = read_branch_stack(&mut fields, layout.branch_sample_type)?;
+        branch_stack = BranchStack::read(&mut fields, layout.branch_sample_type)?;
     }
     let mut registers = None;
     if layout.has(sys::PERF_SAMPLE_REGS_USER) {
@@ -57,9 +58,11 @@ pub fn parse(
         (stack, is_stack_full) = read_stack(&mut fields)?;
     }
 
-    let (kernel, callers) = frames(layout, address, is_in_kernel, chain, lbr_calls, registers.is_some());
+    let (kernel, callers) =
+        frames(layout, address, is_in_kernel, chain, branch_stack.calls(), registers.is_some());
+    let task = Task { pid: pid_and_tid as u32, tid: (pid_and_tid >> 32) as u32 };
     let sample = Sample {
-        task: Task { pid: pid_and_tid as u32, tid: (pid_and_tid >> 32) as u32 },
+        task,
         time,
         event: layout.event,
         weight,
@@ -70,6 +73,7 @@ pub fn parse(
         registers,
         stack: keep_stack(stack),
         stack_at_limit: is_stack_full,
+        branches: branch_stack.ranges(task, weight),
     };
     Some((sample, counter_values))
 }
@@ -174,26 +178,6 @@ fn read_call_chain(fields: &mut Fields, is_in_kernel: bool) -> Option<CallChain>
         }
     }
     Some(chain)
-}
-
-/// Reads a `PERF_SAMPLE_BRANCH_STACK`. If it is a call stack, as `perf record --call-graph lbr` asks for, this returns
-/// the addresses of the call instructions. Otherwise the result is empty.
-fn read_branch_stack(fields: &mut Fields, branch_sample_type: u64) -> Option<Vec<ProcessAddress>> {
-    /// A `perf_branch_entry` consists of `from`, `to` and the flags.
-    const FIELDS_PER_ENTRY: usize = 3;
-    let has = |flag: u32| branch_sample_type & u64::from(flag) != 0;
-    let count = fields.u64()?;
-    if has(sys::PERF_SAMPLE_BRANCH_HW_INDEX) {
-        let _hw_idx = fields.u64()?;
-    }
-    let entries = fields.u64s(count.checked_mul(FIELDS_PER_ENTRY as u64)?)?;
-    if has(sys::PERF_SAMPLE_BRANCH_COUNTERS) {
-        fields.skip(8 * count)?;
-    }
-    if !has(sys::PERF_SAMPLE_BRANCH_CALL_STACK) {
-        return Some(Vec::new());
-    }
-    Some(entries.step_by(FIELDS_PER_ENTRY).map(ProcessAddress).collect())
 }
 
 /// Reads a `PERF_SAMPLE_REGS_USER`. The inner value is `None` if there are no registers that callsite can unwind from:

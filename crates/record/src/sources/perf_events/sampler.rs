@@ -31,6 +31,8 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+/// The number of branch stacks for each second that a thread runs.
+const BRANCH_STACK_FREQUENCY: u64 = 3999;
 const MIN_SIDE_BAND_BUFFER_SIZE: usize = 32 << 10;
 const MAX_SIDE_BAND_BUFFER_SIZE: usize = 256 << 10;
 /// An event that was on the PMU for less than this percentage of the time gets a warning about multiplexing.
@@ -45,6 +47,8 @@ pub struct Sampler {
     /// memory is left for these, the list is empty and the records share the buffers of the samples.
     side_band_buffers: Vec<RingBuffer>,
     events: Table<EventId, SampledEvent>,
+    /// The event that takes branch stacks, if they are wanted and the CPU can record them.
+    branches: Option<SampledEvent>,
     /// One counter for each thread and CPU, which writes the side-band records.
     side_band: Vec<Counter>,
     /// The layout of each sampling counter's records, by the counter's ID.
@@ -65,7 +69,7 @@ struct SampledEvent {
 
 /// The perf events of a recording, while they are running.
 pub struct Sampling {
-    events: Table<EventId, SampledEvent>,
+    events: Vec<SampledEvent>,
     side_band: Vec<Counter>,
     /// Writing to this tells the drain thread to finish.
     stop: Arc<EventFd>,
@@ -73,7 +77,7 @@ pub struct Sampling {
     sender: Sender,
 }
 
-fn sampling_counters(events: &Table<EventId, SampledEvent>) -> impl Iterator<Item = &Counter> {
+fn sampling_counters(events: &[SampledEvent]) -> impl Iterator<Item = &Counter> {
     events.iter().flat_map(|event| &event.counters).map(|(counter, _)| counter)
 }
 
@@ -142,11 +146,17 @@ impl Sampler {
             let event = events.push_and_get_key(SampledEvent { spec, attr_by_cpu, counters: Vec::new() });
             first_clock = first_clock.or(attr::is_clock(&attr).then_some((event, attr)));
         }
+        let branches = settings.branch_overhead.and_then(|_| {
+            let attr = attr::branch_sampling(BRANCH_STACK_FREQUENCY.min(max_sample_rate));
+            let attr_by_cpu = topology.adapt(attr, 0, &try_open).ok_or_log("sample branch stacks")?;
+            Some(SampledEvent { spec: catalogue::find("branches")?, attr_by_cpu, counters: Vec::new() })
+        });
         let mut sampler = Self {
             cpus,
             sample_buffers,
             side_band_buffers,
             events,
+            branches,
             side_band: Vec::new(),
             layouts: FxHashMap::default(),
             supplementary_clock: None,
@@ -169,6 +179,11 @@ impl Sampler {
         Ok((sampler, metadata))
     }
 
+    /// Whether the CPU records branches for this sampler.
+    pub fn has_branch_stacks(&self) -> bool {
+        self.branches.is_some()
+    }
+
     /// Opens every event on every CPU for one thread. The threads and processes that it starts later inherit them.
     fn open_counters(&mut self, tid: u32) -> io::Result<()> {
         let enable_on_exec = self.scope == Scope::NextChild;
@@ -182,10 +197,13 @@ impl Sampler {
             let side_band_buffer = self.side_band_buffers.get(index).unwrap_or(buffer);
             let side_band_index = self.side_band.len();
             self.side_band.push(open(attr::side_band(), cpu, side_band_buffer)?);
-            for (event_id, event) in self.events.iter_mut_enumerated() {
+            let events = self.events.iter_mut_enumerated().map(|(id, event)| (Some(id), event));
+            for (event_id, event) in events.chain(self.branches.iter_mut().map(|event| (None, event))) {
                 let Some(attr) = event.attr_by_cpu[index] else { continue };
                 let counter = open(attr, cpu, buffer)?;
-                self.layouts.insert(counter.id()?, Layout::new(event_id, &attr, true));
+                let mut layout = Layout::new(event_id.unwrap_or_default(), &attr, true);
+                layout.is_for_branches = event_id.is_none();
+                self.layouts.insert(counter.id()?, layout);
                 event.counters.push((counter, side_band_index));
             }
         }
@@ -223,6 +241,7 @@ impl Sampler {
     /// enabled by its `exec`.
     pub fn start(self, sender: Sender) -> Result<Sampling> {
         let start_time = perf_clock_now()?;
+        let events = Vec::from_iter(self.events.into_iter().chain(self.branches));
         sender.send(vec![Event::RunStarted(std::time::Instant::now())]);
         sender.send(Vec::from_iter(self.kernel.mapping().map(Event::Map)));
         if self.scope != Scope::NextChild {
@@ -232,7 +251,7 @@ impl Sampler {
                 Some(pid) => process_tree::snapshot(process_tree::subtree(pid, &[])),
                 None => process_tree::snapshot(process_tree::all_processes()),
             });
-            sampling_counters(&self.events).try_for_each(Counter::enable)?;
+            sampling_counters(&events).try_for_each(Counter::enable)?;
         }
         let decoder = Decoder {
             layouts: self.layouts,
@@ -249,7 +268,7 @@ impl Sampler {
             let (stop, sender) = (stop.clone(), sender.clone());
             move || drain.run(&stop, &sender)
         })?;
-        Ok(Sampling { events: self.events, side_band: self.side_band, stop, drain, sender })
+        Ok(Sampling { events, side_band: self.side_band, stop, drain, sender })
     }
 }
 

@@ -134,6 +134,37 @@ impl AddressSpace {
         std::fs::read_link(link).is_ok_and(is_same)
     }
 
+    /// Makes sure that the unwinder knows the present mappings at these addresses.
+    pub fn refresh_at(
+        &mut self,
+        task: Task,
+        mut addresses: impl Iterator<Item = ProcessAddress>,
+        unwinder: &dyn Unwinder,
+    ) {
+        let mut checked = Vec::<&Mapping>::new();
+        let doubtful = addresses.find(|address| {
+            if checked.iter().any(|mapping| mapping.range.contains(address)) {
+                return false;
+            }
+            checked.extend(self.mapping_at(*address));
+            !self.may_trust_mapping(task, *address)
+        });
+        if let Some(address) = doubtful {
+            self.read_mappings_for(task, address, unwinder);
+        }
+    }
+
+    /// Reads the mappings again, because the one at `address` is in doubt.
+    fn read_mappings_for(&mut self, task: Task, address: ProcessAddress, unwinder: &dyn Unwinder) {
+        self.read_mappings(task, unwinder);
+        self.are_links_reliable = self.is_mapping_current(task, address);
+    }
+
+    fn may_trust_mapping(&self, task: Task, address: ProcessAddress) -> bool {
+        self.is_mapping_current(task, address)
+            || !self.are_links_reliable && self.are_maps_paused() && self.mapping_at(address).is_some()
+    }
+
     /// Unwinds a stack. Returns `None` if the process cannot be read.
     ///
     /// `accept` is called with the end of the stack, before the stack is stored. It may refuse that end, or a thread
@@ -148,11 +179,9 @@ impl AddressSpace {
             Some(syscall) => user_regs::syscall_lookup_address(syscall, start.instruction_pointer),
             None => start.instruction_pointer,
         });
-        let was_current = self.is_mapping_current(start.task, address)
-            || !self.are_links_reliable && self.are_maps_paused() && self.mapping_at(address).is_some();
+        let was_current = self.may_trust_mapping(start.task, address);
         if !was_current {
-            self.read_mappings(start.task, unwinder);
-            self.are_links_reliable = self.is_mapping_current(start.task, address);
+            self.read_mappings_for(start.task, address, unwinder);
         }
         self.warn_if_not_dumpable(start.task, unwinder);
         if was_current && !self.are_maps_paused() {

@@ -53,6 +53,7 @@ impl Hazard {
             Self::Exiting => return None,
         };
         let loss = match (parts.system_time, parts.uncopied_stacks) {
+            _ if parts.branches => format!("The branches of {program} were not recorded"),
             (_, false) => format!("The system time of {program} was not sampled"),
             (false, true) => format!("The truncated stacks of {program} were not completed with ptrace"),
             (true, true) => {

@@ -7,10 +7,11 @@
 //!
 //! The sampler can also add to perf events what they cannot sample: an ordinary user's system time, and stacks that do not
 //! fit in the kernel's copy. `watcher` and `hazards` then choose the processes, and a thread is traced only for the moment
-//! of each sample.
+//! of each sample. In either role it can record branches, with `bursts`.
 
 mod address_space;
 mod alarm;
+mod bursts;
 mod descriptors;
 mod hazards;
 mod ignored_signals;
@@ -20,7 +21,7 @@ mod preemptors;
 mod privileged_exec;
 mod proc_files;
 mod refusal;
-mod requests;
+pub(crate) mod requests;
 mod restart;
 mod sink;
 mod thread;
@@ -35,10 +36,11 @@ mod watcher;
 pub use refusal::probe;
 
 use super::settings::{Rate, Settings};
-use crate::events::Unwinder;
 use crate::events::queue::Sender;
+use crate::events::{TracedParts, Unwinder};
 use crate::process::{ChildExit, Running};
 use anyhow::{Context, Result, bail, ensure};
+use bursts::Bursts;
 use callsite_profile::logging::LogError;
 use callsite_profile::names::event_name;
 use callsite_profile::{EventKind, Metadata, Unit, WALL_CLOCK};
@@ -94,6 +96,8 @@ pub struct Sampler {
     coverage: Coverage,
     /// The process to attach to. Without one, the sampler waits for `Sampling::follow`.
     pid: Option<u32>,
+    /// If branches are to be recorded, the percentage by which that may slow the program.
+    burst_overhead: Option<u32>,
 }
 
 /// A handle to the running tracer thread.
@@ -137,20 +141,39 @@ impl Sampler {
             }
         }
         let coverage = if settings.is_user_only { Coverage::AllTimeUnmarked } else { Coverage::AllTime };
-        Ok((Self { clocks, tick_period: period, coverage, pid }, metadata))
+        Ok((
+            Self { clocks, tick_period: period, coverage, pid, burst_overhead: settings.branch_overhead },
+            metadata,
+        ))
     }
 
-    /// Prepares to work beside the perf events that `metadata` describes, if exactly one of them is a clock.
-    pub fn beside_perf(metadata: &mut Metadata, pid: Option<u32>) -> Option<Self> {
-        let mut clocks = metadata.events.iter_enumerated().filter(|(_, kind)| kind.unit == Unit::Nanoseconds);
-        let (Some((event, kind)), None) = (clocks.next(), clocks.next()) else { return None };
-        let period = kind.period?;
+    /// Prepares to work beside the perf events that `metadata` describes, unless it has nothing to add to them. With
+    /// `completes_clock` it adds what their clock misses, if they have exactly one.
+    pub fn beside_perf(
+        metadata: &mut Metadata,
+        pid: Option<u32>,
+        completes_clock: bool,
+        burst_overhead: Option<u32>,
+    ) -> Option<Self> {
+        let all_clocks = metadata.events.iter_enumerated().filter(|(_, kind)| kind.unit == Unit::Nanoseconds);
+        let clock = match Vec::from_iter(all_clocks)[..] {
+            [(event, kind)] if completes_clock => kind.period.map(|period| (event, period)),
+            _ => None,
+        };
+        let parts = TracedParts {
+            system_time: clock.is_some() && !metadata.has_kernel_frames,
+            uncopied_stacks: clock.is_some(),
+            branches: burst_overhead.is_some(),
+        };
+        metadata.traced_system_nanoseconds = parts.system_time.then_some(0);
+        let default_period = NANOSECONDS_PER_SECOND / DEFAULT_FREQUENCY;
+        let period = clock.map_or(default_period, |(_, period)| period);
         // Each stop stands for several samples of perf events, so a higher rate does not make tracing cost more.
-        let tick_period = period.max(NANOSECONDS_PER_SECOND / DEFAULT_FREQUENCY);
-        let has_system_time = !metadata.has_kernel_frames;
-        metadata.traced_system_nanoseconds = has_system_time.then_some(0);
-        let clocks = Clocks { period, cpu: Some(event), wall: None };
-        Some(Self { clocks, tick_period, coverage: Coverage::BesidePerf { has_system_time }, pid })
+        let tick_period = if parts.branches { default_period } else { period.max(default_period) };
+        let clocks = Clocks { period, cpu: clock.map(|(event, _)| event), wall: None };
+        let sampler =
+            Self { clocks, tick_period, coverage: Coverage::BesidePerf(parts), pid, burst_overhead };
+        (parts != TracedParts::default()).then_some(sampler)
     }
 
     /// Starts the tracer thread. If there is a process to attach to, this returns once it is attached.
@@ -190,7 +213,9 @@ impl Sampler {
         child_exits: mpsc::Sender<ChildExit>,
     ) -> Result<Tracer> {
         let ticks = TickSchedule::starting_now(self.tick_period);
-        let sink = SampleSink::new(self.clocks, self.coverage, self.pid, ticks, unwinder);
+        let mut sink = SampleSink::new(self.clocks, self.coverage, self.pid, ticks, unwinder);
+        let bursts = self.burst_overhead.map(|overhead| Bursts::new(overhead, self.tick_period));
+        sink.bursts = bursts.transpose().context("cannot record branches")?;
         let mut tracer = Tracer::new(sink, events, child_exits)?;
         if let Some(pid) = self.pid {
             tracer.attach(pid)?;

@@ -133,6 +133,15 @@ impl Tracee {
         Some(UserRegs(unsafe { regs.assume_init() }))
     }
 
+    /// Fills `buffer` with the start of the thread's x87 and vector registers, in the standard format of `xsave`.
+    pub fn read_xstate(self, buffer: &mut [u8]) -> bool {
+        const NT_X86_XSTATE: usize = 0x202;
+        let mut vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        // SAFETY: the kernel writes at most `iov_len` bytes, and updates that length.
+        let result = unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.0, NT_X86_XSTATE, &raw mut vector) };
+        self.succeeded("read the vector registers of", Errno::result(result))
+    }
+
     pub fn set_registers(self, UserRegs(regs): UserRegs) {
         // SAFETY: the kernel only reads the structure.
         let result = unsafe { libc::ptrace(libc::PTRACE_SETREGS, self.0, 0_usize, &raw const regs) };

@@ -23,7 +23,7 @@ const ERESTARTSYS: i64 = -512;
 /// With this result, the kernel restarts the call. If a signal handler runs first, the call fails with `EINTR`.
 const ERESTARTNOHAND: i64 = -514;
 const ERESTART_RESTARTBLOCK: i64 = -516;
-const RESTART_RESULTS: RangeInclusive<i64> = ERESTART_RESTARTBLOCK..=ERESTARTSYS;
+pub const RESTART_RESULTS: RangeInclusive<i64> = ERESTART_RESTARTBLOCK..=ERESTARTSYS;
 
 /// This stands for a timeout that is too long to add to an `Instant`.
 const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);

@@ -1,11 +1,12 @@
 //! What the samples of all threads have in common: their clocks, their ticks, and where they go.
 
+use super::bursts::Bursts;
 use super::preemption::Wakeup;
 use super::preemptors::Preemptors;
 use super::thread::Placement;
 use super::ticks::TickSchedule;
 use super::time_accounting::Pools;
-use crate::events::{Leaf, Unwinder};
+use crate::events::{Leaf, TracedParts, Unwinder};
 use callsite_profile::text::units::{count, percent};
 use callsite_profile::{EventId, StackId};
 use std::sync::Arc;
@@ -44,8 +45,8 @@ pub enum Coverage {
     AllTime,
     /// All of it, without that frame.
     AllTimeUnmarked,
-    /// Only the thread's `TracedParts`. Perf events sample the rest, with the system time if they are allowed to.
-    BesidePerf { has_system_time: bool },
+    /// Only those of these parts that the watcher chooses for the thread. Perf events sample the rest.
+    BesidePerf(TracedParts),
 }
 
 pub struct SampleSink {
@@ -69,6 +70,8 @@ pub struct SampleSink {
     /// When any thread last had an unbiased sample.
     pub latest_unbiased_sample: Option<Instant>,
     pub pools: Pools,
+    /// This is `None` unless branches are being recorded.
+    pub bursts: Option<Bursts>,
     /// The tick at which the recording ended, once it has.
     pub last_wall_tick: Option<u64>,
 }
@@ -87,7 +90,7 @@ impl SampleSink {
             attached_pid,
             ticks,
             unwinder,
-            preemptors: Preemptors::new(ticks, matches!(coverage, Coverage::BesidePerf { .. })),
+            preemptors: Preemptors::new(ticks, matches!(coverage, Coverage::BesidePerf(_))),
             wakeups: Vec::new(),
             is_crowded: false,
             cpu_periods: 0,
@@ -95,6 +98,7 @@ impl SampleSink {
             unbiased_samples: 0,
             latest_unbiased_sample: None,
             pools: Pools::default(),
+            bursts: None,
             last_wall_tick: None,
         }
     }
@@ -132,7 +136,7 @@ impl SampleSink {
     pub fn in_kernel(&self, stack: StackId) -> StackId {
         match self.coverage {
             Coverage::AllTimeUnmarked => stack,
-            Coverage::AllTime | Coverage::BesidePerf { .. } => self.unwinder.with_leaf(stack, Leaf::Kernel),
+            Coverage::AllTime | Coverage::BesidePerf(_) => self.unwinder.with_leaf(stack, Leaf::Kernel),
         }
     }
 

@@ -63,6 +63,15 @@ impl UserRegs {
         self.0.rax as i64
     }
 
+    /// Whether the thread is leaving a system call that the kernel is going to restart.
+    pub fn is_restarting(&self) -> bool {
+        self.syscall().is_some() && super::restart::RESTART_RESULTS.contains(&self.result())
+    }
+
+    pub fn is_64_bit(&self) -> bool {
+        self.0.cs == USER_CS
+    }
+
     /// Whether the thread has just been created by `clone`, so that its stack has no frame yet.
     pub fn is_new_thread(&self) -> bool {
         self.syscall().is_some_and(is_clone) && self.result() == 0

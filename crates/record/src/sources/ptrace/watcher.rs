@@ -1,7 +1,8 @@
 //! Choosing the processes that are worth tracing while perf events sample them.
 //!
 //! A process is traced only while it spends a noticeable share of its CPU time in a kernel that perf events may not sample,
-//! or in stacks whose callers they lose. `hazards` must also find nothing in it that tracing could disturb.
+//! or in stacks whose callers they lose. For branch records, every process is worth tracing.
+//! `hazards` must also find nothing in it that tracing could disturb.
 
 use super::hazards::{Hazard, Inspector};
 use super::proc_files::MemoryLayout;
@@ -30,8 +31,8 @@ const MAX_INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Watcher {
     /// Whether the processes were running before the recording, so that their earlier CPU time says nothing.
     is_attached: bool,
-    /// Whether ptrace has to sample the system time.
-    has_system_time: bool,
+    /// What ptrace may be needed for.
+    parts: TracedParts,
     processes: FxHashMap<u32, Watched>,
     /// The window of each program, by name. Its processes share it, so that a build's many runs of a compiler add up.
     programs: FxHashMap<String, Window>,
@@ -87,10 +88,10 @@ impl Window {
 }
 
 impl Watcher {
-    pub fn new(is_attached: bool, has_system_time: bool) -> Self {
+    pub fn new(is_attached: bool, parts: TracedParts) -> Self {
         Self {
             is_attached,
-            has_system_time,
+            parts,
             processes: FxHashMap::default(),
             programs: FxHashMap::default(),
             inspector: Inspector::default(),
@@ -101,8 +102,9 @@ impl Watcher {
 
     /// Chooses among the living threads of the recording.
     pub fn update(&mut self, recording: &dyn Unwinder) -> Choice {
-        let losing_callers = recording.processes_with_lost_callers();
-        let is_needed = self.has_system_time || !losing_callers.is_empty();
+        let losing_callers =
+            if self.parts.uncopied_stacks { recording.processes_with_lost_callers() } else { Vec::new() };
+        let is_needed = self.parts.system_time || self.parts.branches || !losing_callers.is_empty();
         let living = if is_needed { recording.living_threads() } else { Vec::new() };
         let started = Instant::now();
         // The main thread may have exited, so each process is read through any thread that has not.
@@ -120,8 +122,8 @@ impl Watcher {
         let mut choice = Choice::default();
         let parts_of = |(&pid, process): (&u32, &Watched)| {
             let uncopied_stacks = losing_callers.contains(&pid);
-            let parts = TracedParts { system_time: self.has_system_time, uncopied_stacks };
-            (uncopied_stacks || self.has_much_system_time(process)).then_some((pid, parts))
+            let parts = TracedParts { uncopied_stacks, ..self.parts };
+            (uncopied_stacks || parts.branches || self.has_much_system_time(process)).then_some((pid, parts))
         };
         let wanted = Vec::from_iter(self.processes.iter().filter_map(parts_of));
         if wanted.is_empty() {
@@ -176,7 +178,7 @@ impl Watcher {
 
     fn has_much_system_time(&self, process: &Watched) -> bool {
         let window = process.own_window.as_ref().or(self.programs.get(&process.name));
-        self.has_system_time && window.is_some_and(|window| window.has_much_system_time)
+        self.parts.system_time && window.is_some_and(|window| window.has_much_system_time)
     }
 
     fn inspect(&mut self, readable: &FxHashMap<u32, Task>) {

@@ -123,6 +123,7 @@ mod tests {
             registers: None,
             stack: Default::default(),
             stack_at_limit: false,
+            branches: None,
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! The thread has lost its CPU when callsite attaches, and callsite detaches before the thread runs its own code again.
 //! Its children are therefore never traced. If the sample interrupts a wait with a timeout, callsite stays attached until
-//! that wait ends.
+//! that wait ends. It also stays attached during the system calls that a burst passes through.
 
 use super::Thread;
 use crate::events::Event;
@@ -68,6 +68,7 @@ impl Thread {
                 self.attachment = Attachment::Refused;
                 if let Some(cause) = refusal::explain_for_thread(error, self.task, sink.attached_pid) {
                     let loss = match self.chosen_parts.system_time {
+                        _ if self.chosen_parts.branches => "Branches were not recorded",
                         true => "System time was not sampled",
                         false => "Truncated stacks were not completed with ptrace",
                     };

@@ -3,8 +3,10 @@
 //!
 //! `tick` has what happens to a thread at each tick of the sampling timer, and `stop` what happens when it stops.
 //! `cpu_mode` tells whether a stopped thread was in the kernel, and `attachment` traces a thread only for a moment.
+//! `burst` takes it through a burst of branch records.
 
 mod attachment;
+mod burst;
 mod cpu_mode;
 mod stop;
 mod tick;
@@ -18,6 +20,7 @@ use super::sink::SampleSink;
 use super::time_accounting::TimeAccounting;
 use crate::events::{Task, TracedParts};
 use crate::throttle::Throttle;
+use burst::BurstState;
 use std::time::Instant;
 use syscalls::Sysno;
 
@@ -46,6 +49,7 @@ pub struct Thread {
     /// How many samples were left out because of its children.
     samples_left_for_children: u32,
     state: State,
+    burst: Option<BurstState>,
     files: ProcFiles,
     waits: WaitHistory,
     stops: StopHistory,
@@ -64,7 +68,7 @@ pub struct Thread {
 /// |---|---|---|
 /// | `Running`, `GroupStop` | `request_stop` | `StopRequested` |
 /// | any but `Exiting` | a group-stop | `GroupStop` |
-/// | any but `Exiting` | any other stop | `Running`, or `StopRequested` if a restarted call needs another stop |
+/// | any but `Exiting` | any other stop | `Running`, or `StopRequested` if a restarted call or a burst needs another stop |
 /// | any | `finish` | `Exiting` |
 #[derive(Clone, Copy)]
 enum State {
@@ -89,6 +93,8 @@ pub enum StopReason {
     AvoidSignal,
     /// To continue or end a system call that callsite has restarted.
     RestartedCall,
+    /// To continue a burst after a system call.
+    Burst,
 }
 
 /// Where a tick found a runnable thread.
@@ -151,6 +157,7 @@ impl Thread {
             child_faults: None,
             samples_left_for_children: 0,
             state: State::Running,
+            burst: None,
             files,
             waits: WaitHistory {
                 timeslices_at_attach: at_attach.map(|schedstat| schedstat.timeslices),

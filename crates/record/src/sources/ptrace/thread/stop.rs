@@ -47,7 +47,7 @@ impl Thread {
                     StopReason::ReadRegisters(blocked) => {
                         self.sample_woken(blocked, &regs, schedstat, memory, sink);
                     }
-                    StopReason::AvoidSignal | StopReason::RestartedCall => {}
+                    StopReason::AvoidSignal | StopReason::RestartedCall | StopReason::Burst => {}
                 }
             }
             // Until the thread has had a CPU again, it is where this stop left it, which says nothing about its work.
@@ -72,12 +72,18 @@ impl Thread {
             if outcome.is_stop_requested {
                 next_state = State::StopRequested(StopReason::RestartedCall);
             }
+            // The call may just have been given another result.
+            if self.burst.is_some()
+                && let Some(regs) = tracee.registers()
+            {
+                next_state = self.advance_burst(stop, &regs, memory, sink).unwrap_or(next_state);
+            }
         }
 
         if !matches!(self.state, State::Exiting) {
             self.state = next_state;
         }
-        let stops_at_syscalls = self.restarted.is_some();
+        let stops_at_syscalls = self.restarted.is_some() || self.has_burst_across_call();
         let signal = if let Stop::SignalDelivery(signal) = stop { Some(signal) } else { None };
         if !stops_at_syscalls && self.detach(signal) {
             self.state = State::Running;
@@ -128,7 +134,7 @@ impl Thread {
         let is_cpu_due = is_working_here && self.accounting.is_cpu_due(cpu_time, sink);
         // `Event::TracedForSystemTime` explains why a stop with the resume flag set is not left to perf events.
         let is_own_system_time = self.chosen_parts.system_time && (is_in_kernel || regs.has_resume_flag());
-        if matches!(sink.coverage, Coverage::BesidePerf { .. }) && !is_own_system_time {
+        if matches!(sink.coverage, Coverage::BesidePerf(_)) && !is_own_system_time {
             if let Some(placement) = placement.filter(|_| self.chosen_parts.uncopied_stacks) {
                 self.stops.cpu_time_at_uncopied_stack = schedstat.cpu_time;
                 // A biased placement favours system calls. A stack from user space replaces only samples from user

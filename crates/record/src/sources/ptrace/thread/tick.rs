@@ -1,6 +1,7 @@
 //! What happens to a thread at a tick of the sampling timer: a running one is asked to stop, and a blocked one is
 //! unwound where it waits.
 
+use super::burst::BurstState;
 use super::{Placement, State, StopReason, TIMESLICES_PER_RESTART, Thread};
 use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
 use crate::sources::ptrace::proc_files::{BlockedAt, ContextSwitches, RunState, SchedStat, ThreadStat};
@@ -117,7 +118,12 @@ impl Thread {
                 || placement == Placement::Queued && is_wall_due
                 || self.is_uncopied_stack_overdue(schedstat, sink)
         };
+        let may_start_burst = !self.has_burst_across_call() && self.restarted.is_none();
+        let burst =
+            sink.bursts.as_mut().and_then(|bursts| bursts.schedule.choose()).filter(|_| may_start_burst);
+        let is_wanted = is_wanted || burst.is_some();
         if is_wanted && self.attach(stat, sink) {
+            self.burst = burst.map(BurstState::Requested).or(self.burst.take());
             self.request_stop(StopReason::Sample { timeslices: schedstat.timeslices, placement });
         } else if is_wanted {
             // Its time so far must not go to the place of a much later sample.

@@ -64,9 +64,7 @@ impl Tracer {
             pid_of_thread: FxHashMap::default(),
             in_restarted_call: FxHashSet::default(),
             watcher: match sink.coverage {
-                Coverage::BesidePerf { has_system_time } => {
-                    Some(Watcher::new(sink.attached_pid.is_some(), has_system_time))
-                }
+                Coverage::BesidePerf(parts) => Some(Watcher::new(sink.attached_pid.is_some(), parts)),
                 Coverage::AllTime | Coverage::AllTimeUnmarked => None,
             },
             sink,
@@ -125,6 +123,9 @@ impl Tracer {
             if has_ticked {
                 self.sink.wakeups = Vec::from_iter(self.observer.wakeup());
                 self.sink.wakeups.extend(self.sink.preemptors.begin_tick(tick));
+                if let Some(bursts) = &mut self.sink.bursts {
+                    bursts.schedule.begin_tick(tick);
+                }
                 poller.tick(&mut self.groups, &mut self.sink);
                 self.sink.preemptors.end_tick();
                 tick = self.sink.preemptors.next_tick();
@@ -145,7 +146,7 @@ impl Tracer {
         }
         Pools::drain(&mut self.sink);
         // Without the system time, perf events have counted all the time, and few stops only leave stacks truncated.
-        if self.sink.coverage != (Coverage::BesidePerf { has_system_time: false }) {
+        if !matches!(self.sink.coverage, Coverage::BesidePerf(parts) if !parts.system_time) {
             let warning = self.sink.bias_warning().or(self.sink.scarcity_warning());
             self.events.send(Vec::from_iter(warning.map(Event::Note)));
         }
@@ -223,6 +224,9 @@ impl Tracer {
         ignored_signals::wait_for_delivery(tid, &mut group.threads);
         let Some(thread) = group.threads.get_mut(&tid) else { return };
         thread.handle_stop(stop, &mut group.memory, &mut self.sink, is_detaching);
+        if let Some(bursts) = &mut self.sink.bursts {
+            bursts.deliver(&*self.sink.unwinder);
+        }
         if thread.restarted.is_some() {
             self.in_restarted_call.insert(thread.task);
         } else {

@@ -1,0 +1,127 @@
+//! How often each instruction of a symbol ran, in a unit that is the same for the whole profile.
+
+use crate::queries::branches::{self, BranchIndex};
+use crate::queries::select::Selection;
+use callsite_binary::arch::Flow;
+use callsite_binary::disassembly::{Code, ControlFlowGraph};
+use callsite_profile::{FrameKind, LocationId, Profile, SymbolId};
+use std::collections::BTreeMap;
+
+/// A block of one instruction with one timer sample gets this count, which leaves room for the smaller ones of longer blocks.
+const COUNT_PER_SAMPLE: f64 = 100.0;
+/// A block without samples that must have run counts as this part of a sample.
+const SAMPLES_OF_UNSAMPLED_BLOCK: f64 = 0.5;
+/// A block without samples counts as cold only if its symbol has this many. Otherwise nothing is known about it.
+const MIN_SAMPLES_FOR_ZEROS: f64 = 50.0;
+
+#[derive(Default)]
+pub struct InstructionCounts {
+    /// The count of each instruction, or `None` if it is unknown.
+    pub executed: Vec<Option<u64>>,
+    /// The symbols that an instruction called, each with a count, by the index of the instruction.
+    pub calls: BTreeMap<usize, Vec<(SymbolId, u64)>>,
+    /// How often the symbol was called.
+    pub entries: u64,
+}
+
+impl InstructionCounts {
+    pub fn sum(&self) -> u64 {
+        self.executed.iter().flatten().sum()
+    }
+}
+
+pub enum Source<'s, 'p> {
+    Branches(&'p Profile, &'s BranchIndex),
+    /// The number of timer samples at each location. It is 0 for a call that is only on the stacks of others.
+    Timer(&'p Profile, BTreeMap<SymbolId, BTreeMap<LocationId, f64>>),
+}
+
+impl<'s, 'p> Source<'s, 'p> {
+    pub fn of(selection: &'s Selection<'p>) -> Self {
+        let profile @ Profile { recording, tables } = selection.profile;
+        if let Some(branches) = selection.branches() {
+            return Self::Branches(profile, branches);
+        }
+        let mut samples = BTreeMap::<_, BTreeMap<_, f64>>::new();
+        for weighted in &selection.stacks {
+            let mut count = weighted.amount.total as f64 / selection.mean_weight() as f64;
+            for location in recording.locations_of(weighted.stack) {
+                let symbol = tables.resolved[location].symbol;
+                if tables.symbols[symbol].kind == FrameKind::Native {
+                    *samples.entry(symbol).or_default().entry(location).or_default() += count;
+                }
+                count = 0.0;
+            }
+        }
+        Self::Timer(profile, samples)
+    }
+
+    pub fn symbols(&self) -> Vec<SymbolId> {
+        match self {
+            Self::Branches(_, branches) => branches.symbols().collect(),
+            Self::Timer(_, samples) => samples.keys().copied().collect(),
+        }
+    }
+
+    /// `symbol` is one of `symbols`, and `code` is its code.
+    pub fn counts(&self, symbol: SymbolId, code: &Code) -> InstructionCounts {
+        match self {
+            Self::Branches(profile, branches) => from_branches(profile, branches, symbol, code),
+            Self::Timer(profile, samples) => from_timer(profile, &samples[&symbol], code),
+        }
+    }
+}
+
+fn from_branches(
+    profile: &Profile,
+    branches: &BranchIndex,
+    symbol: SymbolId,
+    code: &Code,
+) -> InstructionCounts {
+    let counts = branches.counts(profile, symbol, code);
+    let calls = counts.targets.iter().map(|(&index, targets)| {
+        let is_call = code.instructions[index].instruction.flow() == Flow::Call;
+        let callees = targets.iter().filter_map(|(&target, &count)| {
+            let callee = profile.tables.resolved[target].symbol;
+            // A jump to the start of another symbol is a tail call.
+            ((is_call || callee != symbol) && branches::is_entry(profile, target))
+                .then(|| (callee, branches.count(count)))
+        });
+        (index, callees.collect())
+    });
+    InstructionCounts {
+        executed: counts.executed.iter().map(|count| Some(branches.count(*count))).collect(),
+        calls: calls.collect(),
+        entries: branches.count(counts.entries),
+    }
+}
+
+/// All instructions of a basic block run equally often, and the samples fall on the slow ones. A block's count is therefore
+/// its samples divided by its length.
+fn from_timer(profile: &Profile, samples: &BTreeMap<LocationId, f64>, code: &Code) -> InstructionCounts {
+    let graph = ControlFlowGraph::of(code);
+    let mut by_instruction = vec![None; code.instructions.len()];
+    for (&location, count) in samples {
+        if let Some(index) = code.index_at(profile.recording.locations[location].address) {
+            *by_instruction[index].get_or_insert(0.0) += count;
+        }
+    }
+    let has_zeros = samples.values().sum::<f64>() >= MIN_SAMPLES_FOR_ZEROS;
+    let mut counts =
+        InstructionCounts { executed: vec![None; code.instructions.len()], ..Default::default() };
+    for (number, block) in graph.instructions.iter().enumerate() {
+        let sampled = by_instruction[block.clone()].iter().flatten().copied().reduce(|sum, more| sum + more);
+        let count = match sampled.or((number == graph.entry).then_some(0.0)) {
+            Some(samples) => Some(
+                (samples.max(SAMPLES_OF_UNSAMPLED_BLOCK) * COUNT_PER_SAMPLE / block.len().max(1) as f64)
+                    .ceil() as u64,
+            ),
+            None => has_zeros.then_some(0),
+        };
+        counts.executed[block.clone()].fill(count);
+        if number == graph.entry {
+            counts.entries = count.unwrap_or(0);
+        }
+    }
+    counts
+}
