@@ -289,6 +289,13 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ],
     ),
     (
+        "callsite pgo bolt",
+        &[example(
+            "callsite pgo bolt ./app -o app.bolt",
+            "Rewrite ./app by the branch records in profile.callsite.",
+        )],
+    ),
+    (
         "callsite pgo stats",
         &[
             example(

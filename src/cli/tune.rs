@@ -13,6 +13,7 @@ use callsite_optimize::interleave;
 use callsite_optimize::rounds::Limits;
 use callsite_optimize::tune::cargo::CargoVariants;
 use callsite_optimize::tune::commands::CommandVariants;
+use callsite_optimize::tune::pgo::PgoKind;
 use callsite_optimize::tune::report::TuneReport;
 use callsite_optimize::tune::settings::Settings;
 use callsite_optimize::tune::{BASELINE, Build, Variant, VariantSource, config, settings, timing};
@@ -40,9 +41,10 @@ pub struct Args {
     /// The numbers of codegen units to try
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_codegen_units)]
     codegen_units: Vec<String>,
-    /// Also try profile-guided optimisation, trained on the same arguments
-    #[arg(long)]
-    pgo: bool,
+    /// Also try profile-guided optimisation, trained on the same arguments. --pgo=LIST picks among the kinds
+    /// [default: all that the installed tools allow]
+    #[arg(long, value_name = "LIST", value_enum, value_delimiter = ',', num_args = 0.., require_equals = true)]
+    pgo: Option<Vec<PgoKind>>,
     /// The file that describes the variants of a project without Cargo [default: callsite.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -98,7 +100,7 @@ impl Args {
             cpu_time,
         );
         report.warnings.extend(warnings);
-        report.pgo_commands = source.pgo_commands(&variants);
+        report.pgo_commands = source.pgo_commands(&variants, report.winner_row().map(|row| row.index));
         // If the explanation fails, the table is still worth showing, so the error is returned only after it.
         let view_command =
             if explain { add_explanation(&source, &variants, &mut report, json) } else { Ok(None) };
@@ -123,7 +125,7 @@ impl Args {
         let lists = [self.lto, self.opt_level, self.codegen_units];
         let request = self.target.request();
         let is_for_cargo =
-            self.pgo || lists.iter().any(|list| !list.is_empty()) || request != Request::default();
+            self.pgo.is_some() || lists.iter().any(|list| !list.is_empty()) || request != Request::default();
         if is_for_cargo && self.config.is_some() {
             super::misuse("--config names the variants itself, so it takes none of Cargo's flags");
         }
@@ -134,7 +136,8 @@ impl Args {
         let project = Project::open(request).map_err(|error| {
             anyhow!("{error:#}\nFor any other project, name the variants in {}", config::FILE)
         })?;
-        let plan = settings::plan(&Settings::of_project(&project)?, &lists, self.pgo);
+        let kinds = self.pgo.map(|wanted| PgoKind::usable(&wanted, &project, output::note)).transpose()?;
+        let plan = settings::plan(&Settings::of_project(&project)?, &lists, &kinds.unwrap_or_default());
         Ok(VariantSource::Cargo(CargoVariants { project, plan, arguments: self.args }.into()))
     }
 }

@@ -4,11 +4,11 @@ use super::detect::{Format, HEAD_SIZE};
 use super::{Options, open, parse};
 use anyhow::{Context, Result, ensure};
 use callsite_formats::{llvm_sample, pprof};
-use callsite_optimize::pgo::{Feedback, go, llvm, start_of};
+use callsite_optimize::pgo::{Feedback, go, is_training, load_training, start_of};
 use callsite_profile::Profile;
 use std::path::Path;
 
-/// Loads LLVM's counters or a Go program's profile, whichever the file holds.
+/// Loads a training's counters or a Go program's profile, whichever the file holds.
 pub fn load_feedback(path: &Path, options: &Options) -> Result<Feedback> {
     std::fs::metadata(path).with_context(|| format!("cannot open {}", path.display()))?;
     ensure!(
@@ -16,8 +16,8 @@ pub fn load_feedback(path: &Path, options: &Options) -> Result<Feedback> {
         "{} is a profile of samples, for clang's -fprofile-sample-use. This command takes the counters of `callsite pgo train`, or a profile of a Go program. `llvm-profdata show --sample` lists its contents",
         path.display()
     );
-    if llvm::is_llvm_profile(path) {
-        Ok(Feedback::Llvm(llvm::Counts::load(path)?))
+    if is_training(path) {
+        Ok(Feedback::Counts(load_training(path)?))
     } else {
         Ok(Feedback::Go(load_go_calls(path, options)?))
     }

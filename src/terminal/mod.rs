@@ -34,7 +34,7 @@ pub use info::info;
 pub use lines::{lines, next_step, summary};
 pub use loops::loops;
 pub use page::Page;
-pub use pgo::{pgo_build, pgo_merge, pgo_stats};
+pub use pgo::{pgo_bolt, pgo_build, pgo_merge, pgo_stats};
 pub use progress::StatusLine;
 pub use remarks::remarks;
 pub use text::ERROR;

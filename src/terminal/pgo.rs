@@ -1,15 +1,17 @@
-//! Prints the reports of `pgo stats`, `pgo train`, `pgo merge`, `pgo fetch` and `pgo build`.
+//! Prints the reports of `pgo stats`, `pgo train`, `pgo merge`, `pgo fetch`, `pgo build` and `pgo bolt`.
 
 use super::page::Page;
 use super::paths;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
+use callsite_optimize::pgo::bolt::BoltReport;
+use callsite_optimize::pgo::building::BuildReport;
+use callsite_optimize::pgo::building::profile_use::{Applied, ProfileUse, Unmatched};
+use callsite_optimize::pgo::counts::Cutoff;
 use callsite_optimize::pgo::go::MergeReport;
-use callsite_optimize::pgo::llvm::Cutoff;
-use callsite_optimize::pgo::llvm::builder::BuildReport;
-use callsite_optimize::pgo::llvm::profile_use::{ProfileUse, Unmatched};
 use callsite_optimize::pgo::stats::{Detail, HotEdges, Stats};
 use callsite_profile::text::units::{count, duration, grouped, listed, percent};
+use std::path::Path;
 
 /// A list of functions that the profile does not fit names at most this many.
 const MAX_NAMED_FUNCTIONS: usize = 4;
@@ -22,7 +24,7 @@ fn number(number: u64) -> Text {
 pub fn pgo_stats(page: &mut Page, stats: &Stats) {
     let (functions, run) = (count(stats.functions as u64, "function"), stats.functions_run as u64);
     let (title, totals, count_heading) = match &stats.detail {
-        Detail::Llvm { .. } => (
+        Detail::Llvm { .. } | Detail::Gcc { .. } => (
             format!("{functions} instrumented"),
             format!(
                 ", of which {} ran ({}), with {} in all",
@@ -56,6 +58,10 @@ pub fn pgo_stats(page: &mut Page, stats: &Stats) {
     page.blank();
     match &stats.detail {
         Detail::Llvm { cutoffs } => cutoff_table(page, cutoffs),
+        Detail::Gcc { hot_threshold } => page.note(format!(
+            "Without LTO, gcc treats a block as hot if it ran at least {}.",
+            count(*hot_threshold, "time")
+        )),
         Detail::Go { edges, .. } => hot_edges(page, edges),
     }
     page.warnings(&stats.warnings);
@@ -144,29 +150,64 @@ pub fn pgo_merge(page: &mut Page, MergeReport { output, inputs, renamed, stats }
     hot_edges(page, edges);
 }
 
-/// Prints the report of `pgo build`.
-pub fn pgo_build(page: &mut Page, BuildReport { binary, profile_use, ci_command }: &BuildReport) {
+/// Prints the report of `pgo build`. For a recording, `export` is the command that writes the file which CI needs.
+pub fn pgo_build(page: &mut Page, report: &BuildReport, export: Option<&str>) {
+    let BuildReport { program, profile_use, ci_command, .. } = report;
     if profile_use.is_ignored {
         unmatched_functions(page, profile_use);
         return;
     }
-    let branches = match profile_use.branches {
-        1 => "1 branch".to_owned(),
-        branches => format!("{} branches", grouped(branches)),
+    let extent = match profile_use.applied {
+        Applied::Branches(1) => "1 branch".to_owned(),
+        Applied::Branches(branches) => format!("{} branches", grouped(branches)),
+        Applied::Files { with_profile, all } => {
+            format!("{with_profile} of {}", count(all as u64, "source file"))
+        }
+        Applied::Lines { lines, sum } => {
+            format!("{}, which have {} of its counts", count(lines, "line"), percent(sum, profile_use.total))
+        }
     };
-    page.paragraph(Text::new(BOLD, "The compiler used the profile").and(PLAIN, format!(" for {branches}.")));
+    page.paragraph(Text::new(BOLD, "The compiler used the profile").and(PLAIN, format!(" for {extent}.")));
     let ProfileUse { stale, renamed, missing, .. } = profile_use;
-    if [stale, renamed, missing].iter().all(|group| group.functions.is_empty()) {
+    let is_complete = match profile_use.applied {
+        Applied::Branches(_) => true,
+        Applied::Files { with_profile, all } => with_profile == all,
+        // The compiler cannot tell whether a function has changed since a recording.
+        Applied::Lines { .. } => false,
+    };
+    if is_complete && [stale, renamed, missing].iter().all(|group| group.functions.is_empty()) {
         page.paragraph(Text::plain("The profile fits every function."));
-    } else {
-        unmatched_functions(page, profile_use);
     }
-    if let Some(binary) = binary {
-        page.uncut(Text::plain("Built ").and(PATH, paths::short(&binary.to_string_lossy(), &page.base_dir)));
+    unmatched_functions(page, profile_use);
+    if let Some(program) = program {
+        let path = program.get_program().to_string_lossy();
+        page.uncut(Text::plain("Built ").and(PATH, paths::short(&path, &page.base_dir)));
     }
     page.blank();
-    page.note("In CI, this does the same from a clean checkout:");
+    if let Some(export) = export {
+        page.note("This saves the profile for the compiler:");
+        page.uncut(Text::plain(export));
+    }
+    page.note(match profile_use.applied {
+        Applied::Files { .. } => "In CI, this does the same from a clean checkout that has the same path:",
+        _ => "In CI, this does the same from a clean checkout:",
+    });
     page.uncut(Text::plain(ci_command));
+}
+
+/// Prints the report of `pgo bolt`.
+pub fn pgo_bolt(page: &mut Page, report: &BoltReport, [binary, output]: [&Path; 2]) {
+    let mut details = String::new();
+    if let Some((with_profile, all)) = report.functions {
+        details += &format!(" {} of its {} have a profile.", grouped(with_profile), count(all, "function"));
+    }
+    if let Some(change) = report.taken_branches_change.filter(|change| *change != 0.0) {
+        let direction = if change < 0.0 { "fewer" } else { "more" };
+        details += &format!(" It expects {:.1}% {direction} taken branches.", change.abs());
+    }
+    page.paragraph(Text::new(BOLD, format!("BOLT rewrote {}.", binary.display())).and(PLAIN, details));
+    page.uncut(Text::plain("Saved ").and(PATH, output.display().to_string()));
+    page.warnings(&report.warnings);
 }
 
 /// Prints a paragraph for each group of functions that the profile does not fit.

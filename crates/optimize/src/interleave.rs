@@ -69,7 +69,7 @@ pub fn record(
 }
 
 /// Runs a program under `callsite record`, and returns the end of its standard error. The profile says how it ended.
-fn record_once(launch: &Launch, options: &[OsString], output: &Path) -> Result<String> {
+pub(crate) fn record_once(launch: &Launch, options: &[OsString], output: &Path) -> Result<String> {
     let start: [OsString; 5] =
         [std::env::current_exe()?.into(), "record".into(), "--quiet".into(), "-o".into(), output.into()];
     let recorder = [&start, options, &["--".into()]].concat();
@@ -85,7 +85,7 @@ fn record_once(launch: &Launch, options: &[OsString], output: &Path) -> Result<S
     Ok(tail)
 }
 
-fn load(path: &Path) -> Result<Profile> {
+pub(crate) fn load(path: &Path) -> Result<Profile> {
     match parse(&std::fs::read(path)?).context("cannot read the profile of a run")? {
         Contents::Finished(profile) => Ok(*profile),
         Contents::Log(_) => bail!(

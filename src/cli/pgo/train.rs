@@ -1,4 +1,4 @@
-//! The `callsite pgo train` command, which makes a profile for rustc or clang from an instrumented build.
+//! The `callsite pgo train` command, which makes a profile for rustc, clang or gcc from an instrumented build.
 
 use super::builder::BuildOptions;
 use crate::cli::presentation::Presentation;
@@ -7,15 +7,15 @@ use crate::terminal;
 use anyhow::{Result, anyhow};
 use callsite_formats::json;
 use callsite_optimize::pgo::Feedback;
-use callsite_optimize::pgo::llvm::builder::Builder;
-use callsite_optimize::pgo::llvm::saved_request;
-use callsite_optimize::pgo::llvm::train::{BIN_PLACEHOLDER, TrainOptions, train};
+use callsite_optimize::pgo::building::Builder;
+use callsite_optimize::pgo::training::saved_request;
+use callsite_optimize::pgo::training::{BIN_PLACEHOLDER, TrainOptions, train};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 const DEFAULT_ROWS: usize = 10;
 
-/// Build with instrumentation, run commands, and merge their counts for rustc or clang
+/// Build with instrumentation, run commands, and merge their counts for rustc, clang or gcc
 #[derive(clap::Args)]
 pub struct Args {
     /// A shell command to train with, which you may give several times. {bin} stands for the binary that Cargo built
@@ -73,8 +73,10 @@ impl Args {
             Builder::Command(_) if add_to.is_none() => saved_request::remove(&path)?,
             Builder::Command(_) => {}
         }
-        presentation
-            .show(&Feedback::Llvm(counts).stats(presentation.limit_or(DEFAULT_ROWS)), terminal::pgo_stats)?;
+        presentation.show(
+            &Feedback::Counts(counts).stats(presentation.limit_or(DEFAULT_ROWS)),
+            terminal::pgo_stats,
+        )?;
         output::lines(&[String::new(), saved + ".", format!("Next: {}", build_command(&builder, &path)?)]);
         Ok(())
     }

@@ -1,9 +1,18 @@
-//! Profile-guided optimisation: CPU profiles for Go's compiler, and instrumentation counters for rustc and clang.
+//! Profile-guided optimisation.
+//!
+//! `go` and `fetch` make CPU profiles for Go's compiler. `training` gets `counts` from an instrumented program, and keeps
+//! them in the formats of `llvm` or `gcc`. `building` gives a compiler those counts or a recording, and `bolt` rewrites a
+//! finished binary.
 
+pub mod bolt;
+pub mod building;
+pub mod counts;
 pub mod fetch;
+pub mod gcc;
 pub mod go;
 pub mod llvm;
 pub mod stats;
+pub mod training;
 
 use callsite_analysis::comparisons::audit::Training;
 use callsite_profile::logging::LogError;
@@ -14,7 +23,7 @@ use std::path::Path;
 /// A loaded profile of the kind that a compiler takes for PGO.
 pub enum Feedback {
     Go(go::Calls),
-    Llvm(llvm::Counts),
+    Counts(counts::Counts),
 }
 
 impl Feedback {
@@ -22,7 +31,7 @@ impl Feedback {
     pub fn stats(&self, limit: Option<usize>) -> stats::Stats {
         match self {
             Self::Go(calls) => stats::of_go(calls, limit),
-            Self::Llvm(counts) => stats::of_llvm(counts, limit),
+            Self::Counts(counts) => stats::of_counts(counts, limit),
         }
     }
 
@@ -30,9 +39,24 @@ impl Feedback {
     pub fn training(&self) -> Training {
         match self {
             Self::Go(calls) => calls.training(),
-            Self::Llvm(counts) => counts.training(),
+            Self::Counts(counts) => counts.training(),
         }
     }
+}
+
+/// Whether a file holds the counters of a training, or is named as if it did.
+pub fn is_training(path: &Path) -> bool {
+    gcc::is_gcc_profile(path) || llvm::is_llvm_profile(path)
+}
+
+/// Fails unless the file starts as the profile of a training does.
+pub fn check_training(path: &Path) -> anyhow::Result<()> {
+    if gcc::is_gcc_profile(path) { Ok(()) } else { llvm::check_format(path) }
+}
+
+/// Reads the counters of a training, whichever compiler they are for.
+pub fn load_training(path: &Path) -> anyhow::Result<counts::Counts> {
+    if gcc::is_gcc_profile(path) { Ok(gcc::Archive::read(path)?.counts) } else { llvm::load(path) }
 }
 
 /// Returns up to `length` bytes from the start of a file, so that its format can be recognised.

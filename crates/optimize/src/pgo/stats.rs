@@ -1,7 +1,7 @@
 //! The report of `pgo stats`, which shows what a compiler will conclude from a profile. Its field names are the JSON's.
 
+use super::counts::{Counts, Cutoff, Instrumentation};
 use super::go::{Calls, Edge};
-use super::llvm::{Counts, Cutoff};
 use callsite_profile::text::units::{count, percent};
 use serde::Serialize;
 
@@ -19,7 +19,7 @@ pub struct Stats {
     pub functions: usize,
     /// The number of those functions that ran.
     pub functions_run: usize,
-    /// The sum of all counters for LLVM, or the number of samples for Go.
+    /// The sum of all counters of a training, or the number of samples for Go.
     pub total: u64,
     pub hottest: Vec<HotFunction>,
     #[serde(flatten)]
@@ -30,7 +30,7 @@ pub struct Stats {
 #[derive(Debug, Serialize)]
 pub struct HotFunction {
     pub name: String,
-    /// The function's largest counter for LLVM, or the number of samples in which it is innermost for Go.
+    /// The function's largest counter in a training, or the number of samples in which it is innermost for Go.
     pub count: u64,
     /// The source file, which is given only for a static function.
     pub file: Option<String>,
@@ -41,6 +41,7 @@ pub struct HotFunction {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Detail {
     Llvm { cutoffs: Vec<Cutoff> },
+    Gcc { hot_threshold: u64 },
     Go { nanoseconds: u64, edges: HotEdges },
 }
 
@@ -63,23 +64,26 @@ fn rank(functions: impl Iterator<Item = HotFunction>) -> Vec<HotFunction> {
     functions
 }
 
-pub(super) fn of_llvm(counts: &Counts, limit: Option<usize>) -> Stats {
+pub(super) fn of_counts(counts: &Counts, limit: Option<usize>) -> Stats {
     let functions = counts.max_count_by_function().into_iter();
     let mut hottest = rank(functions.map(|(name, file, count)| HotFunction { name, count, file }));
-    let warnings = Vec::from_iter(llvm_warning(counts, &hottest));
+    let warnings = Vec::from_iter(counts_warning(counts, &hottest));
     hottest.truncate(limit.unwrap_or(usize::MAX));
     Stats {
         functions: counts.records.len(),
         functions_run: counts.records.iter().filter(|record| record.max_count() > 0).count(),
         total: counts.total(),
         hottest,
-        detail: Detail::Llvm { cutoffs: counts.cutoffs() },
+        detail: match counts.instrumentation {
+            Instrumentation::Gcc => Detail::Gcc { hot_threshold: counts.hot_threshold() },
+            _ => Detail::Llvm { cutoffs: counts.cutoffs() },
+        },
         warnings,
     }
 }
 
 /// Warns if nothing ran, or if a few loops raise the hot threshold above other functions that ran.
-fn llvm_warning(counts: &Counts, ranked: &[HotFunction]) -> Option<String> {
+fn counts_warning(counts: &Counts, ranked: &[HotFunction]) -> Option<String> {
     let (total, threshold) = (counts.total(), counts.hot_threshold());
     if total == 0 {
         return Some(

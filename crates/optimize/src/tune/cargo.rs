@@ -1,21 +1,20 @@
 //! Builds the variants of a Cargo project. Each has its own target folder, so Cargo knows which are up to date.
 
+use super::pgo::PgoKind;
 use super::settings::{KEYS, Settings};
 use super::{BASELINE, Build, Launch, Variant, describe_build_failure};
 use crate::builds::cargo::profile::CargoProfile;
 use crate::builds::cargo::rustflags::Toolchain;
 use crate::builds::cargo::{Overrides, Project, debug_info};
-use crate::pgo::llvm::builder::Builder;
-use crate::pgo::llvm::runs::Interrupted;
-use crate::pgo::llvm::train::{BIN_PLACEHOLDER, TrainOptions, train};
-use anyhow::{Context, Result, ensure};
+use crate::pgo::training::BIN_PLACEHOLDER;
+use crate::pgo::training::runs::Interrupted;
+use anyhow::{Context, Result};
 use callsite_profile::logging::LogError;
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Instant;
 
 pub struct CargoVariants {
@@ -68,8 +67,8 @@ impl CargoVariants {
     pub fn build(&self, index: usize, baseline: Option<&Build>, with_debug_info: bool) -> Result<Variant> {
         let (settings, profile) = (&self.plan[index], self.project.profile_name());
         let mut folder_name = format!("{profile}-{}", settings.values.join("-"));
-        if settings.pgo {
-            folder_name += "-pgo";
+        if let Some(kind) = settings.pgo {
+            folder_name += &format!("-{}", kind.name());
         }
         if with_debug_info {
             folder_name += "-debug";
@@ -93,20 +92,20 @@ impl CargoVariants {
             .with_context(|| format!("cannot write to {}", self.folder().display()))?;
         let mut project = self.project.clone();
         project.overrides = Some(Overrides { build_folder, config, log: log.into() });
-        let workload = baseline.filter(|_| settings.pgo).map(|baseline| &baseline.launch);
+        let workload = settings.pgo.zip(baseline.map(|baseline| &baseline.launch));
         let build = match self.build_project(project, workload) {
             Ok(build) => Ok(build),
             Err(error) if error.is::<Interrupted>() => return Err(error),
             Err(error) => Err(describe_build_failure(&log_path, &error)),
         };
-        Ok(Variant { name: settings.name(&self.plan), build, manifest_lines, uses_pgo: settings.pgo })
+        Ok(Variant { name: settings.name(&self.plan), build, manifest_lines, pgo: settings.pgo })
     }
 
-    /// Builds a project that has a variant's overrides. If there is a `workload`, it does so with PGO.
-    fn build_project(&self, project: Project, workload: Option<&Launch>) -> Result<Build> {
+    /// Builds a project that has a variant's overrides. If there is a `workload`, it does so with that kind of PGO.
+    fn build_project(&self, project: Project, workload: Option<(PgoKind, &Launch)>) -> Result<Build> {
         let (folder, started) = (project.build_folder(), Instant::now());
         let mut key = project.build_arguments();
-        if let Some(workload) = workload {
+        if let Some((_, workload)) = workload {
             // If the baseline's binary has changed, so has the source, and the training must be repeated.
             let binary_digest = hex::encode(Md5::digest(fs::read(workload.program())?));
             key.extend([workload.shell_text(BIN_PLACEHOLDER)?, binary_digest]);
@@ -118,7 +117,7 @@ impl CargoVariants {
             fs::remove_dir_all(&folder)?;
         }
         let mut command = match workload {
-            Some(workload) => build_with_pgo(project, workload, &folder.join("trained.profdata"))?,
+            Some((kind, workload)) => kind.build(project, workload)?,
             None => project.build(project.cargo_command(&folder), None)?,
         };
 
@@ -154,65 +153,4 @@ impl CargoVariants {
         }
         Ok(warnings)
     }
-
-    /// Returns the `pgo train` and `pgo build` commands that reproduce a variant with PGO.
-    ///
-    /// They assume that the variant's other settings have been pasted into the manifest.
-    pub fn pgo_commands(&self, baseline: &Launch) -> Result<[String; 2]> {
-        let (project, file) = (&self.project, "pgo.profdata");
-        let (target_flags, manifest_flags) =
-            (project.callsite_target_flags(), project.request.manifest_flags());
-        let workload = baseline.shell_text(BIN_PLACEHOLDER)?;
-        let mut train = vec!["callsite", "pgo", "train"];
-        if project.profile_name() != project.default_profile_name() {
-            train.extend(["--profile", project.profile_name()]);
-        }
-        train.extend(target_flags.iter().map(String::as_str));
-        train.extend(["--run", &workload, "-o", file]);
-        // `pgo build` needs only the manifest, because the training saves the other options.
-        let mut build = vec!["callsite", "pgo", "build", file];
-        build.extend(manifest_flags.iter().map(String::as_str));
-        Ok([shlex::try_join(train)?, shlex::try_join(build)?])
-    }
-}
-
-/// Trains on `workload` unless `profile` exists already, builds with it, and returns the command that runs the result.
-fn build_with_pgo(project: Project, workload: &Launch, profile: &Path) -> Result<Command> {
-    let builder = Builder::cargo(project)?;
-    if !profile.exists() {
-        let options = TrainOptions {
-            commands: &[workload.shell_text(BIN_PLACEHOLDER)?],
-            jobs: 1,
-            atomic_counters: false,
-            add_to: None,
-            note: |_| (),
-            warn: |warning| log::debug!("the training for a variant warned: {warning}"),
-        };
-        let (bytes, _) = train(&builder, &options)?;
-        fs::write(profile, bytes)?;
-    }
-    let (report, program) = builder.build_optimized(profile)?;
-    ensure!(!report.profile_use.is_ignored, "the compiler did not use the profile");
-    program.context("Cargo built no program")
-}
-
-#[test]
-fn the_commands_for_pgo_name_the_project_and_the_profile_that_were_timed() {
-    let manifest = Path::new("workloads/sorter/Cargo.toml");
-    let request = crate::builds::cargo::Request {
-        manifest_path: Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(manifest)),
-        program: Some((cargo_metadata::TargetKind::Bench, "sorting".to_owned())),
-        profile: Some("release".to_owned()),
-        ..Default::default()
-    };
-    let mut project = Project::open(request).unwrap();
-    // This is the path as a user in the repository's root would type it.
-    project.request.manifest_path = Some(manifest.into());
-    let variants = CargoVariants { project, plan: Vec::new(), arguments: Vec::new() };
-    let [train, build] = variants.pgo_commands(&Launch::new(&Command::new("sorting"))).unwrap();
-    assert!(
-        train.starts_with("callsite pgo train --profile release --bench sorting --manifest-path "),
-        "{train}"
-    );
-    assert_eq!(build, "callsite pgo build pgo.profdata --manifest-path workloads/sorter/Cargo.toml");
 }

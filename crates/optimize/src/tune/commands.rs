@@ -103,7 +103,7 @@ impl CommandVariants {
     pub fn build(&self, index: usize) -> Variant {
         let log = self.variant_folder(index).with_extension("log");
         let build = self.build_or_reuse(index, &log).map_err(|error| describe_build_failure(&log, &error));
-        Variant { name: self.configs[index].name.clone(), build, manifest_lines: Vec::new(), uses_pgo: false }
+        Variant { name: self.configs[index].name.clone(), build, manifest_lines: Vec::new(), pgo: None }
     }
 
     /// Builds a variant, unless the journal shows that an interrupted `tune` has already done so.

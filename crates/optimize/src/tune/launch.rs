@@ -57,6 +57,11 @@ impl Launch {
         &self.argv[0]
     }
 
+    /// Returns the same run with another program.
+    pub fn with_program(&self, program: &OsStr) -> Self {
+        Self { argv: [&[program.to_owned()], &self.argv[1..]].concat(), ..self.clone() }
+    }
+
     /// Returns the command for one run. `wrapper` is a program and its arguments to put in front, and may be empty.
     pub fn command(&self, wrapper: &[OsString]) -> Result<Command> {
         let argv = [wrapper, &self.argv].concat();
@@ -75,11 +80,17 @@ impl Launch {
 
     /// Returns the run as a shell command, with `program` in place of the real program.
     pub fn shell_text(&self, program: &str) -> Result<String> {
-        let mut words = Vec::new();
-        if let Some(folder) = &self.working_directory {
-            words.push(format!("cd {} &&", shell_quote(folder.as_ref())?));
+        match &self.working_directory {
+            Some(folder) => {
+                self.with_arguments(&format!("cd {} && {program}", shell_quote(folder.as_ref())?))
+            }
+            None => self.with_arguments(program),
         }
-        words.push(program.to_owned());
+    }
+
+    /// Returns the start of a shell command, followed by the run's arguments and its input.
+    pub fn with_arguments(&self, start: &str) -> Result<String> {
+        let mut words = vec![start.to_owned()];
         for argument in &self.argv[1..] {
             words.push(shell_quote(argument)?);
         }

@@ -7,6 +7,7 @@ pub mod commands;
 pub mod config;
 mod journal;
 mod launch;
+pub mod pgo;
 pub mod report;
 pub mod settings;
 mod source;
@@ -28,7 +29,7 @@ pub struct Variant {
     pub build: Result<Build, String>,
     /// The lines to paste into `Cargo.toml` to get this variant.
     pub manifest_lines: Vec<String>,
-    pub uses_pgo: bool,
+    pub pgo: Option<pgo::PgoKind>,
 }
 
 /// A successful build of a variant.

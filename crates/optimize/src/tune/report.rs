@@ -25,7 +25,7 @@ pub struct TuneReport {
     /// With `--explain`, how the profile of the best variant differs from the baseline's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explanation: Option<Report<Differences>>,
-    /// With `--pgo`, the commands that train and build a variant with PGO.
+    /// With `--pgo`, the commands that train and build the best variant with PGO.
     #[serde(skip)]
     pub pgo_commands: Vec<String>,
 }
@@ -160,7 +160,7 @@ impl Row {
             verdict,
             reason,
             settings: variant.manifest_lines.clone(),
-            pgo: variant.uses_pgo,
+            pgo: variant.pgo.is_some(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The settings of a Cargo profile that `tune` varies, and the plan of which combinations to try.
 
+use super::pgo::PgoKind;
 use crate::builds::cargo::Project;
 use crate::builds::cargo::profile::CargoProfile;
 use anyhow::Result;
@@ -15,7 +16,7 @@ const CODEGEN_UNITS: usize = 2;
 pub struct Settings {
     /// The value for each of `KEYS`, without TOML's quotes.
     pub values: [String; 3],
-    pub pgo: bool,
+    pub pgo: Option<PgoKind>,
 }
 
 /// Cargo accepts several spellings for fat LTO and for no LTO. This returns the usual one.
@@ -39,7 +40,7 @@ impl Settings {
             value(OPT_LEVEL, if is_release { "3" } else { "0" }),
             value(CODEGEN_UNITS, if is_incremental { "256" } else { "16" }),
         ];
-        Ok(Self { values, pgo: false })
+        Ok(Self { values, pgo: None })
     }
 
     /// Returns a copy with another value for one key.
@@ -84,9 +85,7 @@ impl Settings {
     pub fn name(&self, plan: &[Self]) -> String {
         let mut words: Vec<String> =
             Self::varied_keys(plan).map(|key| format!("{}={}", KEYS[key], self.values[key])).collect();
-        if self.pgo {
-            words.push("pgo".to_owned());
-        }
+        words.extend(self.pgo.map(|kind| kind.name().to_owned()));
         if words.is_empty() { "baseline".to_owned() } else { words.join(" ") }
     }
 }
@@ -95,7 +94,7 @@ impl Settings {
 ///
 /// `lists` holds the values that the user wants to try for each of `KEYS`, and the plan has every combination of them.
 /// If all the lists are empty, it has a few changes that often help.
-pub fn plan(baseline: &Settings, lists: &[Vec<String>; 3], with_pgo: bool) -> Vec<Settings> {
+pub fn plan(baseline: &Settings, lists: &[Vec<String>; 3], pgo_kinds: &[PgoKind]) -> Vec<Settings> {
     let mut candidates = vec![baseline.clone()];
     let pgo_candidates = if lists.iter().all(Vec::is_empty) {
         let whole_program = baseline.with(LTO, "fat").with(CODEGEN_UNITS, "1");
@@ -111,8 +110,9 @@ pub fn plan(baseline: &Settings, lists: &[Vec<String>; 3], with_pgo: bool) -> Ve
         candidates.extend(combinations(baseline, lists));
         candidates.clone()
     };
-    if with_pgo {
-        candidates.extend(pgo_candidates.into_iter().map(|settings| Settings { pgo: true, ..settings }));
+    for &kind in pgo_kinds {
+        candidates
+            .extend(pgo_candidates.iter().map(|settings| Settings { pgo: Some(kind), ..settings.clone() }));
     }
 
     let mut plan = Vec::<Settings>::new();
@@ -141,7 +141,11 @@ fn combinations(baseline: &Settings, lists: &[Vec<String>; 3]) -> Vec<Settings> 
 fn a_variant_that_equals_the_baseline_is_the_baseline() {
     let names = |baseline: [&str; 3], lists: [&str; 3], pgo| {
         let lists = lists.map(|list| list.split_terminator(',').map(str::to_owned).collect());
-        let plan = plan(&Settings { values: baseline.map(str::to_owned), pgo: false }, &lists, pgo);
+        let plan = plan(
+            &Settings { values: baseline.map(str::to_owned), pgo: None },
+            &lists,
+            if pgo { &[PgoKind::Instrumented] } else { &[] },
+        );
         Vec::from_iter(plan.iter().map(|each| each.name(&plan))).join("; ")
     };
     assert_eq!(names(["fat", "3", "1"], ["off,true,fat", "", ""], false), "lto=fat; lto=off");

@@ -55,15 +55,17 @@ impl VariantSource {
         }
     }
 
-    /// Returns the commands with which the user can build a variant with PGO, or nothing if there is no such variant.
-    pub fn pgo_commands(&self, variants: &[Variant]) -> Vec<String> {
-        match (self, &variants[BASELINE].build) {
-            (Self::Cargo(cargo), Ok(baseline)) if variants.iter().any(|variant| variant.uses_pgo) => {
-                let commands = cargo.pgo_commands(&baseline.launch).ok_or_log("quote the commands for PGO");
-                commands.map(Vec::from).unwrap_or_default()
-            }
-            _ => Vec::new(),
-        }
+    /// Returns the commands with which the user can build a variant with PGO, or nothing if there is no such variant. They
+    /// are those of `winner` if that uses PGO.
+    pub fn pgo_commands(&self, variants: &[Variant], winner: Option<usize>) -> Vec<String> {
+        let kind =
+            winner.map(|index| &variants[index]).into_iter().chain(variants).find_map(|variant| variant.pgo);
+        let (Self::Cargo(cargo), Ok(baseline), Some(kind)) = (self, &variants[BASELINE].build, kind) else {
+            return Vec::new();
+        };
+        kind.commands(&cargo.project, &baseline.launch)
+            .ok_or_log("quote the commands for PGO")
+            .unwrap_or_default()
     }
 
     /// Returns the launch with which to profile one of the timed `variants`.

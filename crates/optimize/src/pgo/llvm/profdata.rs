@@ -4,6 +4,7 @@
 
 use crate::builds::cargo::rustflags::Toolchain;
 use crate::builds::child_output::stdout_of;
+use crate::builds::llvm_tools::{candidate_paths, parse_major_version};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -39,7 +40,7 @@ impl Profdata {
     /// Finds the newest tool, which can read the indexed profiles of every earlier release.
     pub fn newest() -> Result<Self> {
         let bundled = rustup_path(&stdout_of("rustc", &["--print", "target-libdir"]));
-        let tools = candidate_paths(bundled).into_iter().filter_map(Self::probe);
+        let tools = candidate_paths(NAME, Some(bundled)).into_iter().filter_map(Self::probe);
         tools.max_by_key(|tool| tool.version).with_context(|| {
             format!(
                 "callsite needs {NAME} to read it. Run `rustup component add llvm-tools`, or install the package llvm"
@@ -50,7 +51,7 @@ impl Profdata {
     /// Finds the tool of one LLVM version. `more_advice` ends the error, with other ways to install the tool.
     fn with_version(compiler: &str, version: u32, bundled: PathBuf, more_advice: &str) -> Result<Self> {
         let mut other_versions = BTreeSet::new();
-        for tool in candidate_paths(bundled).into_iter().filter_map(Self::probe) {
+        for tool in candidate_paths(NAME, Some(bundled)).into_iter().filter_map(Self::probe) {
             if tool.version == version {
                 return Ok(tool);
             }
@@ -92,41 +93,9 @@ impl Profdata {
     }
 }
 
-/// Returns the major version in text such as `LLVM version: 22.1.2` or `Debian clang version 22.1.8`.
-fn parse_major_version(text: &str, product: &str) -> Option<u32> {
-    let (_, rest) = text.split_once(&format!("{product} version"))?;
-    rest.trim_start_matches([':', ' ']).split('.').next()?.parse().ok()
-}
-
 /// Returns where rustup's `llvm-tools` component puts the tool, given the output of `rustc --print target-libdir`.
 fn rustup_path(target_libdir: &str) -> PathBuf {
     Path::new(target_libdir).with_file_name("bin").join(NAME)
-}
-
-/// Returns the files that may be the tool, each only once.
-///
-/// The first is `bundled`, which is where the compiler would keep its own copy. The others are on the `PATH`, and may
-/// have a suffix, as `llvm-profdata-22` does.
-fn candidate_paths(bundled: PathBuf) -> Vec<PathBuf> {
-    let mut on_path = Vec::new();
-    for folder in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
-        let Ok(entries) = std::fs::read_dir(folder) else { continue };
-        for entry in entries.flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(NAME.as_bytes()) {
-                on_path.push(entry.path());
-            }
-        }
-    }
-    on_path.sort();
-
-    let (mut candidates, mut seen) = (Vec::new(), BTreeSet::new());
-    for path in [bundled].into_iter().chain(on_path) {
-        let Ok(canonical) = path.canonicalize() else { continue };
-        if seen.insert(canonical) {
-            candidates.push(path);
-        }
-    }
-    candidates
 }
 
 /// Returns the `REASON` of a first line such as `warning: /tmp/run-1/5.profraw: REASON`.

@@ -103,7 +103,7 @@ pub(super) fn run_all(
         while running.len() < jobs
             && let Some((run, mut command)) = waiting.next()
         {
-            command.env("LLVM_PROFILE_FILE", raw_profiles.start_run(run)?);
+            raw_profiles.start_run(run, &mut command)?;
             running.push(RunningCommand::spawn(run, command)?);
         }
         if running.is_empty() {

@@ -1,12 +1,16 @@
-//! Works out from LLVM's warnings and remarks how much of a profile the compiler used.
+//! Works out from the compiler's warnings and remarks how much of a profile it used.
 
-use super::counts::{Counts, split_record_name};
+use crate::pgo::counts::{Counts, split_record_name};
+use callsite_analysis::reports::exports::line_counts::LineCounts;
 use callsite_profile::names;
 use callsite_profile::names::Name;
 use regex::Regex;
-use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
+
+/// A sample profile counts as ignored if the compiler applied at most one part in this many of its counts. Any two programs
+/// have a little in common, such as the first lines of `main`.
+const MAX_IGNORED_DIVISOR: u64 = 20;
 
 /// Matches LLVM's warning about a function that the profile does not fit. It captures the reason and the symbol.
 static UNMATCHED_WARNING: LazyLock<Regex> = LazyLock::new(|| {
@@ -28,10 +32,9 @@ pub(super) struct PgoDiagnostics {
 }
 
 /// How well a profile fitted the code that was built with it.
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct ProfileUse {
-    /// The number of branches that got their weights from the profile.
-    pub branches: u64,
+    pub applied: Applied,
     /// Whether the profile had no effect on the user's own code.
     pub is_ignored: bool,
     /// The sum of all counters in the profile.
@@ -44,8 +47,19 @@ pub struct ProfileUse {
     pub missing: Unmatched,
 }
 
+/// How much of the code the profile was applied to, in the terms in which the compiler tells.
+#[derive(Debug)]
+pub enum Applied {
+    /// The number of branches that got their weights from the profile.
+    Branches(u64),
+    /// How many of the compiled files have counters in the profile.
+    Files { with_profile: usize, all: usize },
+    /// The number of lines that got a count from a sample profile, and the sum of those counts.
+    Lines { lines: u64, sum: u64 },
+}
+
 /// A group of functions that the profile does not fit.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default)]
 pub struct Unmatched {
     /// The functions' names, those with the most counts first.
     pub functions: Vec<String>,
@@ -62,13 +76,13 @@ impl PgoDiagnostics {
             return true;
         }
         let Some(captures) = UNMATCHED_WARNING.captures(message) else { return false };
-        let (reason, symbol) = (&captures[1], captures[2].to_owned());
-        if reason.starts_with("no profile") {
-            self.missing.insert(symbol);
-        } else {
-            self.stale.insert(symbol);
-        }
+        self.record_unmatched(&captures[2], captures[1].starts_with("no profile"));
         true
+    }
+
+    /// Records a function that the profile lacks, or has with another control flow.
+    pub fn record_unmatched(&mut self, symbol: &str, is_missing: bool) {
+        if is_missing { &mut self.missing } else { &mut self.stale }.insert(symbol.to_owned());
     }
 
     /// Combines the diagnostics with the profile's counters, which show how much each mismatch costs.
@@ -90,13 +104,46 @@ impl PgoDiagnostics {
         let missing =
             self.missing.iter().filter(|symbol| !renamed_names.contains(&names::stable_name(symbol)));
         ProfileUse {
-            branches: self.branches,
+            applied: Applied::Branches(self.branches),
             // A program that only calls a library may have no branch of its own, so that alone proves nothing.
             is_ignored: self.branches == 0 || (self.own_branches == 0 && !self.missing.is_empty()),
             total: counts.total(),
             stale: Unmatched::new(stale),
             renamed: Unmatched::new(renamed),
             missing: Unmatched::new(missing.map(|symbol| (symbol.as_str(), 0)).collect()),
+        }
+    }
+}
+
+/// Collects LLVM's remarks on the counts that it has taken from a sample profile.
+#[derive(Default)]
+pub(super) struct AppliedSamples {
+    lines: u64,
+    sum: u64,
+}
+
+impl AppliedSamples {
+    /// Records a diagnostic if it is such a remark, and returns whether it was.
+    pub fn record(&mut self, message: &str) -> bool {
+        let number =
+            message.split_once("Applied ").and_then(|(_, rest)| rest.split_once(" samples from profile"));
+        let Some(count) = number.and_then(|(number, _)| number.parse().ok()) else { return false };
+        self.lines += u64::from(count > 0);
+        accumulate(&mut self.sum, count);
+        true
+    }
+
+    pub fn summarize(self, counts: &LineCounts) -> ProfileUse {
+        let lines = counts.instances.values().flat_map(|instance| instance.lines.values());
+        let total = lines.map(|line| line.count).fold(0, u64::saturating_add);
+        ProfileUse {
+            // The compiler can apply a count twice, to an inlined copy of a function and to the function itself.
+            applied: Applied::Lines { lines: self.lines, sum: self.sum.min(total) },
+            is_ignored: self.sum <= total / MAX_IGNORED_DIVISOR,
+            total,
+            stale: Unmatched::default(),
+            renamed: Unmatched::default(),
+            missing: Unmatched::default(),
         }
     }
 }

@@ -1,21 +1,20 @@
-//! Collects and merges the `.profraw` files that the runs of a training write.
+//! Collects and merges the raw profiles that the runs of a training write.
 //!
 //! Each run writes to a few files of its own, so that a killed process cannot damage another run's counts. The files
 //! are merged in batches, so that they do not fill the disk.
 
-use super::profdata::Profdata;
+use super::format::Format;
 use anyhow::Result;
 use callsite_profile::logging::LogError;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-/// With `%4m`, the processes of a run share four files for each binary. LLVM's runtime locks a file and adds to it.
-const FILE_PATTERN: &str = "%4m.profraw";
 /// The files are merged once this many are pending.
 const MAX_PENDING: usize = 32;
 
 /// The raw profiles of one training. Runs are identified by their index among the training's commands.
 pub struct RawProfiles<'a> {
-    profdata: &'a Profdata,
+    format: &'a Format,
     folder: &'a Path,
     /// The files that have not been merged yet, each with the run that wrote it.
     pending: Vec<(usize, PathBuf)>,
@@ -28,9 +27,9 @@ pub struct RawProfiles<'a> {
 }
 
 impl<'a> RawProfiles<'a> {
-    pub fn new(profdata: &'a Profdata, folder: &'a Path) -> Self {
+    pub fn new(format: &'a Format, folder: &'a Path) -> Self {
         Self {
-            profdata,
+            format,
             folder,
             pending: Vec::new(),
             damaged_files: Vec::new(),
@@ -48,20 +47,18 @@ impl<'a> RawProfiles<'a> {
         self.folder.join("merged.profdata")
     }
 
-    /// Creates the folder for a run, and returns the run's value of `LLVM_PROFILE_FILE`.
-    pub fn start_run(&self, run: usize) -> Result<PathBuf> {
-        std::fs::create_dir(self.run_folder(run))?;
-        Ok(self.run_folder(run).join(FILE_PATTERN))
+    /// Creates the folder for a run, and makes its command write there.
+    pub fn start_run(&self, run: usize, command: &mut Command) -> Result<()> {
+        self.format.redirect(command, &self.run_folder(run));
+        Ok(std::fs::create_dir(self.run_folder(run))?)
     }
 
     /// Queues the files of a run that has ended.
     pub fn finish_run(&mut self, run: usize) -> Result<()> {
-        let folder = self.run_folder(run);
-        let entries = std::fs::read_dir(&folder).ok_or_log(format_args!("list {}", folder.display()));
-        for entry in entries.into_iter().flatten().flatten() {
-            // A process creates its file when it starts, and fills it when it exits.
-            if entry.metadata().is_ok_and(|metadata| metadata.len() > 0) {
-                self.pending.push((run, entry.path()));
+        for path in self.format.raw_profiles(&self.run_folder(run)) {
+            // With LLVM, a process creates its file when it starts, and fills it when it exits.
+            if path.metadata().is_ok_and(|metadata| metadata.is_dir() || metadata.len() > 0) {
+                self.pending.push((run, path));
             } else {
                 self.runs_with_empty_file.push(run);
             }
@@ -94,21 +91,20 @@ impl<'a> RawProfiles<'a> {
                 }
             }
         }
-        for path in paths {
-            std::fs::remove_file(path)?;
-        }
-        Ok(())
+        paths.into_iter().try_for_each(remove)
     }
 
     /// Adds all of these files to the merged profile. If that fails, the merged profile stays as it was.
     pub fn merge_files(&self, files: &[&Path]) -> Result<()> {
         let (merged, next) = (self.merged_path(), self.folder.join("next.profdata"));
-        let mut command = self.profdata.merge_command();
-        command.arg("-o").arg(&next).args(files);
-        if merged.exists() {
-            command.arg(&merged);
-        }
-        self.profdata.run(&mut command)?;
+        let earlier = merged.exists().then_some(&*merged);
+        self.format.merge(&Vec::from_iter(files.iter().copied().chain(earlier)), &next)?;
+        earlier.into_iter().try_for_each(remove)?;
         Ok(std::fs::rename(next, merged)?)
     }
+}
+
+/// Deletes a profile, which is a file or a folder.
+fn remove(profile: &Path) -> Result<()> {
+    Ok(if profile.is_dir() { std::fs::remove_dir_all(profile) } else { std::fs::remove_file(profile) }?)
 }

@@ -1,12 +1,18 @@
 //! Carries out `pgo train`: it builds with instrumentation, runs the user's commands, and merges their counts.
 
-use super::builder::Builder;
+mod format;
+mod instrumented_build;
+mod raw_profiles;
+pub(crate) mod runs;
+pub mod saved_request;
+
+use super::building::Builder;
 use super::counts::{Counts, split_record_name};
-use super::raw_profiles::RawProfiles;
-use super::runs::{Outcome, run_all};
 use anyhow::{Context, Result, ensure};
 use callsite_profile::names::Name;
 use callsite_profile::text::units::{duration, percent};
+use raw_profiles::RawProfiles;
+use runs::{Outcome, run_all};
 use std::path::Path;
 use std::process::Command;
 
@@ -28,34 +34,37 @@ pub struct TrainOptions<'a> {
     pub warn: fn(&str),
 }
 
-/// Trains, and returns the bytes of the resulting `.profdata` file and its counts.
+/// Trains, and returns the bytes of the resulting file and its counts.
 pub fn train(builder: &Builder, options: &TrainOptions) -> Result<(Vec<u8>, Counts)> {
     if let Some(path) = options.add_to {
-        Counts::check_format(path)?;
+        super::check_training(path)?;
     }
     let scratch = tempfile::Builder::new().prefix("callsite-").tempdir()?;
-    let build = builder.build_instrumented(options.atomic_counters, scratch.path())?;
+    let build = instrumented_build::build(builder, options.atomic_counters, scratch.path())?;
     if let Some(warning) = &build.warning {
         (options.warn)(warning);
     }
     // The earlier profile is read now, so that a problem with it shows before the runs and not after them.
     let cannot_add = |path: &Path| format!("cannot add to {}", path.display());
     let earlier = match options.add_to {
-        Some(path) => Some((path, Counts::read(path, &build.profdata).with_context(|| cannot_add(path))?)),
+        Some(path) => {
+            Some((path, build.format.open(path, scratch.path()).with_context(|| cannot_add(path))?))
+        }
         None => None,
     };
 
-    let mut raw_profiles = RawProfiles::new(&build.profdata, scratch.path());
+    let mut raw_profiles = RawProfiles::new(&build.format, scratch.path());
     run_commands(options, build.program.as_ref(), &mut raw_profiles)?;
 
     let merged = raw_profiles.merged_path();
-    if let Some((path, earlier_counts)) = earlier {
-        if let Some(warning) = outdated_warning(&earlier_counts, &Counts::read(&merged, &build.profdata)?) {
+    if let Some((path, (earlier_counts, profile))) = earlier {
+        if let Some(warning) = outdated_warning(&earlier_counts, &build.format.read(&merged)?) {
             (options.warn)(&warning);
         }
-        raw_profiles.merge_files(&[&std::path::absolute(path)?]).with_context(|| cannot_add(path))?;
+        raw_profiles.merge_files(&[&profile]).with_context(|| cannot_add(path))?;
     }
-    Ok((std::fs::read(&merged)?, Counts::read(&merged, &build.profdata)?))
+    let counts = build.format.read(&merged)?;
+    Ok((build.format.save(&merged, &counts)?, counts))
 }
 
 /// Runs the training commands and warns about those that went wrong. It fails unless a successful run wrote counts.

@@ -1,20 +1,12 @@
-//! Reads the counters of a `.profdata` file, and computes the thresholds that LLVM derives from them.
+//! The counters of a training, and the thresholds that the compiler derives from them.
 
-use super::profdata::Profdata;
-use crate::pgo::start_of;
-use anyhow::{Context, Result, bail, ensure};
 use callsite_analysis::comparisons::audit;
 use callsite_analysis::comparisons::audit::{Heat, Training};
 use callsite_profile::names;
 use callsite_profile::names::Name;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
-/// The first bytes of an indexed profile, which `llvm-profdata merge` writes and compilers read.
-const INDEXED_MAGIC: &[u8] = b"\xfflprofi\x81";
-/// The first bytes of a raw profile, which an instrumented program writes.
-const RAW_MAGIC: &[u8] = b"\x81rforpl\xff";
 /// LLVM gives a cutoff in millionths of all counts.
 const CUTOFF_SCALE: u32 = 1_000_000;
 /// LLVM treats the blocks within this cutoff as hot.
@@ -22,21 +14,30 @@ const HOT_CUTOFF: u32 = 990_000;
 /// LLVM treats the blocks beyond this cutoff as cold.
 const COLD_CUTOFF: u32 = 999_999;
 const REPORTED_CUTOFFS: [u32; 7] = [500_000, 800_000, 900_000, 950_000, HOT_CUTOFF, 999_000, COLD_CUTOFF];
-/// LLVM's pre-inliner, which runs before the instrumentation, inlines functions of up to about this many counters.
+/// gcc treats a block as hot if its count is above the largest one divided by this, its `hot-bb-count-fraction`.
+const GCC_HOT_FRACTION: u64 = 10_000;
+/// The early inliner, which runs before the instrumentation, inlines functions of up to about this many counters.
 const MAX_PREINLINED_COUNTERS: usize = 4;
-/// In LLVM's text format, the line that says how the code was instrumented is among this many at the start.
-const HEADER_LINES: usize = 4;
 
-/// The contents of an LLVM instrumentation profile.
-#[derive(Debug, Default)]
+/// The contents of an instrumentation profile.
+#[derive(Debug)]
 pub struct Counts {
     pub records: Vec<Record>,
-    /// Whether the profile comes from `-fprofile-generate`, and not from clang's older `-fprofile-instr-generate`.
-    pub is_ir_level: bool,
+    pub instrumentation: Instrumentation,
+}
+
+/// What added the counters to the program.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Instrumentation {
+    /// rustc's or clang's `-fprofile-generate`.
+    LlvmIr,
+    /// clang's older `-fprofile-instr-generate`.
+    ClangFrontEnd,
+    Gcc,
 }
 
 /// The counters of one instrumented function.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Record {
     /// The hash of the function's control flow graph.
     pub hash: String,
@@ -58,20 +59,10 @@ pub struct Cutoff {
     pub is_hot_threshold: bool,
 }
 
-fn read_magic(path: &Path) -> Vec<u8> {
-    start_of(path, INDEXED_MAGIC.len() as u64)
-}
-
-/// Whether a file is an LLVM profile. Its extension counts too, so that a damaged one gets the right message.
-pub fn is_llvm_profile(path: &Path) -> bool {
-    matches!(&read_magic(path)[..], INDEXED_MAGIC | RAW_MAGIC)
-        || path.extension().is_some_and(|extension| extension == "profdata")
-}
-
 /// Splits a record's name into the source file, which only a static C or C++ function has, and the symbol.
 ///
 /// The separator is a semicolon, or a colon before LLVM 18.
-pub(super) fn split_record_name(name: &str) -> (Option<&str>, &str) {
+pub(crate) fn split_record_name(name: &str) -> (Option<&str>, &str) {
     match name.rsplit_once([';', ':']) {
         Some((unit, symbol)) => (Name::can_be_static(symbol).then_some(unit), symbol),
         None => (None, name),
@@ -89,61 +80,6 @@ impl Record {
 }
 
 impl Counts {
-    /// Reads a profile with the newest `llvm-profdata` that is installed.
-    pub fn load(path: &Path) -> Result<Self> {
-        Self::check_format(path)?;
-        Self::read(path, &Profdata::newest().with_context(|| format!("cannot use {}", path.display()))?)
-    }
-
-    /// Fails unless the file starts as an indexed profile does.
-    pub fn check_format(path: &Path) -> Result<()> {
-        std::fs::File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-        match &read_magic(path)[..] {
-            INDEXED_MAGIC => Ok(()),
-            RAW_MAGIC => bail!(
-                "{} holds the raw counts of a run. Turn it into a profile with `llvm-profdata merge`",
-                path.display()
-            ),
-            _ => bail!(
-                "{} is not a profile of instrumented code. Make one with `callsite pgo train`",
-                path.display()
-            ),
-        }
-    }
-
-    /// Reads a profile by having `llvm-profdata` convert it to text, whose format is stable across LLVM releases.
-    pub(super) fn read(path: &Path, profdata: &Profdata) -> Result<Self> {
-        let read = || {
-            let mut command = profdata.merge_command();
-            command.args(["--text", "-o", "-"]).arg(std::path::absolute(path)?);
-            Self::parse(&profdata.run(&mut command)?)
-        };
-        read().with_context(|| format!("cannot read {}", path.display()))
-    }
-
-    /// Parses LLVM's text format. A record has a name, a hash, a number of counters, their values and an empty line.
-    fn parse(text: &str) -> Result<Self> {
-        let is_ir_level = text.lines().take(HEADER_LINES).any(|line| [":ir", ":csir"].contains(&line));
-        let mut records = Vec::new();
-        for paragraph in text.split("\n\n") {
-            let lines: Vec<&str> = paragraph.lines().collect();
-            // The name is the line before this comment, and the hash is the line after it.
-            let Some(hash_comment @ 1..) = lines.iter().position(|line| *line == "# Func Hash:") else {
-                continue;
-            };
-            let values =
-                lines[hash_comment..].iter().skip_while(|line| **line != "# Counter Values:").skip(1);
-            let counters = values.take_while(|line| !line.starts_with('#')).map(|line| line.parse());
-            records.push(Record {
-                name: lines[hash_comment - 1].to_owned(),
-                hash: lines.get(hash_comment + 1).unwrap_or(&"").to_string(),
-                counters: counters.collect::<Result<_, _>>().context("a counter is not a number")?,
-            });
-        }
-        ensure!(!records.is_empty(), "it has no functions");
-        Ok(Self { records, is_ir_level })
-    }
-
     /// Returns the count of each block that ran, the largest first.
     pub fn block_counts(&self) -> Vec<u64> {
         let counters = self.records.iter().flat_map(|record| &record.counters);
@@ -178,8 +114,11 @@ impl Counts {
         cutoffs
     }
 
-    /// Returns how often a block must have run for LLVM to treat it as hot.
+    /// Returns how often a block must have run for the compiler to treat it as hot.
     pub fn hot_threshold(&self) -> u64 {
+        if self.instrumentation == Instrumentation::Gcc {
+            return self.records.iter().map(Record::max_count).max().unwrap_or(0) / GCC_HOT_FRACTION + 1;
+        }
         self.cutoffs().iter().find(|cutoff| cutoff.is_hot_threshold).map_or(0, |cutoff| cutoff.min_count)
     }
 
@@ -225,7 +164,8 @@ impl Counts {
                 count if count < threshold => Heat::Cold,
                 _ => Heat::Hot,
             };
-            let is_small = self.is_ir_level && record.counters.len() <= MAX_PREINLINED_COUNTERS;
+            let is_small = self.instrumentation != Instrumentation::ClangFrontEnd
+                && record.counters.len() <= MAX_PREINLINED_COUNTERS;
             let record = audit::Record { file: file.map(str::to_owned), heat, is_small };
             training.records.entry(names::stable_name(symbol)).or_default().push(record);
         }
