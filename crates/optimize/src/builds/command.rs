@@ -41,10 +41,12 @@ pub struct BuildLog {
     pub folder: PathBuf,
 }
 
-/// Returns the user's value of an environment variable, with `flags` appended.
+/// Returns the user's value of an environment variable, with those of the `flags` appended that it lacks.
 pub fn append_flags(variable: &str, flags: &[&str]) -> String {
     let user_flags = std::env::var(variable).unwrap_or_default();
-    format!("{} {}", user_flags.trim(), flags.join(" ")).trim_start().to_owned()
+    let is_new = |flag: &&str| !user_flags.split_whitespace().any(|given| given == *flag);
+    let new_flags = Vec::from_iter(flags.iter().copied().filter(is_new));
+    format!("{} {}", user_flags.trim(), new_flags.join(" ")).trim_start().to_owned()
 }
 
 impl Build<'_> {

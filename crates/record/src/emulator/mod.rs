@@ -2,12 +2,14 @@
 //! registers and memory.
 //!
 //! Single-stepping the thread would tell the same, at about 20 µs for each instruction, and a tracer that died in the
-//! middle would leave the trap flag set. Emulation is several hundred times as fast, and changes nothing in the thread.
+//! middle would leave the trap flag set. Emulation is hundreds of times as fast, and changes nothing in the thread.
 //!
-//! `operation` decides how each instruction is run. This module carries out those that change the flow of control or use
+//! `cache` decodes each instruction, and `operation` decides how it is run.
+//! This module carries out those that change the flow of control or use
 //! the stack, and `strings` the string instructions. `native` has the CPU compute all the others, so that no arithmetic
 //! has to be imitated. `memory` and `registers` hold the copy.
 
+mod cache;
 mod memory;
 mod native;
 mod operation;
@@ -18,34 +20,19 @@ mod tests;
 
 use crate::events::Task;
 use anyhow::Result;
-use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
+use cache::InstructionCache;
+use iced_x86::{Instruction, OpKind};
 use memory::MemoryCopy;
 use native::{ExtendedState, Stubs};
 use operation::Operation;
 use registers::{RBP, RCX, RSP, Registers};
-use rustc_hash::FxHashMap;
 use syscalls::Sysno;
 
-const MAX_INSTRUCTION_SIZE: usize = 15;
 const WORD_SIZE: u64 = size_of::<u64>() as u64;
-/// The decoded instructions are forgotten once there are this many.
-const MAX_CACHED_INSTRUCTIONS: usize = 200_000;
 
 pub struct Emulator {
-    /// The decoded instructions, by address. All processes share them, and programs can rewrite their code, so each is
-    /// compared with the memory again after every `load`.
-    cache: FxHashMap<u64, Cached>,
-    /// The number of calls of `load` so far.
-    generation: u64,
+    instructions: InstructionCache,
     machine: Machine,
-}
-
-struct Cached {
-    instruction: Instruction,
-    operation: Operation,
-    bytes: [u8; MAX_INSTRUCTION_SIZE],
-    /// The generation in which `bytes` were last found in memory.
-    generation: u64,
 }
 
 struct Machine {
@@ -74,7 +61,7 @@ impl Emulator {
             memory: MemoryCopy::default(),
             stubs: Stubs::new()?,
         };
-        Ok(Self { cache: FxHashMap::default(), generation: 0, machine })
+        Ok(Self { instructions: InstructionCache::default(), machine })
     }
 
     /// Starts from the state of a stopped thread, which must stay stopped for as long as `step` is called.
@@ -85,11 +72,7 @@ impl Emulator {
         regs: &libc::user_regs_struct,
         read_xstate: impl FnOnce(&mut [u8]) -> bool,
     ) -> bool {
-        if self.cache.len() >= MAX_CACHED_INSTRUCTIONS || self.machine.stubs.is_nearly_full() {
-            self.cache.clear();
-            self.machine.stubs.clear();
-        }
-        self.generation += 1;
+        self.instructions.begin_generation(&mut self.machine.stubs);
         self.machine.registers = Registers::of(regs);
         self.machine.memory.reset(task);
         read_xstate(&mut self.machine.extended_state.0)
@@ -97,31 +80,9 @@ impl Emulator {
 
     /// Runs one instruction. Returns `None` if it is not supported, if it faults, or if its memory cannot be read.
     pub fn step(&mut self) -> Option<Step> {
-        let address = self.machine.registers.instruction_pointer;
-        if let Some(cached) = self.cache.get(&address).filter(|cached| cached.generation == self.generation) {
-            return self.machine.execute(&cached.instruction, &cached.operation);
-        }
-        self.fetch(address)?;
-        self.step()
-    }
-
-    /// Brings the cache up to date for the instruction at `address`.
-    fn fetch(&mut self, address: u64) -> Option<()> {
-        let mut bytes = [0; MAX_INSTRUCTION_SIZE];
-        let length = self.machine.memory.read_available(address, &mut bytes);
-        let code = &bytes[..length];
-        match self.cache.get_mut(&address) {
-            Some(cached) if code.starts_with(&cached.bytes[..cached.instruction.len()]) => {
-                cached.generation = self.generation;
-            }
-            _ => {
-                let instruction = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
-                let operation = Operation::of(&instruction, &mut self.machine.stubs)?;
-                self.cache
-                    .insert(address, Cached { instruction, operation, bytes, generation: self.generation });
-            }
-        }
-        Some(())
+        let Machine { registers, memory, stubs, .. } = &mut self.machine;
+        let decoded = self.instructions.fetch(registers.instruction_pointer, memory, stubs)?;
+        self.machine.execute(&decoded.instruction, &decoded.operation)
     }
 }
 

@@ -3,6 +3,7 @@
 use super::native::NativeInstruction;
 use super::*;
 use crate::sources::ptrace::requests::Tracee;
+use iced_x86::{Decoder, DecoderOptions};
 use nix::sys::ptrace;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};

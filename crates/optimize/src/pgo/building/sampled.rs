@@ -16,8 +16,8 @@ pub const CI_FILE: &str = "app.prof";
 
 /// LLVM's inference makes the counts of a function consistent. It is off in rustc, and in clang before version 21.
 const INFERENCE: &str = "-sample-profile-use-profi";
-/// These make clang name each count that it applies.
-const CLANG_DIAGNOSTIC_FLAGS: &str = "-Rpass-analysis=sample-profile-impl -fno-caret-diagnostics \
+/// These make clang name each count that it applies. Without `-Xclang`, a linker that does LTO would name them again.
+const CLANG_DIAGNOSTIC_FLAGS: &str = "-Xclang -Rpass-analysis=sample-profile-impl -fno-caret-diagnostics \
     -Wno-error=backend-plugin -Wno-unused-command-line-argument";
 const RUSTC_DIAGNOSTIC_FLAG: &str = "-Cremark=sample-profile-impl";
 

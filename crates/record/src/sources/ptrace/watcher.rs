@@ -122,8 +122,10 @@ impl Watcher {
         let mut choice = Choice::default();
         let parts_of = |(&pid, process): (&u32, &Watched)| {
             let uncopied_stacks = losing_callers.contains(&pid);
-            let parts = TracedParts { uncopied_stacks, ..self.parts };
-            (uncopied_stacks || parts.branches || self.has_much_system_time(process)).then_some((pid, parts))
+            let needs_samples = uncopied_stacks || self.has_much_system_time(process);
+            let system_time = needs_samples && self.parts.system_time;
+            let parts = TracedParts { system_time, uncopied_stacks, ..self.parts };
+            (needs_samples || parts.branches).then_some((pid, parts))
         };
         let wanted = Vec::from_iter(self.processes.iter().filter_map(parts_of));
         if wanted.is_empty() {

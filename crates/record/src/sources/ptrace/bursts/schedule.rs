@@ -7,7 +7,7 @@ use crate::sources::ptrace::ticks::Tick;
 use std::time::{Duration, Instant};
 
 /// The bursts get this part of the allowed slowdown. The rest is left for the ticks and for the samples of CPU time.
-const SHARE_OF_OVERHEAD: f64 = 0.6;
+const SHARE_OF_OVERHEAD: f64 = 0.5;
 /// What a stop costs the thread apart from the time that the tracer works on it.
 const STOP_COST: Duration = Duration::from_micros(40);
 /// Time that the bursts have not used is saved up for this long at most.
@@ -25,9 +25,9 @@ pub struct Schedule {
     skipped_ticks: u64,
     /// The nanoseconds that the present tick stands for, if it allows bursts.
     tick_time: Option<u64>,
-    /// How many runnable threads the present tick has found so far, and how many the last one that allowed bursts found.
-    runnable_threads: u64,
-    earlier_runnable_threads: u64,
+    /// How many active threads the present tick has found so far, and how many the last one that allowed bursts found.
+    active_threads: u64,
+    earlier_active_threads: u64,
 }
 
 impl Schedule {
@@ -38,14 +38,14 @@ impl Schedule {
             tick_period,
             skipped_ticks: 0,
             tick_time: None,
-            runnable_threads: 0,
-            earlier_runnable_threads: 0,
+            active_threads: 0,
+            earlier_active_threads: 0,
         }
     }
 
     pub fn begin_tick(&mut self, tick: Tick) {
         if self.tick_time.take().is_some() {
-            self.earlier_runnable_threads = std::mem::take(&mut self.runnable_threads);
+            self.earlier_active_threads = std::mem::take(&mut self.active_threads);
         }
         if !tick.is_extra {
             self.skipped_ticks += 1;
@@ -55,11 +55,11 @@ impl Schedule {
         }
     }
 
-    /// Call this for each thread that the tick finds runnable. On average, one of them is chosen for a burst, and the
-    /// result is then the nanoseconds of CPU time that this burst stands for.
+    /// Call this for each thread that has run since the tick before. On average, one of them is chosen for a burst, and the
+    /// result is then the nanoseconds of CPU time that this burst stands for. There is no burst if the thread is not running now.
     pub fn choose(&mut self) -> Option<u64> {
-        let (tick_time, threads) = (self.tick_time?, self.earlier_runnable_threads.max(1));
-        self.runnable_threads += 1;
+        let (tick_time, threads) = (self.tick_time?, self.earlier_active_threads.max(1));
+        self.active_threads += 1;
         (fastrand::u64(..threads) == 0).then_some(tick_time * threads)
     }
 
@@ -104,6 +104,6 @@ fn expensive_bursts_and_many_threads_keep_their_share_of_the_weight() {
             (weight / (40.0 * f64::from(threads)) - 1.0).abs() < 0.05,
             "{weight} s for {threads} threads"
         );
-        assert!(share < 0.135, "{share}");
+        assert!(share < 0.115, "{share}");
     }
 }

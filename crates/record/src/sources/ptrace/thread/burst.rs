@@ -4,11 +4,14 @@
 //! `PTRACE_SYSCALL`, and the burst goes on from there. Otherwise the code after a call would be counted too seldom.
 
 use super::{State, StopReason, Thread};
+use crate::events::TracedParts;
 use crate::sources::ptrace::address_space::AddressSpace;
 use crate::sources::ptrace::bursts::Burst;
+use crate::sources::ptrace::proc_files::{RunState, SchedStat};
 use crate::sources::ptrace::requests::{Stop, Tracee};
 use crate::sources::ptrace::sink::SampleSink;
 use crate::sources::ptrace::user_regs::UserRegs;
+use std::time::Instant;
 
 /// What a thread's burst is waiting for.
 pub enum BurstState {
@@ -23,6 +26,27 @@ pub enum BurstState {
 }
 
 impl Thread {
+    /// Whether perf events sample all of the thread's time, so that it is traced for its branches alone.
+    pub(super) fn needs_only_bursts(&self) -> bool {
+        self.chosen_parts == TracedParts { branches: true, ..TracedParts::default() }
+    }
+
+    /// Does what `poll` does for such a thread. `burst` is the CPU time that its burst stands for, if it has been chosen.
+    pub(super) fn poll_for_burst(&mut self, burst: Option<u64>, schedstat: SchedStat, sink: &SampleSink) {
+        (self.last_seen, self.last_active) = (schedstat, Instant::now());
+        self.accounting.skip_cpu(sink, schedstat.cpu_time);
+        self.announce(false, sink);
+        if let Some(cpu_time) = burst
+            && let Some(stat) = self.files.stat().filter(|stat| stat.state == RunState::Runnable)
+        {
+            self.accounting.name.clone_from(&stat.name);
+            if self.attach(&stat, sink) {
+                self.burst = Some(BurstState::Requested(cpu_time));
+                self.request_stop(StopReason::Burst);
+            }
+        }
+    }
+
     /// Whether the thread has to stop at its next entry to a system call, or exit from one, for its burst.
     pub(super) fn has_burst_across_call(&self) -> bool {
         !matches!(self.burst, None | Some(BurstState::Requested(_)))

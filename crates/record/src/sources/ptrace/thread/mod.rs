@@ -93,7 +93,7 @@ pub enum StopReason {
     AvoidSignal,
     /// To continue or end a system call that callsite has restarted.
     RestartedCall,
-    /// To continue a burst after a system call.
+    /// To start a burst, or to continue one after a system call. It was running.
     Burst,
 }
 

@@ -64,7 +64,10 @@ impl Thread {
                 regs,
                 memory,
                 blocked_since: self.blocked_since(schedstat),
-                was_running: matches!(reason, Some(StopReason::Sample { .. } | StopReason::AvoidSignal)),
+                was_running: matches!(
+                    reason,
+                    Some(StopReason::Sample { .. } | StopReason::AvoidSignal | StopReason::Burst)
+                ),
                 is_detaching,
             };
             let outcome = interruption.hide(self.restarted.take());

@@ -47,7 +47,13 @@ impl Thread {
         if schedstat == self.last_seen {
             return self.poll_unchanged(schedstat, sink);
         }
-        if sink.is_crowded && self.is_ruled_out(schedstat, sink) {
+        let may_start_burst = !self.has_burst_across_call() && self.restarted.is_none();
+        let burst =
+            sink.bursts.as_mut().and_then(|bursts| bursts.schedule.choose()).filter(|_| may_start_burst);
+        if self.needs_only_bursts() {
+            return self.poll_for_burst(burst, schedstat, sink);
+        }
+        if burst.is_none() && sink.is_crowded && self.is_ruled_out(schedstat, sink) {
             // The other counters stay as they were, so that a later tick looks at the thread again.
             self.last_seen.cpu_time = schedstat.cpu_time;
             self.last_active = Instant::now();
@@ -61,7 +67,7 @@ impl Thread {
         self.faults_at_previous_tick = std::mem::replace(&mut self.faults_at_tick, stat.faults);
         self.last_active = Instant::now();
         match stat.state {
-            RunState::Runnable => self.poll_runnable(&stat, schedstat, sink),
+            RunState::Runnable => self.poll_runnable(&stat, schedstat, burst, sink),
             // It is in a ptrace stop that `waitpid` has yet to report.
             RunState::Stopped if !matches!(self.state, State::GroupStop) => return,
             RunState::Blocked | RunState::Stopped => {
@@ -89,8 +95,15 @@ impl Thread {
         }
     }
 
-    /// Asks a thread that is on a CPU, or is waiting for one, to stop, if its stack will be of use.
-    fn poll_runnable(&mut self, stat: &ThreadStat, schedstat: SchedStat, sink: &mut SampleSink) {
+    /// Asks a thread that is on a CPU, or is waiting for one, to stop, if its stack will be of use. `burst` is the CPU
+    /// time that its burst stands for, if it has been chosen for one.
+    fn poll_runnable(
+        &mut self,
+        stat: &ThreadStat,
+        schedstat: SchedStat,
+        burst: Option<u64>,
+        sink: &mut SampleSink,
+    ) {
         let cpu = stat.cpu;
         let Some(switches) = self.files.context_switches() else { return };
         let blocks_often = switches.voluntary > self.voluntary_switches + MIN_FREQUENT_WAITS;
@@ -118,9 +131,6 @@ impl Thread {
                 || placement == Placement::Queued && is_wall_due
                 || self.is_uncopied_stack_overdue(schedstat, sink)
         };
-        let may_start_burst = !self.has_burst_across_call() && self.restarted.is_none();
-        let burst =
-            sink.bursts.as_mut().and_then(|bursts| bursts.schedule.choose()).filter(|_| may_start_burst);
         let is_wanted = is_wanted || burst.is_some();
         if is_wanted && self.attach(stat, sink) {
             self.burst = burst.map(BurstState::Requested).or(self.burst.take());
