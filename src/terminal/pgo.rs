@@ -179,6 +179,12 @@ pub fn pgo_build(page: &mut Page, report: &BuildReport, export: Option<&str>) {
         page.paragraph(Text::plain("The profile fits every function."));
     }
     unmatched_functions(page, profile_use);
+    if matches!(profile_use.applied, Applied::Lines { sum, .. } if sum < profile_use.total / 2) {
+        page.note(
+            "That is less than half. The compiler cannot apply the counts of code that has changed since the recording, or \
+             that this build does not compile. Nor does it count those of a function that only LTO inlines.",
+        );
+    }
     if let Some(program) = program {
         let path = program.get_program().to_string_lossy();
         page.uncut(Text::plain("Built ").and(PATH, paths::short(&path, &page.base_dir)));

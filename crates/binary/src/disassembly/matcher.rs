@@ -183,8 +183,12 @@ impl<'a> CodeMatcher<'a> {
         let mut tables = pairs()
             .filter(|[jump, _]| jump.instruction.flow() == Flow::IndirectJump)
             .filter_map(|[jump, other]| profiled.cases(jump).zip(found.cases(other)));
-        // A table in the binary may seem to end early, at a case in a cold piece.
-        if tables.any(|(cases, others)| cases.iter().zip(&others).any(|(case, other)| case != other)) {
+        // The binary's table is read for one piece, so it seems to end at the first entry that leads to another piece.
+        let differ = |(cases, others): (Vec<_>, Vec<_>)| match cases.contains(&None) {
+            true => others.iter().any(|other| !cases.contains(other)),
+            false => cases.iter().zip(&others).any(|(case, other)| case != other),
+        };
+        if tables.any(differ) {
             return Match::None;
         }
         let callee = pairs().find_map(|pair| self.other_callee(module, [profiled, found], pair));

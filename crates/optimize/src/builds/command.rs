@@ -66,7 +66,15 @@ impl Build<'_> {
         drop(shell);
         forward_output(output_reader, self.hidden_output);
         let (status, compilations) = (child.wait()?, logs.compilations());
-        self.check_compiler(&compilations)?;
+        // Each compiler refuses the other's flags.
+        if let [(family, _)] = self.compilers
+            && !status.success()
+            && compilations.iter().all(|each| each.family != *family)
+        {
+            bail!(
+                "the build failed before {family} had compiled anything. Only {family} can use this profile, so set CC and CXX"
+            );
+        }
         ensure!(status.success(), "the build failed");
         ensure!(
             !compilations.is_empty(),
@@ -95,20 +103,6 @@ impl Build<'_> {
     fn has_flag(&self, compilation: &Compilation) -> bool {
         let mut flags = self.compilers.iter().filter(|(family, _)| *family == compilation.family);
         flags.any(|(_, flag)| compilation.arguments.iter().any(|argument| argument.starts_with(flag)))
-    }
-
-    /// Fails if the build used only a compiler that cannot take the flags.
-    fn check_compiler(&self, compilations: &[Compilation]) -> Result<()> {
-        let is_wanted = |each: &Compilation| self.compilers.iter().any(|(family, _)| *family == each.family);
-        match (compilations, self.compilers) {
-            ([first, ..], [(wanted, _)]) if !compilations.iter().any(is_wanted) => {
-                bail!(
-                    "the profile is for {wanted}, and the build uses {}. Set CC and CXX in the command",
-                    first.family
-                )
-            }
-            _ => Ok(()),
-        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 /// A sample profile counts as ignored if the compiler applied at most one part in this many of its counts. Any two programs
 /// have a little in common, such as the first lines of `main`.
-const MAX_IGNORED_DIVISOR: u64 = 20;
+const MAX_IGNORED_DIVISOR: u64 = 1000;
 
 /// Matches LLVM's warning about a function that the profile does not fit. It captures the reason and the symbol.
 static UNMATCHED_WARNING: LazyLock<Regex> = LazyLock::new(|| {

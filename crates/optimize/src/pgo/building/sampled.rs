@@ -57,8 +57,7 @@ fn with_clang(command: &str, counts: &LineCounts, text: &[u8]) -> Result<BuildRe
         hidden_output: &["[-Rpass-analysis=sample-profile"],
         scratch: scratch.path(),
     }
-    .run()
-    .context("cannot build with clang's -fprofile-sample-use")?;
+    .run()?;
     let mut applied = AppliedSamples::default();
     log.diagnostics.lines().for_each(|line| _ = applied.record(line));
     Ok(BuildReport {

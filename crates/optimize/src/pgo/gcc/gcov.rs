@@ -62,8 +62,11 @@ impl Gcov {
         let (first, others) = folders.split_first().context("there is nothing to merge")?;
         let sum = tempfile::tempdir_in(output.parent().unwrap_or(output))?;
         let mut latest = sum.path().join("0");
-        // It merges two folders at a time, so a single one is copied by multiplying its counters by 1.
-        run(Command::new(&self.tool).args(["rewrite", "--scale", "1", "-o"]).arg(&latest).arg(first))?;
+        for file in files_in(first, "gcda") {
+            let copy = latest.join(file.strip_prefix(first)?);
+            std::fs::create_dir_all(copy.parent().unwrap_or(&latest))?;
+            std::fs::copy(file, copy)?;
+        }
         for (number, folder) in (1..).zip(others) {
             let next = sum.path().join(number.to_string());
             run(Command::new(&self.tool).args(["merge", "-o"]).args([&next, &latest]).arg(folder))?;
