@@ -6,13 +6,14 @@ import { row, table } from "./tables.js";
 const CALLSITE = process.env.CALLSITE ?? "callsite";
 const RECORD = [CALLSITE, "record", "--quiet", "-o", "recorded"];
 /**
- * The arguments of each program, with the number of rounds that take about half a second.
+ * The arguments of each program, with the number of rounds that take about a tenth of a second. The machine changes its speed
+ * less between two short runs than between two long ones.
  * @type {Record<string, {title: string, work: string[], rounds: number}>}
  */
 const PROGRAMS = {
-  lua: { title: "Lua", work: ["train.lua"], rounds: 40 },
-  sqlite: { title: "SQLite", work: ["train.sql"], rounds: 10 },
-  cpython: { title: "CPython", work: ["-S", "train.py"], rounds: 25 },
+  lua: { title: "Lua", work: ["train.lua"], rounds: 5 },
+  sqlite: { title: "SQLite", work: ["train.sql"], rounds: 2 },
+  cpython: { title: "CPython", work: ["-S", "train.py"], rounds: 4 },
 };
 const BUILDS = {
   copy: "A copy of the plain build",
@@ -36,29 +37,51 @@ async function measure({ work, rounds: count }) {
   for (const build of builds) outputs.add((await run(command(build), { keep: true })).output);
   if (outputs.size !== 1) throw new Error("the builds print different results");
 
-  const times = await rounds(Object.fromEntries(builds.map((build) => [build, () => seconds(command(build))])));
+  const times = await rounds(
+    Object.fromEntries(builds.map((build) => [build, () => seconds(command(build))])),
+  );
   /** @param {string[]} profiler */
-  const under = (profiler) => async () => (await timedUnder(profiler, command("plain", 4))).own;
+  const under = (profiler) => async () => (await timedUnder(profiler, command("plain", 12))).own;
   const recordings = await rounds(
     {
       alone: under([]),
       perf: under([...RECORD, "--branches", "--"]),
       ptrace: under([...RECORD, "--branches", "--sampler", "ptrace", "--"]),
     },
-    Math.ceil(ROUNDS / 3),
+    Math.ceil(ROUNDS / 10),
   );
   /** @param {string} build */
-  const gain = (build) => 1 - Number(median(times.map((round) => round[build] / round.plain), String).split(" ")[0]);
+  const gain = (build) =>
+    1 -
+    Number(
+      median(
+        times.map((round) => round[build] / round.plain),
+        String,
+      ).split(" ")[0],
+    );
   /** @param {string} sampler */
-  const slowdown = (sampler) => median(recordings.map((round) => round[sampler] / round.alone - 1), percent);
+  const slowdown = (sampler) =>
+    median(
+      recordings.map((round) => round[sampler] / round.alone - 1),
+      percent,
+    );
   const { branches, wall_seconds } = await json([CALLSITE, "info", "-i", "branches.callsite"]);
   return [
     ...Object.entries(BUILDS).map(([build, title]) => [
       title,
-      median(times.map((round) => round[build] / round.plain), (ratio) => ratio.toFixed(3)),
+      median(
+        times.map((round) => round[build] / round.plain),
+        (ratio) => ratio.toFixed(3),
+      ),
     ]),
-    ["Share of the instrumented gain that `--branches` has", percent(gain("branches") / gain("instrumented"))],
-    ["The recording", `${wall_seconds.toFixed(0)} s, ${(branches.taken_branches / 1e6).toFixed(1)} million branches`],
+    [
+      "Share of the instrumented gain that `--branches` has",
+      percent(gain("branches") / gain("instrumented")),
+    ],
+    [
+      "The recording",
+      `${wall_seconds.toFixed(0)} s, ${(branches.taken_branches / 1e6).toFixed(1)} million branches`,
+    ],
     ["Slowdown of `record --branches`", slowdown("perf")],
     ["The same with `--sampler ptrace`", slowdown("ptrace")],
   ];

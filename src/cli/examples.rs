@@ -37,6 +37,10 @@ const EXAMPLES: &[(&str, &[Example])] = &[
                 "callsite record --repeat 5 -o before.callsite -- ./app",
                 "Record five runs into one profile, as a baseline for `callsite diff`.",
             ),
+            example(
+                "callsite record --branches -- ./app",
+                "Also record which way each branch goes, for PGO.",
+            ),
         ],
     ),
     (
@@ -285,6 +289,10 @@ const EXAMPLES: &[(&str, &[Example])] = &[
             example(
                 "callsite pgo build app.profdata --build 'make -B CC=clang'",
                 "Build a C or C++ program with this training.",
+            ),
+            example(
+                "callsite pgo build profile.callsite --build 'make -B CC=clang'",
+                "Build it with the result of `callsite record --branches`.",
             ),
         ],
     ),

@@ -5,6 +5,7 @@ use super::output;
 use super::own_code::OwnCode;
 use crate::terminal;
 use anyhow::Result;
+use callsite_analysis::reports::branches::BranchSummary;
 use callsite_analysis::reports::lines::{Lines, lines};
 use callsite_analysis::{Query, Report, Selection};
 use callsite_profile::Profile;
@@ -17,6 +18,9 @@ pub fn show(profile: &Profile, own_code: &OwnCode) -> Result<Report<Lines>> {
     let query = Query { corrections: own_code.corrections(), ..Query::default() };
     let report = lines(&Selection::new(profile, &query)?, Some(LINES_SHOWN));
     output::message(|page| terminal::summary(page, &report));
+    if let Some(branches) = BranchSummary::of(&profile.recording) {
+        output::message(|page| terminal::branch_summary(page, &branches));
+    }
     Ok(report)
 }
 

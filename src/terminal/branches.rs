@@ -1,5 +1,7 @@
 //! Words what the branch records say, for the listings and for `info`.
 
+use super::page::Page;
+use super::text::{BOLD, PLAIN, Text};
 use callsite_analysis::reports::branches::{BranchSummary, Outcomes};
 use callsite_profile::text::units;
 
@@ -28,6 +30,12 @@ pub fn outcomes(outcomes: &Outcomes) -> String {
 /// Formats an average trip count with about three digits.
 pub fn trip_count(count: f64) -> String {
     if count < 99.95 { format!("{count:.1}") } else { units::grouped(count.round() as u64) }
+}
+
+/// Prints the paragraph on branch records that ends the summary of a recording.
+pub fn branch_summary(page: &mut Page, branches: &BranchSummary) {
+    page.start_with_blank_line();
+    page.paragraph(Text::new(BOLD, "Branches: ").and(PLAIN, summary(branches)));
 }
 
 /// Says how many branch records there are, and whether that is enough for PGO.

@@ -30,6 +30,7 @@ mod verify;
 
 pub use annotate::{AnnotateOptions, annotate};
 pub use audit::audit;
+pub use branches::branch_summary;
 pub use info::info;
 pub use lines::{lines, next_step, summary};
 pub use loops::loops;

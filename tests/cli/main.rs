@@ -2,6 +2,7 @@
 
 mod assembly;
 mod bad_input;
+mod branches;
 mod breakdown;
 mod cargo;
 mod compare;
@@ -29,10 +30,13 @@ mod oracle;
 mod other_tools;
 mod own_code;
 mod perf_data;
+mod pgo_bolt;
 mod pgo_cargo;
 mod pgo_clang;
 mod pgo_fetch;
+mod pgo_gcc;
 mod pgo_go;
+mod pgo_sampled;
 mod pprof;
 mod processes;
 mod ptrace;

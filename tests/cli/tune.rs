@@ -76,7 +76,8 @@ fn each_variant_of_a_cargo_project_is_a_row_with_its_verdict_or_its_reason() {
 fn pgo_is_trained_on_the_workload_and_the_difference_is_explained() {
     let lab = Lab::new();
     lab.sh(&format!("cp -r {ROOT}/workloads/sorter/. ."));
-    let report = parse(&lab.run("tune --lto fat --pgo --budget 1 --explain --json -- 20000").stdout);
+    let report =
+        parse(&lab.run("tune --lto fat --pgo=instrumented --budget 1 --explain --json -- 20000").stdout);
     assert_eq!(Vec::from_iter(rows(&report, "variants").iter().map(|row| &row["name"])), ["baseline", "pgo"]);
     assert!(
         variant(&report, "pgo")["same_output"] == true
@@ -87,6 +88,19 @@ fn pgo_is_trained_on_the_workload_and_the_difference_is_explained() {
         real(&rank["before"]) > 0.0 && real(&rank["after"]) > 0.0 && report["explanation"]["paired"] == true
     );
     assert_eq!(lab.json("info -i target/callsite/tune/best.callsite")["runs"], 5);
+}
+
+#[test]
+fn every_kind_of_pgo_that_the_tools_allow_is_tried() {
+    let lab = Lab::new();
+    lab.sh(&format!("cp -r {ROOT}/workloads/sorter/. ."));
+    // This makes a stable rustc take the options of a nightly one.
+    let mut tune = lab.callsite("tune --lto fat --pgo --budget 1 --json -- 100000");
+    let report = parse(&crate::support::succeeded(tune.env("RUSTC_BOOTSTRAP", "1").output().unwrap()).stdout);
+    for name in ["pgo", "sampled-pgo", "bolt"] {
+        let row = variant(&report, name);
+        assert!(row["same_output"] == true && row["pgo"] == true, "{report:#}");
+    }
 }
 
 /// Returns a `tune` command that runs in the folder `project`, with a cache of its own.

@@ -43,7 +43,8 @@ export async function loopsView(event) {
     width: "64px",
     hint: "The average number of iterations of its costliest copy",
     value: (/** @type {typeof loops[0]} */ row) => row.trip_count ?? 0,
-    cell: (/** @type {typeof loops[0]} */ row) => make("span", {}, row.trip_count !== null && tripCount(row.trip_count)),
+    cell: (/** @type {typeof loops[0]} */ row) =>
+      make("span", {}, row.trip_count !== null && tripCount(row.trip_count)),
   };
   return table({
     noun: "loop",
@@ -93,7 +94,10 @@ export async function loopsView(event) {
         "div",
         {},
         ...row.copies.map((copy) =>
-          line(copy.self, `${vectorWidth(copy.vector_bits)}, ${plural(copy.instructions, "instruction")}${copy.trip_count === null ? "" : `, ${tripCount(copy.trip_count)} iterations`}`),
+          line(
+            copy.self,
+            `${vectorWidth(copy.vector_bits)}, ${plural(copy.instructions, "instruction")}${copy.trip_count === null ? "" : `, ${tripCount(copy.trip_count)} iterations`}`,
+          ),
         ),
       ),
       row.calls.length > 0 && make("h3", {}, "Calls left inside"),

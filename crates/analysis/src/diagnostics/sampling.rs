@@ -189,8 +189,9 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
 
     let mut warnings = Vec::new();
     // If samples could not be written, the CPU time is too low, and the gap says nothing about waiting.
-    if metadata.losses.unwritten == 0 && wall / 2 > cpu && wall - cpu > 4 * NEGLIGIBLE_NANOSECONDS {
-        let cause = if usage.runnable_nanoseconds >= (wall - cpu) / 2 {
+    let unpaused = wall.saturating_sub(metadata.branches.map_or(0, |branches| branches.paused_nanoseconds));
+    if metadata.losses.unwritten == 0 && unpaused / 2 > cpu && unpaused - cpu > 4 * NEGLIGIBLE_NANOSECONDS {
+        let cause = if usage.runnable_nanoseconds >= (unpaused - cpu) / 2 {
             format!(
                 "Its threads waited {} for a free CPU, so the machine is too busy or the CPU quota is too low.",
                 duration(usage.runnable_nanoseconds)

@@ -148,6 +148,14 @@ impl Scope {
         !self.callers.is_empty() || !self.route.is_empty()
     }
 
+    /// A warning for a report that leaves out the profile's branch records, because of a filter or of this scope's callers.
+    pub fn hidden_branches(scope: Option<&Self>, selection: &Selection) -> Option<String> {
+        let is_narrowed = scope.is_some_and(Self::is_narrowed) && selection.branches().is_some();
+        (is_narrowed || selection.hides_branches()).then(|| {
+            "The branch records are left out, because they cannot be narrowed to a thread, a time or a caller.".to_owned()
+        })
+    }
+
     /// The branch records, unless the scope names callers, which the records do not tell apart.
     pub fn branches<'s>(&self, selection: &'s Selection) -> Option<&'s BranchIndex> {
         selection.branches().filter(|_| !self.is_narrowed())

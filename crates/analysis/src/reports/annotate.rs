@@ -254,7 +254,9 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
         omitted,
         missing_source,
     };
-    Ok(Report::new(selection, annotation))
+    let mut report = Report::new(selection, annotation);
+    report.warnings.extend(Scope::hidden_branches(Some(&scope), selection));
+    Ok(report)
 }
 
 /// Finds the line that `--line` names. Without a file name, the function's own file wins, since it is first in

@@ -33,6 +33,7 @@ pub struct LineRange {
 /// The source files of one compilation unit, indexed by the numbers that the unit uses for them.
 pub type FileNames = Arc<[Option<FileName>]>;
 
+#[derive(Clone)]
 pub struct FileName {
     pub path: Arc<str>,
     /// The checksum of the text that was compiled, if the compiler recorded one.

@@ -384,6 +384,10 @@ impl Elf {
         self.section(name).is_some()
     }
 
+    pub fn is_rewritten_by_bolt(&self) -> bool {
+        self.has(".note.bolt_info")
+    }
+
     /// The contents of the `.text` section.
     pub fn text(&self) -> &[u8] {
         self.section(".text").map_or(&[], |section| self.bytes_in(&section.addresses))

@@ -112,7 +112,7 @@ pub fn open_rewritable(binary: &Path) -> Result<Elf> {
     let (elf, name) = (Elf::open(binary, binary), binary.display());
     let elf = elf.with_context(|| format!("cannot read {name}"))?;
     ensure!(
-        !elf.has(".note.bolt_info"),
+        !elf.is_rewritten_by_bolt(),
         "BOLT has already rewritten {name}. Record the original binary, and give that one"
     );
     ensure!(

@@ -154,7 +154,7 @@ fn build_with_bolt(mut project: Project, workload: &Launch) -> Result<Command> {
     toolchain.add_flags(&mut cargo, &[EMIT_RELOCATIONS, "-Cstrip=none"]);
     let plain = project.build(cargo, None)?;
     let (binary, rewritten) =
-        (Path::new(plain.get_program()), Path::new(plain.get_program()).with_added_extension("bolt"));
+        (Path::new(plain.get_program()), Path::new(plain.get_program()).with_extension("bolt"));
     let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     if modified(&rewritten) < modified(binary) {
         let profile = recording(&project, &workload.with_program(binary.as_ref()))?;

@@ -86,6 +86,8 @@ pub struct BranchSampling {
     pub bursts: u64,
     /// How many of those bursts ended early, at an instruction or an address that could not be emulated.
     pub cut_bursts: u64,
+    /// How long the bursts kept the program's threads stopped.
+    pub paused_nanoseconds: u64,
 }
 
 impl BranchSampling {
@@ -94,6 +96,7 @@ impl BranchSampling {
             branch_stacks: self.branch_stacks.saturating_add(more.branch_stacks),
             bursts: self.bursts.saturating_add(more.bursts),
             cut_bursts: self.cut_bursts.saturating_add(more.cut_bursts),
+            paused_nanoseconds: self.paused_nanoseconds.saturating_add(more.paused_nanoseconds),
         }
     }
 }

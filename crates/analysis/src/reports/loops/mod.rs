@@ -128,10 +128,14 @@ pub fn loops(
         scope.for_each_hit(selection, |hit| total.add((), hit.weighted));
         total.get(&())
     });
+    let warning = Scope::hidden_branches(scope.as_ref(), selection);
     let function = scope.map(|scope| tables.functions[scope.function].name.clone());
     let has_code =
         tables.symbols.iter().flat_map(|symbol| &symbol.pieces).any(|piece| !piece.code.is_empty());
-    Ok(Report::new(selection, LoopList { function, scope_total, loops, omitted, incomplete, has_code }))
+    let mut report =
+        Report::new(selection, LoopList { function, scope_total, loops, omitted, incomplete, has_code });
+    report.warnings.extend(warning);
+    Ok(report)
 }
 
 pub(crate) struct FoundLoops {

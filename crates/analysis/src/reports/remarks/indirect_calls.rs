@@ -15,7 +15,7 @@ use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// A call is hot if the function that it calls has this percentage of the cost in its own code.
+/// A call is hot if this percentage of the cost is under it.
 const MIN_COST_PERCENT: u64 = 1;
 /// One target must have this share of the calls.
 const MIN_TARGET_SHARE: f64 = 0.9;
@@ -46,11 +46,11 @@ impl IndirectCall {
             100.0 * self.share
         );
         let remark = Remark { pass: "branch-records".to_owned(), kind: RemarkKind::Analysis, text, count: 1 };
-        Ranked { at: self.at.clone(), remark, cost: self.self_cost, link: self.link }
+        Ranked { at: self.at.clone(), remark, cost: self.total, link: self.link }
     }
 }
 
-/// Lists such calls, ordered by the self cost of their callees.
+/// Lists such calls, the costliest first.
 pub(super) fn with_one_target(selection: &Selection, scope: Option<&Scope>) -> Vec<IndirectCall> {
     let Profile { recording, tables } = selection.profile;
     let Some(branches) = selection.branches() else { return Vec::new() };
@@ -65,7 +65,7 @@ pub(super) fn with_one_target(selection: &Selection, scope: Option<&Scope>) -> V
     }
     let mut hot_calls = BTreeMap::<SymbolId, Vec<LocationId>>::new();
     for (&location, _) in
-        self_costs.iter().filter(|(_, cost)| reaches(*cost, MIN_COST_PERCENT, selection.event().total))
+        totals.iter().filter(|(_, cost)| reaches(*cost, MIN_COST_PERCENT, selection.event().total))
     {
         hot_calls.entry(tables.resolved[location].symbol).or_default().push(location);
     }
@@ -95,6 +95,6 @@ pub(super) fn with_one_target(selection: &Selection, scope: Option<&Scope>) -> V
             })
         }));
     }
-    calls.sort_by_key(|call| (Reverse(call.self_cost), call.link));
+    calls.sort_by_key(|call| (Reverse(call.total), call.link));
     calls
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 /// The limit on a chain of references or of enclosing functions. Real chains are far shorter, but a damaged file may
 /// contain a cycle.
-const MAX_REFERENCES: usize = 16;
+pub(super) const MAX_REFERENCES: usize = 16;
 
 /// The attributes of a DIE, completed from the chain of DIEs that it refers to.
 #[derive(Default)]

@@ -70,7 +70,9 @@ impl<'u, 'a> Unit<'u, 'a> {
                 let md5 = Some(*file.md5()).filter(|md5| *md5 != [0; 16]);
                 Some(FileName { path: unit.path(header, file)?, md5 })
             };
-            (0..=header.file_names().len() as u64).map(file_name).collect()
+            let mut files = Vec::from_iter((0..=header.file_names().len() as u64).map(file_name));
+            unit.restore_file_dropped_by_bolt(&mut files);
+            files.into()
         })
     }
 

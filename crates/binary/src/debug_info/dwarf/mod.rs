@@ -1,6 +1,7 @@
 //! DWARF debug information. A compilation unit is read only if it contains a sampled address, or a declaration that
 //! such an address needs.
 
+mod bolt;
 mod declaration;
 mod instances;
 mod lines;
@@ -140,7 +141,8 @@ impl DebugInfo {
                     .map(|(_, sections)| sections.dwarf())
                     .transpose()?
                     .map(Arc::new);
-                let units = Units::new(dwarf, &files.split, code_start.unwrap_or(0).max(1));
+                let mut units = Units::new(dwarf, &files.split, code_start.unwrap_or(0).max(1));
+                units.strong_functions = bolt::strong_functions(file);
                 if let Err(name) = &supplement {
                     units.note_problem(format!(
                         "part of its debug information is in {name}, which was not found"

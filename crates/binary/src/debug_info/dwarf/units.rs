@@ -8,6 +8,7 @@ use crate::debug_info::ranges::RangeIndex;
 use callsite_profile::logging::LogError;
 use gimli::{AttributeValue, Dwarf, UnitHeader, UnitOffset, UnitRef, UnitType};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 use std::{borrow::Cow, ops::Range, sync::OnceLock};
 
 /// How many units are searched for the executable's own crate. A linker puts it first, after the C runtime.
@@ -26,6 +27,8 @@ pub struct Units<'a> {
     by_root_die: OnceLock<RangeIndex<usize>>,
     /// The lowest address of real code. Ranges below it are of discarded code, which the linker moved to about 0.
     code_start: u64,
+    /// See `bolt::strong_functions`.
+    pub strong_functions: Option<FxHashSet<u64>>,
     /// The first damage or missing file that was met.
     pub problem: OnceLock<String>,
     /// Whether any name may be that of a Rust async body.
@@ -71,6 +74,7 @@ impl<'a> Units<'a> {
             by_aranges: RangeIndex::from_iter([]),
             by_root_die: OnceLock::new(),
             code_start,
+            strong_functions: None,
             problem: OnceLock::new(),
             may_have_async_names: OnceLock::new(),
         };

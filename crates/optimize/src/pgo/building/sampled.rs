@@ -46,8 +46,10 @@ fn with_clang(command: &str, counts: &LineCounts, text: &[u8]) -> Result<BuildRe
     let scratch = tempfile::tempdir()?;
     let use_flag =
         format!("-fprofile-sample-use={}", copy_by_content(text, "prof", scratch.path())?.display());
-    // The profile's keys depend on these two flags, so the build gets them only if the recorded one had them.
     let mut flags = vec!["-fsample-profile-use-profi"];
+    // Code that did not run is then cold, as it is with counters, and not unknown.
+    flags.extend(counts.is_accurate.then_some("-fprofile-sample-accurate"));
+    // The profile's keys depend on these two flags, so the build gets them only if the recorded one had them.
     flags.extend(counts.has_discriminators.then_some("-fdebug-info-for-profiling"));
     flags.extend(counts.has_unique_names().then_some("-funique-internal-linkage-names"));
     let log = Build {

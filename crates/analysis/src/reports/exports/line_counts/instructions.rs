@@ -3,7 +3,7 @@
 use crate::queries::branches::{self, BranchIndex};
 use crate::queries::select::Selection;
 use callsite_binary::arch::Flow;
-use callsite_binary::disassembly::{Code, ControlFlowGraph};
+use callsite_binary::disassembly::{Code, ControlFlowGraph, Loops};
 use callsite_profile::{FrameKind, LocationId, Profile, SymbolId};
 use std::collections::BTreeMap;
 
@@ -11,7 +11,8 @@ use std::collections::BTreeMap;
 const COUNT_PER_SAMPLE: f64 = 100.0;
 /// A block without samples that must have run counts as this part of a sample.
 const SAMPLES_OF_UNSAMPLED_BLOCK: f64 = 0.5;
-/// A block without samples counts as cold only if its symbol has this many. Otherwise nothing is known about it.
+/// A block without samples counts as cold only if the other blocks of its loop have this many. Otherwise nothing is known
+/// about it. The blocks outside all loops count as one more loop here.
 const MIN_SAMPLES_FOR_ZEROS: f64 = 50.0;
 
 #[derive(Default)]
@@ -106,7 +107,10 @@ fn from_timer(profile: &Profile, samples: &BTreeMap<LocationId, f64>, code: &Cod
             *by_instruction[index].get_or_insert(0.0) += count;
         }
     }
-    let has_zeros = samples.values().sum::<f64>() >= MIN_SAMPLES_FOR_ZEROS;
+    let (innermost, mut by_loop) = (Loops::of(code).innermost, BTreeMap::<Option<usize>, f64>::new());
+    for (number, samples) in innermost.iter().zip(&by_instruction) {
+        *by_loop.entry(*number).or_default() += samples.unwrap_or(0.0);
+    }
     let mut counts =
         InstructionCounts { executed: vec![None; code.instructions.len()], ..Default::default() };
     for (number, block) in graph.instructions.iter().enumerate() {
@@ -116,7 +120,10 @@ fn from_timer(profile: &Profile, samples: &BTreeMap<LocationId, f64>, code: &Cod
                 (samples.max(SAMPLES_OF_UNSAMPLED_BLOCK) * COUNT_PER_SAMPLE / block.len().max(1) as f64)
                     .ceil() as u64,
             ),
-            None => has_zeros.then_some(0),
+            None => innermost
+                .get(block.start)
+                .filter(|number| by_loop[number] >= MIN_SAMPLES_FOR_ZEROS)
+                .map(|_| 0),
         };
         counts.executed[block.clone()].fill(count);
         if number == graph.entry {

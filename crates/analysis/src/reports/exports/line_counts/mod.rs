@@ -53,13 +53,17 @@ pub struct LineCounts<'p> {
     pub has_clang: bool,
     /// Whether the code was built with `-fdebug-info-for-profiling`, or otherwise has discriminators.
     pub has_discriminators: bool,
+    /// Whether there are enough branch records to conclude that a function without any is cold.
+    pub is_accurate: bool,
 }
 
 pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p>>> {
     let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     ensure!(!selection.hides_branches(), "{}", super::FILTERED_BRANCHES);
     let source = Source::of(selection);
-    let mut counts = LineCounts::default();
+    let summary = BranchSummary::of(recording);
+    let is_accurate = summary.as_ref().is_some_and(|summary| summary.enough_for_pgo);
+    let mut counts = LineCounts { is_accurate, ..LineCounts::default() };
     let (mut llvm_count, mut attributed) = (0, 0);
     for symbol in source.symbols() {
         let compiler = tables.modules[tables.symbols[symbol].module].compiler;
@@ -93,7 +97,7 @@ pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p
             "The code has no discriminators, so the branches of one line get one count. {BUILD_ADVICE}."
         ));
     }
-    report.warnings.extend(match BranchSummary::of(recording) {
+    report.warnings.extend(match summary {
         Some(summary) => summary.advice(),
         None => Some(
             "The profile has no branch records, so the counts are estimated from the time that each line took. \

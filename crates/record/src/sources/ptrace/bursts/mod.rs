@@ -131,7 +131,8 @@ impl Bursts {
 
     /// Passes on the records of the latest stop, if it had any.
     pub fn deliver(&mut self, unwinder: &dyn Unwinder) {
-        if let Some((sample, started)) = self.undelivered.take() {
+        if let Some((mut sample, started)) = self.undelivered.take() {
+            sample.counts.paused_nanoseconds = started.elapsed().as_nanos() as u64;
             self.schedule.charge(started.elapsed());
             unwinder.take(vec![Event::Branches(sample)]);
         }
