@@ -28,7 +28,7 @@ const percent = (share) => `${Math.round(100 * share)}%`;
 
 /**
  * Measures the program in the current folder, and returns its column of the table.
- * @param {PROGRAMS[string]} program
+ * @param {(typeof PROGRAMS)[string]} program
  */
 async function measure({ work, rounds: count }) {
   const command = (/** @type {string} */ build, times = 1) => [`./app-${build}`, ...work, `${count * times}`];

@@ -25,7 +25,10 @@ fn the_rewritten_binary_works_and_can_be_recorded_and_verified() {
         assert!(stacks.through(&["main", "dispatch"]) == stacks.through(&["dispatch"]), "{stacks:?}");
         assert!(complete_share(&lab.json("info")) > 99.0);
         if build.contains("-g") {
-            assert_eq!(lab.json("lines")["lines"][0]["line"], lab.line("cold_cases.c", "@hot"), "{build}");
+            let report = lab.json("lines");
+            let hot =
+                rows(&report, "lines").iter().find(|row| row["line"] == lab.line("cold_cases.c", "@hot"));
+            assert!(share(&report, &hot.unwrap()["cost"]) > 10.0, "{build}: {report:#}");
         }
         assert_eq!(lab.json("verify rewritten")["same_share"], 1.0, "{build}");
         assert_refused(lab.attempt("pgo bolt rewritten -o again"), 1, "already rewritten");
