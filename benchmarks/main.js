@@ -7,7 +7,7 @@ import { cpython, generated, ripgrep } from "./programs.js";
 import { ROUNDS, json, median, megabytes, memory, rounds, run, seconds, timedUnder } from "./runs.js";
 import { forEachProgram, row, table } from "./tables.js";
 
-const RECORD = ["./callsite", "record", "-o", "recorded"];
+const RECORD = ["./callsite", "record", "--no-python", "-o", "recorded"];
 /** @type {Record<string, (times: number) => string[]>} */
 const PROGRAMS = { ripgrep, CPython: cpython };
 

@@ -7,6 +7,7 @@ use crate::web::PageInput;
 use anyhow::Result;
 use callsite_analysis::comparisons::diff::{Comparison, Settings};
 use callsite_profile::Profile;
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -25,8 +26,9 @@ pub struct Base {
 impl Base {
     /// Loads the profile that `input` names, and the earlier profile if there is one.
     pub fn load(&self, input: &Input) -> Result<(Profile, Option<Profile>)> {
-        let Some(base) = &self.base else { return Ok((input.load()?, None)) };
-        let [profile, base] = load_both([&input.input, base], &input.filters.options()?)?;
+        let fold = |profile| input.filters.fold(Cow::Owned(profile)).into_owned();
+        let Some(base) = &self.base else { return Ok((fold(input.load()?), None)) };
+        let [profile, base] = load_both([&input.input, base], &input.filters.options()?)?.map(fold);
         Ok((profile, Some(base)))
     }
 

@@ -13,6 +13,7 @@ use callsite_analysis::comparisons::diff::{Comparison, Settings, lines};
 use callsite_formats::diff_text::markdown;
 use callsite_profile::logging::LogError;
 use callsite_profile::{Profile, split_before_and_after};
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 pub const FUNCTIONS_SHOWN: usize = 20;
@@ -85,7 +86,8 @@ impl Reporting {
 
     /// Prints the comparison, and fails if the gate does.
     pub fn report(&self, profiles: [&Profile; 2]) -> Result<Verdict> {
-        let comparison = Comparison::new(profiles, &self.filters.query(), self.settings())?;
+        let [before, after] = profiles.map(|profile| self.filters.fold(Cow::Borrowed(profile)));
+        let comparison = Comparison::new([&before, &after], &self.filters.query(), self.settings())?;
         if let Some(function) = &self.annotate {
             let report = lines::annotate(&comparison, function)?;
             if self.markdown {

@@ -91,7 +91,11 @@ impl Args {
 
     pub fn run(self) -> Result<()> {
         self.check()?;
-        let (mut profile, mut base) = self.base.load(&self.input)?;
+        let (mut profile, mut base) = match self.format {
+            // A compiler needs every native frame, so none is folded.
+            Format::LlvmSample | Format::Bolt => (self.input.load()?, None),
+            _ => self.base.load(&self.input)?,
+        };
         if self.no_source {
             profile.tables.withhold_source();
             if let Some(base) = &mut base {

@@ -5,9 +5,10 @@ use super::search::Search;
 use super::values::time_range;
 use crate::load;
 use anyhow::Result;
-use callsite_analysis::Query;
+use callsite_analysis::{Query, fold_interpreters};
 use callsite_profile::Profile;
 use regex::Regex;
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 
@@ -34,6 +35,9 @@ pub struct Filters {
     /// Drop the samples with a matching function in their stack
     #[arg(long, value_name = "REGEX")]
     ignore: Vec<Regex>,
+    /// Show the native frames of the Python interpreter, in place of folding them into the Python frames
+    #[arg(long)]
+    interpreter: bool,
     #[command(flatten)]
     own_code: OwnCode,
     #[command(flatten)]
@@ -62,6 +66,7 @@ impl Filters {
         let mut pairs = Vec::from_iter(self.event.clone().map(|event| ("--event", event)));
         pairs.extend(self.narrowing_flags());
         let mut flags = Vec::from_iter(pairs.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]));
+        flags.extend(self.interpreter.then(|| "--interpreter".to_owned()));
         flags.extend(self.search.flags());
         flags.extend(self.own_code.flags());
         flags
@@ -79,6 +84,11 @@ impl Filters {
 
     pub fn load(&self, path: &Path) -> Result<Profile> {
         load::load(path, &self.options()?)
+    }
+
+    /// Folds the frames of interpreters, unless they are to be shown.
+    pub fn fold<'p>(&self, profile: Cow<'p, Profile>) -> Cow<'p, Profile> {
+        if self.interpreter { profile } else { fold_interpreters(profile, &self.own_code.corrections()) }
     }
 
     pub fn query(&self) -> Query {

@@ -4,6 +4,7 @@ use super::filters::Filters;
 use anyhow::Result;
 use callsite_analysis::Selection;
 use callsite_profile::Profile;
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 pub const DEFAULT_PROFILE: &str = "profile.callsite";
@@ -36,6 +37,11 @@ impl Input {
 
     /// Loads the profile, applies the filters, and gives the selected samples to `report`.
     pub fn select(self, report: impl FnOnce(&Selection) -> Result<()>) -> Result<()> {
+        report(&Selection::new(&self.filters.fold(Cow::Owned(self.load()?)), &self.filters.query())?)
+    }
+
+    /// Does what `select` does for a report on machine code as the compiler sees it, which needs every native frame.
+    pub fn select_unfolded(self, report: impl FnOnce(&Selection) -> Result<()>) -> Result<()> {
         report(&Selection::new(&self.load()?, &self.filters.query())?)
     }
 }

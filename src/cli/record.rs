@@ -94,6 +94,9 @@ pub struct Recording {
     /// Leave out the time in the kernel. With ptrace alone, that time stays, and only its [kernel] frame is left out
     #[arg(long)]
     user_only: bool,
+    /// Leave out the Python frames of a CPython process, so that callsite need not stop it to read them
+    #[arg(long)]
+    no_python: bool,
     /// Take this many samples for each second that a thread runs [default: 999, or 249 with ptrace]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
     frequency: Option<u64>,
@@ -143,6 +146,7 @@ impl Recording {
             rate,
             stack_size: self.stack_size,
             is_user_only: self.user_only,
+            ignores_scripts: self.no_python,
             branch_overhead: self.branches.then_some(self.branch_overhead),
             ..Settings::default()
         };

@@ -7,8 +7,9 @@ use crate::terminal;
 use anyhow::Result;
 use callsite_analysis::reports::branches::BranchSummary;
 use callsite_analysis::reports::lines::{Lines, lines};
-use callsite_analysis::{Query, Report, Selection};
+use callsite_analysis::{Query, Report, Selection, fold_interpreters};
 use callsite_profile::Profile;
+use std::borrow::Cow;
 use std::path::Path;
 
 const LINES_SHOWN: usize = 8;
@@ -16,7 +17,8 @@ const LINES_SHOWN: usize = 8;
 /// Prints the hottest own lines, and returns their report for [`suggest_next_command`].
 pub fn show(profile: &Profile, own_code: &OwnCode) -> Result<Report<Lines>> {
     let query = Query { corrections: own_code.corrections(), ..Query::default() };
-    let report = lines(&Selection::new(profile, &query)?, Some(LINES_SHOWN));
+    let folded = fold_interpreters(Cow::Borrowed(profile), &query.corrections);
+    let report = lines(&Selection::new(&folded, &query)?, Some(LINES_SHOWN));
     output::message(|page| terminal::summary(page, &report));
     if let Some(branches) = BranchSummary::of(&profile.recording) {
         output::message(|page| terminal::branch_summary(page, &branches));

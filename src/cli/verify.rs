@@ -48,7 +48,7 @@ impl Args {
             limit: presentation.limit_or(SYMBOLS_SHOWN),
             lists_same: presentation.json,
         };
-        input.select(|selection| {
+        input.select_unfolded(|selection| {
             let report = compare(selection, &shipped_binary, &options)?;
             presentation.show(&report, terminal::verify)?;
             check(&report.body, &fail_below, allow_equivalent)

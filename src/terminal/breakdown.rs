@@ -15,6 +15,7 @@ pub struct Part {
 pub const RUNNING: Part = Part { title: "running", cost: |breakdown| breakdown.running };
 pub const RUNNABLE: Part = Part { title: "runnable", cost: |breakdown| breakdown.runnable };
 pub const BLOCKED: Part = Part { title: "blocked", cost: |breakdown| breakdown.blocked };
+pub const GIL: Part = Part { title: "GIL", cost: |breakdown| breakdown.gil };
 pub const SYSTEM: Part = Part { title: "system", cost: |breakdown| breakdown.system };
 
 impl Part {

@@ -1,6 +1,6 @@
 //! Draws the hottest own lines, both for `callsite lines` and for the summary at the end of a recording.
 
-use super::breakdown::{BLOCKED, Part, RUNNABLE, RUNNING, SYSTEM};
+use super::breakdown::{BLOCKED, GIL, Part, RUNNABLE, RUNNING, SYSTEM};
 use super::page;
 use super::page::Page;
 use super::paths;
@@ -61,10 +61,13 @@ fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
         && caller.cost > cost / 2
     {
         let how_much = if caller.cost == *cost { "is" } else { "is mostly" };
-        let reached = Text::plain(format!("The first line, in {function}, {how_much} reached from "));
-        page.paragraph(
-            reached.then(page.position(&caller.at)).and(PLAIN, format!(" in {}", caller.function)),
-        );
+        let first = if by_symbol { function.clone() } else { format!("The first line, in {function},") };
+        let reached = Text::plain(format!("{first} {how_much} reached from "));
+        let place = match caller.at.file {
+            Some(_) => reached.then(page.position(&caller.at)).and(PLAIN, " in "),
+            None => reached,
+        };
+        page.paragraph(place.and(PLAIN, &caller.function));
         if caller.text.is_some() {
             page.line(Text::plain("    ").then(source(caller)));
         }
@@ -114,14 +117,14 @@ fn source(line: &Line) -> Text {
     }
 }
 
-/// The parts of the cost that get a column: every known state of the wall clock, and system time if a line has much.
+/// The parts of the cost that get a column: every known state of the wall clock, and each other part if a line has much.
 fn parts(report: &Report<Lines>) -> Vec<Part> {
     let breakdowns = || report.body.lines.iter().map(|line| &line.breakdown);
     let mut parts = vec![RUNNING, RUNNABLE, BLOCKED];
     parts.retain(|part| breakdowns().any(|breakdown| part.is_known(breakdown)));
-    if breakdowns().any(|breakdown| SYSTEM.is_notable(breakdown, report.event.total)) {
-        parts.push(SYSTEM);
-    }
+    let is_notable =
+        |part: &Part| breakdowns().any(|breakdown| part.is_notable(breakdown, report.event.total));
+    parts.extend([GIL, SYSTEM].into_iter().filter(is_notable));
     parts
 }
 

@@ -1,6 +1,6 @@
 //! Draws a function's source with the cost of each line, its loops and the compiler's remarks.
 
-use super::breakdown::{BLOCKED, Part, RUNNABLE, SYSTEM};
+use super::breakdown::{BLOCKED, GIL, Part, RUNNABLE, SYSTEM};
 use super::highlight::coloured;
 use super::page;
 use super::page::Page;
@@ -36,7 +36,7 @@ pub fn listing(
 ) {
     let function = &annotation.function.costs;
     // The time spent running has no column, since it is the rest of the total and the source needs the room.
-    let mut parts = vec![RUNNABLE, BLOCKED, SYSTEM];
+    let mut parts = vec![RUNNABLE, BLOCKED, GIL, SYSTEM];
     parts.retain(|part| part.is_notable(&function.reported.breakdown, function.reported.total));
     let extra_titles =
         || parts.iter().map(|part| part.title).chain(events[1..].iter().map(|event| event.name.as_str()));

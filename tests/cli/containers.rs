@@ -34,7 +34,7 @@ fn a_container_is_read_through_its_own_root() {
 #[track_caller]
 fn assert_named_from_map(lab: &Lab) {
     let top = lab.json("top");
-    assert!((share(&top, &function(&top, "JS:*hot loop app.js:3")["self"]) - 75.0).abs() < 12.0, "{top:#}");
+    assert!((share(&top, &function(&top, "hot loop")["self"]) - 75.0).abs() < 12.0, "{top:#}");
     assert!((share(&top, &function(&top, "cool")["self"]) - 25.0).abs() < 12.0, "{top:#}");
 }
 

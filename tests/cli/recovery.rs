@@ -112,15 +112,12 @@ fn stacks_lead_through_jit_code() {
         lab.sh(&format!("rm /tmp/perf-{}.map", rows(&info, "threads")[0]["pid"]));
         assert!(complete_share(&info) > 98.0, "{info:#}");
         let called_by = |is_caller: &dyn Fn(&String) -> bool| {
-            stacks.samples(|names| {
-                names.windows(2).any(|pair| is_caller(&pair[0]) && pair[1].contains("*inner "))
-            })
+            stacks.samples(|names| names.windows(2).any(|pair| is_caller(&pair[0]) && pair[1] == "inner"))
         };
         // Until `outer` has been compiled, its frame is the interpreter's.
-        let from_outer =
-            called_by(&|frame| frame.contains("outer ") || frame.contains("InterpreterEntryTrampoline"));
+        let from_outer = called_by(&|frame| frame == "outer" || frame.contains("InterpreterEntryTrampoline"));
         assert!(
-            called_by(&|frame| frame.contains("outer ")) > 20 && from_outer * 2 > stacks.all(),
+            called_by(&|frame| frame == "outer") > 20 && from_outer * 2 > stacks.all(),
             "{sampler}: {from_outer} of {}",
             stacks.all()
         );

@@ -53,7 +53,7 @@ fn version_1_keeps_its_kernel_frames_and_generated_code() {
         columns(&lab, "top --by module", "functions", &["name", "self"]),
         r#""[anonymous]" 74074074; "[kernel.kallsyms]" 55055055; "/tmp/app/app" 2002002"#
     );
-    assert_eq!(columns(&lab, "lines --limit 1", "lines", &["line", "cost"]), "13 56056056");
+    assert_eq!(columns(&lab, "lines --limit 2", "lines", &["line", "cost"]), "null 74074074; 13 56056056");
 }
 
 #[test]
@@ -94,7 +94,10 @@ fn a_profile_of_version_2_has_its_figures() {
     assert_eq!(top("--limit 3"), r#""main.work" 420000000; "jit_loop" 74074074; "read_zero" 54054054"#);
     assert_eq!(top("--limit 1 --label job=small"), r#""main.work" 100000000"#);
     assert_eq!(top("--limit 1 --event wall-clock"), r#""[clock_nanosleep]" 60240960"#);
-    assert_eq!(columns(&lab, "lines --thread app --limit 1", "lines", &["line", "cost"]), "13 56056056");
+    assert_eq!(
+        columns(&lab, "lines --thread app --limit 2", "lines", &["line", "cost"]),
+        "null 74074074; 13 56056056"
+    );
 }
 
 #[test]

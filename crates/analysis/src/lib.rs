@@ -15,6 +15,7 @@ pub mod reports;
 
 pub use queries::amounts::{Amount, EventTotal};
 pub use queries::breakdown::Breakdown;
+pub use queries::interpreters::fold_interpreters;
 pub use queries::ownership::{Correction, Corrections};
 pub use queries::select::{Query, Selection};
 pub use reports::{MissingSource, Omitted, Position, Report};

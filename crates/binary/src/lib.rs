@@ -7,13 +7,15 @@
 //! | `unwind_tables` | Call frame information |
 //! | `derived_rules` | Unwind rules from the instructions, for code without that information |
 //! | `debug_info` | DWARF, Go's `pclntab`, perf maps and `/proc/kallsyms` |
+//! | `jitdump` | The files in which JIT compilers describe their code |
 //! | `debug_files` | Finding separate debug files, locally and with debuginfod |
 //! | `module` | [`Binary`], which combines all of these for one executable or library |
 //! | `symbolize` | Filling a profile's symbol tables from binaries |
 //! | `disassembly` | Instructions, basic blocks and loops of the code in a profile |
 //! | `remarks` | Compilers' optimisation remarks |
 //!
-//! A plain `u64` address in this crate is always an address of the ELF file, never one of a process.
+//! A plain `u64` address in this crate is an address of the ELF file. Only JIT code, which has no such file, keeps the
+//! addresses of its process.
 
 pub mod arch;
 pub mod debug_files;
@@ -21,6 +23,7 @@ mod debug_info;
 mod derived_rules;
 pub mod disassembly;
 mod elf;
+mod jitdump;
 mod module;
 pub mod remarks;
 pub mod symbolize;
@@ -35,6 +38,7 @@ pub use debug_info::symbol_list::SymbolList;
 pub use derived_rules::{MachineCode, derive_rule};
 pub use elf::mmap::MappedFile;
 pub use elf::{Elf, stamp};
+pub use jitdump::JitDump;
 pub use module::calls::CallSearch;
 pub use module::inventory::Inventory;
 pub use module::{Binary, SymbolSource};

@@ -29,7 +29,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let training = crate::load::load_feedback(&self.training, &self.input.filters.options()?)?.training();
-        self.input.select(|selection| {
+        self.input.select_unfolded(|selection| {
             let report = audit(selection, &training, self.presentation.limit_or(DEFAULT_ROWS))?;
             self.presentation.show(&report, terminal::audit)?;
             let share = units::percent(report.body.covered, report.body.instrumented);

@@ -4,7 +4,7 @@
 import { make } from "./dom.js";
 import { formatCost, percent } from "./format.js";
 
-/** @typedef {"running" | "runnable" | "blocked" | "system"} Part */
+/** @typedef {"running" | "runnable" | "blocked" | "gil" | "system"} Part */
 
 /** A part is worth showing if it is more than this share of the cost. */
 const MIN_SHARE = 0.01;
@@ -14,6 +14,7 @@ export const PART_HINTS = {
   running: "The time on a CPU",
   runnable: "The time spent waiting for a CPU",
   blocked: "The time spent waiting for anything but a CPU, such as I/O, a lock or a timer",
+  gil: "The part of the blocked time that is spent waiting for Python's global interpreter lock",
   system: "The part that is in the kernel",
 };
 const PARTS = /** @type {Part[]} */ (Object.keys(PART_HINTS));

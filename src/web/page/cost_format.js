@@ -16,6 +16,7 @@ const ZERO_COSTS = {
   running: null,
   runnable: null,
   blocked: null,
+  gil: null,
 };
 
 /** @typedef {ReturnType<typeof costFormat>} CostFormat */

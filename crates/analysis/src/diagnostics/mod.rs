@@ -3,6 +3,7 @@
 mod attribution;
 pub(crate) mod modules;
 mod names;
+mod runtimes;
 mod sampling;
 mod stacks;
 pub(crate) mod thresholds;
@@ -20,6 +21,8 @@ pub fn warnings(selection: &Selection) -> Vec<String> {
     warnings.extend(sampling::losses(selection));
     warnings.extend(sampling::unsampled_time(selection));
     warnings.extend(stacks::incomplete_stacks(selection));
+    warnings.extend(runtimes::missing_script_frames(selection));
+    warnings.extend(runtimes::unnamed_jit_code(selection));
     warnings.extend(names::missing_names(selection));
     warnings.extend(attribution::identical_code_folding(selection));
     warnings.extend(attribution::criterion_statistics(selection));

@@ -18,6 +18,9 @@ pub fn names_source(module: &Module, debug_status: &DebugInfoStatus) -> String {
         debug_status.found_by.as_ref().map(|method| format!(", found by {method}")).unwrap_or_default();
     let parts = String::from_iter(debug_status.debug_parts.iter().map(|part| format!(", with {part}")));
     match (&debug_status.debug_file, &debug_status.symbol_file) {
+        (_, Some(_)) if module.kind == ModuleKind::Interpreted => {
+            "names and lines from its interpreter".to_owned()
+        }
         (Some(file), _) if *file == module.path => format!("its own debug information{parts}"),
         (Some(file), _) => format!("debug information in {file}{found_by}{parts}"),
         (_, Some(file)) if *file == module.path => format!("symbols only{found_by}"),
@@ -35,10 +38,7 @@ pub fn advice(module: &Module, debug_status: &DebugInfoStatus) -> Option<String>
     let has_problem = problem(module, debug_status).is_some();
     Some(match module.kind {
         _ if debug_status.is_named_by_profile => return None,
-        ModuleKind::Jit if debug_status.symbol_file.is_none() => {
-            "Have its runtime write /tmp/perf-PID.map, as `node --perf-basic-prof` and `python -X perf` do."
-                .to_owned()
-        }
+        ModuleKind::Jit if !debug_status.symbol_table => jit_advice(module).to_owned(),
         kind if kind != ModuleKind::File => return None,
         _ if module.unreadable.is_some() && module.build_id.is_some() => {
             format!("Put the binary with this build ID in a folder, and run {IMPORT_AGAIN}.")
@@ -61,6 +61,14 @@ pub fn advice(module: &Module, debug_status: &DebugInfoStatus) -> Option<String>
         }
         _ => how_to_build(debug_status.compiler).to_owned(),
     })
+}
+
+/// Says how to get names for the JIT code of this module.
+pub fn jit_advice(module: &Module) -> &'static str {
+    let runtime = module.runtime.as_deref().and_then(callsite_runtimes::named);
+    runtime
+        .and_then(|runtime| runtime.naming_advice())
+        .unwrap_or("Have its runtime write a jitdump file, or /tmp/perf-PID.map.")
 }
 
 /// Says how to build a binary with debug information.

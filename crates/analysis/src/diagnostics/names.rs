@@ -5,6 +5,7 @@ use super::thresholds::{MAX_NAMES, reaches};
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
+use callsite_profile::names::library_paths::is_packaged_extension;
 use callsite_profile::text::units::{listed, percent};
 use callsite_profile::{DebugInfoStatus, Module, ModuleId, ModuleKind, Synthetic};
 use std::collections::BTreeMap;
@@ -46,14 +47,7 @@ pub fn missing_names(selection: &Selection) -> Vec<String> {
             if reaches(total, 1, whole) {
                 by_problem.entry(problem).or_default().push((total, name));
             }
-        } else if module.kind == ModuleKind::Jit
-            && debug_status.symbol_file.is_none()
-            && reaches(total, 5, whole)
-        {
-            if let Some(advice) = modules::advice(module, debug_status) {
-                warnings.push(format!("{share} of the cost is in code made at run time. {advice}"));
-            }
-        } else {
+        } else if !ownership.is_host(id) {
             warnings.extend(missing_lines(module, debug_status, without_lines.get(&id), whole));
         }
     }
@@ -81,7 +75,13 @@ fn missing_lines(module: &Module, debug_status: &DebugInfoStatus, cost: u64, who
             "{name} is stripped and has no debug information, so it is shown by address or exported symbol"
         ),
     };
-    let advice = if is_own { modules::how_to_build(debug_status.compiler) } else { modules::HOW_TO_INSTALL };
+    let advice = match is_own {
+        true => modules::how_to_build(debug_status.compiler),
+        false if is_packaged_extension(&module.path) => {
+            "If it is your own extension, build it with debug information."
+        }
+        false => modules::HOW_TO_INSTALL,
+    };
     let may_have_debug_file = is_own && !debug_status.symbol_table && module.build_id.is_some();
     let other_way = if may_have_debug_file {
         "If it has a debug file, give that file's folder with --debug-dir. "

@@ -3,7 +3,7 @@
 use super::amounts::WeightedStack;
 use super::select::Selection;
 use super::tally::Tally;
-use callsite_profile::{Address, EventId, Recording, StackId, WALL_CLOCK, Wait};
+use callsite_profile::{Address, EventId, ModuleKind, Recording, StackId, WALL_CLOCK, Wait};
 use serde::Serialize;
 use std::hash::Hash;
 
@@ -40,6 +40,8 @@ pub struct Breakdown {
     pub runnable: Option<u64>,
     /// The wall-clock time spent waiting for anything else.
     pub blocked: Option<u64>,
+    /// The part of `blocked` that is spent waiting for Python's global interpreter lock.
+    pub gil: Option<u64>,
 }
 
 /// The parts that the samples of an event tell apart.
@@ -49,6 +51,7 @@ pub struct KnownParts {
     /// Whether runnable threads are told from running ones.
     pub runnable: bool,
     pub blocked: bool,
+    pub gil: bool,
 }
 
 impl KnownParts {
@@ -60,6 +63,7 @@ impl KnownParts {
             system: recording.separates_system_time(),
             runnable: has_waits && metadata.has_runnable_frames,
             blocked: has_waits,
+            gil: has_waits && recording.modules.iter().any(|module| module.kind == ModuleKind::Interpreted),
         }
     }
 }
@@ -69,11 +73,17 @@ pub struct BreakdownTally<Key> {
     known: KnownParts,
     system: Tally<Key>,
     states: Tally<(Key, ThreadState)>,
+    gil: Tally<Key>,
 }
 
 impl<Key: Copy + Hash + Eq> BreakdownTally<Key> {
     pub fn new(selection: &Selection) -> Self {
-        Self { known: selection.known_parts, system: Tally::default(), states: Tally::default() }
+        Self {
+            known: selection.known_parts,
+            system: Tally::default(),
+            states: Tally::default(),
+            gil: Tally::default(),
+        }
     }
 
     pub fn add(&mut self, recording: &Recording, key: Key, weighted: &WeightedStack) {
@@ -82,6 +92,12 @@ impl<Key: Copy + Hash + Eq> BreakdownTally<Key> {
         }
         if self.known.blocked {
             self.states.add((key, ThreadState::of(recording, weighted.stack)), weighted);
+        }
+        if self.known.gil
+            && recording.locations[recording.stacks[weighted.stack].location].address
+                == Address::Wait(Wait::Gil)
+        {
+            self.gil.add(key, weighted);
         }
     }
 
@@ -92,6 +108,7 @@ impl<Key: Copy + Hash + Eq> BreakdownTally<Key> {
             running: self.known.runnable.then(|| time_in(ThreadState::Running)),
             runnable: self.known.runnable.then(|| time_in(ThreadState::Runnable)),
             blocked: self.known.blocked.then(|| time_in(ThreadState::Blocked)),
+            gil: self.known.gil.then(|| self.gil.get(&key)),
         }
     }
 }

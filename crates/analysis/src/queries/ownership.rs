@@ -5,6 +5,7 @@
 
 use super::amounts::WeightedStack;
 use super::module_roles::{ModuleRole, SourcePlace, module_roles};
+use super::script_code::ScriptCode;
 use callsite_profile::names::library_paths::{
     is_in_go_root, is_library, is_library_below, is_system_library, is_toolchain,
 };
@@ -84,6 +85,8 @@ struct ModuleOwnership {
 pub struct Ownership {
     files: Table<FileId, FileOwnership>,
     modules: Table<ModuleId, ModuleOwnership>,
+    script_code: ScriptCode,
+    with_own_source: FxHashSet<ModuleId>,
     /// For each location without own code, the number of its frames. The search for an owner skips these locations.
     unowned_frames: Table<LocationId, Option<usize>>,
     /// The folder that Go's toolchain was in, if the profile has Go code.
@@ -146,30 +149,36 @@ impl Ownership {
         // `--own` adds to what is assumed, so it comes last.
         let libraries = Vec::from_iter(corrections.iter().filter(|rule| !rule.is_own));
         ownership.correct(&libraries, &files, &modules);
-        if ownership.first_own_module(&sampled).is_none() {
-            ownership.assume(profile, &files, &sampled);
+        if ownership.own_modules(&sampled).next().is_none() && !ownership.has_own_jit_code() {
+            match ownership.script_code.assumed_own(profile) {
+                Some((scripts, description)) => {
+                    scripts.into_iter().for_each(|script| ownership.files[script].by_default = true);
+                    ownership.assumed = Some(description.to_owned());
+                }
+                None => ownership.assume(profile, &files, &sampled),
+            }
         }
         ownership.correct(&Vec::from_iter(corrections), &files, &modules);
-        ownership.has_own_source = ownership.first_own_module(&sampled).is_some();
+        ownership.with_own_source = ownership.own_modules(&sampled).collect();
+        ownership.has_own_source = !ownership.with_own_source.is_empty();
         let locations = recording.locations.keys();
         ownership.unowned_frames =
             locations.map(|location| ownership.count_unowned_frames(tables, location)).collect();
         ownership
     }
 
-    fn by_default(
-        Profile { recording, tables }: &Profile,
-        paths: &[PathBuf],
-        sampled: &SampledFiles,
-    ) -> Self {
+    fn by_default(profile: &Profile, paths: &[PathBuf], sampled: &SampledFiles) -> Self {
+        let (Profile { recording, tables }, script_code) = (profile, ScriptCode::of(profile));
         let executables = recording.modules.iter().filter(|module| module.executable);
         let executables: Vec<&Path> = executables.map(|module| Path::new(&module.path)).collect();
         let go_root = go_root(tables);
-        let files = tables.files.iter().zip(paths).map(|(file, path)| {
+        let files = tables.files.iter_enumerated().zip(paths).map(|((id, file), path)| {
             let is_toolchain = is_toolchain(path) || go_root.is_some_and(|root| is_in_go_root(path, root));
             FileOwnership {
                 corrected: None,
-                by_default: !is_toolchain && !is_library(path, &executables),
+                by_default: !is_toolchain
+                    && !is_library(path, &executables)
+                    && !script_code.library_files.contains(&id),
                 is_present: is_present(file),
                 is_toolchain,
             }
@@ -195,6 +204,8 @@ impl Ownership {
         Self {
             modules: modules.collect(),
             files,
+            script_code,
+            with_own_source: FxHashSet::default(),
             unowned_frames: Table::new(),
             go_installation,
             assumed: assumed.map(|module| format!("the source of {}", recording.modules[module].file_name())),
@@ -244,18 +255,15 @@ impl Ownership {
             }
         }
         self.assumed =
-            self.first_own_module(sampled).map(|module| match &tables.modules[module].crate_root {
+            self.own_modules(sampled).min().map(|module| match &tables.modules[module].crate_root {
                 Some(root) => format!("the crate {}", callsite_profile::names::file_name(root)),
                 None => format!("the source of {}", recording.modules[module].file_name()),
             });
     }
 
-    fn first_own_module(&self, sampled: &SampledFiles) -> Option<ModuleId> {
-        sampled
-            .iter()
-            .filter(|(module, file)| self.is_own_in(*module, *file))
-            .map(|(module, _)| *module)
-            .min()
+    /// The modules that have sampled own source. One may come several times.
+    fn own_modules(&self, sampled: &SampledFiles) -> impl Iterator<Item = ModuleId> {
+        sampled.iter().filter(|(module, file)| self.is_own_in(*module, *file)).map(|(module, _)| *module)
     }
 
     fn is_own_in(&self, module: ModuleId, file: FileId) -> bool {
@@ -264,13 +272,36 @@ impl Ownership {
             (Some(is_own), _) => is_own,
             // The standard library that is inlined into a binary does not become own code with it.
             (None, Some(is_own)) => is_own && (module.is_toolchain || !file.is_toolchain),
+            (None, None) if module.role == ModuleRole::RunFromSource => file.by_default,
             (None, None) => file.by_default && module.by_default && (file.is_present || !module.is_installed),
         }
     }
 
     /// A line that a macro or `#include` put into an own function belongs to that function.
     pub fn is_own(&self, tables: &SymbolTables, frame: &Frame) -> bool {
-        files_of(tables, frame).any(|file| self.is_own_in(frame.module, file))
+        files_of(tables, frame).any(|file| self.is_own_in(frame.module, file)) || self.is_own_jit_code(frame)
+    }
+
+    /// Whether the frame is in a JIT function that counts as own code by its name, because it has no source file.
+    fn is_own_jit_code(&self, frame: &Frame) -> bool {
+        let module = &self.modules[frame.module];
+        module.role == ModuleRole::RunFromSource
+            && module.corrected != Some(false)
+            && self.script_code.own_functions.contains(&frame.instantiation)
+    }
+
+    pub fn has_own_jit_code(&self) -> bool {
+        !self.script_code.own_functions.is_empty()
+    }
+
+    /// Whether the module is a runtime or another program that only runs the user's code, and no option says otherwise.
+    pub fn is_host(&self, module: ModuleId) -> bool {
+        self.modules[module].role == ModuleRole::Host && !self.may_be_own(module)
+    }
+
+    /// Whether any sampled source of the module is own code.
+    pub fn has_own_source_in(&self, module: ModuleId) -> bool {
+        self.with_own_source.contains(&module)
     }
 
     /// Whether the user probably built the module.

@@ -158,7 +158,7 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
         ownership.may_be_own(module) && has_names(selection, module) && !debug_status.is_named_by_profile
     });
     let Attribution { costs, breakdowns, calls, modules, unnamed, outside_own_code } =
-        match ownership.has_own_source || has_own_symbols {
+        match ownership.has_own_source || has_own_symbols || ownership.has_own_jit_code() {
             true => Attribution::by_own_line(selection),
             false => Attribution::by_running_function(selection),
         };
@@ -206,7 +206,11 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
             missing_source,
             outside_own_code,
             assumed_own: ownership.assumed.clone(),
-            modules: if ownership.has_own_source { Vec::new() } else { module_costs(selection) },
+            modules: if ownership.has_own_source || ownership.has_own_jit_code() {
+                Vec::new()
+            } else {
+                module_costs(selection)
+            },
             hottest_function,
         },
     )

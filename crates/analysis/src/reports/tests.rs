@@ -373,7 +373,7 @@ const WAITING: &str = "
 ";
 
 fn states(running: Option<u64>, runnable: Option<u64>, blocked: Option<u64>) -> Breakdown {
-    Breakdown { system: None, running, runnable, blocked }
+    Breakdown { running, runnable, blocked, ..Breakdown::default() }
 }
 
 #[test]

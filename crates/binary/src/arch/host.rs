@@ -13,6 +13,7 @@ use std::hash::BuildHasher;
 /// The architecture of the code that a recorded process runs.
 #[cfg(target_arch = "x86_64")]
 pub const HOST: &dyn Arch = &super::x86_64::X86_64;
+pub const HOST_ARCHITECTURE: callsite_profile::Architecture = callsite_profile::Architecture::X86_64;
 
 /// The values of one frame's registers, where they are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

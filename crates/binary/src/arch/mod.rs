@@ -15,7 +15,9 @@ pub mod x86_64;
 
 pub use fingerprint::Fingerprint;
 #[cfg(target_arch = "x86_64")]
-pub use host::{FRAME_POINTER, HOST, INSTRUCTION_POINTER, PERF_REGISTER_MASK, Registers, STACK_POINTER};
+pub use host::{
+    FRAME_POINTER, HOST, HOST_ARCHITECTURE, INSTRUCTION_POINTER, PERF_REGISTER_MASK, Registers, STACK_POINTER,
+};
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse};
 pub use operation::{Location, MemoryAccess, Operation, OperationKind};
 pub use wait::{system_call_of, wait_name};

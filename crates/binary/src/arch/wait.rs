@@ -16,5 +16,6 @@ pub fn wait_name(wait: Wait) -> String {
         (Wait::PageFault, None) => "[page fault]".to_owned(),
         (Wait::Stopped, None) => "[stopped]".to_owned(),
         (Wait::Runnable, None) => "[runnable]".to_owned(),
+        (Wait::Gil, None) => "[GIL]".to_owned(),
     }
 }

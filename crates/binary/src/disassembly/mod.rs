@@ -95,7 +95,7 @@ impl<'p> Code<'p> {
 
     /// The index of the instruction at the address of a location in this symbol.
     pub fn index_at(&self, address: Address) -> Option<usize> {
-        self.index_of(address.elf()?.0)
+        self.index_of(address.in_pieces()?)
     }
 
     /// The index of the instruction that contains the byte at `address`.

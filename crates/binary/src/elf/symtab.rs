@@ -145,6 +145,16 @@ impl Elf {
     }
 }
 
+impl callsite_runtimes::Exports for Elf {
+    fn symbol(&self, name: &str) -> Option<(u64, &[u8])> {
+        let file = self.object()?;
+        let symbol = file
+            .dynamic_symbols()
+            .find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()) && !symbol.is_undefined())?;
+        Some((symbol.address(), self.bytes_from(symbol.address())))
+    }
+}
+
 /// Where the symbol at `index`, which has no size, is taken to end. `symbols` are sorted by address and rank.
 fn end_of_unsized(elf: &Elf, symbols: &[(Range<u64>, ElfSymbol)], index: usize) -> u64 {
     let (start, kind) = (symbols[index].0.start, symbols[index].1.kind);

@@ -23,6 +23,7 @@ use crate::debug_info::symbol_list::SymbolList;
 use crate::elf::Elf;
 use crate::elf::relocations::{self, Relocations};
 use crate::elf::symtab::ElfSymbolTable;
+use crate::jitdump::JitDump;
 use crate::unwind_tables::cfi::{TableKind, UnwindTable};
 use callsite_profile::DebugInfoStatus;
 use std::path::Path;
@@ -33,6 +34,9 @@ use std::sync::{Arc, OnceLock};
 pub struct SymbolSource {
     pub binary: Option<Arc<Binary>>,
     pub list: Option<SymbolList>,
+    pub jitdump: Option<Arc<JitDump>>,
+    /// Where to look for the source of scripts and JIT code. Without this, their paths are not trusted.
+    pub source_context: Option<SearchContext>,
 }
 
 /// An ELF file together with everything that describes it, which may be in other files.

@@ -5,8 +5,10 @@
 
 mod feed;
 mod functions;
+mod jit;
 mod lookup;
 mod resymbolize;
+mod scripts;
 mod source;
 mod symbols;
 mod tail_calls;
@@ -17,18 +19,21 @@ pub use feed::{Batch, BatchSender, feed};
 pub use resymbolize::{resymbolize, symbolize_log};
 pub use source::SourceSearch;
 
+use crate::debug_files::search_paths::SearchContext;
 use crate::debug_info::body::Origin;
 use crate::debug_info::symbol_list::SymbolList;
+use crate::jitdump::JitDump;
 use crate::module::describe::{Description, Extent};
 use crate::module::{Binary, SymbolSource};
 use callsite_profile::{
-    Address, DebugInfoStatus, InstantiationId, Location, LocationId, Module, ModuleId, ResolvedLocation,
-    SymbolId, SymbolTables, Table,
+    Address, DebugInfoStatus, InstantiationId, Location, LocationId, Module, ModuleId, ModuleKind,
+    ResolvedLocation, SymbolId, SymbolTables, Table,
 };
 use functions::Interner;
 use lookup::LookupResult;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use scripts::Scripts;
 use source::RustSources;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -39,6 +44,7 @@ pub struct Symbolizer {
     tables: SymbolTables,
     modules: Table<ModuleId, ModuleState>,
     interner: Interner,
+    scripts: Scripts,
     /// For each piece of a symbol, the addresses at which its spans end. They allow a binary search.
     span_ends: FxHashMap<SymbolId, Vec<Vec<u64>>>,
     source_search: SourceSearch,
@@ -51,9 +57,13 @@ struct ModuleState {
     /// `None` if the module never had a binary, or once its file has been overwritten.
     binary: Option<Arc<Binary>>,
     unwinding: Unwinding,
-    /// The module's list of symbols, with the locations to look up in it. It is read only at the end, because a JIT
-    /// may write its perf map as it exits.
-    list: Option<(SymbolList, Vec<(LocationId, Address)>)>,
+    list: Option<SymbolList>,
+    jitdump: Option<Arc<JitDump>>,
+    /// The locations to look up in `list` and `jitdump`. Those are read only at the end, because a JIT may write them as
+    /// it exits.
+    pending: Vec<(LocationId, Address)>,
+    /// See `SymbolSource::source_context`.
+    source_context: Option<SearchContext>,
     /// The symbols that have been added. The key `None` has the stand-in for code outside every symbol.
     symbols: FxHashMap<Option<Extent>, SymbolId>,
     /// The declarations that have been added.
@@ -72,6 +82,7 @@ impl Symbolizer {
             interner: Interner::with_files_of(&tables),
             tables,
             modules: modules.iter().map(state).collect(),
+            scripts: Scripts::default(),
             span_ends: FxHashMap::default(),
             source_search,
             rust_sources: RustSources::default(),
@@ -80,18 +91,26 @@ impl Symbolizer {
 
     /// Symbolizes the locations of a batch. Batches must be added in the order in which they were made.
     pub fn add(&mut self, batch: Batch) {
-        for (module, SymbolSource { binary, list }) in batch.modules {
+        for (module, SymbolSource { binary, list, jitdump, source_context }) in batch.modules {
             self.tables.modules.push(DebugInfoStatus::default());
-            let list = list.map(|list| (list, Vec::new()));
-            self.modules.push(ModuleState { module, binary, list, ..ModuleState::default() });
+            self.modules.push(ModuleState {
+                module,
+                binary,
+                list,
+                jitdump,
+                source_context,
+                ..ModuleState::default()
+            });
         }
+        self.scripts.functions.extend(batch.script_functions);
         let first = self.tables.resolved.len();
         let resolved = self.resolve(&batch.locations);
         self.tables.resolved.extend(resolved);
         let ids = (first..self.tables.resolved.len()).map(LocationId::from);
         for (id, location) in ids.clone().zip(batch.locations) {
-            if let Some((_, pending)) = &mut self.modules[location.module].list {
-                pending.push((id, location.address));
+            let state = &mut self.modules[location.module];
+            if state.list.is_some() || state.jitdump.is_some() {
+                state.pending.push((id, location.address));
             }
         }
         self.read_sources(ids);
@@ -149,7 +168,11 @@ impl Symbolizer {
                 self.modules[module].symbols.insert(Some(extent), symbol);
             }
             for (&address, extent) in addresses.iter().zip(result.extents) {
-                resolved.insert(Location { module, address }, self.locate_in_symbol(module, extent, address));
+                let location = match self.modules[module].module.kind {
+                    ModuleKind::Interpreted => self.locate_in_script(module, address),
+                    _ => self.locate_in_symbol(module, extent, address),
+                };
+                resolved.insert(Location { module, address }, location);
             }
         }
         locations.iter().map(|location| resolved[location]).collect()
@@ -157,9 +180,9 @@ impl Symbolizer {
 
     /// If the module has a list of symbols, reads it and symbolizes the locations that were waiting for it.
     fn symbolize_from_list(&mut self, module: ModuleId) {
-        let Some((list, pending)) = self.modules[module].list.take() else { return };
+        let Some(list) = self.modules[module].list.take() else { return };
         let Some(symbols) = list.read() else { return };
-        for (id, address) in pending {
+        for (id, address) in std::mem::take(&mut self.modules[module].pending) {
             let Some((range, name)) = symbols.find(address.number()) else { continue };
             let extent = Extent::Listed(range.clone());
             if !self.modules[module].symbols.contains_key(&Some(extent.clone())) {
@@ -195,7 +218,10 @@ impl Symbolizer {
     /// Reads the lists of symbols and any missing source, and returns the tables. No batch may be added afterwards.
     pub fn finish(&mut self) -> SymbolTables {
         for module in self.modules.keys() {
-            self.symbolize_from_list(module);
+            match self.modules[module].module.kind {
+                ModuleKind::Jit => self.symbolize_jit_code(module),
+                _ => self.symbolize_from_list(module),
+            }
         }
         self.source_search.complete(&mut self.tables);
         std::mem::take(&mut self.tables)

@@ -27,7 +27,11 @@ pub fn symbolize_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &S
     recording.metadata.notes.push(
         "The recording is unfinished, so its names come from the binaries that are here now.".to_owned(),
     );
-    let mut batch = Batch { locations: recording.locations.raw.clone(), ..Batch::default() };
+    let mut batch = Batch {
+        modules: Vec::new(),
+        script_functions: recording.script_functions.raw.clone(),
+        locations: recording.locations.raw.clone(),
+    };
     let mut problems = Vec::new();
     for (id, module) in recording.modules.iter_enumerated() {
         // The locations of a module that could not be read are file offsets, which only `resymbolize` converts.
@@ -40,7 +44,7 @@ pub fn symbolize_log(mut recording: Recording, lookup: &Arc<Lookup>, sources: &S
             }
             None => None,
         };
-        batch.modules.push((module.clone(), SymbolSource { binary, list: None }));
+        batch.modules.push((module.clone(), SymbolSource { binary, ..SymbolSource::default() }));
     }
     let mut symbolizer =
         Symbolizer::new(SourceSearch { is_withheld: recording.metadata.source_withheld, ..sources.clone() });

@@ -1,13 +1,15 @@
 //! Copying the source of the sampled code into the profile.
 //!
 //! A profile from elsewhere must not be able to choose which files are read. So a path is opened only if the debug
-//! information of a matching binary gave it, or if it lies in a directory that the user named.
+//! information of a matching binary or the runtime of a recorded process gave it, or if it lies in a directory that the
+//! user named.
 
 use super::Symbolizer;
 use crate::elf::stamp;
+use crate::module::Binary;
 use callsite_profile::logging::LogError;
 use callsite_profile::names::library_paths::{is_library, is_toolchain};
-use callsite_profile::{Compiled, FileId, LocationId, Source, SymbolTables};
+use callsite_profile::{Compiled, FileId, LocationId, ModuleId, Source, SymbolTables};
 use md5::{Digest, Md5};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -133,22 +135,34 @@ impl Symbolizer {
         wanted.sort_unstable();
         wanted.dedup_by_key(|(file, _)| *file);
         for (id, module) in wanted {
-            let (file, state) = (&mut self.tables.files[id], &self.modules[module]);
-            let Some(binary) = &state.binary else { continue };
-            file.compiled.binary = state.module.stamp;
-            // A relative path is not opened, because in the current directory it would name an unrelated file.
-            let mut candidates = binary.search_context().candidate_paths(Path::new(&file.path));
-            let found = self
-                .source_search
-                .apply_maps(&file.path)
-                .or_else(|| candidates.find(|path| path.is_absolute() && path.exists()))
-                .or_else(|| self.rust_sources.find(&file.path));
-            file.source = match found {
-                Some(_) if self.source_search.is_withheld => Source::Withheld,
-                Some(path) => read_source(&path, file.compiled).unwrap_or_else(Source::Unreadable),
-                None => Source::Unreadable(NOT_FOUND.to_owned()),
-            };
+            self.read_file(id, module);
         }
+    }
+
+    /// Reads a source file that this module names.
+    pub(super) fn read_file(&mut self, id: FileId, module: ModuleId) {
+        let (file, state) = (&mut self.tables.files[id], &self.modules[module]);
+        let Some(context) =
+            state.binary.as_deref().map(Binary::search_context).or(state.source_context.as_ref())
+        else {
+            if state.module.kind.is_run_from_source() {
+                file.source = Source::NotOpened;
+            }
+            return;
+        };
+        file.compiled.binary = state.module.stamp.or(file.compiled.binary);
+        // A relative path is not opened, because in the current directory it would name an unrelated file.
+        let mut candidates = context.candidate_paths(Path::new(&file.path));
+        let found = self
+            .source_search
+            .apply_maps(&file.path)
+            .or_else(|| candidates.find(|path| path.is_absolute() && path.exists()))
+            .or_else(|| self.rust_sources.find(&file.path));
+        file.source = match found {
+            Some(_) if self.source_search.is_withheld => Source::Withheld,
+            Some(path) => read_source(&path, file.compiled).unwrap_or_else(Source::Unreadable),
+            None => Source::Unreadable(NOT_FOUND.to_owned()),
+        };
     }
 }
 

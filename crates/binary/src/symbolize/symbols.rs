@@ -4,18 +4,17 @@ use super::Symbolizer;
 use super::functions::Definition;
 use crate::debug_info::body::Declaration;
 use crate::module::describe::{Description, Extent};
-use callsite_profile::address::ElfAddress;
 use callsite_profile::names::Name;
 use callsite_profile::{
-    Address, FileId, Instance, InstanceId, InstantiationId, ModuleId, ResolvedLocation, SourceLine, Symbol,
-    SymbolId,
+    Address, FileId, Instance, InstanceId, InstantiationId, Module, ModuleId, ModuleKind, ResolvedLocation,
+    SourceLine, Symbol, SymbolId,
 };
 use rustc_hash::FxHashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 impl Symbolizer {
-    fn intern_file(&mut self, module: ModuleId, path: &Arc<str>) -> FileId {
+    pub(super) fn intern_file(&mut self, module: ModuleId, path: &Arc<str>) -> FileId {
         self.interner.file(&mut self.tables, module, Path::new(&self.modules[module].module.path), path)
     }
 
@@ -108,10 +107,7 @@ impl Symbolizer {
             return None;
         };
         let is_mangled = callsite_profile::names::is_mangled(linkage_name);
-        let callsite_profile::Module { kind, path, .. } = &self.modules[module].module;
-        let is_jit =
-            *kind == callsite_profile::ModuleKind::Jit || callsite_profile::names::is_jit_module(path);
-        if is_jit && !is_mangled {
+        if callsite_profile::names::is_jit_module(&self.modules[module].module.path) && !is_mangled {
             declaration.name = Name::plain(linkage_name);
         } else if is_undeclared || is_mangled && declaration.line.is_none() {
             declaration.name = Name::of_symbol(linkage_name);
@@ -159,10 +155,14 @@ impl Symbolizer {
             Some(symbol) => *symbol,
             None => self.add_stand_in(module),
         };
+        self.locate_in(symbol, address)
+    }
+
+    pub(super) fn locate_in(&mut self, symbol: SymbolId, address: Address) -> ResolvedLocation {
         let is_tail_call = address.is_tail_call();
         let without_line =
             ResolvedLocation { symbol, instance: InstanceId(0), at: SourceLine::default(), is_tail_call };
-        let Some(ElfAddress(address)) = address.elf() else { return without_line };
+        let Some(address) = address.in_pieces() else { return without_line };
         let pieces = &self.tables.symbols[symbol].pieces;
         let ends = self.span_ends.entry(symbol).or_insert_with(|| {
             pieces.iter().map(|piece| piece.ranges().map(|(range, _)| range.end).collect()).collect()
@@ -176,24 +176,29 @@ impl Symbolizer {
         }
     }
 
-    /// Adds the symbol that stands for all of a module's code outside its symbols.
-    fn add_stand_in(&mut self, module: ModuleId) -> SymbolId {
-        let name = format!("[{}]", self.modules[module].module.bare_name());
-        let declaration = Declaration { name: Name::plain(name), ..Declaration::default() };
-        let instances = vec![Instance {
-            instantiation: self.add_declaration(module, declaration, None, None),
-            inlined_at: None,
-        }];
-        let symbol = Symbol {
+    /// Adds a symbol that has no inlined functions, and as yet no machine code.
+    pub(super) fn add_plain_symbol(&mut self, module: ModuleId, declaration: Declaration) -> SymbolId {
+        let linkage_name = declaration.linkage_name.clone();
+        let instantiation = self.add_declaration(module, declaration, None, None);
+        self.tables.symbols.push_and_get_key(Symbol {
             module,
             kind: self.modules[module].module.kind.frame_kind(),
-            linkage_name: None,
-            aliases: Vec::new(),
-            pieces: Vec::new(),
-            references: Default::default(),
-            instances: instances.into(),
+            linkage_name,
+            instances: vec![Instance { instantiation, inlined_at: None }].into(),
+            ..Symbol::default()
+        })
+    }
+
+    /// Adds the symbol that stands for all of a module's code outside its symbols.
+    fn add_stand_in(&mut self, module: ModuleId) -> SymbolId {
+        let name = match &self.modules[module].module {
+            Module { kind: ModuleKind::Interpreted, runtime: Some(runtime), .. } => {
+                format!("[{runtime} frames that were changing]")
+            }
+            module => format!("[{}]", module.bare_name()),
         };
-        let symbol = self.tables.symbols.push_and_get_key(symbol);
+        let symbol =
+            self.add_plain_symbol(module, Declaration { name: Name::plain(name), ..Declaration::default() });
         self.modules[module].symbols.insert(None, symbol);
         symbol
     }

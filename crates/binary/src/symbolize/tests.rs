@@ -29,14 +29,15 @@ fn elf_locations(addresses: impl IntoIterator<Item = u64>) -> Vec<Location> {
 /// A symbolizer that has been given the program as its only module.
 fn symbolizer_for(program: &Program, source_search: SourceSearch) -> Symbolizer {
     let binary = program.binary();
-    let module = (module_of(binary.elf()), SymbolSource { binary: Some(Arc::new(binary)), list: None });
+    let module =
+        (module_of(binary.elf()), SymbolSource { binary: Some(Arc::new(binary)), ..SymbolSource::default() });
     let mut symbolizer = Symbolizer::new(source_search);
-    symbolizer.add(Batch { modules: vec![module], locations: Vec::new() });
+    symbolizer.add(Batch { modules: vec![module], ..Batch::default() });
     symbolizer
 }
 
 fn symbolize(mut symbolizer: Symbolizer, locations: Vec<Location>) -> SymbolTables {
-    symbolizer.add(Batch { modules: Vec::new(), locations });
+    symbolizer.add(Batch { locations, ..Batch::default() });
     symbolizer.finish()
 }
 
@@ -96,7 +97,7 @@ fn batches_give_the_same_tables_as_all_addresses_at_once() {
     let at_once = symbolize(symbolizer_for(&program, SourceSearch::default()), locations.clone());
     let mut symbolizer = symbolizer_for(&program, SourceSearch::default());
     for batch in locations.chunks(7) {
-        symbolizer.add(Batch { modules: Vec::new(), locations: batch.to_vec() });
+        symbolizer.add(Batch { locations: batch.to_vec(), ..Batch::default() });
     }
     assert_eq!(at_once.symbols.len(), 2);
     assert_eq!(symbolizer.finish(), at_once);
@@ -148,7 +149,8 @@ fn a_perf_map_is_read_only_at_the_end() {
     let module = Module { path: "[anonymous]".into(), ..Module::default() };
     let mut symbolizer = Symbolizer::new(SourceSearch::default());
     symbolizer.add(Batch {
-        modules: vec![(module, SymbolSource { binary: None, list: Some(list) })],
+        modules: vec![(module, SymbolSource { list: Some(list), ..SymbolSource::default() })],
+        script_functions: Vec::new(),
         locations: locations([0x100f, 0x1010].map(ProcessAddress).map(Address::Process)),
     });
     std::fs::write(&path, "1000 10 compiled\n").unwrap();

@@ -54,6 +54,13 @@ impl UnwindTable {
         Some(Self { kind, arch: elf.arch(), contents, bases, fdes })
     }
 
+    /// The table for an `.eh_frame` that is not part of a file, and lies at `address`.
+    pub fn in_memory(arch: &'static dyn Arch, address: u64, bytes: Vec<u8>) -> Self {
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        let fdes = index_fdes(&EhFrame::new(&bytes, LittleEndian), &bases);
+        Self { kind: TableKind::EhFrame, arch, contents: Contents::Expanded(bytes), bases, fdes }
+    }
+
     /// The addresses that the FDE for `address` covers.
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
         self.fdes.find(address).map(|(range, _)| range.clone())

@@ -37,6 +37,7 @@ mod tag {
     pub const THREADS: Tag = *b"thre";
     pub const LABEL_SETS: Tag = *b"labe";
     pub const MODULES: Tag = *b"modu";
+    pub const SCRIPT_FUNCTIONS: Tag = *b"scri";
     pub const DEBUG_STATUS: Tag = *b"find";
     pub const LOCATIONS: Tag = *b"LOCA";
     pub const STACKS: Tag = *b"STAC";

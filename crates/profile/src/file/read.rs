@@ -106,6 +106,7 @@ fn add_rows(Profile { recording, tables }: &mut Profile, chunk: &Chunk) -> Resul
         tag::THREADS => recording.threads.raw.append(&mut chunk.rows()?),
         tag::LABEL_SETS => recording.label_sets.raw.append(&mut chunk.rows()?),
         tag::MODULES => recording.modules.raw.append(&mut chunk.rows()?),
+        tag::SCRIPT_FUNCTIONS => recording.script_functions.raw.append(&mut chunk.rows()?),
         tag::LOCATIONS => recording.locations.raw.append(&mut chunk.rows()?),
         tag::STACKS => recording.stacks.raw.append(&mut chunk.rows()?),
         tag::SAMPLES => {

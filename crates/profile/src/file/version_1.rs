@@ -125,7 +125,7 @@ fn typed_address(module: &Module, number: u64) -> Address {
         _ if number == 0 => Address::None,
         ModuleKind::File | ModuleKind::Vdso => Address::Elf(ElfAddress(number)),
         ModuleKind::Jit | ModuleKind::NotGiven => Address::Process(ProcessAddress(number)),
-        ModuleKind::Kernel | ModuleKind::Region | ModuleKind::Synthetic(_) => {
+        ModuleKind::Kernel | ModuleKind::Interpreted | ModuleKind::Region | ModuleKind::Synthetic(_) => {
             Address::Offset(FileOffset(number))
         }
     }

@@ -14,6 +14,7 @@ pub struct RowsWritten {
     threads: usize,
     label_sets: usize,
     modules: usize,
+    script_functions: usize,
     locations: usize,
     stacks: usize,
 }
@@ -40,6 +41,10 @@ impl RowsWritten {
             plain(tag::THREADS, new_rows(&recording.threads.raw, &mut self.threads)),
             plain(tag::LABEL_SETS, new_rows(&recording.label_sets.raw, &mut self.label_sets)),
             plain(tag::MODULES, new_rows(&recording.modules.raw, &mut self.modules)),
+            plain(
+                tag::SCRIPT_FUNCTIONS,
+                new_rows(&recording.script_functions.raw, &mut self.script_functions),
+            ),
             plain(tag::LOCATIONS, new_rows(&recording.locations.raw, &mut self.locations)),
             plain(tag::STACKS, new_rows(&recording.stacks.raw, &mut self.stacks)),
             plain(tag::BRANCHES, branches),

@@ -1,7 +1,9 @@
 //! The address spaces in which a number can name code. Mixing them up works with some linkers and gives wrong names
 //! with others, so each has a type.
 
+use super::ScriptFunctionId;
 use serde::{Deserialize, Serialize};
+use std::num::NonZeroU32;
 
 /// An address in a running process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -34,6 +36,10 @@ pub enum Address {
     /// Like `TailCall`, if the function has several jumps that may have been taken. The address is that of the first.
     /// It tells the symbol, but no cost belongs to that instruction.
     AmbiguousTailCall(ElfAddress),
+    /// An address that JIT code has used more than once. `load` counts through the code in the process's jitdump file.
+    Reused { address: ProcessAddress, load: u32 },
+    /// A line of a function that an interpreter runs.
+    Interpreted { function: ScriptFunctionId, line: Option<NonZeroU32> },
 }
 
 /// What a thread that is not running waits for. The file stores variants by position, so add new ones at the end.
@@ -46,6 +52,8 @@ pub enum Wait {
     Stopped,
     /// The thread could run, and waits for a CPU.
     Runnable,
+    /// The thread waits for Python's global interpreter lock.
+    Gil,
 }
 
 impl Address {
@@ -55,6 +63,12 @@ impl Address {
             Self::Elf(address) | Self::TailCall(address) => Some(address),
             _ => None,
         }
+    }
+
+    /// The address of the location's instruction as the pieces of its symbol count. JIT code keeps its process address.
+    pub fn in_pieces(self) -> Option<u64> {
+        matches!(self, Self::Elf(_) | Self::TailCall(_) | Self::Process(_) | Self::Reused { .. })
+            .then(|| self.number())
     }
 
     /// Some address of the location's symbol in the ELF file.
@@ -73,11 +87,16 @@ impl Address {
             Self::Elf(ElfAddress(number))
             | Self::TailCall(ElfAddress(number))
             | Self::Offset(FileOffset(number))
-            | Self::Process(ProcessAddress(number)) => number,
-            Self::None | Self::AmbiguousTailCall(_) | Self::Wait(Wait::PageFault) => 0,
+            | Self::Process(ProcessAddress(number))
+            | Self::Reused { address: ProcessAddress(number), .. } => number,
+            Self::None
+            | Self::AmbiguousTailCall(_)
+            | Self::Interpreted { .. }
+            | Self::Wait(Wait::PageFault) => 0,
             Self::Wait(Wait::Stopped) => 1,
             Self::Wait(Wait::Call(number)) => u64::from(number) + 2,
             Self::Wait(Wait::Runnable) => u64::from(u32::MAX) + 3,
+            Self::Wait(Wait::Gil) => u64::from(u32::MAX) + 4,
         }
     }
 }

@@ -31,6 +31,8 @@ pub enum FrameKind {
     Kernel,
     /// Code that the program generated at run time.
     Jit,
+    /// A function of a script, which an interpreter runs.
+    Interpreted,
     /// A frame that stands for no code, such as the system call that a thread waits in.
     Synthetic,
 }

@@ -3,7 +3,8 @@
 use super::metadata::SEVERAL_FORMATS;
 use super::*;
 use anyhow::{Result, ensure};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use std::hash::BuildHasher;
 
 #[derive(Default)]
 struct Merger {
@@ -11,8 +12,8 @@ struct Merger {
     /// Functions without a declaration are the same only within one module, so their key includes the module. The
     /// number separates functions that one input keeps apart although their keys are equal, such as overloads.
     functions: FxHashMap<(Function, Option<ModuleId>, usize), FunctionId>,
-    /// The symbols that have machine code, by module and entry address.
-    symbols: FxHashMap<(ModuleId, u64), SymbolId>,
+    /// The symbols that have machine code, by module, entry address and `jit_identity`.
+    symbols: FxHashMap<(ModuleId, u64, u64), SymbolId>,
     files_that_differ: Vec<String>,
 }
 
@@ -85,6 +86,7 @@ fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId
         .chain(metadata.traced_system_nanoseconds)
         .reduce(u64::saturating_add);
     all.branches = all.branches.into_iter().chain(metadata.branches).reduce(BranchSampling::and);
+    all.script_frames = all.script_frames.take().max(metadata.script_frames.clone());
     all.is_unfinished |= metadata.is_unfinished;
     // The runs of two series that are merged in the same order on both sides still belong together.
     all.series = all.series.zip(metadata.series).map(|(first, second)| first.rotate_right(1) ^ second);
@@ -218,18 +220,19 @@ impl Input<'_> {
                 ResolvedLocation { is_tail_call: resolved.is_tail_call, ..merged }
             }
         };
-        self.merger.built.location(Location { module, ..location }, resolved)
+        // The merged profile has no table of script functions, and needs none.
+        let is_interpreted = matches!(location.address, Address::Interpreted { .. });
+        let address = if is_interpreted { Address::None } else { location.address };
+        self.merger.built.location(Location { module, address }, resolved)
     }
 
     /// Returns the merged symbol. One from an earlier input is reused only if it has `instance`, because a damaged file
     /// may claim to have the same module with different symbols.
     fn symbol(&mut self, symbol: &Symbol, module: ModuleId, entry: u64, instance: InstanceId) -> SymbolId {
-        let symbols = &self.merger.built.profile.tables.symbols;
-        if let Some(known) = self
-            .merger
-            .symbols
-            .get(&(module, entry))
-            .filter(|known| symbols[**known].instances.get(instance).is_some())
+        let (symbols, key) =
+            (&self.merger.built.profile.tables.symbols, (module, entry, jit_identity(symbol)));
+        if let Some(known) =
+            self.merger.symbols.get(&key).filter(|known| symbols[**known].instances.get(instance).is_some())
         {
             return *known;
         }
@@ -244,7 +247,13 @@ impl Input<'_> {
             }
         }
         let id = self.merger.built.profile.tables.symbols.push_and_get_key(symbol);
-        self.merger.symbols.insert((module, entry), id);
+        self.merger.symbols.insert(key, id);
         id
     }
+}
+
+/// A hash that tells apart the pieces of JIT code that had the same address. It is 0 for other code.
+fn jit_identity(symbol: &Symbol) -> u64 {
+    let jit_code = symbol.pieces.first().filter(|_| symbol.kind == FrameKind::Jit);
+    jit_code.map_or(0, |piece| FxBuildHasher.hash_one((&symbol.linkage_name, &piece.code)))
 }

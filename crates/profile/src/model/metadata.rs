@@ -50,6 +50,18 @@ pub struct Metadata {
     /// This is `None` unless branch records were asked for or imported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branches: Option<BranchSampling>,
+    /// This is `None` unless callsite recorded an interpreter, and was meant to read its frames.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script_frames: Option<ScriptFrames>,
+}
+
+/// Whether a recording could read the frames of an interpreter.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ScriptFrames {
+    Read,
+    /// The text completes the sentence "The frames are missing, because ...".
+    Unavailable(String),
 }
 
 /// The machine that a profile was recorded on.

@@ -60,5 +60,5 @@ macro_rules! indexes {
     )*};
 }
 
-indexes!(EventId, RunId, ThreadId, LabelSetId, ModuleId, LocationId, StackId);
+indexes!(EventId, RunId, ThreadId, LabelSetId, ModuleId, LocationId, StackId, ScriptFunctionId);
 indexes!(SymbolId, InstanceId, InstantiationId, FunctionId, FileId);

@@ -25,6 +25,9 @@ pub struct Module {
     pub is_mapped: bool,
     /// The module's executable segment. If the file could not be read, its address is its file offset.
     pub code: Option<Segment>,
+    /// For JIT code and scripts, the name of the runtime that runs them, if callsite knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,6 +42,8 @@ pub enum ModuleKind {
     Kernel,
     /// Anonymous memory with code that the program generated at run time.
     Jit,
+    /// The scripts that one interpreter runs.
+    Interpreted,
     /// Other code that has no file to read, such as `[vsyscall]` or addresses outside every known mapping.
     Region,
     /// The frames of an imported file that does not say which binary they are in.
@@ -79,6 +84,7 @@ impl ModuleKind {
             Self::Vdso => "[vdso]",
             Self::Kernel => "[kernel.kallsyms]",
             Self::Jit => "[anonymous]",
+            Self::Interpreted => "[scripts]",
             Self::NotGiven => "(no module)",
             Self::Synthetic(Synthetic::Wait) => "[waiting]",
             Self::Synthetic(Synthetic::SkippedCaller) => "[skipped caller]",
@@ -90,7 +96,8 @@ impl ModuleKind {
     pub fn from_path(path: &str) -> Self {
         const REGIONS: [&str; 7] = ["unknown", "vdso", "vsyscall", "heap", "stack", "anon", "uprobes"];
         let synthetic = [Synthetic::Wait, Synthetic::SkippedCaller].map(Self::Synthetic);
-        let mut named = [Self::Vdso, Self::Jit, Self::NotGiven].into_iter().chain(synthetic);
+        let mut named =
+            [Self::Vdso, Self::Jit, Self::Interpreted, Self::NotGiven].into_iter().chain(synthetic);
         if let Some(kind) = named.find(|kind| kind.default_name() == path) {
             return kind;
         }
@@ -107,12 +114,18 @@ impl ModuleKind {
         }
     }
 
+    /// Whether such a module has no binary, because a runtime interprets or compiles its source.
+    pub fn is_run_from_source(self) -> bool {
+        matches!(self, Self::Jit | Self::Interpreted)
+    }
+
     /// The kind of this module's frames, unless they are inlined.
     pub fn frame_kind(self) -> FrameKind {
         match self {
             Self::File | Self::Vdso | Self::Region | Self::NotGiven => FrameKind::Native,
             Self::Kernel => FrameKind::Kernel,
             Self::Jit => FrameKind::Jit,
+            Self::Interpreted => FrameKind::Interpreted,
             Self::Synthetic(_) => FrameKind::Synthetic,
         }
     }

@@ -2,8 +2,8 @@
 //! them piece by piece.
 
 use super::{
-    Branches, Caller, LabelSetId, Location, LocationId, Metadata, Module, ModuleId, Samples, Stack, StackId,
-    Table, ThreadId,
+    Branches, Caller, LabelSetId, Location, LocationId, Metadata, Module, ModuleId, Samples,
+    ScriptFunctionId, Stack, StackId, Table, ThreadId,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,8 @@ pub struct Recording {
     /// Each distinct combination of labels that some sample has, sorted by key.
     pub label_sets: Table<LabelSetId, Vec<Label>>,
     pub modules: Table<ModuleId, Module>,
+    /// The functions that `Address::Interpreted` refers to. Only symbolizing reads this table.
+    pub script_functions: Table<ScriptFunctionId, ScriptFunction>,
     pub locations: Table<LocationId, Location>,
     pub stacks: Table<StackId, Stack>,
     pub samples: Samples,
@@ -49,11 +51,29 @@ impl Recording {
             }
             new_ids.push(stacks.push_and_get_key(Stack { location, caller }));
         }
+        self.replace_stacks(stacks, &new_ids);
+    }
+
+    /// Replaces the tree of stacks. `new_ids` says what each of the old stacks has become.
+    pub fn replace_stacks(&mut self, stacks: Table<StackId, Stack>, new_ids: &Table<StackId, StackId>) {
         self.stacks = stacks;
         for stack in &mut self.samples.stack {
             *stack = new_ids[*stack];
         }
     }
+}
+
+/// A function of a script, as its interpreter describes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ScriptFunction {
+    pub name: String,
+    /// Whether `name` includes the function's class and its other scopes.
+    pub is_qualified: bool,
+    pub path: String,
+    pub first_line: u32,
+    /// When the first process that ran it started, in nanoseconds since the Unix epoch. A newer file counts as changed.
+    pub process_started: Option<i64>,
 }
 
 /// A thread under one name. After `exec` or a change of name, the same thread gets a new row.

@@ -22,7 +22,7 @@ const TOOLCHAINS: PathPatterns = PathPatterns {
         "/usr/local/include/", "/usr/local/lib/", "/usr/local/lib64/", "/usr/local/go/", "/usr/local/cuda",
         "/opt/rh/", "/opt/intel/", "/opt/nvidia/", "/opt/rocm", "/nix/store/", "/gnu/store/",
         "/rustc/", "/rust/deps/", "library/core/", "library/alloc/", "library/std/", "sysdeps/", "<frozen ",
-        "/_/GOROOT/",
+        "node:", "/_/GOROOT/",
     ],
     substrings: &[
         "/include/c++/", "/lib/clang/", "/lib/gcc/", "/lib/rustlib/", "/sysroot/", "/libstdc++-v3/", "/libgcc/",
@@ -38,7 +38,7 @@ const PACKAGES: PathPatterns = PathPatterns {
     substrings: &[
         "/.cargo/", "/pkg/mod/", "/.conan/", "/.conan2/", "/vcpkg/", "/vcpkg_installed/",
         "/site-packages/", "/dist-packages/", "/node_modules/", "/conda-bld/", "/feedstock_root/", "/.linuxbrew/",
-        "/lib/python3.",
+        "/lib/python3.", "/lib64/python3.",
     ],
 };
 

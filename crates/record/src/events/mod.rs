@@ -51,7 +51,8 @@ pub enum Event {
         event: EventId,
         is_traced: bool,
     },
-    /// ptrace has just read a stack that does not fit in the kernel's copy. It stands for no time of its own.
+    /// ptrace has just read a stack that perf events cannot: one that does not fit in the kernel's copy, or one of a
+    /// process with an interpreter. It stands for no time of its own.
     TracedStack {
         task: Task,
         stack: StackId,
@@ -60,6 +61,8 @@ pub enum Event {
     Note(String),
     /// The times of the samples that follow count from this moment, and their processes are running.
     RunStarted(Instant),
+    /// The times of the samples that follow count from these nanoseconds of `CLOCK_MONOTONIC`, which jitdump files use.
+    ClockOrigin(u64),
     /// The total losses of this run so far.
     Losses(Losses),
     /// The time that the run has taken so far.
@@ -77,8 +80,24 @@ pub struct TracedParts {
     pub system_time: bool,
     /// The stacks that do not fit in the kernel's copy.
     pub uncopied_stacks: bool,
+    /// The frames of an interpreter.
+    pub script_frames: bool,
     /// Branch records.
     pub branches: bool,
+}
+
+impl TracedParts {
+    /// Whether ptrace reads stacks that take the place of those of perf events.
+    pub fn has_stacks(self) -> bool {
+        self.uncopied_stacks || self.script_frames
+    }
+}
+
+/// The present time, as [`Event::ClockOrigin`] counts it.
+pub fn monotonic_now() -> u64 {
+    let now =
+        nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).expect("Linux always has this clock");
+    std::time::Duration::from(now).as_nanos() as u64
 }
 
 impl Event {
@@ -144,10 +163,14 @@ pub struct StoppedThread<'a> {
     pub registers: Option<Registers>,
     /// What the thread is waiting in, such as a system call.
     pub wait: Option<Wait>,
-    /// Whether the stack is wanted only if it would not fit in the kernel's copy, because perf events sample the others.
-    pub only_if_uncopied: bool,
+    /// The address of the futex, if the wait is for one.
+    pub futex: Option<u64>,
+    /// Whether the stack is wanted only as an [`Event::TracedStack`], because perf events sample the others.
+    pub is_beside_perf: bool,
     /// Reads the word at an address in the thread's memory.
     pub memory: &'a dyn Fn(u64) -> Option<u64>,
+    /// Fills a buffer from an address on, and returns the number of bytes that could be read.
+    pub bytes: &'a dyn Fn(u64, &mut [u8]) -> usize,
 }
 
 /// A frame on top of the program's own, which says what the thread was doing.
@@ -172,6 +195,8 @@ pub trait Unwinder: Send + Sync {
     fn living_threads(&self) -> Vec<Task>;
     /// The processes in which perf events lose too many callers, because their stacks do not fit in the copy.
     fn processes_with_lost_callers(&self) -> Vec<u32>;
+    /// The processes that have loaded an interpreter whose frames callsite can read.
+    fn processes_with_scripts(&self) -> Vec<u32>;
 }
 
 /// The source of a sample's user-space frames. Every list starts with the innermost frame.

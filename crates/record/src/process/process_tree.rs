@@ -4,9 +4,11 @@
 use super::{maps, replaced_code};
 use crate::events::{Backing, Event, Mapping, Task};
 use callsite_profile::logging::LogError;
+use nix::time::{ClockId, clock_gettime};
 use procfs::process::{Process, Stat};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, UNIX_EPOCH};
 
 /// User time and system time, in nanoseconds.
 #[derive(Clone, Copy, Default)]
@@ -59,6 +61,14 @@ pub fn cpu_time(processes: &[Stat]) -> CpuTime {
     let user: u64 = processes.iter().map(|stat| stat.utime + stat.cutime as u64).sum();
     let system: u64 = processes.iter().map(|stat| stat.stime + stat.cstime as u64).sum();
     CpuTime::of_ticks(user, system)
+}
+
+/// When a process started, in nanoseconds since the Unix epoch.
+pub fn start_time(pid: u32) -> Option<i64> {
+    let stat = procfs::process::Process::new(pid as i32).and_then(|process| process.stat()).ok()?;
+    let after_boot = Duration::from_secs_f64(stat.starttime as f64 / procfs::ticks_per_second() as f64);
+    let age = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?).checked_sub(after_boot)?;
+    Some(UNIX_EPOCH.elapsed().ok()?.checked_sub(age)?.as_nanos() as i64)
 }
 
 /// The CPU time of a process, without that of its children.

@@ -6,12 +6,13 @@ use crate::events::Task;
 use crate::process::memory;
 use crate::unwind::{Code, FrameAddress};
 use callsite_binary::arch::HOST;
-use callsite_binary::{MachineCode, Rule, derive_rule};
+use callsite_binary::{JitDump, MachineCode, Rule, derive_rule};
 use callsite_profile::address::{ElfAddress, ProcessAddress};
 use callsite_profile::{Address, Location, LocationId, ModuleId, ModuleKind};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// JIT code is read in pieces of this size.
 const JIT_READ_SIZE: usize = 512;
@@ -21,7 +22,12 @@ pub type FunctionStart = (ModuleId, Address);
 
 #[derive(Default)]
 pub struct CodeChecks {
-    derived_rules: FxHashMap<(LocationId, bool), Option<Rule>>,
+    /// The time of the present sample on the clock of jitdump files, if that is known.
+    pub time: Option<u64>,
+    /// The time of the sample at which each module's jitdump file was last read.
+    jitdump_updates: FxHashMap<ModuleId, Option<u64>>,
+    /// The rules by location, by whether that is in a call, and by the load of JIT code that is there.
+    derived_rules: FxHashMap<(LocationId, bool, Option<u32>), Option<Rule>>,
     /// Whether the call at the first location can lead to the function of the second.
     may_lead: FxHashMap<(LocationId, LocationId), bool>,
     function_starts: FxHashMap<LocationId, FunctionStart>,
@@ -40,19 +46,39 @@ impl MachineCode for JitCode {
 }
 
 impl ProcessCode<'_> {
-    /// The rule that the instructions give for the frame at `address`, whose location is `location`.
+    /// The rule that the instructions give for the frame at `address`, whose location is `location`. JIT code may have
+    /// an unwind table in its jitdump file, which comes first.
     pub fn derived_rule(&mut self, location: LocationId, address: FrameAddress) -> Option<Rule> {
         let is_in_call = matches!(address, FrameAddress::ReturnAddress(_));
-        if let Some(known) = self.cache.code_checks.derived_rules.get(&(location, is_in_call)) {
+        let load = self.jit_load(location);
+        let key = (location, is_in_call, load.as_ref().map(|(_, load)| *load));
+        if let Some(known) = self.cache.code_checks.derived_rules.get(&key) {
             return known.clone();
         }
-        let rule = match (self.in_binary(location), self.jit_address(location).zip(self.running)) {
+        let rule = match (self.in_binary(location), self.jit_address(location)) {
             (Some((binary, address)), _) => binary.derived_rule_at(address, is_in_call),
-            (None, Some((address, task))) => derive_rule(HOST, &JitCode(task), address.0, is_in_call),
+            (None, Some(ProcessAddress(address))) => {
+                let loaded = load.and_then(|(dump, load)| dump.code(load));
+                loaded.as_ref().and_then(|code| code.rule_at(HOST, address)).or_else(|| match self.running {
+                    Some(task) => derive_rule(HOST, &JitCode(task), address, is_in_call),
+                    None => derive_rule(HOST, &loaded?, address, is_in_call),
+                })
+            }
             (None, None) => None,
         };
-        self.cache.code_checks.derived_rules.insert((location, is_in_call), rule.clone());
+        self.cache.code_checks.derived_rules.insert(key, rule.clone());
         rule
+    }
+
+    /// The code that a jitdump file has at this location for the present sample.
+    fn jit_load(&mut self, location: LocationId) -> Option<(Arc<JitDump>, u32)> {
+        let (address, module) = (self.jit_address(location)?, self.recording.locations[location].module);
+        let dump = self.modules.symbol_sources[module].jitdump.as_ref()?;
+        let CodeChecks { time, jitdump_updates, .. } = &mut self.cache.code_checks;
+        if jitdump_updates.insert(module, *time) != Some(*time) {
+            dump.update();
+        }
+        Some((dump.clone(), dump.load_at(address.0, *time)?))
     }
 
     /// Whether `caller` is a return address whose call can lead to the function of `callee`.

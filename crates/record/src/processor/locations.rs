@@ -80,7 +80,7 @@ impl ProcessCode<'_> {
         self.in_image(image, address)
     }
 
-    fn in_image(&mut self, image: ImageId, address: Address) -> LocationId {
+    pub fn in_image(&mut self, image: ImageId, address: Address) -> LocationId {
         let module = self.modules.module_of(image, &mut self.recording.modules);
         self.intern(Location { module, address })
     }

@@ -1,11 +1,12 @@
 //! Opening the very file that a process mapped, although its path may since have been deleted or reused, and finding
-//! the perf map that names a process's JIT code.
+//! the perf map and the jitdump file that name a process's JIT code.
 
 use crate::events::{Identity, Mapping, Task};
 use anyhow::{Result, anyhow, ensure};
 use callsite_binary::{Elf, Lookup, Root, SearchContext, SymbolList};
 use callsite_profile::logging::LogError;
 use rustc_hash::FxHashMap;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,7 +30,7 @@ pub struct MappedFileFinder {
 
 /// The generation number of a file's inode, or `None` if the file system has none.
 fn generation_of(path: &Path) -> Option<u32> {
-    let (file, mut generation) = (std::fs::File::open(path).ok()?, 0_u64);
+    let (file, mut generation) = (File::open(path).ok()?, 0_u64);
     // SAFETY: the kernel writes at most a `long` to that address.
     let status = unsafe {
         libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&file), libc::FS_IOC_GETVERSION, &raw mut generation)
@@ -119,6 +120,21 @@ impl MappedFileFinder {
             }
         }
         Ok(())
+    }
+
+    /// Whether the paths that a process's runtime gives may be opened on this machine.
+    pub fn is_from_here(&self) -> bool {
+        !matches!(self.provenance, Provenance::Saved { is_from_here: false, .. })
+    }
+
+    /// Opens the jitdump file that a process has mapped, if it is still at its path.
+    pub fn open_jitdump(&mut self, task: Task, path: &Path, identity: &Identity) -> Option<File> {
+        let is_same = |file: std::fs::Metadata| {
+            file.is_file() && !matches!(identity, Identity::Inode(inode, _) if *inode != file.ino())
+        };
+        let mut candidates = self.search_context(task).candidate_paths(path).filter(|_| self.is_from_here());
+        let found = candidates.find(|candidate| candidate.metadata().is_ok_and(is_same))?;
+        File::open(&found).ok_or_log(format_args!("open {}", found.display()))
     }
 
     /// Where a process's perf map would be. In a container, the process has its own `/tmp` and another process ID.

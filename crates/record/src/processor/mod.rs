@@ -12,7 +12,9 @@ pub(crate) mod mapped_files;
 mod mappings;
 mod modules;
 mod processes;
+mod reused_addresses;
 mod sampled;
+mod script_frames;
 mod shared;
 mod stack_table;
 mod stopped;
@@ -35,17 +37,21 @@ use mapped_files::Provenance;
 use modules::Modules;
 use processes::Processes;
 use rustc_hash::{FxHashMap, FxHashSet};
+use script_frames::Scripts;
 use stack_table::StackTable;
 use std::sync::Arc;
 use trace_demand::TraceDemand;
-use traced_stacks::{Substitute, TracedStacks};
+use traced_stacks::TracedStacks;
 
 pub struct SampleProcessor {
     recording: Recording,
     run: RunId,
     /// The losses of the runs before this one.
     earlier_losses: Losses,
+    /// When each run started, on the clock of jitdump files.
+    clock_origins: FxHashMap<RunId, u64>,
     processes: Processes,
+    scripts: Scripts,
     modules: Modules,
     cache: FrameCache,
     stacks: StackTable,
@@ -65,7 +71,9 @@ pub struct SampleProcessor {
 }
 
 impl SampleProcessor {
+    /// `metadata.script_frames` says what to do about interpreters. It stays in the recording only if one turns up.
     pub fn new(mut metadata: Metadata, lookup: Arc<Lookup>, provenance: Provenance) -> Self {
+        let scripts = Scripts::new(metadata.script_frames.take());
         let run = metadata.runs.push_and_get_key(Usage::default());
         let (processes, cache, stacks, threads, frames) = Default::default();
         let recording = Recording { metadata, ..Recording::default() };
@@ -73,7 +81,9 @@ impl SampleProcessor {
             recording,
             run,
             earlier_losses: Losses::default(),
+            clock_origins: FxHashMap::default(),
             processes,
+            scripts,
             modules: Modules::new(lookup, provenance),
             cache,
             stacks,
@@ -104,7 +114,7 @@ impl SampleProcessor {
     }
 
     /// Completes the truncated stacks that can be completed, and takes the recording out. It must hold all its samples, and no
-    /// event may be processed after this.
+    /// event may be processed after this. It may gain locations here.
     pub fn take_recording(&mut self) -> Recording {
         std::mem::take(&mut self.cut_stacks).join(
             &mut self.recording,
@@ -112,23 +122,18 @@ impl SampleProcessor {
             &self.modules.symbol_sources,
         );
         // The positions of the samples are no longer known if some of them are missing.
-        let (ends, has_all_samples) =
-            (std::cell::OnceCell::new(), self.recording.samples.len() == self.sample_count);
-        for Substitute { index, stack, is_between_stops } in
-            self.traced_stacks.substitutes().filter(|_| has_all_samples)
-        {
-            let Some(own) = self.recording.samples.stack_of(index) else { continue };
-            if is_between_stops || !ends.get_or_init(|| self.recording.stack_ends())[own].is_complete() {
-                self.recording.samples.replace_stack(index, own, stack);
-            }
+        if self.recording.samples.len() == self.sample_count {
+            self.traced_stacks.apply(&mut self.recording, &mut self.stacks);
         }
+        let sources = &self.modules.symbol_sources;
+        reused_addresses::resolve(&mut self.recording, &mut self.stacks, sources, &self.clock_origins);
         std::mem::take(&mut self.recording)
     }
 
     /// The binary or the symbol list that names the module's code.
     pub fn symbol_source(&self, module: ModuleId) -> SymbolSource {
-        let SymbolSource { binary, list } = &self.modules.symbol_sources[module];
-        SymbolSource { binary: binary.as_ref().map(|binary| binary.online()), list: list.clone() }
+        let source = &self.modules.symbol_sources[module];
+        SymbolSource { binary: source.binary.as_ref().map(|binary| binary.online()), ..source.clone() }
     }
 
     pub fn take(&mut self, event: Event) {
@@ -152,6 +157,7 @@ impl SampleProcessor {
                 self.add(sample, if is_in_kernel { CpuMode::Kernel } else { CpuMode::Unknown });
             }
             Event::RunStarted(time) => self.cut_stacks.start_run(self.run, time),
+            Event::ClockOrigin(time) => drop(self.clock_origins.insert(self.run, time)),
             Event::Map(mapping) => self.map(mapping),
             Event::Fork { parent, child } => self.fork(parent, child),
             Event::Exec { pid, name } => {
@@ -200,6 +206,10 @@ impl SampleProcessor {
         if self.modules.elf_of(image).is_some_and(|elf| elf.is_go() && elf.has(".init")) {
             self.cut_stacks.make_samples_urgent();
         }
+        if let Some(elf) = self.modules.elf_of(image).filter(|_| process.interpreter.is_none()) {
+            let status = &mut self.recording.metadata.script_frames;
+            process.interpreter = self.scripts.interpreter_in(&mapping, (image, elf), is_executable, status);
+        }
         // A perf map lists JIT code by process address, so that address serves as the offset.
         let is_anonymous = mapping.backing == Backing::Anonymous;
         let offset = if is_anonymous { FileOffset(mapping.range.start.0) } else { mapping.offset };
@@ -233,6 +243,8 @@ impl SampleProcessor {
             self.add_branches(branches);
         }
         let cpu_mode = if sample.kernel.is_empty() { CpuMode::User } else { CpuMode::Kernel };
+        self.cache.code_checks.time =
+            self.clock_origins.get(&self.run).map(|origin| origin.saturating_add(time));
         let stack = self.unwind_sample(sample, cpu_mode);
         self.add(UnwoundSample { task, time, event, stack, count: 1, weight }, cpu_mode);
     }

@@ -3,10 +3,13 @@
 
 use super::copied_code::Original;
 use super::mapped_files::{MappedFileFinder, Provenance};
-use crate::events::{Backing, Identity, Mapping};
-use callsite_binary::{Binary, Elf, Lookup, SearchContext, SymbolList, SymbolSource, stamp};
+use crate::events::{Backing, Identity, Mapping, Task};
+use callsite_binary::arch::HOST_ARCHITECTURE;
+use callsite_binary::{Binary, Elf, JitDump, Lookup, SearchContext, SymbolList, SymbolSource, stamp};
 use callsite_profile::logging::LogError;
+use callsite_profile::names::file_name;
 use callsite_profile::{FileStamp, Module, ModuleId, ModuleKind, Segment, Table};
+use callsite_runtimes::Runtime;
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,6 +27,7 @@ struct Image {
     elf: Option<Arc<Elf>>,
     search_context: SearchContext,
     list: Option<SymbolList>,
+    jitdump: Option<Arc<JitDump>>,
     /// The image's row in the recording, once it has been on a stack.
     id: Option<ModuleId>,
 }
@@ -40,6 +44,8 @@ enum Key {
     Anonymous(u32),
     /// The JIT code that the process with this ID inherited by `fork`, with the image that its parent had for it.
     Inherited(u32, ImageId),
+    /// The scripts of the interpreter in this image.
+    Scripts(ImageId),
 }
 
 pub struct Modules {
@@ -79,15 +85,15 @@ impl Modules {
 
     /// Returns the image of a new mapping, and opens its file if that is not open yet.
     pub fn mapped(&mut self, mapping: &Mapping, executable: bool) -> ImageId {
-        let pid = mapping.task.pid;
         let image = match &mapping.backing {
-            Backing::File { path, identity } => self.file(mapping, path, identity),
+            Backing::File { path, identity } => {
+                self.note_runtime_file(mapping.task, path, identity);
+                self.file(mapping, path, identity)
+            }
             Backing::Vdso if mapping.range.start.0 > u32::MAX.into() => self.of_kind(ModuleKind::Vdso),
             // A 32-bit process has another vDSO than callsite's own, so there is no copy to read.
             Backing::Vdso => self.region("[vdso32]", ModuleKind::Region),
-            Backing::Anonymous => self.with_symbol_list(Key::Anonymous(pid), |finder| {
-                (Module::of_kind(ModuleKind::Jit), finder.perf_map(pid))
-            }),
+            Backing::Anonymous => self.jit_code(mapping.task),
             Backing::HiddenKernel => self.hidden_kernel(),
             Backing::Kernel { name, anchor, build_id } => {
                 self.with_symbol_list(Key::Region(name.clone()), |_| {
@@ -106,14 +112,58 @@ impl Modules {
         image
     }
 
+    /// The image for all the JIT code of a process.
+    fn jit_code(&mut self, task: Task) -> ImageId {
+        let id = self.with_symbol_list(Key::Anonymous(task.pid), |finder| {
+            (Module::of_kind(ModuleKind::Jit), finder.perf_map(task.pid))
+        });
+        let image = &mut self.images[id.0];
+        if image.jitdump.is_none() {
+            (image.jitdump, image.search_context) = (Some(Arc::default()), self.finder.search_context(task));
+            image.module.architecture = self.finder.is_from_here().then_some(HOST_ARCHITECTURE);
+        }
+        id
+    }
+
+    /// Takes note of a mapped file if it is a jitdump file, or a binary of a runtime with a JIT compiler.
+    fn note_runtime_file(&mut self, task: Task, path: &Path, identity: &Identity) {
+        let path_text = path.to_string_lossy();
+        let name = file_name(&path_text);
+        if let Some(runtime) =
+            callsite_runtimes::of_binary(name).filter(|runtime| runtime.naming_advice().is_some())
+        {
+            let image = self.jit_code(task);
+            self.images[image.0].module.runtime = Some(runtime.name().to_owned());
+        } else if JitDump::has_name(name)
+            && let Some(file) = self.finder.open_jitdump(task, path, identity)
+        {
+            let image = self.jit_code(task);
+            self.images[image.0].jitdump.get_or_insert_default().attach(path_text.into_owned(), file);
+        }
+    }
+
+    /// The image for the scripts that the interpreter in the image `binary` runs.
+    pub fn scripts(&mut self, binary: ImageId, runtime: &dyn Runtime) -> ImageId {
+        if let Some(image) = self.by_key.get(&Key::Scripts(binary)) {
+            return *image;
+        }
+        let module =
+            Module { runtime: Some(runtime.name().to_owned()), ..Module::of_kind(ModuleKind::Interpreted) };
+        let image = self.add(Key::Scripts(binary), module, None);
+        self.images[image.0].search_context = self.images[binary.0].search_context.clone();
+        image
+    }
+
     /// The image that a forked process has where its parent had `image`. They differ only for JIT code, because each
     /// process writes its own perf map.
     pub fn forked(&mut self, image: ImageId, child: u32) -> ImageId {
         let Image { module, list: Some(parent), .. } = &self.images[image.0] else { return image };
         let (module, parent) = (module.clone(), Box::new(parent.clone()));
-        self.with_symbol_list(Key::Inherited(child, image), |finder| {
+        let inherited = self.with_symbol_list(Key::Inherited(child, image), |finder| {
             (module, finder.perf_map(child).map(|own| SymbolList::Forked { own: Box::new(own), parent }))
-        })
+        });
+        self.images[inherited.0].search_context = self.images[image.0].search_context.clone();
+        inherited
     }
 
     pub fn elf_of(&self, image: ImageId) -> Option<&Elf> {
@@ -224,6 +274,7 @@ impl Modules {
             elf: elf.map(Arc::new),
             search_context: SearchContext::default(),
             list: None,
+            jitdump: None,
             id: None,
         });
         let image = ImageId(self.images.len() - 1);
@@ -231,9 +282,14 @@ impl Modules {
         image
     }
 
+    /// The image's row in the recording, if it has been on a stack.
+    pub fn existing_module(&self, image: ImageId) -> Option<ModuleId> {
+        self.images[image.0].id
+    }
+
     /// Returns the image's row in `table`, and adds that row if the image has none yet.
     pub fn module_of(&mut self, image: ImageId, table: &mut Table<ModuleId, Module>) -> ModuleId {
-        let Image { module, elf, search_context, list, id } = &mut self.images[image.0];
+        let Image { module, elf, search_context, list, jitdump, id } = &mut self.images[image.0];
         if let Some(id) = id {
             return *id;
         }
@@ -247,7 +303,13 @@ impl Modules {
             *mapped = Arc::new(copy);
         }
         let binary = elf.clone().map(|elf| Arc::new(Binary::new(elf, search_context.clone())));
-        self.symbol_sources.push(SymbolSource { binary, list: list.clone() });
+        let source_context = module.kind.is_run_from_source().then(|| search_context.clone());
+        self.symbol_sources.push(SymbolSource {
+            binary,
+            list: list.clone(),
+            jitdump: jitdump.clone(),
+            source_context,
+        });
         *id.insert(table.push_and_get_key(module.clone()))
     }
 }

@@ -2,6 +2,7 @@
 
 use super::deep_stacks::DeepStack;
 use super::mappings::Mappings;
+use super::script_frames::LoadedInterpreter;
 use super::thread_starts::ThreadStarts;
 use crate::events::Task;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -23,6 +24,7 @@ pub struct Process {
     /// The latest very deep stack of each thread that has had one, by thread ID.
     pub deep_stacks: FxHashMap<u32, DeepStack>,
     pub thread_starts: ThreadStarts,
+    pub interpreter: Option<LoadedInterpreter>,
     /// The names of the process's threads, by thread ID.
     threads: FxHashMap<u32, Arc<str>>,
 }
@@ -58,12 +60,21 @@ impl Processes {
         all.filter(|task| !exited.contains(task)).collect()
     }
 
+    pub fn with_interpreter(&self) -> Vec<u32> {
+        self.by_pid.iter().filter(|(_, process)| process.interpreter.is_some()).map(|(pid, _)| *pid).collect()
+    }
+
     pub fn fork(&mut self, parent: Task, child: Task) {
         self.forget_now(|task| task.tid == child.tid || child.pid != parent.pid && task.pid == child.pid);
         let name = self.get(parent.pid).thread_name(parent);
         if child.pid != parent.pid {
-            let mappings = self.get(parent.pid).mappings.clone();
-            self.by_pid.insert(child.pid, Process { mappings, has_program: true, ..Process::default() });
+            let Process { mappings, interpreter, .. } = self.get(parent.pid);
+            let (mappings, interpreter) =
+                (mappings.clone(), interpreter.as_ref().map(LoadedInterpreter::forked));
+            self.by_pid.insert(
+                child.pid,
+                Process { mappings, interpreter, has_program: true, ..Process::default() },
+            );
         }
         self.get(child.pid).threads.insert(child.tid, name);
     }
@@ -100,7 +111,10 @@ impl Processes {
 
     /// A process is forgotten with its last thread, which need not be the main thread.
     fn forget(&mut self, task: Task) {
-        let Process { threads, deep_stacks, .. } = self.get(task.pid);
+        let Process { threads, deep_stacks, interpreter, .. } = self.get(task.pid);
+        if let Some(interpreter) = interpreter {
+            interpreter.forget_thread(task.tid);
+        }
         deep_stacks.remove(&task.tid);
         threads.remove(&task.tid);
         if threads.is_empty() {

@@ -26,7 +26,7 @@ impl SampleProcessor {
         let (stack, prospect) = self.keep_stack(sample, unwound, is_clock);
         if is_clock && self.is_live {
             self.trace_demand.count(sample.task.pid, if exceeds_copy { prospect } else { Prospect::InCopy });
-            if exceeds_copy {
+            if exceeds_copy || self.processes.get(sample.task.pid).interpreter.is_some() {
                 self.traced_stacks.add_sample(self.run, sample.task, mode, sample.time, self.sample_count);
             }
         }

@@ -44,6 +44,10 @@ impl Unwinder for SharedProcessor {
     fn processes_with_lost_callers(&self) -> Vec<u32> {
         self.lock().trace_demand.processes_to_trace()
     }
+
+    fn processes_with_scripts(&self) -> Vec<u32> {
+        self.lock().processes.with_interpreter()
+    }
 }
 
 /// Access to the processor for a ptrace sampler that works beside perf events.
@@ -111,5 +115,9 @@ impl Unwinder for SecondUnwinder {
 
     fn processes_with_lost_callers(&self) -> Vec<u32> {
         self.processor.processes_with_lost_callers()
+    }
+
+    fn processes_with_scripts(&self) -> Vec<u32> {
+        self.processor.processes_with_scripts()
     }
 }

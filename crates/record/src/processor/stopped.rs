@@ -6,11 +6,11 @@ use super::joins::Source;
 use super::locations::ProcessCode;
 use super::mappings::Mappings;
 use super::traced_stacks::exceeds_copy;
-use crate::events::{Leaf, StoppedThread};
+use crate::events::{Leaf, StoppedThread, monotonic_now};
 use crate::unwind::{Cursor, Frame, FrameAddress, Memory, unwind};
 use callsite_binary::Step;
 use callsite_binary::arch::{Registers, STACK_POINTER};
-use callsite_profile::{Caller, Recovery, StackEnd, StackId};
+use callsite_profile::{Caller, Recovery, StackEnd, StackId, Wait};
 use std::ops::ControlFlow;
 
 impl SampleProcessor {
@@ -22,7 +22,8 @@ impl SampleProcessor {
         wanted: &dyn Fn(StackEnd) -> bool,
     ) -> Result<StackId, StackEnd> {
         self.refresh_copies(stopped.task, stopped.address);
-        let Self { recording, cache, modules, frames, frame_sizes, stacks, cut_stacks, .. } = self;
+        let Self { recording, cache, modules, frames, frame_sizes, stacks, cut_stacks, scripts, .. } = self;
+        cache.code_checks.time = Some(monotonic_now());
         let process = self.processes.get(stopped.task.pid);
         let mut code = ProcessCode {
             mappings: &process.mappings,
@@ -51,20 +52,37 @@ impl SampleProcessor {
         };
         let mut end = unwind(cursor, &memory, &[], &mut visit, &mut code, frames).end;
         let outermost = known_callers.and(deep_stack).and_then(DeepStack::outermost_stack_pointer);
-        let is_left_to_perf =
-            stopped.only_if_uncopied && !exceeds_copy(frames, outermost, code.recording.metadata.stack_size);
-        if is_left_to_perf || !wanted(end) {
+        let exceeds_copy = exceeds_copy(frames, outermost, code.recording.metadata.stack_size);
+        let is_left_to_perf = stopped.is_beside_perf && !exceeds_copy && process.interpreter.is_none();
+        if is_left_to_perf {
             return Err(end);
         }
-        if stopped.only_if_uncopied && end.is_complete() {
+        let (native_frames, mut wait) = (frames.len(), stopped.wait);
+        if let Some(interpreter) = &mut process.interpreter {
+            interpreter.insert_frames(stopped, (frames, end), scripts, &mut code);
+            wait = interpreter.is_waiting_for_gil(stopped).then_some(Wait::Gil).or(wait);
+        }
+        // This comes after all reading, since it also asks whether a blocked thread has run meanwhile.
+        if !wanted(end) {
+            return Err(end);
+        }
+        let has_script_frames = frames.len() > native_frames;
+        if stopped.is_beside_perf && (exceeds_copy || has_script_frames) {
+            self.traced_stacks.note_need(self.run, stopped.task, has_script_frames);
+        }
+        if stopped.is_beside_perf && exceeds_copy && end.is_complete() {
             end = StackEnd::Recovered(Recovery::Traced);
         }
-        if let Some(wait) = stopped.wait {
+        if let Some(wait) = wait {
             frames.insert(0, Frame::at(code.waiting_in(wait)));
         }
         let Matcher { inner_frames, reused_frames, .. } = matcher;
         let caller = known_callers.map_or(Caller::None(end), Caller::Stack);
         let stack = stacks.intern(code.recording, frames.iter().map(|frame| frame.location), caller);
+        // The same native frames may run other lines of a script a moment later, so such a stack cannot be reused.
+        if process.interpreter.is_some() {
+            return Ok(stack);
+        }
         if let Some(now) = cut_stacks.now().filter(|_| end.is_complete() && known_callers.is_none()) {
             cut_stacks.observe(stopped.task, now, Source::Stop, frames, stack, &mut code);
         }

@@ -37,25 +37,22 @@ pub fn import(
         }
         symbolizer
     };
-    let (started, mut symbolizer) = std::thread::scope(|scope| {
+    let (started, mut recording, mut symbolizer) = std::thread::scope(|scope| {
         let symbolizing = scope.spawn(symbolize_batches);
-        let mut hand_over = move |processor: &SampleProcessor| {
-            feed.hand_over(processor.recording(), |id| processor.symbol_source(id))
-        };
         let mut next_batch_at = 1;
         let started = file.read(|event| {
             processor.take(event);
             if processor.recording().samples.len() >= next_batch_at {
-                hand_over(&processor);
+                feed.hand_over(processor.recording(), |id| processor.symbol_source(id));
                 next_batch_at *= BATCH_GROWTH;
             }
         });
-        hand_over(&processor);
-        // The closure owns the feed, and dropping the feed tells the symbolizer that no more batches will come.
-        drop(hand_over);
-        (started, symbolizing.join().expect("a thread panicked"))
+        let recording = processor.take_recording();
+        feed.hand_over(&recording, |id| processor.symbol_source(id));
+        // Dropping the feed tells the symbolizer that no more batches will come.
+        drop(feed);
+        (started, recording, symbolizing.join().expect("a thread panicked"))
     });
-    let mut recording = processor.take_recording();
     recording.metadata.started = started;
     recording.metadata.source_withheld = sources.is_withheld;
     // Unmapping a large file is slow, so the last references to it are dropped in the background.

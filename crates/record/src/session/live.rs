@@ -258,5 +258,7 @@ fn process_events(
     hand_over(&processor);
     output.append(processor.recording_mut());
     output.restore(processor.recording_mut());
-    (processor.take_recording(), output)
+    let recording = processor.take_recording();
+    feed.hand_over(&recording, |id| processor.symbol_source(id));
+    (recording, output)
 }

@@ -6,7 +6,7 @@ use crate::events::Unwinder;
 use crate::events::queue::Sender;
 use crate::process::{Running, Scope};
 use anyhow::{Context, Result, bail, ensure};
-use callsite_profile::{BranchSampling, Metadata, WALL_CLOCK};
+use callsite_profile::{BranchSampling, Metadata, ScriptFrames, WALL_CLOCK};
 use std::sync::Arc;
 
 /// Sets `settings.method` to the sampler that the user asked for, or else to the best one that the kernel allows.
@@ -34,7 +34,7 @@ pub fn choose_sampler(
         return Ok(None);
     }
     let Err(refusal) = perf_events::probe() else {
-        settings.may_trace = !perf_events::is_kernel_declined(settings);
+        settings.may_trace = true;
         return Ok(None);
     };
     if let Some(event) = ptrace::first_lacking(settings) {
@@ -76,12 +76,8 @@ impl Sampler {
                     ensure!(scope != Scope::Machine, "{NEEDS_PTRACE}, which does not work with --all");
                     ptrace::probe(scope.pid()).context(NEEDS_PTRACE)?;
                 }
-                let ptrace = ptrace::Sampler::beside_perf(
-                    &mut metadata,
-                    scope.pid(),
-                    settings.may_trace,
-                    burst_overhead,
-                );
+                let ptrace =
+                    ptrace::Sampler::beside_perf(&mut metadata, scope.pid(), settings, burst_overhead);
                 (Self { perf: Some(perf), ptrace }, metadata)
             }
             Method::Ptrace => {
@@ -89,10 +85,21 @@ impl Sampler {
                 (Self { perf: None, ptrace: Some(ptrace) }, metadata)
             }
         };
-        Ok((
-            sampler,
-            Metadata { branches: settings.branch_overhead.map(|_| BranchSampling::default()), ..metadata },
-        ))
+        let branches = settings.branch_overhead.map(|_| BranchSampling::default());
+        let script_frames = (!settings.ignores_scripts).then(|| sampler.script_frames(settings, scope));
+        Ok((sampler, Metadata { branches, script_frames, ..metadata }))
+    }
+
+    /// Whether the frames of scripts can be read, which takes ptrace.
+    fn script_frames(&self, settings: &Settings, scope: Scope) -> ScriptFrames {
+        ScriptFrames::Unavailable(String::from(match &self.ptrace {
+            Some(ptrace) if ptrace.reads_scripts() => return ScriptFrames::Read,
+            _ if scope == Scope::Machine => {
+                "--all never stops a program. Record that program alone, or with --pid"
+            }
+            _ if !settings.may_trace => "--sampler perf never stops the program. Leave that option out",
+            _ => "callsite reads them only if it samples exactly one clock, such as cpu-clock",
+        }))
     }
 
     /// Returns the sender that every event of this recording must go through, so that the events stay in order. Without

@@ -14,8 +14,10 @@ pub struct Settings {
     pub stack_size: Option<u32>,
     /// Whether perf events leave out the kernel even if they are allowed to sample it.
     pub is_user_only: bool,
-    /// Whether ptrace may sample what perf events cannot: the system time, and stacks that do not fit in the copy.
+    /// Whether ptrace may sample what perf events cannot: the system time, uncopied stacks and the frames of scripts.
     pub may_trace: bool,
+    /// Whether to leave out the frames of scripts.
+    pub ignores_scripts: bool,
     /// If branches are to be recorded, the percentage by which emulating them may slow the program.
     pub branch_overhead: Option<u32>,
 }

@@ -6,7 +6,7 @@
 
 use super::call_chain::follow_frame_pointers;
 use super::step::{caller_of, cfa_of};
-use super::{Code, Cursor, Frame, Memory, UNUSABLE_RULE, Visit, follow_tables};
+use super::{Code, Cursor, Frame, FrameAddress, Memory, UNUSABLE_RULE, Visit, follow_tables};
 use crate::processor::locations::ProcessCode;
 use callsite_binary::arch::{FRAME_POINTER, HOST, STACK_POINTER, WORD};
 use callsite_binary::{Cfa, RegisterRule, Rule, Step};
@@ -200,6 +200,8 @@ impl Stuck<'_, '_> {
 
     /// A function that has not set up a frame pointer still has that of an outer frame, which would skip its caller. Its
     /// own return address then lies between the stack pointer and the frame pointer.
+    ///
+    /// A copy of the frame's present address does not count. Java's interpreter leaves one when it calls compiled code.
     fn has_own_frame_pointer(&self) -> bool {
         let [Some(bottom), Some(top)] =
             [STACK_POINTER, FRAME_POINTER].map(|register| self.cursor.registers.get(register))
@@ -210,7 +212,11 @@ impl Stuck<'_, '_> {
             && !self
                 .words()
                 .take_while(|(address, _)| *address < top)
-                .any(|(_, word)| self.code.could_return_to(ProcessAddress(word)))
+                .map(|(_, word)| ProcessAddress(word))
+                .any(|word| {
+                    FrameAddress::ReturnAddress(word) != self.cursor.address
+                        && self.code.could_return_to(word)
+                })
     }
 
     /// Applies a rule that reads the former stack pointer from the red zone, as OpenSSL's SHA-2 does while it moves its

@@ -56,6 +56,7 @@ fn read_attr(bytes: &[u8]) -> perf_event_attr {
     const PRECISE_IP_SHIFT: u32 = 15;
     const SAMPLE_ID_ALL_BIT: u32 = 18;
     const EXCLUDE_CALLCHAIN_USER_BIT: u32 = 22;
+    const USE_CLOCKID_BIT: u32 = 25;
     const BUILD_ID_BIT: u32 = 34;
 
     let u64_at = |offset: usize| bytes.get(offset..).and_then(|rest| Fields(rest).u64()).unwrap_or(0);
@@ -67,6 +68,7 @@ fn read_attr(bytes: &[u8]) -> perf_event_attr {
         branch_sample_type: u64_at(offset_of!(perf_event_attr, branch_sample_type)),
         sample_regs_user: u64_at(offset_of!(perf_event_attr, sample_regs_user)),
         sample_stack_user: u64_at(offset_of!(perf_event_attr, sample_stack_user)) as u32,
+        clockid: u64_at(offset_of!(perf_event_attr, clockid)) as i32,
         ..Default::default()
     };
     attr.sample_period = u64_at(SAMPLE_PERIOD);
@@ -77,6 +79,7 @@ fn read_attr(bytes: &[u8]) -> perf_event_attr {
     attr.set_precise_ip(flags >> PRECISE_IP_SHIFT & 0b11);
     attr.set_sample_id_all(flags >> SAMPLE_ID_ALL_BIT & 1);
     attr.set_exclude_callchain_user(flags >> EXCLUDE_CALLCHAIN_USER_BIT & 1);
+    attr.set_use_clockid(flags >> USE_CLOCKID_BIT & 1);
     attr.set_build_id(flags >> BUILD_ID_BIT & 1);
     attr
 }

@@ -3,7 +3,7 @@
 use super::PerfData;
 use crate::events::{Event, Sample, Task};
 use crate::sources::perf_events::{CounterValues, OrderedEvents};
-use perf_event_open_sys::bindings::PERF_SAMPLE_TID;
+use perf_event_open_sys::bindings::{PERF_SAMPLE_TID, perf_event_attr};
 use rustc_hash::FxHashMap;
 
 /// The limit on the memory of the events that wait to be sorted. It matters if a file does not mark its rounds.
@@ -106,6 +106,12 @@ impl<'a, Emit: FnMut(Event)> Replay<'a, Emit> {
     fn note_sample_time(&mut self, mut time: u64) -> u64 {
         if time >= OFF_CPU_TIMESTAMP {
             time = self.sample_times.map_or(0, |times| times.last);
+        }
+        let is_monotonic =
+            |attr: &perf_event_attr| attr.use_clockid() != 0 && attr.clockid == libc::CLOCK_MONOTONIC;
+        if self.sample_times.is_none() && self.file.header.attrs.iter().all(|event| is_monotonic(&event.attr))
+        {
+            (self.emit)(Event::ClockOrigin(time));
         }
         let times = self.sample_times.get_or_insert(SampleTimes { first: time, last: time });
         times.last = times.last.max(time);

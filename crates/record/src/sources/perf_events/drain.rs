@@ -94,8 +94,7 @@ impl Drain {
             }
             self.flush(events);
             if let Some(short_threads) = &mut self.short_threads {
-                let now = || perf_clock_now().ok_or_log("read the clock");
-                short_threads.adjust(|| now().map(|now| now.saturating_sub(self.decoder.start_time)));
+                short_threads.adjust(|| perf_clock_now().saturating_sub(self.decoder.start_time));
             }
             events.wait_for_room();
         }

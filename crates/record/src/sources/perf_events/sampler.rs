@@ -12,6 +12,7 @@ use super::short_threads::{ShortThreads, SupplementaryClock};
 use super::topology::{Topology, max_precise_ip};
 use super::{attr, refusal};
 use crate::events::Event;
+use crate::events::monotonic_now;
 use crate::events::queue::Sender;
 use crate::process::{Scope, process_tree};
 use crate::sources::settings::{Rate, Settings};
@@ -21,7 +22,6 @@ use callsite_profile::text::units::percent;
 use callsite_profile::{EventId, EventKind, Losses, Metadata, Table};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::time::{ClockId, clock_gettime};
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
@@ -29,7 +29,6 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 /// The number of branch stacks for each second that a thread runs.
 const BRANCH_STACK_FREQUENCY: u64 = 3999;
@@ -240,9 +239,9 @@ impl Sampler {
     /// Starts the drain thread. The counters of an attached process are enabled now, and those of a new program are
     /// enabled by its `exec`.
     pub fn start(self, sender: Sender) -> Result<Sampling> {
-        let start_time = perf_clock_now()?;
+        let start_time = perf_clock_now();
         let events = Vec::from_iter(self.events.into_iter().chain(self.branches));
-        sender.send(vec![Event::RunStarted(std::time::Instant::now())]);
+        sender.send(vec![Event::RunStarted(std::time::Instant::now()), Event::ClockOrigin(monotonic_now())]);
         sender.send(Vec::from_iter(self.kernel.mapping().map(Event::Map)));
         if self.scope != Scope::NextChild {
             // The side-band records start before the snapshot of `/proc`, so that no change falls between the two.
@@ -308,15 +307,14 @@ impl Sampling {
 
 /// Returns the current time on the clock of the records. That is `CLOCK_MONOTONIC` without the offset that a time
 /// namespace adds to it in callsite's process.
-pub(super) fn perf_clock_now() -> Result<u64> {
+pub(super) fn perf_clock_now() -> u64 {
     // The file is absent if the kernel has no time namespaces. Its lines are `CLOCK SECONDS NANOSECONDS`.
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
     let monotonic = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
     let mut numbers = monotonic.split_whitespace().flat_map(str::parse::<i64>);
     let (seconds, nanoseconds) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
     let offset = seconds * attr::NANOSECONDS_PER_SECOND as i64 + nanoseconds;
-    let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64;
-    Ok(now.saturating_add_signed(-offset))
+    monotonic_now().saturating_add_signed(-offset)
 }
 
 /// Returns a warning if the kernel had to multiplex this event with others on the CPU's counters.

@@ -34,6 +34,8 @@ pub struct AddressSpace {
     mappings: Vec<Mapping>,
     /// Until then, the mappings are too recent to be read again on a mere suspicion.
     maps_paused_until: Option<Instant>,
+    /// Whether the latest reading found a new file. Libraries are often loaded in quick succession, so more may follow.
+    has_new_files: bool,
     /// Whether `/proc/PID/map_files` agreed with the mappings just after they were read. A link that differs then proves
     /// a change, and is no mere suspicion.
     are_links_reliable: bool,
@@ -48,8 +50,10 @@ pub struct UnwindStart {
     pub syscall: Option<Sysno>,
     /// What the thread is waiting for, which becomes the innermost frame.
     pub wait: Option<Wait>,
-    /// See `StoppedThread::only_if_uncopied`.
-    pub only_if_uncopied: bool,
+    /// The address of the futex, if the wait is for one.
+    pub futex: Option<u64>,
+    /// See `StoppedThread::is_beside_perf`.
+    pub is_beside_perf: bool,
 }
 
 impl AddressSpace {
@@ -109,6 +113,9 @@ impl AddressSpace {
                 events.push(Event::Map(Mapping { task, ..mapping.clone() }));
             }
         }
+        self.has_new_files = events
+            .iter()
+            .any(|event| matches!(event, Event::Map(Mapping { backing: Backing::File { .. }, .. })));
         unwinder.take(events);
         self.mappings = current;
     }
@@ -184,7 +191,7 @@ impl AddressSpace {
             self.read_mappings_for(start.task, address, unwinder);
         }
         self.warn_if_not_dumpable(start.task, unwinder);
-        if was_current && !self.are_maps_paused() {
+        if was_current && (self.has_new_files || !self.are_maps_paused()) {
             // A broken stack may have a caller in a mapping that is not known yet, so it gets a second attempt.
             let is_broken = |end| matches!(end, StackEnd::Broken(_));
             match self.unwind_once(start, address, unwinder, &|end| !is_broken(end) && accept(end))? {
@@ -205,13 +212,23 @@ impl AddressSpace {
         if self.mappings.is_empty() {
             return None;
         }
-        let UnwindStart { task, registers, wait, only_if_uncopied, .. } = *start;
+        let UnwindStart { task, registers, wait, futex, is_beside_perf, .. } = *start;
         let mem_file = self.mem_file(task)?;
         let reader =
             BlockReader::new(|address, bytes: &mut [u8]| mem_file.read_exact_at(bytes, address).is_ok());
         let memory = |address| reader.word(address);
+        let bytes = |address, buffer: &mut [u8]| mem_file.read_at(buffer, address).unwrap_or(0);
         Some(unwinder.unwind(
-            &StoppedThread { task, address, registers, wait, only_if_uncopied, memory: &memory },
+            &StoppedThread {
+                task,
+                address,
+                registers,
+                wait,
+                futex,
+                is_beside_perf,
+                memory: &memory,
+                bytes: &bytes,
+            },
             accept,
         ))
     }

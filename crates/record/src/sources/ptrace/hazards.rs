@@ -54,6 +54,10 @@ impl Hazard {
         };
         let loss = match (parts.system_time, parts.uncopied_stacks) {
             _ if parts.branches => format!("The branches of {program} were not recorded"),
+            (false, _) if parts.script_frames => format!("The Python frames of {program} were not read"),
+            (true, _) if parts.script_frames => {
+                format!("The Python frames and the system time of {program} were not sampled")
+            }
             (_, false) => format!("The system time of {program} was not sampled"),
             (false, true) => format!("The truncated stacks of {program} were not completed with ptrace"),
             (true, true) => {

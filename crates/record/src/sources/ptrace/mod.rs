@@ -5,9 +5,9 @@
 //! `time_accounting` weights the sample. `preemptors` and `preemption` keep the instant of a sample from depending on
 //! what the thread does. `restart` and `ignored_signals` hide the stops from the program.
 //!
-//! The sampler can also add to perf events what they cannot sample: an ordinary user's system time, and stacks that do not
-//! fit in the kernel's copy. `watcher` and `hazards` then choose the processes, and a thread is traced only for the moment
-//! of each sample. In either role it can record branches, with `bursts`.
+//! The sampler can also add to perf events what they cannot sample: an ordinary user's system time, stacks that do not fit in
+//! the kernel's copy, and the frames of scripts. `watcher` and `hazards` then choose the processes, and a thread is traced
+//! only for the moment of each sample. In either role it can record branches, with `bursts`.
 
 mod address_space;
 mod alarm;
@@ -35,9 +35,10 @@ mod watcher;
 
 pub use refusal::probe;
 
+use super::perf_events::is_kernel_declined;
 use super::settings::{Rate, Settings};
 use crate::events::queue::Sender;
-use crate::events::{TracedParts, Unwinder};
+use crate::events::{Event, TracedParts, Unwinder, monotonic_now};
 use crate::process::{ChildExit, Running};
 use anyhow::{Context, Result, bail, ensure};
 use bursts::Bursts;
@@ -147,22 +148,24 @@ impl Sampler {
         ))
     }
 
-    /// Prepares to work beside the perf events that `metadata` describes, unless it has nothing to add to them. With
-    /// `completes_clock` it adds what their clock misses, if they have exactly one.
+    /// Prepares to work beside the perf events that `metadata` describes, unless it has nothing to add to them. If
+    /// the settings allow that, it adds what their clock misses, provided that they have exactly one.
     pub fn beside_perf(
         metadata: &mut Metadata,
         pid: Option<u32>,
-        completes_clock: bool,
+        settings: &Settings,
         burst_overhead: Option<u32>,
     ) -> Option<Self> {
         let all_clocks = metadata.events.iter_enumerated().filter(|(_, kind)| kind.unit == Unit::Nanoseconds);
         let clock = match Vec::from_iter(all_clocks)[..] {
-            [(event, kind)] if completes_clock => kind.period.map(|period| (event, period)),
+            [(event, kind)] if settings.may_trace => kind.period.map(|period| (event, period)),
             _ => None,
         };
+        let completes_clock = clock.is_some() && !is_kernel_declined(settings);
         let parts = TracedParts {
-            system_time: clock.is_some() && !metadata.has_kernel_frames,
-            uncopied_stacks: clock.is_some(),
+            system_time: completes_clock && !metadata.has_kernel_frames,
+            uncopied_stacks: completes_clock,
+            script_frames: clock.is_some() && !settings.ignores_scripts,
             branches: burst_overhead.is_some(),
         };
         metadata.traced_system_nanoseconds = parts.system_time.then_some(0);
@@ -174,6 +177,10 @@ impl Sampler {
         let sampler =
             Self { clocks, tick_period, coverage: Coverage::BesidePerf(parts), pid, burst_overhead };
         (parts != TracedParts::default()).then_some(sampler)
+    }
+
+    pub fn reads_scripts(&self) -> bool {
+        !matches!(self.coverage, Coverage::BesidePerf(TracedParts { script_frames: false, .. }))
     }
 
     /// Starts the tracer thread. If there is a process to attach to, this returns once it is attached.
@@ -213,6 +220,9 @@ impl Sampler {
         child_exits: mpsc::Sender<ChildExit>,
     ) -> Result<Tracer> {
         let ticks = TickSchedule::starting_now(self.tick_period);
+        if !matches!(self.coverage, Coverage::BesidePerf(_)) {
+            events.send(vec![Event::ClockOrigin(monotonic_now())]);
+        }
         let mut sink = SampleSink::new(self.clocks, self.coverage, self.pid, ticks, unwinder);
         let bursts = self.burst_overhead.map(|overhead| Bursts::new(overhead, self.tick_period));
         sink.bursts = bursts.transpose().context("cannot record branches")?;

@@ -109,6 +109,13 @@ pub struct BlockedAt {
     pub instruction_pointer: u64,
 }
 
+impl BlockedAt {
+    /// The address of the futex, if the thread waits for one.
+    pub fn futex(&self) -> Option<u64> {
+        (self.wait == Wait::Call(libc::SYS_futex as u32)).then_some(self.arguments[0])
+    }
+}
+
 /// Parses the whole `status` file of a thread, which is too slow to do at every tick.
 pub fn status(tid: u32) -> Option<Status> {
     Process::new(tid as i32)

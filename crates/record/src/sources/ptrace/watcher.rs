@@ -1,7 +1,8 @@
 //! Choosing the processes that are worth tracing while perf events sample them.
 //!
 //! A process is traced only while it spends a noticeable share of its CPU time in a kernel that perf events may not sample,
-//! or in stacks whose callers they lose. For branch records, every process is worth tracing.
+//! or in stacks whose callers they lose. A process with an interpreter is always worth tracing, and for branch records every
+//! process is.
 //! `hazards` must also find nothing in it that tracing could disturb.
 
 use super::hazards::{Hazard, Inspector};
@@ -104,7 +105,12 @@ impl Watcher {
     pub fn update(&mut self, recording: &dyn Unwinder) -> Choice {
         let losing_callers =
             if self.parts.uncopied_stacks { recording.processes_with_lost_callers() } else { Vec::new() };
-        let is_needed = self.parts.system_time || self.parts.branches || !losing_callers.is_empty();
+        let with_scripts =
+            if self.parts.script_frames { recording.processes_with_scripts() } else { Vec::new() };
+        let is_needed = self.parts.system_time
+            || self.parts.branches
+            || !losing_callers.is_empty()
+            || !with_scripts.is_empty();
         let living = if is_needed { recording.living_threads() } else { Vec::new() };
         let started = Instant::now();
         // The main thread may have exited, so each process is read through any thread that has not.
@@ -121,10 +127,11 @@ impl Watcher {
 
         let mut choice = Choice::default();
         let parts_of = |(&pid, process): (&u32, &Watched)| {
-            let uncopied_stacks = losing_callers.contains(&pid);
-            let needs_samples = uncopied_stacks || self.has_much_system_time(process);
+            let (uncopied_stacks, script_frames) =
+                (losing_callers.contains(&pid), with_scripts.contains(&pid));
+            let needs_samples = uncopied_stacks || script_frames || self.has_much_system_time(process);
             let system_time = needs_samples && self.parts.system_time;
-            let parts = TracedParts { system_time, uncopied_stacks, ..self.parts };
+            let parts = TracedParts { system_time, uncopied_stacks, script_frames, ..self.parts };
             (needs_samples || parts.branches).then_some((pid, parts))
         };
         let wanted = Vec::from_iter(self.processes.iter().filter_map(parts_of));

@@ -94,11 +94,11 @@ impl ShortThreads {
     }
 
     /// Enables or disables the supplementary clock, as the events so far require. `run_time` reads the samples' clock.
-    pub fn adjust(&mut self, run_time: impl FnOnce() -> Option<u64>) {
+    pub fn adjust(&mut self, run_time: impl FnOnce() -> u64) {
         let is_wanted = self.churn.is_high(Instant::now());
         if is_wanted != self.selector.is_replacing() {
             let is_enabled = self.clock.set_enabled(is_wanted) && is_wanted;
-            self.selector.replace_from(is_enabled.then(run_time).flatten());
+            self.selector.replace_from(is_enabled.then(run_time));
             self.rounds_since_switch = Some(0);
         } else if let Some(rounds) = &mut self.rounds_since_switch {
             // A thread that is created during the switch can inherit the old state and pass it on. Repeating the switch

@@ -69,6 +69,10 @@ impl Thread {
                 if let Some(cause) = refusal::explain_for_thread(error, self.task, sink.attached_pid) {
                     let loss = match self.chosen_parts.system_time {
                         _ if self.chosen_parts.branches => "Branches were not recorded",
+                        false if self.chosen_parts.script_frames => "Python frames were not read",
+                        true if self.chosen_parts.script_frames => {
+                            "Python frames and system time were not sampled"
+                        }
                         true => "System time was not sampled",
                         false => "Truncated stacks were not completed with ptrace",
                     };

@@ -134,8 +134,8 @@ struct StopHistory {
     /// By how many its context switches exceed its timeslices while it is not on a CPU. This is 0 unless the kernel has
     /// failed to count a timeslice.
     uncounted_timeslices: u64,
-    /// Its CPU time when its stack was last read in case it did not fit in the copy that perf events make.
-    cpu_time_at_uncopied_stack: u64,
+    /// Its CPU time when its stack was last read to take the place of those that perf events give.
+    cpu_time_at_traced_stack: u64,
 }
 
 impl Thread {

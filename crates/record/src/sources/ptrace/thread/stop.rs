@@ -8,7 +8,7 @@ use crate::sources::ptrace::requests::{Stop, Tracee};
 use crate::sources::ptrace::restart::Interruption;
 use crate::sources::ptrace::sink::{Coverage, SampleSink};
 use crate::sources::ptrace::user_regs::UserRegs;
-use callsite_profile::{StackId, Wait};
+use callsite_profile::StackId;
 use std::time::Instant;
 use syscalls::Sysno;
 
@@ -138,14 +138,14 @@ impl Thread {
         // `Event::TracedForSystemTime` explains why a stop with the resume flag set is not left to perf events.
         let is_own_system_time = self.chosen_parts.system_time && (is_in_kernel || regs.has_resume_flag());
         if matches!(sink.coverage, Coverage::BesidePerf(_)) && !is_own_system_time {
-            if let Some(placement) = placement.filter(|_| self.chosen_parts.uncopied_stacks) {
-                self.stops.cpu_time_at_uncopied_stack = schedstat.cpu_time;
+            if let Some(placement) = placement.filter(|_| self.chosen_parts.has_stacks()) {
+                self.stops.cpu_time_at_traced_stack = schedstat.cpu_time;
                 // A biased placement favours system calls. A stack from user space replaces only samples from user
                 // space, so that bias does not reach it.
                 if sink.is_unbiased(placement) {
-                    self.report_uncopied_stack(regs, is_in_kernel, memory, sink);
+                    self.report_traced_stack(regs, is_in_kernel, memory, sink);
                 } else if regs.syscall().is_none() && !regs.has_resume_flag() {
-                    self.report_uncopied_stack(regs, false, memory, sink);
+                    self.report_traced_stack(regs, false, memory, sink);
                 }
             }
             if is_cpu_due {
@@ -171,15 +171,15 @@ impl Thread {
         }
     }
 
-    /// Passes the thread's stack on if it would not fit in the copy that perf events make.
-    fn report_uncopied_stack(
+    /// Passes the thread's stack on if perf events could not give it.
+    fn report_traced_stack(
         &mut self,
         regs: &UserRegs,
         is_in_kernel: bool,
         memory: &mut AddressSpace,
         sink: &SampleSink,
     ) {
-        let start = UnwindStart { only_if_uncopied: true, ..self.unwind_start(regs, None) };
+        let start = UnwindStart { is_beside_perf: true, ..self.unwind_start(regs, None) };
         if let Some(stack) = self.unwind_from(&start, memory, sink) {
             let stack = if is_in_kernel { sink.in_kernel(stack) } else { stack };
             sink.unwinder.take(vec![Event::TracedStack { task: self.task, stack }]);
@@ -200,8 +200,7 @@ impl Thread {
         }
         let blocked =
             Some(blocked).filter(|blocked| blocked.instruction_pointer == regs.instruction_pointer());
-        let wait = blocked.map(|blocked| blocked.wait);
-        let Some(stack) = self.unwind_stopped(regs, wait, memory, sink) else { return };
+        let Some(stack) = self.unwind_stopped(regs, blocked, memory, sink) else { return };
         self.waits.has_waiting_stack = blocked.is_some();
         self.waits.registers_read_at = blocked.map(|blocked| (blocked, schedstat.timeslices));
         self.accounting.latest_stack = Some(stack);
@@ -264,21 +263,22 @@ impl Thread {
     fn unwind_stopped(
         &mut self,
         regs: &UserRegs,
-        wait: Option<Wait>,
+        blocked: Option<BlockedAt>,
         memory: &mut AddressSpace,
         sink: &SampleSink,
     ) -> Option<StackId> {
-        self.unwind_from(&self.unwind_start(regs, wait), memory, sink)
+        self.unwind_from(&self.unwind_start(regs, blocked), memory, sink)
     }
 
-    fn unwind_start(&self, regs: &UserRegs, wait: Option<Wait>) -> UnwindStart {
+    fn unwind_start(&self, regs: &UserRegs, blocked: Option<BlockedAt>) -> UnwindStart {
         UnwindStart {
             task: self.task,
             instruction_pointer: regs.instruction_pointer(),
             registers: regs.dwarf_registers(),
             syscall: regs.syscall(),
-            wait,
-            only_if_uncopied: false,
+            wait: blocked.map(|blocked| blocked.wait),
+            futex: blocked.and_then(|blocked| blocked.futex()),
+            is_beside_perf: false,
         }
     }
 

@@ -15,8 +15,8 @@ use syscalls::Sysno;
 
 /// A thread that has run for this many ticks without a sample calls for the extra ticks.
 const MISSES_FOR_EXTRA_TICKS: u64 = 4;
-/// After running for this many ticks without an unbiased stop, a thread is stopped for its uncopied stack wherever it is.
-const MAX_TICKS_WITHOUT_UNCOPIED_STACK: u64 = 2;
+/// After running for this many ticks without an unbiased stop, a thread is stopped for its stack wherever it is.
+const MAX_TICKS_WITHOUT_TRACED_STACK: u64 = 2;
 /// A thread blocks often if it has done so this many times between two ticks, apart from one stop.
 const MIN_FREQUENT_WAITS: u64 = 3;
 /// Even among many threads, each has all its files in `/proc` read in one period out of this many.
@@ -129,7 +129,7 @@ impl Thread {
         } else {
             self.accounting.is_overdue(placement, schedstat.cpu_time, sink)
                 || placement == Placement::Queued && is_wall_due
-                || self.is_uncopied_stack_overdue(schedstat, sink)
+                || self.is_traced_stack_overdue(schedstat, sink)
         };
         let is_wanted = is_wanted || burst.is_some();
         if is_wanted && self.attach(stat, sink) {
@@ -147,12 +147,11 @@ impl Thread {
         sink.preemptors.note_use_of(cpu);
     }
 
-    /// Whether the stacks that perf events cannot copy need a stop, even one with a biased placement.
-    fn is_uncopied_stack_overdue(&self, schedstat: SchedStat, sink: &SampleSink) -> bool {
-        self.chosen_parts.uncopied_stacks
+    /// Whether the stacks that perf events cannot give need a stop, even one with a biased placement.
+    fn is_traced_stack_overdue(&self, schedstat: SchedStat, sink: &SampleSink) -> bool {
+        self.chosen_parts.has_stacks()
             && schedstat.cpu_time
-                >= self.stops.cpu_time_at_uncopied_stack
-                    + MAX_TICKS_WITHOUT_UNCOPIED_STACK * sink.ticks.period
+                >= self.stops.cpu_time_at_traced_stack + MAX_TICKS_WITHOUT_TRACED_STACK * sink.ticks.period
     }
 
     /// Whether the thread cannot be sampled at this tick, as far as its `sched` file alone tells.
@@ -251,7 +250,8 @@ impl Thread {
             registers: Some(Registers::of_waiting(blocked.stack_pointer, blocked.instruction_pointer)),
             syscall: system_call_of(blocked.wait),
             wait: Some(blocked.wait),
-            only_if_uncopied: false,
+            futex: blocked.futex(),
+            is_beside_perf: false,
         };
         match memory.unwind(&start, &*sink.unwinder, &|end| !needs_registers(end) && has_not_run()) {
             Some(Ok(stack)) => BlockedStack::Unwound(stack),

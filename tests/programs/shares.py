@@ -1,0 +1,36 @@
+"""Spends CPU time in pure Python, in numpy and in a Rust extension, and prints the nanoseconds of each."""
+
+import ctypes
+import json
+import time
+
+import numpy
+
+extension = ctypes.CDLL("./libpython_extension.so")
+numbers = numpy.random.default_rng(1).random(300_000)
+
+
+class Reader:
+    def __init__(self):
+        self.total = 0
+
+    def next(self):
+        for number in range(200_000): self.total += number * number  # @line:python
+
+
+def sort():
+    numpy.sort(numbers, kind="stable")  # @line:numpy
+
+
+def checksum():
+    extension.checksum(2_000_000)  # @line:extension
+
+
+spent = {"python": 0, "numpy": 0, "extension": 0}
+for _ in range(2):
+    for name, work, seconds in [("python", Reader().next, 0.5), ("numpy", sort, 0.3), ("extension", checksum, 0.2)]:
+        start = time.thread_time_ns()
+        while time.thread_time_ns() - start < seconds * 1e9:
+            work()
+        spent[name] += time.thread_time_ns() - start
+print(json.dumps(spent))
