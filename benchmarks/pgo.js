@@ -4,7 +4,7 @@ import { ROUNDS, json, median, rounds, run, seconds, timedUnder } from "./runs.j
 import { row, table } from "./tables.js";
 
 const CALLSITE = process.env.CALLSITE ?? "callsite";
-const RECORD = [CALLSITE, "record", "--quiet", "-o", "recorded"];
+const RECORD = [CALLSITE, "record", "--quiet", "--no-python", "-o", "recorded"];
 /**
  * The arguments of each program, with the number of rounds that take about a tenth of a second. The machine changes its speed
  * less between two short runs than between two long ones.
