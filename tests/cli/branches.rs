@@ -60,6 +60,7 @@ fn the_shares_of_branches_are_those_of_an_instrumented_build_although_the_rare_a
     let remarks = lab.json("remarks");
     let [call] = rows(&remarks, "indirect_calls") else { panic!("{remarks:#}") };
     assert!(call["target"] == "common" && call["line"] == lab.line("slow_arm.c", "@pointer"), "{call}");
+    assert_eq!(number(&call["total"]), number(&function(&lab.json("top"), "common")["total"]), "{call}");
     assert!(rows(&remarks, "remarks")[0]["text"].as_str().unwrap().contains("goes to common"));
     for (report, text) in [
         ("remarks", "so PGO can make it a direct call"),

@@ -57,6 +57,7 @@ fn the_hottest_line_of_node_leads_the_report() {
     let advice = lab.run("record -- node lines.js").stderr.replace('\n', " ");
     let flags = advice.split_once("node with `").and_then(|(_, rest)| rest.split_once('`')).unwrap().0;
     lab.run(&format!("record -- node {flags} --no-turbo-inlining lines.js"));
+    remove_perf_map(&lab);
     let lines = lab.json("lines");
     let first = &lines["lines"][0];
     assert!(
@@ -71,6 +72,21 @@ fn the_hottest_line_of_node_leads_the_report() {
     remove_perf_map(&lab);
     let first = &lab.json("lines")["lines"][0];
     assert!(first["function"] == "inner" && first["line"].is_null(), "{first}");
+}
+
+#[test]
+fn files_whose_names_node_has_lost_keep_their_own_lines() {
+    let lab = Lab::new();
+    lab.sh("cp lines.js a.js; cp lines.js b.js; echo 'require(\"./a.js\"); require(\"./b.js\");' >main.js");
+    lab.run("record -- node --perf-prof --interpreted-frames-native-stack main.js");
+    let (lines, hot) = (lab.json("lines"), lab.line("lines.js", "@line:hot"));
+    for file in ["a.js", "b.js"] {
+        let is_hot =
+            |row: &&serde_json::Value| row["line"] == hot && row["file"] == lab.path(file).to_str().unwrap();
+        let cost: f64 =
+            rows(&lines, "lines").iter().filter(is_hot).map(|row| share(&lines, &row["cost"])).sum();
+        assert!((10.0..55.0).contains(&cost), "{file}: {lines:#}");
+    }
 }
 
 #[test]

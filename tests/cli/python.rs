@@ -104,6 +104,31 @@ fn callbacks_threads_and_processes_keep_their_order() {
 }
 
 #[test]
+fn a_line_that_faults_keeps_its_own_time_beside_a_child_and_a_thread() {
+    let lab = Lab::alone();
+    for options in ["", "--user-only"] {
+        let truth = real(&parse(&lab.run(&format!("record {options} {DEBIAN} page_faults.py")).stdout));
+        let lines = lab.json("lines");
+        let ratio = real(&line_cost(&lab, &lines, "page_faults.py", "@line:compute")["cost"]) / truth;
+        assert!((0.7..1.3).contains(&ratio), "{options}: {ratio} in {lines:#}");
+    }
+}
+
+#[test]
+fn a_script_that_ran_in_two_versions_shows_no_text() {
+    let lab = Lab::new();
+    let spin = "import time\nwhile time.thread_time() < 0.3: pass\n";
+    lab.write("app.py", spin);
+    lab.write("new.py", format!("# One more line.\n{spin}"));
+    lab.run(&format!("record --sampler ptrace sh -c '{DEBIAN} app.py; mv new.py app.py; {DEBIAN} app.py'"));
+    let report = lab.run("lines").stdout;
+    assert!(
+        report.contains("app.py:3") && report.contains("several versions") && !report.contains("while"),
+        "{report}"
+    );
+}
+
+#[test]
 fn code_at_a_reused_address_never_gets_a_wrong_line() {
     let lab = Lab::new();
     for python in ABIS.map(conda) {

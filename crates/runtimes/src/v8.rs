@@ -57,10 +57,7 @@ impl Runtime for V8 {
     }
 
     fn naming_advice(&self) -> Option<&'static str> {
-        Some(
-            "Run node with `--perf-prof --interpreted-frames-native-stack`. If the recording ends before node does, add \
-             `--perf-basic-prof`.",
-        )
+        Some("Run node with `--perf-prof --perf-basic-prof --interpreted-frames-native-stack`.")
     }
 }
 

@@ -10,8 +10,8 @@ use callsite_profile::{FrameKind, LocationId, ModuleKind, ScriptFrames, Table};
 
 /// An interpreter's start runs scripts for about this many samples, before callsite can stop it for the first time.
 const START_UP_SAMPLES: u64 = 50;
-const NOT_STOPPED: &str = "ptrace did not stop their threads in time. That happens to threads and processes that live only \
-                           briefly, and on a very busy machine. `--sampler ptrace` follows each from its start";
+const NOT_STOPPED: &str = "ptrace stopped their threads too seldom. Unless another warning gives the cause, the threads \
+                           were short-lived, the machine was very busy, or the recursion was very deep";
 const OTHER_CLOCK: &str =
     "Give `perf record` the option `-k mono`, so that it uses the same clock as the jitdump file.";
 

@@ -108,7 +108,8 @@ fn advice_for_broken(error: UnwindError, frame: &Frame, profile: &Profile) -> Op
              or `callsite record`, or build it with -fno-omit-frame-pointer."
         }
         UnwindError::NoUnwindTable if module.kind == ModuleKind::Jit => {
-            "This is JIT code. Have its runtime keep frame pointers, as Java does with -XX:+PreserveFramePointer."
+            "This is JIT code. Have its runtime keep frame pointers, as Java does with -XX:+PreserveFramePointer. \
+             A few of a runtime's own stubs have none even then."
         }
         UnwindError::NoUnwindTable if module.stamp.is_none() => return None,
         UnwindError::NoUnwindTable if is_installed(&module.path) => {

@@ -249,8 +249,9 @@ impl Ownership {
             let is_in_crate = roots.is_empty() || roots.iter().any(|root| path.starts_with(root));
             file.by_default = is_in_crate && !file.is_toolchain;
         }
+        let has_jit_runtime = recording.modules.iter().any(|module| module.runtime.is_some());
         for (ownership, module) in self.modules.iter_mut().zip(&recording.modules) {
-            if is_program(module) {
+            if is_program(module) && !(ownership.role == ModuleRole::Host && has_jit_runtime) {
                 (ownership.by_default, ownership.is_installed) = (true, false);
             }
         }

@@ -5,7 +5,9 @@
 use super::x86_64::registers as native;
 use super::{Arch, Register};
 
-use native::{CALLEE_SAVED, PERF_FLAGS_REGISTER, REGISTER_COUNT, RESUME_FLAG, perf_register};
+use native::{
+    CALLEE_SAVED, PERF_FLAGS_REGISTER, REGISTER_COUNT, RESUME_FLAG, SYSCALL_RETURN_ADDRESS, perf_register,
+};
 pub use native::{FRAME_POINTER, INSTRUCTION_POINTER, PERF_REGISTER_MASK, STACK_POINTER};
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
@@ -47,6 +49,11 @@ impl Registers {
             Some(_) => self.known |= 1 << register,
             None => self.known &= !(1 << register),
         }
+    }
+
+    /// Whether the thread is in a system call, or has not run an instruction since one.
+    pub fn is_at_system_call(&self) -> bool {
+        self.get(SYSCALL_RETURN_ADDRESS).is_some_and(|address| Some(address) == self.get(INSTRUCTION_POINTER))
     }
 
     /// Hashes `seed` and the registers that a function must preserve for its caller.

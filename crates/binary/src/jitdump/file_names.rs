@@ -31,15 +31,17 @@ impl<'a> FileNames<'a> {
         Self { dump, candidates: OnceCell::new() }
     }
 
-    /// The path of an entry's file, or `None` if that is lost.
-    pub fn path(&self, entry: &LineEntry, table: LineTable) -> Option<String> {
+    /// The path of an entry's file, or `None` if that is lost. `own` is the file of the function that the table is for.
+    pub fn path(&self, entry: &LineEntry, table: LineTable, own: Option<&String>) -> Option<String> {
         let name = str::from_utf8(&entry.file).ok().filter(|name| !name.contains('\0'));
         if let Some(name) = name.filter(|name| table == LineTable::Exact || name.len() >= POINTER_SIZE) {
             return Some(source_path(name));
         }
         let candidates = self.candidates.get_or_init(|| self.find_candidates());
-        let only = |position| candidates.get(&(entry.file.len(), position)).filter(|files| files.len() == 1);
-        only(None).or_else(|| only(position(entry)))?.iter().next().cloned()
+        let fitting = |position| candidates.get(&(entry.file.len(), position));
+        let only = |position| fitting(position).filter(|files| files.len() == 1)?.iter().next();
+        let own = own.filter(|own| fitting(position(entry)).is_some_and(|files| files.contains(*own)));
+        own.or_else(|| only(None)).or_else(|| only(position(entry))).cloned()
     }
 
     fn find_candidates(&self) -> FxHashMap<Clue, FxHashSet<String>> {

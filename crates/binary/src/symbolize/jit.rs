@@ -26,15 +26,24 @@ impl Symbolizer {
         let (mut by_load, mut by_range) = (FxHashMap::default(), FxHashMap::default());
         for &(id, address) in &pending {
             let Some(number) = address.in_pieces() else { continue };
+            let listed = perf_map.as_ref().and_then(|(symbols, _)| symbols.find(number));
             let symbol = if dump.covers(number) {
                 let symbol_of = |load| {
                     *by_load
                         .entry(load)
                         .or_insert_with(|| Some(self.add_loaded_code(module, dump.code(load)?, &file_names)))
                 };
-                load_of(&dump, address).and_then(symbol_of)
+                let load = load_of(&dump, address);
+                // If the perf map knows of later code there, the dump is unfinished, and does not tell when that came.
+                let is_last = load == dump.load_at(number, Some(u64::MAX));
+                let later_name =
+                    listed.filter(|_| is_last).map(|(_, name)| JitFunction::parse(name, None).name);
+                load.and_then(symbol_of).filter(|symbol| {
+                    let name = self.tables.symbols[*symbol].linkage_name.as_deref().unwrap_or_default();
+                    later_name.is_none_or(|later| later == JitFunction::parse(name, None).name)
+                })
             } else {
-                perf_map.as_ref().and_then(|(symbols, _)| symbols.find(number)).map(|(range, name)| {
+                listed.map(|(range, name)| {
                     *by_range.entry(range).or_insert_with(|| self.add_jit_symbol(module, name, None))
                 })
             };
@@ -75,7 +84,7 @@ impl Symbolizer {
 
     fn add_loaded_code(&mut self, module: ModuleId, code: LoadedCode, file_names: &FileNames) -> SymbolId {
         let LoadedCode { address, bytes, name, lines, .. } = code;
-        let table = self.parse_jit_name(module, &name).line_table;
+        let JitFunction { line_table: table, file: own_file, .. } = self.parse_jit_name(module, &name);
         let row = |entry: &LineEntry| {
             let offset = match table {
                 LineTable::Exact => entry.address,
@@ -84,7 +93,7 @@ impl Symbolizer {
             };
             (offset < bytes.len() as u64).then(|| Row {
                 offset,
-                path: file_names.path(entry, table),
+                path: file_names.path(entry, table, own_file.as_ref()),
                 line: entry.line,
             })
         };

@@ -4,18 +4,22 @@ use super::Symbolizer;
 use crate::debug_info::body::Declaration;
 use callsite_profile::names::Name;
 use callsite_profile::{
-    Address, DebugInfoStatus, FileStamp, InstanceId, ModuleId, ResolvedLocation, ScriptFunction,
+    Address, DebugInfoStatus, FileId, FileStamp, InstanceId, ModuleId, ResolvedLocation, ScriptFunction,
     ScriptFunctionId, Source, SourceLine, SymbolId, Table,
 };
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+const SEVERAL_VERSIONS: &str = "the recording ran several versions of it, so no one text fits its lines";
+
 #[derive(Default)]
 pub struct Scripts {
     /// A copy of the recording's table.
     pub functions: Table<ScriptFunctionId, ScriptFunction>,
     symbols: FxHashMap<(ModuleId, ScriptFunctionId), SymbolId>,
+    /// The first version of each file that ran.
+    stamps: FxHashMap<FileId, FileStamp>,
 }
 
 impl Symbolizer {
@@ -40,7 +44,7 @@ impl Symbolizer {
         if let Some(known) = self.scripts.symbols.get(&(module, function)) {
             return Some(*known);
         }
-        let ScriptFunction { mut name, is_qualified, path, first_line, process_started } =
+        let ScriptFunction { mut name, is_qualified, path, first_line, process_started, stamp } =
             self.scripts.functions.get(function)?.clone();
         let path = Arc::from(path);
         let file = self.intern_file(module, &path);
@@ -48,6 +52,9 @@ impl Symbolizer {
             self.tables.files[file].compiled.binary =
                 process_started.map(|modified_nanoseconds| FileStamp { size: 0, modified_nanoseconds });
             self.read_file(file, module);
+        }
+        if stamp.is_some_and(|stamp| stamp != *self.scripts.stamps.entry(file).or_insert(stamp)) {
+            self.tables.files[file].source = Source::Unreadable(SEVERAL_VERSIONS.to_owned());
         }
         let runtime = self.modules[module].module.runtime.as_deref().and_then(callsite_runtimes::named);
         if let (Some(runtime), Source::Text { text, has_changed: false }) =

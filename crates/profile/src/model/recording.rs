@@ -2,7 +2,7 @@
 //! them piece by piece.
 
 use super::{
-    Branches, Caller, LabelSetId, Location, LocationId, Metadata, Module, ModuleId, Samples,
+    Branches, Caller, FileStamp, LabelSetId, Location, LocationId, Metadata, Module, ModuleId, Samples,
     ScriptFunctionId, Stack, StackId, Table, ThreadId,
 };
 use rustc_hash::FxHashMap;
@@ -74,6 +74,8 @@ pub struct ScriptFunction {
     pub first_line: u32,
     /// When the first process that ran it started, in nanoseconds since the Unix epoch. A newer file counts as changed.
     pub process_started: Option<i64>,
+    /// The file as it was when the process was first seen to run it.
+    pub stamp: Option<FileStamp>,
 }
 
 /// A thread under one name. After `exec` or a change of name, the same thread gets a new row.

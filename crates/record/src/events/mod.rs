@@ -51,12 +51,6 @@ pub enum Event {
         event: EventId,
         is_traced: bool,
     },
-    /// ptrace has just read a stack that perf events cannot: one that does not fit in the kernel's copy, or one of a
-    /// process with an interpreter. It stands for no time of its own.
-    TracedStack {
-        task: Task,
-        stack: StackId,
-    },
     /// A warning about the recording, which is saved in the profile and shown with its reports.
     Note(String),
     /// The times of the samples that follow count from this moment, and their processes are running.
@@ -165,7 +159,8 @@ pub struct StoppedThread<'a> {
     pub wait: Option<Wait>,
     /// The address of the futex, if the wait is for one.
     pub futex: Option<u64>,
-    /// Whether the stack is wanted only as an [`Event::TracedStack`], because perf events sample the others.
+    /// Whether the stack stands for no time of its own, and is read for the samples of perf events around it. That is done if
+    /// it does not fit in the kernel's copy, or if the process has an interpreter.
     pub is_beside_perf: bool,
     /// Reads the word at an address in the thread's memory.
     pub memory: &'a dyn Fn(u64) -> Option<u64>,

@@ -123,7 +123,7 @@ impl SampleProcessor {
         );
         // The positions of the samples are no longer known if some of them are missing.
         if self.recording.samples.len() == self.sample_count {
-            self.traced_stacks.apply(&mut self.recording, &mut self.stacks);
+            self.apply_traced_stacks();
         }
         let sources = &self.modules.symbol_sources;
         reused_addresses::resolve(&mut self.recording, &mut self.stacks, sources, &self.clock_origins);
@@ -147,10 +147,6 @@ impl SampleProcessor {
                 } else {
                     self.traced.remove(&(task, event));
                 }
-            }
-            Event::TracedStack { task, stack } => {
-                let mode = if self.recording.is_in_kernel(stack) { CpuMode::Kernel } else { CpuMode::User };
-                self.traced_stacks.add_stop(self.run, task, mode, self.cut_stacks.now().unwrap_or(0), stack);
             }
             Event::UnwoundSample(sample) => {
                 let is_in_kernel = self.recording.is_in_kernel(sample.stack);
@@ -245,7 +241,7 @@ impl SampleProcessor {
         let cpu_mode = if sample.kernel.is_empty() { CpuMode::User } else { CpuMode::Kernel };
         self.cache.code_checks.time =
             self.clock_origins.get(&self.run).map(|origin| origin.saturating_add(time));
-        let stack = self.unwind_sample(sample, cpu_mode);
+        let stack = self.unwind_sample(sample);
         self.add(UnwoundSample { task, time, event, stack, count: 1, weight }, cpu_mode);
     }
 

@@ -5,17 +5,17 @@ use super::cut_stacks::fill_untouched_pages;
 use super::joins::{CutSample, Source};
 use super::locations::ProcessCode;
 use super::trace_demand::Prospect;
-use super::traced_stacks::exceeds_copy;
+use super::traced_stacks::{KernelEntry, exceeds_copy};
 use crate::events::{Callers, KERNEL_PID, Sample};
 use crate::unwind::call_chain::{ends_near_thread_start, follow};
 use crate::unwind::{Code, Cursor, Frame, FrameAddress, Memory, Unwound, skid, unwind, visit_none};
 use callsite_binary::arch::{INSTRUCTION_POINTER, STACK_POINTER};
 use callsite_profile::address::ProcessAddress;
-use callsite_profile::{Caller, CpuMode, Recovery, StackEnd, StackId, Truncation, Unit};
+use callsite_profile::{Caller, Recovery, StackEnd, StackId, Truncation, Unit};
 
 impl SampleProcessor {
     /// Returns the stack of the sample that is added to the recording next.
-    pub(super) fn unwind_sample(&mut self, sample: &Sample, mode: CpuMode) -> StackId {
+    pub(super) fn unwind_sample(&mut self, sample: &Sample) -> StackId {
         self.frames.clear();
         self.add_kernel_frames(sample);
         let unwound = self.add_user_frames(sample);
@@ -27,7 +27,13 @@ impl SampleProcessor {
         if is_clock && self.is_live {
             self.trace_demand.count(sample.task.pid, if exceeds_copy { prospect } else { Prospect::InCopy });
             if exceeds_copy || self.processes.get(sample.task.pid).interpreter.is_some() {
-                self.traced_stacks.add_sample(self.run, sample.task, mode, sample.time, self.sample_count);
+                self.traced_stacks.add_sample(
+                    self.run,
+                    sample.task,
+                    KernelEntry::of(sample.registers),
+                    sample.time,
+                    self.sample_count,
+                );
             }
         }
         stack

@@ -8,9 +8,10 @@ use super::modules::ImageId;
 use crate::events::{Mapping, StoppedThread};
 use crate::process::process_tree;
 use crate::unwind::Frame;
-use callsite_binary::Elf;
+use callsite_binary::{Elf, stamp};
 use callsite_profile::{
-    Address, LocationId, ModuleId, Recording, ScriptFrames, ScriptFunction, ScriptFunctionId, StackEnd,
+    Address, FileStamp, LocationId, ModuleId, Recording, ScriptFrames, ScriptFunction, ScriptFunctionId,
+    StackEnd,
 };
 use callsite_runtimes::{Interpreter, Memory, Runtime, ScriptFrame, ThreadState};
 use rustc_hash::FxHashMap;
@@ -24,13 +25,16 @@ const MAX_DISTANCE_BEYOND_STACK: u64 = 1 << 20;
 /// The result of looking for an interpreter in a binary. The error says why its frames cannot be read.
 type Found = Option<(&'static dyn Runtime, Result<Arc<dyn Interpreter>, String>)>;
 
+/// The versions of script files, by a hash of their paths.
+type Stamps = FxHashMap<u64, Option<FileStamp>>;
+
 /// The interpreters and the script functions that a recording has come across.
 #[derive(Default)]
 pub struct Scripts {
     /// What is done about an interpreter that callsite knows. This is `None` if interpreters are ignored.
     policy: Option<ScriptFrames>,
     interpreters: FxHashMap<ImageId, Found>,
-    /// The functions by a hash of their name, file and first line. That saves copying those at every sample.
+    /// The functions by a hash of their name, version of a file and first line. That saves copying those at every sample.
     functions: FxHashMap<u64, ScriptFunctionId>,
     hasher: RandomState,
 }
@@ -43,6 +47,7 @@ pub struct LoadedInterpreter {
     load_bias: u64,
     /// The state that each thread had at its latest stop, by thread ID.
     threads: FxHashMap<u32, ThreadState>,
+    stamps: Stamps,
 }
 
 impl Scripts {
@@ -77,11 +82,24 @@ impl Scripts {
             image,
             load_bias: file_start.wrapping_add(segment.offset).wrapping_sub(segment.address),
             threads: FxHashMap::default(),
+            stamps: Stamps::default(),
         })
     }
 
-    fn function(&mut self, frame: &ScriptFrame, pid: u32, recording: &mut Recording) -> ScriptFunctionId {
-        let key = self.hasher.hash_one((&frame.name, &frame.file, frame.first_line));
+    /// Interns a function of the process `pid`. `stamps` has the files that this process has been seen to run.
+    fn function(
+        &mut self,
+        frame: &ScriptFrame,
+        pid: u32,
+        stamps: &mut Stamps,
+        recording: &mut Recording,
+    ) -> ScriptFunctionId {
+        let file = self.hasher.hash_one(&frame.file);
+        let stamp = *stamps.entry(file).or_insert_with(|| {
+            let within = if frame.file.starts_with('/') { "root" } else { "cwd" };
+            std::fs::metadata(format!("/proc/{pid}/{within}/{}", frame.file)).ok().as_ref().map(stamp)
+        });
+        let key = self.hasher.hash_one((&frame.name, file, stamp, frame.first_line));
         *self.functions.entry(key).or_insert_with(|| {
             recording.script_functions.push_and_get_key(ScriptFunction {
                 name: frame.name.to_string(),
@@ -89,6 +107,7 @@ impl Scripts {
                 path: absolute_path(&frame.file, pid),
                 first_line: frame.first_line,
                 process_started: process_tree::start_time(pid),
+                stamp,
             })
         })
     }
@@ -138,7 +157,12 @@ impl NativeStack<'_> {
 
 impl LoadedInterpreter {
     pub fn forked(&self) -> Self {
-        Self { reader: self.reader.clone(), threads: FxHashMap::default(), ..*self }
+        Self {
+            reader: self.reader.clone(),
+            threads: FxHashMap::default(),
+            stamps: self.stamps.clone(),
+            ..*self
+        }
     }
 
     pub fn forget_thread(&mut self, tid: u32) {
@@ -192,12 +216,13 @@ impl LoadedInterpreter {
             let mut index = 0;
             for invocation in invocations {
                 index = stack.frame_holding(invocation.stack_address, index).unwrap_or(frames.len() - 1);
-                for frame in &invocation.frames {
-                    let function = scripts.function(frame, stopped.task.pid, code.recording);
-                    inserted.push((
-                        index,
-                        code.in_image(image, Address::Interpreted { function, line: frame.line }),
-                    ));
+                // A recursion repeats one frame many times.
+                for same in invocation.frames.chunk_by(|inner, outer| inner == outer) {
+                    let function =
+                        scripts.function(&same[0], stopped.task.pid, &mut self.stamps, code.recording);
+                    let location =
+                        code.in_image(image, Address::Interpreted { function, line: same[0].line });
+                    inserted.extend(std::iter::repeat_n((index, location), same.len()));
                 }
             }
         } else {

@@ -5,7 +5,7 @@ use super::deep_stacks::{DeepStack, Matcher, PlacedFrame};
 use super::joins::Source;
 use super::locations::ProcessCode;
 use super::mappings::Mappings;
-use super::traced_stacks::exceeds_copy;
+use super::traced_stacks::{KernelEntry, exceeds_copy};
 use crate::events::{Leaf, StoppedThread, monotonic_now};
 use crate::unwind::{Cursor, Frame, FrameAddress, Memory, unwind};
 use callsite_binary::Step;
@@ -79,6 +79,15 @@ impl SampleProcessor {
         let Matcher { inner_frames, reused_frames, .. } = matcher;
         let caller = known_callers.map_or(Caller::None(end), Caller::Stack);
         let stack = stacks.intern(code.recording, frames.iter().map(|frame| frame.location), caller);
+        if let Some(now) = cut_stacks.now().filter(|_| stopped.is_beside_perf) {
+            self.traced_stacks.add_stop(
+                self.run,
+                stopped.task,
+                KernelEntry::of(stopped.registers),
+                now,
+                stack,
+            );
+        }
         // The same native frames may run other lines of a script a moment later, so such a stack cannot be reused.
         if process.interpreter.is_some() {
             return Ok(stack);

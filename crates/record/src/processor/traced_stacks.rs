@@ -4,10 +4,11 @@
 //! Perf events still count all the time. ptrace only says where the thread is, and it does so less often, so each of its
 //! stacks goes to the few samples that are nearest to it.
 
-use super::stack_table::StackTable;
-use crate::events::Task;
+use super::SampleProcessor;
+use crate::events::{Leaf, Task};
 use crate::unwind::Frame;
-use callsite_profile::{Caller, CpuMode, LocationId, ModuleKind, Recording, RunId, Sample, StackId};
+use callsite_binary::arch::Registers;
+use callsite_profile::{Caller, LocationId, ModuleKind, RunId, Sample, StackId};
 use rustc_hash::FxHashMap;
 
 /// A call chain takes up to this much of a perf record, so a larger copy may be shortened to make room for it.
@@ -29,16 +30,36 @@ pub fn exceeds_copy(frames: &[Frame], outer: Option<u64>, copy_size: u32) -> boo
 #[derive(Default)]
 pub struct TracedStacks(FxHashMap<(RunId, Task), ThreadTimelines>);
 
+/// How a thread last entered the kernel, as its registers show it. Samples and stops are matched within each of these, so
+/// that a line keeps its time even if it is stopped in one way and sampled in another more often than other lines are.
+#[derive(Clone, Copy)]
+pub enum KernelEntry {
+    Interrupt,
+    SystemCall,
+    /// A fault, or an interrupt in the middle of a string instruction.
+    Fault,
+}
+
+impl KernelEntry {
+    pub fn of(registers: Option<Registers>) -> Self {
+        match registers {
+            Some(registers) if registers.is_at_system_call() => Self::SystemCall,
+            Some(registers) if registers.has_resume_flag => Self::Fault,
+            _ => Self::Interrupt,
+        }
+    }
+}
+
 #[derive(Default)]
 struct ThreadTimelines {
-    user: Timeline,
-    kernel: Timeline,
+    /// There is one for each `KernelEntry`.
+    timelines: [Timeline; 3],
     /// Whether any stop has found something that perf events cannot. If none has, their own stacks are better.
     is_needed: bool,
     runs_scripts: bool,
 }
 
-/// One thread's samples and stops, either in user space or in the kernel, in the order of their times.
+/// Samples and stops of one thread, in the order of their times.
 #[derive(Default)]
 struct Timeline {
     /// The time of each sample, and its position in the recording.
@@ -59,17 +80,16 @@ struct Substitute {
 }
 
 impl TracedStacks {
-    fn timeline(&mut self, run: RunId, task: Task, mode: CpuMode) -> &mut Timeline {
-        let thread = self.0.entry((run, task)).or_default();
-        if mode == CpuMode::Kernel { &mut thread.kernel } else { &mut thread.user }
+    fn timeline(&mut self, run: RunId, task: Task, entry: KernelEntry) -> &mut Timeline {
+        &mut self.0.entry((run, task)).or_default().timelines[entry as usize]
     }
 
-    pub fn add_sample(&mut self, run: RunId, task: Task, mode: CpuMode, time: u64, index: usize) {
-        self.timeline(run, task, mode).samples.push((time, index));
+    pub fn add_sample(&mut self, run: RunId, task: Task, entry: KernelEntry, time: u64, index: usize) {
+        self.timeline(run, task, entry).samples.push((time, index));
     }
 
-    pub fn add_stop(&mut self, run: RunId, task: Task, mode: CpuMode, time: u64, stack: StackId) {
-        self.timeline(run, task, mode).stops.push((time, stack));
+    pub fn add_stop(&mut self, run: RunId, task: Task, entry: KernelEntry, time: u64, stack: StackId) {
+        self.timeline(run, task, entry).stops.push((time, stack));
     }
 
     /// Notes that a stop has found a stack that perf events cannot give.
@@ -81,33 +101,33 @@ impl TracedStacks {
 
     fn substitutes(&self) -> impl Iterator<Item = Substitute> {
         self.0.values().filter(|thread| thread.is_needed).flat_map(|thread| {
-            let timelines = [&thread.user, &thread.kernel];
-            // A script runs between the thread's stops in either mode. Those in the kernel may be few.
+            let timelines = &thread.timelines;
+            // A script runs between the thread's stops of any kind. One kind may have few.
             let (starts, ends): (Vec<_>, Vec<_>) =
                 timelines.iter().filter_map(|timeline| timeline.span()).unzip();
             let of_scripts =
                 starts.into_iter().min().zip(ends.into_iter().max()).filter(|_| thread.runs_scripts);
-            timelines
-                .into_iter()
-                .flat_map(move |timeline| timeline.substitutes(of_scripts.or(timeline.span())))
+            timelines.iter().flat_map(move |timeline| timeline.substitutes(of_scripts.or(timeline.span())))
         })
     }
+}
 
+impl SampleProcessor {
     /// Gives the samples their substitutes. The samples that share a stop are not independent, so they become one row.
-    pub fn apply(&self, recording: &mut Recording, stacks: &mut StackTable) {
-        let mut substitutes = Vec::from_iter(self.substitutes());
+    pub(super) fn apply_traced_stacks(&mut self) {
+        let mut substitutes = Vec::from_iter(self.traced_stacks.substitutes());
         if substitutes.is_empty() {
             return;
         }
         substitutes.sort_unstable_by_key(|substitute| substitute.index);
-        let (mut substitutes, ends) = (substitutes.into_iter().peekable(), recording.stack_ends());
+        let (mut substitutes, ends) = (substitutes.into_iter().peekable(), self.recording.stack_ends());
         let (mut rows, mut row_of_stop) = (Vec::<Sample>::new(), FxHashMap::default());
-        for (index, mut sample) in std::mem::take(&mut recording.samples).iter().enumerate() {
+        for (index, mut sample) in std::mem::take(&mut self.recording.samples).iter().enumerate() {
             let substitute = substitutes.next_if(|substitute| substitute.index == index);
             if let Some(Substitute { stack, stop_time, is_between_stops, .. }) = substitute
                 && (is_between_stops || !ends[sample.stack].is_complete())
             {
-                sample.stack = with_kernel_frames_of(sample.stack, stack, recording, stacks);
+                sample.stack = self.with_kernel_frames_of(sample.stack, stack);
                 let key = (sample.run, sample.thread, stop_time, sample.stack, sample.time / MAX_ROW_SPAN);
                 let row = *row_of_stop.entry(key).or_insert(rows.len());
                 if let Some(row) = rows.get_mut(row) {
@@ -118,7 +138,25 @@ impl TracedStacks {
             }
             rows.push(sample);
         }
-        recording.samples.extend(rows);
+        self.recording.samples.extend(rows);
+    }
+
+    /// ptrace cannot see the kernel's frames. If the sample `own` has them, `traced` gets them too, provided that both
+    /// entered the kernel at the same instruction. Otherwise it gets the one frame for all of the kernel.
+    fn with_kernel_frames_of(&mut self, own: StackId, traced: StackId) -> StackId {
+        let recording = &self.recording;
+        let is_kernel =
+            |at: &LocationId| recording.modules[recording.locations[*at].module].kind == ModuleKind::Kernel;
+        let kernel_frames = Vec::from_iter(recording.locations_of(own).take_while(is_kernel));
+        if kernel_frames.is_empty() {
+            traced
+        } else if recording.locations_of(own).nth(kernel_frames.len())
+            == Some(recording.stacks[traced].location)
+        {
+            self.stacks.intern(&mut self.recording, kernel_frames.into_iter(), Caller::Stack(traced))
+        } else {
+            self.with_leaf(traced, Leaf::Kernel)
+        }
     }
 }
 
@@ -148,39 +186,14 @@ impl Timeline {
     }
 }
 
-/// ptrace cannot see the kernel's frames. If the sample `own` has them, and entered the kernel at the same instruction as
-/// `traced`, this gives them to `traced`.
-fn with_kernel_frames_of(
-    own: StackId,
-    traced: StackId,
-    recording: &mut Recording,
-    stacks: &mut StackTable,
-) -> StackId {
-    let is_kernel = |location: &LocationId| {
-        recording.modules[recording.locations[*location].module].kind == ModuleKind::Kernel
-    };
-    let in_user_space =
-        |stack| recording.stacks_from(stack).find(|stack| !is_kernel(&recording.stacks[*stack].location));
-    let kernel_frames = Vec::from_iter(recording.locations_of(own).take_while(is_kernel));
-    match in_user_space(own).zip(in_user_space(traced)) {
-        Some((own, caller))
-            if !kernel_frames.is_empty()
-                && recording.stacks[own].location == recording.stacks[caller].location =>
-        {
-            stacks.intern(recording, kernel_frames.into_iter(), Caller::Stack(caller))
-        }
-        _ => traced,
-    }
-}
-
 #[test]
-fn a_stack_goes_to_the_nearest_samples_of_its_own_thread_and_mode() {
+fn a_stack_goes_to_the_nearest_samples_of_its_own_thread_and_kernel_entry() {
     let (mut traced, run, task) = (TracedStacks::default(), RunId(0), Task { pid: 1, tid: 1 });
-    (0..40).for_each(|index| traced.add_sample(run, task, CpuMode::User, 10 * index as u64, index));
-    traced.add_stop(run, task, CpuMode::User, 15, StackId(1));
-    traced.add_stop(run, task, CpuMode::User, 55, StackId(2));
-    traced.add_stop(run, task, CpuMode::Kernel, 305, StackId(3));
-    traced.add_stop(run, Task { pid: 1, tid: 2 }, CpuMode::User, 305, StackId(4));
+    (0..40).for_each(|index| traced.add_sample(run, task, KernelEntry::Interrupt, 10 * index as u64, index));
+    traced.add_stop(run, task, KernelEntry::Interrupt, 15, StackId(1));
+    traced.add_stop(run, task, KernelEntry::Interrupt, 55, StackId(2));
+    traced.add_stop(run, task, KernelEntry::Fault, 305, StackId(3));
+    traced.add_stop(run, Task { pid: 1, tid: 2 }, KernelEntry::Interrupt, 305, StackId(4));
     assert_eq!(traced.substitutes().count(), 0);
     traced.note_need(run, task, false);
     let stacks = Vec::from_iter(traced.substitutes().map(|substitute| substitute.stack.0));

@@ -6,7 +6,9 @@ use crate::interpreter::word_at;
 use crate::{Interpreter, Invocation, Memory, ThreadState};
 
 /// A longer list is taken to be a cycle, which a list that is being changed can have.
-const MAX_LIST_LENGTH: usize = 1 << 16;
+const MAX_LIST_LENGTH: usize = 1 << 17;
+/// This divides the size of a page, so an aligned block is mapped if any part of it is.
+const BLOCK_SIZE: usize = 4096;
 const MAX_THREAD_STATE_SIZE: u64 = 512;
 /// The size of `_gil_runtime_state`, which holds the GIL's mutexes and condition variables.
 const GIL_SIZE: u64 = 216;
@@ -46,10 +48,17 @@ impl Layout {
         let frame = &self.frame;
         let fields = [frame.previous, frame.code, frame.instruction].into_iter();
         let size = fields.chain(frame.owner).chain(frame.tlbc_index).max().unwrap_or(0) + size_of::<u64>();
-        let mut next = Some(first);
+        let (mut next, mut block_start, mut block) = (Some(first), 0, Vec::new());
         let read_next = move || {
             let address = next.filter(|address| *address != 0)?;
-            let bytes = memory.bytes(address, size);
+            let mut offset = address.wrapping_sub(block_start) as usize;
+            if block.len().saturating_sub(offset) < size {
+                // A frame's callers usually lie just below it, so the start of its block is read with it.
+                offset = address as usize % BLOCK_SIZE;
+                block_start = address - offset as u64;
+                block = memory.bytes(block_start, offset + size);
+            }
+            let bytes = block.get(offset..offset + size).unwrap_or_default().to_vec();
             next = word_at(&bytes, frame.previous);
             Some((address, bytes))
         };

@@ -7,7 +7,7 @@ const BLOCKS: [&str; 11] =
 /// Gives the name that `__qualname__` has. `first_line` is that of the `def`, or of its first decorator.
 pub fn qualified_name(name: &str, first_line: u32, source: &str) -> String {
     let indentation = |line: &str| line.len() - line.trim_start().len();
-    let mut lines = Vec::from_iter(source.lines().take(first_line as usize));
+    let mut lines = lines_outside_strings(source.lines().take(first_line as usize));
     let (mut depth, mut qualified) = (lines.pop().map_or(0, indentation), name.to_owned());
     for line in lines.into_iter().rev() {
         if indentation(line) >= depth {
@@ -19,12 +19,30 @@ pub fn qualified_name(name: &str, first_line: u32, source: &str) -> String {
             (Some("class"), Some(class)) => qualified = format!("{class}.{qualified}"),
             (Some("def"), Some(function)) => qualified = format!("{function}.<locals>.{qualified}"),
             (Some(keyword), _) if BLOCKS.contains(&keyword) => {}
-            // This is a comment, or part of a string or of a long statement.
+            // This is a comment, or part of a long statement.
             _ => continue,
         }
         depth = indentation(line);
     }
     qualified
+}
+
+/// Leaves out the lines that start inside a triple-quoted string.
+fn lines_outside_strings<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let (mut outside, mut open_quotes) = (Vec::new(), None);
+    for line in lines {
+        outside.extend(open_quotes.is_none().then_some(line));
+        let mut rest = line;
+        while let Some(character) = rest.chars().next().filter(|first| *first != '#' || open_quotes.is_some())
+        {
+            let quotes = ["\"\"\"", "'''"].into_iter().find(|quotes| rest.starts_with(quotes));
+            if quotes.is_some() && open_quotes.is_none_or(|open| Some(open) == quotes) {
+                open_quotes = open_quotes.xor(quotes);
+            }
+            rest = &rest[quotes.map_or(character.len_utf8(), str::len)..];
+        }
+    }
+    outside
 }
 
 #[test]
@@ -33,5 +51,8 @@ fn classes_and_functions_are_scopes_and_other_blocks_are_not() {
                   @cache\n      def step(): pass\n";
     assert_eq!(qualified_name("next", 5, source), "Reader.next");
     assert_eq!(qualified_name("step", 8, source), "Reader.next.<locals>.step");
+    let with_query =
+        "class Store:\n  QUERY = ''' # it's\nwith rows as (select 1)\n'''\n  def size(self): pass\n";
+    assert_eq!(qualified_name("size", 5, with_query), "Store.size");
     assert_eq!(qualified_name("<module>", 1, source), "<module>");
 }

@@ -68,7 +68,7 @@ fn choose_module(selection: &Selection, is_wanted: impl Fn(&Module) -> bool) -> 
         let paths = modules.iter().map(|id| recording.modules[*id].path.as_str());
         match units::listed(paths, MAX_NAMED_MODULES) {
             Some(paths) => {
-                format!("the profile has no branch records of that binary. It has those of {paths}")
+                format!("the profile has no branch records of that binary, or only of another build of it. It has those of {paths}")
             }
             None => "the profile has no branch records of any binary".to_owned(),
         }

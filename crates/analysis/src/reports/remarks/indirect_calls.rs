@@ -5,6 +5,7 @@ use super::{Ranked, Remark};
 use crate::diagnostics::thresholds::reaches;
 use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
+use crate::queries::symbols;
 use crate::queries::tally::Tally;
 use crate::reports::Position;
 use crate::reports::branches::Outcomes;
@@ -29,7 +30,8 @@ pub struct IndirectCall {
     pub target: String,
     /// The share of the calls that go there, from 0 to 1.
     pub share: f64,
-    /// The cost of the callees' own code, which is what inlining would move into the caller.
+    /// The cost of the target's own code under this call, which is what inlining would move into the caller. Like `total`,
+    /// it leaves out the call's other targets.
     #[serde(rename = "self")]
     pub self_cost: u64,
     pub total: u64,
@@ -54,14 +56,20 @@ impl IndirectCall {
 pub(super) fn with_one_target(selection: &Selection, scope: Option<&Scope>) -> Vec<IndirectCall> {
     let Profile { recording, tables } = selection.profile;
     let Some(branches) = selection.branches() else { return Vec::new() };
-    let (mut self_costs, mut totals) = (Tally::<LocationId>::default(), Tally::default());
+    // The first two are kept by the call and by the symbol that it went to.
+    let (mut self_costs, mut callee_totals) = (Tally::<(LocationId, SymbolId)>::default(), Tally::default());
+    let mut totals = Tally::<LocationId>::default();
     for weighted in &selection.stacks {
-        let callers = recording.locations_of(weighted.stack).skip(1);
-        let mut real_calls = callers.filter(|location| !tables.resolved[*location].is_tail_call).peekable();
+        let locations = || recording.locations_of(weighted.stack);
+        let edges = locations().skip(1).zip(locations().map(|callee| tables.resolved[callee].symbol));
+        let mut real_calls = edges.filter(|(call, _)| !tables.resolved[*call].is_tail_call).peekable();
         if let Some(innermost) = real_calls.peek() {
             self_costs.add(*innermost, weighted);
         }
-        real_calls.for_each(|location| totals.add(location, weighted));
+        for (call, callee) in real_calls {
+            totals.add(call, weighted);
+            callee_totals.add((call, callee), weighted);
+        }
     }
     let mut hot_calls = BTreeMap::<SymbolId, Vec<LocationId>>::new();
     for (&location, _) in
@@ -84,13 +92,23 @@ pub(super) fn with_one_target(selection: &Selection, scope: Option<&Scope>) -> V
             let chain = part_in_scope(scope, &chain)?;
             let own = chain.iter().find(|frame| selection.ownership.is_own(tables, frame));
             let frame = own.or(chain.last().filter(|_| scope.is_some()))?;
+            let of_target = |costs: &Tally<(LocationId, SymbolId)>| {
+                let is_target =
+                    |callee: SymbolId| symbols::root(tables, &tables.symbols[callee]).name == target.name;
+                costs
+                    .iter()
+                    .filter(|((call, callee), _)| *call == location && is_target(*callee))
+                    .map(|(_, cost)| cost)
+                    .sum()
+            };
+            let (self_cost, total) = (of_target(&self_costs), of_target(&callee_totals));
             Some(IndirectCall {
                 function: tables.functions[frame.function].name.clone(),
                 at: Position::of(tables, frame.at),
                 target: target.name,
                 share: target.share,
-                self_cost: self_costs.get(&location),
-                total: totals.get(&location),
+                self_cost,
+                total,
                 link: (frame.function, frame.at),
             })
         }));

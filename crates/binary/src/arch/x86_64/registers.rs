@@ -30,6 +30,8 @@ pub const REGISTER_COUNT: usize = 17;
 pub const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
 /// The register that holds the number of a system call, and then its result.
 pub(super) const SYSCALL_NUMBER: Register = RAX;
+/// The register in which the `syscall` instruction leaves its return address.
+pub const SYSCALL_RETURN_ADDRESS: Register = RCX;
 /// The registers in which a function returns its result.
 pub(super) const CALL_RESULTS: [Register; 2] = [RAX, RDX];
 

@@ -1,12 +1,16 @@
 //! Finding out whether a process could behave differently if callsite traced it without being asked to.
 
+use super::descriptors;
 use super::proc_files::{self, ProcFiles};
 use crate::events::{Backing, Identity, Task, TracedParts};
 use crate::process::process_tree;
 use callsite_binary::Elf;
-use callsite_binary::arch::x86_64;
+use callsite_binary::arch::{system_call_of, x86_64};
+use callsite_profile::Wait;
 use callsite_profile::logging::LogError;
+use procfs::process::Process;
 use rustc_hash::FxHashMap;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use syscalls::Sysno;
@@ -64,7 +68,9 @@ impl Hazard {
                 format!("The system time and the truncated stacks of {program} were not sampled with ptrace")
             }
         };
-        Some(format!("{loss}, because {culprit} {reason}."))
+        let can_be_forced = parts.script_frames && matches!(self, Self::MisdirectedSigchld | Self::IoUring);
+        let advice = if can_be_forced { " `--sampler ptrace` reads them all the same." } else { "" };
+        Some(format!("{loss}, because {culprit} {reason}.{advice}"))
     }
 }
 
@@ -123,6 +129,34 @@ pub fn has_own_seccomp_filter(thread: &mut ProcFiles) -> bool {
         ProcFiles::new(Task { pid, tid: pid }, false).seccomp()
     });
     thread.seccomp().is_some_and(|settings| Some(settings) != *INHERITED)
+}
+
+/// Whether another thread of this one's process waits in a call that a discarded signal would cut short. The kernel restarts
+/// the calls that are listed here, so that the program notices nothing.
+pub fn has_sibling_in_fragile_wait(task: Task) -> bool {
+    use Sysno::*;
+    let is_fragile = |sibling: Task| {
+        let Some(blocked) = ProcFiles::new(sibling, false).blocked_at() else { return false };
+        match (blocked.wait, system_call_of(blocked.wait)) {
+            (
+                _,
+                Some(
+                    futex | poll | ppoll | select | pselect6 | nanosleep | clock_nanosleep | restart_syscall,
+                ),
+            ) => false,
+            (_, Some(wait4 | waitid)) => false,
+            // A socket may have a timeout.
+            (_, Some(read)) => descriptors::metadata(sibling, blocked.arguments[0])
+                .is_none_or(|file| file.file_type().is_socket()),
+            (wait, _) => matches!(wait, Wait::Call(_)),
+        }
+    };
+    let Ok(threads) = Process::new(task.pid as i32).and_then(|process| process.tasks()) else { return true };
+    threads
+        .flatten()
+        .map(|thread| Task { tid: thread.tid as u32, ..task })
+        .filter(|sibling| *sibling != task)
+        .any(is_fragile)
 }
 
 fn has_io_uring(task: Task) -> bool {

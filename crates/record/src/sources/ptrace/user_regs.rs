@@ -38,6 +38,7 @@ impl UserRegs {
         for (number, value) in (0..).zip(values) {
             registers.set(number, Some(value));
         }
+        registers.has_resume_flag = self.has_resume_flag();
         Some(registers)
     }
 

@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 
 /// A process counts as one that starts others for this long after it has waited for a child.
 const PAUSE_AFTER_CHILD: Duration = Duration::from_millis(250);
+/// How often the waits of the other threads are read, for a thread that runs scripts and has children.
+const SIBLING_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// A warning is given once a thread has lost this many samples because of its children.
 const MIN_SAMPLES_FOR_WARNING: u32 = 25;
 
@@ -103,6 +105,19 @@ impl Thread {
         stat.thread_count > 1
             && !signal_set::contains(stat.caught_signals, libc::SIGCHLD)
             && (has_had_children || proc_files::has_children(self.task))
+            && (!self.chosen_parts.script_frames || self.has_fragile_sibling())
+    }
+
+    /// Python programs often have children beside idle threads, such as those of numpy, and the interpreter repeats a call
+    /// that a signal interrupts. So they are traced, unless another thread has lately been in a call that would be.
+    fn has_fragile_sibling(&mut self) -> bool {
+        let now = Instant::now();
+        if self.sibling_check.is_none_or(|(valid_until, _)| now >= valid_until) {
+            let is_fragile = hazards::has_sibling_in_fragile_wait(self.task);
+            let validity = if is_fragile { PAUSE_AFTER_CHILD } else { SIBLING_CHECK_INTERVAL };
+            self.sibling_check = Some((now + validity, is_fragile));
+        }
+        self.sibling_check.is_some_and(|(_, is_fragile)| is_fragile)
     }
 
     /// Ends the stop by detaching, if the attachment is temporary. Returns whether it has done so.

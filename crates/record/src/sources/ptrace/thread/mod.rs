@@ -46,6 +46,8 @@ pub struct Thread {
     is_announced: bool,
     /// The latest `child_faults` of its process, and when they were first seen.
     child_faults: Option<(u64, Instant)>,
+    /// Until when the latest result of `has_fragile_sibling` holds, and that result.
+    sibling_check: Option<(Instant, bool)>,
     /// How many samples were left out because of its children.
     samples_left_for_children: u32,
     state: State,
@@ -155,6 +157,7 @@ impl Thread {
             chosen_parts: TracedParts::default(),
             is_announced: false,
             child_faults: None,
+            sibling_check: None,
             samples_left_for_children: 0,
             state: State::Running,
             burst: None,

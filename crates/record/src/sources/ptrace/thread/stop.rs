@@ -1,7 +1,6 @@
 //! What happens when a thread stops: it is sampled if a sample is due, its system call is repaired, and it is resumed.
 
 use super::{Placement, State, StopReason, Thread, UNWIND_TIME_DIVISOR};
-use crate::events::Event;
 use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
 use crate::sources::ptrace::proc_files::{BlockedAt, SchedStat};
 use crate::sources::ptrace::requests::{Stop, Tracee};
@@ -142,10 +141,12 @@ impl Thread {
                 self.stops.cpu_time_at_traced_stack = schedstat.cpu_time;
                 // A biased placement favours system calls. A stack from user space replaces only samples from user
                 // space, so that bias does not reach it.
-                if sink.is_unbiased(placement) {
-                    self.report_traced_stack(regs, is_in_kernel, memory, sink);
-                } else if regs.syscall().is_none() && !regs.has_resume_flag() {
-                    self.report_traced_stack(regs, false, memory, sink);
+                if sink.is_unbiased(placement) || regs.syscall().is_none() && !regs.has_resume_flag() {
+                    self.unwind_from(
+                        &UnwindStart { is_beside_perf: true, ..self.unwind_start(regs, None) },
+                        memory,
+                        sink,
+                    );
                 }
             }
             if is_cpu_due {
@@ -168,21 +169,6 @@ impl Thread {
             if is_cpu_due {
                 self.accounting.charge_cpu(sink, Some(stack), cpu_time);
             }
-        }
-    }
-
-    /// Passes the thread's stack on if perf events could not give it.
-    fn report_traced_stack(
-        &mut self,
-        regs: &UserRegs,
-        is_in_kernel: bool,
-        memory: &mut AddressSpace,
-        sink: &SampleSink,
-    ) {
-        let start = UnwindStart { is_beside_perf: true, ..self.unwind_start(regs, None) };
-        if let Some(stack) = self.unwind_from(&start, memory, sink) {
-            let stack = if is_in_kernel { sink.in_kernel(stack) } else { stack };
-            sink.unwinder.take(vec![Event::TracedStack { task: self.task, stack }]);
         }
     }
 
