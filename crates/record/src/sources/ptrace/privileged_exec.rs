@@ -48,7 +48,7 @@ fn repeat_exec(tracee: Tracee) -> Result<()> {
     // The kernel has yet to store the result of the first call, which would overwrite the number of the second.
     tracee.resume(None, true);
     let stop = loop {
-        match requests::wait(Some(pid)) {
+        match requests::wait(pid) {
             Err(Errno::EINTR) => {}
             result => break result?.1,
         }

@@ -43,24 +43,36 @@ pub enum Stop {
     Terminated(i32),
 }
 
-/// Waits as `wait(None)` does, but leaves the event to be reported again. Returns the thread's ID, and whether it has
-/// terminated.
-pub fn peek() -> nix::Result<(u32, bool)> {
-    // SAFETY: a `siginfo_t` may be all zeros, and `waitid` fills in `si_pid` when it succeeds.
-    unsafe {
-        let mut info: libc::siginfo_t = std::mem::zeroed();
-        Errno::result(libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOWAIT | libc::__WALL))?;
-        Ok((info.si_pid() as u32, info.si_code != libc::CLD_TRAPPED))
-    }
+/// What `peek` has found.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pending {
+    SignalDelivery(i32),
+    OtherStop,
+    Termination,
 }
 
-/// Sleeps until the thread `tid`, or any thread if that is `None`, stops or terminates. A signal ends the wait with
-/// `EINTR`.
-pub fn wait(tid: Option<u32>) -> nix::Result<(u32, Stop)> {
-    let target = tid.map_or(-1, |tid| tid as i32);
+/// Waits as `wait` does, for any thread, but leaves the event to be reported again until the thread is resumed.
+pub fn peek() -> nix::Result<(u32, Pending)> {
+    // SAFETY: a `siginfo_t` may be all zeros, and `waitid` fills in `si_pid` and `si_status` when it succeeds.
+    let (tid, code, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOWAIT | libc::__WALL))?;
+        (info.si_pid() as u32, info.si_code, info.si_status())
+    };
+    // The status of any other stop has further bits above its signal.
+    let pending = match (code, status) {
+        (libc::CLD_TRAPPED, ..0x80) => Pending::SignalDelivery(status),
+        (libc::CLD_TRAPPED, _) => Pending::OtherStop,
+        _ => Pending::Termination,
+    };
+    Ok((tid, pending))
+}
+
+/// Sleeps until the thread `tid` stops or terminates. A signal ends the wait with `EINTR`.
+pub fn wait(tid: u32) -> nix::Result<(u32, Stop)> {
     let mut status = 0;
     // SAFETY: `waitpid` writes one integer.
-    let tid = Errno::result(unsafe { libc::waitpid(target, &mut status, libc::__WALL) })?;
+    let tid = Errno::result(unsafe { libc::waitpid(tid as i32, &mut status, libc::__WALL) })?;
     let stop = match (status >> EVENT_SHIFT, libc::WSTOPSIG(status)) {
         _ if !libc::WIFSTOPPED(status) => Stop::Terminated(status),
         (0, SYSCALL_TRAP) => Stop::Syscall,

@@ -9,7 +9,7 @@ use super::ignored_signals;
 use super::poll::{Poller, ThreadGroup};
 use super::preemption::WakeupObserver;
 use super::proc_files::{FILES_PER_THREAD, status};
-use super::requests::{self, Stop};
+use super::requests::{self, Pending, Stop};
 use super::sink::{Coverage, SampleSink};
 use super::thread::{StopReason, Thread};
 use super::time_accounting::Pools;
@@ -185,18 +185,20 @@ impl Tracer {
     /// Waits for the next stop. The parent of a traced process gets its `SIGCHLD` only when the tracer collects the
     /// exit, so the tracer looks first, and prepares the parent for that signal.
     fn wait_for_stop(&mut self) -> nix::Result<(u32, Stop)> {
-        if self.groups.len() < 2 {
-            return self.observer.around(|| requests::wait(None));
+        let (tid, pending) = self.observer.around(requests::peek)?;
+        // Collecting such a stop would take its signal away from the thread, and lose it if callsite were killed now.
+        if let Pending::SignalDelivery(signal) = pending {
+            return Ok((tid, Stop::SignalDelivery(signal)));
         }
-        let (tid, has_terminated) = self.observer.around(requests::peek)?;
-        if has_terminated
+        if pending == Pending::Termination
+            && self.groups.len() > 1
             && self.groups.contains_key(&tid)
             && let Some(parent) = status(tid).and_then(|status| self.groups.get_mut(&(status.ppid as u32)))
         {
             ignored_signals::prepare_for_signal(&mut parent.threads);
         }
         // An `exec` may have taken the ID away meanwhile. `EINTR` makes the caller try again.
-        requests::wait(Some(tid)).map_err(|_| Errno::EINTR)
+        requests::wait(tid).map_err(|_| Errno::EINTR)
     }
 
     /// Handles one stop, unless `deadline` comes first.
