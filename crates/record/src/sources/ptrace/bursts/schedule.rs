@@ -6,8 +6,9 @@
 use crate::sources::ptrace::ticks::Tick;
 use std::time::{Duration, Instant};
 
-/// The bursts get this part of the allowed slowdown. The rest is left for the ticks and for the samples of CPU time.
-const SHARE_OF_OVERHEAD: f64 = 0.5;
+/// The bursts get this part of the allowed slowdown. The rest is left for the ticks, for the samples of CPU time, and for
+/// the caches that a thread has to fill again after each stop.
+const SHARE_OF_OVERHEAD: f64 = 0.35;
 /// What a stop costs the thread apart from the time that the tracer works on it.
 const STOP_COST: Duration = Duration::from_micros(40);
 /// Time that the bursts have not used is saved up for this long at most.
@@ -104,6 +105,6 @@ fn expensive_bursts_and_many_threads_keep_their_share_of_the_weight() {
             (weight / (40.0 * f64::from(threads)) - 1.0).abs() < 0.05,
             "{weight} s for {threads} threads"
         );
-        assert!(share < 0.115, "{share}");
+        assert!(share < 0.085, "{share}");
     }
 }
