@@ -75,6 +75,9 @@ struct Sampling {
     /// Compare wall-clock time, which includes waiting
     #[arg(long)]
     wall: bool,
+    /// Compare the bytes that are allocated. --event chooses allocations, peak or unfreed instead
+    #[arg(long, conflicts_with = "wall")]
+    heap: bool,
     /// Take samples in this way only
     #[arg(long, value_enum)]
     sampler: Option<Method>,
@@ -94,6 +97,7 @@ impl Sampling {
         let sampler = self.sampler.and_then(|method| method.to_possible_value());
         let flags = [
             self.wall.then(|| "--wall".to_owned()),
+            self.heap.then(|| "--heap".to_owned()),
             sampler.map(|value| format!("--sampler={}", value.get_name())),
             self.frequency.map(|frequency| format!("--frequency={frequency}")),
             self.duration.map(|duration| format!("--duration={}", duration.as_secs_f64())),

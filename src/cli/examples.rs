@@ -41,6 +41,7 @@ const EXAMPLES: &[(&str, &[Example])] = &[
                 "callsite record --branches -- ./app",
                 "Also record which way each branch goes, for PGO.",
             ),
+            example("callsite record --heap -- ./app", "Also record which lines allocate and hold memory."),
         ],
     ),
     (
@@ -133,6 +134,13 @@ const EXAMPLES: &[(&str, &[Example])] = &[
                 "Record a Rust project with the compiler's remarks, and then show them.",
             ),
             example("callsite remarks simulate", "Show only the remarks on the function `simulate`."),
+        ],
+    ),
+    (
+        "callsite heap",
+        &[
+            example("callsite heap", "Show the totals, and the lines that allocate and hold the most."),
+            example("callsite heap --time 2..3", "Show what was allocated and held in the third second."),
         ],
     ),
     (

@@ -103,7 +103,11 @@ impl Args {
             }
         }
         let page_input = self.base.page_input(&self.input, &profile, base.as_ref())?;
-        let selection = &Selection::new(&profile, &page_input.query)?;
+        let query = match self.format {
+            Format::LlvmSample | Format::Bolt => page_input.query.clone().without_heap(&profile),
+            _ => page_input.query.clone(),
+        };
+        let selection = &Selection::new(&profile, &query)?;
         let runs = profile.recording.metadata.runs.len();
         if runs > 1 && matches!(self.format, Format::Folded | Format::Pprof) {
             output::note(&format!(

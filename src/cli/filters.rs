@@ -14,7 +14,7 @@ use std::path::Path;
 
 #[derive(clap::Args)]
 pub struct Filters {
-    /// Report this event [default: the first one that was recorded]
+    /// Report this event [default: the first one that was recorded, or allocated after --heap]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
     /// Keep only the processes with this name or ID
@@ -26,7 +26,8 @@ pub struct Filters {
     /// Keep only the samples with this pprof label
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<String>,
-    /// Keep only this part of the run. The times are in seconds, and you may leave out either one
+    /// Keep only this part of the run. The times are in seconds, and you may leave out either one. For the heap, `peak`
+    /// is then the highest point in that part, and `unfreed` is what was live at its end
     #[arg(long, value_name = "FROM..TO", value_parser = time_range)]
     time: Option<Range<u64>>,
     /// Keep only the samples with a matching function in their stack

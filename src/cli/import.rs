@@ -43,11 +43,7 @@ impl Args {
             profile.tables.withhold_source();
         }
         Output::save(&self.output, &profile)?;
-        summary::suggest_next_command(
-            &summary::show(&profile, &self.own_code)?,
-            &self.output,
-            &self.own_code,
-        );
+        summary::suggest_next_command(summary::show(&profile, &self.own_code)?, &self.output, &self.own_code);
         // The process is about to exit, and freeing a large profile would only delay that.
         std::mem::forget(profile);
         Ok(())

@@ -42,6 +42,7 @@ impl Input {
 
     /// Does what `select` does for a report on machine code as the compiler sees it, which needs every native frame.
     pub fn select_unfolded(self, report: impl FnOnce(&Selection) -> Result<()>) -> Result<()> {
-        report(&Selection::new(&self.load()?, &self.filters.query())?)
+        let profile = self.load()?;
+        report(&Selection::new(&profile, &self.filters.query().without_heap(&profile))?)
     }
 }

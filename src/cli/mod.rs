@@ -9,6 +9,7 @@ mod compare;
 mod completions;
 mod diff;
 mod export;
+mod heap;
 mod import;
 mod info;
 mod lines;
@@ -60,6 +61,7 @@ enum Command {
     Annotate(annotate::Args),
     Loops(loops::Args),
     Remarks(remarks::Args),
+    Heap(heap::Args),
     Info(info::Args),
     Diff(diff::Args),
     Compare(Box<compare::Args>),
@@ -89,6 +91,7 @@ pub fn run() -> ExitCode {
         Command::Annotate(args) => args.run().map(succeeded),
         Command::Loops(args) => args.run().map(succeeded),
         Command::Remarks(args) => args.run().map(succeeded),
+        Command::Heap(args) => args.run().map(succeeded),
         Command::Info(args) => args.run().map(succeeded),
         Command::Diff(args) => args.run().map(succeeded),
         Command::Compare(args) => args.run().map(succeeded),

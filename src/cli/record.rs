@@ -5,13 +5,13 @@ use super::overwriting;
 use super::overwriting::ProgramFiles;
 use super::own_code::OwnCode;
 use super::search::Search;
-use super::values::seconds;
+use super::values::{byte_count, seconds};
 use super::{output, summary};
 use crate::load;
 use crate::terminal::StatusLine;
 use anyhow::{Context, Result, ensure};
 use callsite_binary::remarks::Records;
-use callsite_profile::{Profile, WALL_CLOCK};
+use callsite_profile::{HeapEvent, Profile, WALL_CLOCK};
 use callsite_record::session::live;
 use callsite_record::session::live::Outcome;
 use callsite_record::{
@@ -82,6 +82,13 @@ pub struct Recording {
     /// Record wall-clock time, by sampling every thread whether it is running or waiting
     #[arg(long)]
     wall: bool,
+    /// Also record allocations, as the events allocated, allocations, peak and unfreed
+    #[arg(long)]
+    heap: bool,
+    /// Let --heap sample one allocation in about this many bytes, such as 64k. 1 records every allocation [default: every
+    /// allocation at first, and fewer as the program goes on]
+    #[arg(long, value_name = "BYTES", requires = "heap", value_parser = byte_count)]
+    heap_interval: Option<u64>,
     /// Also record which way branches go, for PGO and for the reports on assembly and loops
     #[arg(long)]
     branches: bool,
@@ -137,7 +144,8 @@ impl Recording {
     /// Chooses the sampler and its settings. Also returns a notice for the user if it had to fall back to ptrace.
     fn settings(&self, scope: Scope) -> Result<(Settings, Option<String>)> {
         let rate = self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period));
-        let mut events = self.event.clone();
+        let (heap_events, mut events): (Vec<_>, Vec<_>) =
+            self.event.iter().cloned().partition(|name| HeapEvent::named(name).is_some());
         if self.wall {
             events.insert(0, WALL_CLOCK.to_owned());
         }
@@ -148,6 +156,8 @@ impl Recording {
             is_user_only: self.user_only,
             ignores_scripts: self.no_python,
             branch_overhead: self.branches.then_some(self.branch_overhead),
+            has_heap: self.heap || !heap_events.is_empty(),
+            heap_interval: self.heap_interval,
             ..Settings::default()
         };
         callsite_record::choose_sampler(&mut settings, self.sampler, scope).map(|notice| (settings, notice))
@@ -196,7 +206,7 @@ impl Recording {
                 );
             }
         };
-        let Outcome { profile, unsaved, mut running, ending } =
+        let Outcome { profile, unsaved, mut running, ending, preload: _preload } =
             live::record(target, options, &signals, show)?;
         // The profile is saved in the background, while the program ends and the summary is printed.
         let (mut status, saved, report) = std::thread::scope(|scope| {
@@ -216,7 +226,7 @@ impl Recording {
             output::note(&format!("The program exited with status {status}{signal}."));
         }
         if let Some(report) = report {
-            summary::suggest_next_command(&report?, &self.output, &self.own_code);
+            summary::suggest_next_command(report?, &self.output, &self.own_code);
         }
         if let Err(error) = after_saving(&profile) {
             output::error(&error);

@@ -1,4 +1,4 @@
-//! Parsers for the times and percentages that several commands take as arguments.
+//! Parsers for the times, sizes and percentages that several commands take as arguments.
 
 use anyhow::{Context, Result, ensure};
 use std::ops::Range;
@@ -14,6 +14,20 @@ pub fn seconds(text: &str) -> Result<Duration> {
     let seconds =
         number.trim().parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * scale).ok());
     seconds.with_context(|| format!("`{text}` is not a number of seconds, such as 2.5"))
+}
+
+/// Parses a size such as `4096`, `64k` or `1MiB`. Every unit is a power of 1024.
+pub fn byte_count(text: &str) -> Result<u64> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
+    let units = [["", "b", "b"], ["k", "kb", "kib"], ["m", "mb", "mib"], ["g", "gb", "gib"]];
+    let power = units.iter().position(|names| names.contains(&unit.trim()));
+    let bytes = number
+        .parse::<u64>()
+        .ok()
+        .zip(power)
+        .and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
+    bytes.filter(|bytes| *bytes > 0).context("give a whole number of bytes above 0, such as 1, 4096 or 64k")
 }
 
 /// Parses a percentage such as `95` or `95%`. It may be above 100.
@@ -63,4 +77,13 @@ fn a_time_range_may_be_open_and_have_units() {
     assert_eq!(time_range("..500ms").unwrap(), 0..500_000_000);
     assert_eq!(time_range("2s..").unwrap(), 2_000_000_000..u64::MAX);
     assert!(["3..1", "5", "a..b", "-1..2", "nan.."].iter().all(|text| time_range(text).is_err()));
+}
+
+#[test]
+fn a_size_may_have_a_unit() {
+    assert_eq!(
+        ["1", "64k", "2 MiB", "1G"].map(|text| byte_count(text).unwrap()),
+        [1, 64 << 10, 2 << 20, 1 << 30]
+    );
+    assert!(["0", "", "k", "1.5k", "-1", "4x", "99999999999g"].iter().all(|text| byte_count(text).is_err()));
 }

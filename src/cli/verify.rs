@@ -59,7 +59,8 @@ impl Args {
 /// Verifies a profile that has just been recorded, for `callsite cargo --verify`. The report goes to standard error.
 pub fn after_recording(profile: &Profile, shipped: &Path, fail_below: &FailBelow) -> Result<()> {
     let options = Options { module: None, limit: Some(SYMBOLS_SHOWN), lists_same: false };
-    let report = compare(&Selection::new(profile, &Query::default())?, shipped, &options)?;
+    let report =
+        compare(&Selection::new(profile, &Query::default().without_heap(profile))?, shipped, &options)?;
     output::lines(&[String::new()]);
     // The summary of the recording has already shown the warnings.
     let report = Report { warnings: Vec::new(), ..report };

@@ -103,6 +103,14 @@ fn properties(report: &Report<Info>) -> Vec<(&'static str, String)> {
         properties.push(("lost", units::count(info.lost, "sample")));
     }
     properties.extend(info.branches.as_ref().map(|summary| ("branches", branches::summary(summary))));
+    if let Some(heap) = &info.heap {
+        let rate = match heap.interval {
+            None => "sampled at an interval that grew with the number of allocations".to_owned(),
+            Some(1) => "every allocation recorded".to_owned(),
+            Some(bytes) => format!("sampled about once in {}", units::cost(bytes, Unit::Bytes)),
+        };
+        properties.push(("heap", rate));
+    }
     properties.push(("stacks", describe_stacks(info, report.selected.samples)));
     let Recovered { instructions, frame_pointers, joined, traced } = info.stacks.recovered;
     let recoveries = [

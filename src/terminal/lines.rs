@@ -13,8 +13,8 @@ use callsite_profile::text::units;
 
 /// If long source text would get fewer columns than this beside its row, it goes below the row instead.
 const MIN_SOURCE_WIDTH: usize = 56;
-/// The number of columns before the source, apart from those that break the cost down.
-const COLUMNS_BEFORE_SOURCE: usize = 4;
+/// The number of columns between the numbers and the source.
+const COLUMNS_BEFORE_SOURCE: usize = 2;
 const MODULES_SHOWN: usize = 5;
 
 pub fn lines(page: &mut Page, report: &Report<Lines>) {
@@ -32,17 +32,13 @@ pub fn summary(page: &mut Page, report: &Report<Lines>) {
     page.blank();
 }
 
-/// Says where the profile was saved, and suggests a command to run next. `flags` make that command read this profile.
-pub fn next_step(page: &mut Page, report: &Report<Lines>, saved: &str, flags: &[String]) {
+/// Says where the profile was saved, and suggests running callsite with these arguments, if there are any.
+pub fn next_step(page: &mut Page, saved: &str, arguments: &[String]) {
     page.paragraph(Text::plain(format!("Saved {saved}.")));
-    let command = match &report.body.hottest_function {
-        Some(function) => vec!["callsite", "annotate", function],
-        None => vec!["callsite", "tree"],
-    };
-    if let Ok(command) = shlex::try_join(command.into_iter().chain(flags.iter().map(String::as_str)))
-        && report.event.samples > 0
+    if let Ok(arguments) = shlex::try_join(arguments.iter().map(String::as_str))
+        && !arguments.is_empty()
     {
-        page.uncut(Text::plain("Next: ").and(BOLD, command));
+        page.uncut(Text::plain("Next: ").and(BOLD, format!("callsite {arguments}")));
     }
 }
 
@@ -54,7 +50,7 @@ fn body(page: &mut Page, report: &Report<Lines>, for_more: &str) {
     modules(page, report);
     page.choose_base_dir(lines.iter().filter_map(|line| line.at.file.as_deref()));
     if !lines.is_empty() {
-        rows(page, report, by_symbol);
+        rows(page, report);
         page.blank();
     }
     if let Some(Line { caller: Some(caller), cost, function, .. }) = lines.first()
@@ -128,14 +124,28 @@ fn parts(report: &Report<Lines>) -> Vec<Part> {
     parts
 }
 
-/// Draws the table. `by_symbol` means that no row has a source file, so modules are shown instead of lines.
-fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
-    let (event, lines) = (&report.event, &report.body.lines);
-    let parts = parts(report);
-    let source_column = COLUMNS_BEFORE_SOURCE + parts.len();
+fn rows(page: &mut Page, report: &Report<Lines>) {
+    let (event, lines, parts) = (&report.event, &report.body.lines, parts(report));
+    let has_errors = lines.iter().any(|line| line.sampling_error > Some(0));
+    let mut titles = vec!["share", "cost"];
+    titles.extend(has_errors.then_some("±"));
+    titles.extend(parts.iter().map(|part| part.title));
+    let row = |Line { cost, sampling_error, breakdown, .. }: &Line| {
+        let mut cells = vec![page::share(*cost, event), Text::plain(units::cost(*cost, event.unit))];
+        cells.extend(sampling_error.filter(|_| has_errors).map(|error| page::cost(error, event)));
+        cells.extend(parts.iter().map(|part| page::cost(part.of(breakdown), event)));
+        cells
+    };
+    line_table(page, &titles, &Vec::from_iter(lines.iter().map(|line| (row(line), line))));
+}
+
+/// Draws rows that consist of numbers under these titles, and then a line with its source. If no row has a source file,
+/// modules are shown instead of lines.
+pub(super) fn line_table(page: &mut Page, titles: &[&'static str], rows: &[(Vec<Text>, &Line)]) {
+    let by_symbol = rows.iter().all(|(_, line)| line.at.file.is_none());
+    let source_column = titles.len() + COLUMNS_BEFORE_SOURCE;
     let table = |with_source: bool| {
-        let mut columns = vec![Column::Number("share".into()), Column::Number("cost".into())];
-        columns.extend(parts.iter().map(|part| Column::Number(part.title.into())));
+        let mut columns = Vec::from_iter(titles.iter().map(|title| Column::Number((*title).into())));
         if by_symbol {
             columns.extend([Column::KeepEnd("function".into()), Column::Aside("module".into())]);
         } else {
@@ -145,10 +155,8 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
             columns.push(Column::KeepStart("source".into()));
         }
         let mut table = Table::new(columns);
-        for line in lines {
-            let mut cells =
-                vec![page::share(line.cost, event), Text::plain(units::cost(line.cost, event.unit))];
-            cells.extend(parts.iter().map(|part| page::cost(part.of(&line.breakdown), event)));
+        for (numbers, line) in rows {
+            let mut cells = numbers.clone();
             let function = Text::new(BOLD, &line.function);
             if by_symbol {
                 cells.extend([function, Text::new(DIM, callsite_profile::names::file_name(&line.module))]);
@@ -163,7 +171,7 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
         table
     };
     let without_source = table(false);
-    let source_width = lines.iter().map(|line| source(line).width()).max().unwrap_or(0);
+    let source_width = rows.iter().map(|(_, line)| source(line).width()).max().unwrap_or(0);
     if source_width == 0 {
         page.table(without_source);
     } else if without_source.start_of(source_column).saturating_add(source_width.min(MIN_SOURCE_WIDTH))
@@ -175,7 +183,7 @@ fn rows(page: &mut Page, report: &Report<Lines>, by_symbol: bool) {
         }
     } else {
         let indent = without_source.start_of(1) + 2;
-        page.table_with_details(without_source, lines, |page, line| {
+        page.table_with_details(without_source, rows, |page, (_, line)| {
             let source = source(line);
             if source.width() > 0 {
                 page.line(Text::spaces(indent).then(source));

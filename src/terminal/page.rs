@@ -154,6 +154,9 @@ impl Page {
             event.has_sample_counts.then_some(event.samples),
         );
         let mut heading = Text::new(BOLD, title).and(PLAIN, format!(": {all}"));
+        if let Some(seconds) = event.at_seconds {
+            heading = heading.and(PLAIN, format!(", live at {}", units::duration((seconds * 1e9) as u64)));
+        }
         if report.summed_runs > 1 {
             heading = heading.and(PLAIN, format!(", the sum of {} runs", report.summed_runs));
         }

@@ -33,6 +33,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "header",
     "jump_arrows",
     "list",
+    "live_memory",
     "loop_extent",
     "loops",
     "main",

@@ -18,6 +18,8 @@ mod ending;
 mod false_callers;
 mod gate;
 mod go;
+mod heap;
+mod heap_safety;
 mod http_mock;
 mod importing;
 mod jit;

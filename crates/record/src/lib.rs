@@ -19,7 +19,7 @@ mod unwind;
 
 pub use process::inherited::{restore_signals_in, set_own_dispositions};
 pub use process::signals::Signals;
-pub use process::{Scope, Target};
+pub use process::{Scope, Target, find_executable};
 pub use session::shutdown::{kill_process_tree, shut_down};
 pub use session::watch::{Ending, Until, Update};
 pub use sources::perf_data::is_perf_data;

@@ -5,11 +5,10 @@ mod arguments;
 use anyhow::{Result, bail};
 use callsite_profile::file::{MAGIC, previous_path};
 use callsite_profile::logging::LogError;
-use callsite_record::Target;
+use callsite_record::{Target, find_executable};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -58,7 +57,7 @@ impl ProgramFiles {
         };
         let working_directory = command.get_current_dir().map(Path::to_owned).unwrap_or_default();
         Self {
-            executable: find_executable(command.get_program(), &working_directory),
+            executable: find_executable(command),
             arguments: command.get_args().map(OsStr::to_owned).collect(),
             working_directory,
             pid: None,
@@ -144,14 +143,4 @@ impl ExistingFile {
         };
         descriptors.flatten().any(|descriptor| self.is_at(descriptor.path()))
     }
-}
-
-/// Finds the file that `execvp` would run for this program name.
-fn find_executable(program: &OsStr, working_directory: &Path) -> Option<PathBuf> {
-    if program.as_bytes().contains(&b'/') {
-        return Some(working_directory.join(program));
-    }
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| working_directory.join(folder).join(program))
-        .find(|path| path.is_file())
 }

@@ -41,7 +41,7 @@ impl Args {
         );
         open_rewritable(&self.binary)?;
         let profile = crate::load::load(&self.input, &Search::default().options(true)?)?;
-        let selection = Selection::new(&profile, &Query::default())?;
+        let selection = Selection::new(&profile, &Query::default().without_heap(&profile))?;
         let report = Bolt::find()?.rewrite(&selection, &self.binary, &self.output, &self.options)?;
         output::page(|page| terminal::pgo_bolt(page, &report, [&self.binary, &self.output]))
     }

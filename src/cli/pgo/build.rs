@@ -41,12 +41,13 @@ impl Args {
 
     fn with_recording(self) -> Result<()> {
         let profile = crate::load::load(&self.file, &Search::default().options(true)?)?;
-        let counts = line_counts(&Selection::new(&profile, &Query::default())?).with_context(|| {
-            format!(
-                "cannot build with {}. `callsite pgo train` and `callsite pgo bolt` also work with gcc",
-                self.file.display()
-            )
-        })?;
+        let counts = line_counts(&Selection::new(&profile, &Query::default().without_heap(&profile))?)
+            .with_context(|| {
+                format!(
+                    "cannot build with {}. `callsite pgo train` and `callsite pgo bolt` also work with gcc",
+                    self.file.display()
+                )
+            })?;
         output::message(|page| page.warnings(&counts.warnings));
         let binaries = Vec::from_iter(profile.recording.modules.iter().map(|module| Path::new(&module.path)));
         let report = sampled::build(&self.options.builder_for_recording()?, &counts.body, &binaries)?;

@@ -61,6 +61,15 @@ function comparisonScope() {
   return [make("span", {}, ...withInlineCode(text)), clearButton("")];
 }
 
+/** @param {import("./reports.js").EventTotal} event */
+function describeTotal({ name, total, unit, at_seconds }) {
+  const cost = formatCost(total, unit);
+  if (at_seconds !== undefined) return `${cost} live at ${duration(at_seconds * 1e9)}`;
+  if (name === "peak") return `${cost} at the peak`;
+  const needsOf = ["bytes", "nanoseconds"].includes(unit) && !["allocated", "unfreed"].includes(name);
+  return `${cost} ${needsOf ? "of " : ""}${name}`;
+}
+
 /** @param {() => void} switchTheme */
 export function header(switchTheme) {
   const tabs = TABS.map((tab, index) =>
@@ -136,8 +145,7 @@ export function header(switchTheme) {
     const wall = about.wall_seconds > 0 && `ran ${duration(about.wall_seconds * 1e9)}`;
     facts.textContent = [
       wall,
-      (event.name !== "samples" || !event.has_sample_counts) &&
-        `${formatCost(event.total, event.unit)} ${["bytes", "nanoseconds"].includes(event.unit) ? "of " : ""}${event.name}`,
+      (event.name !== "samples" || !event.has_sample_counts) && describeTotal(event),
       event.has_sample_counts && plural(event.samples, "sample"),
     ]
       .filter(Boolean)

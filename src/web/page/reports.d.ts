@@ -1,5 +1,5 @@
 // Made from the Rust types by `UPDATE_TYPES=1 cargo test types_of_the_page`.
-export type Activity = { nanoseconds: number, threads: Array<ThreadActivity>, omitted: Omitted, };
+export type Activity = { nanoseconds: number, threads: Array<ThreadActivity>, omitted: Omitted, live_bytes: Array<number>, };
 export type Amount = { samples: number, total: number, };
 export type BranchTarget = { name: string, share: number, };
 export type Call = { function: string, callee: string, self: number, total: number, in_another_module: boolean, indirect: boolean, reasons: Array<string>, file: string | null, line: number | null, };
@@ -18,7 +18,7 @@ export type Costs = { self: number, inlined: number, calls: number, total: numbe
 export type Delta = { before: number, after: number, significant: boolean, };
 export type Edit = "added" | "removed" | "changed";
 export type Embedded = { responses: Record<string, unknown>, aliases: Record<string, string>, };
-export type EventTotal = { name: string, unit: Unit, samples: number, total: number, has_sample_counts: boolean, };
+export type EventTotal = { name: string, unit: Unit, samples: number, total: number, has_sample_counts: boolean, at_seconds?: number, };
 export type FileId = number;
 export type Flame = { id: Array<number>, depth: Array<number>, inlined: Array<boolean>, tail_call: Array<boolean>, own: Array<boolean>, kernel: Array<boolean>, called_at: Array<SourceLine | null>, self: Array<number>, total: Array<number>, labels: Array<string>, omitted: Omitted, };
 export type FunctionId = number;

@@ -5,6 +5,7 @@ import { isExported } from "./api.js";
 import { PART_HINTS } from "./breakdown.js";
 import { make, onResize, prepareCanvas, themeColour } from "./dom.js";
 import { percent, plural } from "./format.js";
+import { liveMemory } from "./live_memory.js";
 import { navigate, state } from "./state.js";
 
 const ROW_HEIGHT = 18;
@@ -14,7 +15,10 @@ const MIN_DRAG_PIXELS = 3;
  * @param {Activity} activity
  * @param {EventTotal} event
  */
-export function timeline({ nanoseconds, threads, omitted }, event) {
+export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
+  const memory = live_bytes.length > 0 ? liveMemory(live_bytes, nanoseconds) : undefined;
+  // The total of the live memory depends on the time range, which the threads' costs ignore.
+  const hasShares = !memory || !["peak", "unfreed"].includes(event.name);
   const seconds = nanoseconds / 1e9;
   const digits = Math.max(3 - Math.floor(Math.log10(seconds || 1)), 0);
   const picked = () => state().threads?.split(",") ?? [];
@@ -35,7 +39,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     const parts = [
       make("span", "plain", name || "all"),
       tid > 0 && make("span", "quiet", `${tid}`),
-      make("span", "number", percent(total, event.total)),
+      hasShares && make("span", "number", percent(total, event.total)),
     ];
     return isExported
       ? make("div", {}, ...parts)
@@ -144,6 +148,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
     if (!isExported)
       names.forEach((name, row) => (name.ariaPressed = String(picked().includes(`${threads[row].tid}`))));
     draw();
+    memory?.update();
   }
 
   const magnitude = 10 ** Math.floor(Math.log10(seconds / 4 || 1));
@@ -190,6 +195,7 @@ export function timeline({ nanoseconds, threads, omitted }, event) {
       "section",
       { class: `timeline${isExported ? " exported" : ""}`, "aria-label": "Timeline" },
       make("div", "axis", corner, make("div", "ticks", ...ticks, legend)),
+      memory?.element,
       rows,
     ),
     update,

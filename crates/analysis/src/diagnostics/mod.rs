@@ -1,6 +1,7 @@
 //! The warnings that come with a report. Each says what limits the report's accuracy, why, and what would help.
 
 mod attribution;
+pub(crate) mod heap;
 pub(crate) mod modules;
 mod names;
 mod runtimes;
@@ -16,9 +17,13 @@ use crate::queries::select::Selection;
 pub fn warnings(selection: &Selection) -> Vec<String> {
     let mut warnings = selection.profile.recording.metadata.notes.clone();
     warnings.extend(sampling::processes_left(selection));
-    warnings.extend(sampling::few_samples(selection));
+    if selection.heap_event().is_some() {
+        warnings.extend(heap::warnings(selection));
+    } else {
+        warnings.extend(sampling::few_samples(selection));
+    }
     warnings.extend(sampling::difference_profile(selection));
-    warnings.extend(sampling::losses(selection));
+    warnings.extend(selection.heap_event().map_or_else(|| sampling::losses(selection), |_| Vec::new()));
     warnings.extend(sampling::unsampled_time(selection));
     warnings.extend(stacks::incomplete_stacks(selection));
     warnings.extend(runtimes::missing_script_frames(selection));

@@ -18,7 +18,9 @@ pub fn missing_names(selection: &Selection) -> Vec<String> {
         for location in profile.recording.locations_of(weighted.stack) {
             totals.add(profile.recording.locations[location].module, weighted);
         }
+        // The innermost frame of an allocation is the allocator's first instruction, whose line would tell nothing.
         if let Some(innermost) = profile.frames(weighted.stack).next()
+            && selection.heap_event().is_none()
             && innermost.at.file.is_none()
         {
             without_lines.add(innermost.module, weighted);

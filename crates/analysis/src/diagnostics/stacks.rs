@@ -66,6 +66,9 @@ fn advice_for_truncated(truncation: Truncation, frame: &Frame, selection: &Selec
         _ => "For this event, only frame pointers lead further.",
     };
     Some(match truncation {
+        _ if selection.heap_event().is_some() => {
+            "An allocation keeps only the innermost part of a large stack.".to_owned()
+        }
         _ if *is_traced => return None,
         Truncation::LargeFrame | Truncation::UntouchedPage
             if is_installed(&profile.recording.modules[frame.module].path) =>

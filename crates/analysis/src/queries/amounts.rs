@@ -11,9 +11,13 @@ pub struct EventTotal {
     pub unit: Unit,
     pub samples: u64,
     pub total: u64,
-    /// Whether the profile gives numbers of samples. If it does not, as for a heap profile, `samples` counts the rows
-    /// of the file.
+    /// Whether the profile gives numbers of samples. If it does not, as for Go's heap profile, `samples` counts the
+    /// rows of the file.
     pub has_sample_counts: bool,
+    /// If the event is about the memory that was live at one moment, the seconds from the start of the run to that moment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "testing", ts(optional))]
+    pub at_seconds: Option<f64>,
 }
 
 /// A number of samples, and the sum of their weights.
@@ -25,6 +29,11 @@ pub struct Amount {
 }
 
 impl Amount {
+    /// The bytes of the heap that no sample accounts for have a cost, but no samples.
+    pub(crate) fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
     pub(crate) fn add(&mut self, other: Self) {
         self.samples += other.samples;
         self.total += other.total;
@@ -37,4 +46,11 @@ pub struct WeightedStack {
     pub stack: StackId,
     pub end: StackEnd,
     pub amount: Amount,
+    /// For an event of the heap, the variance of the cost that comes from sampling. It is 0 for other events.
+    pub variance: f64,
+}
+
+/// Half the width of the 95% confidence interval of an estimate with this variance.
+pub(crate) fn margin_of_error(variance: f64) -> u64 {
+    (1.96 * variance.sqrt()).round() as u64
 }

@@ -60,7 +60,7 @@ impl KnownParts {
         // Other formats do not say which frames are waits, whatever their event is called.
         let has_waits = metadata.events[event].name == WALL_CLOCK && metadata.format.is_none();
         Self {
-            system: recording.separates_system_time(),
+            system: recording.separates_system_time() && metadata.heap_event(event).is_none(),
             runnable: has_waits && metadata.has_runnable_frames,
             blocked: has_waits,
             gil: has_waits && recording.modules.iter().any(|module| module.kind == ModuleKind::Interpreted),

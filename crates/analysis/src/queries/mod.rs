@@ -4,6 +4,8 @@ pub(crate) mod amounts;
 pub(crate) mod branches;
 pub(crate) mod breakdown;
 pub(crate) mod by_name;
+mod events;
+pub(crate) mod heap;
 pub(crate) mod interpreters;
 pub(crate) mod kernel;
 mod labels;

@@ -3,12 +3,15 @@
 use super::amounts::{Amount, EventTotal, WeightedStack};
 use super::branches::BranchIndex;
 use super::breakdown::KnownParts;
+use super::events::{event_totals, pick_event};
+use super::heap::{self, HeapSample};
 use super::labels::LabelFilter;
 use super::ownership::{Corrections, Ownership};
 use super::threads::pick_threads;
-use anyhow::{Context, Result, ensure};
-use callsite_profile::{Caller, EventId, EventKind, FunctionId, Profile, Sample, StackId, Table, ThreadId};
+use anyhow::{Result, ensure};
+use callsite_profile::{Caller, EventId, FunctionId, HeapEvent, Profile, Sample, StackId, Table, ThreadId};
 use regex::Regex;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -32,6 +35,18 @@ pub struct Query {
     pub corrections: Corrections,
 }
 
+impl Query {
+    /// Makes a query that names no event pass over the heap's. This is for work that is about the code that ran, such as PGO.
+    pub fn without_heap(mut self, profile: &Profile) -> Self {
+        let metadata = &profile.recording.metadata;
+        if self.event.is_none() && metadata.heap.is_some() {
+            let other = metadata.events.iter_enumerated().find(|(id, _)| metadata.heap_event(*id).is_none());
+            self.event = other.map(|(_, event)| event.name.clone());
+        }
+        self
+    }
+}
+
 /// The samples of one event that a query keeps. Every report starts from a selection.
 pub struct Selection<'p> {
     pub(crate) profile: &'p Profile,
@@ -43,6 +58,8 @@ pub struct Selection<'p> {
     pub(crate) known_parts: KnownParts,
     query: Arc<Query>,
     filter: Arc<Filter>,
+    /// The selected samples of an event of the heap. The recording has those of all other events.
+    pub(crate) heap_samples: Arc<Vec<HeapSample>>,
     /// The distinct stacks of the selected samples.
     pub(crate) stacks: Vec<WeightedStack>,
     pub(crate) by_thread: Arc<Table<ThreadId, Amount>>,
@@ -64,9 +81,13 @@ struct Filter {
 impl Filter {
     #[inline]
     fn keeps(&self, sample: &Sample) -> bool {
+        self.time.contains(&sample.time) && self.keeps_at_any_time(sample)
+    }
+
+    #[inline]
+    fn keeps_at_any_time(&self, sample: &Sample) -> bool {
         self.threads[sample.thread]
             && self.labels.iter().all(|label| label.keeps(sample))
-            && self.time.contains(&sample.time)
             && self.focused.as_ref().is_none_or(|focused| focused[sample.stack])
             && self.ignored.as_ref().is_none_or(|ignored| !ignored[sample.stack])
     }
@@ -91,46 +112,73 @@ impl<'p> Selection<'p> {
             focused: stacks_through(profile, &query.focus),
             ignored: stacks_through(profile, &query.ignore),
         };
-        let (kinds, has_sample_counts) =
-            (recording.metadata.events.iter(), !recording.metadata.lacks_sample_counts);
-        let mut events: Table<EventId, _> = kinds
-            .map(|kind| EventTotal {
-                name: kind.name.clone(),
-                unit: kind.unit,
-                samples: 0,
-                total: 0,
-                has_sample_counts,
-            })
-            .collect();
-        let mut amounts: Table<StackId, _> = vec![Amount::default(); recording.stacks.len()].into();
-        let mut by_thread: Table<ThreadId, _> = vec![Amount::default(); recording.threads.len()].into();
-        for sample in recording.samples.iter() {
-            events[sample.event].samples += sample.count;
-            events[sample.event].total += sample.weight;
-            if sample.event == event && filter.keeps(&sample) {
-                let amount = Amount { samples: sample.count, total: sample.weight };
-                amounts[sample.stack].add(amount);
-                by_thread[sample.thread].add(amount);
-            }
-        }
-
-        let ends = recording.stack_ends();
-        let stacks = amounts.into_iter_enumerated().filter(|(_, amount)| amount.samples > 0);
-        let stacks =
-            stacks.map(|(stack, amount)| WeightedStack { stack, end: ends[stack], amount }).collect();
-        Ok(Self {
+        let unselected = Self {
             profile,
-            events,
+            events: event_totals(recording, &filter.time),
             event,
             known_parts: KnownParts::of(recording, event),
             query: query.clone().into(),
             filter: filter.into(),
-            stacks,
-            by_thread: by_thread.into(),
+            heap_samples: Arc::default(),
+            stacks: Vec::new(),
+            by_thread: Arc::default(),
             ownership: Ownership::new(profile, &query.corrections).into(),
             branches: Arc::default(),
             warnings: OnceLock::new(),
-        })
+        };
+        Ok(unselected.with_event(event))
+    }
+
+    /// Applies the same filters to an event.
+    pub(crate) fn with_event(&self, event: EventId) -> Self {
+        let recording = &self.profile.recording;
+        let mut heap_samples = Vec::new();
+        if let Some((heap_event, heap)) =
+            recording.metadata.heap_event(event).zip(recording.metadata.heap.as_ref())
+        {
+            for population in heap::populations(recording, heap_event, &self.filter.time) {
+                heap_samples.append(&mut population.samples(event, heap.losses.records > 0));
+            }
+            // The time range has chosen the moment of a live event, whose blocks may have been allocated at any time.
+            heap_samples.retain(|each| match heap_event.is_live() {
+                true => self.filter.keeps_at_any_time(&each.sample),
+                false => self.filter.keeps(&each.sample),
+            });
+        }
+        let known_parts = KnownParts::of(recording, event);
+        Self { event, known_parts, heap_samples: heap_samples.into(), ..self.with_stacks(Vec::new()) }
+            .grouped()
+    }
+
+    /// Narrows an event of the heap to some of its blocks.
+    pub(crate) fn with_heap_samples(&self, keeps: impl Fn(&HeapSample) -> bool) -> Self {
+        let kept = Vec::from_iter(self.heap_samples.iter().copied().filter(keeps));
+        Self { heap_samples: kept.into(), ..self.with_stacks(Vec::new()) }.grouped()
+    }
+
+    /// Adds up the selected samples by stack and by thread.
+    fn grouped(self) -> Self {
+        let recording = &self.profile.recording;
+        let mut amounts: Table<StackId, _> = vec![Amount::default(); recording.stacks.len()].into();
+        let mut by_thread: Table<ThreadId, _> = vec![Amount::default(); recording.threads.len()].into();
+        self.samples().for_each(|sample| {
+            let amount = Amount { samples: sample.count, total: sample.weight };
+            amounts[sample.stack].add(amount);
+            by_thread[sample.thread].add(amount);
+        });
+        let mut variances = FxHashMap::<StackId, f64>::default();
+        for each in self.heap_samples.iter() {
+            *variances.entry(each.sample.stack).or_default() += each.variance;
+        }
+        let ends = recording.stack_ends();
+        let stacks = amounts.into_iter_enumerated().filter(|(_, amount)| !amount.is_empty());
+        let stacks = stacks.map(|(stack, amount)| WeightedStack {
+            stack,
+            end: ends[stack],
+            amount,
+            variance: variances.get(&stack).copied().unwrap_or(0.0),
+        });
+        Self { stacks: stacks.collect(), by_thread: by_thread.into(), ..self }
     }
 
     /// Whether the query has any filter that could drop samples.
@@ -161,6 +209,7 @@ impl<'p> Selection<'p> {
             known_parts: self.known_parts,
             query: self.query.clone(),
             filter: self.filter.clone(),
+            heap_samples: self.heap_samples.clone(),
             stacks,
             by_thread: self.by_thread.clone(),
             ownership: self.ownership.clone(),
@@ -171,20 +220,39 @@ impl<'p> Selection<'p> {
 
     /// Applies the same filters to each of the profile's other events.
     pub fn other_events(&self) -> Vec<Self> {
-        let others = self.events.iter_enumerated().filter(|(id, _)| *id != self.event);
-        others
-            .flat_map(|(_, event)| {
-                Self::new(self.profile, &Query { event: Some(event.name.clone()), ..(*self.query).clone() })
-            })
-            .collect()
+        self.events.keys().filter(|event| *event != self.event).map(|event| self.with_event(event)).collect()
+    }
+
+    fn recorded_samples(&self) -> impl Iterator<Item = Sample> {
+        let all = self.profile.recording.samples.iter();
+        all.filter(|sample| sample.event == self.event && self.filter.keeps(sample))
     }
 
     pub(crate) fn samples(&self) -> impl Iterator<Item = Sample> {
-        self.profile
-            .recording
-            .samples
-            .iter()
-            .filter(|sample| sample.event == self.event && self.filter.keeps(sample))
+        self.recorded_samples().chain(self.heap_samples.iter().map(|each| each.sample))
+    }
+
+    /// The samples, each with the variance that it adds to a cost. Those of most events are counts of a Poisson process.
+    pub(crate) fn samples_with_variances(&self) -> impl Iterator<Item = (Sample, f64)> {
+        let metadata = &self.profile.recording.metadata;
+        let recorded = self.recorded_samples().map(|sample| {
+            (sample, (sample.weight as f64).powi(2) / metadata.observations_in(&sample).max(1) as f64)
+        });
+        recorded.chain(self.heap_samples.iter().map(|each| (each.sample, each.variance)))
+    }
+
+    /// What the event measures, if it is one of the heap's.
+    pub fn heap_event(&self) -> Option<HeapEvent> {
+        self.profile.recording.metadata.heap_event(self.event)
+    }
+
+    /// The ID of an event of the heap, if the heap was recorded.
+    pub(crate) fn heap_event_id(&self, event: HeapEvent) -> Option<EventId> {
+        self.events.keys().find(|id| self.profile.recording.metadata.heap_event(*id) == Some(event))
+    }
+
+    pub(crate) fn heap_total(&self, event: HeapEvent) -> u64 {
+        self.heap_event_id(event).map_or(0, |id| self.events[id].total)
     }
 
     /// Whether the user chose the event.
@@ -209,35 +277,6 @@ impl<'p> Selection<'p> {
         }
         sum
     }
-}
-
-/// The profile's default event, or else the first that has samples.
-fn default_event(profile: &Profile) -> EventId {
-    let recording = &profile.recording;
-    if let Some(event) = recording.metadata.default_event {
-        return event;
-    }
-    let sampled = || recording.samples.iter().map(|sample| sample.event);
-    // The first event nearly always has samples, and then there is no need to read them all.
-    if sampled().any(|event| event == EventId(0)) { EventId(0) } else { sampled().min().unwrap_or_default() }
-}
-
-/// Finds the event that `--event` names. It accepts perf's other spellings of a name, and for a difference of two
-/// profiles, the name without its suffix.
-fn pick_event(profile: &Profile, name: Option<&str>) -> Result<EventId> {
-    let Some(name) = name else { return Ok(default_event(profile)) };
-    let events = &profile.recording.metadata.events;
-    let named = |name: &str| events.position(|event| event.name == name);
-    let plain = callsite_profile::names::event_name(name);
-    let found = named(name)
-        .or_else(|| named(plain))
-        .or_else(|| events.position(|event| callsite_profile::names::is_same_event(&event.name, plain)))
-        .or_else(|| named(&format!("{name}{}", EventKind::INCREASE)))
-        .or_else(|| named(&format!("{name}{}", EventKind::DECREASE)));
-    found.with_context(|| {
-        let names: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
-        format!("the profile has no event `{name}`. It has {}", names.join(", "))
-    })
 }
 
 /// For each stack, whether the name of one of its functions matches a pattern. It is `None` if there are no patterns.

@@ -6,7 +6,7 @@ use crate::diagnostics::modules;
 use crate::queries::amounts::{Amount, EventTotal};
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
-use callsite_profile::{Label, ModuleId, Recovery, StackEnd};
+use callsite_profile::{HeapLosses, Label, ModuleId, Recovery, StackEnd};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -38,6 +38,8 @@ pub struct Info {
     pub stacks: Stacks,
     /// This is `None` for a profile without branch records.
     pub branches: Option<BranchSummary>,
+    /// This is `None` unless the heap was recorded.
+    pub heap: Option<HeapSummary>,
     pub threads: Vec<Thread>,
     pub modules: Vec<Module>,
     pub omitted_threads: Omitted,
@@ -50,6 +52,13 @@ pub struct Event {
     pub total: EventTotal,
     /// The cost between two samples, if that is fixed.
     pub period: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HeapSummary {
+    /// The mean number of bytes between two samples, or `None` if callsite adapted it to the program.
+    pub interval: Option<u64>,
+    pub lost: HeapLosses,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -161,7 +170,13 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         command: metadata.command.clone(),
         pid: metadata.pid,
         events: events.collect(),
-        lost: metadata.losses.samples.saturating_add(metadata.losses.unwritten),
+        lost: [
+            metadata.losses.samples,
+            metadata.losses.unwritten,
+            metadata.heap.as_ref().map_or(0, |heap| heap.losses.records),
+        ]
+        .into_iter()
+        .fold(0, u64::saturating_add),
         wall_seconds: seconds(usage.wall_nanoseconds),
         user_seconds: seconds(usage.user_nanoseconds),
         system_seconds: seconds(usage.system_nanoseconds),
@@ -173,6 +188,7 @@ pub fn info(selection: &Selection, limit: Option<usize>) -> Report<Info> {
         stack_size: metadata.stack_size,
         stacks,
         branches: BranchSummary::of(recording),
+        heap: metadata.heap.as_ref().map(|heap| HeapSummary { interval: heap.interval, lost: heap.losses }),
         omitted_threads: Omitted::cut(&mut threads, limit, |thread| thread.amount.total),
         omitted_modules: Omitted::cut(&mut modules, limit, |module| module.self_cost),
         threads,

@@ -2,7 +2,7 @@
 //! is shown by module and function instead.
 
 use super::{MissingSource, Omitted, Position, Report};
-use crate::queries::amounts::WeightedStack;
+use crate::queries::amounts::{WeightedStack, margin_of_error};
 use crate::queries::breakdown::{Breakdown, BreakdownTally};
 use crate::queries::by_name;
 use crate::queries::listing::SourceCache;
@@ -38,7 +38,7 @@ pub struct ModuleCost {
     pub cost: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Line {
     #[serde(flatten)]
     pub at: Position,
@@ -46,6 +46,9 @@ pub struct Line {
     /// The path of the binary that the code is in.
     pub module: String,
     pub cost: u64,
+    /// For an event of the heap, half the width of the cost's 95% confidence interval. It is 0 if the cost is exact.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling_error: Option<u64>,
     #[serde(flatten)]
     pub breakdown: Breakdown,
     pub text: Option<String>,
@@ -62,6 +65,7 @@ type Key = (FunctionId, SourceLine);
 /// The cost of each row, before rows are ordered and cut.
 struct Attribution {
     costs: Tally<Key>,
+    variances: FxHashMap<Key, f64>,
     breakdowns: BreakdownTally<Key>,
     /// The cost of each pair of an own line and the own line, in another function, that it was reached from.
     calls: Tally<(Key, Key)>,
@@ -75,6 +79,7 @@ impl Attribution {
     fn new(selection: &Selection) -> Self {
         Self {
             costs: Tally::default(),
+            variances: FxHashMap::default(),
             breakdowns: BreakdownTally::new(selection),
             calls: Tally::default(),
             modules: FxHashMap::default(),
@@ -87,6 +92,9 @@ impl Attribution {
         self.breakdowns.add(&selection.profile.recording, (frame.function, frame.at), weighted);
         self.modules.entry(frame.function).or_insert(frame.module);
         self.costs.add((frame.function, frame.at), weighted);
+        if weighted.variance > 0.0 {
+            *self.variances.entry((frame.function, frame.at)).or_default() += weighted.variance;
+        }
     }
 
     /// Charges each sample to its innermost line of own code, or else to a symbol in one of the user's binaries.
@@ -157,7 +165,7 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let has_own_symbols = tables.modules.iter_enumerated().any(|(module, debug_status)| {
         ownership.may_be_own(module) && has_names(selection, module) && !debug_status.is_named_by_profile
     });
-    let Attribution { costs, breakdowns, calls, modules, unnamed, outside_own_code } =
+    let Attribution { costs, variances, breakdowns, calls, modules, unnamed, outside_own_code } =
         match ownership.has_own_source || has_own_symbols || ownership.has_own_jit_code() {
             true => Attribution::by_own_line(selection),
             false => Attribution::by_running_function(selection),
@@ -188,6 +196,7 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
             },
             module: module.path.clone(),
             cost,
+            sampling_error: None,
             breakdown: Breakdown::default(),
             text: texts.line(at).map(str::to_owned),
             caller: None,
@@ -196,7 +205,9 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     };
     let lines = rows.into_iter().map(|(key, cost)| {
         let caller = callers.get(&key).map(|(cost, caller)| Box::new(row(*caller, *cost)));
-        Line { caller, breakdown: breakdowns.get(key), ..row(key, cost) }
+        let sampling_error =
+            selection.heap_event().map(|_| variances.get(&key).copied().map_or(0, margin_of_error));
+        Line { caller, sampling_error, breakdown: breakdowns.get(key), ..row(key, cost) }
     });
     Report::new(
         selection,

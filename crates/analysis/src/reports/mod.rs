@@ -6,6 +6,7 @@ pub mod assembly;
 pub mod branches;
 pub(crate) mod delta;
 pub mod exports;
+pub mod heap;
 pub mod info;
 pub mod lines;
 pub mod loops;

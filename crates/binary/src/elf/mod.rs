@@ -360,6 +360,11 @@ impl Elf {
         self.entry != 0 && (self.segment_address(PT_INTERP).is_some() || !self.has(".init"))
     }
 
+    /// Whether the file names a dynamic linker, which is what loads the libraries of `LD_PRELOAD`.
+    pub fn has_interpreter(&self) -> bool {
+        self.segment_address(PT_INTERP).is_some()
+    }
+
     fn segment_address(&self, kind: object::elf::ProgramType) -> Option<u64> {
         let file = self.object()?;
         let header = file.elf_program_headers().iter().find(|header| header.p_type(LittleEndian) == kind)?;

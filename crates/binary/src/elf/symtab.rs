@@ -138,6 +138,17 @@ impl Elf {
         })
     }
 
+    /// The first of these names that the file defines, whether or not other files can use it.
+    pub fn first_defined<'n>(&self, names: &[&'n str]) -> Option<&'n str> {
+        let file = self.object()?;
+        let defined = file.dynamic_symbols().chain(file.symbols()).filter(|symbol| !symbol.is_undefined());
+        let positions = defined.filter_map(|symbol| {
+            let found = symbol.name_bytes().ok()?;
+            names.iter().position(|name| name.as_bytes() == found)
+        });
+        positions.min().map(|position| names[position])
+    }
+
     /// Whether the file defines this symbol for other files to use.
     pub fn exports(&self, name: &str) -> bool {
         let Some(file) = self.object() else { return false };

@@ -70,6 +70,7 @@ impl CostFormatter<'_> {
                 };
                 format!("{name}: {}{interval}{within}", format_change(ratio))
             }
+            _ if verdict == Verdict::Same => format!("{name}: neither side has any cost"),
             _ if self.overall.cost.before == 0 => format!("{name}: the cost is new"),
             _ => format!("{name}: the cost is gone"),
         }

@@ -4,7 +4,8 @@ use super::{PID_LABEL, SAMPLES, THREAD_LABEL, TID_LABEL, messages as pb};
 use callsite_analysis::reports::exports::stacks::StackCosts;
 use callsite_profile::names::go_generic;
 use callsite_profile::{
-    EventId, Frame, Label, LocationId, ModuleId, ModuleKind, Profile, StackEnd, Table, Thread, Unit,
+    EventId, Frame, HeapEvent, Label, LocationId, ModuleId, ModuleKind, Profile, StackEnd, Table, Thread,
+    Unit,
 };
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -52,6 +53,26 @@ pub fn encode(file: &pb::Profile, out: &mut dyn Write) -> Result<()> {
     compressor.finish().map(drop)
 }
 
+/// A value of each sample in the file.
+enum Column {
+    /// The index in `StackCosts::events`.
+    Cost(usize),
+    UnfreedBlocks,
+}
+
+/// The heap's columns are in the order of Go's heap profiles, which some tools rely on. The peak follows them.
+fn columns(summed: &StackCosts) -> Vec<Column> {
+    let metadata = &summed.profile.recording.metadata;
+    if metadata.heap_event(summed.reported).is_none() {
+        return (0..summed.events.len()).map(Column::Cost).collect();
+    }
+    let cost =
+        |event| summed.events.iter().position(|id| metadata.heap_event(*id) == Some(event)).map(Column::Cost);
+    let [allocated, allocations, peak, unfreed] = HeapEvent::ALL.map(cost);
+    let blocks = unfreed.as_ref().map(|_| Column::UnfreedBlocks);
+    [allocations, allocated, blocks, unfreed, peak].into_iter().flatten().collect()
+}
+
 /// Converts summed stacks to pprof's message.
 pub fn message(summed: &StackCosts) -> pb::Profile {
     let (profile, metadata) = (summed.profile, &summed.profile.recording.metadata);
@@ -64,9 +85,14 @@ pub fn message(summed: &StackCosts) -> pb::Profile {
     // Go's compiler and Pyroscope look for `samples` and `cpu`.
     let has_counts = metadata.pprof.is_none()
         && !metadata.lacks_sample_counts
+        && metadata.heap_event(summed.reported).is_none()
         && summed.events.iter().all(|event| metadata.events[*event].name != SAMPLES.0);
     let counts = has_counts.then(|| writer.value_type(SAMPLES.0, SAMPLES.1));
-    let types = Vec::from_iter(summed.events.iter().map(|event| writer.event_type(*event)));
+    let columns = columns(summed);
+    let types = Vec::from_iter(columns.iter().map(|column| match column {
+        Column::Cost(index) => writer.event_type(summed.events[*index]),
+        Column::UnfreedBlocks => writer.value_type("inuse_objects", SAMPLES.1),
+    }));
     for row in &summed.rows {
         let mut locations = Vec::new();
         for location in profile.recording.locations_of(row.stack) {
@@ -76,9 +102,13 @@ pub fn message(summed: &StackCosts) -> pb::Profile {
             locations.push(writer.location(LocationKey::End(row.end)));
         }
         let count = has_counts.then_some(row.samples);
+        let values = columns.iter().map(|column| match column {
+            Column::Cost(index) => row.costs[*index],
+            Column::UnfreedBlocks => row.unfreed_blocks,
+        });
         let sample = pb::Sample {
             locations,
-            values: count.iter().chain(&row.costs).map(|value| *value as i64).collect(),
+            values: count.into_iter().chain(values).map(|value| value as i64).collect(),
             labels: writer
                 .labels(&profile.recording.threads[row.thread], profile.recording.labels(row.labels)),
         };
@@ -89,6 +119,10 @@ pub fn message(summed: &StackCosts) -> pb::Profile {
     let (period_type, period) = match &metadata.pprof {
         Some(extras) => {
             (extras.period_type.as_ref().map(|(name, unit)| writer.value_type(name, unit)), extras.period)
+        }
+        None if metadata.heap_event(summed.reported).is_some() => {
+            let interval = metadata.heap.as_ref().and_then(|heap| heap.interval);
+            (Some(writer.value_type("space", "bytes")), interval.unwrap_or(1) as i64)
         }
         None => {
             (Some(reported), metadata.events[summed.reported].period.unwrap_or(summed.mean_weight) as i64)
@@ -127,7 +161,7 @@ impl<'p> Writer<'p> {
 
     fn event_type(&mut self, event: EventId) -> pb::ValueType {
         let metadata = &self.profile.recording.metadata;
-        let event = &metadata.events[event];
+        let (heap_event, event) = (metadata.heap_event(event), &metadata.events[event]);
         let stated_unit =
             metadata.pprof.iter().flat_map(|extras| &extras.units).find(|(name, _)| *name == event.name);
         let unit = match event.unit {
@@ -136,7 +170,15 @@ impl<'p> Writer<'p> {
             Unit::Millionths => "millionths",
             Unit::Occurrences => stated_unit.map_or(SAMPLES.1, |(_, unit)| unit),
         };
-        self.value_type(if event.name == "cpu-clock" { "cpu" } else { &event.name }, unit)
+        let name = match heap_event {
+            Some(HeapEvent::Allocated) => "alloc_space",
+            Some(HeapEvent::Allocations) => "alloc_objects",
+            Some(HeapEvent::Peak) => "peak_space",
+            Some(HeapEvent::Unfreed) => "inuse_space",
+            None if event.name == "cpu-clock" => "cpu",
+            None => &event.name,
+        };
+        self.value_type(name, unit)
     }
 
     /// Adds a mapping for each module. The program comes first, because that is where pprof looks for it.

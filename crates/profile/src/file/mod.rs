@@ -43,6 +43,7 @@ mod tag {
     pub const STACKS: Tag = *b"STAC";
     pub const SAMPLES: Tag = *b"SAMP";
     pub const BRANCHES: Tag = *b"BRAN";
+    pub const HEAP: Tag = *b"HEAP";
     pub const RESOLVED_LOCATIONS: Tag = *b"PLAC";
     pub const SYMBOLS: Tag = *b"SYMB";
     pub const INSTANTIATIONS: Tag = *b"INST";

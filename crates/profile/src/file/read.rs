@@ -116,6 +116,7 @@ fn add_rows(Profile { recording, tables }: &mut Profile, chunk: &Chunk) -> Resul
             }
         }
         tag::BRANCHES => recording.branches.extend(chunk.rows()?),
+        tag::HEAP => recording.heap.append(&mut chunk.rows()?),
         tag::DEBUG_STATUS => tables.modules.raw.append(&mut chunk.rows()?),
         tag::RESOLVED_LOCATIONS => tables.resolved.raw.append(&mut chunk.rows()?),
         tag::SYMBOLS => tables.symbols.raw.append(&mut chunk.rows()?),

@@ -17,6 +17,7 @@ pub struct RowsWritten {
     script_functions: usize,
     locations: usize,
     stacks: usize,
+    heap: usize,
 }
 
 impl RowsWritten {
@@ -49,9 +50,11 @@ impl RowsWritten {
             plain(tag::STACKS, new_rows(&recording.stacks.raw, &mut self.stacks)),
             plain(tag::BRANCHES, branches),
         ];
+        let heap = new_rows(&recording.heap, &mut self.heap).chunks(SAMPLES_IN_BLOCK);
         tables
             .into_iter()
             .chain(blocks)
+            .chain(heap.map(|rows| plain(tag::HEAP, rows)))
             .filter(|chunk| !chunk.as_ref().is_ok_and(|(_, rows)| rows.is_empty()))
     }
 }

@@ -86,6 +86,7 @@ fn add_metadata(all: &mut Metadata, metadata: &Metadata) -> Result<Table<EventId
         .chain(metadata.traced_system_nanoseconds)
         .reduce(u64::saturating_add);
     all.branches = all.branches.into_iter().chain(metadata.branches).reduce(BranchSampling::and);
+    all.heap = all.heap.take().into_iter().chain(metadata.heap.clone()).reduce(HeapSampling::and);
     all.script_frames = all.script_frames.take().max(metadata.script_frames.clone());
     all.is_unfinished |= metadata.is_unfinished;
     // The runs of two series that are merged in the same order on both sides still belong together.
@@ -139,6 +140,13 @@ impl Merger {
             run: RunId::from(first_run + usize::from(sample.run)),
             ..sample
         }));
+        for mut row in recording.heap.iter().copied() {
+            row.run = RunId::from(first_run + usize::from(row.run));
+            if let Some((stack, thread)) = row.change.origin_mut() {
+                (*stack, *thread) = (stacks[*stack], threads[*thread]);
+            }
+            all.recording.heap.push(row);
+        }
         let branches = recording.branches.iter();
         all.recording
             .branches

@@ -1,6 +1,6 @@
 //! How a recording was made and how it went: its command, events, runs and losses.
 
-use super::{BranchSampling, EventId, RunId, Sample, Table};
+use super::{BranchSampling, EventId, HeapEvent, HeapSampling, RunId, Sample, Table};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct Metadata {
     pub lacks_sample_counts: bool,
     /// When the recording started, in nanoseconds since the Unix epoch.
     pub started: Option<u64>,
-    /// The event that reports use without `--event`, if the imported file names one.
+    /// The event that reports use without `--event`, if the imported file names one or the heap was recorded.
     pub default_event: Option<EventId>,
     pub pprof: Option<PprofExtras>,
     /// Whether the profile was made from the log of a recording that was killed, or is still going.
@@ -53,6 +53,9 @@ pub struct Metadata {
     /// This is `None` unless callsite recorded an interpreter, and was meant to read its frames.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script_frames: Option<ScriptFrames>,
+    /// This is `None` unless the heap was recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heap: Option<HeapSampling>,
 }
 
 /// Whether a recording could read the frames of an interpreter.
@@ -91,6 +94,18 @@ impl Metadata {
         let (program, arguments) = self.command.split_first()?;
         let words = program.rsplit('/').take(1).chain(arguments.iter().map(String::as_str));
         Some(Vec::from_iter(words).join(" "))
+    }
+
+    /// Adds the four events of the heap after the others, and makes the first of them the default.
+    pub fn add_heap_events(&mut self, interval: Option<u64>) {
+        self.default_event = Some(self.events.next_key());
+        self.events.extend(HeapEvent::ALL.map(HeapEvent::kind));
+        self.heap = Some(HeapSampling { interval, ..HeapSampling::default() });
+    }
+
+    /// What an event measures, if its costs come from the history of the heap.
+    pub fn heap_event(&self, event: EventId) -> Option<HeapEvent> {
+        HeapEvent::named(&self.events[event].name).filter(|_| self.heap.is_some())
     }
 
     /// Whether the program ended with a status other than 0 in any run.

@@ -59,6 +59,8 @@ pub enum Synthetic {
     Wait,
     /// A placeholder where a chain of frame pointers is known to have skipped a caller.
     SkippedCaller,
+    /// The only frame of the heap's bytes that were counted, but that no sample accounts for.
+    Unsampled,
 }
 
 /// Where part of a file lies among a module's addresses.
@@ -88,6 +90,7 @@ impl ModuleKind {
             Self::NotGiven => "(no module)",
             Self::Synthetic(Synthetic::Wait) => "[waiting]",
             Self::Synthetic(Synthetic::SkippedCaller) => "[skipped caller]",
+            Self::Synthetic(Synthetic::Unsampled) => "[unsampled]",
         }
     }
 
@@ -95,7 +98,8 @@ impl ModuleKind {
     /// nothing but a path. All other code reads `Module::kind`.
     pub fn from_path(path: &str) -> Self {
         const REGIONS: [&str; 7] = ["unknown", "vdso", "vsyscall", "heap", "stack", "anon", "uprobes"];
-        let synthetic = [Synthetic::Wait, Synthetic::SkippedCaller].map(Self::Synthetic);
+        let synthetic =
+            [Synthetic::Wait, Synthetic::SkippedCaller, Synthetic::Unsampled].map(Self::Synthetic);
         let mut named =
             [Self::Vdso, Self::Jit, Self::Interpreted, Self::NotGiven].into_iter().chain(synthetic);
         if let Some(kind) = named.find(|kind| kind.default_name() == path) {

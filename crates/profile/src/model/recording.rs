@@ -2,8 +2,8 @@
 //! them piece by piece.
 
 use super::{
-    Branches, Caller, FileStamp, LabelSetId, Location, LocationId, Metadata, Module, ModuleId, Samples,
-    ScriptFunctionId, Stack, StackId, Table, ThreadId,
+    Branches, Caller, FileStamp, HeapRow, LabelSetId, Location, LocationId, Metadata, Module, ModuleId,
+    Samples, ScriptFunctionId, Stack, StackId, Table, ThreadId,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,7 @@ pub struct Recording {
     pub stacks: Table<StackId, Stack>,
     pub samples: Samples,
     pub branches: Branches,
+    pub heap: Vec<HeapRow>,
 }
 
 impl Recording {
@@ -60,6 +61,14 @@ impl Recording {
         for stack in &mut self.samples.stack {
             *stack = new_ids[*stack];
         }
+        for (stack, _) in self.heap.iter_mut().filter_map(|row| row.change.origin_mut()) {
+            *stack = new_ids[*stack];
+        }
+    }
+
+    /// The history of the heap in each run that has one.
+    pub fn heap_runs(&self) -> impl Iterator<Item = &[HeapRow]> {
+        self.heap.chunk_by(|first, second| first.run == second.run)
     }
 }
 

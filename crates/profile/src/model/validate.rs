@@ -1,7 +1,9 @@
 //! The checks that let the rest of the program index a profile's tables freely, whoever wrote the
 //! file: every index is in range, no chain of callers loops, and no cost overflows.
 
-use super::{Caller, Executions, InstanceId, Recording, SourceLine, Symbol, SymbolTables, Table};
+use super::{
+    Caller, Executions, HeapChange, HeapRow, InstanceId, Recording, SourceLine, Symbol, SymbolTables, Table,
+};
 use anyhow::{Result, ensure};
 
 fn has<Id: Into<usize>, Row>(table: &Table<Id, Row>, id: Id) -> bool {
@@ -37,7 +39,44 @@ impl Recording {
             self.metadata.default_event.is_none_or(|event| has(&self.metadata.events, event)),
             "its default event is not there"
         );
+        ensure!(
+            self.heap.is_sorted_by_key(|row| (row.run, row.time)),
+            "the history of its heap is out of order"
+        );
+        let mut total = 0_u128;
+        for rows in self.heap_runs() {
+            total += self.validate_heap(rows)?;
+        }
+        ensure!(i64::try_from(total).is_ok(), "the costs of its heap overflow");
         Ok(())
+    }
+
+    /// Checks the history of one run. Returns a number that none of its totals exceeds.
+    fn validate_heap(&self, rows: &[HeapRow]) -> Result<u128> {
+        const INCONSISTENT: &str = "the history of its heap is inconsistent";
+        let has_start = matches!(rows[0].change, HeapChange::Start { .. });
+        ensure!(has_start && has(&self.metadata.runs, rows[0].run), INCONSISTENT);
+        let (mut is_live, mut sum, mut highest) = (vec![false; rows.len()], 0, 0);
+        for (position, mut change) in rows.iter().map(|row| row.change).enumerate() {
+            if let Some((stack, thread)) = change.origin_mut() {
+                ensure!(has(&self.stacks, *stack) && has(&self.threads, *thread), INCONSISTENT);
+            }
+            match change {
+                HeapChange::Start { .. } => {}
+                HeapChange::Allocated(block) => {
+                    ensure!(block.weight > 0, INCONSISTENT);
+                    is_live[position] = true;
+                    sum += u128::from(block.size.max(1)) * u128::from(block.weight);
+                }
+                HeapChange::Freed { block, .. } => {
+                    ensure!(is_live.get_mut(block as usize).is_some_and(std::mem::take), INCONSISTENT);
+                }
+                HeapChange::UnsampledLive { peak, live } => highest = highest.max(peak).max(live),
+                HeapChange::UnsampledAllocations { bytes, count } => sum += u128::from(bytes.max(count)),
+                HeapChange::UnsampledUnfreed(bytes) => sum += u128::from(bytes),
+            }
+        }
+        Ok(sum + u128::from(highest))
     }
 }
 

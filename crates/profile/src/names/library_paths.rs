@@ -128,8 +128,11 @@ pub fn is_in_go_root(source: &Path, root: &str) -> bool {
 
 /// Whether a package manager installed a binary. The source paths in its debug information are those of another machine.
 pub fn is_installed(module: &str) -> bool {
-    INSTALLED.matches(module) || is_system_library(module)
+    INSTALLED.matches(module) || is_system_library(module) || super::file_name(module) == HEAP_LIBRARY
 }
+
+/// The file name of the library that `record --heap` preloads.
+pub const HEAP_LIBRARY: &str = "libcallsite_heap.so";
 
 /// Whether a binary is part of the C or C++ runtime. Its name decides, because containers and toolchains keep these
 /// libraries in many places.

@@ -80,6 +80,10 @@ pub fn amount(total: u64, unit: Unit, event: &str, samples: Option<u64>) -> Stri
         ("before" | "after", _) if matches!(unit, Unit::Occurrences | Unit::Millionths) => {
             format!("{} ({event})", samples.map_or(format!("{total} samples"), |n| count(n, "sample")))
         }
+        ("allocated" | "allocations" | "unfreed", Some(samples)) => {
+            format!("{total} {event}, in {}", count(samples, "sample"))
+        }
+        ("peak", Some(samples)) => format!("{total} at the peak, in {}", count(samples, "sample")),
         (_, Some(samples)) => format!("{total} of {event} in {}", count(samples, "sample")),
         (_, None) => format!("{total} of {event}"),
     }

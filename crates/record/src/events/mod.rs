@@ -8,7 +8,10 @@ pub(crate) mod queue;
 use callsite_binary::arch::Registers;
 use callsite_profile::Wait;
 use callsite_profile::address::{FileOffset, ProcessAddress};
-use callsite_profile::{BranchRange, BranchSampling, EventId, Losses, StackEnd, StackId, Usage};
+use callsite_profile::{
+    BranchRange, BranchSampling, EventId, HeapChange, HeapLosses, Losses, StackEnd, StackId, UnseenHeap,
+    Usage,
+};
 use std::{ops::Range, path::PathBuf, time::Instant};
 
 /// A thread, with the process that it belongs to.
@@ -23,6 +26,7 @@ pub enum Event {
     Sample(Box<Sample>),
     UnwoundSample(UnwoundSample),
     Branches(BranchSample),
+    Heap(HeapUpdate),
     /// Code was mapped. It replaces whatever was at those addresses.
     Map(Mapping),
     /// A thread was created. If the two tasks differ in `pid`, it is the first thread of a new process.
@@ -65,6 +69,32 @@ pub enum Event {
     CutShort,
     /// The following events belong to the next run, which has its own processes, times and losses.
     NextRun,
+}
+
+/// News from the library that samples allocations.
+#[derive(Debug, PartialEq)]
+pub enum HeapUpdate {
+    /// The heap of this run is about to be recorded.
+    Start,
+    /// The next rows of the heap's history, each with the nanoseconds since the start of the run.
+    Changes(Vec<(u64, HeapChange)>),
+    /// A process with this executable has loaded the library.
+    Connected(PathBuf),
+    Unseen(UnseenHeap),
+    /// The losses since the previous such update.
+    Losses(HeapLosses),
+}
+
+/// The registers and the stack of a thread at its call of the allocator.
+pub struct AllocationCall<'a> {
+    pub task: Task,
+    /// The first instruction of the allocator's function.
+    pub address: ProcessAddress,
+    pub registers: Registers,
+    /// The copy of the stack, from the stack pointer upwards.
+    pub stack: &'a [u8],
+    /// Whether `stack` has the full size that was requested, so that the real stack may be longer.
+    pub stack_at_limit: bool,
 }
 
 /// What ptrace adds to the samples that perf events take of a thread.

@@ -1,5 +1,6 @@
 //! The program that is recorded: a command to start, a process that is already running, or the whole machine.
 
+pub(crate) mod allocator;
 pub(crate) mod inherited;
 pub(crate) mod machine;
 pub(crate) mod maps;
@@ -16,6 +17,7 @@ pub use running::Running;
 use anyhow::{Context, Result};
 use callsite_profile::logging::LogError;
 use procfs::process::{Process, Stat};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// What to record.
@@ -94,4 +96,16 @@ impl Target {
             Self::Machine => Ok(Running::machine()),
         }
     }
+}
+
+/// Finds the file that `execvp` would run for this command.
+pub fn find_executable(command: &Command) -> Option<PathBuf> {
+    let (program, working_directory) =
+        (command.get_program(), command.get_current_dir().unwrap_or(Path::new("")));
+    if program.as_encoded_bytes().contains(&b'/') {
+        return Some(working_directory.join(program));
+    }
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| working_directory.join(folder).join(program))
+        .find(|path| path.is_file())
 }

@@ -64,6 +64,11 @@ impl ProcessCode<'_> {
         self.synthetic(Synthetic::SkippedCaller, Address::None)
     }
 
+    /// The synthetic frame of the heap's bytes that no sample accounts for.
+    pub fn unsampled(&mut self) -> LocationId {
+        self.synthetic(Synthetic::Unsampled, Address::None)
+    }
+
     /// The synthetic frame that goes on top of a waiting thread's stack.
     pub fn waiting_in(&mut self, wait: Wait) -> LocationId {
         self.synthetic(Synthetic::Wait, Address::Wait(wait))

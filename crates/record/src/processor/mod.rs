@@ -6,6 +6,7 @@ mod code_checks;
 mod copied_code;
 mod cut_stacks;
 mod deep_stacks;
+mod heap;
 mod joins;
 pub(crate) mod locations;
 pub(crate) mod mapped_files;
@@ -32,6 +33,7 @@ use callsite_profile::{
     CpuMode, EventId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Thread, ThreadId, Usage,
 };
 use cut_stacks::CutStacks;
+use heap::HeapPrograms;
 use locations::FrameCache;
 use mapped_files::Provenance;
 use modules::Modules;
@@ -65,6 +67,7 @@ pub struct SampleProcessor {
     traced: FxHashSet<(Task, EventId)>,
     trace_demand: TraceDemand,
     traced_stacks: TracedStacks,
+    heap_programs: HeapPrograms,
     frame_sizes: FrameSizes,
     /// The frames of the sample that is being unwound, innermost first. The buffer is reused for every sample.
     frames: Vec<Frame>,
@@ -94,6 +97,7 @@ impl SampleProcessor {
             traced: FxHashSet::default(),
             trace_demand: TraceDemand::default(),
             traced_stacks: TracedStacks::default(),
+            heap_programs: HeapPrograms::default(),
             frame_sizes: FrameSizes::default(),
             frames,
         }
@@ -125,6 +129,7 @@ impl SampleProcessor {
         if self.recording.samples.len() == self.sample_count {
             self.apply_traced_stacks();
         }
+        self.note_programs_without_library();
         let sources = &self.modules.symbol_sources;
         reused_addresses::resolve(&mut self.recording, &mut self.stacks, sources, &self.clock_origins);
         std::mem::take(&mut self.recording)
@@ -141,6 +146,7 @@ impl SampleProcessor {
             Event::Sample(sample) if self.is_left_to_ptrace(&sample) => {}
             Event::Sample(sample) => self.sample(&sample),
             Event::Branches(branches) => self.add_branches(&branches),
+            Event::Heap(update) => self.update_heap(update),
             Event::TracedForSystemTime { task, event, is_traced } => {
                 if is_traced {
                     self.traced.insert((task, event));
@@ -198,6 +204,9 @@ impl SampleProcessor {
         let is_executable = matches!(mapping.backing, Backing::File { .. }) && !process.has_program;
         process.has_program |= is_executable;
         let image = self.modules.mapped(&mapping, is_executable);
+        if let Some(heap) = self.recording.metadata.heap.as_mut().filter(|_| is_executable) {
+            heap.unseen.extend(self.heap_programs.add(&mapping, self.modules.elf_of(image)));
+        }
         // Go links the C library's start-up code only if the program can call C.
         if self.modules.elf_of(image).is_some_and(|elf| elf.is_go() && elf.has(".init")) {
             self.cut_stacks.make_samples_urgent();
@@ -245,18 +254,21 @@ impl SampleProcessor {
         self.add(UnwoundSample { task, time, event, stack, count: 1, weight }, cpu_mode);
     }
 
+    fn thread_id(&mut self, task: Task) -> ThreadId {
+        let process = self.processes.get(task.pid);
+        *self.threads.entry((task, process.thread_name(task))).or_insert_with_key(|(_, name)| {
+            self.recording.threads.push_and_get_key(Thread {
+                pid: task.pid,
+                tid: task.tid,
+                name: name.to_string(),
+                process_name: process.name(task.pid).filter(|_| task.tid != task.pid).map(str::to_owned),
+            })
+        })
+    }
+
     fn add(&mut self, sample: UnwoundSample, cpu_mode: CpuMode) {
         let UnwoundSample { task, time, event, stack, count, weight } = sample;
-        let process = self.processes.get(task.pid);
-        let thread =
-            *self.threads.entry((task, process.thread_name(task))).or_insert_with_key(|(_, name)| {
-                self.recording.threads.push_and_get_key(Thread {
-                    pid: task.pid,
-                    tid: task.tid,
-                    name: name.to_string(),
-                    process_name: process.name(task.pid).filter(|_| task.tid != task.pid).map(str::to_owned),
-                })
-            });
+        let thread = self.thread_id(task);
         self.sample_count += 1;
         self.recording.samples.push(Sample {
             stack,

@@ -2,8 +2,8 @@
 
 use super::SampleProcessor;
 use super::processes::Processes;
-use crate::events::{Event, Leaf, StoppedThread, Task, Unwinder};
-use callsite_profile::{StackEnd, StackId};
+use crate::events::{AllocationCall, Event, Leaf, StoppedThread, Task, Unwinder};
+use callsite_profile::{StackEnd, StackId, ThreadId};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A processor behind a lock.
@@ -50,10 +50,10 @@ impl Unwinder for SharedProcessor {
     }
 }
 
-/// Access to the processor for a ptrace sampler that works beside perf events.
+/// Access to the processor for a second source of samples: ptrace beside perf events, or the heap.
 ///
-/// The events of perf wait in buffers and in the queue, so the processor's mappings are those of a moment ago. A stopped
-/// thread needs those of the present, which are kept apart here.
+/// The events of perf wait in buffers and in the queue, so the processor's mappings are those of a moment ago. A second
+/// source needs those of its own moment, which are kept apart here.
 pub struct SecondUnwinder {
     processor: Arc<SharedProcessor>,
     processes: Mutex<Processes>,
@@ -62,6 +62,15 @@ pub struct SecondUnwinder {
 impl SecondUnwinder {
     pub fn new(processor: Arc<SharedProcessor>) -> Self {
         Self { processor, processes: Mutex::default() }
+    }
+
+    /// See [`SampleProcessor::unwind_allocation`].
+    pub fn unwind_allocation(
+        &self,
+        call: &AllocationCall,
+        wanted: &dyn Fn(StackEnd) -> bool,
+    ) -> Option<(StackId, ThreadId)> {
+        self.with_own_processes(|processor| processor.unwind_allocation(call, wanted))
     }
 
     fn with_own_processes<T>(&self, work: impl FnOnce(&mut SampleProcessor) -> T) -> T {

@@ -11,6 +11,7 @@ use crate::process::signals::Signals;
 use crate::process::{Running, Scope, Target, machine};
 use crate::processor::mapped_files::Provenance;
 use crate::processor::{SampleProcessor, SharedProcessor};
+use crate::sources::heap::Preload;
 use crate::sources::sampler::Sampler;
 use crate::sources::settings::Settings;
 use anyhow::Result;
@@ -66,6 +67,8 @@ pub struct Outcome {
     pub unsaved: UnsavedProfile,
     pub running: Running,
     pub ending: Ending,
+    /// The library of `--heap`, which has to exist until the program has ended.
+    pub preload: Option<Preload>,
 }
 
 /// The output file of a recording that has stopped. It remains a log until `save` replaces it with the finished profile.
@@ -88,13 +91,18 @@ pub fn check(settings: &Settings, output: &Path) -> Result<()> {
 
 /// Records the target until it exits or the recording is stopped. An error means that the program was never started.
 pub fn record(
-    target: Target,
+    mut target: Target,
     options: Options,
     signals: &Signals,
     mut on_update: impl FnMut(Update<Progress>),
 ) -> Result<Outcome> {
     let scope = target.scope();
-    let (sampler, metadata) = Sampler::open(&options.settings, scope)?;
+    let settings = &options.settings;
+    let mut preload = settings.has_heap.then(|| Preload::install(&mut target, settings)).transpose()?;
+    let (sampler, mut metadata) = Sampler::open(settings, scope)?;
+    if settings.has_heap {
+        metadata.add_heap_events(settings.heap_interval);
+    }
     let metadata = Metadata {
         command: target.command_line(),
         pid: scope.pid(),
@@ -112,7 +120,8 @@ pub fn record(
     let (sender, receiver) = queue();
     let mut runs = Runs {
         target,
-        settings: &options.settings,
+        settings,
+        preload: preload.as_ref(),
         count: options.runs,
         until: options.until,
         signals,
@@ -132,7 +141,7 @@ pub fn record(
     let (feed, batches) = symbolize::feed();
     let has_ended = &AtomicBool::new(false);
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    thread::scope(|scope| {
+    let (profile, unsaved, running, ending) = thread::scope(|scope| {
         let processing = scope.spawn(|| process_events(processor, receiver, output, feed, &counts, cores));
         let symbolizing = scope.spawn(move || {
             let (mut symbolizer, draft) = symbolize_batches(batches, options.sources, has_ended, cores);
@@ -167,8 +176,12 @@ pub fn record(
         let (remarks, notes) = options.remarks.read(&profile.tables);
         profile.tables.remarks = remarks;
         profile.recording.metadata.notes.extend(notes);
-        Ok(Outcome { profile, unsaved, running, ending })
-    })
+        (profile, unsaved, running, ending)
+    });
+    if profile.recording.metadata.usage().processes_left > 0 {
+        preload.iter_mut().for_each(Preload::keep);
+    }
+    Ok(Outcome { profile, unsaved, running, ending, preload })
 }
 
 /// Leaves a stage's memory for the process's exit to free. Freeing the indexes of large binaries would take longer than

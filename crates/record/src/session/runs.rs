@@ -7,6 +7,7 @@ use crate::events::queue::Sender;
 use crate::process::signals::Signals;
 use crate::process::{Running, Scope, Target};
 use crate::processor::{SecondUnwinder, SharedProcessor};
+use crate::sources::heap;
 use crate::sources::sampler::{Sampler, Sampling};
 use crate::sources::settings::Settings;
 use anyhow::Result;
@@ -22,6 +23,7 @@ use std::time::Duration;
 pub struct Runs<'a> {
     pub target: Target,
     pub settings: &'a Settings,
+    pub preload: Option<&'a heap::Preload>,
     pub count: u32,
     pub until: Until,
     pub signals: &'a Signals,
@@ -69,7 +71,14 @@ impl Runs<'_> {
         let stdin = StdinState::current();
         let unwinder = Arc::new(SecondUnwinder::new(self.processor.clone()));
         let mut sampling = sampler.start(self.events.clone(), unwinder)?;
-        match self.target.start() {
+        let start_heap = |preload| {
+            heap::Sampling::start(preload, self.events.clone(), SecondUnwinder::new(self.processor.clone()))
+        };
+        let started = self.preload.map(start_heap).transpose().and_then(|heap| {
+            sampling.heap = heap;
+            self.target.start()
+        });
+        match started {
             Ok(mut running) => {
                 sampling.follow(&mut running);
                 Ok(Run { sampling, running, stdin })

@@ -1,5 +1,7 @@
-//! The sources of samples: the kernel's perf events, ptrace, and `perf.data` files. Each of them produces `events`.
+//! The sources of samples: the kernel's perf events, ptrace, `perf.data` files, and the library that samples the heap.
+//! Each of them produces `events`.
 
+pub(crate) mod heap;
 pub mod perf_data;
 mod perf_events;
 pub mod ptrace;

@@ -1,7 +1,7 @@
 //! Choosing between the perf events sampler and the ptrace sampler, and one interface to both.
 
 use super::settings::{Method, Settings};
-use super::{perf_events, ptrace};
+use super::{heap, perf_events, ptrace};
 use crate::events::Unwinder;
 use crate::events::queue::Sender;
 use crate::process::{Running, Scope};
@@ -61,6 +61,7 @@ pub struct Sampler {
 pub struct Sampling {
     perf: Option<perf_events::Sampling>,
     ptrace: Option<ptrace::Sampling>,
+    pub heap: Option<heap::Sampling>,
 }
 
 impl Sampler {
@@ -114,9 +115,9 @@ impl Sampler {
         let perf = self.perf.map(|perf| perf.start(events.clone())).transpose()?;
         let unwinder = events.unwinder.clone().unwrap_or(second_unwinder);
         match self.ptrace.map(|ptrace| ptrace.start(events, unwinder)).transpose() {
-            Ok(ptrace) => Ok(Sampling { perf, ptrace }),
+            Ok(ptrace) => Ok(Sampling { perf, ptrace, heap: None }),
             Err(error) => {
-                Sampling { perf, ptrace: None }.stop();
+                Sampling { perf, ptrace: None, heap: None }.stop();
                 Err(error)
             }
         }
@@ -134,6 +135,9 @@ impl Sampling {
 
     /// Stops sampling, and returns once the last event has been sent.
     pub(crate) fn stop(self) {
+        if let Some(heap) = self.heap {
+            heap.stop();
+        }
         if let Some(ptrace) = self.ptrace {
             ptrace.stop();
         }

@@ -20,6 +20,10 @@ pub struct Settings {
     pub ignores_scripts: bool,
     /// If branches are to be recorded, the percentage by which emulating them may slow the program.
     pub branch_overhead: Option<u32>,
+    /// Whether to sample allocations too.
+    pub has_heap: bool,
+    /// The mean number of bytes between two such samples. If this is `None`, it adapts to the program.
+    pub heap_interval: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

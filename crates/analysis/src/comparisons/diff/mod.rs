@@ -203,6 +203,7 @@ impl<'p> Comparison<'p> {
             let totals = self.sides.each_ref().map(|side| side.total.clone());
             let periods = self.periods(|side| side.total.period().unwrap_or(0.0));
             let verdict = match noise::test_rows(&[&totals], periods, self.totals.are_paired)[0] {
+                _ if self.totals.are_counted && self.totals.means() == [0.0; 2] => Verdict::Same,
                 Delta { significant: false, .. } => Verdict::Unclear,
                 Delta { before: 0, .. } => Verdict::Slower,
                 Delta { .. } => Verdict::Faster,

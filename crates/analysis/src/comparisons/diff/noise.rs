@@ -8,7 +8,6 @@
 //! If neither test is possible, nothing suggests that a difference is noise, so every difference is significant.
 
 use crate::comparisons::statistics::{mean, sum_of_squares};
-use crate::queries::amounts::Amount;
 use crate::reports::delta::Delta;
 use rustc_hash::FxHashSet;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
@@ -16,30 +15,33 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 /// The false discovery rate of a table. If nothing has changed, it is also the probability that any row is significant.
 const ALPHA: f64 = 0.05;
 
+/// An exact cost counts as sampled with this period, so that the tests can divide by it.
+const MIN_PERIOD: f64 = 1e-9;
+
 /// The cost of one row, such as a function or a line, in each run of one profile.
 #[derive(Clone, Debug)]
 pub struct RunCosts {
     runs: Vec<f64>,
-    /// The sum of the squares of the samples' weights, over all runs.
-    squared_weights: f64,
+    /// The variance of the sum over all runs that comes from sampling.
+    variance: f64,
 }
 
 impl RunCosts {
     pub fn zero(runs: usize) -> Self {
-        Self { runs: vec![0.0; runs], squared_weights: 0.0 }
+        Self { runs: vec![0.0; runs], variance: 0.0 }
     }
 
-    /// Adds samples to one run. They are assumed to have equal weights.
-    pub fn observe(&mut self, run: usize, amount: Amount) {
-        self.runs[run] += amount.total as f64;
-        self.squared_weights += (amount.total as f64).powi(2) / amount.samples.max(1) as f64;
+    /// Adds a cost to one run.
+    pub fn observe(&mut self, run: usize, cost: u64, variance: f64) {
+        self.runs[run] += cost as f64;
+        self.variance += variance;
     }
 
     pub fn add(&mut self, other: &Self) {
         for (sum, cost) in self.runs.iter_mut().zip(&other.runs) {
             *sum += cost;
         }
-        self.squared_weights += other.squared_weights;
+        self.variance += other.variance;
     }
 
     /// Multiplies the cost of each run by that run's factor.
@@ -49,7 +51,7 @@ impl RunCosts {
             *cost *= factor;
         }
         if unscaled > 0.0 {
-            self.squared_weights *= (self.sum() / unscaled).powi(2);
+            self.variance *= (self.sum() / unscaled).powi(2);
         }
     }
 
@@ -70,9 +72,9 @@ impl RunCosts {
     }
 
     /// The effective sampling period: the mean weight of a sample, with each sample counted in proportion to its
-    /// weight. It is `None` if there are no samples.
+    /// weight. It is `None` if there are no samples, and next to 0 if the cost is exact.
     pub fn period(&self) -> Option<f64> {
-        (self.sum() > 0.0).then(|| self.squared_weights / self.sum())
+        (self.sum() > 0.0).then(|| (self.variance / self.sum()).max(MIN_PERIOD))
     }
 }
 
@@ -207,7 +209,7 @@ mod tests {
     fn run_costs(counts: &[u64]) -> RunCosts {
         let mut costs = RunCosts::zero(counts.len());
         for (run, count) in counts.iter().enumerate() {
-            costs.observe(run, Amount { samples: *count, total: count * 1000 });
+            costs.observe(run, count * 1000, *count as f64 * 1e6);
         }
         costs
     }

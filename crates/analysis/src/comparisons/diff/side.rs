@@ -31,15 +31,14 @@ impl<'p> Side<'p> {
         compared.iter().enumerate().for_each(|(index, run)| run_indexes[*run] = Some(index));
         let mut total = RunCosts::zero(runs.max(1));
         let mut by_stack = FxHashMap::<StackId, (Amount, RunCosts)>::default();
-        for sample in selection.samples() {
+        for (sample, variance) in selection.samples_with_variances() {
             let Some(run) = run_indexes[sample.run] else { continue };
             let amount = Amount { samples: sample.count, total: sample.weight };
             let (sum, run_costs) =
                 by_stack.entry(sample.stack).or_insert_with(|| (Amount::default(), RunCosts::zero(runs)));
             sum.add(amount);
-            let observed = Amount { samples: metadata.observations_in(&sample), ..amount };
-            run_costs.observe(run, observed);
-            total.observe(run, observed);
+            run_costs.observe(run, sample.weight, variance);
+            total.observe(run, sample.weight, variance);
         }
         let (mut stacks, mut costs) = (Vec::new(), Vec::new());
         for weighted in &selection.stacks {

@@ -10,6 +10,9 @@ const SAMPLING_DEVIATIONS: f64 = 5.0;
 /// One run can always be left out as an outlier, and otherwise one in this many.
 const RUNS_PER_OUTLIER: usize = 5;
 
+/// Runs whose counted totals are within this fraction of each other have done the same work.
+const MAX_REPEATABLE_RANGE: f64 = 0.001;
+
 /// The total cost of one run.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RunTotal {
@@ -35,6 +38,8 @@ pub struct Totals {
     pub are_timed: bool,
     /// Whether the costs are the CPU times that the kernel measured, and not sums of samples.
     pub are_measured: bool,
+    /// Whether the costs are exact totals of the heap.
+    pub are_counted: bool,
     /// Whether the later program is slow only in some of its runs. Those are then its behaviour, and no outliers.
     pub is_intermittent: bool,
 }
@@ -80,15 +85,17 @@ impl Totals {
         });
         let are_paired =
             metadata[0].series.is_some() && metadata[0].series == metadata[1].series && ids[0] == ids[1];
-        (Self { runs, are_paired, are_timed, are_measured, is_intermittent: false }, ids)
+        let are_counted = selections.into_iter().all(has_exact_total);
+        (Self { runs, are_paired, are_timed, are_measured, are_counted, is_intermittent: false }, ids)
     }
 
     /// Adds the runs of another round.
     pub fn extend(&mut self, round: Self) {
-        let Self { runs: [before, after], are_timed, are_measured, .. } = round;
+        let Self { runs: [before, after], are_timed, are_measured, are_counted, .. } = round;
         self.runs[0].extend(before);
         self.runs[1].extend(after);
         (self.are_paired, self.are_timed, self.are_measured) = (true, are_timed, are_measured);
+        self.are_counted = are_counted;
     }
 
     /// Multiplies the costs of each side by its factor.
@@ -115,6 +122,16 @@ impl Totals {
             self.runs.iter().flatten().map(|run| run.cost).filter(|cost| *cost > 0.0).reduce(f64::min);
         let pseudocount = if has_zero { smallest.unwrap_or(1.0) } else { 0.0 };
         self.runs.each_ref().map(|runs| runs.iter().map(|run| run.logarithm(pseudocount)).collect())
+    }
+
+    /// If the totals are counted, and the runs of each side agree, this is the range of their logarithms. Most programs
+    /// allocate the same in every run, and a few runs are then enough.
+    pub fn repeatable_within(&self) -> Option<f64> {
+        let range = |values: &Vec<f64>| {
+            values.iter().copied().fold(f64::MIN, f64::max) - values.iter().copied().fold(f64::MAX, f64::min)
+        };
+        let range: f64 = self.logarithms().iter().map(range).sum();
+        (self.are_counted && range <= MAX_REPEATABLE_RANGE).then_some(range)
     }
 
     /// The logarithm of the ratio in each round, for runs that are paired.
@@ -176,15 +193,19 @@ pub fn remove_at<T>(items: &mut Vec<T>, indexes: &[usize]) {
     items.retain(|_| all.next().is_some_and(|index| !indexes.contains(&index)));
 }
 
-/// The sampling error is left at 0 unless both profiles `have_counts` of their samples.
+fn has_exact_total(selection: &Selection) -> bool {
+    selection.heap_event().is_some() && !selection.is_filtered()
+}
+
+/// The sampling error is left at 0 unless both profiles `have_counts` of their samples. The whole of a heap has none.
 fn sampled_totals(selection: &Selection, have_counts: bool) -> Table<RunId, RunTotal> {
     let metadata = &selection.profile.recording.metadata;
     let mut totals: Table<RunId, _> = vec![RunTotal::default(); metadata.runs.len()].into();
-    for sample in selection.samples() {
+    let is_exact = has_exact_total(selection);
+    for (sample, variance) in selection.samples_with_variances() {
         totals[sample.run].cost += sample.weight as f64;
-        if have_counts {
-            let observations = metadata.observations_in(&sample).max(1);
-            totals[sample.run].sampling_variance += (sample.weight as f64).powi(2) / observations as f64;
+        if have_counts && !is_exact {
+            totals[sample.run].sampling_variance += variance;
         }
     }
     totals

@@ -2,7 +2,7 @@
 
 use super::Settings;
 use super::side::Side;
-use callsite_profile::RunEnd;
+use callsite_profile::{HeapEvent, RunEnd};
 use serde::{Serialize, Serializer};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -26,6 +26,8 @@ pub enum Invalidity {
     OtherStatuses([u8; 2]),
     Empty(usize),
     NothingSelected(usize),
+    /// The profile lacks allocations that the other would have shown.
+    IncompleteHeap(usize),
 }
 
 impl fmt::Display for Invalidity {
@@ -52,6 +54,9 @@ impl fmt::Display for Invalidity {
                 format!("the earlier program exited with {before}, and the later with {after}")
             }
             Self::Empty(side) => format!("the {} profile has no samples", which(side)),
+            Self::IncompleteHeap(side) => {
+                format!("callsite did not see all allocations of the {} program", which(side))
+            }
             Self::NothingSelected(side) => {
                 format!("the filters keep no samples of the {} profile", which(side))
             }
@@ -70,6 +75,22 @@ pub fn statuses(side: &Side) -> Vec<u8> {
     let whole = side.metadata().runs.iter().filter(|run| !run.is_cut_short);
     let status = |end| if let RunEnd::Exited(status) = end { status } else { 0 };
     BTreeSet::from_iter(whole.filter_map(|run| run.end).map(status)).into_iter().collect()
+}
+
+/// A program that has changed to an allocator which callsite cannot see has not stopped allocating. Helpers that are unseen on
+/// both sides do no harm.
+fn incomplete_heap(sides: &[Side; 2]) -> Option<Invalidity> {
+    let [before, after] =
+        sides.each_ref().map(|side| side.selection.heap_event().and(side.metadata().heap.as_ref()));
+    let heaps = [before?, after?];
+    let unseen = heaps.map(|heap| heap.unseen.iter().filter(|unseen| unseen.is_certain()).count());
+    let is_incomplete = |side: usize| {
+        let losses = heaps[side].losses;
+        let lacks_frees =
+            losses.records > 0 && sides[side].selection.heap_event().is_some_and(HeapEvent::is_live);
+        unseen[side] > unseen[1 - side] || losses.threads > 0 || losses.allocations > 0 || lacks_frees
+    };
+    (0..2).find(|side| is_incomplete(*side)).map(Invalidity::IncompleteHeap)
 }
 
 /// Returns the first reason that applies.
@@ -94,13 +115,19 @@ pub fn check(sides: &[Side; 2], settings: &Settings) -> Option<Invalidity> {
         (&[before], &[after]) if before != after => Some(Invalidity::OtherStatuses([before, after])),
         _ => None,
     };
-    let empty = sides.iter().position(|side| side.selection.event().total == 0).map(Invalidity::Empty);
+    // A program may well free all its memory, but one without any allocation was not seen.
+    let is_empty = |Side { selection, .. }: &Side| match selection.heap_event() {
+        Some(_) => selection.heap_total(HeapEvent::Allocations) == 0,
+        None => selection.event().total == 0,
+    };
+    let empty = sides.iter().position(is_empty).map(Invalidity::Empty);
     // A filter may name a function that has since been renamed, and a gate must not then pass for ever. A cost that is new
     // can be judged, unless it would have to be a share.
-    let is_unselected = |side: usize| sides[side].selection.amount().total == 0;
+    let is_unselected =
+        |side: usize| sides[side].selection.amount().total == 0 && sides[side].selection.event().total > 0;
     let nothing_selected = [1, 0]
         .into_iter()
         .find(|&side| is_unselected(side) && (side == 1 || settings.normalize))
         .map(Invalidity::NothingSelected);
-    of_side(0).or(of_side(1)).or(other_statuses).or(empty).or(nothing_selected)
+    of_side(0).or(of_side(1)).or(other_statuses).or(incomplete_heap(sides)).or(empty).or(nothing_selected)
 }

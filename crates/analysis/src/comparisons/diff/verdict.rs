@@ -117,7 +117,9 @@ fn estimate(totals: &Totals, alpha: f64) -> Option<Estimate> {
         _ if totals.is_intermittent => Estimate::untrimmed(ratios, alpha),
         _ => Estimate::of(ratios, alpha),
     });
-    let Estimate { mean, margin } = paired.unwrap_or_else(|| {
+    let repeatable =
+        totals.repeatable_within().map(|margin| Estimate { mean: (after / before).ln(), margin });
+    let Estimate { mean, margin } = repeatable.or(paired).unwrap_or_else(|| {
         let spread = PooledDeviation::of(&totals.logarithms().each_ref().map(Vec::as_slice));
         let margin = if totals.are_timed || runs != [1, 1] {
             spread.margin(runs, totals.are_timed, alpha)

@@ -1,10 +1,13 @@
 //! Prepares the distinct stacks for export: by the names of their functions, by thread, or as the inline chain of each
 //! address.
 
+use crate::queries::heap::HeapSample;
 use crate::queries::select::Selection;
 use crate::reports::{Position, Report};
 use callsite_profile::Address::AmbiguousTailCall;
-use callsite_profile::{Caller, EventId, LabelSetId, LocationId, Profile, StackEnd, StackId, ThreadId, Unit};
+use callsite_profile::{
+    Caller, EventId, HeapEvent, LabelSetId, LocationId, Profile, StackEnd, StackId, ThreadId, Unit,
+};
 use serde::Serialize;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -67,6 +70,8 @@ pub struct Sum {
     pub labels: Option<LabelSetId>,
     /// The number of samples of the reported event.
     pub samples: u64,
+    /// The estimated number of blocks behind the cost of the heap's event `unfreed`.
+    pub unfreed_blocks: u64,
     /// One cost for each event, in the order of [`StackCosts::events`].
     pub costs: Vec<u64>,
 }
@@ -74,14 +79,17 @@ pub struct Sum {
 /// Adds up the samples by stack, thread and labels, as the pprof format needs.
 pub fn summed<'p>(selection: &Selection<'p>) -> Report<StackCosts<'p>> {
     let (profile, reported) = (selection.profile, selection.event);
-    let others = if selection.names_event() { Vec::new() } else { selection.other_events() };
+    // A file has either the heap's events or the others, as Go's files do.
+    let is_heap = selection.heap_event().is_some();
+    let mut others = if selection.names_event() { Vec::new() } else { selection.other_events() };
+    others.retain(|other| other.heap_event().is_some() == is_heap);
     let mut selections = Vec::from_iter(others.iter().chain([selection]));
     selections.sort_by_key(|each| each.event);
     let (ends, mut rows) = (profile.recording.stack_ends(), BTreeMap::new());
     for (column, each) in selections.iter().enumerate() {
         // The values in one row of a pprof file describe the same samples, so they stay in one row. Recorded events
         // each have their own samples, and get their own rows.
-        let group = if profile.recording.metadata.pprof.is_some() { 0 } else { column };
+        let group = if profile.recording.metadata.pprof.is_some() || is_heap { 0 } else { column };
         for callsite_profile::Sample { stack, thread, labels, weight, count, event, .. } in each.samples() {
             let new = || Sum {
                 stack,
@@ -89,11 +97,19 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<StackCosts<'p>> {
                 thread,
                 labels,
                 samples: 0,
+                unfreed_blocks: 0,
                 costs: vec![0; selections.len()],
             };
             let row = rows.entry((stack, thread, labels, group)).or_insert_with(new);
             row.costs[column] += weight;
             row.samples += if event == reported { count } else { 0 };
+        }
+        for HeapSample { sample, blocks, .. } in each.heap_samples.iter() {
+            if let Some(row) = rows.get_mut(&(sample.stack, sample.thread, None, group))
+                && each.heap_event() == Some(HeapEvent::Unfreed)
+            {
+                row.unfreed_blocks += u64::from(*blocks);
+            }
         }
     }
     let mean_weight = selection.mean_weight();

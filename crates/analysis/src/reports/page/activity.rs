@@ -1,9 +1,10 @@
 //! The cost of each thread over time, as a histogram for the page's timeline.
 
 use crate::queries::breakdown::ThreadState;
+use crate::queries::heap::levels::levels;
 use crate::queries::select::Selection;
 use crate::reports::Omitted;
-use callsite_profile::{Sample, Unit, WALL_CLOCK};
+use callsite_profile::{Recording, Sample, Unit, WALL_CLOCK};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,6 +24,9 @@ pub struct Activity {
     /// The threads, the costliest first.
     pub threads: Vec<ThreadActivity>,
     pub omitted: Omitted,
+    /// The most bytes that were live on the heap in each of a number of equal buckets of time, in any run and whatever the
+    /// filters keep. It is empty unless the heap was recorded.
+    pub live_bytes: Vec<u64>,
 }
 
 /// The cost of one thread over time.
@@ -46,7 +50,7 @@ pub fn activity(selection: &Selection) -> Activity {
     let mut threads = thread_activity(selection);
     let omitted = Omitted::cut(&mut threads, Some(MAX_THREADS), |busy| busy.total);
     if recording.metadata.lacks_times {
-        return Activity { nanoseconds: 0, threads, omitted };
+        return Activity { nanoseconds: 0, threads, omitted, live_bytes: Vec::new() };
     }
 
     let ends = recording.metadata.runs.iter().map(|run| run.wall_nanoseconds);
@@ -81,7 +85,23 @@ pub fn activity(selection: &Selection) -> Activity {
             _ => {}
         }
     }
-    Activity { nanoseconds, threads, omitted }
+    Activity { nanoseconds, threads, omitted, live_bytes: live_bytes(recording, nanoseconds) }
+}
+
+fn live_bytes(recording: &Recording, nanoseconds: u64) -> Vec<u64> {
+    let mut buckets = vec![0; if recording.heap.is_empty() { 0 } else { MAX_BUCKETS as usize }];
+    let bucket_width = (nanoseconds / MAX_BUCKETS).saturating_add(1);
+    for rows in recording.heap_runs() {
+        let run_end = recording.metadata.runs[rows[0].run].wall_nanoseconds;
+        let mut levels = levels(rows).peekable();
+        while let Some(level) = levels.next() {
+            let end = levels.peek().map_or(run_end, |next| next.time).max(level.time);
+            let [first, last] =
+                [level.time, end].map(|time| (time / bucket_width).min(MAX_BUCKETS - 1) as usize);
+            buckets[first..=last].iter_mut().for_each(|bucket| *bucket = level.bytes().max(*bucket));
+        }
+    }
+    buckets
 }
 
 /// Lists the threads, the costliest first, with their buckets still empty. A thread that changed its name is listed
@@ -89,7 +109,7 @@ pub fn activity(selection: &Selection) -> Activity {
 fn thread_activity(selection: &Selection) -> Vec<ThreadActivity> {
     let mut by_tid = BTreeMap::<u32, ThreadActivity>::new();
     for (thread, amount) in selection.profile.recording.threads.iter().zip(selection.by_thread.iter()) {
-        if amount.samples > 0 {
+        if !amount.is_empty() {
             let busy = by_tid
                 .entry(thread.tid)
                 .or_insert_with(|| ThreadActivity { tid: thread.tid, ..ThreadActivity::default() });

@@ -4,6 +4,7 @@ use crate::arch::pointers::CodePointer;
 use crate::elf::dynamic::DynamicTables;
 use crate::module::Binary;
 use crate::module::call_targets::Binding;
+use callsite_profile::names::library_paths::HEAP_LIBRARY;
 use callsite_profile::{ModuleId, Table};
 use std::sync::OnceLock;
 
@@ -71,7 +72,10 @@ impl<'b> Linker<'b> {
         let mut entries = Vec::new();
         for (module, tables) in self.modules.keys().filter_map(|module| Some((module, self.tables(module)?)))
         {
-            for export in tables.exports_of(name) {
+            // The stack of an allocation passes over the library that has sampled it.
+            let is_heap_library = self.binary(module)?.elf().path().ends_with(HEAP_LIBRARY);
+            for export in tables.exports_of(name).filter(|_| !is_heap_library || module == gap.callee.module)
+            {
                 // A recording can cover several programs, and a module of one is no evidence about another.
                 let is_in_process = [importer, gap.caller, gap.callee.module].into_iter().any(|known| {
                     known == module || self.tables(known).is_some_and(|known| known.needs(tables))

@@ -38,7 +38,8 @@ impl Calls {
     pub fn of_recording(profile: &Profile) -> Result<Self> {
         let events = &profile.recording.metadata.events;
         let clock = events.iter().find(|event| ["cpu-clock", "task-clock", CPU.0].contains(&&*event.name));
-        let query = Query { event: clock.map(|clock| clock.name.clone()), ..Query::default() };
+        let query =
+            Query { event: clock.map(|clock| clock.name.clone()), ..Query::default() }.without_heap(profile);
         // The compiler weighs the innermost call of each stack, which must be one in the program.
         let stacks = stacks::summed(&Selection::new(profile, &query)?).body.without_kernel_frames();
         let mut file = pprof::message(&stacks);

@@ -59,6 +59,10 @@ pub struct LineCounts<'p> {
 
 pub fn line_counts<'p>(selection: &Selection<'p>) -> Result<Report<LineCounts<'p>>> {
     let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
+    ensure!(
+        selection.heap_event().is_none(),
+        "a compiler needs to know how often code ran, which the heap's events do not tell. Leave out --event"
+    );
     ensure!(!selection.hides_branches(), "{}", super::FILTERED_BRANCHES);
     let source = Source::of(selection);
     let summary = BranchSummary::of(recording);

@@ -1,0 +1,107 @@
+//! callsite's side of the shared memory: creating it, taking records out of its rings in order, and its futexes.
+
+use anyhow::{Context, Result};
+use callsite_heap::shared::{Record, Rendezvous, Ring, Shared};
+use memmap2::MmapRaw;
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::thread::futex::{self, Flags, Timespec};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+/// The name of the memory's file, as `/proc/PID/maps` shows it after `/memfd:`.
+pub const NAME: &str = "callsite-heap";
+/// The longest time that a record waits in a ring.
+const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+
+pub struct SharedMemory {
+    file: File,
+    map: MmapRaw,
+}
+
+impl std::ops::Deref for SharedMemory {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        // SAFETY: The mapping has the right size, and any bytes are valid for it. All its fields are atomics or cells.
+        unsafe { &*self.map.as_ptr().cast() }
+    }
+}
+
+impl SharedMemory {
+    pub fn create(interval: Option<u64>, stack_size: u32) -> Result<Self> {
+        let create = || {
+            let file = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC)?);
+            // A page takes memory only once it is used.
+            file.set_len(size_of::<Shared>() as u64)?;
+            anyhow::Ok(Self { map: MmapRaw::map_raw(&file)?, file })
+        };
+        let memory = create().context("cannot create the shared memory of --heap")?;
+        memory.token.store(fastrand::u64(..), Relaxed);
+        memory.interval.store(interval.unwrap_or(0), Relaxed);
+        memory.stack_size.store(stack_size.into(), Relaxed);
+        Ok(memory)
+    }
+
+    /// The program opens the memory through `/proc`, so that it inherits no descriptor.
+    pub fn rendezvous(&self) -> Rendezvous {
+        let text = format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd());
+        let mut rendezvous = Rendezvous { token: self.token.load(Relaxed).to_ne_bytes(), path: [0; _] };
+        rendezvous.path[..text.len()].copy_from_slice(text.as_bytes());
+        rendezvous
+    }
+
+    /// Finds the earliest record whose sequence number is below `limit`, and copies its stack into `stack`. It stays in
+    /// its ring until it is released.
+    pub fn next_record(&self, limit: u64, stack: &mut Vec<u8>) -> Option<(Record, &Ring)> {
+        let firsts = self.rings.iter().filter_map(|ring| {
+            let tail = ring.tail.load(Relaxed);
+            // SAFETY: A ring has room for a record at any position, and any bytes are a valid record.
+            let first = || unsafe { ring.at(tail).cast::<Record>().read_unaligned() };
+            (tail < ring.head.load(Acquire)).then(first).zip(Some(ring))
+        });
+        let (record, ring) =
+            firsts.filter(|(record, _)| record.sequence < limit).min_by_key(|(record, _)| record.sequence)?;
+        let length = record.length() as usize - size_of::<Record>();
+        stack.resize(length, 0);
+        // SAFETY: `length` is within the size of the largest record, even if the program has overwritten this one.
+        unsafe {
+            ring.at(ring.tail.load(Relaxed)).add(size_of::<Record>()).copy_to(stack.as_mut_ptr(), length)
+        };
+        Some((record, ring))
+    }
+
+    pub fn release(ring: &Ring, record: &Record) {
+        ring.tail.fetch_add(record.length(), Release);
+    }
+
+    /// Shows the program that callsite is alive, and wakes its threads that wait.
+    pub fn report_progress(&self) {
+        self.progress.fetch_add(1, AcqRel);
+        wake(&self.progress);
+    }
+
+    /// Makes the program stop waiting for callsite, for good.
+    pub fn close(&self) {
+        self.stalled_at.store(self.progress.load(Relaxed).wrapping_add(2), Relaxed);
+        self.report_progress();
+    }
+
+    /// Sleeps until a thread waits for callsite, or for a short while.
+    pub fn wait(&self) {
+        // The wait fails if it times out or if the bell has already been rung. Both are normal.
+        let _ = futex::wait(&self.doorbell, Flags::empty(), 0, Some(&POLL_TIMEOUT));
+        self.doorbell.store(0, Release);
+    }
+
+    pub fn wake_reader(&self) {
+        self.doorbell.store(1, Release);
+        wake(&self.doorbell);
+    }
+}
+
+fn wake(futex: &AtomicU32) {
+    // This fails only for a bad address.
+    let _ = futex::wake(futex, Flags::empty(), i32::MAX as u32);
+}
