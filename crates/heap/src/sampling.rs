@@ -10,26 +10,46 @@ const SIZE_CLASSES: usize = 24;
 const MIN_CLASS_SIZE: u64 = 8;
 const CALL_SITE_BITS: u32 = 5;
 
-/// Windows grow by one allocation for each this many that the program has made. A short program is recorded in full.
-const ALLOCATIONS_PER_STEP: u64 = 5000;
-/// In a longer program, a window has the square root of its number of allocations, divided by this.
-const ROOT_DIVISOR: u64 = 4;
+/// Copying this many bytes of a stack costs as much as the rest of a sample. Costs are counted in samples without a stack.
+const STACK_BYTES_PER_COST: u64 = 2048;
+/// Windows grow by one allocation for each this many that the program has made, so a short one is recorded in full.
+const ALLOCATIONS_PER_STEP: u64 = 2000;
+/// In a long program, a window has the square root of the number of allocations, divided by this.
+const ROOT_DIVISOR: u64 = 2;
 /// A stratum's windows grow by one allocation for each this many of its own, so a rare call site keeps short windows.
 const STRATUM_ALLOCATIONS_PER_STEP: u64 = 1000;
-/// That number is halved once the recording has this many samples, and keeps falling. This bounds the cost of a program
+/// That number is halved once the samples have cost this much, and then falls quickly. This bounds the cost of a program
 /// with very many call sites.
-const SAMPLE_BUDGET: u64 = 10_000;
+const COST_BUDGET: u64 = 15_000;
 /// For large blocks it is at least their size divided by this, since a single one can make up much of the peak.
-const BYTES_PER_STEP: u64 = 32;
-const MAX_ALLOCATIONS_PER_STEP: u64 = 30_000;
+const BYTES_PER_STEP: u64 = 128;
+const MAX_ALLOCATIONS_PER_STEP: u64 = 10_000;
 
 /// What the recording has seen so far, in all processes. The allocations and their bytes are estimated from the samples.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Seen<Number = u64> {
     pub samples: Number,
+    pub stack_bytes: Number,
     pub allocations: Number,
     pub bytes: Number,
+}
+
+impl Seen {
+    /// The length of a window for blocks of this size, in a stratum with `earlier` allocations. It is the shortest of what
+    /// sampling by count, by bytes and by call site would need. The larger the program's stacks are, the longer it is.
+    fn window_length(self, size: u64, earlier: u64) -> u64 {
+        let Self { samples, stack_bytes, allocations, bytes } = self;
+        let total_cost = samples + stack_bytes / STACK_BYTES_PER_COST;
+        let sample_cost = (total_cost / samples.max(1)).max(1);
+        let work = allocations.saturating_mul(sample_cost);
+        let by_count = (work / ALLOCATIONS_PER_STEP).min(work.isqrt() / ROOT_DIVISOR);
+        let by_bytes = by_count.saturating_mul(bytes / allocations.max(1)) / size;
+        let overspent = total_cost.saturating_pow(4) / COST_BUDGET.pow(4);
+        let per_step = (STRATUM_ALLOCATIONS_PER_STEP / (1 + overspent))
+            .max((size / BYTES_PER_STEP).clamp(1, MAX_ALLOCATIONS_PER_STEP));
+        1 + by_count.min(by_bytes).min(earlier * sample_cost / per_step)
+    }
 }
 
 /// How densely to sample.
@@ -47,14 +67,7 @@ impl Rate {
         let size = size.max(1);
         let length = match self {
             Self::Interval(bytes) => bytes / size,
-            Self::Adaptive(Seen { samples, allocations, bytes }) => {
-                let by_count = (allocations / ALLOCATIONS_PER_STEP).min(allocations.isqrt() / ROOT_DIVISOR);
-                let interval = by_count.saturating_mul(bytes / allocations.max(1));
-                let spent = samples.saturating_mul(samples) / (SAMPLE_BUDGET * SAMPLE_BUDGET);
-                let per_step = (STRATUM_ALLOCATIONS_PER_STEP / (1 + spent))
-                    .max((size / BYTES_PER_STEP).clamp(1, MAX_ALLOCATIONS_PER_STEP));
-                1 + by_count.min(interval / size).min(earlier / per_step)
-            }
+            Self::Adaptive(seen) => seen.window_length(size, earlier),
         };
         length.clamp(1, u32::MAX.into()) as u32
     }
@@ -96,15 +109,16 @@ impl Strata {
             stratum.skip -= 1;
             return None;
         }
-        stratum.advance(size, rate(), &mut self.random_state)
+        stratum.advance(size, rate, &mut self.random_state)
     }
 }
 
 impl Stratum {
     #[cold]
-    fn advance(&mut self, size: u64, rate: Rate, random_state: &mut u64) -> Option<u32> {
+    #[inline(never)]
+    fn advance(&mut self, size: u64, rate: impl FnOnce() -> Rate, random_state: &mut u64) -> Option<u32> {
         if self.length == 0 {
-            self.length = rate.window_length(size, self.allocations.into());
+            self.length = rate().window_length(size, self.allocations.into());
             self.allocations = self.allocations.saturating_add(self.length);
             let place = (split_mix(random_state) % u64::from(self.length)) as u32;
             self.rest = self.length - 1 - place;
@@ -172,14 +186,14 @@ mod tests {
 
     #[test]
     fn a_short_program_is_recorded_in_full_and_a_long_one_has_few_samples() {
-        assert_eq!(sample(1, None, (0..5000).map(|_| (0, 64))).len(), 5000);
+        assert_eq!(sample(1, None, (0..2000).map(|_| (0, 64))).len(), 2000);
         let many_sites = sample(1, None, (0..3_000_000).map(|call| (call % 997, 16 << (call % 7))));
         assert!(many_sites.len() < 60_000, "{}", many_sites.len());
     }
 
     #[test]
     fn a_rare_call_site_is_sampled_densely_after_a_busy_one() {
-        let calls = (0..2_000_000).map(|_| (0, 64)).chain((0..200).map(|_| (1, 64)));
-        assert_eq!(sample(1, None, calls).iter().filter(|(position, _)| *position >= 2_000_000).count(), 200);
+        let calls = (0..2_000_000).map(|_| (0, 64)).chain((0..100).map(|_| (1, 64)));
+        assert_eq!(sample(1, None, calls).iter().filter(|(position, _)| *position >= 2_000_000).count(), 100);
     }
 }

@@ -35,13 +35,20 @@ export function liveMemory(liveBytes, nanoseconds) {
   function draw() {
     const { context, width, height } = prepareCanvas(canvas);
     const bucketWidth = width / liveBytes.length;
-    const [from, to] = dragged ? secondsOf(dragged) : [Number(state().from ?? 0), Number(state().to ?? Infinity)];
+    const [from, to] = dragged
+      ? secondsOf(dragged)
+      : [Number(state().from ?? 0), Number(state().to ?? Infinity)];
     context.fillStyle = themeColour("sunken");
     context.fillRect(0, 1, width, height - 2);
     context.fillStyle = themeColour("activity");
     liveBytes.forEach((bytes, bucket) => {
       const barHeight = bytes > 0 ? Math.max((bytes / peak) * (height - 2), 1) : 0;
-      context.fillRect(Math.floor(bucket * bucketWidth), height - 1 - barHeight, Math.ceil(bucketWidth) + 0.5, barHeight);
+      context.fillRect(
+        Math.floor(bucket * bucketWidth),
+        height - 1 - barHeight,
+        Math.ceil(bucketWidth) + 0.5,
+        barHeight,
+      );
     });
     if (isExported || (from === 0 && to === Infinity)) return;
     const [left, right] = [from, to].map((time) => Math.min((time / bucketSeconds) * bucketWidth, width));
@@ -56,7 +63,10 @@ export function liveMemory(liveBytes, nanoseconds) {
 
   /** @param {PointerEvent} pointer */
   const bucketAt = ({ offsetX }) =>
-    Math.min(Math.max(Math.floor((offsetX / canvas.clientWidth) * liveBytes.length), 0), liveBytes.length - 1);
+    Math.min(
+      Math.max(Math.floor((offsetX / canvas.clientWidth) * liveBytes.length), 0),
+      liveBytes.length - 1,
+    );
   canvas.addEventListener("pointerdown", (pointer) => {
     if (isExported || pointer.button !== 0) return;
     canvas.setPointerCapture(pointer.pointerId);

@@ -63,7 +63,10 @@ async function show() {
   try {
     const [summary, activity] = await Promise.all([fetchReport("summary"), fetchReport("activity")]);
     const build = now.at ? codeView : VIEWS[TABS.find((tab) => tab === now.tab) ?? TABS[0]];
-    const view = shown?.key === key ? shown.view : await build(summary.event, summary.selected.samples === 0 && summary.selected.total === 0);
+    const view =
+      shown?.key === key
+        ? shown.view
+        : await build(summary.event, summary.selected.samples === 0 && summary.selected.total === 0);
     if (request !== latestRequest) return;
     pageHeader.update({ ...summary, warnings: view.warnings ?? summary.warnings }, view.isComparison);
     if (

@@ -5,6 +5,7 @@ use super::thresholds::{MAX_NAMES, reaches};
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
+use callsite_profile::names::library_paths::HEAP_LIBRARY;
 use callsite_profile::names::library_paths::is_packaged_extension;
 use callsite_profile::text::units::{listed, percent};
 use callsite_profile::{DebugInfoStatus, Module, ModuleId, ModuleKind, Synthetic};
@@ -49,7 +50,7 @@ pub fn missing_names(selection: &Selection) -> Vec<String> {
             if reaches(total, 1, whole) {
                 by_problem.entry(problem).or_default().push((total, name));
             }
-        } else if !ownership.is_host(id) {
+        } else if !ownership.is_host(id) && name != HEAP_LIBRARY {
             warnings.extend(missing_lines(module, debug_status, without_lines.get(&id), whole));
         }
     }

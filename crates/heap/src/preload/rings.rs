@@ -77,6 +77,7 @@ pub fn write(shared: &Shared, mut record: Record) -> Option<(&Ring, u64)> {
         let copy = ring.at(head).wrapping_add(size_of::<Record>());
         // SAFETY: The ring is locked, and has room for a record with the largest copy.
         record.stack_length = unsafe { stack::copy(record.stack_pointer as usize, copy, limit) } as u32;
+        shared.seen.stack_bytes.fetch_add(record.stack_length.into(), Relaxed);
     }
     let process = &shared.processes[record.owner.process as usize % shared.processes.len()];
     record.time = sys::monotonic_now();

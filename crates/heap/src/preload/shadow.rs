@@ -55,6 +55,7 @@ impl Shadow {
 
     /// Maps the leaf for an address. This fails if the process may map no more memory.
     #[cold]
+    #[inline(never)]
     pub fn create(&self, address: usize) -> Option<Entry> {
         const SIZE: usize = 2 * HALF_LEAF_SIZE;
         let leaf = sys::map_zeros(SIZE)?;

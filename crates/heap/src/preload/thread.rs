@@ -7,8 +7,8 @@ use super::shadow::{Block, Entry};
 use super::{rings, stack, sys};
 use crate::sampling::{Rate, Seen};
 use crate::shared::{self, Owner, Record, Shared, kind};
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU64, compiler_fence};
 
 /// A thread adds its pending bytes to those of its process when they exceed this. The peak of a program with several
 /// threads can be off by as much for each thread.
@@ -24,7 +24,7 @@ const BUSY: u64 = u64::MAX;
 pub struct Local {
     /// If this is the process's serial number plus 1, the other fields are valid. So one comparison rules out a new thread,
     /// a forked child, and a call that the real allocator makes while it serves another.
-    key: u64,
+    key: AtomicU64,
     counters: *const shared::Thread,
     owner: Owner,
     stack_top: usize,
@@ -56,27 +56,36 @@ impl Thread {
     #[inline(always)]
     pub fn enter() -> Option<Self> {
         let local = arch::local();
-        // SAFETY: The variables are this thread's. The accesses are volatile, because a signal handler may allocate.
+        // SAFETY: The variables are this thread's.
         unsafe {
-            let mut key = (&raw const (*local).key).read_volatile();
-            (&raw mut (*local).key).write_volatile(BUSY);
+            let mut key = (*local).key.load(Relaxed);
+            (*local).key.store(BUSY, Relaxed);
+            // A signal handler may allocate, and must find the thread busy for as long as it is.
+            compiler_fence(SeqCst);
             if key != PROCESS.serial.load(Relaxed) + 1 {
                 key = register(local, key)?;
             }
             Some(Self { local, key })
         }
     }
+}
+
+/// The methods are those of `Local`, so that a `Thread` can stay in registers.
+impl core::ops::Deref for Thread {
+    type Target = Local;
 
     #[inline(always)]
-    fn local(&self) -> &Local {
+    fn deref(&self) -> &Local {
         // SAFETY: Only `register` changes the fields other than the key.
         unsafe { &*self.local }
     }
+}
 
+impl Local {
     #[inline(always)]
     fn counters(&self) -> &shared::Thread {
         // SAFETY: The thread is registered, and the shared memory is never unmapped.
-        unsafe { &*self.local().counters }
+        unsafe { &*self.counters }
     }
 
     #[inline(always)]
@@ -86,21 +95,23 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn allocated(&self, allocation: Allocation) {
-        let Allocation { address, size, caller, .. } = allocation;
+    pub fn allocated(&self, Allocation { address, size, kind, function, caller }: Allocation) {
+        let counters = self.counters();
         let Some(entry) = PROCESS.shadow.find(address).or_else(|| self.create_entry(address)) else { return };
         // The depth of the stack tells apart most callers of a function such as `xmalloc`.
-        let depth = self.local().stack_top.wrapping_sub(caller.stack_pointer);
+        let depth = self.stack_top.wrapping_sub(caller.stack_pointer);
         let call_site = depth.wrapping_mul(PAGE_SIZE) + caller.return_address() % PAGE_SIZE;
         // SAFETY: This thread owns the strata.
-        let strata = unsafe { &mut *self.counters().strata.get() };
+        let strata = unsafe { &mut *counters.strata.get() };
         let weight = strata.sample(size as u64, call_site as u64, || rate(self.shared()));
-        let is_sampled = weight.is_some_and(|weight| self.record_sample(allocation, weight.into()));
+        let is_sampled = weight.is_some_and(|weight| {
+            self.record_sample(Allocation { address, size, kind, function, caller }, weight.into())
+        });
         entry.set(Block { size, is_sampled });
         if !is_sampled {
-            add(&self.counters().bytes, size as u64);
-            add(&self.counters().allocations, 1);
-            self.add_live(size);
+            add(&counters.bytes, size as u64);
+            add(&counters.allocations, 1);
+            self.add_live(counters, size);
         }
     }
 
@@ -121,10 +132,11 @@ impl Thread {
 
     /// Makes a block live again, after `realloc` has failed.
     #[cold]
+    #[inline(never)]
     pub fn keep_unsampled(&self, address: usize, size: usize) {
         if let Some(entry) = PROCESS.shadow.find(address) {
             entry.set(Block { size, is_sampled: false });
-            self.add_live(size);
+            self.add_live(self.counters(), size);
         }
     }
 
@@ -133,6 +145,7 @@ impl Thread {
     }
 
     #[cold]
+    #[inline(never)]
     fn create_entry(&self, address: usize) -> Option<Entry> {
         let entry = PROCESS.shadow.create(address);
         if entry.is_none() {
@@ -142,8 +155,7 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn add_live(&self, size: usize) {
-        let counters = self.counters();
+    fn add_live(&self, counters: &shared::Thread, size: usize) {
         let pending = counters.pending.load(Relaxed).wrapping_add(size as i64);
         counters.pending.store(pending, Relaxed);
         counters.pending_peak.store(pending.max(counters.pending_peak.load(Relaxed)), Relaxed);
@@ -153,26 +165,28 @@ impl Thread {
     }
 
     #[cold]
+    #[inline(never)]
     fn flush(&self) {
         let processes = &self.shared().processes;
-        self.counters().flush_to(&processes[self.local().owner.process as usize % processes.len()]);
+        self.counters().flush_to(&processes[self.owner.process as usize % processes.len()]);
     }
 
     fn new_record(&self, kind: u32) -> Record {
         self.flush();
         let shared::Thread { allocations, samples, .. } = self.counters();
         let allocation_count = allocations.load(Relaxed) + samples.load(Relaxed);
-        Record { kind, owner: self.local().owner, allocation_count, ..Record::default() }
+        Record { kind, owner: self.owner, allocation_count, ..Record::default() }
     }
 
     /// Returns whether the record was written.
     #[cold]
+    #[inline(never)]
     fn record_sample(
         &self,
         Allocation { address, size, kind, function, caller }: Allocation,
         weight: u64,
     ) -> bool {
-        let Seen { samples, allocations, bytes } = &self.shared().seen;
+        let Seen { samples, allocations, bytes, .. } = &self.shared().seen;
         samples.fetch_add(1, Relaxed);
         allocations.fetch_add(weight, Relaxed);
         bytes.fetch_add(weight.saturating_mul(size as u64), Relaxed);
@@ -191,6 +205,7 @@ impl Thread {
     }
 
     #[cold]
+    #[inline(never)]
     fn record_free(&self, address: usize, kind: u32) -> bool {
         rings::write(self.shared(), Record { address: address as u64, ..self.new_record(kind) }).is_some()
     }
@@ -199,17 +214,19 @@ impl Thread {
 impl Drop for Thread {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: The variables are this thread's.
-        unsafe { (&raw mut (*self.local).key).write_volatile(self.key) };
+        compiler_fence(SeqCst);
+        (**self).key.store(self.key, Relaxed);
     }
 }
 
 #[cold]
+#[inline(never)]
 fn rate(shared: &Shared) -> Rate {
-    let Seen { samples, allocations, bytes } = &shared.seen;
-    let [samples, allocations, bytes] = [samples, allocations, bytes].map(|number| number.load(Relaxed));
+    let Seen { samples, stack_bytes, allocations, bytes } = &shared.seen;
+    let [samples, stack_bytes, allocations, bytes] =
+        [samples, stack_bytes, allocations, bytes].map(|number| number.load(Relaxed));
     match shared.interval.load(Relaxed) {
-        0 => Rate::Adaptive(Seen { samples, allocations, bytes }),
+        0 => Rate::Adaptive(Seen { samples, stack_bytes, allocations, bytes }),
         interval => Rate::Interval(interval),
     }
 }
@@ -219,6 +236,7 @@ fn rate(shared: &Shared) -> Rate {
 /// # Safety
 /// `local` must be the calling thread's, and its key must be `BUSY`.
 #[cold]
+#[inline(never)]
 unsafe fn register(local: *mut Local, previous_key: u64) -> Option<u64> {
     if previous_key == BUSY {
         return None;
@@ -234,7 +252,12 @@ unsafe fn register(local: *mut Local, previous_key: u64) -> Option<u64> {
     // SAFETY: The thread now owns the strata, and the caller vouches for `local`.
     unsafe {
         (*counters.strata.get()).seed(sys::monotonic_now() ^ owner.to_bits().reverse_bits());
-        *local = Local { key: BUSY, counters, owner, stack_top: stack::top_above(&raw const owner as usize) };
+        *local = Local {
+            key: BUSY.into(),
+            counters,
+            owner,
+            stack_top: stack::top_above(&raw const owner as usize),
+        };
     }
     Some(PROCESS.serial.load(Relaxed) + 1)
 }

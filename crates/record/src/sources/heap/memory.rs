@@ -52,9 +52,9 @@ impl SharedMemory {
         rendezvous
     }
 
-    /// Finds the earliest record whose sequence number is below `limit`, and copies its stack into `stack`. It stays in
-    /// its ring until it is released.
-    pub fn next_record(&self, limit: u64, stack: &mut Vec<u8>) -> Option<(Record, &Ring)> {
+    /// Finds the earliest record whose sequence number is below `limit`, with its stack. It stays in its ring until it is
+    /// released.
+    pub fn next_record(&self, limit: u64) -> Option<(Record, &[u8], &Ring)> {
         let firsts = self.rings.iter().filter_map(|ring| {
             let tail = ring.tail.load(Relaxed);
             // SAFETY: A ring has room for a record at any position, and any bytes are a valid record.
@@ -63,13 +63,11 @@ impl SharedMemory {
         });
         let (record, ring) =
             firsts.filter(|(record, _)| record.sequence < limit).min_by_key(|(record, _)| record.sequence)?;
-        let length = record.length() as usize - size_of::<Record>();
-        stack.resize(length, 0);
-        // SAFETY: `length` is within the size of the largest record, even if the program has overwritten this one.
-        unsafe {
-            ring.at(ring.tail.load(Relaxed)).add(size_of::<Record>()).copy_to(stack.as_mut_ptr(), length)
-        };
-        Some((record, ring))
+        let (start, length) = (ring.at(ring.tail.load(Relaxed)), record.length() as usize);
+        // SAFETY: `length` is at most that of the largest record, and the program leaves these bytes alone until they are
+        // released. The stack is not copied, because unwinding reads only a few words of it.
+        let bytes = unsafe { std::slice::from_raw_parts(start, length) };
+        Some((record, &bytes[size_of::<Record>()..], ring))
     }
 
     pub fn release(ring: &Ring, record: &Record) {

@@ -35,24 +35,13 @@ pub struct Reader<'a> {
     /// The number of entries for threads that have ever been in use.
     used_threads: usize,
     next_measurement: u64,
-    stack: Vec<u8>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(memory: &'a SharedMemory, unwinder: &'a SecondUnwinder, origin: u64) -> Self {
-        let (processes, updates, stack) = Default::default();
+        let (processes, updates) = Default::default();
         let history = History::new();
-        Self {
-            memory,
-            unwinder,
-            origin,
-            processes,
-            history,
-            updates,
-            used_threads: 0,
-            next_measurement: 0,
-            stack,
-        }
+        Self { memory, unwinder, origin, processes, history, updates, used_threads: 0, next_measurement: 0 }
     }
 
     /// Sends events until `is_stopping` is set, and the records up to that moment have been read.
@@ -104,16 +93,16 @@ impl<'a> Reader<'a> {
         let mut exited = Vec::from_iter(exited.map(|(index, _)| (last_sequence(*index), *index)));
         exited.sort_unstable_by_key(|ending| std::cmp::Reverse(*ending));
         for _ in 0..MAX_ROUND_RECORDS {
-            let next = memory.next_record(limit, &mut self.stack);
+            let next = memory.next_record(limit);
             let (sequence, time) = match &next {
-                Some((record, _)) => (record.sequence, record.time.saturating_sub(self.origin).min(now)),
+                Some((record, ..)) => (record.sequence, record.time.saturating_sub(self.origin).min(now)),
                 None => (limit, now),
             };
             while let Some((_, index)) = exited.pop_if(|(last, _)| *last < sequence) {
                 self.history.advance_to(time);
                 self.end_process(index);
             }
-            let Some((record, ring)) = next else {
+            let Some((record, stack, ring)) = next else {
                 self.free_exited_threads(now >= self.next_measurement);
                 if now >= self.next_measurement {
                     self.next_measurement = now + MEASURE_INTERVAL;
@@ -122,7 +111,7 @@ impl<'a> Reader<'a> {
                 return true;
             };
             self.history.advance_to(time);
-            self.take(&record);
+            self.take(&record, stack);
             SharedMemory::release(ring, &record);
             if matches!(record.kind, kind::START | kind::CHECKPOINT) {
                 memory.report_progress();
@@ -131,7 +120,7 @@ impl<'a> Reader<'a> {
         false
     }
 
-    fn take(&mut self, record: &Record) {
+    fn take(&mut self, record: &Record, stack: &[u8]) {
         let Owner { process: index, tid } = record.owner;
         if record.kind == kind::START {
             return self.start_process(record);
@@ -145,7 +134,7 @@ impl<'a> Reader<'a> {
             }
             kind::ALLOCATE | kind::GROW => {
                 let stack_at_limit = u64::from(record.stack_length) >= self.memory.stack_size.load(Relaxed);
-                if let Some(block) = unwind(record, (&self.stack, stack_at_limit), process, self.unwinder) {
+                if let Some(block) = unwind(record, (stack, stack_at_limit), process, self.unwinder) {
                     self.history.allocate(&mut process.heap, record, block);
                 }
             }
