@@ -53,7 +53,7 @@ fn assert_known(file: &str, build: &str) {
     assert_known_within_a_tenth(&lab, file);
     assert_eq!(totals(&lab), exact);
     let heap = lab.json("heap");
-    assert!(number(&heap["event"]["samples"]) < 30_000 && warnings(&heap).is_empty(), "{heap}");
+    assert!(number(&heap["event"]["samples"]) < 60_000 && warnings(&heap).is_empty(), "{heap}");
     for (hint, marker) in [("temporary", "@churn"), ("growing", "@grow")] {
         let lines = Vec::from_iter(rows(&heap, hint).iter().map(|row| number(&row["line"])));
         assert_eq!(lines, [lab.line(file, marker)], "{hint}");
@@ -238,7 +238,12 @@ fn a_coarse_interval_keeps_the_totals_and_states_its_error() {
     let sum = |event: usize| KNOWN.iter().map(|(_, costs)| costs[event]).sum::<u64>();
     assert_eq!(totals(&lab), [0, 1, 2, 3].map(sum));
     let lines = lab.json("lines --event peak");
-    assert!(warnings(&lines).contains("A lower --heap-interval"), "{lines}");
-    assert!(rows(&lines, "lines").iter().all(|line| number(&line["sampling_error"]) > 1 << 20), "{lines}");
+    assert!(warnings(&lines).contains("`--heap-interval 8192`"), "{lines}");
+    assert!(
+        rows(&lines, "lines")
+            .iter()
+            .all(|line| line["function"] == "[unsampled]" || number(&line["sampling_error"]) > 1 << 20),
+        "{lines}"
+    );
     assert!(lab.run("lines").stdout.contains("cost         ±"));
 }

@@ -101,6 +101,11 @@ fn the_operators_of_cpp_behave_as_they_do_alone() {
     assert_eq!(bytes_at("@array"), 1234);
     lab.run("record --heap -- ./replaced");
     assert_eq!(bytes_at("@own_new"), 1234);
+
+    lab.write("array.cpp", "#include <cstdio>\n#include <cstdlib>\nvoid *operator new[](size_t size) { puts(\"own\"); return malloc(size); }");
+    lab.write("user.cpp", "char *volatile kept; int main() { kept = new char[9]; }");
+    lab.sh("g++ -shared -fPIC array.cpp -o array.so; g++ user.cpp ./array.so -o user");
+    assert_eq!(lab.run("record --heap -- ./user").stdout, "own\n");
 }
 
 #[test]
@@ -114,6 +119,47 @@ fn plugins_that_take_turns_at_one_address_keep_their_names() {
         ["1000.cpp", "2000.cpp"].map(|file| cost_at(&lab, rows(&lines, "lines"), file, "@array")),
         [2000, 2000]
     );
+}
+
+#[test]
+fn a_crash_just_after_loading_a_plugin_keeps_its_lines() {
+    let lab = lab();
+    lab.write(
+        "plugin.c",
+        "void *malloc(unsigned long), *kept;\nvoid run(void) { kept = malloc(5000); } // @plugin",
+    );
+    lab.sh("gcc -O1 -g -shared -fPIC plugin.c -o plugin.so");
+    lab.attempt("record --heap -- ./awkward crash_in_plugin ./plugin.so");
+    assert_eq!(costs(&lab, "plugin.c", ["@plugin"]), [leaked(5000)]);
+}
+
+#[test]
+fn blocks_that_are_freed_by_other_calls_are_no_leaks() {
+    let lab = lab();
+    lab.sh("MALLOC_CONF= LD_PRELOAD=libjemalloc.so.2 $CALLSITE record --heap -- ./awkward unseen_frees");
+    assert!(
+        totals(&lab)[2] < 120_000 && lab.json("info")["heap"]["lost"]["frees"] == 0,
+        "{:?}",
+        totals(&lab)
+    );
+    lab.run("record --heap -- ./awkward unseen_frees");
+    assert!(totals(&lab)[2] < 1_000_000, "{:?}", totals(&lab));
+    assert!(warnings(&lab.json("top")).contains("freed by calls that callsite cannot see"));
+}
+
+#[test]
+fn the_memory_of_idle_processes_is_known_without_a_record() {
+    let lab = lab();
+    let mut callsite = Background::start(&mut lab.callsite("record --heap -- ./awkward workers"));
+    // Each thread may have 8 KB that it has not told.
+    let is_complete = |peak: u64| peak.abs_diff(4_000_000) < 50_000;
+    wait_until(|| {
+        let heap = lab.attempt("heap --json");
+        heap.status == Some(0) && is_complete(number(&parse(&heap.stdout)["totals"]["peak"]))
+    });
+    lab.write("go", "");
+    assert_eq!(callsite.status(), Some(0));
+    assert!(is_complete(totals(&lab)[2]), "{:?}", totals(&lab));
 }
 
 /// Records the program, and lets it make its allocations after callsite has received `signal`. Returns when it has finished.
@@ -183,6 +229,10 @@ fn memory_that_was_not_seen_is_never_shown_as_none() {
     for (command, warning) in [
         ("env ./static", "allocations of static, because it is linked statically"),
         ("env -i ./dynamic", "allocations of dynamic, because it did not load"),
+        (
+            "sh -c './awkward functions; env -i ./awkward mapped'",
+            "allocations of awkward, because it did not load",
+        ),
         ("./awkward mapped", "far more than it allocated with malloc"),
         ("./idle", "saw no call of malloc"),
     ] {

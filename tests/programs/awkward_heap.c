@@ -127,6 +127,43 @@ static void plugins(char **paths) {
   }
 }
 
+static void crash_in_plugin(char *path) {
+  ((void (*)(void))dlsym(dlopen(path, RTLD_NOW), "run"))();
+  raise(SIGKILL);
+}
+
+// The blocks are freed past the library, as they are by a plugin that is opened with RTLD_DEEPBIND.
+static void unseen_frees(void) {
+  void (*real_free)(void *) = dlsym(dlopen("libc.so.6", RTLD_NOW), "free");
+  void (*sdallocx)(void *, size_t, int) = dlsym(RTLD_DEFAULT, "sdallocx");
+  for (long i = 0; i < 1000 * count; i++) {
+    size_t size = 1 + i * 7919 % 20000;
+    if (getenv("MALLOC_CONF")) sdallocx(malloc(size), size, 0);
+    else real_free(malloc(size));
+  }
+}
+
+// Four processes hold 1 MB each at the same time. After so many allocations, few of these blocks are sampled.
+static void workers(void) {
+  int ready[2], done[2];
+  char byte;
+  assert(!pipe(ready) && !pipe(done));
+  for (int worker = 0; worker < 4; worker++) {
+    if (fork()) continue;
+    close(done[1]);
+    for (long i = 0; i < 20000 * count; i++) {
+      sink = malloc(100);
+      if (i < 19900 * count) free(sink);
+    }
+    assert(write(ready[1], "", 1) == 1 && read(done[0], &byte, 1) == 0);
+    _exit(0);
+  }
+  for (int worker = 0; worker < 4; worker++) assert(read(ready[0], &byte, 1) == 1);
+  while (access("go", F_OK)) usleep(1000);
+  close(done[1]);
+  while (wait(NULL) > 0) continue;
+}
+
 // It tells when it has started, and makes its allocations once the file `go` exists.
 static void on_request(void) {
   fclose(fopen("started", "w"));
@@ -151,6 +188,9 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "killed")) killed(atoi(argv[2]));
   if (!strcmp(argv[1], "coroutine")) coroutine();
   if (!strcmp(argv[1], "plugins")) plugins(argv + 2);
+  if (!strcmp(argv[1], "crash_in_plugin")) crash_in_plugin(argv[2]);
+  if (!strcmp(argv[1], "unseen_frees")) unseen_frees();
+  if (!strcmp(argv[1], "workers")) workers();
   if (!strcmp(argv[1], "on_request")) on_request();
   if (!strcmp(argv[1], "mapped")) mapped();
 }

@@ -12,7 +12,12 @@ const CALL_SITE_BITS: u32 = 5;
 
 /// Copying this many bytes of a stack costs as much as the rest of a sample. Costs are counted in samples without a stack.
 const STACK_BYTES_PER_COST: u64 = 2048;
-/// Windows grow by one allocation for each this many that the program has made, so a short one is recorded in full.
+/// Every allocation is sampled for as long as that costs at most this much, plus 1 for each `NANOSECONDS_PER_COST` that the
+/// program has run. That is about 2% of its time.
+const FREE_COST: u64 = 20_000;
+const NANOSECONDS_PER_COST: u64 = 100_000;
+const MAX_FREE_COST: u64 = 200_000;
+/// After that, windows grow by one allocation for each this many that the program has made.
 const ALLOCATIONS_PER_STEP: u64 = 2000;
 /// In a long program, a window has the square root of the number of allocations, divided by this.
 const ROOT_DIVISOR: u64 = 2;
@@ -20,7 +25,7 @@ const ROOT_DIVISOR: u64 = 2;
 const STRATUM_ALLOCATIONS_PER_STEP: u64 = 1000;
 /// That number is halved once the samples have cost this much, and then falls quickly. This bounds the cost of a program
 /// with very many call sites.
-const COST_BUDGET: u64 = 15_000;
+const COST_BUDGET: u64 = 25_000;
 /// For large blocks it is at least their size divided by this, since a single one can make up much of the peak.
 const BYTES_PER_STEP: u64 = 128;
 const MAX_ALLOCATIONS_PER_STEP: u64 = 10_000;
@@ -33,19 +38,31 @@ pub struct Seen<Number = u64> {
     pub stack_bytes: Number,
     pub allocations: Number,
     pub bytes: Number,
+    /// The time since the start of the run.
+    pub nanoseconds: Number,
 }
 
 impl Seen {
     /// The length of a window for blocks of this size, in a stratum with `earlier` allocations. It is the shortest of what
     /// sampling by count, by bytes and by call site would need. The larger the program's stacks are, the longer it is.
+    ///
+    /// With small stacks, and for the busiest call site of a program that allocates all the time, the lengths are about:
+    ///
+    /// | Allocations so far | 20,000 | 100,000 | 1 million | 100 million |
+    /// |---|---|---|---|---|
+    /// | Length | 1 | 50 | 500 | 5,000 |
     fn window_length(self, size: u64, earlier: u64) -> u64 {
-        let Self { samples, stack_bytes, allocations, bytes } = self;
+        let Self { samples, stack_bytes, allocations, bytes, nanoseconds } = self;
         let total_cost = samples + stack_bytes / STACK_BYTES_PER_COST;
         let sample_cost = (total_cost / samples.max(1)).max(1);
         let work = allocations.saturating_mul(sample_cost);
+        if work <= (FREE_COST + nanoseconds / NANOSECONDS_PER_COST).min(MAX_FREE_COST) {
+            return 1;
+        }
         let by_count = (work / ALLOCATIONS_PER_STEP).min(work.isqrt() / ROOT_DIVISOR);
         let by_bytes = by_count.saturating_mul(bytes / allocations.max(1)) / size;
-        let overspent = total_cost.saturating_pow(4) / COST_BUDGET.pow(4);
+        let overspent =
+            (u128::from(total_cost.min(u32::MAX.into())).pow(4) / u128::from(COST_BUDGET).pow(4)) as u64;
         let per_step = (STRATUM_ALLOCATIONS_PER_STEP / (1 + overspent))
             .max((size / BYTES_PER_STEP).clamp(1, MAX_ALLOCATIONS_PER_STEP));
         1 + by_count.min(by_bytes).min(earlier * sample_cost / per_step)
@@ -186,9 +203,9 @@ mod tests {
 
     #[test]
     fn a_short_program_is_recorded_in_full_and_a_long_one_has_few_samples() {
-        assert_eq!(sample(1, None, (0..2000).map(|_| (0, 64))).len(), 2000);
+        assert_eq!(sample(1, None, (0..20_000).map(|_| (0, 64))).len(), 20_000);
         let many_sites = sample(1, None, (0..3_000_000).map(|call| (call % 997, 16 << (call % 7))));
-        assert!(many_sites.len() < 60_000, "{}", many_sites.len());
+        assert!(many_sites.len() < 90_000, "{}", many_sites.len());
     }
 
     #[test]

@@ -48,6 +48,8 @@ pub struct Shared {
     pub lost_threads: AtomicU64,
     /// The allocations that were not counted because the process could map no shadow memory for them.
     pub uncounted_allocations: AtomicU64,
+    /// The blocks that must have been freed by a call that the library did not see.
+    pub unseen_frees: AtomicU64,
     /// The futex on which callsite sleeps.
     pub doorbell: AtomicU32,
     /// The futex on which the program waits. callsite adds 1 to it whenever it has emptied the rings.
@@ -146,10 +148,10 @@ impl Owner {
 
 /// The values of [`Record::kind`].
 pub mod kind {
-    /// The first record of a process. `address` is where it has mapped the shared memory.
+    /// The first record of a program. `address` is where it has mapped the shared memory.
     pub const START: u32 = 1;
-    /// The process is about to lose code, by `dlclose` or by exiting, or has just done so. It waits until callsite has
-    /// read this record, so that its mappings can still be read for the earlier ones.
+    /// The process has loaded or unloaded code, or is about to unload some or to exit. It waits until callsite has read this
+    /// record, and with it the mappings.
     pub const CHECKPOINT: u32 = 2;
     pub const ALLOCATE: u32 = 3;
     /// An allocation by which `realloc` enlarged a block.
@@ -157,6 +159,8 @@ pub mod kind {
     pub const FREE: u32 = 5;
     /// The block was given to `realloc`.
     pub const REALLOCATE: u32 = 6;
+    /// This takes the place of `START` in a forked child.
+    pub const FORKED: u32 = 7;
 }
 
 /// The header of a record. In an allocation, a copy of the stack follows it.

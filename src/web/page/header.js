@@ -27,6 +27,13 @@ const KEYS = [
 const clearButton = (event) =>
   make("button", { onclick: () => navigate({ threads: "", from: "", to: "", event }) }, "Clear filters");
 
+/** @param {Summary} summary */
+function describeFilters({ selected, event }) {
+  return event.at_seconds !== undefined && selected.total === event.total
+    ? `This is the memory that was live at ${duration(event.at_seconds * 1e9)}.`
+    : `The filters keep ${shareAndCost(selected.total, event)}. Shares are still of the whole.`;
+}
+
 /**
  * Says which part of the samples a view of one profile shows.
  * @param {Summary} [summary]
@@ -38,8 +45,7 @@ function profileScope(summary) {
   const sentences = [
     summary && about.compared && `This view shows only the later profile, ${about.compared[1].file}.`,
     summary && about.has_work && "Its costs are not divided by the work.",
-    isFiltered &&
-      `The filters keep ${shareAndCost(summary.selected.total, summary.event)}. Shares are still of the whole.`,
+    isFiltered && describeFilters(summary),
   ].filter(Boolean);
   if (sentences.length === 0 && !canClear) return [];
   return [

@@ -7,8 +7,8 @@ use callsite_profile::text::units::{count, percent};
 use callsite_profile::{HeapEvent, HeapLosses};
 
 const MAX_UNSEEN_PROGRAMS: usize = 5;
-const MORE_SAMPLES: &str =
-    "A lower --heap-interval, such as 4k, takes more samples, and 1 records every allocation.";
+/// An event is known well enough if it has about this many samples.
+const ENOUGH_SAMPLES: u64 = 2000;
 
 pub fn warnings(selection: &Selection) -> Vec<String> {
     let Some(heap) = &selection.profile.recording.metadata.heap else { return Vec::new() };
@@ -28,7 +28,7 @@ pub fn warnings(selection: &Selection) -> Vec<String> {
     warnings
 }
 
-fn losses(HeapLosses { records, threads, allocations }: HeapLosses) -> Vec<String> {
+fn losses(HeapLosses { records, threads, allocations, frees }: HeapLosses) -> Vec<String> {
     let mut warnings = Vec::new();
     if records > 0 {
         warnings.push(format!(
@@ -42,6 +42,13 @@ fn losses(HeapLosses { records, threads, allocations }: HeapLosses) -> Vec<Strin
         warnings.push(format!(
             "The allocations of {} were not counted, because there were too many threads at once or callsite had stalled.",
             count(threads, "thread")
+        ));
+    }
+    if frees > 0 {
+        warnings.push(format!(
+            "{} were freed by calls that callsite cannot see, as in a library that was opened with RTLD_DEEPBIND. Each \
+             counts as live until its address is used again, so peak and unfreed may be too high.",
+            count(frees, "block")
         ));
     }
     if allocations > 0 {
@@ -60,17 +67,29 @@ pub fn sampling_error(selection: &Selection) -> Option<String> {
     let stacks =
         |are_sampled| selection.stacks.iter().filter(move |each| (each.amount.samples > 0) == are_sampled);
     let unexplained = stacks(false).map(|each| each.amount.total).sum();
-    let margin = margin_of_error(stacks(true).map(|each| each.variance).sum());
+    let variances = || stacks(true).map(|each| each.variance);
+    let (variance, largest) = (variances().sum::<f64>(), variances().fold(0.0, f64::max));
+    // The total is known, so the noisiest stack is known as well as all the others are. That fails only if the samples are so
+    // few that whole lines may have none.
+    let is_sparse = reaches(margin_of_error(variance), 30, whole);
+    let margin = margin_of_error(if is_sparse { variance } else { variance - largest });
+    let advice = match selection.heap_event() {
+        Some(HeapEvent::Allocations) => "A lower --heap-interval takes more samples.".to_owned(),
+        _ => format!(
+            "`--heap-interval {}` would take enough samples.",
+            1 << (whole / ENOUGH_SAMPLES).max(1).ilog2().min(30)
+        ),
+    };
     if reaches(unexplained, 2, whole) {
         Some(format!(
-            "{} of {name} is in blocks that were counted but not sampled, and is shown as [unsampled]. {MORE_SAMPLES}",
+            "{} of the event {name} is in blocks that were counted but not sampled, and is shown as [unsampled]. {advice}",
             percent(unexplained, whole)
         ))
     } else {
         reaches(margin, 10, whole).then(|| {
             format!(
-                "Few blocks of {name} were sampled, so a line's cost may be off by up to {} of the whole. {MORE_SAMPLES}",
-                percent(margin.min(whole), whole)
+                "The event {name} rests on few samples, so a line's share may be off by up to {:.0} points. {advice}",
+                100.0 * margin.min(whole) as f64 / whole as f64
             )
         })
     }

@@ -1,5 +1,6 @@
 //! Describes where a module's names came from, what went wrong in reading them, and what would improve them.
 
+use callsite_profile::names::library_paths::HEAP_LIBRARY;
 use callsite_profile::{Compiler, DebugInfoStatus, Module, ModuleKind};
 
 /// How to get the debug information of a binary that a package manager installed.
@@ -37,7 +38,7 @@ pub fn advice(module: &Module, debug_status: &DebugInfoStatus) -> Option<String>
     const IMPORT_AGAIN: &str = "`callsite import PROFILE --debug-dir DIR`";
     let has_problem = problem(module, debug_status).is_some();
     Some(match module.kind {
-        _ if debug_status.is_named_by_profile => return None,
+        _ if debug_status.is_named_by_profile || module.file_name() == HEAP_LIBRARY => return None,
         ModuleKind::Jit if !debug_status.symbol_table => jit_advice(module).to_owned(),
         kind if kind != ModuleKind::File => return None,
         _ if module.unreadable.is_some() && module.build_id.is_some() => {

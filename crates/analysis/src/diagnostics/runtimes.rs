@@ -19,6 +19,7 @@ const OTHER_CLOCK: &str =
 pub fn missing_script_frames(selection: &Selection) -> Option<String> {
     let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
     let (reason, min_samples) = match recording.metadata.script_frames.as_ref()? {
+        _ if selection.heap_event().is_some() => ("the stacks of allocations have only native frames", 0),
         ScriptFrames::Read if recording.metadata.is_traced => return None,
         ScriptFrames::Read => (NOT_STOPPED, START_UP_SAMPLES),
         ScriptFrames::Unavailable(reason) => (reason.as_str(), 0),

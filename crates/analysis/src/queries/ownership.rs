@@ -347,7 +347,9 @@ impl Ownership {
                 }
                 // `_start` is linked into every executable without debug information, and is nobody's own.
                 let is_start = depth > 0 && is_outermost && !frame.is_inlined();
-                if self.lacks_line_and_may_be_own(&frame) && !is_start {
+                // The same goes for the functions that rustc generates to call the allocator.
+                let is_shim = || profile.tables.functions[frame.function].name.starts_with("__rustc::");
+                if self.lacks_line_and_may_be_own(&frame) && !is_start && !is_shim() {
                     nameless = nameless.or(Some(frame));
                 }
                 depth += 1;

@@ -9,6 +9,7 @@ use crate::queries::listing::SourceCache;
 use crate::queries::ownership::Owner;
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
+use callsite_profile::names::library_paths::is_system_library;
 use callsite_profile::{Frame, FunctionId, ModuleId, SourceLine};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -115,7 +116,13 @@ impl Attribution {
                     }
                 }
                 Owner::Symbol(frame) => attribution.add(selection, frame, weighted),
-                Owner::Nobody => attribution.outside_own_code += weighted.amount.total,
+                Owner::Nobody => match profile.frames(weighted.stack).next() {
+                    // Nothing is known about the code that allocated the bytes without a sample.
+                    Some(unsampled) if weighted.amount.samples == 0 && selection.heap_event().is_some() => {
+                        attribution.add(selection, unsampled, weighted)
+                    }
+                    _ => attribution.outside_own_code += weighted.amount.total,
+                },
             }
         }
         attribution
@@ -126,7 +133,12 @@ impl Attribution {
     fn by_running_function(selection: &Selection) -> Self {
         let mut attribution = Self::new(selection);
         for weighted in &selection.stacks {
-            let Some(mut frame) = selection.profile.frames(weighted.stack).next() else { continue };
+            let frames = || selection.profile.frames(weighted.stack);
+            // The function that called the allocator says more than the allocator does.
+            let is_caller =
+                |frame: &Frame| !is_system_library(&selection.profile.recording.modules[frame.module].path);
+            let caller = selection.heap_event().and_then(|_| frames().find(is_caller));
+            let Some(mut frame) = caller.or_else(|| frames().next()) else { continue };
             frame.at = SourceLine::default();
             // Without the binary there are only offsets. Thousands of those say nothing, so they share one row.
             if !has_names(selection, frame.module) {

@@ -5,6 +5,7 @@ pub mod markdown;
 use callsite_analysis::EventTotal;
 use callsite_analysis::comparisons::diff::verdict::{Judgement, MAX_RUNS_NEEDED, Verdict};
 use callsite_analysis::comparisons::diff::{Delta, Overall};
+use callsite_profile::HeapEvent;
 use callsite_profile::text::units;
 
 /// Formats the costs of one comparison: in the event's unit, or as shares under `--normalize`.
@@ -91,7 +92,9 @@ impl CostFormatter<'_> {
         } = self.overall;
         let shares = if normalized { " Functions are compared by their shares." } else { "" };
         if judgement.verdict == Verdict::Invalid {
-            return format!("The costs of these profiles say nothing about the program's speed.{shares}");
+            let subject =
+                if HeapEvent::named(&self.event.name).is_some() { "use of memory" } else { "speed" };
+            return format!("The costs of these profiles say nothing about the program's {subject}.{shares}");
         }
         let name = if measured { "CPU time (user and system)" } else { &self.event.name };
         let per_work = match work_units {

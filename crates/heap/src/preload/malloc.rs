@@ -95,13 +95,35 @@ extern "C" fn count_reallocarray(caller: Caller, old_address: usize, count: usiz
     count_realloc(caller, old_address, count.saturating_mul(size))
 }
 
+/// Counts the end of the block in the first argument, and calls `function`.
+#[inline(always)]
+fn deallocate_with(function: &Function, arguments: [usize; 3]) {
+    if arguments[0] != 0 {
+        let _thread = Thread::enter().inspect(|thread| _ = thread.freeing(arguments[0], kind::FREE));
+        // SAFETY: These are the program's own arguments.
+        unsafe { function.call(arguments) };
+    }
+}
+
 #[inline(always)]
 pub fn deallocate(address: usize) {
-    if address != 0 {
-        let _thread = Thread::enter().inspect(|thread| _ = thread.freeing(address, kind::FREE));
-        // SAFETY: This is the program's own argument.
-        unsafe { next::FREE.call([address, 0, 0]) };
-    }
+    deallocate_with(&next::FREE, [address, 0, 0]);
+}
+
+/// Libraries such as BoringSSL free their blocks with jemalloc's own functions if they find those defined.
+fn deallocate_as_jemalloc(function: &Function, arguments: [usize; 3]) {
+    super::process::load();
+    deallocate_with(if function.address() != 0 { function } else { &next::FREE }, arguments);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sdallocx(address: usize, size: usize, flags: usize) {
+    deallocate_as_jemalloc(&next::SDALLOCX, [address, size, flags]);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn dallocx(address: usize, flags: usize) {
+    deallocate_as_jemalloc(&next::DALLOCX, [address, flags, 0]);
 }
 
 #[unsafe(no_mangle)]

@@ -19,14 +19,17 @@ pub static ALIGNED_ALLOC: Function = Function::new(c"aligned_alloc");
 pub static MEMALIGN: Function = Function::new(c"memalign");
 pub static VALLOC: Function = Function::new(c"valloc");
 pub static PVALLOC: Function = Function::new(c"pvalloc");
+pub static SDALLOCX: Function = Function::new(c"sdallocx");
+pub static DALLOCX: Function = Function::new(c"dallocx");
+pub static DLOPEN: Function = Function::new(c"dlopen");
 pub static DLCLOSE: Function = Function::new(c"dlclose");
 
 /// Looks up all of the functions above. `free` is first, so that whatever `dlsym` allocates can also be freed.
 pub fn resolve_all() {
-    for function in [&FREE, &MALLOC, &CALLOC, &REALLOC, &DLCLOSE] {
+    for function in [&FREE, &MALLOC, &CALLOC, &REALLOC, &DLOPEN, &DLCLOSE] {
         function.resolve();
     }
-    for function in [&POSIX_MEMALIGN, &ALIGNED_ALLOC, &MEMALIGN, &VALLOC, &PVALLOC] {
+    for function in [&POSIX_MEMALIGN, &ALIGNED_ALLOC, &MEMALIGN, &VALLOC, &PVALLOC, &SDALLOCX, &DALLOCX] {
         function.resolve();
     }
 }

@@ -4,10 +4,10 @@
 //! `malloc` and `free` directly. If the program has replaced any operator, they only pass each call on, and the calls
 //! of `malloc` that follow are what is counted.
 
-use super::arch::Caller;
+use super::arch::{Caller, Outcome};
 use super::malloc::{allocate, deallocate};
 use super::next::{self, Function};
-use super::sys::{self, RTLD_DEFAULT, RTLD_NEXT, dlopen, dlsym, object_at};
+use super::sys::{self, RTLD_DEFAULT, RTLD_NEXT, dlsym, object_at};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -26,7 +26,7 @@ macro_rules! operators {
     (new: $($new_index:literal $new:ident)*; delete: $($delete_index:literal $delete:ident)*) => {
         static NEW: [Function; 8] = [$(Function::new(c_name(concat!(stringify!($new), "\0")))),*];
         static DELETE: [Function; 12] = [$(Function::new(c_name(concat!(stringify!($delete), "\0")))),*];
-        $(export_operator_new!($new, $new_index => operator_new);)*
+        $(export_with_fallback!($new, $new_index => operator_new);)*
         $(
             #[unsafe(no_mangle)]
             extern "C" fn $delete(address: usize, second: usize, third: usize) {
@@ -60,9 +60,10 @@ pub fn resolve_all() {
     for operator in NEW.iter().chain(&DELETE) {
         operator.resolve();
     }
-    // `dladdr` searches a library's symbols one by one, so only the operator that every replacement has is located.
-    let is_replaced = !standard.contains(&object_at(NEW[0].address()).base)
-        || NEW.iter().chain(&DELETE).any(|operator| object_of(RTLD_DEFAULT, operator.name()) != own);
+    let is_replaced = NEW.iter().chain(&DELETE).any(|operator| {
+        object_of(RTLD_DEFAULT, operator.name()) != own
+            || !standard.contains(&object_at(operator.address()).base)
+    });
     ARE_REPLACED.store(is_replaced, Relaxed);
 }
 
@@ -71,18 +72,11 @@ fn is_passed_on(operator: &Function) -> bool {
     ARE_REPLACED.load(Relaxed) && operator.address() != 0
 }
 
-/// A block, or else the function that has to be called with the same arguments.
-#[repr(C)]
-struct Outcome {
-    address: usize,
-    pass_to: usize,
-}
-
 extern "C" fn operator_new(caller: Caller, size: usize, alignment: usize, index: usize) -> Outcome {
     let operator = &NEW[index % NEW.len()];
     super::process::load();
     if is_passed_on(operator) {
-        return Outcome { address: 0, pass_to: operator.address() };
+        return Outcome { result: 0, pass_to: operator.address() };
     }
     let function = if operator.address() != 0 { operator } else { &next::MALLOC };
     // SAFETY: `posix_memalign` gets a place for its result, and an alignment that it accepts.
@@ -94,21 +88,21 @@ extern "C" fn operator_new(caller: Caller, size: usize, alignment: usize, index:
         next::POSIX_MEMALIGN.call([&raw mut address as usize, alignment.max(size_of::<usize>()), size]);
         address
     });
-    Outcome { address, pass_to: if address == 0 { real_operator(caller, index) } else { 0 } }
+    Outcome { result: address, pass_to: if address == 0 { real_operator(caller, index) } else { 0 } }
 }
 
 /// The operator that deals with a lack of memory, by calling the `new_handler` or by throwing `bad_alloc`.
 #[cold]
 fn real_operator(caller: Caller, index: usize) -> usize {
-    const RTLD_LAZY_NOLOAD: i32 = 0x1 | 0x4;
+    const RTLD_LAZY_NOLOAD: usize = 0x1 | 0x4;
     let mut address = NEW[index].address();
     if address == 0 {
         // A C program has loaded a C++ library with `dlopen`. Only that library's dependencies have the operator.
         // SAFETY: Both strings end with a NUL, and a library that is already loaded runs no code.
         unsafe {
-            let library = dlopen(object_at(caller.return_address()).path as _, RTLD_LAZY_NOLOAD);
-            if !library.is_null() {
-                address = dlsym(library, NEW[index].name().as_ptr());
+            let library = next::DLOPEN.call([object_at(caller.return_address()).path, RTLD_LAZY_NOLOAD, 0]);
+            if library != 0 {
+                address = dlsym(library as _, NEW[index].name().as_ptr());
             }
         }
     }

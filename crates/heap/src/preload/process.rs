@@ -1,6 +1,7 @@
-//! Connecting a process to callsite, and the moments at which it has to wait for callsite: its start, its exit and the
-//! unloading of a library. callsite reads the mappings of a process from outside, so they must still be there.
+//! Connecting a process to callsite, and the moments at which it has to wait for callsite: its start, its exit, and the
+//! loading and unloading of a library. callsite reads the mappings of a process from outside, so they must still be there.
 
+use super::arch::Outcome;
 use super::shadow::Shadow;
 use super::thread::Thread;
 use super::{next, operators, rings, sys};
@@ -57,7 +58,8 @@ pub fn load() {
 pub fn start() -> Option<&'static Shared> {
     if PROCESS.state.load(Acquire) != STARTED {
         if PROCESS.state.compare_exchange(NOT_STARTED, STARTING, Acquire, Acquire).is_ok() {
-            if !IS_LOADED.load(Relaxed) {
+            let is_forked = IS_LOADED.load(Relaxed);
+            if !is_forked {
                 next::resolve_all();
                 operators::resolve_all();
                 // The program must not find the error of a lookup that failed.
@@ -67,7 +69,7 @@ pub fn start() -> Option<&'static Shared> {
             }
             // SAFETY: The memory is never unmapped.
             if let Some(shared) = unsafe { SHARED.load(Relaxed).as_ref() } {
-                connect(shared);
+                connect(shared, if is_forked { kind::FORKED } else { kind::START });
             }
             PROCESS.state.store(STARTED, Release);
         }
@@ -98,20 +100,17 @@ fn map_shared_memory() -> Option<*mut Shared> {
 }
 
 /// Takes an entry in the table of processes, and announces it.
-fn connect(shared: &'static Shared) {
-    let pid = sys::process_id();
+fn connect(shared: &'static Shared, kind: u32) {
+    let sys::Ids { pid, tid } = sys::outer_ids();
     let claim = || {
         shared.processes.iter().position(|entry| {
             entry.pid.load(Relaxed) == 0 && entry.pid.compare_exchange(0, pid, Acquire, Relaxed).is_ok()
         })
     };
     if let Some(index) = rings::wait_for(shared, claim) {
-        let owner = Owner { process: index as u32, tid: sys::thread_id() };
+        let owner = Owner { process: index as u32, tid };
         let (address, thread_name) = (shared as *const Shared as u64, sys::thread_name());
-        if rings::write_and_wait(
-            shared,
-            Record { kind: kind::START, owner, address, thread_name, ..Record::default() },
-        ) {
+        if rings::write_and_wait(shared, Record { kind, owner, address, thread_name, ..Record::default() }) {
             PROCESS.index.store(owner.process, Relaxed);
             PROCESS.serial.store(shared.sequence.fetch_add(1, Relaxed) + 1, Relaxed);
             return;
@@ -138,6 +137,23 @@ static CONSTRUCTOR: extern "C" fn() = at_start;
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: extern "C" fn() = checkpoint;
+
+// `dlopen` searches the paths of the object that calls it, so it must get the program's own return address.
+export_with_fallback!(dlopen, 0 => before_dlopen);
+
+extern "C" fn before_dlopen() -> Outcome {
+    if let Some(thread) = Thread::enter() {
+        thread.has_new_code.set(true);
+    }
+    Outcome { result: 0, pass_to: next::DLOPEN.address() }
+}
+
+pub fn is_in_dynamic_linker(address: usize) -> bool {
+    const AT_BASE: usize = 7;
+    /// glibc's is about 200 KB.
+    const MAX_SIZE: usize = 512 << 10;
+    address.wrapping_sub(sys::getauxval(AT_BASE)) < MAX_SIZE
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn dlclose(handle: usize) -> i32 {

@@ -82,9 +82,9 @@ pub fn write(shared: &Shared, mut record: Record) -> Option<(&Ring, u64)> {
     let process = &shared.processes[record.owner.process as usize % shared.processes.len()];
     record.time = sys::monotonic_now();
     record.sequence = shared.sequence.fetch_add(1, AcqRel);
+    process.last_sequence.fetch_max(record.sequence, AcqRel);
     record.live = process.live.load(Relaxed);
     record.peak = process.peak.swap(record.live, Relaxed);
-    process.last_sequence.fetch_max(record.sequence, Relaxed);
     // SAFETY: As above.
     unsafe { ring.at(head).cast::<Record>().write_unaligned(record) };
     let end = head + record.length();

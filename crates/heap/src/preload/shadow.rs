@@ -1,25 +1,29 @@
 //! Shadow memory, which says of each live block how large it is and whether it was sampled.
 //!
 //! Exact totals need the size at every `free`. Keeping it outside the block leaves the program's heap as it would be
-//! without callsite. There is one byte for every 16 bytes of address space, and a block uses only the bytes that stand for
-//! its own addresses, so no lock is needed.
+//! without callsite. There is a word of 16 bits for every 16 bytes of address space, and a block uses only the words that
+//! stand for its own addresses, so no lock is needed.
 
 use super::sys;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const ADDRESS_BITS: u32 = 48;
-/// Each leaf of the table covers 256 MB of address space.
-const LEAF_BITS: u32 = 28;
-const GRANULE: usize = 16;
+/// Each leaf of the table covers 128 MB of address space.
+const LEAF_BITS: u32 = 27;
+pub const GRANULE: usize = 16;
 /// Some allocators align their smallest blocks to 8 bytes. A leaf has a second half for the blocks that start in the
 /// middle of a granule. Each half has room for a long entry at its end.
-const HALF_LEAF_SIZE: usize = (1 << LEAF_BITS) / GRANULE + 4096;
+const HALF_LEAF_SIZE: usize = (1 << LEAF_BITS) / GRANULE * size_of::<u16>() + 4096;
 
-/// The first byte of an entry is 0 if there is no block. Otherwise its top bit says whether the block was sampled, and
-/// the others hold its size plus 1.
-const SAMPLED: u8 = 0x80;
-/// If they hold this value, the size is in the next seven bytes. A block this large covers eight granules.
-const LONG: u8 = 0x7f;
+/// The first word of an entry has this bit, and the two flags below. Its other bits hold the size, or its lowest part.
+const FIRST: u16 = 1 << 15;
+const SAMPLED: u16 = 1 << 14;
+/// Three more words follow, each with its position in the place of the flags. If a block is freed behind the library's back,
+/// its entry stays until others overwrite it in part. The positions keep such remains from being read as a size.
+const LONG: u16 = 1 << 13;
+const SIZE_BITS: usize = 13;
+const SIZE_MASK: usize = (1 << SIZE_BITS) - 1;
+const LONG_WORDS: usize = 4;
 
 /// The addresses of the leaves, which are mapped when they are first needed.
 #[repr(C)]
@@ -33,7 +37,7 @@ pub struct Block {
 
 /// The place of one block's entry.
 #[derive(Clone, Copy)]
-pub struct Entry(*mut u8);
+pub struct Entry(*mut u16);
 
 impl Shadow {
     pub const fn new() -> Self {
@@ -49,8 +53,8 @@ impl Shadow {
     pub fn find(&self, address: usize) -> Option<Entry> {
         let leaf = self.leaf_of(address).load(Relaxed);
         let half = address / (GRANULE / 2) % 2;
-        let offset = half * HALF_LEAF_SIZE + address % (1 << LEAF_BITS) / GRANULE;
-        (leaf != 0).then_some(Entry((leaf + offset) as *mut u8))
+        let offset = half * HALF_LEAF_SIZE + address % (1 << LEAF_BITS) / GRANULE * size_of::<u16>();
+        (leaf != 0).then_some(Entry((leaf + offset) as *mut u16))
     }
 
     /// Maps the leaf for an address. This fails if the process may map no more memory.
@@ -73,36 +77,44 @@ impl Shadow {
 
 impl Entry {
     #[inline(always)]
+    pub fn is_set(self) -> bool {
+        // SAFETY: The word is within the leaf, and belongs to a block that only this thread is using.
+        unsafe { self.0.read() & FIRST != 0 }
+    }
+
+    #[inline(always)]
     pub fn set(self, Block { size, is_sampled }: Block) {
-        let flag = if is_sampled { SAMPLED } else { 0 };
-        // SAFETY: The bytes are within the leaf, and belong to a block that only this thread knows.
+        let mut first = FIRST | if is_sampled { SAMPLED } else { 0 } | (size & SIZE_MASK) as u16;
+        // SAFETY: The words are within the leaf, and belong to a block that only this thread knows.
         unsafe {
-            if size < usize::from(LONG) - 1 {
-                self.0.write(flag | (size as u8 + 1));
-            } else {
-                self.0.cast::<u64>().write_unaligned(((size as u64) << 8 | u64::from(flag | LONG)).to_le());
+            if size > SIZE_MASK {
+                first |= LONG;
+                for position in 1..LONG_WORDS {
+                    let part = size >> (position * SIZE_BITS) & SIZE_MASK;
+                    self.0.add(position).write((position << SIZE_BITS | part) as u16);
+                }
             }
+            self.0.write(first);
         }
     }
 
     /// Clears the entry. The result is `None` for a block that this process did not see allocated, as after `fork`.
     #[inline(always)]
     pub fn take(self) -> Option<Block> {
-        // SAFETY: The bytes are within the leaf, and belong to a block that this thread is freeing.
+        if !self.is_set() {
+            return None;
+        }
+        // SAFETY: The words are within the leaf, and only the first is written.
         unsafe {
-            let first = self.0.read();
-            let size = match first & !SAMPLED {
-                0 => return None,
-                LONG => {
-                    let size = u64::from_le(self.0.cast::<u64>().read_unaligned()) >> 8;
-                    self.0.cast::<u64>().write_unaligned(0);
-                    size as usize
+            let first = self.0.replace(0);
+            let mut size = usize::from(first) & SIZE_MASK;
+            for position in (1..LONG_WORDS).filter(|_| first & LONG != 0) {
+                let word = usize::from(self.0.add(position).read());
+                if word >> SIZE_BITS != position {
+                    return None;
                 }
-                short => {
-                    self.0.write(0);
-                    usize::from(short - 1)
-                }
-            };
+                size |= (word & SIZE_MASK) << (position * SIZE_BITS);
+            }
             Some(Block { size, is_sampled: first & SAMPLED != 0 })
         }
     }

@@ -8,6 +8,7 @@ pub const RTLD_DEFAULT: *mut c_void = core::ptr::null_mut();
 pub const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
 pub const MADV_DONTDUMP: usize = 16;
 pub const MADV_WIPEONFORK: usize = 18;
+const AT_FDCWD: usize = -100_isize as usize;
 const PROT_READ_WRITE: usize = 3;
 
 /// The `Dl_info` of `dladdr`.
@@ -24,7 +25,6 @@ pub struct ObjectInfo {
 unsafe extern "C" {
     pub safe fn abort() -> !;
     pub safe fn dlerror() -> *const c_char;
-    pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     pub fn dlsym(handle: *mut c_void, name: *const c_char) -> usize;
     pub safe fn getauxval(key: usize) -> usize;
     safe fn clock_gettime(clock: c_int, time: &mut [u64; 2]) -> c_int;
@@ -51,12 +51,22 @@ fn plain(number: usize) -> u32 {
     unsafe { syscall(number, [0; 6]) as u32 }
 }
 
-pub fn process_id() -> u32 {
-    plain(number::GETPID)
+pub struct Ids {
+    pub pid: u32,
+    pub tid: u32,
 }
 
-pub fn thread_id() -> u32 {
-    plain(number::GETTID)
+/// The calling thread's IDs as callsite knows them. In a new PID namespace, `/proc` still shows those.
+pub fn outer_ids() -> Ids {
+    let mut link = [0; 32];
+    let (path, buffer) = (c"/proc/thread-self".as_ptr() as usize, link.as_mut_ptr() as usize);
+    // SAFETY: The path ends with a NUL, and the buffer has this length.
+    let length = unsafe { syscall(number::READLINKAT, [AT_FDCWD, path, buffer, link.len(), 0, 0]) };
+    let from_link = || {
+        let (pid, tid) = str::from_utf8(link.get(..length.try_into().ok()?)?).ok()?.split_once("/task/")?;
+        Some(Ids { pid: pid.parse().ok()?, tid: tid.parse().ok()? })
+    };
+    from_link().unwrap_or_else(|| Ids { pid: plain(number::GETPID), tid: plain(number::GETTID) })
 }
 
 pub fn yield_cpu() {
@@ -86,7 +96,6 @@ pub fn map_zeros(size: usize) -> Option<usize> {
 
 /// Maps a file as shared memory, provided that it has this size.
 pub fn map_file(path: &CStr, size: usize) -> Option<usize> {
-    const AT_FDCWD: usize = -100_isize as usize;
     const O_RDWR_NOCTTY_NONBLOCK_CLOEXEC: usize = 0o2 | 0o400 | 0o4000 | 0o2000000;
     const SEEK_END: usize = 2;
     const MAP_SHARED: usize = 1;
@@ -127,7 +136,8 @@ pub unsafe fn advise(address: usize, size: usize, advice: usize) -> bool {
 /// `to` must have room for `length` bytes.
 pub unsafe fn read_memory(from: usize, to: *mut u8, length: usize) -> usize {
     let (local, remote) = ([to as usize, length], [from, length]);
-    let arguments = [thread_id() as usize, local.as_ptr() as usize, 1, remote.as_ptr() as usize, 1, 0];
+    let arguments =
+        [plain(number::GETTID) as usize, local.as_ptr() as usize, 1, remote.as_ptr() as usize, 1, 0];
     // SAFETY: Both arrays have the layout of an `iovec`.
     unsafe { syscall(number::PROCESS_VM_READV, arguments) }.max(0) as usize
 }

@@ -3,16 +3,19 @@
 use super::arch::{self, Caller};
 use super::next::Function;
 use super::process::{self, PROCESS};
-use super::shadow::{Block, Entry};
+use super::shadow::{Block, Entry, GRANULE};
 use super::{rings, stack, sys};
 use crate::sampling::{Rate, Seen};
 use crate::shared::{self, Owner, Record, Shared, kind};
+use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU64, compiler_fence};
 
 /// A thread adds its pending bytes to those of its process when they exceed this. The peak of a program with several
 /// threads can be off by as much for each thread.
 const MAX_PENDING_BYTES: i64 = 8 << 10;
+/// Only this much of a new block is searched for blocks that were freed unseen.
+const MAX_SEARCHED_BYTES: usize = 64 << 10;
 /// The address of code within its page is the same in every run.
 const PAGE_SIZE: usize = 4096;
 
@@ -22,12 +25,18 @@ const BUSY: u64 = u64::MAX;
 /// The thread-local variables, which start as zeros.
 #[repr(C)]
 pub struct Local {
-    /// If this is the process's serial number plus 1, the other fields are valid. So one comparison rules out a new thread,
-    /// a forked child, and a call that the real allocator makes while it serves another.
+    /// The thread's state, which is encoded so that the usual case takes one comparison:
+    ///
+    /// - The serial number of the process plus 1 means that the other fields are valid.
+    /// - `BUSY` means that the call is passed on uncounted, as when the real allocator calls `malloc` itself.
+    /// - Anything else means that the thread has to register. A new thread has 0, and a forked child its parent's number.
     key: AtomicU64,
     counters: *const shared::Thread,
     owner: Owner,
     stack_top: usize,
+    /// Whether the thread has called `dlopen`, and callsite has yet to read the new mappings.
+    pub has_new_code: Cell<bool>,
+    has_unseen_frees: Cell<bool>,
 }
 
 pub struct Allocation<'a> {
@@ -98,6 +107,9 @@ impl Local {
     pub fn allocated(&self, Allocation { address, size, kind, function, caller }: Allocation) {
         let counters = self.counters();
         let Some(entry) = PROCESS.shadow.find(address).or_else(|| self.create_entry(address)) else { return };
+        if entry.is_set() | self.has_unseen_frees.get() {
+            self.free_unseen(address, size);
+        }
         // The depth of the stack tells apart most callers of a function such as `xmalloc`.
         let depth = self.stack_top.wrapping_sub(caller.stack_pointer);
         let call_site = depth.wrapping_mul(PAGE_SIZE) + caller.return_address() % PAGE_SIZE;
@@ -128,6 +140,19 @@ impl Local {
             }
         }
         Some(size)
+    }
+
+    /// Ends the blocks that start within a new one, which the library did not see freed. Once the thread has found one at the
+    /// very address of a new block, it searches all its new blocks.
+    #[cold]
+    #[inline(never)]
+    fn free_unseen(&self, address: usize, size: usize) {
+        self.has_unseen_frees.set(true);
+        for inside in (address..address + size.clamp(1, MAX_SEARCHED_BYTES)).step_by(GRANULE) {
+            if self.freeing(inside, kind::FREE).is_some() {
+                self.shared().unseen_frees.fetch_add(1, Relaxed);
+            }
+        }
     }
 
     /// Makes a block live again, after `realloc` has failed.
@@ -186,6 +211,11 @@ impl Local {
         Allocation { address, size, kind, function, caller }: Allocation,
         weight: u64,
     ) -> bool {
+        // The dynamic linker allocates before it has mapped the library, too.
+        if self.has_new_code.get() && !process::is_in_dynamic_linker(caller.return_address()) {
+            self.has_new_code.set(false);
+            self.checkpoint();
+        }
         let Seen { samples, allocations, bytes, .. } = &self.shared().seen;
         samples.fetch_add(1, Relaxed);
         allocations.fetch_add(weight, Relaxed);
@@ -222,11 +252,11 @@ impl Drop for Thread {
 #[cold]
 #[inline(never)]
 fn rate(shared: &Shared) -> Rate {
-    let Seen { samples, stack_bytes, allocations, bytes } = &shared.seen;
-    let [samples, stack_bytes, allocations, bytes] =
-        [samples, stack_bytes, allocations, bytes].map(|number| number.load(Relaxed));
+    let Seen { samples, stack_bytes, allocations, bytes, nanoseconds } = &shared.seen;
+    let [samples, stack_bytes, allocations, bytes, nanoseconds] =
+        [samples, stack_bytes, allocations, bytes, nanoseconds].map(|number| number.load(Relaxed));
     match shared.interval.load(Relaxed) {
-        0 => Rate::Adaptive(Seen { samples, stack_bytes, allocations, bytes }),
+        0 => Rate::Adaptive(Seen { samples, stack_bytes, allocations, bytes, nanoseconds }),
         interval => Rate::Interval(interval),
     }
 }
@@ -242,7 +272,7 @@ unsafe fn register(local: *mut Local, previous_key: u64) -> Option<u64> {
         return None;
     }
     let shared = process::start()?;
-    let owner = Owner { process: PROCESS.index.load(Relaxed), tid: sys::thread_id() };
+    let owner = Owner { process: PROCESS.index.load(Relaxed), tid: sys::outer_ids().tid };
     let claim = || shared.thread_owners.iter().position(|entry| rings::claim(entry, owner));
     let Some(index) = rings::wait_for(shared, claim) else {
         shared.lost_threads.fetch_add(1, Relaxed);
@@ -257,6 +287,8 @@ unsafe fn register(local: *mut Local, previous_key: u64) -> Option<u64> {
             counters,
             owner,
             stack_top: stack::top_above(&raw const owner as usize),
+            has_new_code: false.into(),
+            has_unseen_frees: false.into(),
         };
     }
     Some(PROCESS.serial.load(Relaxed) + 1)

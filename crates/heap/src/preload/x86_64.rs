@@ -16,6 +16,7 @@ pub mod number {
     pub const GETTID: usize = 186;
     pub const FUTEX: usize = 202;
     pub const OPENAT: usize = 257;
+    pub const READLINKAT: usize = 267;
     pub const PROCESS_VM_READV: usize = 310;
 }
 
@@ -103,9 +104,16 @@ macro_rules! export_with_caller {
     };
 }
 
-/// Exports an `operator new`. `$target` gets the `Caller`, the first two arguments and `$index`, and returns a block or
-/// else a function to jump to. That function may throw, and no frame of Rust is then in the exception's way.
-macro_rules! export_operator_new {
+/// The result of a call, unless `pass_to` is the address of a function that is to get the call instead.
+#[repr(C)]
+pub struct Outcome {
+    pub result: usize,
+    pub pass_to: usize,
+}
+
+/// Exports a function with up to three arguments. `$target` gets the `Caller`, the first two of them and `$index`, and
+/// returns an `Outcome`. The call is passed on with a jump, so no frame of Rust is in the way if it throws an exception.
+macro_rules! export_with_fallback {
     ($name:ident, $index:expr => $target:path) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]

@@ -134,6 +134,8 @@ pub struct HeapLosses {
     pub threads: u64,
     /// Single allocations that were not counted.
     pub allocations: u64,
+    /// The blocks that are known to have been freed by a call that was not intercepted.
+    pub frees: u64,
 }
 
 impl HeapLosses {
@@ -142,6 +144,7 @@ impl HeapLosses {
             records: self.records.saturating_add(more.records),
             threads: self.threads.saturating_add(more.threads),
             allocations: self.allocations.saturating_add(more.allocations),
+            frees: self.frees.saturating_add(more.frees),
         }
     }
 }
@@ -207,7 +210,8 @@ impl fmt::Display for UnseenHeap {
             }
             UnseenCause::NotLoaded => (
                 "it did not load callsite's library".to_owned(),
-                "That happens if LD_PRELOAD is removed, or the program is 32-bit, setuid or run by another user.",
+                "That happens if LD_PRELOAD is removed or replaced, if `ulimit -v` is low, or if the program is 32-bit, \
+                 setuid or run by another user.",
             ),
             UnseenCause::OtherMemory(bytes) => {
                 return write!(

@@ -78,8 +78,12 @@ pub enum HeapUpdate {
     Start,
     /// The next rows of the heap's history, each with the nanoseconds since the start of the run.
     Changes(Vec<(u64, HeapChange)>),
-    /// A process with this executable has loaded the library.
-    Connected(PathBuf),
+    /// A process with this executable has loaded the library, or has inherited it through `fork`.
+    Connected {
+        pid: u32,
+        path: PathBuf,
+        is_forked: bool,
+    },
     Unseen(UnseenHeap),
     /// The losses since the previous such update.
     Losses(HeapLosses),

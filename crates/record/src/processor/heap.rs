@@ -1,38 +1,12 @@
-//! Unwinding the stacks of allocations, adding the heap's history to the recording, and noticing the programs that it lacks.
+//! Unwinding the stacks of allocations, and adding the heap's history to the recording.
 
 use super::SampleProcessor;
 use super::locations::ProcessCode;
 use super::mappings::Mappings;
-use crate::events::{AllocationCall, Backing, HeapUpdate, Mapping};
-use crate::process::allocator;
+use crate::events::{AllocationCall, HeapUpdate};
 use crate::unwind::{Cursor, FrameAddress, Memory, unwind, visit_none};
-use callsite_binary::Elf;
 use callsite_binary::arch::STACK_POINTER;
-use callsite_profile::{
-    Caller, HeapChange, HeapRow, StackEnd, StackId, Thread, ThreadId, UnseenCause, UnseenHeap,
-};
-use rustc_hash::FxHashSet;
-use std::path::PathBuf;
-
-/// The executables of a recording of the heap.
-#[derive(Default)]
-pub struct HeapPrograms {
-    /// Those that any sampler has seen.
-    started: FxHashSet<PathBuf>,
-    /// Those that have loaded the library, or that are known not to be able to.
-    explained: FxHashSet<PathBuf>,
-}
-
-impl HeapPrograms {
-    /// Notes the executable of a process. If it is new, this returns what its file shows to be in the way.
-    pub fn add(&mut self, mapping: &Mapping, elf: Option<&Elf>) -> Option<UnseenHeap> {
-        let Backing::File { path, .. } = &mapping.backing else { return None };
-        let is_new = self.started.insert(path.clone());
-        let obstacle = allocator::obstacle(elf.filter(|_| is_new)?)?;
-        self.explained.insert(path.clone());
-        Some(obstacle)
-    }
-}
+use callsite_profile::{Caller, HeapChange, HeapRow, StackEnd, StackId, Thread, ThreadId};
 
 impl SampleProcessor {
     /// Unwinds the stack of an allocation. If `wanted` rejects the way that it ends, it is not added to the recording.
@@ -65,7 +39,9 @@ impl SampleProcessor {
                     change,
                 }));
             }
-            HeapUpdate::Connected(path) => drop(self.heap_programs.explained.insert(path)),
+            HeapUpdate::Connected { pid, path, is_forked } => {
+                self.heap_programs.connect(pid, path, is_forked)
+            }
             HeapUpdate::Unseen(unseen) => drop(sampling.unseen.insert(unseen)),
             HeapUpdate::Losses(losses) => sampling.losses = sampling.losses.and(losses),
         }
@@ -89,13 +65,9 @@ impl SampleProcessor {
 
     /// Call this at the end of the recording.
     pub(super) fn note_programs_without_library(&mut self) {
-        let HeapPrograms { started, explained } = &self.heap_programs;
-        let unseen = |path: &PathBuf| UnseenHeap {
-            cause: UnseenCause::NotLoaded,
-            program: path.display().to_string(),
-        };
-        if let Some(heap) = &mut self.recording.metadata.heap {
-            heap.unseen.extend(started.difference(explained).map(unseen));
+        if self.recording.metadata.heap.is_some() {
+            let unseen = self.heap_programs.without_library(&self.recording);
+            self.recording.metadata.heap.get_or_insert_default().unseen.extend(unseen);
         }
     }
 }

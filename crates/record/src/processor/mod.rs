@@ -7,6 +7,7 @@ mod copied_code;
 mod cut_stacks;
 mod deep_stacks;
 mod heap;
+mod heap_programs;
 mod joins;
 pub(crate) mod locations;
 pub(crate) mod mapped_files;
@@ -33,7 +34,7 @@ use callsite_profile::{
     CpuMode, EventId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Thread, ThreadId, Usage,
 };
 use cut_stacks::CutStacks;
-use heap::HeapPrograms;
+use heap_programs::HeapPrograms;
 use locations::FrameCache;
 use mapped_files::Provenance;
 use modules::Modules;
@@ -164,6 +165,10 @@ impl SampleProcessor {
             Event::Fork { parent, child } => self.fork(parent, child),
             Event::Exec { pid, name } => {
                 self.processes.exec(pid, &name);
+                // ptrace also sends this event when it first reads the mappings of a forked child.
+                if self.recording.metadata.heap.is_some() && !self.recording.metadata.is_traced {
+                    self.heap_programs.exec(pid);
+                }
                 self.trace_demand.forget(pid);
             }
             Event::Name { task, name } => self.processes.name(task, &name),

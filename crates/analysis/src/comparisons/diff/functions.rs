@@ -81,6 +81,7 @@ pub fn functions(comparison: &Comparison, options: Options) -> Report<Difference
     let omitted = Omitted::cut(&mut functions, options.limit, |row| row.here.size());
     // Runs that took turns had the same machine, and new code is a better explanation than the machine.
     let moved_alike = overall.cost.significant
+        && comparison.sides[0].selection.heap_event().is_none()
         && !(overall.normalized || overall.paired)
         && functions.iter().any(|row| row.total.significant)
         && functions.iter().all(|row| !row.changes.iter().any(|change| is_notable(change, overall)))

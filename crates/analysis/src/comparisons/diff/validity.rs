@@ -55,7 +55,7 @@ impl fmt::Display for Invalidity {
             }
             Self::Empty(side) => format!("the {} profile has no samples", which(side)),
             Self::IncompleteHeap(side) => {
-                format!("callsite did not see all allocations of the {} program", which(side))
+                format!("callsite did not record the whole heap of the {} program", which(side))
             }
             Self::NothingSelected(side) => {
                 format!("the filters keep no samples of the {} profile", which(side))
@@ -87,8 +87,10 @@ fn incomplete_heap(sides: &[Side; 2]) -> Option<Invalidity> {
     let is_incomplete = |side: usize| {
         let losses = heaps[side].losses;
         let lacks_frees =
-            losses.records > 0 && sides[side].selection.heap_event().is_some_and(HeapEvent::is_live);
-        unseen[side] > unseen[1 - side] || losses.threads > 0 || losses.allocations > 0 || lacks_frees
+            losses.frees > 0 && sides[side].selection.heap_event().is_some_and(HeapEvent::is_live);
+        unseen[side] > unseen[1 - side]
+            || [losses.records, losses.threads, losses.allocations] != [0; 3]
+            || lacks_frees
     };
     (0..2).find(|side| is_incomplete(*side)).map(Invalidity::IncompleteHeap)
 }

@@ -40,10 +40,13 @@ pub fn calibrate(units: &[Unit], unsampled: u64, has_losses: bool) -> (Vec<u64>,
         shortfall += unit.others();
         variance = (variance - unit.variance()).max(f64::MIN_POSITIVE);
     }
-    let factor = match noisy.is_empty() {
-        _ if !is_explained => 0.0,
-        true => -1.0,
-        false => shortfall / noisy.iter().map(|unit| unit.variance()).sum::<f64>(),
+    let factor = if !is_explained {
+        0.0
+    } else if noisy.is_empty() {
+        // All units have stopped at their own cost. This factor is low enough to take each of them there.
+        -1.0
+    } else {
+        shortfall / noisy.iter().map(|unit| unit.variance()).sum::<f64>()
     };
 
     // Rounding the running sum, and not each term, keeps the total.

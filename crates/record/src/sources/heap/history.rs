@@ -31,13 +31,19 @@ pub struct History {
     time: u64,
     /// The live bytes of all processes in blocks that were not sampled.
     unsampled_bytes: u64,
-    /// The bytes and the number of the allocations that were not sampled, as far as the rows tell.
-    counted: [u64; 2],
+    /// The allocations that were not sampled, as far as the rows tell.
+    counted: Counts,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub bytes: u64,
+    pub allocations: u64,
 }
 
 impl History {
     pub fn new() -> Self {
-        Self { rows: Vec::new(), position: 1, time: 0, unsampled_bytes: 0, counted: [0; 2] }
+        Self { rows: Vec::new(), position: 1, time: 0, unsampled_bytes: 0, counted: Counts::default() }
     }
 
     pub fn take_rows(&mut self) -> Vec<(u64, HeapChange)> {
@@ -69,10 +75,11 @@ impl History {
         }
     }
 
-    /// Takes the bytes and the number of all allocations so far that were not sampled.
-    pub fn set_counts(&mut self, counted: [u64; 2]) {
-        let [bytes, count] = [0, 1].map(|index| counted[index].saturating_sub(self.counted[index]));
-        if [bytes, count] != [0, 0] {
+    /// Takes the sums of all allocations so far that were not sampled.
+    pub fn set_counts(&mut self, counted: Counts) {
+        let bytes = counted.bytes.saturating_sub(self.counted.bytes);
+        let count = counted.allocations.saturating_sub(self.counted.allocations);
+        if bytes > 0 || count > 0 {
             self.counted = counted;
             self.push(HeapChange::UnsampledAllocations { bytes, count });
         }

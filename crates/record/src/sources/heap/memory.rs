@@ -1,14 +1,15 @@
 //! callsite's side of the shared memory: creating it, taking records out of its rings in order, and its futexes.
 
 use anyhow::{Context, Result};
-use callsite_heap::shared::{Record, Rendezvous, Ring, Shared};
+use callsite_heap::shared::{Owner, Record, Rendezvous, Ring, Shared};
+use callsite_profile::HeapLosses;
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::thread::futex::{self, Flags, Timespec};
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 /// The name of the memory's file, as `/proc/PID/maps` shows it after `/memfd:`.
 pub const NAME: &str = "callsite-heap";
@@ -74,6 +75,27 @@ impl SharedMemory {
         ring.tail.fetch_add(record.length(), Release);
     }
 
+    /// The entries of the threads that are in use, each with its owner.
+    pub fn owned_threads(&self) -> impl Iterator<Item = (usize, Owner)> {
+        self.thread_owners.iter().map(owner_of).enumerate().filter_map(|(index, owner)| Some((index, owner?)))
+    }
+
+    /// Unlocks the rings of a process that has ended. It may have been killed in the middle of a record.
+    pub fn unlock_rings_of(&self, process: u32) {
+        let is_held = |ring: &&Ring| owner_of(&ring.owner).is_some_and(|owner| owner.process == process);
+        self.rings.iter().filter(is_held).for_each(|ring| ring.owner.store(0, Release));
+    }
+
+    /// The losses since the previous call.
+    pub fn take_losses(&self) -> HeapLosses {
+        HeapLosses {
+            records: self.lost_records.swap(0, Relaxed),
+            threads: self.lost_threads.swap(0, Relaxed),
+            allocations: self.uncounted_allocations.swap(0, Relaxed),
+            frees: self.unseen_frees.swap(0, Relaxed),
+        }
+    }
+
     /// Shows the program that callsite is alive, and wakes its threads that wait.
     pub fn report_progress(&self) {
         self.progress.fetch_add(1, AcqRel);
@@ -97,6 +119,10 @@ impl SharedMemory {
         self.doorbell.store(1, Release);
         wake(&self.doorbell);
     }
+}
+
+fn owner_of(word: &AtomicU64) -> Option<Owner> {
+    Owner::from_bits(word.load(Acquire))
 }
 
 fn wake(futex: &AtomicU32) {

@@ -8,6 +8,7 @@ use callsite_profile::logging::LogError;
 use callsite_profile::{UnseenCause, UnseenHeap};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use std::fs::read_link;
 use std::os::fd::{AsFd, OwnedFd};
 
 /// A process is reported if its anonymous memory grows by more than twice the peak of its heap, plus this many bytes.
@@ -20,8 +21,10 @@ pub struct Process {
     pub has_exited: bool,
     /// This is `None` unless `pid` is known to be the process's ID in callsite's own namespace.
     pidfd: Option<OwnedFd>,
-    /// The anonymous memory at the start, which a forked process has inherited, and the most that has been seen since.
-    anonymous_bytes: [u64; 2],
+    /// The anonymous memory at the start, which a forked process has inherited.
+    initial_memory: u64,
+    /// The most anonymous memory that has been seen since.
+    highest_memory: u64,
 }
 
 impl Process {
@@ -30,11 +33,19 @@ impl Process {
         let open = |pid| pidfd_open(pid, PidfdFlags::empty()).ok_or_log("open a pidfd");
         let is_identified = mappings.executable().is_some();
         let pidfd = Pid::from_raw(pid as i32).filter(|_| is_identified).and_then(open);
-        let anonymous_bytes = [anonymous_bytes(pid).unwrap_or(u64::MAX), 0];
+        let initial_memory = anonymous_bytes(pid).unwrap_or(u64::MAX);
         let has_exited = !is_identified
             && !has_waited
             && maps::read(Task { pid, tid: pid }).is_none_or(|text| text.is_empty());
-        Self { pid, mappings, heap: ProcessHeap::default(), has_exited, pidfd, anonymous_bytes }
+        Self {
+            pid,
+            mappings,
+            heap: ProcessHeap::default(),
+            has_exited,
+            pidfd,
+            initial_memory,
+            highest_memory: 0,
+        }
     }
 
     pub fn is_identified(&self) -> bool {
@@ -48,12 +59,17 @@ impl Process {
     }
 
     pub fn measure_memory(&mut self) {
-        let now = self.pidfd.as_ref().and_then(|_| anonymous_bytes(self.pid));
-        self.anonymous_bytes[1] = self.anonymous_bytes[1].max(now.unwrap_or(0));
+        let now = self.pidfd.as_ref().and_then(|_| anonymous_bytes(self.pid)).unwrap_or(0);
+        // After `exec`, the memory is another program's.
+        let runs_same_file =
+            || read_link(format!("/proc/{}/exe", self.pid)).ok().as_deref() == self.mappings.executable();
+        if now > self.highest_memory && runs_same_file() {
+            self.highest_memory = now;
+        }
     }
 
     pub fn unexplained_memory(&self) -> Option<UnseenHeap> {
-        let [at_start, highest] = self.anonymous_bytes;
+        let (at_start, highest) = (self.initial_memory, self.highest_memory);
         let program = self.mappings.executable()?.display().to_string();
         (highest.saturating_sub(at_start).saturating_sub(UNEXPLAINED_BYTES) / 2 > self.heap.peak)
             .then_some(UnseenHeap { cause: UnseenCause::OtherMemory(highest), program })

@@ -3,7 +3,7 @@
 //! It works in rounds. A round takes the records that were numbered before it began. Whatever such a record depends on,
 //! such as the `free` of the same address in another thread, has been written by then.
 
-use super::history::History;
+use super::history::{Counts, History};
 use super::mappings::KnownMappings;
 use super::memory::SharedMemory;
 use super::processes::{Process, poll_exits};
@@ -11,10 +11,11 @@ use crate::events::queue::Sender;
 use crate::events::{AllocationCall, Event, HeapUpdate, Task, monotonic_now};
 use crate::processor::SecondUnwinder;
 use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER, Registers, STACK_POINTER};
-use callsite_heap::shared::{Owner, Record, kind};
+use callsite_heap::shared::{MAX_THREADS, Owner, Record, kind};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{HeapLosses, SampledBlock, StackEnd, UnwindError};
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -60,14 +61,12 @@ impl<'a> Reader<'a> {
         }
         self.measure();
         // These are still running, and change the counters. Their blocks stay live.
+        let memory = self.memory;
         for (index, process) in &mut self.processes {
-            let entry = &self.memory.processes[*index as usize];
-            let threads = self.memory.thread_owners.iter().zip(&self.memory.threads);
-            let own =
-                threads.filter(|(owner, _)| owner_of(owner).is_some_and(|owner| owner.process == *index));
-            let live = own.fold(entry.live.load(Relaxed), |sum, (_, thread)| {
-                sum.wrapping_add(thread.pending.load(Relaxed))
-            });
+            let entry = &memory.processes[*index as usize];
+            let threads = memory.owned_threads().filter(|(_, owner)| owner.process == *index);
+            let pending = threads.map(|(thread, _)| memory.threads[thread].pending.load(Relaxed));
+            let live = pending.fold(entry.live.load(Relaxed), i64::wrapping_add);
             self.history.set_unsampled(&mut process.heap, live, entry.peak.load(Relaxed));
             self.updates.extend(process.unexplained_memory().map(HeapUpdate::Unseen));
         }
@@ -86,6 +85,7 @@ impl<'a> Reader<'a> {
     /// Returns whether it has read all records with a sequence number below `limit`.
     fn read_round(&mut self, limit: u64) -> bool {
         let (memory, now) = (self.memory, monotonic_now().saturating_sub(self.origin));
+        memory.seen.nanoseconds.store(now, Relaxed);
         // A process that has exited ends just after its last record, so that it adds nothing to a later peak.
         poll_exits(self.processes.values_mut());
         let exited = self.processes.iter().filter(|(_, process)| process.has_exited);
@@ -103,6 +103,8 @@ impl<'a> Reader<'a> {
                 self.end_process(index);
             }
             let Some((record, stack, ring)) = next else {
+                self.history.advance_to(now);
+                self.poll_unsampled(limit);
                 self.free_exited_threads(now >= self.next_measurement);
                 if now >= self.next_measurement {
                     self.next_measurement = now + MEASURE_INTERVAL;
@@ -113,16 +115,29 @@ impl<'a> Reader<'a> {
             self.history.advance_to(time);
             self.take(&record, stack);
             SharedMemory::release(ring, &record);
-            if matches!(record.kind, kind::START | kind::CHECKPOINT) {
+            if matches!(record.kind, kind::START | kind::FORKED | kind::CHECKPOINT) {
                 memory.report_progress();
             }
         }
         false
     }
 
+    /// Reads the live bytes of each process whose records have all been read. It may write no other for a long time.
+    fn poll_unsampled(&mut self, limit: u64) {
+        for (index, process) in &mut self.processes {
+            let entry = &self.memory.processes[*index as usize];
+            let (live, peak) = (entry.live.load(Acquire), entry.peak.load(Acquire));
+            if entry.last_sequence.load(Acquire) < limit
+                && entry.peak.compare_exchange(peak, live, Relaxed, Relaxed).is_ok()
+            {
+                self.history.set_unsampled(&mut process.heap, live, peak);
+            }
+        }
+    }
+
     fn take(&mut self, record: &Record, stack: &[u8]) {
         let Owner { process: index, tid } = record.owner;
-        if record.kind == kind::START {
+        if matches!(record.kind, kind::START | kind::FORKED) {
             return self.start_process(record);
         }
         let Some(process) = self.processes.get_mut(&index) else { return };
@@ -154,7 +169,12 @@ impl<'a> Reader<'a> {
         }
         let mut mappings = KnownMappings::new(pid, record.address, record.thread_name, self.unwinder);
         mappings.read(tid, self.unwinder);
-        self.updates.extend(mappings.executable().map(|path| HeapUpdate::Connected(path.to_owned())));
+        let connected = |path: &Path| HeapUpdate::Connected {
+            pid,
+            path: path.to_owned(),
+            is_forked: record.kind == kind::FORKED,
+        };
+        self.updates.extend(mappings.executable().map(connected));
         self.processes.insert(index, Process::new(pid, mappings, self.memory.stalled_at.load(Relaxed) == 0));
     }
 
@@ -162,15 +182,7 @@ impl<'a> Reader<'a> {
     fn end_process(&mut self, index: u32) {
         self.free_threads(|_, owner| owner.process == index);
         let Some(mut process) = self.processes.remove(&index) else { return };
-        // A thread that was killed in the middle of a record still holds its ring.
-        for ring in self
-            .memory
-            .rings
-            .iter()
-            .filter(|ring| owner_of(&ring.owner).is_some_and(|owner| owner.process == index))
-        {
-            ring.owner.store(0, Release);
-        }
+        self.memory.unlock_rings_of(index);
         let entry = &self.memory.processes[index as usize];
         self.history.set_unsampled(
             &mut process.heap,
@@ -185,49 +197,39 @@ impl<'a> Reader<'a> {
 
     /// Asking the kernel about every thread is slow, so it is done only when it `is_due`, or when half the entries are taken.
     fn free_exited_threads(&mut self, is_due: bool) {
-        let owners = &self.memory.thread_owners;
-        if is_due || owner_of(&owners[owners.len() / 2]).is_some() {
+        if is_due || self.memory.thread_owners[MAX_THREADS / 2].load(Relaxed) != 0 {
             self.free_threads(|process, owner| process.has_thread_exited(owner.tid));
         }
     }
 
     fn free_threads(&mut self, has_exited: impl Fn(&Process, Owner) -> bool) {
-        for (position, (entry, thread)) in
-            self.memory.thread_owners.iter().zip(&self.memory.threads).enumerate()
-        {
-            let Some(owner) = owner_of(entry) else { continue };
-            self.used_threads = self.used_threads.max(position + 1);
+        let memory = self.memory;
+        for (thread, owner) in memory.owned_threads() {
+            self.used_threads = self.used_threads.max(thread + 1);
             if let Some(process) = self.processes.get_mut(&owner.process)
                 && has_exited(process, owner)
             {
-                thread.flush_to(&self.memory.processes[owner.process as usize]);
+                memory.threads[thread].flush_to(&memory.processes[owner.process as usize]);
                 process.mappings.forget_thread(owner.tid, self.unwinder);
-                entry.store(0, Release);
+                memory.thread_owners[thread].store(0, Release);
             }
         }
     }
 
     fn measure(&mut self) {
         let memory = self.memory;
-        let last_owned = memory.thread_owners.iter().rposition(|owner| owner_of(owner).is_some());
-        self.used_threads = self.used_threads.max(last_owned.map_or(0, |position| position + 1));
-        let mut counted = [0_u64; 2];
+        self.used_threads =
+            memory.owned_threads().map(|(thread, _)| thread + 1).fold(self.used_threads, usize::max);
+        let mut counted = Counts::default();
         for thread in &memory.threads[..self.used_threads] {
-            counted[0] = counted[0].wrapping_add(thread.bytes.load(Relaxed));
-            counted[1] = counted[1].wrapping_add(thread.allocations.load(Relaxed));
+            counted.bytes = counted.bytes.wrapping_add(thread.bytes.load(Relaxed));
+            counted.allocations = counted.allocations.wrapping_add(thread.allocations.load(Relaxed));
         }
         self.history.set_counts(counted);
-        let [records, threads, allocations] =
-            [&memory.lost_records, &memory.lost_threads, &memory.uncounted_allocations]
-                .map(|count| count.swap(0, Relaxed));
-        let losses = HeapLosses { records, threads, allocations };
+        let losses = memory.take_losses();
         self.updates.extend((losses != HeapLosses::default()).then_some(HeapUpdate::Losses(losses)));
         self.processes.values_mut().for_each(Process::measure_memory);
     }
-}
-
-fn owner_of(word: &std::sync::atomic::AtomicU64) -> Option<Owner> {
-    Owner::from_bits(word.load(Acquire))
 }
 
 fn unwind(
