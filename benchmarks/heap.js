@@ -10,6 +10,8 @@ const PROFILERS = {
   "`record` alone": [...RECORD, "--"],
   heaptrack: ["heaptrack", "-o", "tracked"],
 };
+/** Its slowdown is far above the noise, and its runs are long. */
+const HEAPTRACK_ROUNDS = 7;
 const PROGRAMS = {
   Lua: ["./lua", "train.lua", "150"],
   CPython: ["/usr/bin/python3", "train.py", "60"],
@@ -39,12 +41,10 @@ for (const [name, command] of Object.entries(PROGRAMS)) {
 
 table("slowdown", "seconds alone", "the program under `--heap`", ...Object.keys(PROFILERS));
 for (const [name, command] of Object.entries(PROGRAMS)) {
-  // heaptrack does not follow a shell into the program, so only its whole time can be measured.
   const times = await rounds({
     alone: () => timedUnder([], command),
     heap: () => timedUnder(PROFILERS["`record --heap`"], command),
     plain: () => timedUnder(PROFILERS["`record` alone"], command),
-    heaptrack: async () => ({ whole: await seconds([...PROFILERS.heaptrack, ...command]), own: NaN }),
   });
   /** @param {string} way @param {"whole" | "own"} part */
   const slowdown = (way, part = "whole") =>
@@ -52,6 +52,15 @@ for (const [name, command] of Object.entries(PROGRAMS)) {
       times.map((round) => round[way][part] / round.alone[part] - 1),
       percent,
     );
+  // heaptrack does not follow a shell into the program, so only its whole time can be measured.
+  const pairs = await rounds(
+    { alone: () => seconds(command), heaptrack: () => seconds([...PROFILERS.heaptrack, ...command]) },
+    HEAPTRACK_ROUNDS,
+  );
+  const underHeaptrack = median(
+    pairs.map((pair) => pair.heaptrack / pair.alone - 1),
+    percent,
+  );
   const alone = median(times.map((round) => round.alone.whole));
-  row(name, alone, slowdown("heap", "own"), slowdown("heap"), slowdown("plain"), slowdown("heaptrack"));
+  row(name, alone, slowdown("heap", "own"), slowdown("heap"), slowdown("plain"), underHeaptrack);
 }

@@ -4,7 +4,7 @@
 
 use crate::load::{Options, load};
 use callsite_analysis::reports::exports::stacks;
-use callsite_analysis::reports::{annotate, info, lines, loops, top, tree};
+use callsite_analysis::reports::{annotate, heap, info, lines, loops, top, tree};
 use callsite_analysis::{Query, Selection};
 use callsite_binary::remarks::Records;
 use callsite_binary::{Binary, Elf, SearchContext};
@@ -83,6 +83,7 @@ fn fuzz_profile(path: &Path) {
         lines::lines(&selection, None),
         tree::tree(&selection, Default::default()),
     ));
+    drop(heap::heap(&selection, None));
     drop((loops::loops(&selection, None, &[], None), stacks::summed(&selection)));
     let options =
         annotate::Options { propagate: true, assembly: Some(Default::default()), ..Default::default() };

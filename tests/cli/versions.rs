@@ -101,6 +101,15 @@ fn a_profile_of_version_2_has_its_figures() {
 }
 
 #[test]
+fn version_2_keeps_the_history_of_its_heap() {
+    let lab = lab_with("version-2-heap");
+    assert_eq!(crate::heap::totals(&lab), [186_300, 1110, 51_200, 20_000]);
+    assert_eq!(columns(&lab, "lines", "lines", &["line", "cost"]), "6 102403; 4 63806; 8 20091");
+    assert_eq!(columns(&lab, "heap", "temporary", &["line", "allocations"]), "4 1002");
+    assert_eq!(columns(&lab, "heap", "growing", &["line", "allocations"]), "6 8");
+}
+
+#[test]
 fn a_profile_of_a_later_version_is_named_as_one() {
     let lab = Lab::new();
     let mut bytes = std::fs::read(format!("{ROOT}/tests/fixtures/version-1.callsite")).unwrap();
