@@ -77,7 +77,7 @@ test("the lines and the timeline split the wall clock", async (t) => {
     [[], ["running or runnable", "blocked"], [0, 0, 1]],
   ]) {
     Object.assign(threads[0], { runnable, blocked: [0, 0, second] });
-    const json = { nanoseconds: 3 * second, threads, omitted: { rows: 0, cost: 0 } };
+    const json = { nanoseconds: 3 * second, threads, omitted: { rows: 0, cost: 0 }, live_bytes: [] };
     await page.route(/\/api\/activity/, (route) => route.fulfill({ json }));
     await page.reload();
     const legend = page.locator(".timeline .legend i");
