@@ -69,6 +69,21 @@ fn every_kind_of_dwarf_gives_the_same_chains() {
 }
 
 #[test]
+fn a_debug_file_has_the_lines_of_code_below_the_text_section() {
+    let lab = Lab::new();
+    lab.write(
+        "early.c",
+        "__attribute__((section(\".early\"))) void early(void) { for (volatile int i = 0; i < 200000000; i++); }
+         int main(void) { early(); }",
+    );
+    lab.sh("gcc -g -no-pie -Wl,--section-start=.early=0x300000 early.c -o early
+            objcopy --only-keep-debug early early.debug; objcopy --strip-debug --add-gnu-debuglink=early.debug early");
+    lab.run("record -- ./early");
+    assert_eq!(lab.json("lines")["lines"][0]["line"], 1);
+    assert_eq!(lab.json("lines")["lines"][0]["function"], "early");
+}
+
+#[test]
 fn discarded_code_at_address_0_takes_no_samples() {
     for build in ["gcc -gdwarf-4", "gcc -gdwarf-5", "clang-22 -g -fuse-ld=lld"] {
         let lab = Lab::new();

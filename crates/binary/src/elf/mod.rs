@@ -398,6 +398,14 @@ impl Elf {
         self.section(".text").map_or(&[], |section| self.bytes_in(&section.addresses))
     }
 
+    /// The lowest address of any section of code. Those of a debug file have no contents, so only their flags tell.
+    pub(crate) fn code_start(&self) -> Option<u64> {
+        let sections = self.object()?.elf_section_table().iter();
+        let code = sections
+            .filter(|section| section.sh_flags.get(LittleEndian).contains(object::elf::SHF_EXECINSTR));
+        code.map(|section| section.sh_addr.get(LittleEndian)).min()
+    }
+
     pub(crate) fn code_section_at(&self, address: u64) -> Option<&Section> {
         self.sections.iter().find(|section| section.is_code && section.addresses.contains(&address))
     }

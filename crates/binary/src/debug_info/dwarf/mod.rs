@@ -126,9 +126,7 @@ impl DebugInfo {
             Ok(Some(file)) => Some(read(file)?),
             _ => None,
         };
-        // A debug file's code sections have no contents, and so no kind, but they do have addresses.
-        let is_code = |section: &&crate::elf::Section| section.is_code || section.name == ".text";
-        let code_start = file.sections().iter().filter(is_code).map(|section| section.addresses.start).min();
+        let code_start = file.code_start();
         Self::try_new(
             Files { main: Sections::read(file)?, supplement: supplement_sections, split },
             |files| {
