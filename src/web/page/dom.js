@@ -86,3 +86,19 @@ export function prepareCanvas(canvas) {
  */
 export const onResize = (element, draw) =>
   new ResizeObserver(() => element.isConnected && draw()).observe(element);
+
+/**
+ * Dims a canvas on both sides of a selected range, and marks the ends of that range.
+ * @param {{context: CanvasRenderingContext2D, width: number, height: number}} prepared the result of `prepareCanvas`
+ * @param {number[]} ends the left and the right end, in pixels
+ * @param {number} opacity the opacity of the cover, from 0 to 1
+ */
+export function markRange({ context, width, height }, [left, right], opacity) {
+  context.fillStyle = themeColour("page");
+  context.globalAlpha = opacity;
+  context.fillRect(0, 0, left, height);
+  context.fillRect(right, 0, width, height);
+  context.fillStyle = themeColour("accent");
+  context.globalAlpha = 1;
+  [left, right - 2].forEach((edge) => context.fillRect(edge, 0, 2, height));
+}

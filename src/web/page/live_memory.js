@@ -1,7 +1,7 @@
 // The timeline's track of live memory. Picking a moment in it shows what held the memory then.
 
 import { isExported } from "./api.js";
-import { make, onResize, prepareCanvas, themeColour } from "./dom.js";
+import { make, markRange, onResize, prepareCanvas, themeColour } from "./dom.js";
 import { duration, formatCost } from "./format.js";
 import { navigate, state } from "./state.js";
 
@@ -52,13 +52,7 @@ export function liveMemory(liveBytes, nanoseconds) {
     });
     if (isExported || (from === 0 && to === Infinity)) return;
     const [left, right] = [from, to].map((time) => Math.min((time / bucketSeconds) * bucketWidth, width));
-    context.fillStyle = themeColour("page");
-    context.globalAlpha = 0.5;
-    context.fillRect(0, 0, left, height);
-    context.fillRect(right, 0, width, height);
-    context.fillStyle = themeColour("accent");
-    context.globalAlpha = 1;
-    [left, right - 2].forEach((edge) => context.fillRect(edge, 0, 2, height));
+    markRange({ context, width, height }, [left, right], 0.5);
   }
 
   /** @param {PointerEvent} pointer */

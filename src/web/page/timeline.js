@@ -3,7 +3,7 @@
 /** @import { Activity, EventTotal } from "./reports.js" */
 import { isExported } from "./api.js";
 import { PART_HINTS } from "./breakdown.js";
-import { make, onResize, prepareCanvas, themeColour } from "./dom.js";
+import { make, markRange, onResize, prepareCanvas, themeColour } from "./dom.js";
 import { percent, plural } from "./format.js";
 import { liveMemory } from "./live_memory.js";
 import { navigate, state } from "./state.js";
@@ -106,13 +106,7 @@ export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
     if (isExported || (!dragged && !state().from && !state().to)) return;
     const ends = dragged ?? [Number(state().from ?? 0), Number(state().to ?? seconds)];
     const [left, right] = [Math.min(...ends), Math.max(...ends)].map((time) => (time / seconds) * width);
-    context.fillStyle = themeColour("page");
-    context.globalAlpha = 0.72;
-    context.fillRect(0, 0, left, height);
-    context.fillRect(right, 0, width, height);
-    context.fillStyle = themeColour("accent");
-    context.globalAlpha = 1;
-    [left, right - 2].forEach((edge) => context.fillRect(edge, 0, 2, height));
+    markRange({ context, width, height }, [left, right], 0.72);
   }
 
   /** @param {PointerEvent} pointer */

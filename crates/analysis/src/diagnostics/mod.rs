@@ -23,7 +23,9 @@ pub fn warnings(selection: &Selection) -> Vec<String> {
         warnings.extend(sampling::few_samples(selection));
     }
     warnings.extend(sampling::difference_profile(selection));
-    warnings.extend(selection.heap_event().map_or_else(|| sampling::losses(selection), |_| Vec::new()));
+    if selection.heap_event().is_none() {
+        warnings.extend(sampling::losses(selection));
+    }
     warnings.extend(sampling::unsampled_time(selection));
     warnings.extend(stacks::incomplete_stacks(selection));
     warnings.extend(runtimes::missing_script_frames(selection));

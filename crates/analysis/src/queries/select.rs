@@ -36,7 +36,8 @@ pub struct Query {
 }
 
 impl Query {
-    /// Makes a query that names no event pass over the heap's. This is for work that is about the code that ran, such as PGO.
+    /// If the query names no event and the heap was recorded, this selects the first other event, such as `cpu-clock`.
+    /// PGO and `verify` need to know which code ran, and allocations do not tell that.
     pub fn without_heap(mut self, profile: &Profile) -> Self {
         let metadata = &profile.recording.metadata;
         if self.event.is_none() && metadata.heap.is_some() {

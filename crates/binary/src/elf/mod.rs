@@ -357,7 +357,7 @@ impl Elf {
 
     /// Whether its entry point is real. Old linkers also give one to libraries, which have `.init` and no interpreter.
     pub(crate) fn can_be_started(&self) -> bool {
-        self.entry != 0 && (self.segment_address(PT_INTERP).is_some() || !self.has(".init"))
+        self.entry != 0 && (self.has_interpreter() || !self.has(".init"))
     }
 
     /// Whether the file names a dynamic linker, which is what loads the libraries of `LD_PRELOAD`.

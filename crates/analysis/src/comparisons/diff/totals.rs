@@ -197,7 +197,8 @@ fn has_exact_total(selection: &Selection) -> bool {
     selection.heap_event().is_some() && !selection.is_filtered()
 }
 
-/// The sampling error is left at 0 unless both profiles `have_counts` of their samples. The whole of a heap has none.
+/// The sampling error is left at 0 unless both profiles `have_counts` of their samples.
+/// It is also 0 for a heap event without filters, whose total is exact.
 fn sampled_totals(selection: &Selection, have_counts: bool) -> Table<RunId, RunTotal> {
     let metadata = &selection.profile.recording.metadata;
     let mut totals: Table<RunId, _> = vec![RunTotal::default(); metadata.runs.len()].into();

@@ -77,8 +77,8 @@ pub fn statuses(side: &Side) -> Vec<u8> {
     BTreeSet::from_iter(whole.filter_map(|run| run.end).map(status)).into_iter().collect()
 }
 
-/// A program that has changed to an allocator which callsite cannot see has not stopped allocating. Helpers that are unseen on
-/// both sides do no harm.
+/// Finds a side that has lost part of its heap, or lacks more programs than the other side does. A switch to an allocator
+/// that callsite cannot intercept would otherwise look like a gain.
 fn incomplete_heap(sides: &[Side; 2]) -> Option<Invalidity> {
     let [before, after] =
         sides.each_ref().map(|side| side.selection.heap_event().and(side.metadata().heap.as_ref()));

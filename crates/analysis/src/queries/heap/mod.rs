@@ -14,7 +14,7 @@ use std::ops::Range;
 const MAX_TEMPORARY_LIFETIME: u64 = 1_000_000;
 const MAX_TEMPORARY_ALLOCATIONS: u8 = 4;
 
-/// The share of one sampled block in an event. The bytes that no block accounts for are one too, with a count of 0.
+/// What one sampled block adds to an event. The bytes that no sample accounts for also get a `HeapSample`, whose `count` is 0.
 #[derive(Clone, Copy)]
 pub struct HeapSample {
     pub sample: Sample,
@@ -55,7 +55,7 @@ pub fn populations<'p>(
     })
 }
 
-/// Marks the allocations among `rows` that are not undone by a row for which `counts` holds.
+/// For each row, whether it allocates a block that is still live after `rows`. Only the frees whose cause `counts` end a block.
 fn survivors(rows: &[HeapRow], counts: impl Fn(FreeCause) -> bool) -> Vec<bool> {
     let mut is_member = Vec::with_capacity(rows.len());
     for row in rows {

@@ -1,7 +1,7 @@
 //! Telling the unwinder about the mappings and the thread names of a process that allocates.
 //!
-//! The mappings are read when the process starts, exits or unloads a library, since it waits for that. A library that it
-//! loads is noticed when a stack leads to code that is not known.
+//! The mappings are read when the process starts, exits, or calls `dlopen` or `dlclose`, and it waits meanwhile. Other new
+//! code, such as a JIT's, is noticed when a stack leads to an address that is not known to be mapped.
 
 use super::memory;
 use crate::events::{Backing, Event, Mapping, Task, Unwinder};

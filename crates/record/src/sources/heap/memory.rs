@@ -102,7 +102,7 @@ impl SharedMemory {
         wake(&self.progress);
     }
 
-    /// Makes the program stop waiting for callsite, for good.
+    /// Makes the program stop waiting for callsite, for good. `stalled_at` has to be one more than the final `progress`.
     pub fn close(&self) {
         self.stalled_at.store(self.progress.load(Relaxed).wrapping_add(2), Relaxed);
         self.report_progress();
