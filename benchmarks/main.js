@@ -1,9 +1,10 @@
 // Prints the tables of docs/benchmarks.md. The arguments name the parts to run, and are all by default.
 
-import { mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { mkdirSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
+import { continuous, hour } from "./continuous.js";
 import { PERF, WITH_STACKS, hotspot, perfScript, samply } from "./peers.js";
-import { cpython, generated, ripgrep } from "./programs.js";
+import { cpython, endless, generated, large, ripgrep } from "./programs.js";
 import { ROUNDS, json, median, megabytes, memory, rounds, run, seconds, timedUnder } from "./runs.js";
 import { forEachProgram, row, table } from "./tables.js";
 
@@ -16,34 +17,40 @@ const importOf = (file) => ["./callsite", "import", file, "-o", "imported"];
 /** @param {string} file @param {string[]} command */
 const perfData = (file, command) => run([...PERF, ...WITH_STACKS, "-o", file, "--", ...command]);
 
-const importing = () =>
-  forEachProgram(async (lasting) => {
-    await perfData("perf.data", lasting(9));
-    const ours = () => seconds(importOf("perf.data"));
-    await ours();
-    const quick = await rounds({ ours, samply: () => samply("perf.data") });
-    const slow = await rounds({ ours, perf: () => seconds(perfScript("perf.data")) }, 3);
-    const peaks = await rounds(
-      { ours: () => memory(importOf("perf.data")), hotspot: () => memory(hotspot("perf.data")) },
-      3,
-    );
-    const [before, after] = ["perf.data", "imported"].map((file) => statSync(file).size);
-    return {
-      "`perf.data`": `${megabytes(before)}, ${(await json(["./callsite", "info", "-i", "imported"])).event.samples} samples`,
-      "`import`": median(
-        quick.map((round) => round.ours),
-        (time) => `${(time * 1000).toFixed(0)} ms`,
-      ),
-      "times as fast as samply": median(quick.map((round) => round.samply / round.ours)),
-      "times as fast as `perf script --inline`": median(slow.map((round) => round.perf / round.ours)),
-      "peak memory": median(
-        peaks.map((round) => round.ours),
-        megabytes,
-      ),
-      "over that of Hotspot's parser": median(peaks.map((round) => round.ours / round.hotspot)),
-      "times smaller than the `perf.data`": `${(before / after).toFixed(0)} (${megabytes(after)})`,
-    };
-  }, PROGRAMS);
+async function importing() {
+  await run([...RECORD, "--sampler", "perf", ...ripgrep(4)]);
+  renameSync("recorded", "large.input");
+  await forEachProgram(
+    async (lasting) => {
+      await perfData("perf.data", lasting(9));
+      const ours = () => seconds(importOf("perf.data"));
+      await ours();
+      const quick = await rounds({ ours, samply: () => samply("perf.data") });
+      const slow = await rounds({ ours, perf: () => seconds(perfScript("perf.data")) }, 3);
+      const peaks = await rounds(
+        { ours: () => memory(importOf("perf.data")), hotspot: () => memory(hotspot("perf.data")) },
+        3,
+      );
+      const [before, after] = ["perf.data", "imported"].map((file) => statSync(file).size);
+      return {
+        "`perf.data`": `${megabytes(before)}, ${(await json(["./callsite", "info", "-i", "imported"])).event.samples} samples`,
+        "`import`": median(
+          quick.map((round) => round.ours),
+          (time) => `${(time * 1000).toFixed(0)} ms`,
+        ),
+        "times as fast as samply": median(quick.map((round) => round.samply / round.ours)),
+        "times as fast as `perf script --inline`": median(slow.map((round) => round.perf / round.ours)),
+        "peak memory": median(
+          peaks.map((round) => round.ours),
+          megabytes,
+        ),
+        "over that of Hotspot's parser": median(peaks.map((round) => round.ours / round.hotspot)),
+        "times smaller than the `perf.data`": `${(before / after).toFixed(0)} (${megabytes(after)})`,
+      };
+    },
+    { ...PROGRAMS, "large program": large },
+  );
+}
 
 const recording = () =>
   forEachProgram(
@@ -149,9 +156,6 @@ async function stress() {
   }
 }
 
-/** @param {string[]} command */
-const endless = (command) => ["sh", "-c", 'while :; do "$@"; done', "-", ...command];
-
 async function long() {
   table(...STRESS);
   await stressed("ripgrep on two threads, one minute", ["--duration", "60", ...endless(ripgrep(200, 2))]);
@@ -183,6 +187,76 @@ async function reading() {
   );
 }
 
-for (const [name, part] of Object.entries({ importing, recording, reading, scaling, stress, long })) {
+/** Reports on two profiles of about 300,000 distinct stacks, from two builds of one program. */
+async function stacks() {
+  for (const [name, level] of Object.entries({ before: "-O2", after: "-O3" })) {
+    await run([
+      "g++",
+      "-std=c++17",
+      "-g",
+      "-pthread",
+      level,
+      "benchmarks/many_stacks.cpp",
+      "-o",
+      "many_stacks",
+    ]);
+    const options = ["-F", "10000", "--stack-size", "16384", "--duration", "20"];
+    await run(["./callsite", "record", "--sampler", "perf", "-o", name, ...options, "./many_stacks"]);
+  }
+  await run(["./callsite", "export", "-i", "before", "--format", "pprof", "-o", "before.pprof"]);
+  const measurements = {
+    top: () => seconds(["./callsite", "top", "-i", "before"]),
+    diff: () => seconds(["./callsite", "diff", "before", "after"]),
+    pprof: () => seconds(["go", "tool", "pprof", "-top", "-symbolize=none", "before.pprof"]),
+  };
+  await measurements.pprof();
+  const all = await rounds(measurements);
+  table("samples", "`top`", "times as fast as `go tool pprof -top`", "`diff`, over `top`");
+  row(
+    (await json(["./callsite", "info", "-i", "before"])).event.samples,
+    median(
+      all.map((round) => round.top),
+      (time) => `${(time * 1000).toFixed(0)} ms`,
+    ),
+    median(all.map((round) => round.pprof / round.top)),
+    median(all.map((round) => round.diff / round.top)),
+  );
+}
+
+async function exporting() {
+  table("program", "samples", "`export --format html`", "times as long as `loops`", "memory", "file");
+  const functions = Array.from(
+    { length: 400 },
+    (_, number) =>
+      `pub fn f${number}(v: &[u64]) -> Vec<String> { v.iter().map(|x| format!("{x}-${number}")).collect() }`,
+  );
+  writeFileSync("compiled.rs", functions.join("\n"));
+  const programs = {
+    ripgrep: ["--duration", "12", ...endless(ripgrep(200))],
+    rustc: ["rust/bin/rustc", "--crate-type", "lib", "compiled.rs"],
+  };
+  const html = ["./callsite", "export", "-i", "recorded", "--format", "html", "-o", "page.html"];
+  for (const [name, command] of Object.entries(programs)) {
+    await run([...RECORD, ...command]);
+    const all = await rounds({
+      html: () => seconds(html),
+      loops: () => seconds(["./callsite", "loops", "-i", "recorded"]),
+    });
+    row(
+      name,
+      (await json(["./callsite", "info", "-i", "recorded"])).event.samples,
+      median(
+        all.map((round) => round.html),
+        (time) => `${time.toFixed(2)} s`,
+      ),
+      median(all.map((round) => round.html / round.loops)),
+      megabytes(await memory(html)),
+      megabytes(statSync("page.html").size),
+    );
+  }
+}
+
+const PARTS = { importing, recording, reading, stacks, exporting, scaling, stress, long, continuous, hour };
+for (const [name, part] of Object.entries(PARTS)) {
   if (process.argv.length === 2 || process.argv.includes(name)) await part();
 }

@@ -32,6 +32,18 @@ export const ripgrepLiteral = (times, threads = 1) => [
 ];
 /** @param {number} times */
 export const cpython = (times) => ["python/bin/python3", "-c", PYTHON, `${times}`];
+/**
+ * A large binary: callsite itself, with fat LTO and full debug information. It exports the page of a profile.
+ * @param {number} times
+ */
+export const large = (times) => [
+  "sh",
+  "-c",
+  `for _ in $(seq ${times}); do ./large-program export -i large.input --format html -o large.html; done`,
+];
+
+/** @param {string[]} command */
+export const endless = (command) => ["sh", "-c", 'while :; do "$@"; done', "-", ...command];
 
 /**
  * C++ that runs each of so many functions, with code of the standard library inlined into all.

@@ -29,7 +29,7 @@ export const removeRecording = () =>
  */
 
 /** @param {number} pid */
-function anonymousMemory(pid) {
+export function anonymousMemory(pid) {
   try {
     return Number(/RssAnon:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1] ?? 0) * 1024;
   } catch {

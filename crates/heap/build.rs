@@ -7,13 +7,15 @@ use std::path::PathBuf;
 use std::process::Command;
 
 #[rustfmt::skip]
-const FLAGS: [&str; 11] = [
+const FLAGS: [&str; 12] = [
     "--crate-name=callsite_heap", "--crate-type=cdylib", "--edition=2024", "--cfg=preload",
     "-Copt-level=3", "-Cpanic=abort", "-Clto", "-Cstrip=debuginfo",
     // CPU samples that fall into the library must be unwound too.
     "-Cforce-unwind-tables",
     // The program's own C library is the one to use, even if callsite is linked statically.
     "-Ctarget-feature=-crt-static",
+    // A symbol that nothing defines would otherwise be noticed only by the program that loads the library.
+    "-Clink-arg=-Wl,-z,defs",
     "-Dclippy::undocumented_unsafe_blocks",
 ];
 

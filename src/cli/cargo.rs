@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long)]
     remarks: bool,
     /// Also build the release binary with its own settings, and check that it contains the code that was profiled
-    #[arg(long)]
+    #[arg(long, conflicts_with = "every")]
     verify: bool,
     #[command(flatten)]
     fail_below: FailBelow,

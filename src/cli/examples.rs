@@ -42,6 +42,10 @@ const EXAMPLES: &[(&str, &[Example])] = &[
                 "Also record which way each branch goes, for PGO.",
             ),
             example("callsite record --heap -- ./app", "Also record which lines allocate and hold memory."),
+            example(
+                "callsite record --every 60 -o profiles --pid 1234",
+                "Leave the recording on, with one profile for each minute.",
+            ),
         ],
     ),
     (

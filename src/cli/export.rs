@@ -120,7 +120,9 @@ impl Args {
                 export(&self.output, &Report::new(selection, ()).warnings, |out| {
                     out.write_all(page.as_bytes())
                 })?;
-                output::note(&left_out);
+                if let Some(left_out) = left_out {
+                    output::note(&left_out);
+                }
                 Ok(())
             }
             Format::Folded => {
@@ -151,7 +153,7 @@ impl Args {
                 };
                 let overall = page_input.base.as_ref().map(diff::Comparison::overall);
                 export(&self.output, &report.warnings, |out| {
-                    svg::write(&report, overall, &page_input.title, out)
+                    svg::write(&report, overall, &page_input.title, &page_input.flags, out)
                 })
             }
             Format::LlvmSample => {

@@ -102,6 +102,7 @@ impl Filters {
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
             corrections: self.own_code.corrections(),
+            ..Query::default()
         }
     }
 }

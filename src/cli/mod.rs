@@ -30,6 +30,7 @@ mod cargo_target;
 mod fail_below;
 mod filters;
 mod input;
+mod intervals;
 mod own_code;
 mod presentation;
 mod search;

@@ -1,6 +1,7 @@
 //! The `callsite record` command. `callsite cargo` shares its options and its way of recording, in [`Recording`].
 
 use super::input::DEFAULT_PROFILE;
+use super::intervals::{self, Destination, Intervals};
 use super::overwriting;
 use super::overwriting::ProgramFiles;
 use super::own_code::OwnCode;
@@ -11,16 +12,17 @@ use crate::load;
 use crate::terminal::StatusLine;
 use anyhow::{Context, Result, ensure};
 use callsite_binary::remarks::Records;
+use callsite_profile::file::Output;
 use callsite_profile::{HeapEvent, Profile, WALL_CLOCK};
-use callsite_record::session::live;
-use callsite_record::session::live::Outcome;
+use callsite_record::session::live::{Outcome, Progress};
+use callsite_record::session::{continuous, live};
 use callsite_record::{
     Ending, MAX_STACK_SIZE, Method, Rate, Scope, Settings, Signals, Target, Until, Update,
 };
 use clap::value_parser;
 use nix::sys::signal::Signal;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
@@ -73,9 +75,10 @@ impl Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]
 pub struct Recording {
-    /// Write the profile to this file. An existing file is kept as FILE.old
-    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
-    output: PathBuf,
+    /// Write the profile to this file. An existing file is kept as FILE.old. With --every, this names a folder
+    /// [default: profile.callsite]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Sample this event, such as page-faults, cycles, cache-misses or a raw code like r01c2 [default: cpu-clock]
     #[arg(short, long, value_delimiter = ',')]
     event: Vec<String>,
@@ -104,7 +107,7 @@ pub struct Recording {
     /// Leave out the Python frames of a CPython process, so that callsite need not stop it to read them
     #[arg(long)]
     no_python: bool,
-    /// Take this many samples for each second that a thread runs [default: 999, or 249 with ptrace]
+    /// Take this many samples for each second that a thread runs [default: 999, or 249 with ptrace, or 49 with --every]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
     frequency: Option<u64>,
     /// Take one sample every PERIOD occurrences of the event, or every PERIOD nanoseconds for a clock
@@ -132,6 +135,8 @@ pub struct Recording {
     search: Search,
     #[command(flatten)]
     own_code: OwnCode,
+    #[command(flatten)]
+    intervals: Intervals,
 }
 
 fn positive_duration(text: &str) -> Result<Duration> {
@@ -141,11 +146,21 @@ fn positive_duration(text: &str) -> Result<Duration> {
 }
 
 impl Recording {
+    fn output(&self) -> &Path {
+        let default =
+            if self.intervals.every.is_some() { intervals::DEFAULT_FOLDER } else { DEFAULT_PROFILE };
+        self.output.as_deref().unwrap_or(Path::new(default))
+    }
+
     /// Chooses the sampler and its settings. Also returns a notice for the user if it had to fall back to ptrace.
     fn settings(&self, scope: Scope) -> Result<(Settings, Option<String>)> {
         let rate = self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period));
+        let rate = rate.or(self.intervals.every.map(|_| Rate::Frequency(intervals::DEFAULT_FREQUENCY)));
         let (heap_events, mut events): (Vec<_>, Vec<_>) =
             self.event.iter().cloned().partition(|name| HeapEvent::named(name).is_some());
+        if self.intervals.every.is_some() && !heap_events.is_empty() {
+            super::misuse("--every cannot record the heap, whose history has to start with the program");
+        }
         if self.wall {
             events.insert(0, WALL_CLOCK.to_owned());
         }
@@ -158,6 +173,7 @@ impl Recording {
             branch_overhead: self.branches.then_some(self.branch_overhead),
             has_heap: self.heap || !heap_events.is_empty(),
             heap_interval: self.heap_interval,
+            interval: self.intervals.every,
             ..Settings::default()
         };
         callsite_record::choose_sampler(&mut settings, self.sampler, scope).map(|notice| (settings, notice))
@@ -165,9 +181,14 @@ impl Recording {
 
     /// Fails if the recording could not start, so that the user does not wait for a build first.
     pub fn check(&self, arguments: &[OsString]) -> Result<()> {
-        overwriting::check(&self.output, &ProgramFiles::before_build(arguments))?;
         self.search.options(self.no_source)?;
-        live::check(&self.settings(Scope::NextChild)?.0, &self.output)
+        if self.intervals.every.is_some() {
+            self.intervals.open(self.output())?;
+        } else {
+            overwriting::check(self.output(), &ProgramFiles::before_build(arguments))?;
+            Output::check(self.output())?;
+        }
+        live::check(&self.settings(Scope::NextChild)?.0)
     }
 
     /// Records `target`, saves the profile, prints the summary, and then gives the profile to `after_saving`.
@@ -179,35 +200,14 @@ impl Recording {
         remarks: &[PathBuf],
         after_saving: impl FnOnce(&Profile) -> Result<()>,
     ) -> Result<ExitCode> {
-        overwriting::check(&self.output, &ProgramFiles::of(&target))?;
-        let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
-        let (settings, notice) = self.settings(target.scope())?;
-        if let Some(notice) = notice.filter(|_| !self.quiet) {
-            output::lines(&[notice]);
+        if self.intervals.every.is_some() {
+            return self.run_in_intervals(target, remarks);
         }
-        let options = live::Options {
-            settings,
-            output: self.output.clone(),
-            runs: self.repeat,
-            until: Until { duration: self.duration, waits_for_all: self.wait_all },
-            lookup,
-            sources,
-            remarks: Records::find(remarks)?,
-        };
+        overwriting::check(self.output(), &ProgramFiles::of(&target))?;
+        let options = self.options(&target, remarks)?;
         let signals = Signals::block()?;
-        let mut status_line = StatusLine::default();
-        let show = move |update| match update {
-            Update::Progress(progress) => status_line.show(Some(progress).filter(|_| !self.quiet)),
-            Update::Suspending => status_line.show(None),
-            Update::SlowExit => {
-                status_line.show(None);
-                output::note(
-                    "callsite is still recording, and waiting for the program to exit. Ctrl-C kills it.",
-                );
-            }
-        };
         let Outcome { profile, unsaved, mut running, ending, preload: _preload } =
-            live::record(target, options, &signals, show)?;
+            live::record(target, options, self.output(), &signals, self.progress())?;
         // The profile is saved in the background, while the program ends and the summary is printed.
         let (mut status, saved, report) = std::thread::scope(|scope| {
             let saving = scope.spawn(|| unsaved.save(&profile));
@@ -216,6 +216,70 @@ impl Recording {
             (status, saving.join().expect("a thread panicked"), report)
         });
         saved?;
+        self.note_failure(ending);
+        if let Some(report) = report {
+            summary::suggest_next_command(report?, self.output(), &self.own_code);
+        }
+        if let Err(error) = after_saving(&profile) {
+            output::error(&error);
+            status = status.max(1);
+        }
+        // The process is about to exit, and freeing a large profile would only delay that.
+        std::mem::forget(profile);
+        Ok(status.into())
+    }
+
+    fn run_in_intervals(self, target: Target, remarks: &[PathBuf]) -> Result<ExitCode> {
+        let options = self.options(&target, remarks)?;
+        let signals = Signals::block()?;
+        let own_code = (!self.quiet).then_some(&self.own_code);
+        let mut destination = Destination::open(&self.intervals, self.output(), own_code)?;
+        let (mut running, ending) =
+            continuous::record(target, &options, &signals, self.progress(), |profile| {
+                destination.take(profile)
+            })?;
+        let mut status = callsite_record::shut_down(&mut running, ending, &signals);
+        self.note_failure(ending);
+        if let Err(error) = destination.finish() {
+            output::error(&error);
+            status = status.max(1);
+        }
+        Ok(status.into())
+    }
+
+    fn options(&self, target: &Target, remarks: &[PathBuf]) -> Result<live::Options> {
+        let load::Options { lookup, sources, .. } = self.search.options(self.no_source)?;
+        let (settings, notice) = self.settings(target.scope())?;
+        if let Some(notice) = notice.filter(|_| !self.quiet) {
+            output::lines(&[notice]);
+        }
+        Ok(live::Options {
+            settings,
+            runs: self.repeat,
+            until: Until { duration: self.duration, waits_for_all: self.wait_all },
+            lookup,
+            sources,
+            remarks: Records::find(remarks)?,
+        })
+    }
+
+    /// Returns the function that keeps the status line up to date.
+    fn progress(&self) -> impl FnMut(Update<Progress>) {
+        let mut status_line = StatusLine::default();
+        move |update| match update {
+            Update::Progress(progress) => status_line.show(Some(progress).filter(|_| !self.quiet)),
+            Update::Suspending => status_line.show(None),
+            Update::SlowExit => {
+                status_line.show(None);
+                output::note(
+                    "callsite is still recording, and waiting for the program to exit. Ctrl-C kills it.",
+                );
+            }
+        }
+    }
+
+    /// Tells the user if the program has failed.
+    fn note_failure(&self, ending: Ending) {
         if let Ending::Exited(status @ 1..) = ending
             && !self.quiet
         {
@@ -225,15 +289,5 @@ impl Recording {
             };
             output::note(&format!("The program exited with status {status}{signal}."));
         }
-        if let Some(report) = report {
-            summary::suggest_next_command(report?, &self.output, &self.own_code);
-        }
-        if let Err(error) = after_saving(&profile) {
-            output::error(&error);
-            status = status.max(1);
-        }
-        // The process is about to exit, and freeing a large profile would only delay that.
-        std::mem::forget(profile);
-        Ok(status.into())
     }
 }

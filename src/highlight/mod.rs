@@ -8,6 +8,7 @@ mod lexer;
 #[cfg(test)]
 mod tests;
 
+use callsite_profile::text::indentation::GNU_TAB_WIDTH;
 pub use lexer::Highlighter;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
@@ -30,13 +31,27 @@ pub enum Token {
     Declared,
 }
 
+/// The width of a tab in source that is indented with tabs alone.
+const TAB_WIDTH: usize = 4;
+
+/// Returns a function that expands the tabs of these lines, so that those which start with spaces line up with the rest.
+pub fn tab_expander<'t>(mut lines: impl Iterator<Item = &'t str>) -> fn(&str) -> String {
+    match lines.any(|line| line.starts_with("  ") && !line.trim().is_empty()) {
+        true => |line| expand_to(line, GNU_TAB_WIDTH),
+        false => expand_tabs,
+    }
+}
+
 /// Expands the tabs in a line of source to spaces, and removes trailing whitespace.
 pub fn expand_tabs(line: &str) -> String {
-    const TAB_WIDTH: usize = 4;
+    expand_to(line, TAB_WIDTH)
+}
+
+fn expand_to(line: &str, tab_width: usize) -> String {
     let mut expanded = String::new();
     for (index, part) in line.trim_end().split('\t').enumerate() {
         if index > 0 {
-            expanded.push_str(&" ".repeat(TAB_WIDTH - expanded.width() % TAB_WIDTH));
+            expanded.push_str(&" ".repeat(tab_width - expanded.width() % tab_width));
         }
         expanded.push_str(part);
     }

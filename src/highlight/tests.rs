@@ -1,6 +1,6 @@
 //! Each test gives source with its tokens marked as `token‹text›`. The lexer gets the source without the marks.
 
-use super::{Highlighter, Token, expand_tabs};
+use super::{Highlighter, Token, expand_tabs, tab_expander};
 use callsite_profile::testing::seeded;
 use proptest::prelude::*;
 use regex::Regex;
@@ -146,4 +146,10 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn a_tab_is_wider_among_lines_that_start_with_spaces() {
+    assert_eq!(tab_expander(["      while (x)", "\t{"].into_iter())("\t{"), "        {");
+    assert_eq!(tab_expander([" * A comment.", "\t{"].into_iter())("\t{"), "    {");
 }

@@ -176,7 +176,7 @@ fn rows<'a>(
                 let header = format!(
                     "↻ loop at depth {}, {}{}: ",
                     source_loop.depth,
-                    loops::vector_width(machine_loop.vector_bits),
+                    loops::vector_width(machine_loop.vector_bits, machine_loop.is_scalable),
                     loops::iterations(machine_loop.trip_count)
                 );
                 rows.push(note(Text::new(loops::STYLE, header).then(brief(&source_loop.at))));

@@ -4,7 +4,7 @@ use super::folds;
 use super::page::Page;
 use super::table::{Column, Table};
 use super::text::{BOLD, DIM, ERROR, PLAIN, Text};
-use crate::highlight::expand_tabs;
+use crate::highlight::tab_expander;
 use anstyle::{AnsiColor, Style};
 use callsite_analysis::comparisons::diff::Delta;
 use callsite_analysis::comparisons::diff::functions::{Differences, Row};
@@ -140,6 +140,7 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
         |line: &ChangedLine| !fold || line.edit.is_some() || folds::is_hot(larger_cost(line), whole);
     let shown =
         folds::shown(lines.len(), |index| (index == 0 || matters(&lines[index])).then_some(CONTEXT_LINES));
+    let expand_tabs = tab_expander(lines.iter().filter_map(|line| line.text.as_deref()));
     let rows = Vec::from_iter(lines.iter().zip(shown));
     // A removed line has its path from the earlier profile, so it stays with its neighbours whatever that path is.
     let is_same_file = |a: &ChangedLine, b: &ChangedLine| {
@@ -162,7 +163,11 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
                 [(line, true)] => {
                     let was = number(line.before_line.filter(|_| line.before_line != line.at.line));
                     table.row(
-                        [cells(line.total, &wording), vec![was, number(line.at.line), source(line)]].concat(),
+                        [
+                            cells(line.total, &wording),
+                            vec![was, number(line.at.line), source(line, expand_tabs)],
+                        ]
+                        .concat(),
                     );
                 }
                 _ => {
@@ -186,7 +191,7 @@ pub fn lines(page: &mut Page, report: &Report<LineByLine>, fold: bool) {
 }
 
 /// Formats the text of a line after a mark that says how it was edited.
-fn source(line: &ChangedLine) -> Text {
+fn source(line: &ChangedLine, expand_tabs: fn(&str) -> String) -> Text {
     let mark = line.edit.map_or("  ", |edit| match edit {
         Edit::Added => "+ ",
         Edit::Removed => "- ",

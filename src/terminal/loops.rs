@@ -17,8 +17,12 @@ const INDENT: usize = 8;
 const MAX_INDENTED_DEPTH: usize = 8;
 
 /// Formats the width of the vectors that a loop uses. Scalar code has a width of 0.
-pub fn vector_width(bits: u32) -> String {
-    if bits == 0 { "scalar".to_owned() } else { format!("{bits}-bit") }
+pub fn vector_width(bits: u32, is_scalable: bool) -> String {
+    match bits {
+        0 => "scalar".to_owned(),
+        _ if is_scalable => "scalable (SVE)".to_owned(),
+        _ => format!("{bits}-bit"),
+    }
 }
 
 /// Formats a trip count as the end of a list of a loop's properties.
@@ -55,16 +59,14 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
             page::share(source_loop.self_cost, event),
             page::share(source_loop.total, event),
             depth,
-            Text::plain(vector_width(source_loop.vector_bits)),
+            Text::plain(vector_width(source_loop.vector_bits, source_loop.is_scalable)),
             copies,
         ];
         table.row(Vec::from_iter(numbers.into_iter().chain(trips).chain([position, name])));
     }
-    if !list.has_code {
-        page.note("Loops are found in machine code, and this profile has none. `callsite record` keeps it.");
-    } else if list.loops.is_empty() {
+    if list.loops.is_empty() && list.missing_code.is_none() {
         page.note("No loops were found. The compiler may have unrolled them, or made them into calls.");
-    } else {
+    } else if !list.loops.is_empty() {
         page.table_with_details(table, &list.loops, |page, source_loop| {
             let level = if list.function.is_some() { source_loop.depth.min(MAX_INDENTED_DEPTH) } else { 1 };
             let indent = || Text::spaces(INDENT + 2 * level);
@@ -81,6 +83,9 @@ pub fn loops(page: &mut Page, report: &Report<LoopList>) {
     page.omitted(list.omitted, "loop", event, "--limit");
     if has_trip_counts {
         page.note("trips is the average number of iterations of the costliest copy. An unrolled or vectorised copy makes fewer than its source.");
+    }
+    if let Some(missing_code) = &list.missing_code {
+        page.note(missing_code);
     }
     if !list.incomplete.is_empty() {
         page.note(format!(
@@ -113,7 +118,7 @@ pub fn header(source_loop: &SourceLoop, event: &EventTotal) -> Text {
             "↻ loop {}, depth {}, {}{}{copies}",
             units::percent(source_loop.total, event.total),
             source_loop.depth,
-            vector_width(source_loop.vector_bits),
+            vector_width(source_loop.vector_bits, source_loop.is_scalable),
             iterations(source_loop.trip_count)
         ),
     )

@@ -29,10 +29,15 @@ pub fn remarks(page: &mut Page, report: &Report<Remarks>) {
     if !body.indirect_calls.is_empty() {
         indirect_calls(page, body, event);
     }
-    loops_not_vectorised(page, body, event);
-    match body.advice() {
-        Some(advice) => page.paragraph(Text::plain(advice)),
-        None => by_cost(page, body, event),
+    // Without machine code, an empty list would not mean that there are none.
+    if body.missing_code.is_none() || !body.loops_not_vectorised.is_empty() {
+        loops_not_vectorised(page, body, event);
+    }
+    if body.has_records {
+        by_cost(page, body, event);
+    }
+    if let Some(advice) = body.advice() {
+        page.paragraph(Text::plain(advice));
     }
     page.note_base_dir();
     page.warnings(&report.warnings);

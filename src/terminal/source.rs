@@ -7,7 +7,7 @@ use super::page::Page;
 use super::table::{Column, GAP, Table};
 use super::text::{BOLD, DIM, PATH, PLAIN, Text};
 use super::{folds, loops, paths, remarks};
-use crate::highlight::{Highlighter, expand_tabs};
+use crate::highlight::{Highlighter, tab_expander};
 use callsite_analysis::EventTotal;
 use callsite_analysis::reports::annotate::{AllCosts, Annotation, Line};
 use callsite_analysis::reports::loops::SourceLoop;
@@ -139,7 +139,8 @@ impl<'a> Listing<'a> {
             self.add_note(title.tail(page.width.saturating_sub(COSTS_WIDTH)));
         }
         let mut highlighter = path.filter(|_| page.coloured).and_then(Highlighter::for_file);
-        let indent = common_indent(lines);
+        let expand_tabs = tab_expander(lines.iter().filter_map(|line| line.text.as_deref()));
+        let indent = common_indent(lines, expand_tabs);
         let source = |line: &Line| {
             Some(expand_tabs(line.text.as_deref()?).get(indent..).unwrap_or_default().to_owned())
         };
@@ -204,7 +205,7 @@ fn remarks_on(line: &Line, every_remark: bool) -> Vec<Text> {
 }
 
 /// Returns the number of spaces with which every non-empty line starts.
-fn common_indent(lines: &[Line]) -> usize {
+fn common_indent(lines: &[Line], expand_tabs: fn(&str) -> String) -> usize {
     let texts =
         lines.iter().filter_map(|line| line.text.as_deref().map(expand_tabs)).filter(|text| !text.is_empty());
     texts.map(|text| text.len() - text.trim_start_matches(' ').len()).min().unwrap_or(0)

@@ -1,5 +1,5 @@
-//! The API of the page: it turns a path such as `flame/down/all`, and the page's filters, into a report as JSON.
-//! The server and the exported file both use it, so they show the same numbers.
+//! The API of the page: it turns a path such as `flame/down/all/folded`, and the page's filters, into a report as JSON.
+//! An exported file answers the same paths with the modules in `page/embedded`.
 
 use super::changes::Changes;
 use super::filters::Filters;
@@ -11,18 +11,20 @@ use callsite_analysis::reports::lines::lines;
 use callsite_analysis::reports::loops::loops;
 use callsite_analysis::reports::page::activity::activity;
 use callsite_analysis::reports::page::catalogue::catalogue;
-use callsite_analysis::reports::page::inspect::{InspectionIndex, Route};
+use callsite_analysis::reports::page::inspect::{InspectionIndex, Route, RouteStep};
+use callsite_analysis::reports::page::links::{linked, linked_loops};
 use callsite_analysis::reports::page::machine_code::{Callees, machine_code};
-use callsite_analysis::reports::{remarks, top, tree};
+use callsite_analysis::reports::page::totals;
+use callsite_analysis::reports::{remarks, tree};
 use callsite_analysis::{Query, Report, Selection};
-use callsite_profile::{FileId, FunctionId, Profile, SourceLine, Table};
+use callsite_profile::{FileId, Profile, SourceLine, Table};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// Selecting samples takes a pass over the profile, so the selections for this many recent filters are cached.
-const MAX_CACHED_FILTERS: usize = 4;
+const MAX_CACHED_FILTERS: usize = 6;
 
 const NOT_IN_PROFILE: &str = "This address names code that the profile does not have.";
 
@@ -59,15 +61,6 @@ fn json(response: impl Serialize) -> Result<Box<RawValue>> {
 /// Parses a component of a path as the index of a row in `table`.
 fn parse_id<Id: From<usize>, Row>(table: &Table<Id, Row>, text: &str) -> Result<Id> {
     text.parse().ok().filter(|index| *index < table.len()).map(Id::from).context(NOT_IN_PROFILE)
-}
-
-/// Returns the path that requests the inspection of `route`: `inspection/FUNCTION/FILE.LINE.CALLEE/...`.
-pub fn inspection_path(route: &Route) -> String {
-    let number = |number: Option<u32>| number.map(|number| number.to_string()).unwrap_or_default();
-    let steps = route.steps.iter().map(|(at, callee)| {
-        format!("/{}.{}.{}", number(at.file.map(|file| file.0)), number(at.line.map(u32::from)), callee.0)
-    });
-    format!("inspection/{}{}", route.start.0, String::from_iter(steps))
 }
 
 impl<'p> Api<'p> {
@@ -117,8 +110,8 @@ impl<'p> Api<'p> {
         })
     }
 
-    pub(super) fn has_source(&self) -> bool {
-        self.page_input.profile.tables.files.iter().any(|file| file.lines().is_some())
+    pub(super) fn profile(&self) -> &'p Profile {
+        self.page_input.profile
     }
 
     pub(super) fn changes(&self) -> Result<(&Comparison<'p>, &Changes)> {
@@ -148,22 +141,29 @@ impl<'p> Api<'p> {
                     modules: report.modules,
                 })
             }
-            ["flame", direction @ ("down" | "up"), code @ ("all" | "own")] => {
+            [
+                "flame",
+                direction @ ("down" | "up"),
+                code @ ("all" | "own"),
+                kernel @ ("folded" | "unfolded"),
+            ] => {
                 let options = tree::Options {
                     callers: direction == "up",
                     own_only: code == "own",
-                    folds_kernel: true,
+                    folds_kernel: kernel == "folded",
                     limit: Some(MAX_FRAMES),
                     min_share: 0.0,
                 };
                 json(Flame::from(tree::tree(selection, options).body))
             }
-            ["functions"] => {
-                json(linked(top::top(selection, top::Options::default()).body.functions, |row| row.link))
-            }
+            ["functions"] => json(totals::functions(selection)),
+            ["modules"] => json(totals::modules(selection)),
+            ["processes"] => json(totals::processes(selection)),
+            ["threads"] => json(totals::threads(selection)),
             ["loops"] => {
                 let report = loops(selection, None, &[], None)?.body;
-                json(Loops { loops: linked(report.loops, |row| row.link), incomplete: report.incomplete })
+                let loops = linked_loops(report.loops, |row| row);
+                json(Loops { loops, incomplete: report.incomplete, missing_code: report.missing_code })
             }
             ["remarks"] => {
                 let mut report = remarks::remarks(selection, None, None, false)?.body;
@@ -172,7 +172,7 @@ impl<'p> Api<'p> {
                     advice: report.advice(),
                     remarks: linked(report.remarks, |row| row.link),
                     calls_not_inlined: linked(report.calls_not_inlined, |row| row.link),
-                    loops_not_vectorised: linked(report.loops_not_vectorised, |row| row.source_loop.link),
+                    loops_not_vectorised: linked_loops(report.loops_not_vectorised, |row| &row.source_loop),
                 })
             }
             ["inspection", start, ref steps @ ..] => {
@@ -186,21 +186,37 @@ impl<'p> Api<'p> {
                 json(changes.lines(comparison, id)?)
             }
             ["listing", function] => {
-                let source = self.inspector.listing(parse_id(&tables.functions, function)?);
-                json(Listing::new(source, tables, &self.remarks))
+                let function = parse_id(&tables.functions, function)?;
+                json(Listing::new(
+                    self.inspector.listing(function),
+                    self.inspector.full_names(function),
+                    tables,
+                    &self.remarks,
+                ))
             }
             ["symbol", symbol] => {
                 let unfiltered = &self.select(&Filters::default())?[0];
-                json(machine_code(unfiltered, parse_id(&tables.symbols, symbol)?, &self.callees))
+                json(machine_code(
+                    unfiltered,
+                    parse_id(&tables.symbols, symbol)?,
+                    &self.inspector,
+                    &self.callees,
+                ))
             }
             _ => bail!("There is no such report."),
         }
     }
 
-    /// Parses one call of a route, written as `FILE.LINE.CALLEE`. The file and the line may be empty.
-    fn parse_step(&self, text: &str) -> Result<(SourceLine, FunctionId)> {
-        let [file, line, callee] = Vec::from_iter(text.split('.'))[..] else { bail!(NOT_IN_PROFILE) };
-        let at = SourceLine { file: file.parse().ok().map(FileId), line: line.parse().ok() };
-        Ok((at, parse_id(&self.page_input.profile.tables.functions, callee)?))
+    /// Parses one call of a route, written as `FILE.LINE.CALLEE` or `FILE.LINE.COLUMN.CALLEE`. The file and the line may
+    /// be empty.
+    fn parse_step(&self, text: &str) -> Result<RouteStep> {
+        let [file, line, ref column @ .., callee] = Vec::from_iter(text.split('.'))[..] else {
+            bail!(NOT_IN_PROFILE)
+        };
+        Ok(RouteStep {
+            at: SourceLine { file: file.parse().ok().map(FileId), line: line.parse().ok() },
+            column: column.first().and_then(|column| column.parse().ok()),
+            callee: parse_id(&self.page_input.profile.tables.functions, callee)?,
+        })
     }
 }

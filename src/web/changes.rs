@@ -2,7 +2,7 @@
 
 use super::listing::TokenLengths;
 use super::responses::{Flame, MAX_FRAMES};
-use crate::highlight::{Highlighter, expand_tabs};
+use crate::highlight::{Highlighter, tab_expander};
 use anyhow::{Context, Result};
 use callsite_analysis::comparisons::diff::functions;
 use callsite_analysis::comparisons::diff::functions::Row;
@@ -96,6 +96,7 @@ impl Changes {
         let mut report = lines::lines(comparison, row.clone()).body;
         let mut highlighters = FxHashMap::default();
         let mut tokens = Vec::new();
+        let expand_tabs = tab_expander(report.lines.iter().filter_map(|line| line.text.as_deref()));
         for line in &mut report.lines {
             line.text = line.text.as_deref().map(expand_tabs);
             // Removed lines get their own highlighter, so that a comment which one of them opens does not

@@ -9,6 +9,8 @@ pub struct Filters {
     event: String,
     /// Thread IDs, separated by commas.
     threads: String,
+    /// A process as `ID:NAME`, because a process that calls `exec` keeps its ID. The ID may also stand alone.
+    process: String,
     /// The start of a time range, in seconds since the recording began.
     from: String,
     /// The end of that range.
@@ -22,6 +24,7 @@ impl Filters {
             let field = match &*name {
                 "event" => &mut filters.event,
                 "threads" => &mut filters.threads,
+                "process" => &mut filters.process,
                 "from" => &mut filters.from,
                 "to" => &mut filters.to,
                 _ => continue,
@@ -31,14 +34,17 @@ impl Filters {
         filters
     }
 
-    /// Applies these filters to the query of the command line. The event and the threads replace those of the query,
-    /// and the two time ranges are intersected.
+    /// Applies these filters to the query of the command line. The event replaces that of the query, and the
+    /// other filters keep only samples that the query keeps too.
     pub fn narrow(&self, mut query: Query) -> Result<Query> {
         if !self.event.is_empty() {
             query.event = Some(self.event.clone());
         }
         if !self.threads.is_empty() {
-            query.threads = self.threads.split(',').map(str::to_owned).collect();
+            query.among_threads = self.threads.split(',').map(str::to_owned).collect();
+        }
+        if !self.process.is_empty() {
+            query.within_process = self.process.splitn(2, ':').map(str::to_owned).collect();
         }
         let (from, to) = (seconds_to_nanoseconds(&self.from)?, seconds_to_nanoseconds(&self.to)?);
         if from.is_some() || to.is_some() {

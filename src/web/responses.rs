@@ -4,6 +4,7 @@
 use callsite_analysis::reports::lines;
 use callsite_analysis::reports::loops::SourceLoop;
 use callsite_analysis::reports::page::catalogue::Catalogue;
+use callsite_analysis::reports::page::links::{Linked, LinkedLoop};
 use callsite_analysis::reports::remarks::{Call, Ranked, ScalarLoop};
 use callsite_analysis::reports::tree::Tree;
 use callsite_analysis::{Amount, Breakdown, EventTotal, Omitted};
@@ -29,7 +30,7 @@ pub struct ProfileFacts {
     pub compared: Option<[ComparedProfile; 2]>,
     /// Whether the comparison divides its costs by the work, which the other views do not.
     pub has_work: bool,
-    /// In an exported file, a sentence that says what the file lacks.
+    /// In an exported file, the sentences that say what the file lacks, if it lacks anything.
     pub left_out: Option<String>,
     #[serde(flatten)]
     pub catalogue: Catalogue,
@@ -61,25 +62,6 @@ pub struct Summary {
     pub event: EventTotal,
     pub selected: Amount,
     pub warnings: Vec<String>,
-}
-
-/// A row of a report, with the function and the line that a click on it opens.
-#[derive(Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
-pub struct Linked<Row> {
-    pub id: FunctionId,
-    pub at: SourceLine,
-    #[serde(flatten)]
-    pub row: Row,
-}
-
-/// Adds to each row the function and the line that `link` returns for it.
-pub fn linked<Row>(rows: Vec<Row>, link: impl Fn(&Row) -> (FunctionId, SourceLine)) -> Vec<Linked<Row>> {
-    let add_link = |row| {
-        let (id, at) = link(&row);
-        Linked { id, at, row }
-    };
-    rows.into_iter().map(add_link).collect()
 }
 
 /// The hottest lines of the user's own code, as in `callsite lines`.
@@ -173,9 +155,11 @@ impl From<Tree> for Flame {
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Loops {
-    pub loops: Vec<Linked<SourceLoop>>,
+    pub loops: Vec<LinkedLoop<SourceLoop>>,
     /// The functions that may have more loops, because some of their jumps could not be followed.
     pub incomplete: Vec<String>,
+    /// Why the profile lacks machine code, if it lacks much.
+    pub missing_code: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -184,6 +168,6 @@ pub struct Remarks {
     /// The remarks on lines that have a cost.
     pub remarks: Vec<Linked<Ranked>>,
     pub calls_not_inlined: Vec<Linked<Call>>,
-    pub loops_not_vectorised: Vec<Linked<ScalarLoop>>,
+    pub loops_not_vectorised: Vec<LinkedLoop<ScalarLoop>>,
     pub advice: Option<String>,
 }

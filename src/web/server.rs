@@ -96,6 +96,8 @@ fn route(request: &Request<Body>, token: &str, api: &Api) -> Response<Body> {
         // The page's requests are relative to its own URL, so that URL must end with a slash.
         Some("") => redirect(&format!("/{token}/")),
         Some("/") => response(StatusCode::OK, "text/html; charset=utf-8", document(&[])),
+        // The page asks this while it waits for a report, to tell a slow report from a server that has stopped.
+        Some("/ping") => text_response(StatusCode::OK, "callsite is running."),
         Some(path) => match path.strip_prefix("/api/") {
             Some(path) => {
                 api_response(api, path, &Filters::from_query_string(uri.query().unwrap_or_default()))

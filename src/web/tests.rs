@@ -1,16 +1,16 @@
-//! Tests of the page's TypeScript types, and of the responses that it gets from the server and from an exported file.
+//! Tests of the page's TypeScript types, and of the responses that it gets from the server.
 
-use super::api::{Api, PageInput, inspection_path};
+use super::api::{Api, PageInput};
 use super::filters::Filters;
 use super::listing::Listing;
 use super::responses::*;
 use super::server::handle;
 use callsite_analysis::Query;
+use callsite_analysis::reports::annotate;
 use callsite_analysis::reports::page::activity::Activity;
-use callsite_analysis::reports::page::inspect::{Inspection, Route};
+use callsite_analysis::reports::page::inspect::{Inspection, Route, RouteStep};
 use callsite_analysis::reports::page::machine_code::MachineCode;
-use callsite_analysis::reports::page::precompute::inspections;
-use callsite_analysis::reports::{annotate, top};
+use callsite_analysis::reports::page::totals::{FunctionTotal, ModuleTotal, ProcessTotal, ThreadTotal};
 use callsite_profile::testing::{any_drawing, draw, seeded};
 use callsite_profile::{FunctionId, Profile};
 use oxhttp::model::{Body, Request};
@@ -28,7 +28,10 @@ struct Responses {
     activity: Activity,
     lines: HotLines,
     flame: Flame,
-    functions: Vec<Linked<top::Row>>,
+    functions: Vec<FunctionTotal>,
+    modules: Vec<ModuleTotal>,
+    processes: Vec<ProcessTotal>,
+    threads: Vec<ThreadTotal>,
     loops: Loops,
     remarks: Remarks,
     inspection: Inspection,
@@ -96,7 +99,13 @@ fn a_route_keeps_the_calls_that_lie_on_it_and_no_others() {
     let main = api.inspector.inspect(&selections, &Route { start: id("main"), steps: Vec::new() });
     let total = |line: usize| {
         api.inspector
-            .inspect(&selections, &Route { start: id("main"), steps: vec![(main.lines[line].at, id("mix"))] })
+            .inspect(
+                &selections,
+                &Route {
+                    start: id("main"),
+                    steps: vec![RouteStep { at: main.lines[line].at, column: None, callee: id("mix") }],
+                },
+            )
             .whole[0]
             .on
             .total
@@ -111,6 +120,7 @@ fn the_server_checks_the_host_the_method_and_the_token_and_always_sets_its_heade
     for (method, host, path, status) in [
         ("GET", "127.0.0.1:8000", "/c0ffee/", 200),
         ("GET", "[::1]:9000", "/c0ffee/api/lines?event=&from=0%2E0&unknown=1", 200),
+        ("GET", "localhost", "/c0ffee/ping", 200),
         ("HEAD", "localhost", "/c0ffee/", 200),
         ("GET", "localhost", "/c0ffee", 307),
         ("GET", "localhost", "/c0ffee/api/lines?from=soon", 400),
@@ -136,11 +146,6 @@ proptest! {
     fn an_inspection_has_the_costs_of_annotate(drawing in any_drawing()) {
         assert_inspection_matches_annotate(&draw(&drawing));
     }
-
-    #[test]
-    fn an_exported_file_answers_every_route_as_the_server_does(drawing in any_drawing()) {
-        assert_export_matches_server(&draw(&drawing));
-    }
 }
 
 fn assert_inspection_matches_annotate(profile: &Profile) {
@@ -161,33 +166,5 @@ fn assert_inspection_matches_annotate(profile: &Profile) {
             BTreeMap::from_iter(inspected.filter(has_cost)),
             BTreeMap::from_iter(annotated.filter(has_cost))
         );
-    }
-}
-
-/// Follows every call from every stored function, as a user of the exported file could.
-fn assert_export_matches_server(profile: &Profile) {
-    let api = api_of(profile);
-    let all = inspections(&api.inspector, &api.select(&Filters::default()).unwrap());
-    let index_of = |route: &Route| {
-        let alias = all.same.iter().find(|(other, _)| other == route).map(|(_, index)| *index);
-        alias.or(all.kept.iter().position(|(other, _)| other == route))
-    };
-    let min_cost = all.kept[0].1.events[0].total.div_ceil(1000);
-    let starts = all.kept.iter().enumerate().filter(|(_, (route, _))| route.steps.is_empty());
-    let mut pending = Vec::from_iter(starts.map(|(index, (route, _))| (route.clone(), index)));
-    while let Some((route, index)) = pending.pop() {
-        let (stored_route, inspection) = &all.kept[index];
-        let served = api.get(&inspection_path(&route), &Filters::default()).unwrap();
-        assert_eq!(served.get(), serde_json::to_string(inspection).unwrap());
-        for line in &inspection.lines {
-            for callee in &line.callees {
-                let step = (line.at, callee.function);
-                let extend = |from: &Route| Route { steps: [&from.steps[..], &[step]].concat(), ..*from };
-                match index_of(&extend(stored_route)) {
-                    Some(next) => pending.push((extend(&route), next)),
-                    None => assert!(callee.total < min_cost),
-                }
-            }
-        }
     }
 }

@@ -1,9 +1,8 @@
 // Tests how the page shows branch records.
 import assert from "node:assert/strict";
-import { test } from "node:test";
-import { eventually, newLab, openFunction, visit } from "./support.js";
+import { browserTest, eventually, newLab, openFunction, visit } from "./support.js";
 
-test("branches, indirect calls and trip counts have the figures of the reports", async (t) => {
+browserTest("branches, indirect calls and trip counts have the figures of the reports", async (t) => {
   const lab = newLab();
   lab.sh("gcc -O1 -g slow_arm.c -o program; $CALLSITE record --branches --branch-overhead 200 ./program 15");
   const call = lab.json("annotate through_pointer --asm").instructions.find((row) => row.targets);
@@ -21,9 +20,7 @@ test("branches, indirect calls and trip counts have the figures of the reports",
     const common = `→ common ${(100 * call.targets[0].share).toFixed(1)}%`;
     await eventually(labels, (texts) => texts.some((text) => text.startsWith(common)));
     assert.ok((await labels()).some((text) => text.startsWith("taken ")));
-    if (kind === "server") {
-      await page.goto(`${page.url()}&from=0&to=100000000000`);
-      await eventually(labels, []);
-    }
+    await page.goto(`${page.url()}&from=0&to=100000000000`);
+    await eventually(labels, []);
   }
 });

@@ -1,8 +1,7 @@
 // Tests how the page shows system time, the kernel's frames and the states of the wall clock.
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
-import { test } from "node:test";
-import { eventually, newLab, openFunction, share, sourceLine, visit } from "./support.js";
+import { browserTest, eventually, newLab, openFunction, share, sourceLine, visit } from "./support.js";
 
 const IN_KERNEL = `main (app.c:4);do_syscall_64_[k];__x64_sys_read_[k];vfs_read_[k] 600
 main (app.c:4) 100
@@ -23,7 +22,7 @@ const colourAt = (canvas, across, down) =>
     [across, down],
   );
 
-test("the kernel is folded and has its own colour, and lines show their system time", async (t) => {
+browserTest("the kernel is folded and has its own colour, and lines show their system time", async (t) => {
   const lab = newLab();
   writeFileSync(`${lab.folder}/stacks`, IN_KERNEL);
   for (const kind of ["server", "file"]) {
@@ -45,7 +44,7 @@ test("the kernel is folded and has its own colour, and lines show their system t
   }
 });
 
-test("a profile without the kernel has no legend or column for it", async (t) => {
+browserTest("a profile without the kernel has no legend or column for it", async (t) => {
   const lab = newLab();
   writeFileSync(`${lab.folder}/stacks`, "main (app.c:3) 300\n");
   const page = await visit(t, await lab.server(t, "-i", "stacks"));
@@ -55,7 +54,7 @@ test("a profile without the kernel has no legend or column for it", async (t) =>
   assert.equal(await page.locator(".part").count(), 0);
 });
 
-test("the lines and the timeline split the wall clock", async (t) => {
+browserTest("the lines and the timeline split the wall clock", async (t) => {
   const lab = newLab();
   lab.sh("gcc -O2 -g waits.c -o waits -pthread; $CALLSITE record --wall ./waits");
   const page = await visit(t, await lab.server(t));

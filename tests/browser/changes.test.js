@@ -1,8 +1,7 @@
 // Tests the Changes view, which compares two profiles.
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
-import { test } from "node:test";
-import { eventually, newLab, sourceLine, visit } from "./support.js";
+import { browserTest, eventually, newLab, showsItsEnd, sourceLine, visit } from "./support.js";
 
 const lab = newLab();
 lab.sh(`gcc -O2 -g two_parts.c -o app; $CALLSITE record -o before ./app 30
@@ -53,21 +52,8 @@ function openSvg(t, flags, options) {
   return visit(t, `file://${lab.folder}/flame.svg`, options);
 }
 
-/** Whether the last character of an element's text is drawn inside the window, and is not cut off or covered. */
-const showsItsEnd = (locator) =>
-  locator.evaluate((element) => {
-    element.scrollIntoView({ block: "center" });
-    const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
-    while (walker.nextNode());
-    const [text, range] = [walker.currentNode, new Range()];
-    range.setStart(text, text.length - 1);
-    range.setEnd(text, text.length);
-    const { x, y, width, height } = range.getBoundingClientRect();
-    return element.contains(document.elementFromPoint(x + width / 2, y + height / 2));
-  });
-
 for (const kind of ["server", "file"]) {
-  test(`the ${kind} leads with the verdict of the terminal, and names both profiles`, async (t) => {
+  browserTest(`the ${kind} leads with the verdict of the terminal, and names both profiles`, async (t) => {
     const page = await open(t, kind, EXACT);
     const [verdict, details] = terminal("old/runs new/runs");
     assert.match(verdict, /^slower: \+100% \(.* to .*\)$/);
@@ -79,7 +65,7 @@ for (const kind of ["server", "file"]) {
     ]);
   });
 
-  test(`the ${kind} has the columns of the Markdown, and each function's file`, async (t) => {
+  browserTest(`the ${kind} has the columns of the Markdown, and each function's file`, async (t) => {
     const page = await open(t, kind, EXACT);
     await functionRows(page).first().waitFor();
     const titles = (await texts(page.locator("#changed-functions .titles"))).filter(Boolean);
@@ -100,41 +86,47 @@ for (const kind of ["server", "file"]) {
     await eventually(() => page.locator(".changed-lines h2").textContent(), MARKUP);
   });
 
-  test(`the ${kind} compares no functions if the comparison is invalid, unless it is of shares`, async (t) => {
-    const flags = ["--base", "before", "-i", "failed"];
-    const page = await open(t, kind, flags);
-    const verdict = "invalid: the earlier program exited with 0, and the later with 3";
-    assert.equal(await page.locator(".verdict h2").textContent(), verdict);
-    assert.equal(await page.locator("main :is(.list, .flame)").count(), 0);
-    assert.doesNotMatch(await page.locator("main").textContent(), /%|\d ms/);
-    assert.deepEqual(await page.locator(".profiles code").allTextContents(), [
-      "./app 30",
-      "sh -c ./app 20; exit 3",
-    ]);
+  browserTest(
+    `the ${kind} compares no functions if the comparison is invalid, unless it is of shares`,
+    async (t) => {
+      const flags = ["--base", "before", "-i", "failed"];
+      const page = await open(t, kind, flags);
+      const verdict = "invalid: the earlier program exited with 0, and the later with 3";
+      assert.equal(await page.locator(".verdict h2").textContent(), verdict);
+      assert.equal(await page.locator("main :is(.list, .flame)").count(), 0);
+      assert.doesNotMatch(await page.locator("main").textContent(), /%|\d ms/);
+      assert.deepEqual(await page.locator(".profiles code").allTextContents(), [
+        "./app 30",
+        "sh -c ./app 20; exit 3",
+      ]);
 
-    const shares = await open(t, kind, [...flags, "--normalize"]);
-    assert.equal(await shares.locator(".verdict h2").textContent(), verdict);
-    await eventually(() => functionRows(shares).first().textContent(), /%/);
-    assert.ok(await shares.locator(".flame").isVisible());
-  });
+      const shares = await open(t, kind, [...flags, "--normalize"]);
+      assert.equal(await shares.locator(".verdict h2").textContent(), verdict);
+      await eventually(() => functionRows(shares).first().textContent(), /%/);
+      assert.ok(await shares.locator(".flame").isVisible());
+    },
+  );
 
-  test(`the ${kind} opens the source at the line that changed, or at the one that is selected`, async (t) => {
-    const page = await openMain(t, kind, "edited");
-    /** @param {string} marker */
-    const expectSource = (marker) =>
-      eventually(() => sourceLine(page, lab.line("edit.c", marker)).getAttribute("aria-selected"), "true");
-    const selected = page.locator('#changed-lines .row[aria-selected="true"]');
-    await eventually(() => selected.allTextContents(), /! *minor\(unit \/ 10\)/);
-    await page.getByRole("link", { name: "Source and assembly" }).click();
-    await expectSource("@line:edited");
+  browserTest(
+    `the ${kind} opens the source at the line that changed, or at the one that is selected`,
+    async (t) => {
+      const page = await openMain(t, kind, "edited");
+      /** @param {string} marker */
+      const expectSource = (marker) =>
+        eventually(() => sourceLine(page, lab.line("edit.c", marker)).getAttribute("aria-selected"), "true");
+      const selected = page.locator('#changed-lines .row[aria-selected="true"]');
+      await eventually(() => selected.allTextContents(), /! *minor\(unit \/ 10\)/);
+      await page.getByRole("link", { name: "Source and assembly" }).click();
+      await expectSource("@line:edited");
 
-    await page.goBack();
-    await page.locator("#changed-lines .row", { hasText: "major(unit)" }).click();
-    await page.keyboard.press("Enter");
-    await expectSource("@line:major");
-  });
+      await page.goBack();
+      await page.locator("#changed-lines .row", { hasText: "major(unit)" }).click();
+      await page.keyboard.press("Enter");
+      await expectSource("@line:major");
+    },
+  );
 
-  test(`the ${kind} shows the changes of the terminal, by function, frame and line`, async (t) => {
+  browserTest(`the ${kind} shows the changes of the terminal, by function, frame and line`, async (t) => {
     const page = await visit(t, await lab[kind](t, "--base", "before"));
     const report = lab.json("diff before profile.callsite --annotate main");
     const milliseconds = (cost) => `${(cost / 1e6).toFixed(0)} ms`;
@@ -157,7 +149,7 @@ for (const kind of ["server", "file"]) {
       `${call.line}`,
     ]);
 
-    await page.getByRole("searchbox").fill("^minor$");
+    await page.getByRole("searchbox").fill("minor");
     await eventually(() => page.locator("#matched").textContent(), `${cells[0]} → ${cells[1]} matched`);
     await page.reload();
     await eventually(() => page.locator(".changed-lines h2").textContent(), "main");
@@ -168,14 +160,16 @@ for (const kind of ["server", "file"]) {
   });
 }
 
-test("a line that was removed opens the code that took its place", async (t) => {
+browserTest("a line that was removed opens the code that took its place", async (t) => {
   const page = await openMain(t, "server", "rewritten");
   await page.locator("#changed-lines .row.removed", { hasText: "minor(unit)" }).dblclick();
+  // Playwright gives Firefox two single clicks.
+  if (t.browser === "Firefox") await page.keyboard.press("Enter");
   const replacement = sourceLine(page, lab.line("rewrite/edit.c", "@line:replacement"));
   await eventually(() => replacement.getAttribute("aria-selected"), "true");
 });
 
-test("the costs follow --work, and the other views say that they do not", async (t) => {
+browserTest("the costs follow --work, and the other views say that they do not", async (t) => {
   const page = await open(t, "server", [...EXACT, "--work", "1,2"]);
   const [verdict, details] = terminal("old/runs new/runs --work 1,2");
   assert.match(details, /10,000 → 10,000 for each unit of work/);
@@ -192,7 +186,7 @@ test("the costs follow --work, and the other views say that they do not", async 
   );
 });
 
-test("every view of one profile says that it shows the sum of the runs", async (t) => {
+browserTest("every view of one profile says that it shows the sum of the runs", async (t) => {
   const page = await open(t, "server", EXACT, NARROW);
   const sum = page.getByText("the sum of 3 runs");
   assert.ok(!(await sum.isVisible()));
@@ -209,41 +203,50 @@ test("every view of one profile says that it shows the sum of the runs", async (
   );
 });
 
-test("the view says that it applies the filters of the command line, and not those of the page", async (t) => {
-  const page = await open(t, "server", ["--base", "before", "--focus", "minor"]);
-  const notice = page.locator(".filter-notice");
-  assert.match(await page.locator(".verdict").textContent(), /Both profiles are filtered by --focus minor\./);
-  assert.ok(!(await notice.isVisible()));
-  const verdict = await page.locator(".verdict").textContent();
+browserTest(
+  "the view says that it applies the filters of the command line, and not those of the page",
+  async (t) => {
+    const page = await open(t, "server", ["--base", "before", "--focus", "minor"]);
+    const notice = page.locator(".filter-notice");
+    assert.match(
+      await page.locator(".verdict").textContent(),
+      /Both profiles are filtered by --focus minor\./,
+    );
+    assert.ok(!(await notice.isVisible()));
+    const verdict = await page.locator(".verdict").textContent();
 
-  await page.getByRole("link", { name: "Overview" }).click();
-  await page.locator("#to").fill("0.1");
-  await page.keyboard.press("Enter");
-  await notice.getByRole("button").waitFor();
-  await page.getByRole("link", { name: "Changes" }).click();
-  await notice.getByText("does not apply to this view").waitFor();
-  assert.equal(await page.locator(".verdict").textContent(), verdict);
-  await notice.getByRole("button", { name: "Clear filters" }).click();
-  await notice.waitFor({ state: "hidden" });
-});
+    await page.getByRole("link", { name: "Overview" }).click();
+    await page.locator("#to").pressSequentially("0.1");
+    await page.keyboard.press("Enter");
+    await notice.getByRole("button").waitFor();
+    await page.getByRole("link", { name: "Changes" }).click();
+    await notice.getByText("does not apply to this view").waitFor();
+    assert.equal(await page.locator(".verdict").textContent(), verdict);
+    await notice.getByRole("button", { name: "Clear filters" }).click();
+    await notice.waitFor({ state: "hidden" });
+  },
+);
 
 for (const [size, options] of Object.entries({ wide: {}, narrow: NARROW })) {
-  test(`a ${size} window has both profiles, the keys and the legend, also when a frame is selected`, async (t) => {
-    const page = await open(t, "server", EXACT, options);
-    await page.locator(".flame canvas").click({ position: { x: 20, y: 9 } });
-    await eventually(() => page.locator(".status").textContent(), /work\.c.*4,000 → 14,000/);
-    const explained = {
-      ".profiles": ["old/runs", "new/runs"],
-      ".legend": ["costs less", "within the noise", "costs more", "as wide as its two costs"],
-      ".changed-functions .key": ["~ within the noise", "what the compiler did differently"],
-      ".changed-lines .key": ["+ new line", "− removed line", "! edited line", "~ within the noise"],
-    };
-    for (const [part, entries] of Object.entries(explained)) {
-      for (const entry of entries) assert.ok(await showsItsEnd(page.locator(part).getByText(entry)), entry);
-    }
-  });
+  browserTest(
+    `a ${size} window has both profiles, the keys and the legend, also when a frame is selected`,
+    async (t) => {
+      const page = await open(t, "server", EXACT, options);
+      await page.locator(".flame canvas").click({ position: { x: 20, y: 9 } });
+      await eventually(() => page.locator(".status").textContent(), /work\.c.*4,000 → 14,000/);
+      const explained = {
+        ".profiles": ["old/runs", "new/runs"],
+        ".legend": ["costs less", "within the noise", "costs more", "as wide as its two costs"],
+        ".changed-functions .key": ["~ within the noise", "what the compiler did differently"],
+        ".changed-lines .key": ["+ new line", "− removed line", "! edited line", "~ within the noise"],
+      };
+      for (const [part, entries] of Object.entries(explained)) {
+        for (const entry of entries) assert.ok(await showsItsEnd(page.locator(part).getByText(entry)), entry);
+      }
+    },
+  );
 
-  test(`a ${size} window keeps the end of a long name`, async (t) => {
+  browserTest(`a ${size} window keeps the end of a long name`, async (t) => {
     const page = await open(t, "server", EXACT, options);
     await page.evaluate(() => {
       window.labels = [];
@@ -261,21 +264,24 @@ for (const [size, options] of Object.entries({ wide: {}, narrow: NARROW })) {
   });
 }
 
-test("the SVG keeps its verdict in sight, names both profiles, and gives a search's share of each", async (t) => {
-  const page = await openSvg(t, EXACT.join(" "), NARROW);
-  const [verdict, details] = terminal("old/runs new/runs");
-  await page.locator("#frames svg").first().hover();
-  const lines = page.locator(".verdict, .facts");
-  assert.deepEqual(await lines.allTextContents(), [verdict, details, "old/runs → new/runs"]);
-  await page.keyboard.type("/^work");
-  assert.equal(
-    await page.locator("#matched").textContent(),
-    "Matched: 70.0% of the cost before, 85.0% after",
-  );
-  assert.ok(await showsItsEnd(page.locator("#matched")));
-});
+browserTest(
+  "the SVG keeps its verdict in sight, names both profiles, and gives a search's share of each",
+  async (t) => {
+    const page = await openSvg(t, EXACT.join(" "), NARROW);
+    const [verdict, details] = terminal("old/runs new/runs");
+    await page.locator("#frames svg").first().hover();
+    const lines = page.locator(".verdict, .facts");
+    assert.deepEqual(await lines.allTextContents(), [verdict, details, "old/runs → new/runs"]);
+    await page.keyboard.type("/work");
+    assert.equal(
+      await page.locator("#matched").textContent(),
+      "Matched: 70.0% of the cost before, 85.0% after",
+    );
+    assert.ok(await showsItsEnd(page.locator("#matched")));
+  },
+);
 
-test("the SVG breaks a long verdict into lines that fit a narrow window", async (t) => {
+browserTest("the SVG breaks a long verdict into lines that fit a narrow window", async (t) => {
   const page = await openSvg(t, "--base before -i before --work 1000000,1000000", NARROW);
   const lines = await page.locator(".verdict, .facts").all();
   assert.ok(lines.length > 3);
@@ -283,11 +289,14 @@ test("the SVG breaks a long verdict into lines that fit a narrow window", async 
     assert.ok(await line.evaluate((text) => text.getBoundingClientRect().right < 800));
 });
 
-test("the SVG of an invalid comparison has the reason and no frames, unless it is of shares", async (t) => {
-  const page = await openSvg(t, "--base before -i failed");
-  assert.match(await page.locator(".verdict").textContent(), /^invalid: the earlier program exited with 0/);
-  assert.equal(await page.locator("g, title").count(), 0);
-  const shares = await openSvg(t, "--base before -i failed --normalize");
-  assert.match(await shares.locator("#details").textContent(), /shares of the total/);
-  assert.ok((await shares.locator("#frames svg").count()) > 0);
-});
+browserTest(
+  "the SVG of an invalid comparison has the reason and no frames, unless it is of shares",
+  async (t) => {
+    const page = await openSvg(t, "--base before -i failed");
+    assert.match(await page.locator(".verdict").textContent(), /^invalid: the earlier program exited with 0/);
+    assert.equal(await page.locator("g, title").count(), 0);
+    const shares = await openSvg(t, "--base before -i failed --normalize");
+    assert.match(await shares.locator("#details").textContent(), /shares of the total/);
+    assert.ok((await shares.locator("#frames svg").count()) > 0);
+  },
+);

@@ -1,8 +1,9 @@
 // Tests the code view with real clicks, both from the server and from an exported file.
 import assert from "node:assert/strict";
-import { before, describe, test } from "node:test";
+import { before, describe } from "node:test";
 import {
   breadcrumb,
+  browserTest,
   eventually,
   figures,
   newLab,
@@ -18,7 +19,7 @@ function testServerAndFile(title, prepare, check) {
     const lab = newLab();
     before(() => lab.sh(prepare));
     for (const kind of ["server", "file"]) {
-      test(kind, async (t) => check(await visit(t, await lab[kind](t)), lab));
+      browserTest(kind, async (t) => check(await visit(t, await lab[kind](t)), lab));
     }
   });
 }
@@ -186,10 +187,11 @@ testServerAndFile(
       ["2", "functions", json("top").functions.length],
     ]) {
       await page.keyboard.press(key);
-      assert.equal(await page.locator(`#${id} .row`).first().getAttribute("aria-setsize"), `${count}`);
+      assert.equal(await page.locator(`#${id}`).getAttribute("aria-rowcount"), `${count + 1}`);
     }
     await page.keyboard.press("4");
     await page.getByRole("searchbox", { name: "Find a remark" }).fill("^missed$");
+    await page.getByRole("button", { name: "Regex" }).click();
     await page.locator("#remarks a").first().click();
     await page.getByRole("region", { name: "Selected lines" }).locator(".remark").first().waitFor();
   },

@@ -1,13 +1,12 @@
 // Tests how the page shows a recording of the heap.
 import assert from "node:assert/strict";
-import { test } from "node:test";
-import { eventually, newLab, visit } from "./support.js";
+import { browserTest, eventually, newLab, visit } from "./support.js";
 
 const lab = newLab();
 lab.sh("gcc -O2 -g known_heap.c -o known && $CALLSITE record --heap --heap-interval 512 -- ./known");
 const hotLines = (page) => page.locator(".hot-line").allTextContents();
 
-test("picking a moment of the live memory shows what held it", async (t) => {
+browserTest("picking a moment of the live memory shows what held it", async (t) => {
   const page = await visit(t, await lab.server(t));
   const track = page.locator(".memory");
   await eventually(() => track.textContent(), "live memorypeak 30.0 MiB");
@@ -35,8 +34,24 @@ test("picking a moment of the live memory shows what held it", async (t) => {
   await eventually(async () => (await hotLines(page))[0], /@small/);
 });
 
-test("an exported page has the live memory and the chosen event", async (t) => {
+browserTest("an exported page has the live memory and the chosen event", async (t) => {
   const page = await visit(t, lab.file(t, "--event", "unfreed"));
   await eventually(() => page.locator(".memory").textContent(), /peak 30.0 MiB/);
   await eventually(async () => (await hotLines(page)).join(), /^100.0%.*@leak/);
+});
+
+browserTest("an exported page says that a range of time cannot narrow its live memory", async (t) => {
+  const page = await visit(t, `${lab.file(t, "--event", "peak")}#from=0&to=0.01`);
+  await eventually(() => page.locator("main").textContent(), /only at the peak and at the end/);
+  await page.getByRole("button", { name: "Clear filters" }).click();
+  await eventually(async () => (await hotLines(page))[0], /@small/);
+});
+
+browserTest("a line whose blocks are freed at once has a tag", async (t) => {
+  const [{ text }] = lab.json("heap").temporary;
+  const page = await visit(t, await lab.server(t));
+  await eventually(
+    () => page.locator(".hot-line", { hasText: "temporary blocks" }).locator("code").allTextContents(),
+    [text.trim()],
+  );
 });

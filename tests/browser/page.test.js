@@ -5,12 +5,20 @@ import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { get } from "node:http";
 import { test } from "node:test";
-import { gunzipSync } from "node:zlib";
-import { CALLSITE, breadcrumb, eventually, newLab, openFunction, share, visit } from "./support.js";
+import {
+  CALLSITE,
+  breadcrumb,
+  browserTest,
+  eventually,
+  newLab,
+  openFunction,
+  share,
+  visit,
+} from "./support.js";
 
 const MARKUP = "</script><img src=x onerror=alert(1)>";
 
-test("the flame graph zooms, searches, inverts and keeps markup as text", async (t) => {
+browserTest("the flame graph zooms, searches, inverts and keeps markup as text", async (t) => {
   const lab = newLab();
   writeFileSync(`${lab.folder}/${"<i>"}`, `main;parse;next_[i];next 20\nmain;parse 5\nmain;${MARKUP} 75\n`);
   for (const kind of ["server", "file"]) {
@@ -28,7 +36,7 @@ test("the flame graph zooms, searches, inverts and keeps markup as text", async 
     await eventually(selected, /^nextinlined20.0%/);
     await page.goBack();
     await eventually(selected, /^parse25.0%/);
-    await page.getByRole("searchbox").fill("^nex");
+    await page.getByRole("searchbox").fill("nex");
     assert.equal(await page.locator("#matched").textContent(), "20.0% matched");
     await page.getByText("Inverted").click();
     await eventually(selected, /^Click a frame/);
@@ -52,76 +60,102 @@ test("the flame graph zooms, searches, inverts and keeps markup as text", async 
     await openFunction(page, "parse");
     assert.match(
       await page.locator(".code").textContent(),
-      /There are no lines for this code.*has no machine code/s,
+      /There are no lines for this code.*folded stacks, a format without machine code/s,
     );
     assert.equal(await page.locator("h1").textContent(), "<i>");
   }
 });
 
-test("a range of time, a thread and an event filter every view as they do the terminal", async (t) => {
-  const lab = newLab();
-  lab.sh(
-    "gcc -O2 -g two_parts.c -o program; $CALLSITE record -e cpu-clock -e page-faults -- sh -c './program 100; ./program 40'",
-  );
-  const page = await visit(t, await lab.server(t));
-  async function assertFiltered(flags) {
-    const [lines, top] = [lab.json(`lines ${flags}`), lab.json(`top ${flags}`)];
-    await page.getByRole("link", { name: "Overview" }).click();
-    await eventually(
-      () => page.locator(".hot-line .share").first().textContent(),
-      share(lines.lines[0].cost, lines),
+for (const kind of ["server", "file"])
+  browserTest(`the ${kind} filters by time, thread and event as the terminal does`, async (t) => {
+    const lab = newLab();
+    lab.sh(
+      "gcc -O2 -g two_parts.c -o program; $CALLSITE record -e cpu-clock -e page-faults -- sh -c './program 100; ./program 40'",
     );
+    const page = await visit(t, await lab[kind](t));
+    async function assertFiltered(flags) {
+      const [lines, top] = [lab.json(`lines ${flags}`), lab.json(`top ${flags}`)];
+      await page.getByRole("link", { name: "Overview" }).click();
+      await eventually(
+        () => page.locator(".hot-line .share").first().textContent(),
+        share(lines.lines[0].cost, lines),
+      );
+      await page.getByRole("link", { name: "Functions" }).click();
+      await eventually(
+        () => page.locator("#functions .row").first().locator(".share").allTextContents(),
+        [top.functions[0].self, top.functions[0].total].map((cost) => share(cost, top)),
+      );
+      return lines.selected.total / lines.event.total;
+    }
+
+    const { x, y, width } = await page.locator("#timeline").boundingBox();
+    await page.mouse.move(x + width * 0.2, y + 5);
+    await page.mouse.down();
+    await page.mouse.move(x + width * 0.6, y + 5, { steps: 4 });
+    await page.mouse.up();
+    const [from, to] = [await page.locator("#from").inputValue(), await page.locator("#to").inputValue()];
+    assert.ok((await assertFiltered(`--time ${from}..${to}`)) < 0.9);
+    assert.equal(await page.locator(".filter-notice .tag").textContent(), `from ${from} s to ${to} s`);
+    const inRange = lab.json(`top --by thread --time ${from}..${to}`);
+    const first = inRange.functions.filter((row) => row.tid === inRange.functions[0].tid);
+    assert.equal(
+      await page
+        .locator(".threads button", { hasText: `${first[0].tid}` })
+        .locator(".number")
+        .textContent(),
+      share(
+        first.reduce((sum, row) => sum + row.total, 0),
+        inRange,
+      ),
+    );
+    await page.getByRole("button", { name: "Clear filters" }).click();
+
+    const { tid } = lab.json("info").threads[1];
+    await page.locator(".threads button", { hasText: `${tid}` }).click();
+    assert.ok((await assertFiltered(`--thread ${tid}`)) < 0.5);
+    assert.equal(await page.locator(".filter-notice .tag").textContent(), `thread program (${tid})`);
+    await openFunction(page, "major");
+    const major = lab.json(`annotate major --thread ${tid}`);
+    assert.ok((await page.locator(".costs").textContent()).startsWith(share(major.function.total, major)));
+    await page.getByRole("button", { name: "Clear filters" }).click();
+
     await page.getByRole("link", { name: "Functions" }).click();
+    await page.getByRole("link", { name: "By module" }).click();
+    const modules = lab.json("top --by module");
     await eventually(
-      () => page.locator("#functions .row").first().locator(".share").allTextContents(),
-      [top.functions[0].self, top.functions[0].total].map((cost) => share(cost, top)),
+      () => page.locator("#modules .row", { hasText: "program" }).locator(".share").allTextContents(),
+      ["self", "total"].map((cost) =>
+        share(modules.functions.find((row) => row.name.endsWith("/program"))[cost], modules),
+      ),
     );
-    return lines.selected.total / lines.event.total;
-  }
+    await page.getByRole("link", { name: "By process" }).click();
+    const processes = lab.json("top --by process");
+    await eventually(
+      () => page.locator("#processes .share").first().textContent(),
+      share(processes.functions[0].total, processes),
+    );
+    await page.getByRole("link", { name: "Keep only this process" }).click();
+    await assertFiltered(`--process ${processes.functions[0].pid}`);
+    await page.getByRole("button", { name: "Clear filters" }).click();
 
-  const { x, y, width } = await page.locator("#timeline").boundingBox();
-  await page.mouse.move(x + width * 0.2, y + 5);
-  await page.mouse.down();
-  await page.mouse.move(x + width * 0.6, y + 5, { steps: 4 });
-  await page.mouse.up();
-  const [from, to] = [await page.locator("#from").inputValue(), await page.locator("#to").inputValue()];
-  assert.ok((await assertFiltered(`--time ${from}..${to}`)) < 0.9);
-  await page.getByRole("button", { name: "Clear filters" }).click();
+    await page.getByRole("combobox", { name: "Event" }).selectOption("page-faults");
+    await page.getByRole("link", { name: "Functions" }).click();
+    const faults = lab.json("top --event page-faults");
+    await eventually(
+      () => page.locator("#functions .share").first().textContent(),
+      share(faults.functions[0].self, faults),
+    );
+  });
 
-  const { tid } = lab.json("info").threads[1];
-  await page.locator(".threads button", { hasText: `${tid}` }).click();
-  assert.ok((await assertFiltered(`--thread ${tid}`)) < 0.5);
-  await openFunction(page, "major");
-  const major = lab.json(`annotate major --thread ${tid}`);
-  assert.ok((await page.locator(".costs").textContent()).startsWith(share(major.function.total, major)));
-  await page.getByRole("button", { name: "Clear filters" }).click();
-
-  await page.getByRole("combobox", { name: "Event" }).selectOption("page-faults");
-  await page.getByRole("link", { name: "Functions" }).click();
-  const faults = lab.json("top --event page-faults");
-  await eventually(
-    () => page.locator("#functions .share").first().textContent(),
-    share(faults.functions[0].self, faults),
-  );
-});
-
-test("an exported file hides the filters, says what it lacks, and can leave source out", async (t) => {
+browserTest("an exported file holds its source as text, and can leave it out", async (t) => {
   const lab = newLab();
   lab.sh(
     `sed -i 's|// @line:spin|// ${MARKUP}|' spin.h; gcc -O2 -g two_parts.c -o program; $CALLSITE record -e cpu-clock -e page-faults -- ./program`,
   );
-  const embedded = () =>
-    gunzipSync(
-      Buffer.from(
-        readFileSync(`${lab.folder}/page.html`, "utf8").match(/id="embedded">([^<]*)/)[1],
-        "base64",
-      ),
-    ).toString();
+  const embedded = () => JSON.stringify(lab.exported());
   const page = await visit(t, lab.file(t), { colorScheme: "dark" });
   await page.locator(".hot-line", { hasText: MARKUP }).click();
   await page.locator("#source .comment", { hasText: MARKUP }).waitFor();
-  assert.equal(await page.locator("#event, #from, .threads button").count(), 0);
-  assert.match(await page.locator("footer").textContent(), /leaves out .* under 0.1%/);
   assert.ok(embedded().includes("sink += i"));
 
   const withoutSource = await visit(t, lab.file(t, "--no-source"));
@@ -131,7 +165,7 @@ test("an exported file hides the filters, says what it lacks, and can leave sour
   assert.ok((await withoutSource.locator("#assembly .row").count()) > 5 && !embedded().includes("sink += i"));
 });
 
-test("a function of 20,000 instructions has elements only for the visible ones", async (t) => {
+browserTest("a function of 20,000 instructions has elements only for the visible ones", async (t) => {
   const lab = newLab();
   const body = "if (sink & 1) sink += 3; else sink *= 5;\n".repeat(4000);
   writeFileSync(
@@ -196,3 +230,28 @@ test("the server answers only to loopback names, under its secret path", async (
   server.kill("SIGINT");
   assert.deepEqual(await once(server, "exit"), [0, null]);
 });
+
+for (const kind of ["server", "file"]) {
+  browserTest(
+    `the ${kind} tells apart two programs of one process, within the command line's filter`,
+    async (t) => {
+      const lab = newLab();
+      lab.sh(`gcc -O2 -g two_parts.c -o parts
+      $CALLSITE record -- bash -c 'for ((i = 0; i < 30000; i++)); do :; done; exec ./parts 30'`);
+      const rows = lab.json("top --by process");
+      const [shell, parts] = ["bash", "parts"].map((name) =>
+        rows.functions.find((row) => row.name.startsWith(name)),
+      );
+      const page = await visit(t, `${await lab[kind](t)}#tab=functions&by=process`);
+      await page.locator("#processes .row", { hasText: "bash" }).click();
+      await page.getByRole("link", { name: "Keep only this process" }).click();
+      await page
+        .locator(".filter-notice", { hasText: `process bash (${shell.pid})` })
+        .getByText(share(shell.total, rows))
+        .waitFor();
+
+      const narrowed = await visit(t, `${await lab[kind](t, "--process", "parts")}#process=${parts.pid}`);
+      await narrowed.locator(".filter-notice").getByText(share(parts.total, rows)).waitFor();
+    },
+  );
+}

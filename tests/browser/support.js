@@ -1,23 +1,27 @@
-// Helpers for the browser tests: a temporary folder to build and record in, and a headless Chromium.
+// Helpers for the browser tests: a temporary folder to build and record in, and headless browsers.
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { after } from "node:test";
+import { after, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import { chromium } from "playwright-core";
+import { gunzipSync } from "node:zlib";
+import { chromium, firefox } from "playwright-core";
 
 export const ROOT = resolve(import.meta.dirname, "../..");
 export const CALLSITE =
   process.env.CALLSITE ?? join(process.env.CARGO_TARGET_DIR ?? join(ROOT, "target"), "debug/callsite");
 
+const labs = [];
+process.on("exit", () => labs.forEach((folder) => rmSync(folder, { recursive: true })));
+
 /** Creates a temporary folder with copies of the test programs, and returns functions that work in it. */
 export function newLab() {
   const folder = mkdtempSync(join(tmpdir(), "callsite-"));
-  process.on("exit", () => rmSync(folder, { recursive: true }));
+  labs.push(folder);
   for (const programs of ["workloads", "tests/programs"]) {
     cpSync(join(ROOT, programs), folder, { recursive: true, filter: (path) => !path.endsWith("/target") });
   }
@@ -53,20 +57,47 @@ export function newLab() {
       sh(`$CALLSITE export --format html -o page.html ${flags.join(" ")}`);
       return `file://${folder}/page.html`;
     },
+    /** Returns everything that the last exported page holds, by path. */
+    exported() {
+      const chunks = readFileSync(`${folder}/page.html`, "utf8").matchAll(/data-paths="[^"]*">([^<]*)/g);
+      return Object.assign(
+        {},
+        ...[...chunks].map(([, base64]) => JSON.parse(gunzipSync(Buffer.from(base64, "base64")))),
+      );
+    },
   };
 }
 
-let browser;
-after(async () => (await browser)?.close());
+const onPath = (command) => execFileSync("sh", ["-c", `command -v ${command}`], { encoding: "utf8" }).trim();
+const LAUNCHERS = {
+  Chromium: () =>
+    chromium.launch({
+      executablePath: process.env.CHROMIUM ?? onPath("chromium"),
+      args: ["--disable-gpu", "--disable-quic"],
+    }),
+  // This channel drives an unpatched Firefox, by WebDriver BiDi. package.json pins Playwright, because later
+  // versions send a command that Firefox ESR does not know: `emulation.setMediaFeaturesOverride`.
+  Firefox: () =>
+    firefox.launch({ channel: "moz-firefox", executablePath: process.env.FIREFOX ?? onPath("firefox-esr") }),
+};
+const browsers = {};
+after(() => Promise.all(Object.values(browsers).map(async (browser) => (await browser).close())));
 
-/** Opens a page. The test fails if the page logs an error, opens a dialog or requests anything from the network. */
-export async function visit(test, url, options = {}) {
-  browser ??= chromium.launch({
-    executablePath:
-      process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-    args: ["--disable-gpu", "--disable-quic"],
-  });
-  const page = await (await browser).newPage({ viewport: { width: 1366, height: 768 }, ...options });
+/** Declares a test that runs once in each browser. */
+export function browserTest(title, check) {
+  for (const browser of Object.keys(LAUNCHERS))
+    test(`${title}, in ${browser}`, (t) => check(Object.assign(t, { browser })));
+}
+
+/**
+ * Opens a page. The test fails if the page logs an error, opens a dialog or requests anything from the network.
+ * `expectedErrors` matches the errors that the test provokes.
+ */
+export async function visit(test, url, { expectedErrors = /^$/, ...options } = {}) {
+  browsers[test.browser] ??= LAUNCHERS[test.browser]();
+  const page = await (
+    await browsers[test.browser]
+  ).newPage({ viewport: { width: 1366, height: 768 }, ...options });
   const errors = [];
   page.on("pageerror", (error) => errors.push(error.stack));
   page.on(
@@ -80,7 +111,10 @@ export async function visit(test, url, options = {}) {
   );
   test.after(async () => {
     await page.close();
-    assert.deepEqual(errors, []);
+    assert.deepEqual(
+      errors.filter((error) => !expectedErrors.test(error)),
+      [],
+    );
   });
   await page.goto(url);
   return page;
@@ -120,7 +154,20 @@ export const breadcrumb = (page) => page.locator(".breadcrumb :is(a, h2)").allTe
 
 export async function openFunction(page, name) {
   await page.getByRole("link", { name: "Functions" }).click();
-  await page.getByRole("searchbox", { name: "Find a function" }).fill(`^${name}$`);
-  await page.locator("#functions a").first().click();
+  await page.getByRole("searchbox", { name: "Find a function" }).fill(name);
+  await page.locator("#functions").getByTitle(name, { exact: true }).first().click();
   await page.locator("#source .row").first().waitFor();
 }
+
+/** Whether the last character of an element's text is drawn inside the window, and is not cut off or covered. */
+export const showsItsEnd = (locator) =>
+  locator.evaluate((element) => {
+    element.scrollIntoView({ block: "center" });
+    const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+    while (walker.nextNode());
+    const [text, range] = [walker.currentNode, new Range()];
+    range.setStart(text, text.length - 1);
+    range.setEnd(text, text.length);
+    const { x, y, width, height } = range.getBoundingClientRect();
+    return element.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+  });

@@ -1,9 +1,8 @@
 // Tests how the page shows the frames that are restored for tail calls.
 import assert from "node:assert/strict";
-import { test } from "node:test";
-import { eventually, newLab, share, sourceLine, visit } from "./support.js";
+import { browserTest, eventually, newLab, share, sourceLine, visit } from "./support.js";
 
-test("a restored frame is marked, and leads to the line of its jump", async (t) => {
+browserTest("a restored frame is marked, and leads to the line of its jump", async (t) => {
   const lab = newLab();
   lab.sh("gcc -O2 -g tail_calls.c tail_call_library.c -o program; $CALLSITE record ./program 60");
   const report = lab.json("annotate second --focus case_chain");

@@ -8,13 +8,13 @@ const SAMPLERS: [&str; 2] = ["", "--sampler ptrace"];
 pub const RECORD: &str = "record --branches --branch-overhead 200";
 
 /// The instructions of a function on the line with this marker.
-fn instructions_at(lab: &Lab, function: &str, file: &str, marker: &str) -> Vec<Value> {
+pub fn instructions_at(lab: &Lab, function: &str, file: &str, marker: &str) -> Vec<Value> {
     let (report, line) = (lab.json(&format!("annotate {function} --asm")), lab.line(file, marker));
     rows(&report, "instructions").iter().filter(|row| row["chain"][0]["line"] == line).cloned().collect()
 }
 
 /// The share of the rarer outcome of the line's conditional branch.
-fn rare_share(instructions: &[Value]) -> f64 {
+pub fn rare_share(instructions: &[Value]) -> f64 {
     let [taken] = Vec::from_iter(instructions.iter().filter_map(|row| row["taken"].as_f64()))[..] else {
         panic!("{instructions:#?}")
     };

@@ -34,7 +34,7 @@ pub fn totals(lab: &Lab) -> [u64; 4] {
 }
 
 #[track_caller]
-fn assert_known_within_a_tenth(lab: &Lab, file: &str) {
+pub fn assert_known_within_a_tenth(lab: &Lab, file: &str) {
     for (found, (marker, truth)) in costs(lab, file, KNOWN.map(|(marker, _)| marker)).into_iter().zip(KNOWN) {
         let is_near = |event: usize| found[event].abs_diff(truth[event]) <= truth[event] / 10;
         assert!((0..4).all(is_near), "{file} {marker}: {found:?}, and not {truth:?}");

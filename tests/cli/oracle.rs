@@ -61,7 +61,10 @@ pub fn compare(lab: &Lab, profile: &Path) -> Comparison {
             .iter()
             .find(|row| row["path"] == module)
             .and_then(|row| row["debug_file"].as_str());
-        symbolizer.args(["--output-style=JSON", "--no-demangle", "--obj", debug_file.unwrap_or(module)]);
+        symbolizer.args(["--output-style=JSON", "--no-demangle", "--obj"]);
+        // A test that records in a guest brings that machine's libraries back in this folder.
+        let from_guest = Some(lab.path(&format!("guest{module}"))).filter(|copy| copy.exists());
+        symbolizer.arg(from_guest.unwrap_or(debug_file.unwrap_or(module).into()));
         let answers = succeeded(
             symbolizer.stdin(std::fs::File::open(lab.path("addresses")).unwrap()).output().unwrap(),
         )

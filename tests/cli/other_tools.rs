@@ -305,3 +305,10 @@ fn perf_script_text_whose_inlined_frames_lack_their_module_gets_a_warning() {
         assert_eq!(warnings(&lab.json("top -i text")).contains("--no-inline"), is_warned, "{module}");
     }
 }
+
+#[test]
+fn a_function_that_is_inlined_into_itself_is_inlined_where_its_innermost_frame_is() {
+    let lab = Lab::new();
+    lab.sh("printf 'main;fib;fib_[i] 30\\nmain;fib;fib_[i];fib 70\\n' >stacks");
+    assert_eq!(function(&lab.json("top -i stacks"), "fib")["inlined_total"], 30);
+}

@@ -314,3 +314,21 @@ fn a_running_process_is_left_as_it_was() {
         "TracerPid:\t0\n"
     );
 }
+
+#[test]
+fn a_wait_that_callsite_has_not_seen_is_not_charged_to_another() {
+    let lab = Lab::new();
+    lab.write(
+        "stall.c",
+        "#include <signal.h>
+        #include <unistd.h>
+        void seen(void) { usleep(400000); }
+        void unseen(void) { kill(getppid(), SIGSTOP); usleep(2000000); kill(getppid(), SIGCONT); }
+        int main(void) { seen(); unseen(); seen(); }",
+    );
+    lab.sh("gcc -g -fomit-frame-pointer stall.c -o stall");
+    lab.run("record --wall -- ./stall");
+    let top = lab.json("top");
+    assert!(real(&function(&top, "seen")["total"]) < 1.6e9, "{top:#}");
+    assert!(warnings(&top).contains("did not see where the threads waited"), "{top:#}");
+}

@@ -33,7 +33,12 @@ fn check_shares(lab: &Lab, recorded: Finished, what: &str) {
     for (name, function) in [("python", "Reader.next"), ("numpy", "sort"), ("extension", "checksum")] {
         let row = line_cost(lab, &scripts_only, "shares.py", &format!("@line:{name}"));
         let error = share(&lines, &row["cost"]) - share(&lines, &truth[name]);
-        assert!(error.abs() < 3.0, "{what}: {name} is {error} points off in {scripts_only:#}");
+        // `cpu-clock` can include steal time, and the script's CLOCK_THREAD_CPUTIME_ID does not.
+        let steal = share(&lines, &truth["steal"][name]);
+        assert!(
+            -3.0 < error && error < 3.0 + steal,
+            "{what}: {name} is {error} points off, with {steal} points of steal time, in {scripts_only:#}"
+        );
         assert_eq!(row["function"], function, "{what}");
     }
     let stacks = lab.stacks();

@@ -154,3 +154,45 @@ fn files_of_one_name_keep_their_own_remarks() {
         assert_eq!(rows(&report, "remarks").iter().find(count).unwrap()["count"], 1, "{report:#}");
     }
 }
+
+#[test]
+fn a_scalar_instance_keeps_its_reason_when_another_is_vectorised() {
+    for build in ["gcc -fopt-info-all=build/all.txt", "clang-22 -fsave-optimization-record"] {
+        let lab = Lab::new();
+        lab.sh(&format!(
+            "mkdir build; sed -i 's/ 60000/ 6000/; s/ 200000/ 100/; s/c, 30000/c, 1/; s/ 5000)/ 500)/; s/fib(38/fib(1/' page.cpp
+            {build} -O3 -g -c page.cpp -o build/page.o; g++ build/page.o page_extern.cpp -o page"
+        ));
+        let remarks = if build.starts_with("gcc") { "build/all.txt" } else { "build" };
+        lab.run(&format!("record --remarks {remarks} -- ./page"));
+        let report = lab.json("remarks");
+        assert!(!report.to_string().contains("will not early inline"), "{report:#}");
+        if remarks == "build" {
+            let reasons = row(&report, "loops_not_vectorised", "function", "sum")["reasons"].to_string();
+            assert!(
+                reasons.contains("reorder floating-point") && !reasons.contains("compiler says"),
+                "{reasons}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_limit_keeps_the_calls_whose_cost_is_all_in_their_callees() {
+    let lab = Lab::new();
+    lab.write(
+        "stacks",
+        "main (a.c:1);run (a.c:5);big (a.c:9) 50\nmain (a.c:1);run (a.c:6);small (a.c:12) 30\nmain (a.c:2);tiny (a.c:15) 1\n",
+    );
+    let report = lab.json("remarks -i stacks --limit 3");
+    let callees = Vec::from_iter(rows(&report, "calls_not_inlined").iter().map(|call| &call["callee"]));
+    assert_eq!(callees, ["big", "small", "run"]);
+}
+
+#[test]
+fn a_file_without_machine_code_says_so_and_claims_nothing_about_loops() {
+    let lab = Lab::new();
+    let text = lab.sh("echo 'main;work 100' >stacks; COLUMNS=1000 $CALLSITE remarks -i stacks");
+    assert!(text.contains("folded stacks, a format without machine code"), "{text}");
+    assert!(!text.contains("vectorised") && !text.contains("clang"), "{text}");
+}

@@ -155,7 +155,7 @@ proptest! {
     #[test]
     fn any_name_stays_text_in_a_flame_graph(name in "[<>&\"'\\]\u{0}\u{1b}\u{ffff}a ]{1,12}") {
         let profile = folded::read(&format!("main;x{name}x 1\n")).unwrap();
-        let bytes = export(&profile, |selection, out| svg::write(&tree::tree(selection, tree::Options::default()), None, &name, out));
+        let bytes = export(&profile, |selection, out| svg::write(&tree::tree(selection, tree::Options::default()), None, &name, &name, out));
         let text = String::from_utf8(bytes).unwrap();
         prop_assert!(!text.contains(|c: char| c == '\u{ffff}' || c.is_control() && c != '\n'), "{}", text);
         let mut reader = quick_xml::Reader::from_str(&text);
@@ -163,4 +163,29 @@ proptest! {
         let is_frame = |event: &quick_xml::events::Event| matches!(event, quick_xml::events::Event::Start(tag) if tag.try_get_attribute("data-start").unwrap().is_some());
         prop_assert_eq!(events.filter(is_frame).count(), 2);
     }
+}
+
+#[test]
+fn the_parts_of_a_pprof_file_fit_their_limits_and_keep_the_costs_and_the_innermost_frames() {
+    let stacks = Vec::from_iter((1..=40).map(|number| format!("main:1;outer:2;inner{number}:3 {number}")));
+    let profile = draw(&stacks.join("\n"));
+    let selection = Selection::new(&profile, &Query::default()).unwrap();
+    let parts = pprof::parts::split(
+        &stacks::summed(&selection).body,
+        pprof::parts::Limits { bytes: 500, rows: 30, depth: 2 },
+    );
+    let mut costs = BTreeMap::new();
+    for pprof::parts::Part { message, .. } in &parts {
+        assert!(prost::Message::encoded_len(message) <= 500);
+        for sample in &message.samples {
+            assert_eq!(sample.locations.len(), 2);
+            let function = message.locations[sample.locations[0] as usize - 1].lines[0].function;
+            costs.insert(
+                message.text(message.functions[function as usize - 1].name).unwrap().into_owned(),
+                sample.values[1],
+            );
+        }
+    }
+    assert_eq!(costs, BTreeMap::from_iter((1..=40).map(|number| (format!("inner{number}"), number))));
+    assert_eq!(parts.iter().map(|part| part.samples).sum::<u64>(), 40);
 }

@@ -186,6 +186,7 @@ pub struct Record {
     pub instruction_pointer: u64,
     pub stack_pointer: u64,
     pub frame_pointer: u64,
+    pub return_address: u64,
     pub thread_name: [u8; 16],
 }
 

@@ -5,8 +5,8 @@
 //! gives the ptrace source its branch records.
 
 // Recording needs the registers and the system calls of the machine that it runs on. Reading a profile does not.
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("callsite can record only on Linux on x86-64");
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("callsite can record only on Linux on x86-64 and arm64");
 
 mod emulator;
 mod events;

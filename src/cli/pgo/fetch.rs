@@ -3,7 +3,8 @@
 use super::go_output::GoOutput;
 use crate::cli::{misuse, output, values};
 use anyhow::{Context, Result, anyhow, ensure};
-use callsite_optimize::pgo::fetch::{Address, Search, datadog, pyroscope};
+use callsite_optimize::http::Address;
+use callsite_optimize::pgo::fetch::{Search, datadog, pyroscope};
 use callsite_optimize::pgo::go::Calls;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};

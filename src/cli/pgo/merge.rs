@@ -4,7 +4,8 @@ use super::go_output::GoOutput;
 use crate::cli::output;
 use crate::cli::search::Search;
 use anyhow::{Result, bail, ensure};
-use callsite_optimize::pgo::fetch::{Address, map_concurrently, service};
+use callsite_optimize::http::Address;
+use callsite_optimize::pgo::fetch::{map_concurrently, service};
 use std::path::{Path, PathBuf};
 
 /// Merge profiles of a Go program into one for its compiler

@@ -2,13 +2,13 @@
 
 /** @import { CostFormat } from "./cost_format.js" */
 /** @import { ListedInstruction, Inspection, MachineCode, SourceLine, InstructionCost } from "./reports.js" */
-import { lineKey } from "./api.js";
 import { outcomesLabel } from "./branches.js";
 import { codeViewState, link } from "./controls.js";
 import { make, setChildren } from "./dom.js";
 import { baseName, nameOf, shortLocation } from "./format.js";
 import { jumpArrows } from "./jump_arrows.js";
 import { Pane, columnTitle } from "./pane.js";
+import { lineKey } from "./routes.js";
 import { navigate } from "./state.js";
 
 /**
@@ -22,7 +22,9 @@ import { navigate } from "./state.js";
  * @property {boolean} isInlined whether the instruction comes from a function that was inlined here
  * @property {boolean} followsGap whether instructions of other functions are left out before this one
  * @property {string} [jumpsTo] the key of the row that it jumps to
- * @property {InstructionCost[]} costs one entry for each event
+ * @property {string[]} loops the keys of the loops that contain it
+ * @property {InstructionCost[]} allCosts one entry for each event
+ * @property {InstructionCost[]} costs the same, or none if the instruction does not count without propagation
  */
 
 /** Splits an instruction into its mnemonic, with any prefix, and its operands. */
@@ -52,6 +54,11 @@ function chainOf(instruction, { instances }, inScope) {
 function rowsOf({ symbol, instances, sampled }, machine) {
   const inScope = new Set(instances);
   const costs = new Map(sampled.map((each) => [each.instruction, each.costs]));
+  /** @type {string[][]} */
+  const loopKeys = [];
+  machine.loops.forEach(({ key, parent }) =>
+    loopKeys.push([key, ...(parent === null ? [] : loopKeys[parent])]),
+  );
   /** @type {Row[][]} */
   const hotAndCold = [[], []];
   let last = -1;
@@ -71,34 +78,55 @@ function rowsOf({ symbol, instances, sampled }, machine) {
       isInlined,
       followsGap,
       jumpsTo,
-      costs: costs.get(index) ?? [],
+      loops: instruction.in_loop === null ? [] : loopKeys[instruction.in_loop],
+      allCosts: costs.get(index) ?? [],
+      costs: [],
     });
     last = index;
   });
   const heading = `${inScope.has(0) ? "" : "inlined in "}${machine.name}`;
-  const blank = { key: "", chain: () => [], owners: [], isInlined: false, followsGap: false, costs: [] };
+  const blank = {
+    chain: () => [],
+    owners: [],
+    loops: [],
+    isInlined: false,
+    followsGap: false,
+    allCosts: [],
+    costs: [],
+  };
   return hotAndCold.flatMap((piece, isCold) =>
-    piece.length > 0 ? [{ ...blank, heading: heading + (isCold ? ", cold part" : "") }, ...piece] : [],
+    piece.length > 0
+      ? [
+          {
+            ...blank,
+            key: `${symbol}.${isCold ? "cold" : "hot"}`,
+            heading: heading + (isCold ? ", cold part" : ""),
+          },
+          ...piece,
+        ]
+      : [],
   );
 }
 
 /**
  * @param {Inspection} inspection
- * @param {MachineCode[]} machines the machine code of each of the inspection's symbols
+ * @param {(MachineCode | undefined)[]} machines the machine code of each of the inspection's symbols, if it is at hand
  * @param {Pick<import("./list.js").Options, "onselect" | "onhover">} handlers
  */
 export function assemblyPane(inspection, machines, handlers) {
-  const rows = inspection.symbols.flatMap((part, index) => rowsOf(part, machines[index]));
+  const rows = inspection.symbols.flatMap((part, index) =>
+    machines[index] ? rowsOf(part, machines[index]) : [],
+  );
   const indexes = new Map(rows.map((row, index) => [row.key, index]));
   const targets = rows.map((row) => (row.jumpsTo ? indexes.get(row.jumpsTo) : undefined));
   const drawArrows = jumpArrows(targets);
   const titles = make("div", "titles");
-  const hasCalls = rows.some((row) => row.costs[0]?.calls);
+  const hasCalls = rows.some((row) => row.allCosts[0]?.calls);
   /** @type {CostFormat} */
   let format;
 
   /** @param {Row} row */
-  const isOwned = (row) => format.propagates || !row.isInlined || row.costs.some((cost) => cost.calls > 0);
+  const isOwned = (row) => format.propagates || !row.isInlined || row.allCosts.some((cost) => cost.calls > 0);
 
   /** @param {number} index */
   function followTarget(index) {
@@ -130,19 +158,21 @@ export function assemblyPane(inspection, machines, handlers) {
   function draw(index) {
     const row = rows[index];
     const { instruction, costs } = row;
-    if (!instruction) return make("div", { class: "heading", title: row.heading }, row.heading);
+    if (!instruction)
+      return make("div", { class: "heading", title: row.heading }, make("span", {}, row.heading));
     const [, mnemonic = "", operandText = ""] = MNEMONIC.exec(instruction.text) ?? [];
     const [innermost] = row.chain();
     const origin = row.isInlined && nameOf(innermost.function);
     const owner = row.chain().find((step) => step.isOwner);
+    const { self = 0, calls = 0 } = costs[0] ?? {};
     return make(
       "div",
       {
         class: `${row.followsGap ? "after-gap " : ""}${isOwned(row) ? "" : "unowned"}`,
         style: `--level: ${pane.heat(index)}`,
       },
-      format.cell(costs[0]?.calls ? "total" : "total heated", costs[0]?.self ?? 0),
-      hasCalls && format.cell(costs[0]?.calls ? "calls heated" : "calls", costs[0]?.calls ?? 0),
+      format.cell(calls > self ? "total" : "total heated", self),
+      hasCalls && format.cell(calls > self ? "calls heated" : "calls", calls),
       ...format.events
         .slice(1)
         .map((_, other) =>
@@ -197,6 +227,7 @@ export function assemblyPane(inspection, machines, handlers) {
     /** @param {CostFormat} currentFormat */
     show(currentFormat) {
       format = currentFormat;
+      rows.forEach((row) => (row.costs = isOwned(row) ? row.allCosts : []));
       setChildren(
         titles,
         columnTitle("figure total", "self", "A sample often lands on the instruction after the slow one"),
@@ -208,7 +239,7 @@ export function assemblyPane(inspection, machines, handlers) {
         columnTitle("address", "address"),
       );
       pane.reset(
-        rows.map((row) => (isOwned(row) && row.costs[0] ? row.costs[0].self + row.costs[0].calls : 0)),
+        rows.map((row) => (row.costs[0] ? row.costs[0].self + row.costs[0].calls : 0)),
         0,
       );
     },

@@ -3,7 +3,7 @@
 /** @import { Outcomes } from "./reports.js" */
 import { make } from "./dom.js";
 import { baseName, percent, plural } from "./format.js";
-import { state } from "./state.js";
+import { isNarrowed } from "./state.js";
 
 const TARGETS_NAMED = 3;
 
@@ -17,8 +17,7 @@ export const tripCount = (count) =>
  * @param {Outcomes | undefined} outcomes
  */
 export function outcomesLabel(outcomes) {
-  const { threads, from, to } = state();
-  if (!outcomes || threads || from || to) return undefined;
+  if (!outcomes || isNarrowed()) return undefined;
   const { observed, is_rough, taken, targets = [] } = outcomes;
   /** @param {number} part */
   const share = (part) => (is_rough ? `${Math.round(part * observed)} of ${observed}` : percent(part, 1));

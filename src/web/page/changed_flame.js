@@ -50,7 +50,7 @@ export function changedFlame({ flame, frames, functions, overall }, format) {
       sum(nodes) {
         /** @param {"before" | "after"} side */
         const sum = (side) => format.amount(nodes.reduce((sum, node) => sum + frames[node][side], 0));
-        return `${sum("before")} → ${sum("after")} matched`;
+        return `${sum("before")} → ${sum("after")}`;
       },
       linkTarget: (node) => (id[node] < 0 ? undefined : { pick: `${id[node]}` }),
     },

@@ -1,7 +1,7 @@
 // The Changes view, which compares with an earlier profile: the verdict, a table of functions, a differential flame
 // graph, and the lines of the selected function.
 
-import { about, fetchReport, isExported } from "./api.js";
+import { fetchReport } from "./api.js";
 import { changedFlame } from "./changed_flame.js";
 import { changedFunctions } from "./changed_functions.js";
 import { changedLines } from "./changed_lines.js";
@@ -35,9 +35,7 @@ export async function changesView() {
 
   async function showDetails() {
     const row = rows[list.cursor];
-    const children = await changedLines(row, format).catch((error) => [
-      notice(isExported ? about.left_out : error.message),
-    ]);
+    const children = await changedLines(row, format).catch((error) => [notice(error.message)]);
     if (row === rows[list.cursor]) setChildren(details, ...children);
   }
 

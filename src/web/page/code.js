@@ -1,18 +1,18 @@
 // The code view: source beside assembly, for a function or one instance of it. It keeps the two panes in step.
 
-/** @import { Route } from "./api.js" */
+/** @import { Route } from "./routes.js" */
 /** @import { View } from "./main.js" */
-/** @import { Inspection } from "./reports.js" */
-import { about, fetchReport, functionOf, inspect, lineKey } from "./api.js";
+/** @import { Inspection, Listing, MachineCode } from "./reports.js" */
+import { about, fetchCode, fetchReport } from "./api.js";
 import { assemblyPane } from "./assembly.js";
 import { breadcrumb, codeBar } from "./code_bar.js";
-import { codeViewState, link } from "./controls.js";
 import { costFormat } from "./cost_format.js";
 import { divider } from "./divider.js";
 import { make, notice, setChildren } from "./dom.js";
 import { plural, shortLocation } from "./format.js";
 import { openMenu } from "./menu.js";
 import { calleeRows, instructionDetails, lineDetails } from "./panels.js";
+import { functionOf, lineKey } from "./routes.js";
 import { sourcePane } from "./source.js";
 import { navigate, saveState, state } from "./state.js";
 
@@ -22,41 +22,42 @@ export async function codeView() {
   const id = functionOf(route.at(-1) ?? "");
   if (!route.every((part) => about.functions[functionOf(part)]))
     throw new Error("This address names a function that the profile does not have.");
-  const inspection = await inspect(route);
-  return inspection ? listingsView(route, id, inspection) : notExportedView(route, id);
+  const [inspection, listing] = await Promise.all([
+    fetchReport("inspection", ...route),
+    fetchCode("listing", id),
+  ]);
+  if (!listing) {
+    const explanation = notice(
+      "This function has no samples, so the exported file leaves it out. `callsite view` shows it.",
+    );
+    return { element: make("section", "card", make("div", "bar", breadcrumb(route)), explanation) };
+  }
+  const machines = await Promise.all(inspection.symbols.map(({ symbol }) => fetchCode("symbol", symbol)));
+  return listingsView(route, inspection, listing, machines);
 }
 
 /**
- * Builds the view for code that an exported file does not hold.
- * @param {Route} route
- * @param {number} id the function at the end of the route
- * @returns {Promise<View>}
- */
-async function notExportedView(route, id) {
-  const all =
-    route.length > 1 &&
-    (await inspect([`${id}`])) &&
-    link({ ...codeViewState([`${id}`]), line: state().line }, { class: "button" }, "Show all its instances");
-  const explanation = notice("This is too cheap to be in the file. ", about.left_out, " ", all);
-  return { element: make("section", "card", make("div", "bar", breadcrumb(route)), explanation) };
-}
-
-/**
+ * @param {number} id the viewed function
  * @param {Inspection} inspection
+ * @param {(MachineCode | undefined)[]} machines
  * @param {ReturnType<typeof assemblyPane>} assembly
  * @param {HTMLElement} panel
  */
-function assemblyHalf({ symbols, cold_symbols }, { rows, pane }, panel) {
+function assemblyHalf(id, { cold_symbols }, machines, { rows, pane }, panel) {
+  const leftOut = machines.filter((machine) => !machine).length;
+  const symbols = machines.length - leftOut;
   if (rows.length === 0) {
+    const { without_code } = about.modules[about.functions[id].module];
     const explanation =
-      "The profile has no machine code for this function. It comes from the binary, with `callsite record` or from a perf.data file.";
+      leftOut > 0 ? "The exported file leaves out this assembly. `callsite view` shows it." : without_code;
     return make("section", "half empty", notice(explanation));
   }
   const size = make(
     "span",
     "quiet",
     plural(rows.filter((row) => row.instruction).length, "instruction"),
-    symbols.length > 1 && ` in ${symbols.length} symbols`,
+    symbols > 1 && ` in ${symbols} symbols`,
+    leftOut > 0 && `, without ${plural(leftOut, "symbol")} that the exported file leaves out`,
     cold_symbols > 0 && `, without the unsampled copies in ${plural(cold_symbols, "other symbol")}`,
   );
   return make("section", "half assembly", make("div", "bar sub", size), pane.element, panel);
@@ -64,31 +65,27 @@ function assemblyHalf({ symbols, cold_symbols }, { rows, pane }, panel) {
 
 /**
  * @param {Route} route
- * @param {number} id the function at the end of the route
  * @param {Inspection} inspection
- * @returns {Promise<View>}
+ * @param {Listing} listing
+ * @param {(MachineCode | undefined)[]} machines
+ * @returns {View}
  */
-async function listingsView(route, id, inspection) {
-  const [listing, ...machines] = await Promise.all([
-    fetchReport("listing", id),
-    ...inspection.symbols.map(({ symbol }) => fetchReport("symbol", symbol)),
-  ]);
+function listingsView(route, inspection, listing, machines) {
+  const id = functionOf(route.at(-1) ?? "");
+  const module = about.modules[about.functions[id].module];
   const files = [...new Set(listing.lines.map((line) => line.at.file))];
   let format = costFormat(inspection);
   let file = files[0] ?? null;
 
-  const bar = codeBar(route, inspection);
+  const bar = codeBar(route, inspection, listing);
   const source = sourcePane(listing, inspection, {
-    onhover: (index) => highlight(index === undefined ? undefined : [source.rows()[index].key]),
+    onhover: (index) => highlight(index === undefined ? undefined : [source.rows()[index]]),
     onselect: () => {
       assembly.pane.list.select(-1);
-      const first = selectedLines()[0];
-      const last = selectedLines().at(-1);
-      saveState({
-        line: first === last ? first.key : `${first.key}-${last?.key}`,
-        instruction: "",
-        file: "",
-      });
+      const loop = onlyLoop(selectedLines());
+      const keys = selectedLines().flatMap((row) => (row.loop ? [] : [row.key]));
+      const line = [...new Set([keys[0], keys.at(-1)])].join("-");
+      saveState({ line, loop: loop?.key, instruction: "", file: "" });
       showDetails();
       assembly.pane.revealHighlighted();
     },
@@ -116,6 +113,7 @@ async function listingsView(route, id, inspection) {
       saveState({
         instruction: first === last ? first.key : `${first.key}-${last?.key}`,
         line: "",
+        loop: "",
         file: file === files[0] ? "" : `${file}`,
       });
       showDetails();
@@ -123,25 +121,27 @@ async function listingsView(route, id, inspection) {
     },
   });
   const [linePanel, chainPanel] = ["Selected lines", "Selected instructions"].map((label) =>
-    make("div", { class: "panel", role: "region", "aria-label": label }),
+    make("div", { class: "panel", role: "region", "aria-label": label, tabindex: 0 }),
   );
   const fileBar = make("div", "bar sub");
   const missing = make("div");
   const selectedLines = () => source.rows().slice(...source.pane.list.selection);
   const selectedInstructions = () => assembly.rows.slice(...assembly.pane.list.selection);
+  /** @param {ReturnType<typeof selectedLines>} rows */
+  const onlyLoop = (rows) => (rows.length === 1 ? rows[0].loop : undefined);
 
   /**
-   * Highlights in each pane the rows that belong to the rows selected, or pointed at, in the other pane.
-   * @param {string[]} [lines]
+   * Highlights in each pane the rows that belong to the rows selected, or pointed at, in the other pane. The row of a
+   * loop highlights the loop's instructions.
+   * @param {ReturnType<typeof selectedLines>} [lines]
    * @param {typeof assembly.rows} [instructions]
    */
-  function highlight(lines = selectedLines().map((row) => row.key), instructions = selectedInstructions()) {
-    const wanted = new Set(lines);
-    assembly.pane.highlight(
-      assembly.rows.flatMap((row, index) =>
-        assembly.ownersOf(row).some((key) => wanted.has(key)) ? [index] : [],
-      ),
-    );
+  function highlight(lines = selectedLines(), instructions = selectedInstructions()) {
+    const [loop, wanted] = [onlyLoop(lines), new Set(lines.flatMap((row) => (row.loop ? [] : [row.key])))];
+    /** @param {typeof assembly.rows[0]} row */
+    const isWanted = (row) =>
+      loop ? row.loops.includes(loop.key) : assembly.ownersOf(row).some((key) => wanted.has(key));
+    assembly.pane.highlight(assembly.rows.flatMap((row, index) => (isWanted(row) ? [index] : [])));
     source.pane.highlight(source.indexesOf(new Set(instructions.flatMap(assembly.ownersOf))));
   }
 
@@ -149,7 +149,8 @@ async function listingsView(route, id, inspection) {
     const owners = new Set(
       selectedInstructions().length === 1 ? selectedInstructions()[0].owners.slice(0, 1) : [],
     );
-    const lines = owners.size > 0 ? source.rows().filter((row) => owners.has(row.key)) : selectedLines();
+    const lines =
+      owners.size > 0 ? source.rows().filter((row) => !row.isNote && owners.has(row.key)) : selectedLines();
     setChildren(linePanel, ...lineDetails(lines, route, format));
     setChildren(chainPanel, ...instructionDetails(selectedInstructions(), route, format));
     highlight();
@@ -161,8 +162,8 @@ async function listingsView(route, id, inspection) {
     source.show(file, format);
     /** @param {number | null} each */
     const tab = (each) => {
-      const [, sum] = inspection.files.find(([file]) => file === each) ?? [each, 0];
-      const onclick = () => navigate({ file: `${each}`, line: "", instruction: "" });
+      const sum = inspection.files.find(({ file }) => file === each)?.[format.propagates ? "on" : "off"] ?? 0;
+      const onclick = () => navigate({ file: `${each}`, line: "", loop: "", instruction: "" });
       return make(
         "button",
         { "aria-pressed": String(each === file), title: about.files[each ?? -1]?.path, onclick },
@@ -176,7 +177,6 @@ async function listingsView(route, id, inspection) {
         ? files.map(tab)
         : [make("span", "path", make("bdi", {}, about.files[file ?? -1]?.path ?? "No source file"))]),
     );
-    const module = about.modules[about.functions[id].module];
     const reason =
       file === null
         ? `There are no lines for this code. ${module.name} has ${module.found}. ${module.advice ?? ""}`
@@ -202,13 +202,16 @@ async function listingsView(route, id, inspection) {
       (best, line) => (line.costs[0].on.total > best.costs[0].on.total ? line : best),
       inFile[0],
     );
+    const loop = inspection.loops.find(({ key }) => key === now.loop);
     const keys = now.line?.split("-") ?? (now.instruction || !hottest ? [] : [lineKey(hottest.at)]);
-    const selectedLine = listing.lines.find((line) => lineKey(line.at) === keys[0]);
+    const selected = loop ?? listing.lines.find((line) => lineKey(line.at) === keys[0]);
     const previousFile = file;
     bar.update(format);
-    showFile(selectedLine ? selectedLine.at.file : fileNamed(now.file));
+    showFile(selected ? selected.at.file : fileNamed(now.file));
     assembly.show(format);
-    const lines = source.indexesOf(new Set(keys));
+    const lines = loop
+      ? [source.rows().findIndex((row) => row.loop === loop)]
+      : source.indexesOf(new Set(keys));
     const instructions = (now.instruction?.split("-") ?? []).flatMap(
       (key) => assembly.indexes.get(key) ?? [],
     );
@@ -234,8 +237,7 @@ async function listingsView(route, id, inspection) {
       "div",
       "halves",
       make("section", "half source", fileBar, missing, source.pane.element, linePanel),
-      divider(),
-      assemblyHalf(inspection, assembly, chainPanel),
+      ...(module.is_script ? [] : [divider(), assemblyHalf(id, inspection, machines, assembly, chainPanel)]),
     ),
   );
   update();

@@ -1,13 +1,14 @@
 // The links, labels and inputs that several views share.
 
 /** @import { Child } from "./dom.js" */
-/** @import { Route } from "./api.js" */
+/** @import { Route } from "./routes.js" */
 /** @import { EventTotal, ListedRemark, SourceLine, TokenLengths } from "./reports.js" */
 /** @import { Setting, State } from "./state.js" */
-import { about, lineKey } from "./api.js";
+import { about } from "./api.js";
 import { make } from "./dom.js";
 import { formatCost, fullPosition, percent, positionOf, shortPosition } from "./format.js";
-import { navigate, otherView, saveState, state, urlFor } from "./state.js";
+import { lineKey } from "./routes.js";
+import { navigate, otherView, state, urlFor } from "./state.js";
 
 /**
  * Creates a link that changes the page's state. It keeps the filters and settings that apply when it is clicked.
@@ -31,6 +32,12 @@ export function link(changes, attributes, ...children) {
  * @param {SourceLine} [at]
  */
 export const codeViewState = (route, at) => otherView({ at: route.join("/"), line: at && lineKey(at) });
+
+/**
+ * Returns the change of state that opens the code view at a loop.
+ * @param {{id: number, key: string}} loop
+ */
+export const loopViewState = ({ id, key }) => otherView({ at: `${id}`, loop: key });
 
 /**
  * Shows a function's name. If it does not fit, its start is cut off, beginning with its namespaces.
@@ -94,13 +101,16 @@ export function highlightedCode(text, tokens, skipped = 0) {
 /** The label that the page shows for each kind of compiler remark. */
 export const REMARK_LABELS = { passed: "done", missed: "missed", analysis: "note" };
 
-/** @param {ListedRemark} remark */
-export function remarkText({ kind, pass, text, count }) {
+/**
+ * @param {ListedRemark} remark
+ * @param {boolean} [isBrief] whether to start with the reason and leave out the pass, for a row whose end may be cut off
+ */
+export function remarkText({ kind, pass, text, reason, count }, isBrief = false) {
   return make(
     "span",
     { class: "remark", title: text },
-    make("b", kind, `${pass} ${REMARK_LABELS[kind]}${count > 1 ? ` ×${count}` : ""}`),
-    ` ${text}`,
+    make("b", kind, `${isBrief ? "" : `${pass} `}${REMARK_LABELS[kind]}${count > 1 ? ` ×${count}` : ""}`),
+    ` ${isBrief ? reason : text}`,
   );
 }
 
@@ -124,31 +134,4 @@ export function toggle(label, setting, key, isOnByDefault = false) {
   const update = () => (input.checked = Boolean(state()[setting]) !== isOnByDefault);
   update();
   return { element: make("label", { class: "switch", title: `Key: ${key}` }, input, label), update };
-}
-
-/**
- * @param {string} label
- * @param {() => void} onchange
- */
-export function searchBox(label, onchange) {
-  const oninput = () => {
-    saveState({ find: input.value });
-    onchange();
-  };
-  const input = make("input", {
-    type: "search",
-    id: "find",
-    placeholder: `${label}  /`,
-    "aria-label": label,
-    "data-key": "/",
-    spellcheck: "false",
-    oninput,
-    onkeydown: (/** @type {KeyboardEvent} */ event) => {
-      if (event.key !== "Escape") return;
-      input.value = "";
-      oninput();
-    },
-  });
-  input.value = state().find ?? "";
-  return input;
 }

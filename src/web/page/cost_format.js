@@ -24,6 +24,11 @@ const ZERO_COSTS = {
 /** @param {Inspection} inspection */
 export function costFormat({ events, whole, lines }) {
   const { unit, unpropagated } = state();
+  /**
+   * Picks the costs with or without propagation, as the setting says.
+   * @param {Propagated | undefined} both
+   */
+  const of = (both) => both?.[unpropagated ? "off" : "on"] ?? ZERO_COSTS;
 
   /**
    * @param {number} amount
@@ -31,26 +36,28 @@ export function costFormat({ events, whole, lines }) {
    */
   function text(amount, event = 0) {
     if (unit === "cost") return formatCost(amount, events[event].unit);
-    return percent(amount, unit === "function" ? whole[event].on.total : events[event].total);
+    return percent(amount, unit === "function" ? of(whole[event]).total : events[event].total);
   }
 
   return {
     events,
     text,
+    /**
+     * Formats a cost that includes inlined code. Without propagation, that is no part of the function's total.
+     * @param {number} amount
+     */
+    propagatedText: (amount) =>
+      unpropagated && unit === "function" ? formatCost(amount, events[0].unit) : text(amount),
+    of,
     propagates: !unpropagated,
     /** Whether the lines' totals add up to more than the function's, which only recursion causes. */
     isRecursive: whole.some(
       ({ on }, event) => lines.reduce((sum, line) => sum + line.costs[event].on.total, 0) > on.total,
     ),
     /** @param {number} event */
-    functionTotal: (event) => whole[event].on.total,
+    functionTotal: (event) => of(whole[event]).total,
     /** The width of a column, in characters. */
-    characters: Math.max(6, ...whole.map((costs, event) => text(costs.on.total, event).length)),
-    /**
-     * Picks the costs with or without propagation, as the setting says.
-     * @param {Propagated | undefined} both
-     */
-    of: (both) => both?.[unpropagated ? "off" : "on"] ?? ZERO_COSTS,
+    characters: Math.max(6, ...whole.map((costs, event) => text(of(costs).total, event).length)),
     /**
      * @param {string} kind
      * @param {number} amount

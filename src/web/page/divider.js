@@ -2,6 +2,8 @@
 
 import { make } from "./dom.js";
 
+/** The style sheet has this width too. */
+const INITIAL_PERCENT = 60;
 const MIN_PERCENT = 25;
 const MAX_PERCENT = 85;
 const STEP_PERCENT = 5;
@@ -13,6 +15,7 @@ export function divider() {
     const current = ((element.getBoundingClientRect().left - bounds.left) * 100) / bounds.width;
     const percent = Math.min(Math.max(change(current, bounds), MIN_PERCENT), MAX_PERCENT);
     document.body.style.setProperty("--split", `${percent}%`);
+    element.ariaValueNow = percent.toFixed(0);
   }
 
   /** @type {HTMLElement} */
@@ -21,6 +24,7 @@ export function divider() {
     role: "separator",
     tabindex: 0,
     "aria-orientation": "vertical",
+    "aria-valuenow": parseInt(document.body.style.getPropertyValue("--split")) || INITIAL_PERCENT,
     "aria-label": "The width of the source",
     onpointerdown: (/** @type {PointerEvent} */ event) => element.setPointerCapture(event.pointerId),
     onpointermove: (/** @type {PointerEvent} */ event) =>

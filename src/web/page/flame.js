@@ -3,11 +3,12 @@
 /** @import { Child } from "./dom.js" */
 /** @import { Flame } from "./reports.js" */
 /** @import { State } from "./state.js" */
-import { link, searchBox } from "./controls.js";
+import { link } from "./controls.js";
 import { make, onResize, prepareCanvas, setChildren, themeColour } from "./dom.js";
 import { layOut } from "./flame_layout.js";
-import { baseName, matcher, plural, shortName } from "./format.js";
-import { navigate, state } from "./state.js";
+import { flameSearch } from "./flame_search.js";
+import { baseName, plural, shortName } from "./format.js";
+import { navigate, saveState, state } from "./state.js";
 
 const ROW_HEIGHT = 19;
 /** The initial scroll position leaves at most this many rows above the first fork, or above the zoomed frame. */
@@ -17,6 +18,8 @@ const MIN_FRAME_WIDTH = 0.3;
 const MIN_LABELLED_WIDTH = 26;
 /** A label keeps both ends of a name if it has room for this many characters. */
 const MIN_SPLIT_CHARACTERS = 8;
+/** Stepping to a match zooms in until it has at least this share of the width. */
+const MIN_MATCH_WIDTH = 0.04;
 /** This follows the name of a function that had left by a tail call. */
 const TAIL_CALL_MARK = "↴";
 
@@ -28,6 +31,8 @@ const TAIL_CALL_MARK = "↴";
  * @property {Record<string, string>} legend the caption for each kind
  * @property {(node: number) => Child[]} describe
  * @property {(nodes: number[]) => string} sum describes the total cost of the frames that a search matched
+ * @property {(matches: (name: string) => boolean, nodes: number[]) => Promise<Child[]>} [describeFolded] says what else a
+ *   search would match if no frames were folded
  * @property {(node: number, layout: ReturnType<typeof layOut>) => State | undefined} linkTarget
  * @property {string} target the text of the link to `linkTarget`
  * @property {HTMLElement[]} switches
@@ -42,12 +47,15 @@ export function flameGraph(tree, style) {
   const layout = layOut(tree);
   const { id, depth, total } = tree;
   let [zoomed, selected, hovered] = [-1, -1, -1];
-  /** @type {Set<number> | undefined} */
-  let matched;
   /** @type {number | undefined} */
   let outlinedId;
   const { label, describe } = style;
   const zoomedRange = () => (zoomed < 0 ? [0, layout.whole] : [layout.start[zoomed], total[zoomed]]);
+  /** @param {number} node */
+  function isInZoom(node) {
+    const [from, extent] = zoomedRange();
+    return layout.start[node] < from + extent && layout.start[node] + total[node] > from;
+  }
 
   const canvas = make("canvas");
   const attributes = {
@@ -63,7 +71,6 @@ export function flameGraph(tree, style) {
     make("div", { style: `height: ${layout.rows * ROW_HEIGHT}px` }, canvas),
   );
   const status = make("div", { class: "foot status", "aria-live": "polite" });
-  const matchedCost = make("output", { id: "matched" });
   const tooltip = make("div", { class: "tip", hidden: true });
   const reset = make("button", { onclick: () => navigate({ zoom: "" }) }, "Reset zoom");
 
@@ -79,6 +86,7 @@ export function flameGraph(tree, style) {
     canvas.style.height = `${Math.min(scroller.clientHeight, layout.rows * ROW_HEIGHT)}px`;
     const { context, width, height } = prepareCanvas(canvas);
     const [from, extent] = zoomedRange();
+    const matched = search.matchedIds();
     const family = getComputedStyle(canvas).fontFamily;
     context.textBaseline = "middle";
     for (let node = 0; node < layout.length;) {
@@ -128,20 +136,33 @@ export function flameGraph(tree, style) {
   }
 
   /** @param {number} node */
-  const zoom = (node) => navigate({ zoom: node < 0 ? "" : layout.key[node].toString(36) });
+  const zoomState = (node) => ({ zoom: node < 0 ? "" : layout.key[node].toString(36) });
+  /** @param {number} node */
+  const zoom = (node) => navigate(zoomState(node));
   /** @param {number} node */
   function open(node) {
     const destination = node >= 0 && style.linkTarget(node, layout);
     if (destination) navigate(destination);
   }
 
-  function search() {
-    const { find } = state();
-    const matches = matcher(find ?? "");
-    matched = find ? new Set([...new Set(id)].filter((each) => matches(label(each)))) : undefined;
-    const sum = style.sum(layout.outermost((node) => matched?.has(id[node]) ?? false));
-    matchedCost.textContent = matched ? `${tree.omitted.rows > 0 ? "at least " : ""}${sum}` : "";
-    draw();
+  /**
+   * Selects a frame, and changes the zoom only if the frame would be out of sight or too narrow.
+   * @param {number} node
+   */
+  function goTo(node) {
+    /** @param {number} extent */
+    const isWideEnough = (extent) => total[node] >= extent * MIN_MATCH_WIDTH;
+    if (!isInZoom(node) || !isWideEnough(zoomedRange()[1])) {
+      zoomed = node;
+      while (zoomed >= 0 && isWideEnough(total[layout.parent[zoomed]] ?? layout.whole))
+        zoomed = layout.parent[zoomed];
+      saveState(zoomState(zoomed));
+      reset.disabled = zoomed < 0;
+    }
+    const top = depth[node] * ROW_HEIGHT - scroller.scrollTop;
+    if (top < 0 || top + ROW_HEIGHT > scroller.clientHeight)
+      scroller.scrollTop += top - scroller.clientHeight / 2;
+    select(node);
   }
 
   /** @param {MouseEvent} event */
@@ -184,8 +205,7 @@ export function flameGraph(tree, style) {
     if (event.altKey || layout.length === 0) return;
     if (event.key.startsWith("Arrow")) {
       const next = selected < 0 ? 0 : layout.neighbour(selected, event.key);
-      const [from, extent] = zoomedRange();
-      if (next >= 0 && layout.start[next] < from + extent && layout.start[next] + total[next] > from) {
+      if (next >= 0 && isInZoom(next)) {
         scroller.scrollTop = Math.min(
           Math.max(scroller.scrollTop, (depth[next] + 1) * ROW_HEIGHT - scroller.clientHeight),
           depth[next] * ROW_HEIGHT,
@@ -205,12 +225,11 @@ export function flameGraph(tree, style) {
   function update() {
     zoomed = layout.key.indexOf(parseInt(state().zoom ?? "", 36));
     reset.disabled = zoomed < 0;
-    searchInput.value = state().find ?? "";
-    search();
+    search.update();
     select(zoomed);
   }
 
-  const searchInput = searchBox("Search", search);
+  const search = flameSearch(tree, layout, style, { draw, goTo, isInZoom });
   let isLaidOut = false;
   onResize(scroller, () => {
     // Every stack begins with the same start-up code, so the graph opens scrolled past it.
@@ -233,7 +252,8 @@ export function flameGraph(tree, style) {
     element: make(
       "section",
       "card",
-      make("div", "bar", searchInput, matchedCost, make("span", "grow"), ...style.switches, reset),
+      make("div", "bar wrapping", search.box, make("span", "grow"), ...style.switches, reset),
+      search.results,
       make("div", "flame-area", scroller, scrollToTop),
       make("div", "flame-footer", status, make("div", "legend", ...legend)),
       tooltip,

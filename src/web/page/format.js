@@ -6,11 +6,14 @@ import { about } from "./api.js";
 /** @param {number} number */
 export const withSeparators = (number) => number.toLocaleString("en-US");
 
+/** @param {string} noun */
+export const pluralOf = (noun) => noun + (noun.endsWith("s") ? "es" : "s");
+
 /**
  * @param {number} number
  * @param {string} noun
  */
-export const plural = (number, noun) => `${withSeparators(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const plural = (number, noun) => `${withSeparators(number)} ${number === 1 ? noun : pluralOf(noun)}`;
 
 /** @param {number} nanoseconds */
 export function duration(nanoseconds) {
@@ -55,18 +58,33 @@ export const shareAndCost = (amount, event) =>
 export const nameOf = (id) => about.functions[id].name;
 
 /**
+ * Splits a name at each `::` that is not within template arguments.
+ * @param {string} name
+ */
+function components(name) {
+  const parts = [""];
+  let depth = 0;
+  for (const token of name.split(/(::|<|>)/)) {
+    depth = Math.max(depth + Number(token === "<") - Number(token === ">"), 0);
+    if (token === "::" && depth === 0) parts.push("");
+    else parts[parts.length - 1] += token;
+  }
+  return parts;
+}
+
+/**
  * Returns the last two components of a name, such as `Vec::push`.
  * @param {string} name
  */
 export const shortName = (name) =>
-  name.includes("::") ? name.split("::").slice(-2).join("::") : name.replace(/^[\w./-]*\//, "");
+  name.includes("::") ? components(name).slice(-2).join("::") : name.replace(/^[\w./-]*\//, "");
 
 /**
  * Returns the last component of a name. A closure keeps two, because its number alone says nothing.
  * @param {string} name
  */
 export const baseName = (name) =>
-  name.includes("{") ? shortName(name) : (shortName(name).split("::").at(-1) ?? name);
+  name.includes("{") ? shortName(name) : (components(shortName(name)).at(-1) ?? name);
 
 /**
  * A place in the source, with its file as a path. The reports of a comparison have these, since two profiles share no IDs.
@@ -100,21 +118,11 @@ export const fullLocation = (at) => fullPosition(positionOf(at));
 /** @param {SourceLine} at */
 export const shortLocation = (at) => shortPosition(positionOf(at));
 
-/** @param {number} bits */
-export const vectorWidth = (bits) => (bits > 0 ? `${bits}-bit` : "scalar");
-
 /**
- * Returns a predicate for a search. The text matches as a regular expression or literally, so that
- * `operator(` works too.
- * @param {string} text
- * @returns {(name: string) => boolean}
+ * Names the vector width of a loop's costliest copy, and says if a tenth of the cost or more has another.
+ * @param {{ vector_bits: number, is_scalable: boolean, total: number, in_other_widths?: number }} loop
  */
-export function matcher(text) {
-  const plain = text.toLowerCase();
-  try {
-    const pattern = new RegExp(text, "i");
-    return (name) => pattern.test(name) || name.toLowerCase().includes(plain);
-  } catch {
-    return (name) => name.toLowerCase().includes(plain);
-  }
+export function vectorWidth({ vector_bits, is_scalable, total, in_other_widths = 0 }) {
+  const width = is_scalable ? "scalable (SVE)" : vector_bits > 0 ? `${vector_bits}-bit` : "scalar";
+  return in_other_widths > total / 10 ? `partly ${width}` : width;
 }

@@ -1,34 +1,129 @@
-// The Functions view: a table of every function, with the callers and callees of the selected one.
+// The Functions view: a table of every function, with the callers and callees of the selected one. It can also group the
+// cost by module or by process.
 
-/** @import { EventTotal } from "./reports.js" */
-import { about, fetchReport, inspect, routeStep } from "./api.js";
+/** @import { Child } from "./dom.js" */
+/** @import { EventTotal, FunctionTotal, Link, SourceLine } from "./reports.js" */
+/** @import { State } from "./state.js" */
+import { about, fetchReport } from "./api.js";
 import { codeViewState, functionName, link, locationLabel } from "./controls.js";
-import { make, notice } from "./dom.js";
-import { formatCost, fullLocation, nameOf, percent, shareAndCost } from "./format.js";
-import { linkRow } from "./menu.js";
-import { shareColumn, table } from "./table.js";
-
-const MAX_LISTED = 100;
+import { make } from "./dom.js";
+import { fullLocation, nameOf, percent, shareAndCost, shortLocation, shortName } from "./format.js";
+import { modulesTable, processesTable } from "./groups.js";
+import { howCalled } from "./menu.js";
+import { otherView, state } from "./state.js";
+import { costColumn, detailsGroup, shareColumn, table } from "./table.js";
 
 /** @param {EventTotal} event */
 export async function functionsView(event) {
+  const groupings = [
+    { by: "", build: functionsTable },
+    ...(about.modules.length > 1 || state().by === "module" ? [{ by: "module", build: modulesTable }] : []),
+    ...(about.threads.some(({ pid }) => pid > 0) ? [{ by: "process", build: processesTable }] : []),
+  ];
+  const current = groupings.find(({ by }) => by === state().by) ?? groupings[0];
+  const links = groupings.map(({ by }) =>
+    link(
+      otherView({ tab: "functions", by }),
+      { "aria-current": by === current.by && "true" },
+      `By ${by || "function"}`,
+    ),
+  );
+  return current.build(
+    event,
+    links.length > 1 && make("nav", { class: "segments", "aria-label": "Grouping" }, ...links),
+  );
+}
+
+/** @param {number} id */
+const selectFunction = (id) => ({ pick: `${id}`, find: "" });
+
+/**
+ * Returns the own functions on the costliest path to a function, from the root down. They are a shortcut past the
+ * library frames between them.
+ * @param {number} id
+ */
+async function ownCallers(id) {
+  const tree = await fetchReport("flame", "down", "all", "unfolded");
+  let node = tree.id.reduce(
+    (best, each, index) => (each === id && !(tree.total[best] >= tree.total[index]) ? index : best),
+    -1,
+  );
+  const callers = [];
+  while (node >= 0 && tree.depth[node] > 0) {
+    node = tree.depth.lastIndexOf(tree.depth[node] - 1, node);
+    if (tree.own[node] && tree.id[node] !== id) callers.unshift(tree.id[node]);
+  }
+  return [...new Set(callers)];
+}
+
+/**
+ * @param {FunctionTotal} row
+ * @param {EventTotal} event
+ */
+async function details({ id, self, total }, event) {
+  const [inspection, path] = await Promise.all([fetchReport("inspection", id), ownCallers(id)]);
+  const { declared, module } = about.functions[id];
+  /**
+   * The name selects the other function, and the line opens the source of this call.
+   * @param {Link} each
+   * @param {SourceLine} at
+   * @param {State} source
+   * @param {Link[]} [onLine] all callees of the line
+   */
+  const callRow = (each, at, source, onLine) =>
+    make(
+      "div",
+      "link-row",
+      make("span", "number", percent(each.total, event.total)),
+      link(selectFunction(each.function), { class: "select" }, functionName(each.function)),
+      at.file !== null && link(source, { class: "call-site" }, locationLabel(at)),
+      howCalled(each, onLine),
+    );
+  const callees = inspection.lines.flatMap((line) => line.callees.map((each) => ({ each, line })));
+  return [
+    make("h2", {}, nameOf(id)),
+    make("p", "quiet", fullLocation(declared) || about.modules[module].path),
+    make("p", {}, `${shareAndCost(total, event)} in total, ${shareAndCost(self, event)} self`),
+    link(codeViewState([`${id}`]), { class: "button" }, "Source and assembly"),
+    path.length > 0 &&
+      make(
+        "div",
+        { class: "call-path", role: "group", "aria-label": "Own code above it" },
+        make("h3", {}, "Own code above it, on its costliest path"),
+        ...path.map((each) => link(selectFunction(each), { title: nameOf(each) }, shortName(nameOf(each)))),
+      ),
+    detailsGroup("Callers", inspection.callers, (each) =>
+      callRow(each, each.at, codeViewState([`${each.function}`], each.at)),
+    ),
+    detailsGroup(
+      "Callees",
+      callees.sort((a, b) => b.each.total - a.each.total),
+      ({ each, line }) => callRow(each, line.at, codeViewState([`${id}`], line.at), line.callees),
+    ),
+  ];
+}
+
+/**
+ * @param {EventTotal} event
+ * @param {Child} controls
+ */
+async function functionsTable(event, controls) {
+  /** @param {FunctionTotal} row */
+  const moduleName = ({ id }) => about.modules[about.functions[id].module].name;
+  /** @param {FunctionTotal} row */
+  const declared = ({ id }) => about.functions[id].declared;
   return table({
     noun: "function",
     rows: await fetchReport("functions"),
+    controls,
     columns: [
       shareColumn("self", "In its own instructions", event),
       shareColumn("total", "With all that it inlines and calls", event),
-      {
-        title: "cost",
-        width: "88px",
-        hint: "The total",
-        value: (row) => row.total,
-        cell: (row) => formatCost(row.total, event.unit),
-      },
+      costColumn(event),
       {
         title: "function",
         width: "minmax(160px, 3fr)",
-        value: (row) => row.name,
+        value: (row) => nameOf(row.id),
         cell: (row) => link(codeViewState([`${row.id}`]), {}, functionName(row.id)),
       },
       {
@@ -47,55 +142,13 @@ export async function functionsView(event) {
       {
         title: "declared",
         width: "minmax(100px, 1fr)",
-        value: (row) => row.file ?? row.module,
+        value: (row) => shortLocation(declared(row)) || moduleName(row),
         cell: (row) =>
-          row.file ? locationLabel(row.at) : make("span", "quiet", row.module.split("/").at(-1)),
+          declared(row).file === null ? make("span", "quiet", moduleName(row)) : locationLabel(declared(row)),
       },
     ],
     key: (row) => `${row.id}`,
     linkTarget: (row) => codeViewState([`${row.id}`]),
-    details: async (row) => {
-      const inspection = await inspect([`${row.id}`]);
-      const heading = [
-        make("h2", {}, nameOf(row.id)),
-        make("p", "quiet", fullLocation(about.functions[row.id].declared) || row.module),
-        make("p", {}, `${shareAndCost(row.total, event)} in total, ${shareAndCost(row.self, event)} self`),
-      ];
-      if (!inspection) return [...heading, notice(about.left_out)];
-      /** @param {string} title @param {HTMLElement[]} rows */
-      const group = (title, rows) =>
-        make(
-          "div",
-          { role: "group", "aria-label": title },
-          make("h3", {}, title),
-          ...rows.slice(0, MAX_LISTED),
-          rows.length > MAX_LISTED && make("p", "quiet", `and ${rows.length - MAX_LISTED} more`),
-          rows.length === 0 && make("p", "quiet", "None"),
-        );
-      const share = (/** @type {number} */ amount) => percent(amount, event.total);
-      return [
-        ...heading,
-        link(codeViewState([`${row.id}`]), { class: "button" }, "Source and assembly"),
-        group(
-          "Callers",
-          inspection.callers.map((each) =>
-            linkRow(each, share(each.total), codeViewState([`${each.function}`, routeStep(each.at, row.id)])),
-          ),
-        ),
-        group(
-          "Callees",
-          inspection.lines
-            .flatMap(({ at, callees }) => callees.map((each) => ({ ...each, at })))
-            .sort((a, b) => b.total - a.total)
-            .map((each) =>
-              linkRow(
-                each,
-                share(each.total),
-                codeViewState([`${row.id}`, routeStep(each.at, each.function)]),
-              ),
-            ),
-        ),
-      ];
-    },
+    details: (row) => details(row, event),
   });
 }

@@ -2,21 +2,21 @@
 
 /** @import { Child } from "./dom.js" */
 /** @import { Summary } from "./reports.js" */
-import { about, isExported } from "./api.js";
+import { about } from "./api.js";
 import { link } from "./controls.js";
 import { make, setChildren, withInlineCode } from "./dom.js";
 import { duration, formatCost, plural, shareAndCost } from "./format.js";
-import { FILTERS, navigate, otherView, state } from "./state.js";
+import { FILTERS, isNarrowed, navigate, otherView, state } from "./state.js";
 
 /** The views that have a tab. The first is shown unless the URL names another. */
 export const TABS = ["changes", "overview", "functions", "loops", "remarks"].slice(about.compared ? 0 : 1);
 const KEYS = [
   [`1 – ${TABS.length}`, "The views"],
-  ["/", "Search"],
+  ["/", "Search. In the flame graph, Enter then steps through the matches"],
   ["↑ ↓ ← →", "Move in a list or the flame graph. Shift selects a range"],
   ["Enter", "Open the source, the menu of a line, or the target of a jump or a call"],
   ["Space, Esc", "Zoom the flame graph in and out"],
-  ["i, f", "Invert the flame graph, or fold its libraries"],
+  ["i, f, k", "Invert the flame graph, or fold its libraries or the kernel"],
   ["p", "Propagate inlines"],
   ["n", "The next hottest line or instruction"],
   ["u", "Up to the caller in the breadcrumb"],
@@ -25,13 +25,34 @@ const KEYS = [
 
 /** @param {string | undefined} event the event that stays selected */
 const clearButton = (event) =>
-  make("button", { onclick: () => navigate({ threads: "", from: "", to: "", event }) }, "Clear filters");
+  make(
+    "button",
+    { onclick: () => navigate({ process: "", threads: "", from: "", to: "", event }) },
+    "Clear filters",
+  );
+
+/** Names the process, the threads and the range of time that are picked on the page. */
+function nameFilters() {
+  const { process, threads, from, to } = state();
+  /** @param {string} id @param {string | undefined} name */
+  const named = (id, name) => (name ? `${name} (${id})` : id);
+  const tids = threads?.split(",") ?? [];
+  const threadNames = tids.map((tid) =>
+    named(tid, about.threads.findLast((each) => `${each.tid}` === tid)?.name),
+  );
+  return [
+    process && `process ${process.replace(/^(\d+):(.*)/s, "$2 ($1)")}`,
+    threads && `${tids.length > 1 ? "threads" : "thread"} ${threadNames.join(", ")}`,
+    (from || to) && `from ${from ?? 0} s to ${to ? `${to} s` : "the end"}`,
+  ].flatMap((text) => (text ? [make("b", "tag", text)] : []));
+}
 
 /** @param {Summary} summary */
 function describeFilters({ selected, event }) {
-  return event.at_seconds !== undefined && selected.total === event.total
-    ? `This is the memory that was live at ${duration(event.at_seconds * 1e9)}.`
-    : `The filters keep ${shareAndCost(selected.total, event)}. Shares are still of the whole.`;
+  if (event.at_seconds !== undefined && selected.total === event.total)
+    return `This is the memory that was live at ${duration(event.at_seconds * 1e9)}.`;
+  const samples = event.has_sample_counts ? ` in ${plural(selected.samples, "sample")}` : "";
+  return `The filters keep ${shareAndCost(selected.total, event)}${samples}. Shares are still of the whole.`;
 }
 
 /**
@@ -40,7 +61,7 @@ function describeFilters({ selected, event }) {
  * @returns {Child[]}
  */
 function profileScope(summary) {
-  const canClear = !isExported && FILTERS.some((name) => (name !== "event" || !summary) && state()[name]);
+  const canClear = isNarrowed() || (!summary && Boolean(state().event));
   const isFiltered = summary && (canClear || summary.selected.total < summary.event.total);
   const sentences = [
     summary && about.compared && `This view shows only the later profile, ${about.compared[1].file}.`,
@@ -49,8 +70,9 @@ function profileScope(summary) {
   ].filter(Boolean);
   if (sentences.length === 0 && !canClear) return [];
   return [
-    sentences.join(" "),
+    ...nameFilters(),
     about.flags && make("code", {}, about.flags),
+    make("span", {}, sentences.join(" ")),
     canClear && clearButton(summary && state().event),
   ];
 }
@@ -60,7 +82,7 @@ function profileScope(summary) {
  * @returns {Child[]}
  */
 function comparisonScope() {
-  if (isExported || !FILTERS.some((name) => state()[name])) return [];
+  if (!FILTERS.some((name) => state()[name])) return [];
   const text =
     "The thread, time or event that you picked does not apply to this view. " +
     "To filter both profiles, give `--thread`, `--time` or `--event` to `callsite view`.";
@@ -94,7 +116,7 @@ export function header(switchTheme) {
   const title = make("h1");
   const facts = make("span", "facts");
   const runs = make("span", "tag runs", `the sum of ${plural(about.runs, "run")}`);
-  const filterNotice = make("div", "filter-notice");
+  const filterNotice = make("section", { class: "filter-notice", "aria-label": "Filters" });
   const warnings = make("details", "warnings");
   const keys = make(
     "div",
@@ -110,11 +132,11 @@ export function header(switchTheme) {
     "div",
     "top",
     make("b", "brand", "callsite"),
-    make("nav", {}, ...tabs),
+    make("nav", { "aria-label": "Views" }, ...tabs),
     title,
     facts,
     about.runs > 1 && runs,
-    !isExported && about.events.length > 1 && events,
+    about.events.length > 1 && events,
     make(
       "button",
       {
@@ -150,9 +172,9 @@ export function header(switchTheme) {
     events.value = event.name;
     const wall = about.wall_seconds > 0 && `ran ${duration(about.wall_seconds * 1e9)}`;
     facts.textContent = [
-      wall,
       (event.name !== "samples" || !event.has_sample_counts) && describeTotal(event),
       event.has_sample_counts && plural(event.samples, "sample"),
+      wall,
     ]
       .filter(Boolean)
       .join(" · ");

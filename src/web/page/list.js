@@ -4,6 +4,7 @@
 import { make, onResize } from "./dom.js";
 
 const OVERSCAN_ROWS = 8;
+const MIN_ROWS_BELOW = 3;
 
 /**
  * @typedef {object} Options
@@ -20,11 +21,25 @@ const OVERSCAN_ROWS = 8;
  * @property {(index: number) => string} [text] the text of a row for the clipboard
  */
 
+/**
+ * Gives a row and its cells their ARIA roles.
+ * @param {HTMLElement} row
+ * @param {number} number the position among all rows, from 1
+ * @param {string} cellRole
+ */
+function markAsRow(row, number, cellRole) {
+  Object.assign(row, { role: "row", ariaRowIndex: number });
+  for (const cell of row.children) cell.role = cellRole;
+}
+
+/** @param {MouseEvent} event */
+const isOnControl = ({ target }) => target instanceof Element && target.closest("a, button") !== null;
+
 export class List {
   /** @type {Map<number, HTMLElement>} */
   #rows = new Map();
   #options;
-  #body = make("div", { class: "rows", role: "presentation" });
+  #body = make("div", { class: "rows", role: "rowgroup" });
   #anchor = -1;
   #isDragging = false;
   /** @type {number | undefined} */
@@ -41,7 +56,7 @@ export class List {
       class: "list",
       id: options.label.replaceAll(" ", "-"),
       tabindex: 0,
-      role: "listbox",
+      role: "grid",
       "aria-label": options.label,
     };
     this.element = make(
@@ -57,9 +72,9 @@ export class List {
     this.element.addEventListener("scroll", () => this.#draw());
     this.element.addEventListener("keydown", (event) => this.#onKeyDown(event));
     this.#body.addEventListener("mousedown", (event) => {
-      this.#isDragging =
-        event.button === 0 && !(event.target instanceof Element && event.target.closest("a, button"));
-      if (this.#isDragging) this.pick(this.#indexAt(event), event.shiftKey, false);
+      // The row of a link is selected too, so that Back returns to it.
+      if (event.button === 0) this.pick(this.#indexAt(event), event.shiftKey, false);
+      this.#isDragging = event.button === 0 && !isOnControl(event);
     });
     this.#body.addEventListener("mousemove", (event) => {
       const index = this.#indexAt(event);
@@ -70,7 +85,7 @@ export class List {
     this.#body.addEventListener("mouseleave", () => this.#hover(undefined));
     this.#body.addEventListener(
       "dblclick",
-      (event) => this.#isDragging && options.onopen?.(this.#indexAt(event)),
+      (event) => !isOnControl(event) && options.onopen?.(this.#indexAt(event)),
     );
     onResize(this.element, () => {
       if (this.#toReveal !== undefined) this.reveal(this.#toReveal, true);
@@ -84,6 +99,9 @@ export class List {
    */
   reset(length) {
     this.length = length;
+    const { titles } = this.#options;
+    this.element.ariaRowCount = `${length + (titles ? 1 : 0)}`;
+    if (titles) markAsRow(titles, 1, "columnheader");
     this.#body.style.height = `${length * this.#options.height}px`;
     this.#body.replaceChildren();
     this.#rows.clear();
@@ -138,8 +156,10 @@ export class List {
    */
   reveal(index, inMiddle) {
     const [first, end] = this.visibleRange;
+    // A list that has just appeared does not leave its row at the very bottom.
+    const margin = this.#toReveal === undefined ? 0 : MIN_ROWS_BELOW;
     this.#toReveal = this.element.clientHeight === 0 ? index : undefined;
-    if (index < first || index >= end) {
+    if (index < first || index >= end - margin) {
       const above = inMiddle ? Math.floor((end - first) * 0.4) : index < first ? 0 : end - first - 1;
       this.element.scrollTop = (index - above) * this.#options.height;
       this.#draw();
@@ -167,12 +187,8 @@ export class List {
     for (let index = to - 1; index >= from; index--) {
       if (this.#rows.has(index)) continue;
       const row = this.#options.draw(index);
-      Object.assign(row, {
-        id: `${this.element.id}-${index}`,
-        role: "option",
-        ariaPosInSet: index + 1,
-        ariaSetSize: this.length,
-      });
+      row.id = `${this.element.id}-${index}`;
+      markAsRow(row, index + (this.#options.titles ? 2 : 1), "gridcell");
       row.classList.add("row");
       row.style.top = `${index * this.#options.height}px`;
       row.querySelectorAll("a, button").forEach((inner) => inner.setAttribute("tabindex", "-1"));

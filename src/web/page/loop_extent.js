@@ -1,11 +1,13 @@
 // Finds the lines that a loop spans, from the indentation below its statement.
 
 /**
- * Returns a line's indentation, or undefined for a blank line or a preprocessor directive.
+ * Returns a line's indentation, or undefined for a blank line, a comment or a preprocessor directive.
  * @param {string | null | undefined} text
  */
 const indent = (text) =>
-  text?.trim() && !text.startsWith("#") ? text.length - text.trimStart().length : undefined;
+  text?.trim() && !/^\s*(#|\/\/|\/\*|\*\/|\*(\s[^=]*)?$)/.test(text)
+    ? text.length - text.trimStart().length
+    : undefined;
 
 /**
  * Returns the indexes of the loop's first and last lines. Without source, a loop spans only its own line.

@@ -1,24 +1,20 @@
 // The Loops view: a table of every loop that has a cost.
 
 /** @import { EventTotal } from "./reports.js" */
-import { fetchReport, lineKey } from "./api.js";
+import { fetchReport } from "./api.js";
 import { tripCount } from "./branches.js";
-import { codeViewState, functionName, link, locationLabel } from "./controls.js";
+import { functionName, link, locationLabel, loopViewState } from "./controls.js";
 import { make, notice } from "./dom.js";
-import { fullLocation, percent, plural, shareAndCost, vectorWidth } from "./format.js";
+import { fullLocation, percent, plural, shareAndCost, shortLocation, vectorWidth } from "./format.js";
 import { shareColumn, table } from "./table.js";
 
 const MAX_NAMED = 3;
 
-/**
- * @param {number} found
- * @param {string[]} incomplete the functions that may have loops which were not found
- */
-function caveat(found, incomplete) {
-  if (found === 0)
-    return notice(
-      "No loop has a cost. Loops are found in machine code, which a profile from pprof or folded stacks does not have.",
-    );
+/** @param {import("./reports.js").Loops} report */
+function caveat({ loops, incomplete, missing_code }) {
+  if (missing_code) return notice(missing_code);
+  if (loops.length === 0)
+    return notice("No loop has a cost. The compiler may have unrolled them, or made them into calls.");
   if (incomplete.length === 0) return undefined;
   const names = incomplete.slice(0, MAX_NAMED).join(", ");
   const more = incomplete.length > MAX_NAMED ? ` and ${incomplete.length - MAX_NAMED} more` : "";
@@ -27,9 +23,8 @@ function caveat(found, incomplete) {
 
 /** @param {EventTotal} event */
 export async function loopsView(event) {
-  const { loops, incomplete } = await fetchReport("loops");
-  /** @param {typeof loops[0]} row */
-  const linkTarget = (row) => codeViewState([`${row.id}`], row.at);
+  const report = await fetchReport("loops");
+  const { loops } = report;
   /** @param {number} amount @param {string} text */
   const line = (amount, text) =>
     make(
@@ -38,6 +33,8 @@ export async function loopsView(event) {
       make("span", "number", amount > 0 && percent(amount, event.total)),
       make("span", "plain", text),
     );
+  /** @param {typeof loops[0]} row a loop without a line, which has one copy */
+  const address = (row) => `0x${row.copies[0].address.toString(16)}`;
   const tripsColumn = {
     title: "trips",
     width: "64px",
@@ -49,7 +46,7 @@ export async function loopsView(event) {
   return table({
     noun: "loop",
     rows: loops,
-    preface: caveat(loops.length, incomplete),
+    preface: caveat(report),
     columns: [
       shareColumn("self", "Outside its inner loops, with inlined code", event),
       shareColumn("total", "With inner loops and calls", event),
@@ -59,20 +56,20 @@ export async function loopsView(event) {
         width: "64px",
         hint: "The vector width of its costliest copy",
         value: (row) => row.vector_bits,
-        cell: (row) => make("span", row.vector_bits > 0 ? "" : "quiet", vectorWidth(row.vector_bits)),
+        cell: (row) => make("span", row.vector_bits > 0 ? "" : "quiet", vectorWidth(row)),
       },
       ...(loops.some((row) => row.trip_count !== null) ? [tripsColumn] : []),
       {
         title: "function",
         width: "minmax(120px, 2fr)",
         value: (row) => row.function,
-        cell: (row) => link(linkTarget(row), {}, functionName(row.id)),
+        cell: (row) => link(loopViewState(row), {}, functionName(row.id)),
       },
       {
         title: "line",
         width: "minmax(90px, 1fr)",
-        value: (row) => fullLocation(row.at),
-        cell: (row) => locationLabel(row.at),
+        value: (row) => (row.at.line === null ? address(row) : shortLocation(row.at)),
+        cell: (row) => (row.at.line === null ? make("code", "quiet", address(row)) : locationLabel(row.at)),
       },
       {
         title: "source",
@@ -81,14 +78,14 @@ export async function loopsView(event) {
         cell: (row) => make("code", {}, row.text?.trim()),
       },
     ],
-    key: (row) => `${row.id}.${lineKey(row.at)}.${row.depth}`,
-    linkTarget,
+    key: (row) => row.key,
+    linkTarget: loopViewState,
     details: (row) => [
       make("h2", {}, `Loop in ${row.function}`),
       make("p", "quiet", fullLocation(row.at)),
       row.text && make("pre", {}, row.text.trim()),
       make("p", {}, `${shareAndCost(row.total, event)} in total, ${shareAndCost(row.self, event)} self`),
-      link(linkTarget(row), { class: "button" }, "Source and assembly"),
+      link(loopViewState(row), { class: "button" }, "Source and assembly"),
       make("h3", {}, "Copies in the machine code"),
       make(
         "div",
@@ -96,7 +93,7 @@ export async function loopsView(event) {
         ...row.copies.map((copy) =>
           line(
             copy.self,
-            `${vectorWidth(copy.vector_bits)}, ${plural(copy.instructions, "instruction")}${copy.trip_count === null ? "" : `, ${tripCount(copy.trip_count)} iterations`}`,
+            `${vectorWidth(copy)}, ${plural(copy.instructions, "instruction")}${copy.trip_count === null ? "" : `, ${tripCount(copy.trip_count)} iterations`}`,
           ),
         ),
       ),

@@ -3,12 +3,14 @@
 import { about, fetchReport } from "./api.js";
 import { changesView } from "./changes.js";
 import { codeView } from "./code.js";
-import { clearColourCache, make, notice, setChildren } from "./dom.js";
+import { clearColourCache, make, notice, setChildren, withInlineCode } from "./dom.js";
 import { functionsView } from "./functions.js";
 import { TABS, header } from "./header.js";
+import { handleKeys } from "./keys.js";
 import { loopsView } from "./loops.js";
 import { overview } from "./overview.js";
 import { remarksView } from "./remarks.js";
+import { leaveEntry } from "./scroll.js";
 import { FILTERS, saveState, state } from "./state.js";
 import { timeline } from "./timeline.js";
 
@@ -29,17 +31,30 @@ const VIEWS = {
   loops: loopsView,
   remarks: remarksView,
 };
+/** A change to one of these fields needs other reports, so the view is built again. */
+const VIEW_FIELDS = /** @type {const} */ ([
+  "tab",
+  "by",
+  "at",
+  "inverted",
+  "folded",
+  "unfolded",
+  "kernel",
+  ...FILTERS,
+]);
 const dark = matchMedia("(prefers-color-scheme: dark)");
+/** The address holds the theme, but Back does not undo it. */
+let theme = state().theme;
 
 const pageHeader = header(() => {
-  saveState({ theme: (state().theme ? state().theme === "dark" : dark.matches) ? "light" : "dark" });
+  theme = (theme ? theme === "dark" : dark.matches) ? "light" : "dark";
   repaint();
 });
 const main = make("main");
 const timelineSlot = make("div");
 /** @type {{key: string, view: View} | undefined} */
 let shown;
-/** @type {{key: string, view: View} | undefined} */
+/** @type {{event: string, view: ReturnType<typeof timeline>} | undefined} */
 let shownTimeline;
 let latestRequest = 0;
 
@@ -49,47 +64,49 @@ function repaint() {
 }
 
 async function show() {
+  theme ??= state().theme;
+  if (theme !== state().theme) saveState({ theme });
   const [now, request] = [state(), ++latestRequest];
-  if (document.documentElement.style.colorScheme !== (now.theme ?? "")) clearColourCache();
-  document.documentElement.style.colorScheme = now.theme ?? "";
-  const key = JSON.stringify([
-    now.tab,
-    now.at,
-    now.inverted,
-    now.folded,
-    ...FILTERS.map((name) => now[name]),
-  ]);
+  if (document.documentElement.style.colorScheme !== (theme ?? "")) clearColourCache();
+  document.documentElement.style.colorScheme = theme ?? "";
+  const key = JSON.stringify(VIEW_FIELDS.map((name) => now[name]));
   main.ariaBusy = "true";
   try {
-    const [summary, activity] = await Promise.all([fetchReport("summary"), fetchReport("activity")]);
+    const [summary, activity, threads] = await Promise.all([
+      fetchReport("summary"),
+      fetchReport("activity"),
+      fetchReport("threads"),
+    ]);
     const build = now.at ? codeView : VIEWS[TABS.find((tab) => tab === now.tab) ?? TABS[0]];
     const view =
       shown?.key === key
         ? shown.view
         : await build(summary.event, summary.selected.samples === 0 && summary.selected.total === 0);
     if (request !== latestRequest) return;
+    const restoreScroll = leaveEntry();
     pageHeader.update({ ...summary, warnings: view.warnings ?? summary.warnings }, view.isComparison);
-    if (
-      shownTimeline?.key !== summary.event.name &&
-      (activity.live_bytes.length > 0 || activity.threads.length > (activity.nanoseconds > 0 ? 0 : 1))
-    ) {
-      shownTimeline = { key: summary.event.name, view: timeline(activity, summary.event) };
+    if (shownTimeline?.event !== summary.event.name) {
+      shownTimeline = { event: summary.event.name, view: timeline(activity, summary.event) };
       setChildren(timelineSlot, shownTimeline.view.element);
     }
-    shownTimeline?.view.update?.();
+    shownTimeline.view.update(threads, summary.event);
     if (view === shown?.view) view.update?.();
     else replaceView(key, view);
+    restoreScroll();
   } catch (error) {
     if (request !== latestRequest) return;
+    leaveEntry();
     pageHeader.update();
+    shownTimeline = undefined;
+    setChildren(timelineSlot);
     replaceView("", { element: notice(error instanceof Error ? error.message : String(error)) });
   }
   main.ariaBusy = "false";
 }
 
 /**
- * Shows a new view, and gives it the focus. If a filter has the focus, it keeps it. If an input of the old view
- * had the focus, the same input of the new view gets it.
+ * Shows a new view, and gives it the focus. If a filter has the focus, it keeps it. If the new view has the same
+ * control, list or graph as the one that had the focus, that gets it.
  * @param {string} key
  * @param {View} view
  */
@@ -98,28 +115,11 @@ function replaceView(key, view) {
   const keepsFocus = focused?.matches("header select, .timeline *");
   shown = { key, view };
   setChildren(main, view.element);
-  const same = focused instanceof HTMLInputElement ? document.getElementById(focused.id) : null;
+  const same = focused?.id ? document.getElementById(focused.id) : null;
   if (!keepsFocus) (same ?? view.focus)?.focus();
 }
 
-// Handles the keyboard shortcuts. Each control declares its own in a `data-key` attribute.
-addEventListener("keydown", (event) => {
-  const isTyping =
-    event.target instanceof Element && event.target.matches("input:not([type=checkbox]), select");
-  if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;
-  const isSearching = event.target instanceof HTMLInputElement && event.target.type === "search";
-  if ((isTyping && event.key === "Escape") || (isSearching && ["ArrowDown", "Enter"].includes(event.key))) {
-    event.preventDefault();
-    const searched = isSearching && document.activeElement?.closest(".card")?.querySelector(".flame, .list");
-    (searched instanceof HTMLElement ? searched : shown?.view.focus)?.focus();
-  }
-  const control = isTyping ? null : document.querySelector(`[data-key="${CSS.escape(event.key)}"]`);
-  if (control instanceof HTMLElement) {
-    event.preventDefault();
-    if (control.matches("[type=search]")) control.focus();
-    else control.click();
-  }
-});
+handleKeys(() => shown?.view.focus);
 addEventListener("hashchange", show);
 dark.addEventListener("change", repaint);
 document.title = `${about.title} – callsite`;
@@ -129,6 +129,6 @@ setChildren(
   timelineSlot,
   pageHeader.filterNotice,
   main,
-  about.left_out && make("footer", { title: about.left_out }, about.left_out),
+  about.left_out && make("footer", { title: about.left_out }, ...withInlineCode(about.left_out)),
 );
 await show();

@@ -8,20 +8,37 @@ import { make } from "./dom.js";
 const MARGIN = 8;
 
 /**
+ * Returns the column of a call, if its line calls the same function more than once.
+ * @param {Link} each
+ * @param {Link[]} onLine all callees of the line
+ */
+export const distinguishingColumn = (each, onLine) =>
+  onLine.some((other) => other !== each && other.function === each.function) ? each.column : null;
+
+/**
+ * @param {Link} each
+ * @param {Link[]} [onLine]
+ */
+export function howCalled(each, onLine = []) {
+  const column = distinguishingColumn(each, onLine);
+  return make("span", "tag", each.inlined ? `inlined${column ? ` at column ${column}` : ""}` : "call");
+}
+
+/**
  * Creates one row of a menu, or of a list of callers or callees.
  * @param {Link} each
  * @param {string} amount
  * @param {State} to
+ * @param {Link[]} [onLine]
  */
-export function linkRow(each, amount, to) {
-  const how = make("span", "tag", each.inlined ? "inlined" : "call");
+export function linkRow(each, amount, to, onLine) {
   return link(
     to,
     { class: "link-row" },
     make("span", "number", amount),
     functionName(each.function),
     locationLabel(each.at),
-    how,
+    howCalled(each, onLine),
   );
 }
 
@@ -54,8 +71,8 @@ export function openMenu(button, title, items) {
     onclick: () => menu.hidePopover(),
   };
   /** @type {HTMLElement} */
-  const menu = make("div", attributes, make("h3", {}, title), ...items);
-  document.body.append(menu);
+  const menu = make("div", attributes, make("h3", { "aria-hidden": "true" }, title), ...items);
+  document.querySelector("main")?.append(menu);
   addEventListener("hashchange", () => menu.remove(), { once: true });
   items[0]?.setAttribute("autofocus", "");
   menu.showPopover();

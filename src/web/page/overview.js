@@ -1,12 +1,12 @@
 // The Overview: the hottest lines of the user's own code, beside a flame graph.
 
 /** @import { EventTotal } from "./reports.js" */
-import { about, fetchReport, lineKey } from "./api.js";
+import { about, fetchReport } from "./api.js";
 import { partTags } from "./breakdown.js";
 import { codeViewState, functionName, link, locationLabel, shareBar } from "./controls.js";
 import { make, notice } from "./dom.js";
 import { flameGraph } from "./flame.js";
-import { profileStyle } from "./flame_style.js";
+import { fetchFlame, profileStyle } from "./flame_style.js";
 import {
   formatCost,
   fullLocation,
@@ -17,10 +17,31 @@ import {
   shortName,
 } from "./format.js";
 import { List } from "./list.js";
-import { navigate, saveState, state } from "./state.js";
+import { lineKey } from "./routes.js";
+import { navigate, otherView, saveState, state } from "./state.js";
 
 const VISIBLE_LINES = 10;
 const MAX_NAMED_MODULES = 4;
+
+/** The findings of `callsite heap`: the lines that have each, its tag, and its advice. */
+const HEAP_HINTS = /** @type {const} */ ([
+  [
+    about.temporary_lines,
+    "temporary blocks",
+    "Many blocks of this line are freed almost at once. Reuse a buffer, or use the stack",
+  ],
+  [
+    about.growing_lines,
+    "growing block",
+    "This line enlarges a block many times. Reserve its final size at the start",
+  ],
+]);
+
+/** @param {import("./reports.js").HotLine} line */
+const heapTags = ({ id, at }) =>
+  HEAP_HINTS.filter(([lines]) =>
+    lines.some(([other, otherAt]) => other === id && lineKey(otherAt) === lineKey(at)),
+  ).map(([, text, title]) => make("span", { class: "tag missed", title }, text));
 
 /**
  * @param {EventTotal} event
@@ -28,15 +49,17 @@ const MAX_NAMED_MODULES = 4;
  * @returns {Promise<import("./main.js").View>}
  */
 export async function overview(event, isEmpty) {
-  const { inverted, folded } = state();
-  const [report, tree] = await Promise.all([
-    fetchReport("lines"),
-    fetchReport("flame", inverted ? "up" : "down", folded ? "own" : "all"),
-  ]);
+  const [report, tree] = await Promise.all([fetchReport("lines"), fetchFlame()]);
   const flame = flameGraph(tree, profileStyle(tree, event));
   const { lines } = report;
   /** @param {number} index */
-  const linkTarget = (index) => codeViewState([`${lines[index].id}`], lines[index].at);
+  function linkTarget(index) {
+    const { id, name, at } = lines[index];
+    // A row with a name of its own stands for all the code of a binary that could not be read.
+    return name === null || name === nameOf(id)
+      ? codeViewState([`${id}`], at)
+      : otherView({ tab: "functions", by: "module", pick: `${about.functions[id].module}` });
+  }
 
   /** @param {number} index */
   const key = (index) => `${lineKey(lines[index].at)}.${lines[index].id}`;
@@ -66,14 +89,11 @@ export async function overview(event, isEmpty) {
         locationLabel(at),
         at.line === null && make("i", "quiet", at.file === null ? "no debug information" : "no line"),
         ...partTags(lines[index], event),
+        ...heapTags(lines[index]),
         callerLabel,
       ),
     ];
-    return make(
-      "div",
-      { onpointerdown: () => saveState({ pick: key(index) }) },
-      link(linkTarget(index), { class: "hot-line" }, ...body),
-    );
+    return make("div", {}, make("div", {}, link(linkTarget(index), { class: "hot-line" }, ...body)));
   }
 
   const list = new List({
@@ -88,8 +108,13 @@ export async function overview(event, isEmpty) {
     },
   });
   list.reset(lines.length);
-  const picked = lines.findIndex((_, index) => key(index) === state().pick);
-  if (picked >= 0) list.pick(picked);
+  function showPicked() {
+    const { pick } = state();
+    list.select(pick ? lines.findIndex((_, index) => key(index) === pick) : -1);
+    if (list.cursor >= 0) list.reveal(list.cursor, true);
+    flame.outline(lines[list.cursor]?.id);
+  }
+  showPicked();
   const missingReason = lines
     .slice(0, VISIBLE_LINES)
     .map(({ at }) => about.files[at.file ?? -1]?.missing)
@@ -125,6 +150,9 @@ export async function overview(event, isEmpty) {
   return {
     element: make("div", "overview", hottest, flame.element),
     focus: list.element,
-    update: flame.update,
+    update() {
+      flame.update();
+      showPicked();
+    },
   };
 }

@@ -2,14 +2,14 @@
 // remarks, and an instruction's inline chain.
 
 /** @import { Row as Instruction, Step } from "./assembly.js" */
-/** @import { Route } from "./api.js" */
+/** @import { Route } from "./routes.js" */
 /** @import { CostFormat } from "./cost_format.js" */
-/** @import { Row as Line } from "./source.js" */
-import { functionOf, routeStep } from "./api.js";
+/** @import { Row as Line } from "./source_rows.js" */
 import { codeViewState, functionName, link, locationLabel, remarkText } from "./controls.js";
 import { make } from "./dom.js";
-import { formatCost, plural, shortLocation } from "./format.js";
-import { linkRow } from "./menu.js";
+import { formatCost, plural, shortLocation, vectorWidth } from "./format.js";
+import { distinguishingColumn, linkRow } from "./menu.js";
+import { functionOf, routeStep } from "./routes.js";
 
 const MAX_LISTED_CALLEES = 30;
 
@@ -54,9 +54,10 @@ function costSummary(title, format, sums, isRange = false) {
  * @param {CostFormat} format
  */
 export function calleeRows({ cost, line }, route, format) {
-  return (cost?.callees ?? []).map((each) =>
-    linkRow(each, format.text(each.total), codeViewState([...route, routeStep(line.at, each.function)])),
-  );
+  return (cost?.callees ?? []).map((each, _, onLine) => {
+    const step = routeStep(line.at, each.function, distinguishingColumn(each, onLine));
+    return linkRow(each, format.propagatedText(each.total), codeViewState([...route, step]), onLine);
+  });
 }
 
 /**
@@ -65,7 +66,21 @@ export function calleeRows({ cost, line }, route, format) {
  * @param {CostFormat} format
  */
 export function lineDetails(rows, route, format) {
-  const lines = [...new Map(rows.map((row) => [row.key, row])).values()];
+  const loop = rows.length === 1 && rows[0].loop;
+  if (loop) {
+    const title = loop.at.line === null ? "Loop" : `Loop at ${shortLocation(loop.at)}`;
+    const details = `with its inner loops, inlined code and calls · ${vectorWidth(loop)}`;
+    return [
+      make(
+        "p",
+        "sum",
+        make("b", {}, title),
+        make("b", "amount", format.propagatedText(loop.total)),
+        make("span", "quiet", details),
+      ),
+    ];
+  }
+  const lines = [...new Map(rows.filter((row) => !row.loop).map((row) => [row.key, row])).values()];
   if (lines.length === 0)
     return [
       make(
@@ -83,11 +98,10 @@ export function lineDetails(rows, route, format) {
   if (lines.length === 1) {
     const [{ line }] = lines;
     const remarks = line.remarks.map((remark) => make("p", {}, remarkText(remark)));
-    return [
-      costSummary(shortLocation(line.at) || "No line", format, sums),
-      ...calleeRows(lines[0], route, format).slice(0, MAX_LISTED_CALLEES),
-      ...remarks,
-    ];
+    const callees = calleeRows(lines[0], route, format).slice(0, MAX_LISTED_CALLEES);
+    // A click on a remark's row asks for its whole text.
+    const details = rows[0].isNote ? [...remarks, ...callees] : [...callees, ...remarks];
+    return [costSummary(shortLocation(line.at) || "No line", format, sums), ...details];
   }
   return [costSummary(plural(lines.length, "line"), format, sums, true)];
 }

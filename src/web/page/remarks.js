@@ -1,13 +1,14 @@
 // The Remarks view, ordered by cost: calls that were not inlined, scalar loops, and the compiler's remarks.
 
 /** @import { Call, EventTotal, SourceLine } from "./reports.js" */
-import { fetchReport, lineKey } from "./api.js";
-import { REMARK_LABELS, codeViewState, link, locationLabel } from "./controls.js";
+import { fetchReport } from "./api.js";
+import { REMARK_LABELS, codeViewState, link, locationLabel, loopViewState } from "./controls.js";
 import { make, notice } from "./dom.js";
-import { fullLocation, nameOf, shareAndCost } from "./format.js";
+import { fullLocation, nameOf, shareAndCost, shortLocation } from "./format.js";
+import { lineKey } from "./routes.js";
 import { shareColumn, table } from "./table.js";
 
-/** @typedef {{id: number, at: SourceLine, cost: number, kind: string, pass: string, text: string, reasons: string[]}} Row */
+/** @typedef {{id: number, at: SourceLine, key?: string, self: number, total: number, kind: string, pass: string, text: string, reasons: string[]}} Row */
 
 /**
  * The order of the kinds of row. Missed optimisations come first, and unlisted kinds have rank 0.
@@ -29,7 +30,6 @@ export async function remarksView(event) {
   const rows = [
     ...report.loops_not_vectorised.map((each) => ({
       ...each,
-      cost: each.self,
       kind: "scalar loop",
       pass: "",
       text: `a loop in ${each.function} is not vectorised`,
@@ -37,7 +37,6 @@ export async function remarksView(event) {
     })),
     ...report.calls_not_inlined.map((each) => ({
       ...each,
-      cost: each.self,
       kind: "call left",
       pass: "",
       text: `${each.callee} is not inlined into ${each.function}`,
@@ -45,20 +44,25 @@ export async function remarksView(event) {
     })),
     ...report.remarks.map((each) => ({
       ...each,
+      self: 0,
+      total: each.cost,
       kind: REMARK_LABELS[each.kind],
       reasons: [],
     })),
   ];
   const rank = (/** @type {Row} */ row) => RANKS[row.kind] ?? 0;
-  const shown = rows.filter((row) => row.cost > 0).sort((a, b) => rank(a) - rank(b) || b.cost - a.cost);
+  const shown = rows
+    .filter((row) => row.total > 0)
+    .sort((a, b) => rank(a) - rank(b) || b.self - a.self || b.total - a.total);
   /** @param {Row} row */
-  const linkTarget = (row) => codeViewState([`${row.id}`], row.at);
+  const linkTarget = ({ id, key, at }) => (key ? loopViewState({ id, key }) : codeViewState([`${id}`], at));
   return table({
     noun: "remark",
     rows: shown,
     preface: report.advice && notice(report.advice),
     columns: [
-      shareColumn("cost", "Of the line or the loop. For a call, of the callee's own code", event),
+      shareColumn("self", "Of the loop without its calls, or of the callee's own code", event),
+      shareColumn("total", "Of the loop, the call or the line, with all that it calls", event),
       {
         title: "kind",
         width: "92px",
@@ -69,7 +73,7 @@ export async function remarksView(event) {
       {
         title: "line",
         width: "minmax(120px, 1fr)",
-        value: (row) => fullLocation(row.at),
+        value: (row) => shortLocation(row.at),
         cell: (row) => link(linkTarget(row), {}, locationLabel(row.at)),
       },
       {
@@ -78,13 +82,18 @@ export async function remarksView(event) {
         value: (row) => (row.pass ? `${row.pass}: ${row.text}` : row.text),
       },
     ],
-    key: (row) => `${lineKey(row.at)}.${row.id}.${row.pass}.${row.text}`,
+    key: (row) => `${row.key ?? lineKey(row.at)}.${row.id}.${row.pass}.${row.text}`,
     linkTarget,
     details: (row) => [
       make("h2", {}, nameOf(row.id)),
       make("p", "quiet", fullLocation(row.at)),
       make("pre", {}, row.text),
-      make("p", {}, shareAndCost(row.cost, event)),
+      make(
+        "p",
+        {},
+        `${shareAndCost(row.total, event)} in total`,
+        row.self > 0 && `, ${shareAndCost(row.self, event)} self`,
+      ),
       link(linkTarget(row), { class: "button" }, "Source and assembly"),
       row.reasons.length > 0 && make("h3", {}, "Why"),
       ...row.reasons.map((reason) => make("pre", {}, reason)),

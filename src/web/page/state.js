@@ -1,29 +1,34 @@
 // The page keeps its state in the fragment of its URL, so the Back button and bookmarks work.
 
 /**
- * @typedef {"event" | "threads" | "from" | "to"} Filter
- * @typedef {"tab" | "find" | "sort" | "pick" | "zoom" | "at" | "line" | "instruction" | "file"} ViewField
- * @typedef {"inverted" | "folded" | "unpropagated" | "unit" | "theme"} Setting
+ * @typedef {"event" | "process" | "threads" | "from" | "to"} Filter
+ * @typedef {"tab" | "by" | "find" | "sort" | "pick" | "zoom" | "at" | "line" | "loop" | "instruction" | "file"} ViewField
+ * @typedef {"inverted" | "folded" | "unfolded" | "kernel" | "regex" | "unpropagated" | "unit" | "theme"} Setting
  * @typedef {Partial<Record<Filter | ViewField | Setting, string>>} State
  */
 
 /** @type {Filter[]} */
-export const FILTERS = ["event", "threads", "from", "to"];
+export const FILTERS = ["event", "process", "threads", "from", "to"];
 /** @type {State} */
 const EMPTY_VIEW = {
   tab: "",
+  by: "",
   find: "",
   sort: "",
   pick: "",
   zoom: "",
   at: "",
   line: "",
+  loop: "",
   instruction: "",
   file: "",
 };
 
 /** @returns {State} */
 export const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+/** Whether a filter keeps only some of the event's samples. */
+export const isNarrowed = () => FILTERS.some((name) => name !== "event" && state()[name]);
 
 /**
  * Returns the URL of the current state with some fields changed.
@@ -60,4 +65,4 @@ export function navigate(changes, replaces = false) {
  * The page is not updated, so the caller must show the change itself.
  * @param {State} changes
  */
-export const saveState = (changes) => history.replaceState(null, "", urlFor(changes));
+export const saveState = (changes) => history.replaceState(history.state, "", urlFor(changes));

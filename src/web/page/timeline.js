@@ -1,7 +1,7 @@
 // The timeline, which shows when each thread ran. Dragging over it or picking a thread filters every view.
 
-/** @import { Activity, EventTotal } from "./reports.js" */
-import { isExported } from "./api.js";
+/** @import { Activity, EventTotal, ThreadTotal } from "./reports.js" */
+import { about, isExported } from "./api.js";
 import { PART_HINTS } from "./breakdown.js";
 import { make, markRange, onResize, prepareCanvas, themeColour } from "./dom.js";
 import { percent, plural } from "./format.js";
@@ -17,16 +17,22 @@ const MIN_DRAG_PIXELS = 3;
  */
 export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
   const memory = live_bytes.length > 0 ? liveMemory(live_bytes, nanoseconds) : undefined;
-  // The total of the live memory depends on the time range, which the threads' costs ignore.
-  const hasShares = !memory || !["peak", "unfreed"].includes(event.name);
+  // An exported file has the live memory at only two moments.
+  const takesRange = !(isExported && memory && ["peak", "unfreed"].includes(event.name));
   const seconds = nanoseconds / 1e9;
   const digits = Math.max(3 - Math.floor(Math.log10(seconds || 1)), 0);
   const picked = () => state().threads?.split(",") ?? [];
+  const pids = new Map(about.threads.map(({ tid, pid }) => [tid, `${pid}`]));
+  /** @param {number} tid */
+  const isKept = (tid) =>
+    (picked().length === 0 || picked().includes(`${tid}`)) &&
+    [undefined, pids.get(tid)].includes(state().process);
   /** @type {number[] | undefined} */
   let dragged;
   let shownEnds = ["", ""];
 
-  const names = threads.map(({ tid, name, total }) => {
+  const shares = threads.map(() => make("span", "number"));
+  const names = threads.map(({ tid, name }, row) => {
     /** @param {MouseEvent} click */
     const onclick = (click) => {
       const others = picked().filter((each) => each !== `${tid}`);
@@ -39,15 +45,13 @@ export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
     const parts = [
       make("span", "plain", name || "all"),
       tid > 0 && make("span", "quiet", `${tid}`),
-      hasShares && make("span", "number", percent(total, event.total)),
+      shares[row],
     ];
-    return isExported
-      ? make("div", {}, ...parts)
-      : make("button", { onclick, title: "Keep only this thread. With Shift, keep it too" }, ...parts);
+    return make("button", { onclick, title: "Keep only this thread. With Shift, keep it too" }, ...parts);
   });
   const canvas = make("canvas", {
     id: "timeline",
-    class: !isExported && "draggable",
+    class: takesRange && "draggable",
     style: `height: ${threads.length * ROW_HEIGHT}px`,
     role: "img",
     "aria-label": "The cost of each thread over time",
@@ -80,9 +84,7 @@ export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
       context.fillRect(0, row * ROW_HEIGHT + 1, width, ROW_HEIGHT - 2);
       /** @param {string} kind @param {number[]} amounts */
       const paint = (kind, amounts) => {
-        context.fillStyle = themeColour(
-          isExported || picked().length === 0 || picked().includes(`${tid}`) ? kind : "missing",
-        );
+        context.fillStyle = themeColour(isKept(tid) ? kind : "missing");
         amounts.forEach((cost, index) => {
           const barHeight = cost > 0 ? Math.max(Math.min(cost / fullBar, 1) * (ROW_HEIGHT - 2), 1) : 0;
           context.fillRect(
@@ -103,7 +105,7 @@ export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
         unblocked.map((cost, index) => cost - (runnable[index] ?? 0)),
       );
     });
-    if (isExported || (!dragged && !state().from && !state().to)) return;
+    if (!dragged && !state().from && !state().to) return;
     const ends = dragged ?? [Number(state().from ?? 0), Number(state().to ?? seconds)];
     const [left, right] = [Math.min(...ends), Math.max(...ends)].map((time) => (time / seconds) * width);
     markRange({ context, width, height }, [left, right], 0.72);
@@ -112,7 +114,7 @@ export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
   /** @param {PointerEvent} pointer */
   const timeAt = (pointer) => Math.min(Math.max(pointer.offsetX / canvas.clientWidth, 0), 1) * seconds;
   canvas.addEventListener("pointerdown", (pointer) => {
-    if (isExported || pointer.button !== 0) return;
+    if (!takesRange || pointer.button !== 0) return;
     canvas.setPointerCapture(pointer.pointerId);
     dragged = [timeAt(pointer), timeAt(pointer)];
   });
@@ -128,10 +130,26 @@ export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
     dragged = undefined;
     if (isClick) from.value = to.value = "";
     filterByTime();
-    update();
+    showFilters();
   });
 
-  function update() {
+  /**
+   * @param {ThreadTotal[]} totals the cost of each thread within the range of time
+   * @param {EventTotal} current the total of the live memory depends on that range
+   */
+  function update(totals, current) {
+    const unlisted = new Map(totals.map(({ tid, total }) => [tid, total]));
+    threads.forEach(({ tid }, row) => {
+      shares[row].textContent = percent(unlisted.get(tid) ?? 0, current.total);
+      unlisted.delete(tid);
+    });
+    const rest = [...unlisted.values()].reduce((sum, total) => sum + total, 0);
+    more.textContent = `${plural(unlisted.size, "more thread")} with ${percent(rest, current.total)}`;
+    more.hidden = unlisted.size === 0;
+    showFilters();
+  }
+
+  function showFilters() {
     // An input that is being edited keeps its text, unless its filter has changed.
     const ends = [state().from ?? "", state().to ?? ""];
     [from, to].forEach((box, end) => {
@@ -139,8 +157,7 @@ export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
     });
     shownEnds = ends;
     to.setCustomValidity("");
-    if (!isExported)
-      names.forEach((name, row) => (name.ariaPressed = String(picked().includes(`${threads[row].tid}`))));
+    names.forEach((name, row) => (name.ariaPressed = String(picked().includes(`${threads[row].tid}`))));
     draw();
     memory?.update();
   }
@@ -170,12 +187,10 @@ export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
       swatch("blocked"),
     );
   const corner =
-    isExported || seconds === 0
+    !takesRange || seconds === 0
       ? make("span", "quiet", plural(threads.length + omitted.rows, "thread"))
       : make("span", "range", from, "to", to, "s");
-  const more =
-    omitted.rows > 0 &&
-    make("p", "quiet", `${plural(omitted.rows, "more thread")} with ${percent(omitted.cost, event.total)}`);
+  const more = make("p", "quiet");
   onResize(canvas, draw);
   const rows = make(
     "div",
@@ -187,7 +202,11 @@ export function timeline({ nanoseconds, threads, omitted, live_bytes }, event) {
   return {
     element: make(
       "section",
-      { class: `timeline${isExported ? " exported" : ""}`, "aria-label": "Timeline" },
+      {
+        class: "timeline",
+        "aria-label": "Timeline",
+        hidden: !memory && threads.length <= (seconds > 0 ? 0 : 1),
+      },
       make("div", "axis", corner, make("div", "ticks", ...ticks, legend)),
       memory?.element,
       rows,

@@ -6,28 +6,36 @@ use crate::queries::symbols;
 use crate::queries::tally::Tally;
 use callsite_profile::names::{Name, file_name};
 use callsite_profile::text::units::{listed, percent};
-use callsite_profile::{ModuleId, Source, SymbolId};
+use callsite_profile::{LocationId, ModuleId, Source, SymbolId, Table};
 
 /// Warns about hot functions of own code whose machine code is also that of other functions. A linker or compiler can
 /// keep a single copy of functions that compile to the same instructions.
 pub fn identical_code_folding(selection: &Selection) -> Vec<String> {
     let (profile, tables) = (selection.profile, &selection.profile.tables);
-    let mut totals = Tally::<SymbolId>::default();
-    for weighted in &selection.stacks {
-        for location in profile.recording.locations_of(weighted.stack) {
-            let symbol = tables.resolved[location].symbol;
-            if !tables.symbols[symbol].aliases.is_empty()
-                && let Some(outermost) = tables.chain(location).last()
-                && selection.ownership.is_own(tables, &outermost)
-            {
-                totals.add(symbol, weighted);
-            }
-        }
+    let has_aliases = |location: LocationId| {
+        let symbol = tables.resolved[location].symbol;
+        let is_own = || {
+            tables
+                .chain(location)
+                .last()
+                .is_some_and(|outermost| selection.ownership.is_own(tables, &outermost))
+        };
+        (!tables.symbols[symbol].aliases.is_empty() && is_own()).then_some(symbol)
+    };
+    let folded: Table<LocationId, _> = profile.recording.locations.keys().map(has_aliases).collect();
+    if folded.iter().all(Option::is_none) {
+        return Vec::new();
     }
-    let whole = selection.amount().total;
-    let mut hot: Vec<_> =
-        totals.iter().filter(|(_, cost)| reaches(*cost, 1, whole)).map(|(symbol, _)| *symbol).collect();
-    hot.sort_unstable();
+    let (totals, whole) = (
+        selection.call_tree().totals(tables.symbols.len(), |location| folded[location]),
+        selection.amount().total,
+    );
+    let hot = tables
+        .symbols
+        .keys()
+        .zip(totals)
+        .filter(|(_, cost)| reaches(*cost, 1, whole))
+        .map(|(symbol, _)| symbol);
     let warning = |symbol: SymbolId| {
         let symbol = &tables.symbols[symbol];
         let shown = &symbols::root(tables, symbol).name;
@@ -40,7 +48,7 @@ pub fn identical_code_folding(selection: &Selection) -> Vec<String> {
              `callsite tree --callers` shows which callers the cost comes from."
         ))
     };
-    hot.into_iter().filter_map(warning).collect()
+    hot.filter_map(warning).collect()
 }
 
 /// Warns if the criterion library's statistics were sampled. They run under the user's own line, where they look like

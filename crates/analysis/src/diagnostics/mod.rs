@@ -2,6 +2,7 @@
 
 mod attribution;
 pub(crate) mod heap;
+pub(crate) mod machine_code;
 pub(crate) mod modules;
 mod names;
 mod runtimes;

@@ -42,7 +42,7 @@ pub fn advice(module: &Module, debug_status: &DebugInfoStatus) -> Option<String>
         ModuleKind::Jit if !debug_status.symbol_table => jit_advice(module).to_owned(),
         kind if kind != ModuleKind::File => return None,
         _ if module.unreadable.is_some() && module.build_id.is_some() => {
-            format!("Put the binary with this build ID in a folder, and run {IMPORT_AGAIN}.")
+            format!("Put the binary with the recorded build ID in a folder, and run {IMPORT_AGAIN}.")
         }
         _ if module.unreadable.is_some() => {
             "It has no build ID to be found by. Record again with the binary in place, and give perf \

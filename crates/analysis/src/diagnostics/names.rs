@@ -8,17 +8,16 @@ use crate::queries::tally::Tally;
 use callsite_profile::names::library_paths::HEAP_LIBRARY;
 use callsite_profile::names::library_paths::is_packaged_extension;
 use callsite_profile::text::units::{listed, percent};
-use callsite_profile::{DebugInfoStatus, Module, ModuleId, ModuleKind, Synthetic};
+use callsite_profile::{DebugInfoStatus, Module, ModuleId, ModuleKind, Recording, Synthetic};
 use std::collections::BTreeMap;
 
 /// Warns about each module that has a notable share of the cost and lacks names or line numbers.
 pub fn missing_names(selection: &Selection) -> Vec<String> {
     let (profile, ownership) = (selection.profile, &selection.ownership);
-    let [mut totals, mut without_lines] = <[Tally<ModuleId>; 2]>::default();
+    let Recording { modules, locations, .. } = &profile.recording;
+    let totals = selection.call_tree().totals(modules.len(), |location| Some(locations[location].module));
+    let mut without_lines = Tally::<ModuleId>::default();
     for weighted in &selection.stacks {
-        for location in profile.recording.locations_of(weighted.stack) {
-            totals.add(profile.recording.locations[location].module, weighted);
-        }
         // The innermost frame of an allocation is the allocator's first instruction, whose line would tell nothing.
         if let Some(innermost) = profile.frames(weighted.stack).next()
             && selection.heap_event().is_none()
@@ -37,7 +36,7 @@ pub fn missing_names(selection: &Selection) -> Vec<String> {
     for ((id, module), debug_status) in
         profile.recording.modules.iter_enumerated().zip(&profile.tables.modules)
     {
-        let (name, total) = (module.file_name(), totals.get(&id));
+        let (name, total) = (module.file_name(), totals[usize::from(id)]);
         let share = percent(total, whole);
         if module.kind == ModuleKind::Synthetic(Synthetic::SkippedCaller) {
             if reaches(total, 1, whole) {
@@ -63,7 +62,8 @@ pub fn missing_names(selection: &Selection) -> Vec<String> {
 fn missing_lines(module: &Module, debug_status: &DebugInfoStatus, cost: u64, whole: u64) -> Option<String> {
     let (name, is_own) = (module.file_name(), !module.is_installed());
     let min_percentage = if is_own { 5 } else { 20 };
-    if module.stamp.is_none() || !reaches(cost, min_percentage, whole) {
+    // No package has debug information for the vDSO, which the kernel provides.
+    if module.stamp.is_none() || module.kind == ModuleKind::Vdso || !reaches(cost, min_percentage, whole) {
         return None;
     }
     let cause = match (&debug_status.debug_file, debug_status.symbol_table) {

@@ -210,6 +210,8 @@ pub fn unsampled_time(selection: &Selection) -> Vec<String> {
         let advice = if metadata.traced_system_nanoseconds.is_some() {
             "An ordinary user's recording misses the system time of short processes, and of those that callsite may \
              not trace. A recording as root includes it, and so does `callsite record --sampler ptrace`."
+        } else if metadata.runs.iter().any(|run| run.interval_nanoseconds.is_some()) {
+            "With --every, only a recording as root or with --sampler ptrace includes that time."
         } else {
             "To include that time, record with neither --user-only nor --sampler perf."
         };

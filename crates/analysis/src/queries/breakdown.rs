@@ -29,7 +29,7 @@ impl ThreadState {
 }
 
 /// The parts of a cost. A part is `None` if the profile does not tell it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Breakdown {
     /// The part in the kernel. For the wall clock, it is a part of `running`.

@@ -1,6 +1,7 @@
 //! Lists the source lines of a function: those that have code in any of its instances, sampled or not, and the lines
 //! between them.
 
+use callsite_profile::text::indentation::indentation;
 use callsite_profile::{FileId, FunctionId, SourceLine, SymbolTables};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,11 +14,12 @@ const MAX_GAP: u32 = 8;
 /// The lines of a function, each with its text if the profile has that. The function's own file comes first, then any
 /// other files, and then code without a line. The `costly` lines are always listed.
 pub fn lines_of(
-    tables: &SymbolTables,
+    sources: &mut SourceCache,
     function: FunctionId,
     with_code: impl Iterator<Item = SourceLine>,
     costly: &BTreeSet<SourceLine>,
 ) -> Vec<(SourceLine, Option<String>)> {
+    let tables = sources.tables;
     let declared = tables.functions[function].declared;
     let mut files = BTreeMap::<FileId, BTreeSet<u32>>::new();
 
@@ -34,9 +36,9 @@ pub fn lines_of(
 
     let mut listing = Vec::new();
     for (file, mut numbers) in files {
-        let text: Vec<&str> = tables.files[file].lines().into_iter().flatten().collect();
+        let text = sources.file(file);
         let declaration = declared.line.map(u32::from).filter(|_| Some(file) == declared.file);
-        add_lines_without_code(&mut numbers, &text, declaration);
+        add_lines_without_code(&mut numbers, text, declaration);
         listing.extend(numbers.into_iter().map(|number| {
             let text = text.get(number as usize - 1).map(|text| (*text).to_owned());
             (SourceLine { file: Some(file), line: NonZeroU32::new(number) }, text)
@@ -83,14 +85,43 @@ fn add_lines_without_code(numbers: &mut BTreeSet<u32>, text: &[&str], declaratio
             numbers.extend(pair[0]..pair[1]);
         }
     }
-    // The braces that close an inlined function have no code.
-    let indent = |number: u32| text.get(number as usize - 1).map(|line| line.len() - line.trim_start().len());
-    let Some((declaration, &last)) = declaration.zip(known.last()) else { return };
-    for number in last..text.len() as u32 {
-        let is_open = indent(number) > indent(declaration);
-        if !is_open || !text[number as usize].trim_start().starts_with(['}', ')']) {
-            break;
-        }
-        numbers.insert(number + 1);
+    if let Some((declaration, &last)) = declaration.zip(known.last()) {
+        numbers.extend(last..=end_of_body(text, declaration, last));
     }
+}
+
+/// Finds the last line of a function by its indentation. `last` is its last line that has code. In an inlined function,
+/// neither the closing brace nor a `return` before it needs to have any.
+fn end_of_body(text: &[&str], declaration: u32, last: u32) -> u32 {
+    let line = |number: u32| text.get(number as usize - 1).copied().unwrap_or_default();
+    let indent = |number: u32| indentation(line(number));
+    if indent(last) <= indent(declaration) && !line(last).trim_end().ends_with('{') {
+        return last;
+    }
+    let mut end = last;
+    for number in last + 1..=text.len() as u32 {
+        let code = line(number).trim();
+        let is_label =
+            code.strip_suffix(':').is_some_and(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'));
+        if code.is_empty() || code.starts_with(['#', '/']) || is_label {
+            continue;
+        }
+        if indent(number) <= indent(declaration) {
+            let closes = indent(number) == indent(declaration) && code.starts_with(['}', ')']);
+            return if closes { number } else { end };
+        }
+        end = number;
+    }
+    end
+}
+
+#[test]
+fn a_listing_ends_where_its_function_does() {
+    let end = |text: &str, declaration, last| end_of_body(&Vec::from_iter(text.lines()), declaration, last);
+    assert_eq!(end("int f() {\n  s = g(s);\n\n// why\ndone:\n  return s;\n}\nint h() {\n}", 1, 2), 7);
+    assert_eq!(end("int f() {\n  return s;\n}", 1, 1), 3);
+    assert_eq!(end("namespace n {\nint f() { return 1; }\n}", 2, 2), 2);
+    assert_eq!(end("int f() {\n  g();\n}\n}", 1, 3), 3);
+    assert_eq!(end("    f()\n    {\n      while (x)\n\t{\n\t  g();\n\t}\n    }\n", 1, 5), 7);
+    assert_eq!(end("def f():\n  g()\n  h()\n\n# next\ndef g():\n  pass", 1, 2), 3);
 }

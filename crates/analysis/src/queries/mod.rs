@@ -4,6 +4,7 @@ pub(crate) mod amounts;
 pub(crate) mod branches;
 pub(crate) mod breakdown;
 pub(crate) mod by_name;
+pub(crate) mod call_tree;
 mod events;
 pub(crate) mod heap;
 pub(crate) mod interpreters;

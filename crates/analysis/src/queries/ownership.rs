@@ -320,7 +320,7 @@ impl Ownership {
         self.files[file].corrected.unwrap_or(self.files[file].by_default)
     }
 
-    fn lacks_line_and_may_be_own(&self, frame: &Frame) -> bool {
+    pub fn lacks_line_and_may_be_own(&self, frame: &Frame) -> bool {
         frame.at.file.is_none() && self.may_be_own(frame.module)
     }
 

@@ -16,15 +16,33 @@ use std::path::Path;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Route {
     pub start: FunctionId,
-    /// The calls that lead on from `start`. Each has the calling line and the callee.
-    pub steps: Vec<(SourceLine, FunctionId)>,
+    /// The calls that lead on from `start`.
+    pub steps: Vec<RouteStep>,
+}
+
+/// One call of a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RouteStep {
+    /// The calling line.
+    pub at: SourceLine,
+    /// This picks one of several inlined calls on that line. Without it, the step stands for all of them.
+    pub column: Option<NonZeroU32>,
+    pub callee: FunctionId,
 }
 
 impl Route {
     /// The function at which the route ends.
     pub fn function(&self) -> FunctionId {
-        self.steps.last().map_or(self.start, |(_, callee)| *callee)
+        self.steps.last().map_or(self.start, |step| step.callee)
     }
+}
+
+/// Whether `frames`, which go from a callee outwards, follow `calls` as far as both reach.
+fn follows(frames: impl Iterator<Item = Frame> + Clone, calls: &[(FunctionId, RouteStep)]) -> bool {
+    frames.clone().zip(frames.skip(1)).zip(calls).all(|((callee, caller), (function, step))| {
+        (caller.function, caller.at) == (*function, step.at)
+            && (step.column.is_none() || step.column == callee.call_column)
+    })
 }
 
 /// A function, and the conditions that its callers must meet.
@@ -32,8 +50,8 @@ pub struct Scope {
     pub function: FunctionId,
     /// The `--scope` arguments. Each must match some frame above a frame of the function.
     callers: Vec<RequiredCaller>,
-    /// The call sites that must be directly above a frame of the function, the innermost first.
-    route: Vec<(FunctionId, SourceLine)>,
+    /// The callers that must be directly above a frame of the function, each with its call, the innermost first.
+    route: Vec<(FunctionId, RouteStep)>,
     /// The instances in scope, if they come from a route. Otherwise they are found in the selection.
     instances: Option<FxHashSet<(SymbolId, InstanceId)>>,
 }
@@ -130,14 +148,13 @@ impl Scope {
 
     /// The scope at the end of a route. `instances` are all instances of the route's last function.
     pub fn along(tables: &SymbolTables, route: &Route, instances: &[(SymbolId, InstanceId)]) -> Self {
-        let callers = std::iter::once(route.start).chain(route.steps.iter().map(|(_, callee)| *callee));
-        let mut sites = Vec::from_iter(callers.zip(route.steps.iter().map(|(at, _)| *at)));
+        let callers = std::iter::once(route.start).chain(route.steps.iter().map(|step| step.callee));
+        let mut sites = Vec::from_iter(callers.zip(route.steps.iter().copied()));
         sites.reverse();
         // Only the inlined calls within an instance's symbol can be checked here. Beyond its symbol, any instance may
         // be called along the rest of the route.
         let may_match = |&(symbol, instance): &(SymbolId, InstanceId)| {
-            let above = tables.chain_from(symbol, instance, SourceLine::default()).skip(1);
-            above.zip(&sites).all(|(frame, site)| (frame.function, frame.at) == *site)
+            follows(tables.chain_from(symbol, instance, SourceLine::default()), &sites)
         };
         let instances = Some(instances.iter().copied().filter(may_match).collect());
         Self { function: route.function(), callers: Vec::new(), route: sites, instances }
@@ -161,10 +178,11 @@ impl Scope {
         selection.branches().filter(|_| !self.is_narrowed())
     }
 
-    /// Whether a frame of the function is in scope, given the frames above it.
-    pub fn admits(&self, above: &[Frame]) -> bool {
-        let nearest = above.iter().take(self.route.len()).map(|frame| (frame.function, frame.at));
-        nearest.eq(self.route.iter().copied())
+    /// Whether a frame of the function is in scope. `frames` are that frame and all those above it.
+    pub fn admits(&self, frames: &[Frame]) -> bool {
+        let above = &frames[1..];
+        above.len() >= self.route.len()
+            && follows(frames.iter().copied(), &self.route)
             && self.callers.iter().all(|caller| above.iter().any(|frame| caller.matches(frame)))
     }
 
@@ -191,7 +209,7 @@ impl Scope {
                 if !frame.is_inlined() {
                     locations.next();
                 }
-                if frame.function == self.function && self.admits(callers) {
+                if frame.function == self.function && self.admits(&frames[depth..]) {
                     visit(Hit { weighted, frame, location, kind, callee: frames[..depth].last(), callers });
                 }
                 // Once a real call has been passed, every frame above is waiting for it.
@@ -217,8 +235,8 @@ impl Scope {
                 if tables.function_of(row) != self.function {
                     continue;
                 }
-                let above = || Vec::from_iter(tables.chain_from(id, instance, SourceLine::default()).skip(1));
-                if !self.is_narrowed() || self.admits(&above()) {
+                let chain = || Vec::from_iter(tables.chain_from(id, instance, SourceLine::default()));
+                if !self.is_narrowed() || self.admits(&chain()) {
                     instances.insert((id, instance));
                 }
             }

@@ -3,6 +3,7 @@
 use super::amounts::{Amount, EventTotal, WeightedStack};
 use super::branches::BranchIndex;
 use super::breakdown::KnownParts;
+use super::call_tree::CallTree;
 use super::events::{event_totals, pick_event};
 use super::heap::{self, HeapSample};
 use super::labels::LabelFilter;
@@ -24,6 +25,10 @@ pub struct Query {
     pub processes: Vec<String>,
     /// The names or IDs of the threads to keep. If it is empty, all threads are kept.
     pub threads: Vec<String>,
+    /// A thread must also be in a process that each of these names or IDs fits. The web page narrows a query with these.
+    pub within_process: Vec<String>,
+    /// If there are any, a thread must also have one of these names or IDs.
+    pub among_threads: Vec<String>,
     /// The labels that a sample must all have. Each is `KEY=VALUE`, or a key alone, which matches any value.
     pub labels: Vec<String>,
     /// The time range to keep, in nanoseconds from the start of the run.
@@ -66,6 +71,7 @@ pub struct Selection<'p> {
     pub(crate) by_thread: Arc<Table<ThreadId, Amount>>,
     pub(crate) ownership: Arc<Ownership>,
     branches: Arc<OnceLock<BranchIndex>>,
+    call_tree: OnceLock<CallTree>,
     /// The warnings about this selection, which are computed for its first report and then reused.
     pub(crate) warnings: OnceLock<Vec<String>>,
 }
@@ -103,7 +109,7 @@ impl<'p> Selection<'p> {
             "the samples of this profile have no times, so --time cannot be used"
         );
         let filter = Filter {
-            threads: pick_threads(&recording.threads, &query.processes, &query.threads)?,
+            threads: pick_threads(&recording.threads, query)?,
             labels: query
                 .labels
                 .iter()
@@ -125,6 +131,7 @@ impl<'p> Selection<'p> {
             by_thread: Arc::default(),
             ownership: Ownership::new(profile, &query.corrections).into(),
             branches: Arc::default(),
+            call_tree: OnceLock::new(),
             warnings: OnceLock::new(),
         };
         Ok(unselected.with_event(event))
@@ -182,6 +189,11 @@ impl<'p> Selection<'p> {
         Self { stacks: stacks.collect(), by_thread: by_thread.into(), ..self }
     }
 
+    /// The tree of the selected stacks.
+    pub(crate) fn call_tree(&self) -> &CallTree {
+        self.call_tree.get_or_init(|| CallTree::new(&self.profile.recording, &self.stacks))
+    }
+
     /// Whether the query has any filter that could drop samples.
     pub(crate) fn is_filtered(&self) -> bool {
         let Query { processes, threads, labels, time, focus, ignore, .. } = &*self.query;
@@ -215,6 +227,7 @@ impl<'p> Selection<'p> {
             by_thread: self.by_thread.clone(),
             ownership: self.ownership.clone(),
             branches: self.branches.clone(),
+            call_tree: OnceLock::new(),
             warnings: OnceLock::new(),
         }
     }

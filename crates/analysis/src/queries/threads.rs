@@ -1,5 +1,6 @@
 //! Finding threads and processes by their names or IDs.
 
+use super::select::Query;
 use anyhow::{Result, ensure};
 use callsite_profile::{Table, Thread, ThreadId};
 use rustc_hash::FxHashMap;
@@ -29,16 +30,19 @@ pub fn processes(threads: &Table<ThreadId, Thread>) -> Table<ThreadId, Identity<
     identities.collect()
 }
 
-/// For each thread, whether both `--process` and `--thread` keep it.
-pub fn pick_threads(
-    threads: &Table<ThreadId, Thread>,
-    wanted_processes: &[String],
-    wanted_threads: &[String],
-) -> Result<Table<ThreadId, bool>> {
+/// For each thread, whether all the query's filters by process and by thread keep it.
+pub fn pick_threads(threads: &Table<ThreadId, Thread>, query: &Query) -> Result<Table<ThreadId, bool>> {
     let identities = threads.iter().map(|thread| (thread.tid, thread.name.as_str())).collect();
-    let by_thread = pick(&identities, wanted_threads, "thread")?;
-    let by_process = pick(&processes(threads), wanted_processes, "process")?;
-    Ok(by_thread.into_iter().zip(by_process).map(|(thread, process)| thread && process).collect())
+    let processes = processes(threads);
+    let mut filters = vec![
+        pick(&identities, &query.threads, "thread")?,
+        pick(&identities, &query.among_threads, "thread")?,
+        pick(&processes, &query.processes, "process")?,
+    ];
+    for word in query.within_process.chunks(1) {
+        filters.push(pick(&processes, word, "process")?);
+    }
+    Ok((0..threads.len()).map(|thread| filters.iter().all(|picked| picked[thread])).collect())
 }
 
 fn pick(identities: &Table<ThreadId, Identity>, wanted: &[String], noun: &str) -> Result<Vec<bool>> {

@@ -203,7 +203,8 @@ pub fn annotate(selection: &Selection, wanted: &str, options: &Options) -> Resul
 
     let costly_lines: BTreeSet<SourceLine> = by_event.iter().flat_map(Tallies::costly_lines).collect();
     let with_code = tables.lines_with_code().filter(|(of, _)| *of == scope.function).map(|(_, at)| at);
-    let mut listed = listing::lines_of(tables, scope.function, with_code, &costly_lines);
+    let mut listed =
+        listing::lines_of(&mut listing::SourceCache::new(tables), scope.function, with_code, &costly_lines);
     let only_line =
         options.line.as_ref().map(|line| pick_line(profile, &listed, line, wanted)).transpose()?;
     let keeps = |at: SourceLine| only_line.is_none_or(|only_line| only_line == at);

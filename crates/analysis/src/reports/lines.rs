@@ -63,92 +63,135 @@ pub struct Line {
 /// Identifies a row.
 type Key = (FunctionId, SourceLine);
 
+/// The frame whose line a stack is charged to.
+pub(crate) struct Charge {
+    pub frame: Frame,
+    /// The nearest frame of own code above it that is in another function.
+    pub caller: Option<Frame>,
+}
+
+/// Decides which row each stack is charged to.
+pub(crate) struct Attribution<'s, 'p> {
+    selection: &'s Selection<'p>,
+    /// Whether anything in the profile tells whose code is whose.
+    knows_own_code: bool,
+    /// For each binary that could not be read, the function that stands for all its code.
+    unnamed: FxHashMap<ModuleId, FunctionId>,
+}
+
+impl<'s, 'p> Attribution<'s, 'p> {
+    pub fn new(selection: &'s Selection<'p>) -> Self {
+        let ownership = &selection.ownership;
+        // An imported file that brings its own names does not tell reliably which binary a function is in.
+        let has_own_symbols =
+            selection.profile.tables.modules.iter_enumerated().any(|(module, debug_status)| {
+                ownership.may_be_own(module)
+                    && has_names(selection, module)
+                    && !debug_status.is_named_by_profile
+            });
+        Self {
+            selection,
+            knows_own_code: has_own_lines(selection) || has_own_symbols,
+            unnamed: FxHashMap::default(),
+        }
+    }
+
+    /// Returns `None` for a stack that has no own code.
+    pub fn charge(&mut self, weighted: &WeightedStack) -> Option<Charge> {
+        match self.knows_own_code {
+            true => self.own_line(weighted),
+            false => self.running_function(weighted).map(|frame| Charge { frame, caller: None }),
+        }
+    }
+
+    /// Finds the innermost line of own code, or else a symbol in one of the user's binaries.
+    fn own_line(&self, weighted: &WeightedStack) -> Option<Charge> {
+        let (profile, ownership) = (self.selection.profile, &self.selection.ownership);
+        match ownership.owner(profile, weighted) {
+            Owner::Line(frame, depth) => {
+                let is_caller = |above: &Frame| {
+                    above.function != frame.function && ownership.is_own(&profile.tables, above)
+                };
+                Some(Charge { frame, caller: profile.frames(weighted.stack).skip(depth).find(is_caller) })
+            }
+            Owner::Symbol(frame) => Some(Charge { frame, caller: None }),
+            // Nothing is known about the code that allocated the bytes without a sample.
+            Owner::Nobody if weighted.amount.samples == 0 && self.selection.heap_event().is_some() => {
+                profile.frames(weighted.stack).next().map(|frame| Charge { frame, caller: None })
+            }
+            Owner::Nobody => None,
+        }
+    }
+
+    fn running_function(&mut self, weighted: &WeightedStack) -> Option<Frame> {
+        let profile = self.selection.profile;
+        let frames = || profile.frames(weighted.stack);
+        // The function that called the allocator says more than the allocator does.
+        let is_caller = |frame: &Frame| !is_system_library(&profile.recording.modules[frame.module].path);
+        let caller = self.selection.heap_event().and_then(|_| frames().find(is_caller));
+        let mut frame = caller.or_else(|| frames().next())?;
+        frame.at = SourceLine::default();
+        // Without the binary there are only offsets. Thousands of those say nothing, so they share one row.
+        if !has_names(self.selection, frame.module) {
+            frame.function = *self.unnamed.entry(frame.module).or_insert(frame.function);
+        }
+        Some(frame)
+    }
+
+    /// The name of a row's function.
+    pub fn name(&self, function: FunctionId, module: ModuleId) -> String {
+        match self.unnamed.contains_key(&module) {
+            true => format!("[{}]", self.selection.profile.recording.modules[module].bare_name()),
+            false => self.selection.profile.tables.functions[function].name.clone(),
+        }
+    }
+}
+
 /// The cost of each row, before rows are ordered and cut.
-struct Attribution {
+struct RowCosts {
     costs: Tally<Key>,
     variances: FxHashMap<Key, f64>,
     breakdowns: BreakdownTally<Key>,
     /// The cost of each pair of an own line and the own line, in another function, that it was reached from.
     calls: Tally<(Key, Key)>,
     modules: FxHashMap<FunctionId, ModuleId>,
-    /// For each binary that could not be read, the row that stands for all its code.
-    unnamed: FxHashMap<ModuleId, Key>,
     outside_own_code: u64,
 }
 
-impl Attribution {
-    fn new(selection: &Selection) -> Self {
-        Self {
+impl RowCosts {
+    fn of(selection: &Selection, attribution: &mut Attribution) -> Self {
+        let mut rows = Self {
             costs: Tally::default(),
             variances: FxHashMap::default(),
             breakdowns: BreakdownTally::new(selection),
             calls: Tally::default(),
             modules: FxHashMap::default(),
-            unnamed: FxHashMap::default(),
             outside_own_code: 0,
-        }
-    }
-
-    fn add(&mut self, selection: &Selection, frame: Frame, weighted: &WeightedStack) {
-        self.breakdowns.add(&selection.profile.recording, (frame.function, frame.at), weighted);
-        self.modules.entry(frame.function).or_insert(frame.module);
-        self.costs.add((frame.function, frame.at), weighted);
-        if weighted.variance > 0.0 {
-            *self.variances.entry((frame.function, frame.at)).or_default() += weighted.variance;
-        }
-    }
-
-    /// Charges each sample to its innermost line of own code, or else to a symbol in one of the user's binaries.
-    fn by_own_line(selection: &Selection) -> Self {
-        let (profile, ownership) = (selection.profile, &selection.ownership);
-        let mut attribution = Self::new(selection);
+        };
         for weighted in &selection.stacks {
-            match ownership.owner(profile, weighted) {
-                Owner::Line(frame, depth) => {
-                    attribution.add(selection, frame, weighted);
-                    let is_caller = |above: &Frame| {
-                        above.function != frame.function && ownership.is_own(&profile.tables, above)
-                    };
-                    if let Some(caller) = profile.frames(weighted.stack).skip(depth).find(is_caller) {
-                        attribution.modules.entry(caller.function).or_insert(caller.module);
-                        let call = ((frame.function, frame.at), (caller.function, caller.at));
-                        attribution.calls.add(call, weighted);
-                    }
-                }
-                Owner::Symbol(frame) => attribution.add(selection, frame, weighted),
-                Owner::Nobody => match profile.frames(weighted.stack).next() {
-                    // Nothing is known about the code that allocated the bytes without a sample.
-                    Some(unsampled) if weighted.amount.samples == 0 && selection.heap_event().is_some() => {
-                        attribution.add(selection, unsampled, weighted)
-                    }
-                    _ => attribution.outside_own_code += weighted.amount.total,
-                },
+            let Some(Charge { frame, caller }) = attribution.charge(weighted) else {
+                rows.outside_own_code += weighted.amount.total;
+                continue;
+            };
+            let key = (frame.function, frame.at);
+            rows.breakdowns.add(&selection.profile.recording, key, weighted);
+            rows.modules.entry(frame.function).or_insert(frame.module);
+            rows.costs.add(key, weighted);
+            if weighted.variance > 0.0 {
+                *rows.variances.entry(key).or_default() += weighted.variance;
+            }
+            if let Some(caller) = caller {
+                rows.modules.entry(caller.function).or_insert(caller.module);
+                rows.calls.add((key, (caller.function, caller.at)), weighted);
             }
         }
-        attribution
+        rows
     }
+}
 
-    /// Charges each sample to the function that was running. This is for a profile in which nothing tells whose code is
-    /// whose.
-    fn by_running_function(selection: &Selection) -> Self {
-        let mut attribution = Self::new(selection);
-        for weighted in &selection.stacks {
-            let frames = || selection.profile.frames(weighted.stack);
-            // The function that called the allocator says more than the allocator does.
-            let is_caller =
-                |frame: &Frame| !is_system_library(&selection.profile.recording.modules[frame.module].path);
-            let caller = selection.heap_event().and_then(|_| frames().find(is_caller));
-            let Some(mut frame) = caller.or_else(|| frames().next()) else { continue };
-            frame.at = SourceLine::default();
-            // Without the binary there are only offsets. Thousands of those say nothing, so they share one row.
-            if !has_names(selection, frame.module) {
-                (frame.function, _) =
-                    *attribution.unnamed.entry(frame.module).or_insert((frame.function, frame.at));
-            }
-            attribution.add(selection, frame, weighted);
-        }
-        attribution
-    }
+/// Whether the profile has any source or JIT code of the user's. If not, the report also lists the modules.
+pub(crate) fn has_own_lines(selection: &Selection) -> bool {
+    selection.ownership.has_own_source || selection.ownership.has_own_jit_code()
 }
 
 /// Whether the module's binary, or another file with its symbols, could be read.
@@ -173,15 +216,9 @@ fn module_costs(selection: &Selection) -> Vec<ModuleCost> {
 pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
     let (profile, ownership) = (selection.profile, &selection.ownership);
     let (recording, tables) = (&profile.recording, &profile.tables);
-    // An imported file that brings its own names does not tell reliably which binary a function is in.
-    let has_own_symbols = tables.modules.iter_enumerated().any(|(module, debug_status)| {
-        ownership.may_be_own(module) && has_names(selection, module) && !debug_status.is_named_by_profile
-    });
-    let Attribution { costs, variances, breakdowns, calls, modules, unnamed, outside_own_code } =
-        match ownership.has_own_source || has_own_symbols || ownership.has_own_jit_code() {
-            true => Attribution::by_own_line(selection),
-            false => Attribution::by_running_function(selection),
-        };
+    let mut attribution = Attribution::new(selection);
+    let RowCosts { costs, variances, breakdowns, calls, modules, outside_own_code } =
+        RowCosts::of(selection, &mut attribution);
     let mut callers = FxHashMap::<Key, (u64, Key)>::default();
     for (&(callee, caller), cost) in calls.iter() {
         let heaviest = callers.entry(callee).or_insert((cost, caller));
@@ -202,10 +239,7 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
         let module = &recording.modules[modules[&function]];
         Line {
             at: Position::of(tables, at),
-            function: match unnamed.contains_key(&modules[&function]) {
-                true => format!("[{}]", module.bare_name()),
-                false => tables.functions[function].name.clone(),
-            },
+            function: attribution.name(function, modules[&function]),
             module: module.path.clone(),
             cost,
             sampling_error: None,
@@ -229,11 +263,7 @@ pub fn lines(selection: &Selection, limit: Option<usize>) -> Report<Lines> {
             missing_source,
             outside_own_code,
             assumed_own: ownership.assumed.clone(),
-            modules: if ownership.has_own_source || ownership.has_own_jit_code() {
-                Vec::new()
-            } else {
-                module_costs(selection)
-            },
+            modules: if has_own_lines(selection) { Vec::new() } else { module_costs(selection) },
             hottest_function,
         },
     )

@@ -1,15 +1,16 @@
 //! `top`: the self and total cost of each function, inlined ones included, or of a coarser or finer unit of code.
 
 use super::{Omitted, Position, Report};
+use crate::queries::call_tree::{CallTree, Node};
 use crate::queries::select::Selection;
-use crate::queries::tally::Tally;
 use crate::queries::threads::processes;
 use callsite_profile::names;
 use callsite_profile::{
     FileId, Frame, FunctionId, InstanceId, InstantiationId, LocationId, ModuleId, Profile, SourceLine,
     SymbolId, SymbolTables, Table,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::cmp::Reverse;
 
@@ -59,7 +60,6 @@ pub struct Top {
 }
 
 #[derive(Debug, Serialize)]
-#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Row {
     pub name: String,
     #[serde(flatten)]
@@ -73,11 +73,9 @@ pub struct Row {
     pub module: String,
     /// The ID of the process, in a row for a process or a thread.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[cfg_attr(feature = "testing", ts(skip))]
     pub pid: Option<u32>,
     /// The ID of the thread, in a row for a thread.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[cfg_attr(feature = "testing", ts(skip))]
     pub tid: Option<u32>,
     /// Where the web page leads from this row: the function of one of its frames, and the row's own position.
     #[serde(skip)]
@@ -93,6 +91,41 @@ enum Key {
     File(FileId),
     /// With `--by file`, this stands for the code of a module whose file is unknown.
     Module(ModuleId),
+}
+
+/// What is added up for a row.
+struct Costs {
+    /// One of the row's frames.
+    frame: Frame,
+    /// Whether any of its frames is own code.
+    own: bool,
+    self_cost: u64,
+    total: u64,
+    inlined_total: u64,
+    /// The row's frames that may be callers of the present node, outermost first. Each has the end of its node's span, and
+    /// whether it is inlined.
+    enclosing: Vec<(usize, bool)>,
+}
+
+impl Costs {
+    fn new(frame: Frame) -> Self {
+        Self { frame, own: false, self_cost: 0, total: 0, inlined_total: 0, enclosing: Vec::new() }
+    }
+
+    /// Adds a frame of this node. In a recursion, the innermost frame decides whether a stack counts as inlined.
+    fn add(&mut self, tree: &CallTree, node: &Node, is_inlined: bool) {
+        let span = CallTree::span(node);
+        while self.enclosing.pop_if(|(end, _)| *end <= span.start).is_some() {}
+        let was_inlined = self.enclosing.last().map(|(_, was_inlined)| *was_inlined);
+        if was_inlined == Some(is_inlined) {
+            return;
+        }
+        self.enclosing.push((span.end, is_inlined));
+        let cost = tree.amount(node).total;
+        self.total += if was_inlined.is_none() { cost } else { 0 };
+        self.inlined_total += if is_inlined { cost } else { 0 };
+        self.inlined_total -= if was_inlined == Some(true) { cost } else { 0 };
+    }
 }
 
 pub fn top(selection: &Selection, options: Options) -> Report<Top> {
@@ -134,74 +167,54 @@ fn top_tasks(selection: &Selection, Options { by, limit, .. }: Options) -> Repor
 fn top_code(selection: &Selection, options: Options) -> Report<Top> {
     let profile = selection.profile;
     let mut full_names = FullNames::new(&profile.tables);
-    let [mut self_costs, mut totals, mut inlined] = <[Tally<Key>; 3]>::default();
-    // For each row, this holds its first frame, and whether any of its frames is own code.
-    let mut seen = FxHashMap::<Key, (Frame, bool)>::default();
+    let mut rows = IndexMap::<Key, Costs, FxBuildHasher>::default();
     let mut instantiations = FxHashMap::<FunctionId, FxHashSet<InstantiationId>>::default();
-    // Many stacks share a location, so its frames are turned into keys only when it is first met.
-    let mut keys_of_locations: Table<LocationId, Vec<(Key, bool)>> =
+    // Many stacks share a location, so its frames are turned into rows only when it is first met.
+    let mut rows_of_locations: Table<LocationId, Vec<(usize, bool)>> =
         vec![Vec::new(); profile.recording.locations.len()].into();
-    for weighted in &selection.stacks {
-        for (depth, location) in profile.recording.locations_of(weighted.stack).enumerate() {
-            let keys = &mut keys_of_locations[location];
-            if keys.is_empty() {
-                // By symbol, only the frames that are not inlined count.
-                let counts = |frame: &Frame| options.by != By::Symbol || !frame.is_inlined();
-                for frame in profile.tables.chain(location).filter(counts) {
-                    let key = key_of(&frame, options.by, &mut full_names);
-                    keys.push((key, frame.is_inlined()));
-                    if options.full_names {
-                        instantiations.entry(frame.function).or_default().insert(frame.instantiation);
-                    }
-                    let (_, own) = seen.entry(key).or_insert((frame, false));
-                    *own = *own || selection.ownership.is_own(&profile.tables, &frame);
-                }
-            }
-            if depth == 0 {
-                self_costs.add(keys[0].0, weighted);
-            }
-            for &(key, is_inlined) in &*keys {
-                totals.add(key, weighted);
-                if is_inlined && matches!(options.by, By::Function | By::Instantiation) {
-                    inlined.add(key, weighted);
+    let tree = selection.call_tree();
+    for node in &tree.nodes {
+        let of_location = &mut rows_of_locations[node.location];
+        if of_location.is_empty() {
+            // By symbol, only the frames that are not inlined count.
+            let counts = |frame: &Frame| options.by != By::Symbol || !frame.is_inlined();
+            for frame in profile.tables.chain(node.location).filter(counts) {
+                let entry = rows.entry(key_of(&frame, options.by, &mut full_names));
+                let is_inlined = frame.is_inlined() && matches!(options.by, By::Function | By::Instantiation);
+                of_location.push((entry.index(), is_inlined));
+                let costs = entry.or_insert_with(|| Costs::new(frame));
+                costs.own = costs.own || selection.ownership.is_own(&profile.tables, &frame);
+                if options.full_names {
+                    instantiations.entry(frame.function).or_default().insert(frame.instantiation);
                 }
             }
         }
+        for &(row, is_inlined) in of_location.iter().rev() {
+            rows[row].add(tree, node, is_inlined);
+        }
+    }
+    for weighted in &selection.stacks {
+        let (row, _) = rows_of_locations[profile.recording.stacks[weighted.stack].location][0];
+        rows[row].self_cost += weighted.amount.total;
     }
 
-    let mut keys: Vec<(Key, u64)> = totals.iter().map(|(key, total)| (*key, total)).collect();
-    keys.sort_by_cached_key(|&(key, total)| {
-        let costs = if options.sort == Sort::Total {
-            (total, self_costs.get(&key))
-        } else {
-            (self_costs.get(&key), total)
-        };
-        (Reverse(costs), key)
+    let mut keys = Vec::from_iter(rows);
+    keys.sort_unstable_by_key(|(key, Costs { self_cost, total, .. })| {
+        (Reverse(if options.sort == Sort::Total { (*total, *self_cost) } else { (*self_cost, *total) }), *key)
     });
-    let omitted = Omitted::cut(&mut keys, options.limit, |(key, _)| self_costs.get(key));
-    let functions = keys.into_iter().map(|(key, total)| {
+    let omitted = Omitted::cut(&mut keys, options.limit, |(_, costs)| costs.self_cost);
+    let functions = keys.into_iter().map(|(key, costs)| {
         let (mut name, at) = describe(profile, key, options, &mut full_names);
         if let Key::Function(function) = key
             && let Some(instantiations) = instantiations.get(&function)
         {
             name = full_names.common_name(instantiations).unwrap_or(name + "<…>");
         }
-        let (Frame { module, function, .. }, own) = seen[&key];
+        let Costs { frame: Frame { module, function, .. }, own, self_cost, total, inlined_total, .. } = costs;
         let link = (function, at);
         let module = profile.recording.modules[module].path.clone();
         let at = Position::of(&profile.tables, at);
-        Row {
-            name,
-            at,
-            self_cost: self_costs.get(&key),
-            total,
-            inlined_total: inlined.get(&key),
-            own,
-            module,
-            pid: None,
-            tid: None,
-            link,
-        }
+        Row { name, at, self_cost, total, inlined_total, own, module, pid: None, tid: None, link }
     });
     Report::new(selection, Top { by: options.by, functions: functions.collect(), omitted })
 }

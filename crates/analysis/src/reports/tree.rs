@@ -68,6 +68,9 @@ pub struct Node {
     pub delta: Option<Delta>,
 }
 
+/// The name of the node that stands for the stacks without own code, when libraries are folded.
+pub(crate) const LIBRARY_LABEL: &str = "[library code]";
+
 /// Tells a node from its siblings.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum NodeKey {
@@ -170,9 +173,7 @@ fn merge_stacks(selection: &Selection, options: Options) -> Vec<Branch> {
                 tail_call: frame.is_tail_call(),
             },
             own: ownership.is_own(&profile.tables, &frame),
-            may_be_own: matches!(owner, Owner::Symbol(_))
-                && frame.at.file.is_none()
-                && ownership.may_be_own(frame.module),
+            may_be_own: matches!(owner, Owner::Symbol(_)) && ownership.lacks_line_and_may_be_own(&frame),
             kernel: kernel::is_kernel(profile, &frame),
             at: Some((depth, frame.at)),
         }));
@@ -243,7 +244,7 @@ fn node(selection: &Selection, branch: &Branch, depth: usize) -> Node {
             (function.name.clone(), Position::of(tables, function.declared), inlined)
         }
         NodeKey::Missing(end) => (end.label().unwrap_or_default(), Position::default(), false),
-        NodeKey::Library => ("[library code]".to_owned(), Position::default(), false),
+        NodeKey::Library => (LIBRARY_LABEL.to_owned(), Position::default(), false),
     };
     Node {
         depth,

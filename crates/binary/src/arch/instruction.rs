@@ -1,6 +1,6 @@
 //! One machine instruction of any architecture: where control goes after it, how it uses vectors, and its text.
 
-use super::x86_64;
+use super::{aarch64, x86_64};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Instruction {
@@ -15,6 +15,7 @@ pub(super) enum Decoded {
     /// Bytes that are not a valid instruction.
     Invalid,
     X86_64(x86_64::instruction::Decoded),
+    Aarch64(aarch64::instruction::Decoded),
 }
 
 /// Where control goes after an instruction.
@@ -44,11 +45,12 @@ pub enum VectorUse {
     Scalar,
     /// Arithmetic on several numbers at once, in a vector of this many bits.
     Arithmetic(u32),
-    /// A load or store of a whole vector of this many bits, in memory that is neither the stack nor a constant.
+    /// A load or store of a whole vector of this many bits, in memory that is neither the stack nor a constant. On arm64,
+    /// where one instruction loads two vectors, a bitwise operation on vectors counts as this too.
     Transfer(u32),
 }
 
-/// The assembly syntax for x86 code.
+/// The assembly syntax for x86 code. arm64 has only one.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Syntax {
     #[default]
@@ -66,6 +68,7 @@ impl Instruction {
         match &self.decoded {
             Decoded::Invalid => Flow::Unknown,
             Decoded::X86_64(decoded) => x86_64::instruction::flow(decoded),
+            Decoded::Aarch64(decoded) => decoded.flow(),
         }
     }
 
@@ -74,6 +77,7 @@ impl Instruction {
         match &self.decoded {
             Decoded::Invalid => false,
             Decoded::X86_64(decoded) => x86_64::instruction::is_padding(decoded),
+            Decoded::Aarch64(decoded) => decoded.is_padding(),
         }
     }
 
@@ -81,6 +85,7 @@ impl Instruction {
         match &self.decoded {
             Decoded::Invalid => false,
             Decoded::X86_64(decoded) => x86_64::instruction::is_return(decoded),
+            Decoded::Aarch64(decoded) => decoded.is_return(),
         }
     }
 
@@ -89,6 +94,7 @@ impl Instruction {
         match &self.decoded {
             Decoded::Invalid => None,
             Decoded::X86_64(decoded) => x86_64::instruction::address_taken(decoded),
+            Decoded::Aarch64(decoded) => decoded.address_taken(),
         }
     }
 
@@ -97,6 +103,7 @@ impl Instruction {
         match &self.decoded {
             Decoded::Invalid => None,
             Decoded::X86_64(decoded) => x86_64::instruction::destination(decoded),
+            Decoded::Aarch64(decoded) => decoded.destination(),
         }
     }
 
@@ -105,13 +112,20 @@ impl Instruction {
         match &self.decoded {
             Decoded::Invalid => None,
             Decoded::X86_64(decoded) => x86_64::instruction::slot(decoded),
+            Decoded::Aarch64(decoded) => decoded.slot(),
         }
+    }
+
+    /// Whether the width of its vectors depends on the CPU, as it does for arm64's SVE.
+    pub fn uses_scalable_vectors(&self) -> bool {
+        matches!(&self.decoded, Decoded::Aarch64(decoded) if decoded.uses_scalable_vectors())
     }
 
     pub fn vector_use(&self) -> VectorUse {
         match &self.decoded {
             Decoded::Invalid => VectorUse::None,
             Decoded::X86_64(decoded) => x86_64::instruction::vector_use(decoded),
+            Decoded::Aarch64(decoded) => decoded.vector_use(),
         }
     }
 }
@@ -131,6 +145,7 @@ impl Printer {
         match &instruction.decoded {
             Decoded::Invalid => format!(".byte 0x{}", hex::encode(bytes)),
             Decoded::X86_64(decoded) => self.x86_64.format(decoded, target),
+            Decoded::Aarch64(decoded) => decoded.text(instruction.address, target),
         }
     }
 }

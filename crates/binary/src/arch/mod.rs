@@ -1,25 +1,21 @@
 //! The boundary around everything that depends on a processor architecture.
 //!
-//! Code is decoded by the architecture of its module, which is chosen at run time with [`of`]. Each supported
-//! architecture has a folder that implements [`Arch`]. Only `host` and `wait` depend on the target that callsite was
-//! built for, because they describe the registers and the system calls of the machine that records.
+//! Code is decoded and unwound by its own architecture, which is chosen at run time with [`of`]. So any machine can read a
+//! profile or a `perf.data` file from any other. Each architecture has a folder that implements [`Arch`].
 
+pub mod aarch64;
 mod fingerprint;
-#[cfg(target_arch = "x86_64")]
-mod host;
 mod instruction;
 mod operation;
 pub(crate) mod pointers;
+mod registers;
 mod wait;
 pub mod x86_64;
 
 pub use fingerprint::Fingerprint;
-#[cfg(target_arch = "x86_64")]
-pub use host::{
-    FRAME_POINTER, HOST, HOST_ARCHITECTURE, INSTRUCTION_POINTER, PERF_REGISTER_MASK, Registers, STACK_POINTER,
-};
 pub use instruction::{Flow, Instruction, Printer, Syntax, VectorUse};
 pub use operation::{Location, MemoryAccess, Operation, OperationKind};
+pub use registers::{Registers, Roles};
 pub use wait::{system_call_of, wait_name};
 
 use crate::derived_rules::machine::{Machine, Value};
@@ -35,11 +31,14 @@ pub type Register = u16;
 /// The size of a pointer in bytes. callsite reads only 64-bit little-endian ELF files.
 pub const WORD: i64 = 8;
 
-/// Returns the support for a module's architecture. `architecture` is `None` if the profile does not state it.
-pub fn of(architecture: Option<Architecture>) -> Result<&'static dyn Arch, NoDecoder> {
+/// The architecture of this machine, and so of the programs that callsite records.
+pub const HOST: Architecture =
+    if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
+
+pub fn of(architecture: Architecture) -> &'static dyn Arch {
     match architecture {
-        Some(Architecture::X86_64) => Ok(&x86_64::X86_64),
-        Some(Architecture::Aarch64) | None => Err(NoDecoder(architecture)),
+        Architecture::X86_64 => &x86_64::X86_64,
+        Architecture::Aarch64 => &aarch64::Aarch64,
     }
 }
 
@@ -52,19 +51,13 @@ pub(crate) fn from_elf_machine(machine: object::Architecture) -> Option<Architec
     }
 }
 
-/// The reason why a module's code cannot be decoded: its architecture is unsupported or unknown.
+/// The error for code that cannot be decoded, because the profile does not state its architecture.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct NoDecoder(Option<Architecture>);
+pub struct NoDecoder;
 
 impl fmt::Display for NoDecoder {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self.0 {
-            Some(architecture) => {
-                let name = format!("{architecture:?}").to_lowercase();
-                write!(formatter, "callsite has no decoder for {name} code")
-            }
-            None => formatter.write_str("the profile does not say which architecture this code is for"),
-        }
+        formatter.write_str("the profile does not say which architecture this code is for")
     }
 }
 
@@ -118,6 +111,14 @@ pub trait Arch: Sync {
     /// Whether `code` ends in the `clone` system call, or a few instructions after it. A new thread begins there.
     fn ends_after_clone(&self, code: &[u8]) -> bool;
 
+    /// Whether the code seems to load this number of a system call, and to make the call soon after.
+    fn makes_system_call(&self, code: &[u8], number: u32) -> bool;
+
+    /// Whether a thread is in a system call, or has not run an instruction since one. `code_before` ends at its address.
+    fn is_at_system_call(&self, registers: &Registers, code_before: &[u8]) -> bool;
+
+    fn system_call_name(&self, number: u32) -> Option<&'static str>;
+
     /// Applies the effect of `instruction` on the general registers and the stack to a symbolic execution. It breaks
     /// if the instruction is invalid or ends the thread.
     fn execute(&self, instruction: &Instruction, machine: &mut Machine) -> ControlFlow<()>;
@@ -125,15 +126,13 @@ pub trait Arch: Sync {
     /// The address that a return instruction would go to.
     fn return_address(&self, machine: &Machine) -> Value;
 
-    /// The registers that a function must preserve for its caller.
-    fn callee_saved(&self) -> &'static [Register];
+    fn roles(&self) -> &'static Roles;
 
-    fn stack_pointer(&self) -> Register;
+    /// The registers that a sample asks for, as bits of `sample_regs_user`.
+    fn perf_register_mask(&self) -> u64;
 
-    fn frame_pointer(&self) -> Register;
-
-    /// The register under which an unwind rule gives the caller's instruction pointer.
-    fn instruction_pointer(&self) -> Register;
+    /// Which extensions of DWARF its unwind tables may use.
+    fn dwarf_vendor(&self) -> gimli::Vendor;
 
     /// The CFA rule at a function's first instruction, which holds again once the epilogue has removed the frame.
     fn cfa_at_entry(&self) -> Cfa;
@@ -145,11 +144,16 @@ pub trait Arch: Sync {
     fn frame_pointer_step(&self) -> Step;
 
     /// The unwind rule of a Go function at an instruction where its `pcsp` table has the value `frame_size`.
-    fn go_rule(&self, frame_size: i64) -> Rule;
+    /// `is_injected` says that Go's signal handler has faked the call to it, from an instruction that it interrupted.
+    fn go_rule(&self, frame_size: i64, is_injected: bool) -> Rule;
+
+    /// The unwind rule of Go's `runtime.asmcgocall` at the start of `code`, if that is its call of C and the frame pointer
+    /// does not lead back from there to the goroutine's stack.
+    fn go_rule_above_c(&self, code: &[u8], frame_size: i64) -> Option<Rule>;
 
     /// Whether a frame with this unwind rule has not set up the frame pointer. A chain of frame pointers then leads
     /// from it to its caller's caller. `is_go` says that the frame is in a Go binary.
-    fn is_frameless(&self, step: &Step, is_go: bool) -> bool;
+    fn is_frameless(&self, step: &Step, function: FunctionBytes, is_go: bool) -> bool;
 
     /// The addresses of the stub that contains `address`, which lies in `plt`.
     fn plt_stub_at(&self, plt: &PltSection, address: u64) -> Range<u64>;
@@ -159,6 +163,17 @@ pub trait Arch: Sync {
 
     /// The address of the GOT slot that the PLT stub `code`, which starts at `address`, jumps through.
     fn plt_got_slot(&self, code: &[u8], address: u64) -> Option<u64>;
+
+    /// The unwind rule at the start of `code`, if that lies in a veneer. A linker puts one between a call and a function
+    /// that is out of its reach, and gives it no unwind table.
+    fn veneer_rule(&self, code: &[u8]) -> Option<Rule>;
+}
+
+/// The code of a function, and the position of a frame in it. It is empty if the code is not known.
+#[derive(Clone, Copy, Default)]
+pub struct FunctionBytes<'a> {
+    pub code: &'a [u8],
+    pub position: usize,
 }
 
 /// Read access to a binary's constant data, where its jump tables are.

@@ -1,6 +1,7 @@
 //! An instruction as a step of data flow: what it does, and apart from that, where it reads and writes its values.
 
-use super::Instruction;
+use super::{Flow, Instruction};
+use rustc_hash::FxHashMap;
 
 pub struct Operation {
     pub instruction: Instruction,
@@ -63,4 +64,45 @@ impl MemoryAccess {
         let end = |access: &Self| access.offset.saturating_add(access.size as i64);
         self.offset < end(other) && other.offset < end(self)
     }
+}
+
+/// Makes an operation of each instruction of a function. `describe` gets its index, fills it in, and turns the state of the
+/// stack frame before it into the state after it.
+pub(super) fn describe_with_frames<Frame: Copy + Default>(
+    instructions: Vec<Instruction>,
+    mut describe: impl FnMut(usize, &mut Operation, Frame) -> Frame,
+) -> Vec<Operation> {
+    let mut at_jump_targets = FxHashMap::<u64, Frame>::default();
+    // Code that no earlier jump leads to, such as a case of a `switch`, gets the frame of the last call or branch.
+    let (mut frame, mut in_body) = (Frame::default(), Frame::default());
+    let mut operations = Vec::with_capacity(instructions.len());
+    for (index, &instruction) in instructions.iter().enumerate() {
+        frame = at_jump_targets.get(&instruction.address).copied().unwrap_or(frame);
+        let mut operation = Operation {
+            instruction,
+            kind: OperationKind::Ordinary,
+            opcode: 0,
+            wide_constants: Vec::new(),
+            reads: Vec::new(),
+            writes: Vec::new(),
+            clears: Vec::new(),
+            passes: Vec::new(),
+            memory: None,
+        };
+        frame = describe(index, &mut operation, frame);
+        // A jump may lead to an instruction that has been left out, such as padding.
+        if let Flow::Jump(to) | Flow::Branch(to) = instruction.flow()
+            && let Some(target) = instructions.get(instructions.partition_point(|each| each.address < to))
+            && target.address > instruction.address
+        {
+            at_jump_targets.entry(target.address).or_insert(frame);
+        }
+        match instruction.flow() {
+            Flow::Next | Flow::Unknown => {}
+            Flow::Call | Flow::Branch(_) => in_body = frame,
+            _ => frame = in_body,
+        }
+        operations.push(operation);
+    }
+    operations
 }

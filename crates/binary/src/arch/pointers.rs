@@ -4,7 +4,7 @@
 //! target is certain if every definition of the register that reaches the call gives it the same value.
 
 use super::instruction::Decoded;
-use super::{Flow, Instruction, x86_64};
+use super::{Flow, Instruction, aarch64, x86_64};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
@@ -47,6 +47,7 @@ impl Instruction {
         match &self.decoded {
             Decoded::Invalid => None,
             Decoded::X86_64(decoded) => x86_64::pointers::target_register(decoded),
+            Decoded::Aarch64(decoded) => aarch64::pointers::target_register(decoded),
         }
     }
 
@@ -63,6 +64,7 @@ impl Instruction {
         match &self.decoded {
             Decoded::Invalid => None,
             Decoded::X86_64(decoded) => x86_64::pointers::plain_assignment(decoded),
+            Decoded::Aarch64(decoded) => aarch64::pointers::plain_assignment(decoded),
         }
     }
 }
@@ -76,6 +78,7 @@ impl Writes {
         match &instruction.decoded {
             Decoded::Invalid => true,
             Decoded::X86_64(decoded) => self.0.may_change(decoded, register),
+            Decoded::Aarch64(decoded) => aarch64::pointers::may_change(decoded, register),
         }
     }
 

@@ -285,17 +285,20 @@ impl GoFunction<'_> {
             if name == "runtime.mcall" || frame_sizes.iter().all(|(_, size)| *size == 0) {
                 return Some(Rule::End(StackEnd::Complete));
             }
+            let instruction = address - address % u64::from(elf.arch().min_instruction_size());
+            if name == "runtime.asmcgocall"
+                && let Some(rule) = elf.arch().go_rule_above_c(elf.bytes_from(instruction), frame_size.into())
+            {
+                return Some(rule);
+            }
             // After its prologue, the function may have switched to another stack.
             if frame_size > 0 && !elf.arch().sets_frame_pointer(elf.bytes_from(address)) {
                 return Some(Rule::End(StackEnd::Truncated(Truncation::OtherStack)));
             }
         }
-        let mut rule = elf.arch().go_rule(frame_size.into());
         // Go's signal handler fakes a call to these functions from the instruction that it interrupted.
-        if let Rule::Step(step) = &mut rule {
-            step.signal = ["runtime.asyncPreempt", "runtime.sigpanic"].contains(&&*name);
-        }
-        Some(rule)
+        let is_injected = ["runtime.asyncPreempt", "runtime.sigpanic"].contains(&&*name);
+        Some(elf.arch().go_rule(frame_size.into(), is_injected))
     }
 
     fn inlined_call(&self, index: i32) -> Option<InlinedCall> {
@@ -370,7 +373,12 @@ impl GoFunction<'_> {
             ids.insert(index, InstanceId::from(instances.len()));
             instances.push(BodyInstance {
                 origin: origin(call.name_offset, call.start_line, ranges[0].start),
-                inlined_at: Some(CallSite { caller, at: line_at(call_address), discriminator: 0 }),
+                inlined_at: Some(CallSite {
+                    caller,
+                    at: line_at(call_address),
+                    discriminator: 0,
+                    column: None,
+                }),
                 ranges,
             });
         }

@@ -104,8 +104,12 @@ fn parse_kallsyms(text: &str, anchor: &str) -> Option<ListedSymbols> {
         let mut words = line.split_ascii_whitespace();
         Some((parse_hex(words.next()?)?, words.nth(1)?))
     });
-    let mut symbols = Vec::from_iter(symbols);
-    symbols.sort_by_key(|(address, _)| *address);
+    // The modules of arm64 have mapping symbols, such as `$x`.
+    let mut symbols = Vec::from_iter(symbols.filter(|(_, name)| !name.starts_with('$')));
+    // Of the names for one address, the last is used. A marker such as `__irqentry_text_start` is never the best.
+    let is_marker =
+        |name: &str| name.ends_with("text") || name.ends_with("_text_start") || name.ends_with("_text_end");
+    symbols.sort_by_key(|(address, name)| (*address, !is_marker(name)));
     let (base, _) = *symbols.iter().find(|(address, name)| *name == anchor && *address != 0)?;
     let next_addresses = symbols.iter().skip(1).map(|(address, _)| *address).chain([u64::MAX]);
     let ranges = symbols.iter().zip(next_addresses).filter_map(|(&(start, name), next)| {
@@ -114,7 +118,7 @@ fn parse_kallsyms(text: &str, anchor: &str) -> Option<ListedSymbols> {
             return None;
         }
         let end = next.min(start.saturating_add(MAX_KERNEL_FUNCTION_SIZE));
-        Some((start.checked_sub(base)?..end - base, (0, name.to_owned())))
+        Some((start.wrapping_sub(base)..end.wrapping_sub(base), (0, name.to_owned())))
     });
     Some(ranges.collect())
 }
@@ -144,5 +148,11 @@ fn lists_give_names_and_leave_gaps() {
         parse_kallsyms("100 T _text\n110 t work\n120 T _etext\n500 t other [module]", "_text").unwrap();
     assert_eq!([0x11, 0x20].map(|at| name(&listed, at)), [Some("work".into()), None]);
     assert_eq!([0x404, 0x2_0000].map(|at| name(&listed, at)), [Some("other".into()), None]);
+    let on_arm64 = "900 t irq\n900 T _stext\n900 T __irqentry_text_start\n500 t below [module]\n500 t $x [module]\n508 t next";
+    let listed = parse_kallsyms(on_arm64, "_stext").unwrap();
+    assert_eq!(
+        [4, 0x504_u64.wrapping_sub(0x900)].map(|at| name(&listed, at)),
+        [Some("irq".into()), Some("below".into())]
+    );
     assert!(parse_kallsyms("0 T _text\n0 t work", "_text").is_none());
 }

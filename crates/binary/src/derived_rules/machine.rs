@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 
 /// The registers with lower DWARF numbers than this are tracked.
-const TRACKED_REGISTERS: usize = 16;
+const TRACKED_REGISTERS: usize = 32;
 /// A function saves only a few values that unwinding needs, and it saves them first.
 const MAX_STORES: usize = 48;
 /// No function has to follow a longer chain of pointers to find its return address.

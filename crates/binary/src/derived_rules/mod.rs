@@ -11,7 +11,7 @@ mod paths;
 #[cfg(test)]
 mod tests;
 
-use crate::arch::{Arch, Flow, Instruction, Register, WORD};
+use crate::arch::{Arch, Flow, Instruction, Register, Roles, WORD};
 use crate::unwind_tables::rule::{Cfa, RegisterRule, Rule, Step};
 use callsite_profile::StackEnd;
 use machine::{Base, Machine, Terms, Value};
@@ -62,6 +62,20 @@ pub fn derive_rule(arch: &dyn Arch, code: &dyn MachineCode, address: u64, is_in_
     to_return(Goal::Return).or_else(from_entry).or_else(|| to_return(Goal::ReturnAfterSwitch))
 }
 
+/// The rule at the end of an epilogue, where the return address is back in the link register and only straight-line code is
+/// left. Compilers may omit the rules for that part from their tables, as clang did on arm64 before version 15.
+pub(crate) fn rule_at_end_of_epilogue(arch: &dyn Arch, code: &dyn MachineCode, address: u64) -> Option<Rule> {
+    const MAX_INSTRUCTIONS: usize = 8;
+    let (roles, bytes) = (arch.roles(), code.bytes_from(address));
+    let in_link_register = RegisterRule::Register(roles.link_register?);
+    let mut ahead = arch.instructions(&bytes, address).take(MAX_INSTRUCTIONS);
+    ahead.find(|instruction| instruction.flow() != Flow::Next).filter(Instruction::is_return)?;
+    let terms = Terms::default();
+    let rule = rule_at_return(arch, &execute_until(Goal::Return, address, arch, code, &terms)?)?;
+    matches!(&rule, Rule::Step(step) if step.rule_for(roles.instruction_pointer) == Some(&in_link_register))
+        .then_some(rule)
+}
+
 /// The call instruction that ends at `end`. The last bytes of a call can look like a shorter one, so a call whose
 /// target is known is preferred.
 pub(crate) fn call_before(end: u64, arch: &dyn Arch, code: &dyn MachineCode) -> Option<Instruction> {
@@ -76,14 +90,16 @@ pub(crate) fn call_before(end: u64, arch: &dyn Arch, code: &dyn MachineCode) -> 
 /// `machine` has run from the frame's instruction to its return, so its values are in terms of the frame's registers.
 fn rule_at_return(arch: &dyn Arch, machine: &Machine) -> Option<Rule> {
     let return_address = arch.return_address(machine);
-    // Code may move its return address in order to pop its arguments. The original slot is the one that defines the CFA.
+    let roles = arch.roles();
+    // Code may move a return address that was pushed, in order to pop its arguments. The original slot defines the CFA.
     let cfa = match machine.slot_of(return_address) {
+        _ if roles.link_register.is_some() => machine.get(roles.stack_pointer),
         Some(slot) => slot.plus(WORD),
-        None => machine.get(arch.stack_pointer()).plus(WORD),
+        None => machine.get(roles.stack_pointer).plus(WORD),
     };
     let rule_for = |value: Value| match (machine.slot_of(value), value) {
         (Some(slot), _) if slot.base == cfa.base => {
-            let is_in_red_zone = slot.base == Base::Register(arch.stack_pointer()) && slot.offset < 0;
+            let is_in_red_zone = slot.base == Base::Register(roles.stack_pointer) && slot.offset < 0;
             let offset = slot.offset.wrapping_sub(cfa.offset);
             Some(if is_in_red_zone {
                 RegisterRule::OffsetInRedZone(offset)
@@ -96,10 +112,10 @@ fn rule_at_return(arch: &dyn Arch, machine: &Machine) -> Option<Rule> {
         (None, _) => None,
     };
     let changed =
-        arch.callee_saved().iter().filter(|register| machine.get(**register) != Value::initial(**register));
+        roles.callee_saved.iter().filter(|register| machine.get(**register) != Value::initial(**register));
     let restored = changed
         .map(|&register| (register, rule_for(machine.get(register)).unwrap_or(RegisterRule::Undefined)));
-    let saved = restored.chain([(arch.instruction_pointer(), rule_for(return_address)?)]).collect();
+    let saved = restored.chain([(roles.instruction_pointer, rule_for(return_address)?)]).collect();
     let cfa = match cfa.base {
         Base::Register(register) => Cfa::Offset(register, cfa.offset),
         _ => Cfa::Expression(machine.expression(cfa)?),
@@ -109,7 +125,7 @@ fn rule_at_return(arch: &dyn Arch, machine: &Machine) -> Option<Rule> {
 
 /// `machine` has run from the entry point to the frame's instruction, so its values are in terms of the caller's registers.
 fn rule_since_entry(arch: &dyn Arch, machine: &Machine) -> Option<Rule> {
-    let (stack_pointer, frame_pointer) = (arch.stack_pointer(), arch.frame_pointer());
+    let roles @ &Roles { stack_pointer, frame_pointer, .. } = arch.roles();
     let Cfa::Offset(_, cfa_above_entry) = arch.cfa_at_entry() else { return None };
     let offset_from_cfa = |address: Value| {
         (address.base == Base::Register(stack_pointer)).then(|| address.offset.wrapping_sub(cfa_above_entry))
@@ -124,11 +140,22 @@ fn rule_since_entry(arch: &dyn Arch, machine: &Machine) -> Option<Rule> {
         slot(frame_pointer).is_some() && offset_from_cfa(machine.get(frame_pointer)) == slot(frame_pointer);
     let base = if has_frame_pointer { frame_pointer } else { stack_pointer };
     let cfa = Cfa::Offset(base, offset_from_cfa(machine.get(base))?.wrapping_neg());
-    let changed = arch.callee_saved().iter().filter_map(|&register| match slot(register) {
+    let changed = roles.callee_saved.iter().filter_map(|&register| match slot(register) {
         // After an epilogue has popped it, the slot is no longer part of the stack.
         _ if machine.get(register) == Value::initial(register) => None,
         slot => Some((register, slot.map_or(RegisterRule::Undefined, RegisterRule::Offset))),
     });
-    let saved = changed.chain([(arch.instruction_pointer(), RegisterRule::Offset(-WORD))]).collect();
+    let return_address = match roles.link_register {
+        None => RegisterRule::Offset(-WORD),
+        Some(link) => {
+            // After an epilogue has popped it, the slot is no longer part of the stack.
+            let bottom = offset_from_cfa(machine.get(stack_pointer));
+            let holder =
+                || (0..stack_pointer).find(|register| machine.get(*register) == Value::initial(link));
+            let on_stack = slot(link).filter(|slot| bottom.is_none_or(|bottom| *slot >= bottom));
+            on_stack.map(RegisterRule::Offset).or_else(|| holder().map(RegisterRule::Register))?
+        }
+    };
+    let saved = changed.chain([(roles.instruction_pointer, return_address)]).collect();
     Some(Rule::Step(Step { cfa, saved, signal: false }))
 }

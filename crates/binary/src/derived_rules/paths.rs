@@ -111,7 +111,7 @@ impl<'a> Search<'a, '_> {
 
     /// Notes that a path has reached an instruction. Returns whether it is the first to do so.
     fn visit(&mut self, path: Path, machine: &mut Machine) -> Result<bool, StackPointerVaries> {
-        let register = self.arch.stack_pointer();
+        let register = self.arch.roles().stack_pointer;
         if self.varying.contains(&path.address) {
             machine.forget(register);
         }

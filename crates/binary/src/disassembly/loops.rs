@@ -36,6 +36,8 @@ pub struct Loop {
     pub controls: Vec<usize>,
     /// The width of its vector instructions, or 0 if it is scalar.
     pub vector_bits: u32,
+    /// Whether the width is a multiple of `vector_bits` that depends on the CPU, as it is for arm64's SVE.
+    pub is_scalable: bool,
 }
 
 impl Loops {
@@ -72,14 +74,10 @@ impl Loops {
                 innermost[*index] = Some(number);
             }
             let has_one_header = matches!(headers[..], [only] if !graph.instructions[only].is_empty());
-            loops.push(Loop {
-                parent,
-                header,
-                has_one_header,
-                vector_bits: vector_bits(code, &own),
-                own,
-                controls,
-            });
+            let vector_bits = vector_bits(code, &own);
+            let is_scalable = vector_bits > 0
+                && own.iter().any(|index| code.instructions[*index].instruction.uses_scalable_vectors());
+            loops.push(Loop { parent, header, has_one_header, vector_bits, is_scalable, own, controls });
             pending.extend(inner.into_iter().rev().map(|blocks| (blocks, Some(number), depth + 1)));
         }
         Self { loops, innermost, is_complete: graph.is_complete }
@@ -264,16 +262,15 @@ mod tests {
     fn code_of_another_architecture_is_not_decoded_as_x86() {
         // On x86-64 this would be a loop: top: nop; jne top; ret
         let symbol = symbol(b"\x90\x75\xfd\xc3", References::default());
-        for (architecture, reason) in [
-            (Some(Architecture::Aarch64), "callsite has no decoder for aarch64 code"),
-            (None, "the profile does not say which architecture this code is for"),
-        ] {
-            let code = Code::decode(architecture, &symbol);
-            assert!(code.instructions.is_empty());
-            assert_eq!(code.no_decoder.unwrap().to_string(), reason);
-            let loops = Loops::of(&code);
-            assert!(loops.loops.is_empty() && !loops.is_complete);
-        }
+        assert!(Loops::of(&Code::decode(Some(Architecture::Aarch64), &symbol)).loops.is_empty());
+        let code = Code::decode(None, &symbol);
+        assert!(code.instructions.is_empty());
+        assert_eq!(
+            code.no_decoder.unwrap().to_string(),
+            "the profile does not say which architecture this code is for"
+        );
+        let loops = Loops::of(&code);
+        assert!(loops.loops.is_empty() && !loops.is_complete);
         assert_eq!(Code::decode(None, &Symbol::default()).no_decoder, None);
     }
 

@@ -65,12 +65,9 @@ impl<'p> Code<'p> {
 
     fn decode(architecture: Option<Architecture>, symbol: &'p Symbol) -> Self {
         let mut instructions = Vec::new();
-        let arch = match arch::of(architecture) {
-            Ok(arch) => arch,
-            Err(reason) => {
-                let has_code = symbol.pieces.iter().any(|piece| !piece.code.is_empty());
-                return Self { symbol, instructions, no_decoder: has_code.then_some(reason) };
-            }
+        let Some(arch) = architecture.map(arch::of) else {
+            let has_code = symbol.pieces.iter().any(|piece| !piece.code.is_empty());
+            return Self { symbol, instructions, no_decoder: has_code.then_some(NoDecoder) };
         };
         for (piece_index, piece) in symbol.pieces.iter().enumerate() {
             // Each span starts with an instruction. Decoding them separately resynchronises after data in the code.

@@ -161,7 +161,7 @@ impl Elf {
         })?;
         let architecture = arch::from_elf_machine(file.architecture())
             .context("it is for a processor architecture that callsite does not support")?;
-        let arch = arch::of(Some(architecture))?;
+        let arch = arch::of(architecture);
         let segments = file.segments().map(|segment| {
             let (offset, size) = segment.file_range();
             let executable = segment.permissions().executable();
@@ -335,7 +335,7 @@ impl Elf {
     }
 
     /// The bytes just before `address`, enough to hold any call instruction that ends there.
-    pub(crate) fn call_bytes_before(&self, address: u64) -> &[u8] {
+    pub fn call_bytes_before(&self, address: u64) -> &[u8] {
         let (before_last_byte, _) = self.split_at(address.saturating_sub(1)).unwrap_or_default();
         let length = self.arch.max_call_size().min(before_last_byte.len() + 1);
         self.bytes_in(&(address.saturating_sub(length as u64)..address))

@@ -2,7 +2,7 @@
 
 use super::Elf;
 use callsite_profile::logging::LogError;
-use object::elf::R_X86_64_IRELATIVE;
+use object::elf::{R_AARCH64_IRELATIVE, R_X86_64_IRELATIVE};
 use object::read::elf::{ElfFile64, Rela, SectionHeader};
 use object::{LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
@@ -44,6 +44,8 @@ fn ifuncs<'f>(file: &'f ElfFile64<LittleEndian>) -> impl Iterator<Item = (u64, R
         .filter_map(|section| section.rela(LittleEndian, file.data()).ok_or_log("read relocations")?);
     let entries = tables.flat_map(|(entries, _)| entries);
     entries
-        .filter(|entry| entry.r_type(LittleEndian, false) == R_X86_64_IRELATIVE)
+        .filter(|entry| {
+            [R_X86_64_IRELATIVE, R_AARCH64_IRELATIVE].contains(&entry.r_type(LittleEndian, false))
+        })
         .map(|entry| (entry.r_offset(LittleEndian), Relocation::Ifunc(entry.r_addend(LittleEndian) as u64)))
 }

@@ -68,6 +68,8 @@ impl ElfSymbolTable {
                 STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE if symbol.size() > 0 => SymbolKind::Sized,
                 // Any number of functions may lie between two exported symbols, so `.dynsym` alone needs sizes.
                 _ if symtab_file.is_none() => continue,
+                // On arm64, mapping symbols such as `$x` and `$d.1` mark where code and data begin.
+                STT_NOTYPE if symbol.is_local() && name.starts_with('$') => continue,
                 STT_NOTYPE if symbol.is_local() => SymbolKind::LocalLabel,
                 STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE => SymbolKind::Unsized,
                 _ => continue,

@@ -38,7 +38,7 @@ fn the_header_chooses_the_architecture_and_others_are_refused_with_a_reason() {
             .map_err(|error| error.to_string())
     };
     assert_eq!(with_machine(EM_X86_64), Ok(Architecture::X86_64));
-    assert_eq!(with_machine(EM_AARCH64).unwrap_err(), "callsite has no decoder for aarch64 code");
+    assert_eq!(with_machine(EM_AARCH64), Ok(Architecture::Aarch64));
     assert_eq!(
         with_machine(EM_RISCV).unwrap_err(),
         "it is for a processor architecture that callsite does not support"

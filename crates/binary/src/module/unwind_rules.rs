@@ -1,9 +1,10 @@
 //! Choosing the unwind rule for an address of a binary, and recognising the frames that start a thread.
 
 use super::Binary;
-use crate::derived_rules::derive_rule;
+use crate::arch::FunctionBytes;
+use crate::derived_rules::{derive_rule, rule_at_end_of_epilogue};
 use crate::elf::plt;
-use crate::unwind_tables::rule::Rule;
+use crate::unwind_tables::rule::{RegisterRule, Rule, Step};
 use callsite_profile::address::ElfAddress;
 use callsite_profile::{StackEnd, UnwindError};
 
@@ -30,12 +31,15 @@ impl Binary {
             .or_else(|| plt::rule_at(&self.elf, address));
         match rule {
             Some(_) if self.elf.is_go() && self.is_thread_start(address) => Rule::End(StackEnd::Complete),
+            // Old kernels give arm64's trampoline a rule that restores only two registers.
+            _ if arch.is_signal_trampoline(self.elf.bytes_from(address)) => arch.signal_return_rule(),
             Some(rule) => rule,
-            None if arch.is_signal_trampoline(self.elf.bytes_from(address)) => arch.signal_return_rule(),
             None if self.is_entry_stub(address) || self.is_thread_start(address) => {
                 Rule::End(StackEnd::Complete)
             }
-            None => Rule::End(StackEnd::Broken(UnwindError::NoUnwindTable)),
+            None => arch
+                .veneer_rule(self.elf.bytes_from(address))
+                .unwrap_or(Rule::End(StackEnd::Broken(UnwindError::NoUnwindTable))),
         }
     }
 
@@ -43,13 +47,36 @@ impl Binary {
     /// the rule for unwinding it. During `rt_sigreturn`, a thread's address lies just beyond the signal trampoline.
     pub fn frame_at(&self, address: ElfAddress) -> (ElfAddress, Rule) {
         let (arch, rule) = (self.elf.arch(), self.rule_at(address));
-        let is_trampoline = |start: &u64| arch.is_signal_trampoline(self.elf.bytes_in(&(*start..address.0)));
+        let is_trampoline = |start: &u64| arch.is_signal_trampoline(self.elf.bytes_from(*start));
         let is_beyond_tables = rule == Rule::End(StackEnd::Broken(UnwindError::NoUnwindTable));
         let mut starts = address.0.saturating_sub(MAX_TRAMPOLINE_SIZE)..address.0;
         match is_beyond_tables.then(|| starts.rfind(is_trampoline)).flatten() {
             Some(start) => (ElfAddress(start), arch.signal_return_rule()),
-            None => (address, rule),
+            None => (address, self.corrected_in_epilogue(address.0, rule)),
         }
+    }
+
+    /// Replaces a rule that looks for the return address on the stack, if the epilogue has already loaded it from there.
+    fn corrected_in_epilogue(&self, address: u64, rule: Rule) -> Rule {
+        let arch = self.elf.arch();
+        let is_on_stack = |step: &Step| {
+            !step.signal
+                && matches!(step.rule_for(arch.roles().instruction_pointer), Some(RegisterRule::Offset(_)))
+        };
+        let may_be_stale = matches!(&rule, Rule::Step(step) if is_on_stack(step));
+        may_be_stale.then(|| rule_at_end_of_epilogue(arch, self, address)).flatten().unwrap_or(rule)
+    }
+
+    /// Whether the frame at `address`, whose rule is `step`, has not set up the frame pointer.
+    pub fn is_frameless(&self, address: ElfAddress, step: &Step) -> bool {
+        let arch = self.elf.arch();
+        // Only an architecture with a link register looks at the code, and finding the function takes time.
+        let function = arch.roles().link_register.and_then(|_| self.estimated_function(address));
+        let bytes = function.map(|function| FunctionBytes {
+            code: self.elf.bytes_in(&function),
+            position: address.0.saturating_sub(function.start) as usize,
+        });
+        arch.is_frameless(step, bytes.unwrap_or_default(), self.elf.is_go())
     }
 
     /// The rule that the instructions give for a frame at `address`, which is the last byte of a call if `is_in_call`.

@@ -63,7 +63,9 @@ impl ModuleState {
             let number = address.number();
             let (extent, linkage_name) = match address {
                 Address::Offset(_) => (Extent::Nameless(number..number), None),
-                Address::Wait(wait) => (Extent::Listed(number..number + 1), Some(wait_name(wait))),
+                Address::Wait(wait) => {
+                    (Extent::Listed(number..number + 1), Some(wait_name(wait, self.module.architecture)))
+                }
                 _ => {
                     result.extents.push(None);
                     continue;

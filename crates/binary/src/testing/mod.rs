@@ -10,6 +10,10 @@ use std::sync::Arc;
 
 pub const SOURCE: &str = include_str!("program.c");
 
+/// The compilers for arm64, each with a linker.
+pub const ARM64_GCC: &str = "aarch64-linux-gnu-gcc";
+pub const ARM64_CLANG: &str = "clang-22 --target=aarch64-linux-gnu -fuse-ld=lld";
+
 /// The number of the line of `SOURCE` that contains `text`.
 pub fn line_of(text: &str) -> u32 {
     SOURCE.lines().position(|line| line.contains(text)).unwrap() as u32 + 1
@@ -24,9 +28,19 @@ pub struct Program {
 
 impl Program {
     pub fn build() -> Self {
+        Self::build_with("cc -O2 -g -fPIE -pie -Wl,--build-id")
+    }
+
+    /// `compiler` is a command with its flags.
+    pub fn build_with(compiler: &str) -> Self {
+        Self::of_source(SOURCE, compiler)
+    }
+
+    /// Builds another source than `SOURCE`.
+    pub fn of_source(source: &str, compiler: &str) -> Self {
         let mut program = Self { folder: tempfile::tempdir().unwrap(), linked: Vec::new() };
-        std::fs::write(program.file("program.c"), SOURCE).unwrap();
-        program.run("cc -O2 -g -fPIE -pie -Wl,--build-id -o program program.c");
+        std::fs::write(program.file("program.c"), source).unwrap();
+        program.run(&format!("{compiler} -o program program.c"));
         program.linked = std::fs::read(program.file("program")).unwrap();
         program
     }

@@ -1,6 +1,7 @@
 //! Reading the unwind tables `.eh_frame` and `.debug_frame`. Each is indexed by one pass over its frame description
 //! entries (FDEs), so no `.eh_frame_hdr` is needed.
 
+use super::augmentation::without_arm64_letters;
 use super::rule::{Cfa, RegisterRule, Rule, Step};
 use crate::arch::{Arch, WORD};
 use crate::debug_info::dwarf::Reader;
@@ -33,7 +34,7 @@ pub struct UnwindTable {
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
-    type Rules = [(gimli::Register, gimli::RegisterRule<usize>); 64];
+    type Rules = [(gimli::Register, gimli::RegisterRule<usize>); 96];
     type Stack = Box<[UnwindTableRow<usize, Self>; 16]>;
 }
 
@@ -41,11 +42,17 @@ impl UnwindTable {
     /// Returns `None` if the file has no readable table of this kind.
     pub fn read(elf: &Arc<Elf>, kind: TableKind) -> Option<Self> {
         let name = if kind == TableKind::EhFrame { ".eh_frame" } else { ".debug_frame" };
-        let (address, contents) = match elf.section(name) {
+        let (address, mut contents) = match elf.section(name) {
             Some(section) => (section.addresses.start, elf.contents_or_log(name)?),
             None if kind == TableKind::EhFrame => eh_frame_from_program_header(elf)?,
             None => return None,
         };
+        if kind == TableKind::EhFrame
+            && elf.arch().dwarf_vendor() == gimli::Vendor::AArch64
+            && let Some(changed) = without_arm64_letters(&contents)
+        {
+            contents = Contents::Expanded(changed);
+        }
         let bases = BaseAddresses::default().set_eh_frame(address);
         let fdes = match kind {
             TableKind::EhFrame => index_fdes(&EhFrame::new(&contents, LittleEndian), &bases),
@@ -80,10 +87,14 @@ impl UnwindTable {
         let &(_, offset) = self.fdes.find(address)?;
         let rule = match self.kind {
             TableKind::EhFrame => {
-                self.evaluate_fde(&EhFrame::new(&self.contents, LittleEndian), offset, address)
+                let mut section = EhFrame::new(&self.contents, LittleEndian);
+                section.set_vendor(self.arch.dwarf_vendor());
+                self.evaluate_fde(&section, offset, address)
             }
             TableKind::DebugFrame => {
-                self.evaluate_fde(&DebugFrame::new(&self.contents, LittleEndian), offset, address)
+                let mut section = DebugFrame::new(&self.contents, LittleEndian);
+                section.set_vendor(self.arch.dwarf_vendor());
+                self.evaluate_fde(&section, offset, address)
             }
         };
         let rule = rule.ok_or_log(format_args!("evaluate the unwind table at {address:#x}")).flatten();
@@ -107,7 +118,7 @@ impl UnwindTable {
             let Some(row) = rows.next_row()? else { return Ok(None) };
             max_frame_size = max_frame_size.max(match *row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset }
-                    if register.0 == self.arch.stack_pointer() =>
+                    if register.0 == self.arch.roles().stack_pointer =>
                 {
                     offset
                 }
@@ -118,7 +129,12 @@ impl UnwindTable {
             }
         };
         let return_address = fde.cie().return_address_register();
+        let (roles, mut saved) = (self.arch.roles(), Vec::new());
         match row.register(return_address) {
+            // A register without a rule has not changed.
+            None if roles.link_register.is_some() => {
+                saved.push((roles.instruction_pointer, RegisterRule::Register(return_address.0)));
+            }
             None => return Ok(None),
             Some(gimli::RegisterRule::Undefined) => return Ok(Some(Rule::End(StackEnd::Complete))),
             Some(_) => {}
@@ -130,8 +146,10 @@ impl UnwindTable {
             CfaRule::RegisterAndOffset { register, offset } => Cfa::Offset(register.0, *offset),
             CfaRule::Expression(expression) => Cfa::Expression(bytes(expression)?),
         };
-        let mut saved = Vec::new();
-        for (register, rule) in row.registers() {
+        // Unwinding needs neither the vector registers, nor arm64's note that the return address is signed.
+        for (register, rule) in
+            row.registers().filter(|(register, _)| register.0 <= roles.instruction_pointer)
+        {
             let rule = match rule {
                 gimli::RegisterRule::Offset(offset) if offset.saturating_add(max_frame_size) < 0 => {
                     RegisterRule::OffsetInRedZone(*offset)
@@ -146,8 +164,7 @@ impl UnwindTable {
                 }
                 _ => RegisterRule::Undefined,
             };
-            let register =
-                if *register == return_address { self.arch.instruction_pointer() } else { register.0 };
+            let register = if *register == return_address { roles.instruction_pointer } else { register.0 };
             saved.push((register, rule));
         }
         Ok(Some(Rule::Step(Step { cfa, saved: saved.into(), signal: fde.is_signal_trampoline() })))

@@ -50,6 +50,20 @@ pub enum RegisterRule {
     Undefined,
 }
 
+impl Step {
+    pub fn rule_for(&self, register: Register) -> Option<&RegisterRule> {
+        self.saved.iter().find(|(saved, _)| *saved == register).map(|(_, rule)| rule)
+    }
+
+    /// The offset from the CFA at which the caller's value of a register is saved, if it is.
+    pub fn offset_of(&self, register: Register) -> Option<i64> {
+        match self.rule_for(register)? {
+            RegisterRule::Offset(offset) | RegisterRule::OffsetInRedZone(offset) => Some(*offset),
+            _ => None,
+        }
+    }
+}
+
 impl Rule {
     pub fn is_signal_frame(&self) -> bool {
         matches!(self, Self::Step(Step { signal: true, .. }))

@@ -4,6 +4,7 @@ mod differences;
 mod functions;
 mod limits;
 pub mod messages;
+pub mod parts;
 mod pruning;
 mod read;
 mod sample_types;

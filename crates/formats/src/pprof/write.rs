@@ -1,7 +1,7 @@
 //! Writing summed stacks as a gzipped pprof file.
 
 use super::{PID_LABEL, SAMPLES, THREAD_LABEL, TID_LABEL, messages as pb};
-use callsite_analysis::reports::exports::stacks::StackCosts;
+use callsite_analysis::reports::exports::stacks::{StackCosts, Sum};
 use callsite_profile::names::go_generic;
 use callsite_profile::{
     EventId, Frame, HeapEvent, Label, LocationId, ModuleId, ModuleKind, Profile, StackEnd, Table, Thread,
@@ -75,12 +75,21 @@ fn columns(summed: &StackCosts) -> Vec<Column> {
 
 /// Converts summed stacks to pprof's message.
 pub fn message(summed: &StackCosts) -> pb::Profile {
+    message_of_rows(summed, &summed.rows, |_| true)
+}
+
+/// Converts some of the rows. `has_mapping` must hold for every module that is on their stacks.
+pub(super) fn message_of_rows(
+    summed: &StackCosts,
+    rows: &[Sum],
+    has_mapping: impl Fn(ModuleId) -> bool,
+) -> pb::Profile {
     let (profile, metadata) = (summed.profile, &summed.profile.recording.metadata);
     let (file, strings, mappings, functions, locations) = Default::default();
     let mut writer = Writer { profile, file, strings, mappings, functions, locations };
     // The string table must start with the empty string.
     writer.intern("");
-    writer.add_mappings();
+    writer.add_mappings(has_mapping);
 
     // Go's compiler and Pyroscope look for `samples` and `cpu`.
     let has_counts = metadata.pprof.is_none()
@@ -93,7 +102,7 @@ pub fn message(summed: &StackCosts) -> pb::Profile {
         Column::Cost(index) => writer.event_type(summed.events[*index]),
         Column::UnfreedBlocks => writer.value_type("inuse_objects", SAMPLES.1),
     }));
-    for row in &summed.rows {
+    for row in rows {
         let mut locations = Vec::new();
         for location in profile.recording.locations_of(row.stack) {
             locations.push(writer.location(LocationKey::Code(location)));
@@ -101,6 +110,7 @@ pub fn message(summed: &StackCosts) -> pb::Profile {
         if row.end != StackEnd::Complete {
             locations.push(writer.location(LocationKey::End(row.end)));
         }
+        let thread = row.thread.map(|thread| &profile.recording.threads[thread]);
         let count = has_counts.then_some(row.samples);
         let values = columns.iter().map(|column| match column {
             Column::Cost(index) => row.costs[*index],
@@ -109,8 +119,7 @@ pub fn message(summed: &StackCosts) -> pb::Profile {
         let sample = pb::Sample {
             locations,
             values: count.into_iter().chain(values).map(|value| value as i64).collect(),
-            labels: writer
-                .labels(&profile.recording.threads[row.thread], profile.recording.labels(row.labels)),
+            labels: writer.labels(thread, profile.recording.labels(row.labels)),
         };
         writer.file.samples.push(sample);
     }
@@ -182,7 +191,7 @@ impl<'p> Writer<'p> {
     }
 
     /// Adds a mapping for each module. The program comes first, because that is where pprof looks for it.
-    fn add_mappings(&mut self) {
+    fn add_mappings(&mut self, has_mapping: impl Fn(ModuleId) -> bool) {
         let Profile { recording, tables } = self.profile;
         let mut end_addresses: Table<ModuleId, u64> = vec![0; recording.modules.len()].into();
         for location in &recording.locations {
@@ -190,7 +199,9 @@ impl<'p> Writer<'p> {
             *end = location.address.number().saturating_add(1).max(*end);
         }
         let mut modules = Vec::from_iter(recording.modules.iter_enumerated());
-        modules.retain(|(_, module)| module.kind != ModuleKind::NotGiven || module.is_mapped);
+        modules.retain(|(id, module)| {
+            has_mapping(*id) && (module.kind != ModuleKind::NotGiven || module.is_mapped)
+        });
         modules.sort_by_key(|(_, module)| !module.executable);
         self.mappings = vec![(0, 0); recording.modules.len()].into();
         for (index, (id, module)) in modules.into_iter().enumerate() {
@@ -220,7 +231,7 @@ impl<'p> Writer<'p> {
         }
     }
 
-    fn labels(&mut self, thread: &'p Thread, others: &'p [Label]) -> Vec<pb::Label> {
+    fn labels(&mut self, thread: Option<&'p Thread>, others: &'p [Label]) -> Vec<pb::Label> {
         let mut labels = Vec::new();
         let mut add = |key, text, number, unit| {
             labels.push(pb::Label {
@@ -230,12 +241,14 @@ impl<'p> Writer<'p> {
                 unit: self.intern(unit),
             })
         };
-        if !thread.name.is_empty() {
-            add(THREAD_LABEL, &thread.name, 0, "");
-        }
-        for (key, id) in [(PID_LABEL, thread.pid), (TID_LABEL, thread.tid)] {
-            if id != 0 {
-                add(key, "", id.into(), "");
+        if let Some(thread) = thread {
+            if !thread.name.is_empty() {
+                add(THREAD_LABEL, &thread.name, 0, "");
+            }
+            for (key, id) in [(PID_LABEL, thread.pid), (TID_LABEL, thread.tid)] {
+                if id != 0 {
+                    add(key, "", id.into(), "");
+                }
             }
         }
         for label in others {

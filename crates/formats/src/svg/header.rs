@@ -1,6 +1,6 @@
 //! What stands above the frames of a flame graph: its title, the verdict of a comparison, the legend and the controls.
 
-use super::{ROW_HEIGHT, WIDTH, escape};
+use super::{ROW_HEIGHT, escape};
 use crate::diff_text::CostFormatter;
 use callsite_analysis::Report;
 use callsite_analysis::reports::tree::Tree;
@@ -16,9 +16,11 @@ const HEADING_COLUMNS: usize = 76;
 const TEXT_COLUMNS: usize = 115;
 
 /// The search box and the reset button.
-const CONTROLS: &str = r#"<div xmlns="http://www.w3.org/1999/xhtml">
-<input id="search" type="search" size="32" placeholder="Search by regular expression ( / )" aria-label="Search"/>
-<button id="reset">Reset zoom</button> <output id="matched" style="display: inline-block; font: 12px system-ui, sans-serif"/></div>"#;
+const CONTROLS: &str = r#"<div xmlns="http://www.w3.org/1999/xhtml" style="white-space: nowrap">
+<input id="search" type="search" size="24" placeholder="Search ( / )" aria-label="Search" title="Enter steps through the matches"/>
+<label><input id="regex" type="checkbox"/> Regular expression</label>
+<button id="reset">Reset zoom</button> <output id="matched"/> <output id="match-note"/></div>"#;
+const CONTROLS_HEIGHT: usize = 28;
 
 /// The CSS class and the caption of each colour.
 const PROFILE_LEGEND: [(&str, &str); 4] = [
@@ -38,7 +40,7 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn of_profile(title: &str, report: &Report<Tree>) -> Self {
+    pub fn of_profile(title: &str, filters: &str, report: &Report<Tree>) -> Self {
         let Report { event, selected, summed_runs, body, .. } = report;
         let samples = event.has_sample_counts.then_some(selected.samples);
         let mut summary = units::amount(selected.total, event.unit, &event.name, samples);
@@ -48,6 +50,16 @@ impl Header {
         let kernel = body.nodes.iter().any(|node| node.kernel).then_some(("kernel", "kernel"));
         let mut header = Self::default();
         header.line(r#"class="title""#, HEADING_HEIGHT, title);
+        if !filters.is_empty() {
+            let (share, whole) =
+                (units::percent(selected.total, event.total), units::cost(event.total, event.unit));
+            for line in wrap(
+                &format!("{filters} keeps {share} of {whole}. Shares are still of the whole."),
+                TEXT_COLUMNS,
+            ) {
+                header.line(r#"class="facts""#, ROW_HEIGHT, &line);
+            }
+        }
         header.legend(&Vec::from_iter(PROFILE_LEGEND.into_iter().chain(kernel)), &summary);
         header
     }
@@ -75,7 +87,7 @@ impl Header {
         self.markup.push('\n');
     }
 
-    /// Adds the legend beside the controls, which are hidden until the script runs. Below them is the `summary`, in whose
+    /// Adds the legend, and the controls, which are hidden until the script runs. Below them is the `summary`, in whose
     /// place the script describes the frame under the pointer.
     fn legend(&mut self, legend: &[(&str, &str)], summary: &str) {
         let (mut x, y) = (MARGIN, self.height + 11);
@@ -88,14 +100,12 @@ impl Header {
             );
             x += SWATCH_WIDTH;
         }
-        // In a narrow window, the result of a search wraps to a second line.
-        let left = x + MARGIN;
+        self.height = y + ROW_HEIGHT + 5;
         self.markup += &format!(
-            r#"<foreignObject id="controls" class="hidden" x="{left}" y="{}" width="{}" height="48" style="width: calc(100% - {left}px)">{CONTROLS}</foreignObject>"#,
-            y - 4,
-            WIDTH as usize - left
+            r#"<foreignObject id="controls" class="hidden" x="{MARGIN}" y="{}" width="98%" height="{CONTROLS_HEIGHT}">{CONTROLS}</foreignObject>"#,
+            self.height
         );
-        self.height = y + ROW_HEIGHT + 1;
+        self.height += CONTROLS_HEIGHT - 4;
         self.line(r#"class="quiet" id="details""#, ROW_HEIGHT, summary);
         self.height += 10;
     }

@@ -1,6 +1,7 @@
 //! Writing a flame graph as one SVG file. The picture is complete without its script, which adds zoom and search.
 
 mod header;
+mod labels;
 
 use crate::diff_text::CostFormatter;
 use callsite_analysis::Report;
@@ -14,14 +15,9 @@ use std::io::{Result, Write};
 // These sizes are in pixels.
 const WIDTH: u32 = 1200;
 const ROW_HEIGHT: usize = 17;
-/// A narrower frame has no room for a name, until the script zooms in on it.
-const MIN_LABELLED_PERCENT: f64 = 1.5;
-
-/// The average width of a character, in pixels.
-const CHARACTER_WIDTH: f64 = 6.5;
 
 const STYLE: &str = "
-text, input, button { font: 12px system-ui, sans-serif; fill: #1b1b1f }
+text, input, button, label, output { font: 12px system-ui, sans-serif; fill: #1b1b1f }
 .title { font-size: 16px; font-weight: 600 }
 .verdict { font-size: 16px; font-weight: 600 }
 .faster { fill: #1c56b8 } .slower { fill: #a34a00 } .invalid { fill: #b3261e }
@@ -42,8 +38,8 @@ rect { stroke: #fff }
 #frames .match rect { fill: #e07bf0 }
 #frames .above { opacity: 0.55 }
 #frames svg:hover rect { stroke: #1b1b1f }
-.tight text { text-anchor: end; transform: translateX(calc(100% - 6px)) }
-.narrow text, .hidden { display: none }
+#frames .current rect { stroke: #1b1b1f; stroke-width: 4 }
+.hidden { display: none }
 ";
 
 /// Escapes text for XML, and replaces the characters that XML has no way to write.
@@ -78,24 +74,20 @@ fn both_costs(before: u64, after: u64) -> String {
     format!(r#" data-before="{before}" data-after="{after}""#)
 }
 
-/// Returns the CSS class for a frame that is too narrow for its name. A `narrow` frame shows no name. A `tight` one
-/// shows the end of the name, which says more than its scopes.
-fn label_class(name: &str, percent: f64) -> &'static str {
-    if percent < MIN_LABELLED_PERCENT {
-        " narrow"
-    } else if name.len() as f64 * CHARACTER_WIDTH > percent * f64::from(WIDTH) / 100.0 {
-        " tight"
-    } else {
-        ""
-    }
+/// Returns the attributes from which the script searches a frame's name, and fits its label after a zoom.
+fn name_attributes(name: &str) -> String {
+    let name = sanitize(name);
+    let [short, shortest] = labels::shorter_forms(&name).map(|form| form.chars().count());
+    format!(r#" data-name="{}" data-lengths="{short} {shortest}""#, escape(&name))
 }
 
 /// Writes the flame graph of a call tree. `overall` is given if the tree compares two profiles. If their costs mean
-/// nothing, the picture has only the verdict.
+/// nothing, the picture has only the verdict. `filters` are the flags that narrowed the tree.
 pub fn write(
     report: &Report<Tree>,
     overall: Option<Overall>,
     title: &str,
+    filters: &str,
     out: &mut dyn Write,
 ) -> Result<()> {
     let (event, nodes, total) = (&report.event, &report.body.nodes, report.selected.total);
@@ -103,19 +95,19 @@ pub fn write(
     let has_frames = wording.as_ref().is_none_or(CostFormatter::has_table);
     let header = match &wording {
         Some(wording) => Header::of_comparison(title, wording),
-        None => Header::of_profile(title, report),
+        None => Header::of_profile(title, filters, report),
     };
     let rows = nodes.iter().filter(|_| has_frames).map(|node| node.depth + 1).max().unwrap_or(0);
     let height = header.height + ROW_HEIGHT * (rows + 1);
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(
         out,
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" data-total="{total}">"#
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" data-total="{total}" data-whole="{}" data-omitted="{}">"#,
+        event.total, report.body.omitted.cost
     )?;
     writeln!(out, r##"<style>{STYLE}</style><rect width="100%" height="100%" fill="#fff"/>"##)?;
-    write!(out, "{}", header.markup)?;
     if !has_frames {
-        return writeln!(out, "</svg>");
+        return writeln!(out, "{}</svg>", header.markup);
     }
     writeln!(out, r#"<g id="frames">"#)?;
 
@@ -126,21 +118,27 @@ pub fn write(
         starts.truncate(node.depth);
         starts.extend([start + node.total, start]);
         let [x, width] = [start, node.total].map(|cost| cost as f64 * 100.0 / total.max(1) as f64);
-        let (name, label_class) = (escape(&node.name), label_class(&node.name, width));
+        let label = escape(&labels::fit(&sanitize(&node.name), width * f64::from(WIDTH) / 100.0));
         let cost = match wording.as_ref().zip(node.delta) {
             Some((wording, delta)) => wording.describe(delta),
-            None => format!("{}, {}", units::cost(node.total, event.unit), units::percent(node.total, total)),
+            None => format!(
+                "{}, {}",
+                units::cost(node.total, event.unit),
+                units::percent(node.total, event.total)
+            ),
         };
         let declaration = node.declared.file.as_ref().map(|file| {
             format!(", {}:{}", callsite_profile::names::file_name(file), node.declared.line.unwrap_or(0))
         });
         writeln!(
             out,
-            r#"<svg class="{}{label_class}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW_HEIGHT}" data-start="{start}" data-total="{}"{}><title>{name}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{name}</text></svg>"#,
+            r#"<svg class="{}" x="{x:.4}%" y="{}" width="{width:.4}%" height="{ROW_HEIGHT}" data-start="{start}" data-total="{}"{}{}><title>{}{} ({}{})</title><rect width="100%" height="100%"/><text x="3" y="12.5">{label}</text></svg>"#,
             colour_class(node),
             header.height + ROW_HEIGHT * node.depth,
             node.total,
             node.delta.map(|delta| both_costs(delta.before, delta.after)).unwrap_or_default(),
+            name_attributes(&node.name),
+            escape(&node.name),
             match node {
                 Node { inlined: true, .. } => " [inlined]",
                 Node { tail_call: true, .. } => " [tail call]",
@@ -150,5 +148,8 @@ pub fn write(
             escape(&declaration.unwrap_or_default()),
         )?;
     }
-    writeln!(out, "</g><script><![CDATA[\n{}]]></script></svg>", include_str!("zoom.js"))
+    // The header comes last, so that it covers the frames when the script keeps it in sight.
+    let background = format!(r##"<rect width="100%" height="{}" fill="#fff"/>"##, header.height - 2);
+    writeln!(out, r#"</g><g id="header">{background}{}</g>"#, header.markup)?;
+    writeln!(out, "<script><![CDATA[\n{}]]></script></svg>", include_str!("zoom.js"))
 }

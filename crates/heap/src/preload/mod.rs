@@ -5,7 +5,9 @@
 //! that both glibc and musl have.
 
 #[macro_use]
-mod x86_64;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 
 mod malloc;
 mod next;
@@ -17,9 +19,15 @@ mod stack;
 mod sys;
 mod thread;
 
-use x86_64 as arch;
-
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     sys::abort()
 }
+
+// The unwind tables of `core` can name this function, although nothing here ever unwinds. It is hidden so that it does not
+// replace that of a Rust program.
+core::arch::global_asm!(
+    ".globl rust_eh_personality",
+    ".hidden rust_eh_personality",
+    "rust_eh_personality: ret"
+);

@@ -4,12 +4,19 @@
 //! `malloc` and `free` directly. If the program has replaced any operator, they only pass each call on, and the calls
 //! of `malloc` that follow are what is counted.
 
-use super::arch::{Caller, Outcome};
+use super::arch::Caller;
 use super::malloc::{allocate, deallocate};
 use super::next::{self, Function};
 use super::sys::{self, RTLD_DEFAULT, RTLD_NEXT, dlsym, object_at};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// The result of a call, unless `pass_to` is the address of a function that is to get the call instead.
+#[repr(C)]
+pub struct Outcome {
+    pub result: usize,
+    pub pass_to: usize,
+}
 
 static ARE_REPLACED: AtomicBool = AtomicBool::new(false);
 

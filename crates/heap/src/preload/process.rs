@@ -1,7 +1,7 @@
 //! Connecting a process to callsite, and the moments at which it has to wait for callsite: its start, its exit, and the
 //! loading and unloading of a library. callsite reads the mappings of a process from outside, so they must still be there.
 
-use super::arch::Outcome;
+use super::operators::Outcome;
 use super::shadow::Shadow;
 use super::thread::Thread;
 use super::{next, operators, rings, sys};

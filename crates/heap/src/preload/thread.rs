@@ -48,6 +48,18 @@ pub struct Allocation<'a> {
     pub caller: Caller,
 }
 
+// Without the standard library, stable Rust has no thread-local variables. The initial-exec model also matters, because
+// the others may call `malloc`.
+core::arch::global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".balign 8",
+    ".globl callsite_thread_local",
+    ".hidden callsite_thread_local",
+    "callsite_thread_local: .zero {size}",
+    ".popsection",
+    size = const size_of::<Local>(),
+);
+
 /// The calling thread, for as long as it is in this library.
 pub struct Thread {
     local: *mut Local,
@@ -111,7 +123,7 @@ impl Local {
             self.free_unseen(address, size);
         }
         // The depth of the stack tells apart most callers of a function such as `xmalloc`.
-        let depth = self.stack_top.wrapping_sub(caller.stack_pointer);
+        let depth = self.stack_top.wrapping_sub(caller.stack_pointer());
         let call_site = depth.wrapping_mul(PAGE_SIZE) + caller.return_address() % PAGE_SIZE;
         // SAFETY: This thread owns the strata.
         let strata = unsafe { &mut *counters.strata.get() };
@@ -226,8 +238,9 @@ impl Local {
             size: size as u64,
             weight,
             instruction_pointer: function.address() as u64,
-            stack_pointer: caller.stack_pointer as u64,
-            frame_pointer: caller.frame_pointer as u64,
+            stack_pointer: caller.stack_pointer() as u64,
+            frame_pointer: caller.frame_pointer() as u64,
+            return_address: caller.return_address() as u64,
             thread_name: sys::thread_name(),
             ..self.new_record(kind)
         };

@@ -1,7 +1,7 @@
-//! Everything in the preloaded library that depends on the processor architecture.
+//! Everything in the preloaded library that is particular to x86-64.
 
 use super::thread::Local;
-use core::arch::{asm, global_asm};
+use core::arch::asm;
 
 /// The numbers of system calls.
 pub mod number {
@@ -37,18 +37,6 @@ pub unsafe fn syscall(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     result
 }
 
-// Without the standard library, stable Rust has no thread-local variables. The initial-exec model also matters, because
-// the others may call `malloc`.
-global_asm!(
-    ".pushsection .tbss, \"awT\", @nobits",
-    ".balign 8",
-    ".globl callsite_thread_local",
-    ".hidden callsite_thread_local",
-    "callsite_thread_local: .zero {size}",
-    ".popsection",
-    size = const size_of::<Local>(),
-);
-
 /// The address of the thread's control block. In any thread but the first, it lies just above the stack.
 #[inline(always)]
 pub fn thread_pointer() -> usize {
@@ -75,11 +63,21 @@ pub fn local() -> *mut Local {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Caller {
-    pub stack_pointer: usize,
-    pub frame_pointer: usize,
+    stack_pointer: usize,
+    frame_pointer: usize,
 }
 
 impl Caller {
+    #[inline(always)]
+    pub fn stack_pointer(self) -> usize {
+        self.stack_pointer
+    }
+
+    #[inline(always)]
+    pub fn frame_pointer(self) -> usize {
+        self.frame_pointer
+    }
+
     #[inline(always)]
     pub fn return_address(self) -> usize {
         // SAFETY: The call has pushed it there.
@@ -102,13 +100,6 @@ macro_rules! export_with_caller {
             )
         }
     };
-}
-
-/// The result of a call, unless `pass_to` is the address of a function that is to get the call instead.
-#[repr(C)]
-pub struct Outcome {
-    pub result: usize,
-    pub pass_to: usize,
 }
 
 /// Exports a function with up to three arguments. `$target` gets the `Caller`, the first two of them and `$index`, and

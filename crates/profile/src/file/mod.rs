@@ -1,6 +1,7 @@
 //! The profile file: a header, then chunks. `docs/file-format.md` describes it.
 
 pub mod chunk;
+mod folder;
 mod output;
 mod overflow;
 mod read;
@@ -10,6 +11,7 @@ mod tests;
 mod version_1;
 mod write;
 
+pub use folder::Folder;
 pub use output::{Output, previous_path};
 pub use read::{Contents, parse};
 pub use write::Draft;
@@ -46,6 +48,7 @@ mod tag {
     pub const HEAP: Tag = *b"HEAP";
     pub const RESOLVED_LOCATIONS: Tag = *b"PLAC";
     pub const SYMBOLS: Tag = *b"SYMB";
+    pub const CALL_COLUMNS: Tag = *b"COLU";
     pub const INSTANTIATIONS: Tag = *b"INST";
     pub const FUNCTIONS: Tag = *b"FUNC";
     pub const FILES: Tag = *b"FILE";

@@ -5,8 +5,9 @@ use super::overflow::Overflow;
 use super::version_1::OldTables;
 use super::{MAGIC, State, VERSION, tag};
 use crate::logging::LogError;
-use crate::model::{Branches, FileId, Profile, Recording, Samples, Source, SourceFile};
+use crate::model::{Branches, FileId, Profile, Recording, Samples, Source, SourceFile, SymbolId};
 use anyhow::{Context, Result, bail, ensure};
+use std::num::NonZeroU32;
 
 #[derive(Debug, PartialEq)]
 pub enum Contents {
@@ -120,6 +121,15 @@ fn add_rows(Profile { recording, tables }: &mut Profile, chunk: &Chunk) -> Resul
         tag::DEBUG_STATUS => tables.modules.raw.append(&mut chunk.rows()?),
         tag::RESOLVED_LOCATIONS => tables.resolved.raw.append(&mut chunk.rows()?),
         tag::SYMBOLS => tables.symbols.raw.append(&mut chunk.rows()?),
+        tag::CALL_COLUMNS => {
+            for (symbol, columns) in chunk.rows::<(SymbolId, Vec<u32>)>()? {
+                let symbol = tables.symbols.get_mut(symbol).context("some columns have no symbol")?;
+                let sites = symbol.instances.iter_mut().filter_map(|instance| instance.inlined_at.as_mut());
+                for (site, column) in sites.zip(columns) {
+                    site.column = NonZeroU32::new(column);
+                }
+            }
+        }
         tag::INSTANTIATIONS => tables.instantiations.raw.append(&mut chunk.rows()?),
         tag::FUNCTIONS => tables.functions.raw.append(&mut chunk.rows()?),
         tag::FILES => tables.files.extend(chunk.rows()?.into_iter().map(|(path, compiled)| SourceFile {

@@ -2,7 +2,7 @@
 
 use super::chunk::{Pending, Plain, compress, compress_all, plain};
 use super::{State, header, tag};
-use crate::model::{FileId, Profile, Recording, Samples, Source, SymbolTables};
+use crate::model::{FileId, Profile, Recording, Samples, Source, Symbol, SymbolId, SymbolTables};
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
@@ -106,6 +106,7 @@ impl Draft {
         ];
         let last = [
             Ok(self.symbols.0.take()),
+            plain(tag::CALL_COLUMNS, tables.symbols.iter_enumerated().filter_map(call_columns)),
             Ok(self.instantiations.0.take()),
             Ok(self.sources.0.take()),
             plain(tag::SOURCES, missing_sources),
@@ -118,6 +119,13 @@ impl Draft {
         );
         Ok(std::iter::once(header(State::Finished)).chain(first?).chain(self.chunks).chain(last?).collect())
     }
+}
+
+/// The column of each inlined call in a symbol, or 0 where it is unknown. A symbol without any column has no row.
+fn call_columns((id, symbol): (SymbolId, &Symbol)) -> Option<(SymbolId, Vec<u32>)> {
+    let sites = symbol.instances.iter().filter_map(|instance| instance.inlined_at);
+    let columns = Vec::from_iter(sites.map(|site| site.column.map_or(0, u32::from)));
+    columns.iter().any(|column| *column > 0).then_some((id, columns))
 }
 
 fn sources_of(tables: &SymbolTables) -> impl Iterator<Item = (FileId, &Source)> {

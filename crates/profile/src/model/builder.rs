@@ -82,7 +82,8 @@ impl Builder {
         });
         let mut resolved = ResolvedLocation { symbol, instance: InstanceId(0), at, is_tail_call: false };
         for &(instantiation, at) in inlined {
-            let site = CallSite { caller: resolved.instance, at: resolved.at, discriminator: 0 };
+            let site =
+                CallSite { caller: resolved.instance, at: resolved.at, discriminator: 0, column: None };
             let row = Instance { instantiation, inlined_at: Some(site) };
             let entry = self.instances.entry((symbol, row));
             let instance = *entry.or_insert_with(|| symbols[symbol].instances.push_and_get_key(row));

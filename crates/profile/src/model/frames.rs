@@ -5,6 +5,7 @@ use super::{
     Recovery, SourceLine, StackEnd, StackId, SymbolId, SymbolTables, Synthetic, Table,
 };
 use std::iter::successors;
+use std::num::NonZeroU32;
 
 /// One function on a stack, and the line that it is at.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,6 +18,8 @@ pub struct Frame {
     pub module: ModuleId,
     /// The line of `function` that is running.
     pub at: SourceLine,
+    /// For an inlined function, the column at which its caller calls it, if the debug information tells.
+    pub call_column: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,7 +67,7 @@ impl SymbolTables {
         symbol: SymbolId,
         instance: InstanceId,
         at: SourceLine,
-    ) -> impl Iterator<Item = Frame> {
+    ) -> impl Iterator<Item = Frame> + Clone {
         self.chain_of_kind(self.symbols[symbol].kind, symbol, instance, at)
     }
 
@@ -76,7 +79,7 @@ impl SymbolTables {
         symbol: SymbolId,
         instance: InstanceId,
         at: SourceLine,
-    ) -> impl Iterator<Item = Frame> {
+    ) -> impl Iterator<Item = Frame> + Clone {
         let super::Symbol { instances, module, .. } = &self.symbols[symbol];
         let outwards = |(instance, _): &(InstanceId, SourceLine)| {
             instances[*instance].inlined_at.map(|site| (site.caller, site.at))
@@ -92,6 +95,7 @@ impl SymbolTables {
                 instance,
                 module: *module,
                 at: self.with_reliable_file(at, function),
+                call_column: row.inlined_at.and_then(|site| site.column),
             }
         })
     }

@@ -213,6 +213,22 @@ pub struct Usage {
     pub is_cut_short: bool,
     #[serde(default)]
     pub end: Option<RunEnd>,
+    /// If the run is an interval of `--every`, this is the length that was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interval_nanoseconds: Option<u64>,
+}
+
+impl Usage {
+    /// The times that have been added since an earlier measurement of the same run.
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            wall_nanoseconds: self.wall_nanoseconds.saturating_sub(earlier.wall_nanoseconds),
+            user_nanoseconds: self.user_nanoseconds.saturating_sub(earlier.user_nanoseconds),
+            system_nanoseconds: self.system_nanoseconds.saturating_sub(earlier.system_nanoseconds),
+            runnable_nanoseconds: self.runnable_nanoseconds.saturating_sub(earlier.runnable_nanoseconds),
+            ..self
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -239,6 +255,15 @@ pub struct Losses {
 }
 
 impl Losses {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            samples: self.samples.saturating_sub(earlier.samples),
+            side_band: self.side_band.saturating_sub(earlier.side_band),
+            throttles: self.throttles.saturating_sub(earlier.throttles),
+            unwritten: self.unwritten.saturating_sub(earlier.unwritten),
+        }
+    }
+
     pub fn and(self, more: Self) -> Self {
         Self {
             samples: self.samples.saturating_add(more.samples),

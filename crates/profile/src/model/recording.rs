@@ -30,6 +30,17 @@ impl Recording {
         set.map_or(&[], |set| &self.label_sets[set])
     }
 
+    /// Gives every sample these labels, in place of any that it has.
+    pub fn label_all(&mut self, mut labels: Vec<Label>) {
+        labels.sort_by(|first, second| first.key.cmp(&second.key));
+        self.label_sets.clear();
+        self.samples.labels.clear();
+        if !labels.is_empty() {
+            let set = self.label_sets.push_and_get_key(labels);
+            self.samples.labels.resize(self.samples.len(), Some(set));
+        }
+    }
+
     /// The module that holds the innermost frame of a stack.
     pub fn innermost_module(&self, stack: StackId) -> &Module {
         &self.modules[self.locations[self.stacks[stack].location].module]

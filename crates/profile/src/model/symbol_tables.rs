@@ -187,6 +187,9 @@ pub struct CallSite {
     pub caller: InstanceId,
     pub at: SourceLine,
     pub discriminator: u32,
+    /// The column of the call, from `DW_AT_call_column`. The file stores the columns in a table of their own.
+    #[serde(skip)]
+    pub column: Option<NonZeroU32>,
 }
 
 /// A function with its generic arguments, if it has any, filled in.

@@ -104,8 +104,12 @@ fn add_chain(tables: &mut SymbolTables, chain: &[&str]) -> ResolvedLocation {
     for frame in chain {
         let bare = ["[inlined]", "[kernel]", "[tail]"].iter().find_map(|mark| frame.strip_prefix(mark));
         let (instantiation, at) = add_frame(tables, bare.unwrap_or(frame).trim_start_matches("[kernel]"));
-        let inlined_at =
-            resolved.map(|caller| CallSite { caller: caller.instance, at: caller.at, discriminator: 0 });
+        let inlined_at = resolved.map(|caller| CallSite {
+            caller: caller.instance,
+            at: caller.at,
+            discriminator: 0,
+            column: None,
+        });
         let instance = Instance { instantiation, inlined_at };
         let known = || tables.symbols.position(|symbol| symbol.instances[InstanceId(0)] == instance);
         let symbol = resolved

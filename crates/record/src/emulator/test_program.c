@@ -24,7 +24,9 @@ static void integers(void) {
     sink += (unsigned __int128)next() * next() >> 70 ^ __builtin_ctzl(next()) ^ __builtin_bswap32(numbers[3]);
     __atomic_fetch_add(&sink, 1, __ATOMIC_SEQ_CST);
     unsigned long bits[8] = {0};
+#ifdef __x86_64__
     __asm__("btsq %1, 32%0" : "+m"(bits) : "r"((long)(next() % 512) - 256) : "cc");
+#endif
     for (int i = 0; i < 8; i++) sink += bits[i] * i;
 }
 
@@ -37,9 +39,13 @@ static void strings(void) {
     sink += strchr(copy, 'z') - copy + strlen(copy + length / 2) + strcspn(copy, "xyz") + memcmp(text, copy + 1, 40);
     const char *left = text, *right = text + 1;
     size_t count = 50;
-    __asm__("repe cmpsb" : "+S"(left), "+D"(right), "+c"(count) : : "cc", "memory");
     char *to = copy;
+#ifdef __x86_64__
+    __asm__("repe cmpsb" : "+S"(left), "+D"(right), "+c"(count) : : "cc", "memory");
     __asm__("rep movsq" : "+S"(left), "+D"(to), "+c"(count) : : "memory");
+#else
+    memset(to + 100, 0, 900 + count + *right);
+#endif
     sink += left - text + copy[7];
 }
 
@@ -64,5 +70,9 @@ int main(void) {
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     raise(SIGSTOP);
     sink = 0;
+#ifdef __aarch64__
+    /* A division by zero is no fault here. */
+    sink = *(long *)sink;
+#endif
     return 1000 / sink;
 }

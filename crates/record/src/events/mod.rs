@@ -3,14 +3,16 @@
 //! An event here is a message, such as a sample or a new mapping, and is the same for every source. What the samples
 //! count, such as `cycles`, is identified by an `EventId`.
 
+mod held_stack;
 pub(crate) mod queue;
+
+pub use held_stack::HeldStack;
 
 use callsite_binary::arch::Registers;
 use callsite_profile::Wait;
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
-    BranchRange, BranchSampling, EventId, HeapChange, HeapLosses, Losses, StackEnd, StackId, UnseenHeap,
-    Usage,
+    BranchRange, BranchSampling, EventId, HeapChange, HeapLosses, Losses, StackEnd, UnseenHeap, Usage,
 };
 use std::{ops::Range, path::PathBuf, time::Instant};
 
@@ -65,10 +67,30 @@ pub enum Event {
     Losses(Losses),
     /// The time that the run has taken so far.
     Usage(Usage),
+    /// An interval of `--every` has just ended. Some of its samples may still follow.
+    IntervalEnd(IntervalEnd),
     /// This run of a repeated recording was stopped before its end.
     CutShort,
     /// The following events belong to the next run, which has its own processes, times and losses.
     NextRun,
+}
+
+/// The moment at which one interval ends and the next one starts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct IntervalEnd {
+    /// The nanoseconds on the clock of [`Event::ClockOrigin`].
+    pub monotonic: u64,
+    /// The nanoseconds since the Unix epoch.
+    pub unix: Option<u64>,
+    /// The time that the whole run has taken so far.
+    pub usage: Usage,
+}
+
+impl IntervalEnd {
+    pub fn now(usage: Usage) -> Self {
+        let unix = std::time::UNIX_EPOCH.elapsed().ok().map(|time| time.as_nanos() as u64);
+        Self { monotonic: monotonic_now(), unix, usage }
+    }
 }
 
 /// News from the library that samples allocations.
@@ -174,12 +196,12 @@ pub struct BranchSample {
 }
 
 /// One or more samples whose stack an `Unwinder` has already unwound. `weight` is the total of all `count` of them.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct UnwoundSample {
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnwoundSample<Stack = HeldStack> {
     pub task: Task,
     pub time: u64,
     pub event: EventId,
-    pub stack: StackId,
+    pub stack: Stack,
     pub count: u64,
     pub weight: u64,
 }
@@ -216,10 +238,13 @@ pub trait Unwinder: Send + Sync {
     fn take(&self, events: Vec<Event>);
     /// Unwinds a thread's stack. If `wanted` rejects the way in which the stack ends, the stack is not stored, and that
     /// end is the error.
-    fn unwind(&self, stopped: &StoppedThread, wanted: &dyn Fn(StackEnd) -> bool)
-    -> Result<StackId, StackEnd>;
+    fn unwind(
+        &self,
+        stopped: &StoppedThread,
+        wanted: &dyn Fn(StackEnd) -> bool,
+    ) -> Result<HeldStack, StackEnd>;
     /// Returns the stack with this innermost frame, in place of the frame of a wait if it has one.
-    fn with_leaf(&self, stack: StackId, leaf: Leaf) -> StackId;
+    fn with_leaf(&self, stack: &HeldStack, leaf: Leaf) -> HeldStack;
     /// The threads that have started and not exited, according to the events so far.
     fn living_threads(&self) -> Vec<Task>;
     /// The processes in which perf events lose too many callers, because their stacks do not fit in the copy.

@@ -70,6 +70,16 @@ impl Sender {
 }
 
 impl Receiver {
+    /// Like `next`, but returns an empty batch once `timeout` has passed.
+    pub fn next_within(&mut self, timeout: Duration) -> Option<Vec<Event>> {
+        let batch = match self.batches.recv_timeout(timeout) {
+            Err(mpsc::RecvTimeoutError::Timeout) => Vec::new(),
+            result => result.ok()?,
+        };
+        self.queued_bytes.fetch_sub(heap_size(&batch), Relaxed);
+        Some(batch)
+    }
+
     pub fn set_samples_urgent(&self, are_urgent: bool) {
         self.are_samples_urgent.store(are_urgent, Relaxed);
     }
@@ -79,8 +89,6 @@ impl Iterator for Receiver {
     type Item = Vec<Event>;
 
     fn next(&mut self) -> Option<Vec<Event>> {
-        let batch = self.batches.recv().ok()?;
-        self.queued_bytes.fetch_sub(heap_size(&batch), Relaxed);
-        Some(batch)
+        self.next_within(Duration::MAX)
     }
 }

@@ -10,6 +10,7 @@ mod replaced_code;
 mod running;
 pub(crate) mod signal_set;
 pub(crate) mod signals;
+mod tree_time;
 
 pub(crate) use running::ChildExit;
 pub use running::Running;

@@ -49,18 +49,21 @@ pub fn subtree(root: u32, excluded: &[i32]) -> Vec<Stat> {
     subtree
 }
 
-/// Whether this process still runs. A later process that reuses its ID does not count.
-pub fn is_alive(known: &Stat) -> bool {
+/// Reads a process again. A later process that reuses its ID does not count.
+pub fn read_again(known: &Stat) -> Option<Stat> {
     let now = Process::new(known.pid).and_then(|process| process.stat());
-    // A main thread that has exited is a zombie while the other threads go on.
-    now.is_ok_and(|now| now.starttime == known.starttime && (now.state != 'Z' || now.num_threads > 1))
+    now.ok().filter(|now| now.starttime == known.starttime)
 }
 
-/// The total CPU time of these processes, and of the children that they have waited for.
-pub fn cpu_time(processes: &[Stat]) -> CpuTime {
-    let user: u64 = processes.iter().map(|stat| stat.utime + stat.cutime as u64).sum();
-    let system: u64 = processes.iter().map(|stat| stat.stime + stat.cstime as u64).sum();
-    CpuTime::of_ticks(user, system)
+/// Whether this process still runs.
+pub fn is_alive(known: &Stat) -> bool {
+    // A main thread that has exited is a zombie while the other threads go on.
+    read_again(known).is_some_and(|now| now.state != 'Z' || now.num_threads > 1)
+}
+
+/// The CPU time of the children that a process has waited for.
+pub fn children_cpu_time(stat: &Stat) -> CpuTime {
+    CpuTime::of_ticks(stat.cutime as u64, stat.cstime as u64)
 }
 
 /// When a process started, in nanoseconds since the Unix epoch.

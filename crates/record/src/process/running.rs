@@ -1,6 +1,7 @@
 //! One run of the recorded program: starting it, noticing its exit, and measuring the CPU time that it uses.
 
 use super::process_tree::{self, CpuTime};
+use super::tree_time::TreeTime;
 use anyhow::{Result, anyhow};
 use callsite_profile::Usage;
 use callsite_profile::logging::LogError;
@@ -30,6 +31,7 @@ pub struct Running {
     started: Instant,
     /// The CPU time that had been used before the run began, and so does not belong to it.
     cpu_time_before: CpuTime,
+    tree_time: TreeTime,
     /// How long each thread had waited for a CPU at the latest measurement, by thread ID.
     run_delays: FxHashMap<i32, u64>,
     /// The latest measurement.
@@ -65,9 +67,12 @@ impl Running {
     pub(super) fn attach(stat: &Stat) -> Self {
         let started = Instant::now();
         let processes = process_tree::subtree(stat.pid as u32, &[]);
+        let mut tree_time = TreeTime::default();
+        let cpu_time_before = tree_time.update(&processes, CpuTime::default());
         Self {
+            tree_time,
             run_delays: process_tree::run_delays(&processes).collect(),
-            ..Self::new(Kind::Attached(Box::new(stat.clone())), started, process_tree::cpu_time(&processes))
+            ..Self::new(Kind::Attached(Box::new(stat.clone())), started, cpu_time_before)
         }
     }
 
@@ -80,6 +85,7 @@ impl Running {
             kind,
             started,
             cpu_time_before,
+            tree_time: TreeTime::default(),
             run_delays: FxHashMap::default(),
             usage: Usage::default(),
             tracer_exits: None,
@@ -103,7 +109,10 @@ impl Running {
     pub(crate) fn exit_status(&mut self) -> Option<u8> {
         match &mut self.kind {
             Kind::Machine => None,
-            Kind::Attached(stat) => (!process_tree::is_alive(stat)).then_some(0),
+            Kind::Attached(stat) => {
+                process_tree::read_again(stat).inspect(|now| self.tree_time.refresh(now));
+                (!process_tree::is_alive(stat)).then_some(0)
+            }
             Kind::Child { pid, exit_status, .. } => {
                 while let Some(exit) = next_exit(self.tracer_exits.as_ref()) {
                     if exit.pid == *pid {
@@ -140,14 +149,14 @@ impl Running {
             Kind::Machine => machine_cpu_time(),
         };
         let processes = self.processes();
-        let living = process_tree::cpu_time(&processes);
+        let total = self.tree_time.update(&processes, reaped);
         let earlier = std::mem::replace(&mut self.run_delays, process_tree::run_delays(&processes).collect());
         for (tid, delay) in &self.run_delays {
             self.usage.runnable_nanoseconds += delay.saturating_sub(earlier.get(tid).copied().unwrap_or(0));
         }
-        let user = (living.user + reaped.user).saturating_sub(self.cpu_time_before.user);
-        let system = (living.system + reaped.system).saturating_sub(self.cpu_time_before.system);
-        // The time of a process that has gone can no longer be read, so the earlier measurement stands.
+        let user = total.user.saturating_sub(self.cpu_time_before.user);
+        let system = total.system.saturating_sub(self.cpu_time_before.system);
+        // `/proc` rounds its times down, and the total must never fall.
         self.usage.user_nanoseconds = self.usage.user_nanoseconds.max(user);
         self.usage.system_nanoseconds = self.usage.system_nanoseconds.max(system);
         // Reading many threads takes a while, and they are being sampled meanwhile.

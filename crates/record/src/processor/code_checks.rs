@@ -5,8 +5,8 @@ use super::locations::ProcessCode;
 use crate::events::Task;
 use crate::process::memory;
 use crate::unwind::{Code, FrameAddress};
-use callsite_binary::arch::HOST;
-use callsite_binary::{JitDump, MachineCode, Rule, derive_rule};
+use callsite_binary::arch::{FunctionBytes, Registers};
+use callsite_binary::{JitDump, MachineCode, Rule, Step, derive_rule};
 use callsite_profile::address::{ElfAddress, ProcessAddress};
 use callsite_profile::{Address, Location, LocationId, ModuleId, ModuleKind};
 use rustc_hash::FxHashMap;
@@ -30,6 +30,8 @@ pub struct CodeChecks {
     derived_rules: FxHashMap<(LocationId, bool, Option<u32>), Option<Rule>>,
     /// Whether the call at the first location can lead to the function of the second.
     may_lead: FxHashMap<(LocationId, LocationId), bool>,
+    /// Whether the frame at each location has not set up the frame pointer.
+    frameless: FxHashMap<LocationId, bool>,
     function_starts: FxHashMap<LocationId, FunctionStart>,
 }
 
@@ -59,9 +61,11 @@ impl ProcessCode<'_> {
             (Some((binary, address)), _) => binary.derived_rule_at(address, is_in_call),
             (None, Some(ProcessAddress(address))) => {
                 let loaded = load.and_then(|(dump, load)| dump.code(load));
-                loaded.as_ref().and_then(|code| code.rule_at(HOST, address)).or_else(|| match self.running {
-                    Some(task) => derive_rule(HOST, &JitCode(task), address, is_in_call),
-                    None => derive_rule(HOST, &loaded?, address, is_in_call),
+                loaded.as_ref().and_then(|code| code.rule_at(self.arch(), address)).or_else(|| {
+                    match self.running {
+                        Some(task) => derive_rule(self.arch(), &JitCode(task), address, is_in_call),
+                        None => derive_rule(self.arch(), &loaded?, address, is_in_call),
+                    }
                 })
             }
             (None, None) => None,
@@ -124,11 +128,34 @@ impl ProcessCode<'_> {
 
     /// Whether a word of a stack could be a return address. In JIT code, any address could.
     pub fn could_return_to(&self, address: ProcessAddress) -> bool {
-        let Some((image, offset)) = self.mappings.find(address) else { return false };
+        let Some((image, offset)) = self.mappings.find(self.without_signature(address)) else { return false };
         match self.modules.elf_of(image) {
             Some(elf) => elf.address_of(offset).is_some_and(|address| elf.follows_call(address)),
             None => true,
         }
+    }
+
+    /// Whether the frame at `location`, whose rule is `step`, has not set up the frame pointer.
+    pub fn is_frameless(&mut self, location: LocationId, step: &Step) -> bool {
+        if let Some(known) = self.cache.code_checks.frameless.get(&location) {
+            return *known;
+        }
+        let Some((binary, address)) = self.in_binary(location) else {
+            return self.arch().is_frameless(step, FunctionBytes::default(), false);
+        };
+        let is_frameless = binary.is_frameless(address, step);
+        self.cache.code_checks.frameless.insert(location, is_frameless);
+        is_frameless
+    }
+
+    /// Whether a thread with these registers is in a system call, or has not run an instruction since one.
+    pub fn is_at_system_call(&self, registers: &Registers) -> bool {
+        let code_before = registers.instruction_pointer().and_then(|address| {
+            let (image, offset) = self.mappings.find(ProcessAddress(address))?;
+            let elf = self.modules.elf_of(image)?;
+            Some(elf.call_bytes_before(elf.address_of(offset)?.0))
+        });
+        self.arch().is_at_system_call(registers, code_before.unwrap_or_default())
     }
 
     /// The function around `location`, if that lies in the same module as `other`.
@@ -163,9 +190,9 @@ impl ProcessCode<'_> {
 
     /// JIT code that cannot be read, as in a `perf.data` file, has to be taken on trust.
     fn jit_code_ends_in_call(&self, end: u64) -> bool {
-        let mut bytes = vec![0; HOST.max_call_size()];
+        let mut bytes = vec![0; self.arch().max_call_size()];
         let start = end.wrapping_sub(bytes.len() as u64);
         self.running.is_none_or(|task| memory::read(task, start, &mut bytes) < bytes.len())
-            || HOST.ends_in_call(&bytes)
+            || self.arch().ends_in_call(&bytes)
     }
 }

@@ -13,7 +13,6 @@ use crate::throttle::Throttle;
 use crate::unwind::step::caller_of;
 use crate::unwind::{self, Code, Cut, Frame, FrameAddress, Memory, visit_none};
 use callsite_binary::SymbolSource;
-use callsite_binary::arch::WORD;
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{Caller, LocationId, ModuleId, Recording, Recovery, RunId, StackEnd, StackId, Table};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -191,16 +190,19 @@ impl CutStacks {
     }
 
     /// Gives each sample that can be joined its whole stack. One that has several candidates for its callers gets the frames
-    /// that those have in common, and stays truncated.
+    /// that those have in common, and stays truncated. Everything that was observed is forgotten.
     pub fn join(
-        self,
+        &mut self,
         recording: &mut Recording,
         stacks: &mut StackTable,
         sources: &Table<ModuleId, SymbolSource>,
     ) {
+        let joins = std::mem::take(&mut self.joins);
+        self.watched.clear();
+        self.just_read.clear();
         let mut twins = FxHashMap::default();
         let (mut joined, ends) = (FxHashMap::default(), std::cell::OnceCell::new());
-        for Join { sample, candidates, may_hide_hot_caller } in self.joins.finish(recording.samples.len()) {
+        for Join { sample, candidates, may_hide_hot_caller } in joins.finish(recording.samples.len()) {
             let CutSample { index, stack, known_callers, .. } = sample;
             let is_ambiguous = |callers: &StackId| {
                 *twins.entry(*callers).or_insert_with(|| has_twin(recording, *callers, sources))
@@ -261,17 +263,19 @@ fn unwind_in_process(task: Task, cut: &Cut, code: &mut ProcessCode, frames: &mut
     let reader =
         BlockReader::new(|address, bytes: &mut [u8]| memory::read(task, address, bytes) == bytes.len());
     let (frame, callee) = (*frames.last()?, frames[0].location);
-    let is_there = match cut.cursor.address {
+    let is_there = match cut.cursor.return_slot {
+        // On arm64, Go's own switches of stack end here too, and nothing shows that such a frame is still the same.
+        _ if frame.switches_stacks && code.arch().roles().link_register.is_some() => false,
         // The first argument of Go's `asmcgocall` is the C function that it calls.
         _ if frame.switches_stacks => {
             !code.is_unrelated_function(ProcessAddress(reader.word(cut.cfa)?), callee)
         }
-        FrameAddress::ReturnAddress(_) => {
-            let returns_to = reader.word(frame.stack_pointer?.wrapping_add_signed(-WORD))?;
-            let (call, _) = code.frame(FrameAddress::ReturnAddress(ProcessAddress(returns_to))).ok()?;
+        Some(slot) if matches!(cut.cursor.address, FrameAddress::ReturnAddress(_)) => {
+            let (call, _) =
+                code.frame(FrameAddress::ReturnAddress(ProcessAddress(reader.word(slot)?))).ok()?;
             code.function_start(call) == code.function_start(frame.location)
         }
-        FrameAddress::Instruction(_) => true,
+        _ => true,
     };
     let memory = Memory::Live(&|address| reader.word(address));
     let caller = caller_of(&cut.step, &cut.cursor, &memory).ok().filter(|_| is_there)?;

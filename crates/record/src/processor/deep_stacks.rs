@@ -4,7 +4,6 @@
 //! The outer frames of such a stack seldom change between two samples, so unwinding ends where it reaches them.
 
 use crate::unwind::Memory;
-use callsite_binary::arch::WORD;
 use callsite_profile::{LocationId, StackId};
 use rustc_hash::FxHashSet;
 
@@ -18,6 +17,8 @@ const MIN_MATCHING_FRAMES: usize = 256;
 pub struct PlacedFrame {
     pub location: LocationId,
     pub stack_pointer: u64,
+    /// The place in the stack that holds the address at which it continues.
+    pub return_slot: Option<u64>,
 }
 
 /// A word of the stack that shows whether an outer frame is still there.
@@ -95,8 +96,9 @@ impl DeepStack {
         }
         self.frames.truncate(reused_frames);
         for (frame, stack) in inner_frames {
-            if self.locations_with_slot.insert(frame.location) {
-                let address = frame.stack_pointer.wrapping_add_signed(-WORD);
+            if let Some(address) = frame.return_slot
+                && self.locations_with_slot.insert(frame.location)
+            {
                 self.slots.push(ReturnSlot {
                     frame: self.frames.len(),
                     address,

@@ -4,8 +4,7 @@ use super::SampleProcessor;
 use super::locations::ProcessCode;
 use super::mappings::Mappings;
 use crate::events::{AllocationCall, HeapUpdate};
-use crate::unwind::{Cursor, FrameAddress, Memory, unwind, visit_none};
-use callsite_binary::arch::STACK_POINTER;
+use crate::unwind::{Cursor, Memory, unwind, visit_none};
 use callsite_profile::{Caller, HeapChange, HeapRow, StackEnd, StackId, Thread, ThreadId};
 
 impl SampleProcessor {
@@ -18,9 +17,9 @@ impl SampleProcessor {
         let Self { recording, cache, modules, frames, stacks, .. } = self;
         let mappings = &self.processes.get(call.task.pid).mappings;
         let mut code = ProcessCode { mappings, cache, modules, recording, running: Some(call.task) };
-        let start = call.registers.get(STACK_POINTER).unwrap_or(0);
+        let start = call.registers.stack_pointer().unwrap_or(0);
         let memory = Memory::Copy { start, bytes: call.stack, at_limit: call.stack_at_limit };
-        let cursor = Cursor { address: FrameAddress::Instruction(call.address), registers: call.registers };
+        let cursor = Cursor::at_instruction(call.address, call.registers);
         frames.clear();
         let end = unwind(cursor, &memory, &[], &mut visit_none, &mut code, frames).end;
         let locations = frames.iter().map(|frame| frame.location);

@@ -7,10 +7,12 @@ use super::modules::{ImageId, Modules};
 use crate::events::Task;
 use crate::unwind::skid::CallChecks;
 use crate::unwind::{Code, FrameAddress};
+use callsite_binary::arch::{self, Arch, Registers};
 use callsite_binary::{Binary, Rule};
 use callsite_profile::address::{ElfAddress, FileOffset, ProcessAddress};
 use callsite_profile::{
-    Address, Location, LocationId, Module, ModuleKind, Recording, StackEnd, Synthetic, UnwindError, Wait,
+    Address, Architecture, Location, LocationId, Module, ModuleKind, Recording, StackEnd, Synthetic,
+    UnwindError, Wait,
 };
 use rustc_hash::FxHashMap;
 
@@ -42,6 +44,28 @@ pub struct ProcessCode<'a> {
 }
 
 impl ProcessCode<'_> {
+    /// The architecture of the process. If that is not known, no sample has registers, and this machine's stands in.
+    fn architecture(&self) -> Architecture {
+        self.modules.architecture().unwrap_or(arch::HOST)
+    }
+
+    pub fn arch(&self) -> &'static dyn Arch {
+        arch::of(self.architecture())
+    }
+
+    pub fn or_unknown(&self, registers: Option<Registers>) -> Registers {
+        registers.unwrap_or_else(|| Registers::unknown(self.architecture()))
+    }
+
+    /// Removes the signature that arm64's pointer authentication puts in the upper bits of a return address.
+    #[inline]
+    pub fn without_signature(&self, address: ProcessAddress) -> ProcessAddress {
+        match self.architecture() {
+            Architecture::Aarch64 => ProcessAddress(address.0 & self.mappings.address_mask()),
+            Architecture::X86_64 => address,
+        }
+    }
+
     pub fn binary_at(&self, location: LocationId) -> Option<&Binary> {
         self.modules.symbol_sources[self.recording.locations[location].module].binary.as_deref()
     }
@@ -124,7 +148,9 @@ impl Code for ProcessCode<'_> {
         // A call can be the last instruction of a mapping, so it is the byte before a return address that is looked up.
         let (address, is_return_address) = match frame_address {
             FrameAddress::Instruction(address) => (address, false),
-            FrameAddress::ReturnAddress(address) => (ProcessAddress(address.0.wrapping_sub(1)), true),
+            FrameAddress::ReturnAddress(address) => {
+                (ProcessAddress(self.without_signature(address).0.wrapping_sub(1)), true)
+            }
         };
         let (image, offset) = match self.mappings.find(address) {
             Some(found) => found,

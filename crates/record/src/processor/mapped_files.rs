@@ -3,7 +3,9 @@
 
 use crate::events::{Identity, Mapping, Task};
 use anyhow::{Result, anyhow, ensure};
+use callsite_binary::arch;
 use callsite_binary::{Elf, Lookup, Root, SearchContext, SymbolList};
+use callsite_profile::Architecture;
 use callsite_profile::logging::LogError;
 use rustc_hash::FxHashMap;
 use std::fs::File;
@@ -18,7 +20,7 @@ pub enum Provenance {
     /// The processes are running, and none of them started before `since`.
     Live { since: SystemTime },
     /// The events come from a perf.data file, which may have been written on another machine.
-    Saved { written: SystemTime, is_from_here: bool },
+    Saved { written: SystemTime, is_from_here: bool, architecture: Option<Architecture> },
 }
 
 pub struct MappedFileFinder {
@@ -43,6 +45,14 @@ impl MappedFileFinder {
         Self { lookup, provenance, roots: FxHashMap::default() }
     }
 
+    #[inline]
+    pub fn architecture(&self) -> Option<Architecture> {
+        match self.provenance {
+            Provenance::Live { .. } => Some(arch::HOST),
+            Provenance::Saved { architecture, .. } => architecture,
+        }
+    }
+
     pub fn is_saved(&self) -> bool {
         matches!(self.provenance, Provenance::Saved { .. })
     }
@@ -57,6 +67,11 @@ impl MappedFileFinder {
                 self.roots.entry(identity).or_insert_with(|| Root::open(task.tid).map(Arc::new)).clone()
             });
         SearchContext { lookup: self.lookup.clone(), root, is_online: self.is_saved() }
+    }
+
+    /// Closes the root directories that no image needs any more. An open one keeps a container's file system mounted.
+    pub fn close_unused_roots(&mut self) {
+        self.roots.retain(|_, root| root.as_ref().is_some_and(|root| Arc::strong_count(root) > 1));
     }
 
     /// Opens a mapped file by its path, by its build ID or through `/proc`, whichever still leads to the same file.

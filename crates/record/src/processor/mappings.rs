@@ -35,6 +35,16 @@ pub struct Mappings {
 }
 
 impl Mappings {
+    /// The bits that an address of code can have. Their number depends on the kernel's configuration, and shows in the
+    /// highest mapping, because the dynamic linker and the vDSO lie near the top of the address space.
+    #[inline]
+    pub fn address_mask(&self) -> u64 {
+        /// No configuration has fewer bits than this.
+        const MIN_MASK: u64 = (1 << 36) - 1;
+        let highest = self.regions.last().map_or(0, |last| last.range.end.0.saturating_sub(1));
+        u64::MAX >> (highest | MIN_MASK).leading_zeros()
+    }
+
     /// The kernel does not report unmapping. A new mapping replaces whatever it covers.
     pub fn map(&mut self, range: Range<ProcessAddress>, offset: FileOffset, image: ImageId) {
         self.insert(Region { range, offset, image, copy: None });
@@ -103,6 +113,13 @@ impl Mappings {
 
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
         self.regions.iter().map(|region| region.image)
+    }
+
+    /// The images of the regions, and those of the files whose code has been copied into them.
+    pub fn images_and_originals(&self) -> impl Iterator<Item = ImageId> {
+        let originals =
+            self.regions.iter().filter_map(|region| Some(region.copy.as_ref()?.original()?.image));
+        self.images().chain(originals)
     }
 
     pub fn replace_images(&mut self, mut replacement: impl FnMut(ImageId) -> ImageId) {

@@ -8,6 +8,8 @@ mod cut_stacks;
 mod deep_stacks;
 mod heap;
 mod heap_programs;
+mod images;
+mod intervals;
 mod joins;
 pub(crate) mod locations;
 pub(crate) mod mapped_files;
@@ -24,6 +26,7 @@ mod thread_starts;
 mod trace_demand;
 mod traced_stacks;
 
+pub use intervals::Interval;
 pub use shared::{SecondUnwinder, SharedProcessor};
 
 use crate::events::{Backing, Event, Mapping, Task, UnwoundSample};
@@ -31,10 +34,11 @@ use crate::unwind::{Frame, FrameSizes};
 use callsite_binary::{Lookup, SymbolSource};
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
-    CpuMode, EventId, Losses, Metadata, ModuleId, Recording, RunId, Sample, Thread, ThreadId, Usage,
+    CpuMode, EventId, Losses, Metadata, ModuleId, Recording, RunId, Sample, StackId, Thread, ThreadId, Usage,
 };
 use cut_stacks::CutStacks;
 use heap_programs::HeapPrograms;
+use intervals::Intervals;
 use locations::FrameCache;
 use mapped_files::Provenance;
 use modules::Modules;
@@ -54,6 +58,9 @@ pub struct SampleProcessor {
     /// When each run started, on the clock of jitdump files.
     clock_origins: FxHashMap<RunId, u64>,
     processes: Processes,
+    /// The processes as each `SecondUnwinder` sees them.
+    second_processes: Vec<Processes>,
+    intervals: Intervals,
     scripts: Scripts,
     modules: Modules,
     cache: FrameCache,
@@ -87,6 +94,8 @@ impl SampleProcessor {
             earlier_losses: Losses::default(),
             clock_origins: FxHashMap::default(),
             processes,
+            second_processes: Vec::new(),
+            intervals: Intervals::default(),
             scripts,
             modules: Modules::new(lookup, provenance),
             cache,
@@ -118,14 +127,10 @@ impl SampleProcessor {
         self.cut_stacks.are_samples_urgent()
     }
 
-    /// Completes the truncated stacks that can be completed, and takes the recording out. It must hold all its samples, and no
-    /// event may be processed after this. It may gain locations here.
+    /// Completes the truncated stacks that can be completed, and takes the recording out. It must hold all its samples. No
+    /// event may be processed after this, except by way of `take_interval`. It may gain locations here.
     pub fn take_recording(&mut self) -> Recording {
-        std::mem::take(&mut self.cut_stacks).join(
-            &mut self.recording,
-            &mut self.stacks,
-            &self.modules.symbol_sources,
-        );
+        self.cut_stacks.join(&mut self.recording, &mut self.stacks, &self.modules.symbol_sources);
         // The positions of the samples are no longer known if some of them are missing.
         if self.recording.samples.len() == self.sample_count {
             self.apply_traced_stacks();
@@ -155,10 +160,13 @@ impl SampleProcessor {
                     self.traced.remove(&(task, event));
                 }
             }
-            Event::UnwoundSample(sample) => {
-                let is_in_kernel = self.recording.is_in_kernel(sample.stack);
-                self.add(sample, if is_in_kernel { CpuMode::Kernel } else { CpuMode::Unknown });
+            Event::UnwoundSample(UnwoundSample { task, time, event, stack, count, weight }) => {
+                let stack = stack.id();
+                let cpu_mode =
+                    if self.recording.is_in_kernel(stack) { CpuMode::Kernel } else { CpuMode::Unknown };
+                self.add(UnwoundSample { task, time, event, stack, count, weight }, cpu_mode);
             }
+            Event::IntervalEnd(end) => self.note_interval_end(end),
             Event::RunStarted(time) => self.cut_stacks.start_run(self.run, time),
             Event::ClockOrigin(time) => drop(self.clock_origins.insert(self.run, time)),
             Event::Map(mapping) => self.map(mapping),
@@ -271,7 +279,7 @@ impl SampleProcessor {
         })
     }
 
-    fn add(&mut self, sample: UnwoundSample, cpu_mode: CpuMode) {
+    fn add(&mut self, sample: UnwoundSample<StackId>, cpu_mode: CpuMode) {
         let UnwoundSample { task, time, event, stack, count, weight } = sample;
         let thread = self.thread_id(task);
         self.sample_count += 1;

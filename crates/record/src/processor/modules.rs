@@ -1,36 +1,24 @@
 //! The files that processes map. Each is opened as soon as it is mapped, since it may be deleted or
 //! rebuilt a moment later, and becomes a module of the recording once it is on a stack.
 
+pub use super::images::ImageId;
+
 use super::copied_code::Original;
+use super::images::{Image, Images};
 use super::mapped_files::{MappedFileFinder, Provenance};
 use crate::events::{Backing, Identity, Mapping, Task};
-use callsite_binary::arch::HOST_ARCHITECTURE;
-use callsite_binary::{Binary, Elf, JitDump, Lookup, SearchContext, SymbolList, SymbolSource, stamp};
+use callsite_binary::{Binary, Elf, JitDump, Lookup, SymbolList, SymbolSource, stamp};
 use callsite_profile::logging::LogError;
 use callsite_profile::names::file_name;
-use callsite_profile::{FileStamp, Module, ModuleId, ModuleKind, Segment, Table};
+use callsite_profile::{Architecture, FileStamp, Module, ModuleId, ModuleKind, Segment, Synthetic, Table};
 use callsite_runtimes::Runtime;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// A binary up to this size is copied into memory, so that a `cp` over it during the run loses nothing.
 const MAX_COPY_BYTES: usize = 16 << 20;
 const MAX_TOTAL_COPY_BYTES: usize = 128 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ImageId(pub usize);
-
-/// A mapped file or region. Most images are never sampled, and those get no row in the recording.
-struct Image {
-    module: Module,
-    elf: Option<Arc<Elf>>,
-    search_context: SearchContext,
-    list: Option<SymbolList>,
-    jitdump: Option<Arc<JitDump>>,
-    /// The image's row in the recording, once it has been on a stack.
-    id: Option<ModuleId>,
-}
 
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
@@ -49,10 +37,12 @@ enum Key {
 }
 
 pub struct Modules {
-    images: Vec<Image>,
+    images: Images,
     by_key: FxHashMap<Key, ImageId>,
     finder: MappedFileFinder,
     copied_bytes: usize,
+    /// The image of each module of the recording.
+    sampled: Table<ModuleId, ImageId>,
     /// This table has one row for each module of the recording.
     pub symbol_sources: Table<ModuleId, SymbolSource>,
 }
@@ -60,12 +50,19 @@ pub struct Modules {
 impl Modules {
     pub fn new(lookup: Arc<Lookup>, provenance: Provenance) -> Self {
         Self {
-            images: Vec::new(),
+            images: Images::default(),
             by_key: FxHashMap::default(),
             finder: MappedFileFinder::new(lookup, provenance),
             copied_bytes: 0,
+            sampled: Table::new(),
             symbol_sources: Table::new(),
         }
+    }
+
+    /// The architecture of the machine that ran the processes, if callsite knows it.
+    #[inline]
+    pub fn architecture(&self) -> Option<Architecture> {
+        self.finder.architecture()
     }
 
     /// The image that stands for every address outside the known mappings.
@@ -108,7 +105,8 @@ impl Modules {
                 })
             }
         };
-        self.images[image.0].module.executable |= executable;
+        self.images[image].module.executable |= executable;
+        self.images[image].is_recent = true;
         image
     }
 
@@ -117,10 +115,10 @@ impl Modules {
         let id = self.with_symbol_list(Key::Anonymous(task.pid), |finder| {
             (Module::of_kind(ModuleKind::Jit), finder.perf_map(task.pid))
         });
-        let image = &mut self.images[id.0];
+        let image = &mut self.images[id];
         if image.jitdump.is_none() {
             (image.jitdump, image.search_context) = (Some(Arc::default()), self.finder.search_context(task));
-            image.module.architecture = self.finder.is_from_here().then_some(HOST_ARCHITECTURE);
+            image.module.architecture = self.finder.architecture();
         }
         id
     }
@@ -133,12 +131,12 @@ impl Modules {
             callsite_runtimes::of_binary(name).filter(|runtime| runtime.naming_advice().is_some())
         {
             let image = self.jit_code(task);
-            self.images[image.0].module.runtime = Some(runtime.name().to_owned());
+            self.images[image].module.runtime = Some(runtime.name().to_owned());
         } else if JitDump::has_name(name)
             && let Some(file) = self.finder.open_jitdump(task, path, identity)
         {
             let image = self.jit_code(task);
-            self.images[image.0].jitdump.get_or_insert_default().attach(path_text.into_owned(), file);
+            self.images[image].jitdump.get_or_insert_default().attach(path_text.into_owned(), file);
         }
     }
 
@@ -150,40 +148,40 @@ impl Modules {
         let module =
             Module { runtime: Some(runtime.name().to_owned()), ..Module::of_kind(ModuleKind::Interpreted) };
         let image = self.add(Key::Scripts(binary), module, None);
-        self.images[image.0].search_context = self.images[binary.0].search_context.clone();
+        self.images[image].search_context = self.images[binary].search_context.clone();
         image
     }
 
     /// The image that a forked process has where its parent had `image`. They differ only for JIT code, because each
     /// process writes its own perf map.
     pub fn forked(&mut self, image: ImageId, child: u32) -> ImageId {
-        let Image { module, list: Some(parent), .. } = &self.images[image.0] else { return image };
+        let Image { module, list: Some(parent), .. } = &self.images[image] else { return image };
         let (module, parent) = (module.clone(), Box::new(parent.clone()));
         let inherited = self.with_symbol_list(Key::Inherited(child, image), |finder| {
             (module, finder.perf_map(child).map(|own| SymbolList::Forked { own: Box::new(own), parent }))
         });
-        self.images[inherited.0].search_context = self.images[image.0].search_context.clone();
+        self.images[inherited].search_context = self.images[image].search_context.clone();
         inherited
     }
 
     pub fn elf_of(&self, image: ImageId) -> Option<&Elf> {
-        self.images[image.0].elf.as_deref()
+        self.images[image].elf.as_deref()
     }
 
     pub fn is_jit(&self, image: ImageId) -> bool {
-        self.images[image.0].module.kind == ModuleKind::Jit
+        self.images[image].module.kind == ModuleKind::Jit
     }
 
     /// Whether the image may hold a copy of another's code. That is so for anonymous memory, and for a file that is no
     /// binary, such as one from `memfd_create` or hugetlbfs.
     pub fn may_be_copy(&self, image: ImageId) -> bool {
-        let Image { module, elf, .. } = &self.images[image.0];
+        let Image { module, elf, .. } = &self.images[image];
         elf.is_none() && matches!(module.kind, ModuleKind::Jit | ModuleKind::File)
     }
 
     /// The image as the original of a copy, if it is a binary. `base` is the address that its offsets count from.
     pub fn original(&self, image: ImageId, base: u64) -> Option<Original> {
-        let Image { module, elf, .. } = &self.images[image.0];
+        let Image { module, elf, .. } = &self.images[image];
         let elf = elf.clone().filter(|_| module.kind == ModuleKind::File)?;
         Some(Original { image, elf, is_program: module.executable, base })
     }
@@ -194,7 +192,9 @@ impl Modules {
             return *image;
         }
         let elf = if kind == ModuleKind::Vdso { Elf::vdso().ok_or_log("read the vDSO") } else { None };
-        self.add(key, Module { path: name.to_owned(), kind, ..Module::default() }, elf)
+        // The numbers of system calls depend on the architecture.
+        let architecture = self.architecture().filter(|_| kind == ModuleKind::Synthetic(Synthetic::Wait));
+        self.add(key, Module { path: name.to_owned(), kind, architecture, ..Module::default() }, elf)
     }
 
     /// An image whose names come from a list such as a perf map. `describe` is called only if the image is new.
@@ -208,7 +208,7 @@ impl Modules {
         }
         let (module, list) = describe(&mut self.finder);
         let image = self.add(key, module, None);
-        self.images[image.0].list = list;
+        self.images[image].list = list;
         image
     }
 
@@ -220,7 +220,7 @@ impl Modules {
             }
         };
         let key = Key::File(path.to_owned(), identity.clone(), stamp);
-        let known = self.by_key.get(&key).map(|image| (*image, self.images[image.0].elf.as_ref()));
+        let known = self.by_key.get(&key).map(|image| (*image, self.images[*image].elf.as_ref()));
         if let Some((image, Some(elf))) = known
             && elf.is_intact()
         {
@@ -241,7 +241,7 @@ impl Modules {
             (Ok(elf), _) => {
                 let opened = Key::Opened(path.to_owned(), elf.inode(), elf.stamp());
                 if let Some(&image) = self.by_key.get(&opened)
-                    && self.images[image.0]
+                    && self.images[image]
                         .elf
                         .as_ref()
                         .is_some_and(|known| known.is_intact() && known.build_id() == elf.build_id())
@@ -251,7 +251,7 @@ impl Modules {
                 }
                 let image = self.add(key, module, Some(elf));
                 self.by_key.insert(opened, image);
-                self.images[image.0].search_context = search_context;
+                self.images[image].search_context = search_context;
                 image
             }
             (Err(_), Some((image, None))) => image,
@@ -269,48 +269,74 @@ impl Modules {
             (module.build_id, module.stamp, module.code) =
                 (elf.build_id().map(hex::encode), elf.stamp(), elf.code_segment());
         }
-        self.images.push(Image {
-            module,
-            elf: elf.map(Arc::new),
-            search_context: SearchContext::default(),
-            list: None,
-            jitdump: None,
-            id: None,
-        });
-        let image = ImageId(self.images.len() - 1);
+        let image = self.images.add(Image { module, elf: elf.map(Arc::new), ..Image::default() });
         self.by_key.insert(key, image);
         image
     }
 
     /// The image's row in the recording, if it has been on a stack.
     pub fn existing_module(&self, image: ImageId) -> Option<ModuleId> {
-        self.images[image.0].id
+        self.images[image].id
     }
 
     /// Returns the image's row in `table`, and adds that row if the image has none yet.
     pub fn module_of(&mut self, image: ImageId, table: &mut Table<ModuleId, Module>) -> ModuleId {
-        let Image { module, elf, search_context, list, jitdump, id } = &mut self.images[image.0];
+        let Image { module, elf, binary, copied_bytes, search_context, list, jitdump, id, .. } =
+            &mut self.images[image];
         if let Some(id) = id {
             return *id;
         }
-        if let Some(mapped) = elf
-            && !self.finder.is_saved()
-            && may_be_overwritten(mapped.path())
-            && mapped.size() <= MAX_COPY_BYTES.min(MAX_TOTAL_COPY_BYTES - self.copied_bytes)
-            && let Some(copy) = mapped.copied().ok_or_log(format_args!("copy {}", module.path))
-        {
-            self.copied_bytes += copy.size();
-            *mapped = Arc::new(copy);
+        if let Some(mapped) = elf.as_mut().filter(|_| binary.is_none()) {
+            if !self.finder.is_saved()
+                && may_be_overwritten(mapped.path())
+                && mapped.size() <= MAX_COPY_BYTES.min(MAX_TOTAL_COPY_BYTES - self.copied_bytes)
+                && let Some(copy) = mapped.copied().ok_or_log(format_args!("copy {}", module.path))
+            {
+                *copied_bytes = copy.size();
+                self.copied_bytes += copy.size();
+                *mapped = Arc::new(copy);
+            }
+            *binary = Some(Arc::new(Binary::new(mapped.clone(), search_context.clone())));
         }
-        let binary = elf.clone().map(|elf| Arc::new(Binary::new(elf, search_context.clone())));
+        self.sampled.push(image);
         let source_context = module.kind.is_run_from_source().then(|| search_context.clone());
         self.symbol_sources.push(SymbolSource {
-            binary,
+            binary: binary.clone(),
             list: list.clone(),
             jitdump: jitdump.clone(),
             source_context,
         });
         *id.insert(table.push_and_get_key(module.clone()))
+    }
+
+    pub fn contains(&self, image: ImageId) -> bool {
+        self.images.contains(image)
+    }
+
+    /// Starts a new table of modules, and returns the image of each module in the old one.
+    pub fn start_interval(&mut self) -> Table<ModuleId, ImageId> {
+        for image in &self.sampled {
+            self.images[*image].id = None;
+        }
+        self.symbol_sources.clear();
+        std::mem::take(&mut self.sampled)
+    }
+
+    /// Closes the images that are neither in `mapped` nor in the recording. One that was mapped since the previous call stays,
+    /// so that a program that runs briefly and often is not indexed again each time.
+    pub fn close_unused(&mut self, mut mapped: FxHashSet<ImageId>, is_running: impl Fn(u32) -> bool) {
+        // A process's JIT image has its jitdump file, and can exist before any of that code is mapped.
+        let is_of_running = |key: &Key| matches!(key, Key::Anonymous(pid) if is_running(*pid));
+        mapped.extend(self.by_key.iter().filter(|(key, _)| is_of_running(key)).map(|(_, image)| *image));
+        self.images.retain(|id, image| {
+            let is_kept = std::mem::take(&mut image.is_recent) || image.id.is_some() || mapped.contains(&id);
+            if !is_kept {
+                self.copied_bytes -= image.copied_bytes;
+            }
+            is_kept
+        });
+        self.by_key.retain(|_, image| self.images.contains(*image));
+        self.finder.close_unused_roots();
     }
 }
 

@@ -2,9 +2,13 @@
 
 use super::deep_stacks::DeepStack;
 use super::mappings::Mappings;
+use super::modules::ImageId;
 use super::script_frames::LoadedInterpreter;
 use super::thread_starts::ThreadStarts;
-use crate::events::Task;
+use crate::events::{KERNEL_PID, Task};
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,6 +29,8 @@ pub struct Process {
     pub deep_stacks: FxHashMap<u32, DeepStack>,
     pub thread_starts: ThreadStarts,
     pub interpreter: Option<LoadedInterpreter>,
+    /// Whether the process no longer existed at the end of the previous interval.
+    is_gone: bool,
     /// The names of the process's threads, by thread ID.
     threads: FxHashMap<u32, Arc<str>>,
 }
@@ -62,6 +68,27 @@ impl Processes {
 
     pub fn with_interpreter(&self) -> Vec<u32> {
         self.by_pid.iter().filter(|(_, process)| process.interpreter.is_some()).map(|(pid, _)| *pid).collect()
+    }
+
+    pub fn contains(&self, pid: u32) -> bool {
+        self.by_pid.contains_key(&pid)
+    }
+
+    /// The images that any process has mapped.
+    pub fn images(&self) -> impl Iterator<Item = ImageId> {
+        self.by_pid.values().flat_map(|process| process.mappings.images_and_originals())
+    }
+
+    /// Forgets what refers to the tables of the interval that has ended. Also forgets the processes that have been gone for
+    /// all of that interval, even if the record of their exit was lost.
+    pub fn start_interval(&mut self) {
+        self.by_pid.retain(|&pid, process| {
+            (process.deep_stacks, process.thread_starts) = Default::default();
+            // Without a signal, `kill` only checks that the process exists. The ID 0 is that of the kernel's idle threads.
+            let is_gone =
+                ![0, KERNEL_PID].contains(&pid) && kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH);
+            !(std::mem::replace(&mut process.is_gone, is_gone) && is_gone)
+        });
     }
 
     pub fn fork(&mut self, parent: Task, child: Task) {

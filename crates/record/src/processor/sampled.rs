@@ -9,7 +9,6 @@ use super::traced_stacks::{KernelEntry, exceeds_copy};
 use crate::events::{Callers, KERNEL_PID, Sample};
 use crate::unwind::call_chain::{ends_near_thread_start, follow};
 use crate::unwind::{Code, Cursor, Frame, FrameAddress, Memory, Unwound, skid, unwind, visit_none};
-use callsite_binary::arch::{INSTRUCTION_POINTER, STACK_POINTER};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{Caller, Recovery, StackEnd, StackId, Truncation, Unit};
 
@@ -21,19 +20,19 @@ impl SampleProcessor {
         let unwound = self.add_user_frames(sample);
         let metadata = &self.recording.metadata;
         let is_clock = metadata.events[sample.event].unit == Unit::Nanoseconds;
-        let exceeds_copy =
-            exceeds_copy(&self.frames, unwound.cut.as_ref().map(|cut| cut.cfa), metadata.stack_size);
+        let ends_at_switch =
+            !unwound.end.is_complete() && self.frames.last().is_some_and(|last| last.switches_stacks);
+        let exceeds_copy = ends_at_switch
+            || exceeds_copy(&self.frames, unwound.cut.as_ref().map(|cut| cut.cfa), metadata.stack_size);
         let (stack, prospect) = self.keep_stack(sample, unwound, is_clock);
         if is_clock && self.is_live {
             self.trace_demand.count(sample.task.pid, if exceeds_copy { prospect } else { Prospect::InCopy });
             if exceeds_copy || self.processes.get(sample.task.pid).interpreter.is_some() {
-                self.traced_stacks.add_sample(
-                    self.run,
-                    sample.task,
-                    KernelEntry::of(sample.registers),
-                    sample.time,
-                    self.sample_count,
-                );
+                let Self { recording, cache, modules, .. } = self;
+                let mappings = &self.processes.get(sample.task.pid).mappings;
+                let code = ProcessCode { mappings, cache, modules, recording, running: None };
+                let entry = KernelEntry::of(sample.registers, &code);
+                self.traced_stacks.add_sample(self.run, sample.task, entry, sample.time, self.sample_count);
             }
         }
         stack
@@ -53,7 +52,7 @@ impl SampleProcessor {
     }
 
     fn add_user_frames(&mut self, sample: &Sample) -> Unwound {
-        let user_address = sample.registers.and_then(|registers| registers.get(INSTRUCTION_POINTER));
+        let user_address = sample.registers.and_then(|registers| registers.instruction_pointer());
         self.refresh_copies(sample.task, user_address.map_or(sample.address, ProcessAddress));
         let Self { recording, cache, modules, frames, .. } = self;
         let (process, running) = (self.processes.get(sample.task.pid), self.is_live.then_some(sample.task));
@@ -82,7 +81,7 @@ impl SampleProcessor {
             end.is_complete() && frames.last().is_some_and(|last| last.stack_pointer.is_some());
         if let Some(at) = &cut {
             if end == StackEnd::Truncated(Truncation::UntouchedPage)
-                && let Some((task, bottom)) = running.zip(at.cursor.registers.get(STACK_POINTER))
+                && let Some((task, bottom)) = running.zip(at.cursor.registers.stack_pointer())
             {
                 fill_untouched_pages(task, bottom, copy_size);
             }
@@ -108,7 +107,8 @@ impl SampleProcessor {
         }
         let Some(cut) = cut else {
             cut_stacks.note_whole_sample(task, sample.time);
-            return (stack, Prospect::Recoverable);
+            let is_lost = !end.is_complete() && frames.last().is_some_and(|last| last.switches_stacks);
+            return (stack, if is_lost { Prospect::LostInC } else { Prospect::Recoverable });
         };
         let cut_sample = CutSample {
             index: self.sample_count,
@@ -129,17 +129,20 @@ fn user_frames(sample: &Sample, code: &mut ProcessCode, frames: &mut Vec<Frame>)
             return skid::unwind_precise(sample, chain, code, frames);
         }
         Callers::InCopy(chain) => {
-            let registers = sample.registers.unwrap_or_default();
+            let registers = code.or_unknown(sample.registers);
             // A counter's interrupt can arrive late, when the thread is in the kernel. The sample's address is then the
             // kernel's, but its registers are still those of user space.
-            let address = registers.get(INSTRUCTION_POINTER).map_or(sample.address, ProcessAddress);
-            let cursor = Cursor { address: FrameAddress::Instruction(address), registers };
+            let address = registers.instruction_pointer().map_or(sample.address, ProcessAddress);
+            let cursor = Cursor::at_instruction(address, registers);
             return unwind(cursor, &Memory::copied_by(sample), chain, &mut visit_none, code, frames);
         }
-        Callers::Returns(chain) => follow(chain, false, code, frames),
-        Callers::Calls(chain) => follow(chain, true, code, frames),
+        Callers::Returns(chain) => {
+            let link = sample.registers.and_then(|registers| registers.link_register());
+            follow(chain, false, link.map(ProcessAddress), code, frames)
+        }
+        Callers::Calls(chain) => follow(chain, true, None, code, frames),
         Callers::Unknown(address) => {
-            follow(address.as_slice(), false, code, frames);
+            follow(address.as_slice(), false, None, code, frames);
             StackEnd::Truncated(Truncation::NotRecorded)
         }
         Callers::None => StackEnd::Complete,

@@ -4,7 +4,7 @@
 //! Its address tells which thread those records belong to, and between which native frames their frames go.
 
 use super::locations::ProcessCode;
-use super::modules::ImageId;
+use super::modules::{ImageId, Modules};
 use crate::events::{Mapping, StoppedThread};
 use crate::process::process_tree;
 use crate::unwind::Frame;
@@ -84,6 +84,12 @@ impl Scripts {
             threads: FxHashMap::default(),
             stamps: Stamps::default(),
         })
+    }
+
+    /// Forgets the functions of the interval that has ended, and the interpreters whose images are gone.
+    pub fn start_interval(&mut self, modules: &Modules) {
+        self.functions.clear();
+        self.interpreters.retain(|image, _| modules.contains(*image));
     }
 
     /// Interns a function of the process `pid`. `stamps` has the files that this process has been seen to run.

@@ -2,7 +2,7 @@
 
 use super::SampleProcessor;
 use super::processes::Processes;
-use crate::events::{AllocationCall, Event, Leaf, StoppedThread, Task, Unwinder};
+use crate::events::{AllocationCall, Event, HeldStack, Leaf, StoppedThread, Task, Unwinder};
 use callsite_profile::{StackEnd, StackId, ThreadId};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -19,6 +19,16 @@ impl SharedProcessor {
     }
 }
 
+impl SampleProcessor {
+    fn unwind_and_hold(
+        &mut self,
+        stopped: &StoppedThread,
+        wanted: &dyn Fn(StackEnd) -> bool,
+    ) -> Result<HeldStack, StackEnd> {
+        self.unwind(stopped, wanted).map(|stack| self.stacks.hold(stack))
+    }
+}
+
 impl Unwinder for SharedProcessor {
     fn take(&self, events: Vec<Event>) {
         let mut processor = self.lock();
@@ -29,12 +39,14 @@ impl Unwinder for SharedProcessor {
         &self,
         stopped: &StoppedThread,
         wanted: &dyn Fn(StackEnd) -> bool,
-    ) -> Result<StackId, StackEnd> {
-        self.lock().unwind(stopped, wanted)
+    ) -> Result<HeldStack, StackEnd> {
+        self.lock().unwind_and_hold(stopped, wanted)
     }
 
-    fn with_leaf(&self, stack: StackId, leaf: Leaf) -> StackId {
-        self.lock().with_leaf(stack, leaf)
+    fn with_leaf(&self, stack: &HeldStack, leaf: Leaf) -> HeldStack {
+        let mut processor = self.lock();
+        let stack = processor.with_leaf(stack.id(), leaf);
+        processor.stacks.hold(stack)
     }
 
     fn living_threads(&self) -> Vec<Task> {
@@ -53,15 +65,21 @@ impl Unwinder for SharedProcessor {
 /// Access to the processor for a second source of samples: ptrace beside perf events, or the heap.
 ///
 /// The events of perf wait in buffers and in the queue, so the processor's mappings are those of a moment ago. A second
-/// source needs those of its own moment, which are kept apart here.
+/// source needs those of its own moment, which are kept apart.
 pub struct SecondUnwinder {
     processor: Arc<SharedProcessor>,
-    processes: Mutex<Processes>,
+    /// The index of those mappings in `SampleProcessor::second_processes`.
+    index: usize,
 }
 
 impl SecondUnwinder {
     pub fn new(processor: Arc<SharedProcessor>) -> Self {
-        Self { processor, processes: Mutex::default() }
+        let index = {
+            let all = &mut processor.lock().second_processes;
+            all.push(Processes::default());
+            all.len() - 1
+        };
+        Self { processor, index }
     }
 
     /// See [`SampleProcessor::unwind_allocation`].
@@ -74,12 +92,17 @@ impl SecondUnwinder {
     }
 
     fn with_own_processes<T>(&self, work: impl FnOnce(&mut SampleProcessor) -> T) -> T {
-        let mut own = self.processes.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut processor = self.processor.lock();
-        std::mem::swap(&mut processor.processes, &mut own);
-        let result = work(&mut processor);
-        std::mem::swap(&mut processor.processes, &mut own);
+        let processor = &mut *self.processor.lock();
+        std::mem::swap(&mut processor.processes, &mut processor.second_processes[self.index]);
+        let result = work(processor);
+        std::mem::swap(&mut processor.processes, &mut processor.second_processes[self.index]);
         result
+    }
+}
+
+impl Drop for SecondUnwinder {
+    fn drop(&mut self) {
+        self.processor.lock().second_processes[self.index] = Processes::default();
     }
 }
 
@@ -87,9 +110,9 @@ impl Unwinder for SecondUnwinder {
     fn take(&self, events: Vec<Event>) {
         for event in events {
             match event {
-                Event::UnwoundSample(sample) => {
+                Event::UnwoundSample(ref sample) => {
                     let mut processor = self.processor.lock();
-                    if processor.recording.is_in_kernel(sample.stack)
+                    if processor.recording.is_in_kernel(sample.stack.id())
                         && let Some(traced) = &mut processor.recording.metadata.traced_system_nanoseconds
                     {
                         *traced += sample.weight;
@@ -110,11 +133,11 @@ impl Unwinder for SecondUnwinder {
         &self,
         stopped: &StoppedThread,
         wanted: &dyn Fn(StackEnd) -> bool,
-    ) -> Result<StackId, StackEnd> {
-        self.with_own_processes(|processor| processor.unwind(stopped, wanted))
+    ) -> Result<HeldStack, StackEnd> {
+        self.with_own_processes(|processor| processor.unwind_and_hold(stopped, wanted))
     }
 
-    fn with_leaf(&self, stack: StackId, leaf: Leaf) -> StackId {
+    fn with_leaf(&self, stack: &HeldStack, leaf: Leaf) -> HeldStack {
         self.processor.with_leaf(stack, leaf)
     }
 

@@ -7,9 +7,8 @@ use super::locations::ProcessCode;
 use super::mappings::Mappings;
 use super::traced_stacks::{KernelEntry, exceeds_copy};
 use crate::events::{Leaf, StoppedThread, monotonic_now};
-use crate::unwind::{Cursor, Frame, FrameAddress, Memory, unwind};
+use crate::unwind::{Cursor, Frame, Memory, unwind};
 use callsite_binary::Step;
-use callsite_binary::arch::{Registers, STACK_POINTER};
 use callsite_profile::{Caller, Recovery, StackEnd, StackId, Wait};
 use std::ops::ControlFlow;
 
@@ -36,20 +35,19 @@ impl SampleProcessor {
         let deep_stack = process.deep_stacks.get(&stopped.task.tid);
         let mut matcher = Matcher::new(deep_stack);
         let mut known_callers = None;
-        let mut visit = |location, step: Option<&Step>, registers: &mut Registers| {
-            if let Some(step) = step {
-                frame_sizes.observe_or_restore(location, step, registers);
-            }
-            let stack_pointer = registers.get(STACK_POINTER).unwrap_or(0);
-            known_callers = matcher.callers_of(PlacedFrame { location, stack_pointer }, &memory);
-            // Only complete stacks are kept for reuse.
-            if known_callers.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
+        let mut visit =
+            |location, step: Option<&Step>, Cursor { registers, return_slot, .. }: &mut Cursor| {
+                if let Some(step) = step {
+                    frame_sizes.observe_or_restore(location, step, registers);
+                }
+                let stack_pointer = registers.stack_pointer().unwrap_or(0);
+                known_callers = matcher
+                    .callers_of(PlacedFrame { location, stack_pointer, return_slot: *return_slot }, &memory);
+                // Only complete stacks are kept for reuse.
+                if known_callers.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            };
         frames.clear();
-        let cursor = Cursor {
-            address: FrameAddress::Instruction(stopped.address),
-            registers: stopped.registers.unwrap_or_default(),
-        };
+        let cursor = Cursor::at_instruction(stopped.address, code.or_unknown(stopped.registers));
         let mut end = unwind(cursor, &memory, &[], &mut visit, &mut code, frames).end;
         let outermost = known_callers.and(deep_stack).and_then(DeepStack::outermost_stack_pointer);
         let exceeds_copy = exceeds_copy(frames, outermost, code.recording.metadata.stack_size);
@@ -83,7 +81,7 @@ impl SampleProcessor {
             self.traced_stacks.add_stop(
                 self.run,
                 stopped.task,
-                KernelEntry::of(stopped.registers),
+                KernelEntry::of(stopped.registers, &code),
                 now,
                 stack,
             );

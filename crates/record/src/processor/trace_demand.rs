@@ -60,6 +60,10 @@ impl TraceDemand {
         self.windows.iter().filter(|(_, window)| window.needs_tracing).map(|(pid, _)| *pid).collect()
     }
 
+    pub fn retain(&mut self, is_running: impl Fn(u32) -> bool) {
+        self.windows.retain(|pid, _| is_running(*pid));
+    }
+
     /// Forgets the program that a process was running.
     pub fn forget(&mut self, pid: u32) {
         self.windows.remove(&pid);

@@ -5,6 +5,7 @@
 //! stacks goes to the few samples that are nearest to it.
 
 use super::SampleProcessor;
+use super::locations::ProcessCode;
 use crate::events::{Leaf, Task};
 use crate::unwind::Frame;
 use callsite_binary::arch::Registers;
@@ -16,8 +17,10 @@ const MAX_CERTAIN_COPY_SIZE: u32 = 60 << 10;
 /// A stack goes to at most this many samples on each side of it. If ptrace stops a thread more rarely than that, as among
 /// very many threads, the other samples keep their own stacks.
 const MAX_DISTANCE: usize = 10;
-/// The samples that get the stack of one stop become one row, unless they are further apart than these nanoseconds.
+/// The samples that get the stack of one stop become one row, unless they are further apart than both these nanoseconds and this
+/// many periods.
 const MAX_ROW_SPAN: u64 = 50_000_000;
+const MAX_ROW_PERIODS: u64 = 50;
 
 /// Whether a stack does not fit in a copy of `copy_size` bytes. `outer` is the stack pointer of a caller that is not among
 /// `frames`. The answer is the same for a whole stack and for the part of it that was copied.
@@ -41,9 +44,9 @@ pub enum KernelEntry {
 }
 
 impl KernelEntry {
-    pub fn of(registers: Option<Registers>) -> Self {
+    pub fn of(registers: Option<Registers>, code: &ProcessCode) -> Self {
         match registers {
-            Some(registers) if registers.is_at_system_call() => Self::SystemCall,
+            Some(registers) if code.is_at_system_call(&registers) => Self::SystemCall,
             Some(registers) if registers.has_resume_flag => Self::Fault,
             _ => Self::Interrupt,
         }
@@ -57,6 +60,15 @@ struct ThreadTimelines {
     /// Whether any stop has found something that perf events cannot. If none has, their own stacks are better.
     is_needed: bool,
     runs_scripts: bool,
+    cuts: Cuts,
+}
+
+/// Whether a thread's script goes on in the previous and in the next interval of `--every`. The stops there are not known,
+/// so the first and the last stop of this interval stand in for them.
+#[derive(Clone, Copy, Default)]
+struct Cuts {
+    at_start: bool,
+    at_end: bool,
 }
 
 /// Samples and stops of one thread, in the order of their times.
@@ -99,6 +111,19 @@ impl TracedStacks {
         thread.runs_scripts |= has_script_frames;
     }
 
+    /// Notes that an interval ends while these threads go on. Returns what the next interval starts with.
+    pub fn cut(&mut self, run: RunId, tasks: impl Iterator<Item = Task>) -> Self {
+        let mut next = Self::default();
+        for task in tasks {
+            if let Some(thread) = self.0.get_mut(&(run, task)).filter(|thread| thread.runs_scripts) {
+                thread.cuts.at_end = true;
+                next.note_need(run, task, true);
+                next.0.entry((run, task)).or_default().cuts.at_start = true;
+            }
+        }
+        next
+    }
+
     fn substitutes(&self) -> impl Iterator<Item = Substitute> {
         self.0.values().filter(|thread| thread.is_needed).flat_map(|thread| {
             let timelines = &thread.timelines;
@@ -107,7 +132,9 @@ impl TracedStacks {
                 timelines.iter().filter_map(|timeline| timeline.span()).unzip();
             let of_scripts =
                 starts.into_iter().min().zip(ends.into_iter().max()).filter(|_| thread.runs_scripts);
-            timelines.iter().flat_map(move |timeline| timeline.substitutes(of_scripts.or(timeline.span())))
+            timelines
+                .iter()
+                .flat_map(move |timeline| timeline.substitutes(of_scripts.or(timeline.span()), thread.cuts))
         })
     }
 }
@@ -128,7 +155,8 @@ impl SampleProcessor {
                 && (is_between_stops || !ends[sample.stack].is_complete())
             {
                 sample.stack = self.with_kernel_frames_of(sample.stack, stack);
-                let key = (sample.run, sample.thread, stop_time, sample.stack, sample.time / MAX_ROW_SPAN);
+                let span = MAX_ROW_SPAN.max(sample.weight.saturating_mul(MAX_ROW_PERIODS));
+                let key = (sample.run, sample.thread, stop_time, sample.stack, sample.time / span);
                 let row = *row_of_stop.entry(key).or_insert(rows.len());
                 if let Some(row) = rows.get_mut(row) {
                     row.count += sample.count;
@@ -167,7 +195,7 @@ impl Timeline {
     }
 
     /// A sample counts as being between stops if it is within `span`.
-    fn substitutes(&self, span: Option<(u64, u64)>) -> impl Iterator<Item = Substitute> {
+    fn substitutes(&self, span: Option<(u64, u64)>, cuts: Cuts) -> impl Iterator<Item = Substitute> {
         let Self { samples, stops } = self;
         // Distances are counted in samples, since the thread may have done other things in between.
         let positions = Vec::from_iter(
@@ -180,8 +208,12 @@ impl Timeline {
             let after = positions.get(next).map(|later| (later.saturating_sub(position), next));
             let (distance, stop) = before.into_iter().chain(after).min()?;
             let (stop_time, stack) = stops[stop];
-            let is_between_stops = span.is_some_and(|(first, last)| (first..last).contains(&time));
-            (distance <= MAX_DISTANCE).then_some(Substitute { index, stack, stop_time, is_between_stops })
+            let is_between_stops = span.is_some_and(|(first, last)| {
+                (cuts.at_start || first <= time) && (cuts.at_end || time < last)
+            });
+            let is_at_cut = cuts.at_start && before.is_none() || cuts.at_end && after.is_none();
+            let max_distance = if is_at_cut { 2 * MAX_DISTANCE } else { MAX_DISTANCE };
+            (distance <= max_distance).then_some(Substitute { index, stack, stop_time, is_between_stops })
         })
     }
 }
@@ -199,4 +231,24 @@ fn a_stack_goes_to_the_nearest_samples_of_its_own_thread_and_kernel_entry() {
     let stacks = Vec::from_iter(traced.substitutes().map(|substitute| substitute.stack.0));
     assert_eq!(stacks, [vec![1; 4], vec![2; 12]].concat());
     assert_eq!(traced.substitutes().filter(|substitute| substitute.is_between_stops).count(), 4);
+}
+
+#[test]
+fn the_samples_at_the_edges_of_an_interval_get_the_script_frames_too() {
+    let (run, task) = (RunId(0), Task { pid: 1, tid: 1 });
+    let fill = |traced: &mut TracedStacks| {
+        (0..30)
+            .for_each(|index| traced.add_sample(run, task, KernelEntry::Interrupt, 10 * index as u64, index));
+        traced.add_stop(run, task, KernelEntry::Interrupt, 145, StackId(1));
+        traced.note_need(run, task, true);
+    };
+    let replaced = |traced: &TracedStacks| {
+        Vec::from_iter(traced.substitutes().filter(|each| each.is_between_stops).map(|each| each.index))
+    };
+    let mut first = TracedStacks::default();
+    fill(&mut first);
+    let mut last = first.cut(run, [task].into_iter());
+    fill(&mut last);
+    assert_eq!(replaced(&first), Vec::from_iter(15..30));
+    assert_eq!(replaced(&last), Vec::from_iter(0..15));
 }

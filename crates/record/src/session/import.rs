@@ -27,7 +27,11 @@ pub fn import(
 ) -> Result<Profile> {
     debug_assert!(rayon::current_thread_index().is_none(), "this could wait for its own thread");
     let file = PerfData::open(bytes, written.clone())?;
-    let provenance = Provenance::Saved { written: written.end, is_from_here: file.is_from_here };
+    let provenance = Provenance::Saved {
+        written: written.end,
+        is_from_here: file.is_from_here,
+        architecture: file.architecture,
+    };
     let mut processor = SampleProcessor::new(file.metadata.clone(), lookup.clone(), provenance);
     let (mut feed, batches) = symbolize::feed();
     let symbolize_batches = || {

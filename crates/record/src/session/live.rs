@@ -22,7 +22,7 @@ use callsite_binary::symbolize::{Batch, BatchSender, SourceSearch, Symbolizer};
 use callsite_profile::file::{Draft, Output};
 use callsite_profile::logging::LogError;
 use callsite_profile::{Metadata, Profile, Recording, Usage};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
@@ -42,7 +42,6 @@ const FILE_TIME_TOLERANCE: Duration = Duration::from_millis(50);
 
 pub struct Options {
     pub settings: Settings,
-    pub output: PathBuf,
     /// How many times to run the program.
     pub runs: u32,
     pub until: Until,
@@ -83,22 +82,14 @@ impl UnsavedProfile {
     }
 }
 
-/// Checks that the kernel allows these settings and that the output can be written, without recording anything.
-pub fn check(settings: &Settings, output: &Path) -> Result<()> {
-    Sampler::open(settings, Scope::NextChild)?;
-    Output::check(output)
+/// Checks that the kernel allows these settings, without recording anything.
+pub fn check(settings: &Settings) -> Result<()> {
+    Sampler::open(settings, Scope::NextChild).map(drop)
 }
 
-/// Records the target until it exits or the recording is stopped. An error means that the program was never started.
-pub fn record(
-    mut target: Target,
-    options: Options,
-    signals: &Signals,
-    mut on_update: impl FnMut(Update<Progress>),
-) -> Result<Outcome> {
-    let scope = target.scope();
-    let settings = &options.settings;
-    let mut preload = settings.has_heap.then(|| Preload::install(&mut target, settings)).transpose()?;
+/// Opens the sampler, and creates the processor for its events.
+pub(super) fn prepare(target: &Target, options: &Options) -> Result<(Sampler, SampleProcessor)> {
+    let (scope, settings) = (target.scope(), &options.settings);
     let (sampler, mut metadata) = Sampler::open(settings, scope)?;
     if settings.has_heap {
         metadata.add_heap_events(settings.heap_interval);
@@ -114,8 +105,21 @@ pub fn record(
     };
     // A perf map that is older than the program was left by an earlier process with the same PID.
     let since = if scope != Scope::NextChild { UNIX_EPOCH } else { SystemTime::now() - FILE_TIME_TOLERANCE };
-    let processor = SampleProcessor::new(metadata, options.lookup.clone(), Provenance::Live { since });
-    let (output, renamed_files) = Output::create(&options.output, processor.recording())?;
+    Ok((sampler, SampleProcessor::new(metadata, options.lookup.clone(), Provenance::Live { since })))
+}
+
+/// Records the target until it exits or the recording is stopped. An error means that the program was never started.
+pub fn record(
+    mut target: Target,
+    options: Options,
+    output: &Path,
+    signals: &Signals,
+    mut on_update: impl FnMut(Update<Progress>),
+) -> Result<Outcome> {
+    let settings = &options.settings;
+    let mut preload = settings.has_heap.then(|| Preload::install(&mut target, settings)).transpose()?;
+    let (sampler, processor) = prepare(&target, &options)?;
+    let (output, renamed_files) = Output::create(output, processor.recording())?;
     let processor = SharedProcessor::new(processor);
     let (sender, receiver) = queue();
     let mut runs = Runs {
@@ -153,15 +157,11 @@ pub fn record(
         });
         let (running, ending) = runs.finish(first_run, |number, update| {
             let run = (options.runs > 1).then_some((number, options.runs));
-            on_update(match update {
-                Update::Progress(elapsed) => Update::Progress(Progress {
-                    run,
-                    elapsed,
-                    ..counts.lock().map(|counts| *counts).unwrap_or_default()
-                }),
-                Update::Suspending => Update::Suspending,
-                Update::SlowExit => Update::SlowExit,
-            });
+            on_update(update.map(|elapsed| Progress {
+                run,
+                elapsed,
+                ..counts.lock().map(|counts| *counts).unwrap_or_default()
+            }));
         });
         has_ended.store(true, Relaxed);
         // The symbolizer may be downloading from a debuginfod server, and an interrupt cancels that.

@@ -1,5 +1,7 @@
-//! Making one profile from start to finish, either by recording a program (`live`) or from a `perf.data` file (`import`).
+//! Making profiles from start to finish. `live` records a program into one profile, and `continuous` into one for each
+//! interval. `import` reads a `perf.data` file.
 
+pub mod continuous;
 pub mod import;
 pub mod live;
 mod runs;

@@ -115,7 +115,8 @@ impl Runs<'_> {
             let number = statuses.len() as u32 + 1;
             let Run { sampling, mut running, stdin } = run;
             let report = |update| on_update(number, update);
-            let ending = watch(&mut running, self.signals, self.until, &self.events, report);
+            let ending =
+                watch(&mut running, self.signals, (self.until, self.settings.interval), &self.events, report);
             sampling.stop();
             statuses.push(if let Ending::Exited(status) = ending { status } else { 0 });
             if self.count > 1 && self.was_cut_short(ending) {

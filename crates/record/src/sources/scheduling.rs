@@ -31,6 +31,14 @@ pub fn ask_for_slices_of(length: Duration) {
     Errno::result(result).ok_or_log("ask for a short time slice");
 }
 
+/// Asks for a higher priority for the calling thread, which usually only root gets. Beside a program with hundreds of runnable
+/// threads, an equal share of the CPU is too little to copy large stacks.
+pub fn ask_for_high_priority() {
+    /// This gives the thread about 30 times the share of others. On Linux, each thread has its own nice value.
+    const NICE_INCREMENT: i32 = -15;
+    rustix::process::nice(NICE_INCREMENT).ok_or_log("raise the priority of a thread");
+}
+
 /// Lets the calling thread run on this CPU alone.
 pub fn pin_to(cpu: u32) -> nix::Result<()> {
     let mut cpus = CpuSet::new();

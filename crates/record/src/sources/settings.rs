@@ -1,5 +1,7 @@
 //! The user's choice of what to sample, and how.
 
+use std::time::Duration;
+
 /// The largest `sample_stack_user`. A perf record holds at most 65,535 bytes, and the size must be a multiple of 8.
 pub const MAX_STACK_SIZE: u32 = 65_528;
 
@@ -24,6 +26,9 @@ pub struct Settings {
     pub has_heap: bool,
     /// The mean number of bytes between two such samples. If this is `None`, it adapts to the program.
     pub heap_interval: Option<u64>,
+    /// The length of each interval, if the recording is divided into intervals. Such a recording is meant to stay on, so
+    /// callsite then wakes up less often.
+    pub interval: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,8 +3,7 @@
 
 use super::{Code, Frame, FrameAddress};
 use crate::processor::locations::ProcessCode;
-use callsite_binary::Rule;
-use callsite_binary::arch::HOST;
+use callsite_binary::{RegisterRule, Rule};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
 
@@ -12,16 +11,21 @@ use callsite_profile::{LocationId, StackEnd, Truncation, UnwindError};
 const THREAD_START_DEPTH: usize = 3;
 
 /// Adds the frames of a sample that has nothing but its chain, innermost first. `are_calls` says that the chain gives each
-/// caller by its call instruction, as branch records do, and not by its return address.
+/// caller by its call instruction, as branch records do, and not by its return address. `link` is the sample's link
+/// register, if it has one. On arm64, that is the only place which has the caller of a leaf function.
 pub fn follow(
     chain: &[ProcessAddress],
     are_calls: bool,
+    link: Option<ProcessAddress>,
     code: &mut ProcessCode,
     frames: &mut Vec<Frame>,
 ) -> StackEnd {
     let (mut end, mut skips_caller, mut is_instruction) =
         (StackEnd::Truncated(Truncation::ChainEnded), false, true);
-    for &address in chain {
+    let mut is_first = true;
+    let link =
+        link.filter(|_| chain.first().is_some_and(|first| returns_through_link_register(*first, code)));
+    for &address in chain.iter().take(1).chain(&link).chain(chain.iter().skip(1)) {
         let (location, rule) = match code.frame(FrameAddress::new(address, is_instruction)) {
             Ok((location, rule)) => (location, rule.clone()),
             Err(reason) => {
@@ -34,7 +38,8 @@ pub fn follow(
         }
         frames.push(Frame::at(location));
         is_instruction = are_calls || rule.is_signal_frame();
-        skips_caller = !is_instruction && is_frameless(location, &rule, code);
+        let is_followed_by_link = link.is_some() && std::mem::take(&mut is_first);
+        skips_caller = !is_instruction && !is_followed_by_link && is_frameless(location, &rule, code);
         end = match rule {
             Rule::End(StackEnd::Complete) => return StackEnd::Complete,
             Rule::End(unknown @ StackEnd::Broken(UnwindError::NoBinary)) => unknown,
@@ -82,6 +87,12 @@ pub fn ends_near_thread_start(frames: &[Frame], code: &ProcessCode) -> bool {
 }
 
 /// If a function has not set up a frame pointer, the next address in the chain is in its caller's caller.
-fn is_frameless(location: LocationId, rule: &Rule, code: &ProcessCode) -> bool {
-    matches!(rule, Rule::Step(step) if HOST.is_frameless(step, code.is_go(location)))
+fn is_frameless(location: LocationId, rule: &Rule, code: &mut ProcessCode) -> bool {
+    matches!(rule, Rule::Step(step) if code.is_frameless(location, step))
+}
+
+fn returns_through_link_register(address: ProcessAddress, code: &mut ProcessCode) -> bool {
+    let roles = code.arch().roles();
+    let Ok((_, Rule::Step(step))) = code.frame(FrameAddress::Instruction(address)) else { return false };
+    step.rule_for(roles.instruction_pointer) == roles.link_register.map(RegisterRule::Register).as_ref()
 }

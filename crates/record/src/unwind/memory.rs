@@ -2,7 +2,7 @@
 
 use super::UNUSABLE_RULE;
 use crate::events::Sample;
-use callsite_binary::arch::{STACK_POINTER, WORD};
+use callsite_binary::arch::WORD;
 use callsite_profile::{StackEnd, Truncation};
 
 /// No thread's stack is larger than this, so an address that is further from the stack pointer is on another stack.
@@ -26,7 +26,7 @@ pub enum Memory<'a> {
 
 impl<'a> Memory<'a> {
     pub fn copied_by(sample: &'a Sample) -> Self {
-        let start = sample.registers.and_then(|registers| registers.get(STACK_POINTER)).unwrap_or(0);
+        let start = sample.registers.and_then(|registers| registers.stack_pointer()).unwrap_or(0);
         Self::Copy { start, bytes: &sample.stack, at_limit: sample.stack_at_limit }
     }
 
@@ -55,9 +55,11 @@ impl<'a> Memory<'a> {
         }
     }
 
-    /// Follows the chain of frame pointers that starts with `first`.
-    pub fn frame_pointers(&self, first: Option<u64>) -> impl Iterator<Item = u64> {
-        std::iter::successors(first, |pointer| self.word(*pointer).ok().filter(|next| next != pointer))
+    /// Follows the chain of frame pointers that starts with `first`. `second` is used if that one cannot be read.
+    pub fn frame_pointers(&self, first: Option<u64>, second: Option<u64>) -> impl Iterator<Item = u64> {
+        let next =
+            move |pointer: &u64| self.word(*pointer).ok().or(second.filter(|_| Some(*pointer) == first));
+        std::iter::successors(first, move |pointer| next(pointer).filter(|next| next != pointer))
             .take(self.max_frames())
     }
 }

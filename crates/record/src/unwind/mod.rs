@@ -13,7 +13,7 @@ pub use frame_sizes::FrameSizes;
 pub use memory::Memory;
 pub use recovery::{Cut, Unwound, unwind};
 
-use callsite_binary::arch::{Registers, STACK_POINTER};
+use callsite_binary::arch::Registers;
 use callsite_binary::{Rule, Step};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{LocationId, StackEnd, UnwindError};
@@ -48,6 +48,15 @@ pub trait Code {
 pub struct Cursor {
     pub address: FrameAddress,
     pub registers: Registers,
+    /// The place in the stack that `address` was read from, if it was.
+    pub return_slot: Option<u64>,
+}
+
+impl Cursor {
+    /// The innermost frame of a stack.
+    pub fn at_instruction(address: ProcessAddress, registers: Registers) -> Self {
+        Self { address: FrameAddress::Instruction(address), registers, return_slot: None }
+    }
 }
 
 /// A frame that has been found.
@@ -70,12 +79,12 @@ impl Frame {
 
 /// Sees each frame, with its rule from the tables if it has one, before that is applied. It may supply a missing register,
 /// or break to say that the stack is complete there.
-pub trait Visit: FnMut(LocationId, Option<&Step>, &mut Registers) -> ControlFlow<()> {}
+pub trait Visit: FnMut(LocationId, Option<&Step>, &mut Cursor) -> ControlFlow<()> {}
 
-impl<F: FnMut(LocationId, Option<&Step>, &mut Registers) -> ControlFlow<()>> Visit for F {}
+impl<F: FnMut(LocationId, Option<&Step>, &mut Cursor) -> ControlFlow<()>> Visit for F {}
 
 /// The `Visit` for an unwinding that needs no help, and goes on to the end.
-pub fn visit_none(_: LocationId, _: Option<&Step>, _: &mut Registers) -> ControlFlow<()> {
+pub fn visit_none(_: LocationId, _: Option<&Step>, _: &mut Cursor) -> ControlFlow<()> {
     ControlFlow::Continue(())
 }
 
@@ -95,7 +104,7 @@ fn follow_tables(
             Err(end) => return end,
         };
         *cursor = next;
-        let stack_pointer = cursor.registers.get(STACK_POINTER);
+        let stack_pointer = cursor.registers.stack_pointer();
         let fingerprint = cursor.registers.hash_callee_saved(location.0.into());
         frames.push(Frame { stack_pointer, fingerprint, ..Frame::at(location) });
         if stack_pointer.is_none() {
@@ -105,7 +114,7 @@ fn follow_tables(
             Rule::Step(step) => Ok(step),
             Rule::End(end) => Err(*end),
         };
-        if visit(location, step.ok(), &mut cursor.registers).is_break() {
+        if visit(location, step.ok(), cursor).is_break() {
             return StackEnd::Complete;
         }
         next = match step.and_then(|step| caller_of(step, cursor, stack)) {
@@ -119,10 +128,10 @@ fn follow_tables(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use callsite_binary::arch::x86_64::registers::{FRAME_POINTER, INSTRUCTION_POINTER, STACK_POINTER};
     use callsite_binary::arch::x86_64::unwind::{rule_after_pushing, signal_return_rule};
-    use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER};
     use callsite_binary::{Cfa, RegisterRule};
-    use callsite_profile::Truncation;
+    use callsite_profile::{Architecture, Truncation};
 
     const START: u64 = 0x7000;
 
@@ -159,12 +168,12 @@ mod tests {
         stack_at_limit: bool,
         rules: Vec<(FrameAddress, Rule)>,
     ) -> (Vec<u32>, StackEnd) {
-        let mut registers = Registers::default();
+        let mut registers = Registers::unknown(Architecture::X86_64);
         registers.set(STACK_POINTER, Some(START));
         registers.set(FRAME_POINTER, Some(START + 16));
         let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_ne_bytes()));
         let stack = Memory::Copy { start: START, bytes: &bytes, at_limit: stack_at_limit };
-        let (mut cursor, mut frames) = (Cursor { address: at(1), registers }, Vec::new());
+        let (mut cursor, mut frames) = (Cursor::at_instruction(ProcessAddress(1), registers), Vec::new());
         let end = follow_tables(&mut cursor, &stack, &mut visit_none, &mut Rules(rules), &mut frames);
         (frames.into_iter().map(|frame| frame.location.0).collect(), end)
     }

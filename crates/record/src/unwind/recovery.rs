@@ -8,7 +8,7 @@ use super::call_chain::follow_frame_pointers;
 use super::step::{caller_of, cfa_of};
 use super::{Code, Cursor, Frame, FrameAddress, Memory, UNUSABLE_RULE, Visit, follow_tables};
 use crate::processor::locations::ProcessCode;
-use callsite_binary::arch::{FRAME_POINTER, HOST, STACK_POINTER, WORD};
+use callsite_binary::arch::{Arch, WORD};
 use callsite_binary::{Cfa, RegisterRule, Rule, Step};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{LocationId, Recovery, StackEnd, Truncation, UnwindError};
@@ -48,8 +48,8 @@ pub fn unwind(
     code: &mut ProcessCode,
     frames: &mut Vec<Frame>,
 ) -> Unwound {
-    let first_frame_pointer = cursor.registers.get(FRAME_POINTER);
-    let mut recovery = None;
+    let first_frame_pointer = cursor.registers.frame_pointer();
+    let (first_frame, mut recovery) = (frames.len(), None);
     let complete = |recovery: Option<Recovery>| Unwound {
         end: recovery.map_or(StackEnd::Complete, StackEnd::Recovered),
         cut: None,
@@ -61,7 +61,7 @@ pub fn unwind(
             return if end == StackEnd::Complete { complete(recovery) } else { Unwound { end, cut: None } };
         };
         match (Stuck { cursor, memory, code }).recover(frame, end) {
-            Outcome::Caller(caller, how) => (cursor, recovery) = (caller, recovery.max(Some(how))),
+            Outcome::Caller(caller, how) => (cursor, recovery) = (*caller, recovery.max(Some(how))),
             Outcome::End(StackEnd::Complete) => return complete(recovery),
             Outcome::End(end) => return Unwound { end, cut: None },
             Outcome::OutsideCopy(step, end) => {
@@ -70,12 +70,13 @@ pub fn unwind(
                 };
                 let (frame, known) = (*frame, frames.len());
                 // The kernel followed the sampled frame pointer. Its chain is of use only if that led to this frame's.
+                let record = step.offset_of(cursor.registers.roles().frame_pointer);
+                let record = record.map(|offset| cfa.wrapping_add_signed(offset));
+                let second = second_frame_pointer(first_frame_pointer, &frames[first_frame..]);
                 let position = memory
-                    .frame_pointers(first_frame_pointer)
-                    .position(|pointer| pointer.wrapping_add_signed(2 * WORD) == cfa)
-                    .filter(|_| {
-                        cursor.registers.get(FRAME_POINTER) == Some(cfa.wrapping_add_signed(-2 * WORD))
-                    });
+                    .frame_pointers(first_frame_pointer, second)
+                    .position(|pointer| Some(pointer) == record)
+                    .filter(|_| cursor.registers.frame_pointer() == record);
                 let returns = position.and_then(|position| chain.get(position + 1..)).unwrap_or_default();
                 let is_complete = follow_frame_pointers(returns, code, frames);
                 if let Some(caller) = frames.get_mut(known) {
@@ -102,9 +103,17 @@ pub fn unwind(
     }
 }
 
+/// On arm64, Go keeps its frame record one word below the stack pointer, so the copy lacks the innermost one. If
+/// `first` points there, this returns the next frame's.
+fn second_frame_pointer(first: Option<u64>, frames: &[Frame]) -> Option<u64> {
+    let mut records = frames.iter().filter_map(|frame| frame.stack_pointer?.checked_add_signed(-WORD));
+    let innermost = records.next().filter(|record| Some(*record) == first)?;
+    records.find(|record| *record != innermost)
+}
+
 enum Outcome {
     /// The caller was found, in this way.
-    Caller(Cursor, Recovery),
+    Caller(Box<Cursor>, Recovery),
     /// This rule applies, but the words that it needs were not copied.
     OutsideCopy(Step, StackEnd),
     End(StackEnd),
@@ -123,13 +132,19 @@ impl Stuck<'_, '_> {
         let rule = self.code.frame(self.cursor.address).map(|(_, rule)| rule.clone());
         match rule {
             _ if frame.stack_pointer.is_none() => Outcome::End(end),
+            // On arm64, the rule of Go's `asmcgocall` reads the goroutine, which is in no copy of a stack.
+            Ok(Rule::Step(Step { cfa: Cfa::Expression(_), .. }))
+                if self.code.is_go(frame.location) && end == ON_OTHER_STACK =>
+            {
+                frame.switches_stacks = true;
+                Outcome::End(end)
+            }
             Ok(Rule::Step(step)) if !step.signal => self.after_failed_rule(frame.location, step, end),
             Ok(Rule::End(NO_TABLE | UNUSABLE_RULE)) => self.without_rule(frame.location, end),
             // Go has switched to a system stack. The frame pointer still points into the stack that it came from.
             Ok(Rule::End(ON_OTHER_STACK)) => {
                 frame.switches_stacks = true;
-                let by_frame_pointer =
-                    self.attempt(frame.location, switching_step(), Recovery::FramePointers);
+                let by_frame_pointer = self.by_frame_pointer(frame.location, switching_step(self.arch()));
                 by_frame_pointer.unwrap_or(Outcome::End(end))
             }
             _ => Outcome::End(end),
@@ -145,7 +160,7 @@ impl Stuck<'_, '_> {
         match (derived, end) {
             (Some(caller @ Outcome::Caller(..)), _) => caller,
             (_, ON_OTHER_STACK) => match self.without_red_zone(location, &step) {
-                Some(caller) => Outcome::Caller(caller, Recovery::Instructions),
+                Some(caller) => Outcome::Caller(caller.into(), Recovery::Instructions),
                 None => Outcome::OutsideCopy(step, end),
             },
             (_, StackEnd::Truncated(_)) => Outcome::OutsideCopy(step, end),
@@ -165,11 +180,11 @@ impl Stuck<'_, '_> {
                 Outcome::End(StackEnd::Complete)
             }
             // This tells the ptrace sampler to stop a blocked thread for its registers.
-            _ if self.cursor.registers.get(FRAME_POINTER).is_none() => Outcome::End(UNUSABLE_RULE),
+            _ if self.cursor.registers.frame_pointer().is_none() => Outcome::End(UNUSABLE_RULE),
             _ => {
                 let by_frame_pointer = self
-                    .has_own_frame_pointer()
-                    .then(|| self.attempt(location, HOST.frame_pointer_step(), Recovery::FramePointers).ok());
+                    .has_own_frame_pointer(location)
+                    .then(|| self.by_frame_pointer(location, self.arch().frame_pointer_step()).ok());
                 match (by_frame_pointer.flatten(), derived) {
                     (Some(caller @ Outcome::Caller(..)), _) => caller,
                     (_, Ok(outside_copy)) | (Some(outside_copy), _) => outside_copy,
@@ -179,15 +194,45 @@ impl Stuck<'_, '_> {
         }
     }
 
+    fn arch(&self) -> &'static dyn Arch {
+        self.cursor.registers.arch()
+    }
+
+    /// Follows the frame pointer with `step`. On arm64 a frame record can be anywhere in its frame, so that does not give
+    /// the caller's stack pointer. It follows from the caller's own frame pointer and rule instead.
+    fn by_frame_pointer(&mut self, location: LocationId, step: Step) -> Result<Outcome, StackEnd> {
+        let roles = self.cursor.registers.roles();
+        let mut outcome = self.attempt(location, step, Recovery::FramePointers)?;
+        if let Outcome::Caller(caller, _) = &mut outcome
+            && let Cursor { address, registers, .. } = &mut **caller
+            && roles.link_register.is_some()
+            && let (location, rule) =
+                self.code.frame(*address).map(|(location, rule)| (location, rule.clone()))?
+            && let Some(Rule::Step(step)) = match rule {
+                Rule::End(NO_TABLE) => self.code.derived_rule(location, *address),
+                rule => Some(rule),
+            }
+            && let Cfa::Offset(base, size) = step.cfa
+            && base == roles.stack_pointer
+        {
+            let is_placed =
+                !step.signal && !self.code.is_frameless(location, &step) || self.code.is_go(location);
+            let record = step.offset_of(roles.frame_pointer).filter(|_| is_placed).ok_or(UNUSABLE_RULE)?;
+            let frame_pointer = registers.frame_pointer().ok_or(UNUSABLE_RULE)?;
+            registers.set(base, Some(frame_pointer.wrapping_sub(record.wrapping_add(size) as u64)));
+        }
+        Ok(outcome)
+    }
+
     /// Applies a rule that no table vouches for, and checks the caller that it gives.
     fn attempt(&mut self, location: LocationId, step: Step, how: Recovery) -> Result<Outcome, StackEnd> {
         match caller_of(&step, &self.cursor, self.memory) {
             Ok(caller) if self.code.can_have_called(caller.address, location) => {
-                Ok(Outcome::Caller(caller, how))
+                Ok(Outcome::Caller(caller.into(), how))
             }
             Ok(_) => Err(StackEnd::Broken(UnwindError::FalseReturnAddress)),
             // Only a switch of stacks can lead to another stack. Otherwise the rule has taken a number for an address.
-            Err(ON_OTHER_STACK) if step != switching_step() => Err(UNUSABLE_RULE),
+            Err(ON_OTHER_STACK) if step != switching_step(self.arch()) => Err(UNUSABLE_RULE),
             Err(end @ StackEnd::Truncated(_)) => Ok(Outcome::OutsideCopy(step, end)),
             Err(end) => Err(end),
         }
@@ -195,19 +240,28 @@ impl Stuck<'_, '_> {
 
     /// The words of the frame, from the stack pointer upwards, with their addresses.
     fn words(&self) -> impl Iterator<Item = (u64, u64)> + use<'_> {
-        words_above(self.cursor.registers.get(STACK_POINTER).unwrap_or(0), self.memory)
+        words_above(self.cursor.registers.stack_pointer().unwrap_or(0), self.memory)
     }
 
     /// A function that has not set up a frame pointer still has that of an outer frame, which would skip its caller. Its
     /// own return address then lies between the stack pointer and the frame pointer.
     ///
     /// A copy of the frame's present address does not count. Java's interpreter leaves one when it calls compiled code.
-    fn has_own_frame_pointer(&self) -> bool {
-        let [Some(bottom), Some(top)] =
-            [STACK_POINTER, FRAME_POINTER].map(|register| self.cursor.registers.get(register))
-        else {
+    fn has_own_frame_pointer(&mut self, location: LocationId) -> bool {
+        let registers = self.cursor.registers;
+        let (Some(bottom), Some(top)) = (registers.stack_pointer(), registers.frame_pointer()) else {
             return false;
         };
+        // A leaf function's return address is in the link register, and leads to another function. After a call has
+        // returned, that register points into the function itself.
+        if let Some(link) = registers.link_register().map(ProcessAddress)
+            && self.memory.word(top.wrapping_add_signed(WORD)) != Ok(link.0)
+            && let Ok((call, _)) = self.code.frame(FrameAddress::ReturnAddress(link))
+            && [call, location].iter().any(|at| self.code.in_binary(*at).is_some())
+            && self.code.function_start(call) != self.code.function_start(location)
+        {
+            return false;
+        }
         top.wrapping_sub(bottom) <= MAX_SEARCHED_BYTES
             && !self
                 .words()
@@ -223,7 +277,7 @@ impl Stuck<'_, '_> {
     /// frame. Such a function keeps that value in its frame too, so each word there is tried in its place.
     fn without_red_zone(&mut self, location: LocationId, step: &Step) -> Option<Cursor> {
         let bottom =
-            self.cursor.registers.get(STACK_POINTER).filter(|_| matches!(step.cfa, Cfa::Expression(_)))?;
+            self.cursor.registers.stack_pointer().filter(|_| matches!(step.cfa, Cfa::Expression(_)))?;
         let (mut found, mut top) = (None, u64::MAX);
         for (address, candidate) in words_above(bottom, self.memory) {
             if address >= top {
@@ -242,7 +296,7 @@ impl Stuck<'_, '_> {
                 if found.replace(caller).is_some_and(|other| other != caller) {
                     return None;
                 }
-                top = caller.registers.get(STACK_POINTER)?;
+                top = caller.registers.stack_pointer()?;
             }
         }
         found
@@ -255,8 +309,8 @@ fn words_above<'a>(bottom: u64, memory: &'a Memory) -> impl Iterator<Item = (u64
 }
 
 /// The rule for a frame pointer that points into another stack, which may lie below this one.
-fn switching_step() -> Step {
-    let Step { cfa, saved, signal } = HOST.frame_pointer_step();
-    let stack_pointer = (STACK_POINTER, RegisterRule::ValOffset(0));
+fn switching_step(arch: &dyn Arch) -> Step {
+    let Step { cfa, saved, signal } = arch.frame_pointer_step();
+    let stack_pointer = (arch.roles().stack_pointer, RegisterRule::ValOffset(0));
     Step { cfa, saved: saved.into_iter().chain([stack_pointer]).collect(), signal }
 }

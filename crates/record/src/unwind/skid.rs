@@ -10,8 +10,8 @@
 use super::{Code, Cursor, Frame, FrameAddress, Memory, Unwound, unwind, visit_none};
 use crate::events::Sample;
 use crate::processor::locations::ProcessCode;
-use callsite_binary::CallSearch;
-use callsite_binary::arch::{FRAME_POINTER, Flow, Registers, STACK_POINTER, WORD};
+use callsite_binary::arch::{Flow, Registers, WORD};
+use callsite_binary::{CallSearch, Cfa};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{Address, Location, LocationId, StackEnd, Truncation, UnwindError};
 use rustc_hash::FxHashMap;
@@ -38,11 +38,11 @@ pub fn unwind_precise(
         Ok((location, _)) => location,
         Err(end) => return Unwound { end, cut: None },
     };
-    let (registers, memory) = (sample.registers.unwrap_or_default(), Memory::copied_by(sample));
+    let (registers, memory) = (code.or_unknown(sample.registers), Memory::copied_by(sample));
     // The kernel's chain starts from the frame pointer at the interrupt. If the sample's frame pointer leads to another
     // return address, the sample's registers are from an earlier moment.
     let first_return =
-        registers.get(FRAME_POINTER).and_then(|frame| memory.word(frame.wrapping_add_signed(WORD)).ok());
+        registers.frame_pointer().and_then(|frame| memory.word(frame.wrapping_add_signed(WORD)).ok());
     let is_of_interrupt = first_return.zip(chain.get(1)).is_none_or(|(found, followed)| found == followed.0);
     let at_interrupt = chain.first().filter(|_| is_of_interrupt).map(|address| (*address, registers));
     let just_after = after_instruction(sample.address, precise, registers, code);
@@ -51,7 +51,7 @@ pub fn unwind_precise(
         [at_interrupt, just_after, Some((sample.address, registers))].into_iter().flatten()
     {
         stack.clear();
-        let cursor = Cursor { address: FrameAddress::Instruction(address), registers };
+        let cursor = Cursor::at_instruction(address, registers);
         let unwound = unwind(cursor, &memory, chain, &mut visit_none, code, &mut stack);
         if !sample.stack.is_empty()
             && is_plausible(&stack, unwound.end, code)
@@ -82,7 +82,8 @@ fn after_instruction(
     match instruction.flow() {
         Flow::Next => Some((ProcessAddress(address.0.checked_add(instruction.length.into())?), registers)),
         Flow::Call => {
-            registers.set(STACK_POINTER, registers.get(STACK_POINTER)?.checked_add_signed(WORD));
+            let Cfa::Offset(stack_pointer, pushed) = registers.arch().cfa_at_entry() else { return None };
+            registers.set(stack_pointer, registers.stack_pointer()?.checked_add_signed(pushed));
             Some((address, registers))
         }
         _ => None,

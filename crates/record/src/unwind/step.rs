@@ -2,7 +2,7 @@
 
 use super::expression::evaluate;
 use super::{Cursor, FrameAddress, Memory, UNUSABLE_RULE};
-use callsite_binary::arch::{INSTRUCTION_POINTER, Registers, STACK_POINTER};
+use callsite_binary::arch::Registers;
 use callsite_binary::{Cfa, RegisterRule, Step};
 use callsite_profile::StackEnd;
 use callsite_profile::address::ProcessAddress;
@@ -21,27 +21,34 @@ pub fn cfa_of(step: &Step, registers: &Registers, stack: &Memory) -> Result<u64,
 #[inline]
 pub fn caller_of(
     step: &Step,
-    Cursor { address, registers }: &Cursor,
+    Cursor { address, registers, .. }: &Cursor,
     stack: &Memory,
 ) -> Result<Cursor, StackEnd> {
     let was_interrupted = matches!(address, FrameAddress::Instruction(_));
     let value_of = |register| registers.get(register).ok_or(UNUSABLE_RULE);
-    let stack_pointer = value_of(STACK_POINTER)?;
+    let roles = registers.roles();
+    let stack_pointer = value_of(roles.stack_pointer)?;
     let cfa = cfa_of(step, registers, stack)?;
     // A caller's frame lies above its callee's, unless the code is switching stacks, as `longjmp` does.
     let makes_progress = cfa > stack_pointer || cfa == stack_pointer && was_interrupted;
-    let switches_stacks = || step.signal || step.saved.iter().any(|(register, _)| *register == STACK_POINTER);
+    let switches_stacks =
+        || step.signal || step.saved.iter().any(|(register, _)| *register == roles.stack_pointer);
     if !makes_progress && !switches_stacks() {
         return Err(UNUSABLE_RULE);
     }
     // Scratch registers are kept too. A rule uses one only if hand-written code knows that its callee preserves it.
     let mut caller = *registers;
-    caller.set(INSTRUCTION_POINTER, None);
-    caller.set(STACK_POINTER, Some(cfa));
+    caller.set(roles.instruction_pointer, None);
+    caller.set(roles.stack_pointer, Some(cfa));
+    if let Some(link_register) = roles.link_register {
+        // The call has overwritten the caller's own return address.
+        caller.set(link_register, None);
+    }
+    let mut return_slot = None;
     for &(register, ref rule) in &step.saved {
         let load = |address: u64| match stack.word(address) {
             // In an epilogue, the table may still name a slot that has already been popped into its register.
-            Err(_) if was_interrupted && register != INSTRUCTION_POINTER && address < stack_pointer => {
+            Err(_) if was_interrupted && register != roles.instruction_pointer && address < stack_pointer => {
                 value_of(register)
             }
             word => word,
@@ -55,10 +62,15 @@ pub fn caller_of(
             RegisterRule::ValExpression(code) => evaluate(code, Some(cfa), registers, stack),
             RegisterRule::Undefined => Err(UNUSABLE_RULE),
         };
+        if let RegisterRule::Offset(offset) = rule
+            && register == roles.instruction_pointer
+        {
+            return_slot = Some(cfa.wrapping_add_signed(*offset));
+        }
         // Losing any other register matters only if a later rule needs it.
-        let is_required = [INSTRUCTION_POINTER, STACK_POINTER].contains(&register);
+        let is_required = [roles.instruction_pointer, roles.stack_pointer].contains(&register);
         caller.set(register, if is_required { Some(value?) } else { value.ok() });
     }
-    let address = ProcessAddress(caller.get(INSTRUCTION_POINTER).ok_or(UNUSABLE_RULE)?);
-    Ok(Cursor { address: FrameAddress::new(address, step.signal), registers: caller })
+    let address = ProcessAddress(caller.instruction_pointer().ok_or(UNUSABLE_RULE)?);
+    Ok(Cursor { address: FrameAddress::new(address, step.signal), registers: caller, return_slot })
 }

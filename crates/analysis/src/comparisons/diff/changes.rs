@@ -5,12 +5,14 @@ use super::pairing::loops::{LoopPair, pair_loops};
 use super::pairing::{Line, Pair};
 use super::side::{AFTER, BEFORE};
 use crate::queries::amounts::Amount;
+use crate::queries::call_tree::{Path, Total};
 use crate::queries::symbols;
 use crate::reports::Position;
 use crate::reports::loops::{self, LoopCache, SourceLoop};
 use callsite_profile::text::units;
-use callsite_profile::{FunctionId, InstanceId, ModuleId, SourceLine, StackId, SymbolId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use callsite_profile::{FunctionId, InstanceId, LocationId, ModuleId, SourceLine, SymbolId};
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -94,6 +96,16 @@ struct Call {
     owners: BTreeMap<CommonLine, u64>,
 }
 
+/// A call in one build, under the innermost own line that leads to it.
+#[derive(PartialEq, Eq, Hash)]
+struct SampledCall {
+    caller: FunctionId,
+    at: SourceLine,
+    callee: FunctionId,
+    inlined: bool,
+    owner: Option<(FunctionId, SourceLine)>,
+}
+
 struct Finder<'a> {
     comparison: &'a Comparison<'a>,
     /// For each side, the modules whose build ID the other side lacks.
@@ -135,31 +147,58 @@ impl<'a> Finder<'a> {
         before.max(after)
     }
 
+    /// The samples under each call in one side's rebuilt code.
+    fn sampled_calls(&self, side: usize) -> IndexMap<SampledCall, Total, FxBuildHasher> {
+        let mut calls = IndexMap::<_, Total, _>::default();
+        if self.rebuilt[side].is_empty() {
+            return calls;
+        }
+        let selection = &self.comparison.sides[side].selection;
+        let (tables, tree) = (&selection.profile.tables, selection.call_tree());
+        // A node's calls depend only on its location, on that of its caller, and on the own line above them. Each distinct
+        // step is a range of `indexes`, which lead into `calls`.
+        let (mut steps, mut indexes) = (FxHashMap::default(), Vec::new());
+        let mut owners = IndexSet::<_, FxBuildHasher>::from_iter([None]);
+        let mut path = Path::<(LocationId, u32)>::default();
+        for node in &tree.nodes {
+            path.enter(node, |above| {
+                let (range, owner) = steps.entry((node.location, above)).or_insert_with(|| {
+                    let innermost_above = above.and_then(|(location, _)| tables.chain(location).next());
+                    let frames = Vec::from_iter(tables.chain(node.location).chain(innermost_above));
+                    let (first, mut owner) =
+                        (indexes.len(), above.and_then(|(_, owner)| owners[owner as usize]));
+                    for (callee, caller) in frames.iter().zip(frames.iter().skip(1)).rev() {
+                        if selection.ownership.is_own(tables, caller) {
+                            owner = Some((caller.function, caller.at));
+                        }
+                        if self.rebuilt[side].contains(&caller.module) {
+                            let (callee, inlined) = (callee.function, callee.is_inlined());
+                            let entry = calls.entry(SampledCall {
+                                caller: caller.function,
+                                at: caller.at,
+                                callee,
+                                inlined,
+                                owner,
+                            });
+                            indexes.push(entry.index());
+                            entry.or_default();
+                        }
+                    }
+                    (first..indexes.len(), owners.insert_full(owner).0 as u32)
+                });
+                indexes[range.clone()].iter().for_each(|index| calls[*index].add(tree, node));
+                (node.location, *owner)
+            });
+        }
+        calls
+    }
+
     /// The sampled calls in rebuilt code, by calling line and callee.
     fn calls(&self) -> BTreeMap<(CommonLine, Pair), Call> {
         let mut calls = BTreeMap::<_, Call>::new();
-        for (number, side) in self.comparison.sides.iter().enumerate() {
-            let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
-            let mut amounts = FxHashMap::<_, (Amount, Option<StackId>)>::default();
-            for (weighted, _) in side.stacks() {
-                let frames = Vec::from_iter(profile.frames(weighted.stack));
-                let mut owner = None;
-                for (callee, caller) in frames.iter().zip(frames.iter().skip(1)).rev() {
-                    if ownership.is_own(&profile.tables, caller) {
-                        owner = Some((caller.function, caller.at));
-                    }
-                    if self.rebuilt[number].contains(&caller.module) {
-                        let (amount, last_stack) = amounts
-                            .entry((caller.function, caller.at, callee.function, callee.is_inlined(), owner))
-                            .or_default();
-                        if *last_stack != Some(weighted.stack) {
-                            *last_stack = Some(weighted.stack);
-                            amount.add(weighted.amount);
-                        }
-                    }
-                }
-            }
-            for ((caller, at, callee, inlined, owner), (amount, _)) in amounts {
+        let (before, after) = rayon::join(|| self.sampled_calls(BEFORE), || self.sampled_calls(AFTER));
+        for (number, sampled) in [(BEFORE, before), (AFTER, after)] {
+            for (SampledCall { caller, at, callee, inlined, owner }, Total { amount, .. }) in sampled {
                 let Some(line) = self.common_line(number, caller, at) else { continue };
                 let call = calls.entry((line, self.comparison.pairing.pair(number, callee))).or_default();
                 match inlined {
@@ -229,23 +268,32 @@ impl<'a> Finder<'a> {
 
     /// Finds the loops whose vector width changed.
     fn vectorisation(&self) -> Vec<(Pair, Change)> {
-        let loops = [BEFORE, AFTER].map(|side| self.loops(side));
+        let loops = <[_; 2]>::from(rayon::join(|| self.loops(BEFORE), || self.loops(AFTER)));
         let pairs = pair_loops(&self.comparison.pairing, &loops);
         let changes = pairs.into_iter().filter_map(|LoopPair { function: pair, at, sides }| {
             let copies = |side: usize| sides[side].iter().flat_map(|each| &each.copies);
             let hottest = |side| {
                 copies(side)
                     .max_by_key(|copy| (copy.self_cost, copy.vector_bits))
-                    .map(|copy| copy.vector_bits)
+                    .map(|copy| (copy.vector_bits, copy.is_scalable))
             };
             // The widest copy must have changed too, because a different input alone can make the scalar remainder of a
             // vector loop its hottest copy.
-            let widest = [BEFORE, AFTER].map(|side| copies(side).map(|copy| copy.vector_bits).max());
+            let widest = [BEFORE, AFTER]
+                .map(|side| copies(side).map(|copy| (copy.vector_bits, copy.is_scalable)).max());
+            let wide = |(bits, is_scalable)| {
+                if is_scalable {
+                    "as wide as the CPU's SVE vectors".to_owned()
+                } else {
+                    format!("{bits} bits wide")
+                }
+            };
             let what = match (hottest(BEFORE)?, hottest(AFTER)?) {
                 (old, new) if old == new || widest[BEFORE] == widest[AFTER] => return None,
-                (0, new) => format!("is now vectorised, {new} bits wide"),
-                (old, 0) => format!("is no longer vectorised, and was {old} bits wide"),
-                (old, new) => format!("is {new} bits wide, and was {old}"),
+                ((0, _), new) => format!("is now vectorised, {}", wide(new)),
+                (old, (0, _)) => format!("is no longer vectorised, and was {}", wide(old)),
+                ((old, false), new @ (_, false)) => format!("is {}, and was {old}", wide(new)),
+                (old, new) => format!("is {}, and was {}", wide(new), wide(old)),
             };
             let (at, file_line) = self.position(at);
             let cost =

@@ -1,17 +1,20 @@
 //! The cost of each function in both profiles.
 
 pub use super::changes::Change;
-use super::noise::RunCosts;
 use super::pairing::Pair;
+use super::run_costs::RunCosts;
 use super::side::{AFTER, BEFORE};
 use super::verdict::{Judgement, Verdict, percent_change};
 use super::{Comparison, Delta, Overall, changes};
+use crate::queries::call_tree::{CallTree, Covered};
 use crate::queries::ownership::Owner;
 use crate::reports::{Omitted, Position, Report};
-use callsite_profile::FunctionId;
-use rustc_hash::FxHashMap;
+use callsite_profile::{Frame, FunctionId, LocationId, Table};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 /// A change that the compiler made explains little if its code has less than the total cost divided by this number.
 const NOTABLE_DIVISOR: u64 = 100;
@@ -66,8 +69,6 @@ struct Costs {
     own: bool,
     /// Whether some of `here` was not inlined, or was in a stack with no own line to charge it to.
     stands_alone: bool,
-    /// The side and the index of the stack that was last added, so that recursion does not add a stack twice.
-    last_stack: Option<(usize, usize)>,
 }
 
 pub fn functions(comparison: &Comparison, options: Options) -> Report<Differences> {
@@ -94,37 +95,79 @@ fn is_notable(change: &Change, Overall { cost, normalized, sampled_before, .. }:
     change.cost >= if normalized { sampled_before } else { cost.before.max(cost.after) } / NOTABLE_DIVISOR
 }
 
-fn costs(comparison: &Comparison) -> FxHashMap<Pair, Costs> {
-    let mut costs = FxHashMap::<Pair, Costs>::default();
-    for (number, side) in comparison.sides.iter().enumerate() {
-        let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
-        for (index, (weighted, run_costs)) in side.stacks().enumerate() {
-            let owner = match ownership.owner(profile, weighted) {
-                Owner::Line(_, depth) => Some(depth),
-                _ => None,
-            };
-            for (depth, frame) in profile.frames(weighted.stack).enumerate() {
-                let zero = || Costs {
-                    total: comparison.zero_costs(),
-                    here: comparison.zero_costs(),
+/// The costs of one function on one side.
+struct SideCosts {
+    total: RunCosts,
+    here: RunCosts,
+    own: bool,
+    stands_alone: bool,
+    covered: Covered,
+}
+
+fn costs(comparison: &Comparison) -> BTreeMap<Pair, Costs> {
+    let (before, after) = rayon::join(|| side_costs(comparison, BEFORE), || side_costs(comparison, AFTER));
+    let mut all = BTreeMap::new();
+    for (number, side) in [(BEFORE, before), (AFTER, after)] {
+        for (pair, SideCosts { total, here, own, stands_alone, .. }) in side {
+            let zero = || comparison.zero_costs();
+            let costs =
+                all.entry(pair).or_insert_with(|| Costs { total: zero(), here: zero(), own, stands_alone });
+            (costs.total[number], costs.here[number]) = (total, here);
+            costs.own |= own;
+            costs.stands_alone |= stands_alone;
+        }
+    }
+    all
+}
+
+fn side_costs(comparison: &Comparison, number: usize) -> IndexMap<Pair, SideCosts, FxBuildHasher> {
+    let side = &comparison.sides[number];
+    let (profile, ownership) = (side.selection.profile, &side.selection.ownership);
+    let pair_of = |frame: &Frame| comparison.pairing.pair(number, frame.function);
+    let (tree, sums) = (side.selection.call_tree(), side.range_sums());
+    let mut rows = IndexMap::<Pair, SideCosts, FxBuildHasher>::default();
+    let mut rows_of_locations: Table<LocationId, Vec<usize>> =
+        vec![Vec::new(); profile.recording.locations.len()].into();
+    for node in &tree.nodes {
+        let of_location = &mut rows_of_locations[node.location];
+        if of_location.is_empty() {
+            for frame in profile.tables.chain(node.location) {
+                let (entry, zero) = (rows.entry(pair_of(&frame)), || RunCosts::zero(side.runs()));
+                of_location.push(entry.index());
+                let costs = entry.or_insert_with(|| SideCosts {
+                    total: zero(),
+                    here: zero(),
                     own: false,
                     stands_alone: false,
-                    last_stack: None,
-                };
-                let costs = costs.entry(comparison.pairing.pair(number, frame.function)).or_insert_with(zero);
+                    covered: Covered::default(),
+                });
                 costs.own = costs.own || ownership.is_own(&profile.tables, &frame);
-                if costs.last_stack != Some((number, index)) {
-                    costs.last_stack = Some((number, index));
-                    costs.total[number].add(run_costs);
-                    if depth == 0 || Some(depth) == owner {
-                        costs.stands_alone |= !frame.is_inlined() || owner.is_none();
-                        costs.here[number].add(run_costs);
-                    }
-                }
+            }
+        }
+        for &row in &*of_location {
+            if rows[row].covered.extend(node) {
+                sums.add_to(&mut rows[row].total, CallTree::span(node));
             }
         }
     }
-    costs
+    for (weighted, run_costs) in side.stacks() {
+        let owner = match ownership.owner(profile, weighted) {
+            Owner::Line(frame, depth) => Some((frame, depth)),
+            _ => None,
+        };
+        // The owner's function may also be further in, under a line of a library. That frame then stands for it.
+        let is_first = |(frame, depth): &(Frame, usize)| {
+            *depth > 0
+                && profile.frames(weighted.stack).take(*depth).all(|inner| pair_of(&inner) != pair_of(frame))
+        };
+        let owning_frame = owner.filter(is_first).map(|(frame, _)| frame);
+        for frame in profile.frames(weighted.stack).take(1).chain(owning_frame) {
+            let costs = &mut rows[&pair_of(&frame)];
+            costs.stands_alone |= !frame.is_inlined() || owner.is_none();
+            costs.here.add(run_costs);
+        }
+    }
+    rows
 }
 
 /// A row for every sampled function, in the order of the report.

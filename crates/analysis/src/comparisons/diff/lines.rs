@@ -1,8 +1,8 @@
 //! The cost of each line of one function in both profiles.
 
 use super::functions::{self, Row};
-use super::noise::RunCosts;
 use super::pairing::{Line, Pair};
+use super::run_costs::RunCosts;
 use super::side::{AFTER, BEFORE};
 use super::{Comparison, Delta, Overall};
 use crate::queries::{by_name, listing};
@@ -65,7 +65,12 @@ pub fn lines(comparison: &Comparison, function: Row) -> Report<LineByLine> {
     let [earlier, later] = [BEFORE, AFTER].map(|side| {
         let listed = ids[side].map(|id| {
             let costly = add_costs(comparison, side, id, &mut costs);
-            let listed = listing::lines_of(tables[side], id, pairing.with_code(side, id), &costly);
+            let listed = listing::lines_of(
+                &mut listing::SourceCache::new(tables[side]),
+                id,
+                pairing.with_code(side, id),
+                &costly,
+            );
             Vec::from_iter(listed.into_iter().map(|listed| (pairing.line(side, id, listed.0), listed)))
         });
         listed.unwrap_or_default()

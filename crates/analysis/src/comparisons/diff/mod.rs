@@ -6,6 +6,7 @@ mod line_map;
 pub mod lines;
 mod noise;
 mod pairing;
+mod run_costs;
 mod side;
 #[cfg(test)]
 mod tests;
@@ -22,8 +23,8 @@ use crate::queries::select::{Query, Selection};
 use crate::reports::Report;
 use anyhow::{Context, Result, ensure};
 use callsite_profile::{Profile, RunId, Unit};
-use noise::RunCosts;
 use pairing::Pairing;
+use run_costs::RunCosts;
 use serde::Serialize;
 use side::{BEFORE, Side};
 use validity::Invalidity;
@@ -131,7 +132,8 @@ impl<'p> Comparison<'p> {
             )
         });
         runs.iter_mut().zip(&indexes).for_each(|(runs, indexes)| totals::remove_at(runs, indexes));
-        let mut sides = [Side::new(before, &runs[0]), Side::new(after, &runs[1])];
+        let mut sides =
+            <[_; 2]>::from(rayon::join(|| Side::new(before, &runs[0]), || Side::new(after, &runs[1])));
 
         let work_units = settings.work.map(|work| {
             let per_unit =

@@ -7,6 +7,7 @@
 //!
 //! If neither test is possible, nothing suggests that a difference is noise, so every difference is significant.
 
+use super::run_costs::RunCosts;
 use crate::comparisons::statistics::{mean, sum_of_squares};
 use crate::reports::delta::Delta;
 use rustc_hash::FxHashSet;
@@ -14,69 +15,6 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 /// The false discovery rate of a table. If nothing has changed, it is also the probability that any row is significant.
 const ALPHA: f64 = 0.05;
-
-/// An exact cost counts as sampled with this period, so that the tests can divide by it.
-const MIN_PERIOD: f64 = 1e-9;
-
-/// The cost of one row, such as a function or a line, in each run of one profile.
-#[derive(Clone, Debug)]
-pub struct RunCosts {
-    runs: Vec<f64>,
-    /// The variance of the sum over all runs that comes from sampling.
-    variance: f64,
-}
-
-impl RunCosts {
-    pub fn zero(runs: usize) -> Self {
-        Self { runs: vec![0.0; runs], variance: 0.0 }
-    }
-
-    /// Adds a cost to one run.
-    pub fn observe(&mut self, run: usize, cost: u64, variance: f64) {
-        self.runs[run] += cost as f64;
-        self.variance += variance;
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        for (sum, cost) in self.runs.iter_mut().zip(&other.runs) {
-            *sum += cost;
-        }
-        self.variance += other.variance;
-    }
-
-    /// Multiplies the cost of each run by that run's factor.
-    pub fn scale(&mut self, factors: &[f64]) {
-        let unscaled = self.sum();
-        for (cost, factor) in self.runs.iter_mut().zip(factors) {
-            *cost *= factor;
-        }
-        if unscaled > 0.0 {
-            self.variance *= (self.sum() / unscaled).powi(2);
-        }
-    }
-
-    pub fn runs(&self) -> &[f64] {
-        &self.runs
-    }
-
-    fn sum(&self) -> f64 {
-        self.runs.iter().sum()
-    }
-
-    pub fn mean(&self) -> f64 {
-        self.sum() / self.runs.len() as f64
-    }
-
-    fn rounded_mean(&self) -> u64 {
-        self.mean().round() as u64
-    }
-
-    /// The effective sampling period: the mean weight of a sample, with each sample counted in proportion to its
-    /// weight. It is `None` if there are no samples, and next to 0 if the cost is exact.
-    pub fn period(&self) -> Option<f64> {
-        (self.sum() > 0.0).then(|| (self.variance / self.sum()).max(MIN_PERIOD))
-    }
-}
 
 /// Tests every row of a table, and corrects for the number of rows.
 ///
@@ -103,7 +41,9 @@ pub fn test_rows(rows: &[&[RunCosts; 2]], periods: Option<[f64; 2]>, are_paired:
             Some(periods) => PoissonTest::new(row, periods).is_some_and(|test| test.min_p_value() < ALPHA),
             None => true,
         };
-        let costs = || Vec::from_iter(row.iter().flat_map(RunCosts::runs).map(|cost| cost.to_bits()));
+        // The same costs may have been added up in another order, which changes their last bits.
+        let costs =
+            || Vec::from_iter(row.iter().flat_map(RunCosts::runs).map(|cost| (*cost as f32).to_bits()));
         if can_be_significant && seen.insert(costs()) {
             hypotheses.push(*p_value);
         }
@@ -150,7 +90,7 @@ impl PoissonTest {
         // A step is what one sample adds to the mean of a profile.
         let steps = [0, 1].map(|side| {
             let of_profile = if periods[side] > 0.0 { periods[side] } else { periods[1 - side] };
-            row[side].period().unwrap_or(of_profile) / row[side].runs.len() as f64
+            row[side].period().unwrap_or(of_profile) / row[side].runs().len() as f64
         });
         let samples = means[0] / steps[0] + means[1] / steps[1];
         let pooled_mean = samples / (1.0 / steps[0] + 1.0 / steps[1]);
@@ -184,7 +124,7 @@ impl PoissonTest {
 /// cost of zero has a logarithm.
 fn t_test_p_value(row: &[RunCosts; 2], pseudocount: f64, are_paired: bool) -> Option<f64> {
     let [before, after] =
-        row.each_ref().map(|side| Vec::from_iter(side.runs.iter().map(|cost| (cost + pseudocount).ln())));
+        row.each_ref().map(|side| Vec::from_iter(side.runs().iter().map(|cost| (cost + pseudocount).ln())));
     let runs = [&before, &after].map(|side| side.len() as f64);
     let (degrees_of_freedom, squares, weight) = if are_paired {
         let differences = Vec::from_iter(after.iter().zip(&before).map(|(after, before)| after - before));

@@ -1,6 +1,6 @@
 //! One of the two profiles of a comparison, with the cost of each stack in each run.
 
-use super::noise::RunCosts;
+use super::run_costs::{RangeSums, RunCosts};
 use crate::queries::amounts::{Amount, WeightedStack};
 use crate::queries::select::Selection;
 use callsite_profile::{Metadata, RunEnd, RunId, StackId, Table};
@@ -96,6 +96,11 @@ impl<'p> Side<'p> {
             all.add(cost);
         }
         all.period().unwrap_or(0.0)
+    }
+
+    /// Prepares to add up the stacks below any node of the selection's call tree.
+    pub fn range_sums(&self) -> RangeSums {
+        RangeSums::new(self.runs(), self.selection.call_tree().order().map(|index| &self.costs[index]))
     }
 
     pub fn stacks(&self) -> impl Iterator<Item = (&WeightedStack, &RunCosts)> {

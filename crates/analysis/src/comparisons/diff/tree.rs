@@ -5,8 +5,8 @@
 //! would split everything under them. The kernel's frames are folded into the system call or fault that entered them.
 
 use super::Comparison;
-use super::noise::RunCosts;
 use super::pairing::Pair;
+use super::run_costs::RunCosts;
 use crate::queries::kernel;
 use crate::reports::tree::{Node, Options, Tree, prune};
 use crate::reports::{Position, Report};

@@ -24,6 +24,8 @@ pub enum Invalidity {
     MixedStatuses(usize, [u8; 2]),
     /// The two sides ended with these statuses.
     OtherStatuses([u8; 2]),
+    /// The runs are intervals of `--every` that have different lengths.
+    OtherIntervals,
     Empty(usize),
     NothingSelected(usize),
     /// The profile lacks allocations that the other would have shown.
@@ -52,6 +54,10 @@ impl fmt::Display for Invalidity {
             }
             Self::OtherStatuses([before, after]) => {
                 format!("the earlier program exited with {before}, and the later with {after}")
+            }
+            Self::OtherIntervals => {
+                "the intervals of --every have different lengths, so only --normalize can compare them"
+                    .to_owned()
             }
             Self::Empty(side) => format!("the {} profile has no samples", which(side)),
             Self::IncompleteHeap(side) => {
@@ -117,6 +123,10 @@ pub fn check(sides: &[Side; 2], settings: &Settings) -> Option<Invalidity> {
         (&[before], &[after]) if before != after => Some(Invalidity::OtherStatuses([before, after])),
         _ => None,
     };
+    let runs = sides.iter().flat_map(|side| &side.metadata().runs);
+    let lengths = BTreeSet::from_iter(runs.filter_map(|run| run.interval_nanoseconds));
+    let other_intervals =
+        (lengths.len() > 1 && settings.length_matters()).then_some(Invalidity::OtherIntervals);
     // A program may well free all its memory, but one without any allocation was not seen.
     let is_empty = |Side { selection, .. }: &Side| match selection.heap_event() {
         Some(_) => selection.heap_total(HeapEvent::Allocations) == 0,
@@ -131,5 +141,11 @@ pub fn check(sides: &[Side; 2], settings: &Settings) -> Option<Invalidity> {
         .into_iter()
         .find(|&side| is_unselected(side) && (side == 1 || settings.normalize))
         .map(Invalidity::NothingSelected);
-    of_side(0).or(of_side(1)).or(other_statuses).or(incomplete_heap(sides)).or(empty).or(nothing_selected)
+    of_side(0)
+        .or(of_side(1))
+        .or(other_statuses)
+        .or(other_intervals)
+        .or(incomplete_heap(sides))
+        .or(empty)
+        .or(nothing_selected)
 }

@@ -2,6 +2,7 @@
 
 pub mod binary_branches;
 pub mod line_counts;
+pub mod programs;
 pub mod stacks;
 pub mod timeline;
 

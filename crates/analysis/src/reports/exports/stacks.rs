@@ -66,7 +66,8 @@ impl StackCosts<'_> {
 pub struct Sum {
     pub stack: StackId,
     pub end: StackEnd,
-    pub thread: ThreadId,
+    /// This is `None` if the row has the costs of all threads.
+    pub thread: Option<ThreadId>,
     pub labels: Option<LabelSetId>,
     /// The number of samples of the reported event.
     pub samples: u64,
@@ -94,7 +95,7 @@ pub fn summed<'p>(selection: &Selection<'p>) -> Report<StackCosts<'p>> {
             let new = || Sum {
                 stack,
                 end: ends[stack],
-                thread,
+                thread: Some(thread),
                 labels,
                 samples: 0,
                 unfreed_blocks: 0,

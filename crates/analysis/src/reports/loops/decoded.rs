@@ -3,13 +3,14 @@
 use super::naming::{LoopName, Namer};
 use crate::queries::select::Selection;
 use callsite_binary::disassembly::{Code, Loops};
-use callsite_profile::{Frame, FunctionId, SourceLine, SymbolId, SymbolTables, Table};
+use callsite_profile::{Frame, FunctionId, LocationId, Profile, SourceLine, SymbolId, SymbolTables, Table};
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::sync::OnceLock;
 
 /// Identifies a source loop.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LoopKey {
     pub function: FunctionId,
     pub at: SourceLine,
@@ -17,6 +18,18 @@ pub struct LoopKey {
     pub symbol: Option<SymbolId>,
     /// For a loop without a line, its index in that symbol. Otherwise, how many loops on the same line enclose it.
     pub number: usize,
+}
+
+/// This form names the loop in the address of the web page.
+impl fmt::Display for LoopKey {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { function, at, symbol, number } = self;
+        match (symbol, at.file.zip(at.line)) {
+            (Some(symbol), _) => write!(out, "{}.{number}", symbol.0),
+            (None, Some((file, line))) => write!(out, "{}.{}.{line}.{number}", function.0, file.0),
+            (None, None) => write!(out, "{}.{}.{number}", function.0, at.line.map_or(0, u32::from)),
+        }
+    }
 }
 
 /// Identifies a machine loop by its symbol and its index among the loops of that symbol.
@@ -37,8 +50,8 @@ impl<'p> LoopCache<'p> {
         Self(tables.symbols.iter().map(|_| OnceLock::new()).collect())
     }
 
-    pub fn code(&self, selection: &Selection<'p>, symbol: SymbolId) -> &Code<'p> {
-        &self.symbol_loops(selection, &mut Namer::new(selection), symbol).code
+    pub fn get(&self, selection: &Selection<'p>, symbol: SymbolId) -> &SymbolLoops<'p> {
+        self.symbol_loops(selection, &mut Namer::new(selection), symbol)
     }
 
     /// Decodes these symbols in parallel.
@@ -68,6 +81,15 @@ impl<'p> LoopCache<'p> {
 }
 
 impl SymbolLoops<'_> {
+    /// The index of the innermost machine loop that is running at a location of this symbol.
+    pub fn loop_at(&self, Profile { recording, tables }: &Profile, location: LocationId) -> Option<usize> {
+        // A conditional jump can be in a loop, but the loop has ended once it is taken.
+        if tables.resolved[location].is_tail_call {
+            return None;
+        }
+        self.loops.innermost[self.code.index_at(recording.locations[location].address)?]
+    }
+
     /// The frame that names the machine loop with this index.
     pub fn frame(&self, number: usize) -> &Frame {
         self.names[number].frame()

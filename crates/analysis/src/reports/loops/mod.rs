@@ -5,10 +5,13 @@ mod decoded;
 mod naming;
 mod trip_counts;
 
-pub(crate) use decoded::LoopCache;
+pub(crate) use costs::callee_name;
+pub(crate) use decoded::{LoopCache, LoopCopy};
 
 use super::{Omitted, Position, Report};
+use crate::diagnostics;
 use crate::queries::branches::CodeCounts;
+use crate::queries::call_tree::Totals;
 use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
@@ -17,7 +20,7 @@ use anyhow::Result;
 use callsite_binary::arch::Flow;
 use callsite_profile::{FunctionId, Profile, SourceLine, SymbolId, SymbolTables};
 use costs::Costs;
-use decoded::{LoopCopy, LoopKey, SymbolLoops};
+use decoded::{LoopKey, SymbolLoops};
 use naming::LoopName;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -35,9 +38,9 @@ pub struct LoopList {
     pub omitted: Omitted,
     /// The functions whose control flow could not be recovered in full, and which may therefore have more loops.
     pub incomplete: Vec<String>,
-    /// Whether the profile holds any machine code, without which no loop can be found.
+    /// Why the profile lacks machine code in which loops would be found, if it lacks much.
     #[serde(skip)]
-    pub has_code: bool,
+    pub missing_code: Option<String>,
 }
 
 /// A loop as the programmer wrote it.
@@ -55,6 +58,8 @@ pub struct SourceLoop {
     pub total: u64,
     /// The vector width of the costliest copy, or 0 if that copy is scalar.
     pub vector_bits: u32,
+    /// Whether the width is a multiple of `vector_bits` that depends on the CPU, as it is for arm64's SVE.
+    pub is_scalable: bool,
     /// The average trip count of the costliest copy, if the branch records tell it.
     pub trip_count: Option<f64>,
     pub has_inner_loops: bool,
@@ -65,12 +70,15 @@ pub struct SourceLoop {
     pub copies: Vec<MachineLoop>,
     #[serde(skip)]
     pub(crate) lines: LoopLines,
+    #[serde(skip)]
+    pub(crate) key: LoopKey,
     /// The function and the line of the loop's statement.
     #[serde(skip)]
     pub link: (FunctionId, SourceLine),
 }
 
 /// The lines that a compiler's remark on a loop may name.
+/// The statements of other loops are left out, because a remark on one of them is not about this loop.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LoopLines {
     /// The lines of the loop's own function.
@@ -94,12 +102,19 @@ pub struct Call {
 pub struct MachineLoop {
     #[serde(skip)]
     pub symbol: SymbolId,
+    /// The index of the loop among those of its symbol.
+    #[serde(skip)]
+    pub(crate) number: usize,
     /// The address of the loop's header.
     pub address: u64,
     pub instructions: usize,
     #[serde(rename = "self")]
     pub self_cost: u64,
+    /// The self cost, with that of the calls which the copy makes outside its inner loops.
+    pub total: u64,
     pub vector_bits: u32,
+    /// Whether the width is a multiple of `vector_bits` that depends on the CPU, as it is for arm64's SVE.
+    pub is_scalable: bool,
     /// The average number of iterations each time that the loop runs, if the branch records tell it.
     pub trip_count: Option<f64>,
 }
@@ -130,10 +145,9 @@ pub fn loops(
     });
     let warning = Scope::hidden_branches(scope.as_ref(), selection);
     let function = scope.map(|scope| tables.functions[scope.function].name.clone());
-    let has_code =
-        tables.symbols.iter().flat_map(|symbol| &symbol.pieces).any(|piece| !piece.code.is_empty());
+    let missing_code = diagnostics::machine_code::missing(selection);
     let mut report =
-        Report::new(selection, LoopList { function, scope_total, loops, omitted, incomplete, has_code });
+        Report::new(selection, LoopList { function, scope_total, loops, omitted, incomplete, missing_code });
     report.warnings.extend(warning);
     Ok(report)
 }
@@ -151,13 +165,14 @@ pub(crate) fn find<'p>(
     scope: Option<&Scope>,
     cache: &LoopCache<'p>,
 ) -> FoundLoops {
-    let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
+    let tables = &selection.profile.tables;
     let instances = scope.map(|scope| scope.instances(selection));
     let searched: BTreeSet<SymbolId> = match &instances {
         Some(instances) => instances.iter().map(|(symbol, _)| *symbol).collect(),
         None => {
-            let sampled = selection.stacks.iter().flat_map(|weighted| recording.locations_of(weighted.stack));
-            sampled.map(|location| tables.resolved[location].symbol).collect()
+            let sampled =
+                selection.call_tree().nodes.iter().map(|node| tables.resolved[node.location].symbol);
+            FxHashSet::from_iter(sampled).into_iter().collect()
         }
     };
     let decoded = cache.all(selection, &searched);
@@ -238,12 +253,14 @@ impl CopyGroup<'_, '_> {
             self_cost: copies.iter().map(|copy| copy.self_cost).sum(),
             total: self.costs.totals.get(&self.key),
             vector_bits: copies.first().map_or(0, |copy| copy.vector_bits),
+            is_scalable: copies.first().is_some_and(|copy| copy.is_scalable),
             trip_count: copies.first().and_then(|copy| copy.trip_count),
             has_inner_loops,
             own,
             calls: self.calls(),
             copies,
             lines: self.lines(tables),
+            key: self.key,
             link: (function, at),
         }
     }
@@ -255,10 +272,13 @@ impl CopyGroup<'_, '_> {
             let each = &loops.loops[number];
             MachineLoop {
                 symbol,
+                number,
                 address: code.instructions[each.header].instruction.address,
                 instructions: each.own.len(),
                 self_cost: self.costs.self_costs.get(&(symbol, number)),
+                total: self.costs.copy_totals.get(&(symbol, number)),
                 vector_bits: each.vector_bits,
+                is_scalable: each.is_scalable,
                 trip_count: (self.counts.get(&symbol)).and_then(|counts| {
                     trip_counts::trip_count(profile, self.decoded[&symbol], counts, number)
                 }),
@@ -270,8 +290,8 @@ impl CopyGroup<'_, '_> {
 
     /// The loop's real calls, whether they were sampled or not, the costliest first.
     fn calls(&self) -> Vec<Call> {
-        let sampled = self.costs.calls.iter().filter(|((key, _), _)| *key == self.key);
-        let mut totals = BTreeMap::from_iter(sampled.map(|((_, name), cost)| (name.clone(), cost)));
+        let sampled = self.costs.calls.get(&self.key).into_iter().flat_map(Totals::iter);
+        let mut totals = BTreeMap::from_iter(sampled.map(|(name, cost)| (name.clone(), cost)));
         let mut has_call = false;
         for &(symbol, number) in &self.copies {
             let SymbolLoops { code, loops, .. } = self.decoded[&symbol];
@@ -310,6 +330,12 @@ impl CopyGroup<'_, '_> {
             lines
                 .tests
                 .extend(each.controls.iter().chain([&each.header]).map(|index| code.instructions[*index].at));
+        }
+        let names = self.copies.iter().flat_map(|(symbol, _)| &self.decoded[symbol].names);
+        for statement in names.map(|name| name.frame().at).filter(|at| *at != self.key.at) {
+            for set in [&mut lines.written, &mut lines.inlined, &mut lines.tests] {
+                set.remove(&statement);
+            }
         }
         lines
     }

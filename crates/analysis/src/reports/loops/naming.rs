@@ -4,6 +4,7 @@ use crate::queries::listing::SourceCache;
 use crate::queries::select::Selection;
 use callsite_binary::disassembly::{Code, Loop, Loops};
 use callsite_profile::names::library_paths::is_toolchain;
+use callsite_profile::text::indentation::indentation;
 use callsite_profile::{Frame, SourceLine, SymbolId, SymbolTables};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
@@ -195,19 +196,13 @@ fn loop_keywords(line: &str) -> usize {
 
 /// Whether the statement on line `start` extends to line `end`, judging by indentation.
 fn encloses(text: &[&str], start: usize, end: usize) -> bool {
-    let blank_width = |c: char| match c {
-        ' ' => Some(1),
-        '\t' => Some(8),
-        _ => None,
-    };
-    let indent = |line: &str| line.chars().map_while(blank_width).sum::<usize>();
     let is_statement = |line: &&&str| {
         !line.trim().is_empty()
             && !line.trim_start().starts_with(['{', '#', ')', '/'])
             && !line.trim_end().ends_with(':')
     };
     text.get(start..end).is_some_and(|inside| {
-        inside.iter().filter(is_statement).all(|line| indent(line) > indent(text[start - 1]))
+        inside.iter().filter(is_statement).all(|line| indentation(line) > indentation(text[start - 1]))
     })
 }
 

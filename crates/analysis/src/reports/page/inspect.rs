@@ -4,21 +4,23 @@
 //! function's code by IDs instead of listing it.
 
 use crate::queries::amounts::EventTotal;
-pub use crate::queries::scope::Route;
-use crate::queries::scope::Scope;
+use crate::queries::listing::SourceCache;
+use crate::queries::scope::{CostKind, Scope};
+pub use crate::queries::scope::{Route, RouteStep};
 use crate::queries::select::Selection;
 use crate::queries::tally::Tally;
 use crate::queries::{listing, symbols};
 use crate::reports::annotate::{Costs, Tallies};
 use crate::reports::assembly;
 use crate::reports::loops::{self, LoopCache};
-use callsite_profile::{FileId, FunctionId, InstanceId, Profile, SourceLine, SymbolId, Table};
+use callsite_profile::{
+    FileId, FunctionId, InstanceId, InstantiationId, Profile, SourceLine, SymbolId, Table,
+};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-
-/// An inspection gives the full names of at most this many instantiations.
-const MAX_FULL_NAMES: usize = 8;
+use std::num::NonZeroU32;
+use std::sync::{Mutex, PoisonError};
 
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
@@ -30,17 +32,24 @@ pub struct Inspection {
     /// The lines that have a cost.
     pub lines: Vec<CostlyLine>,
     /// The total cost in each file that those lines are in. Under recursion, the sum over the lines would be too high.
-    pub files: Vec<(Option<FileId>, u64)>,
+    pub files: Vec<FileCost>,
     pub callers: Vec<Link>,
     pub loops: Vec<OwnLoop>,
     /// The symbols in which the function has a cost, the costliest first.
     pub symbols: Vec<Copies>,
     /// How many more symbols hold an instance of the function that has no samples.
     pub cold_symbols: usize,
-    /// The full names of the first few instantiations.
-    pub full_names: Vec<String>,
-    /// How many more instantiations there are.
-    pub more_names: usize,
+    /// The instantiations of the function that have a cost.
+    pub instantiations: BTreeSet<InstantiationId>,
+}
+
+/// The total cost of a function's lines in one file, with propagation switched on and off.
+#[derive(Debug, Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
+pub struct FileCost {
+    pub file: Option<FileId>,
+    pub on: u64,
+    pub off: u64,
 }
 
 /// The same costs with propagation switched on and off.
@@ -66,16 +75,22 @@ pub struct Link {
     pub function: FunctionId,
     pub at: SourceLine,
     pub inlined: bool,
+    /// For an inlined callee, the column of its call, if that is known.
+    pub column: Option<NonZeroU32>,
     pub total: u64,
 }
 
-/// A loop that is written in the inspected function itself, and not inlined into it.
+/// A loop with a cost that is written in the inspected function itself, and not inlined into it.
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct OwnLoop {
+    pub key: String,
     pub at: SourceLine,
     pub total: u64,
     pub vector_bits: u32,
+    pub is_scalable: bool,
+    /// The part of `total` that is in copies with another vector width.
+    pub in_other_widths: u64,
 }
 
 /// The function's instances in one symbol.
@@ -109,7 +124,8 @@ pub struct InstructionCost {
 /// own code.
 pub struct InspectionIndex<'p> {
     profile: &'p Profile,
-    loop_cache: LoopCache<'p>,
+    pub(super) loop_cache: LoopCache<'p>,
+    sources: Mutex<SourceCache<'p>>,
     functions: Table<FunctionId, FunctionIndex>,
 }
 
@@ -119,18 +135,48 @@ struct FunctionIndex {
     instances: Vec<(SymbolId, InstanceId)>,
     with_code: BTreeSet<SourceLine>,
     sampled: BTreeSet<SourceLine>,
+    sampled_instantiations: BTreeSet<InstantiationId>,
 }
 
-fn file_totals(selection: &Selection, scope: &Scope) -> Vec<(Option<FileId>, u64)> {
-    let mut files = Tally::default();
-    scope.for_each_hit(selection, |hit| files.add(hit.frame.at.file, hit.weighted));
-    let mut totals = Vec::from_iter(files.iter().map(|(file, total)| (*file, total)));
-    totals.sort_unstable();
-    totals
+/// The sums that only the page needs, for the reported event.
+#[derive(Default)]
+struct PageTallies {
+    propagated_files: Tally<Option<FileId>>,
+    unpropagated_files: Tally<Option<FileId>>,
+    /// The key is the calling line, the callee, whether it is inlined, and the column of the call.
+    callees: Tally<(SourceLine, FunctionId, bool, Option<NonZeroU32>)>,
+    instantiations: BTreeSet<InstantiationId>,
+}
+
+impl PageTallies {
+    fn of(selection: &Selection, scope: &Scope) -> Self {
+        let mut tallies = Self::default();
+        scope.for_each_hit(selection, |hit| {
+            tallies.propagated_files.add(hit.frame.at.file, hit.weighted);
+            if hit.kind != CostKind::Inlined {
+                tallies.unpropagated_files.add(hit.frame.at.file, hit.weighted);
+            }
+            if let Some(callee) = hit.callee {
+                tallies.callees.add(
+                    (hit.frame.at, callee.function, callee.is_inlined(), callee.call_column),
+                    hit.weighted,
+                );
+            }
+            tallies.instantiations.insert(hit.frame.instantiation);
+        });
+        tallies
+    }
+
+    fn files(&self) -> Vec<FileCost> {
+        let cost = |(&file, on)| FileCost { file, on, off: self.unpropagated_files.get(&file) };
+        let mut files = Vec::from_iter(self.propagated_files.iter().map(cost));
+        files.sort_by_key(|cost| cost.file);
+        files
+    }
 }
 
 fn costliest_first(mut links: Vec<Link>) -> Vec<Link> {
-    links.sort_by_key(|link| (Reverse(link.total), link.function, link.at, link.inlined));
+    links.sort_by_key(|link| (Reverse(link.total), link.function, link.at, link.inlined, link.column));
     links
 }
 
@@ -149,33 +195,37 @@ impl<'p> InspectionIndex<'p> {
         }
         for frame in recording.locations.keys().flat_map(|location| tables.chain(location)) {
             functions[frame.function].sampled.insert(frame.at);
+            functions[frame.function].sampled_instantiations.insert(frame.instantiation);
         }
-        Self { profile, loop_cache: LoopCache::new(tables), functions }
+        Self {
+            profile,
+            loop_cache: LoopCache::new(tables),
+            sources: SourceCache::new(tables).into(),
+            functions,
+        }
     }
 
     /// The lines of a function, which are the same under any filter and on any route.
     pub fn listing(&self, function: FunctionId) -> Vec<(SourceLine, Option<String>)> {
         let FunctionIndex { with_code, sampled, .. } = &self.functions[function];
-        listing::lines_of(&self.profile.tables, function, with_code.iter().copied(), sampled)
+        let sources = &mut self.sources.lock().unwrap_or_else(PoisonError::into_inner);
+        listing::lines_of(sources, function, with_code.iter().copied(), sampled)
     }
 
-    pub(crate) fn scope(&self, route: &Route) -> Scope {
-        Scope::along(&self.profile.tables, route, &self.functions[route.function()].instances)
+    /// The full name of each instantiation of a function that is on any stack.
+    pub fn full_names(&self, function: FunctionId) -> Vec<(InstantiationId, String)> {
+        let instantiations = self.functions[function].sampled_instantiations.iter();
+        instantiations.map(|id| (*id, symbols::full_name(&self.profile.tables, *id))).collect()
     }
 
     /// Inspects the function at the end of a route. `selections` has a selection for each event, the reported one
     /// first.
     pub fn inspect(&self, selections: &[Selection<'p>], route: &Route) -> Inspection {
-        let scope = self.scope(route);
-        self.inspect_within(
-            &Vec::from_iter(selections.iter().map(|selection| scope.narrow(selection))),
-            &scope,
-        )
-    }
-
-    /// Like [`Self::inspect`], for selections that are already narrowed to the scope.
-    pub(crate) fn inspect_within(&self, selections: &[Selection<'p>], scope: &Scope) -> Inspection {
-        let (tables, reported) = (&self.profile.tables, &selections[0]);
+        let tables = &self.profile.tables;
+        let scope = &Scope::along(tables, route, &self.functions[route.function()].instances);
+        let selections = &Vec::from_iter(selections.iter().map(|selection| scope.narrow(selection)));
+        let reported = &selections[0];
+        let page_tallies = PageTallies::of(reported, scope);
         let tallies = Vec::from_iter(
             selections.iter().map(|each| [true, false].map(|propagate| Tallies::of(each, scope, propagate))),
         );
@@ -187,46 +237,42 @@ impl<'p> InspectionIndex<'p> {
         let [propagated, _] = &tallies[0];
         let mut callees: BTreeMap<SourceLine, Vec<Link>> =
             tallies.iter().flat_map(|[on, _]| on.costly_lines()).map(|at| (at, Vec::new())).collect();
-        for (&(line, function, inlined), total) in propagated.callees.iter() {
+        for (&(line, function, inlined, column), total) in page_tallies.callees.iter() {
             let at = tables.functions[function].declared;
-            callees.entry(line).or_default().push(Link { function, at, inlined, total });
+            callees.entry(line).or_default().push(Link { function, at, inlined, column, total });
         }
         let lines = callees.into_iter().map(|(at, links)| CostlyLine {
             at,
             costs: costs(Some(at)),
             callees: costliest_first(links),
         });
-        let caller = |(&(function, at, inlined), total)| Link { function, at, inlined, total };
+        let caller = |(&(function, at, inlined), total)| Link { function, at, inlined, column: None, total };
         let mut loops = loops::find(reported, Some(scope), &self.loop_cache).loops;
-        loops.retain(|each| each.link.0 == scope.function);
+        loops.retain(|each| each.link.0 == scope.function && each.total > 0);
         let (symbols, cold_symbols) = self.symbols(selections, scope);
-        let (full_names, more_names) = self.full_names(&symbols);
         Inspection {
             events: selections.iter().map(|each| each.event().clone()).collect(),
             whole: costs(None),
-            files: file_totals(reported, scope),
+            files: page_tallies.files(),
             lines: lines.collect(),
             callers: costliest_first(propagated.instances.iter().map(caller).collect()),
             loops: loops
                 .iter()
-                .map(|each| OwnLoop { at: each.link.1, total: each.total, vector_bits: each.vector_bits })
+                .map(|each| OwnLoop {
+                    key: each.key.to_string(),
+                    at: each.link.1,
+                    total: each.total,
+                    vector_bits: each.vector_bits,
+                    is_scalable: each.is_scalable,
+                    in_other_widths: (each.copies.iter().filter(|copy| copy.vector_bits != each.vector_bits))
+                        .map(|copy| copy.total)
+                        .sum(),
+                })
                 .collect(),
             symbols,
             cold_symbols,
-            full_names,
-            more_names,
+            instantiations: page_tallies.instantiations,
         }
-    }
-
-    /// Returns the full names of the first few instantiations in these symbols, and the number of the others.
-    fn full_names(&self, copies: &[Copies]) -> (Vec<String>, usize) {
-        let tables = &self.profile.tables;
-        let instantiations = BTreeSet::from_iter(copies.iter().flat_map(|copies| {
-            let instances = &tables.symbols[copies.symbol].instances;
-            copies.instances.iter().map(|instance| instances[*instance].instantiation)
-        }));
-        let named = instantiations.iter().take(MAX_FULL_NAMES).map(|id| symbols::full_name(tables, *id));
-        (Vec::from_iter(BTreeSet::from_iter(named)), instantiations.len().saturating_sub(MAX_FULL_NAMES))
     }
 
     /// Returns the symbols in which the function has a cost, or else the first that holds it, and the number of the
@@ -238,7 +284,7 @@ impl<'p> InspectionIndex<'p> {
             for (&(location, is_call), cost) in assembly::costs(selection, scope, true, &|_| true).iter() {
                 let symbol = tables.resolved[location].symbol;
                 let instructions = sampled.entry(symbol).or_default();
-                let code = self.loop_cache.code(selection, symbol);
+                let code = &self.loop_cache.get(selection, symbol).code;
                 let Some(index) = code.index_at(recording.locations[location].address) else { continue };
                 let spent = &mut instructions
                     .entry(index)

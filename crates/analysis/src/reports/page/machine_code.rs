@@ -1,17 +1,16 @@
 //! The disassembled code of one symbol, which the page shows beside the source.
 
+use super::inspect::InspectionIndex;
 use crate::queries::select::Selection;
 use crate::queries::symbols;
 use crate::reports::assembly;
 use crate::reports::branches::Outcomes;
 use callsite_binary::arch::{Printer, Syntax};
-use callsite_binary::disassembly::Code;
 use callsite_profile::names::PLT_SUFFIX;
-use callsite_profile::{
-    FunctionId, InstanceId, ModuleId, Profile, SourceLine, SymbolId, SymbolTables, Target,
-};
+use callsite_profile::{FunctionId, InstanceId, ModuleId, SourceLine, SymbolId, SymbolTables, Target};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use std::num::NonZeroU32;
 
 /// The disassembled machine code of one symbol.
 #[derive(Serialize)]
@@ -22,6 +21,17 @@ pub struct MachineCode {
     pub instances: Vec<ListedInstance>,
     /// The instructions, in order of address.
     pub instructions: Vec<ListedInstruction>,
+    pub loops: Vec<ListedLoop>,
+}
+
+/// A machine loop.
+#[derive(Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
+pub struct ListedLoop {
+    /// The key of the source loop that it is a copy of.
+    pub key: String,
+    /// The index of the loop that contains it.
+    pub parent: Option<usize>,
 }
 
 /// An instance of a function in a symbol. The first instance is the outermost function, and has no caller.
@@ -32,6 +42,7 @@ pub struct ListedInstance {
     pub caller: Option<InstanceId>,
     /// The line of the caller at which the instance is inlined.
     pub at: SourceLine,
+    pub column: Option<NonZeroU32>,
 }
 
 /// One disassembled instruction.
@@ -49,6 +60,8 @@ pub struct ListedInstruction {
     pub jumps_to: Option<usize>,
     /// The function that the instruction calls or tail-calls, if the profile has it.
     pub callee: Option<FunctionId>,
+    /// The index of the innermost loop that contains the instruction.
+    pub in_loop: Option<usize>,
     /// What the branch records of the whole recording say about the instruction.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "testing", ts(optional))]
@@ -91,21 +104,27 @@ impl<'p> Callees<'p> {
 }
 
 /// Disassembles one symbol.
-pub fn machine_code(selection: &Selection, id: SymbolId, callees: &Callees) -> MachineCode {
-    let Profile { recording, tables } = selection.profile;
-    let (code, mut printer) = (Code::of(recording, &tables.symbols[id]), Printer::new(Syntax::Intel));
+pub fn machine_code<'p>(
+    selection: &Selection<'p>,
+    id: SymbolId,
+    index: &InspectionIndex<'p>,
+    callees: &Callees,
+) -> MachineCode {
+    let (tables, decoded) = (&selection.profile.tables, index.loop_cache.get(selection, id));
+    let (code, mut printer) = (&decoded.code, Printer::new(Syntax::Intel));
     let instances = code.symbol.instances.iter_enumerated().map(|(instance, row)| {
         let caller = tables.chain_from(id, instance, SourceLine::default()).nth(1);
         ListedInstance {
             function: tables.function_of(row),
             caller: caller.map(|frame| frame.instance),
             at: caller.map(|frame| frame.at).unwrap_or_default(),
+            column: row.inlined_at.and_then(|site| site.column),
         }
     });
-    let counts = selection.branches().map(|branches| branches.counts(selection.profile, id, &code));
+    let counts = selection.branches().map(|branches| branches.counts(selection.profile, id, code));
     let instructions = code.instructions.iter().enumerate().map(|(index, placed)| {
         let instruction = &placed.instruction;
-        let (text, jumps_to) = assembly::text(&code, placed, &mut printer);
+        let (text, jumps_to) = assembly::text(code, placed, &mut printer);
         ListedInstruction {
             address: format!("{:x}", instruction.address),
             text,
@@ -116,12 +135,18 @@ pub fn machine_code(selection: &Selection, id: SymbolId, callees: &Callees) -> M
             callee: code.target_of(instruction).and_then(|target| {
                 callees.at(code.symbol.module, target, instruction.destination().is_some())
             }),
-            outcomes: counts
-                .as_ref()
-                .and_then(|counts| Outcomes::of(selection.profile, &code, counts, index)),
+            in_loop: decoded.loops.innermost[index],
+            outcomes: counts.as_ref().and_then(|counts| Outcomes::of(selection.profile, code, counts, index)),
         }
     });
+    let loops = decoded
+        .loops
+        .loops
+        .iter()
+        .enumerate()
+        .map(|(number, each)| ListedLoop { key: decoded.key(number).to_string(), parent: each.parent });
     MachineCode {
+        loops: loops.collect(),
         name: symbols::name(tables, code.symbol),
         instances: instances.collect(),
         instructions: instructions.collect(),

@@ -3,5 +3,7 @@
 pub mod activity;
 pub mod catalogue;
 pub mod inspect;
+pub mod links;
 pub mod machine_code;
-pub mod precompute;
+pub mod stored;
+pub mod totals;

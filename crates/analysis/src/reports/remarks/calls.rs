@@ -1,11 +1,11 @@
 //! The hot calls that were not inlined, with the compiler's reasons.
 
+use super::costliest;
 use super::costs::{CallSite, Costs};
 use super::remark::ByLine;
 use crate::reports::Position;
 use callsite_profile::{FunctionId, RemarkKind, SourceLine, SymbolTables};
 use serde::Serialize;
-use std::cmp::Reverse;
 
 /// A call that was not inlined.
 #[derive(Debug, Serialize)]
@@ -26,22 +26,25 @@ pub struct Call {
     /// The function and line that the web page leads to from this row.
     #[serde(skip)]
     pub link: (FunctionId, SourceLine),
+    /// The index of the call in `Costs::sites`.
+    #[serde(skip)]
+    pub(crate) site: usize,
 }
 
-/// Lists the real calls, ordered by the self cost of their callees.
+/// Lists the costliest real calls, ordered by the self cost of their callees.
 pub(super) fn not_inlined(
     tables: &SymbolTables,
     costs: &Costs,
     remarks: &ByLine,
     max_rows: usize,
 ) -> Vec<Call> {
-    let mut sites = Vec::from_iter(
-        costs.callee_totals.iter().map(|(site, total)| (costs.callee_self_costs.get(site), total, site)),
-    );
-    sites.sort_by_key(|&(self_cost, total, site)| (Reverse((self_cost, total)), site));
-    let calls = sites.into_iter().take(max_rows).map(|(self_cost, total, site)| {
+    let mut sites = Vec::from_iter(0..costs.sites.len());
+    sites.sort_by_key(|site| &costs.sites[*site]);
+    let costs_of = |site: &usize| (costs.callee_self_costs.get(site), costs.callee_totals.get(site));
+    let calls = costliest(sites, max_rows, costs_of).into_iter().map(|site| {
+        let (self_cost, total) = costs_of(&site);
         let CallSite { at, shown_at: (function, shown_line), callee, in_another_module, indirect } =
-            site.clone();
+            costs.sites[site].clone();
         let explanations = remarks.get(&at).into_iter().flatten().filter(|remark| {
             remark.kind == RemarkKind::Missed
                 && remark.is_about_inlining()
@@ -57,6 +60,7 @@ pub(super) fn not_inlined(
             total,
             in_another_module,
             indirect,
+            site,
         }
     });
     calls.collect()

@@ -4,10 +4,14 @@ use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
 use crate::queries::symbols;
 use crate::queries::tally::Tally;
-use callsite_binary::disassembly::Code;
+use crate::reports::loops::LoopCache;
 use callsite_profile::names::{Name, PLT_SUFFIX};
-use callsite_profile::{Frame, FrameKind, FunctionId, LocationId, ModuleId, Profile, SourceLine, SymbolId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use callsite_profile::{
+    Frame, FrameKind, FunctionId, LocationId, ModuleId, ModuleKind, Profile, SourceLine, Synthetic,
+};
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use serde::Serialize;
 
 /// A call instruction, described by its source line and its callee.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,47 +25,57 @@ pub struct CallSite {
     pub indirect: bool,
 }
 
+/// What the step from one location of a stack to the next one inwards counts for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
+pub struct CallEdge {
+    /// The index of the call among all calls.
+    pub site: usize,
+    /// Whether the inner location is in the callee itself, and not in a function that it has tail-called.
+    pub is_callee: bool,
+}
+
 #[derive(Default)]
 pub struct Costs {
     pub lines: Tally<SourceLine>,
     /// For each line, one of the functions that contain it.
     pub functions: FxHashMap<SourceLine, FunctionId>,
-    /// The cost of the callee's own code under each call.
-    pub callee_self_costs: Tally<CallSite>,
-    /// The whole cost under each call.
-    pub callee_totals: Tally<CallSite>,
+    pub sites: IndexSet<CallSite, FxBuildHasher>,
+    /// For each location and the next one inwards, the call that they stand for, if any.
+    pub edges: FxHashMap<(LocationId, LocationId), Option<CallEdge>>,
+    /// The cost of the callee's own code under each of `sites`.
+    pub callee_self_costs: Tally<usize>,
+    /// The whole cost under each of `sites`.
+    pub callee_totals: Tally<usize>,
 }
 
 impl Costs {
-    pub fn of(selection: &Selection, scope: Option<&Scope>) -> Self {
+    pub fn of<'p>(selection: &Selection<'p>, scope: Option<&Scope>, cache: &LoopCache<'p>) -> Self {
         let Profile { recording, tables } = selection.profile;
         let mut costs = Self::default();
-        let mut resolver = CallResolver::new(selection.profile);
+        let resolver = CallResolver::new(selection, cache);
+        let mut chain = Vec::new();
         for weighted in &selection.stacks {
-            let frames = Vec::from_iter(selection.profile.frames(weighted.stack));
-            let chains = Vec::from_iter(frames.split_inclusive(|frame| !frame.is_inlined()));
-            for (depth, (chain, location)) in
-                chains.iter().zip(recording.locations_of(weighted.stack)).enumerate()
-            {
-                let Some(chain) = part_in_scope(scope, chain) else { continue };
+            let mut inner = None;
+            for (depth, location) in recording.locations_of(weighted.stack).enumerate() {
+                let callee = inner.replace(location);
+                chain.clear();
+                chain.extend(tables.chain(location));
+                let Some(chain) = part_in_scope(scope, &chain) else { continue };
                 for frame in chain {
                     costs.lines.add(frame.at, weighted);
                     costs.functions.insert(frame.at, frame.function);
                 }
-                let own = chain.iter().find(|frame| selection.ownership.is_own(tables, frame));
-                let Some(shown_at) = own.or(chain.last().filter(|_| scope.is_some())) else { continue };
-                let Some(running) = chains[..depth].last().and_then(|inner| inner.last()) else { continue };
-                // A fault, an interrupt or a `syscall` instruction is not a call that a compiler could inline.
-                if running.kind == FrameKind::Kernel && shown_at.module != running.module {
-                    continue;
-                }
-                // Nor is a wait, such as that of a thread that was preempted at this instruction.
-                if depth == 1 && recording.is_waiting(weighted.stack) {
-                    continue;
-                }
-                let (site, is_callee) = resolver.site(location, chain[0].at, shown_at, running);
+                let Some(callee) = callee else { continue };
+                let edge = costs.edges.entry((location, callee)).or_insert_with(|| {
+                    let own = chain.iter().find(|frame| selection.ownership.is_own(tables, frame));
+                    let shown_at = own.or(chain.last().filter(|_| scope.is_some()))?;
+                    let (site, is_callee) = resolver.site(location, chain[0].at, shown_at, callee)?;
+                    Some(CallEdge { site: costs.sites.insert_full(site).0, is_callee })
+                });
+                let Some(CallEdge { site, is_callee }) = *edge else { continue };
                 if depth == 1 && is_callee {
-                    costs.callee_self_costs.add(site.clone(), weighted);
+                    costs.callee_self_costs.add(site, weighted);
                 }
                 costs.callee_totals.add(site, weighted);
             }
@@ -78,7 +92,7 @@ pub(super) fn part_in_scope<'c>(scope: Option<&Scope>, chain: &'c [Frame]) -> Op
 }
 
 /// What a call instruction itself says about its callee.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct CallTarget {
     name: Option<String>,
     indirect: bool,
@@ -86,53 +100,53 @@ struct CallTarget {
 
 /// Finds the callee of a call. It goes by the instruction's target, because the function that runs may be the end of a
 /// chain of tail calls.
-struct CallResolver<'p> {
-    profile: &'p Profile,
-    code: FxHashMap<SymbolId, Code<'p>>,
-    targets: FxHashMap<LocationId, CallTarget>,
+struct CallResolver<'a, 'p> {
+    selection: &'a Selection<'p>,
+    cache: &'a LoopCache<'p>,
     /// The short names of each module's symbols.
     defined: FxHashSet<(ModuleId, String)>,
 }
 
-impl<'p> CallResolver<'p> {
-    fn new(profile: &'p Profile) -> Self {
-        let defined = profile.tables.symbols.iter().flat_map(|symbol| {
+impl<'a, 'p> CallResolver<'a, 'p> {
+    fn new(selection: &'a Selection<'p>, cache: &'a LoopCache<'p>) -> Self {
+        let defined = selection.profile.tables.symbols.iter().flat_map(|symbol| {
             symbols::linkage_names(symbol).map(|name| (symbol.module, Name::of_symbol(name).short))
         });
-        Self {
-            profile,
-            code: FxHashMap::default(),
-            targets: FxHashMap::default(),
-            defined: defined.collect(),
-        }
+        Self { selection, cache, defined: defined.collect() }
     }
 
-    fn target_at(&mut self, location: LocationId) -> CallTarget {
-        let Profile { recording, tables } = self.profile;
-        let decode = || {
-            let symbol = tables.resolved[location].symbol;
-            let code =
-                self.code.entry(symbol).or_insert_with(|| Code::of(recording, &tables.symbols[symbol]));
-            let Some(index) = code.index_at(recording.locations[location].address) else {
-                return CallTarget::default();
-            };
-            let instruction = &code.instructions[index].instruction;
-            let indirect = instruction.destination().or(instruction.slot()).is_none();
-            CallTarget { name: code.target_name(instruction), indirect }
+    fn target_at(&self, location: LocationId) -> CallTarget {
+        let Profile { recording, tables } = self.selection.profile;
+        let code = &self.cache.get(self.selection, tables.resolved[location].symbol).code;
+        let Some(index) = code.index_at(recording.locations[location].address) else {
+            return CallTarget::default();
         };
-        self.targets.entry(location).or_insert_with(decode).clone()
+        let instruction = &code.instructions[index].instruction;
+        let indirect = instruction.destination().or(instruction.slot()).is_none();
+        CallTarget { name: code.target_name(instruction), indirect }
     }
 
-    /// Describes the call at `location`, under which the frame `running` runs. It also returns whether that frame
+    /// Describes the call at `location`, under which the location `inner` runs. It also returns whether that location
     /// counts as the callee itself.
     fn site(
-        &mut self,
+        &self,
         location: LocationId,
         at: SourceLine,
         shown_at: &Frame,
-        running: &Frame,
-    ) -> (CallSite, bool) {
-        let tables = &self.profile.tables;
+        inner: LocationId,
+    ) -> Option<(CallSite, bool)> {
+        let Profile { recording, tables } = self.selection.profile;
+        let running = tables.chain(inner).last()?;
+        // A fault, an interrupt or a `syscall` instruction is not a call that a compiler could inline. Nor is a wait,
+        // such as that of a thread that was preempted at this instruction.
+        let enters_kernel = running.kind == FrameKind::Kernel && shown_at.module != running.module;
+        if enters_kernel || recording.modules[running.module].kind == ModuleKind::Synthetic(Synthetic::Wait) {
+            return None;
+        }
+        // No compiler inlines a call that a script makes.
+        if recording.modules[shown_at.module].kind == ModuleKind::Interpreted {
+            return None;
+        }
         let CallTarget { name, indirect } = self.target_at(location);
         // This is the function that was called, if it has passed the call on to the one that runs by a tail call.
         let forwarder = name.filter(|target| {
@@ -151,9 +165,7 @@ impl<'p> CallResolver<'p> {
         // Another library may choose any of its functions to implement a name, as libc does for `memcpy` with an IFUNC.
         let is_callee = forwarder.is_none() || runs_elsewhere && !is_defined_here;
         let in_another_module = !is_defined_here && (is_stub || runs_elsewhere);
-        (
-            CallSite { at, shown_at: (shown_at.function, shown_at.at), callee, in_another_module, indirect },
-            is_callee,
-        )
+        let shown_at = (shown_at.function, shown_at.at);
+        Some((CallSite { at, shown_at, callee, in_another_module, indirect }, is_callee))
     }
 }

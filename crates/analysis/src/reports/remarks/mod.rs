@@ -2,24 +2,27 @@
 //! did not inline and the hot loops that it did not vectorise.
 
 mod calls;
+pub(crate) mod candidates;
 mod costs;
 mod indirect_calls;
 mod remark;
 mod scalar_loops;
 
 pub use calls::Call;
+pub(crate) use costs::CallEdge;
 pub use indirect_calls::IndirectCall;
 pub use remark::{ByLine, Remark, by_line};
 pub use scalar_loops::ScalarLoop;
 
 use super::loops::{self, SourceLoop};
 use super::{Omitted, Position, Report};
+use crate::diagnostics::machine_code;
 use crate::queries::scope::Scope;
 use crate::queries::select::Selection;
 use anyhow::Result;
-use callsite_profile::{Compiler, FunctionId, RemarkKind, SourceLine, SymbolTables};
+use callsite_profile::{Compiler, Function, FunctionId, Profile, RemarkKind, SourceLine, SymbolTables};
 use costs::Costs;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::cmp::Reverse;
 
@@ -35,6 +38,9 @@ pub struct Remarks {
     pub has_records: bool,
     /// The compiler that built the user's executable.
     pub compiler: Option<Compiler>,
+    /// Why the profile lacks machine code in which loops would be found, if it lacks much.
+    #[serde(skip)]
+    pub missing_code: Option<String>,
 }
 
 /// A remark, with the cost of the line or loop that it is about.
@@ -52,11 +58,17 @@ pub struct Ranked {
 }
 
 impl Remarks {
-    /// Says how to get optimisation records, if the profile has none.
     pub fn advice(&self) -> Option<String> {
-        (!self.has_records)
-            .then(|| format!("The profile has no remarks. For the reasons, {}", how_to_get(self.compiler)))
+        advice(self.has_records, self.compiler, self.missing_code.clone())
     }
+}
+
+/// Says what the profile lacks for this report, and how to get it. Without machine code, nothing may tell which compiler
+/// built the program, if any did.
+fn advice(has_records: bool, compiler: Option<Compiler>, missing_code: Option<String>) -> Option<String> {
+    let is_compiled = compiler.is_some() || missing_code.is_none();
+    let for_records = (!has_records && is_compiled).then(|| how_to_get(compiler));
+    missing_code.into_iter().chain(for_records).reduce(|first, second| format!("{first} {second}"))
 }
 
 fn how_to_get(compiler: Option<Compiler>) -> String {
@@ -64,12 +76,47 @@ fn how_to_get(compiler: Option<Compiler>) -> String {
     const CLANG: &str =
         "build with clang's -fsave-optimization-record and record with `--remarks BUILD_FOLDER`";
     const GCC: &str = "build with gcc's -fopt-info-all=remarks.txt and record with `--remarks remarks.txt`";
-    match compiler {
-        Some(Compiler::Rustc) => format!("{RUSTC}."),
-        Some(Compiler::Clang) => format!("{CLANG}."),
-        Some(Compiler::Gcc) => format!("{GCC}."),
-        Some(Compiler::Go) | None => format!("{RUSTC}, or {CLANG}, or {GCC}."),
+    let advice = match compiler {
+        Some(Compiler::Rustc) => RUSTC,
+        Some(Compiler::Clang) => CLANG,
+        Some(Compiler::Gcc) => GCC,
+        Some(Compiler::Go) => {
+            "build with `go build -gcflags=-m=2`, which prints them. Go's compiler does not vectorise loops"
+        }
+        None => &format!("{RUSTC}, or {CLANG}, or {GCC}"),
+    };
+    format!("The profile has no remarks from the compiler. For the reasons, {advice}.")
+}
+
+/// The compiler that built the user's executable. Go's own profiles do not say, but they have the frames of its runtime.
+fn compiler(selection: &Selection) -> Option<Compiler> {
+    let Profile { recording, tables } = selection.profile;
+    let mut executables = (recording.modules.iter_enumerated())
+        .filter(|(id, module)| module.executable && selection.ownership.may_be_own(*id));
+    let is_of_go =
+        |function: &Function| tables.path(function.declared.file).is_some_and(|path| path.ends_with(".go"));
+    executables
+        .find_map(|(id, _)| tables.modules[id].compiler)
+        .or_else(|| tables.functions.iter().any(is_of_go).then_some(Compiler::Go))
+}
+
+/// Keeps `max_rows` rows, ordered by self cost. They are taken in turn from the top by self cost and by total cost, since
+/// a call or a loop whose cost is all in its callees is hot too.
+fn costliest<Row>(
+    mut rows: Vec<Row>,
+    max_rows: usize,
+    self_and_total: impl Fn(&Row) -> (u64, u64),
+) -> Vec<Row> {
+    rows.sort_by_key(|row| Reverse(self_and_total(row)));
+    let mut by_total = Vec::from_iter(0..rows.len());
+    by_total.sort_by_key(|index| Reverse(self_and_total(&rows[*index]).1));
+    let mut kept = FxHashSet::default();
+    for index in by_total.into_iter().enumerate().flat_map(|(by_self, by_total)| [by_self, by_total]) {
+        if kept.len() < max_rows {
+            kept.insert(index);
+        }
     }
+    rows.into_iter().enumerate().filter(|(index, _)| kept.contains(index)).map(|(_, row)| row).collect()
 }
 
 /// Reports on one function, or on the whole profile. With `notable_only`, the ranked list has only the optimisations
@@ -80,10 +127,11 @@ pub fn remarks(
     limit: Option<usize>,
     notable_only: bool,
 ) -> Result<Report<Remarks>> {
-    let (recording, tables) = (&selection.profile.recording, &selection.profile.tables);
+    let tables = &selection.profile.tables;
     let scope = function.map(|function| Scope::new(selection, function, &[])).transpose()?;
-    let costs = Costs::of(selection, scope.as_ref());
-    let loops = loops::find(selection, scope.as_ref(), &loops::LoopCache::new(tables)).loops;
+    let cache = loops::LoopCache::new(tables);
+    let loops = loops::find(selection, scope.as_ref(), &cache).loops;
+    let costs = Costs::of(selection, scope.as_ref(), &cache);
     let remarks_by_line = by_line(tables);
     let max_rows = limit.unwrap_or(usize::MAX);
 
@@ -98,10 +146,6 @@ pub fn remarks(
     let unfiltered = remarks.len();
     remarks.retain(|ranked| !notable_only || is_notable(selection, ranked));
     remarks.truncate(max_rows);
-    let mut executables = recording
-        .modules
-        .iter_enumerated()
-        .filter(|(id, module)| module.executable && selection.ownership.may_be_own(*id));
     let body = Remarks {
         omitted: Omitted { rows: unfiltered - remarks.len(), cost: 0 },
         remarks,
@@ -114,24 +158,28 @@ pub fn remarks(
         ),
         indirect_calls,
         has_records: !tables.remarks.is_empty(),
-        compiler: executables.find_map(|(id, _)| tables.modules[id].compiler),
+        compiler: compiler(selection),
+        missing_code: machine_code::missing(selection),
     };
     Ok(Report::new(selection, body))
 }
 
 /// Every remark of the compiler, with its cost.
 fn ranked(tables: &SymbolTables, costs: &Costs, loops: &[SourceLoop]) -> Vec<Ranked> {
-    let loops: FxHashMap<SourceLine, &SourceLoop> = loops.iter().map(|each| (each.link.1, each)).collect();
-    Vec::from_iter(tables.remarks.iter().map(|remark| {
-        let loop_on_line = loops.get(&remark.at);
+    let mut loops = Vec::from_iter(loops);
+    loops.sort_by_key(|each| each.total);
+    let costliest_loops = FxHashMap::from_iter(loops.into_iter().map(|each| (each.link.1, each)));
+    Vec::from_iter(remark::conclusive(tables).map(|remark| {
+        let (at, remark) = (remark.at, Remark::from(remark));
+        let loop_on_line = costliest_loops.get(&at);
         // A remark on a loop is worth the whole loop, and not just its first line.
-        let loop_cost = loop_on_line.filter(|_| remark.pass.contains("loop")).map_or(0, |each| each.total);
-        let function = costs.functions.get(&remark.at).copied().or(loop_on_line.map(|each| each.link.0));
+        let loop_cost = loop_on_line.filter(|_| remark.is_about_loop()).map_or(0, |each| each.total);
+        let function = costs.functions.get(&at).copied().or(loop_on_line.map(|each| each.link.0));
         Ranked {
-            at: Position::of(tables, remark.at),
-            remark: remark.into(),
-            cost: loop_cost.max(costs.lines.get(&remark.at)),
-            link: (function.unwrap_or_default(), remark.at),
+            at: Position::of(tables, at),
+            remark,
+            cost: loop_cost.max(costs.lines.get(&at)),
+            link: (function.unwrap_or_default(), at),
         }
     }))
 }

@@ -1,11 +1,10 @@
 //! The hot loops that were not vectorised, with the compiler's reasons.
 
+use super::costliest;
 use super::remark::{ByLine, Remark};
 use crate::reports::loops::{LoopLines, SourceLoop};
 use callsite_profile::{RemarkKind, SourceLine};
-use rustc_hash::FxHashSet;
 use serde::Serialize;
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 /// An innermost loop that was not vectorised.
@@ -27,15 +26,32 @@ pub(super) fn not_vectorised(
     own_only: bool,
     max_rows: usize,
 ) -> Vec<ScalarLoop> {
-    let mut scalar = Vec::from_iter(loops.iter().filter(|source_loop| {
-        is_scalar(source_loop, remarks)
-            && !source_loop.has_inner_loops
-            && source_loop.total > 0
-            && (source_loop.own || !own_only)
-    }));
-    scalar.sort_by_key(|source_loop| Reverse((source_loop.self_cost, source_loop.total)));
-    let statements = loops.iter().map(|source_loop| source_loop.link.1).collect();
-    scalar.into_iter().take(max_rows).map(|source_loop| explain(source_loop, remarks, &statements)).collect()
+    let scalar = loops.iter().filter(|source_loop| {
+        (source_loop.vector_bits == 0 || was_refused(source_loop, remarks))
+            && is_candidate(source_loop, own_only)
+    });
+    let scalar = scalar.map(|source_loop| match was_refused(source_loop, remarks) {
+        true => source_loop.clone(),
+        false => scalar_part(source_loop),
+    });
+    let scalar =
+        costliest(scalar.collect(), max_rows, |source_loop| (source_loop.self_cost, source_loop.total));
+    scalar.into_iter().map(|source_loop| explain(&source_loop, remarks)).collect()
+}
+
+/// The loop without its vectorised copies, and without their cost.
+fn scalar_part(source_loop: &SourceLoop) -> SourceLoop {
+    let mut part = source_loop.clone();
+    part.copies.retain(|copy| copy.vector_bits == 0);
+    part.self_cost = part.copies.iter().map(|copy| copy.self_cost).sum();
+    // Recursion can put one stack in several copies.
+    part.total = part.total.min(part.copies.iter().map(|copy| copy.total).sum());
+    part
+}
+
+/// Whether the loop is listed if it turns out to be scalar.
+pub(super) fn is_candidate(source_loop: &SourceLoop, own_only: bool) -> bool {
+    !source_loop.has_inner_loops && source_loop.total > 0 && (source_loop.own || !own_only)
 }
 
 fn vectorisation_remarks(remarks: &ByLine, at: SourceLine) -> impl Iterator<Item = &Remark> {
@@ -47,26 +63,29 @@ fn passed_remark<'s>(source_loop: &SourceLoop, remarks: &'s ByLine) -> Option<&'
     vectorisation_remarks(remarks, source_loop.link.1).find(|remark| remark.kind == RemarkKind::Passed)
 }
 
-/// Whether the loop counts as not vectorised. A loop that the compiler refused to vectorise counts even if it uses
-/// vector instructions within one iteration.
-fn is_scalar(source_loop: &SourceLoop, remarks: &ByLine) -> bool {
-    source_loop.vector_bits == 0
-        || passed_remark(source_loop, remarks).is_none()
-            && vectorisation_remarks(remarks, source_loop.link.1).any(Remark::gives_no_reason)
+/// Whether the compiler says of any instance of the loop that it could not vectorise it.
+fn has_failure(source_loop: &SourceLoop, remarks: &ByLine) -> bool {
+    vectorisation_remarks(remarks, source_loop.link.1).any(|remark| remark.kind == RemarkKind::Missed)
 }
 
-/// Collects the compiler's reasons for one loop. `statements` are the lines of all loop statements, and a remark on
-/// another loop's statement is not about this loop.
-fn explain(source_loop: &SourceLoop, remarks: &ByLine, statements: &FxHashSet<SourceLine>) -> ScalarLoop {
+/// Whether the compiler refused to vectorise the loop everywhere. Such a loop counts as scalar even if it uses vector
+/// instructions within one iteration.
+pub(super) fn was_refused(source_loop: &SourceLoop, remarks: &ByLine) -> bool {
+    passed_remark(source_loop, remarks).is_none()
+        && vectorisation_remarks(remarks, source_loop.link.1).any(Remark::gives_no_reason)
+}
+
+/// Collects the compiler's reasons for one loop.
+pub(super) fn explain(source_loop: &SourceLoop, remarks: &ByLine) -> ScalarLoop {
     // LLVM gives a reason at the statement that causes it, and the verdict at the loop.
     let reasons_at = |lines: &BTreeSet<SourceLine>| {
-        let lines = lines.iter().filter(|at| **at == source_loop.link.1 || !statements.contains(at));
-        let all = lines.flat_map(|at| vectorisation_remarks(remarks, *at));
+        let all = lines.iter().flat_map(|at| vectorisation_remarks(remarks, *at));
         let with_reason = all.filter(|remark| remark.kind != RemarkKind::Passed && !remark.gives_no_reason());
         Vec::from_iter(BTreeSet::from_iter(with_reason.map(|remark| remark.text.clone())))
     };
     let LoopLines { written, inlined, tests } = &source_loop.lines;
-    let reasons = match passed_remark(source_loop, remarks) {
+    // If the compiler vectorised one instance and not another, the reasons are those of the scalar one.
+    let reasons = match passed_remark(source_loop, remarks).filter(|_| !has_failure(source_loop, remarks)) {
         Some(passed_remark) => {
             vec![format!("the compiler says \"{}\", but most of the work is scalar", passed_remark.text)]
         }

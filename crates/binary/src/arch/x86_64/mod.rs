@@ -10,7 +10,9 @@ pub(super) mod pointers;
 pub mod registers;
 pub mod unwind;
 
-use super::{Arch, Fingerprint, Instruction, Operation, PltSection, ReadOnlyData, Register};
+use super::{
+    Arch, Fingerprint, FunctionBytes, Instruction, Operation, PltSection, ReadOnlyData, Registers, Roles,
+};
 use crate::derived_rules::machine::{Machine, Value};
 use crate::unwind_tables::rule::{Cfa, Rule, Step};
 use std::collections::BTreeMap;
@@ -21,17 +23,6 @@ pub struct X86_64;
 /// Whether the code starts with `movs`, `stos` or another of the instructions that a `rep` prefix can repeat.
 pub fn starts_with_string_instruction(code: &[u8]) -> bool {
     iced_x86::Decoder::new(64, code, iced_x86::DecoderOptions::NONE).decode().is_string_instruction()
-}
-
-/// Whether the code seems to load this number into `eax`, and to reach a `syscall` instruction soon after.
-pub fn makes_system_call(code: &[u8], number: i32) -> bool {
-    const MOV_EAX: u8 = 0xb8;
-    const MAX_INSTRUCTIONS: usize = 12;
-    let load = [&[MOV_EAX][..], &number.to_le_bytes()].concat();
-    memchr::memmem::find_iter(code, &load).any(|start| {
-        let decoder = iced_x86::Decoder::new(64, &code[start..], iced_x86::DecoderOptions::NONE);
-        decoder.into_iter().take(MAX_INSTRUCTIONS).any(|next| next.code() == iced_x86::Code::Syscall)
-    })
 }
 
 impl Arch for X86_64 {
@@ -93,6 +84,19 @@ impl Arch for X86_64 {
         unwind::ends_after_clone(code)
     }
 
+    fn makes_system_call(&self, code: &[u8], number: u32) -> bool {
+        unwind::makes_system_call(code, number)
+    }
+
+    fn is_at_system_call(&self, now: &Registers, _: &[u8]) -> bool {
+        now.get(registers::SYSCALL_RETURN_ADDRESS)
+            .is_some_and(|address| Some(address) == now.instruction_pointer())
+    }
+
+    fn system_call_name(&self, number: u32) -> Option<&'static str> {
+        syscalls::x86_64::Sysno::new(number as usize).map(|call| call.name())
+    }
+
     fn execute(&self, instruction: &Instruction, machine: &mut Machine) -> ControlFlow<()> {
         instruction.as_x86_64().map_or(ControlFlow::Break(()), |decoded| execute::execute(decoded, machine))
     }
@@ -101,20 +105,16 @@ impl Arch for X86_64 {
         machine.load(machine.get(registers::STACK_POINTER))
     }
 
-    fn callee_saved(&self) -> &'static [Register] {
-        &registers::CALLEE_SAVED
+    fn roles(&self) -> &'static Roles {
+        &registers::ROLES
     }
 
-    fn stack_pointer(&self) -> Register {
-        registers::STACK_POINTER
+    fn perf_register_mask(&self) -> u64 {
+        registers::PERF_REGISTER_MASK
     }
 
-    fn frame_pointer(&self) -> Register {
-        registers::FRAME_POINTER
-    }
-
-    fn instruction_pointer(&self) -> Register {
-        registers::INSTRUCTION_POINTER
+    fn dwarf_vendor(&self) -> gimli::Vendor {
+        gimli::Vendor::Default
     }
 
     fn cfa_at_entry(&self) -> Cfa {
@@ -129,11 +129,15 @@ impl Arch for X86_64 {
         unwind::frame_pointer_step()
     }
 
-    fn go_rule(&self, frame_size: i64) -> Rule {
-        unwind::go_rule(frame_size)
+    fn go_rule(&self, frame_size: i64, is_injected: bool) -> Rule {
+        unwind::go_rule(frame_size, is_injected)
     }
 
-    fn is_frameless(&self, step: &Step, is_go: bool) -> bool {
+    fn go_rule_above_c(&self, _: &[u8], _: i64) -> Option<Rule> {
+        None
+    }
+
+    fn is_frameless(&self, step: &Step, _: FunctionBytes, is_go: bool) -> bool {
         unwind::is_frameless(step, is_go)
     }
 
@@ -147,5 +151,10 @@ impl Arch for X86_64 {
 
     fn plt_got_slot(&self, code: &[u8], address: u64) -> Option<u64> {
         plt::got_slot(code, address)
+    }
+
+    /// A call reaches 2 GB, so linkers make no veneers.
+    fn veneer_rule(&self, _: &[u8]) -> Option<Rule> {
+        None
     }
 }

@@ -1,6 +1,6 @@
 //! The general registers by their DWARF numbers, and the orders in which the kernel stores them.
 
-use crate::arch::Register;
+use crate::arch::{Register, Roles};
 
 const RAX: Register = 0;
 const RDX: Register = 1;
@@ -38,6 +38,14 @@ pub(super) const CALL_RESULTS: [Register; 2] = [RAX, RDX];
 /// The order of the registers in the `gregs` field of a `ucontext_t`.
 pub(super) const UCONTEXT_GREGS: [Register; REGISTER_COUNT] =
     [R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, RIP];
+
+pub const ROLES: Roles = Roles {
+    stack_pointer: STACK_POINTER,
+    frame_pointer: FRAME_POINTER,
+    instruction_pointer: INSTRUCTION_POINTER,
+    link_register: None,
+    callee_saved: &CALLEE_SAVED,
+};
 
 /// The registers that a sample asks for, as bits of the kernel's `enum perf_event_x86_regs`.
 pub const PERF_REGISTER_MASK: u64 = 0x00ff_03ff;

@@ -55,6 +55,15 @@ pub(super) fn ends_after_clone(code: &[u8]) -> bool {
         && LOADS_OF_NUMBER.iter().any(|load| memchr::memmem::find(&code[..call], load).is_some())
 }
 
+pub(super) fn makes_system_call(code: &[u8], number: u32) -> bool {
+    const MOV_EAX: u8 = 0xb8;
+    const MAX_INSTRUCTIONS: usize = 12;
+    let load = [&[MOV_EAX][..], &number.to_le_bytes()].concat();
+    memchr::memmem::find_iter(code, &load).any(|start| {
+        decode(&code[start..], 0).take(MAX_INSTRUCTIONS).any(|next| next.mnemonic() == Mnemonic::Syscall)
+    })
+}
+
 /// `rbp` points at the caller's `rbp`, which lies below the return address. Nothing tells where other registers are saved.
 pub(super) fn frame_pointer_step() -> Step {
     let lost = CALLEE_SAVED.into_iter().filter(|register| *register != FRAME_POINTER);
@@ -77,11 +86,11 @@ pub fn rule_after_pushing(bytes: i64) -> Rule {
 }
 
 /// A Go function that has a frame at all saves the frame pointer just below its return address.
-pub(super) fn go_rule(frame_size: i64) -> Rule {
+pub(super) fn go_rule(frame_size: i64, is_injected: bool) -> Rule {
     let frame_pointer = (frame_size > 0).then_some((FRAME_POINTER, RegisterRule::Offset(-2 * WORD)));
     let saved =
         frame_pointer.into_iter().chain([(INSTRUCTION_POINTER, RegisterRule::Offset(-WORD))]).collect();
-    Rule::Step(Step { cfa: cfa_after_pushing(frame_size), saved, signal: false })
+    Rule::Step(Step { cfa: cfa_after_pushing(frame_size), saved, signal: is_injected })
 }
 
 /// The rule for a signal trampoline, which restores every register from the `ucontext_t` on the stack.

@@ -7,6 +7,7 @@ use crate::debug_info::body::{Body, BodyInstance, Origin};
 use crate::debug_info::ranges::RangeIndex;
 use callsite_profile::{CallSite, InstanceId};
 use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset};
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 /// Linkers mark discarded code with the tombstone addresses -1 and -2.
@@ -146,6 +147,7 @@ impl<'u, 'a> Unit<'u, 'a> {
                 caller,
                 at: source_line(file, number(gimli::DW_AT_call_line)),
                 discriminator: number(gimli::DW_AT_GNU_discriminator).unwrap_or(0) as u32,
+                column: number(gimli::DW_AT_call_column).and_then(|column| NonZeroU32::new(column as u32)),
             }),
             ranges: self.ranges_of(entry)?,
         })

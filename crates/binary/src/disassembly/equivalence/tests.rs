@@ -2,18 +2,24 @@
 
 use super::equivalent_code;
 use crate::disassembly::listing::Listing;
-use crate::testing::Program;
+use crate::testing::{ARM64_GCC, Program};
+
+/// A compiler, and the first line of its assembly files.
+type Assembler = [&'static str; 2];
+
+const X86_64: Assembler = ["cc", ".intel_syntax noprefix"];
+const ARM64: Assembler = [ARM64_GCC, ""];
 
 /// Assembles pairs of functions, and compares each pair. The result is the number of instructions of the first function
 /// that are outside its equivalent blocks.
-fn compare(pairs: &[[&str; 2]]) -> Vec<Option<usize>> {
-    let mut source = String::from(".intel_syntax noprefix\n.text\nf: ret\n.size f, 1\ng: ret\n.size g, 1\n");
+fn compare_with([compiler, start]: Assembler, pairs: &[[&str; 2]]) -> Vec<Option<usize>> {
+    let mut source = format!("{start}\n.text\nf: ret\n.size f, 1\ng: ret\n.size g, 1\n");
     for (number, code) in pairs.iter().flatten().enumerate() {
         source += &format!(".type t{number}, @function\nt{number}: {code}\n.size t{number}, . - t{number}\n");
     }
     let program = Program::build();
     std::fs::write(program.file("pairs.s"), source).unwrap();
-    program.run("cc -shared -nostdlib -o program pairs.s");
+    program.run(&format!("{compiler} -shared -nostdlib -o program pairs.s"));
     let binary = program.binary();
     let inventory = binary.inventory().unwrap();
     let compare = |pair: usize| {
@@ -41,9 +47,15 @@ fn compare(pairs: &[[&str; 2]]) -> Vec<Option<usize>> {
 
 #[track_caller]
 fn assert_all(pairs: &[[&str; 2]], expected: Option<usize>) {
+    assert_all_with(X86_64, pairs, expected);
+}
+
+#[track_caller]
+fn assert_all_with(assembler: Assembler, pairs: &[[&str; 2]], expected: Option<usize>) {
     let both_ways =
         Vec::from_iter(pairs.iter().flat_map(|[first, second]| [[*first, *second], [*second, *first]]));
-    let wrong = both_ways.iter().zip(compare(&both_ways)).filter(|(_, found)| *found != expected);
+    let wrong =
+        both_ways.iter().zip(compare_with(assembler, &both_ways)).filter(|(_, found)| *found != expected);
     assert_eq!(Vec::from_iter(wrong), []);
 }
 
@@ -170,5 +182,49 @@ fn a_block_with_another_number_of_copies_or_jumps_is_left_out() {
         ],
         ["test edi, edi; je 1f; inc eax; 1: ret", "test edi, edi; jne 2f; 1: ret; 2: inc eax; jmp 1b"],
     ];
-    assert_eq!(compare(&pairs), [Some(2), Some(4), Some(3)]);
+    assert_eq!(compare_with(X86_64, &pairs), [Some(2), Some(4), Some(3)]);
+}
+
+#[test]
+fn on_arm64_registers_slots_and_order_may_differ() {
+    let pairs = [
+        [
+            "mov w2, #0; 1: ldr w3, [x0], #4; add w2, w2, w3; subs x1, x1, #1; b.ne 1b; mov w0, w2; ret",
+            "mov w9, #0; nop; 1: ldr w8, [x0], #4; subs x1, x1, #1; add w9, w9, w8; b.ne 1b; mov w0, w9; ret",
+        ],
+        [
+            "stp x29, x30, [sp, #-32]!; mov x29, sp; str x19, [sp, #16]; mov x19, x0; bl f; add x0, x0, x19; \
+             ldr x19, [sp, #16]; ldp x29, x30, [sp], #32; ret",
+            "stp x29, x30, [sp, #-48]!; mov x29, sp; str x22, [sp, #24]; mov x22, x0; bl f; add x0, x0, x22; \
+             ldr x22, [sp, #24]; ldp x29, x30, [sp], #48; ret",
+        ],
+        [
+            "adrp x1, f; ldr w2, [x1, #8]; add w0, w0, w2; ret",
+            "adrp x5, g; ldr w6, [x5, #24]; add w0, w0, w6; ret",
+        ],
+        ["fmul d2, d0, d1; fadd d0, d2, d1; ret", "fmul d7, d0, d1; fadd d0, d7, d1; ret"],
+    ];
+    assert_all_with(ARM64, &pairs, Some(0));
+}
+
+#[test]
+fn on_arm64_another_value_or_condition_is_no_equivalent() {
+    let pairs = [
+        ["sub x0, x0, x1; ret", "sub x0, x1, x0; ret"],
+        ["add x0, x0, #1; ret", "add x0, x0, #2; ret"],
+        ["add x0, x0, x1, lsl #2; ret", "add x0, x0, x1, lsl #3; ret"],
+        ["mov w0, #5; ret", "mov w0, #6; ret"],
+        ["ldr x0, [x0, #8]; ret", "ldr x0, [x0, #16]; ret"],
+        ["ldr x0, [x1], #8; ret", "ldr x0, [x1, #8]!; ret"],
+        ["str x1, [x0]; ret", "str x0, [x1]; ret"],
+        ["ldp x2, x3, [x0]; sub x0, x2, x3; ret", "ldp x3, x2, [x0]; sub x0, x2, x3; ret"],
+        ["cmp x0, x1; cset w0, lt; ret", "cmp x0, x1; cset w0, le; ret"],
+        ["cbz x0, 1f; neg x0, x1; 1: ret", "cbnz x0, 1f; neg x0, x1; 1: ret"],
+        ["tbz x0, #3, 1f; neg x0, x1; 1: ret", "tbz x0, #4, 1f; neg x0, x1; 1: ret"],
+        ["fmla v0.4s, v1.4s, v2.4s; ret", "fmla v3.4s, v1.4s, v2.4s; mov v0.16b, v3.16b; ret"],
+        ["movk x0, #1, lsl #16; ret", "movk x1, #1, lsl #16; mov x0, x1; ret"],
+        ["mov x0, x1; b f", "mov x0, x2; b f"],
+        ["b f", "b g"],
+    ];
+    assert_all_with(ARM64, &pairs, None);
 }

@@ -1,7 +1,8 @@
 //! Fetches profiles from Datadog's PGO endpoint, with the request that Datadog's own tool, datadog-pgo, sends.
 
-use super::request::Request;
-use super::{Address, Fetched, Search, decode_calls, env_var};
+use super::{Fetched, Search, decode_calls};
+use crate::http::request::Request;
+use crate::http::{Address, env_var};
 use anyhow::{Context, Result, bail, ensure};
 use callsite_formats::import::read_to_limit;
 use flate2::bufread::DeflateDecoder;

@@ -1,14 +1,11 @@
 //! Fetches Go profiles over HTTP: from a running service, from Datadog and from Pyroscope.
 
-mod address;
 pub mod datadog;
 pub mod pyroscope;
-mod request;
 pub mod service;
 
-pub use address::Address;
-
 use super::go::Calls;
+use crate::http::Address;
 use anyhow::Result;
 use callsite_formats::pprof::decode_response;
 use std::ops::Range;
@@ -34,12 +31,6 @@ pub type Fetched = Vec<(String, Result<Calls>)>;
 /// Decodes a pprof file that a server sent.
 fn decode_calls(body: &[u8]) -> Result<Calls> {
     Calls::of_pprof(&decode_response(body)?)
-}
-
-/// Returns an environment variable unless it is empty. It is trimmed, because secrets often end in a newline.
-fn env_var(name: &str) -> Option<String> {
-    let value = std::env::var(name).ok()?.trim().to_owned();
-    if value.is_empty() { None } else { Some(value) }
 }
 
 /// Applies `work` to all items at the same time. Each gets a thread of its own, because it mostly waits for a server.

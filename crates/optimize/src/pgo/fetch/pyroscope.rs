@@ -1,9 +1,8 @@
-//! Fetches merged profiles from Pyroscope over the Connect protocol.
-//!
-//! The server and the credentials come from the environment variables of Pyroscope's own client, `profilecli`.
+//! Fetches merged profiles from Pyroscope.
 
-use super::request::{FailureKind, Request, RequestError};
-use super::{Address, Fetched, Search, decode_calls, env_var, map_concurrently};
+use super::{Fetched, Search, decode_calls, map_concurrently};
+use crate::http::request::{FailureKind, RequestError};
+use crate::http::{Address, env_var, pyroscope};
 use anyhow::{Context, Result, anyhow};
 use callsite_formats::pprof::decode_response;
 use prost::Message;
@@ -51,7 +50,7 @@ struct GoPgo {
 
 /// Fetches one profile for each query and each day. It fails if no request for one of the queries succeeds.
 pub fn fetch(search: &Search) -> Result<Fetched> {
-    let client = Client { search, address: endpoint_address(search)?, started: Instant::now() };
+    let client = Client { search, address: server_address(search)?, started: Instant::now() };
     let mut fetched = Fetched::new();
     for days in map_concurrently(&search.queries, |query| client.fetch_days(query)) {
         fetched.extend(days?);
@@ -59,19 +58,13 @@ pub fn fetch(search: &Search) -> Result<Fetched> {
     Ok(fetched)
 }
 
-fn endpoint_address(search: &Search) -> Result<Address> {
-    let mut address = match &search.url {
-        Some(url) => url.clone(),
+fn server_address(search: &Search) -> Result<Address> {
+    match &search.url {
+        Some(url) => Ok(url.clone()),
         None => Address::parse(
             &env_var("PROFILECLI_URL").context("name the server with --url or PROFILECLI_URL")?,
-        )?,
-    };
-    if address.credentials.is_none()
-        && let Some(user) = env_var("PROFILECLI_USERNAME")
-    {
-        address.credentials = Some((user, env_var("PROFILECLI_PASSWORD").unwrap_or_default()));
+        ),
     }
-    Ok(address.with_path_suffix(ENDPOINT))
 }
 
 struct Client<'a> {
@@ -140,19 +133,10 @@ impl Client<'_> {
                 go_pgo: GoPgo { keep_locations: KEEP_LOCATIONS, aggregate_callees: true },
             },
         };
-        let mut request = Request::new(self.address.clone()).header("Connect-Protocol-Version", "1");
-        if self.address.credentials.is_none()
-            && let Some(token) = env_var("PROFILECLI_TOKEN")
-        {
-            request = request.secret_header("Authorization", "Bearer ", token);
-        }
-        if let Some(tenant) = env_var("PROFILECLI_TENANT_ID") {
-            request = request.header("X-Scope-OrgID", tenant);
-        }
         // Only whole seconds are subtracted, so that a message about the timeout shows a round number.
         let elapsed = Duration::from_secs(self.started.elapsed().as_secs());
         let time_left = self.search.timeout.saturating_sub(elapsed);
-        request.post("application/proto", message.encode_to_vec()).send(time_left, self.search.note)
+        pyroscope::request(&self.address, ENDPOINT, message.encode_to_vec()).send(time_left, self.search.note)
     }
 }
 

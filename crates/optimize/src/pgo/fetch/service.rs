@@ -1,7 +1,8 @@
 //! Fetches a CPU profile from the `net/http/pprof` handler of a running Go service.
 
-use super::request::Request;
-use super::{Address, decode_calls};
+use super::decode_calls;
+use crate::http::Address;
+use crate::http::request::Request;
 use crate::pgo::go::Calls;
 use anyhow::{Context, Result};
 use std::time::Duration;

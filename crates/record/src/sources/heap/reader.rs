@@ -10,7 +10,7 @@ use super::processes::{Process, poll_exits};
 use crate::events::queue::Sender;
 use crate::events::{AllocationCall, Event, HeapUpdate, Task, monotonic_now};
 use crate::processor::SecondUnwinder;
-use callsite_binary::arch::{FRAME_POINTER, INSTRUCTION_POINTER, Registers, STACK_POINTER};
+use callsite_binary::arch::{HOST, Registers};
 use callsite_heap::shared::{MAX_THREADS, Owner, Record, kind};
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::{HeapLosses, SampledBlock, StackEnd, UnwindError};
@@ -240,10 +240,12 @@ fn unwind(
 ) -> Option<SampledBlock> {
     let task = Task { pid: process.pid, tid: record.owner.tid };
     process.mappings.name_thread(task.tid, record.thread_name, unwinder);
-    let mut registers = Registers::default();
-    registers.set(INSTRUCTION_POINTER, Some(record.instruction_pointer));
-    registers.set(STACK_POINTER, Some(record.stack_pointer));
-    registers.set(FRAME_POINTER, Some(record.frame_pointer));
+    let mut registers = Registers::at(HOST, record.stack_pointer, record.instruction_pointer);
+    let roles = registers.roles();
+    registers.set(roles.frame_pointer, Some(record.frame_pointer));
+    if let Some(link_register) = roles.link_register {
+        registers.set(link_register, Some(record.return_address));
+    }
     let call = AllocationCall {
         task,
         address: ProcessAddress(record.instruction_pointer),

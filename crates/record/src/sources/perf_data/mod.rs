@@ -13,8 +13,9 @@ use super::perf_events::{Decoder, Layout, Record};
 use crate::events::Event;
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
+use callsite_binary::arch;
 use callsite_profile::text::units::count;
-use callsite_profile::{EventId, EventKind, Losses, Metadata, Table, Usage};
+use callsite_profile::{Architecture, EventId, EventKind, Losses, Metadata, Table, Usage};
 use header::{FileAttr, Header};
 use perf_event_open_sys::bindings as sys;
 use records::PERF_RECORD_FINISHED_ROUND;
@@ -40,6 +41,8 @@ pub struct PerfData<'a> {
     data: &'a [u8],
     decoder: Decoder,
     pub metadata: Metadata,
+    /// The architecture of the machine that wrote the file, if it is one that callsite knows.
+    pub architecture: Option<Architecture>,
     /// Whether this machine wrote the file, as far as its host name and architecture tell.
     pub is_from_here: bool,
     /// Whether the file is from this machine and names the release of the running kernel. This stands in for the build
@@ -73,13 +76,15 @@ impl<'a> PerfData<'a> {
 
         let features = &header.features;
         let uname = nix::sys::utsname::uname()?;
-        let is_native = features.arch.as_deref().is_none_or(|arch| arch == std::env::consts::ARCH);
-        let is_from_here =
-            is_native && features.hostname.as_deref().is_none_or(|name| uname.nodename() == name);
+        let architecture =
+            features.arch.as_deref().map_or_else(|| guess_architecture(&header.attrs), architecture_named);
+        let is_from_here = architecture == Some(arch::HOST)
+            && features.hostname.as_deref().is_none_or(|name| uname.nodename() == name);
         let has_same_kernel_release =
             is_from_here && features.os_release.as_deref().is_some_and(|release| uname.release() == release);
         Ok(Self {
-            decoder: decoder(bytes, &header.attrs, &event_ids, is_native),
+            decoder: decoder(bytes, &header.attrs, &event_ids, architecture),
+            architecture,
             metadata: metadata(&header, events),
             header,
             data,
@@ -141,10 +146,37 @@ impl<'a> PerfData<'a> {
     }
 }
 
+/// The architecture that `uname -m` has this name for.
+fn architecture_named(name: &str) -> Option<Architecture> {
+    match name {
+        "x86_64" => Some(Architecture::X86_64),
+        "aarch64" | "arm64" => Some(Architecture::Aarch64),
+        _ => None,
+    }
+}
+
+/// A file that perf did not finish names no architecture. On arm64, perf asks for all of its 33 registers, or
+/// for the link register alone.
+fn guess_architecture(attrs: &[FileAttr]) -> Option<Architecture> {
+    let all = arch::of(Architecture::Aarch64).perf_register_mask();
+    Some(match attrs.iter().map(|each| each.attr.sample_regs_user).max() {
+        Some(mask) if mask & all == all || mask == 1 << arch::aarch64::registers::LINK_REGISTER => {
+            Architecture::Aarch64
+        }
+        Some(1..) => Architecture::X86_64,
+        _ => arch::HOST,
+    })
+}
+
 /// `event_ids` has the profile's event for each of `attrs`, which must not be empty.
-fn decoder(file: &Bytes, attrs: &[FileAttr], event_ids: &[Option<EventId>], is_native: bool) -> Decoder {
+fn decoder(
+    file: &Bytes,
+    attrs: &[FileAttr],
+    event_ids: &[Option<EventId>],
+    architecture: Option<Architecture>,
+) -> Decoder {
     let layout =
-        |index: usize| Layout::new(event_ids[index].unwrap_or_default(), &attrs[index].attr, is_native);
+        |index: usize| Layout::new(event_ids[index].unwrap_or_default(), &attrs[index].attr, architecture);
     let mut layouts = FxHashMap::default();
     for (index, FileAttr { ids, .. }) in attrs.iter().enumerate() {
         layouts.extend(ids.iter().map(|id| (*id, layout(index))));

@@ -71,7 +71,7 @@ pub fn sampling(event: &EventSpec, rate: Rate, stack_size: u32) -> perf_event_at
     // The frame pointers lead beyond the copy of the stack, and from Go's system stack back to the goroutine's.
     attr.sample_type |= sys::PERF_SAMPLE_CALLCHAIN as u64;
     attr.set_exclude_callchain_kernel(1);
-    attr.sample_regs_user = arch::PERF_REGISTER_MASK;
+    attr.sample_regs_user = arch::of(arch::HOST).perf_register_mask();
     attr.sample_stack_user = stack_size;
     match rate {
         // With `PERF_SAMPLE_PERIOD`, a software event would ignore its fixed period and sample every occurrence.

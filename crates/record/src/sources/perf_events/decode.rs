@@ -195,6 +195,7 @@ mod tests {
     use crate::sources::perf_events::{attr, catalogue};
     use crate::sources::settings::Rate;
     use callsite_binary::arch;
+    use callsite_profile::Architecture;
     use callsite_profile::EventId;
 
     /// Builds a sample of thread 8 in process 7 at the time 1,500. Half of its stack copy of 16 bytes is filled.
@@ -215,11 +216,9 @@ mod tests {
 
     fn decoder(period: Option<u64>) -> Decoder {
         let rate = period.map_or(Rate::Frequency(999), Rate::Period);
-        let layout = Layout::new(
-            EventId(1),
-            &attr::sampling(&catalogue::find("page-faults").unwrap(), rate, 16),
-            true,
-        );
+        let mut attr = attr::sampling(&catalogue::find("page-faults").unwrap(), rate, 16);
+        attr.sample_regs_user = arch::of(Architecture::X86_64).perf_register_mask();
+        let layout = Layout::new(EventId(1), &attr, Some(Architecture::X86_64));
         Decoder {
             layouts: [(5, layout)].into_iter().collect(),
             default_layout: layout,
@@ -243,8 +242,8 @@ mod tests {
                 (0xaa_u64.to_ne_bytes().to_vec(), false)
             );
             let registers = sample.registers.unwrap();
-            assert_eq!(registers.get(arch::STACK_POINTER), Some(107));
-            assert_eq!(registers.get(arch::INSTRUCTION_POINTER), Some(108));
+            assert_eq!(registers.stack_pointer(), Some(107));
+            assert_eq!(registers.instruction_pointer(), Some(108));
         }
     }
 

@@ -9,7 +9,7 @@ use super::short_threads::{Handling, ShortThreads};
 use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::process::Scope;
-use crate::sources::scheduling::ask_for_short_slices;
+use crate::sources::scheduling::{ask_for_high_priority, ask_for_short_slices};
 use callsite_profile::logging::LogError;
 use callsite_profile::{EventId, Losses};
 use nix::poll::{PollFd, PollFlags, poll};
@@ -19,6 +19,8 @@ use std::os::fd::AsFd;
 
 /// The longest time that a record waits in a buffer that has not reached its watermark.
 const POLL_TIMEOUT_MILLISECONDS: u8 = 50;
+/// The same time in a recording in intervals.
+const CONTINUOUS_POLL_TIMEOUT_MILLISECONDS: u8 = 200;
 /// The same time while the processor is reading the stacks of running threads.
 const URGENT_POLL_TIMEOUT_MILLISECONDS: u8 = 2;
 
@@ -75,10 +77,16 @@ impl Drain {
 
     /// Sends events until `stop` is signalled and the buffers are empty. Returns the losses, and how many of the lost
     /// samples the hardware dropped.
-    pub fn run(mut self, stop: &EventFd, events: &Sender) -> (Losses, u64) {
+    pub fn run(mut self, stop: &EventFd, events: &Sender, is_continuous: bool) -> (Losses, u64) {
+        ask_for_high_priority();
         ask_for_short_slices();
         loop {
-            let is_stopping = self.wait_for_records(stop, events.are_samples_urgent());
+            let timeout = match (events.are_samples_urgent(), is_continuous) {
+                (true, _) => URGENT_POLL_TIMEOUT_MILLISECONDS,
+                (false, true) => CONTINUOUS_POLL_TIMEOUT_MILLISECONDS,
+                (false, false) => POLL_TIMEOUT_MILLISECONDS,
+            };
+            let is_stopping = self.wait_for_records(stop, timeout);
             if is_stopping && let Some(short_threads) = &self.short_threads {
                 short_threads.stop();
             }
@@ -101,14 +109,13 @@ impl Drain {
     }
 
     /// Waits until a buffer reaches its watermark or the timeout passes. Returns whether `stop` has been signalled.
-    fn wait_for_records(&self, stop: &EventFd, is_urgent: bool) -> bool {
+    fn wait_for_records(&self, stop: &EventFd, timeout_milliseconds: u8) -> bool {
         let mut descriptors: Vec<_> = std::iter::once(stop.as_fd())
             .chain(self.buffers.iter().map(RingBuffer::as_fd))
             .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
             .collect();
         // An interrupted wait only makes the next round an early one.
-        let timeout = if is_urgent { URGENT_POLL_TIMEOUT_MILLISECONDS } else { POLL_TIMEOUT_MILLISECONDS };
-        poll(&mut descriptors, timeout).ok_or_log("poll the ring buffers");
+        poll(&mut descriptors, timeout_milliseconds).ok_or_log("poll the ring buffers");
         descriptors[0].any() == Some(true)
     }
 

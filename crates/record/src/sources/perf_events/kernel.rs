@@ -10,9 +10,9 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-/// The symbol at the start of the kernel's code. A profile stores offsets from it, so it does not reveal where the kernel
-/// was loaded.
-const ANCHOR: &str = "_text";
+/// The symbols at the start of the kernel's code. arm64 may list only the second. A profile stores offsets from the one that
+/// comes first, so it does not reveal where the kernel was loaded.
+const ANCHORS: [&str; 2] = ["_text", "_stext"];
 /// The kernel has the upper half of the address space.
 const FIRST_KERNEL_ADDRESS: u64 = 1 << 63;
 
@@ -23,8 +23,8 @@ pub enum KernelAccess {
     Forbidden,
     /// The kernel may be sampled, but `/proc/kallsyms` hides its addresses.
     WithoutSymbols,
-    /// The kernel may be sampled, and its code starts at this address.
-    WithSymbols(ProcessAddress),
+    /// The kernel may be sampled, and its code starts with the symbol of this name, at this address.
+    WithSymbols(&'static str, ProcessAddress),
 }
 
 /// Whether the user asked to leave the kernel out.
@@ -45,35 +45,36 @@ impl KernelAccess {
         }
         let kallsyms = File::open("/proc/kallsyms").ok_or_log("open /proc/kallsyms");
         kallsyms
-            .and_then(|file| anchor_address(BufReader::new(file)))
-            .map_or(Self::WithoutSymbols, Self::WithSymbols)
+            .and_then(|file| find_anchor(BufReader::new(file)))
+            .map_or(Self::WithoutSymbols, |(name, address)| Self::WithSymbols(name, address))
     }
 
     pub fn is_sampled(self) -> bool {
-        matches!(self, Self::WithoutSymbols | Self::WithSymbols(_))
+        matches!(self, Self::WithoutSymbols | Self::WithSymbols(..))
     }
 
     /// Makes an event sample as much of the kernel as it may. Without symbols, the kernel's callers would say nothing.
     pub fn apply(self, attr: &mut perf_event_attr) {
         attr.set_exclude_kernel((!self.is_sampled()).into());
-        attr.set_exclude_callchain_kernel((!matches!(self, Self::WithSymbols(_))).into());
+        attr.set_exclude_callchain_kernel((!matches!(self, Self::WithSymbols(..))).into());
     }
 
     /// One mapping for all the kernel's code, including its modules and BPF programs.
     pub fn mapping(self) -> Option<Mapping> {
-        let (start, backing) = match self {
+        let (origin, backing) = match self {
             Self::Declined | Self::Forbidden => return None,
-            Self::WithoutSymbols => (ProcessAddress(FIRST_KERNEL_ADDRESS), Backing::HiddenKernel),
-            Self::WithSymbols(start) => {
-                let (name, anchor) = ("[kernel.kallsyms]".to_owned(), Some(ANCHOR.to_owned()));
+            Self::WithoutSymbols => (FIRST_KERNEL_ADDRESS, Backing::HiddenKernel),
+            Self::WithSymbols(anchor, ProcessAddress(start)) => {
+                let (name, anchor) = ("[kernel.kallsyms]".to_owned(), Some(anchor.to_owned()));
                 (start, Backing::Kernel { name, anchor, build_id: None })
             }
         };
         let task = Task { pid: KERNEL_PID, tid: 0 };
         Some(Mapping {
             task,
-            range: start..ProcessAddress(u64::MAX),
-            offset: FileOffset(0),
+            range: ProcessAddress(FIRST_KERNEL_ADDRESS)..ProcessAddress(u64::MAX),
+            // On arm64, modules can lie below the anchor. Their offsets wrap around.
+            offset: FileOffset(FIRST_KERNEL_ADDRESS.wrapping_sub(origin)),
             backing,
             replaces: Vec::new(),
         })
@@ -81,15 +82,19 @@ impl KernelAccess {
 }
 
 /// Reads only as far as the anchor, which is near the start. A user who may not see addresses is shown zeros.
-fn anchor_address(kallsyms: impl BufRead) -> Option<ProcessAddress> {
-    let line = kallsyms.lines().map_while(Result::ok).find(|line| line.rsplit(' ').next() == Some(ANCHOR))?;
+fn find_anchor(kallsyms: impl BufRead) -> Option<(&'static str, ProcessAddress)> {
+    let named =
+        |line: String| Some((ANCHORS.into_iter().find(|name| line.rsplit(' ').next() == Some(name))?, line));
+    let (name, line) = kallsyms.lines().map_while(Result::ok).find_map(named)?;
     let address = u64::from_str_radix(line.split(' ').next()?, 16).ok()?;
-    (address != 0).then_some(ProcessAddress(address))
+    (address != 0).then_some((name, ProcessAddress(address)))
 }
 
 #[test]
 fn the_anchor_is_found_unless_addresses_are_hidden() {
     let shown = "ffffffff80000000 t arch_text\nffffffff81000000 T _text\n";
-    assert_eq!(anchor_address(shown.as_bytes()), Some(ProcessAddress(0xffff_ffff_8100_0000)));
-    assert_eq!(anchor_address("0000000000000000 T _text\n".as_bytes()), None);
+    assert_eq!(find_anchor(shown.as_bytes()), Some(("_text", ProcessAddress(0xffff_ffff_8100_0000))));
+    let on_arm64 = "ffff800008010000 t gic_handle_irq\nffff800008010000 T _stext\n";
+    assert_eq!(find_anchor(on_arm64.as_bytes()), Some(("_stext", ProcessAddress(0xffff_8000_0801_0000))));
+    assert_eq!(find_anchor("0000000000000000 T _text\n".as_bytes()), None);
 }

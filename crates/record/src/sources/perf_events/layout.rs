@@ -2,7 +2,7 @@
 
 use super::attr::{fixed_period, min_period};
 use super::fields::Fields;
-use callsite_profile::EventId;
+use callsite_profile::{Architecture, EventId};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 /// The size of each of the fixed-size fields that `sample_type` can select.
@@ -28,14 +28,14 @@ pub struct Layout {
     pub inherit: bool,
     /// Whether this is a hardware event with a `precise_ip` above 0.
     pub(super) is_precise: bool,
-    /// Whether the samples are from callsite's own architecture, whose registers it can unwind from.
-    pub(super) is_native: bool,
+    /// The architecture that the samples are from, if it is one whose registers callsite can unwind from.
+    pub(super) architecture: Option<Architecture>,
     /// Whether the samples are taken only for their branch stacks, and belong to no event of the profile.
     pub(super) is_for_branches: bool,
 }
 
 impl Layout {
-    pub fn new(event: EventId, attr: &perf_event_attr, is_native: bool) -> Self {
+    pub fn new(event: EventId, attr: &perf_event_attr, architecture: Option<Architecture>) -> Self {
         Self {
             event,
             default_period: fixed_period(attr).unwrap_or(1),
@@ -49,9 +49,12 @@ impl Layout {
             exclude_callchain_user: attr.exclude_callchain_user() != 0,
             build_id: attr.build_id() != 0,
             inherit: attr.inherit() != 0,
-            // perf sets `precise_ip` for its software clock too, but a software event has no skid.
-            is_precise: attr.precise_ip() > 0 && attr.type_ != sys::PERF_TYPE_SOFTWARE,
-            is_native,
+            // perf sets `precise_ip` for its software clock too, but a software event has no skid. arm64
+            // ignores it.
+            is_precise: attr.precise_ip() > 0
+                && attr.type_ != sys::PERF_TYPE_SOFTWARE
+                && architecture != Some(Architecture::Aarch64),
+            architecture,
             is_for_branches: false,
         }
     }

@@ -18,6 +18,8 @@ const MIN_STACK_SIZE: u64 = 1024;
 const MIN_BUFFERED_MILLISECONDS: u64 = 28;
 /// A buffer should hold the samples of this much time, if there is enough locked memory.
 const PREFERRED_BUFFERED_MILLISECONDS: u64 = 120;
+/// The same time for a recording in intervals, whose drain thread should seldom wake up.
+const CONTINUOUS_BUFFERED_MILLISECONDS: u64 = 1000;
 const MAX_BUFFER_SIZE: u64 = 64 << 20;
 /// The limit for the buffers of all CPUs together.
 const MAX_TOTAL_BUFFER_SIZE: u64 = 256 << 20;
@@ -105,9 +107,18 @@ impl Plan {
     }
 
     /// Returns the buffer size to try first, which is a power of two.
-    pub fn preferred_buffer_size(&self, events: &[EventSpec], cpu_count: usize) -> usize {
+    pub fn preferred_buffer_size(
+        &self,
+        settings: &Settings,
+        events: &[EventSpec],
+        cpu_count: usize,
+    ) -> usize {
         let limit = (MAX_TOTAL_BUFFER_SIZE / cpu_count.max(1) as u64).clamp(1, MAX_BUFFER_SIZE);
-        let needed = self.bytes_written_in(PREFERRED_BUFFERED_MILLISECONDS, events);
+        let milliseconds = match settings.interval {
+            Some(_) => CONTINUOUS_BUFFERED_MILLISECONDS,
+            None => PREFERRED_BUFFERED_MILLISECONDS,
+        };
+        let needed = self.bytes_written_in(milliseconds, events);
         let size = needed.next_power_of_two().min(1 << limit.ilog2());
         (size as usize).max(4 * MIN_BUFFER_SIZE)
     }

@@ -29,8 +29,10 @@ pub fn allocate(
     max_size: usize,
     wakeup_watermark: impl Fn(usize) -> usize,
 ) -> io::Result<Option<Vec<RingBuffer>>> {
-    let mut size = max_size;
-    while size >= min_size {
+    // A page can have as much as 64 KB.
+    let page_size = procfs::page_size() as usize;
+    let mut size = max_size.max(page_size);
+    while size >= min_size.max(page_size) {
         let attr = attr::buffer_owner(wakeup_watermark(size) as u32);
         let owners: io::Result<Vec<_>> = cpus.iter().map(|cpu| Counter::open(attr, 0, *cpu)).collect();
         match owners?.into_iter().map(|owner| RingBuffer::map(owner, size)).collect() {

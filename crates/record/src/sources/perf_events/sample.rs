@@ -89,9 +89,9 @@ fn frames(
 ) -> (Vec<ProcessAddress>, Callers) {
     let has_stack_copy = layout.has(sys::PERF_SAMPLE_STACK_USER);
     // A user-space sample without usable registers goes to the unwinder too, which records why its stack is broken. The
-    // exception is a sample from another architecture that has a call chain to use instead.
-    let uses_unwinder =
-        has_stack_copy && (has_registers || !is_in_kernel && (layout.is_native || user.is_empty()));
+    // exception is a sample from an unknown architecture that has a call chain to use instead.
+    let uses_unwinder = has_stack_copy
+        && (has_registers || !is_in_kernel && (layout.architecture.is_some() || user.is_empty()));
 
     // A call chain starts where the counter's interrupt arrived. That can be later than the sample's own address, and it
     // can be inside the kernel even if the event excludes the kernel.
@@ -108,7 +108,7 @@ fn frames(
     }
 
     let omits_user_chain = layout.exclude_callchain_user || is_deferred;
-    let expects_user_frames = if has_stack_copy { layout.is_native } else { !omits_user_chain };
+    let expects_user_frames = if has_stack_copy { layout.architecture.is_some() } else { !omits_user_chain };
     let callers = match user[..] {
         [innermost, ..] if !lbr_calls.is_empty() => Callers::Calls([vec![innermost], lbr_calls].concat()),
         // A sample that should have user-space frames and has none is from a kernel thread.
@@ -181,7 +181,7 @@ fn read_call_chain(fields: &mut Fields, is_in_kernel: bool) -> Option<CallChain>
 }
 
 /// Reads a `PERF_SAMPLE_REGS_USER`. The inner value is `None` if there are no registers that callsite can unwind from:
-/// those of a kernel thread are absent, and those of a 32-bit process or another architecture are of no use.
+/// those of a kernel thread are absent, and those of a 32-bit process or an unknown architecture are of no use.
 fn read_registers(fields: &mut Fields, layout: &Layout) -> Option<Option<Registers>> {
     let abi = fields.u64()?;
     if abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
@@ -189,10 +189,8 @@ fn read_registers(fields: &mut Fields, layout: &Layout) -> Option<Option<Registe
     }
     let mask = layout.sample_regs_user;
     let values = fields.u64s(mask.count_ones().into())?;
-    if abi != u64::from(sys::PERF_SAMPLE_REGS_ABI_64) || !layout.is_native {
-        return Some(None);
-    }
-    let mut registers = Registers::default();
+    let architecture = layout.architecture.filter(|_| abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_64));
+    let Some(mut registers) = architecture.map(Registers::unknown) else { return Some(None) };
     let set_bits = (0..u64::BITS).filter(|bit| mask >> bit & 1 == 1);
     for (bit, value) in set_bits.zip(values) {
         registers.set_from_perf(bit, value);
@@ -212,7 +210,7 @@ fn read_stack<'a>(fields: &mut Fields<'a>) -> Option<(&'a [u8], bool)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use callsite_profile::EventId;
+    use callsite_profile::{Architecture, EventId};
     use sys::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER, PERF_CONTEXT_USER_DEFERRED, perf_event_attr};
 
     fn sample(address: u64, is_in_kernel: bool, chain: &[u64], change: fn(&mut perf_event_attr)) -> Sample {
@@ -221,7 +219,7 @@ mod tests {
         change(&mut attr);
         let start = [address, 1000, chain.len() as u64];
         let bytes = Vec::from_iter(start.iter().chain(chain).flat_map(|word| word.to_ne_bytes()));
-        let layout = Layout::new(EventId(0), &attr, true);
+        let layout = Layout::new(EventId(0), &attr, Some(Architecture::X86_64));
         parse(&layout, Fields(&bytes), is_in_kernel, Bytes::copy_from_slice).unwrap().0
     }
 

@@ -17,6 +17,7 @@ use crate::events::queue::Sender;
 use crate::process::{Scope, process_tree};
 use crate::sources::settings::{Rate, Settings};
 use anyhow::{Context, Result, ensure};
+use callsite_binary::arch::HOST;
 use callsite_profile::logging::LogError;
 use callsite_profile::text::units::percent;
 use callsite_profile::{EventId, EventKind, Losses, Metadata, Table};
@@ -55,6 +56,7 @@ pub struct Sampler {
     supplementary_clock: Option<SupplementaryClock>,
     kernel: KernelAccess,
     scope: Scope,
+    is_continuous: bool,
 }
 
 /// One event of the profile, with the counters that sample it.
@@ -109,7 +111,7 @@ impl Sampler {
             refusal::kernel_sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate.max(1) as u64);
         let requested = Plan::requested(settings, &specs, max_sample_rate)?;
 
-        let preferred_size = requested.preferred_buffer_size(&specs, cpus.len());
+        let preferred_size = requested.preferred_buffer_size(settings, &specs, cpus.len());
         let sample_buffers = ring_buffer::allocate(&cpus, MIN_BUFFER_SIZE, preferred_size, |size| size / 8)
             .map_err(explain)?
             .context(
@@ -161,6 +163,7 @@ impl Sampler {
             supplementary_clock: None,
             kernel,
             scope,
+            is_continuous: settings.interval.is_some(),
         };
         match scope {
             // The child inherits this thread's counters, and its `exec` enables its copies. The originals stay disabled.
@@ -200,7 +203,7 @@ impl Sampler {
             for (event_id, event) in events.chain(self.branches.iter_mut().map(|event| (None, event))) {
                 let Some(attr) = event.attr_by_cpu[index] else { continue };
                 let counter = open(attr, cpu, buffer)?;
-                let mut layout = Layout::new(event_id.unwrap_or_default(), &attr, true);
+                let mut layout = Layout::new(event_id.unwrap_or_default(), &attr, Some(HOST));
                 layout.is_for_branches = event_id.is_none();
                 self.layouts.insert(counter.id()?, layout);
                 event.counters.push((counter, side_band_index));
@@ -254,7 +257,7 @@ impl Sampler {
         }
         let decoder = Decoder {
             layouts: self.layouts,
-            default_layout: Layout::new(EventId(0), &attr::side_band(), true),
+            default_layout: Layout::new(EventId(0), &attr::side_band(), Some(HOST)),
             has_one_event: false,
             start_time,
             file: Default::default(),
@@ -265,7 +268,7 @@ impl Sampler {
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
         let drain = std::thread::Builder::new().name("drain".into()).spawn({
             let (stop, sender) = (stop.clone(), sender.clone());
-            move || drain.run(&stop, &sender)
+            move || drain.run(&stop, &sender, self.is_continuous)
         })?;
         Ok(Sampling { events, side_band: self.side_band, stop, drain, sender })
     }

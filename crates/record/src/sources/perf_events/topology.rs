@@ -5,6 +5,8 @@
 
 use super::catalogue::EventSpec;
 use anyhow::{Context, Result};
+use callsite_binary::arch::HOST;
+use callsite_profile::Architecture;
 use callsite_profile::logging::LogError;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use std::collections::BTreeMap;
@@ -21,6 +23,10 @@ const HYBRID_PMUS: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
 
 /// Returns the highest `precise_ip` to ask for when these events are recorded together.
 pub fn max_precise_ip(events: &[EventSpec]) -> u64 {
+    // arm64's PMU accepts any level, and is precise at none.
+    if HOST == Architecture::Aarch64 {
+        return 0;
+    }
     let hardware = events.iter().filter(|event| !event.is_software());
     if hardware.count() > 1 { MAX_SHARED_PRECISE_IP } else { MAX_PRECISE_IP }
 }

@@ -3,13 +3,13 @@
 //! ptrace does not report new mappings, so they are read again whenever a stack suggests that they have changed.
 
 use super::{proc_files, user_regs};
-use crate::events::{Backing, Event, Mapping, StoppedThread, Task, Unwinder};
+use crate::events::{Backing, Event, HeldStack, Mapping, StoppedThread, Task, Unwinder};
 use crate::process::memory::BlockReader;
 use crate::process::process_tree;
 use callsite_binary::arch::Registers;
 use callsite_profile::address::ProcessAddress;
 use callsite_profile::logging::LogError;
-use callsite_profile::{StackEnd, StackId, Wait};
+use callsite_profile::{StackEnd, Wait};
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::io::ErrorKind;
@@ -181,7 +181,7 @@ impl AddressSpace {
         start: &UnwindStart,
         unwinder: &dyn Unwinder,
         accept: &dyn Fn(StackEnd) -> bool,
-    ) -> Option<Result<StackId, StackEnd>> {
+    ) -> Option<Result<HeldStack, StackEnd>> {
         let address = ProcessAddress(match start.syscall {
             Some(syscall) => user_regs::syscall_lookup_address(syscall, start.instruction_pointer),
             None => start.instruction_pointer,
@@ -208,7 +208,7 @@ impl AddressSpace {
         address: ProcessAddress,
         unwinder: &dyn Unwinder,
         accept: &dyn Fn(StackEnd) -> bool,
-    ) -> Option<Result<StackId, StackEnd>> {
+    ) -> Option<Result<HeldStack, StackEnd>> {
         if self.mappings.is_empty() {
             return None;
         }

@@ -5,7 +5,7 @@ use super::proc_files::{self, ProcFiles};
 use crate::events::{Backing, Identity, Task, TracedParts};
 use crate::process::process_tree;
 use callsite_binary::Elf;
-use callsite_binary::arch::{system_call_of, x86_64};
+use callsite_binary::arch::system_call_of;
 use callsite_profile::Wait;
 use callsite_profile::logging::LogError;
 use procfs::process::Process;
@@ -115,8 +115,9 @@ fn hazard_in(elf: &Elf, is_executable: bool) -> Option<Hazard> {
         // The C library has `ptrace` only to offer it to others.
         let links_ptrace = elf.has_any_symbol(&["ptrace"]) && !elf.exports("ptrace");
         // A static program that has been stripped has no symbols to go by.
-        let has_own_call =
-            is_executable && !elf.has(".symtab") && x86_64::makes_system_call(elf.text(), Sysno::ptrace.id());
+        let has_own_call = is_executable
+            && !elf.has(".symtab")
+            && elf.arch().makes_system_call(elf.text(), Sysno::ptrace as u32);
         (links_ptrace || has_own_call).then_some(Hazard::UsesPtrace)
     }
 }
@@ -138,12 +139,9 @@ pub fn has_sibling_in_fragile_wait(task: Task) -> bool {
     let is_fragile = |sibling: Task| {
         let Some(blocked) = ProcFiles::new(sibling, false).blocked_at() else { return false };
         match (blocked.wait, system_call_of(blocked.wait)) {
-            (
-                _,
-                Some(
-                    futex | poll | ppoll | select | pselect6 | nanosleep | clock_nanosleep | restart_syscall,
-                ),
-            ) => false,
+            (_, Some(futex | ppoll | pselect6 | nanosleep | clock_nanosleep | restart_syscall)) => false,
+            #[cfg(target_arch = "x86_64")]
+            (_, Some(poll | select)) => false,
             (_, Some(wait4 | waitid)) => false,
             // A socket may have a timeout.
             (_, Some(read)) => descriptors::metadata(sibling, blocked.arguments[0])

@@ -30,7 +30,7 @@ mod time_accounting;
 mod timeouts;
 mod tracer;
 mod transfer;
-mod user_regs;
+pub(crate) mod user_regs;
 mod watcher;
 
 pub use refusal::probe;
@@ -56,6 +56,8 @@ use tracer::Tracer;
 
 /// A round number would fall into step with the program's own timers. `docs/benchmarks.md` has the overhead at this rate.
 const DEFAULT_FREQUENCY: u64 = 249;
+/// A stop costs far more than a sample of perf events. Beside those, a recording that stays on has one tick in this many periods.
+const CONTINUOUS_PERIODS_PER_TICK: u64 = 6;
 const MAX_FREQUENCY: u64 = 10_000;
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 /// Both names mean the CPU time of a thread here. The first is the default event.
@@ -163,7 +165,8 @@ impl Sampler {
         };
         let completes_clock = clock.is_some() && !is_kernel_declined(settings);
         let parts = TracedParts {
-            system_time: completes_clock && !metadata.has_kernel_frames,
+            // A recording that stays on has too few stops to tell which interval the system time belongs to.
+            system_time: completes_clock && !metadata.has_kernel_frames && settings.interval.is_none(),
             uncopied_stacks: completes_clock,
             script_frames: clock.is_some() && !settings.ignores_scripts,
             branches: burst_overhead.is_some(),
@@ -172,7 +175,12 @@ impl Sampler {
         let default_period = NANOSECONDS_PER_SECOND / DEFAULT_FREQUENCY;
         let period = clock.map_or(default_period, |(_, period)| period);
         // Each stop stands for several samples of perf events, so a higher rate does not make tracing cost more.
-        let tick_period = if parts.branches { default_period } else { period.max(default_period) };
+        let periods_per_tick = if settings.interval.is_some() { CONTINUOUS_PERIODS_PER_TICK } else { 1 };
+        let tick_period = if parts.branches {
+            default_period
+        } else {
+            period.saturating_mul(periods_per_tick).max(default_period)
+        };
         let clocks = Clocks { period, cpu: clock.map(|(event, _)| event), wall: None };
         let sampler =
             Self { clocks, tick_period, coverage: Coverage::BesidePerf(parts), pid, burst_overhead };

@@ -62,6 +62,7 @@ impl Tick {
 
 impl Poller {
     pub fn tick(&mut self, groups: &mut FxHashMap<u32, ThreadGroup>, sink: &mut SampleSink) {
+        sink.note_poll();
         let now = Instant::now();
         let thread_count: usize = groups.values().map(|group| group.threads.len()).sum();
         let tick = Tick {

@@ -5,6 +5,7 @@
 //! code has run by then, so callsite has the thread make the same call again, without a tracer.
 
 use super::requests::{self, Stop, Tracee};
+use super::user_regs::SYSCALL_INSTRUCTION;
 use crate::events::{Backing, Task};
 use crate::process::process_tree;
 use anyhow::{Context, Result, ensure};
@@ -17,7 +18,6 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use syscalls::Sysno;
 
-const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 const WORD_SIZE: u64 = size_of::<u64>() as u64;
 
 /// Detaches from a thread that is at `Stop::Exec`. Returns a warning if its program has to run without its privileges.
@@ -38,7 +38,7 @@ fn is_privileged(pid: u32) -> bool {
         || rustix::fs::getxattr(&path, "security.capability", &mut [0; 0]).is_ok()
 }
 
-/// Leaves the thread stopped at a `syscall` instruction, with the arguments of `execve` in its registers.
+/// Leaves the thread stopped at an instruction that makes a system call, with the arguments of `execve` in its registers.
 fn repeat_exec(tracee: Tracee) -> Result<()> {
     let pid = tracee.0;
     let memory = File::open(format!("/proc/{pid}/mem"))?;
@@ -86,6 +86,6 @@ fn find_syscall_instruction(pid: u32, memory: &File) -> Result<u64> {
         mappings.iter().find(|mapping| mapping.backing == Backing::Vdso).context("there is no vDSO")?;
     let mut code = vec![0; (vdso.range.end.0 - vdso.range.start.0) as usize];
     memory.read_exact_at(&mut code, vdso.range.start.0)?;
-    let offset = code.windows(2).position(|bytes| bytes == SYSCALL_INSTRUCTION);
+    let offset = memchr::memmem::find(&code, &SYSCALL_INSTRUCTION);
     Ok(vdso.range.start.0 + offset.context("the vDSO makes no system call")? as u64)
 }

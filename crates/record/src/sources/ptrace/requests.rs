@@ -3,7 +3,6 @@
 
 use super::user_regs::UserRegs;
 use nix::errno::Errno;
-use std::mem::MaybeUninit;
 
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEFORK
@@ -135,37 +134,47 @@ impl Tracee {
     }
 
     pub fn registers(self) -> Option<UserRegs> {
-        let mut regs = MaybeUninit::uninit();
-        // SAFETY: the kernel writes one `user_regs_struct`.
-        let result = unsafe { libc::ptrace(libc::PTRACE_GETREGS, self.0, 0_usize, regs.as_mut_ptr()) };
-        if !self.succeeded("read the registers of", Errno::result(result)) {
-            return None;
-        }
-        // SAFETY: the request succeeded, so the kernel has filled the whole structure.
-        Some(UserRegs(unsafe { regs.assume_init() }))
+        let regs = UserRegs::read(self);
+        self.succeeded("read the registers of", regs).then(|| regs.ok())?
     }
 
-    /// Fills `buffer` with the start of the thread's x87 and vector registers, in the standard format of `xsave`.
-    pub fn read_xstate(self, buffer: &mut [u8]) -> bool {
-        const NT_X86_XSTATE: usize = 0x202;
+    pub fn set_registers(self, regs: UserRegs) {
+        self.succeeded("set the registers of", regs.write(self));
+    }
+
+    /// Fills `buffer` with the start of the register set that has this `NT_*` number, and returns how many bytes that took.
+    pub fn read_register_set(self, kind: i32, buffer: &mut [u8]) -> nix::Result<usize> {
         let mut vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         // SAFETY: the kernel writes at most `iov_len` bytes, and updates that length.
-        let result = unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.0, NT_X86_XSTATE, &raw mut vector) };
-        self.succeeded("read the vector registers of", Errno::result(result))
+        Errno::result(unsafe {
+            libc::ptrace(libc::PTRACE_GETREGSET, self.0, kind as usize, &raw mut vector)
+        })?;
+        Ok(vector.iov_len)
     }
 
-    pub fn set_registers(self, UserRegs(regs): UserRegs) {
-        // SAFETY: the kernel only reads the structure.
-        let result = unsafe { libc::ptrace(libc::PTRACE_SETREGS, self.0, 0_usize, &raw const regs) };
-        self.succeeded("set the registers of", Errno::result(result));
+    #[cfg(target_arch = "aarch64")]
+    pub fn write_register_set(self, kind: i32, bytes: &[u8]) -> nix::Result<()> {
+        let mut vector = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        // SAFETY: the kernel only reads the bytes.
+        Errno::result(unsafe { libc::ptrace(libc::PTRACE_SETREGSET, self.0, kind as usize, &raw mut vector) })
+            .map(drop)
+    }
+
+    /// Reads a word of the thread's memory. A word of all ones cannot be told from an error.
+    #[cfg(target_arch = "aarch64")]
+    pub fn read_word(self, address: u64) -> Option<u64> {
+        // SAFETY: the C library returns the word, and touches none of our memory.
+        let word = unsafe { libc::ptrace(libc::PTRACE_PEEKTEXT, self.0, address, 0_usize) };
+        (word != -1).then_some(word as u64)
     }
 
     /// The first few signals that are pending for the whole process, which any of its threads may take.
     pub fn shared_pending_signals(self) -> Vec<i32> {
         const MAX_SIGNALS: usize = 4;
+        const PTRACE_PEEKSIGINFO_SHARED: u32 = 1;
         let arguments = libc::ptrace_peeksiginfo_args {
             off: 0,
-            flags: libc::PTRACE_PEEKSIGINFO_SHARED,
+            flags: PTRACE_PEEKSIGINFO_SHARED,
             nr: MAX_SIGNALS as i32,
         };
         // SAFETY: a `siginfo_t` may be all zeros, and the kernel writes at most `nr` of them.

@@ -21,7 +21,7 @@ use syscalls::Sysno;
 const EINTR: i64 = -libc::EINTR as i64;
 const ERESTARTSYS: i64 = -512;
 /// With this result, the kernel restarts the call. If a signal handler runs first, the call fails with `EINTR`.
-const ERESTARTNOHAND: i64 = -514;
+pub const ERESTARTNOHAND: i64 = -514;
 const ERESTART_RESTARTBLOCK: i64 = -516;
 pub const RESTART_RESULTS: RangeInclusive<i64> = ERESTART_RESTARTBLOCK..=ERESTARTSYS;
 
@@ -56,6 +56,9 @@ enum Kind {
         /// What the call returns when it times out.
         timeout_result: i64,
     },
+    /// The call is a wait without a timeout. It is followed only until the thread has entered it again, and only where
+    /// `UserRegs::KERNEL_RESTARTS_AFTER_STOP` does not hold.
+    UntimedWait,
     /// The call transfers the rest of the program's bytes. There is a deadline only on a socket with a timeout.
     Transfer { deadline: Option<Instant> },
 }
@@ -91,6 +94,7 @@ impl RestartedCall {
         match self.kind {
             Kind::Wait { deadline, .. } => Some(deadline),
             Kind::Transfer { deadline } => deadline,
+            Kind::UntimedWait => None,
         }
     }
 
@@ -123,6 +127,7 @@ impl Interruption<'_> {
     fn at_syscall_stop(self, call: RestartedCall) -> Outcome {
         let (tracee, result) = (self.tracee(), self.regs.result());
         match (call.phase, &call.kind) {
+            (_, Kind::UntimedWait) => Outcome::default(),
             // If it is another call, a signal handler is running, and the program's call has rightly been interrupted.
             (Phase::BeforeEntry, _) if self.regs.is_same_call(&call.original) => Outcome {
                 restarted: Some(RestartedCall { phase: Phase::InCall, ..call }),
@@ -153,7 +158,10 @@ impl Interruption<'_> {
     /// Handles a stop at the point where the kernel checks for signals, on the thread's way back to the program.
     fn at_signal_check(mut self, restarted: Option<RestartedCall>) -> Option<RestartedCall> {
         let Some(call) = restarted else { return self.restart_program_call() };
+        self.regs = self.regs.with_arguments_of(&call.original);
         match call.kind {
+            Kind::UntimedWait if self.regs.is_same_call(&call.original) => self.restart().then_some(call),
+            Kind::UntimedWait => None,
             Kind::Transfer { deadline } if call.phase == Phase::AfterExit => self.continue_transfer(deadline),
             Kind::Transfer { .. } if self.is_detaching || self.runs_signal_handler() => {
                 self.tracee().set_registers(call.original);
@@ -180,15 +188,36 @@ impl Interruption<'_> {
 
     /// Restarts a call that is not being followed yet, if this stop has disturbed it.
     fn restart_program_call(&mut self) -> Option<RestartedCall> {
-        if self.regs.result() == EINTR { self.restart_wait() } else { self.restart_transfer() }
+        let (syscall, result) = (self.regs.syscall()?, self.regs.result());
+        if result != EINTR && (result <= 0 || !transfer::is_transfer(syscall)) {
+            return None;
+        }
+        if !UserRegs::KERNEL_RESTARTS_AFTER_STOP && self.runs_signal_handler() {
+            return None;
+        }
+        let was_seen_blocked = self.blocked_since.is_some() && self.was_woken_by_stop();
+        self.regs = self.regs.with_recovered_arguments(self.task, was_seen_blocked)?;
+        if result == EINTR { self.restart_wait() } else { self.restart_transfer() }
+    }
+
+    /// Has the thread make its call again, unless a signal handler is going to run. Returns false if it is known that one is.
+    fn restart(&self) -> bool {
+        let is_interrupted = !UserRegs::KERNEL_RESTARTS_AFTER_STOP && self.runs_signal_handler();
+        self.tracee().set_registers(self.regs.with_result(if is_interrupted {
+            EINTR
+        } else {
+            ERESTARTNOHAND
+        }));
+        !is_interrupted
     }
 
     fn restart_wait(&mut self) -> Option<RestartedCall> {
         let timeout = match self.call_kind() {
             CallKind::TimedWait(timeout) => timeout,
             CallKind::UntimedWait => {
-                self.tracee().set_registers(self.regs.with_result(ERESTARTNOHAND));
-                return None;
+                let call =
+                    RestartedCall { original: self.regs, phase: Phase::BeforeEntry, kind: Kind::UntimedWait };
+                return (self.restart() && !UserRegs::KERNEL_RESTARTS_AFTER_STOP).then_some(call);
             }
             CallKind::Other => return None,
         };
@@ -220,9 +249,8 @@ impl Interruption<'_> {
             self.tracee().set_registers(self.regs.with_result(timeout_result));
             return None;
         }
-        self.tracee().set_registers(self.regs.with_result(ERESTARTNOHAND));
         let kind = Kind::Wait { deadline, earlier_deadline, timeout_result };
-        Some(RestartedCall { original: self.regs, phase: Phase::BeforeEntry, kind })
+        self.restart().then_some(RestartedCall { original: self.regs, phase: Phase::BeforeEntry, kind })
     }
 
     /// Has the thread make a call for the remaining bytes, if there are any.

@@ -6,9 +6,10 @@ use super::preemptors::Preemptors;
 use super::thread::Placement;
 use super::ticks::TickSchedule;
 use super::time_accounting::Pools;
-use crate::events::{Leaf, TracedParts, Unwinder};
-use callsite_profile::text::units::{count, percent};
-use callsite_profile::{EventId, StackId};
+use crate::events::{HeldStack, Leaf, TracedParts, Unwinder};
+use callsite_profile::EventId;
+use callsite_profile::text::units::{count, duration, percent};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,9 @@ const TOLERATED_MISSING_STOPS: u64 = 25;
 const ENOUGH_STOPS: u64 = 1000;
 /// A warning is given if biased samples have more than one part in this many of the CPU time.
 const BIAS_WARNING_DIVISOR: u64 = 10;
+/// The tracer has stalled if it has had no tick for this many nanoseconds, and also for this many periods.
+const MIN_STALL_NANOSECONDS: u64 = 1_000_000_000;
+const MIN_STALL_PERIODS: u64 = 4;
 
 /// The event of each clock that is being recorded, and their period.
 #[derive(Clone, Copy)]
@@ -74,6 +78,12 @@ pub struct SampleSink {
     pub bursts: Option<Bursts>,
     /// The tick at which the recording ended, once it has.
     pub last_wall_tick: Option<u64>,
+    /// The period in which the tracer last looked at the threads.
+    pub polled_period: u64,
+    /// The periods of its latest stall.
+    pub stall: Range<u64>,
+    /// The periods for which threads were blocked during stalls, in waits that the tracer has not seen.
+    pub unseen_ticks: u64,
 }
 
 impl SampleSink {
@@ -100,7 +110,30 @@ impl SampleSink {
             pools: Pools::default(),
             bursts: None,
             last_wall_tick: None,
+            polled_period: 0,
+            stall: 0..0,
+            unseen_ticks: 0,
         }
+    }
+
+    /// Updates `stall`, before threads are looked at.
+    pub fn note_poll(&mut self) {
+        let gap = self.polled_period..self.ticks.current_period();
+        if gap.end - gap.start >= MIN_STALL_PERIODS.max(MIN_STALL_NANOSECONDS / self.ticks.period) {
+            self.stall = gap.clone();
+        }
+        self.polled_period = gap.end;
+    }
+
+    /// Returns a warning if wall-clock time has been left out.
+    pub fn stall_warning(&self) -> Option<String> {
+        (self.unseen_ticks > 0).then(|| {
+            format!(
+                "callsite was suspended or had no CPU for a while, and did not see where the threads waited meanwhile. \
+                 The profile leaves out {} of wall-clock time.",
+                duration(self.unseen_ticks * self.clocks.period)
+            )
+        })
     }
 
     /// The tick up to which wall-clock time may be charged.
@@ -133,10 +166,10 @@ impl SampleSink {
     }
 
     /// The stack for a sample that was taken while this stack was in the kernel.
-    pub fn in_kernel(&self, stack: StackId) -> StackId {
+    pub fn in_kernel(&self, stack: HeldStack) -> HeldStack {
         match self.coverage {
             Coverage::AllTimeUnmarked => stack,
-            Coverage::AllTime | Coverage::BesidePerf(_) => self.unwinder.with_leaf(stack, Leaf::Kernel),
+            Coverage::AllTime | Coverage::BesidePerf(_) => self.unwinder.with_leaf(&stack, Leaf::Kernel),
         }
     }
 

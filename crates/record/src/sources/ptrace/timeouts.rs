@@ -45,10 +45,9 @@ pub fn classify(syscall: Sysno, arguments: [u64; 6], task: Task, memory: &mut Ad
     let receive_timeout = || socket_timeout(task, arguments[0], Direction::Receive);
     let send_timeout = || socket_timeout(task, arguments[0], Direction::Send);
     let (duration, error) = match syscall {
-        Sysno::epoll_wait | Sysno::epoll_pwait => {
-            // A negative number of milliseconds means no timeout.
-            (u64::try_from(arguments[3] as i32).ok().map(Duration::from_millis), None)
-        }
+        #[cfg(target_arch = "x86_64")]
+        Sysno::epoll_wait => (milliseconds(arguments[3]), None),
+        Sysno::epoll_pwait => (milliseconds(arguments[3]), None),
         Sysno::epoll_pwait2 => (read_timespec(arguments[3], task, memory), None),
         Sysno::io_getevents => (read_timespec(arguments[4], task, memory), None),
         Sysno::io_uring_enter => (io_uring_timeout(arguments, task, memory), Some(Errno::ETIME)),
@@ -80,6 +79,11 @@ pub fn classify(syscall: Sysno, arguments: [u64; 6], task: Task, memory: &mut Ad
     }
 }
 
+/// A negative number means no timeout.
+fn milliseconds(argument: u64) -> Option<Duration> {
+    u64::try_from(argument as i32).ok().map(Duration::from_millis)
+}
+
 /// Reads the `struct timespec` at `address`. A null pointer means no timeout.
 fn read_timespec(address: u64, task: Task, memory: &mut AddressSpace) -> Option<Duration> {
     if address == 0 {
@@ -98,13 +102,13 @@ fn io_uring_timeout(arguments: [u64; 6], task: Task, memory: &mut AddressSpace) 
     read_timespec(timespec, task, memory)
 }
 
-enum Direction {
+pub enum Direction {
     Receive,
     Send,
 }
 
 /// The `SO_RCVTIMEO` or `SO_SNDTIMEO` of one of the program's descriptors, if it is a socket that has one.
-fn socket_timeout(task: Task, fd: u64, direction: Direction) -> Option<Duration> {
+pub fn socket_timeout(task: Task, fd: u64, direction: Direction) -> Option<Duration> {
     let socket = descriptors::duplicate(task, fd)?;
     let timeval = match direction {
         Direction::Receive => getsockopt(&socket, sockopt::ReceiveTimeout).ok()?,

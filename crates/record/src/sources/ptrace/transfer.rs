@@ -31,6 +31,15 @@ const STORAGE_FLAGS: i32 =
 /// A system call with its arguments.
 type Call = (Sysno, [u64; 6]);
 
+/// Whether `continuation` knows this call.
+pub fn is_transfer(syscall: Sysno) -> bool {
+    use Sysno::*;
+    let reads = [read, pread64, readv, preadv, preadv2, recvfrom, recvmsg, recvmmsg, getrandom];
+    let writes =
+        [write, pwrite64, writev, pwritev, pwritev2, sendto, sendmsg, sendmmsg, sendfile, copy_file_range];
+    reads.contains(&syscall) || writes.contains(&syscall)
+}
+
 /// If `regs` are those of a call that has transferred only some of its bytes, returns the registers for a call that
 /// continues where it stopped. Returns `None` if the short count is a result that the program has to expect.
 pub fn continuation(regs: &UserRegs, task: Task, memory: &mut AddressSpace) -> Option<UserRegs> {

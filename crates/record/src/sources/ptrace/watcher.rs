@@ -18,6 +18,8 @@ use std::time::{Duration, Instant};
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
 /// Reading it may take one part in this many of the time.
 const WATCH_TIME_DIVISOR: u32 = 100;
+/// With a low sampling rate it is read less often: at most once in this many ticks, and in proportionally less of the time.
+const MIN_TICKS_PER_WATCH: u32 = 2;
 /// Tracing starts once a window holds this much system time. Starting a program can account for a step or so.
 const MIN_SYSTEM_NANOSECONDS: u64 = 20_000_000;
 /// That must also be this share of the window's CPU time.
@@ -39,6 +41,8 @@ pub struct Watcher {
     programs: FxHashMap<String, Window>,
     inspector: Inspector,
     throttle: Throttle,
+    /// The factor by which `WATCH_INTERVAL` and `WATCH_TIME_DIVISOR` are raised.
+    slowdown: u32,
     pub next_update: Instant,
 }
 
@@ -89,7 +93,8 @@ impl Window {
 }
 
 impl Watcher {
-    pub fn new(is_attached: bool, parts: TracedParts) -> Self {
+    pub fn new(is_attached: bool, parts: TracedParts, tick_period: Duration) -> Self {
+        let interval = tick_period.saturating_mul(MIN_TICKS_PER_WATCH).min(MAX_INSPECTION_INTERVAL);
         Self {
             is_attached,
             parts,
@@ -97,6 +102,7 @@ impl Watcher {
             programs: FxHashMap::default(),
             inspector: Inspector::default(),
             throttle: Throttle::default(),
+            slowdown: interval.div_duration_f64(WATCH_INTERVAL).ceil().max(1.0) as u32,
             next_update: Instant::now() + WATCH_INTERVAL,
         }
     }
@@ -122,8 +128,9 @@ impl Watcher {
                 self.processes.insert(pid, watched);
             }
         }
-        self.throttle.record(started, started.elapsed(), WATCH_TIME_DIVISOR);
-        self.next_update = self.throttle.paused_until().unwrap_or(started).max(started + WATCH_INTERVAL);
+        self.throttle.record(started, started.elapsed(), WATCH_TIME_DIVISOR * self.slowdown);
+        self.next_update =
+            self.throttle.paused_until().unwrap_or(started).max(started + WATCH_INTERVAL * self.slowdown);
 
         let mut choice = Choice::default();
         let parts_of = |(&pid, process): (&u32, &Watched)| {
@@ -198,7 +205,7 @@ impl Watcher {
             if has_changed || now >= process.next_inspection {
                 process.hazard = self.inspector.inspect(readable[pid]);
                 process.vsize_at_inspection = process.vsize;
-                process.inspection_throttle.record(now, now.elapsed(), WATCH_TIME_DIVISOR);
+                process.inspection_throttle.record(now, now.elapsed(), WATCH_TIME_DIVISOR * self.slowdown);
                 process.next_inspection = now + (now - process.first_seen).min(MAX_INSPECTION_INTERVAL);
             }
         }

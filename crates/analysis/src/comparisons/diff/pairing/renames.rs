@@ -239,7 +239,7 @@ fn signatures(
         {
             return None;
         }
-        let arch = arch::of(recording.modules[symbol.module].architecture).ok()?;
+        let arch = arch::of(recording.modules[symbol.module].architecture?);
         let arch::Fingerprint { digest, wide_constants, operations, .. } =
             arch.fingerprint(&entry.code, entry.address);
         let targets = symbol.references.targets.iter().filter(|target| target.address != entry.address);

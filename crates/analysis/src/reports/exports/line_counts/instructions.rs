@@ -6,6 +6,7 @@ use callsite_binary::arch::Flow;
 use callsite_binary::disassembly::{Code, ControlFlowGraph, Loops};
 use callsite_profile::{FrameKind, LocationId, Profile, SymbolId};
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// A block of one instruction with one timer sample gets this count, which leaves room for the smaller ones of longer blocks.
 const COUNT_PER_SAMPLE: f64 = 100.0;
@@ -111,24 +112,56 @@ fn from_timer(profile: &Profile, samples: &BTreeMap<LocationId, f64>, code: &Cod
     for (number, samples) in innermost.iter().zip(&by_instruction) {
         *by_loop.entry(*number).or_default() += samples.unwrap_or(0.0);
     }
-    let mut counts =
-        InstructionCounts { executed: vec![None; code.instructions.len()], ..Default::default() };
-    for (number, block) in graph.instructions.iter().enumerate() {
+    let estimate = |(number, block): (usize, &Range<usize>)| {
         let sampled = by_instruction[block.clone()].iter().flatten().copied().reduce(|sum, more| sum + more);
-        let count = match sampled.or((number == graph.entry).then_some(0.0)) {
-            Some(samples) => Some(
-                (samples.max(SAMPLES_OF_UNSAMPLED_BLOCK) * COUNT_PER_SAMPLE / block.len().max(1) as f64)
-                    .ceil() as u64,
-            ),
+        match sampled.or((number == graph.entry).then_some(0.0)) {
+            Some(samples) => {
+                Some(samples.max(SAMPLES_OF_UNSAMPLED_BLOCK) * COUNT_PER_SAMPLE / block.len().max(1) as f64)
+            }
             None => innermost
                 .get(block.start)
                 .filter(|number| by_loop[number] >= MIN_SAMPLES_FOR_ZEROS)
-                .map(|_| 0),
-        };
-        counts.executed[block.clone()].fill(count);
-        if number == graph.entry {
-            counts.entries = count.unwrap_or(0);
+                .map(|_| 0.0),
+        }
+    };
+    let mut by_block = Vec::from_iter(graph.instructions.iter().enumerate().map(estimate));
+    raise_arms(&graph.successors, &mut by_block);
+    let rounded = |number: usize| by_block[number].map(|count| count.ceil() as u64);
+    let mut executed = vec![None; code.instructions.len()];
+    for (number, block) in graph.instructions.iter().enumerate() {
+        executed[block.clone()].fill(rounded(number));
+    }
+    let entries = (graph.entry < by_block.len()).then(|| rounded(graph.entry)).flatten().unwrap_or(0);
+    InstructionCounts { executed, entries, ..Default::default() }
+}
+
+/// Raises the counts of the arms of a branch in proportion, until they add up to that of the block before them and to that of
+/// the block after them. LLVM would otherwise balance the counts itself, and may give the whole difference to a rare arm.
+fn raise_arms(successors: &[Vec<usize>], counts: &mut [Option<f64>]) {
+    let mut predecessors = vec![Vec::new(); successors.len()];
+    for (block, next) in successors.iter().enumerate() {
+        next.iter().for_each(|next| predecessors[*next].push(block));
+    }
+    for (outwards, back) in [(successors, &predecessors[..]), (&predecessors[..], successors)] {
+        for (block, arms) in outwards.iter().enumerate() {
+            let are_arms = arms.len() > 1 && arms.iter().all(|arm| back[*arm] == [block] && *arm != block);
+            let sum: Option<f64> = arms.iter().map(|arm| counts[*arm]).sum();
+            if let Some((whole, sum)) =
+                counts[block].zip(sum).filter(|(whole, sum)| are_arms && *sum > 0.0 && sum < whole)
+            {
+                arms.iter().for_each(|arm| counts[*arm] = counts[*arm].map(|count| count * whole / sum));
+            }
         }
     }
-    counts
+}
+
+#[test]
+fn the_arms_of_a_branch_share_the_count_of_the_block_that_joins_them() {
+    let mut counts = [200.0, 1.0, 49.0, 500.0].map(Some);
+    raise_arms(&[vec![1, 2], vec![3], vec![3], vec![]], &mut counts);
+    assert_eq!(counts, [200.0, 10.0, 490.0, 500.0].map(Some));
+    // Without an `else`, the join is no arm.
+    let mut counts = [200.0, 1.0, 50.0].map(Some);
+    raise_arms(&[vec![1, 2], vec![2], vec![]], &mut counts);
+    assert_eq!(counts, [200.0, 1.0, 50.0].map(Some));
 }

@@ -9,45 +9,22 @@ use super::fingerprint::{
     add_modifiers, is_wide_displacement, is_wide_immediate, loads_address, without_padding,
 };
 use super::instruction::Decoded;
-use crate::arch::{Flow, Instruction, Operation, OperationKind};
+use crate::arch::operation::describe_with_frames;
+use crate::arch::{Operation, OperationKind};
 use frame::Frame;
 use iced_x86::{InstructionInfoFactory, Mnemonic, OpKind, Register};
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 
 pub fn of(code: &[u8], address: u64) -> Vec<Operation> {
     let mut factory = InstructionInfoFactory::new();
-    let mut at_jump_targets = FxHashMap::<u64, Frame>::default();
-    // Code that no earlier jump leads to, such as a case of a `switch`, gets the frame of the last call or branch.
-    let (mut frame, mut in_body) = (Frame::default(), Frame::default());
-    let describe = |instruction: Instruction| {
-        frame = at_jump_targets.get(&instruction.address).copied().unwrap_or(frame);
-        let mut operation = Operation {
-            instruction,
-            kind: OperationKind::Ordinary,
-            opcode: 0,
-            wide_constants: Vec::new(),
-            reads: Vec::new(),
-            writes: Vec::new(),
-            clears: Vec::new(),
-            passes: Vec::new(),
-            memory: None,
-        };
-        let Some(decoded) = instruction.as_x86_64() else { return operation };
-        add_opcode(&mut operation, decoded, frame);
-        data_flow::add(&mut operation, decoded, factory.info(decoded), frame);
-        frame = frame.after(decoded);
-        if let Flow::Jump(to) | Flow::Branch(to) = instruction.flow() {
-            at_jump_targets.entry(to).or_insert(frame);
-        }
-        match instruction.flow() {
-            Flow::Next => {}
-            Flow::Call | Flow::Branch(_) => in_body = frame,
-            _ => frame = in_body,
-        }
-        operation
-    };
-    without_padding(code, address).into_iter().map(describe).collect()
+    describe_with_frames(without_padding(code, address), |_, operation, frame: Frame| {
+        let instruction = operation.instruction;
+        let Some(decoded) = instruction.as_x86_64() else { return frame };
+        add_opcode(operation, decoded, frame);
+        data_flow::add(operation, decoded, factory.info(decoded), frame);
+        frame.after(decoded)
+    })
 }
 
 fn add_opcode(operation: &mut Operation, decoded: &Decoded, frame: Frame) {

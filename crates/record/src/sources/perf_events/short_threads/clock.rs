@@ -5,6 +5,7 @@ use super::super::layout::Layout;
 use super::super::plan::Oversampling;
 use super::super::ring_buffer::RingBuffer;
 use crate::process::Scope;
+use callsite_binary::arch::HOST;
 use callsite_profile::EventId;
 use callsite_profile::logging::LogError;
 use nix::sched::sched_getaffinity;
@@ -50,7 +51,7 @@ impl SupplementaryClock {
             let pairs = cpus.iter().zip(buffers);
             pairs.map(|(&cpu, buffer)| is_wanted(cpu).then(|| open(cpu, buffer)).transpose()).collect()
         };
-        let layout = Layout::new(event, &primary, true);
+        let layout = Layout::new(event, &primary, Some(HOST));
         // CPU-wide counters interrupt other programs too, so they stay off the CPUs that this one may not use.
         let affinity = sched_getaffinity(Pid::from_raw(scope.pid().unwrap_or(0) as i32))
             .ok_or_log("read the program's CPU affinity");

@@ -9,7 +9,6 @@
 mod schedule;
 
 use super::address_space::AddressSpace;
-use super::requests::Tracee;
 use super::user_regs::UserRegs;
 use crate::emulator::{Emulator, Step};
 use crate::events::{BranchSample, Event, Task, Unwinder};
@@ -20,7 +19,6 @@ use rustc_hash::FxHashMap;
 use schedule::Schedule;
 use std::ops::Range;
 use std::time::Instant;
-use syscalls::Sysno;
 
 /// The number of instructions in a warm-up.
 const WARM_UP: Range<u64> = 1000..3000;
@@ -31,11 +29,11 @@ const MIN_PERCENT_FOR_LENGTH: u32 = 25;
 /// A system call counts as this many instructions, which limits the number of stops in one burst.
 const SYSTEM_CALL_LENGTH: u64 = 400;
 /// A burst ends before these calls. They do not return to their caller, or would work differently in a traced thread.
+/// They are given by name, because not every architecture has all of them.
 #[rustfmt::skip]
-const FINAL_CALLS: [Sysno; 14] = [
-    Sysno::execve, Sysno::execveat, Sysno::clone, Sysno::clone3, Sysno::fork, Sysno::vfork, Sysno::exit,
-    Sysno::exit_group, Sysno::rt_sigreturn, Sysno::ptrace, Sysno::prctl, Sysno::seccomp, Sysno::io_uring_setup,
-    Sysno::io_uring_enter,
+const FINAL_CALLS: [&str; 14] = [
+    "execve", "execveat", "clone", "clone3", "fork", "vfork", "exit", "exit_group", "rt_sigreturn", "ptrace", "prctl",
+    "seccomp", "io_uring_setup", "io_uring_enter",
 ];
 
 /// What the bursts of all threads have in common.
@@ -88,7 +86,7 @@ impl Bursts {
     ) -> Option<u64> {
         let started = Instant::now();
         let mut counts = FxHashMap::default();
-        let is_loaded = self.emulator.load(task, &regs.0, |buffer| Tracee(task.tid).read_xstate(buffer));
+        let is_loaded = self.emulator.load(task, regs);
         let last_step = if is_loaded { self.emulate(burst, &mut counts) } else { None };
         let ranges = Vec::from_iter(counts);
         memory.refresh_at(task, ranges.iter().flat_map(|(range, _)| range.ends()), unwinder);
@@ -101,7 +99,7 @@ impl Bursts {
 
         let Some(Step::SystemCall { call: Some(call), next }) = last_step else { return None };
         burst.remaining = burst.remaining.saturating_sub(SYSTEM_CALL_LENGTH);
-        (burst.remaining > 0 && !FINAL_CALLS.contains(&call)).then_some(next)
+        (burst.remaining > 0 && !FINAL_CALLS.contains(&call.name())).then_some(next)
     }
 
     /// Emulates up to the end of the burst or the next system call. Returns the last step, or `None` if that failed.

@@ -4,7 +4,6 @@
 use super::Thread;
 use crate::sources::ptrace::address_space::AddressSpace;
 use crate::sources::ptrace::user_regs::UserRegs;
-use callsite_binary::arch::x86_64::starts_with_string_instruction;
 
 impl Thread {
     /// Whether the thread has stopped at the end of a system call or a page fault.
@@ -12,18 +11,9 @@ impl Thread {
         if regs.syscall().is_some() {
             return true;
         }
-        if !regs.has_resume_flag() {
-            return false;
-        }
-        // A page fault sets the resume flag. So does an EPT violation in a virtual machine, but the guest's kernel does not
-        // count that as a fault.
-        if self.files.stat().is_none_or(|stat| stat.faults == self.faults_at_previous_tick) {
-            return false;
-        }
-        // An interrupt in the middle of a `rep movs` or `rep stos` sets the flag too. If such an instruction has faulted
-        // instead, one of its operands is at the start of a page.
-        let code = memory.read_words(self.task, regs.instruction_pointer());
-        !code.is_some_and(|[word]| starts_with_string_instruction(&word.to_le_bytes()))
-            || regs.has_string_operand_at_page_start()
+        // An EPT violation in a virtual machine looks like a page fault, but the guest's kernel does not count it as one.
+        regs.may_follow_fault()
+            && self.files.stat().is_some_and(|stat| stat.faults != self.faults_at_previous_tick)
+            && regs.follows_fault(self.task, memory)
     }
 }

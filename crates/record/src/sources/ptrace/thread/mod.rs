@@ -237,7 +237,11 @@ impl Thread {
         {
             self.accounting.name = stat.name;
         }
-        self.last_seen = self.schedstat();
+        let schedstat = self.schedstat();
+        if std::mem::replace(&mut self.last_seen, schedstat) != schedstat {
+            sink.note_poll();
+            self.accounting.skip_stall(sink, schedstat);
+        }
         self.accounting.finish(sink, self.last_seen);
     }
 }

@@ -1,13 +1,13 @@
 //! What happens when a thread stops: it is sampled if a sample is due, its system call is repaired, and it is resumed.
 
 use super::{Placement, State, StopReason, Thread, UNWIND_TIME_DIVISOR};
+use crate::events::HeldStack;
 use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
 use crate::sources::ptrace::proc_files::{BlockedAt, SchedStat};
 use crate::sources::ptrace::requests::{Stop, Tracee};
 use crate::sources::ptrace::restart::Interruption;
 use crate::sources::ptrace::sink::{Coverage, SampleSink};
 use crate::sources::ptrace::user_regs::UserRegs;
-use callsite_profile::StackId;
 use std::time::Instant;
 use syscalls::Sysno;
 
@@ -160,12 +160,12 @@ impl Thread {
         let Some(stack) = self.unwind_stopped(regs, None, memory, sink) else { return };
         self.waits.has_waiting_stack = false;
         self.waits.registers_read_at = None;
-        self.accounting.latest_stack = Some(stack);
+        self.accounting.latest_stack = Some(stack.clone());
         let was_queued = placement.is_none_or(|placement| placement == Placement::Queued);
         self.accounting.divide_at_stop(sink, was_queued, schedstat);
         if is_working_here {
             let stack = if is_in_kernel { sink.in_kernel(stack) } else { stack };
-            self.accounting.charge_running(sink, stack);
+            self.accounting.charge_running(sink, stack.clone());
             if is_cpu_due {
                 self.accounting.charge_cpu(sink, Some(stack), cpu_time);
             }
@@ -252,7 +252,7 @@ impl Thread {
         blocked: Option<BlockedAt>,
         memory: &mut AddressSpace,
         sink: &SampleSink,
-    ) -> Option<StackId> {
+    ) -> Option<HeldStack> {
         self.unwind_from(&self.unwind_start(regs, blocked), memory, sink)
     }
 
@@ -273,7 +273,7 @@ impl Thread {
         start: &UnwindStart,
         memory: &mut AddressSpace,
         sink: &SampleSink,
-    ) -> Option<StackId> {
+    ) -> Option<HeldStack> {
         let started = Instant::now();
         let stack = memory.unwind(start, &*sink.unwinder, &|_| true);
         self.unwind_throttle.record(started, started.elapsed(), UNWIND_TIME_DIVISOR);

@@ -3,12 +3,13 @@
 
 use super::burst::BurstState;
 use super::{Placement, State, StopReason, TIMESLICES_PER_RESTART, Thread};
+use crate::events::HeldStack;
 use crate::sources::ptrace::address_space::{AddressSpace, UnwindStart};
 use crate::sources::ptrace::proc_files::{BlockedAt, ContextSwitches, RunState, SchedStat, ThreadStat};
 use crate::sources::ptrace::sink::SampleSink;
 use crate::sources::ptrace::timeouts;
-use callsite_binary::arch::{Registers, system_call_of};
-use callsite_profile::{StackEnd, StackId, Truncation, UnwindError, Wait};
+use callsite_binary::arch::{HOST, Registers, system_call_of};
+use callsite_profile::{StackEnd, Truncation, UnwindError, Wait};
 use std::cell::RefCell;
 use std::time::Instant;
 use syscalls::Sysno;
@@ -31,7 +32,7 @@ const MISSING_REGISTER_ENDS: [StackEnd; 4] = [
 
 /// The result of unwinding a blocked thread without stopping it.
 enum BlockedStack {
-    Unwound(StackId),
+    Unwound(HeldStack),
     NeedsRegisters,
     /// The thread ran while its stack was being read, or its memory cannot be read.
     Unavailable,
@@ -47,6 +48,7 @@ impl Thread {
         if schedstat == self.last_seen {
             return self.poll_unchanged(schedstat, sink);
         }
+        self.accounting.skip_stall(sink, schedstat);
         let may_start_burst = !self.has_burst_across_call() && self.restarted.is_none();
         let burst =
             sink.bursts.as_mut().and_then(|bursts| bursts.schedule.choose()).filter(|_| may_start_burst);
@@ -247,7 +249,7 @@ impl Thread {
         let start = UnwindStart {
             task: self.task,
             instruction_pointer: blocked.instruction_pointer,
-            registers: Some(Registers::of_waiting(blocked.stack_pointer, blocked.instruction_pointer)),
+            registers: Some(Registers::at(HOST, blocked.stack_pointer, blocked.instruction_pointer)),
             syscall: system_call_of(blocked.wait),
             wait: Some(blocked.wait),
             futex: blocked.futex(),

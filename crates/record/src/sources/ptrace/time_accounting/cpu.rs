@@ -25,8 +25,8 @@ impl TimeAccounting {
     /// Charges to `stack` the periods that the thread has completed, now that it has used `cpu_time` in all.
     pub fn charge_cpu(&mut self, sink: &mut SampleSink, stack: CpuStack, cpu_time: u64) {
         let mut periods = self.skip_cpu(sink, cpu_time);
-        match self.latest_cpu_sample.replace(stack) {
-            None => periods += sink.pools.inherit(self.pool_key(), self.task, stack),
+        match self.latest_cpu_sample.replace(stack.clone()) {
+            None => periods += sink.pools.inherit(self.pool_key(), self.task, stack.clone()),
             // After missed ticks, the first half of the gap is nearer to the previous sample.
             Some(previous) => {
                 let earlier_periods = periods.saturating_sub(sink.ticks.period / sink.clocks.period) / 2;
@@ -46,7 +46,7 @@ impl TimeAccounting {
 
     pub(super) fn finish_cpu(&mut self, sink: &mut SampleSink, cpu_time: u64) {
         let periods = self.skip_cpu(sink, cpu_time);
-        match self.latest_cpu_sample {
+        match self.latest_cpu_sample.clone() {
             Some(stack) => self.emit_cpu(sink, stack, periods),
             None if sink.clocks.cpu.is_some() => sink.pools.add(self.pool_key(), periods),
             None => {}

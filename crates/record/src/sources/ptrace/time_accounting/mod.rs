@@ -13,11 +13,11 @@ pub use pool::Pools;
 use super::proc_files::SchedStat;
 use super::sink::SampleSink;
 use super::thread::Placement;
-use crate::events::{Event, Task, UnwoundSample};
-use callsite_profile::{EventId, StackId};
+use crate::events::{Event, HeldStack, Task, UnwoundSample};
+use callsite_profile::EventId;
 
 /// The stack that gets the time of a CPU sample. It is `None` for user time that perf events have sampled already.
-pub type CpuStack = Option<StackId>;
+pub type CpuStack = Option<HeldStack>;
 
 /// How much of one thread's time has been charged to stacks.
 pub struct TimeAccounting {
@@ -32,11 +32,11 @@ pub struct TimeAccounting {
     /// The tick up to which wall-clock time has been charged.
     charged_tick: u64,
     /// The stack to which wall-clock time is charged.
-    pub latest_stack: Option<StackId>,
+    pub latest_stack: Option<HeldStack>,
     /// The ticks in which the thread ran but could not be sampled. The next stack in which it runs gets them.
     deferred_ticks: u64,
     /// The latest such stack.
-    latest_running_stack: Option<StackId>,
+    latest_running_stack: Option<HeldStack>,
     /// The thread's counters at the start, plus the wall-clock time that has been counted as running and as runnable.
     counted: SchedStat,
 }
@@ -64,7 +64,7 @@ impl TimeAccounting {
     }
 
     /// Sends a sample that stands for `periods` periods, if its clock is being recorded.
-    fn emit(&mut self, sink: &SampleSink, event: Option<EventId>, stack: StackId, periods: u64, time: u64) {
+    fn emit(&mut self, sink: &SampleSink, event: Option<EventId>, stack: HeldStack, periods: u64, time: u64) {
         let Some(event) = event else { return };
         if periods == 0 {
             return;

@@ -4,10 +4,9 @@
 //! unbiased sample of what such threads do. Those samples get the time.
 
 use super::{CpuStack, TimeAccounting};
-use crate::events::Task;
+use crate::events::{HeldStack, Task};
 use crate::sources::ptrace::proc_files::SchedStat;
 use crate::sources::ptrace::sink::SampleSink;
-use callsite_profile::StackId;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -34,7 +33,7 @@ struct Pool {
     /// The first CPU samples of the latest threads.
     first_samples: VecDeque<(Task, CpuStack)>,
     /// The first stacks in which the wall clock found the latest threads running.
-    running_stacks: VecDeque<StackId>,
+    running_stacks: VecDeque<HeldStack>,
 }
 
 impl Pools {
@@ -61,14 +60,14 @@ impl Pools {
         periods
     }
 
-    pub(super) fn add_running_stack(&mut self, key: PoolKey, stack: StackId) {
+    pub(super) fn add_running_stack(&mut self, key: PoolKey, stack: HeldStack) {
         let stacks = &mut self.of(key).running_stacks;
         stacks.push_front(stack);
         stacks.truncate(MAX_FIRST_SAMPLES);
     }
 
-    pub(super) fn any_running_stack(&self, key: &PoolKey) -> Option<StackId> {
-        fastrand::choice(&self.0.get(key)?.running_stacks).copied()
+    pub(super) fn any_running_stack(&self, key: &PoolKey) -> Option<HeldStack> {
+        fastrand::choice(&self.0.get(key)?.running_stacks).cloned()
     }
 
     /// Shares what is left at the end of the recording among the latest first samples.

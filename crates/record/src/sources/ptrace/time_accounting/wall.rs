@@ -4,10 +4,10 @@
 //! machine is biased, and the kernel's counts of running and runnable time correct it.
 
 use super::TimeAccounting;
-use crate::events::Leaf;
+use crate::events::{HeldStack, Leaf};
 use crate::sources::ptrace::proc_files::SchedStat;
 use crate::sources::ptrace::sink::SampleSink;
-use callsite_profile::{StackId, Wait};
+use callsite_profile::Wait;
 
 /// While a thread does not block, its runnable time may differ from the kernel's count by this many periods.
 const RUN_DELAY_MARGIN: i64 = 4;
@@ -28,7 +28,7 @@ impl TimeAccounting {
         if sink.clocks.wall.is_some() { sink.wall_tick().saturating_sub(self.charged_tick) } else { 0 }
     }
 
-    fn emit_wall(&mut self, sink: &SampleSink, stack: StackId, ticks: u64) {
+    fn emit_wall(&mut self, sink: &SampleSink, stack: HeldStack, ticks: u64) {
         self.emit(sink, sink.clocks.wall, stack, ticks, self.charged_tick * sink.clocks.period);
     }
 
@@ -38,9 +38,21 @@ impl TimeAccounting {
     }
 
     fn charge_latest_stack(&mut self, sink: &SampleSink, ticks: u64) {
-        let Some(stack) = self.latest_stack else { return };
+        let Some(stack) = self.latest_stack.clone() else { return };
         self.charged_tick += ticks;
         self.emit_wall(sink, stack, ticks);
+    }
+
+    /// Leaves out the time for which a thread was blocked during a stall of the tracer. The thread has run since it was last
+    /// seen, so it may have been in any number of waits.
+    pub fn skip_stall(&mut self, sink: &mut SampleSink, schedstat: SchedStat) {
+        let stalled = sink.stall.end.saturating_sub(sink.stall.start.max(self.charged_tick));
+        let owed = |counter, counted| owed_ticks(counter, counted, sink).max(0) as u64;
+        let active = owed(schedstat.cpu_time, self.counted.cpu_time)
+            + owed(schedstat.run_delay, self.counted.run_delay);
+        let blocked = stalled.min(self.uncharged_ticks(sink)).saturating_sub(active);
+        self.charged_tick += blocked;
+        sink.unseen_ticks += blocked;
     }
 
     /// Divides the uncharged ticks of a thread that has left the wait in its latest stack, perhaps long ago. The wait
@@ -68,17 +80,17 @@ impl TimeAccounting {
     }
 
     /// Charges the deferred ticks to a stack in which the thread runs.
-    pub fn charge_running(&mut self, sink: &mut SampleSink, stack: StackId) {
+    pub fn charge_running(&mut self, sink: &mut SampleSink, stack: HeldStack) {
         if sink.clocks.wall.is_none() {
             return;
         }
-        if self.latest_running_stack.replace(stack).is_none() {
-            sink.pools.add_running_stack(self.pool_key(), stack);
+        if self.latest_running_stack.replace(stack.clone()).is_none() {
+            sink.pools.add_running_stack(self.pool_key(), stack.clone());
         }
         self.emit_deferred(sink, stack);
     }
 
-    fn emit_deferred(&mut self, sink: &mut SampleSink, stack: StackId) {
+    fn emit_deferred(&mut self, sink: &mut SampleSink, stack: HeldStack) {
         let ticks = std::mem::take(&mut self.deferred_ticks);
         if sink.clocks.cpu.is_none() {
             sink.cpu_periods += ticks;
@@ -104,10 +116,10 @@ impl TimeAccounting {
     }
 
     fn charge_runnable_ticks(&mut self, sink: &SampleSink, ticks: u64) {
-        let Some(stack) = self.latest_stack.filter(|_| ticks > 0) else { return };
+        let Some(stack) = self.latest_stack.clone().filter(|_| ticks > 0) else { return };
         self.charged_tick += ticks;
         self.counted.run_delay = self.counted.run_delay.wrapping_add(ticks * sink.clocks.period);
-        self.emit_wall(sink, sink.unwinder.with_leaf(stack, Leaf::Wait(Wait::Runnable)), ticks);
+        self.emit_wall(sink, sink.unwinder.with_leaf(&stack, Leaf::Wait(Wait::Runnable)), ticks);
     }
 
     pub(super) fn finish_wall(&mut self, sink: &mut SampleSink, schedstat: SchedStat) {
@@ -116,7 +128,7 @@ impl TimeAccounting {
         }
         self.end_wait(sink, schedstat, 0);
         let of_namesake = sink.pools.any_running_stack(&self.pool_key());
-        if let Some(stack) = self.latest_running_stack.or(of_namesake).or(self.latest_stack) {
+        if let Some(stack) = self.latest_running_stack.clone().or(of_namesake).or(self.latest_stack.clone()) {
             self.emit_deferred(sink, stack);
         }
     }

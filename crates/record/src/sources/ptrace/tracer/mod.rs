@@ -64,7 +64,11 @@ impl Tracer {
             pid_of_thread: FxHashMap::default(),
             in_restarted_call: FxHashSet::default(),
             watcher: match sink.coverage {
-                Coverage::BesidePerf(parts) => Some(Watcher::new(sink.attached_pid.is_some(), parts)),
+                Coverage::BesidePerf(parts) => Some(Watcher::new(
+                    sink.attached_pid.is_some(),
+                    parts,
+                    Duration::from_nanos(sink.ticks.period),
+                )),
                 Coverage::AllTime | Coverage::AllTimeUnmarked => None,
             },
             sink,
@@ -108,6 +112,7 @@ impl Tracer {
         let mut poller = Poller::default();
         let (mut tick, mut last_wake) = (self.sink.preemptors.next_tick(), Instant::now());
         // The run begins now, however long it took to attach.
+        self.sink.polled_period = self.sink.ticks.current_period();
         for thread in all_threads(&mut self.groups) {
             thread.accounting.restart_wall(&self.sink);
         }
@@ -148,7 +153,8 @@ impl Tracer {
         // Without the system time, perf events have counted all the time, and few stops only leave stacks truncated.
         if !matches!(self.sink.coverage, Coverage::BesidePerf(parts) if !parts.system_time) {
             let warning = self.sink.bias_warning().or(self.sink.scarcity_warning());
-            self.events.send(Vec::from_iter(warning.map(Event::Note)));
+            self.events
+                .send(Vec::from_iter(warning.into_iter().chain(self.sink.stall_warning()).map(Event::Note)));
         }
     }
 
