@@ -156,6 +156,26 @@ async function stress() {
   }
 }
 
+/** Whether samples are lost depends on how the scheduler treats the first second, so this takes many recordings. */
+async function losses() {
+  table("200 busy threads", "share of the samples lost", "recordings under 1%", "the worst");
+  const percent = (/** @type {number} */ share) => `${(share * 100).toFixed(1)}%`;
+  for (const bytes of [2000, 56000]) {
+    const lost = async () => {
+      await run([...RECORD, "--sampler", "perf", "./crowd", "200", "50", `${bytes}`]);
+      const info = await json(["./callsite", "info", "-i", "recorded"]);
+      return info.lost / (info.lost + info.event.samples);
+    };
+    const shares = (await rounds({ lost }, ROUNDS * 3)).map((round) => round.lost);
+    row(
+      `${bytes / 1000} KB of stack`,
+      median(shares, percent),
+      `${shares.filter((share) => share < 0.01).length} of ${shares.length}`,
+      percent(Math.max(...shares)),
+    );
+  }
+}
+
 async function long() {
   table(...STRESS);
   await stressed("ripgrep on two threads, one minute", ["--duration", "60", ...endless(ripgrep(200, 2))]);
@@ -256,7 +276,7 @@ async function exporting() {
   }
 }
 
-const PARTS = { importing, recording, reading, stacks, exporting, scaling, stress, long, continuous, hour };
+const PARTS = { importing, recording, reading, stacks, exporting, scaling, stress, losses, long, continuous, hour };
 for (const [name, part] of Object.entries(PARTS)) {
   if (process.argv.length === 2 || process.argv.includes(name)) await part();
 }

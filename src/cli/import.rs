@@ -42,8 +42,13 @@ impl Args {
         if self.no_source {
             profile.tables.withhold_source();
         }
-        Output::save(&self.output, &profile)?;
-        summary::suggest_next_command(summary::show(&profile, &self.own_code)?, &self.output, &self.own_code);
+        // The summary does not wait for the profile to be saved.
+        let (next_command, saved) = std::thread::scope(|scope| {
+            let saving = scope.spawn(|| Output::save(&self.output, &profile));
+            (summary::show(&profile, &self.own_code), saving.join().expect("a thread panicked"))
+        });
+        saved?;
+        summary::suggest_next_command(next_command?, &self.output, &self.own_code);
         // The process is about to exit, and freeing a large profile would only delay that.
         std::mem::forget(profile);
         Ok(())

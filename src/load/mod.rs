@@ -57,7 +57,7 @@ fn parse(raw: RawProfile, options: &Options) -> Result<Profile> {
                 return Ok(symbolize::symbolize_log(*recording, &options.lookup, &options.sources));
             }
         },
-        Format::PerfData => import(bytes, &raw.written, &options.lookup, &options.sources)?,
+        Format::PerfData => import(raw.bytes, &raw.written, &options.lookup, &options.sources)?,
         Format::Pprof => pprof::read(bytes)?,
         Format::Folded => folded::read(&encoding_rs::UTF_8.decode(bytes).0)?,
         Format::PerfScript => perf_script::read(&encoding_rs::UTF_8.decode(bytes).0)?,

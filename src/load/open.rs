@@ -10,6 +10,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 const NOT_A_PROFILE: &str =
@@ -97,19 +98,25 @@ fn read_into_memory(head: Vec<u8>, mut rest: impl Read) -> Result<Bytes> {
 /// Maps the file into memory and parses it there.
 ///
 /// The file may grow meanwhile, as the log of a running recording does. If another program truncates it, the
-/// parser may have read zeros, so the result is an error.
+/// parser may have read zeros, so the result is an error. The parser must not keep the bytes in its result.
 fn parse_mapped<T>(file: &File, parse: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {
-    /// Lets `Bytes` own the mapping while this function keeps a handle, to check for truncation afterwards.
-    struct Shared(Arc<MappedFile>);
-    impl AsRef<[u8]> for Shared {
+    /// Lets `Bytes` own the mapping, so that the parser can release it early. It leaves word of any truncation.
+    struct Watched(MappedFile, Arc<AtomicBool>);
+    impl AsRef<[u8]> for Watched {
         fn as_ref(&self) -> &[u8] {
             &self.0
         }
     }
-    let mapped = Arc::new(MappedFile::new(file)?);
-    let parsed = parse(Bytes::from_owner(Shared(mapped.clone())));
+    impl Drop for Watched {
+        fn drop(&mut self) {
+            self.1.store(self.0.was_truncated(), Relaxed);
+        }
+    }
+    let (mapped, was_truncated) = (MappedFile::new(file)?, Arc::new(AtomicBool::new(false)));
+    let length = mapped.len() as u64;
+    let parsed = parse(Bytes::from_owner(Watched(mapped, was_truncated.clone())));
     ensure!(
-        !mapped.was_truncated() && file.metadata()?.len() >= mapped.len() as u64,
+        !was_truncated.load(Relaxed) && file.metadata()?.len() >= length,
         "another program truncated it while callsite was reading it"
     );
     parsed

@@ -26,8 +26,13 @@ use crate::elf::symtab::ElfSymbolTable;
 use crate::jitdump::JitDump;
 use crate::unwind_tables::cfi::{TableKind, UnwindTable};
 use callsite_profile::DebugInfoStatus;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
+
+type JumpDestinations = BTreeMap<u64, Vec<u64>>;
 
 /// Where the names of a module's code come from.
 #[derive(Clone, Default)]
@@ -48,6 +53,8 @@ pub struct Binary {
     debug_frame: OnceLock<Option<UnwindTable>>,
     /// The functions that no unwind table covers, as far as their code shows them.
     untabled_functions: OnceLock<RangeIndex<()>>,
+    /// For each function that a rule has been derived in, the destinations of each of its indirect jumps.
+    jump_tables: Mutex<FxHashMap<Range<u64>, JumpDestinations>>,
     go_table: OnceLock<Option<GoTable>>,
     symbols: OnceLock<ElfSymbolTable>,
     relocations: OnceLock<Relocations>,
@@ -64,6 +71,7 @@ impl Binary {
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
             untabled_functions: OnceLock::new(),
+            jump_tables: Mutex::default(),
             go_table: OnceLock::new(),
             symbols: OnceLock::new(),
             relocations: OnceLock::new(),

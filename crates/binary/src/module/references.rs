@@ -20,8 +20,6 @@ const NORETURN_IMPORTS: [&str; 19] = [
 ];
 /// A function that only panics or aborts is short. One with more bytes than this is assumed to return.
 const MAX_NORETURN_SIZE: u64 = 1024;
-/// This is used only to reserve memory.
-const TYPICAL_INSTRUCTION_SIZE: usize = 4;
 
 impl ReadOnlyData for Binary {
     fn pointer_at(&self, address: u64) -> Option<u64> {
@@ -40,23 +38,32 @@ impl ReadOnlyData for Binary {
 impl Binary {
     /// `pieces` are the code of one symbol, and the first of them has its entry point.
     pub(super) fn references(&self, pieces: &[Piece]) -> References {
-        let size: usize = pieces.iter().map(|piece| piece.code.len()).sum();
-        let mut code = Vec::with_capacity(size / TYPICAL_INSTRUCTION_SIZE);
-        for piece in pieces {
-            code.extend(self.elf.arch().instructions(&piece.code, piece.address));
+        let instructions =
+            || pieces.iter().flat_map(|piece| self.elf.arch().instructions(&piece.code, piece.address));
+        let is_inside = |address: &u64| pieces.iter().any(|piece| piece.holds(*address));
+        let (mut destinations, mut slots) = (Vec::new(), Vec::new());
+        let (mut count, mut has_indirect_jump) = (0, false);
+        for instruction in instructions() {
+            let flow = instruction.flow();
+            destinations.extend(instruction.destination().filter(|to| flow == Flow::Call || !is_inside(to)));
+            slots.extend(instruction.slot());
+            has_indirect_jump |= flow == Flow::IndirectJump;
+            count += 1;
         }
-        code.sort_unstable_by_key(|instruction| instruction.address);
-        let entry = pieces.first().map_or(0, |piece| piece.address);
-        References { targets: self.targets(&code, pieces), jump_tables: self.jump_tables(&code, entry) }
+        // Decoded instructions take much memory, so they are kept only for a symbol that may have a jump table.
+        let mut jump_tables = Vec::new();
+        if has_indirect_jump {
+            let mut code = Vec::with_capacity(count);
+            code.extend(instructions());
+            code.sort_unstable_by_key(|instruction| instruction.address);
+            jump_tables = self.jump_tables(&code, pieces[0].address);
+        }
+        References { targets: self.targets(destinations, slots), jump_tables }
     }
 
-    /// The functions that `code` calls, jumps to or loads from the GOT, sorted by address.
-    fn targets(&self, code: &[Instruction], pieces: &[Piece]) -> Vec<Target> {
-        let is_inside = |address: &u64| pieces.iter().any(|piece| piece.holds(*address));
-        let called =
-            |each: &Instruction| each.destination().filter(|to| each.flow() == Flow::Call || !is_inside(to));
-        let destinations = BTreeSet::from_iter(code.iter().filter_map(called));
-        let slots = BTreeSet::from_iter(code.iter().filter_map(Instruction::slot));
+    /// The functions at these addresses and in these slots of the GOT, sorted by address.
+    fn targets(&self, destinations: Vec<u64>, slots: Vec<u64>) -> Vec<Target> {
+        let (destinations, slots) = (BTreeSet::from_iter(destinations), BTreeSet::from_iter(slots));
         let mut targets =
             Vec::from_iter(destinations.into_iter().filter_map(|address| self.target_at(address)));
         targets.extend(slots.into_iter().filter_map(|slot| self.target_of_got_slot(slot)));

@@ -9,6 +9,7 @@ use crate::elf::symtab::SymbolKind;
 use callsite_profile::address::ElfAddress;
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::PoisonError;
 
 /// A shorter gap between two functions of an unwind table is only padding.
 const MIN_GAP_SIZE: u64 = 16;
@@ -137,7 +138,11 @@ impl MachineCode for Binary {
 
     fn jump_destinations(&self, address: u64) -> Vec<u64> {
         let Some(function) = self.estimated_function(ElfAddress(address)) else { return Vec::new() };
-        let code = Vec::from_iter(self.elf.instructions_in(&function));
-        self.elf.arch().jump_tables(&code, function.start, self).remove(&address).unwrap_or_default()
+        let mut known = self.jump_tables.lock().unwrap_or_else(PoisonError::into_inner);
+        let tables = known.entry(function.clone()).or_insert_with(|| {
+            let code = Vec::from_iter(self.elf.instructions_in(&function));
+            self.elf.arch().jump_tables(&code, function.start, self)
+        });
+        tables.get(&address).cloned().unwrap_or_default()
     }
 }

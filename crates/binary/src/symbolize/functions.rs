@@ -49,6 +49,12 @@ impl Interner {
         Self { files: files.collect(), ..Self::default() }
     }
 
+    /// Makes room for this many more instantiations.
+    pub fn reserve(&mut self, tables: &mut SymbolTables, count: usize) {
+        tables.instantiations.reserve(count);
+        self.instantiations.reserve(count, |(hash, _)| *hash);
+    }
+
     /// `binary` is the path of the module that names the file.
     pub fn file(
         &mut self,

@@ -162,6 +162,8 @@ impl Symbolizer {
             if let Some(debug_status) = result.debug_status {
                 self.tables.modules[module] = debug_status;
             }
+            self.modules[module].origins.reserve(result.new_declarations.len());
+            self.interner.reserve(&mut self.tables, result.new_declarations.len());
             let mut declarations = result.new_declarations.into_iter();
             for (extent, description) in result.new_symbols {
                 let symbol = self.add_symbol(module, &extent, description, &mut declarations);

@@ -53,8 +53,9 @@ pub fn name(
     let path = full(symbol)?;
     let (base, arguments) = declared.unwrap_or_default();
     // If this function is a closure or an async body, `parent` is the path of the function around it.
-    let parent = path.rsplit_once("::{").map(|(parent, _)| parent).filter(|_| path.ends_with('}'));
-    let is_nested = declared.is_some() && split(parent.unwrap_or(&path), "::").any(is_closure);
+    let parent = path.ends_with('}').then(|| path.rsplit_once("::{")).flatten().map(|(parent, _)| parent);
+    let is_nested =
+        declared.is_some() && path.contains('{') && split(parent.unwrap_or(&path), "::").any(is_closure);
     let names_trait = path.contains(" as ") || path.contains(" for ");
     let needs_scopes = is_nested || base == FIRST_ASYNC_BLOCK && !names_trait;
     let scopes = if needs_scopes { scopes() } else { Vec::new() };
@@ -197,7 +198,10 @@ fn split<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str>
 
 fn find_outside_brackets(text: &[u8], separator: &[u8]) -> Option<usize> {
     let mut depth = 0;
-    for (index, byte) in text.iter().enumerate() {
+    // Most bytes are parts of identifiers. They are passed over first, which is much faster than the `match`.
+    let punctuation =
+        text.iter().enumerate().filter(|(_, byte)| **byte != b'_' && !byte.is_ascii_lowercase());
+    for (index, byte) in punctuation {
         match byte {
             b'<' | b'(' | b'[' | b'{' => depth += 1,
             // The legacy mangling writes the arrow of a function type as `.>`.

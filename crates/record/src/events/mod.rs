@@ -14,7 +14,7 @@ use callsite_profile::address::{FileOffset, ProcessAddress};
 use callsite_profile::{
     BranchRange, BranchSampling, EventId, HeapChange, HeapLosses, Losses, StackEnd, UnseenHeap, Usage,
 };
-use std::{ops::Range, path::PathBuf, time::Instant};
+use std::{ops::Range, path::PathBuf, sync::Arc, time::Instant};
 
 /// A thread, with the process that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,7 +25,8 @@ pub struct Task {
 
 #[derive(Debug, PartialEq)]
 pub enum Event {
-    Sample(Box<Sample>),
+    /// It is shared so that the thread that allocated it can also be the one to free it.
+    Sample(Arc<Sample>),
     UnwoundSample(UnwoundSample),
     Branches(BranchSample),
     Heap(HeapUpdate),

@@ -3,7 +3,7 @@
 //! The processing thread passes each interval to the symbolizing thread, which makes a profile of it and then forgets it. Only
 //! the indexes of the binaries last from one interval to the next.
 
-use super::live::{Options, Progress, prepare};
+use super::live::{Options, Progress, keep_up_with_drain, prepare};
 use super::runs::Runs;
 use super::watch::{Ending, Update};
 use crate::events::queue::{Receiver, queue};
@@ -33,6 +33,7 @@ pub fn record(
     mut on_profile: impl FnMut(Profile) + Send,
 ) -> Result<(Running, Ending)> {
     let length = options.settings.interval.context("the length of the intervals is missing")?;
+    shrink_heaps_early();
     // The program keeps all cores but one, even while an interval is symbolized.
     let one_thread = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
     let (sampler, processor) = prepare(&target, options)?;
@@ -92,6 +93,7 @@ impl Handover<'_> {
 
 /// Runs the processing thread until the last sender is gone.
 fn process_events(shared: &SharedProcessor, mut receiver: Receiver, mut handover: Handover, length: u64) {
+    keep_up_with_drain(shared);
     while let Some(events) = receiver.next_within(IDLE_CHECK_INTERVAL) {
         let mut processor = shared.lock();
         for event in events {
@@ -131,6 +133,16 @@ fn symbolize(Interval { mut recording, sources }: Interval, options: &Options) -
     tables.remarks = remarks;
     recording.metadata.notes.extend(notes);
     Profile { recording, tables }
+}
+
+/// Makes glibc shrink the heap of each thread once the memory at its end is free. `malloc_trim` does that only for the main
+/// thread, so the others would stay as large as their busiest interval has made them.
+fn shrink_heaps_early() {
+    #[cfg(target_env = "gnu")]
+    for setting in [libc::M_TRIM_THRESHOLD, libc::M_TOP_PAD] {
+        // SAFETY: mallopt takes no pointers, and it locks the allocator itself.
+        unsafe { libc::mallopt(setting, 256 << 10) };
+    }
 }
 
 /// Returns to the kernel what a profile has used. glibc would keep it, and the peak would then be callsite's usual size.

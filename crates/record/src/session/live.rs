@@ -13,6 +13,7 @@ use crate::processor::mapped_files::Provenance;
 use crate::processor::{SampleProcessor, SharedProcessor};
 use crate::sources::heap::Preload;
 use crate::sources::sampler::Sampler;
+use crate::sources::scheduling::ask_for_short_slices;
 use crate::sources::settings::Settings;
 use anyhow::Result;
 use callsite_binary::Lookup;
@@ -232,6 +233,14 @@ fn symbolize_interval(recording: &Recording, cores: usize) -> Duration {
     if fills_cores && is_large { BUSY_SYMBOLIZE_INTERVAL } else { SYMBOLIZE_INTERVAL }
 }
 
+/// Lets the processing thread run soon after it is woken, even on a busy machine. The stack copies that wait for it would
+/// otherwise pile up, and each of them would need fresh memory. The ptrace sampler unwinds its own stacks.
+pub(super) fn keep_up_with_drain(processor: &SharedProcessor) {
+    if !processor.lock().recording().metadata.is_traced {
+        ask_for_short_slices();
+    }
+}
+
 /// Runs the processing thread until the last sender is gone. It keeps the numbers of samples in `counts` up to date.
 fn process_events(
     shared: Arc<SharedProcessor>,
@@ -243,6 +252,7 @@ fn process_events(
 ) -> (Recording, Output) {
     let mut hand_over =
         |processor: &SampleProcessor| feed.hand_over(processor.recording(), |id| processor.symbol_source(id));
+    keep_up_with_drain(&shared);
     let (mut last_logged, mut last_symbolized) = (Instant::now(), Instant::now());
     while let Some(events) = receiver.next() {
         let mut processor = shared.lock();

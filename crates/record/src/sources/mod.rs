@@ -6,5 +6,5 @@ pub mod perf_data;
 mod perf_events;
 pub mod ptrace;
 pub(crate) mod sampler;
-mod scheduling;
+pub(crate) mod scheduling;
 pub(crate) mod settings;

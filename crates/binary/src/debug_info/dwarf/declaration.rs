@@ -191,22 +191,21 @@ impl<'u> Unit<'u, '_> {
             DW_TAG_union_type,
             DW_TAG_subprogram,
         ];
-        let mut raw = self.dies.entries_raw(None)?;
+        let is_scope = |abbreviation: &gimli::Abbreviation| {
+            abbreviation.has_children() && tags.contains(&abbreviation.tag())
+        };
         // The depth and the index of each scope that encloses the next DIE.
         let mut open: Vec<(isize, usize)> = Vec::new();
-        while !raw.is_empty() {
-            let (offset, depth) = (raw.next_offset().0, raw.next_depth());
-            while let Some((_, closed)) = open.pop_if(|(opened_at, _)| *opened_at >= depth) {
-                scopes[closed].offsets.end = offset;
+        self.scan(is_scope, |die| {
+            while let Some((_, closed)) = open.pop_if(|(opened_at, _)| *opened_at >= die.depth) {
+                scopes[closed].offsets.end = die.offset.0;
             }
-            let Some(abbreviation) = raw.read_abbreviation()? else { continue };
-            raw.skip_attributes(abbreviation.attributes())?;
-            if abbreviation.has_children() && tags.contains(&abbreviation.tag()) {
+            if let Some(abbreviation) = die.wanted {
                 let parent = open.last().map(|(_, index)| *index);
-                open.push((depth, scopes.len()));
-                scopes.push(Scope { offsets: offset..usize::MAX, tag: abbreviation.tag(), parent });
+                open.push((die.depth, scopes.len()));
+                scopes.push(Scope { offsets: die.offset.0..usize::MAX, tag: abbreviation.tag(), parent });
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

@@ -6,7 +6,7 @@ use super::{DieRef, Reader};
 use crate::debug_info::body::{Body, BodyInstance, Origin};
 use crate::debug_info::ranges::RangeIndex;
 use callsite_profile::{CallSite, InstanceId};
-use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset};
+use gimli::{Abbreviation, AttributeValue, DebuggingInformationEntry, UnitOffset};
 use std::num::NonZeroU32;
 use std::ops::Range;
 
@@ -44,22 +44,19 @@ impl<'u, 'a> Unit<'u, 'a> {
     }
 
     fn scan_subprograms(&self, found: &mut Vec<(Range<u64>, UnitOffset)>) -> gimli::Result<()> {
-        let mut raw = self.dies.entries_raw(None)?;
+        let is_function_with_code = |abbreviation: &Abbreviation| {
+            let mut names = abbreviation.attributes().iter().map(|spec| spec.name());
+            abbreviation.tag() == gimli::DW_TAG_subprogram
+                && names.any(|name| matches!(name, gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
+        };
         let mut entry = Entry::null();
-        while !raw.is_empty() {
-            let offset = raw.next_offset();
-            let Some(abbreviation) = raw.read_abbreviation()? else { continue };
-            let specs = abbreviation.attributes();
-            let has_code =
-                || specs.iter().any(|spec| matches!(spec.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges));
-            if abbreviation.tag() == gimli::DW_TAG_subprogram && has_code() {
-                raw.read_attributes(specs, &mut entry.attrs)?;
-                found.extend(self.ranges_of(&entry)?.into_iter().map(|range| (range, offset)));
-            } else {
-                raw.skip_attributes(specs)?;
+        self.scan(is_function_with_code, |die| {
+            if die.wanted.is_some() {
+                self.dies.entries_raw(Some(die.offset))?.read_entry(&mut entry)?;
+                found.extend(self.ranges_of(&entry)?.into_iter().map(|range| (range, die.offset)));
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Finds the function that contains `address`. Several can claim it, because gold leaves discarded functions at

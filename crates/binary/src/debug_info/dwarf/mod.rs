@@ -5,6 +5,7 @@ mod bolt;
 mod declaration;
 mod instances;
 mod lines;
+mod scan;
 mod split;
 mod units;
 

@@ -263,6 +263,13 @@ impl<'a> Unit<'_, 'a> {
 
     /// The bytes of a string attribute.
     pub fn attr_bytes(&self, value: AttributeValue<Reader<'a>>) -> Option<&'a [u8]> {
+        // Most names are in `.debug_str`. They can be very long, and gimli would look for the end byte by byte.
+        if let AttributeValue::DebugStrRef(offset) = value
+            && let Some(rest) = gimli::Section::reader(&self.dies.dwarf.debug_str).slice().get(offset.0..)
+            && let Some(length) = memchr::memchr(0, rest)
+        {
+            return Some(&rest[..length]);
+        }
         self.units.ok_or_note(self.dies.attr_string(value)).map(|text| text.slice())
     }
 

@@ -12,6 +12,7 @@ use perf_event_open_sys::bindings::PERF_RECORD_MMAP2;
 use rustc_hash::FxHashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 const VDSO: &str = "[vdso]";
@@ -26,7 +27,8 @@ fn is_running_kernel(build_id: &[u8]) -> bool {
 }
 
 fn is_own_vdso(build_id: &[u8]) -> bool {
-    Elf::vdso().ok_or_log("read the vDSO").is_some_and(|vdso| vdso.has_build_id(build_id))
+    static OWN: LazyLock<Option<Elf>> = LazyLock::new(|| Elf::vdso().ok_or_log("read the vDSO"));
+    OWN.as_ref().is_some_and(|vdso| vdso.has_build_id(build_id))
 }
 
 impl PerfData<'_> {

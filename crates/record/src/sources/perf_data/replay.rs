@@ -5,6 +5,7 @@ use crate::events::{Event, Sample, Task};
 use crate::sources::perf_events::{CounterValues, OrderedEvents};
 use perf_event_open_sys::bindings::{PERF_SAMPLE_TID, perf_event_attr};
 use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 /// The limit on the memory of the events that wait to be sorted. It matters if a file does not mark its rounds.
 const MAX_QUEUED_BYTES: usize = 1 << 30;
@@ -91,6 +92,7 @@ impl<'a, Emit: FnMut(Event)> Replay<'a, Emit> {
             | Event::Exec { pid: 0, .. }
             | Event::Fork { child: IDLE_TASK, .. } => return,
             Event::Sample(sample) => {
+                let sample = Arc::make_mut(sample);
                 sample.time = self.note_sample_time(sample.time);
                 if !counter_values.is_empty() {
                     self.deliver_counter_values(sample, counter_values);
@@ -130,7 +132,7 @@ impl<'a, Emit: FnMut(Event)> Replay<'a, Emit> {
             let last_value = self.last_values.insert((id, tid), value).unwrap_or(0);
             if value > last_value {
                 let sample = Sample { event: layout.event, weight: value - last_value, ..sample.clone() };
-                (self.emit)(Event::Sample(Box::new(sample)));
+                (self.emit)(Event::Sample(sample.into()));
             }
         }
     }

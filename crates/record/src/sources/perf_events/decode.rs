@@ -52,12 +52,12 @@ impl Decoder {
         self.decode_with(record, |stack| self.share_or_copy(stack))
     }
 
-    /// Does the same as `decode`, but leaves a sample's stack copy empty.
-    pub(super) fn decode_without_stack(&self, record: &[u8]) -> Option<Record> {
-        self.decode_with(record, |_| Bytes::new())
-    }
-
-    fn decode_with(&self, record: &[u8], keep_stack: impl FnOnce(&[u8]) -> Bytes) -> Option<Record> {
+    /// Does the same as `decode`, but `keep_stack` turns a sample's stack copy into bytes that outlive the record.
+    pub(super) fn decode_with(
+        &self,
+        record: &[u8],
+        keep_stack: impl FnOnce(&[u8]) -> Bytes,
+    ) -> Option<Record> {
         let mut body = Fields(record);
         let header = body.record_header()?;
         if header.type_ == sys::PERF_RECORD_SAMPLE {
@@ -86,7 +86,7 @@ impl Decoder {
         let event = if layout.is_for_branches {
             Event::Branches(sample.branches?)
         } else {
-            Event::Sample(Box::new(sample))
+            Event::Sample(sample.into())
         };
         Some(Record::Event { time, id, event, counter_values })
     }

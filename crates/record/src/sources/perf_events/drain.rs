@@ -1,28 +1,28 @@
-//! The thread that empties the ring buffers. It only copies and sorts records, so it needs almost no CPU time, and the
-//! scheduler favours it on a busy machine.
+//! Emptying the ring buffers. This only copies and sorts records, so it needs almost no CPU time, and the scheduler favours
+//! it on a busy machine.
+//!
+//! It must not wait for a lock that the processing thread can hold. If that thread is preempted on a busy machine, it may not
+//! run again for longer than the buffers last.
 
+use super::counter::Counter;
 use super::decode::{Decoder, Record};
 use super::ordered_events::OrderedEvents;
 use super::ring_buffer::RingBuffer;
 use super::sampler::perf_clock_now;
 use super::short_threads::{Handling, ShortThreads};
+use super::stack_pool::StackPool;
 use crate::events::Event;
 use crate::events::queue::Sender;
 use crate::process::Scope;
-use crate::sources::scheduling::{ask_for_high_priority, ask_for_short_slices};
-use callsite_profile::logging::LogError;
+use bytes::Bytes;
 use callsite_profile::{EventId, Losses};
-use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::eventfd::EventFd;
 use rustc_hash::FxHashMap;
-use std::os::fd::AsFd;
+use std::sync::Arc;
 
-/// The longest time that a record waits in a buffer that has not reached its watermark.
-const POLL_TIMEOUT_MILLISECONDS: u8 = 50;
-/// The same time in a recording in intervals.
-const CONTINUOUS_POLL_TIMEOUT_MILLISECONDS: u8 = 200;
-/// The same time while the processor is reading the stacks of running threads.
-const URGENT_POLL_TIMEOUT_MILLISECONDS: u8 = 2;
+/// How many bytes in a sample buffer of this size wake a drain thread. Waking costs as much as copying several large stacks.
+pub fn watermark(buffer_size: usize) -> usize {
+    buffer_size / 4
+}
 
 pub struct Drain {
     /// The buffers for samples, one for each CPU, followed by any for side-band records.
@@ -38,6 +38,7 @@ pub struct Drain {
     /// Whether callsite attached to a process. Otherwise no thread has two counters, and `kept_ids` stays empty.
     is_attached: bool,
     short_threads: Option<ShortThreads>,
+    stacks: StackPool,
     losses: Losses,
     /// The losses that were last sent as an event.
     reported_losses: Losses,
@@ -69,54 +70,48 @@ impl Drain {
             kept_ids: FxHashMap::default(),
             is_attached: scope.pid().is_some(),
             short_threads,
+            stacks: StackPool::default(),
             losses: Losses::default(),
             reported_losses: Losses::default(),
             dropped_samples: 0,
         }
     }
 
-    /// Sends events until `stop` is signalled and the buffers are empty. Returns the losses, and how many of the lost
-    /// samples the hardware dropped.
-    pub fn run(mut self, stop: &EventFd, events: &Sender, is_continuous: bool) -> (Losses, u64) {
-        ask_for_high_priority();
-        ask_for_short_slices();
-        loop {
-            let timeout = match (events.are_samples_urgent(), is_continuous) {
-                (true, _) => URGENT_POLL_TIMEOUT_MILLISECONDS,
-                (false, true) => CONTINUOUS_POLL_TIMEOUT_MILLISECONDS,
-                (false, false) => POLL_TIMEOUT_MILLISECONDS,
-            };
-            let is_stopping = self.wait_for_records(stop, timeout);
-            if is_stopping && let Some(short_threads) = &self.short_threads {
-                short_threads.stop();
-            }
-            // The second round lets the records of the first be sent at once, so that a binary is opened before it can
-            // be deleted.
-            self.read_round();
-            self.read_round();
-            if is_stopping {
-                // The counters are disabled, so every record has been read and all of them can be sent.
-                self.ordered.begin_round();
-                self.flush(events);
-                return (self.losses, self.dropped_samples);
-            }
-            self.flush(events);
-            if let Some(short_threads) = &mut self.short_threads {
-                short_threads.adjust(|| perf_clock_now().saturating_sub(self.decoder.start_time));
-            }
-            events.wait_for_room();
+    pub fn buffer_owners(&self) -> Vec<Arc<Counter>> {
+        self.buffers.iter().map(RingBuffer::owner).collect()
+    }
+
+    /// Whether a buffer has filled well beyond its watermark, which shows that no thread got to it in time.
+    pub fn is_behind(&self) -> bool {
+        self.buffers.iter().any(|buffer| buffer.unread_bytes() >= watermark(buffer.data_size()) * 3 / 2)
+    }
+
+    /// Empties the buffers. The caller has to wake the receiver afterwards.
+    pub fn send_new_events(&mut self, events: &Sender) {
+        self.stacks.reclaim();
+        // The second round lets the records of the first be sent at once, so that a binary is opened before it can be
+        // deleted.
+        self.read_round();
+        self.read_round();
+        self.flush(events);
+        if let Some(short_threads) = &mut self.short_threads {
+            short_threads.adjust(|| perf_clock_now().saturating_sub(self.decoder.start_time));
         }
     }
 
-    /// Waits until a buffer reaches its watermark or the timeout passes. Returns whether `stop` has been signalled.
-    fn wait_for_records(&self, stop: &EventFd, timeout_milliseconds: u8) -> bool {
-        let mut descriptors: Vec<_> = std::iter::once(stop.as_fd())
-            .chain(self.buffers.iter().map(RingBuffer::as_fd))
-            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-            .collect();
-        // An interrupted wait only makes the next round an early one.
-        poll(&mut descriptors, timeout_milliseconds).ok_or_log("poll the ring buffers");
-        descriptors[0].any() == Some(true)
+    /// Sends the last events, once the counters are disabled. Returns the losses, and how many of the lost samples the
+    /// hardware dropped.
+    pub fn finish(mut self, events: &Sender) -> (Losses, u64) {
+        if let Some(short_threads) = &self.short_threads {
+            short_threads.stop();
+        }
+        self.read_round();
+        self.read_round();
+        // Every record has been read, so all of them can be sent.
+        self.ordered.begin_round();
+        self.flush(events);
+        events.wake_receiver();
+        (self.losses, self.dropped_samples)
     }
 
     /// Empties every buffer once.
@@ -129,8 +124,8 @@ impl Drain {
                 .as_mut()
                 .map_or(Handling::Decode, |short| short.handling(index, record))
             {
-                Handling::Decode => self.decoder.decode(record),
-                Handling::DecodeWithoutStack => self.decoder.decode_without_stack(record),
+                Handling::Decode => self.decoder.decode_with(record, |stack| self.stacks.copy(stack)),
+                Handling::DecodeWithoutStack => self.decoder.decode_with(record, |_| Bytes::new()),
                 Handling::Skip => None,
             };
             buffer.read(|record| match decode(record) {
@@ -174,6 +169,9 @@ impl Drain {
                 _ => {}
             }
             if self.short_threads.as_mut().is_none_or(|short| short.keeps(origin.buffer, origin.id, &event)) {
+                if let Event::Sample(sample) = &event {
+                    self.stacks.keep(sample);
+                }
                 batch.push(event);
             }
         }
@@ -182,7 +180,7 @@ impl Drain {
             batch.push(Event::Losses(self.losses));
         }
         if !batch.is_empty() {
-            events.send(batch);
+            events.send_without_waking(batch);
         }
     }
 }

@@ -2,8 +2,9 @@
 //! `perf.data` files shares.
 //!
 //! `sampler` opens a `counter` for each event, thread and CPU. The kernel writes their records to a `ring_buffer` for
-//! each CPU. The `drain` thread empties those buffers, has `decode` turn each record into an event, and puts the events
-//! in order with `ordered_events`. `short_threads` adds a second clock for threads that are too short for the first.
+//! each CPU. The `drain_threads` wait for those buffers to fill. `drain` then empties them, has `decode` turn each record
+//! into an event, and puts the events in order with `ordered_events`. `short_threads` adds a second clock for threads that
+//! are too short for the first.
 
 mod attr;
 mod branch_stack;
@@ -11,6 +12,7 @@ mod catalogue;
 mod counter;
 mod decode;
 mod drain;
+mod drain_threads;
 mod fields;
 mod kernel;
 mod layout;
@@ -21,6 +23,7 @@ mod ring_buffer;
 mod sample;
 mod sampler;
 mod short_threads;
+mod stack_pool;
 mod topology;
 mod tracepoint;
 

@@ -8,6 +8,7 @@ use perf_event_open_sys::bindings::{perf_event_header, perf_event_mmap_page};
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub struct RingBuffer {
@@ -15,7 +16,7 @@ pub struct RingBuffer {
     memory: MmapRaw,
     data_size: usize,
     /// The event that was mapped. It belongs to callsite's own thread, so the buffer outlives every sampled thread.
-    owner: Counter,
+    owner: Arc<Counter>,
 }
 
 /// Maps one buffer for each of `cpus`. Their size is the largest power of two between the bounds that the limit on
@@ -51,11 +52,22 @@ impl RingBuffer {
     fn map(owner: Counter, data_size: usize) -> io::Result<Self> {
         let length = procfs::page_size() as usize + data_size;
         let memory = MmapOptions::new().len(length).map_raw(owner.as_fd().as_raw_fd())?;
-        Ok(Self { memory, data_size, owner })
+        Ok(Self { memory, data_size, owner: Arc::new(owner) })
     }
 
     pub fn data_size(&self) -> usize {
         self.data_size
+    }
+
+    pub fn owner(&self) -> Arc<Counter> {
+        self.owner.clone()
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        let [head, tail] =
+            [offset_of!(perf_event_mmap_page, data_head), offset_of!(perf_event_mmap_page, data_tail)]
+                .map(|offset| self.mmap_page_field(offset).load(Ordering::Relaxed));
+        head.saturating_sub(tail) as usize
     }
 
     /// Returns the field at this offset in the `perf_event_mmap_page`.

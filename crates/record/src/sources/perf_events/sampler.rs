@@ -3,14 +3,14 @@
 use super::catalogue::{self, EventSpec};
 use super::counter::{ALL_THREADS, Counter};
 use super::decode::Decoder;
-use super::drain::Drain;
+use super::drain::{self, Drain};
 use super::kernel::KernelAccess;
 use super::layout::Layout;
 use super::plan::{MIN_BUFFER_SIZE, Plan};
 use super::ring_buffer::{self, RingBuffer};
 use super::short_threads::{ShortThreads, SupplementaryClock};
 use super::topology::{Topology, max_precise_ip};
-use super::{attr, refusal};
+use super::{attr, drain_threads, refusal};
 use crate::events::Event;
 use crate::events::monotonic_now;
 use crate::events::queue::Sender;
@@ -112,7 +112,7 @@ impl Sampler {
         let requested = Plan::requested(settings, &specs, max_sample_rate)?;
 
         let preferred_size = requested.preferred_buffer_size(settings, &specs, cpus.len());
-        let sample_buffers = ring_buffer::allocate(&cpus, MIN_BUFFER_SIZE, preferred_size, |size| size / 8)
+        let sample_buffers = ring_buffer::allocate(&cpus, MIN_BUFFER_SIZE, preferred_size, drain::watermark)
             .map_err(explain)?
             .context(
                 "no locked memory is left for the kernel's sample buffers. \
@@ -268,7 +268,7 @@ impl Sampler {
         let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
         let drain = std::thread::Builder::new().name("drain".into()).spawn({
             let (stop, sender) = (stop.clone(), sender.clone());
-            move || drain.run(&stop, &sender, self.is_continuous)
+            move || drain_threads::run(drain, &stop, &sender, self.is_continuous)
         })?;
         Ok(Sampling { events, side_band: self.side_band, stop, drain, sender })
     }
