@@ -5,8 +5,10 @@
 
 mod held_stack;
 pub(crate) mod queue;
+mod stack_copy;
 
 pub use held_stack::HeldStack;
+pub use stack_copy::{PagedCopy, StackCopy};
 
 use callsite_binary::arch::Registers;
 use callsite_profile::Wait;
@@ -176,8 +178,7 @@ pub struct Sample {
     pub kernel: Vec<ProcessAddress>,
     pub callers: Callers,
     pub registers: Option<Registers>,
-    /// The copy of the user-space stack, from the stack pointer upwards.
-    pub stack: bytes::Bytes,
+    pub stack: StackCopy,
     /// Whether `stack` has the full size that was requested, so that the real stack may be longer.
     pub stack_at_limit: bool,
     /// The branches that led up to the sample, if the CPU recorded them.

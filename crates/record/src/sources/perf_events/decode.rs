@@ -2,8 +2,8 @@
 
 use super::fields::Fields;
 use super::layout::Layout;
-use super::sample::{self, CounterValues};
-use crate::events::{Backing, Event, Identity, KERNEL_PID, Mapping, Task};
+use super::sample::{self, CounterValues, StackInRecord};
+use crate::events::{Backing, Event, Identity, KERNEL_PID, Mapping, StackCopy, Task};
 use bytes::Bytes;
 use callsite_profile::address::{FileOffset, ProcessAddress};
 use perf_event_open_sys::bindings as sys;
@@ -49,14 +49,14 @@ pub struct Decoder {
 impl Decoder {
     /// Decodes one record, header included. Returns `None` if it is damaged, or of a type that callsite does not use.
     pub fn decode(&self, record: &[u8]) -> Option<Record> {
-        self.decode_with(record, |stack| self.share_or_copy(stack))
+        self.decode_with(record, |stack| StackCopy::Contiguous(self.share_or_copy(stack.bytes)))
     }
 
-    /// Does the same as `decode`, but `keep_stack` turns a sample's stack copy into bytes that outlive the record.
+    /// Does the same as `decode`, but `keep_stack` makes the copy of a sample's stack that outlives the record.
     pub(super) fn decode_with(
         &self,
         record: &[u8],
-        keep_stack: impl FnOnce(&[u8]) -> Bytes,
+        keep_stack: impl FnOnce(StackInRecord) -> StackCopy,
     ) -> Option<Record> {
         let mut body = Fields(record);
         let header = body.record_header()?;
@@ -71,7 +71,7 @@ impl Decoder {
         &self,
         misc: u32,
         body: Fields,
-        keep_stack: impl FnOnce(&[u8]) -> Bytes,
+        keep_stack: impl FnOnce(StackInRecord) -> StackCopy,
     ) -> Option<Record> {
         let id = self.default_layout.id_in_sample(body.0).unwrap_or(0);
         let layout = match self.layouts.get(&id) {
@@ -238,8 +238,8 @@ mod tests {
             };
             assert_eq!((sample.weight, sample.time, sample.task), (188, 500, Task { pid: 7, tid: 8 }));
             assert_eq!(
-                (sample.stack.to_vec(), sample.stack_at_limit),
-                (0xaa_u64.to_ne_bytes().to_vec(), false)
+                (sample.stack.clone(), sample.stack_at_limit),
+                (StackCopy::Contiguous(0xaa_u64.to_ne_bytes().to_vec().into()), false)
             );
             let registers = sample.registers.unwrap();
             assert_eq!(registers.stack_pointer(), Some(107));

@@ -10,11 +10,10 @@ use super::ordered_events::OrderedEvents;
 use super::ring_buffer::RingBuffer;
 use super::sampler::perf_clock_now;
 use super::short_threads::{Handling, ShortThreads};
-use super::stack_pool::StackPool;
-use crate::events::Event;
+use super::stack_copier::StackCopier;
 use crate::events::queue::Sender;
+use crate::events::{Event, StackCopy};
 use crate::process::Scope;
-use bytes::Bytes;
 use callsite_profile::{EventId, Losses};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -38,7 +37,7 @@ pub struct Drain {
     /// Whether callsite attached to a process. Otherwise no thread has two counters, and `kept_ids` stays empty.
     is_attached: bool,
     short_threads: Option<ShortThreads>,
-    stacks: StackPool,
+    stacks: StackCopier,
     losses: Losses,
     /// The losses that were last sent as an event.
     reported_losses: Losses,
@@ -70,7 +69,7 @@ impl Drain {
             kept_ids: FxHashMap::default(),
             is_attached: scope.pid().is_some(),
             short_threads,
-            stacks: StackPool::default(),
+            stacks: StackCopier::default(),
             losses: Losses::default(),
             reported_losses: Losses::default(),
             dropped_samples: 0,
@@ -88,7 +87,7 @@ impl Drain {
 
     /// Empties the buffers. The caller has to wake the receiver afterwards.
     pub fn send_new_events(&mut self, events: &Sender) {
-        self.stacks.reclaim();
+        self.stacks.free_processed_samples();
         // The second round lets the records of the first be sent at once, so that a binary is opened before it can be
         // deleted.
         self.read_round();
@@ -125,7 +124,7 @@ impl Drain {
                 .map_or(Handling::Decode, |short| short.handling(index, record))
             {
                 Handling::Decode => self.decoder.decode_with(record, |stack| self.stacks.copy(stack)),
-                Handling::DecodeWithoutStack => self.decoder.decode_with(record, |_| Bytes::new()),
+                Handling::DecodeWithoutStack => self.decoder.decode_with(record, |_| StackCopy::default()),
                 Handling::Skip => None,
             };
             buffer.read(|record| match decode(record) {
@@ -165,6 +164,7 @@ impl Drain {
                 }
                 Event::Exit(task) => {
                     self.kept_ids.remove(&task.tid);
+                    self.stacks.forget_thread(task.tid);
                 }
                 _ => {}
             }

@@ -23,7 +23,7 @@ mod ring_buffer;
 mod sample;
 mod sampler;
 mod short_threads;
-mod stack_pool;
+mod stack_copier;
 mod topology;
 mod tracepoint;
 

@@ -3,8 +3,7 @@
 use super::branch_stack::BranchStack;
 use super::fields::Fields;
 use super::layout::Layout;
-use crate::events::{Callers, Sample, Task};
-use bytes::Bytes;
+use crate::events::{Callers, Sample, StackCopy, Task};
 use callsite_binary::arch::Registers;
 use callsite_profile::address::ProcessAddress;
 use perf_event_open_sys::bindings as sys;
@@ -12,14 +11,22 @@ use perf_event_open_sys::bindings as sys;
 /// The counter values that `PERF_SAMPLE_READ` adds to a sample, as pairs of an ID and a value.
 pub type CounterValues = Vec<(u64, u64)>;
 
+/// The kernel's copy of a thread's stack, while it is still in its record.
+pub struct StackInRecord<'a> {
+    pub tid: u32,
+    /// The address in the thread's stack that the copy begins at.
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
 /// Parses the body of a sample. Returns `None` if it is too short for the fields that `layout` promises.
 ///
-/// `keep_stack` turns the stack copy into bytes that outlive the record.
+/// `keep_stack` makes the copy of the stack that outlives the record.
 pub fn parse(
     layout: &Layout,
     mut fields: Fields,
     is_in_kernel: bool,
-    keep_stack: impl FnOnce(&[u8]) -> Bytes,
+    keep_stack: impl FnOnce(StackInRecord) -> StackCopy,
 ) -> Option<(Sample, CounterValues)> {
     let mut read_or = |field, default| if layout.has(field) { fields.u64() } else { Some(default) };
     read_or(sys::PERF_SAMPLE_IDENTIFIER, 0)?;
@@ -61,6 +68,7 @@ pub fn parse(
     let (kernel, callers) =
         frames(layout, address, is_in_kernel, chain, branch_stack.calls(), registers.is_some());
     let task = Task { pid: pid_and_tid as u32, tid: (pid_and_tid >> 32) as u32 };
+    let stack_pointer = registers.and_then(|registers| registers.stack_pointer());
     let sample = Sample {
         task,
         time,
@@ -71,7 +79,7 @@ pub fn parse(
         kernel,
         callers,
         registers,
-        stack: keep_stack(stack),
+        stack: keep_stack(StackInRecord { tid: task.tid, start: stack_pointer.unwrap_or(0), bytes: stack }),
         stack_at_limit: is_stack_full,
         branches: branch_stack.ranges(task, weight),
     };
@@ -220,7 +228,7 @@ mod tests {
         let start = [address, 1000, chain.len() as u64];
         let bytes = Vec::from_iter(start.iter().chain(chain).flat_map(|word| word.to_ne_bytes()));
         let layout = Layout::new(EventId(0), &attr, Some(Architecture::X86_64));
-        parse(&layout, Fields(&bytes), is_in_kernel, Bytes::copy_from_slice).unwrap().0
+        parse(&layout, Fields(&bytes), is_in_kernel, |_| StackCopy::default()).unwrap().0
     }
 
     fn addresses(numbers: &[u64]) -> Vec<ProcessAddress> {
