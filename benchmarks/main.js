@@ -123,7 +123,7 @@ async function scaling() {
 
 /** @param {string} name @param {string[]} words after `record` */
 async function stressed(name, words) {
-  const peak = (await run([...RECORD, ...words], { watchEvery: 200 })).memory;
+  const peak = (await run([...RECORD, ...words], { watchEvery: 50 })).memory;
   const info = await json(["./callsite", "info", "-i", "recorded"]);
   const cpu = info.user_seconds + info.system_seconds - info.unsampled_system_seconds;
   const accounted = (info.event.total + info.lost * info.events[0].period) / 1e9 / cpu;
@@ -160,15 +160,21 @@ async function stress() {
 async function losses() {
   table("200 busy threads", "share of the samples lost", "recordings under 1%", "the worst");
   const percent = (/** @type {number} */ share) => `${(share * 100).toFixed(1)}%`;
-  for (const bytes of [2000, 56000]) {
+  await run(["gcc", "-O2", "-g", "-pthread", "benchmarks/changing_stacks.c", "-o", "changing_stacks"]);
+  const programs = {
+    "2 KB of stack": ["./crowd", "200", "50", "2000"],
+    "56 KB of stack": ["./crowd", "200", "50", "56000"],
+    "56 KB that keep changing": ["./changing_stacks"],
+  };
+  for (const [name, command] of Object.entries(programs)) {
     const lost = async () => {
-      await run([...RECORD, "--sampler", "perf", "./crowd", "200", "50", `${bytes}`]);
+      await run([...RECORD, "--sampler", "perf", ...command]);
       const info = await json(["./callsite", "info", "-i", "recorded"]);
       return info.lost / (info.lost + info.event.samples);
     };
     const shares = (await rounds({ lost }, ROUNDS * 3)).map((round) => round.lost);
     row(
-      `${bytes / 1000} KB of stack`,
+      name,
       median(shares, percent),
       `${shares.filter((share) => share < 0.01).length} of ${shares.length}`,
       percent(Math.max(...shares)),

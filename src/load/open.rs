@@ -100,7 +100,7 @@ fn read_into_memory(head: Vec<u8>, mut rest: impl Read) -> Result<Bytes> {
 /// The file may grow meanwhile, as the log of a running recording does. If another program truncates it, the
 /// parser may have read zeros, so the result is an error. The parser must not keep the bytes in its result.
 fn parse_mapped<T>(file: &File, parse: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {
-    /// Lets `Bytes` own the mapping, so that the parser can release it early. It leaves word of any truncation.
+    /// Lets `Bytes` own the mapping, so that the parser can release it early. It records whether the file was truncated.
     struct Watched(MappedFile, Arc<AtomicBool>);
     impl AsRef<[u8]> for Watched {
         fn as_ref(&self) -> &[u8] {
@@ -115,6 +115,7 @@ fn parse_mapped<T>(file: &File, parse: impl FnOnce(Bytes) -> Result<T>) -> Resul
     let (mapped, was_truncated) = (MappedFile::new(file)?, Arc::new(AtomicBool::new(false)));
     let length = mapped.len() as u64;
     let parsed = parse(Bytes::from_owner(Watched(mapped, was_truncated.clone())));
+    debug_assert_eq!(Arc::strong_count(&was_truncated), 1, "the parser has kept the bytes");
     ensure!(
         !was_truncated.load(Relaxed) && file.metadata()?.len() >= length,
         "another program truncated it while callsite was reading it"

@@ -52,11 +52,11 @@ impl Binary {
         }
         // Decoded instructions take much memory, so they are kept only for a symbol that may have a jump table.
         let mut jump_tables = Vec::new();
-        if has_indirect_jump {
+        if has_indirect_jump && let Some(first) = pieces.first() {
             let mut code = Vec::with_capacity(count);
             code.extend(instructions());
             code.sort_unstable_by_key(|instruction| instruction.address);
-            jump_tables = self.jump_tables(&code, pieces[0].address);
+            jump_tables = self.jump_tables(&code, first.address);
         }
         References { targets: self.targets(destinations, slots), jump_tables }
     }

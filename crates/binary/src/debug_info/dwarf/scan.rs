@@ -7,7 +7,7 @@ use super::Reader;
 use super::units::Unit;
 use gimli::{Abbreviation, AttributeSpecification, EntriesRaw, Reader as _, UnitOffset};
 
-/// Compilers number abbreviations from 1. Only a damaged file has a higher code than this, and its layout is not kept.
+/// Compilers number abbreviations from 1. The layout of a higher code than this is not kept, so that the table stays small.
 const MAX_KEPT_CODE: u64 = 1 << 16;
 
 /// A DIE, or the null entry that ends a list of children.

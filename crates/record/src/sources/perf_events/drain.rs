@@ -1,7 +1,7 @@
 //! Emptying the ring buffers. This only copies and sorts records, so it needs almost no CPU time, and the scheduler favours
 //! it on a busy machine.
 //!
-//! It must not wait for a lock that the processing thread can hold. If that thread is preempted on a busy machine, it may not
+//! It avoids the locks that the processing thread can hold. If that thread is preempted on a busy machine, it may not
 //! run again for longer than the buffers last.
 
 use super::counter::Counter;
@@ -18,7 +18,8 @@ use callsite_profile::{EventId, Losses};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// How many bytes in a sample buffer of this size wake a drain thread. Waking costs as much as copying several large stacks.
+/// The kernel wakes a drain thread each time that it has written this many bytes to a sample buffer. A lower watermark would leave
+/// more room for delays, but each wake-up costs as much CPU time as copying several large stacks.
 pub fn watermark(buffer_size: usize) -> usize {
     buffer_size / 4
 }
