@@ -282,7 +282,19 @@ async function exporting() {
   }
 }
 
-const PARTS = { importing, recording, reading, stacks, exporting, scaling, stress, losses, long, continuous, hour };
+const PARTS = {
+  importing,
+  recording,
+  reading,
+  stacks,
+  exporting,
+  scaling,
+  stress,
+  losses,
+  long,
+  continuous,
+  hour,
+};
 for (const [name, part] of Object.entries(PARTS)) {
   if (process.argv.length === 2 || process.argv.includes(name)) await part();
 }
