@@ -1,6 +1,6 @@
 //! Runs the commands of `docs/tutorial.md`, and checks the conclusions that the tutorial draws from them.
 
-use crate::support::{Lab, ROOT, function, number, rows, share};
+use crate::support::{Lab, ROOT, function, number, rows, share, warnings};
 
 /// The contents of all the `sh` code blocks of a Markdown page, in order.
 fn shell_commands(page: &str) -> String {
@@ -42,7 +42,11 @@ fn the_tutorial_leads_from_the_first_recording_to_a_proven_gain() {
     // The program becomes about 6 times as fast, and `rank` about 80 times. The bounds are far below
     // those factors, so that a busy machine cannot fail the test.
     let diff = lab.json("diff callsite-tutorial/before.callsite callsite-tutorial/after.callsite");
-    assert_eq!((number(&diff["before_runs"]), number(&diff["after_runs"])), (5, 5));
+    for (runs, profile) in [("before_runs", "earlier"), ("after_runs", "later")] {
+        // A run that the machine has slowed down is left out as an outlier, and a warning then names it.
+        let has_outlier = warnings(&diff).contains(&format!("of the {profile} profile, whose cost is far"));
+        assert_eq!(number(&diff[runs]) + u64::from(has_outlier), 5, "{diff:#}");
+    }
     assert_eq!(diff["significant"], true, "{diff:#}");
     assert!(number(&diff["before"]) > 2 * number(&diff["after"]), "{diff:#}");
     let rank = function(&diff, "records::rank");
