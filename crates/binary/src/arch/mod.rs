@@ -19,7 +19,7 @@ pub use registers::{Registers, Roles};
 pub use wait::{system_call_of, wait_name};
 
 use crate::derived_rules::machine::{Machine, Value};
-use crate::unwind_tables::rule::{Cfa, Rule, Step};
+use crate::unwind_tables::rule::{Cfa, RegisterRule, Rule, Step};
 use callsite_profile::Architecture;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -141,7 +141,18 @@ pub trait Arch: Sync {
     fn signal_return_rule(&self) -> Rule;
 
     /// The unwind rule of a function that has set up the frame pointer, as far as that is the same for all of them.
-    fn frame_pointer_step(&self) -> Step;
+    ///
+    /// The frame pointer points at the caller's frame pointer, which the return address follows. Nothing tells where other
+    /// registers are saved. On arm64 those two words can be anywhere in the frame, so the CFA is only a lower bound there.
+    fn frame_pointer_step(&self) -> Step {
+        let Roles { frame_pointer, instruction_pointer, callee_saved, .. } = *self.roles();
+        let lost = callee_saved.iter().filter(|register| **register != frame_pointer);
+        let saved = lost.map(|register| (*register, RegisterRule::Undefined)).chain([
+            (frame_pointer, RegisterRule::Offset(-2 * WORD)),
+            (instruction_pointer, RegisterRule::Offset(-WORD)),
+        ]);
+        Step { cfa: Cfa::Offset(frame_pointer, 2 * WORD), saved: saved.collect(), signal: false }
+    }
 
     /// The unwind rule of a Go function at an instruction where its `pcsp` table has the value `frame_size`.
     /// `is_injected` says that Go's signal handler has faked the call to it, from an instruction that it interrupted.

@@ -41,7 +41,7 @@ impl Binary {
         let instructions =
             || pieces.iter().flat_map(|piece| self.elf.arch().instructions(&piece.code, piece.address));
         let is_inside = |address: &u64| pieces.iter().any(|piece| piece.holds(*address));
-        let (mut destinations, mut slots) = (Vec::new(), Vec::new());
+        let (mut destinations, mut slots) = (BTreeSet::new(), BTreeSet::new());
         let (mut count, mut has_indirect_jump) = (0, false);
         for instruction in instructions() {
             let flow = instruction.flow();
@@ -62,8 +62,7 @@ impl Binary {
     }
 
     /// The functions at these addresses and in these slots of the GOT, sorted by address.
-    fn targets(&self, destinations: Vec<u64>, slots: Vec<u64>) -> Vec<Target> {
-        let (destinations, slots) = (BTreeSet::from_iter(destinations), BTreeSet::from_iter(slots));
+    fn targets(&self, destinations: BTreeSet<u64>, slots: BTreeSet<u64>) -> Vec<Target> {
         let mut targets =
             Vec::from_iter(destinations.into_iter().filter_map(|address| self.target_at(address)));
         targets.extend(slots.into_iter().filter_map(|slot| self.target_of_got_slot(slot)));

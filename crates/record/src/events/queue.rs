@@ -3,8 +3,9 @@
 //! It is bounded by the size of the stack copies in it. If the processor stalls, the sampler stops emptying the kernel's
 //! buffers, so samples are lost and counted instead of filling the memory.
 //!
-//! The receiver waits by parking its thread, and never inside the channel. There it would take a lock that a sender needs too,
-//! and on a busy machine it can be preempted with that lock for longer than the kernel's buffers last.
+//! The receiver waits by parking its thread, because a blocking `recv` would cause a priority inversion. `recv` takes a lock that
+//! senders also need. On a busy machine the receiver can be preempted while it holds that lock, and the kernel's buffers then
+//! overflow while the sampler waits.
 
 use super::{Event, Unwinder};
 use std::sync::atomic::{

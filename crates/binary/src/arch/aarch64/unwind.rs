@@ -1,7 +1,7 @@
 //! The instruction sequences that unwinding has to recognise, and the unwind rules for code without CFI.
 
 use super::instruction::instructions;
-use super::registers::{CALLEE_SAVED, FRAME_POINTER, INSTRUCTION_POINTER, LINK_REGISTER, STACK_POINTER};
+use super::registers::{FRAME_POINTER, INSTRUCTION_POINTER, LINK_REGISTER, STACK_POINTER};
 use super::words::{self, BTI_C, INSTRUCTION_SIZE, NOP, SYSTEM_CALL, loads_system_call_number, words};
 use crate::arch::{Flow, FunctionBytes, Instruction, WORD};
 use crate::unwind_tables::rule::{Cfa, RegisterRule, Rule, Step};
@@ -58,17 +58,6 @@ pub(super) fn makes_system_call(code: &[u8], number: u32) -> bool {
         }
     }
     false
-}
-
-/// `x29` points at a frame record, which holds the caller's `x29` and then the return address. The record can be
-/// anywhere in its frame, so the CFA of this rule is only a lower bound.
-pub(super) fn frame_pointer_step() -> Step {
-    let lost = CALLEE_SAVED.into_iter().filter(|register| *register != FRAME_POINTER);
-    let saved = lost.map(|register| (register, RegisterRule::Undefined)).chain([
-        (FRAME_POINTER, RegisterRule::Offset(-2 * WORD)),
-        (INSTRUCTION_POINTER, RegisterRule::Offset(-WORD)),
-    ]);
-    Step { cfa: Cfa::Offset(FRAME_POINTER, 2 * WORD), saved: saved.collect(), signal: false }
 }
 
 /// The rule for code that has pushed `bytes` bytes since it was called, and has changed neither the link register nor a

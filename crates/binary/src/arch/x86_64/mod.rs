@@ -125,10 +125,6 @@ impl Arch for X86_64 {
         unwind::signal_return_rule()
     }
 
-    fn frame_pointer_step(&self) -> Step {
-        unwind::frame_pointer_step()
-    }
-
     fn go_rule(&self, frame_size: i64, is_injected: bool) -> Rule {
         unwind::go_rule(frame_size, is_injected)
     }

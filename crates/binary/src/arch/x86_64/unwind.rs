@@ -1,7 +1,7 @@
 //! The instruction sequences that unwinding has to recognise, and the unwind rules for code without CFI.
 
 use super::instruction::decode;
-use super::registers::{CALLEE_SAVED, FRAME_POINTER, INSTRUCTION_POINTER, STACK_POINTER, UCONTEXT_GREGS};
+use super::registers::{FRAME_POINTER, INSTRUCTION_POINTER, STACK_POINTER, UCONTEXT_GREGS};
 use crate::arch::WORD;
 use crate::unwind_tables::rule::{Cfa, RegisterRule, Rule, Step};
 use iced_x86::Mnemonic;
@@ -62,16 +62,6 @@ pub(super) fn makes_system_call(code: &[u8], number: u32) -> bool {
     memchr::memmem::find_iter(code, &load).any(|start| {
         decode(&code[start..], 0).take(MAX_INSTRUCTIONS).any(|next| next.mnemonic() == Mnemonic::Syscall)
     })
-}
-
-/// `rbp` points at the caller's `rbp`, which lies below the return address. Nothing tells where other registers are saved.
-pub(super) fn frame_pointer_step() -> Step {
-    let lost = CALLEE_SAVED.into_iter().filter(|register| *register != FRAME_POINTER);
-    let saved = lost.map(|register| (register, RegisterRule::Undefined)).chain([
-        (FRAME_POINTER, RegisterRule::Offset(-2 * WORD)),
-        (INSTRUCTION_POINTER, RegisterRule::Offset(-WORD)),
-    ]);
-    Step { cfa: Cfa::Offset(FRAME_POINTER, 2 * WORD), saved: saved.collect(), signal: false }
 }
 
 /// The call itself has pushed one more word, the return address.

@@ -54,11 +54,11 @@ impl Drop for Spares {
 /// Sends events until `stop` is signalled and the buffers are empty. Returns what `Drain::finish` does.
 pub fn run(drain: Drain, stop: &EventFd, events: &Sender, is_continuous: bool) -> (Losses, u64) {
     let shared = Shared { owners: drain.buffer_owners(), drain: Mutex::new(drain), stop, events };
-    // The spare threads inherit both.
+    // The spare threads inherit the priority and the time slice.
     ask_for_high_priority();
     ask_for_short_slices();
     thread::scope(|scope| {
-        // They start now, because a machine that needs them is too busy to start them in time.
+        // The spare threads start now, because a machine that needs them is too busy to start them in time.
         let start_spare = |_| {
             let started =
                 thread::Builder::new().name("spare drain".into()).spawn_scoped(scope, || shared.run_spare());
@@ -114,7 +114,7 @@ impl Shared<'_> {
 
     fn empty_buffers(&self) {
         self.drain().send_new_events(self.events);
-        // The receiver often preempts this thread, which must not hold the lock by then.
+        // Waking the receiver often preempts this thread, so the lock on the drain is released first.
         self.events.wake_receiver();
         self.events.wait_for_room();
     }
