@@ -44,7 +44,8 @@ fn stacks_lines_and_loops_from_arm64_are_right_on_this_machine() {
         record ptrace ./awkward
         sysctl -qw kernel.perf_event_paranoid=2
         record perf --sampler perf ./awkward
-        record sorter -e cycles ./sort-records 100000
+        # How the emulator divides the sort's time among its lines differs from process to process, so five are added up.
+        record sorter -e cycles --repeat 5 ./sort-records 100000
         mkdir -p guest/usr/lib && cp -R /usr/lib/aarch64-linux-gnu guest/usr/lib/
         echo done; exit 7",
     );
