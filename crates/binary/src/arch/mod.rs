@@ -142,8 +142,8 @@ pub trait Arch: Sync {
 
     /// The unwind rule of a function that has set up the frame pointer, as far as that is the same for all of them.
     ///
-    /// The frame pointer points at the caller's frame pointer, which the return address follows. Nothing tells where other
-    /// registers are saved. On arm64 those two words can be anywhere in the frame, so the CFA is only a lower bound there.
+    /// The frame pointer points at a frame record, which holds the caller's frame pointer and then the return address. Nothing
+    /// tells where other registers are saved. On arm64 the record can be anywhere in its frame, so the CFA is only a lower bound.
     fn frame_pointer_step(&self) -> Step {
         let Roles { frame_pointer, instruction_pointer, callee_saved, .. } = *self.roles();
         let lost = callee_saved.iter().filter(|register| **register != frame_pointer);
