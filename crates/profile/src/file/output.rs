@@ -3,7 +3,7 @@
 use super::overflow::Overflow;
 use super::{State, header, read, write};
 use crate::logging::LogError;
-use crate::model::{Branches, Profile, Recording};
+use crate::model::{Branches, Profile, Recording, Samples};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
@@ -23,6 +23,18 @@ pub struct Output {
     length: u64,
     /// How many samples have been moved to the log.
     samples: usize,
+}
+
+/// What was new in a recording at one moment, on its way to the log.
+#[derive(Default)]
+pub struct LogEntry {
+    /// These are empty once a write has failed, and nothing is then taken from the recording.
+    chunks: Vec<u8>,
+    samples: Samples,
+    branches: Branches,
+    /// How many samples the log lacked at that moment, and for how long the program had run.
+    samples_in_memory: usize,
+    wall_nanoseconds: u64,
 }
 
 /// The files that `Output::create` moved aside, kept until the program is known to have started. Dropping this deletes
@@ -88,30 +100,50 @@ impl Output {
     /// Adds what is new in `recording` to the log, and moves its samples and branch records there. After a failed write
     /// they stay in memory, and `finish` finds out whether there is room again.
     pub fn append(&mut self, recording: &mut Recording) {
-        if let Ok(written) = &mut self.written {
-            let append = |chunks: Vec<u8>| Ok(self.log.write_all(&chunks).map(|()| chunks.len())?);
-            match written.advance(recording).and_then(append) {
-                Ok(length) => {
-                    self.length += length as u64;
-                    self.samples += std::mem::take(&mut recording.samples).len();
-                    recording.branches = Branches::default();
-                }
-                Err(error) => {
-                    let number = error.downcast_ref().and_then(std::io::Error::raw_os_error);
-                    self.written = Err(number.unwrap_or(libc::EFBIG));
-                }
-            }
-        }
-        if let Err(error_number) = self.written {
-            // If even this fails, the log still says how much of the run it has.
-            self.note_overflow(recording, error_number).ok_or_log("note in the log that it is incomplete");
+        let entry = self.take_entry(recording);
+        if let Err(entry) = self.write(entry) {
+            entry.put_back(recording);
         }
     }
 
-    fn note_overflow(&mut self, recording: &Recording, error_number: i32) -> Result<()> {
-        let (unwritten_samples, usage) = (recording.samples.len() as u64, recording.metadata.usage());
-        let chunk = Overflow { unwritten_samples, wall_nanoseconds: usage.wall_nanoseconds, error_number }
-            .to_chunk()?;
+    /// The first half of `append`, which does not touch the disk. The entry must be given to `write` next.
+    pub fn take_entry(&mut self, recording: &mut Recording) -> LogEntry {
+        let mut entry = LogEntry {
+            samples_in_memory: recording.samples.len(),
+            wall_nanoseconds: recording.metadata.usage().wall_nanoseconds,
+            ..LogEntry::default()
+        };
+        match self.written.as_mut().map(|written| written.advance(recording)) {
+            Ok(Ok(chunks)) => {
+                entry.chunks = chunks;
+                entry.samples = std::mem::take(&mut recording.samples);
+                entry.branches = std::mem::take(&mut recording.branches);
+            }
+            Ok(Err(_)) => self.written = Err(libc::EFBIG),
+            Err(_) => {}
+        }
+        entry
+    }
+
+    /// The second half of `append`, which does not need the recording, so that others can use that while the disk is slow.
+    /// If the log cannot grow, the entry is returned as the error, and must be put back.
+    pub fn write(&mut self, entry: LogEntry) -> Result<(), Box<LogEntry>> {
+        if let Err(error) = self.log.write_all(&entry.chunks) {
+            self.written = Err(error.raw_os_error().unwrap_or(libc::EFBIG));
+        }
+        if let Err(error_number) = self.written {
+            // If even this fails, the log still says how much of the run it has.
+            self.note_overflow(&entry, error_number).ok_or_log("note in the log that it is incomplete");
+            return Err(Box::new(entry));
+        }
+        self.length += entry.chunks.len() as u64;
+        self.samples += entry.samples.len();
+        Ok(())
+    }
+
+    fn note_overflow(&mut self, entry: &LogEntry, error_number: i32) -> Result<()> {
+        let (unwritten_samples, wall_nanoseconds) = (entry.samples_in_memory as u64, entry.wall_nanoseconds);
+        let chunk = Overflow { unwritten_samples, wall_nanoseconds, error_number }.to_chunk()?;
         let offset = header(State::Log).len();
         self.log.write_all_at(&chunk, offset as u64)?;
         self.start[offset..][..chunk.len()].copy_from_slice(&chunk);
@@ -156,6 +188,17 @@ impl Output {
                 Err(_) => format!("cannot write {path}"),
             }
         })
+    }
+}
+
+impl LogEntry {
+    /// Returns the samples and branch records to the recording. The samples go before those that it has gained since.
+    pub fn put_back(mut self, recording: &mut Recording) {
+        recording.branches.extend(self.branches.iter());
+        if !self.samples.is_empty() {
+            self.samples.extend(recording.samples.iter());
+            recording.samples = self.samples;
+        }
     }
 }
 

@@ -69,6 +69,18 @@ fn samples_leave_the_memory_for_the_log_and_come_back_or_count_as_lost() {
 }
 
 #[test]
+fn samples_that_are_put_back_go_before_those_that_came_meanwhile() {
+    let (folder, whole) = (tempfile::tempdir().unwrap(), draw(DRAWING).recording);
+    let (mut output, _) = super::Output::create(&folder.path().join("log"), &draw("").recording).unwrap();
+    let mut recording = Recording { samples: Samples::default(), ..whole.clone() };
+    recording.samples.extend(whole.samples.iter().take(1));
+    let entry = output.take_entry(&mut recording);
+    recording.samples.extend(whole.samples.iter().skip(1));
+    entry.put_back(&mut recording);
+    assert_eq!(recording.samples, whole.samples);
+}
+
+#[test]
 fn a_log_cut_anywhere_opens_with_the_samples_before_the_cut() {
     let stages = [draw(""), draw(DRAWING.lines().next().unwrap()), draw(DRAWING)];
     let (mut log, mut written, mut ends) = (header(State::Log), RowsWritten::default(), Vec::new());

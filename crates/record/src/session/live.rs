@@ -272,7 +272,12 @@ fn process_events(
             last_symbolized = Instant::now();
         }
         if last_logged.elapsed() >= LOG_INTERVAL {
-            output.append(processor.recording_mut());
+            let entry = output.take_entry(processor.recording_mut());
+            // The ptrace sampler needs the processor, and a stopped thread must not wait for the disk.
+            drop(processor);
+            if let Err(entry) = output.write(entry) {
+                entry.put_back(shared.lock().recording_mut());
+            }
             last_logged = Instant::now();
         }
     }
