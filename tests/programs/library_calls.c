@@ -28,8 +28,16 @@ NOINLINE void *sort(void *unused) {
     return unused;
 }
 
+/* musl's snprintf leaves most of a large buffer untouched. Depending on where the stack begins, the kernel's first copies of
+   the stack would end in that buffer. frames.c is the test of such pages. */
+NOINLINE void touch_stack(void) {
+    volatile char area[1 << 15];
+    for (size_t i = 0; i < sizeof area; i += 1024) area[i] = 0;
+}
+
 int main(void) {
     pthread_t thread;
+    touch_stack();
     copy();
     format();
     pthread_create(&thread, NULL, sort, NULL);
