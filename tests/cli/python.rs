@@ -8,6 +8,9 @@ const BUILD_EXTENSION: &str = "rustc -O -g --edition 2024 --crate-type cdylib py
 const DEBIAN: &str = "/usr/bin/python3";
 /// The builds that `scripts/install-pythons` installs.
 const ABIS: [&str; 6] = ["cp310", "cp311", "cp312", "cp313", "cp314", "cp314t"];
+/// The markers of the lines in `shares.py`, and their functions.
+const MARKED_LINES: [(&str, &str); 3] =
+    [("python", "Reader.next"), ("numpy", "sort"), ("extension", "checksum")];
 
 fn conda(abi: &str) -> String {
     format!("{ROOT}/target/pythons/{abi}/bin/python")
@@ -20,9 +23,27 @@ fn line_cost<'a>(lab: &Lab, lines: &'a Value, file: &str, marker: &str) -> &'a V
     rows(lines, "lines").iter().find(is_it).unwrap_or_else(|| panic!("{marker} in {lines:#}"))
 }
 
-/// Checks the profile of `shares.py`, which has printed the true cost of each line.
-fn check_shares(lab: &Lab, recorded: Finished, what: &str) {
-    let (truth, lines) = (parse(&recorded.stdout), lab.json("lines"));
+/// Records `shares.py`, and returns the true cost of each line, which the script prints.
+///
+/// A virtual machine can hold up the tracer for a tenth of a second. The samples in that gap get no line, as the manual says,
+/// so a recording whose lines together lack time is repeated, twice at most. One that mixes up the lines is not repeated.
+fn record_shares(lab: &Lab, record: impl Fn() -> Finished) -> Value {
+    let lacks_time = |truth: &Value| {
+        let lines = lab.json("lines --library libpython_extension.so");
+        MARKED_LINES.iter().map(|(name, _)| error_of_line(lab, &lines, truth, name)).sum::<f64>() < -2.0
+    };
+    let mut truths = std::iter::repeat_with(|| parse(&record().stdout));
+    truths.by_ref().take(2).find(|truth| !lacks_time(truth)).or_else(|| truths.next()).unwrap()
+}
+
+/// By how many percentage points the cost of a line of `shares.py` exceeds its true cost.
+fn error_of_line(lab: &Lab, lines: &Value, truth: &Value, name: &str) -> f64 {
+    let row = line_cost(lab, lines, "shares.py", &format!("@line:{name}"));
+    share(lines, &row["cost"]) - share(lines, &truth[name])
+}
+
+fn check_shares(lab: &Lab, what: &str, record: impl Fn() -> Finished) {
+    let (truth, lines) = (record_shares(lab, record), lab.json("lines"));
     let in_extension = line_cost(lab, &lines, "python_extension.rs", "@line:mix");
     assert_eq!(
         rows(&lines, "lines").iter().find(|row| row["module"] != "[scripts]"),
@@ -30,14 +51,16 @@ fn check_shares(lab: &Lab, recorded: Finished, what: &str) {
         "{what}"
     );
     let scripts_only = lab.json("lines --library libpython_extension.so");
-    for (name, function) in [("python", "Reader.next"), ("numpy", "sort"), ("extension", "checksum")] {
+    for (name, function) in MARKED_LINES {
         let row = line_cost(lab, &scripts_only, "shares.py", &format!("@line:{name}"));
-        let error = share(&lines, &row["cost"]) - share(&lines, &truth[name]);
+        let error = error_of_line(lab, &scripts_only, &truth, name);
         // `cpu-clock` can include steal time, and the script's CLOCK_THREAD_CPUTIME_ID does not.
         let steal = share(&lines, &truth["steal"][name]);
         assert!(
             -3.0 < error && error < 3.0 + steal,
-            "{what}: {name} is {error} points off, with {steal} points of steal time, in {scripts_only:#}"
+            "{what}: {name} is {error} points off {truth}, with the warnings {} in\n{}",
+            warnings(&scripts_only),
+            lab.run("lines --library libpython_extension.so").stdout
         );
         assert_eq!(row["function"], function, "{what}");
     }
@@ -74,13 +97,26 @@ fn each_line_of_a_script_gets_its_share_in_every_version() {
     let lab = Lab::alone();
     lab.sh(BUILD_EXTENSION);
     for python in ABIS.map(conda) {
-        check_shares(&lab, lab.run(&format!("record -- {python} shares.py")), &python);
+        check_shares(&lab, &python, || lab.run(&format!("record -- {python} shares.py")));
     }
     for options in ["", "--sampler ptrace", "--user-only"] {
-        let recorded =
-            lab.as_ordinary_user(&format!("rm -f profile.*; $CALLSITE record {options} {DEBIAN} shares.py"));
-        check_shares(&lab, succeeded(recorded), options);
+        let command = format!("rm -f profile.*; $CALLSITE record {options} {DEBIAN} shares.py");
+        check_shares(&lab, options, || succeeded(lab.as_ordinary_user(&command)));
     }
+}
+
+#[test]
+fn a_stalled_disk_neither_keeps_the_script_stopped_nor_costs_it_its_frames() {
+    let lab = Lab::alone();
+    lab.sh("gcc -O2 -shared -fPIC stalled_disk.c -o stalled_disk.so");
+    lab.write(
+        "app.py",
+        "import time\nwhile time.thread_time() < 1.5:\n    for _ in range(10000): pass\nopen('finished', 'w')\n",
+    );
+    lab.sh(&format!("LD_PRELOAD=./stalled_disk.so $CALLSITE record {DEBIAN} app.py"));
+    assert!(lab.path("stalled").exists() && !lab.path("gave_up").exists());
+    let stacks = lab.stacks();
+    assert!(stacks.through(&["<module>"]) * 10 > stacks.all() * 7, "{stacks:?}");
 }
 
 #[test]
