@@ -132,7 +132,7 @@ impl Sampler {
             notes: Vec::from_iter(plan.note.clone()),
             ..Metadata::default()
         };
-        let precise_ip = max_precise_ip(&specs);
+        let precise_ip = max_precise_ip(HOST, &specs);
         let mut events = Table::new();
         let mut first_clock = None;
         for spec in specs.iter().cloned() {

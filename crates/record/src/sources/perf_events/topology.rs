@@ -5,7 +5,6 @@
 
 use super::catalogue::EventSpec;
 use anyhow::{Context, Result};
-use callsite_binary::arch::HOST;
 use callsite_profile::Architecture;
 use callsite_profile::logging::LogError;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
@@ -22,9 +21,9 @@ const MAX_SHARED_PRECISE_IP: u64 = 2;
 const HYBRID_PMUS: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
 
 /// Returns the highest `precise_ip` to ask for when these events are recorded together.
-pub fn max_precise_ip(events: &[EventSpec]) -> u64 {
+pub fn max_precise_ip(architecture: Architecture, events: &[EventSpec]) -> u64 {
     // arm64's PMU accepts any level, and is precise at none.
-    if HOST == Architecture::Aarch64 {
+    if architecture == Architecture::Aarch64 {
         return 0;
     }
     let hardware = events.iter().filter(|event| !event.is_software());
@@ -208,10 +207,12 @@ mod tests {
 
     #[test]
     fn several_hardware_events_do_not_ask_for_the_one_most_precise_counter() {
-        let precision = |names: &[&str]| {
-            max_precise_ip(&Vec::from_iter(names.iter().flat_map(|name| catalogue::find(name))))
+        let precisions = |architecture| {
+            [["cycles", "page-faults"], ["cycles", "cache-misses"]]
+                .map(|names| max_precise_ip(architecture, &names.map(|name| catalogue::find(name).unwrap())))
         };
-        assert_eq!([precision(&["cycles", "page-faults"]), precision(&["cycles", "cache-misses"])], [3, 2]);
+        assert_eq!(precisions(Architecture::X86_64), [3, 2]);
+        assert_eq!(precisions(Architecture::Aarch64), [0, 0]);
         let attr = attr::sampling(&catalogue::find("cycles").unwrap(), Rate::Frequency(999), 8192);
         let adapted = hybrid().adapt(attr, 2, &|_, _| Ok(())).unwrap();
         assert_eq!(Vec::from_iter(adapted.iter().flatten().map(perf_event_attr::precise_ip)), [2; 3]);
