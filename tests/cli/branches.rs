@@ -31,7 +31,9 @@ fn target_share(instructions: &[Value], name: &str) -> f64 {
 #[test]
 fn the_shares_of_branches_are_those_of_an_instrumented_build_although_the_rare_arm_is_slow() {
     let lab = Lab::new();
-    lab.sh("gcc --coverage slow_arm.c -o counted && ./counted 1 && gcc -O1 -g slow_arm.c -o program");
+    lab.sh("gcc --coverage slow_arm.c -o counted && ./counted 1");
+    // Lazy binding saves the registers with `xsavec`, which is not emulated, so it would now and then cut a burst.
+    lab.sh("gcc -O1 -g -Wl,-z,now slow_arm.c -o program");
     let listing = lab.sh("gcov --stdout counted-slow_arm.gcda");
     let count = |marker: &str| {
         let line = listing.lines().find(|line| line.ends_with(marker)).unwrap();
