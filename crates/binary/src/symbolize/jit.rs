@@ -84,16 +84,16 @@ impl Symbolizer {
 
     fn add_loaded_code(&mut self, module: ModuleId, code: LoadedCode, file_names: &FileNames) -> SymbolId {
         let LoadedCode { address, bytes, name, lines, .. } = code;
-        let JitFunction { line_table: table, file: own_file, .. } = self.parse_jit_name(module, &name);
+        let function = self.parse_jit_name(module, &name);
         let row = |entry: &LineEntry| {
-            let offset = match table {
+            let offset = match function.line_table {
                 LineTable::Exact => entry.address,
                 LineTable::Shifted(shift) => entry.address.wrapping_sub(shift),
                 LineTable::OfBytecode => return None,
             };
             (offset < bytes.len() as u64).then(|| Row {
                 offset,
-                path: file_names.path(entry, table, own_file.as_ref()),
+                path: file_names.path(entry, &function),
                 line: entry.line,
             })
         };
